@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.16)
+project(ebbtrain VERSION 0.1.0 LANGUAGES C)
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
+option(EBB_TESTS "Build the tests and the examples" ${top_level})
+option(EBB_URING "Use io_uring where liburing is installed" ON)
+option(EBB_WERROR "Treat warnings as errors" OFF)
+set(EBB_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(top_level AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/flags.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+# What each folder may include, and the libraries that it alone may call.
+ebb_add_layer(base LIBRARIES Threads::Threads m)
+ebb_add_layer(graph USES base)
+ebb_add_layer(ops USES graph LIBRARIES PkgConfig::OPENBLAS)
+ebb_add_layer(planner USES base)
+ebb_add_layer(io USES graph LIBRARIES ${EBB_IO_LIBRARIES})
+ebb_add_layer(runtime USES ops planner io LIBRARIES PkgConfig::NUMA PkgConfig::JANSSON)
+if(TARGET PkgConfig::URING)
+  target_compile_definitions(ebb_io PRIVATE EBB_HAVE_URING)
+endif()
+target_compile_definitions(ebb_runtime PRIVATE EBB_VERSION="${PROJECT_VERSION}")
+
+ebb_add_library(ebbplanner base planner)
+ebb_add_library(ebbtrain base graph ops planner io runtime)
+
+foreach(folder tools examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+if(EBB_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,23 @@
+# The system libraries. All are packages of Debian 12 and Ubuntu 22.04.
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET GLOBAL openblas)
+pkg_check_modules(NUMA REQUIRED IMPORTED_TARGET GLOBAL numa)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
+pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET GLOBAL libzip)
+
+find_library(NANOPB_LIBRARY protobuf-nanopb)
+if(NOT NANOPB_LIBRARY)
+  message(FATAL_ERROR "nanopb is missing: install libnanopb-dev")
+endif()
+
+set(EBB_IO_LIBRARIES ${NANOPB_LIBRARY} PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
+                     PkgConfig::ZIP)
+if(EBB_URING)
+  pkg_check_modules(URING IMPORTED_TARGET GLOBAL liburing>=2.1)
+endif()
+if(TARGET PkgConfig::URING)
+  list(APPEND EBB_IO_LIBRARIES PkgConfig::URING)
+endif()

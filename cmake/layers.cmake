@@ -1,0 +1,58 @@
+# One target for each source folder, and the libraries made of them.
+
+# Makes `folder` includable, as "folder/file.h", by `target` and by whatever links it. The include
+# path holds a link to that folder alone, so including a folder that is not in USES fails the build.
+function(ebb_expose_folder target folder)
+  set(path ${PROJECT_BINARY_DIR}/layers/${folder})
+  file(MAKE_DIRECTORY ${path})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${path}/${folder} SYMBOLIC)
+  target_include_directories(${target} PUBLIC ${path} ${PROJECT_SOURCE_DIR}/include)
+endfunction()
+
+# ebb_<folder> is its objects. ebb_<folder>_archive adds all below it, for tests to link.
+function(ebb_add_layer folder)
+  cmake_parse_arguments(layer "" "" "USES;LIBRARIES" ${ARGN})
+  list(TRANSFORM layer_USES PREPEND ebb_)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/${folder}/modules/")
+  add_library(ebb_${folder} OBJECT ${sources})
+  ebb_expose_folder(ebb_${folder} ${folder})
+  target_link_libraries(ebb_${folder} PUBLIC ${layer_USES} PRIVATE ${layer_LIBRARIES})
+  set_target_properties(ebb_${folder} PROPERTIES EBB_LIBRARIES "${layer_LIBRARIES}")
+
+  list(TRANSFORM layer_USES APPEND _archive)
+  add_library(ebb_${folder}_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ebb_${folder}>)
+  ebb_expose_folder(ebb_${folder}_archive ${folder})
+  target_link_libraries(ebb_${folder}_archive PUBLIC ${layer_USES} ${layer_LIBRARIES})
+endfunction()
+
+# <name> is the shared library and <name>_static the static one. The latter is one object with its
+# hidden symbols made local, so that only ebb_ names can meet a program's own.
+function(ebb_add_library name)
+  foreach(folder ${ARGN})
+    get_target_property(own ebb_${folder} EBB_LIBRARIES)
+    list(APPEND libraries ${own})
+    list(APPEND layers ebb_${folder})
+    list(APPEND objects $<TARGET_OBJECTS:ebb_${folder}>)
+  endforeach()
+
+  add_library(${name} SHARED ${objects})
+  target_link_libraries(${name} PRIVATE ${libraries})
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
+                                           SOVERSION ${PROJECT_VERSION_MAJOR})
+
+  set(merged ${PROJECT_BINARY_DIR}/${name}_merged.o)
+  add_custom_command(OUTPUT ${merged}
+                     COMMAND ${CMAKE_LINKER} -r -o ${merged} ${objects}
+                     COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged}
+                     DEPENDS ${layers} ${objects}
+                     COMMAND_EXPAND_LISTS VERBATIM)
+  add_library(${name}_static STATIC ${merged})
+  target_link_libraries(${name}_static INTERFACE ${libraries})
+  set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
+
+  foreach(target ${name} ${name}_static)
+    target_include_directories(${target} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  endforeach()
+endfunction()

@@ -1,0 +1,110 @@
+/*
+ * The graph that is differentiated, sliced and run: operators on dense tensors of known shape, in a
+ * valid order.
+ *
+ * Building has a sticky error. After the first failure every builder returns a harmless scalar, so
+ * a caller adds all of its nodes and then checks graph_status() once.
+ */
+#ifndef GRAPH_GRAPH_H
+#define GRAPH_GRAPH_H
+
+#include "base/region.h"
+#include "base/vector.h"
+#include "graph/op.h"
+
+/* Results up to this size are computed while building, if their inputs are constants. */
+#define FOLD_LIMIT_BYTES 16384
+
+/* A model's stored tensor, and what training keeps beside it. */
+enum state_slot {
+    SLOT_WEIGHT,
+    SLOT_MOMENT,        /* SGD's momentum, or Adam's first moment */
+    SLOT_SECOND_MOMENT, /* Adam's */
+    SLOT_ACCUMULATOR,   /* gradients of earlier batches */
+    SLOT_COUNT,
+};
+
+struct state_key {
+    uint32_t tensor; /* its index in the model */
+    uint32_t slot;
+};
+
+enum value_kind {
+    VALUE_COMPUTED,
+    VALUE_CONSTANT, /* small, and in `data` */
+    VALUE_STATE,    /* outlives the step, under `key` */
+};
+
+struct value {
+    uint32_t index; /* in graph->values, for tables on the side */
+    enum value_kind kind;
+    enum dtype dtype;
+    bool needs_gradient; /* it is a trained weight, or a gradient flows from it to one */
+    struct shape shape;
+    struct node *producer;
+    const void *data;
+    struct state_key key;
+};
+
+struct node {
+    const struct op_def *op;
+    const char *name; /* of the model's node that it comes from, for messages */
+    void *attributes;
+    int input_count, output_count;
+    struct value *inputs[MAX_INPUTS]; /* NULL for an absent optional one */
+    struct value *outputs[MAX_OUTPUTS];
+};
+
+/* All zeros is an empty graph. It must not move once it has failed. */
+struct graph {
+    struct region region;
+    VECTOR(struct node *) nodes;
+    VECTOR(struct value *) values;
+    const char *current_name; /* given to new nodes; it must outlive the graph */
+    ebb_error error;
+    struct value failed; /* what builders return after a failure */
+};
+
+void graph_free(struct graph *graph);
+size_t graph_bytes(const struct graph *graph);
+
+/* Records the first failure, with the current name in front. Returns the harmless scalar. */
+struct value *graph_fail(struct graph *graph, ebb_status status, const char *format, ...)
+    PRINTF_LIKE(3);
+ebb_status graph_status(const struct graph *graph, ebb_error *error);
+
+static inline bool graph_failed(const struct graph *graph)
+{
+    return graph->error.status != EBB_OK;
+}
+
+/* Copies `data`. */
+struct value *graph_constant(struct graph *graph, enum dtype dtype, const struct shape *shape,
+                             const void *data);
+struct value *graph_scalar(struct graph *graph, float number);
+
+/* Call it once for a key. */
+struct value *graph_state(struct graph *graph, struct state_key key, enum dtype dtype,
+                          const struct shape *shape, bool trained);
+
+/* Adds a node, or folds it and gives constants. Copies the attributes. */
+void graph_add_node(struct graph *graph, const struct op_def *op, const void *attributes,
+                    struct value *const *inputs, int input_count, struct value **outputs,
+                    int output_count);
+
+/* The same for one output. */
+struct value *graph_add(struct graph *graph, const struct op_def *op, const void *attributes,
+                        struct value *const *inputs, int input_count);
+
+/* Stands for `inputs, input_count` above. */
+#define INPUTS(...)                                                                                \
+    (struct value *[]){__VA_ARGS__},                                                               \
+        (int)(sizeof((struct value *[]){__VA_ARGS__}) / sizeof(struct value *))
+
+/* Drops the nodes that lead to no effect, no update and none of `kept`. */
+void graph_prune(struct graph *graph, struct value *const *kept, int kept_count);
+
+/* For each value, by index, how many inputs name it. The caller frees it; NULL is a failure. */
+uint32_t *graph_count_uses(struct graph *graph);
+
+#endif

@@ -1,0 +1,143 @@
+/*
+ * A model as its file has it: ONNX nodes on named tensors, in ONNX's layout, with open dimensions.
+ * Import, the zoo and the public builder make one; lowering turns it into a graph for one batch
+ * size; export writes it back. Large payloads stay where they are.
+ */
+#ifndef GRAPH_MODEL_H
+#define GRAPH_MODEL_H
+
+#include "base/region.h"
+#include "base/table.h"
+#include "base/vector.h"
+#include "graph/tensor.h"
+
+#define OPEN_DIM (-1)
+
+enum tensor_role {
+    ROLE_COMPUTED,
+    ROLE_INPUT,
+    ROLE_PARAMETER,
+    ROLE_STATISTIC, /* BatchNorm's running mean or variance */
+    ROLE_CONSTANT,
+};
+
+enum payload_kind {
+    PAYLOAD_NONE,
+    PAYLOAD_MEMORY,  /* `bytes`, of the tensor's own type. Small constants always arrive so */
+    PAYLOAD_FILE,    /* little-endian elements at `offset` of the model's `file`-th file */
+    PAYLOAD_UNIFORM, /* fresh, in mean ± spread */
+    PAYLOAD_NORMAL,  /* fresh, with deviation `spread` */
+};
+
+struct payload {
+    enum payload_kind kind;
+    const void *bytes;
+    uint32_t file;
+    uint64_t offset;
+    float mean, spread;
+};
+
+struct model_tensor {
+    uint32_t index; /* in model->tensors */
+    const char *name;
+    enum tensor_role role;
+    const char *reason; /* for the role of a stored tensor */
+    bool frozen;        /* a parameter that is not trained */
+    enum dtype dtype;   /* DTYPE_NONE if not declared */
+    /*
+     * Known for stored tensors and inputs, and for outputs as declared. An input's axis 0 is the
+     * batch: OPEN_DIM, or the size that it was exported with. Its other axes are OPEN_DIM until
+     * data or the caller fixes them.
+     */
+    struct shape shape;
+    struct payload payload;
+    struct model_node *producer;
+    /*
+     * A LoRA adapter on this matrix: lowering adds lora_scale * (B A) to it, and saving merges that
+     * in. A is [rank, in] and B is [out, rank]; `out_axis` is the matrix's axis of length `out`. No
+     * node names A or B.
+     */
+    struct model_tensor *lora_a, *lora_b;
+    int out_axis;
+    bool is_adapter; /* it is an A or a B */
+};
+
+/* The numbers are ONNX's. A tensor attribute is a constant of the model. */
+enum attribute_type {
+    ATTRIBUTE_OTHER = 0,
+    ATTRIBUTE_FLOAT = 1,
+    ATTRIBUTE_INT = 2,
+    ATTRIBUTE_STRING = 3,
+    ATTRIBUTE_TENSOR = 4,
+    ATTRIBUTE_FLOATS = 6,
+    ATTRIBUTE_INTS = 7,
+};
+
+struct attribute {
+    const char *name;
+    enum attribute_type type;
+    size_t count; /* 1 for a single float or int */
+    const int64_t *ints;
+    const float *floats;
+    const char *text;
+    struct model_tensor *tensor;
+};
+
+/* Constant nodes do not appear: import turns them into stored tensors. */
+struct model_node {
+    const char *name;    /* never NULL or empty */
+    const char *op_type; /* "domain.Type" outside ONNX's own domain */
+    size_t input_count, output_count, attribute_count;
+    struct model_tensor **inputs; /* NULL for an absent optional one */
+    struct model_tensor **outputs;
+    struct attribute *attributes;
+};
+
+struct model_file {
+    const char *path;
+    int descriptor;
+};
+
+/* All zeros is an empty model. */
+struct model {
+    struct region region;
+    const char *source; /* its name in messages */
+    int opset;
+    bool norms_frozen; /* BatchNorm uses its running statistics, whatever the node says */
+    float lora_scale;
+    VECTOR(struct model_tensor *) tensors;
+    VECTOR(struct model_node *) nodes; /* in a valid order */
+    VECTOR(struct model_tensor *) inputs;
+    VECTOR(struct model_tensor *) outputs;
+    VECTOR(struct model_file) files;
+    VECTOR(const char *) notes;
+    struct table by_name;
+};
+
+void model_free(struct model *model);
+
+/* What it holds of the heap. */
+size_t model_bytes(const struct model *model);
+
+/* NULL if there is none. */
+struct model_tensor *model_find(const struct model *model, const char *name);
+
+/* Finds it, or adds it as a computed tensor. NULL if memory ran out. */
+struct model_tensor *model_tensor_named(struct model *model, const char *name);
+
+/* NULL if the node has none of that name. */
+const struct attribute *model_attribute(const struct model_node *node, const char *name);
+
+static inline bool model_tensor_is_trained(const struct model_tensor *tensor)
+{
+    return tensor->role == ROLE_PARAMETER && !tensor->frozen;
+}
+
+/* Whether a trainer holds it in tiles. The other stored tensors are constants of the graph. */
+static inline bool model_tensor_is_state(const struct model_tensor *tensor)
+{
+    return tensor->role == ROLE_PARAMETER || tensor->role == ROLE_STATISTIC ||
+           (tensor->role == ROLE_CONSTANT && tensor->payload.kind != PAYLOAD_MEMORY);
+}
+
+#endif

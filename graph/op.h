@@ -1,0 +1,158 @@
+/*
+ * What an operator tells the passes and the executor. The passes know no particular operator.
+ *
+ * An operator is a nest of loops. Each axis of each operand follows one loop, or none and is then
+ * needed whole. Slicing cuts the loops into ranges, and a task is the kernel run on the boxes that
+ * one range of every loop touches. A loop that an output does not follow is a reduction for it.
+ */
+#ifndef GRAPH_OP_H
+#define GRAPH_OP_H
+
+#include "graph/tensor.h"
+
+#define MAX_INPUTS 8
+#define MAX_OUTPUTS 4
+#define MAX_LOOPS 10
+
+struct graph;
+struct node;
+struct value;
+struct pool;
+
+/* ---- Loops ---- */
+
+/*
+ * Iterations [first, last] touch the indices from (first * scale + offset) / divisor, rounded up,
+ * to (last * scale + offset + span - 1) / divisor, rounded down, cut to the axis: a box may be
+ * empty. Every axis of an output is whole, or has offset 0, divisor 1 and span equal to scale.
+ */
+struct axis_map {
+    int loop;
+    int64_t scale; /* 0 if the axis follows no loop */
+    int64_t offset, span, divisor;
+};
+
+struct loop {
+    int64_t extent;
+    int64_t grain; /* a range is never cut below this many iterations; a power of two */
+    int order;     /* loops of a lower order are cut first; among equals, the longest */
+};
+
+struct loop_nest {
+    int count;
+    struct loop loops[MAX_LOOPS]; /* outermost first: tasks run in this order */
+    struct axis_map inputs[MAX_INPUTS][MAX_RANK];
+    struct axis_map outputs[MAX_OUTPUTS][MAX_RANK];
+};
+
+/* Adds a loop of grain 1 that is cut after those before it, and returns its number. */
+int nest_add_loop(struct loop_nest *nest, int64_t extent);
+
+/* Iteration i touches index i. */
+static inline struct axis_map axis_follows(int loop)
+{
+    return (struct axis_map){loop, 1, 0, 1, 1};
+}
+
+/* Iteration i touches the i-th group of `group` indices. */
+static inline struct axis_map axis_in_groups(int loop, int64_t group)
+{
+    return (struct axis_map){loop, group, 0, group, 1};
+}
+
+/* Iteration i touches `span` indices from i * stride + offset: a window, with its halo. */
+static inline struct axis_map axis_window(int loop, int64_t stride, int64_t offset, int64_t span)
+{
+    return (struct axis_map){loop, stride, offset, span, 1};
+}
+
+/* The reverse: iteration i touches each index whose window, given as above, covers i. */
+static inline struct axis_map axis_window_reversed(int loop, int64_t stride, int64_t offset,
+                                                   int64_t span)
+{
+    return (struct axis_map){loop, 1, -offset - span + 1, span, stride};
+}
+
+/* A loop for each axis of output 0, followed by every operand as broadcasting lines them up. */
+void loops_elementwise(const struct node *node, struct loop_nest *nest);
+
+/* ---- Kernels ---- */
+
+enum instruction_set { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISA_COUNT };
+
+/* Ports beside the model's inputs, which are 0, 1 and so on. */
+enum port {
+    PORT_LABELS = -1,
+    PORT_OUTPUT = -2,          /* the model's first output */
+    PORT_OUTPUT_GRADIENT = -3, /* from a caller's own loss */
+    PORT_LOSS = -4,            /* F64 [3]: the summed loss, the labels counted, those correct */
+};
+
+/* What differs from one step to the next. */
+struct step_context {
+    uint64_t random_key; /* of the seed and the step; a kernel adds its node and the element */
+    uint64_t update;     /* the number of this update, from 1 */
+    double learning_rate;
+    /* Moves elements [first, first + count) of a port's tensor in or out, as the port goes. */
+    ebb_status (*transfer)(void *context, int port, uint64_t first, size_t count, void *elements,
+                           ebb_error *error);
+    void *context;
+};
+
+/*
+ * One task. Its result depends on the boxes, their contents, `threads` and `isa` alone: never on
+ * addresses, on timing or on what the scratch held. Whatever the values, it stays inside its boxes.
+ */
+struct kernel_call {
+    const struct node *node;
+    struct tensor inputs[MAX_INPUTS];
+    struct tensor outputs[MAX_OUTPUTS];
+    /* The output holds the result of the earlier ranges of its reductions; else it holds garbage.
+     */
+    bool accumulate[MAX_OUTPUTS];
+    void *scratch;       /* aligned to 64 bytes */
+    uint64_t tile_bytes; /* what an operand is cut to; scratch should stay near or below it */
+    int threads;
+    struct pool *pool;
+    enum instruction_set isa;
+    const struct step_context *step; /* NULL when folding constants */
+};
+
+/* ---- The descriptor ---- */
+
+struct op_def {
+    const char *name;
+    size_t attribute_bytes; /* plain data without pointers or padding: it is copied and hashed */
+
+    /* Checks the inputs, and sets the type and shape of each output. */
+    ebb_status (*infer)(struct node *node, ebb_error *error);
+
+    /*
+     * Adds nodes and computes nothing. Sets input_gradients[i], of that input's shape, for inputs
+     * that have `needs_gradient`; one left NULL gets none. An output's gradient is NULL if the loss
+     * does not depend on it, but one at least is not. Without this function no gradient passes.
+     */
+    void (*gradient)(struct graph *graph, const struct node *node,
+                     struct value *const *output_gradients, struct value **input_gradients);
+
+    /* `nest` arrives zeroed. Without this function the operator is never sliced. */
+    void (*loops)(const struct node *node, struct loop_nest *nest);
+
+    /* Both are optional, and see the boxes but no data. `flops` is for reports alone. */
+    size_t (*scratch_bytes)(const struct kernel_call *call);
+    double (*flops)(const struct kernel_call *call);
+
+    /* Allocates nothing. Not called if all of its output boxes are empty. */
+    ebb_status (*run)(const struct kernel_call *call, ebb_error *error);
+
+    bool is_view;    /* each box of output 0 has the bytes of input 0's box; needs no `run` */
+    bool is_heavy;   /* gains from large boxes, so it gathers small tiles rather than follow them */
+    bool is_update;  /* output i is the next version of state input i, in the same place */
+    bool has_effect; /* sends something out: it runs once, and is kept though nothing reads it */
+    bool reads_step; /* uses call->step, so it is never folded */
+};
+
+/* An `infer` for outputs of input 0's type and shape. */
+ebb_status infer_like_input(struct node *node, ebb_error *error);
+
+#endif

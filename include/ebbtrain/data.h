@@ -1,0 +1,86 @@
+/* Batches, and data sets that stream them from files. */
+#ifndef EBBTRAIN_DATA_H
+#define EBBTRAIN_DATA_H
+
+#include <ebbtrain/model.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each is a mean, on the model's first output. Label -100 is ignored. */
+enum ebb_loss {
+    EBB_LOSS_AUTO,          /* a data set chooses by its labels; a trainer takes cross-entropy */
+    EBB_LOSS_CROSS_ENTROPY, /* integer labels: the output's shape without its class axis */
+    EBB_LOSS_CAUSAL_LM, /* integer labels, one a position; each is predicted from the one before */
+    EBB_LOSS_MSE,       /* this and those below take float labels of the output's shape */
+    EBB_LOSS_L1,
+    EBB_LOSS_BCE, /* on logits */
+};
+
+/* The slot of the labels. The model's inputs are slots 0, 1 and so on. */
+#define EBB_LABELS (-1)
+
+/*
+ * Copies elements [first, first + count) of one array of the batch, counted in row-major order from
+ * the start of its first sample. A step reads in pieces, and may read a piece more than once.
+ */
+typedef ebb_status (*ebb_batch_reader)(void *context, int slot, uint64_t first, size_t count,
+                                       void *elements, ebb_error *error);
+
+/* Either arrays in memory, or a reader for a batch that is never in memory whole. */
+struct ebb_batch {
+    size_t size; /* set to sizeof the struct */
+    size_t samples;
+    const void *const *inputs; /* one array for each input of the model, in ONNX's layout */
+    const void *labels;        /* not needed to predict */
+    ebb_batch_reader read;     /* if set, used in place of the arrays */
+    void *context;
+};
+
+typedef struct ebb_data ebb_data;
+
+struct ebb_data_options {
+    size_t size;
+    enum ebb_loss loss;
+    bool unlabelled; /* for prediction: labels are neither needed nor checked */
+    bool held_out;   /* of a folder with a training and a test split, take the test split */
+    bool no_shuffle;
+    uint64_t seed;
+    const char *scratch_dir; /* for unpacking compressed files; NULL is the default page folder */
+    /* Take this part of the samples, as fractions of their number. 0 and 0 is all. */
+    double part_from, part_to;
+};
+
+struct ebb_data_info {
+    size_t size;
+    uint64_t samples;
+    enum ebb_loss loss; /* the one asked for, or the one that fits the labels */
+    bool has_held_out;  /* opening the same path with `held_out` gives a test split */
+};
+
+/*
+ * `path` is an .npz, an .npy or IDX file or a folder of them, or "synthetic". Fixes the dimensions
+ * that the model leaves open, and checks every shape and label against the model.
+ */
+EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
+                                 const struct ebb_data_options *options, ebb_data **data,
+                                 ebb_error *error);
+EBB_API void ebb_data_close(ebb_data *data);
+EBB_API void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info);
+
+/* The number of classes that the labels at `path` name: the largest, plus one. */
+EBB_API ebb_status ebb_data_count_classes(const char *path, const struct ebb_data_options *options,
+                                          int64_t *classes, ebb_error *error);
+
+/*
+ * The batch of up to `samples` samples that starts at `position` in the order of `epoch`. It is
+ * short at the end of the data, and valid until the next call.
+ */
+EBB_API ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, size_t samples,
+                                  struct ebb_batch *batch, ebb_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,240 @@
+/*
+ * ebbtrain trains a neural network inside a RAM budget. This header and those that it includes are
+ * the reference; examples/train_loop.c is a whole program.
+ *
+ * Structs that start with `size` can grow: set it to sizeof the struct, those that the library
+ * fills too. A handle is for one thread at a time, ebb_cancel() apart. The library installs no
+ * signal handler, prints nothing and has no global state, with one exception: it sets OpenBLAS's
+ * process-wide thread count to 1, because it runs OpenBLAS inside a thread pool of its own.
+ */
+#ifndef EBBTRAIN_EBBTRAIN_H
+#define EBBTRAIN_EBBTRAIN_H
+
+#include <ebbtrain/data.h>
+#include <ebbtrain/model.h>
+#include <ebbtrain/planner.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+EBB_API const char *ebb_version(void);
+
+/* ---- Options ---- */
+
+/* Each computes what its namesake in torch.optim does. */
+enum ebb_optimizer { EBB_SGD, EBB_ADAM, EBB_ADAMW };
+
+enum ebb_io_backend { EBB_IO_AUTO, EBB_IO_URING, EBB_IO_THREADS };
+
+/* Start from ebb_default_options(). Strings are copied. */
+struct ebb_options {
+    size_t size;
+
+    /* Limits */
+    uint64_t budget_bytes; /* caps what the library adds to the RSS; 0 is half of what is free */
+    bool budget_includes_host;        /* the budget also covers what the process holds already */
+    int threads;                      /* 0 is one a core; 1 is the caller's thread alone */
+    double io_limit_bytes_per_second; /* reads and writes together; 0 is no limit */
+    const char *numa; /* NULL inherits the system's policy; else "interleave" or a node's number */
+
+    /* Planning */
+    uint64_t tile_bytes; /* 0 chooses by the budget. With it and `threads` fixed, so are the bits */
+    bool no_paging;
+    bool no_remat;
+    const char *solver;
+    unsigned plan_effort;
+    const char *profile_path; /* NULL is a file in the user's cache folder */
+    bool remeasure;           /* measure again what the profile already holds */
+
+    /* Storage */
+    const char *page_dir; /* NULL is /var/tmp */
+    enum ebb_io_backend io_backend;
+
+    /* Training */
+    size_t batch; /* the most samples in a step; 0 is the model's own, or else 32 */
+    enum ebb_loss loss;
+    enum ebb_optimizer optimizer;
+    double learning_rate;
+    double momentum;     /* SGD's */
+    double weight_decay; /* negative is the optimizer's default: 0.01 for AdamW, else 0 */
+    double clip_norm;    /* of all gradients together; 0 does not clip */
+    unsigned accumulate; /* batches averaged into one update; 0 is 1 */
+    uint64_t seed;
+    bool inference_only; /* plan for ebb_evaluate() and ebb_predict() alone */
+
+    /* Hears what is worth telling a user and is no error, such as a change of I/O back end. */
+    void (*notify)(void *context, const char *message);
+    void *notify_context;
+};
+
+static inline struct ebb_options ebb_default_options(void)
+{
+    static struct ebb_options zero;
+    struct ebb_options options = zero;
+    options.size = sizeof options;
+    options.learning_rate = 1e-3;
+    options.weight_decay = -1;
+    return options;
+}
+
+/* ---- Trainers ---- */
+
+/* A model's weights and optimizer state, with the schedules that train and run it. */
+typedef struct ebb_trainer ebb_trainer;
+
+/*
+ * Slices the model, measures what the profile lacks, and plans a step. Returns EBB_NO_PLAN, naming
+ * the least budget that works, if the budget is too small. No weight is read until first needed.
+ */
+EBB_API ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *options,
+                                      ebb_trainer **trainer, ebb_error *error);
+EBB_API void ebb_trainer_destroy(ebb_trainer *trainer);
+
+/* The least budget with which ebb_trainer_create() succeeds. Measures nothing. */
+EBB_API ebb_status ebb_least_budget(const ebb_model *model, const struct ebb_options *options,
+                                    uint64_t *bytes, ebb_error *error);
+
+/* What one step of a full batch is predicted to cost. */
+struct ebb_forecast {
+    size_t size;
+    size_t batch;
+    int threads;
+    uint64_t budget_bytes;
+    uint64_t ram_bytes; /* counted as the budget is, and never above it */
+    uint64_t arena_bytes;
+    uint64_t page_file_bytes;
+    uint64_t tile_bytes;
+    uint64_t tasks;
+    uint64_t recomputed_tasks;
+    uint64_t paged_out_bytes;
+    uint64_t paged_in_bytes;
+    double step_seconds;
+    double stall_seconds;
+    double compute_seconds; /* of every task once: the step with no limit on memory */
+    double lower_bound_seconds;
+    const char *io_backend;   /* "uring", "threads", or "none" when nothing pages */
+    uint64_t output_elements; /* of one sample of the model's first output */
+    int output_rank;
+    int64_t output_dims[EBB_MAX_RANK]; /* of one sample */
+};
+EBB_API void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast);
+
+/* The step's time by operator, the costliest first. Returns false past the last. */
+struct ebb_operator_cost {
+    size_t size;
+    const char *name;
+    uint64_t tasks;
+    double seconds;
+    double flops; /* 0 for an operator that is bound by memory */
+};
+EBB_API bool ebb_trainer_operator_cost(const ebb_trainer *trainer, size_t index,
+                                       struct ebb_operator_cost *cost);
+
+/* ---- Training ---- */
+
+/* What a call measured. Every function accepts NULL in its place. */
+struct ebb_report {
+    size_t size;
+    double loss;      /* a mean over `labels` */
+    uint64_t labels;  /* those not ignored */
+    uint64_t correct; /* with cross-entropy, the labels whose class had the top score */
+    double seconds;
+    double stall_seconds;
+    uint64_t paged_out_bytes;
+    uint64_t paged_in_bytes;
+    uint64_t recomputed_tasks;
+};
+
+/*
+ * Trains on one batch, of up to `batch` samples. A step that fails before its first update, as on a
+ * bad label or a loss that is not finite, changes nothing. After a failure of storage, or any other
+ * in mid-update, the trainer refuses all further work.
+ */
+EBB_API ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch,
+                            struct ebb_report *report, ebb_error *error);
+
+/*
+ * A step with the caller's own loss. ebb_forward() writes the model's first output; ebb_backward()
+ * takes the gradient of the loss with respect to it, and updates. The batch is not read after
+ * ebb_forward() returns. Any other work in between abandons the step.
+ */
+EBB_API ebb_status ebb_forward(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
+                               ebb_error *error);
+EBB_API ebb_status ebb_backward(ebb_trainer *trainer, const float *output_gradient,
+                                struct ebb_report *report, ebb_error *error);
+
+EBB_API ebb_status ebb_set_learning_rate(ebb_trainer *trainer, double rate, ebb_error *error);
+
+/*
+ * Makes the call in progress, or else the next one that runs the model, return EBB_CANCELLED. A
+ * step that has begun to update finishes first, and the one after it is cancelled, so the weights
+ * are never half updated. Safe from any thread and from a signal handler.
+ */
+EBB_API void ebb_cancel(ebb_trainer *trainer);
+
+/* ---- Inference: Dropout off, running statistics on, any number of samples ---- */
+
+EBB_API ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
+                                struct ebb_report *report, ebb_error *error);
+
+/* `output` takes batch->samples times the forecast's `output_elements`. */
+EBB_API ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
+                               ebb_error *error);
+
+/* For an output too large to hold: it arrives in pieces, in any order, each element once. */
+typedef ebb_status (*ebb_output_writer)(void *context, uint64_t first, size_t count,
+                                        const float *elements, ebb_error *error);
+EBB_API ebb_status ebb_predict_pieces(ebb_trainer *trainer, const struct ebb_batch *batch,
+                                      ebb_output_writer write, void *context, ebb_error *error);
+
+/* ---- Weights ---- */
+
+/* Elements [first, first + count) of a parameter or running statistic, in the file's layout. */
+EBB_API ebb_status ebb_get_weight(ebb_trainer *trainer, const char *name, uint64_t first,
+                                  size_t count, float *values, ebb_error *error);
+EBB_API ebb_status ebb_set_weight(ebb_trainer *trainer, const char *name, uint64_t first,
+                                  size_t count, const float *values, ebb_error *error);
+
+/*
+ * Writes an inference model (.onnx) or the weights (.safetensors), with any LoRA adapters merged.
+ * The file appears whole or not at all.
+ */
+EBB_API ebb_status ebb_save(ebb_trainer *trainer, const char *path, ebb_error *error);
+
+/* Writes the LoRA adapters alone, as a folder that PEFT loads. */
+EBB_API ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *folder, ebb_error *error);
+
+/* Whether ebb_save() could write `path` now: its suffix, its folder and the free space. */
+EBB_API ebb_status ebb_check_output(const ebb_model *model, const char *path, ebb_error *error);
+
+/* ---- The board ---- */
+
+#define EBB_TRANSFER_SIZES 3
+
+struct ebb_board {
+    size_t size;
+    char cpu[128];
+    char blas[128];
+    char profile_path[1024];
+    const char *instruction_set;
+    const char *io_backend;
+    int threads;
+    int numa_nodes;     /* 0 without NUMA */
+    bool numa_emulated; /* several nodes that share their cores, as on a Pi */
+    double sgemm_flops_per_second;
+    double read_latency_seconds;
+    double write_latency_seconds;
+    uint64_t transfer_bytes[EBB_TRANSFER_SIZES];
+    double read_bytes_per_second[EBB_TRANSFER_SIZES];
+    double write_bytes_per_second[EBB_TRANSFER_SIZES];
+};
+
+/* Measures the cores and the page folder's storage, unless the profile has them, and saves it. */
+EBB_API ebb_status ebb_profile_board(const struct ebb_options *options, struct ebb_board *board,
+                                     ebb_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

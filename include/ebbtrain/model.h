@@ -1,0 +1,131 @@
+/* Models: open one, build one in code, see what is in it, and choose what to train. */
+#ifndef EBBTRAIN_MODEL_H
+#define EBBTRAIN_MODEL_H
+
+#include <ebbtrain/status.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * An architecture, and where its first weights come from. It holds no weights itself. Do not change
+ * or close a model while a trainer or a data set uses it.
+ */
+typedef struct ebb_model ebb_model;
+
+#define EBB_MAX_RANK 8
+
+/* How elements cross this interface, whatever their width in a file. */
+enum ebb_type {
+    EBB_FLOAT,   /* float */
+    EBB_INTEGER, /* int64_t */
+    EBB_BOOL,    /* uint8_t, 0 or 1 */
+};
+
+enum ebb_role {
+    EBB_ROLE_INPUT,
+    EBB_ROLE_OUTPUT,
+    EBB_ROLE_TRAINED,
+    EBB_ROLE_FROZEN,
+    EBB_ROLE_STATISTIC, /* BatchNorm's running mean or variance */
+    EBB_ROLE_CONSTANT,
+};
+
+struct ebb_tensor_info {
+    size_t size; /* set to sizeof the struct */
+    const char *name;
+    enum ebb_type type;
+    enum ebb_role role;
+    const char *reason; /* for a weight, why it has that role */
+    int rank;
+    int64_t dims[EBB_MAX_RANK]; /* -1 where the model leaves one open */
+};
+
+/* `source` is an ONNX file, or "zoo:NAME" for a built-in architecture with fresh weights. */
+EBB_API ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *error);
+EBB_API void ebb_model_close(ebb_model *model);
+
+/* ---- Building in code. Nodes are ONNX operators of opset 17, added inputs first. ---- */
+
+EBB_API ebb_status ebb_model_create(ebb_model **model, ebb_error *error);
+
+/* `dims` is the shape of one sample: the batch axis is put in front. */
+EBB_API ebb_status ebb_model_add_input(ebb_model *model, const char *name, enum ebb_type type,
+                                       int rank, const int64_t *dims, ebb_error *error);
+
+/* A weight that starts uniform in mean ± spread, drawn from the trainer's seed. */
+EBB_API ebb_status ebb_model_add_weight(ebb_model *model, const char *name, int rank,
+                                        const int64_t *dims, float mean, float spread,
+                                        ebb_error *error);
+
+/* A constant, such as a Reshape's shape. The values are copied. */
+EBB_API ebb_status ebb_model_add_constant(ebb_model *model, const char *name, enum ebb_type type,
+                                          int rank, const int64_t *dims, const void *values,
+                                          ebb_error *error);
+
+/*
+ * `inputs` and `outputs` are names separated by commas. `attributes` is NULL or like
+ * "strides=[2,2] group=4 epsilon=1e-5 mode=nearest": a number with a point or exponent is a float.
+ */
+EBB_API ebb_status ebb_model_add_node(ebb_model *model, const char *op_type, const char *inputs,
+                                      const char *outputs, const char *attributes,
+                                      ebb_error *error);
+
+/* Names an output, after the last node. The loss applies to the first. */
+EBB_API ebb_status ebb_model_add_output(ebb_model *model, const char *name, ebb_error *error);
+
+/* ---- Looking inside. Each returns false or NULL past the last. Strings live with the model. ----
+ */
+
+EBB_API bool ebb_model_input(const ebb_model *model, size_t index, struct ebb_tensor_info *info);
+EBB_API bool ebb_model_output(const ebb_model *model, size_t index, struct ebb_tensor_info *info);
+
+/* Every stored tensor: parameters, running statistics and constants. */
+EBB_API bool ebb_model_weight(const ebb_model *model, size_t index, struct ebb_tensor_info *info);
+
+struct ebb_node_info {
+    size_t size;
+    const char *name;
+    const char *op_type;
+    bool supported;
+};
+EBB_API bool ebb_model_node(const ebb_model *model, size_t index, struct ebb_node_info *info);
+
+/* What a user should know before training, such as that BatchNorm was folded by the exporter. */
+EBB_API const char *ebb_model_note(const ebb_model *model, size_t index);
+
+/* Fixes the shape of one sample of an input, where the model leaves dimensions open. */
+EBB_API ebb_status ebb_model_set_input_shape(ebb_model *model, const char *name, int rank,
+                                             const int64_t *dims, ebb_error *error);
+
+/* ---- Choosing what to train ---- */
+
+/*
+ * The first ebb_model_train() freezes everything but its matches; later calls add theirs, and
+ * ebb_model_freeze() takes some away. A glob that matches no weight is an error.
+ */
+EBB_API ebb_status ebb_model_train(ebb_model *model, const char *glob, ebb_error *error);
+EBB_API ebb_status ebb_model_freeze(ebb_model *model, const char *glob, ebb_error *error);
+
+/* Freezes the scales and shifts of norms, and makes BatchNorm use its running statistics. */
+EBB_API ebb_status ebb_model_freeze_norm(ebb_model *model, ebb_error *error);
+
+/* Replaces the last layer by a fresh, trained one with `classes` outputs. */
+EBB_API ebb_status ebb_model_new_head(ebb_model *model, int64_t classes, ebb_error *error);
+
+/*
+ * Freezes the model and adds trained adapters of `rank`, scaled by alpha / rank, to the linear
+ * layers whose weights match `targets`: globs or module names separated by commas, or NULL for all
+ * but the head.
+ */
+EBB_API ebb_status ebb_model_add_lora(ebb_model *model, int rank, double alpha, const char *targets,
+                                      ebb_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

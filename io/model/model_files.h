@@ -1,0 +1,39 @@
+/* Reading stored tensors, and writing models, a piece at a time and without filling the page cache.
+ */
+#ifndef IO_MODEL_MODEL_FILES_H
+#define IO_MODEL_MODEL_FILES_H
+
+#include "graph/model.h"
+
+/* Elements [first, first + count) of a stored tensor, as `dtype`. `seed` draws fresh ones. */
+ebb_status payload_read(const struct model *model, const struct model_tensor *tensor, uint64_t seed,
+                        uint64_t first, size_t count, enum dtype dtype, void *elements,
+                        ebb_error *error);
+
+struct model_writer;
+
+enum model_contents {
+    CONTENTS_MODEL,   /* `path` is an .onnx or .safetensors file, without the adapters' tensors */
+    CONTENTS_ADAPTER, /* `path` is a folder for PEFT, with the adapters and a new head alone */
+};
+
+/* Lays out the file under a temporary name and allocates it. Writes what is not state. */
+ebb_status model_writer_open(const struct model *model, const char *path,
+                             enum model_contents contents, struct model_writer **writer,
+                             ebb_error *error);
+
+/* Whether the caller must supply this state tensor. */
+bool model_writer_wants(const struct model_writer *writer, const struct model_tensor *tensor);
+
+/* Takes elements [first, first + count), in the file's layout. Pieces come in any order. */
+ebb_status model_writer_put(struct model_writer *writer, const struct model_tensor *tensor,
+                            uint64_t first, size_t count, enum dtype dtype, const void *elements,
+                            ebb_error *error);
+
+/* Syncs the file and gives it its name. */
+ebb_status model_writer_commit(struct model_writer *writer, ebb_error *error);
+
+/* Leaves nothing behind, unless committed. */
+void model_writer_close(struct model_writer *writer);
+
+#endif

@@ -1,0 +1,48 @@
+/* Turning a model's ONNX nodes into a graph of our own operators, for one batch size and mode. */
+#ifndef OPS_ONNX_LOWER_H
+#define OPS_ONNX_LOWER_H
+
+#include "graph/graph.h"
+#include "graph/model.h"
+
+/*
+ * An ONNX tensor as the graph holds it: axis i of `value` is the tensor's axis order[i].
+ * Transposing changes only the order, and costs nothing until a reader needs another one. That is
+ * how activations stay channels-last from one convolution to the next.
+ */
+struct lowered {
+    struct value *value; /* NULL for an absent optional input */
+    int order[MAX_RANK];
+};
+
+struct lower_request {
+    const struct model *model;
+    int64_t batch;      /* 0 takes the inputs' shapes as they are declared */
+    bool training;      /* else Dropout is off, BatchNorm uses running statistics, nothing trains */
+    bool receives_once; /* see make_receive() */
+};
+
+/* Lowers what the first `output_count` outputs need. Lists every unsupported node in one message.
+ */
+ebb_status lower_model(const struct lower_request *request, struct graph *graph,
+                       struct lowered *outputs, size_t output_count, ebb_error *error);
+
+/* The value with its axes in `order`, or in ONNX's own if that is NULL. */
+struct value *lowered_in_order(struct graph *graph, const struct lowered *tensor, const int *order);
+
+bool lower_supports(const char *op_type);
+
+/* The supported operators' names, in no order. NULL past the last. */
+const char *lower_operator_name(size_t index);
+
+/* How a state tensor is held. */
+struct stored_layout {
+    enum dtype dtype;   /* F32 if it changes; a frozen 16-bit weight stays 16 bits */
+    bool channels_last; /* a convolution's weight: the file's axis 1 has become the last */
+    struct shape shape;
+};
+
+/* Fills one for each of model->tensors. Those of tensors that are not state are zero. */
+void lower_stored_layouts(const struct model *model, struct stored_layout *layouts);
+
+#endif

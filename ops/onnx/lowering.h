@@ -1,0 +1,68 @@
+/*
+ * What the lowering of one ONNX operator works with. Failures go to the graph's sticky error, which
+ * already names the node, so a lowering states only the reason.
+ */
+#ifndef OPS_ONNX_LOWERING_H
+#define OPS_ONNX_LOWERING_H
+
+#include "ops/onnx/lower.h"
+
+struct lowering {
+    struct graph *graph;
+    const struct model *model;
+    const struct model_node *node;
+    const struct onnx_op *op;
+    bool training;
+    struct lowering_tables *tables; /* the driver's own */
+};
+
+/* The driver checks that the first `required_inputs` are there, and that there is an output. */
+struct onnx_op {
+    const char *op_type;
+    void (*lower)(struct lowering *lowering);
+    int required_inputs;
+    int variant; /* for a function that serves several operators */
+};
+
+/* Each family's table ends with a row of zeros, and is listed in registry.c. */
+extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
+    onnx_convolution_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[];
+
+/* ---- Inputs. Floats arrive as F32, integers as I64. An absent one gives NULL. ---- */
+
+struct lowered input_as_held(struct lowering *lowering, size_t index);
+struct value *input_plain(struct lowering *lowering, size_t index);
+
+/* [N, C, ...] as [N, ..., C]. It serves a convolution's weight too. */
+struct value *input_channels_last(struct lowering *lowering, size_t index);
+
+/* In ONNX's axis order. */
+struct shape input_shape(struct lowering *lowering, size_t index);
+
+/*
+ * The elements of an input that must be known before running, such as a shape; `count` may be NULL.
+ * NULL if the input is absent, and also, after failing the graph, if it is not such a constant.
+ */
+const int64_t *input_constant_ints(struct lowering *lowering, size_t index, size_t *count);
+const float *input_constant_floats(struct lowering *lowering, size_t index, size_t *count);
+
+/* ---- Outputs. Setting one that the node does not name does nothing. ---- */
+
+bool output_is_named(const struct lowering *lowering, size_t index);
+void output_as_held(struct lowering *lowering, size_t index, const struct lowered *tensor);
+void output_plain(struct lowering *lowering, size_t index, struct value *value);
+void output_channels_last(struct lowering *lowering, size_t index, struct value *value);
+
+/* ---- Attributes. One of another type fails the graph. ---- */
+
+int64_t attribute_int(struct lowering *lowering, const char *name, int64_t absent);
+float attribute_float(struct lowering *lowering, const char *name, float absent);
+const char *attribute_text(struct lowering *lowering, const char *name, const char *absent);
+
+/* NULL, and a count of 0, if absent. */
+const int64_t *attribute_ints(struct lowering *lowering, const char *name, size_t *count);
+
+/* Counts a negative axis from the end. One out of range fails the graph and gives 0. */
+int resolve_axis(struct lowering *lowering, int64_t axis, int rank);
+
+#endif

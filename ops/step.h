@@ -1,0 +1,58 @@
+/* The whole graph of one step: the lowered model, its loss, its gradients and its updates. */
+#ifndef OPS_STEP_H
+#define OPS_STEP_H
+
+#include "graph/graph.h"
+#include "graph/model.h"
+
+#include <ebbtrain/ebbtrain.h>
+
+struct optimizer_settings {
+    enum ebb_optimizer kind;
+    double momentum, weight_decay;
+    double clip_norm;    /* 0 does not clip */
+    unsigned accumulate; /* batches in one update, from 1 */
+};
+
+/* Whether a trained weight has state in `slot`. It is F32, of the weight's shape, and starts at 0.
+ */
+bool optimizer_uses_slot(const struct optimizer_settings *settings, enum state_slot slot);
+
+/*
+ * Every graph sends what it sends before its first update, running statistics included, so that a
+ * step can be given up unharmed until then.
+ */
+enum step_kind {
+    STEP_TRAIN,    /* sends PORT_LOSS */
+    STEP_OWN_LOSS, /* sends PORT_OUTPUT, then receives PORT_OUTPUT_GRADIENT; receives each once */
+    STEP_EVALUATE, /* sends PORT_LOSS */
+    STEP_PREDICT,  /* sends PORT_OUTPUT */
+};
+
+struct step_request {
+    const struct model *model;
+    enum step_kind kind;
+    int64_t batch;
+    enum ebb_loss loss;
+    struct optimizer_settings optimizer;
+    bool only_accumulates; /* adds the gradients to the accumulators, and leaves the weights */
+};
+
+/* `graph` arrives empty, and the caller frees it whatever happens. */
+ebb_status step_build(const struct step_request *request, struct graph *graph, ebb_error *error);
+
+/* Whether the node receives `port`. The executor pauses before the first of a caller's gradient. */
+bool node_receives(const struct node *node, int port);
+
+/* What a model gives and a loss takes. Shapes are of one sample, in ONNX's layout. */
+struct step_interface {
+    struct shape output;
+    enum dtype label_dtype;
+    struct shape labels;
+    int64_t classes; /* 0 for a loss without classes */
+};
+
+ebb_status step_describe(const struct model *model, enum ebb_loss loss,
+                         struct step_interface *interface, ebb_error *error);
+
+#endif

@@ -1,0 +1,1 @@
+#include <ebbtrain/planner.h>

@@ -1,0 +1,6 @@
+#include <ebbtrain/ebbtrain.h>
+
+const char *ebb_version(void)
+{
+    return EBB_VERSION;
+}

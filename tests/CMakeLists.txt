@@ -1,0 +1,43 @@
+# Each tests/<folder>/test_<name>.c is the program and the ctest test <folder>_<name>. The folder's
+# other C files are shared by its programs.
+pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_library(test_support STATIC support/test.c)
+ebb_expose_folder(test_support tests)
+target_compile_definitions(test_support PRIVATE FIXTURE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(test_support PUBLIC PkgConfig::CUNIT ebb_base_archive)
+
+file(GLOB graph_support CONFIGURE_DEPENDS support/evaluate.c support/op_check.c)
+add_library(test_graph_support STATIC EXCLUDE_FROM_ALL ${graph_support} support/test.h)
+set_target_properties(test_graph_support PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(test_graph_support PUBLIC test_support ebb_ops_archive)
+
+function(ebb_add_tests folder)
+  file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
+  file(GLOB shared CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER shared EXCLUDE REGEX "/test_[^/]*$")
+  if(shared)
+    add_library(${folder}_test_helpers STATIC ${shared})
+    target_link_libraries(${folder}_test_helpers PUBLIC test_support ${ARGN})
+    set(helpers ${folder}_test_helpers)
+  endif()
+  foreach(source ${programs})
+    get_filename_component(name ${source} NAME_WE)
+    string(REGEX REPLACE "^test" ${folder} name ${name})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${helpers} test_support ${ARGN})
+    add_test(NAME ${name} COMMAND ${name})
+    # The tests of the command find it, and the examples, here.
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600
+                                            ENVIRONMENT EBB_BUILD_DIR=${PROJECT_BINARY_DIR})
+  endforeach()
+endfunction()
+
+ebb_add_tests(base)
+ebb_add_tests(graph test_graph_support)
+ebb_add_tests(ops test_graph_support ebb_io_archive)
+ebb_add_tests(planner ebb_planner_archive)
+ebb_add_tests(io ebb_io_archive)
+ebb_add_tests(runtime ebb_runtime_archive)
+ebb_add_tests(tools ebb_io_archive)

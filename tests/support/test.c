@@ -1,0 +1,97 @@
+#include "tests/support/test.h"
+
+#include "base/region.h"
+
+#include <CUnit/Basic.h>
+#include <ftw.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+ebb_error test_error;
+
+static struct region strings;
+static char folder[] = "/var/tmp/ebbtrain-test-XXXXXX";
+
+bool test_check(bool passed, const char *file, int line, const char *format, ...)
+{
+    char message[2400] = "";
+    if (!passed) {
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(message, sizeof message, format, arguments);
+        va_end(arguments);
+    }
+    CU_assertImplementation(passed, (unsigned)line, message, file, "", CU_FALSE);
+    return passed;
+}
+
+void test_stop(const char *file, int line, const char *message)
+{
+    CU_assertImplementation(CU_FALSE, (unsigned)line, message, file, "", CU_TRUE);
+    abort(); /* not reached: CUnit jumps out of the test */
+}
+
+void test_check_failure(ebb_status got, ebb_status wanted, const char *words, const char *file,
+                        int line)
+{
+    test_check(got == wanted && strstr(test_error.message, words), file, line,
+               "wanted status %d and \"%s\", got status %d and \"%s\"", wanted, words, got,
+               got == EBB_OK ? "" : test_error.message);
+}
+
+double relative_difference(const float *got, const float *wanted, size_t count)
+{
+    double difference = 0, magnitude = 1e-30;
+    for (size_t i = 0; i < count; i++) {
+        if (isnan(got[i]) || isnan(wanted[i]))
+            return INFINITY;
+        if (got[i] != wanted[i])
+            difference = fmax(difference, fabs((double)got[i] - wanted[i]));
+        if (isfinite(wanted[i]))
+            magnitude = fmax(magnitude, fabsf(wanted[i]));
+    }
+    return difference / magnitude;
+}
+
+const char *test_path(const char *name)
+{
+    return region_format(&strings, "%s/%s", folder, name);
+}
+
+const char *fixture_path(const char *name)
+{
+    return region_format(&strings, "%s/%s", FIXTURE_DIR, name);
+}
+
+void test_skip(const char *reason)
+{
+    printf("skipped (%s) ", reason);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+int test_main(int argc, char **argv, const struct test *tests, size_t count)
+{
+    if (!mkdtemp(folder) || CU_initialize_registry() != CUE_SUCCESS)
+        return 1;
+    setenv("XDG_CACHE_HOME", folder, 1);
+    setvbuf(stdout, NULL, _IONBF, 0);
+    CU_pSuite suite = CU_add_suite(argv[0], NULL, NULL);
+    for (size_t i = 0; i < count; i++)
+        if (argc < 2 || strstr(tests[i].name, argv[1]))
+            CU_add_test(suite, tests[i].name, tests[i].run);
+    CU_basic_set_mode(CU_BRM_VERBOSE);
+    CU_basic_run_tests();
+    bool passed = CU_get_number_of_tests_run() > 0 && CU_get_number_of_failures() == 0;
+    CU_cleanup_registry();
+    nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    region_free(&strings);
+    return passed ? 0 : 1;
+}
