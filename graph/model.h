@@ -37,6 +37,12 @@ struct payload {
     float mean, spread;
 };
 
+/* What an input or output says of its open dimensions. */
+struct open_dims {
+    const char *names[MAX_RANK]; /* symbolic, or NULL. Axes of one name have one size */
+    int64_t defaults[MAX_RANK];  /* the size to use if nothing else fixes it, or 0 */
+};
+
 struct model_tensor {
     uint32_t index; /* in model->tensors */
     const char *name;
@@ -50,6 +56,7 @@ struct model_tensor {
      * data or the caller fixes them.
      */
     struct shape shape;
+    struct open_dims *open_dims; /* may be NULL: use model_dim_name() and model_dim_or_default() */
     struct payload payload;
     struct model_node *producer;
     /*
@@ -127,6 +134,19 @@ struct model_tensor *model_tensor_named(struct model *model, const char *name);
 
 /* NULL if the node has none of that name. */
 const struct attribute *model_attribute(const struct model_node *node, const char *name);
+
+/* The symbolic name of an axis, such as "sequence_length", or NULL. */
+static inline const char *model_dim_name(const struct model_tensor *tensor, int axis)
+{
+    return tensor->open_dims ? tensor->open_dims->names[axis] : NULL;
+}
+
+/* The axis's size, else its default, else OPEN_DIM. */
+static inline int64_t model_dim_or_default(const struct model_tensor *tensor, int axis)
+{
+    int64_t fallback = tensor->open_dims ? tensor->open_dims->defaults[axis] : 0;
+    return tensor->shape.dims[axis] == OPEN_DIM && fallback ? fallback : tensor->shape.dims[axis];
+}
 
 static inline bool model_tensor_is_trained(const struct model_tensor *tensor)
 {
