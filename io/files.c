@@ -1,0 +1,316 @@
+#include "io/files.h"
+
+#include "base/sizes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define MAX_DIRTY_BYTES (4 * MIB)
+
+/* The kernel cuts a longer request for read-ahead down to the device's own window. */
+#define PREFETCH_PIECE_BYTES (128 * KIB)
+
+static char *format_text(const char *format, ...) PRINTF_LIKE(1);
+static char *format_text(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return length < 0 ? NULL : text;
+}
+
+/* Takes over the descriptor and the name, even when the name could not be made. */
+static ebb_status adopt(struct file *file, int descriptor, char *name, ebb_error *error)
+{
+    if (!name) {
+        close(descriptor);
+        return fail_memory(error);
+    }
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+    *file = (struct file){.name = name, .descriptor = descriptor};
+    return EBB_OK;
+}
+
+ebb_status file_open(const char *path, struct file *file, ebb_error *error)
+{
+    *file = (struct file){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang it */
+    if (descriptor < 0)
+        return fail_errno(error, EBB_INVALID, errno, "cannot open %s", path);
+    struct stat about;
+    if (fstat(descriptor, &about) || !S_ISREG(about.st_mode)) {
+        close(descriptor);
+        return fail(error, EBB_INVALID, "%s is not a regular file", path);
+    }
+    TRY(adopt(file, descriptor, strdup(path), error));
+    file->bytes = (uint64_t)about.st_size;
+    return EBB_OK;
+}
+
+/* The name lasts only for a moment. Unlike O_TMPFILE, this also works on exFAT. */
+static int open_and_unlink(const char *folder)
+{
+    char *path = format_text("%s/.ebbtrain-XXXXXX", folder);
+    int descriptor = path ? mkostemp(path, O_CLOEXEC) : -1;
+    if (descriptor >= 0)
+        unlink(path);
+    free(path);
+    return descriptor;
+}
+
+ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *error)
+{
+    *file = (struct file){0};
+    struct statfs about;
+    if (statfs(folder, &about))
+        return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder);
+    if (about.f_type == TMPFS_MAGIC || about.f_type == RAMFS_MAGIC)
+        return fail(error, EBB_INVALID,
+                    "%s is on %s, whose files stay in RAM. Choose a folder on a disk or card with "
+                    "--page-dir",
+                    folder, about.f_type == TMPFS_MAGIC ? "tmpfs" : "ramfs");
+    int descriptor = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (descriptor < 0 && errno == EOPNOTSUPP)
+        descriptor = open_and_unlink(folder);
+    if (descriptor < 0)
+        return fail_errno(error, errno == ENOSPC ? EBB_FAILED : EBB_INVALID, errno,
+                          "cannot create a scratch file in %s", folder);
+    return adopt(file, descriptor, format_text("the scratch file in %s", folder), error);
+}
+
+void file_close(struct file *file)
+{
+    if (file->name)
+        close(file->descriptor);
+    free(file->name);
+    *file = (struct file){0};
+}
+
+ebb_status file_read(const struct file *file, uint64_t offset, void *buffer, size_t bytes,
+                     ebb_error *error)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got =
+            pread(file->descriptor, (char *)buffer + done, bytes - done, (off_t)(offset + done));
+        if (got == 0)
+            return fail(error, EBB_INVALID, "%s is cut short: it has no byte %llu", file->name,
+                        (unsigned long long)(offset + done));
+        if (got < 0 && errno != EINTR)
+            return fail_errno(error, EBB_FAILED, errno, "cannot read %s", file->name);
+        done += (size_t)MAX(got, 0);
+    }
+    return EBB_OK;
+}
+
+/* Passing the limit raises SIGXFSZ, which would kill the process with no message. */
+static ebb_status check_size_limit(const struct file *file, uint64_t bytes, ebb_error *error)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur)
+        return EBB_OK;
+    return fail(error, EBB_FAILED, "no space for %s: it needs %s, and `ulimit -f` allows %s",
+                file->name, format_bytes(bytes).text, format_bytes(limit.rlim_cur).text);
+}
+
+ebb_status file_flush(struct file *file, ebb_error *error)
+{
+    unsigned how = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (sync_file_range(file->descriptor, 0, 0, how))
+        return fail_errno(error, EBB_FAILED, errno, "cannot write %s", file->name);
+    posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    file->dirty_bytes = 0;
+    return EBB_OK;
+}
+
+ebb_status file_write(struct file *file, uint64_t offset, const void *buffer, size_t bytes,
+                      ebb_error *error)
+{
+    if (offset + bytes > file->bytes)
+        TRY(check_size_limit(file, offset + bytes, error));
+    for (size_t done = 0; done < bytes;) {
+        ssize_t put =
+            pwrite(file->descriptor, (const char *)buffer + done,
+                   MIN(bytes - done, MAX_DIRTY_BYTES - file->dirty_bytes), (off_t)(offset + done));
+        if (put < 0 && errno == EINTR)
+            continue;
+        if (put <= 0)
+            return fail_errno(error, EBB_FAILED, put ? errno : EIO, "cannot write %s", file->name);
+        done += (size_t)put;
+        file->bytes = MAX(file->bytes, offset + done);
+        file->dirty_bytes += (size_t)put;
+        if (file->dirty_bytes >= MAX_DIRTY_BYTES)
+            TRY(file_flush(file, error));
+    }
+    return EBB_OK;
+}
+
+ebb_status file_reserve(struct file *file, uint64_t bytes, ebb_error *error)
+{
+    if (bytes <= file->bytes)
+        return EBB_OK;
+    TRY(check_size_limit(file, bytes, error));
+
+    /* Asking first, because a failing fallocate fills the disk for everyone before it gives up. */
+    struct statfs about;
+    uint64_t more_bytes = bytes - file->bytes;
+    if (!fstatfs(file->descriptor, &about) && about.f_blocks &&
+        more_bytes > about.f_bavail * (uint64_t)about.f_bsize)
+        return fail(error, EBB_FAILED, "no space for %s: it needs %s, and %s is free", file->name,
+                    format_bytes(more_bytes).text,
+                    format_bytes(about.f_bavail * (uint64_t)about.f_bsize).text);
+
+    int failed;
+    do
+        failed = fallocate(file->descriptor, 0, (off_t)file->bytes, (off_t)more_bytes);
+    while (failed && errno == EINTR);
+    if (failed && errno == EOPNOTSUPP)
+        failed = ftruncate(file->descriptor, (off_t)bytes);
+    if (failed)
+        return fail_errno(error, EBB_FAILED, errno, "cannot reserve %s for %s",
+                          format_bytes(bytes).text, file->name);
+    file->bytes = bytes;
+    return EBB_OK;
+}
+
+void file_prefetch(const struct file *file, uint64_t offset, uint64_t bytes)
+{
+    for (uint64_t done = 0; done < bytes; done += PREFETCH_PIECE_BYTES)
+        posix_fadvise(file->descriptor, (off_t)(offset + done),
+                      (off_t)MIN(bytes - done, PREFETCH_PIECE_BYTES), POSIX_FADV_WILLNEED);
+}
+
+void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes)
+{
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t first = offset / page_bytes * page_bytes;
+    if (bytes)
+        posix_fadvise(file->descriptor, (off_t)first,
+                      (off_t)(round_up(offset + bytes, page_bytes) - first), POSIX_FADV_DONTNEED);
+}
+
+/* The lock tells the leavings of a killed process from the work of a live one. */
+static int open_partial(struct output *output)
+{
+    int descriptor = openat(output->folder, output->partial_leaf,
+                            O_CREAT | O_RDWR | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return -1;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) || ftruncate(descriptor, 0)) {
+        int number = errno == EWOULDBLOCK ? EBUSY : errno;
+        close(descriptor);
+        errno = number;
+        return -1;
+    }
+    output->is_partial_linked = true;
+    return descriptor;
+}
+
+static ebb_status open_destination(const char *path, struct output *output, ebb_error *error)
+{
+    const char *slash = strrchr(path, '/');
+    const char *leaf = slash ? slash + 1 : path;
+    struct stat about;
+    if (!*leaf || (!stat(path, &about) && !S_ISREG(about.st_mode)))
+        return fail(error, EBB_INVALID, "cannot write %s: it is a folder or a device, not a file",
+                    path);
+    output->leaf = strdup(leaf);
+    if (!output->leaf)
+        return fail_memory(error);
+    output->folder = -1;
+    output->partial_leaf = format_text(".%.200s.partial", leaf);
+    char *folder = format_text("%.*s.", (int)(leaf - path), path);
+    if (folder && output->partial_leaf)
+        output->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    free(folder);
+    if (output->folder < 0 || (fstatat(output->folder, leaf, &about, 0) && errno != ENOENT))
+        return fail_errno(error, errno == ENOMEM ? EBB_NO_MEMORY : EBB_INVALID, errno,
+                          "cannot write %s", path);
+
+    int descriptor = openat(output->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (descriptor < 0 && errno == EOPNOTSUPP)
+        descriptor = open_partial(output);
+    if (descriptor < 0)
+        return fail_errno(error, errno == ENOSPC ? EBB_FAILED : EBB_INVALID, errno,
+                          "cannot write %s", path);
+    return adopt(&output->file, descriptor, strdup(path), error);
+}
+
+ebb_status output_open(const char *path, uint64_t bytes, struct output *output, ebb_error *error)
+{
+    *output = (struct output){0};
+    ebb_status status = open_destination(path, output, error);
+    if (status == EBB_OK)
+        status = file_reserve(&output->file, bytes, error);
+    if (status != EBB_OK)
+        output_close(output);
+    return status;
+}
+
+static int link_as(const struct output *output, const char *leaf)
+{
+    char source[32];
+    snprintf(source, sizeof source, "/proc/self/fd/%d", output->file.descriptor);
+    return linkat(AT_FDCWD, source, output->folder, leaf, AT_SYMLINK_FOLLOW);
+}
+
+/* A link cannot replace a file, so one that exists is replaced by way of the partial name. */
+static int give_name(struct output *output)
+{
+    if (!output->is_partial_linked) {
+        if (!link_as(output, output->leaf))
+            return 0;
+        if (errno != EEXIST)
+            return -1;
+        unlinkat(output->folder, output->partial_leaf, 0);
+        if (link_as(output, output->partial_leaf))
+            return -1;
+        output->is_partial_linked = true;
+    }
+    if (renameat(output->folder, output->partial_leaf, output->folder, output->leaf))
+        return -1;
+    output->is_partial_linked = false;
+    return 0;
+}
+
+ebb_status output_commit(struct output *output, ebb_error *error)
+{
+    if (fsync(output->file.descriptor) || give_name(output) ||
+        (fsync(output->folder) && errno != EINVAL))
+        return fail_errno(error, EBB_FAILED, errno, "cannot write %s", output->file.name);
+    file_drop_cache(&output->file, 0, output->file.bytes);
+    return EBB_OK;
+}
+
+void output_close(struct output *output)
+{
+    if (output->is_partial_linked)
+        unlinkat(output->folder, output->partial_leaf, 0);
+    if (output->leaf && output->folder >= 0)
+        close(output->folder);
+    file_close(&output->file);
+    free(output->leaf);
+    free(output->partial_leaf);
+    *output = (struct output){0};
+}
+
+ebb_status output_whole(const char *path, const void *contents, size_t bytes, ebb_error *error)
+{
+    struct output output;
+    TRY(output_open(path, bytes, &output, error));
+    ebb_status status = file_write(&output.file, 0, contents, bytes, error);
+    if (status == EBB_OK)
+        status = output_commit(&output, error);
+    output_close(&output);
+    return status;
+}
