@@ -3,6 +3,7 @@
 #define OPS_BLAS_H
 
 #include "base/pool.h"
+#include "ops/blocks.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,6 +21,17 @@ struct gemm {
 /* On the calling thread, which may be a worker of the pool. */
 void gemm_serial(const struct gemm *gemm);
 void gemm_parallel(const struct gemm *gemm, struct pool *pool);
+
+/* The product that gives one block of C. */
+struct gemm gemm_block(const struct gemm *gemm, struct block rows, struct block columns);
+
+/* Cuts the blocks of C further, until `products` of depth `k` keep the threads evenly busy. */
+void gemm_balance(struct blocks *rows, struct blocks *columns, int64_t k, int64_t products,
+                  int threads);
+
+/* OpenBLAS gets no more at once, which bounds its packing buffers. Larger products are cut. */
+#define GEMM_MAX_SIDE 768
+#define GEMM_MAX_DEPTH 384
 
 /* Makes OpenBLAS single-threaded, process-wide. Fails if this build cannot serve `threads` callers.
  */

@@ -1,0 +1,105 @@
+/* Matrix products, as single-threaded OpenBLAS calls of bounded size. */
+#include "ops/blas.h"
+
+#include <cblas.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Multiply-adds. A smaller product is not worth sharing between threads. */
+#define LEAST_SHARED_WORK (1 << 19)
+
+struct gemm gemm_block(const struct gemm *gemm, struct block rows, struct block columns)
+{
+    struct gemm block = *gemm;
+    block.m = rows.size;
+    block.n = columns.size;
+    block.a += rows.first * (gemm->a_transposed ? 1 : gemm->a_stride);
+    block.b += columns.first * (gemm->b_transposed ? gemm->b_stride : 1);
+    block.c += rows.first * gemm->c_stride + columns.first;
+    return block;
+}
+
+/* C is at most GEMM_MAX_SIDE each way. */
+static void multiply_block(const struct gemm *gemm)
+{
+    if (gemm->k == 0 && !gemm->accumulate)
+        for (int64_t row = 0; row < gemm->m; row++)
+            memset(gemm->c + row * gemm->c_stride, 0, (size_t)gemm->n * sizeof(float));
+    struct blocks depths = blocks_within(gemm->k, GEMM_MAX_DEPTH);
+    for (int64_t i = 0; i < depths.count; i++) {
+        struct block depth = block_at(&depths, i);
+        const float *a = gemm->a + depth.first * (gemm->a_transposed ? gemm->a_stride : 1);
+        const float *b = gemm->b + depth.first * (gemm->b_transposed ? 1 : gemm->b_stride);
+        cblas_sgemm(CblasRowMajor, gemm->a_transposed ? CblasTrans : CblasNoTrans,
+                    gemm->b_transposed ? CblasTrans : CblasNoTrans, (blasint)gemm->m,
+                    (blasint)gemm->n, (blasint)depth.size, gemm->alpha, a, (blasint)gemm->a_stride,
+                    b, (blasint)gemm->b_stride, gemm->accumulate || i > 0 ? 1 : 0, gemm->c,
+                    (blasint)gemm->c_stride);
+    }
+}
+
+void gemm_balance(struct blocks *rows, struct blocks *columns, int64_t k, int64_t products,
+                  int threads)
+{
+    while (threads > 1 && rows->size * columns->size * k >= LEAST_SHARED_WORK) {
+        int64_t items = products * rows->count * columns->count;
+        if (items >= 6 * threads || (items >= 2 * threads && items % threads == 0))
+            return;
+        struct blocks *longer = rows->size >= columns->size ? rows : columns;
+        if (longer->size <= 32)
+            return;
+        int64_t size = ceil_div(ceil_div(longer->extent, longer->count + 1), 16) * 16;
+        *longer = blocks_within(longer->extent, MIN(size, longer->size - 1));
+    }
+}
+
+struct shared_product {
+    const struct gemm *gemm;
+    struct blocks rows, columns;
+};
+
+static void multiply_item(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct shared_product *product = context;
+    struct block columns = block_take(&product->columns, &item);
+    struct gemm block = gemm_block(product->gemm, block_take(&product->rows, &item), columns);
+    multiply_block(&block);
+}
+
+void gemm_parallel(const struct gemm *gemm, struct pool *pool)
+{
+    struct shared_product product = {gemm, blocks_within(gemm->m, GEMM_MAX_SIDE),
+                                     blocks_within(gemm->n, GEMM_MAX_SIDE)};
+    gemm_balance(&product.rows, &product.columns, gemm->k, 1, pool_threads(pool));
+    pool_run(pool, (size_t)(product.rows.count * product.columns.count), multiply_item, &product);
+}
+
+void gemm_serial(const struct gemm *gemm)
+{
+    gemm_parallel(gemm, NULL);
+}
+
+ebb_status blas_prepare(int threads, ebb_error *error)
+{
+    if (threads > 1 && openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
+        return fail(error, EBB_INVALID,
+                    "this is OpenBLAS's serial build, which %d threads cannot call at once. "
+                    "Install libopenblas0-pthread, or use one thread",
+                    threads);
+    openblas_set_num_threads(1);
+    return EBB_OK;
+}
+
+uint64_t blas_bytes_per_thread(void)
+{
+    /* A packed copy of each operand, with room for their padding and for partly used pages. */
+    return 2 * sizeof(float) * GEMM_MAX_SIDE * GEMM_MAX_DEPTH + 256 * KIB;
+}
+
+void blas_describe(char *text, size_t capacity)
+{
+    char version[32] = "";
+    (void)sscanf(openblas_get_config(), "OpenBLAS %31s", version);
+    (void)snprintf(text, capacity, "OpenBLAS %s, %s", version, openblas_get_corename());
+}
