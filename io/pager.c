@@ -1,1 +1,460 @@
+/*
+ * The pager's queue, and the I/O thread that works through it. A transfer is started by the
+ * caller, issued to the back end in pieces, and retired once they are all back.
+ *
+ * 1. retired <= issued <= started. Ticket n is entry n - 1, and is done once retired >= n.
+ * 2. Entries from `retired` to `started` belong to the I/O thread, and the others to the caller.
+ * 3. Pieces are issued in order, and none while an earlier one that it conflicts with is in
+ *    flight. So the outcome is that of running the transfers one after another.
+ * 4. A checksum is the sum of its pieces' hashes, so pieces can come back in any order. The
+ *    caller's copy is set or compared only on retirement.
+ * 5. After a failure nothing is issued, and entries retire as soon as their pieces are back.
+ * 6. Under a rate limit, pieces take turns on an imagined device of that speed. No turn begins
+ *    before its transfer was started, and no transfer retires before its last turn ends.
+ */
 #include "io/pager.h"
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "base/sizes.h"
+#include "io/files.h"
+#include "io/pager/backend.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define QUEUE_ENTRIES 512
+#define PIECE_BYTES MIB
+
+/* A piece may be issued this long before its turn, so that one waking serves several. */
+#define LEAD_SECONDS 0.008
+
+/* Turns missed while the thread or the device was held up are made up for only this far back. */
+#define CATCH_UP_SECONDS 0.05
+
+#define RETRY_PAUSE_MICROSECONDS 1000
+#define MAX_RETRIES 10000
+
+struct entry {
+    struct transfer transfer;
+    double started_seconds, due_seconds;
+    uint64_t issued_bytes;
+    uint64_t checksum;
+    int pieces_in_flight;
+};
+
+struct piece {
+    struct request request; /* what is left of it; first, so that a request leads to its piece */
+    struct entry *entry;    /* NULL while the slot is free */
+    uint64_t first_byte, bytes; /* within the transfer */
+    int retries;
+};
+
+struct pager {
+    struct file file;
+    const struct backend *backend;
+    void *backend_state;
+    int backend_ready, doorbell;
+    double seconds_per_byte;
+    ebb_error notice;
+    pthread_t thread;
+    bool has_thread;
+
+    /* The I/O thread's own. */
+    uint64_t issued;
+    double next_turn_seconds;
+    struct piece pieces[MAX_REQUESTS];
+
+    /* Changed under the lock; `retired` and `failure` by the I/O thread alone. */
+    pthread_mutex_t lock;
+    pthread_cond_t progress;
+    uint64_t started, retired, awaited;
+    bool wants_doorbell, is_closing;
+    ebb_error failure;
+    struct entry queue[QUEUE_ENTRIES];
+};
+
+static bool has_failed(const struct pager *pager)
+{
+    return pager->failure.status != EBB_OK;
+}
+
+/* `number` is an errno value, or 0 for data that came back changed. */
+static void record_failure(struct pager *pager, const struct transfer *transfer, int number)
+{
+    if (has_failed(pager))
+        return;
+    pthread_mutex_lock(&pager->lock);
+    if (number)
+        error_set_errno(&pager->failure, EBB_FAILED, number, "cannot %s %s",
+                        transfer->is_write ? "write" : "read", pager->file.name);
+    else
+        error_set(&pager->failure, EBB_FAILED,
+                  "wrong checksum at byte %llu of %s: the storage did not return what was written",
+                  (unsigned long long)transfer->offset, pager->file.name);
+    error_append(&pager->failure, ". %s, or choose another folder with --page-dir",
+                 number == ENOSPC || number == EDQUOT || number == EFBIG ? "Make space there"
+                                                                         : "Check the device");
+    pthread_mutex_unlock(&pager->lock);
+}
+
+static void hash_piece(const struct piece *piece)
+{
+    struct entry *entry = piece->entry;
+    if (entry->transfer.checksum)
+        entry->checksum += XXH3_64bits_withSeed((char *)entry->transfer.memory + piece->first_byte,
+                                                piece->bytes, piece->first_byte);
+}
+
+static bool overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes)
+{
+    return a < b + b_bytes && b < a + a_bytes;
+}
+
+/* Whether one changes a part of the file, or of memory, that the other uses. */
+static bool conflicts(const struct piece *piece, const struct request *next)
+{
+    const struct transfer *earlier = &piece->entry->transfer;
+    return ((earlier->is_write || next->is_write) &&
+            overlap(earlier->offset + piece->first_byte, piece->bytes, next->offset,
+                    next->bytes)) ||
+           ((!earlier->is_write || !next->is_write) &&
+            overlap((uintptr_t)earlier->memory + piece->first_byte, piece->bytes,
+                    (uintptr_t)next->memory, next->bytes));
+}
+
+/* NULL if the request must wait for a piece in flight. */
+static struct piece *slot_for(struct pager *pager, const struct request *request)
+{
+    struct piece *slot = NULL;
+    for (struct piece *piece = pager->pieces; piece < pager->pieces + MAX_REQUESTS; piece++) {
+        if (!piece->entry)
+            slot = piece;
+        else if (conflicts(piece, request))
+            return NULL;
+    }
+    return slot;
+}
+
+static void release_piece(struct piece *piece)
+{
+    piece->entry->pieces_in_flight--;
+    piece->entry = NULL;
+}
+
+static void submit_piece(struct pager *pager, struct piece *piece)
+{
+    int number = pager->backend->submit(pager->backend_state, &piece->request);
+    if (number) {
+        record_failure(pager, &piece->entry->transfer, number);
+        release_piece(piece);
+    }
+}
+
+/* This and the next two return whether they did anything, or else may bring the alarm forward. */
+static bool issue_one(struct pager *pager, uint64_t started, double *alarm_seconds)
+{
+    if (pager->issued == started)
+        return false;
+    struct entry *entry = &pager->queue[pager->issued % QUEUE_ENTRIES];
+    const struct transfer *transfer = &entry->transfer;
+    uint64_t first_byte = entry->issued_bytes;
+    if (first_byte == transfer->bytes || has_failed(pager)) {
+        pager->issued++;
+        return true;
+    }
+    struct request request = {transfer->is_write, (char *)transfer->memory + first_byte,
+                              transfer->offset + first_byte,
+                              (uint32_t)MIN(transfer->bytes - first_byte, PIECE_BYTES)};
+    struct piece *piece = slot_for(pager, &request);
+    if (!piece)
+        return false;
+
+    double now = clock_seconds();
+    double turn =
+        fmax(pager->next_turn_seconds, fmax(entry->started_seconds, now - CATCH_UP_SECONDS));
+    if (turn > now + LEAD_SECONDS) {
+        *alarm_seconds = fmin(*alarm_seconds, turn - LEAD_SECONDS / 2);
+        return false;
+    }
+    entry->due_seconds = pager->next_turn_seconds = turn + request.bytes * pager->seconds_per_byte;
+
+    *piece = (struct piece){request, entry, first_byte, request.bytes};
+    entry->issued_bytes += request.bytes;
+    entry->pieces_in_flight++;
+    submit_piece(pager, piece);
+    if (transfer->is_write && piece->entry)
+        hash_piece(piece);
+    return true;
+}
+
+static bool retire_one(struct pager *pager, double *alarm_seconds)
+{
+    const struct entry *entry = &pager->queue[pager->retired % QUEUE_ENTRIES];
+    if (pager->retired == pager->issued || entry->pieces_in_flight)
+        return false;
+    if (!has_failed(pager) && entry->due_seconds > clock_seconds()) {
+        *alarm_seconds = fmin(*alarm_seconds, entry->due_seconds);
+        return false;
+    }
+    const struct transfer *transfer = &entry->transfer;
+    if (transfer->checksum && transfer->is_write)
+        *transfer->checksum = entry->checksum;
+    else if (transfer->checksum && *transfer->checksum != entry->checksum)
+        record_failure(pager, transfer, 0);
+
+    pthread_mutex_lock(&pager->lock);
+    bool is_awaited = ++pager->retired == pager->awaited;
+    pthread_mutex_unlock(&pager->lock);
+    if (is_awaited)
+        pthread_cond_signal(&pager->progress);
+    return true;
+}
+
+static bool reap_one(struct pager *pager)
+{
+    struct request *request = pager->backend->reap(pager->backend_state);
+    if (!request)
+        return false;
+    struct piece *piece = (struct piece *)request;
+    int result = request->result;
+    if (result > 0) {
+        request->memory += result;
+        request->offset += (uint32_t)result;
+        request->bytes -= (uint32_t)result;
+    } else if ((result == -EINTR || result == -EAGAIN || result == -EBUSY) &&
+               piece->retries++ < MAX_RETRIES) {
+        usleep(RETRY_PAUSE_MICROSECONDS);
+    } else {
+        record_failure(pager, &piece->entry->transfer, result ? -result : EIO);
+    }
+
+    if (request->bytes && !has_failed(pager)) {
+        submit_piece(pager, piece);
+        return true;
+    }
+    if (!request->is_write && !has_failed(pager))
+        hash_piece(piece);
+    release_piece(piece);
+    return true;
+}
+
+/* Until a piece is back, the doorbell rings or the alarm is due. */
+static void sleep_until(struct pager *pager, double alarm_seconds)
+{
+    struct pollfd watched[] = {{pager->doorbell, POLLIN}, {pager->backend_ready, POLLIN}};
+    double seconds = fmin(fmax(alarm_seconds - clock_seconds(), 0), 3600);
+    struct timespec timeout = {(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)};
+    eventfd_t rings;
+    if (ppoll(watched, COUNT_OF(watched), &timeout, NULL) > 0 && watched[0].revents)
+        eventfd_read(pager->doorbell, &rings);
+}
+
+static void *serve(void *argument)
+{
+    struct pager *pager = argument;
+    for (;;) {
+        pthread_mutex_lock(&pager->lock);
+        uint64_t started = pager->started;
+        bool is_closing = pager->is_closing;
+        pager->wants_doorbell = pager->issued == started;
+        pthread_mutex_unlock(&pager->lock);
+        if (is_closing)
+            return NULL;
+        double alarm_seconds = INFINITY;
+        if (!retire_one(pager, &alarm_seconds) && !issue_one(pager, started, &alarm_seconds) &&
+            !reap_one(pager))
+            sleep_until(pager, alarm_seconds);
+    }
+}
+
+/* The lock is held. */
+static void wait_for(struct pager *pager, uint64_t ticket)
+{
+    pager->awaited = ticket;
+    while (pager->retired < ticket)
+        pthread_cond_wait(&pager->progress, &pager->lock);
+}
+
+uint64_t pager_start(struct pager *pager, const struct transfer *transfer)
+{
+    assert(((uintptr_t)transfer->memory | transfer->offset | transfer->bytes) % pager_alignment() ==
+           0);
+    pthread_mutex_lock(&pager->lock);
+    if (pager->started >= QUEUE_ENTRIES)
+        wait_for(pager, pager->started - QUEUE_ENTRIES + 1);
+    pager->queue[pager->started % QUEUE_ENTRIES] = (struct entry){*transfer, clock_seconds()};
+    uint64_t ticket = ++pager->started;
+    bool must_ring = pager->wants_doorbell;
+    pager->wants_doorbell = false;
+    pthread_mutex_unlock(&pager->lock);
+    if (must_ring)
+        eventfd_write(pager->doorbell, 1);
+    return ticket;
+}
+
+ebb_status pager_await(struct pager *pager, uint64_t ticket, ebb_error *error)
+{
+    assert(ticket <= pager->started);
+    pthread_mutex_lock(&pager->lock);
+    wait_for(pager, ticket);
+    ebb_status status = pager->failure.status;
+    if (status != EBB_OK && error)
+        *error = pager->failure;
+    pthread_mutex_unlock(&pager->lock);
+    return status;
+}
+
+ebb_status pager_drain(struct pager *pager, ebb_error *error)
+{
+    return pager_await(pager, pager->started, error);
+}
+
+ebb_status pager_reserve(struct pager *pager, uint64_t bytes, ebb_error *error)
+{
+    if (bytes <= pager->file.bytes)
+        return EBB_OK;
+    ebb_status status = file_reserve(&pager->file, bytes, error);
+    if (status != EBB_OK) {
+        error_append(error, ". Make space there, or choose another folder with --page-dir");
+        return status;
+    }
+    return file_flush(&pager->file, error); /* exFAT grows a file by writing zeros to the cache */
+}
+
+/* Some filesystems accept O_DIRECT, and some kernels a ring, only to refuse the first transfer. */
+static ebb_status probe(struct pager *pager, ebb_error *error)
+{
+    uint64_t bytes = pager_alignment(), checksum;
+    TRY(pager_reserve(pager, bytes, error));
+    if (fcntl(pager->file.descriptor, F_SETFL, O_DIRECT))
+        return fail(error, EBB_INVALID,
+                    "%s cannot bypass the page cache, as its filesystem has no direct I/O. Choose "
+                    "another folder with --page-dir",
+                    pager->file.name);
+    void *memory = aligned_alloc(bytes, bytes);
+    if (!memory)
+        return fail_memory(error);
+    memset(memory, 0x5a, bytes);
+    pager_start(pager, &(struct transfer){true, memory, 0, bytes, &checksum});
+    pager_drain(pager, NULL);
+    memset(memory, 0, bytes);
+    pager_start(pager, &(struct transfer){false, memory, 0, bytes, &checksum});
+    ebb_status status = pager_drain(pager, error);
+    free(memory);
+    return status;
+}
+
+static ebb_status start_thread(struct pager *pager, ebb_error *error)
+{
+    const struct backend *backend = pager->backend;
+    if (!backend->open)
+        return fail(error, EBB_INVALID, "this build has no %s back end", backend->name);
+    int number =
+        backend->open(pager->file.descriptor, &pager->backend_state, &pager->backend_ready);
+    if (number)
+        return fail_errno(error, EBB_FAILED, number, "cannot start the %s back end", backend->name);
+    pager->doorbell = eventfd(0, EFD_CLOEXEC);
+    number = pager->doorbell < 0 ? errno : thread_start(&pager->thread, NULL, serve, pager);
+    if (number)
+        return fail_errno(error, EBB_FAILED, number, "cannot start the I/O thread");
+    pager->has_thread = true;
+    return EBB_OK;
+}
+
+ebb_status pager_open_backend(const struct pager_options *options, const struct backend *backend,
+                              struct pager **result, ebb_error *error)
+{
+    double limit = options->limit_bytes_per_second;
+    if (limit != 0 && !(limit >= KIB))
+        return fail(error, EBB_INVALID,
+                    "the I/O limit is %g bytes a second, and must be at least 1K", limit);
+    struct pager *pager = calloc(1, sizeof *pager);
+    if (!pager)
+        return fail_memory(error);
+    pthread_mutex_init(&pager->lock, NULL);
+    pthread_cond_init(&pager->progress, NULL);
+    pager->backend = backend;
+    pager->doorbell = -1;
+    pager->seconds_per_byte = limit ? 1 / limit : 0;
+
+    ebb_status status = file_open_scratch(options->folder ? options->folder : DEFAULT_PAGE_DIR,
+                                          &pager->file, error);
+    if (status == EBB_OK)
+        status = start_thread(pager, error);
+    if (status == EBB_OK)
+        status = probe(pager, error);
+    if (status == EBB_OK)
+        *result = pager;
+    else
+        pager_close(pager);
+    return status;
+}
+
+ebb_status pager_open(const struct pager_options *options, struct pager **pager, ebb_error *error)
+{
+    if (options->backend == EBB_IO_THREADS)
+        return pager_open_backend(options, &threads_backend, pager, error);
+    ebb_error refusal;
+    if (pager_open_backend(options, &uring_backend, pager, &refusal) == EBB_OK)
+        return EBB_OK;
+
+    /* If this fails too, the fault lies with the folder and not with io_uring. */
+    struct pager *fallback;
+    TRY(pager_open_backend(options, &threads_backend, &fallback, error));
+    if (options->backend == EBB_IO_URING) {
+        pager_close(fallback);
+        return fail(error, EBB_INVALID, "io_uring is unavailable (%s). Use --io-backend threads",
+                    refusal.message);
+    }
+    error_set(&fallback->notice, EBB_FAILED, "io_uring is unavailable (%s), so paging uses threads",
+              refusal.message);
+    *pager = fallback;
+    return EBB_OK;
+}
+
+void pager_close(struct pager *pager)
+{
+    if (!pager)
+        return;
+    if (pager->has_thread) {
+        pager_drain(pager, NULL);
+        pthread_mutex_lock(&pager->lock);
+        pager->is_closing = true;
+        pthread_mutex_unlock(&pager->lock);
+        eventfd_write(pager->doorbell, 1);
+        pthread_join(pager->thread, NULL);
+    }
+    if (pager->backend_state)
+        pager->backend->close(pager->backend_state);
+    if (pager->doorbell >= 0)
+        close(pager->doorbell);
+    file_close(&pager->file);
+    pthread_cond_destroy(&pager->progress);
+    pthread_mutex_destroy(&pager->lock);
+    free(pager);
+}
+
+uint64_t pager_alignment(void)
+{
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+    return MAX(page_bytes, 4096);
+}
+
+const char *pager_backend(const struct pager *pager)
+{
+    return pager->backend->name;
+}
+
+const char *pager_notice(const struct pager *pager)
+{
+    return pager->notice.status == EBB_OK ? NULL : pager->notice.message;
+}

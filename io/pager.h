@@ -1,6 +1,7 @@
 /*
  * Moves tiles between memory and an unnamed page file, beside the caller's work. Transfers finish
- * in the order started. The first failure is sticky: every later call reports it.
+ * in the order started. The first failure is sticky: every later wait reports it. One
+ * thread at a time calls these functions.
  */
 #ifndef IO_PAGER_H
 #define IO_PAGER_H
@@ -14,7 +15,7 @@
 struct pager;
 
 struct pager_options {
-    const char *folder;
+    const char *folder; /* NULL is DEFAULT_PAGE_DIR */
     enum ebb_io_backend backend;
     double limit_bytes_per_second; /* 0 is none; idle time earns no credit */
 };
@@ -22,7 +23,7 @@ struct pager_options {
 /* Of every address, offset and length: the larger of the page size and 4096. */
 uint64_t pager_alignment(void);
 
-/* Refuses a folder whose files would stay in RAM. The file starts empty. */
+/* Refuses a folder whose files would stay in RAM. Reserve space before using it. */
 ebb_status pager_open(const struct pager_options *options, struct pager **pager, ebb_error *error);
 
 /* Waits for what is in flight, so that the memory can go. */
@@ -44,7 +45,8 @@ struct transfer {
     bool is_write;
     void *memory;
     uint64_t offset, bytes;
-    uint64_t *checksum; /* a write sets it, and a read is checked against it; it outlives both */
+    /* A write sets it, and a read is checked against it; it outlives both. NULL is no check. */
+    uint64_t *checksum;
 };
 
 /* Returns a ticket, never 0. Allocates nothing, and waits only if hundreds are already queued. */
