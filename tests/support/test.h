@@ -32,9 +32,9 @@ extern ebb_error test_error;
 /* CHECK goes on after a failure, and prints the message; REQUIRE ends the test. */
 #define CHECK(condition, ...) test_check(condition, __FILE__, __LINE__, __VA_ARGS__)
 #define REQUIRE(condition)                                                                         \
-    ((condition) ? (void)CU_PASS(#condition) : test_stop(__FILE__, __LINE__, #condition))
+    ((condition) ? (void)CHECK(true, "-") : test_stop(__FILE__, __LINE__, #condition))
 #define REQUIRE_OK(call)                                                                           \
-    ((call) == EBB_OK ? (void)CU_PASS(#call) : test_stop(__FILE__, __LINE__, test_error.message))
+    ((call) == EBB_OK ? (void)CHECK(true, "-") : test_stop(__FILE__, __LINE__, test_error.message))
 
 /* The call fails with that status, and a message that contains `words`. */
 #define CHECK_FAILS(call, status, words) test_check_failure(call, status, words, __FILE__, __LINE__)
