@@ -31,6 +31,11 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+/* This swaps in the AVX2 hash, which keeps up with memory where the default takes twice as long. */
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 #define QUEUE_ENTRIES 512
 #define PIECE_BYTES MIB
 
