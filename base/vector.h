@@ -36,7 +36,7 @@
 
 /* `item` points to each element in turn. */
 #define FOR_EACH(item, vector)                                                                     \
-    for (__typeof__((vector)->items)(item) = (vector)->items;                                      \
+    for (__typeof__((vector)->items + 0)(item) = (vector)->items;                                  \
          (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
 /* Both return the old items, and leave the capacity, if they fail. */

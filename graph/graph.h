@@ -46,6 +46,11 @@ struct value {
     struct state_key key;
 };
 
+static inline uint64_t value_bytes(const struct value *value)
+{
+    return (uint64_t)shape_elements(&value->shape) * dtype_bytes(value->dtype);
+}
+
 struct node {
     const struct op_def *op;
     const char *name; /* of the model's node that it comes from, for messages */
@@ -104,7 +109,10 @@ struct value *graph_add(struct graph *graph, const struct op_def *op, const void
 /* Drops the nodes that lead to no effect, no update and none of `kept`. */
 void graph_prune(struct graph *graph, struct value *const *kept, int kept_count);
 
-/* For each value, by index, how many inputs name it. The caller frees it; NULL is a failure. */
+/* A zeroed item for each value, by index. The caller frees it; NULL is a failure. */
+void *graph_side_table(struct graph *graph, size_t item_bytes);
+
+/* Such a table of how many inputs name each value. */
 uint32_t *graph_count_uses(struct graph *graph);
 
 #endif

@@ -149,6 +149,7 @@ struct op_def {
     bool is_heavy;   /* gains from large boxes, so it gathers small tiles rather than follow them */
     bool is_update;  /* output i is the next version of state input i, in the same place */
     bool has_effect; /* sends something out: it runs once, and is kept though nothing reads it */
+    bool runs_once;  /* never replayed, as updates and effects are not */
     bool reads_step; /* uses call->step, so it is never folded */
 };
 

@@ -56,6 +56,16 @@ static inline uint64_t tensor_bytes(const struct tensor *tensor)
     return (uint64_t)shape_elements(&tensor->shape) * dtype_bytes(tensor->dtype);
 }
 
+/* All of a tensor, as a box. */
+static inline struct tensor tensor_whole(enum dtype dtype, const struct shape *shape, void *data)
+{
+    return (struct tensor){.data = data, .dtype = dtype, .shape = *shape, .whole = shape};
+}
+
+/* The element of `outer` at which a box inside it starts, or -1 if the box is not contiguous there.
+ */
+int64_t tensor_offset_within(const struct tensor *outer, const struct tensor *inner);
+
 /* Copies what two boxes of the same tensor have in common. */
 void tensor_copy_overlap(const struct tensor *to, const struct tensor *from);
 

@@ -8,9 +8,7 @@ ebb_expose_folder(test_support tests)
 target_compile_definitions(test_support PRIVATE FIXTURE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(test_support PUBLIC PkgConfig::CUNIT ebb_base_archive)
 
-file(GLOB graph_support CONFIGURE_DEPENDS support/evaluate.c support/op_check.c)
-add_library(test_graph_support STATIC EXCLUDE_FROM_ALL ${graph_support} support/test.h)
-set_target_properties(test_graph_support PROPERTIES LINKER_LANGUAGE C)
+add_library(test_graph_support STATIC support/evaluate.c support/op_check.c)
 target_link_libraries(test_graph_support PUBLIC test_support ebb_ops_archive)
 
 function(ebb_add_tests folder)

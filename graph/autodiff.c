@@ -1,0 +1,67 @@
+#include "graph/autodiff.h"
+
+#include <assert.h>
+
+struct sweep {
+    struct graph *graph;
+    const struct autodiff *autodiff;
+    struct value **gradients; /* by the index of a forward value */
+    uint32_t *readers_left;   /* forward nodes that the sweep has yet to pass */
+};
+
+static void add_gradient(struct sweep *sweep, const struct value *value, struct value *gradient)
+{
+    assert(shape_equal(&value->shape, &gradient->shape));
+    struct value **sum = &sweep->gradients[value->index];
+    *sum = *sum ? sweep->autodiff->add(sweep->graph, *sum, gradient) : gradient;
+}
+
+static void differentiate_node(struct sweep *sweep, const struct node *node)
+{
+    struct value *output_gradients[MAX_OUTPUTS] = {0}, *input_gradients[MAX_INPUTS] = {0};
+    bool reached = false;
+    for (int i = 0; i < node->output_count; i++) {
+        output_gradients[i] = sweep->gradients[node->outputs[i]->index];
+        reached |= output_gradients[i] != NULL;
+    }
+    if (!reached || !node->op->gradient)
+        return;
+    node->op->gradient(sweep->graph, node, output_gradients, input_gradients);
+    for (int i = 0; i < node->input_count && !graph_failed(sweep->graph); i++)
+        if (input_gradients[i] && node->inputs[i]->needs_gradient)
+            add_gradient(sweep, node->inputs[i], input_gradients[i]);
+}
+
+static void finish_if_weight(struct sweep *sweep, struct value *value)
+{
+    struct value *gradient = sweep->gradients[value->index];
+    if (value->kind == VALUE_STATE && gradient && sweep->readers_left[value->index] == 0)
+        sweep->autodiff->finished(sweep->graph, value, gradient, sweep->autodiff->context);
+}
+
+void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
+                         const struct autodiff *autodiff)
+{
+    struct sweep sweep = {graph, autodiff};
+    sweep.gradients = graph_side_table(graph, sizeof *sweep.gradients);
+    sweep.readers_left = graph_count_uses(graph);
+    size_t forward_nodes = graph->nodes.count;
+    if (sweep.gradients && sweep.readers_left && value->needs_gradient) {
+        add_gradient(&sweep, value, gradient);
+        finish_if_weight(&sweep, value);
+        for (size_t n = forward_nodes; n-- > 0 && !graph_failed(graph);) {
+            const struct node *node = graph->nodes.items[n];
+            graph->current_name = node->name;
+            differentiate_node(&sweep, node);
+            for (int i = 0; i < node->input_count; i++) {
+                if (!node->inputs[i])
+                    continue;
+                sweep.readers_left[node->inputs[i]->index]--;
+                finish_if_weight(&sweep, node->inputs[i]);
+            }
+        }
+    }
+    graph->current_name = NULL;
+    free(sweep.gradients);
+    free(sweep.readers_left);
+}

@@ -1,0 +1,242 @@
+/*
+ * A cut is chosen in three moves. Loops follow the tiles that the inputs already have, so that no
+ * copy is needed. Ranges then grow if that left the tasks tiny, and last they shrink until every
+ * box fits a tile. None of it depends on the budget, the thread count or a measurement.
+ */
+#include "graph/slicing/cut.h"
+
+#include "base/sizes.h"
+
+#include <string.h>
+
+/* Tasks whose largest box is under this share of a tile are merged, at the price of a copy. */
+#define TINY_SHARE 8
+
+/* An input under this share of the node's largest operand is cheaper to copy than to follow. */
+#define MINOR_SHARE 4
+
+struct operand_axes {
+    const struct value *value;
+    const struct axis_map *axes;
+};
+
+struct operand_list {
+    int count;
+    struct operand_axes items[MAX_INPUTS + MAX_OUTPUTS];
+};
+
+void node_loops(const struct node *node, struct loop_nest *nest)
+{
+    memset(nest, 0, sizeof *nest);
+    if (node->op->loops)
+        node->op->loops(node, nest);
+}
+
+static struct operand_list list_operands(const struct node *node, const struct loop_nest *nest)
+{
+    struct operand_list list = {0};
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i])
+            list.items[list.count++] = (struct operand_axes){node->inputs[i], nest->inputs[i]};
+    for (int i = 0; i < node->output_count; i++)
+        list.items[list.count++] = (struct operand_axes){node->outputs[i], nest->outputs[i]};
+    return list;
+}
+
+static bool is_cut(const struct cut *cut, const struct loop_nest *nest, int loop)
+{
+    return cut->lengths[loop] < nest->loops[loop].extent;
+}
+
+static uint64_t box_bytes(const struct cut *cut, const struct operand_axes *operand)
+{
+    struct shape box = operand->value->shape;
+    for (int axis = 0; axis < box.rank; axis++) {
+        const struct axis_map *map = &operand->axes[axis];
+        if (map->scale == 0)
+            continue;
+        int64_t reach = (cut->lengths[map->loop] - 1) * map->scale + map->span;
+        box.dims[axis] = MIN(box.dims[axis], ceil_div(reach, map->divisor));
+    }
+    return grid_nominal_bytes(&box, operand->value->dtype);
+}
+
+static uint64_t largest_box_bytes(const struct cut *cut, const struct operand_list *operands)
+{
+    uint64_t largest = 0;
+    for (int i = 0; i < operands->count; i++)
+        largest = MAX(largest, box_bytes(cut, &operands->items[i]));
+    return largest;
+}
+
+static void follow_grid(struct cut *cut, const struct loop_nest *nest, const struct value *value,
+                        const struct axis_map *axes, const struct grid *grid)
+{
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        const struct axis_map *map = &axes[axis];
+        if (map->scale == 0 || grid->lengths[axis] >= value->shape.dims[axis])
+            continue;
+        int64_t length = grid->lengths[axis] * map->divisor / map->scale;
+        length = MAX(length, nest->loops[map->loop].grain);
+        cut->lengths[map->loop] = MIN(cut->lengths[map->loop], length);
+    }
+}
+
+static void grow(struct cut *cut, const struct cut *ceiling, const struct loop_nest *nest,
+                 const struct operand_list *operands, uint64_t wanted_bytes)
+{
+    for (int loop = nest->count - 1; loop >= 0; loop--)
+        while (cut->lengths[loop] < ceiling->lengths[loop] &&
+               largest_box_bytes(cut, operands) < wanted_bytes)
+            cut->lengths[loop] = MIN(2 * cut->lengths[loop], ceiling->lengths[loop]);
+}
+
+/* -1 if the operand cannot be made smaller. */
+static int loop_to_shorten(const struct cut *cut, const struct loop_nest *nest,
+                           const struct operand_axes *operand)
+{
+    int best = -1;
+    for (int axis = 0; axis < operand->value->shape.rank; axis++) {
+        int loop = operand->axes[axis].loop;
+        if (operand->axes[axis].scale == 0 || cut->lengths[loop] <= nest->loops[loop].grain)
+            continue;
+        int earlier = best < 0 ? 1 : nest->loops[best].order - nest->loops[loop].order;
+        if (earlier > 0 || (earlier == 0 && cut->lengths[loop] > cut->lengths[best]))
+            best = loop;
+    }
+    return best;
+}
+
+static void shrink(struct cut *cut, const struct loop_nest *nest,
+                   const struct operand_list *operands, uint64_t tile_bytes)
+{
+    for (;;) {
+        int chosen = -1;
+        uint64_t largest = tile_bytes;
+        for (int i = 0; i < operands->count; i++) {
+            uint64_t bytes = box_bytes(cut, &operands->items[i]);
+            int loop = bytes > largest ? loop_to_shorten(cut, nest, &operands->items[i]) : -1;
+            if (loop >= 0) {
+                chosen = loop;
+                largest = bytes;
+            }
+        }
+        if (chosen < 0)
+            return;
+        cut->lengths[chosen] = grid_shorter(cut->lengths[chosen]);
+    }
+}
+
+struct cut cut_choose(const struct node *node, const struct loop_nest *nest,
+                      const struct grid *grids, uint64_t tile_bytes)
+{
+    struct cut cut = {{0}};
+    for (int loop = 0; loop < nest->count; loop++)
+        cut.lengths[loop] = MAX(nest->loops[loop].extent, 1);
+    struct operand_list operands = list_operands(node, nest);
+    uint64_t major_bytes = largest_box_bytes(&cut, &operands) / MINOR_SHARE;
+
+    for (int i = 0; i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        if (input && input->kind == VALUE_STATE)
+            follow_grid(&cut, nest, input, nest->inputs[i], &grids[input->index]);
+    }
+    if (node->op->is_update)
+        return cut;
+
+    const struct cut ceiling = cut;
+    for (int i = 0; i < node->input_count && !node->op->is_heavy; i++) {
+        const struct value *input = node->inputs[i];
+        if (input && grid_nominal_bytes(&input->shape, input->dtype) >= major_bytes)
+            follow_grid(&cut, nest, input, nest->inputs[i], &grids[input->index]);
+    }
+    if (!node->op->is_view)
+        grow(&cut, &ceiling, nest, &operands, tile_bytes / TINY_SHARE);
+    shrink(&cut, nest, &operands, tile_bytes);
+    return cut;
+}
+
+/* An empty loop has one range, so that a reduction over nothing still writes its result. */
+static int64_t range_count(const struct cut *cut, const struct loop_nest *nest, int loop)
+{
+    return MAX(ceil_div(nest->loops[loop].extent, cut->lengths[loop]), 1);
+}
+
+int64_t cut_position_count(const struct cut *cut, const struct loop_nest *nest)
+{
+    int64_t count = 1;
+    for (int loop = 0; loop < nest->count; loop++)
+        if (__builtin_mul_overflow(count, range_count(cut, nest, loop), &count))
+            return INT64_MAX;
+    return count;
+}
+
+struct grid cut_output_grid(const struct cut *cut, const struct value *output,
+                            const struct axis_map *axes)
+{
+    struct grid grid = grid_uncut(&output->shape);
+    for (int axis = 0; axis < output->shape.rank; axis++)
+        if (axes[axis].scale != 0)
+            grid.lengths[axis] = cut->lengths[axes[axis].loop] * axes[axis].scale;
+    return grid;
+}
+
+struct range {
+    int64_t first, last;
+};
+
+static struct tensor box_of(const struct value *value, const struct axis_map *axes,
+                            const struct range *ranges)
+{
+    if (!value)
+        return (struct tensor){0};
+    struct tensor box = tensor_whole(value->dtype, &value->shape, NULL);
+    for (int axis = 0; axis < box.shape.rank; axis++) {
+        const struct axis_map *map = &axes[axis];
+        if (map->scale == 0)
+            continue;
+        struct range range = ranges[map->loop];
+        int64_t first = ceil_div(range.first * map->scale + map->offset, map->divisor);
+        int64_t last =
+            floor_div(range.last * map->scale + map->offset + map->span - 1, map->divisor);
+        box.origin[axis] = MIN(MAX(first, 0), value->shape.dims[axis]);
+        int64_t end = MIN(last + 1, value->shape.dims[axis]);
+        box.shape.dims[axis] = MAX(end - box.origin[axis], 0);
+    }
+    return box;
+}
+
+void cut_boxes(const struct cut *cut, const struct node *node, const struct loop_nest *nest,
+               int64_t position, struct kernel_call *call)
+{
+    struct range ranges[MAX_LOOPS] = {{0}};
+    for (int loop = nest->count - 1; loop >= 0; loop--) {
+        int64_t count = range_count(cut, nest, loop), first = position % count * cut->lengths[loop];
+        ranges[loop].first = first;
+        ranges[loop].last = MIN(first + cut->lengths[loop], nest->loops[loop].extent) - 1;
+        position /= count;
+    }
+    call->node = node;
+    for (int i = 0; i < node->input_count; i++)
+        call->inputs[i] = box_of(node->inputs[i], nest->inputs[i], ranges);
+    for (int i = 0; i < node->output_count; i++)
+        call->outputs[i] = box_of(node->outputs[i], nest->outputs[i], ranges);
+}
+
+uint64_t cut_revisited_bytes(const struct cut *cut, const struct node *node,
+                             const struct loop_nest *nest)
+{
+    int outer = 0;
+    while (outer < nest->count && !is_cut(cut, nest, outer))
+        outer++;
+    struct operand_list operands = list_operands(node, nest);
+    uint64_t bytes = 0;
+    for (int i = 0; i < operands.count && outer < nest->count; i++) {
+        const struct operand_axes *operand = &operands.items[i];
+        bool follows = false;
+        for (int axis = 0; axis < operand->value->shape.rank; axis++)
+            follows |= operand->axes[axis].scale != 0 && operand->axes[axis].loop == outer;
+        bytes += follows ? 0 : value_bytes(operand->value);
+    }
+    return bytes;
+}

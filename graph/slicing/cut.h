@@ -1,0 +1,34 @@
+/* How one node's loops are cut into ranges, and which boxes each combination of ranges touches. */
+#ifndef GRAPH_SLICING_CUT_H
+#define GRAPH_SLICING_CUT_H
+
+#include "graph/graph.h"
+#include "graph/slicing/grid.h"
+
+/* The length of a range of each loop. A position numbers the combinations, last loop fastest. */
+struct cut {
+    int64_t lengths[MAX_LOOPS];
+};
+
+void node_loops(const struct node *node, struct loop_nest *nest);
+
+/* `grids` has the grid of each input, by the index of its value. */
+struct cut cut_choose(const struct node *node, const struct loop_nest *nest,
+                      const struct grid *grids, uint64_t tile_bytes);
+
+/* Saturates at INT64_MAX. */
+int64_t cut_position_count(const struct cut *cut, const struct loop_nest *nest);
+
+struct grid cut_output_grid(const struct cut *cut, const struct value *output,
+                            const struct axis_map *axes);
+
+/* Sets the node and the boxes of `call`, without data. */
+void cut_boxes(const struct cut *cut, const struct node *node, const struct loop_nest *nest,
+               int64_t position, struct kernel_call *call);
+
+/* The size of the operands that stay in use throughout, because each outer range needs them again.
+ */
+uint64_t cut_revisited_bytes(const struct cut *cut, const struct node *node,
+                             const struct loop_nest *nest);
+
+#endif

@@ -1,0 +1,172 @@
+/*
+ * The order of tasks. Run node by node, every tensor exists whole. So consecutive nodes form a
+ * stage, through which the slices go one after another: a task's time is its stage plus how far
+ * through its node it is, and never earlier than what it depends on. A stage ends where a node
+ * needs nearly all of what came before (BatchNorm), or where the weights and sums that all its
+ * slices share would crowd the memory. The order changes no result: accumulations are chains.
+ */
+#include "base/sizes.h"
+#include "graph/slicing/tasks.h"
+
+#include <math.h>
+
+#define STAGE_SHARED_TILES 2
+
+struct timed_task {
+    double time;
+    struct task task;
+};
+
+struct tile_times {
+    double written, last_read;     /* going forwards */
+    double first_use, overwritten; /* going backwards */
+};
+
+struct ordering {
+    const struct tasks *tasks;
+    struct timed_task *timed;
+    struct tile_times *tiles;
+    double stage;
+    uint64_t shared_bytes;
+};
+
+static double earliest_time(const struct ordering *ordering, const struct task_tiles *tiles)
+{
+    double time = 0;
+    for (size_t i = 0; i < tiles->read_count; i++)
+        time = fmax(time, ordering->tiles[tiles->reads[i]].written);
+    for (size_t i = 0; i < tiles->write_count; i++) {
+        uint32_t previous = ordering->tasks->tiles.items[tiles->writes[i]].previous;
+        if (previous != NO_TILE)
+            time = fmax(time, ordering->tiles[previous].last_read);
+    }
+    return time;
+}
+
+static void start_stage(struct ordering *ordering)
+{
+    ordering->stage++;
+    ordering->shared_bytes = 0;
+}
+
+/* Whether the node's first slice must wait for most of the stage. */
+static bool starts_late(const struct ordering *ordering, const struct task *task,
+                        const struct task *end)
+{
+    for (uint32_t position = task->position; task < end && task->position == position; task++) {
+        struct task_tiles tiles;
+        task_tiles(ordering->tasks, task, &tiles);
+        if (earliest_time(ordering, &tiles) >= ordering->stage + 0.5)
+            return true;
+    }
+    return false;
+}
+
+static void time_node(struct ordering *ordering, const struct task *first, const struct task *end)
+{
+    const struct tasks *tasks = ordering->tasks;
+    const struct node *node = task_node(tasks, first);
+    const struct cut *cut = &tasks->cuts[first->node];
+    struct loop_nest nest;
+    node_loops(node, &nest);
+    double positions = (double)cut_position_count(cut, &nest);
+    uint64_t shared_bytes = cut_revisited_bytes(cut, node, &nest);
+    bool crowded =
+        shared_bytes > 0 && ordering->shared_bytes > 0 &&
+        (ordering->shared_bytes + shared_bytes) / STAGE_SHARED_TILES > tasks->slicing.tile_bytes;
+    if (!node->op->is_update && (crowded || starts_late(ordering, first, end)))
+        start_stage(ordering);
+    ordering->shared_bytes += shared_bytes;
+
+    for (const struct task *task = first; task < end; task++) {
+        struct task_tiles tiles;
+        task_tiles(tasks, task, &tiles);
+        double time =
+            fmax(ordering->stage + task->position / positions, earliest_time(ordering, &tiles));
+        ordering->timed[task - tasks->list.items] = (struct timed_task){time, *task};
+        for (size_t i = 0; i < tiles.read_count; i++) {
+            double *last_read = &ordering->tiles[tiles.reads[i]].last_read;
+            *last_read = fmax(*last_read, time);
+        }
+        for (size_t i = 0; i < tiles.write_count; i++)
+            ordering->tiles[tiles.writes[i]].written = time;
+    }
+    /* Nothing that follows an effect may pass it: updates wait for the loss to be checked. */
+    if (node->op->has_effect)
+        start_stage(ordering);
+}
+
+/* Whether the task's results are larger than the temporary tiles that it reads. */
+static bool expands(const struct ordering *ordering, const struct task_tiles *tiles)
+{
+    const struct tile *all = ordering->tasks->tiles.items;
+    uint64_t read_bytes = 0, written_bytes = 0;
+    for (size_t i = 0; i < tiles->read_count; i++)
+        read_bytes += all[tiles->reads[i]].state ? 0 : all[tiles->reads[i]].bytes;
+    for (size_t i = 0; i < tiles->write_count; i++) {
+        const struct tile *tile = &all[tiles->writes[i]];
+        if (isfinite(ordering->tiles[tiles->writes[i]].first_use))
+            written_bytes += tile->previous == NO_TILE ? tile->bytes : 2 * tile->bytes;
+    }
+    return written_bytes > read_bytes;
+}
+
+/* A task that expands, such as a weight's gradient, waits until just before its result is used. */
+static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
+{
+    struct task_tiles tiles;
+    task_tiles(ordering->tasks, &timed->task, &tiles);
+    if (expands(ordering, &tiles)) {
+        double latest = INFINITY;
+        for (size_t i = 0; i < tiles.write_count; i++)
+            latest = fmin(latest, ordering->tiles[tiles.writes[i]].first_use);
+        for (size_t i = 0; i < tiles.read_count; i++)
+            latest = fmin(latest, ordering->tiles[tiles.reads[i]].overwritten);
+        timed->time = latest;
+    }
+    for (size_t i = 0; i < tiles.read_count; i++) {
+        double *first_use = &ordering->tiles[tiles.reads[i]].first_use;
+        *first_use = fmin(*first_use, timed->time);
+    }
+    for (size_t i = 0; i < tiles.write_count; i++) {
+        uint32_t previous = ordering->tasks->tiles.items[tiles.writes[i]].previous;
+        if (previous != NO_TILE)
+            ordering->tiles[previous].overwritten = timed->time;
+    }
+}
+
+/* Among equal times the original order holds, and operands were listed in that order. */
+static int compare_timed(const void *left, const void *right)
+{
+    const struct timed_task *a = left, *b = right;
+    if (a->time != b->time)
+        return a->time < b->time ? -1 : 1;
+    return a->task.first_operand < b->task.first_operand ? -1 : 1;
+}
+
+ebb_status tasks_interleave(struct tasks *tasks, ebb_error *error)
+{
+    size_t count = tasks->list.count;
+    struct ordering ordering = {.tasks = tasks};
+    ordering.timed = calloc(count + 1, sizeof *ordering.timed);
+    ordering.tiles = calloc(tasks->tiles.count + 1, sizeof *ordering.tiles);
+    bool allocated = ordering.timed && ordering.tiles;
+    if (allocated) {
+        const struct task *list = tasks->list.items;
+        for (size_t first = 0, end = 0; first < count; first = end) {
+            while (end < count && list[end].node == list[first].node)
+                end++;
+            time_node(&ordering, list + first, list + end);
+        }
+        for (size_t i = 0; i < tasks->tiles.count; i++)
+            ordering.tiles[i].first_use = ordering.tiles[i].overwritten = INFINITY;
+        for (size_t i = count; i-- > 0;)
+            delay_expanding(&ordering, &ordering.timed[i]);
+        qsort(ordering.timed, count, sizeof *ordering.timed, compare_timed);
+        for (size_t i = 0; i < count; i++)
+            tasks->list.items[i] = ordering.timed[i].task;
+    }
+    free(ordering.timed);
+    free(ordering.tiles);
+    return allocated ? EBB_OK : fail_memory(error);
+}
