@@ -1,0 +1,9 @@
+# The ebbtrain command. It sees the public headers, base and jansson, and nothing else.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_executable(ebbtrain_command ${sources})
+set_target_properties(ebbtrain_command PROPERTIES OUTPUT_NAME ebbtrain)
+ebb_expose_folder(ebbtrain_command tools)
+
+# Every mapped library counts against the budget, so ours is linked in and unused ones are dropped.
+target_link_libraries(ebbtrain_command PRIVATE ebbtrain_static ebb_base_archive PkgConfig::JANSSON)
+target_link_options(ebbtrain_command PRIVATE LINKER:--as-needed)

@@ -1,0 +1,15 @@
+/* The subcommands. Each is a file in this folder and a row of the table in main.c. */
+#ifndef TOOLS_COMMANDS_COMMANDS_H
+#define TOOLS_COMMANDS_COMMANDS_H
+
+#include "tools/job.h"
+
+/* The job has its options, and nothing open. The caller closes it. */
+ebb_status command_inspect(struct job *job, ebb_error *error);
+ebb_status command_profile(struct job *job, ebb_error *error);
+ebb_status command_plan(struct job *job, ebb_error *error);
+ebb_status command_train(struct job *job, ebb_error *error);
+ebb_status command_eval(struct job *job, ebb_error *error);
+ebb_status command_predict(struct job *job, ebb_error *error);
+
+#endif

@@ -1,0 +1,49 @@
+/* Everything that the command prints. A name from a file stays text, on a terminal and in JSON. */
+#ifndef TOOLS_CONSOLE_H
+#define TOOLS_CONSOLE_H
+
+#include "base/sizes.h"
+#include "base/status.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+/* Prints one line, in which control characters become '?'. A very long one is cut. */
+void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
+
+/* Shows a line on the terminal until anything else is printed. */
+void print_status(const char *text);
+
+/* Prints `value` on one line of standard output, and frees it. NULL stands for lack of memory. */
+ebb_status print_json(json_t *value, ebb_error *error);
+
+/* Fails if standard output lost anything. A reader that went away is no failure. */
+ebb_status console_finish(ebb_error *error);
+
+/* These take any bytes, NULL included, and any number. What JSON cannot hold becomes null. */
+json_t *json_text(const char *text);
+json_t *json_number(double number);
+json_t *json_count(uint64_t count);
+
+struct json_member {
+    const char *key;
+    json_t *value;
+};
+
+/*
+ * Each adds to a container, and returns it. They own all that they are given: if any part is NULL
+ * they free the rest and return NULL, so that one check at the end covers a whole tree.
+ */
+json_t *json_with(json_t *object, const struct json_member *members, size_t count);
+json_t *json_appended(json_t *array, json_t *item);
+
+/* "850 us", "12 ms", "1.4 s", "3 min 20 s", "2 h 05 min". */
+struct short_text format_seconds(double seconds);
+
+/* The ending of a plural noun. */
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+#endif

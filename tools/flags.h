@@ -1,0 +1,96 @@
+/* The command line. One table in flags.c gives parsing, help and which subcommand takes what. */
+#ifndef TOOLS_FLAGS_H
+#define TOOLS_FLAGS_H
+
+#include "base/vector.h"
+
+#include <ebbtrain/ebbtrain.h>
+
+/* What a flag can be given to. */
+enum use {
+    FOR_INSPECT = 1 << 0,
+    FOR_PROFILE = 1 << 1,
+    FOR_PLAN = 1 << 2,
+    FOR_PROBLEM = 1 << 3, /* `plan`, on a problem file */
+    FOR_TRAIN = 1 << 4,
+    FOR_EVAL = 1 << 5,
+    FOR_PREDICT = 1 << 6,
+};
+
+typedef VECTOR(const char *) word_list;
+
+/* The values of the flags. One that was not given is zero, unless its comment says otherwise. */
+struct arguments {
+    const char *model;
+    const char *data;
+    bool help;
+
+    uint64_t budget_bytes;
+    uint64_t io_limit_bytes;
+    uint64_t threads;
+    const char *numa;
+
+    const char *solver;
+    uint64_t plan_effort;
+    bool no_paging;
+    bool no_remat;
+    uint64_t tile_bytes;
+    const char *profile;
+
+    const char *page_dir;
+    int io_backend;
+
+    uint64_t batch;
+    uint64_t steps;
+    uint64_t epochs;
+    int loss;
+    int optimizer;        /* or -1 */
+    double learning_rate; /* or -1 */
+    double momentum;      /* or -1 */
+    double weight_decay;  /* or -1 */
+    int lr_schedule;
+    double warmup;
+    double clip_norm;
+    uint64_t accumulate; /* or 1 */
+    uint64_t seed;
+    bool no_shuffle;
+    const char *val;
+
+    word_list train;
+    word_list freeze;
+    bool freeze_norm;
+    bool new_head;
+    uint64_t lora_rank;
+    double lora_alpha;
+    const char *lora_targets;
+
+    const char *out;
+    const char *adapter_out;
+    const char *run_dir;
+    bool json;
+
+    uint64_t given;         /* a bit for each row of the table */
+    uint64_t settings_hash; /* of the flags that decide what is learned, in any order */
+};
+
+/* Indexed by the enums that they name. Each ends in NULL. */
+extern const char *const loss_names[];
+extern const char *const optimizer_names[];
+extern const char *const lr_schedule_names[];
+
+/* `words` ends in NULL, and must outlive the arguments. Free them after a failure too. */
+ebb_status flags_parse(char **words, struct arguments *arguments, ebb_error *error);
+void flags_free(struct arguments *arguments);
+
+/* Refuses a flag that is not for `use`, which messages call `what`, or that lacks its partner. */
+ebb_status flags_check(const struct arguments *arguments, unsigned use, const char *what,
+                       ebb_error *error);
+
+void flags_print_help(unsigned use);
+
+/* Whether all of `text` is a plain decimal number that is not negative. */
+bool parse_number(const char *text, double *number);
+
+uint64_t hash_text(uint64_t key, const char *text);
+
+#endif

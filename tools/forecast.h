@@ -1,0 +1,20 @@
+/* Tells the user what was chosen, and what a step will cost. */
+#ifndef TOOLS_FORECAST_H
+#define TOOLS_FORECAST_H
+
+#include "tools/console.h"
+#include "tools/job.h"
+
+/* The elements of the model's stored tensors that have this role. */
+uint64_t count_elements(const ebb_model *model, enum ebb_role role);
+uint64_t tensor_elements(const struct ebb_tensor_info *tensor);
+
+void print_notes(FILE *stream, const ebb_model *model);
+
+/* The job's forecast for a whole step, which is --accumulate batches. */
+struct ebb_forecast forecast_step(const struct job *job);
+
+void forecast_print(FILE *stream, const struct job *job);
+json_t *forecast_json(const struct job *job);
+
+#endif

@@ -1,0 +1,215 @@
+#include "tools/job.h"
+
+#include "tools/console.h"
+#include "tools/process.h"
+
+#include <string.h>
+
+bool has_suffix(const char *path, const char *suffix)
+{
+    size_t length = strlen(path), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(path + length - suffix_length, suffix) == 0;
+}
+
+/* ---- Options ---- */
+
+static void print_notice(void *context, const char *message)
+{
+    (void)context;
+    print_line(stderr, "note: %s", message);
+}
+
+/* Small enough to keep what a pretrained model knows. Fresh weights have nothing to keep. */
+static double default_learning_rate(const struct arguments *arguments, enum ebb_optimizer optimizer)
+{
+    double rate = optimizer == EBB_SGD ? 1e-3 : 1e-4;
+    if (arguments->lora_rank)
+        return 3 * rate;
+    return arguments->model && strncmp(arguments->model, "zoo:", 4) == 0 ? 10 * rate : rate;
+}
+
+static ebb_status choose_optimizer(const struct arguments *arguments, struct ebb_options *options,
+                                   ebb_error *error)
+{
+    bool has_momentum = arguments->momentum >= 0;
+    options->optimizer = has_momentum ? EBB_SGD : EBB_ADAMW;
+    if (arguments->optimizer >= 0)
+        options->optimizer = (enum ebb_optimizer)arguments->optimizer;
+    if (arguments->momentum > 0 && options->optimizer != EBB_SGD)
+        return fail(error, EBB_INVALID, "--momentum is for --optimizer sgd, not %s",
+                    optimizer_names[options->optimizer]);
+    options->momentum = has_momentum ? arguments->momentum : 0;
+    options->learning_rate = arguments->learning_rate >= 0
+                                 ? arguments->learning_rate
+                                 : default_learning_rate(arguments, options->optimizer);
+    return EBB_OK;
+}
+
+ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_error *error)
+{
+    *job = (struct job){.arguments = arguments, .options = ebb_default_options()};
+    struct ebb_options *options = &job->options;
+    options->budget_bytes = arguments->budget_bytes;
+    options->budget_includes_host = true;
+    options->threads = (int)arguments->threads;
+    options->io_limit_bytes_per_second = (double)arguments->io_limit_bytes;
+    options->numa = arguments->numa;
+    options->tile_bytes = arguments->tile_bytes;
+    options->no_paging = arguments->no_paging;
+    options->no_remat = arguments->no_remat;
+    options->solver = arguments->solver;
+    options->plan_effort = (unsigned)arguments->plan_effort;
+    options->profile_path = arguments->profile;
+    options->page_dir = arguments->page_dir;
+    options->io_backend = (enum ebb_io_backend)arguments->io_backend;
+    options->batch = arguments->batch;
+    options->loss = (enum ebb_loss)arguments->loss;
+    options->weight_decay = arguments->weight_decay;
+    options->clip_norm = arguments->clip_norm;
+    options->accumulate = (unsigned)arguments->accumulate;
+    options->seed = arguments->seed;
+    options->notify = print_notice;
+    return choose_optimizer(arguments, options, error);
+}
+
+void job_close(struct job *job)
+{
+    if (job->trainer)
+        process_cancel_on_signal(NULL);
+    ebb_trainer_destroy(job->trainer);
+    ebb_data_close(job->test);
+    ebb_data_close(job->validation);
+    ebb_data_close(job->data);
+    ebb_model_close(job->model);
+}
+
+/* ---- The model ---- */
+
+static struct ebb_data_options data_options(const struct job *job)
+{
+    return (struct ebb_data_options){
+        .size = sizeof(struct ebb_data_options),
+        .loss = job->options.loss,
+        .no_shuffle = job->arguments->no_shuffle,
+        .seed = job->arguments->seed,
+        .scratch_dir = job->arguments->page_dir,
+    };
+}
+
+ebb_status job_open_model(struct job *job, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    TRY(ebb_model_open(arguments->model, &job->model, error));
+    if (arguments->new_head) {
+        struct ebb_data_options options = data_options(job);
+        int64_t classes;
+        TRY(ebb_data_count_classes(arguments->data, &options, &classes, error));
+        TRY(ebb_model_new_head(job->model, classes, error));
+    }
+    if (arguments->lora_rank) {
+        double alpha = arguments->lora_alpha ? arguments->lora_alpha : (double)arguments->lora_rank;
+        TRY(ebb_model_add_lora(job->model, (int)arguments->lora_rank, alpha,
+                               arguments->lora_targets, error));
+    }
+    FOR_EACH (glob, &arguments->train)
+        TRY(ebb_model_train(job->model, *glob, error));
+    FOR_EACH (glob, &arguments->freeze)
+        TRY(ebb_model_freeze(job->model, *glob, error));
+    return arguments->freeze_norm ? ebb_model_freeze_norm(job->model, error) : EBB_OK;
+}
+
+/* ---- The data ---- */
+
+bool job_is_synthetic(const struct job *job)
+{
+    return !job->arguments->data || strcmp(job->arguments->data, "synthetic") == 0;
+}
+
+uint64_t data_samples(const ebb_data *data)
+{
+    struct ebb_data_info info = {.size = sizeof info};
+    ebb_data_describe(data, &info);
+    return info.samples;
+}
+
+/* `share` is the part of --data that is kept for validation, or 0. */
+static ebb_status open_held_out(struct job *job, double share, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    struct ebb_data_options options = data_options(job);
+    options.no_shuffle = true;
+    options.held_out = true;
+    if (job->data_info.has_held_out)
+        TRY(ebb_data_open(job->model, arguments->data, &options, &job->test, error));
+    if (!arguments->val)
+        return EBB_OK;
+    if (share > 0) {
+        options.held_out = false;
+        options.part_from = 1 - share;
+        options.part_to = 1;
+    }
+    const char *path = share > 0 ? arguments->data : arguments->val;
+    ebb_status status = ebb_data_open(job->model, path, &options, &job->validation, error);
+    if (status != EBB_OK)
+        error_prefix(error, "--val");
+    return status;
+}
+
+ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    struct ebb_data_options options = data_options(job);
+    if (purpose == DATA_TO_EVALUATE || purpose == DATA_TO_PREDICT) {
+        options.held_out = options.no_shuffle = job->options.inference_only = true;
+        options.unlabelled = purpose == DATA_TO_PREDICT;
+    }
+
+    double number, share = 0;
+    if (arguments->val && parse_number(arguments->val, &number)) {
+        if (number <= 0 || number >= 1)
+            return fail(error, EBB_INVALID,
+                        "--val %s: expected a path, or a fraction between 0 and 1", arguments->val);
+        share = number;
+        options.part_to = 1 - share;
+    }
+
+    const char *path = arguments->data ? arguments->data : "synthetic";
+    TRY(ebb_data_open(job->model, path, &options, &job->data, error));
+    job->data_info.size = sizeof job->data_info;
+    ebb_data_describe(job->data, &job->data_info);
+    job->options.loss = job->data_info.loss;
+    return purpose == DATA_TO_TRAIN ? open_held_out(job, share, error) : EBB_OK;
+}
+
+/* ---- The trainer ---- */
+
+ebb_status job_create_trainer(struct job *job, ebb_error *error)
+{
+    TRY(ebb_trainer_create(job->model, &job->options, &job->trainer, error));
+    process_cancel_on_signal(job->trainer);
+    job->forecast.size = sizeof job->forecast;
+    ebb_trainer_forecast(job->trainer, &job->forecast);
+    return EBB_OK;
+}
+
+ebb_status job_prepare(struct job *job, enum data_purpose purpose, ebb_error *error)
+{
+    TRY(job_open_model(job, error));
+    TRY(job_open_data(job, purpose, error));
+    return job_create_trainer(job, error);
+}
+
+uint64_t job_batches(const struct job *job, uint64_t samples)
+{
+    return samples / job->forecast.batch + (samples % job->forecast.batch > 0);
+}
+
+uint64_t job_inference_samples(const struct job *job)
+{
+    uint64_t batches = job->arguments->steps, samples;
+    if (!batches && job_is_synthetic(job))
+        batches = SYNTHETIC_STEPS;
+    if (!batches || !checked_multiply(batches, job->forecast.batch, &samples))
+        return job->data_info.samples;
+    return MIN(samples, job->data_info.samples);
+}

@@ -1,0 +1,56 @@
+/* From the arguments to a model, its data and a trainer: what all subcommands set up alike. */
+#ifndef TOOLS_JOB_H
+#define TOOLS_JOB_H
+
+#include "tools/flags.h"
+
+/* How many steps synthetic data gives when the user names no length. */
+#define SYNTHETIC_STEPS 10
+
+struct job {
+    const struct arguments *arguments;
+    struct ebb_options options;
+    ebb_model *model;
+    ebb_data *data;
+    struct ebb_data_info data_info;
+    ebb_data *validation, *test; /* NULL where there is none */
+    ebb_trainer *trainer;
+    struct ebb_forecast forecast;
+};
+
+/* Turns the arguments into options, with defaults. Close the job after a failure too. */
+ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_error *error);
+void job_close(struct job *job);
+
+/* Opens the model, and applies the fine-tuning flags. */
+ebb_status job_open_model(struct job *job, ebb_error *error);
+
+enum data_purpose {
+    DATA_TO_PLAN,     /* only for its shapes and its loss; synthetic without --data */
+    DATA_TO_TRAIN,    /* with the validation and test sets */
+    DATA_TO_EVALUATE, /* this and the next take a folder's test split, in order */
+    DATA_TO_PREDICT,
+};
+
+/* Comes before the trainer, whose budget counts what the process holds by then. */
+ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *error);
+
+/* Plans. From then on SIGINT and SIGTERM make the trainer's calls return EBB_CANCELLED. */
+ebb_status job_create_trainer(struct job *job, ebb_error *error);
+
+/* All three of the above. */
+ebb_status job_prepare(struct job *job, enum data_purpose purpose, ebb_error *error);
+
+bool job_is_synthetic(const struct job *job);
+
+/* How many batches hold `samples`. */
+uint64_t job_batches(const struct job *job, uint64_t samples);
+
+/* How many samples `eval` and `predict` take: all, unless --steps says fewer. */
+uint64_t job_inference_samples(const struct job *job);
+
+uint64_t data_samples(const ebb_data *data);
+
+bool has_suffix(const char *path, const char *suffix);
+
+#endif

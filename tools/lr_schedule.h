@@ -1,0 +1,15 @@
+/* How the learning rate changes over a run. */
+#ifndef TOOLS_LR_SCHEDULE_H
+#define TOOLS_LR_SCHEDULE_H
+
+#include <stdint.h>
+
+enum lr_shape { LR_CONSTANT, LR_COSINE, LR_LINEAR, LR_STEP };
+
+/*
+ * What multiplies the rate in `step` of `steps`, counted from 0. `warmup` is a number of steps, or
+ * below 1 a share of them. The shape spans the steps that follow it.
+ */
+double lr_factor(enum lr_shape shape, double warmup, uint64_t step, uint64_t steps);
+
+#endif

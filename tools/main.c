@@ -1,0 +1,126 @@
+/* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
+#include "tools/commands/commands.h"
+#include "tools/console.h"
+
+#include <signal.h>
+#include <string.h>
+
+enum needs { NEEDS_MODEL = 1, NEEDS_DATA = 2, NEEDS_OUT = 4 };
+
+struct command {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    unsigned use;
+    unsigned needs;
+    ebb_status (*run)(struct job *job, ebb_error *error);
+};
+
+static const struct command commands[] = {
+    {"inspect", "MODEL", "inputs, parameters, unsupported nodes, least budget", FOR_INSPECT,
+     NEEDS_MODEL, command_inspect},
+    {"profile", "[MODEL]", "measure this board, and this model's tasks", FOR_PROFILE, 0,
+     command_profile},
+    {"plan", "MODEL | PROBLEM.json", "solve for a schedule and report its cost", FOR_PLAN,
+     NEEDS_MODEL, command_plan},
+    {"train", "MODEL --data PATH", "train inside the budget, and keep the result", FOR_TRAIN,
+     NEEDS_MODEL | NEEDS_DATA, command_train},
+    {"eval", "MODEL --data PATH", "measure loss and accuracy", FOR_EVAL, NEEDS_MODEL | NEEDS_DATA,
+     command_eval},
+    {"predict", "MODEL --data PATH --out FILE", "write the model's first output as .npy",
+     FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA | NEEDS_OUT, command_predict},
+};
+
+static void print_overview(FILE *stream)
+{
+    fputs("ebbtrain trains a neural network inside a RAM budget.\n\n", stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(stream, "  ebbtrain %-7s %-29s %s\n", commands[i].name, commands[i].operands,
+                commands[i].summary);
+    fputs("\nMODEL is an ONNX file, or zoo:NAME for a built-in architecture with fresh weights.\n"
+          "`ebbtrain COMMAND --help` lists a command's flags. To try it:\n\n"
+          "  ebbtrain train zoo:resnet18 --data synthetic --budget 256M\n",
+          stream);
+}
+
+static ebb_status find_command(const char *name, const struct command **command, ebb_error *error)
+{
+    error_set(error, EBB_INVALID, "unknown command %s; the commands are", name);
+    for (*command = commands; *command < commands + COUNT_OF(commands); ++*command) {
+        if (strcmp((*command)->name, name) == 0)
+            return EBB_OK;
+        error_append(error, "%s %s", *command == commands ? "" : ",", (*command)->name);
+    }
+    return EBB_INVALID;
+}
+
+static ebb_status print_help(const struct command *command)
+{
+    printf("ebbtrain %s %s [FLAGS]\n  %s\n", command->name, command->operands, command->summary);
+    flags_print_help(command->use);
+    return EBB_OK;
+}
+
+static ebb_status run_command(const struct command *command, const struct arguments *arguments,
+                              ebb_error *error)
+{
+    TRY(flags_check(arguments, command->use, command->name, error));
+    const char *missing = command->needs & NEEDS_MODEL && !arguments->model ? "a model"
+                          : command->needs & NEEDS_DATA && !arguments->data ? "--data"
+                          : command->needs & NEEDS_OUT && !arguments->out   ? "--out"
+                                                                            : NULL;
+    if (missing)
+        return fail(error, EBB_INVALID, "%s needs %s: ebbtrain %s %s", command->name, missing,
+                    command->name, command->operands);
+
+    struct job job;
+    ebb_status status = job_start(&job, arguments, error);
+    if (status == EBB_OK)
+        status = command->run(&job, error);
+    job_close(&job);
+    return status;
+}
+
+static ebb_status dispatch(char **words, ebb_error *error)
+{
+    if (strcmp(words[0], "--version") == 0) {
+        printf("ebbtrain %s\n", ebb_version());
+        return EBB_OK;
+    }
+    bool help = strcmp(words[0], "help") == 0 || strcmp(words[0], "--help") == 0 ||
+                strcmp(words[0], "-h") == 0;
+    if (help && !*++words) {
+        print_overview(stdout);
+        return EBB_OK;
+    }
+
+    const struct command *command;
+    TRY(find_command(words[0], &command, error));
+    struct arguments arguments;
+    ebb_status status = flags_parse(words + 1, &arguments, error);
+    if (status == EBB_OK)
+        status =
+            help || arguments.help ? print_help(command) : run_command(command, &arguments, error);
+    flags_free(&arguments);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed pipe or a limit on file size then fails one write, and the run can tidy up. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (argc < 2) {
+        print_overview(stderr);
+        return EBB_INVALID;
+    }
+
+    ebb_error error = {0};
+    ebb_status status = dispatch(argv + 1, &error);
+    if (status == EBB_OK)
+        status = console_finish(&error);
+    if (status == EBB_OK)
+        return 0;
+    print_line(stderr, "ebbtrain: %s", error.message);
+    return status == EBB_INVALID || status == EBB_NO_PLAN ? (int)status : EBB_FAILED;
+}

@@ -1,0 +1,14 @@
+/* This process: the memory that it holds, and the signals that ask it to stop. */
+#ifndef TOOLS_PROCESS_H
+#define TOOLS_PROCESS_H
+
+#include <ebbtrain/ebbtrain.h>
+
+/* Both are 0 without /proc. Unlike getrusage()'s, the peak leaves out whoever started us. */
+uint64_t process_rss_bytes(void);
+uint64_t process_peak_rss_bytes(void);
+
+/* From now on SIGINT and SIGTERM cancel this trainer's work. With NULL they do nothing. */
+void process_cancel_on_signal(ebb_trainer *trainer);
+
+#endif

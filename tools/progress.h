@@ -1,0 +1,22 @@
+/* Progress on standard error: a bar on a terminal, and else a plain line every few seconds. */
+#ifndef TOOLS_PROGRESS_H
+#define TOOLS_PROGRESS_H
+
+#include <ebbtrain/ebbtrain.h>
+
+struct progress {
+    const char *unit; /* what is counted: "step", "batch" */
+    uint64_t total, done;
+    uint64_t budget_bytes;
+    bool terminal;
+    double start_seconds, shown_seconds;
+    uint64_t paged_bytes; /* since it was last shown */
+    double loss;          /* a moving average; NAN until there is one */
+};
+
+struct progress progress_start(const char *unit, uint64_t total, uint64_t budget_bytes);
+
+/* Counts one more. `report` is NULL where there is no loss. */
+void progress_advance(struct progress *progress, const struct ebb_report *report);
+
+#endif

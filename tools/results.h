@@ -1,0 +1,28 @@
+/* Where a training run leaves its weights. No folder is made until there is something to keep. */
+#ifndef TOOLS_RESULTS_H
+#define TOOLS_RESULTS_H
+
+#include "base/region.h"
+#include "tools/job.h"
+
+struct result {
+    const char *path;
+    const char *folder; /* to make first, with its parents; or NULL */
+    bool adapter;       /* `path` is a folder for the LoRA adapters */
+};
+
+/* All zeros is none. */
+struct results {
+    struct result items[4]; /* --out, --adapter-out, and a model and adapters in the run folder */
+    size_t count;
+    struct region strings;
+};
+
+/* Decides on the paths, and checks that each can be written. */
+ebb_status results_choose(struct results *results, const struct job *job, ebb_error *error);
+
+ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error);
+
+void results_free(struct results *results);
+
+#endif

@@ -1,0 +1,57 @@
+#include "tools/score.h"
+
+#include "tools/progress.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+ebb_status score_measure(const struct job *job, ebb_data *data, uint64_t samples,
+                         struct score *score, ebb_error *error)
+{
+    struct progress progress =
+        progress_start("evaluating", job_batches(job, samples), job->forecast.budget_bytes);
+    double loss_sum = 0, labels = 0, correct = 0;
+    for (uint64_t position = 0; position < samples; position += job->forecast.batch) {
+        struct ebb_batch batch = {.size = sizeof batch};
+        struct ebb_report report = {.size = sizeof report};
+        TRY(ebb_data_batch(data, 0, position, job->forecast.batch, &batch, error));
+        TRY(ebb_evaluate(job->trainer, &batch, &report, error));
+        if (report.labels)
+            loss_sum += report.loss * (double)report.labels;
+        labels += (double)report.labels;
+        correct += (double)report.correct;
+        progress_advance(&progress, &report);
+    }
+    *score = (struct score){
+        .samples = samples,
+        .loss = loss_sum / labels,
+        .accuracy = job->options.loss == EBB_LOSS_CROSS_ENTROPY ? correct / labels : NAN,
+    };
+    return EBB_OK;
+}
+
+void score_print(FILE *stream, const char *title, const struct score *score)
+{
+    if (isnan(score->accuracy))
+        print_line(stream, "%s loss %.5g on %" PRIu64 " sample%s", title, score->loss,
+                   score->samples, plural(score->samples));
+    else
+        print_line(stream, "%s accuracy %.2f%%, loss %.5g, on %" PRIu64 " sample%s", title,
+                   100 * score->accuracy, score->loss, score->samples, plural(score->samples));
+}
+
+static json_t *with_figure(json_t *object, const char *prefix, const char *name, double figure)
+{
+    char key[64];
+    snprintf(key, sizeof key, "%s%s", prefix, name);
+    return json_with(object, &(struct json_member){key, json_number(figure)}, 1);
+}
+
+json_t *json_with_score(json_t *object, const char *prefix, const struct score *score)
+{
+    if (!score->samples)
+        return object;
+    object = with_figure(object, prefix, "loss", score->loss);
+    return isnan(score->accuracy) ? object
+                                  : with_figure(object, prefix, "accuracy", score->accuracy);
+}

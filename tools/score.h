@@ -1,0 +1,24 @@
+/* The loss and the accuracy of a model on a data set. */
+#ifndef TOOLS_SCORE_H
+#define TOOLS_SCORE_H
+
+#include "tools/console.h"
+#include "tools/job.h"
+
+/* All zeros is no score. */
+struct score {
+    uint64_t samples;
+    double loss;
+    double accuracy; /* NAN for a loss that has no classes */
+};
+
+/* Evaluates the first `samples` of `data`. */
+ebb_status score_measure(const struct job *job, ebb_data *data, uint64_t samples,
+                         struct score *score, ebb_error *error);
+
+void score_print(FILE *stream, const char *title, const struct score *score);
+
+/* Adds `<prefix>loss` and `<prefix>accuracy`, as far as there are any, as json_with() does. */
+json_t *json_with_score(json_t *object, const char *prefix, const struct score *score);
+
+#endif
