@@ -8,6 +8,7 @@ void model_free(struct model *model)
     FOR_EACH (file, &model->files)
         close(file->descriptor);
     vector_free(&model->tensors);
+    vector_free(&model->stored);
     vector_free(&model->nodes);
     vector_free(&model->inputs);
     vector_free(&model->outputs);
@@ -20,7 +21,7 @@ void model_free(struct model *model)
 size_t model_bytes(const struct model *model)
 {
     return model->region.total_bytes + vector_bytes(&model->tensors) + vector_bytes(&model->nodes) +
-           table_bytes(&model->by_name);
+           vector_bytes(&model->stored) + table_bytes(&model->by_name);
 }
 
 struct model_tensor *model_find(const struct model *model, const char *name)
@@ -46,10 +47,45 @@ struct model_tensor *model_tensor_named(struct model *model, const char *name)
     return added ? tensor : NULL;
 }
 
+bool model_store(struct model *model, struct model_tensor *tensor, enum tensor_role role,
+                 enum dtype dtype, const struct shape *shape, struct payload payload)
+{
+    tensor->role = role;
+    tensor->dtype = dtype;
+    tensor->shape = *shape;
+    tensor->payload = payload;
+    return vector_push(&model->stored, tensor);
+}
+
 const struct attribute *model_attribute(const struct model_node *node, const char *name)
 {
     for (size_t i = 0; i < node->attribute_count; i++)
         if (strcmp(node->attributes[i].name, name) == 0)
             return &node->attributes[i];
     return NULL;
+}
+
+bool model_shape_is_valid(const struct shape *shape)
+{
+    struct shape closed = *shape;
+    for (int axis = 0; axis < closed.rank && axis < MAX_RANK; axis++)
+        if (closed.dims[axis] == OPEN_DIM)
+            closed.dims[axis] = 1;
+    return shape_is_valid(&closed);
+}
+
+bool model_note(struct model *model, const char *format, ...)
+{
+    ebb_error text; /* for its treatment of names from files */
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&text, EBB_OK, format, arguments);
+    va_end(arguments);
+    const char *note = region_string(&model->region, text.message);
+    return note && vector_push(&model->notes, note);
+}
+
+bool model_node_is(const struct model_node *node, const char *op_type)
+{
+    return node && strcmp(node->op_type, op_type) == 0;
 }

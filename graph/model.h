@@ -13,6 +13,11 @@
 
 #define OPEN_DIM (-1)
 
+#define MAX_MODEL_NODES 100000
+#define MAX_MODEL_TENSORS 250000
+#define MAX_NODE_OPERANDS 4096 /* inputs, outputs or attributes of one node */
+#define MAX_NAME_BYTES 4096
+
 enum tensor_role {
     ROLE_COMPUTED,
     ROLE_INPUT,
@@ -25,6 +30,7 @@ enum payload_kind {
     PAYLOAD_NONE,
     PAYLOAD_MEMORY,  /* `bytes`, of the tensor's own type. Small constants always arrive so */
     PAYLOAD_FILE,    /* little-endian elements at `offset` of the model's `file`-th file */
+    PAYLOAD_VARINTS, /* protobuf varints in that file; `bytes` is an index of their offsets */
     PAYLOAD_UNIFORM, /* fresh, in mean ± spread */
     PAYLOAD_NORMAL,  /* fresh, with deviation `spread` */
 };
@@ -35,6 +41,12 @@ struct payload {
     uint32_t file;
     uint64_t offset;
     float mean, spread;
+};
+
+/* A list of pieces of the ONNX file that import does not interpret, and export copies. */
+struct kept_bytes {
+    uint64_t offset, length;
+    struct kept_bytes *next;
 };
 
 /* What an input or output says of its open dimensions. */
@@ -66,7 +78,13 @@ struct model_tensor {
      */
     struct model_tensor *lora_a, *lora_b;
     int out_axis;
-    bool is_adapter; /* it is an A or a B */
+    bool is_adapter;  /* it is an A or a B */
+    bool is_new_head; /* a fresh weight in place of the file's */
+    bool from_node;   /* the value of a Constant node */
+    /* Its name in PyTorch, where the exporter gave it another; and whether it transposed it too. */
+    bool transposed;
+    const char *recovered_name;
+    struct kept_bytes *declaration; /* of an input or output, while it holds */
 };
 
 /* The numbers are ONNX's. A tensor attribute is a constant of the model. */
@@ -88,6 +106,7 @@ struct attribute {
     const float *floats;
     const char *text;
     struct model_tensor *tensor;
+    struct kept_bytes *kept; /* all of an ATTRIBUTE_OTHER */
 };
 
 /* Constant nodes do not appear: import turns them into stored tensors. */
@@ -98,11 +117,14 @@ struct model_node {
     struct model_tensor **inputs; /* NULL for an absent optional one */
     struct model_tensor **outputs;
     struct attribute *attributes;
+    const char *module; /* the PyTorch module that made it, such as "layer1.0.conv1", or NULL */
+    struct kept_bytes *kept;
 };
 
 struct model_file {
     const char *path;
     int descriptor;
+    uint64_t bytes;
 };
 
 /* All zeros is an empty model. */
@@ -110,10 +132,14 @@ struct model {
     struct region region;
     const char *source; /* its name in messages */
     int opset;
-    bool norms_frozen; /* BatchNorm uses its running statistics, whatever the node says */
+    bool norms_frozen;    /* BatchNorm uses its running statistics, whatever the node says */
+    bool trained_by_name; /* a choice of what to train has frozen the rest */
     float lora_scale;
+    int64_t ir_version;
+    struct kept_bytes *kept, *graph_kept; /* operator sets, metadata and the like */
     VECTOR(struct model_tensor *) tensors;
-    VECTOR(struct model_node *) nodes; /* in a valid order */
+    VECTOR(struct model_tensor *) stored; /* those of them that model_store() gave a payload */
+    VECTOR(struct model_node *) nodes;    /* in a valid order */
     VECTOR(struct model_tensor *) inputs;
     VECTOR(struct model_tensor *) outputs;
     VECTOR(struct model_file) files;
@@ -132,8 +158,37 @@ struct model_tensor *model_find(const struct model *model, const char *name);
 /* Finds it, or adds it as a computed tensor. NULL if memory ran out. */
 struct model_tensor *model_tensor_named(struct model *model, const char *name);
 
+/* Gives a computed tensor its contents. False if memory ran out. */
+bool model_store(struct model *model, struct model_tensor *tensor, enum tensor_role role,
+                 enum dtype dtype, const struct shape *shape, struct payload payload);
+
 /* NULL if the node has none of that name. */
 const struct attribute *model_attribute(const struct model_node *node, const char *name);
+
+/* Like shape_is_valid(), but that dimensions may be open. */
+bool model_shape_is_valid(const struct shape *shape);
+
+/* Adds a sentence for the user. False if memory ran out. */
+bool model_note(struct model *model, const char *format, ...) PRINTF_LIKE(2);
+
+bool model_node_is(const struct model_node *node, const char *op_type);
+
+/* NULL if the node has no such input. */
+static inline struct model_tensor *model_node_input(const struct model_node *node, size_t index)
+{
+    return index < node->input_count ? node->inputs[index] : NULL;
+}
+
+static inline bool model_tensor_is_stored(const struct model_tensor *tensor)
+{
+    return tensor->payload.kind != PAYLOAD_NONE;
+}
+
+/* Its key in PyTorch's state_dict, as far as that is known. */
+static inline const char *model_torch_name(const struct model_tensor *tensor)
+{
+    return tensor->recovered_name ? tensor->recovered_name : tensor->name;
+}
 
 /* The symbolic name of an axis, such as "sequence_length", or NULL. */
 static inline const char *model_dim_name(const struct model_tensor *tensor, int axis)

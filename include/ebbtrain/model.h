@@ -43,6 +43,7 @@ struct ebb_tensor_info {
     const char *reason; /* for a weight, why it has that role */
     int rank;
     int64_t dims[EBB_MAX_RANK]; /* -1 where the model leaves one open */
+    const char *torch_name;     /* PyTorch's name for it where that can be recovered, else `name` */
 };
 
 /* `source` is an ONNX file, or "zoo:NAME" for a built-in architecture with fresh weights. */
