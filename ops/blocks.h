@@ -47,4 +47,13 @@ static inline struct blocks blocks_of_rows(int64_t rows, int64_t row_elements, i
     return blocks_within(rows, MAX(least, share));
 }
 
+/* The same, or longer ones if there are more than `most`. One is always allowed. */
+static inline struct blocks blocks_at_most(struct blocks blocks, int64_t most)
+{
+    if (blocks.count <= MAX(most, 1))
+        return blocks;
+    int64_t size = ceil_div(blocks.extent, MAX(most, 1));
+    return (struct blocks){blocks.extent, size, ceil_div(blocks.extent, size)};
+}
+
 #endif

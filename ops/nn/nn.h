@@ -1,0 +1,62 @@
+/* Builders for convolutions, matrix products, pooling and BatchNorm. Images are [N, H, W, C]. */
+#ifndef OPS_NN_NN_H
+#define OPS_NN_NN_H
+
+#include "graph/graph.h"
+
+/* The most for any field of a window. It keeps all arithmetic on positions far from overflow. */
+#define WINDOW_LIMIT (INT64_C(1) << 20)
+
+struct window_axis {
+    int64_t size, stride, dilation;
+    int64_t pad_before, pad_after;
+};
+
+struct window {
+    struct window_axis rows, columns;
+};
+
+/* The distance that one window covers. */
+static inline int64_t window_span(const struct window_axis *axis)
+{
+    return (axis->size - 1) * axis->dilation + 1;
+}
+
+/* `weight` is [O, rows, columns, C / groups], and `bias` is [O] or NULL. */
+struct value *make_conv(struct graph *graph, struct value *x, struct value *weight,
+                        struct value *bias, const struct window *window, int64_t groups);
+
+/* The transpose of the convolution that takes images of `height` by `width` to the shape of `y`. */
+struct value *make_conv_transposed(struct graph *graph, struct value *y, struct value *weight,
+                                   const struct window *window, int64_t groups, int64_t height,
+                                   int64_t width);
+
+/*
+ * [..., M, K] by [..., K, N], each with its last two axes swapped if it is `transposed`. The other
+ * axes broadcast. `bias` is [N] or NULL.
+ */
+struct value *make_matmul(struct graph *graph, struct value *a, bool a_transposed, struct value *b,
+                          bool b_transposed, struct value *bias);
+
+/* Padding never wins. Among equals the first wins, and takes the whole gradient. */
+struct value *make_max_pool(struct graph *graph, struct value *x, const struct window *window);
+
+/* Divides by the positions inside the image, and those that lie in the padding of `counted`. */
+struct value *make_average_pool(struct graph *graph, struct value *x, const struct window *window,
+                                const struct window *counted);
+
+/* Each is [C], for the last axis of x. */
+struct batch_norm {
+    struct value *scale, *bias, *mean, *variance;
+    float epsilon;
+};
+
+/* With the given mean and variance. */
+struct value *make_frozen_batch_norm(struct graph *graph, struct value *x,
+                                     const struct batch_norm *norm);
+
+/* With those of the batch. The given ones are state, and keep `momentum` of their old values. */
+struct value *make_training_batch_norm(struct graph *graph, struct value *x,
+                                       const struct batch_norm *norm, float momentum);
+
+#endif
