@@ -1,0 +1,51 @@
+/*
+ * Builders for operators that pick elements by index. Indices are I64; a negative one counts from
+ * the end, and one out of range fails the step with EBB_INVALID.
+ */
+#ifndef OPS_INDEXING_INDEXING_H
+#define OPS_INDEXING_INDEXING_H
+
+#include "graph/graph.h"
+
+/* The axes of `indices` take the place of `axis`. */
+struct value *make_gather(struct graph *graph, struct value *table, struct value *indices,
+                          int axis);
+
+enum scatter_mode { SCATTER_REPLACE, SCATTER_ADD, SCATTER_MULTIPLY, SCATTER_MAX, SCATTER_MIN };
+
+/*
+ * `table` [rows, ...] with `updates` [picks..., ...] put into the rows that `indices` [picks...]
+ * name. Replacing and adding have gradients.
+ */
+struct value *make_scatter(struct graph *graph, struct value *table, struct value *indices,
+                           struct value *updates, enum scatter_mode mode);
+
+/*
+ * Row-major positions in a tensor of `shape`, for gathering from it or scattering into it once it
+ * is flat. `indices` is [..., k]: each k give axes [first_axis, first_axis + k), and the other axes
+ * take the coordinates of the indices themselves.
+ */
+struct value *make_flat_indices(struct graph *graph, struct value *indices,
+                                const struct shape *shape, int first_axis);
+
+/*
+ * Widens `axis` of `indices`, which has length 1, to `depth`: values[1] at the index, and values[0]
+ * elsewhere. Here an index may be out of range.
+ */
+struct value *make_one_hot(struct graph *graph, struct value *indices, struct value *values,
+                           int axis, int64_t depth);
+
+/* ---- For the kernels ---- */
+
+ebb_status check_index_type(const struct value *indices, ebb_error *error);
+
+/* Each fails unless its indices are in [-length, length). */
+ebb_status check_index(int64_t index, int64_t length, ebb_error *error);
+ebb_status check_indices(const struct tensor *indices, int64_t length, ebb_error *error);
+
+static inline int64_t index_from_start(int64_t index, int64_t length)
+{
+    return index < 0 ? index + length : index;
+}
+
+#endif

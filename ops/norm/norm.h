@@ -1,0 +1,28 @@
+/* Builders for softmax and for the norms that work within one sample. All take floats. */
+#ifndef OPS_NORM_NORM_H
+#define OPS_NORM_NORM_H
+
+#include "graph/graph.h"
+
+/* Over the last axis. A row that is all minus infinity gives zeros, and passes no gradient. */
+struct value *make_softmax(struct graph *graph, struct value *x);
+struct value *make_log_softmax(struct graph *graph, struct value *x);
+
+/* `node` may be NULL. */
+bool is_softmax(const struct node *node);
+
+/*
+ * Over the last axis, whose length `scale` and `bias` have; either may be NULL. Without `centred`
+ * the mean is not taken out, which is RMSNorm.
+ */
+struct value *make_layer_norm(struct graph *graph, struct value *x, struct value *scale,
+                              struct value *bias, float epsilon, bool centred);
+
+/* x [N, ..., C], with statistics for each sample and group of channels. `scale`, `bias`: [C]. */
+struct value *make_group_norm(struct graph *graph, struct value *x, struct value *scale,
+                              struct value *bias, int64_t groups, float epsilon);
+
+/* For an `infer`: a scale or a bias is `length` floats. */
+ebb_status check_norm_parameter(const struct value *parameter, int64_t length, ebb_error *error);
+
+#endif

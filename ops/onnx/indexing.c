@@ -1,0 +1,159 @@
+/* Lowers Gather, Scatter and their kin. All become a gather or a scatter of rows. */
+#include "ops/indexing/indexing.h"
+#include "ops/basic/basic.h"
+#include "ops/onnx/choice.h"
+#include "ops/onnx/resize.h"
+
+/* ---- Gather ---- */
+
+/* x[..., index, ...], in the order in which it is held. */
+static struct lowered one_entry(struct graph *graph, const struct lowered *x, int axis,
+                                int64_t index)
+{
+    struct lowered entry = {x->value};
+    struct shape shape = {0};
+    for (int held = 0; held < x->value->shape.rank; held++) {
+        if (x->order[held] == axis) {
+            entry.value = make_slice(graph, x->value, held, index, index + 1);
+        } else {
+            entry.order[shape.rank] = x->order[held] - (x->order[held] > axis);
+            shape.dims[shape.rank++] = x->value->shape.dims[held];
+        }
+    }
+    entry.value = make_reshape(graph, entry.value, &shape);
+    return entry;
+}
+
+static void lower_gather(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct shape shape = input_shape(lowering, 0);
+    int axis = resolve_axis(lowering, attribute_int(lowering, "axis", 0), shape.rank);
+    struct value *indices = input_plain(lowering, 1);
+    if (indices->kind == VALUE_CONSTANT && indices->dtype == DTYPE_I64 &&
+        indices->shape.rank == 0) {
+        int64_t index = index_from_start(*(const int64_t *)indices->data, shape.dims[axis]);
+        if (shape.rank > 0 && index >= 0 && index < shape.dims[axis]) {
+            struct lowered x = input_as_held(lowering, 0),
+                           entry = one_entry(graph, &x, axis, index);
+            output_as_held(lowering, 0, &entry);
+            return;
+        }
+    }
+    struct value *table = input_plain(lowering, 0);
+    /* Of a table that is stored in 16 bits, only the picked rows are widened. */
+    enum dtype dtype = table->dtype;
+    if (is_cast(table->producer) && dtype_bytes(table->producer->inputs[0]->dtype) == 2)
+        table = table->producer->inputs[0];
+    output_plain(lowering, 0, make_cast(graph, make_gather(graph, table, indices, axis), dtype));
+}
+
+/* ---- By element, and by coordinates ---- */
+
+/* Input 0 with its indexed axes merged into rows, and input 1 as numbers of those rows. */
+struct flat_view {
+    struct value *table, *indices;
+};
+
+static struct flat_view flatten(struct lowering *lowering, struct value *indices, int first_axis,
+                                int merged_axes)
+{
+    struct graph *graph = lowering->graph;
+    struct value *data = input_plain(lowering, 0);
+    struct shape merged = data->shape, table = SHAPE(shape_product(&merged, 0, merged_axes));
+    for (int axis = merged_axes; axis < data->shape.rank; axis++)
+        table.dims[table.rank++] = data->shape.dims[axis];
+    merged.rank = merged_axes;
+    struct flat_view flat = {.table = make_reshape(graph, data, &table)};
+    flat.indices = make_flat_indices(graph, indices, &merged, first_axis);
+    return flat;
+}
+
+static struct flat_view flat_failure(struct lowering *lowering)
+{
+    struct shape data = input_shape(lowering, 0), indices = input_shape(lowering, 1);
+    struct value *failed =
+        graph_fail(lowering->graph, EBB_INVALID, "indices of shape %s do not fit data of shape %s",
+                   format_shape(&indices).text, format_shape(&data).text);
+    return (struct flat_view){failed, failed};
+}
+
+static struct flat_view flatten_by_element(struct lowering *lowering)
+{
+    struct value *indices = input_plain(lowering, 1);
+    struct shape shape = indices->shape;
+    int rank = input_shape(lowering, 0).rank;
+    int axis = resolve_axis(lowering, attribute_int(lowering, "axis", 0), rank);
+    if (shape.rank != rank || rank == 0 || rank == MAX_RANK)
+        return flat_failure(lowering);
+    shape.dims[shape.rank++] = 1;
+    return flatten(lowering, make_reshape(lowering->graph, indices, &shape), axis, rank);
+}
+
+static struct flat_view flatten_by_coordinates(struct lowering *lowering)
+{
+    struct value *indices = input_plain(lowering, 1);
+    int64_t batch_axes = attribute_int(lowering, "batch_dims", 0);
+    int64_t given = indices->shape.rank ? indices->shape.dims[indices->shape.rank - 1] : 0;
+    if (given < 1 || batch_axes < 0 || batch_axes > input_shape(lowering, 0).rank - given)
+        return flat_failure(lowering);
+    return flatten(lowering, indices, (int)batch_axes, (int)(batch_axes + given));
+}
+
+enum { BY_ELEMENT, BY_COORDINATES };
+
+static struct flat_view flat_inputs(struct lowering *lowering)
+{
+    return lowering->op->variant == BY_ELEMENT ? flatten_by_element(lowering)
+                                               : flatten_by_coordinates(lowering);
+}
+
+static void lower_flat_gather(struct lowering *lowering)
+{
+    struct flat_view flat = flat_inputs(lowering);
+    output_plain(lowering, 0, make_gather(lowering->graph, flat.table, flat.indices, 0));
+}
+
+static void lower_scatter(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    int mode = ATTRIBUTE_CHOICE(lowering, "reduction", "none", "add", "mul", "max", "min");
+    struct flat_view flat = flat_inputs(lowering);
+    struct value *table =
+        make_scatter(graph, flat.table, flat.indices, input_plain(lowering, 2), mode);
+    struct shape shape = input_shape(lowering, 0);
+    output_plain(lowering, 0, make_reshape(graph, table, &shape));
+}
+
+static void lower_one_hot(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct value *indices = make_cast(graph, input_plain(lowering, 0), DTYPE_I64);
+    struct value *depth = make_cast(graph, input_plain(lowering, 1), DTYPE_I64);
+    if (depth->kind != VALUE_CONSTANT || shape_elements(&depth->shape) != 1 ||
+        indices->shape.rank == MAX_RANK) {
+        graph_fail(graph, EBB_INVALID, "needs one constant depth, and at most %d axes", MAX_RANK);
+        return;
+    }
+    struct shape shape = {indices->shape.rank + 1};
+    int axis = resolve_axis(lowering, attribute_int(lowering, "axis", -1), shape.rank);
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[i] = i == axis ? 1 : indices->shape.dims[i - (i > axis)];
+    indices = make_reshape(graph, indices, &shape);
+    output_plain(lowering, 0,
+                 make_one_hot(graph, indices, input_plain(lowering, 2), axis,
+                              *(const int64_t *)depth->data));
+}
+
+const struct onnx_op onnx_indexing_ops[] = {
+    {"Gather", lower_gather, 2},
+    {"GatherElements", lower_flat_gather, 2, BY_ELEMENT},
+    {"GatherND", lower_flat_gather, 2, BY_COORDINATES},
+    {"Scatter", lower_scatter, 3, BY_ELEMENT},
+    {"ScatterElements", lower_scatter, 3, BY_ELEMENT},
+    {"ScatterND", lower_scatter, 3, BY_COORDINATES},
+    {"OneHot", lower_one_hot, 3},
+    {"Resize", lower_resize, 1, 0},
+    {"Upsample", lower_resize, 1, 1},
+    {0},
+};

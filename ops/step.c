@@ -1,0 +1,247 @@
+/* Puts a step together: forward, loss, what is sent out, and then backward with the updates. */
+#include "ops/step.h"
+
+#include "graph/autodiff.h"
+#include "ops/basic/basic.h"
+#include "ops/norm/norm.h"
+#include "ops/onnx/lower.h"
+#include "ops/port.h"
+#include "ops/rules.h"
+#include "ops/training/loss.h"
+#include "ops/training/optimizer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* ---- The model's output ---- */
+
+static struct shape shape_in_onnx_order(const struct lowered *tensor)
+{
+    struct shape shape = tensor->value->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[tensor->order[axis]] = tensor->value->shape.dims[axis];
+    return shape;
+}
+
+static struct shape without_axis(struct shape shape, int axis)
+{
+    for (shape.rank--; axis < shape.rank; axis++)
+        shape.dims[axis] = shape.dims[axis + 1];
+    shape.dims[shape.rank] = 0;
+    return shape;
+}
+
+static ebb_status lower_first_output(const struct lower_request *request, struct graph *graph,
+                                     struct lowered *output, ebb_error *error)
+{
+    const struct model *model = request->model;
+    if (model->outputs.count == 0)
+        return fail(error, EBB_INVALID, "%s has no output", model->source);
+    TRY(lower_model(request, graph, output, 1, error));
+    graph->current_name = model->outputs.items[0]->name;
+    struct shape shape = shape_in_onnx_order(output);
+    if (output->value->dtype != DTYPE_F32)
+        return fail(error, EBB_INVALID,
+                    "%s: the first output, %s, is of type %s. Export the model with its float "
+                    "scores as the first output",
+                    model->source, graph->current_name, dtype_name(output->value->dtype));
+    if (shape.rank == 0 || shape.dims[0] != request->batch || shape_elements(&shape) == 0)
+        return fail(error, EBB_INVALID,
+                    "%s: the first output, %s, has shape %s at batch %" PRId64
+                    ". Export the model with a first output that has values for each sample, and "
+                    "the batch as its axis 0",
+                    model->source, graph->current_name, format_shape(&shape).text, request->batch);
+    return EBB_OK;
+}
+
+/* ---- The loss ---- */
+
+static bool has_classes(enum ebb_loss loss)
+{
+    return loss == EBB_LOSS_AUTO || loss == EBB_LOSS_CROSS_ENTROPY || loss == EBB_LOSS_CAUSAL_LM;
+}
+
+/*
+ * Scores of rank 3 are [N, C, L] from a convolution and [N, T, C] from a transformer. The first are
+ * held channels-last, so how they are held tells the two apart.
+ */
+static ebb_status find_class_axis(const struct model *model, enum ebb_loss loss,
+                                  const struct lowered *output, int *axis, ebb_error *error)
+{
+    struct shape shape = shape_in_onnx_order(output);
+    if (loss == EBB_LOSS_CAUSAL_LM && (shape.rank != 3 || shape.dims[1] < 2))
+        return fail(error, EBB_INVALID,
+                    "%s: causal-lm needs an output of [batch, positions, vocabulary] with at least "
+                    "2 positions, and this one is %s",
+                    model->source, format_shape(&shape).text);
+    if (shape.rank < 2)
+        return fail(error, EBB_INVALID,
+                    "%s: cross-entropy needs a score for each class, and the output is one number "
+                    "a sample. Use the loss bce, mse or l1",
+                    model->source);
+    *axis = loss == EBB_LOSS_CAUSAL_LM || (shape.rank == 3 && output->order[2] == 2) ? 2 : 1;
+    return EBB_OK;
+}
+
+/* The scores with the classes last, from before any Softmax over them that ends the model. */
+static struct value *logits_of(struct graph *graph, struct lowered output, int class_axis)
+{
+    int rank = output.value->shape.rank, order[MAX_RANK];
+    if (output.order[rank - 1] == class_axis && is_softmax(output.value->producer))
+        output.value = output.value->producer->inputs[0];
+    for (int axis = 0; axis < rank - 1; axis++)
+        order[axis] = axis < class_axis ? axis : axis + 1;
+    order[rank - 1] = class_axis;
+    return lowered_in_order(graph, &output, order);
+}
+
+/* [N, T]: each position gets the label of the next, and the last is ignored. */
+static struct value *next_labels(struct graph *graph, struct value *labels)
+{
+    int64_t ignored = IGNORED_LABEL;
+    struct value *last = graph_constant(graph, DTYPE_I64, &SHAPE(1, 1), &ignored);
+    struct value *parts[2];
+    parts[0] = make_slice(graph, labels, 1, 1, labels->shape.dims[1]);
+    parts[1] = make_broadcast(graph, last, &SHAPE(labels->shape.dims[0], 1));
+    return make_concat(graph, parts, 2, 1);
+}
+
+/* Where the backward pass starts. */
+struct seed {
+    struct value *value, *gradient;
+};
+
+static ebb_status send_loss(const struct step_request *request, struct graph *graph,
+                            const struct lowered *output, struct seed *seed, ebb_error *error)
+{
+    struct shape shape = shape_in_onnx_order(output);
+    struct loss loss;
+    if (has_classes(request->loss)) {
+        int class_axis;
+        TRY(find_class_axis(request->model, request->loss, output, &class_axis, error));
+        seed->value = logits_of(graph, *output, class_axis);
+        shape = without_axis(shape, class_axis);
+        struct value *labels = make_receive(graph, PORT_LABELS, DTYPE_I64, &shape, false);
+        if (request->loss == EBB_LOSS_CAUSAL_LM)
+            labels = next_labels(graph, labels);
+        loss = make_cross_entropy(graph, seed->value, labels);
+    } else {
+        struct value *targets = make_receive(graph, PORT_LABELS, DTYPE_F32, &shape, false);
+        seed->value = output->value;
+        loss = make_pointwise_loss(graph, request->loss, seed->value,
+                                   make_transpose(graph, targets, output->order));
+    }
+    make_send(graph, PORT_LOSS, loss.summary);
+    seed->gradient = loss.gradient;
+    return graph_status(graph, error);
+}
+
+static ebb_status send_output(const struct step_request *request, struct graph *graph,
+                              const struct lowered *output, struct seed *seed, ebb_error *error)
+{
+    struct value *plain = lowered_in_order(graph, output, NULL);
+    make_send(graph, PORT_OUTPUT, plain);
+    if (request->kind == STEP_OWN_LOSS) {
+        seed->value = plain;
+        seed->gradient = make_receive(graph, PORT_OUTPUT_GRADIENT, DTYPE_F32, &plain->shape, true);
+    }
+    return graph_status(graph, error);
+}
+
+/* ---- Backward ---- */
+
+/* Keeps the order among the updates, and among the other nodes. */
+static ebb_status move_updates_last(struct graph *graph, ebb_error *error)
+{
+    struct node **nodes = graph->nodes.items;
+    struct node **updates = calloc(graph->nodes.count, sizeof *updates);
+    if (!updates)
+        return fail_memory(error);
+    size_t update_count = 0, other_count = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        if (nodes[i]->op->is_update)
+            updates[update_count++] = nodes[i];
+        else
+            nodes[other_count++] = nodes[i];
+    }
+    memcpy(nodes + other_count, updates, update_count * sizeof *updates);
+    free(updates);
+    return EBB_OK;
+}
+
+static ebb_status add_backward(const struct step_request *request, struct graph *graph,
+                               const struct seed *seed, ebb_error *error)
+{
+    TRY(move_updates_last(graph, error));
+    struct optimizer optimizer = {request->optimizer, request->only_accumulates};
+    struct autodiff autodiff = {make_add, optimizer_add_weight, &optimizer};
+    if (seed->value->needs_gradient)
+        graph_differentiate(graph, seed->value, seed->gradient, &autodiff);
+    optimizer_finish(graph, &optimizer);
+    TRY(graph_status(graph, error));
+    if (optimizer.weight_count == 0)
+        return fail(error, EBB_INVALID,
+                    "%s has nothing to train: no gradient leads from its first output, %s, to a "
+                    "parameter that is not frozen. `ebbtrain inspect` shows the role of each "
+                    "tensor, and --train changes it",
+                    request->model->source, request->model->outputs.items[0]->name);
+    return EBB_OK;
+}
+
+/* ---- Entry points ---- */
+
+ebb_status step_build(const struct step_request *request, struct graph *graph, ebb_error *error)
+{
+    struct lower_request lowering = {
+        .model = request->model,
+        .batch = request->batch,
+        .training = request->kind == STEP_TRAIN || request->kind == STEP_OWN_LOSS,
+        .receives_once = request->kind == STEP_OWN_LOSS,
+    };
+    struct lowered output;
+    TRY(lower_first_output(&lowering, graph, &output, error));
+    rules_apply(graph, &output.value, 1);
+    graph->current_name = "loss";
+    struct seed seed = {0};
+    if (request->kind == STEP_TRAIN || request->kind == STEP_EVALUATE)
+        TRY(send_loss(request, graph, &output, &seed, error));
+    else
+        TRY(send_output(request, graph, &output, &seed, error));
+    if (seed.value && lowering.training)
+        TRY(add_backward(request, graph, &seed, error));
+    graph_prune(graph, NULL, 0);
+    return graph_status(graph, error);
+}
+
+static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
+                                  const struct lowered *output, struct step_interface *interface,
+                                  ebb_error *error)
+{
+    struct shape sample = without_axis(shape_in_onnx_order(output), 0);
+    *interface = (struct step_interface){sample, DTYPE_F32, sample};
+    if (has_classes(loss)) {
+        int class_axis;
+        TRY(find_class_axis(model, loss, output, &class_axis, error));
+        interface->label_dtype = DTYPE_I64;
+        interface->labels = without_axis(sample, class_axis - 1);
+        interface->classes = sample.dims[class_axis - 1];
+    }
+    return EBB_OK;
+}
+
+ebb_status step_describe(const struct model *model, enum ebb_loss loss,
+                         struct step_interface *interface, ebb_error *error)
+{
+    /* The size that it was exported with always fits. Of the others, 1 might be squeezed away. */
+    struct lower_request request = {.model = model, .batch = 2};
+    const struct shape *input = model->inputs.count ? &model->inputs.items[0]->shape : NULL;
+    if (input && input->rank > 0 && input->dims[0] > 0)
+        request.batch = input->dims[0];
+    struct graph graph = {0};
+    struct lowered output;
+    ebb_status status = lower_first_output(&request, &graph, &output, error);
+    if (status == EBB_OK)
+        status = describe_output(model, loss, &output, interface, error);
+    graph_free(&graph);
+    return status;
+}

@@ -1,0 +1,231 @@
+/*
+ * Cross-entropy over the last axis. One pass reduces each row to a few numbers, a range of classes
+ * at a time, and the gradient is elementwise given those. So not even a row need exist whole.
+ */
+#include "ops/rows.h"
+#include "ops/training/loss.h"
+#include "ops/vector_math.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define CLASS_GRAIN 16
+
+/* What is known of a row from the classes seen so far. */
+struct row_statistics {
+    float max;
+    float sum;     /* of exp(logit - max) */
+    float picked;  /* the label's logit */
+    float correct; /* 1 if the label's logit is the first to equal `max` */
+};
+
+#define STATISTICS_LENGTH ((int64_t)(sizeof(struct row_statistics) / sizeof(float)))
+
+/* For the operators whose inputs start with the logits and the labels. */
+static void loop_over_logits(const struct node *node, struct loop_nest *nest)
+{
+    const struct shape *logits = &node->inputs[0]->shape;
+    nest_add_axes(nest, logits, 0, logits->rank);
+    nest->loops[logits->rank - 1].grain = CLASS_GRAIN;
+    axes_follow(nest->inputs[0], logits->rank, 0);
+    axes_follow(nest->inputs[1], logits->rank - 1, 0);
+}
+
+static struct row_job job_over_logits(const struct kernel_call *call)
+{
+    const struct shape *logits = &call->inputs[0].shape;
+    return (struct row_job){call, shares_of(row_count(logits), row_length(logits))};
+}
+
+/* The label's place in a box of logits, or -1. */
+SIMD_INLINE int64_t column_of(const struct tensor *logits, int64_t label)
+{
+    int64_t first = logits->origin[logits->shape.rank - 1];
+    return label >= first && label - first < row_length(&logits->shape) ? label - first : -1;
+}
+
+/* ---- (logits, labels) -> statistics [..., STATISTICS_LENGTH] ---- */
+
+static ebb_status statistics_infer(struct node *node, ebb_error *error)
+{
+    const struct value *logits = node->inputs[0], *labels = node->inputs[1];
+    struct shape rows = logits->shape;
+    rows.rank--;
+    if (logits->dtype != DTYPE_F32 || labels->dtype != DTYPE_I64 || rows.rank < 0 ||
+        !shape_equal(&rows, &labels->shape) || row_length(&logits->shape) == 0)
+        return fail(error, EBB_INVALID, "scores of shape %s do not go with labels of shape %s",
+                    format_shape(&logits->shape).text, format_shape(&labels->shape).text);
+    rows.dims[rows.rank++] = STATISTICS_LENGTH;
+    node->outputs[0]->dtype = DTYPE_F32;
+    node->outputs[0]->shape = rows;
+    return EBB_OK;
+}
+
+static void statistics_loops(const struct node *node, struct loop_nest *nest)
+{
+    loop_over_logits(node, nest);
+    axes_follow(nest->outputs[0], node->inputs[1]->shape.rank, 0);
+}
+
+SIMD_INLINE void add_classes(struct row_statistics *row, const float *x, int64_t count,
+                             int64_t label_column)
+{
+    float max = row_max(x, count);
+    if (label_column >= 0)
+        row->picked = x[label_column];
+    if (max > row->max) {
+        row->correct = label_column >= 0 && row->picked == max && row_max(x, label_column) < max;
+        row->sum *= vector_exp(row->max - max);
+        row->max = max;
+    }
+    float shift = row->max == -INFINITY ? 0 : row->max, sum = 0;
+    ROW_FOLD(sum, fold_sum, i, count, vector_exp(x[i] - shift));
+    row->sum += sum;
+}
+
+SIMD_INLINE void statistics_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct row_job *job = context;
+    const struct tensor *logits = &job->call->inputs[0];
+    const int64_t *labels = job->call->inputs[1].data;
+    struct row_statistics *rows = job->call->outputs[0].data;
+    int64_t classes = row_length(&logits->shape);
+    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+        if (!job->call->accumulate[0])
+            rows[r] = (struct row_statistics){.max = -INFINITY};
+        if (labels[r] != IGNORED_LABEL)
+            add_classes(&rows[r], (const float *)logits->data + r * classes, classes,
+                        column_of(logits, labels[r]));
+    }
+}
+SIMD_VARIANTS(statistics_job);
+
+static ebb_status statistics_run(const struct kernel_call *call, ebb_error *error)
+{
+    struct row_job job = job_over_logits(call);
+    const int64_t *labels = call->inputs[1].data;
+    int64_t classes = row_length(call->inputs[0].whole);
+    for (int64_t r = 0; r < job.shares.rows; r++)
+        if (labels[r] != IGNORED_LABEL && (labels[r] < 0 || labels[r] >= classes))
+            return fail(error, EBB_INVALID,
+                        "label %" PRId64 " is out of range: the model's classes are 0 to %" PRId64
+                        ", and %d is ignored",
+                        labels[r], classes - 1, IGNORED_LABEL);
+    simd_run(call, job.shares.count, statistics_job, &job);
+    return EBB_OK;
+}
+
+static const struct op_def op_statistics = {
+    .name = "CrossEntropy",
+    .infer = statistics_infer,
+    .loops = statistics_loops,
+    .run = statistics_run,
+};
+
+/* ---- (labels, statistics) -> summary. Without statistics it only counts the labels. ---- */
+
+static ebb_status summary_infer(struct node *node, ebb_error *error)
+{
+    (void)error;
+    node->outputs[0]->dtype = DTYPE_F64;
+    node->outputs[0]->shape = SHAPE(SUMMARY_LENGTH);
+    return EBB_OK;
+}
+
+static void summary_loops(const struct node *node, struct loop_nest *nest)
+{
+    const struct shape *labels = &node->inputs[0]->shape;
+    nest_add_axes(nest, labels, 0, labels->rank);
+    for (int i = 0; i < node->input_count; i++)
+        axes_follow(nest->inputs[i], labels->rank, 0);
+}
+
+static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    const int64_t *labels = call->inputs[0].data;
+    const struct row_statistics *rows = call->node->input_count > 1 ? call->inputs[1].data : NULL;
+    double *summary = call->outputs[0].data;
+    if (!call->accumulate[0])
+        memset(summary, 0, SUMMARY_LENGTH * sizeof *summary);
+    for (int64_t r = 0, count = shape_elements(&call->inputs[0].shape); r < count; r++) {
+        if (labels[r] == IGNORED_LABEL)
+            continue;
+        summary[SUMMARY_LABELS]++;
+        if (rows) {
+            summary[SUMMARY_LOSS] += (double)rows[r].max - rows[r].picked + logf(rows[r].sum);
+            summary[SUMMARY_CORRECT] += rows[r].correct;
+        }
+    }
+    return EBB_OK;
+}
+
+static const struct op_def op_summary = {
+    .name = "CrossEntropySummary",
+    .infer = summary_infer,
+    .loops = summary_loops,
+    .run = summary_run,
+};
+
+/* ---- (logits, labels, statistics, the summary that counts the labels) -> gradient ---- */
+
+static void gradient_loops(const struct node *node, struct loop_nest *nest)
+{
+    int rank = node->inputs[0]->shape.rank;
+    loop_over_logits(node, nest);
+    axes_follow(nest->inputs[2], rank - 1, 0);
+    axes_follow(nest->outputs[0], rank, 0);
+}
+
+SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct row_job *job = context;
+    const struct tensor *logits = &job->call->inputs[0];
+    const int64_t *labels = job->call->inputs[1].data;
+    const struct row_statistics *rows = job->call->inputs[2].data;
+    const double *summary = job->call->inputs[3].data;
+    float weight = (float)(1 / fmax(summary[SUMMARY_LABELS], 1));
+    int64_t classes = row_length(&logits->shape);
+    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+        const float *x = (const float *)logits->data + r * classes;
+        float *dx = (float *)job->call->outputs[0].data + r * classes;
+        if (labels[r] == IGNORED_LABEL) {
+            memset(dx, 0, (size_t)classes * sizeof *dx);
+            continue;
+        }
+        float max = rows[r].max, scale = weight / rows[r].sum;
+#pragma omp simd
+        for (int64_t i = 0; i < classes; i++)
+            dx[i] = vector_exp(x[i] - max) * scale;
+        int64_t column = column_of(logits, labels[r]);
+        if (column >= 0)
+            dx[column] -= weight;
+    }
+}
+SIMD_VARIANTS(gradient_job);
+
+static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    struct row_job job = job_over_logits(call);
+    simd_run(call, job.shares.count, gradient_job, &job);
+    return EBB_OK;
+}
+
+static const struct op_def op_gradient = {
+    .name = "CrossEntropyGradient",
+    .infer = infer_like_input,
+    .loops = gradient_loops,
+    .run = gradient_run,
+};
+
+struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct value *labels)
+{
+    struct value *counted = graph_add(graph, &op_summary, NULL, INPUTS(labels));
+    struct value *rows = graph_add(graph, &op_statistics, NULL, INPUTS(logits, labels));
+    struct loss loss = {.summary = graph_add(graph, &op_summary, NULL, INPUTS(labels, rows))};
+    loss.gradient = graph_add(graph, &op_gradient, NULL, INPUTS(logits, labels, rows, counted));
+    return loss;
+}

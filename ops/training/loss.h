@@ -1,0 +1,26 @@
+/* The losses. Each is a mean, and builds its own gradient, which does not wait for its value. */
+#ifndef OPS_TRAINING_LOSS_H
+#define OPS_TRAINING_LOSS_H
+
+#include "graph/graph.h"
+
+#include <ebbtrain/data.h>
+
+#define IGNORED_LABEL (-100)
+
+/* The elements of a summary, which is what PORT_LOSS takes. */
+enum { SUMMARY_LOSS, SUMMARY_LABELS, SUMMARY_CORRECT, SUMMARY_LENGTH };
+
+struct loss {
+    struct value *summary;  /* F64 [SUMMARY_LENGTH] */
+    struct value *gradient; /* of the mean; pruning drops it if nothing trains */
+};
+
+/* logits [..., classes] and I64 labels [...]. With every label ignored, all is zero. */
+struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct value *labels);
+
+/* MSE, L1 or BCE, between tensors of one shape. */
+struct loss make_pointwise_loss(struct graph *graph, enum ebb_loss kind, struct value *output,
+                                struct value *targets);
+
+#endif

@@ -1,0 +1,324 @@
+/*
+ * SGD, Adam and AdamW as torch.optim has them, each one pass over a weight and its state.
+ *
+ * The gradient of an update is the batch's, divided by the number of batches, plus the accumulator
+ * if there is one. That sum is never stored: the norm and the update each form it as they go.
+ */
+#include "ops/training/optimizer.h"
+
+#include "ops/rows.h"
+
+#include <string.h>
+
+#define ADAM_BETA1 0.9
+#define ADAM_BETA2 0.999
+#define ADAM_EPSILON 1e-8f
+#define CLIP_EPSILON 1e-6
+
+/* A moment that decays below this becomes 0. Else it would stay denormal, and slow, for ever. */
+#define LEAST_MOMENT 1e-33f
+
+#define CHUNK_ELEMENTS 512
+
+struct weight_update {
+    struct value *state[SLOT_COUNT]; /* NULL for a slot that the update leaves alone */
+    struct value *gradient;
+};
+
+/* An update's inputs are its state in the order of the slots, the gradient, and any squared norm.
+ */
+struct update_attributes {
+    double momentum, weight_decay, clip_norm;
+    double batch_weight; /* 1 over the batches in an update */
+    uint32_t slots;      /* bit s is set if slot s is an input */
+    uint32_t decoupled;  /* AdamW: the decay shrinks the weight, and stays out of the moments */
+};
+
+bool optimizer_uses_slot(const struct optimizer_settings *settings, enum state_slot slot)
+{
+    switch (slot) {
+    case SLOT_MOMENT:
+        return settings->kind != EBB_SGD || settings->momentum != 0;
+    case SLOT_SECOND_MOMENT:
+        return settings->kind != EBB_SGD;
+    case SLOT_ACCUMULATOR:
+        return settings->accumulate > 1;
+    default:
+        return slot == SLOT_WEIGHT;
+    }
+}
+
+/* `accumulator` may be NULL, or the same as `sum`. */
+SIMD_INLINE void sum_gradient(float *sum, const float *gradient, float batch_weight,
+                              const float *accumulator, int64_t count)
+{
+    if (accumulator) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            sum[i] = accumulator[i] + batch_weight * gradient[i];
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            sum[i] = batch_weight * gradient[i];
+    }
+}
+
+/* ---- (gradient, accumulator or none, the sum so far or none) -> F64 sum of squares ---- */
+
+struct norm_job {
+    const float *gradient, *accumulator;
+    float batch_weight;
+    struct shares shares;
+    double sums[MAX_SHARES];
+};
+
+static ebb_status norm_infer(struct node *node, ebb_error *error)
+{
+    (void)error;
+    node->outputs[0]->dtype = DTYPE_F64;
+    node->outputs[0]->shape = (struct shape){0};
+    return EBB_OK;
+}
+
+static void norm_loops(const struct node *node, struct loop_nest *nest)
+{
+    const struct shape *shape = &node->inputs[0]->shape;
+    nest_add_axes(nest, shape, 0, shape->rank);
+    axes_follow(nest->inputs[0], shape->rank, 0);
+    if (node->inputs[1])
+        axes_follow(nest->inputs[1], shape->rank, 0);
+}
+
+SIMD_INLINE void norm_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    struct norm_job *job = context;
+    double sum = 0;
+    int64_t end = share_end(&job->shares, item);
+    for (int64_t first = share_first(&job->shares, item); first < end; first += CHUNK_ELEMENTS) {
+        float g[CHUNK_ELEMENTS];
+        int64_t count = MIN(CHUNK_ELEMENTS, end - first);
+        sum_gradient(g, job->gradient + first, job->batch_weight,
+                     job->accumulator ? job->accumulator + first : NULL, count);
+        sum += row_dot(g, g, count);
+    }
+    job->sums[item] = sum;
+}
+SIMD_VARIANTS(norm_job);
+
+static ebb_status norm_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    struct norm_job job = {
+        .gradient = call->inputs[0].data,
+        .accumulator = call->inputs[1].whole ? call->inputs[1].data : NULL,
+        .batch_weight = *(const float *)call->node->attributes,
+        .shares = shares_of(shape_elements(&call->inputs[0].shape), 1),
+    };
+    simd_run(call, job.shares.count, norm_job, &job);
+    double *sum = call->outputs[0].data;
+    if (!call->accumulate[0])
+        *sum = call->inputs[2].whole ? *(const double *)call->inputs[2].data : 0;
+    for (size_t item = 0; item < job.shares.count; item++)
+        *sum += job.sums[item];
+    return EBB_OK;
+}
+
+static const struct op_def op_squared_norm = {
+    .name = "GradientNorm",
+    .attribute_bytes = sizeof(float),
+    .infer = norm_infer,
+    .loops = norm_loops,
+    .run = norm_run,
+};
+
+/* ---- Updates ---- */
+
+struct update_job {
+    float *state[SLOT_COUNT];
+    const float *gradient;
+    struct shares shares;
+    float batch_weight, clip;
+    float decay;  /* of the weight, added to the gradient */
+    float shrink; /* multiplies the weight */
+    float rate, momentum;
+    float deviation_correction; /* Adam's, for the bias of the second moment */
+};
+
+SIMD_INLINE float flush_moment(float moment)
+{
+    return fabsf(moment) < LEAST_MOMENT ? 0 : moment;
+}
+
+SIMD_INLINE void step_sgd(struct update_job job, const float *g, int64_t first, int64_t count)
+{
+    float *w = job.state[SLOT_WEIGHT] + first;
+    if (!job.state[SLOT_MOMENT]) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            w[i] -= job.rate * (job.clip * g[i] + job.decay * w[i]);
+        return;
+    }
+    float *m = job.state[SLOT_MOMENT] + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        m[i] = flush_moment(job.momentum * m[i] + (job.clip * g[i] + job.decay * w[i]));
+        w[i] -= job.rate * m[i];
+    }
+}
+
+SIMD_INLINE void step_adam(struct update_job job, const float *g, int64_t first, int64_t count)
+{
+    float *w = job.state[SLOT_WEIGHT] + first;
+    float *m = job.state[SLOT_MOMENT] + first, *v = job.state[SLOT_SECOND_MOMENT] + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        float slope = job.clip * g[i] + job.decay * w[i];
+        m[i] = flush_moment(m[i] + (float)(1 - ADAM_BETA1) * (slope - m[i]));
+        v[i] = flush_moment((float)ADAM_BETA2 * v[i] + (float)(1 - ADAM_BETA2) * slope * slope);
+        float deviation = sqrtf(v[i]) * job.deviation_correction + ADAM_EPSILON;
+        w[i] = job.shrink * w[i] - job.rate * m[i] / deviation;
+    }
+}
+
+SIMD_INLINE void update_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct update_job *job = context;
+    int64_t end = share_end(&job->shares, item);
+    for (int64_t first = share_first(&job->shares, item); first < end; first += CHUNK_ELEMENTS) {
+        float g[CHUNK_ELEMENTS];
+        int64_t count = MIN(CHUNK_ELEMENTS, end - first);
+        float *accumulator = job->state[SLOT_ACCUMULATOR];
+        accumulator = accumulator ? accumulator + first : NULL;
+        bool only_accumulates = accumulator && !job->state[SLOT_WEIGHT];
+        sum_gradient(only_accumulates ? accumulator : g, job->gradient + first, job->batch_weight,
+                     accumulator, count);
+        if (only_accumulates)
+            continue;
+        if (accumulator)
+            memset(accumulator, 0, (size_t)count * sizeof *accumulator);
+        if (job->state[SLOT_SECOND_MOMENT])
+            step_adam(*job, g, first, count);
+        else
+            step_sgd(*job, g, first, count);
+    }
+}
+SIMD_VARIANTS(update_job);
+
+static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    const struct update_attributes *attributes = call->node->attributes;
+    double rate = call->step->learning_rate, decay = attributes->weight_decay;
+    struct update_job job = {
+        .shares = shares_of(shape_elements(&call->outputs[0].shape), 1),
+        .batch_weight = (float)attributes->batch_weight,
+        .clip = 1,
+        .decay = attributes->decoupled ? 0 : (float)decay,
+        .shrink = attributes->decoupled ? (float)(1 - rate * decay) : 1,
+        .momentum = (float)attributes->momentum,
+    };
+    int next = 0;
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        if (attributes->slots >> slot & 1)
+            job.state[slot] = call->outputs[next++].data;
+    job.gradient = call->inputs[next++].data;
+    if (next < call->node->input_count) {
+        double norm = sqrt(*(const double *)call->inputs[next].data);
+        job.clip = (float)fmin(attributes->clip_norm / (norm + CLIP_EPSILON), 1);
+    }
+    if (job.state[SLOT_SECOND_MOMENT]) {
+        double update = (double)call->step->update;
+        rate /= 1 - pow(ADAM_BETA1, update);
+        job.deviation_correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, update)));
+    }
+    job.rate = (float)rate;
+    simd_run(call, job.shares.count, update_job, &job);
+    return EBB_OK;
+}
+
+#define UPDATE_OP(op_name)                                                                         \
+    {                                                                                              \
+        .name = (op_name), .attribute_bytes = sizeof(struct update_attributes),                    \
+        .infer = infer_like_input, .loops = loops_elementwise, .run = update_run,                  \
+        .is_update = true, .reads_step = true,                                                     \
+    }
+
+static const struct op_def op_accumulate = UPDATE_OP("Accumulate");
+static const struct op_def op_updates[] = {
+    [EBB_SGD] = UPDATE_OP("SGD"),
+    [EBB_ADAM] = UPDATE_OP("Adam"),
+    [EBB_ADAMW] = UPDATE_OP("AdamW"),
+};
+
+/* ---- Building ---- */
+
+static double batch_weight(const struct optimizer_settings *settings)
+{
+    return 1.0 / MAX(settings->accumulate, 1);
+}
+
+static void add_update(struct graph *graph, const struct optimizer *optimizer,
+                       const struct weight_update *update)
+{
+    const struct optimizer_settings *settings = &optimizer->settings;
+    struct update_attributes attributes = {
+        .momentum = settings->momentum,
+        .weight_decay = settings->weight_decay,
+        .clip_norm = settings->clip_norm,
+        .batch_weight = batch_weight(settings),
+        .decoupled = settings->kind == EBB_ADAMW,
+    };
+    struct value *inputs[MAX_INPUTS], *outputs[MAX_OUTPUTS];
+    int count = 0;
+    for (int slot = 0; slot < SLOT_COUNT; slot++) {
+        if (update->state[slot]) {
+            attributes.slots |= 1u << slot;
+            inputs[count++] = update->state[slot];
+        }
+    }
+    int state_count = count;
+    inputs[count++] = update->gradient;
+    if (optimizer->squared_norm)
+        inputs[count++] = optimizer->squared_norm;
+    graph_add_node(graph,
+                   optimizer->only_accumulates ? &op_accumulate : &op_updates[settings->kind],
+                   &attributes, inputs, count, outputs, state_count);
+}
+
+void optimizer_add_weight(struct graph *graph, struct value *weight, struct value *gradient,
+                          void *context)
+{
+    struct optimizer *optimizer = context;
+    const struct optimizer_settings *settings = &optimizer->settings;
+    struct weight_update update = {.gradient = gradient};
+    for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++) {
+        if (optimizer->only_accumulates ? slot != SLOT_ACCUMULATOR
+                                        : !optimizer_uses_slot(settings, slot))
+            continue;
+        struct state_key key = {weight->key.tensor, slot};
+        update.state[slot] = slot == SLOT_WEIGHT
+                                 ? weight
+                                 : graph_state(graph, key, DTYPE_F32, &weight->shape, false);
+    }
+    optimizer->weight_count++;
+    if (optimizer->only_accumulates || settings->clip_norm == 0) {
+        add_update(graph, optimizer, &update);
+        return;
+    }
+    float scale = (float)batch_weight(settings);
+    optimizer->squared_norm =
+        graph_add(graph, &op_squared_norm, &scale,
+                  INPUTS(gradient, update.state[SLOT_ACCUMULATOR], optimizer->squared_norm));
+    if (!vector_push(&optimizer->deferred, update))
+        graph_fail(graph, EBB_NO_MEMORY, "out of memory");
+}
+
+void optimizer_finish(struct graph *graph, struct optimizer *optimizer)
+{
+    /* The latest gradient first: it is the likeliest to be in memory still. */
+    for (size_t i = optimizer->deferred.count; i-- > 0;)
+        add_update(graph, optimizer, &optimizer->deferred.items[i]);
+    vector_free(&optimizer->deferred);
+}

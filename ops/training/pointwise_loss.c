@@ -1,0 +1,145 @@
+/* The losses that compare each element with its own target: MSE, L1, and BCE on logits. */
+#include "ops/rows.h"
+#include "ops/training/loss.h"
+#include "ops/vector_math.h"
+
+#include <string.h>
+
+#define CHUNK_ELEMENTS 1024 /* summed in single precision; their sums are added in double */
+
+struct pointwise_job {
+    enum ebb_loss kind;
+    const float *x, *targets;
+    struct shares shares;
+    double sums[MAX_SHARES]; /* the summary's */
+    float *dx, weight;       /* the gradient's */
+};
+
+static struct pointwise_job job_of(const struct kernel_call *call)
+{
+    return (struct pointwise_job){
+        .kind = *(const enum ebb_loss *)call->node->attributes,
+        .x = call->inputs[0].data,
+        .targets = call->inputs[1].data,
+        .shares = shares_of(shape_elements(&call->inputs[0].shape), 1),
+    };
+}
+
+/* ---- (output, targets) -> summary ---- */
+
+static ebb_status summary_infer(struct node *node, ebb_error *error)
+{
+    const struct value *x = node->inputs[0], *targets = node->inputs[1];
+    if (x->dtype != DTYPE_F32 || targets->dtype != DTYPE_F32 ||
+        !shape_equal(&x->shape, &targets->shape))
+        return fail(error, EBB_INVALID, "an output of shape %s needs float targets of that shape",
+                    format_shape(&x->shape).text);
+    node->outputs[0]->dtype = DTYPE_F64;
+    node->outputs[0]->shape = SHAPE(SUMMARY_LENGTH);
+    return EBB_OK;
+}
+
+static void summary_loops(const struct node *node, struct loop_nest *nest)
+{
+    const struct shape *shape = &node->inputs[0]->shape;
+    nest_add_axes(nest, shape, 0, shape->rank);
+    axes_follow(nest->inputs[0], shape->rank, 0);
+    axes_follow(nest->inputs[1], shape->rank, 0);
+}
+
+SIMD_INLINE float chunk_loss(enum ebb_loss kind, const float *x, const float *t, int64_t count)
+{
+    float sum = 0;
+    if (kind == EBB_LOSS_MSE)
+        ROW_FOLD(sum, fold_sum, i, count, (x[i] - t[i]) * (x[i] - t[i]));
+    else if (kind == EBB_LOSS_L1)
+        ROW_FOLD(sum, fold_sum, i, count, fabsf(x[i] - t[i]));
+    else
+        ROW_FOLD(sum, fold_sum, i, count, vector_softplus(x[i]) - x[i] * t[i]);
+    return sum;
+}
+
+SIMD_INLINE void summary_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    struct pointwise_job *job = context;
+    double sum = 0;
+    int64_t end = share_end(&job->shares, item);
+    for (int64_t i = share_first(&job->shares, item); i < end; i += CHUNK_ELEMENTS)
+        sum += chunk_loss(job->kind, job->x + i, job->targets + i, MIN(CHUNK_ELEMENTS, end - i));
+    job->sums[item] = sum;
+}
+SIMD_VARIANTS(summary_job);
+
+static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    struct pointwise_job job = job_of(call);
+    simd_run(call, job.shares.count, summary_job, &job);
+    double *summary = call->outputs[0].data;
+    if (!call->accumulate[0])
+        memset(summary, 0, SUMMARY_LENGTH * sizeof *summary);
+    for (size_t item = 0; item < job.shares.count; item++)
+        summary[SUMMARY_LOSS] += job.sums[item];
+    summary[SUMMARY_LABELS] += (double)job.shares.rows;
+    return EBB_OK;
+}
+
+static const struct op_def op_summary = {
+    .name = "PointwiseLoss",
+    .attribute_bytes = sizeof(enum ebb_loss),
+    .infer = summary_infer,
+    .loops = summary_loops,
+    .run = summary_run,
+};
+
+/* ---- (output, targets) -> gradient ---- */
+
+SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct pointwise_job *job = context;
+    const float *x = job->x, *t = job->targets;
+    float *dx = job->dx, weight = job->weight;
+    int64_t first = share_first(&job->shares, item), end = share_end(&job->shares, item);
+    if (job->kind == EBB_LOSS_MSE) {
+#pragma omp simd
+        for (int64_t i = first; i < end; i++)
+            dx[i] = 2 * weight * (x[i] - t[i]);
+    } else if (job->kind == EBB_LOSS_L1) {
+#pragma omp simd
+        for (int64_t i = first; i < end; i++)
+            dx[i] = x[i] == t[i] ? 0 : copysignf(weight, x[i] - t[i]);
+    } else {
+#pragma omp simd
+        for (int64_t i = first; i < end; i++)
+            dx[i] = weight * (vector_sigmoid(x[i]) - t[i]);
+    }
+}
+SIMD_VARIANTS(gradient_job);
+
+static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    struct pointwise_job job = job_of(call);
+    job.dx = call->outputs[0].data;
+    job.weight = (float)(1 / (double)shape_elements(call->inputs[0].whole));
+    simd_run(call, job.shares.count, gradient_job, &job);
+    return EBB_OK;
+}
+
+static const struct op_def op_gradient = {
+    .name = "PointwiseLossGradient",
+    .attribute_bytes = sizeof(enum ebb_loss),
+    .infer = infer_like_input,
+    .loops = loops_elementwise,
+    .run = gradient_run,
+};
+
+struct loss make_pointwise_loss(struct graph *graph, enum ebb_loss kind, struct value *output,
+                                struct value *targets)
+{
+    struct loss loss = {.summary = graph_add(graph, &op_summary, &kind, INPUTS(output, targets))};
+    loss.gradient = graph_add(graph, &op_gradient, &kind, INPUTS(output, targets));
+    return loss;
+}
