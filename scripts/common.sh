@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# What scripts/test, scripts/demo, bench/run and .ci/run share: the packages, and the build.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_dir=${EBB_BUILD_DIR:-$root/build}
+
+# Debian 12 and Ubuntu 22.04 have them all.
+build_tools=(gcc libc6-dev make cmake pkg-config)
+libraries=(libopenblas-dev liburing-dev libnuma-dev libjansson-dev libxxhash-dev zlib1g-dev
+    libzip-dev libnanopb-dev libcunit1-dev)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# install_packages NAME...: installs those that are missing, and never removes any.
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This system has no apt. It needs its own packages for: $*" >&2
+        return
+    fi
+    local package native missing=()
+    native=$(dpkg --print-architecture)
+    for package; do
+        # Without an architecture, a name also matches the packages of foreign ones.
+        dpkg-query -W -f '${db:Status-Status} ${Package}:${Architecture}\n' "$package" 2>/dev/null |
+            grep -xE "installed $package(:$native|:all)?" >/dev/null || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing ${missing[*]}" >&2
+    # One unreachable source fails the update, and may have nothing that is needed here.
+    as_root apt-get update -qq || true
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends --no-remove "${missing[@]}" >&2
+}
+
+# build FOLDER TARGET [CMAKE_FLAG...]
+build() {
+    local folder=$1 target=$2
+    shift 2
+    echo "Building in $folder" >&2
+    cmake -S "$root" -B "$folder" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "$@" >/dev/null
+    cmake --build "$folder" --target "$target" --parallel "$(nproc)" >&2
+}
+
+# build_command [PACKAGE...]: makes $build_dir/ebbtrain, and installs these packages too.
+build_command() {
+    install_packages "${build_tools[@]}" "${libraries[@]}" "$@"
+    build "$build_dir" ebbtrain_command
+}
+
+# build_and_test FOLDER [CMAKE_FLAG...]
+build_and_test() {
+    install_packages "${build_tools[@]}" "${libraries[@]}" libonnx-testdata
+    build "$1" all "${@:2}"
+    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
+}
