@@ -133,6 +133,9 @@ struct lattice {
     int64_t step[MAX_RANK]; /* from 1 */
 };
 
+/* Steps of 1, from 0 on every axis but this one. */
+struct lattice lattice_from(int axis, int64_t first);
+
 /* The first takes the small tensor out. The second puts it among copies of the scalar `fill`. */
 struct value *make_extract(struct graph *graph, struct value *x, const struct lattice *lattice,
                            const struct shape *shape);

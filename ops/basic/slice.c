@@ -32,7 +32,7 @@ static void copy_lattice(const struct kernel_call *call, const struct tensor *sm
     copy_walk(call, extracts ? in_small : in_large, extracts ? in_large : in_small, walk);
 }
 
-static struct lattice lattice_from(int axis, int64_t first)
+struct lattice lattice_from(int axis, int64_t first)
 {
     struct lattice lattice = {0};
     for (int i = 0; i < MAX_RANK; i++)
@@ -248,6 +248,8 @@ static const struct op_def op_concat = {
 
 struct value *make_concat(struct graph *graph, struct value *const *parts, int count, int axis)
 {
+    if (graph_failed(graph))
+        return &graph->failed;
     /* More parts than a node takes are joined as a tree. */
     struct value *pieces[MAX_INPUTS];
     int piece_count = 0, per_piece = (int)ceil_div(count, MAX_INPUTS);

@@ -30,6 +30,9 @@ ebb_status lower_model(const struct lower_request *request, struct graph *graph,
 /* The value with its axes in `order`, or in ONNX's own if that is NULL. */
 struct value *lowered_in_order(struct graph *graph, const struct lowered *tensor, const int *order);
 
+/* In ONNX's axis order. */
+struct shape lowered_shape(const struct lowered *tensor);
+
 bool lower_supports(const char *op_type);
 
 /* The supported operators' names, in no order. NULL past the last. */

@@ -26,7 +26,14 @@ struct onnx_op {
 
 /* Each family's table ends with a row of zeros, and is listed in registry.c. */
 extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
-    onnx_convolution_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[];
+    onnx_part_ops[], onnx_generator_ops[], onnx_convolution_ops[], onnx_matmul_ops[],
+    onnx_norm_ops[], onnx_indexing_ops[];
+
+/* NULL if the operator is not supported. */
+const struct onnx_op *find_onnx_op(const char *op_type);
+
+/* Zeroed, and freed when the model is lowered. NULL, after failing the graph, if memory ran out. */
+void *lowering_scratch(struct lowering *lowering, size_t count, size_t item_bytes);
 
 /* ---- Inputs. Floats arrive as F32, integers as I64. An absent one gives NULL. ---- */
 
@@ -38,6 +45,9 @@ struct value *input_channels_last(struct lowering *lowering, size_t index);
 
 /* In ONNX's axis order. */
 struct shape input_shape(struct lowering *lowering, size_t index);
+
+/* A stored tensor that the node does not name, such as a LoRA adapter, as input_plain() gives. */
+struct value *stored_tensor_value(struct lowering *lowering, const struct model_tensor *tensor);
 
 /*
  * The elements of an input that must be known before running, such as a shape; `count` may be NULL.
@@ -53,6 +63,42 @@ void output_as_held(struct lowering *lowering, size_t index, const struct lowere
 void output_plain(struct lowering *lowering, size_t index, struct value *value);
 void output_channels_last(struct lowering *lowering, size_t index, struct value *value);
 
+/* ---- Working in the order that tensors are held in ---- */
+
+/* Axis i of a value in this layout is the tensor's axis order[i]. */
+struct layout {
+    int rank;
+    int order[MAX_RANK];
+};
+
+/* That of the largest tensor, at the highest rank among them. */
+struct layout common_layout(const struct lowered *tensors, size_t count);
+
+/* Where the tensor's `axis` lies in the value. */
+int layout_position(const struct layout *layout, int axis);
+
+/* A tensor of a lower rank broadcasts against the layout afterwards as it did before. */
+struct value *value_in_layout(struct lowering *lowering, const struct lowered *tensor,
+                              const struct layout *layout);
+struct lowered lowered_from_layout(const struct layout *layout, struct value *value);
+void output_in_layout(struct lowering *lowering, size_t index, const struct layout *layout,
+                      struct value *value);
+
+/* Moves no data unless it joins axes that are held apart. */
+struct lowered lowered_reshape(struct lowering *lowering, const struct lowered *tensor,
+                               const struct shape *shape);
+
+/* ---- Sequences, which exist only while lowering ---- */
+
+struct sequence {
+    struct lowered *items; /* from lowering_scratch() */
+    size_t count;
+};
+
+/* Fails the graph, and is empty, if the input is a tensor. */
+struct sequence input_sequence(struct lowering *lowering, size_t index);
+void output_sequence(struct lowering *lowering, size_t index, struct sequence sequence);
+
 /* ---- Attributes. One of another type fails the graph. ---- */
 
 int64_t attribute_int(struct lowering *lowering, const char *name, int64_t absent);
@@ -62,7 +108,14 @@ const char *attribute_text(struct lowering *lowering, const char *name, const ch
 /* NULL, and a count of 0, if absent. */
 const int64_t *attribute_ints(struct lowering *lowering, const char *name, size_t *count);
 
+/* A list that was the attribute `name` in early opsets, and is a constant input in later ones. */
+const int64_t *input_or_attribute_ints(struct lowering *lowering, size_t index, const char *name,
+                                       size_t *count);
+
 /* Counts a negative axis from the end. One out of range fails the graph and gives 0. */
 int resolve_axis(struct lowering *lowering, int64_t axis, int rank);
+
+/* The same for a list, as a set of bits. An axis that is named twice fails the graph. */
+unsigned resolve_axes(struct lowering *lowering, const int64_t *axes, size_t count, int rank);
 
 #endif

@@ -1,0 +1,120 @@
+/* ONNX's operators that make a tensor from shapes and indices. Small results fold. */
+#include "base/sizes.h"
+#include "ops/basic/basic.h"
+#include "ops/onnx/basic/shapes.h"
+#include "ops/onnx/batch.h"
+
+#include <math.h>
+
+static void lower_shape(struct lowering *lowering)
+{
+    struct shape shape = input_shape(lowering, 0);
+    int rank = shape.rank;
+    int64_t first = clamp_index(attribute_int(lowering, "start", 0), rank, 0, rank);
+    int64_t end = clamp_index(attribute_int(lowering, "end", rank), rank, first, rank);
+    output_plain(
+        lowering, 0,
+        graph_constant(lowering->graph, DTYPE_I64, &SHAPE(end - first), shape.dims + first));
+}
+
+static void lower_size(struct lowering *lowering)
+{
+    struct shape shape = input_shape(lowering, 0);
+    output_plain(lowering, 0, make_integer(lowering->graph, DTYPE_I64, shape_elements(&shape)));
+}
+
+static void lower_constant_of_shape(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct shape shape = input_as_shape(lowering, 0), scalar = {0};
+    const struct attribute *given = model_attribute(lowering->node, "value");
+    struct value *fill = graph_scalar(graph, 0);
+    if (given && given->type == ATTRIBUTE_TENSOR)
+        fill = make_reshape(graph, stored_tensor_value(lowering, given->tensor), &scalar);
+    else if (given)
+        graph_fail(graph, EBB_INVALID, "attribute 'value' must be a tensor");
+    batch_carry_to_repeat(lowering, &scalar, &shape);
+    output_plain(lowering, 0, make_broadcast(graph, fill, &shape));
+}
+
+/* Exact for integers up to 2^53. */
+static double range_bound(struct lowering *lowering, size_t index, enum dtype dtype)
+{
+    size_t count;
+    const int64_t *integer =
+        dtype == DTYPE_I64 ? input_constant_ints(lowering, index, &count) : NULL;
+    const float *real = dtype == DTYPE_I64 ? NULL : input_constant_floats(lowering, index, &count);
+    if (count == 1)
+        return integer ? (double)*integer : *real;
+    graph_fail(lowering->graph, EBB_INVALID, "input %zu must be one number", index + 1);
+    return 1;
+}
+
+static void lower_range(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct value *start = input_plain(lowering, 0);
+    enum dtype dtype = start->dtype;
+    double first = range_bound(lowering, 0, dtype), limit = range_bound(lowering, 1, dtype);
+    double steps = (limit - first) / range_bound(lowering, 2, dtype);
+    double count = ceil(dtype == DTYPE_F32 ? (float)steps : steps);
+    if (!(fabs(count) <= (double)MAX_ELEMENTS)) {
+        graph_fail(graph, EBB_INVALID, "its step is 0, or it has over 2^40 elements");
+        return;
+    }
+    struct value *indices = make_indices(graph, 1, 0, (int64_t)fmax(count, 0));
+    struct value *step = make_reshape(graph, input_plain(lowering, 2), &(struct shape){0});
+    struct value *offsets = make_multiply(graph, make_cast(graph, indices, dtype), step);
+    start = make_reshape(graph, start, &(struct shape){0});
+    output_plain(lowering, 0, make_add(graph, offsets, start));
+}
+
+/* Compares each column of a matrix with the one where diagonal `k` crosses its row. */
+static struct value *compare_with_diagonal(struct lowering *lowering, enum function comparison,
+                                           struct value *k, bool diagonal_first)
+{
+    struct graph *graph = lowering->graph;
+    struct shape shape = input_shape(lowering, 0);
+    if (shape.rank < 2)
+        return graph_fail(graph, EBB_INVALID, "its input %s is not a matrix",
+                          format_shape(&shape).text);
+    struct value *rows = make_indices(graph, 2, 0, shape.dims[shape.rank - 2]);
+    struct value *columns = make_indices(graph, 2, 1, shape.dims[shape.rank - 1]);
+    struct value *diagonal = make_add(graph, rows, make_reshape(graph, k, &(struct shape){0}));
+    return diagonal_first ? make_binary(graph, comparison, diagonal, columns)
+                          : make_binary(graph, comparison, columns, diagonal);
+}
+
+static void lower_trilu(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct value *x = input_plain(lowering, 0), *k = input_plain(lowering, 1);
+    struct value *kept =
+        compare_with_diagonal(lowering, FN_LESS_OR_EQUAL, k ? k : make_integer(graph, DTYPE_I64, 0),
+                              attribute_int(lowering, "upper", 1));
+    output_plain(lowering, 0, make_where(graph, kept, x, make_integer(graph, x->dtype, 0)));
+}
+
+static void lower_eye_like(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    const struct value *x = input_as_held(lowering, 0).value;
+    int64_t dtype = attribute_int(lowering, "dtype", x->dtype);
+    if (x->shape.rank > 2 || dtype < 0 || dtype > DTYPE_BF16 || !dtype_bytes((enum dtype)dtype)) {
+        graph_fail(graph, EBB_INVALID, "it must give a matrix of numbers or of bools");
+        return;
+    }
+    struct value *k = make_integer(graph, DTYPE_I64, attribute_int(lowering, "k", 0));
+    struct value *eye = compare_with_diagonal(lowering, FN_EQUAL, k, true);
+    output_plain(lowering, 0, make_cast(graph, eye, dtype_computed((enum dtype)dtype)));
+}
+
+const struct onnx_op onnx_generator_ops[] = {
+    {"ConstantOfShape", lower_constant_of_shape, 1},
+    {"EyeLike", lower_eye_like, 1},
+    {"Range", lower_range, 3},
+    {"Shape", lower_shape, 1},
+    {"Size", lower_size, 1},
+    {"Trilu", lower_trilu, 1},
+    {0},
+};

@@ -1,0 +1,161 @@
+/* Follows the batch through a model whose constants were written for another batch size. */
+#include "ops/onnx/batch.h"
+
+#include "ops/basic/basic.h"
+#include "ops/onnx/driver.h"
+
+#include <string.h>
+
+int64_t batch_exported(const struct model *model)
+{
+    FOR_EACH (input, &model->inputs)
+        if ((*input)->shape.rank > 0)
+            return (*input)->shape.dims[0];
+    return OPEN_DIM;
+}
+
+/* NULL unless the input holds the batch. */
+static const struct batch_place *input_place(const struct lowering *lowering, size_t index)
+{
+    const struct batch_change *change = lowering->tables->change;
+    const struct model_tensor *input = model_node_input(lowering->node, index);
+    const struct batch_place *place = change && input ? &change->places[input->index] : NULL;
+    return place && place->outer ? place : NULL;
+}
+
+int batch_axis(const struct lowering *lowering, size_t index)
+{
+    const struct batch_place *place = input_place(lowering, index);
+    return place ? place->axis : -1;
+}
+
+int64_t batch_axis_exported_length(const struct lowering *lowering, size_t index)
+{
+    const struct batch_place *place = input_place(lowering, index);
+    return place ? place->exported.dims[place->axis] : 0;
+}
+
+static struct batch_place *track(struct lowering *lowering, const struct model_tensor *tensor)
+{
+    struct batch_place *place = &lowering->tables->change->places[tensor->index];
+    struct shape shape = lowered_shape(&lowering->tables->slots[tensor->index].tensor);
+    for (int axis = 0; axis < shape.rank && axis < place->exported.rank && !place->outer; axis++) {
+        if (shape.dims[axis] != place->exported.dims[axis]) {
+            place->axis = axis;
+            place->outer = 1;
+        }
+    }
+    return place;
+}
+
+void batch_track_input(struct lowering *lowering, const struct model_tensor *input)
+{
+    if (lowering->tables->change)
+        track(lowering, input);
+}
+
+/* An axis that passes through a node keeps the batch where it had it. */
+static void inherit_outer(const struct lowering *lowering, struct batch_place *place)
+{
+    for (size_t i = 0; i < lowering->node->input_count; i++) {
+        if (batch_axis_exported_length(lowering, i) == place->exported.dims[place->axis]) {
+            const struct batch_place *source = input_place(lowering, i);
+            place->outer = source ? source->outer : 1;
+            return;
+        }
+    }
+}
+
+void batch_track_outputs(struct lowering *lowering)
+{
+    const struct model_node *node = lowering->node;
+    struct batch_change *change = lowering->tables->change;
+    for (size_t i = 0; change && i < node->output_count; i++) {
+        const struct model_tensor *output = node->outputs[i];
+        if (!output || change->places[output->index].outer)
+            continue;
+        const struct value *value = lowering->tables->slots[output->index].tensor.value;
+        struct batch_place *place = track(lowering, output);
+        if (place->outer)
+            inherit_outer(lowering, place);
+        /* Indices made for the exported batch would pick the wrong samples without a word. */
+        else if (i == 0 && value && value->kind != VALUE_CONSTANT && input_place(lowering, 0) &&
+                 strncmp(node->op_type, "Reduce", strlen("Reduce")) != 0)
+            graph_fail(lowering->graph, EBB_INVALID, "it picks a fixed set of samples");
+    }
+}
+
+/*
+ * Finds the axis of `to` that a reshape takes the batch to: the one that starts at most `before`
+ * elements in, and reaches past the batch. A batch of 1 lies between two axes, and fits both. An
+ * axis of its own is then likeliest, and the last axis, which has the features, least likely.
+ */
+static void find_in_reshaped(struct batch_place *to, int64_t before, int64_t batch)
+{
+    const struct shape *shape = &to->exported;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t start = shape_product(shape, 0, axis), outer = before / start;
+        if (before % start != 0 || shape->dims[axis] % (outer * batch) != 0)
+            continue;
+        bool is_own = shape->dims[axis] == batch;
+        if (is_own || !to->outer || axis < shape->rank - 1) {
+            to->axis = axis;
+            to->outer = outer;
+        }
+        if (is_own)
+            return;
+    }
+}
+
+void batch_carry_to_reshape(struct lowering *lowering, struct shape *target)
+{
+    struct batch_change *change = lowering->tables->change;
+    const struct batch_place *from = input_place(lowering, 0);
+    if (!from || shape_elements(&from->exported) == 0)
+        return;
+    struct batch_place *to = &change->places[lowering->node->outputs[0]->index];
+    if (target->rank != to->exported.rank)
+        return;
+    find_in_reshaped(to, shape_product(&from->exported, 0, from->axis) * from->outer,
+                     change->exported);
+
+    /* A shape that the model computes has followed the batch by itself. */
+    for (int axis = 0; axis < target->rank; axis++) {
+        if (target->dims[axis] != -1 && target->dims[axis] != to->exported.dims[axis]) {
+            to->outer = to->outer && axis == to->axis ? to->outer : 1;
+            to->axis = axis;
+            return;
+        }
+    }
+    if (to->outer) {
+        *target = to->exported;
+        target->dims[to->axis] = -1;
+    }
+}
+
+/*
+ * A batch of 1 needs nothing, as its readers broadcast it. A list is left alone too: it is more
+ * likely a shape whose rank equals the batch size.
+ */
+void batch_carry_to_repeat(const struct lowering *lowering, const struct shape *from,
+                           struct shape *target)
+{
+    const struct batch_change *change = lowering->tables->change;
+    if (change && change->exported > 1 && target->rank > 1 && target->dims[0] == change->exported &&
+        (from->rank < target->rank || (from->rank == target->rank && from->dims[0] == 1)))
+        target->dims[0] = change->wanted;
+}
+
+struct value *batch_carry_to_constant(struct lowering *lowering, struct value *constant)
+{
+    struct shape row = constant->shape, target = constant->shape;
+    row.dims[0] = 1;
+    batch_carry_to_repeat(lowering, &row, &target);
+    if (shape_equal(&target, &constant->shape))
+        return constant;
+    size_t bytes = value_bytes(constant), row_bytes = bytes / constant->shape.dims[0];
+    if (memcmp(constant->data, (const char *)constant->data + row_bytes, bytes - row_bytes) != 0)
+        return constant;
+    struct value *one = graph_constant(lowering->graph, constant->dtype, &row, constant->data);
+    return make_broadcast(lowering->graph, one, &target);
+}

@@ -1,0 +1,32 @@
+/* What the files of the lowering driver share. */
+#ifndef OPS_ONNX_DRIVER_H
+#define OPS_ONNX_DRIVER_H
+
+#include "ops/onnx/lowering.h"
+
+/* What one of the model's tensors has become. */
+struct slot {
+    struct lowered tensor; /* without a value until it is made; a frozen weight's may be 16 bits */
+    struct sequence sequence;
+    bool is_needed;
+    bool channels_last; /* how it is held, if it is state */
+};
+
+struct lowering_tables {
+    const struct lower_request *request;
+    struct slot *slots;          /* by the index of the model's tensor */
+    struct table reordered;      /* a value and a permutation, to the index of the result */
+    struct batch_change *change; /* NULL unless the batch is not the one in the model's constants */
+    struct region scratch;
+};
+
+/* Makes an input or a stored tensor at its first use. NULL after failing the graph. */
+const struct lowered *slot_tensor(struct lowering *lowering, const struct model_tensor *tensor);
+
+/* The same, in the type that kernels compute in. A failure gives the harmless scalar. */
+struct lowered slot_computed(struct lowering *lowering, const struct model_tensor *tensor);
+
+struct layout layout_plain(int rank);
+struct layout layout_channels_last(int rank);
+
+#endif
