@@ -1,0 +1,87 @@
+/*
+ * From a draft to actions. Time here is the index of a run in the draft. Functions that return a
+ * status without a message give EBB_NO_MEMORY, or EBB_NO_PLAN if the draft passes a limit.
+ */
+#ifndef PLANNER_LAYOUT_LAYOUT_H
+#define PLANNER_LAYOUT_LAYOUT_H
+
+#include "planner/draft.h"
+#include "planner/simulate.h"
+
+/* Both ends are included. */
+struct span {
+    uint32_t first, last;
+};
+
+/* An unbroken stretch that a tensor, and the versions that overwrite it, spend at one address. */
+struct stay {
+    uint64_t offset;
+    uint32_t tensor, final_tensor;
+    struct span used;
+    struct span padded;  /* with time for its read before and its write after; only a wish */
+    uint32_t final_from; /* the first run before which `final_tensor` is there */
+    /*
+     * For a loaded stay, the one before the gap that the load ends; for one resident on entry, the
+     * one that takes its address on exit. Across the step's boundary it may be the stay itself.
+     */
+    uint32_t previous;
+    uint32_t load; /* of a loaded stay: its index in the draft's loads */
+    bool loaded, written, on_entry, on_exit;
+};
+
+struct layout {
+    const ebb_problem *problem;
+    struct draft *draft;
+    bool paging;
+    VECTOR(struct stay) stays; /* in order of first use, those resident on entry first */
+    struct timeline least;     /* its totals, and the time if every transfer overlapped */
+    uint64_t peak_bytes;       /* once placed */
+};
+
+static inline uint64_t stay_bytes(const struct layout *layout, const struct stay *stay)
+{
+    return bytes_of(layout->problem, stay->tensor);
+}
+
+/* At least 1, so that a problem without tasks has a time at which its residents exist. */
+static inline uint32_t layout_length(const struct layout *layout)
+{
+    return (uint32_t)MAX(layout->draft->runs.count, 1);
+}
+
+static inline bool layout_has_transfers(const struct layout *layout)
+{
+    return layout->least.paged_in_bytes > 0;
+}
+
+/* stays.c: derives `stays` and `least` from the draft. The next three keep them in step with it. */
+ebb_status layout_find_stays(struct layout *layout);
+
+/* Pages around the stays that were placed beyond the budget. */
+ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes);
+
+/* Pages every gap, after which the largest task's bytes are enough. */
+ebb_status layout_cut_all(struct layout *layout);
+
+/* slack.c: keeps what was to be paged, wherever no more than `limit_bytes` are then in use. */
+ebb_status layout_keep_what_fits(struct layout *layout, uint64_t limit_bytes);
+
+/* Shares what is left of the budget among the transfers, as padding. */
+ebb_status layout_pad(struct layout *layout, uint64_t budget_bytes);
+
+/* The most bytes in use at once, which no placement can go below. */
+ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes);
+
+enum place_order { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, PLACE_ORDER_COUNT };
+
+/* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */
+ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, enum place_order order);
+
+/*
+ * emit.c: orders the transfers among the runs, and times the result. Adds the actions to `plan`
+ * unless it is NULL. Without `prefetch`, a transfer starts only when a run is waiting for it.
+ */
+ebb_status layout_emit(const struct layout *layout, bool prefetch, ebb_plan *plan,
+                       struct timeline *timeline);
+
+#endif

@@ -1,0 +1,267 @@
+/*
+ * Runs are grouped in blocks, under a binary tree. The whole blocks of a span are recorded in the
+ * tree, as sets of address ranges in which neighbours merge, so that a search steps over thousands
+ * of long-lived tensors at once. The ends of a span are pieces, listed in their blocks.
+ */
+#include "planner/layout/occupancy.h"
+
+#include <string.h>
+
+#define BLOCK_RUNS 32
+
+/* Two spans, each with up to two nodes inside it and two above it at each of 24 levels. */
+#define MAX_CURSORS (2 * 4 * 24)
+
+struct range {
+    uint64_t start, end;
+};
+
+/* In order of address, and none touches the next. */
+struct range_set {
+    struct range *items;
+    uint32_t count, capacity;
+};
+
+struct node {
+    struct range_set throughout; /* by spans that cover this node and not its parent */
+    struct range_set ever;       /* at any run below */
+};
+
+struct piece {
+    uint32_t stay;
+    uint32_t next;       /* in the block, by address; 0 ends the list */
+    uint8_t first, last; /* runs within the block */
+};
+
+struct set_cursor {
+    const struct range *next, *end;
+};
+
+struct occupancy {
+    const struct layout *layout;
+    uint32_t leaves;
+    struct node *nodes;
+    uint32_t *first_pieces; /* by block */
+    struct piece *pieces;
+    uint32_t piece_count;
+    size_t spare_ranges; /* when none are left, a set closes a hole and does not grow */
+
+    /* What the current search must keep clear of. */
+    struct set_cursor sets[MAX_CURSORS];
+    struct piece lists[4]; /* `next` walks a block's list, for pieces that meet first..last */
+    uint32_t set_count, list_count;
+};
+
+struct occupancy *occupancy_create(const struct layout *layout)
+{
+    struct occupancy *occupancy = calloc(1, sizeof *occupancy);
+    if (!occupancy)
+        return NULL;
+    occupancy->layout = layout;
+    occupancy->leaves = 2 * (uint32_t)floor_power_of_two(layout_length(layout) / BLOCK_RUNS | 1);
+    occupancy->nodes = NEW_ARRAY(struct node, 2 * occupancy->leaves);
+    occupancy->first_pieces = NEW_ARRAY(uint32_t, occupancy->leaves);
+    occupancy->pieces = NEW_ARRAY(struct piece, 2 * layout->stays.count);
+    occupancy->spare_ranges =
+        2 * draft_stay_limit(layout->problem->tensors.count, layout->problem->reads.count);
+    if (occupancy->nodes && occupancy->first_pieces && occupancy->pieces)
+        return occupancy;
+    occupancy_destroy(occupancy);
+    return NULL;
+}
+
+void occupancy_destroy(struct occupancy *occupancy)
+{
+    if (!occupancy)
+        return;
+    for (uint32_t i = 0; occupancy->nodes && i < 2 * occupancy->leaves; i++) {
+        free(occupancy->nodes[i].throughout.items);
+        free(occupancy->nodes[i].ever.items);
+    }
+    free(occupancy->nodes);
+    free(occupancy->first_pieces);
+    free(occupancy->pieces);
+    free(occupancy);
+}
+
+/* The index of the first range that reaches `offset`. */
+static uint32_t first_reaching(const struct range_set *set, uint64_t offset)
+{
+    uint32_t low = 0, high = set->count;
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        if (set->items[middle].end < offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static bool grow_set(struct occupancy *occupancy, struct range_set *set)
+{
+    uint32_t more = set->capacity / 2 + 1;
+    if (set->capacity > 0 && more > occupancy->spare_ranges)
+        return true;
+    struct range *items = reallocarray(set->items, set->capacity + more, sizeof *items);
+    if (!items)
+        return false;
+    occupancy->spare_ranges -= set->capacity > 0 ? more : 0;
+    set->items = items;
+    set->capacity += more;
+    return true;
+}
+
+static bool add_range(struct occupancy *occupancy, struct range_set *set, struct range range)
+{
+    uint32_t first = first_reaching(set, range.start), end = first;
+    while (end < set->count && set->items[end].start <= range.end)
+        end++;
+    if (first == end && set->count == set->capacity) {
+        if (!grow_set(occupancy, set))
+            return false;
+        if (set->count == set->capacity) {
+            first -= first > 0;
+            end = first + 1;
+        }
+    }
+    if (first < end) {
+        range.start = MIN(range.start, set->items[first].start);
+        range.end = MAX(range.end, set->items[end - 1].end);
+    }
+    if (end != first + 1)
+        memmove(set->items + first + 1, set->items + end, (set->count - end) * sizeof range);
+    set->count = set->count + first + 1 - end;
+    set->items[first] = range;
+    return true;
+}
+
+static struct range range_of(const struct occupancy *occupancy, uint32_t index)
+{
+    const struct stay *stay = &occupancy->layout->stays.items[index];
+    return (struct range){stay->offset, stay->offset + stay_bytes(occupancy->layout, stay)};
+}
+
+/* A node, and the runs below it. */
+struct subtree {
+    uint32_t node, first, width;
+};
+
+static struct subtree whole_tree(const struct occupancy *occupancy)
+{
+    return (struct subtree){1, 0, occupancy->leaves * BLOCK_RUNS};
+}
+
+static struct subtree half_of(struct subtree tree, uint32_t side)
+{
+    return (struct subtree){2 * tree.node + side, tree.first + side * tree.width / 2,
+                            tree.width / 2};
+}
+
+static bool misses(struct span span, struct subtree tree)
+{
+    return span.last < tree.first || span.first >= tree.first + tree.width;
+}
+
+static bool covers(struct span span, struct subtree tree)
+{
+    return span.first <= tree.first && span.last + 1 >= tree.first + tree.width;
+}
+
+static struct piece piece_in(struct span span, struct subtree block)
+{
+    return (struct piece){.first = (uint8_t)(MAX(span.first, block.first) - block.first),
+                          .last = (uint8_t)MIN(span.last - block.first, BLOCK_RUNS - 1)};
+}
+
+static bool take_below(struct occupancy *occupancy, uint32_t stay, struct span span,
+                       struct subtree tree)
+{
+    if (misses(span, tree))
+        return true;
+    struct node *node = &occupancy->nodes[tree.node];
+    struct range range = range_of(occupancy, stay);
+    if (!add_range(occupancy, &node->ever, range))
+        return false;
+    if (covers(span, tree))
+        return add_range(occupancy, &node->throughout, range);
+    if (tree.width > BLOCK_RUNS)
+        return take_below(occupancy, stay, span, half_of(tree, 0)) &&
+               take_below(occupancy, stay, span, half_of(tree, 1));
+    uint32_t *link = &occupancy->first_pieces[tree.first / BLOCK_RUNS];
+    while (*link &&
+           occupancy->layout->stays.items[occupancy->pieces[*link].stay].offset < range.start)
+        link = &occupancy->pieces[*link].next;
+    struct piece *piece = &occupancy->pieces[++occupancy->piece_count];
+    *piece = piece_in(span, tree);
+    piece->stay = stay;
+    piece->next = *link;
+    *link = occupancy->piece_count;
+    return true;
+}
+
+bool occupancy_take(struct occupancy *occupancy, uint32_t stay, struct span span)
+{
+    return take_below(occupancy, stay, span, whole_tree(occupancy));
+}
+
+static void gather_obstacles(struct occupancy *occupancy, struct span span, struct subtree tree)
+{
+    const struct node *node = &occupancy->nodes[tree.node];
+    if (misses(span, tree) || node->ever.count == 0)
+        return;
+    const struct range_set *set = covers(span, tree) ? &node->ever : &node->throughout;
+    if (set->count)
+        occupancy->sets[occupancy->set_count++] =
+            (struct set_cursor){set->items, set->items + set->count};
+    if (covers(span, tree))
+        return;
+    if (tree.width > BLOCK_RUNS) {
+        gather_obstacles(occupancy, span, half_of(tree, 0));
+        gather_obstacles(occupancy, span, half_of(tree, 1));
+        return;
+    }
+    struct piece *list = &occupancy->lists[occupancy->list_count++];
+    *list = piece_in(span, tree);
+    list->next = occupancy->first_pieces[tree.first / BLOCK_RUNS];
+}
+
+/* These two return the lowest offset, from `offset` on, that their own obstacles allow. */
+static uint64_t clear_set(struct set_cursor *cursor, uint64_t offset, uint64_t bytes)
+{
+    for (; cursor->next < cursor->end && cursor->next->start < offset + bytes; cursor->next++)
+        offset = MAX(offset, cursor->next->end);
+    return offset;
+}
+
+static uint64_t clear_list(const struct occupancy *occupancy, struct piece *list, uint64_t offset,
+                           uint64_t bytes)
+{
+    for (; list->next; list->next = occupancy->pieces[list->next].next) {
+        const struct piece *piece = &occupancy->pieces[list->next];
+        if (piece->last < list->first || piece->first > list->last)
+            continue;
+        struct range range = range_of(occupancy, piece->stay);
+        if (range.start >= offset + bytes)
+            break;
+        offset = MAX(offset, range.end);
+    }
+    return offset;
+}
+
+uint64_t occupancy_find(struct occupancy *occupancy, const struct tenancy *tenancy, uint64_t bytes,
+                        uint64_t limit_bytes)
+{
+    occupancy->set_count = occupancy->list_count = 0;
+    for (uint32_t i = 0; i < tenancy->count; i++)
+        gather_obstacles(occupancy, tenancy->spans[i], whole_tree(occupancy));
+    uint64_t offset = 0, before;
+    do {
+        before = offset;
+        for (uint32_t i = 0; i < occupancy->set_count; i++)
+            offset = clear_set(&occupancy->sets[i], offset, bytes);
+        for (uint32_t i = 0; i < occupancy->list_count; i++)
+            offset = clear_list(occupancy, &occupancy->lists[i], offset, bytes);
+    } while (offset != before && offset + bytes <= limit_bytes);
+    return offset;
+}

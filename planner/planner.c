@@ -1,1 +1,0 @@
-#include <ebbtrain/planner.h>

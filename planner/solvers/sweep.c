@@ -1,0 +1,304 @@
+/* The sweep's walk over the tasks: making room, replaying what was dropped, and running. */
+#include "planner/solvers/sweep_state.h"
+
+#include <math.h>
+
+/* A victim whose rank has risen by no more than this since it was queued is still taken. */
+#define RANK_TOLERANCE 1.05
+
+/* A tensor this many times smaller than what is made from it is held while that lives. */
+#define HOLD_RATIO 4
+
+/* A sweep without paging gives up after this many steps of pricing for each read and task. */
+#define STEP_LIMIT 400
+
+static void release(struct sweep_state *state, uint32_t tensor)
+{
+    if (!state->tensors[tensor].resident)
+        return;
+    state->tensors[tensor].resident = false;
+    state->used_bytes -= bytes_of(state->problem, tensor);
+    heap_remove(&state->victims, tensor);
+}
+
+static void admit(struct sweep_state *state, uint32_t tensor)
+{
+    state->tensors[tensor].resident = true;
+    state->used_bytes += bytes_of(state->problem, tensor);
+}
+
+/* Offers a tensor for eviction, or releases it if it is of no more use. */
+static void review(struct sweep_state *state, uint32_t id)
+{
+    const struct tensor_state *tensor = &state->tensors[id];
+    if (!tensor->resident || bytes_of(state->problem, id) == 0)
+        return;
+    if (next_need(state, id) == NONE) {
+        if (tensor->hold_until <= state->now) {
+            release(state, id);
+            return;
+        }
+        heap_set(&state->holds, id, tensor->hold_until);
+    }
+    heap_set(&state->victims, id, least_rank(state, id));
+}
+
+static bool evict(struct sweep_state *state, uint32_t id, struct eviction eviction)
+{
+    struct tensor_state *tensor = &state->tensors[id];
+    bool needed = next_need(state, id) != NONE;
+    release(state, id);
+    if (eviction.drop)
+        return promise_replays(state, id, eviction.due);
+    tensor->stored |= needed;
+    tensor->starts_at_home |=
+        state->problem->tensors.items[id].home == id && tensor->first_load == NONE;
+    return true;
+}
+
+/* Leaves the lowest-ranked tensor first among the victims. */
+static struct eviction choose_victim(struct sweep_state *state)
+{
+    while (state->victims.count && !isinf(state->victims.entries[0].key)) {
+        struct heap_entry first = state->victims.entries[0];
+        struct eviction eviction = price_eviction(state, first.id);
+        if (eviction.rank <= first.key * RANK_TOLERANCE)
+            return eviction;
+        heap_set(&state->victims, first.id, eviction.rank);
+        if (state->victims.entries[0].id == first.id)
+            return eviction;
+    }
+    return (struct eviction){.rank = INFINITY};
+}
+
+/* A tensor that could not be dropped may have become droppable. Each moves only towards the top. */
+static void reconsider_victims(struct sweep_state *state)
+{
+    for (uint32_t i = 0; i < state->victims.count; i++) {
+        uint32_t id = state->victims.entries[i].id;
+        heap_set(&state->victims, id, least_rank(state, id));
+    }
+    state->steps += state->victims.count;
+}
+
+static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
+{
+    const struct sweep_policy *policy = state->policy;
+    uint64_t step_limit = STEP_LIMIT * (state->problem->reads.count + state->problem->tasks.count);
+    while (state->used_bytes + bytes > policy->target_bytes) {
+        bool fits = state->used_bytes + bytes <= policy->capacity_bytes;
+        struct eviction eviction = choose_victim(state);
+        if (isinf(eviction.rank) && !fits) {
+            reconsider_victims(state);
+            eviction = choose_victim(state);
+        }
+        if (isinf(eviction.rank) || (!policy->paging && state->steps > step_limit))
+            return fits ? EBB_OK : EBB_NO_PLAN;
+        uint32_t victim = state->victims.entries[0].id;
+        if (fits && next_need(state, victim) <= state->now + 1)
+            return EBB_OK;
+        if (!evict(state, victim, eviction))
+            return EBB_NO_MEMORY;
+        if (state->groups.count + state->problem->tasks.count >
+            draft_run_limit(state->problem->tasks.count))
+            return EBB_NO_PLAN;
+    }
+    return EBB_OK;
+}
+
+/* Shields a task's operands from eviction, and returns the room that it needs beyond them. */
+static uint64_t reserve_operands(struct sweep_state *state, uint32_t id)
+{
+    const ebb_problem *problem = state->problem;
+    uint64_t bytes = task_bytes(problem, id);
+    for (uint32_t i = 0; i < problem->tasks.items[id].write_count; i++)
+        release(state, task_write(problem, id, i));
+    for (uint32_t i = 0; i < problem->tasks.items[id].read_count; i++) {
+        uint32_t tensor = task_read(problem, id, i);
+        heap_remove(&state->victims, tensor);
+        bytes -= state->tensors[tensor].resident ? bytes_of(problem, tensor) : 0;
+    }
+    return bytes;
+}
+
+static ebb_status record_run(struct sweep_state *state, uint32_t id)
+{
+    const ebb_problem *problem = state->problem;
+    const struct problem_task *task = &problem->tasks.items[id];
+    struct draft *draft = state->draft;
+    if (draft->loads.count + task->read_count > draft_read_limit(problem->reads.count))
+        return EBB_NO_PLAN;
+    if (!vector_push(&draft->runs, id) ||
+        !vector_reserve(&draft->loads, draft->loads.count + task->read_count))
+        return EBB_NO_MEMORY;
+    for (uint32_t i = 0; i < task->read_count; i++) {
+        const struct problem_read *read = &problem->reads.items[task->first_read + i];
+        struct tensor_state *tensor = &state->tensors[read->tensor];
+        tensor->first_load = MIN(tensor->first_load, (uint32_t)draft->loads.count);
+        draft->loads.items[draft->loads.count++] = !tensor->resident;
+        if (!tensor->resident)
+            admit(state, read->tensor);
+        if (id == state->now)
+            tensor->next_read = read->next;
+        tensor->waiters--;
+    }
+    return EBB_OK;
+}
+
+static ebb_status run(struct sweep_state *state, uint32_t id)
+{
+    const ebb_problem *problem = state->problem;
+    const struct problem_task *task = &problem->tasks.items[id];
+    TRY(make_room(state, reserve_operands(state, id)));
+    TRY(record_run(state, id));
+    if (id != state->now)
+        keep_promise(state, id);
+    for (uint32_t i = 0; i < task->write_count; i++) {
+        uint32_t tensor = task_write(problem, id, i), old = problem->tensors.items[tensor].replaces;
+        if (old != NONE) {
+            release(state, old);
+            state->tensors[old].stored = false;
+        }
+        admit(state, tensor);
+        review(state, tensor);
+    }
+    for (uint32_t i = 0; i < task->read_count; i++)
+        review(state, task_read(problem, id, i));
+    return EBB_OK;
+}
+
+static uint32_t first_claimant(const struct sweep_state *state, uint32_t tensor)
+{
+    const ebb_problem *problem = state->problem;
+    uint32_t read = problem->tensors.items[tensor].first_read;
+    while (state->tasks[reader_of(problem, read)].due == NONE)
+        read = problem->reads.items[read].next;
+    return reader_of(problem, read);
+}
+
+/* The earliest replay that must come before this task, or NONE. */
+static uint32_t first_prerequisite(const struct sweep_state *state, uint32_t id)
+{
+    const ebb_problem *problem = state->problem;
+    uint32_t earliest = NONE, own_claims = id != state->now;
+    for (uint32_t i = 0; i < problem->tasks.items[id].read_count; i++) {
+        uint32_t input = task_read(problem, id, i), task = NONE;
+        const struct tensor_state *tensor = &state->tensors[input];
+        if (!tensor->resident && !tensor->stored)
+            task = problem->tensors.items[input].writer;
+        else if (problem->tensors.items[input].overwriter == id && tensor->claims > own_claims)
+            task = first_claimant(state, input);
+        earliest = MIN(earliest, task);
+    }
+    return earliest;
+}
+
+static bool push(struct sweep_state *state, uint32_t task)
+{
+    for (uint32_t i = 0; i < state->problem->tasks.items[task].read_count; i++)
+        state->tensors[task_read(state->problem, task, i)].waiters++;
+    if (task != state->now)
+        state->tasks[task].due = state->now;
+    return vector_push(&state->stack, task);
+}
+
+/* Runs task `now`, after the replays that it needs. */
+static ebb_status advance(struct sweep_state *state)
+{
+    while (state->holds.count && state->holds.entries[0].key <= (float)state->now)
+        review(state, heap_pop(&state->holds));
+    if (!push(state, state->now))
+        return EBB_NO_MEMORY;
+    while (state->stack.count) {
+        uint32_t task = state->stack.items[state->stack.count - 1];
+        uint32_t prerequisite = first_prerequisite(state, task);
+        if (prerequisite == NONE) {
+            state->stack.count--;
+            TRY(run(state, task));
+        } else if (!push(state, prerequisite)) {
+            return EBB_NO_MEMORY;
+        }
+    }
+    return EBB_OK;
+}
+
+static void choose_holds(struct sweep_state *state, uint32_t id)
+{
+    const ebb_problem *problem = state->problem;
+    const struct problem_task *task = &problem->tasks.items[id];
+    uint32_t until = 0;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < task->write_count; i++) {
+        const struct problem_tensor *output = &problem->tensors.items[task_write(problem, id, i)];
+        if (output->last_read != NONE) {
+            until = MAX(until, reader_of(problem, output->last_read));
+            bytes += output->bytes;
+        }
+    }
+    for (uint32_t i = 0; i < task->read_count; i++) {
+        uint32_t input = task_read(problem, id, i);
+        bool reversed = state->policy->biases && state->policy->biases[input].hold;
+        if (problem->tensors.items[input].home == NONE &&
+            (bytes_of(problem, input) * HOLD_RATIO <= bytes) != reversed)
+            state->tensors[input].hold_until = MAX(state->tensors[input].hold_until, until);
+    }
+}
+
+/* Persistent tensors start resident; one that is evicted before its first read never was. */
+static void begin(struct sweep_state *state)
+{
+    const ebb_problem *problem = state->problem;
+    for (uint32_t id = 0; id < problem->tasks.count; id++)
+        state->tasks[id].due = NONE;
+    for (uint32_t id = 0; id < problem->tensors.count; id++) {
+        const struct problem_tensor *tensor = &problem->tensors.items[id];
+        state->tensors[id] =
+            (struct tensor_state){.next_read = tensor->first_read, .first_load = NONE};
+        if (tensor->home != id || (tensor->first_read == NONE && state->policy->paging))
+            continue;
+        state->tensors[id].stored = state->policy->paging && tensor->last_version == id;
+        admit(state, id);
+        review(state, id);
+    }
+    for (uint32_t id = 0; state->policy->remat && id < problem->tasks.count; id++)
+        if (!problem->tasks.items[id].once)
+            choose_holds(state, id);
+}
+
+static ebb_status walk(struct sweep_state *state)
+{
+    const ebb_problem *problem = state->problem;
+    begin(state);
+    for (; state->now < problem->tasks.count; state->now++)
+        TRY(advance(state));
+    for (uint32_t id = 0; id < problem->tensors.count; id++) {
+        const struct problem_tensor *tensor = &problem->tensors.items[id];
+        if (tensor->home == id && tensor->first_read != NONE &&
+            !state->tensors[tensor->last_version].resident)
+            state->draft->loads.items[state->tensors[id].first_load] = true;
+    }
+    return EBB_OK;
+}
+
+ebb_status sweep(const ebb_problem *problem, const struct sweep_policy *policy, struct draft *draft)
+{
+    struct sweep_state state = {
+        .problem = problem,
+        .policy = policy,
+        .draft = draft,
+        .tensors = NEW_ARRAY(struct tensor_state, problem->tensors.count),
+        .tasks = NEW_ARRAY(struct task_state, problem->tasks.count),
+    };
+    draft->runs.count = draft->loads.count = 0;
+    ebb_status status = EBB_NO_MEMORY;
+    if (state.tensors && state.tasks && heap_init(&state.victims, problem->tensors.count) &&
+        heap_init(&state.holds, problem->tensors.count))
+        status = walk(&state);
+    free(state.tensors);
+    free(state.tasks);
+    vector_free(&state.groups);
+    vector_free(&state.stack);
+    heap_free(&state.victims);
+    heap_free(&state.holds);
+    return status;
+}

@@ -1,0 +1,33 @@
+/*
+ * The pass under every heuristic solver. It walks the tasks in order and, whenever memory is short,
+ * pages or drops the tensor that a policy ranks lowest. The choice takes effect from that tensor's
+ * last use, so nothing is held longer than it has to be.
+ */
+#ifndef PLANNER_SOLVERS_SWEEP_H
+#define PLANNER_SOLVERS_SWEEP_H
+
+#include "planner/draft.h"
+
+/* A search's adjustments to one tensor. All zeros changes nothing. */
+struct bias {
+    int8_t keep;   /* its eviction seems dearer by the square root of 2 to this power */
+    int8_t paging; /* the same for paging it alone */
+    bool hold;     /* reverses whether it is held, past its last read, for replays of its readers */
+};
+
+struct sweep_policy {
+    uint64_t capacity_bytes; /* never passed */
+    uint64_t target_bytes;   /* passed only for the next task or two */
+    bool paging, remat;
+    bool unit_costs; /* every task costs 1, so that the result depends on sizes alone */
+    double read_price, write_price; /* of a second of storage, in seconds of CPU */
+    double neighbour_weight;        /* of the replays that a drop would join into one */
+    unsigned distance_roots;        /* square roots taken of the distance to the next use */
+    const struct bias *biases;      /* by tensor, or NULL */
+};
+
+/* Replaces `draft`. EBB_NO_PLAN if the policy finds no way, else EBB_OK or EBB_NO_MEMORY. */
+ebb_status sweep(const ebb_problem *problem, const struct sweep_policy *policy,
+                 struct draft *draft);
+
+#endif

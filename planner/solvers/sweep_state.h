@@ -1,0 +1,79 @@
+/*
+ * What the sweep knows at each moment, shared by its walk (sweep.c) and its prices (victim.c).
+ *
+ * 1. Dropping a tensor is a promise to replay its writer. A promised task has a claim on each of
+ *    its inputs, and every claimed tensor is resident, stored, or promised in turn.
+ * 2. Before a tensor is overwritten, the promises that claim it are kept.
+ */
+#ifndef PLANNER_SOLVERS_SWEEP_STATE_H
+#define PLANNER_SOLVERS_SWEEP_STATE_H
+
+#include "planner/heap.h"
+#include "planner/solvers/sweep.h"
+
+/* The most tasks that one drop may promise. */
+#define MAX_PROMISES 128
+
+struct tensor_state {
+    uint32_t next_read; /* by a first run */
+    uint32_t claims;
+    uint32_t first_claim, last_claim; /* when they are expected to fall due */
+    uint32_t waiters;                 /* tasks on the stack that read it; it is not dropped */
+    uint32_t hold_until;
+    uint32_t first_load; /* of a persistent tensor: the index of its first read in the draft */
+    bool resident, stored;
+    bool starts_at_home;
+};
+
+struct task_state {
+    uint32_t due;   /* when its replay is expected; NONE unless one is promised */
+    uint32_t group; /* while promised */
+    uint32_t visit;
+};
+
+/* Promised tasks that feed one another, as a disjoint-set forest. */
+struct group {
+    uint32_t parent;
+    float cost;
+};
+
+struct sweep_state {
+    const ebb_problem *problem;
+    const struct sweep_policy *policy;
+    struct draft *draft;
+    struct tensor_state *tensors;
+    struct task_state *tasks;
+    VECTOR(struct group) groups;
+    VECTOR(uint32_t) stack; /* tasks that wait for replays; each is earlier than the one below */
+    struct heap victims;    /* resident tensors, by a rank that may since have risen */
+    struct heap holds;      /* resident tensors that nothing needs, by `hold_until` */
+    uint32_t now;           /* the task whose first run is next */
+    uint64_t used_bytes;
+    uint64_t steps; /* spent on pricing */
+
+    /* The tasks that the drop priced last would promise. */
+    uint32_t promises[MAX_PROMISES];
+    uint32_t promise_count, visit;
+};
+
+struct eviction {
+    double rank; /* cost for the room gained; infinite if the tensor cannot go */
+    bool drop;
+    uint32_t due; /* of the replay */
+};
+
+/* The task before which the tensor is next needed, counting on into the next step; or NONE. */
+uint32_t next_need(const struct sweep_state *state, uint32_t tensor);
+
+/* No higher than the rank of price_eviction(), and much quicker. */
+double least_rank(const struct sweep_state *state, uint32_t tensor);
+
+struct eviction price_eviction(struct sweep_state *state, uint32_t tensor);
+
+/* Promises the replays of the drop that was priced last. False if memory ran out. */
+bool promise_replays(struct sweep_state *state, uint32_t tensor, uint32_t due);
+
+/* Releases the claims of a promised task that has run. */
+void keep_promise(struct sweep_state *state, uint32_t task);
+
+#endif
