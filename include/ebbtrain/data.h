@@ -44,11 +44,15 @@ struct ebb_data_options {
     size_t size;
     enum ebb_loss loss;
     bool unlabelled; /* for prediction: labels are neither needed nor checked */
-    bool held_out;   /* of a folder with a training and a test split, take the test split */
+    bool held_out;   /* of data with a training and a test split, take the test split */
     bool no_shuffle;
     uint64_t seed;
     const char *scratch_dir; /* for unpacking compressed files; NULL is the default page folder */
-    /* Take this part of the samples, as fractions of their number. 0 and 0 is all. */
+    /*
+     * Take this part of the samples, as fractions of their number. 0 and 0 is all. Parts are cut
+     * from one fixed shuffle, whatever the seed, so that two which meet at a fraction share
+     * nothing.
+     */
     double part_from, part_to;
 };
 
@@ -61,7 +65,8 @@ struct ebb_data_info {
 
 /*
  * `path` is an .npz, an .npy or IDX file or a folder of them, or "synthetic". Fixes the dimensions
- * that the model leaves open, and checks every shape and label against the model.
+ * that the model leaves open, and checks every shape, label and token id against the model. One
+ * thread at a time uses a data set and its batch.
  */
 EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
                                  const struct ebb_data_options *options, ebb_data **data,

@@ -1,0 +1,252 @@
+/* Stored arrays: where their elements lie, and reading them. */
+#include "io/data/array.h"
+
+#include "base/sizes.h"
+#include "io/data/formats.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the host is little-endian");
+
+#define CONVERT_BYTES (16 * KIB)
+#define COPY_BYTES (256 * KIB)
+#define CHECK_ELEMENTS 2048
+
+/* Beyond this, a block of COPY_BYTES holds too few samples for transposing to be quick. */
+#define MAX_COLUMN_MAJOR_SAMPLE_BYTES (16 * KIB)
+
+static const struct array_format *const formats[] = {&npy_format, &idx_format};
+
+static void swap_bytes(uint8_t *elements, size_t count, size_t element_bytes)
+{
+    for (; count--; elements += element_bytes) {
+        for (size_t low = 0, high = element_bytes - 1; low < high; low++, high--) {
+            uint8_t byte = elements[low];
+            elements[low] = elements[high];
+            elements[high] = byte;
+        }
+    }
+}
+
+static ebb_status read_stored(const struct array *array, uint64_t first, size_t count,
+                              enum dtype dtype, void *elements, ebb_error *error)
+{
+    size_t element_bytes = dtype_bytes(array->dtype);
+    uint64_t offset = array->offset + first * element_bytes;
+    if (dtype == array->dtype && dtype != DTYPE_BOOL && !array->is_big_endian)
+        return file_read(&array->file, offset, elements, count * element_bytes, error);
+
+    for (size_t done = 0; done < count;) {
+        uint8_t raw[CONVERT_BYTES];
+        size_t taken = MIN(count - done, sizeof raw / element_bytes);
+        TRY(file_read(&array->file, offset + done * element_bytes, raw, taken * element_bytes,
+                      error));
+        if (array->is_big_endian)
+            swap_bytes(raw, taken, element_bytes);
+        dtype_convert(dtype, (char *)elements + done * dtype_bytes(dtype), array->dtype, raw,
+                      taken);
+        done += taken;
+    }
+    return EBB_OK;
+}
+
+static ebb_status fail_cut_short(const struct array *array, ebb_error *error)
+{
+    return fail(error, EBB_INVALID, "%s is cut short: its header promises %s %s, which is %s",
+                array->name, dtype_name(array->dtype), format_shape(&array->shape).text,
+                format_bytes(array_bytes(array)).text);
+}
+
+static ebb_status fail_too_long(const struct array *array, ebb_error *error)
+{
+    return fail(error, EBB_INVALID,
+                "%s goes on after the %s %s that its header promises. Save one array to a file",
+                array->name, dtype_name(array->dtype), format_shape(&array->shape).text);
+}
+
+ebb_status array_parse(const uint8_t *head, size_t head_bytes, uint64_t most_bytes,
+                       struct array *array, ebb_error *error)
+{
+    const struct array_format *format = NULL;
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (head_bytes >= formats[i]->magic_bytes &&
+            !memcmp(head, formats[i]->magic, formats[i]->magic_bytes))
+            format = formats[i];
+    if (!format)
+        return fail(error, EBB_INVALID,
+                    "%s is %s. Data is an .npz, .npy or IDX file, or a folder of .npy or IDX files",
+                    array->name, head_bytes ? "not in a known format" : "empty");
+    ebb_status status = format->parse(head, head_bytes, array, error);
+    if (status != EBB_OK) {
+        error_prefix(error, "%s", array->name);
+        return status;
+    }
+    if (!shape_is_valid(&array->shape))
+        return fail(error, EBB_INVALID, "%s has the shape %s, which is over 2^40 elements",
+                    array->name, format_shape(&array->shape).text);
+    if (array->shape.rank == 0 || shape_elements(&array->shape) == 0)
+        return fail(error, EBB_INVALID, "%s has the shape %s, which holds no samples", array->name,
+                    format_shape(&array->shape).text);
+    if (array->offset + array_bytes(array) > most_bytes)
+        return fail_cut_short(array, error);
+    array->read = read_stored;
+    return EBB_OK;
+}
+
+ebb_status array_store_in_place(struct array *array, uint64_t offset, uint64_t bytes,
+                                ebb_error *error)
+{
+    uint8_t head[MAX_HEADER_BYTES];
+    size_t head_bytes = MIN(bytes, sizeof head);
+    TRY(file_read(&array->file, offset, head, head_bytes, error));
+    file_drop_cache(&array->file, offset, head_bytes);
+    TRY(array_parse(head, head_bytes, bytes, array, error));
+    if (array->offset + array_bytes(array) < bytes)
+        return fail_too_long(array, error);
+    array->offset += offset;
+    return EBB_OK;
+}
+
+/* Reading on to the very end is what makes the container verify its checksum. */
+static ebb_status unpack(struct array *array, const void *context, uint8_t *buffer,
+                         struct file *scratch, ebb_error *error)
+{
+    const struct unpacker *unpacker = context;
+    size_t bytes;
+    TRY(unpacker->read(unpacker->context, buffer, COPY_BYTES, &bytes, error));
+    TRY(array_parse(buffer, MIN(bytes, MAX_HEADER_BYTES), unpacker->most_bytes, array, error));
+    uint64_t done = 0, total_bytes = array->offset + array_bytes(array);
+    TRY(file_reserve(scratch, total_bytes, error));
+    while (bytes) {
+        if (done + bytes > total_bytes)
+            return fail_too_long(array, error);
+        TRY(file_write(scratch, done, buffer, bytes, error));
+        done += bytes;
+        TRY(unpacker->read(unpacker->context, buffer, COPY_BYTES, &bytes, error));
+    }
+    return done < total_bytes ? fail_cut_short(array, error) : EBB_OK;
+}
+
+/* Where element `index` of a sample comes among the sample's elements in column-major order. */
+static uint64_t column_of(const struct shape *shape, uint64_t index)
+{
+    uint64_t column = 0;
+    for (int axis = shape->rank - 1; axis > 0; axis--) {
+        uint64_t size = (uint64_t)shape->dims[axis];
+        column = column * size + index % size;
+        index /= size;
+    }
+    return column;
+}
+
+/* A block of samples at a time: each column gives one element to every sample of the block. */
+static ebb_status transpose(struct array *array, const void *context, uint8_t *buffer,
+                            struct file *scratch, ebb_error *error)
+{
+    (void)context;
+    size_t element_bytes = dtype_bytes(array->dtype), columns = array_sample_elements(array);
+    size_t sample_bytes = columns * element_bytes;
+    uint64_t samples = (uint64_t)array->shape.dims[0];
+    size_t block_samples = COPY_BYTES / (sample_bytes + element_bytes);
+    uint8_t *column = buffer + block_samples * sample_bytes;
+    TRY(file_reserve(scratch, array_bytes(array), error));
+    for (uint64_t first = 0; first < samples; first += block_samples) {
+        size_t count = MIN(block_samples, samples - first);
+        for (size_t index = 0; index < columns; index++) {
+            uint64_t start = column_of(&array->shape, index) * samples + first;
+            TRY(file_read(&array->file, array->offset + start * element_bytes, column,
+                          count * element_bytes, error));
+            for (size_t i = 0; i < count; i++)
+                memcpy(buffer + i * sample_bytes + index * element_bytes,
+                       column + i * element_bytes, element_bytes);
+        }
+        TRY(file_write(scratch, first * sample_bytes, buffer, count * sample_bytes, error));
+        if (first / block_samples % 16 == 15)
+            file_drop_cache(&array->file, array->offset, array_bytes(array));
+    }
+    array->offset = 0;
+    return EBB_OK;
+}
+
+static ebb_status move_to_scratch(struct array *array, const char *scratch_dir,
+                                  ebb_status (*copy)(struct array *array, const void *context,
+                                                     uint8_t *buffer, struct file *scratch,
+                                                     ebb_error *error),
+                                  const void *context, ebb_error *error)
+{
+    struct file scratch;
+    TRY(file_open_scratch(scratch_dir, &scratch, error));
+    uint8_t *buffer = malloc(COPY_BYTES);
+    ebb_status status = buffer ? copy(array, context, buffer, &scratch, error) : fail_memory(error);
+    free(buffer);
+    if (status == EBB_OK)
+        status = file_flush(&scratch, error);
+    file_drop_cache(&array->file, 0, array->file.bytes);
+    file_close(&array->file);
+    array->file = scratch;
+    return status;
+}
+
+ebb_status array_store_unpacked(struct array *array, const struct unpacker *unpacker,
+                                const char *scratch_dir, ebb_error *error)
+{
+    return move_to_scratch(array, scratch_dir, unpack, unpacker, error);
+}
+
+ebb_status array_make_row_major(struct array *array, const char *scratch_dir, ebb_error *error)
+{
+    if (!array->is_column_major)
+        return EBB_OK;
+    if (array_sample_elements(array) * dtype_bytes(array->dtype) > MAX_COLUMN_MAJOR_SAMPLE_BYTES)
+        return fail(error, EBB_INVALID,
+                    "%s is in Fortran order, which is read only for samples of up to %s. Save "
+                    "numpy.ascontiguousarray(array) instead",
+                    array->name, format_bytes(MAX_COLUMN_MAJOR_SAMPLE_BYTES).text);
+    array->is_column_major = false;
+    return move_to_scratch(array, scratch_dir, transpose, NULL, error);
+}
+
+static bool obeys(const struct value_rule *rule, double value)
+{
+    return (value >= rule->least && value <= rule->most &&
+            (!rule->is_whole || value == floor(value))) ||
+           value == rule->exempt;
+}
+
+ebb_status array_check(const struct array *array, const struct value_rule *rule,
+                       struct value_report *report, ebb_error *error)
+{
+    *report = (struct value_report){.largest = -INFINITY};
+    uint64_t elements = (uint64_t)shape_elements(&array->shape);
+    for (uint64_t first = 0; first < elements; first += CHECK_ELEMENTS) {
+        uint64_t done_bytes = first * dtype_bytes(array->dtype);
+        if (done_bytes % MIB == 0) {
+            file_drop_cache(&array->file, array->offset, done_bytes);
+            file_prefetch(&array->file, array->offset + done_bytes,
+                          MIN(2 * MIB, array_bytes(array) - done_bytes));
+        }
+        double values[CHECK_ELEMENTS];
+        size_t count = MIN(elements - first, CHECK_ELEMENTS);
+        TRY(array->read(array, first, count, DTYPE_F64, values, error));
+        for (size_t i = 0; i < count; i++) {
+            if (!obeys(rule, values[i])) {
+                *report = (struct value_report){true, (first + i) / array_sample_elements(array),
+                                                values[i]};
+                return EBB_OK;
+            }
+            report->largest = MAX(report->largest, values[i]);
+        }
+    }
+    file_drop_cache(&array->file, array->offset, array_bytes(array));
+    return EBB_OK;
+}
+
+void array_close(struct array *array)
+{
+    if (array->file.name && array->read)
+        file_drop_cache(&array->file, array->offset, array_bytes(array));
+    file_close(&array->file);
+    *array = (struct array){0};
+}

@@ -1,0 +1,65 @@
+/* An array whose axis 0 counts samples, read a piece at a time from a file or made up on demand. */
+#ifndef IO_DATA_ARRAY_H
+#define IO_DATA_ARRAY_H
+
+#include "graph/tensor.h"
+#include "io/files.h"
+
+/* All zeros is a closed array. */
+struct array {
+    const char *name; /* for messages; not owned */
+    enum dtype dtype;
+    struct shape shape;
+
+    /* Elements [first, first + count) of the whole array, in row-major order, as `dtype`. */
+    ebb_status (*read)(const struct array *array, uint64_t first, size_t count, enum dtype dtype,
+                       void *elements, ebb_error *error);
+
+    /* A stored array. */
+    struct file file;
+    uint64_t offset;
+    bool is_big_endian, is_column_major;
+
+    /* A generated one. Its integers take `period` different values. */
+    uint64_t key;
+    int64_t period;
+};
+
+static inline uint64_t array_sample_elements(const struct array *array)
+{
+    return (uint64_t)shape_product(&array->shape, 1, array->shape.rank);
+}
+
+static inline uint64_t array_bytes(const struct array *array)
+{
+    return (uint64_t)shape_elements(&array->shape) * dtype_bytes(array->dtype);
+}
+
+/* Leaves none of it in the page cache. */
+void array_close(struct array *array);
+
+/* What array_check accepts. */
+struct value_rule {
+    double least, most;
+    bool is_whole;
+    double exempt; /* passes too */
+};
+
+struct value_report {
+    bool is_broken;
+    uint64_t sample; /* where the rule is first broken, and by what */
+    double value;
+    double largest; /* if it is not */
+};
+
+/* Reads through a stored array. Breaking the rule is for the caller to put into words. */
+ebb_status array_check(const struct array *array, const struct value_rule *rule,
+                       struct value_report *report, ebb_error *error);
+
+/* Generated arrays. Each element depends on the key and its index alone. */
+struct array array_of_noise(uint64_t key);                   /* mean 0 and deviation 1 */
+struct array array_of_integers(uint64_t key, int64_t bound); /* uniform in [0, bound) */
+struct array array_of_value(int64_t value);
+struct array array_of_positions(int64_t length); /* 0 to length - 1, over and over */
+
+#endif

@@ -1,0 +1,58 @@
+/* The named arrays at a path, and which of them is what. None is read until it is opened. */
+#ifndef IO_DATA_CATALOG_H
+#define IO_DATA_CATALOG_H
+
+#include "base/region.h"
+#include "base/vector.h"
+#include "io/data/array.h"
+#include "io/data/names.h"
+
+#define MAX_MEMBERS 1024
+
+struct member {
+    const char *name;  /* as the user knows it */
+    const char *place; /* for messages */
+    const char *path;
+    uint64_t index; /* within its container */
+    enum split split;
+    enum array_role role;
+    int rank;
+    const char *key, *rest; /* as in struct meaning */
+    bool is_taken;          /* it was opened, and no search finds it again */
+};
+
+/* All zeros is a closed catalog. It outlives its arrays, whose names it holds. */
+struct catalog {
+    struct region region;
+    const char *path, *scratch_dir;
+    VECTOR(struct member) members;
+    enum split split; /* searches see this one alone */
+    bool has_held_out;
+};
+
+/*
+ * `path` is a container, a folder of arrays, or one array, which brings the labels beside it.
+ * `held_out` chooses the test split if there is one. The caller closes it whatever happens.
+ */
+ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir,
+                        struct catalog *catalog, ebb_error *error);
+void catalog_close(struct catalog *catalog);
+
+/* Each search gives NULL if nothing fits, or if the choice would be a guess. */
+struct member *catalog_find(const struct catalog *catalog, const char *name);
+struct member *catalog_find_samples(const struct catalog *catalog);
+
+/* `samples` may be NULL. With "cats_x", it lets "cats_y" be found. */
+struct member *catalog_find_labels(const struct catalog *catalog, const struct member *samples);
+
+/* The caller closes the array whatever happens. */
+ebb_status catalog_take(const struct catalog *catalog, struct member *member, struct array *array,
+                        ebb_error *error);
+
+/* Appends the names of the arrays to the message. */
+void catalog_append_names(const struct catalog *catalog, ebb_error *error);
+
+/* For containers. Passes over a name that is no array's. */
+ebb_status catalog_add(struct catalog *catalog, const char *name, uint64_t index, ebb_error *error);
+
+#endif

@@ -1,0 +1,38 @@
+/* An array as a model sees it: converted, and with its samples in the order of an epoch. */
+#ifndef IO_DATA_COLUMN_H
+#define IO_DATA_COLUMN_H
+
+#include "io/data/array.h"
+
+/* Which samples an epoch visits, and when. It takes no memory, however many there are. */
+struct order {
+    uint64_t total;        /* samples in the arrays */
+    uint64_t first, count; /* the part that is used */
+    bool is_shuffled;
+    uint64_t key;
+};
+
+/* Positions [first, first + samples) of an order. */
+struct span {
+    struct order order;
+    uint64_t first, samples;
+};
+
+/* All zeros is a closed column. */
+struct column {
+    struct array array;
+    enum dtype dtype; /* F32, I64 or BOOL */
+    bool is_pixels;   /* bytes, to be scaled to [0, 1] */
+
+    /* What it has asked the page cache to hold: elements [from, to) of the samples in `order`. */
+    struct {
+        struct order order;
+        uint64_t from, to;
+    } cached;
+};
+
+/* Elements [first, first + count) of a batch. The caller has checked that the batch has them. */
+ebb_status column_read(struct column *column, const struct span *batch, uint64_t first,
+                       size_t count, void *elements, ebb_error *error);
+
+#endif

@@ -1,0 +1,170 @@
+/* The public data set: opening one for a model, and cutting it into batches. */
+#include "runtime/data/data.h"
+
+#include "base/random.h"
+#include "base/sizes.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Streams below the user's seed. Their numbers keep them apart from the trainer's. */
+enum { STREAM_DATA = 0x64617461, STREAM_ORDER = 0x6f726465 };
+
+ebb_status data_take(ebb_data *data, struct member *member, struct column *column, ebb_error *error)
+{
+    TRY(catalog_take(&data->catalog, member, &column->array, error));
+    const struct array *array = &column->array;
+    for (const struct column *other = data->inputs; other < data->inputs + data->input_count;
+         other++)
+        if (other->array.file.name && other->array.shape.dims[0] != array->shape.dims[0])
+            return fail(error, EBB_INVALID,
+                        "%s has %lld samples, and %s has %lld. Every array needs the same number, "
+                        "along its axis 0",
+                        array->name, (long long)array->shape.dims[0], other->array.name,
+                        (long long)other->array.shape.dims[0]);
+    data->batch.order.total = (uint64_t)array->shape.dims[0];
+    return EBB_OK;
+}
+
+void data_generate(const ebb_data *data, struct array array, const struct shape *sample,
+                   struct column *column)
+{
+    array.name = "the generated data";
+    array.shape = SHAPE((int64_t)data->batch.order.total);
+    for (int axis = 0; axis < sample->rank; axis++)
+        array.shape.dims[array.shape.rank++] = sample->dims[axis];
+    column->array = array;
+}
+
+static ebb_status choose_part(struct order *order, const struct ebb_data_options *options,
+                              const char *path, ebb_error *error)
+{
+    double from = options->part_from, to = from || options->part_to ? options->part_to : 1;
+    if (!(from >= 0 && from < to && to <= 1))
+        return fail(error, EBB_INVALID,
+                    "the part of the data is from %g to %g, and must rise between 0 and 1", from,
+                    to);
+    order->first = (uint64_t)llround(from * (double)order->total);
+    order->count = (uint64_t)llround(to * (double)order->total) - order->first;
+    order->is_shuffled = !options->no_shuffle;
+    if (!order->count)
+        return fail(error, EBB_INVALID,
+                    "%s has %llu samples, and the part from %g to %g holds none of them", path,
+                    (unsigned long long)order->total, from, to);
+    return EBB_OK;
+}
+
+static ebb_status bind(ebb_data *data, ebb_model *model, const char *path,
+                       const struct ebb_data_options *options, ebb_error *error)
+{
+    data->is_synthetic = !strcmp(path, SYNTHETIC_PATH);
+    data->seed = random_bits(options->seed, STREAM_DATA);
+    data->loss = options->loss;
+    if (data->is_synthetic)
+        data->batch.order.total = SYNTHETIC_SAMPLES;
+    else
+        TRY(catalog_open(path, options->held_out, options->scratch_dir, &data->catalog, error));
+    TRY(data_bind_inputs(data, model, error));
+    TRY(choose_part(&data->batch.order, options, path, error));
+    return options->unlabelled ? EBB_OK : data_bind_labels(data, &model->model, error);
+}
+
+/* A data set that does not fit leaves the model's dimensions open for the next. */
+static ebb_status bind_or_restore(ebb_data *data, ebb_model *model, const char *path,
+                                  const struct ebb_data_options *options, ebb_error *error)
+{
+    struct model_tensor **inputs = model->model.inputs.items;
+    size_t count = data->input_count;
+    struct shape *shapes = calloc(count, sizeof *shapes);
+    if (!shapes)
+        return fail_memory(error);
+    for (size_t slot = 0; slot < count; slot++)
+        shapes[slot] = inputs[slot]->shape;
+    ebb_status status = bind(data, model, path, options, error);
+    for (size_t slot = 0; status != EBB_OK && slot < count; slot++)
+        inputs[slot]->shape = shapes[slot];
+    free(shapes);
+    return status;
+}
+
+ebb_status ebb_data_open(ebb_model *model, const char *path, const struct ebb_data_options *options,
+                         ebb_data **result, ebb_error *error)
+{
+    if (!model || !path || !result)
+        return fail(error, EBB_INVALID, "%s was given a NULL pointer", __func__);
+    struct ebb_data_options chosen;
+    sized_struct_read(&chosen, sizeof chosen, options);
+    if ((unsigned)chosen.loss > EBB_LOSS_BCE)
+        return fail(error, EBB_INVALID, "%d is not an ebb_loss", (int)chosen.loss);
+    size_t count = model->model.inputs.count;
+    if (!count)
+        return fail(error, EBB_INVALID, "%s has no input to feed", model->model.source);
+
+    ebb_data *data = calloc(1, sizeof *data + count * sizeof *data->inputs);
+    if (!data)
+        return fail_memory(error);
+    data->input_count = count;
+    ebb_status status = bind_or_restore(data, model, path, &chosen, error);
+    if (status == EBB_OK)
+        *result = data;
+    else
+        ebb_data_close(data);
+    return status;
+}
+
+void ebb_data_close(ebb_data *data)
+{
+    if (!data)
+        return;
+    for (size_t slot = 0; slot < data->input_count; slot++)
+        array_close(&data->inputs[slot].array);
+    array_close(&data->own_labels.array);
+    catalog_close(&data->catalog);
+    free(data);
+}
+
+void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
+{
+    struct ebb_data_info ours = {.size = sizeof ours,
+                                 .samples = data->batch.order.count,
+                                 .loss = data->loss,
+                                 .has_held_out = data->catalog.has_held_out};
+    sized_struct_write(info, &ours, sizeof ours);
+}
+
+static ebb_status read_batch(void *context, int slot, uint64_t first, size_t count, void *elements,
+                             ebb_error *error)
+{
+    ebb_data *data = context;
+    if (slot == EBB_LABELS && !data->labels)
+        return fail(error, EBB_INVALID, "the data was opened without its labels");
+    if (slot != EBB_LABELS && (size_t)slot >= data->input_count)
+        return fail(error, EBB_INVALID, "the data has no input %d", slot);
+    struct column *column = slot == EBB_LABELS ? data->labels : &data->inputs[slot];
+    uint64_t held = data->batch.samples * array_sample_elements(&column->array);
+    if (first > held || count > held - first)
+        return fail(error, EBB_INVALID,
+                    "a batch of %s has %llu elements, and %zu were asked for from element %llu. "
+                    "Open the data with the model and the loss that use it",
+                    column->array.name, (unsigned long long)held, count, (unsigned long long)first);
+    return column_read(column, &data->batch, first, count, elements, error);
+}
+
+ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, size_t samples,
+                          struct ebb_batch *batch, ebb_error *error)
+{
+    if (!data || !batch)
+        return fail(error, EBB_INVALID, "%s was given a NULL pointer", __func__);
+    struct order *order = &data->batch.order;
+    if (!samples || position >= order->count)
+        return fail(error, EBB_INVALID,
+                    "a batch of %zu samples at position %llu is empty: the data has %llu", samples,
+                    (unsigned long long)position, (unsigned long long)order->count);
+    order->key = order->is_shuffled ? random_bits(random_bits(data->seed, STREAM_ORDER), epoch) : 0;
+    data->batch.first = position;
+    data->batch.samples = MIN(samples, order->count - position);
+    struct ebb_batch ours = {
+        .size = sizeof ours, .samples = data->batch.samples, .read = read_batch, .context = data};
+    sized_struct_write(batch, &ours, sizeof ours);
+    return EBB_OK;
+}

@@ -1,0 +1,59 @@
+/* A data set: one column for each input of a model, and one for the labels. */
+#ifndef RUNTIME_DATA_DATA_H
+#define RUNTIME_DATA_DATA_H
+
+#include "io/data/catalog.h"
+#include "io/data/column.h"
+#include "runtime/model.h"
+
+#include <ebbtrain/data.h>
+
+#define SYNTHETIC_PATH "synthetic"
+
+/* Many batch sizes divide it: 2^10 · 3^2 · 5^3. */
+#define SYNTHETIC_SAMPLES 1152000
+
+struct ebb_data {
+    struct catalog catalog;
+    bool is_synthetic;
+    uint64_t seed;
+    enum ebb_loss loss;
+    struct span batch; /* the latest */
+
+    const struct member *main_member; /* feeds the main input; NULL in synthetic data */
+    size_t main_slot;                 /* the first input that the data itself feeds */
+    int64_t vocabulary;               /* if the main input takes token ids, or else 0 */
+
+    struct column *labels; /* `own_labels`, the main input, or NULL */
+    struct column own_labels;
+    size_t input_count;
+    struct column inputs[];
+};
+
+/* Fills `inputs`, and fixes the model's open dimensions. */
+ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error);
+
+/* After the inputs, sets `labels`, and `loss` if it is EBB_LOSS_AUTO. */
+ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error *error);
+
+/* Opens a member as a column's array, and checks that it is as long as those opened before. */
+ebb_status data_take(ebb_data *data, struct member *member, struct column *column,
+                     ebb_error *error);
+
+/* Gives a generated array its shape, and puts it in a column. */
+void data_generate(const ebb_data *data, struct array array, const struct shape *sample,
+                   struct column *column);
+
+/* A shape less its axis 0. */
+struct shape sample_shape(const struct shape *shape);
+
+/*
+ * Whether elements laid out as `given` can be taken for `wanted`: the two agree but for axes of
+ * length 1, or one of them is flat. If so, the open dimensions of `wanted` are filled in.
+ */
+bool sample_fits(const struct shape *given, struct shape *wanted);
+
+/* Whether it would fit with its last axis, the channels of an image, moved to the front or back. */
+bool sample_fits_rotated(const struct shape *given, const struct shape *wanted, bool to_front);
+
+#endif

@@ -1,0 +1,183 @@
+/* Finds or makes up the labels, chooses a loss to go with them, and checks every one. */
+#include "runtime/data/data.h"
+
+#include "base/random.h"
+#include "base/sizes.h"
+#include "ops/step.h"
+#include "ops/training/loss.h"
+
+#include <float.h>
+#include <string.h>
+
+#define MAX_CLASSES (1 << 24)
+
+static ebb_status describe_output(const struct model *model, struct shape *output, ebb_error *error)
+{
+    struct step_interface interface;
+    TRY(step_describe(model, EBB_LOSS_MSE, &interface, error));
+    *output = interface.output;
+    return EBB_OK;
+}
+
+/* Token ids go in, and a score for every token comes out at each position. */
+static bool is_language_model(const ebb_data *data, const struct shape *output)
+{
+    return data->vocabulary && output->rank == 2 && output->dims[1] >= data->vocabulary &&
+           output->dims[0] == (int64_t)array_sample_elements(&data->inputs[data->main_slot].array);
+}
+
+/* Leaves EBB_LOSS_AUTO if a file has no labels and the model cannot do without. */
+static ebb_status choose_loss(ebb_data *data, const struct model *model, ebb_error *error)
+{
+    const struct array *labels = &data->own_labels.array;
+    if (labels->read && !dtype_is_float(labels->dtype)) {
+        data->loss = EBB_LOSS_CROSS_ENTROPY;
+        return EBB_OK;
+    }
+    struct shape output, given = sample_shape(&labels->shape);
+    TRY(describe_output(model, &output, error));
+    if (labels->read)
+        data->loss = sample_fits(&given, &output) ? EBB_LOSS_MSE : EBB_LOSS_CROSS_ENTROPY;
+    else if (is_language_model(data, &output))
+        data->loss = EBB_LOSS_CAUSAL_LM;
+    else if (data->is_synthetic)
+        data->loss = shape_elements(&output) == 1 || (output.rank == 3 && output.dims[0] == 1)
+                         ? EBB_LOSS_MSE
+                         : EBB_LOSS_CROSS_ENTROPY;
+    return EBB_OK;
+}
+
+static ebb_status fail_no_labels(const struct catalog *catalog, ebb_error *error)
+{
+    error_set(error, EBB_INVALID, "%s has no labels. It has: ", catalog->path);
+    catalog_append_names(catalog, error);
+    error_append(error, ". Add an array named 'labels' or 'y', in the .npz or beside the .npy");
+    return EBB_INVALID;
+}
+
+static ebb_status check_shape(const struct array *labels, const struct step_interface *interface,
+                              ebb_error *error)
+{
+    struct shape given = sample_shape(&labels->shape);
+    struct shape wanted = interface->labels, output = interface->output;
+    if (interface->classes == 1)
+        return fail(error, EBB_INVALID,
+                    "the model's output %s has one class, which gives cross-entropy nothing to "
+                    "learn. Use --loss bce for labels of 0 and 1, or else --loss mse",
+                    format_shape(&output).text);
+    if (sample_fits(&given, &wanted))
+        return EBB_OK;
+    error_set(error, EBB_INVALID,
+              "%s has labels of shape %s a sample, and the model's output is %s", labels->name,
+              format_shape(&given).text, format_shape(&output).text);
+    if (!interface->classes)
+        error_append(error, ". This loss needs the two to be the same");
+    else if (sample_fits(&given, &output))
+        error_append(error, ". For cross-entropy, save class numbers (the argmax of one-hot "
+                            "labels); or use --loss bce or --loss mse");
+    else
+        error_append(error, ". It needs floats of that shape, or class numbers of shape %s",
+                     format_shape(&wanted).text);
+    return EBB_INVALID;
+}
+
+static ebb_status check_values(const struct array *labels, enum ebb_loss loss, int64_t classes,
+                               double *largest, ebb_error *error)
+{
+    struct value_rule rule = {-FLT_MAX, FLT_MAX};
+    if (classes)
+        rule = (struct value_rule){0, (double)classes - 1, true, IGNORED_LABEL};
+    else if (loss == EBB_LOSS_BCE)
+        rule = (struct value_rule){0, 1};
+    struct value_report report;
+    TRY(array_check(labels, &rule, &report, error));
+    *largest = report.largest;
+    if (!report.is_broken)
+        return EBB_OK;
+    error_set(error, EBB_INVALID, "%s: the label %.15g of sample %llu is out of range. ",
+              labels->name, report.value, (unsigned long long)report.sample);
+    if (!classes)
+        error_append(error, "Labels must be %s", loss == EBB_LOSS_BCE ? "from 0 to 1" : "finite");
+    else if (classes == MAX_CLASSES)
+        error_append(error, "Classes are whole numbers from 0 to %d", MAX_CLASSES - 1);
+    else
+        error_append(error,
+                     "The model has %lld classes, so labels are whole numbers from 0 to %lld, or "
+                     "%d to be ignored%s",
+                     (long long)classes, (long long)classes - 1, IGNORED_LABEL,
+                     report.value >= (double)classes ? ". For more classes, use --new-head" : "");
+    return EBB_INVALID;
+}
+
+static struct array synthesize(const ebb_data *data, int64_t classes)
+{
+    uint64_t key = random_bits(data->seed, data->input_count);
+    if (classes || data->loss == EBB_LOSS_BCE)
+        return array_of_integers(key, classes ? classes : 2);
+    return array_of_noise(key);
+}
+
+ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error *error)
+{
+    struct member *member = catalog_find_labels(&data->catalog, data->main_member);
+    if (member)
+        TRY(data_take(data, member, &data->own_labels, error));
+    if (data->loss == EBB_LOSS_AUTO)
+        TRY(choose_loss(data, model, error));
+    struct column *tokens = &data->inputs[data->main_slot];
+    bool uses_tokens = !member && data->loss == EBB_LOSS_CAUSAL_LM && tokens->dtype == DTYPE_I64;
+    if (!member && !uses_tokens && !data->is_synthetic)
+        return fail_no_labels(&data->catalog, error);
+
+    struct step_interface interface;
+    TRY(step_describe(model, data->loss, &interface, error));
+    data->own_labels.dtype = interface.label_dtype;
+    data->labels = uses_tokens ? tokens : &data->own_labels;
+    struct array *labels = &data->labels->array;
+    if (!labels->read)
+        data_generate(data, synthesize(data, interface.classes), &interface.labels, data->labels);
+    TRY(check_shape(labels, &interface, error));
+    if (data->is_synthetic) {
+        if (uses_tokens)
+            labels->period = MIN(labels->period, interface.classes);
+        return EBB_OK;
+    }
+    double largest;
+    return check_values(labels, data->loss, interface.classes, &largest, error);
+}
+
+static ebb_status count_classes(const struct catalog *catalog, struct array *labels,
+                                int64_t *classes, ebb_error *error)
+{
+    struct member *member = catalog_find_labels(catalog, catalog_find_samples(catalog));
+    if (!member)
+        return fail_no_labels(catalog, error);
+    TRY(catalog_take(catalog, member, labels, error));
+    double largest;
+    TRY(check_values(labels, EBB_LOSS_CROSS_ENTROPY, MAX_CLASSES, &largest, error));
+    if (largest < 1)
+        return fail(error, EBB_INVALID, "%s names fewer than two classes", labels->name);
+    *classes = (int64_t)largest + 1;
+    return EBB_OK;
+}
+
+ebb_status ebb_data_count_classes(const char *path, const struct ebb_data_options *options,
+                                  int64_t *classes, ebb_error *error)
+{
+    if (!path || !classes)
+        return fail(error, EBB_INVALID, "%s was given a NULL pointer", __func__);
+    if (!strcmp(path, SYNTHETIC_PATH))
+        return fail(error, EBB_INVALID,
+                    "synthetic data takes its classes from the model, and so cannot size a new "
+                    "head. Give real data, or keep the model's head");
+    struct ebb_data_options chosen;
+    sized_struct_read(&chosen, sizeof chosen, options);
+    struct catalog catalog;
+    struct array labels = {0};
+    ebb_status status = catalog_open(path, chosen.held_out, chosen.scratch_dir, &catalog, error);
+    if (status == EBB_OK)
+        status = count_classes(&catalog, &labels, classes, error);
+    array_close(&labels);
+    catalog_close(&catalog);
+    return status;
+}
