@@ -199,7 +199,7 @@ static struct conv_task task_of(const struct kernel_call *call)
 
 static const struct conv_method *method_for(const struct conv_task *task)
 {
-    static const struct conv_method *const special[] = {&conv_depthwise};
+    static const struct conv_method *const special[] = {&conv_depthwise, &conv_winograd};
     for (size_t i = 0; i < COUNT_OF(special); i++)
         if (special[i]->suits(task))
             return special[i];

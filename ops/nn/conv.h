@@ -27,7 +27,7 @@ struct conv_method {
     void (*run[CONV_PASSES])(const struct conv_task *task);
 };
 
-extern const struct conv_method conv_depthwise, conv_by_patches;
+extern const struct conv_method conv_depthwise, conv_winograd, conv_by_patches;
 
 static inline int64_t conv_taps(const struct conv_task *task)
 {
