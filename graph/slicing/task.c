@@ -62,6 +62,14 @@ void task_describe(const struct tasks *tasks, const struct task *task, struct ke
             writes[i].tile != NO_TILE && tasks->tiles.items[writes[i].tile].previous != NO_TILE;
 }
 
+double task_flops(const struct tasks *tasks, const struct task *task)
+{
+    struct kernel_call call;
+    task_describe(tasks, task, &call);
+    const struct op_def *op = call.node->op;
+    return op->flops && task->gathered_input == NOT_A_GATHER ? op->flops(&call) : 0;
+}
+
 static uint64_t fingerprint_box(const struct tensor *box, uint64_t seed)
 {
     seed = fingerprint_text(dtype_name(box->dtype), seed);

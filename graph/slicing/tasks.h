@@ -86,6 +86,9 @@ bool task_runs_once(const struct tasks *tasks, const struct task *task);
 /* Sets all of `call` that is known before running: no data, scratch, pool or step. */
 void task_describe(const struct tasks *tasks, const struct task *task, struct kernel_call *call);
 
+/* 0 for a task that is bound by memory. */
+double task_flops(const struct tasks *tasks, const struct task *task);
+
 /* Tasks with the same signature do the same amount of work. */
 uint64_t task_signature(const struct tasks *tasks, const struct task *task);
 

@@ -1,0 +1,169 @@
+#include "runtime/board/board.h"
+
+#include "base/sizes.h"
+#include "ops/blas.h"
+#include "ops/simd.h"
+#include "runtime/board/system.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* This library and those below it, once loaded. */
+#define LOADED_BYTES (7 * MIB)
+
+/* What running adds outside any plan: code first used later, I/O buffers, slack in the heap. */
+#define RUNNING_BYTES (3 * MIB)
+#define STACK_BYTES (128 * KIB)
+
+#define MAX_BATCH 1048576
+#define MIN_TILE_BYTES 256
+
+ebb_status check_amount(const char *name, double amount, ebb_error *error)
+{
+    if (isfinite(amount) && amount >= 0)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s is %g, and must be a finite number, 0 or more", name,
+                amount);
+}
+
+static ebb_status check_options(const struct ebb_options *options, ebb_error *error)
+{
+    TRY(check_amount("the learning rate", options->learning_rate, error));
+    TRY(check_amount("the momentum", options->momentum, error));
+    TRY(check_amount("the weight decay", options->weight_decay, error));
+    TRY(check_amount("the clipping norm", options->clip_norm, error));
+    TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
+    if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
+        (unsigned)options->io_backend > EBB_IO_THREADS)
+        return fail(error, EBB_INVALID, "the optimizer, loss or I/O back end is not a known one");
+    if (options->momentum > 0 && options->optimizer != EBB_SGD)
+        return fail(error, EBB_INVALID,
+                    "momentum is a setting of SGD, and the optimizer is not SGD");
+    if (options->batch > MAX_BATCH)
+        return fail(error, EBB_INVALID, "the batch is %zu, and the limit is %d", options->batch,
+                    MAX_BATCH);
+    if (options->tile_bytes && options->tile_bytes < MIN_TILE_BYTES)
+        return fail(error, EBB_INVALID, "the tile size is %s, and must be at least %d B",
+                    format_bytes(options->tile_bytes).text, MIN_TILE_BYTES);
+    return EBB_OK;
+}
+
+static bool own_string(struct board *board, const char **text)
+{
+    return !*text || (*text = region_string(&board->strings, *text));
+}
+
+static ebb_status settle_options(struct board *board, const struct ebb_options *given,
+                                 ebb_error *error)
+{
+    struct ebb_options *options = &board->options;
+    if (given && given->size < offsetof(struct ebb_options, notify))
+        return fail(error, EBB_INVALID,
+                    "the options have no size: start from ebb_default_options()");
+    *options = ebb_default_options();
+    if (given)
+        sized_struct_read(options, sizeof *options, given);
+    if (options->weight_decay < 0)
+        options->weight_decay = options->optimizer == EBB_ADAMW ? 0.01 : 0;
+    TRY(check_options(options, error));
+    if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
+        !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir))
+        return fail_memory(error);
+    if (options->loss == EBB_LOSS_AUTO)
+        options->loss = EBB_LOSS_CROSS_ENTROPY;
+    options->accumulate = MAX(options->accumulate, 1);
+    if (options->budget_bytes == 0)
+        options->budget_bytes = system_available_bytes() / 2 / MIB * MIB;
+    if (options->budget_bytes == 0)
+        return fail(error, EBB_INVALID, "cannot tell how much memory is free: name a budget");
+    return EBB_OK;
+}
+
+/* A host that holds no more than the libraries gets the same figure in every run. */
+static void charge_fixed(struct board *board, uint64_t model_bytes)
+{
+    uint64_t start_bytes = LOADED_BYTES + model_bytes;
+    uint64_t held_bytes = board->options.budget_includes_host ? system_held_bytes() : 0;
+    if (held_bytes + MIB / 4 > start_bytes)
+        board->unsteady_bytes = MIB / 2;
+    board->fixed_bytes = MAX(start_bytes, held_bytes) + RUNNING_BYTES +
+                         (uint64_t)board->options.threads * (blas_bytes_per_thread() + STACK_BYTES);
+}
+
+ebb_status board_open(struct board *board, const struct ebb_options *given, uint64_t model_bytes,
+                      ebb_error *error)
+{
+    *board = (struct board){.isa = simd_best()};
+    struct ebb_options *options = &board->options;
+    const struct topology *topology = &board->topology;
+    TRY(settle_options(board, given, error));
+    TRY(topology_open(options->numa, &board->topology, error));
+    if (options->numa && !topology_is_real(topology))
+        board_notify(board, "--numa changes nothing: this host has no separate NUMA nodes");
+    const cpu_set_t *cpus = topology->confines_threads ? &topology->cpus : NULL;
+    if (options->threads == 0)
+        options->threads = cpus ? MIN(CPU_COUNT(cpus), POOL_MAX_THREADS) : pool_available_cores();
+    charge_fixed(board, model_bytes);
+    TRY(pool_create(options->threads, cpus, &board->pool, error));
+    TRY(blas_prepare(options->threads, error));
+
+    /* Storage that the caller names is checked now, even if this plan turns out not to page. */
+    bool names_storage = options->page_dir || options->io_backend == EBB_IO_URING;
+    if (!options->page_dir)
+        options->page_dir = DEFAULT_PAGE_DIR;
+    return names_storage && !options->no_paging ? board_open_pager(board, error) : EBB_OK;
+}
+
+void board_close(struct board *board)
+{
+    if (board->pager)
+        pager_close(board->pager);
+    pool_destroy(board->pool);
+    region_free(&board->strings);
+}
+
+ebb_status board_open_pager(struct board *board, ebb_error *error)
+{
+    if (board->pager)
+        return EBB_OK;
+    const struct ebb_options *options = &board->options;
+    TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend,
+                                           options->io_limit_bytes_per_second},
+                   &board->pager, error));
+    if (pager_notice(board->pager))
+        board_notify(board, "%s", pager_notice(board->pager));
+    return EBB_OK;
+}
+
+uint64_t board_room_bytes(const struct board *board)
+{
+    return board->options.budget_bytes - MIN(board->fixed_bytes, board->options.budget_bytes);
+}
+
+uint64_t board_least_budget(const struct board *board, uint64_t room_bytes)
+{
+    return round_up(board->fixed_bytes + board->unsteady_bytes + room_bytes, MIB);
+}
+
+ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
+                               const char *circumstances, ebb_error *error)
+{
+    uint64_t least_mib = board_least_budget(board, room_bytes) / MIB;
+    return fail(error, EBB_NO_PLAN,
+                "%s needs at least %" PRIu64 " MiB%s, and the budget is %s. Try --budget %" PRIu64
+                "M",
+                subject, least_mib, circumstances, format_bytes(board->options.budget_bytes).text,
+                least_mib);
+}
+
+void board_notify(const struct board *board, const char *format, ...)
+{
+    if (!board->options.notify)
+        return;
+    ebb_error notice;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&notice, EBB_OK, format, arguments);
+    va_end(arguments);
+    board->options.notify(board->options.notify_context, notice.message);
+}

@@ -1,0 +1,43 @@
+/* The machine as one trainer uses it: the settled options, the threads and the page file. */
+#ifndef RUNTIME_BOARD_BOARD_H
+#define RUNTIME_BOARD_BOARD_H
+
+#include "base/region.h"
+#include "graph/op.h"
+#include "io/pager.h"
+#include "runtime/board/topology.h"
+
+struct board {
+    struct ebb_options options; /* checked, with the budget, threads and page folder filled in */
+    struct region strings;
+    struct topology topology;
+    enum instruction_set isa;
+    struct pool *pool;
+    struct pager *pager; /* NULL until something pages */
+    uint64_t
+        fixed_bytes; /* of the budget, taken whatever the plan: code, stacks, BLAS, the model */
+    uint64_t unsteady_bytes; /* how much more that may be in another run of the same program */
+};
+
+/* `model_bytes` is what the model holds of the heap. Close the board whatever happens. */
+ebb_status board_open(struct board *board, const struct ebb_options *options, uint64_t model_bytes,
+                      ebb_error *error);
+void board_close(struct board *board);
+
+/* Does nothing if it is open. */
+ebb_status board_open_pager(struct board *board, ebb_error *error);
+
+/* What the budget leaves for tiles and plans. */
+uint64_t board_room_bytes(const struct board *board);
+
+/* The least budget, in whole MiB, that leaves `room_bytes`, and a refusal that names it. */
+uint64_t board_least_budget(const struct board *board, uint64_t room_bytes);
+ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
+                               const char *circumstances, ebb_error *error);
+
+/* Refuses an option that is negative or not finite. */
+ebb_status check_amount(const char *name, double amount, ebb_error *error);
+
+void board_notify(const struct board *board, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

@@ -1,0 +1,74 @@
+/*
+ * Smaller tiles lower the largest task, and raise the number of tasks and the heap that describes
+ * and plans them. The sizes are tried from the largest down, until the heap alone is too much.
+ */
+#include "runtime/compile/sizing.h"
+
+#include "base/sizes.h"
+#include "runtime/profile/measure.h"
+
+#define LARGEST_TILE_BYTES (8 * MIB) /* kernels gain nothing from more */
+#define SMALLEST_TILE_BYTES (16 * KIB)
+#define LARGEST_TRIED_BYTES (64 * MIB) /* for a model so large that fewer tasks is what helps */
+
+/* Room for this many tiles lets transfers run well ahead of the tasks. */
+#define TILES_IN_ROOM 16
+
+ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
+                                ebb_error *error)
+{
+    const struct step_request *request = &program->request;
+    return state_lay_out(state, request->model,
+                         request->kind == STEP_TRAIN ? &request->optimizer : NULL,
+                         program->tasks.slicing.tile_bytes, pages, error);
+}
+
+/* EBB_NO_PLAN if the heap alone would pass the limit. */
+static ebb_status room_needed(struct program *program, const struct board *board,
+                              uint64_t tile_bytes, uint64_t heap_limit_bytes, uint64_t *room_bytes,
+                              ebb_error *error)
+{
+    TRY(program_slice(program, board, tile_bytes, heap_limit_bytes, error));
+    if (program_planning_bytes(program) > heap_limit_bytes)
+        return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
+                    format_bytes(tile_bytes).text);
+    struct state state;
+    ebb_status status = sizing_lay_out_state(program, !board->options.no_paging, &state, error);
+    if (status == EBB_OK)
+        status = program_least_room(program, board, &state, room_bytes, error);
+    /* The spare tile is for the trainer's other programs, whose largest task may differ a little.
+     */
+    uint64_t spare_bytes = MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+    if (status == EBB_OK)
+        *room_bytes += state_ram_bytes(&state) + spare_bytes;
+    state_free(&state);
+    return status;
+}
+
+ebb_status sizing_choose(struct program *program, const struct board *board, uint64_t room_bytes,
+                         struct sizing *sizing, ebb_error *error)
+{
+    uint64_t fixed_bytes = board->options.tile_bytes;
+    uint64_t preferred_bytes = MIN(room_bytes / TILES_IN_ROOM, LARGEST_TILE_BYTES);
+    uint64_t last_bytes = fixed_bytes ? fixed_bytes : SMALLEST_TILE_BYTES;
+    *sizing = (struct sizing){.least_room_bytes = UINT64_MAX};
+    for (uint64_t tile_bytes = fixed_bytes ? fixed_bytes : LARGEST_TRIED_BYTES;
+         tile_bytes >= last_bytes; tile_bytes /= 2) {
+        uint64_t needed_bytes, limit_bytes = MAX(room_bytes, sizing->least_room_bytes);
+        ebb_error problem;
+        ebb_status status =
+            room_needed(program, board, tile_bytes, limit_bytes, &needed_bytes, &problem);
+        if (status == EBB_NO_PLAN && sizing->least_room_bytes != UINT64_MAX)
+            break;
+        if (status != EBB_OK)
+            return fail(error, status, "%s", problem.message);
+        sizing->least_room_bytes = MIN(sizing->least_room_bytes, needed_bytes);
+        if (needed_bytes > room_bytes)
+            continue;
+        sizing->tile_bytes = tile_bytes;
+        if (fixed_bytes || tile_bytes <= preferred_bytes)
+            return EBB_OK;
+    }
+    return sizing->tile_bytes ? program_slice(program, board, sizing->tile_bytes, UINT64_MAX, error)
+                              : EBB_OK;
+}

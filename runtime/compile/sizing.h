@@ -1,0 +1,20 @@
+/* Choosing the tile size for a budget, and finding the least budget that has one. */
+#ifndef RUNTIME_COMPILE_SIZING_H
+#define RUNTIME_COMPILE_SIZING_H
+
+#include "runtime/compile/program.h"
+
+struct sizing {
+    uint64_t tile_bytes;       /* 0 if none fits */
+    uint64_t least_room_bytes; /* over all tile sizes, if none fits */
+};
+
+/* Leaves the program sliced at the size chosen. A room of 0 asks only for the least. */
+ebb_status sizing_choose(struct program *program, const struct board *board, uint64_t room_bytes,
+                         struct sizing *sizing, ebb_error *error);
+
+/* state_lay_out() for the trainer that this program is the main one of. */
+ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
+                                ebb_error *error);
+
+#endif

@@ -1,0 +1,176 @@
+/*
+ * One task of each signature runs on made-up data. Successive runs move through an arena larger
+ * than the caches, since in a step most tiles come from memory.
+ */
+#include "base/clock.h"
+#include "base/random.h"
+#include "base/sizes.h"
+#include "ops/step.h"
+#include "runtime/board/arena.h"
+#include "runtime/profile/measure.h"
+
+#include <string.h>
+
+#define ARENA_BYTES (96 * MIB)
+#define PATTERN_FLOATS 1021
+#define MAX_RUNS 7
+#define ENOUGH_SECONDS 0.02 /* for one signature, once it has had two runs */
+#define SLOW_SECONDS 0.25   /* a single run this long is exact enough */
+
+struct bench {
+    const struct board *board;
+    const struct tasks *tasks;
+    struct arena arena;
+    uint64_t next_bytes;
+    char **addresses;
+    float pattern[PATTERN_FLOATS];
+};
+
+static ebb_status transfer_zeros(void *context, int port, uint64_t first, size_t count,
+                                 void *elements, ebb_error *error)
+{
+    (void)first, (void)error;
+    const struct node *node = context;
+    if (node_receives(node, port))
+        memset(elements, 0, count * dtype_bytes(node->outputs[0]->dtype));
+    return EBB_OK;
+}
+
+static void fill(struct bench *bench, uint64_t from_bytes, uint64_t bytes)
+{
+    for (uint64_t done = 0; done < bytes; done += sizeof bench->pattern)
+        memcpy(bench->arena.memory + from_bytes + done, bench->pattern,
+               MIN(sizeof bench->pattern, bytes - done));
+}
+
+/* Lays the task's tiles out from `base`, which may be NULL to learn only their size. */
+static uint64_t lay_out(const struct tasks *tasks, const struct task *task, char *base,
+                        char **addresses)
+{
+    struct task_tiles tiles;
+    task_tiles(tasks, task, &tiles);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < tiles.read_count + tiles.write_count; i++) {
+        bool is_write = i >= tiles.read_count;
+        uint32_t number = is_write ? tiles.writes[i - tiles.read_count] : tiles.reads[i];
+        const struct tile *tile = &tasks->tiles.items[number];
+        bool in_place = is_write && tile->previous != NO_TILE;
+        if (base)
+            addresses[number] = in_place ? addresses[tile->previous] : base + bytes;
+        bytes += in_place ? 0 : round_up(tile->bytes, 64);
+    }
+    return bytes;
+}
+
+/* Zero is a valid label, index and mask. */
+static void zero_integers(const struct bench *bench, const struct task *task)
+{
+    const struct tasks *tasks = bench->tasks;
+    const struct node *node = task_node(tasks, task);
+    for (int i = 0; i < node->input_count && task->gathered_input == NOT_A_GATHER; i++) {
+        uint32_t tile = tasks->operands.items[task->first_operand + (uint32_t)i].tile;
+        if (tile != NO_TILE && !dtype_is_float(node->inputs[i]->dtype))
+            memset(bench->addresses[tile], 0, tasks->tiles.items[tile].bytes);
+    }
+}
+
+static ebb_status run_once(struct bench *bench, const struct task *task, double *seconds,
+                           ebb_error *error)
+{
+    const struct tasks *tasks = bench->tasks;
+    uint64_t bytes = lay_out(tasks, task, NULL, NULL);
+    if (bench->next_bytes + bytes > bench->arena.bytes)
+        bench->next_bytes = 0;
+    lay_out(tasks, task, bench->arena.memory + bench->next_bytes, bench->addresses);
+    zero_integers(bench, task);
+    struct step_context step = {.update = 1, .learning_rate = 1e-3, .transfer = transfer_zeros};
+    step.context = (void *)task_node(tasks, task);
+    double start = clock_seconds();
+    TRY(task_run(tasks, task, bench->addresses, bench->board->pool, &step, error));
+    *seconds = clock_seconds() - start;
+    /* What a kernel leaves behind may read as subnormal floats, which would slow the next. */
+    fill(bench, bench->next_bytes, bytes);
+    bench->next_bytes += bytes;
+    return EBB_OK;
+}
+
+static ebb_status measure_task(struct bench *bench, const struct task *task, double *median,
+                               ebb_error *error)
+{
+    double sorted[MAX_RUNS] = {0}, total = 0;
+    int runs = 0;
+    for (; runs < MAX_RUNS && total < (runs < 2 ? SLOW_SECONDS : ENOUGH_SECONDS); runs++) {
+        double seconds;
+        TRY(run_once(bench, task, &seconds, error));
+        total += seconds;
+        int place = runs;
+        for (; place > 0 && sorted[place - 1] > seconds; place--)
+            sorted[place] = sorted[place - 1];
+        sorted[place] = seconds;
+    }
+    *median = sorted[(runs - 1) / 2];
+    return EBB_OK;
+}
+
+uint64_t measure_tasks_least_room(const struct tasks *tasks)
+{
+    uint64_t largest_bytes = 0;
+    FOR_EACH (task, &tasks->list) {
+        uint64_t bytes = lay_out(tasks, task, NULL, NULL);
+        largest_bytes = MAX(largest_bytes, bytes);
+    }
+    return largest_bytes;
+}
+
+static ebb_status open_bench(struct bench *bench, uint64_t room_bytes, ebb_error *error)
+{
+    const struct tasks *tasks = bench->tasks;
+    uint64_t largest_bytes = measure_tasks_least_room(tasks), total_bytes = 0;
+    FOR_EACH (tile, &tasks->tiles)
+        total_bytes += tile->previous == NO_TILE ? tile->bytes : 0;
+    bench->addresses = calloc(tasks->tiles.count + 1, sizeof *bench->addresses);
+    if (!bench->addresses)
+        return fail_memory(error);
+    /* A step that touches little memory finds it in the caches, and so should its measurement. */
+    uint64_t wanted_bytes = MIN(MIN(ARENA_BYTES, total_bytes / 2), room_bytes);
+    TRY(arena_map(&bench->arena, MAX(wanted_bytes, largest_bytes), &bench->board->topology, error));
+    for (size_t i = 0; i < PATTERN_FLOATS; i++)
+        bench->pattern[i] = 0.1f + random_uniform(0, i);
+    fill(bench, 0, bench->arena.bytes);
+    return EBB_OK;
+}
+
+static ebb_status time_task(struct profile *profile, struct bench *bench, const struct task *task,
+                            uint64_t room_bytes, double *seconds, ebb_error *error)
+{
+    struct task_time time = {task_signature(bench->tasks, task), .is_used = true};
+    struct task_time *known = profile_find_task(profile, time.signature);
+    if (known && (known->is_used || !bench->board->options.remeasure)) {
+        known->is_used = true;
+        *seconds = known->seconds;
+        return EBB_OK;
+    }
+    TRY(profile_may_measure(profile, "this model's tasks", error));
+    if (!bench->arena.memory)
+        TRY(open_bench(bench, room_bytes, error));
+    TRY(measure_task(bench, task, &time.seconds, error));
+    *seconds = time.seconds;
+    profile->has_changed = true;
+    return profile_add_task(profile, time) ? EBB_OK : fail_memory(error);
+}
+
+ebb_status measure_tasks(struct profile *profile, const struct board *board,
+                         const struct tasks *tasks, uint64_t room_bytes, double *seconds,
+                         ebb_error *error)
+{
+    struct bench bench = {board, tasks};
+    cpu_set_t before;
+    topology_enter(&board->topology, &before);
+    ebb_status status = EBB_OK;
+    for (size_t i = 0; i < tasks->list.count && status == EBB_OK; i++)
+        status = time_task(profile, &bench, &tasks->list.items[i], room_bytes, &seconds[i], error);
+    topology_leave(&board->topology, &before);
+    arena_unmap(&bench.arena);
+    free(bench.addresses);
+    return status;
+}

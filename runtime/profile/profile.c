@@ -1,0 +1,232 @@
+#include "runtime/profile/profile.h"
+
+#include "base/sizes.h"
+#include "io/files.h"
+#include "ops/blas.h"
+#include "runtime/board/system.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define FORMAT_VERSION 1
+#define MAX_FILE_BYTES (256 * KIB)
+
+const uint64_t profile_transfer_bytes[EBB_TRANSFER_SIZES] = {16 * KIB, 256 * KIB, 4 * MIB};
+
+struct task_time *profile_find_task(const struct profile *profile, uint64_t signature)
+{
+    uint64_t index;
+    return table_get(&profile->task_index, signature, &index) ? &profile->tasks.items[index] : NULL;
+}
+
+bool profile_add_task(struct profile *profile, struct task_time time)
+{
+    struct task_time *known = profile_find_task(profile, time.signature);
+    if (known)
+        *known = time;
+    return known || (vector_push(&profile->tasks, time) &&
+                     table_put(&profile->task_index, time.signature, profile->tasks.count - 1));
+}
+
+ebb_status profile_may_measure(const struct profile *profile, const char *what, ebb_error *error)
+{
+    if (!profile->is_foreign)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s was measured on another board, thread count or release (%s), and lacks %s. Run "
+                "`ebbtrain profile` there, with the same model and flags",
+                profile->path, profile->cpu, what);
+}
+
+void profile_free(struct profile *profile)
+{
+    vector_free(&profile->storage);
+    vector_free(&profile->tasks);
+    table_free(&profile->task_index);
+}
+
+static ebb_status read_storage(struct profile *profile, json_t *object, ebb_error *error)
+{
+    struct storage_profile storage = {0};
+    const char *name;
+    json_error_t problem;
+    double *reads = storage.bytes_per_second[READING], *writes = storage.bytes_per_second[WRITING];
+    if (json_unpack_ex(object, &problem, 0, "{s:s, s:F, s:F, s:[FFF], s:[FFF], s:F}", "name", &name,
+                       "read_latency_seconds", &storage.latency_seconds[READING],
+                       "write_latency_seconds", &storage.latency_seconds[WRITING],
+                       "read_bytes_per_second", &reads[0], &reads[1], &reads[2],
+                       "write_bytes_per_second", &writes[0], &writes[1], &writes[2],
+                       "cpu_seconds_per_byte", &storage.cpu_seconds_per_byte) != 0)
+        return fail(error, EBB_INVALID, "in \"storage\": %s", problem.text);
+    for (int direction = READING; direction <= WRITING; direction++)
+        for (int size = 0; size < EBB_TRANSFER_SIZES; size++)
+            if (storage.bytes_per_second[direction][size] <= 0 ||
+                storage.latency_seconds[direction] < 0 || storage.cpu_seconds_per_byte < 0)
+                return fail(error, EBB_INVALID, "a rate or time of \"%s\" is out of range", name);
+    snprintf(storage.name, sizeof storage.name, "%s", name);
+    return vector_push(&profile->storage, storage) ? EBB_OK : fail_memory(error);
+}
+
+static ebb_status read_document(struct profile *profile, const struct board *board, json_t *root,
+                                ebb_error *error)
+{
+    int version, threads;
+    const char *release, *cpu, *blas, *key;
+    json_t *storage, *tasks, *item;
+    json_error_t problem;
+    if (json_unpack(root, "{s:i}", "version", &version) == 0 && version != FORMAT_VERSION)
+        return fail(error, EBB_INVALID, "it has version %d, and this release reads version %d",
+                    version, FORMAT_VERSION);
+    if (json_unpack_ex(root, &problem, 0, "{s:i, s:s, s:s, s:s, s:i, s:F, s:o, s:o}", "version",
+                       &version, "release", &release, "cpu", &cpu, "blas", &blas, "threads",
+                       &threads, "sgemm_flops_per_second", &profile->sgemm_flops_per_second,
+                       "storage", &storage, "task_seconds", &tasks) != 0)
+        return fail(error, EBB_INVALID, "%s", problem.text);
+    size_t index;
+    json_array_foreach (storage, index, item)
+        TRY(read_storage(profile, item, error));
+    json_object_foreach (tasks, key, item) {
+        struct task_time time = {strtoull(key, NULL, 16), json_number_value(item)};
+        if (!json_is_number(item) || time.seconds < 0)
+            return fail(error, EBB_INVALID, "the time of task \"%s\" is not one", key);
+        if (!profile_add_task(profile, time))
+            return fail_memory(error);
+    }
+    profile->is_foreign = strcmp(release, ebb_version()) != 0 || strcmp(cpu, profile->cpu) != 0 ||
+                          strcmp(blas, profile->blas) != 0 || threads != board->options.threads;
+    snprintf(profile->cpu, sizeof profile->cpu, "%s", cpu);
+    snprintf(profile->blas, sizeof profile->blas, "%s", blas);
+    return EBB_OK;
+}
+
+static ebb_status read_file(struct profile *profile, const struct board *board, ebb_error *error)
+{
+    struct stat status;
+    if (!profile->path || stat(profile->path, &status) != 0)
+        return EBB_OK;
+    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > MAX_FILE_BYTES)
+        return fail(error, EBB_INVALID, "it is not a file of at most %s",
+                    format_bytes(MAX_FILE_BYTES).text);
+    json_error_t problem;
+    json_t *root = json_load_file(profile->path, 0, &problem);
+    if (!root)
+        return fail(error, EBB_INVALID, "%s", problem.text);
+    ebb_status result = read_document(profile, board, root, error);
+    json_decref(root);
+    return result;
+}
+
+static const char *cache_path(const struct profile *profile, struct board *board)
+{
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    bool has_cache = cache && cache[0] == '/';
+    if (!has_cache && !(home && home[0]))
+        return NULL;
+    uint64_t key = fingerprint_text(ebb_version(), (uint64_t)board->options.threads);
+    key = fingerprint_text(profile->cpu, fingerprint_text(profile->blas, key));
+    return region_format(&board->strings, "%s%s/ebbtrain/profile-%016" PRIx64 ".json",
+                         has_cache ? cache : home, has_cache ? "" : "/.cache", key);
+}
+
+static void start_empty(struct profile *profile, struct board *board)
+{
+    *profile = (struct profile){.path = board->options.profile_path};
+    system_cpu_name(profile->cpu, sizeof profile->cpu);
+    blas_describe(profile->blas, sizeof profile->blas);
+    if (!profile->path)
+        profile->path = cache_path(profile, board);
+}
+
+ebb_status profile_load(struct profile *profile, struct board *board, ebb_error *error)
+{
+    start_empty(profile, board);
+    ebb_error problem;
+    ebb_status status = read_file(profile, board, &problem);
+    bool is_named = board->options.profile_path != NULL;
+    if (status != EBB_OK && is_named)
+        return fail(error, status, "%s is not a profile: %s", profile->path, problem.message);
+    /* The cache is only a cache. A named file is replaced only when measuring was asked for. */
+    if (status != EBB_OK || (profile->is_foreign && (!is_named || board->options.remeasure))) {
+        profile_free(profile);
+        start_empty(profile, board);
+    }
+    return EBB_OK;
+}
+
+static bool write_task_times(const struct profile *profile, bool used, json_t *times)
+{
+    FOR_EACH (time, &profile->tasks) {
+        char key[17];
+        snprintf(key, sizeof key, "%016" PRIx64, time->signature);
+        if (time->is_used == used && json_object_size(times) < PROFILE_MAX_TASKS &&
+            json_object_set_new(times, key, json_real(time->seconds)) != 0)
+            return false;
+    }
+    return true;
+}
+
+static json_t *write_storage(const struct storage_profile *storage)
+{
+    const double *reads = storage->bytes_per_second[READING];
+    const double *writes = storage->bytes_per_second[WRITING];
+    return json_pack("{s:s, s:f, s:f, s:[fff], s:[fff], s:f}", "name", storage->name,
+                     "read_latency_seconds", storage->latency_seconds[READING],
+                     "write_latency_seconds", storage->latency_seconds[WRITING],
+                     "read_bytes_per_second", reads[0], reads[1], reads[2],
+                     "write_bytes_per_second", writes[0], writes[1], writes[2],
+                     "cpu_seconds_per_byte", storage->cpu_seconds_per_byte);
+}
+
+static char *write_document(const struct profile *profile, const struct board *board)
+{
+    json_t *storage = json_array(), *times = json_object();
+    bool complete =
+        write_task_times(profile, true, times) && write_task_times(profile, false, times);
+    FOR_EACH (device, &profile->storage)
+        complete &= json_array_append_new(storage, write_storage(device)) == 0;
+    json_t *root =
+        json_pack("{s:i, s:s, s:s, s:s, s:i, s:f, s:o, s:o}", "version", FORMAT_VERSION, "release",
+                  ebb_version(), "cpu", profile->cpu, "blas", profile->blas, "threads",
+                  board->options.threads, "sgemm_flops_per_second", profile->sgemm_flops_per_second,
+                  "storage", storage, "task_seconds", times);
+    char *text = complete ? json_dumps(root, JSON_INDENT(1)) : NULL;
+    json_decref(root);
+    return text;
+}
+
+/* Makes the folders of the cache. If that fails, so does writing, which reports it. */
+static void make_parents(const char *path)
+{
+    char *copy = strdup(path);
+    for (char *slash = copy; slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(copy, 0700);
+        *slash = '/';
+    }
+    free(copy);
+}
+
+ebb_status profile_save(struct profile *profile, const struct board *board, ebb_error *error)
+{
+    if (!profile->has_changed || !profile->path)
+        return EBB_OK;
+    profile->has_changed = false;
+    bool is_named = board->options.profile_path != NULL;
+    if (!is_named)
+        make_parents(profile->path);
+    char *text = write_document(profile, board);
+    ebb_error problem;
+    ebb_status status =
+        text ? output_whole(profile->path, text, strlen(text), &problem) : fail_memory(&problem);
+    free(text);
+    if (status != EBB_OK && is_named)
+        return fail(error, status, "%s", problem.message);
+    if (status != EBB_OK) {
+        board_notify(board, "the profile is not kept for the next run: %s", problem.message);
+        profile->path = NULL;
+    }
+    return EBB_OK;
+}

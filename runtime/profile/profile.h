@@ -1,0 +1,57 @@
+/* What has been measured on a board, and the JSON file that keeps it. docs/profile.md has the
+ * format. */
+#ifndef RUNTIME_PROFILE_PROFILE_H
+#define RUNTIME_PROFILE_PROFILE_H
+
+#include "base/table.h"
+#include "base/vector.h"
+#include "runtime/board/board.h"
+
+/* A file keeps this many task times, the most recently used. Reading it takes this much heap. */
+#define PROFILE_MAX_TASKS 4096
+#define PROFILE_WORKING_BYTES (1 * MIB)
+
+enum direction { READING, WRITING };
+
+extern const uint64_t profile_transfer_bytes[EBB_TRANSFER_SIZES];
+
+struct storage_profile {
+    char name[192]; /* the device and the back end */
+    double latency_seconds[2];
+    double bytes_per_second[2][EBB_TRANSFER_SIZES];
+    double cpu_seconds_per_byte;
+    bool is_fresh; /* measured in this run */
+};
+
+struct task_time {
+    uint64_t signature;
+    double seconds;
+    bool is_used; /* by this run */
+};
+
+struct profile {
+    const char *path; /* NULL if there is nowhere to keep it */
+    char cpu[128], blas[128];
+    bool is_foreign; /* from another board, thread count or release: nothing may be added to it */
+    bool has_changed;
+    double sgemm_flops_per_second; /* 0 until measured */
+    VECTOR(struct storage_profile) storage;
+    VECTOR(struct task_time) tasks;
+    struct table task_index;
+};
+
+/* Reads the file that the options name, or this board's in the cache. Free it whatever happens. */
+ebb_status profile_load(struct profile *profile, struct board *board, ebb_error *error);
+
+/* Does nothing if nothing changed. Failing to write to the cache is only a notice. */
+ebb_status profile_save(struct profile *profile, const struct board *board, ebb_error *error);
+void profile_free(struct profile *profile);
+
+/* NULL if it has not been measured. Valid until the next is added. */
+struct task_time *profile_find_task(const struct profile *profile, uint64_t signature);
+bool profile_add_task(struct profile *profile, struct task_time time);
+
+/* Fails if the profile is foreign, saying that it lacks `what`. */
+ebb_status profile_may_measure(const struct profile *profile, const char *what, ebb_error *error);
+
+#endif

@@ -1,0 +1,165 @@
+#include "runtime/train/executor.h"
+
+#include "base/clock.h"
+#include "base/sizes.h"
+
+static const struct tile *tile_at(const struct execution *execution, uint32_t number)
+{
+    return &execution->program->tasks.tiles.items[number];
+}
+
+static const struct state_tensor *tensor_of(const struct execution *execution,
+                                            const struct tile *tile)
+{
+    return state_find(execution->state, tile->state->key.tensor);
+}
+
+/* NULL for a temporary tile. */
+static struct state_tile *home_of(const struct execution *execution, const struct tile *tile)
+{
+    if (!tile->state)
+        return NULL;
+    return state_tile_at(execution->state, tensor_of(execution, tile), tile->state->key.slot,
+                         tile->cell);
+}
+
+static bool stays_at_home(const struct execution *execution, const struct tile *tile)
+{
+    return tile->state && !tensor_of(execution, tile)->is_paged;
+}
+
+static void start_transfer(struct execution *execution, uint32_t number, bool is_write)
+{
+    const struct tile *tile = tile_at(execution, number);
+    struct tile_traffic *traffic = &execution->program->traffic[number];
+    struct pager *pager = execution->board->pager;
+    char *memory = execution->program->addresses[number];
+    uint64_t bytes = round_up(tile->bytes, pager_alignment());
+    struct state_tile *home = home_of(execution, tile);
+    if (home) {
+        home->resident = memory;
+        traffic->ticket = state_start_transfer(pager, home, is_write, memory);
+    } else {
+        struct transfer transfer = {is_write, memory, traffic->slot_offset, bytes,
+                                    &traffic->checksum};
+        traffic->ticket = pager_start(pager, &transfer);
+    }
+    *(is_write ? &execution->report.paged_out_bytes : &execution->report.paged_in_bytes) += bytes;
+}
+
+/* A tile that is resident on entry may have been paged in somewhere else during the last step. */
+static void point_at_residents(struct execution *execution)
+{
+    size_t count;
+    const struct ebb_resident *residents = ebb_plan_residents(execution->program->plan, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!stays_at_home(execution, tile_at(execution, residents[i].tensor)))
+            execution->program->addresses[residents[i].tensor] =
+                execution->arena + residents[i].offset;
+}
+
+ebb_status executor_enter(struct execution *execution, ebb_error *error)
+{
+    struct program *program = execution->program;
+    for (uint32_t number = 0; number < program->tasks.tiles.count; number++) {
+        const struct tile *tile = tile_at(execution, number);
+        if (stays_at_home(execution, tile))
+            program->addresses[number] =
+                execution->state->home.memory + home_of(execution, tile)->home_offset;
+    }
+    point_at_residents(execution);
+    size_t count;
+    const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!stays_at_home(execution, tile_at(execution, residents[i].tensor)))
+            start_transfer(execution, residents[i].tensor, false);
+    return execution->board->pager ? pager_drain(execution->board->pager, error) : EBB_OK;
+}
+
+static ebb_status run(struct execution *execution, const struct ebb_action *action,
+                      ebb_error *error)
+{
+    struct program *program = execution->program;
+    const struct task *task = &program->tasks.list.items[action->subject];
+    if (!execution->has_updated && atomic_exchange(execution->cancelled, false))
+        return fail(error, EBB_CANCELLED, "cancelled");
+
+    size_t offset_count;
+    const uint64_t *offsets = ebb_plan_offsets(program->plan, &offset_count);
+    struct task_tiles tiles;
+    task_tiles(&program->tasks, task, &tiles);
+    for (size_t i = 0; i < tiles.write_count; i++) {
+        const struct tile *tile = tile_at(execution, tiles.writes[i]);
+        execution->has_updated |= tile->state != NULL;
+        if (stays_at_home(execution, tile))
+            continue;
+        program->addresses[tiles.writes[i]] = execution->arena + offsets[action->where + i];
+        if (tile->state)
+            home_of(execution, tile)->is_dirty = true;
+    }
+    if (action->subject < execution->next_first_run)
+        execution->report.recomputed_tasks++;
+    else
+        execution->next_first_run = action->subject + 1;
+    return task_run(&program->tasks, task, program->addresses, execution->board->pool,
+                    &execution->step, error);
+}
+
+static ebb_status await(struct execution *execution, uint32_t number, ebb_error *error)
+{
+    double start = clock_seconds();
+    TRY(pager_await(execution->board->pager, execution->program->traffic[number].ticket, error));
+    execution->report.stall_seconds += clock_seconds() - start;
+    return EBB_OK;
+}
+
+static ebb_status perform(struct execution *execution, const struct ebb_action *action,
+                          ebb_error *error)
+{
+    switch ((enum ebb_action_kind)action->kind) {
+    case EBB_ACTION_RUN:
+        return run(execution, action, error);
+    case EBB_ACTION_AWAIT:
+        return await(execution, action->subject, error);
+    case EBB_ACTION_PAGE_IN:
+        execution->program->addresses[action->subject] = execution->arena + action->where;
+        start_transfer(execution, action->subject, false);
+        break;
+    case EBB_ACTION_PAGE_OUT:
+        start_transfer(execution, action->subject, true);
+        break;
+    case EBB_ACTION_FREE:
+        if (tile_at(execution, action->subject)->state)
+            home_of(execution, tile_at(execution, action->subject))->resident = NULL;
+        break;
+    }
+    return EBB_OK;
+}
+
+static bool needs_caller(const struct tasks *tasks, const struct ebb_action *action)
+{
+    return action->kind == EBB_ACTION_RUN &&
+           node_receives(task_node(tasks, &tasks->list.items[action->subject]),
+                         PORT_OUTPUT_GRADIENT);
+}
+
+ebb_status executor_run(struct execution *execution, bool pauses, ebb_error *error)
+{
+    size_t count;
+    const struct ebb_action *actions = ebb_plan_actions(execution->program->plan, &count);
+    if (execution->next_action == 0)
+        point_at_residents(execution);
+    cpu_set_t before;
+    topology_enter(&execution->board->topology, &before);
+    double start = clock_seconds();
+    ebb_status status = EBB_OK;
+    for (; status == EBB_OK && execution->next_action < count; execution->next_action++) {
+        const struct ebb_action *action = &actions[execution->next_action];
+        if (pauses && needs_caller(&execution->program->tasks, action))
+            break;
+        status = perform(execution, action, error);
+    }
+    execution->report.seconds += clock_seconds() - start;
+    topology_leave(&execution->board->topology, &before);
+    return status;
+}

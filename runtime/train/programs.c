@@ -1,0 +1,166 @@
+/* The trainer's cache of programs, and who has the arena. */
+#include "base/sizes.h"
+#include "runtime/train/trainer.h"
+
+#include <malloc.h>
+#include <string.h>
+
+uint64_t trainer_room_bytes(const struct ebb_trainer *trainer)
+{
+    uint64_t room_bytes = board_room_bytes(&trainer->board);
+    return room_bytes - MIN(state_ram_bytes(&trainer->state), room_bytes);
+}
+
+static uint64_t cached_bytes(const struct ebb_trainer *trainer)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < CACHED_PROGRAMS && trainer->programs[i]; i++)
+        bytes += program_kept_bytes(trainer->programs[i]);
+    return bytes;
+}
+
+/* Drops the least recently used programs, but for the first `spared`, until `bytes` fit beside. */
+static void make_room(struct ebb_trainer *trainer, uint64_t bytes, size_t spared)
+{
+    for (size_t i = CACHED_PROGRAMS; i-- > spared;) {
+        if (!trainer->programs[i] || cached_bytes(trainer) + bytes <= trainer_room_bytes(trainer))
+            continue;
+        program_destroy(trainer->programs[i]);
+        trainer->programs[i] = NULL;
+        malloc_trim(0);
+    }
+}
+
+/* Keeps an arena that is large enough, since fresh pages cost a fault each. */
+static ebb_status provide_arena(struct ebb_trainer *trainer, uint64_t bytes, size_t spared,
+                                ebb_error *error)
+{
+    if (trainer->arena.memory && trainer->arena.bytes >= bytes)
+        return EBB_OK;
+    arena_unmap(&trainer->arena);
+    make_room(trainer, bytes, spared);
+    return arena_map(&trainer->arena, bytes, &trainer->board.topology, error);
+}
+
+ebb_status trainer_deactivate(struct ebb_trainer *trainer, ebb_error *error)
+{
+    TRY(trainer_check(trainer, error));
+    trainer->awaits_gradient = false;
+    if (!trainer->active)
+        return EBB_OK;
+    trainer->active = NULL;
+    ebb_error cause;
+    if (state_flush(&trainer->state, trainer->board.pager, &cause) != EBB_OK)
+        return trainer_break(trainer, &cause, error);
+    return EBB_OK;
+}
+
+ebb_status trainer_borrow_arena(struct ebb_trainer *trainer, uint64_t bytes, ebb_error *error)
+{
+    TRY(trainer_deactivate(trainer, error));
+    if (bytes > trainer_room_bytes(trainer))
+        return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + bytes,
+                                   trainer->model->source, " to move its weights", error);
+    return provide_arena(trainer, bytes, 0, error);
+}
+
+/* Tasks are measured only if something must be paged or recomputed. */
+static ebb_status plan(struct program *program, struct planning *planning, ebb_error *error)
+{
+    if (program_plan_plain(program, planning, NULL) == EBB_OK)
+        return EBB_OK;
+    double *seconds;
+    ebb_status status = program_measure(program, planning, &seconds, error);
+    planning->seconds = seconds;
+    if (status == EBB_OK)
+        status = program_plan(program, planning, error);
+    free(seconds);
+    return status;
+}
+
+static ebb_status compile(struct ebb_trainer *trainer, struct program *program, ebb_error *error)
+{
+    struct planning planning = {&trainer->board, &trainer->profile, &trainer->state,
+                                trainer_room_bytes(trainer)};
+    uint64_t least_bytes;
+    TRY(program_slice(program, &trainer->board, trainer->tile_bytes, UINT64_MAX, error));
+    make_room(trainer, program_planning_bytes(program), 0);
+    TRY(program_least_room(program, &trainer->board, &trainer->state, &least_bytes, error));
+    if (least_bytes > planning.room_bytes)
+        return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + least_bytes,
+                                   trainer->model->source, " for this kind of step", error);
+    /* The cached programs stay if they take little from this one. */
+    make_room(trainer, MAX(least_bytes, planning.room_bytes - planning.room_bytes / 4), 0);
+    planning.room_bytes -= cached_bytes(trainer);
+    return plan(program, &planning, error);
+}
+
+static bool same_step(const struct step_request *a, const struct step_request *b)
+{
+    return a->kind == b->kind && a->batch == b->batch && a->only_accumulates == b->only_accumulates;
+}
+
+static void move_to_front(struct ebb_trainer *trainer, size_t index, struct program *program)
+{
+    memmove(trainer->programs + 1, trainer->programs, index * sizeof *trainer->programs);
+    trainer->programs[0] = program;
+}
+
+static ebb_status find_or_compile(struct ebb_trainer *trainer, const struct step_request *request,
+                                  ebb_error *error)
+{
+    for (size_t i = 0; i < CACHED_PROGRAMS && trainer->programs[i]; i++) {
+        if (same_step(&trainer->programs[i]->request, request)) {
+            move_to_front(trainer, i, trainer->programs[i]);
+            return EBB_OK;
+        }
+    }
+    arena_unmap(&trainer->arena);
+    make_room(trainer, trainer->main_planning_bytes, 0);
+    struct program *program;
+    ebb_status status = program_create(request, &program, error);
+    if (status == EBB_OK)
+        status = compile(trainer, program, error);
+    if (status != EBB_OK) {
+        program_destroy(program);
+        return status;
+    }
+    program_destroy(trainer->programs[CACHED_PROGRAMS - 1]);
+    move_to_front(trainer, CACHED_PROGRAMS - 1, program);
+    return EBB_OK;
+}
+
+static void start_execution(struct ebb_trainer *trainer)
+{
+    trainer->execution = (struct execution){trainer->active, &trainer->board, &trainer->state,
+                                            trainer->arena.memory, &trainer->cancelled};
+}
+
+static ebb_status switch_program(struct ebb_trainer *trainer, const struct step_request *request,
+                                 ebb_error *error)
+{
+    TRY(trainer_deactivate(trainer, error));
+    TRY(trainer_load(trainer, error));
+    TRY(find_or_compile(trainer, request, error));
+    struct program *program = trainer->programs[0];
+    if (program->page_file_bytes > 0)
+        TRY(pager_reserve(trainer->board.pager, program->page_file_bytes, error));
+    TRY(provide_arena(trainer, program->summary.peak_bytes, 1, error));
+    trainer->active = program;
+    start_execution(trainer);
+    ebb_error cause;
+    if (executor_enter(&trainer->execution, &cause) != EBB_OK)
+        return trainer_break(trainer, &cause, error);
+    return EBB_OK;
+}
+
+ebb_status trainer_activate(struct ebb_trainer *trainer, const struct step_request *request,
+                            ebb_error *error)
+{
+    TRY(trainer_check(trainer, error));
+    if (!trainer->active || trainer->awaits_gradient ||
+        !same_step(&trainer->active->request, request))
+        TRY(switch_program(trainer, request, error));
+    start_execution(trainer);
+    return EBB_OK;
+}

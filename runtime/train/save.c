@@ -1,0 +1,125 @@
+/* Saving: the state goes to the model's writer a tile at a time, with LoRA adapters merged in. */
+#include "base/sizes.h"
+#include "io/model/model_files.h"
+#include "ops/blas.h"
+#include "runtime/train/trainer.h"
+
+struct saving {
+    const struct model *model;
+    struct stored_access access;
+    struct model_writer *writer;
+    const struct state_tensor *tensor;
+    float *merging; /* room for a cell as floats, and for the parts of A and B that it needs */
+};
+
+static ebb_status put_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
+                               void *elements, ebb_error *error)
+{
+    const struct saving *saving = context;
+    return model_writer_put(saving->writer, saving->tensor->source, first, count, dtype, elements,
+                            error);
+}
+
+/* Reads indices [first, first + length) along one axis of an adapter, and all of its other axis. */
+static ebb_status read_adapter(const struct saving *saving, const struct model_tensor *adapter,
+                               int axis, int64_t first, int64_t length, float *values,
+                               ebb_error *error)
+{
+    const struct state_tensor *tensor = state_find(saving->access.state, adapter->index);
+    struct tensor part = tensor_whole(DTYPE_F32, &adapter->shape, values);
+    part.origin[axis] = first;
+    part.shape.dims[axis] = length;
+    struct shape cells;
+    struct tensor range = grid_cells_under(&tensor->grid, &part, &cells);
+    for (int64_t i = 0; i < shape_elements(&range.shape); i++) {
+        uint32_t number = (uint32_t)tensor_whole_index(&range, i);
+        struct tensor cell = stored_cell(&saving->access, tensor, SLOT_WEIGHT, number);
+        TRY(stored_transfer(&saving->access, tensor, SLOT_WEIGHT, number, false, error));
+        tensor_copy_overlap(&part, &cell);
+    }
+    return EBB_OK;
+}
+
+/* Replaces the cell by a copy, in floats, to which the adapter's product is added. */
+static ebb_status merge_adapter(const struct saving *saving, struct tensor *cell, ebb_error *error)
+{
+    const struct model_tensor *weight = saving->tensor->source;
+    int out_axis = weight->out_axis, in_axis = 1 - out_axis;
+    int64_t rank = weight->lora_a->shape.dims[0];
+    int64_t outs = cell->shape.dims[out_axis], ins = cell->shape.dims[in_axis];
+    float *sum = saving->merging, *a = sum + outs * ins, *b = a + rank * ins;
+    dtype_convert(DTYPE_F32, sum, cell->dtype, cell->data, (size_t)(outs * ins));
+    cell->data = sum;
+    cell->dtype = DTYPE_F32;
+    TRY(read_adapter(saving, weight->lora_a, 1, cell->origin[in_axis], ins, a, error));
+    TRY(read_adapter(saving, weight->lora_b, 0, cell->origin[out_axis], outs, b, error));
+    struct gemm product =
+        out_axis == 0 ? (struct gemm){outs, ins, rank, b, a, sum, rank, ins, ins}
+                      : (struct gemm){ins, outs, rank, a, b, sum, ins, rank, outs, true, true};
+    product.accumulate = true;
+    product.alpha = saving->model->lora_scale;
+    gemm_serial(&product);
+    return EBB_OK;
+}
+
+static uint64_t merging_bytes(const struct state *state)
+{
+    int64_t most = 0;
+    FOR_EACH (tensor, &state->tensors) {
+        if (!tensor->source->lora_a)
+            continue;
+        int64_t rows = tensor->grid.lengths[0], columns = tensor->grid.lengths[1];
+        most = MAX(most, rows * columns + tensor->source->lora_a->shape.dims[0] * (rows + columns));
+    }
+    return (uint64_t)most * sizeof(float);
+}
+
+static ebb_status save_tensor(struct saving *saving, ebb_error *error)
+{
+    const struct state_tensor *tensor = saving->tensor;
+    for (uint32_t i = 0; i < tensor->cell_count; i++) {
+        struct tensor cell = stored_cell(&saving->access, tensor, SLOT_WEIGHT, i);
+        TRY(stored_transfer(&saving->access, tensor, SLOT_WEIGHT, i, false, error));
+        if (tensor->source->lora_a)
+            TRY(merge_adapter(saving, &cell, error));
+        TRY(stored_visit(tensor, &cell, false, put_elements, saving, error));
+    }
+    return EBB_OK;
+}
+
+static ebb_status save_tensors(struct saving *saving, ebb_error *error)
+{
+    FOR_EACH (tensor, &saving->access.state->tensors) {
+        saving->tensor = tensor;
+        if (model_writer_wants(saving->writer, tensor->source))
+            TRY(save_tensor(saving, error));
+    }
+    return model_writer_commit(saving->writer, error);
+}
+
+static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model_contents contents,
+                       ebb_error *error)
+{
+    struct saving saving = {trainer->model};
+    uint64_t more_bytes = merging_bytes(&trainer->state);
+    TRY(trainer_load(trainer, error));
+    /* The writer has tables of its own, which take the place of a step's arena. */
+    TRY(trainer_deactivate(trainer, error));
+    arena_unmap(&trainer->arena);
+    TRY(trainer_open_stored(trainer, more_bytes, &saving.access, error));
+    saving.merging = (float *)(trainer->arena.memory + (trainer->arena.bytes - more_bytes) / 4 * 4);
+    TRY(model_writer_open(trainer->model, path, contents, &saving.writer, error));
+    ebb_status status = save_tensors(&saving, error);
+    model_writer_close(saving.writer);
+    return status;
+}
+
+ebb_status ebb_save(ebb_trainer *trainer, const char *path, ebb_error *error)
+{
+    return save(trainer, path, CONTENTS_MODEL, error);
+}
+
+ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *folder, ebb_error *error)
+{
+    return save(trainer, folder, CONTENTS_ADAPTER, error);
+}

@@ -1,0 +1,116 @@
+#include "runtime/train/state.h"
+
+#include "base/sizes.h"
+#include "graph/slicing/tasks.h"
+
+/*
+ * A tensor up to this size never pages. Norms and biases are hundreds of tensors and a thousandth
+ * of the bytes; packed in RAM they cost less than the blocks and requests that would move them.
+ */
+#define SMALL_TENSOR_BYTES (16 * KIB)
+
+static ebb_status add_tiles(struct state *state, const struct state_tensor *tensor,
+                            ebb_error *error)
+{
+    uint64_t *end = tensor->is_paged ? &state->file_bytes : &state->home_bytes;
+    for (uint32_t cell = 0; cell < tensor->cell_count; cell++) {
+        struct tensor box =
+            grid_cell(&tensor->grid, tensor->layout.dtype, &tensor->layout.shape, cell);
+        uint64_t bytes = round_up(tensor_bytes(&box), tensor->is_paged ? pager_alignment() : 64);
+        if (!vector_push(&state->tiles, (struct state_tile){*end, bytes}))
+            return fail_memory(error);
+        *end += bytes;
+        state->largest_tile_bytes = MAX(state->largest_tile_bytes, bytes);
+    }
+    return EBB_OK;
+}
+
+static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
+                             const struct optimizer_settings *optimizer, uint64_t tile_bytes,
+                             ebb_error *error)
+{
+    tensor.grid = grid_of_state(&tensor.layout.shape, tensor.layout.dtype, tile_bytes);
+    int64_t cells = grid_cell_count(&tensor.grid, &tensor.layout.shape);
+    if (cells + (int64_t)state->tiles.count > MAX_TASKS)
+        return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
+                    format_bytes(tile_bytes).text);
+    tensor.cell_count = (uint32_t)cells;
+    bool is_trained = optimizer && model_tensor_is_trained(tensor.source);
+    for (int slot = 0; slot < SLOT_COUNT; slot++) {
+        bool has_slot = slot == SLOT_WEIGHT || (is_trained && optimizer_uses_slot(optimizer, slot));
+        tensor.first_tiles[slot] = has_slot ? (uint32_t)state->tiles.count : NO_STATE;
+        if (has_slot)
+            TRY(add_tiles(state, &tensor, error));
+    }
+    state->by_model_index[tensor.source->index] = (uint32_t)state->tensors.count;
+    return vector_push(&state->tensors, tensor) ? EBB_OK : fail_memory(error);
+}
+
+ebb_status state_lay_out(struct state *state, const struct model *model,
+                         const struct optimizer_settings *optimizer, uint64_t tile_bytes,
+                         bool pages, ebb_error *error)
+{
+    *state = (struct state){.model = model};
+    size_t count = model->tensors.count;
+    state->by_model_index = calloc(count + 1, sizeof *state->by_model_index);
+    struct stored_layout *layouts = calloc(count + 1, sizeof *layouts);
+    ebb_status status = state->by_model_index && layouts ? EBB_OK : fail_memory(error);
+    if (status == EBB_OK)
+        lower_stored_layouts(model, layouts);
+    for (size_t i = 0; i < count && status == EBB_OK; i++) {
+        state->by_model_index[i] = NO_STATE;
+        if (!model_tensor_is_state(model->tensors.items[i]))
+            continue;
+        struct state_tensor tensor = {model->tensors.items[i], layouts[i]};
+        struct tensor whole = tensor_whole(layouts[i].dtype, &layouts[i].shape, NULL);
+        tensor.is_paged = pages && tensor_bytes(&whole) > SMALL_TENSOR_BYTES;
+        status = add_tensor(state, tensor, optimizer, tile_bytes, error);
+    }
+    free(layouts);
+    return status;
+}
+
+void state_free(struct state *state)
+{
+    free(state->by_model_index);
+    vector_free(&state->tensors);
+    vector_free(&state->tiles);
+    arena_unmap(&state->home);
+    *state = (struct state){0};
+}
+
+uint64_t state_ram_bytes(const struct state *state)
+{
+    return state->home_bytes + vector_bytes(&state->tensors) + vector_bytes(&state->tiles) +
+           state->model->tensors.count * sizeof *state->by_model_index;
+}
+
+const struct state_tensor *state_find(const struct state *state, uint32_t model_index)
+{
+    uint32_t index = state->by_model_index[model_index];
+    return index == NO_STATE ? NULL : &state->tensors.items[index];
+}
+
+struct state_tile *state_tile_at(const struct state *state, const struct state_tensor *tensor,
+                                 uint32_t slot, uint32_t cell)
+{
+    return &state->tiles.items[tensor->first_tiles[slot] + cell];
+}
+
+uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool is_write,
+                              char *memory)
+{
+    tile->is_dirty = false;
+    return pager_start(pager, &(struct transfer){is_write, memory, tile->home_offset, tile->bytes,
+                                                 &tile->checksum});
+}
+
+ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error)
+{
+    FOR_EACH (tile, &state->tiles) {
+        if (tile->resident && tile->is_dirty)
+            state_start_transfer(pager, tile, true, tile->resident);
+        tile->resident = NULL;
+    }
+    return pager ? pager_drain(pager, error) : EBB_OK;
+}

@@ -1,0 +1,241 @@
+/* The calls that run the model: they connect the caller's memory to a program's ports. */
+#include "base/random.h"
+#include "base/sizes.h"
+#include "runtime/train/trainer.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { LOSS_SUM, LOSS_LABELS, LOSS_CORRECT, LOSS_FIELDS };
+
+struct ports {
+    struct ebb_trainer *trainer;
+    struct ebb_batch batch;
+    uint64_t first_sample; /* of the part of the batch that is running */
+    ebb_output_writer write;
+    void *write_context;
+    const float *output_gradient;
+    double loss[LOSS_FIELDS];
+};
+
+static uint64_t sample_elements(const struct model_tensor *input)
+{
+    uint64_t elements = input->shape.rank > 0;
+    for (int axis = 1; axis < input->shape.rank; axis++)
+        elements *= (uint64_t)model_dim_or_default(input, axis);
+    return elements;
+}
+
+static ebb_status read_batch(const struct ports *ports, int slot, uint64_t first, size_t count,
+                             void *elements, ebb_error *error)
+{
+    const struct ebb_trainer *trainer = ports->trainer;
+    const struct ebb_batch *batch = &ports->batch;
+    const struct model_tensor *input =
+        slot == EBB_LABELS ? NULL : trainer->model->inputs.items[slot];
+    first += ports->first_sample * (input ? sample_elements(input) : trainer->label_elements);
+    if (batch->read)
+        return batch->read(batch->context, slot, first, count, elements, error);
+
+    const char *array = !input ? batch->labels : batch->inputs ? batch->inputs[slot] : NULL;
+    if (!array)
+        return fail(error, EBB_INVALID, "the batch has no array for %s",
+                    input ? input->name : "the labels");
+    size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : trainer->label_dtype);
+    memcpy(elements, array + first * element_bytes, count * element_bytes);
+    return EBB_OK;
+}
+
+static ebb_status take_loss(struct ports *ports, uint64_t first, size_t count, const double *fields,
+                            ebb_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        ports->loss[first + i] += fields[i];
+    if (isfinite(ports->loss[LOSS_SUM]) || ports->trainer->active->request.kind != STEP_TRAIN)
+        return EBB_OK;
+    return fail(error, EBB_FAILED,
+                "the loss is not finite: lower the learning rate, or look for NaN in the data");
+}
+
+static ebb_status transfer(void *context, int port, uint64_t first, size_t count, void *elements,
+                           ebb_error *error)
+{
+    _Static_assert(PORT_LABELS == EBB_LABELS, "the batch's slots are ports");
+    struct ports *ports = context;
+    switch (port) {
+    case PORT_LOSS:
+        return take_loss(ports, first, count, elements, error);
+    case PORT_OUTPUT:
+        first += ports->first_sample * ports->trainer->forecast.output_elements;
+        return ports->write(ports->write_context, first, count, elements, error);
+    case PORT_OUTPUT_GRADIENT:
+        memcpy(elements, ports->output_gradient + first, count * sizeof(float));
+        return EBB_OK;
+    default:
+        return read_batch(ports, port, first, count, elements, error);
+    }
+}
+
+static ebb_status write_to_array(void *context, uint64_t first, size_t count, const float *elements,
+                                 ebb_error *error)
+{
+    (void)error;
+    memcpy((float *)context + first, elements, count * sizeof *elements);
+    return EBB_OK;
+}
+
+static ebb_status describe_labels(struct ebb_trainer *trainer, ebb_error *error)
+{
+    if (trainer->label_dtype != DTYPE_NONE)
+        return EBB_OK;
+    struct step_interface interface;
+    TRY(step_describe(trainer->model, trainer->main_request.loss, &interface, error));
+    trainer->label_dtype = interface.label_dtype;
+    trainer->label_elements = (uint64_t)shape_elements(&interface.labels);
+    return EBB_OK;
+}
+
+/* Runs one segment of the current execution. A failure before any update leaves the state whole. */
+static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error)
+{
+    struct ebb_trainer *trainer = ports->trainer;
+    const struct ebb_options *options = &trainer->board.options;
+    trainer->execution.step = (struct step_context){
+        .random_key = random_bits(options->seed, trainer->batches_done),
+        .update = trainer->batches_done / options->accumulate + 1,
+        .learning_rate = options->learning_rate,
+        .transfer = transfer,
+        .context = ports,
+    };
+    /* A caller's reader or writer may fail without a word. */
+    ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
+    cause.status = executor_run(&trainer->execution, pauses, &cause);
+    if (cause.status == EBB_OK)
+        return EBB_OK;
+    if (trainer->execution.has_updated)
+        return trainer_break(trainer, &cause, error);
+    trainer_deactivate(trainer, NULL);
+    return fail(error, cause.status, "%s", cause.message);
+}
+
+static void report_to_caller(const struct ports *ports, struct ebb_report measured,
+                             struct ebb_report *report)
+{
+    measured.labels = (uint64_t)ports->loss[LOSS_LABELS];
+    measured.correct = (uint64_t)ports->loss[LOSS_CORRECT];
+    measured.loss = measured.labels ? ports->loss[LOSS_SUM] / ports->loss[LOSS_LABELS] : 0;
+    sized_struct_write(report, &measured, sizeof measured);
+}
+
+static ebb_status begin_training(struct ports *ports, enum step_kind kind,
+                                 const struct ebb_batch *batch, ebb_error *error)
+{
+    struct ebb_trainer *trainer = ports->trainer;
+    struct step_request request = trainer->main_request;
+    sized_struct_read(&ports->batch, sizeof ports->batch, batch);
+    if (request.kind != STEP_TRAIN)
+        return fail(error, EBB_INVALID, "this trainer was made for inference only");
+    if (ports->batch.samples == 0 || ports->batch.samples > (size_t)request.batch)
+        return fail(error, EBB_INVALID,
+                    "the batch has %zu samples, and this trainer takes 1 to %zu",
+                    ports->batch.samples, (size_t)request.batch);
+    request.kind = kind;
+    request.batch = (int64_t)ports->batch.samples;
+    request.only_accumulates = (trainer->batches_done + 1) % request.optimizer.accumulate != 0;
+    return trainer_activate(trainer, &request, error);
+}
+
+static ebb_status finish_training(struct ports *ports, struct ebb_report *report, ebb_error *error)
+{
+    TRY(run_segment(ports, false, error));
+    ports->trainer->batches_done++;
+    report_to_caller(ports, ports->trainer->execution.report, report);
+    return EBB_OK;
+}
+
+ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch, struct ebb_report *report,
+                    ebb_error *error)
+{
+    struct ports ports = {trainer};
+    TRY(describe_labels(trainer, error));
+    TRY(begin_training(&ports, STEP_TRAIN, batch, error));
+    return finish_training(&ports, report, error);
+}
+
+ebb_status ebb_forward(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
+                       ebb_error *error)
+{
+    struct ports ports = {trainer, .write = write_to_array, .write_context = output};
+    TRY(begin_training(&ports, STEP_OWN_LOSS, batch, error));
+    TRY(run_segment(&ports, true, error));
+    trainer->awaits_gradient = true;
+    return EBB_OK;
+}
+
+ebb_status ebb_backward(ebb_trainer *trainer, const float *output_gradient,
+                        struct ebb_report *report, ebb_error *error)
+{
+    TRY(trainer_check(trainer, error));
+    if (!trainer->awaits_gradient)
+        return fail(error, EBB_INVALID, "ebb_backward() must directly follow an ebb_forward()");
+    trainer->awaits_gradient = false;
+    struct ports ports = {trainer, .output_gradient = output_gradient};
+    return finish_training(&ports, report, error);
+}
+
+/* Samples are independent here, so a large batch runs as several of the trainer's size. */
+static ebb_status infer(struct ports *ports, enum step_kind kind, const struct ebb_batch *batch,
+                        struct ebb_report *report, ebb_error *error)
+{
+    struct ebb_trainer *trainer = ports->trainer;
+    struct step_request request = trainer->main_request;
+    struct ebb_report total = {0};
+    sized_struct_read(&ports->batch, sizeof ports->batch, batch);
+    request.kind = kind;
+    while (ports->first_sample < ports->batch.samples) {
+        request.batch = MIN(request.batch, (int64_t)(ports->batch.samples - ports->first_sample));
+        TRY(trainer_activate(trainer, &request, error));
+        TRY(run_segment(ports, false, error));
+        const struct ebb_report *part = &trainer->execution.report;
+        total.seconds += part->seconds;
+        total.stall_seconds += part->stall_seconds;
+        total.paged_out_bytes += part->paged_out_bytes;
+        total.paged_in_bytes += part->paged_in_bytes;
+        total.recomputed_tasks += part->recomputed_tasks;
+        ports->first_sample += (uint64_t)request.batch;
+    }
+    report_to_caller(ports, total, report);
+    return EBB_OK;
+}
+
+ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
+                        struct ebb_report *report, ebb_error *error)
+{
+    TRY(describe_labels(trainer, error));
+    return infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error);
+}
+
+ebb_status ebb_predict_pieces(ebb_trainer *trainer, const struct ebb_batch *batch,
+                              ebb_output_writer write, void *context, ebb_error *error)
+{
+    struct ports ports = {trainer, .write = write, .write_context = context};
+    return infer(&ports, STEP_PREDICT, batch, NULL, error);
+}
+
+ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
+                       ebb_error *error)
+{
+    return ebb_predict_pieces(trainer, batch, write_to_array, output, error);
+}
+
+ebb_status ebb_set_learning_rate(ebb_trainer *trainer, double rate, ebb_error *error)
+{
+    TRY(check_amount("the learning rate", rate, error));
+    trainer->board.options.learning_rate = rate;
+    return EBB_OK;
+}
+
+void ebb_cancel(ebb_trainer *trainer)
+{
+    trainer->cancelled = true;
+}

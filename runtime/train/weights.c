@@ -1,0 +1,158 @@
+/* Loading the first weights, and the caller's access to them. */
+#include "base/sizes.h"
+#include "io/model/model_files.h"
+#include "runtime/train/trainer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define FRESH_BLOCK 4096
+
+ebb_status trainer_open_stored(struct ebb_trainer *trainer, uint64_t more_bytes,
+                               struct stored_access *access, ebb_error *error)
+{
+    uint64_t bytes =
+        (trainer->state.file_bytes ? trainer->state.largest_tile_bytes : 0) + more_bytes;
+    TRY(trainer_borrow_arena(trainer, bytes, error));
+    *access = (struct stored_access){&trainer->state, trainer->board.pager, trainer->arena.memory};
+    return EBB_OK;
+}
+
+struct loading {
+    const struct ebb_trainer *trainer;
+    const struct model_tensor *source;
+    uint64_t first;
+    size_t count;
+    enum dtype dtype;
+    char *elements;
+};
+
+static void draw_block(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct loading *loading = context;
+    size_t done = item * FRESH_BLOCK;
+    payload_read(loading->trainer->model, loading->source, loading->trainer->board.options.seed,
+                 loading->first + done, MIN(FRESH_BLOCK, loading->count - done), loading->dtype,
+                 loading->elements + done * dtype_bytes(loading->dtype), NULL);
+}
+
+/* Fresh weights are arithmetic, which cannot fail and which the threads share. */
+static ebb_status load_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
+                                void *elements, ebb_error *error)
+{
+    struct loading *loading = context;
+    const struct ebb_trainer *trainer = loading->trainer;
+    enum payload_kind kind = loading->source->payload.kind;
+    if (kind != PAYLOAD_UNIFORM && kind != PAYLOAD_NORMAL)
+        return payload_read(trainer->model, loading->source, 0, first, count, dtype, elements,
+                            error);
+    *loading = (struct loading){trainer, loading->source, first, count, dtype, elements};
+    pool_run(trainer->board.pool, (count + FRESH_BLOCK - 1) / FRESH_BLOCK, draw_block, loading);
+    return EBB_OK;
+}
+
+static ebb_status load_tensor(const struct ebb_trainer *trainer, const struct stored_access *access,
+                              const struct state_tensor *tensor, ebb_error *error)
+{
+    struct loading loading = {trainer, tensor->source};
+    for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
+        for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count; i++) {
+            struct tensor cell = stored_cell(access, tensor, slot, i);
+            if (slot == SLOT_WEIGHT)
+                TRY(stored_visit(tensor, &cell, true, load_elements, &loading, error));
+            else
+                memset(cell.data, 0, tensor_bytes(&cell));
+            TRY(stored_transfer(access, tensor, slot, i, true, error));
+        }
+    }
+    return EBB_OK;
+}
+
+ebb_status trainer_load(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct state *state = &trainer->state;
+    if (state->home.memory)
+        return EBB_OK;
+    /* All of the file, so that a full disk shows before the weights are copied. */
+    if (trainer->forecast.page_file_bytes > 0)
+        TRY(pager_reserve(trainer->board.pager, trainer->forecast.page_file_bytes, error));
+    struct stored_access access;
+    TRY(trainer_open_stored(trainer, 0, &access, error));
+    TRY(arena_map(&state->home, state->home_bytes, &trainer->board.topology, error));
+    ebb_status status = EBB_OK;
+    for (size_t i = 0; i < state->tensors.count && status == EBB_OK; i++)
+        status = load_tensor(trainer, &access, &state->tensors.items[i], error);
+    if (status != EBB_OK)
+        arena_unmap(&state->home);
+    return status;
+}
+
+struct exchange {
+    uint64_t first, end;
+    float *values;
+    bool sets;
+};
+
+static ebb_status exchange_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
+                                    void *elements, ebb_error *error)
+{
+    (void)error;
+    const struct exchange *exchange = context;
+    uint64_t from = MAX(first, exchange->first), to = MIN(first + count, exchange->end);
+    if (from >= to)
+        return EBB_OK;
+    char *held = (char *)elements + (from - first) * dtype_bytes(dtype);
+    float *values = exchange->values + (from - exchange->first);
+    if (exchange->sets)
+        dtype_convert(dtype, held, DTYPE_F32, values, to - from);
+    else
+        dtype_convert(DTYPE_F32, values, dtype, held, to - from);
+    return EBB_OK;
+}
+
+static ebb_status exchange_cells(const struct stored_access *access,
+                                 const struct state_tensor *tensor, struct exchange *exchange,
+                                 ebb_error *error)
+{
+    for (uint32_t i = 0; i < tensor->cell_count; i++) {
+        struct tensor cell = stored_cell(access, tensor, SLOT_WEIGHT, i);
+        if (!stored_cell_meets(tensor, &cell, exchange->first, exchange->end))
+            continue;
+        TRY(stored_transfer(access, tensor, SLOT_WEIGHT, i, false, error));
+        TRY(stored_visit(tensor, &cell, exchange->sets, exchange_elements, exchange, error));
+        if (exchange->sets)
+            TRY(stored_transfer(access, tensor, SLOT_WEIGHT, i, true, error));
+    }
+    return EBB_OK;
+}
+
+static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name, size_t count,
+                                  struct exchange exchange, ebb_error *error)
+{
+    const struct model_tensor *source = model_find(trainer->model, name);
+    if (!source || (source->role != ROLE_PARAMETER && source->role != ROLE_STATISTIC))
+        return fail(error, EBB_INVALID, "%s has no weight named \"%s\"", trainer->model->source,
+                    name);
+    uint64_t elements = (uint64_t)shape_elements(&source->shape);
+    if (!checked_add(exchange.first, count, &exchange.end) || exchange.end > elements)
+        return fail(error, EBB_INVALID, "%s has %" PRIu64 " elements, and so not %zu from %" PRIu64,
+                    name, elements, count, exchange.first);
+    struct stored_access access;
+    TRY(trainer_load(trainer, error));
+    TRY(trainer_open_stored(trainer, 0, &access, error));
+    return exchange_cells(&access, state_find(&trainer->state, source->index), &exchange, error);
+}
+
+ebb_status ebb_get_weight(ebb_trainer *trainer, const char *name, uint64_t first, size_t count,
+                          float *values, ebb_error *error)
+{
+    return exchange_weight(trainer, name, count, (struct exchange){first, .values = values}, error);
+}
+
+ebb_status ebb_set_weight(ebb_trainer *trainer, const char *name, uint64_t first, size_t count,
+                          const float *values, ebb_error *error)
+{
+    struct exchange exchange = {first, .values = (float *)values, .sets = true};
+    return exchange_weight(trainer, name, count, exchange, error);
+}
