@@ -2,7 +2,7 @@
 #include "ops/norm/norm.h"
 #include "base/sizes.h"
 #include "ops/basic/basic.h"
-#include "ops/onnx/lowering.h"
+#include "ops/onnx/attention.h"
 #include "ops/training/dropout.h"
 
 #include <inttypes.h>
@@ -247,5 +247,7 @@ const struct onnx_op onnx_norm_ops[] = {
     {"InstanceNormalization", lower_group_norm, 3, 0},
     {"GroupNormalization", lower_group_norm, 3, 1},
     {"LRN", lower_local_response_norm, 1},
+    {"Attention", lower_attention, 3},
+    {"RotaryEmbedding", lower_rotary_embedding, 3},
     {0},
 };
