@@ -176,7 +176,7 @@ static void check_gradient(struct trial *trial, int input, const struct binding 
     size_t count = elements_of(trial->state[input].value);
     double largest = 1e-2, step = PROBE_STEP * range_of(&trial->op_case->inputs[input]);
     for (size_t i = 0; gradient && i < count; i++)
-        largest = fmax(largest, fabsf(gradient[i]));
+        largest = MAX(largest, fabsf(gradient[i]));
     double centre = count ? objective(trial, output, x, 0) : 0;
     for (size_t probe = 0; probe < MIN(count, PROBES); probe++) {
         size_t i = random_shuffle((uint64_t)input, probe, count);
