@@ -15,14 +15,6 @@
 
 /* ---- The model's output ---- */
 
-static struct shape shape_in_onnx_order(const struct lowered *tensor)
-{
-    struct shape shape = tensor->value->shape;
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[tensor->order[axis]] = tensor->value->shape.dims[axis];
-    return shape;
-}
-
 static struct shape without_axis(struct shape shape, int axis)
 {
     for (shape.rank--; axis < shape.rank; axis++)
@@ -39,7 +31,7 @@ static ebb_status lower_first_output(const struct lower_request *request, struct
         return fail(error, EBB_INVALID, "%s has no output", model->source);
     TRY(lower_model(request, graph, output, 1, error));
     graph->current_name = model->outputs.items[0]->name;
-    struct shape shape = shape_in_onnx_order(output);
+    struct shape shape = lowered_shape(output);
     if (output->value->dtype != DTYPE_F32)
         return fail(error, EBB_INVALID,
                     "%s: the first output, %s, is of type %s. Export the model with its float "
@@ -68,7 +60,7 @@ static bool has_classes(enum ebb_loss loss)
 static ebb_status find_class_axis(const struct model *model, enum ebb_loss loss,
                                   const struct lowered *output, int *axis, ebb_error *error)
 {
-    struct shape shape = shape_in_onnx_order(output);
+    struct shape shape = lowered_shape(output);
     if (loss == EBB_LOSS_CAUSAL_LM && (shape.rank != 3 || shape.dims[1] < 2))
         return fail(error, EBB_INVALID,
                     "%s: causal-lm needs an output of [batch, positions, vocabulary] with at least "
@@ -114,7 +106,7 @@ struct seed {
 static ebb_status send_loss(const struct step_request *request, struct graph *graph,
                             const struct lowered *output, struct seed *seed, ebb_error *error)
 {
-    struct shape shape = shape_in_onnx_order(output);
+    struct shape shape = lowered_shape(output);
     struct loss loss;
     if (has_classes(request->loss)) {
         int class_axis;
@@ -217,7 +209,7 @@ static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
                                   const struct lowered *output, struct step_interface *interface,
                                   ebb_error *error)
 {
-    struct shape sample = without_axis(shape_in_onnx_order(output), 0);
+    struct shape sample = without_axis(lowered_shape(output), 0);
     *interface = (struct step_interface){sample, DTYPE_F32, sample};
     if (has_classes(loss)) {
         int class_axis;

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "ops/basic/basic.h"
 #include "ops/indexing/resample.h"
+#include "ops/onnx/batch.h"
 #include "ops/onnx/choice.h"
 
 #include <math.h>
@@ -111,7 +112,9 @@ static void apply_sizes(struct resize *resize, const int64_t *sizes)
     double shared = NAN;
     for (size_t i = 0; i < resize->named_count; i++) {
         struct resized_axis *axis = &resize->axes[resize->named[i]];
-        axis->to = sizes[i];
+        bool is_baked_batch = resize->named[i] == batch_axis(resize->lowering, 0) &&
+                              sizes[i] == batch_axis_exported_length(resize->lowering, 0);
+        axis->to = is_baked_batch ? axis->from : sizes[i];
         axis->scale_from = (double)axis->from;
         axis->scale_to = (double)axis->to;
         double scale = axis->scale_to / axis->scale_from;
