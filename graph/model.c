@@ -57,6 +57,16 @@ bool model_store(struct model *model, struct model_tensor *tensor, enum tensor_r
     return vector_push(&model->stored, tensor);
 }
 
+void model_unstore(struct model *model, struct model_tensor *tensor)
+{
+    size_t kept = 0;
+    FOR_EACH (other, &model->stored)
+        if (*other != tensor)
+            model->stored.items[kept++] = *other;
+    model->stored.count = kept;
+    *tensor = (struct model_tensor){.index = tensor->index, .name = tensor->name};
+}
+
 const struct attribute *model_attribute(const struct model_node *node, const char *name)
 {
     for (size_t i = 0; i < node->attribute_count; i++)
@@ -83,6 +93,12 @@ bool model_note(struct model *model, const char *format, ...)
     va_end(arguments);
     const char *note = region_string(&model->region, text.message);
     return note && vector_push(&model->notes, note);
+}
+
+bool model_name_ends_with(const char *name, const char *suffix)
+{
+    size_t length = strlen(name), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(name + length - suffix_length, suffix) == 0;
 }
 
 bool model_node_is(const struct model_node *node, const char *op_type)

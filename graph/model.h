@@ -78,13 +78,13 @@ struct model_tensor {
      */
     struct model_tensor *lora_a, *lora_b;
     int out_axis;
-    bool is_adapter;  /* it is an A or a B */
-    bool is_new_head; /* a fresh weight in place of the file's */
-    bool from_node;   /* the value of a Constant node */
-    /* Its name in PyTorch, where the exporter gave it another; and whether it transposed it too. */
-    bool transposed;
-    const char *recovered_name;
-    struct kept_bytes *declaration; /* of an input or output, while it holds */
+    bool is_adapter;                /* it is an A or a B */
+    bool is_new_head;               /* a fresh weight in place of the file's */
+    bool from_node;                 /* the value of a Constant node */
+    bool transposed;                /* PyTorch holds the transpose of this matrix */
+    bool flattened;                 /* PyTorch holds it as a vector */
+    const char *recovered_name;     /* its name in PyTorch, where the exporter gave it another */
+    struct kept_bytes *declaration; /* its ValueInfoProto in the file, while that holds */
 };
 
 /* The numbers are ONNX's. A tensor attribute is a constant of the model. */
@@ -162,6 +162,9 @@ struct model_tensor *model_tensor_named(struct model *model, const char *name);
 bool model_store(struct model *model, struct model_tensor *tensor, enum tensor_role role,
                  enum dtype dtype, const struct shape *shape, struct payload payload);
 
+/* Takes a stored tensor's contents away. */
+void model_unstore(struct model *model, struct model_tensor *tensor);
+
 /* NULL if the node has none of that name. */
 const struct attribute *model_attribute(const struct model_node *node, const char *name);
 
@@ -171,6 +174,9 @@ bool model_shape_is_valid(const struct shape *shape);
 /* Adds a sentence for the user. False if memory ran out. */
 bool model_note(struct model *model, const char *format, ...) PRINTF_LIKE(2);
 
+bool model_name_ends_with(const char *name, const char *suffix);
+
+/* False for NULL. */
 bool model_node_is(const struct model_node *node, const char *op_type);
 
 /* NULL if the node has no such input. */

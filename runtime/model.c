@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "io/model/build.h"
+#include "io/model/onnx/onnx.h"
 #include "io/model/zoo/zoo.h"
 #include "ops/onnx/lower.h"
 
@@ -34,6 +35,8 @@ static ebb_status load(const char *source, struct model *model, ebb_error *error
     model->source = region_string(&model->region, source);
     if (!model->source)
         return fail_memory(error);
+    if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) != 0)
+        return onnx_import(source, model, error);
     ebb_status status = zoo_build(source + strlen(ZOO_PREFIX), model, error);
     if (status != EBB_OK)
         error_prefix(error, "%s", source);

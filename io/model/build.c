@@ -66,6 +66,7 @@ ebb_status model_add_constant(struct model *model, const char *name, enum dtype 
     struct model_tensor *constant;
     TRY(define(model, name, &constant, error));
     constant->reason = "added as a constant";
+    constant->from_node = true;
     struct payload payload = {.kind = PAYLOAD_MEMORY, .bytes = bytes};
     bool stored = model_store(model, constant, ROLE_CONSTANT, dtype, shape, payload);
     return stored ? EBB_OK : fail_memory(error);

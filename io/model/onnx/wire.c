@@ -6,6 +6,19 @@
 
 #define BUFFER_BYTES (32 * KIB)
 
+ebb_status model_open_file(struct model *model, const char *path, ebb_error *error)
+{
+    const char *copy = region_string(&model->region, path);
+    if (!copy || !vector_reserve(&model->files, model->files.count + 1))
+        return fail_memory(error);
+    struct file file;
+    TRY(file_open(path, &file, error));
+    free(file.name);
+    model->files.items[model->files.count++] =
+        (struct model_file){copy, file.descriptor, file.bytes};
+    return EBB_OK;
+}
+
 struct file model_file_view(const struct model *model, uint32_t index)
 {
     const struct model_file *file = &model->files.items[index];

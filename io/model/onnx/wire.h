@@ -29,6 +29,9 @@ struct field {
     uint64_t limit;       /* the end of the message that holds it */
 };
 
+/* Opens one more of the model's files. */
+ebb_status model_open_file(struct model *model, const char *path, ebb_error *error);
+
 /* The model's file as io/files.h takes it, still the model's to close. */
 struct file model_file_view(const struct model *model, uint32_t index);
 

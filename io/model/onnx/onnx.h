@@ -1,0 +1,13 @@
+/* ONNX files, in and out. Neither direction holds a weight in memory. */
+#ifndef IO_MODEL_ONNX_ONNX_H
+#define IO_MODEL_ONNX_ONNX_H
+
+#include "graph/model.h"
+
+/*
+ * Fills an empty model, with its nodes in order and its tensors' roles decided. The caller frees it
+ * whatever happens. The file, and any data files, stay open with it.
+ */
+ebb_status onnx_import(const char *path, struct model *model, ebb_error *error);
+
+#endif

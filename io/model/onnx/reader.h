@@ -1,0 +1,61 @@
+/* What the parts of the ONNX reader share. Failures stick in the wire. */
+#ifndef IO_MODEL_ONNX_READER_H
+#define IO_MODEL_ONNX_READER_H
+
+#include "io/model/onnx/fields.h"
+#include "io/model/onnx/wire.h"
+#include "io/model/roles/hints.h"
+
+struct reader {
+    struct model *model;
+    struct wire wire;
+    struct export_hints *hints;
+    struct table data_files; /* location -> index in model->files */
+    struct table op_types;   /* text -> index of a node that holds a copy */
+};
+
+/* A TensorProto, read but for its elements. */
+struct tensor_record {
+    enum dtype dtype;
+    struct shape shape;
+    struct payload payload;
+};
+
+/* ---- read.c ---- */
+
+/* Never NULL: "" after a failure. */
+const char *reader_copy_text(struct reader *reader, const struct field *field);
+
+/* Finds or adds the tensor that the field names. NULL for an empty name, and after a failure. */
+struct model_tensor *reader_tensor(struct reader *reader, const struct field *name);
+
+/* False, having failed, if something defines the tensor already. */
+bool reader_claim(struct reader *reader, const struct model_tensor *tensor);
+
+/* Adds the field to the front of a list, or to its first piece if the two touch. */
+void reader_keep(struct reader *reader, const struct field *field, struct kept_bytes **list);
+
+/* The last field of that number in the message. Its number is 0 if there is none. */
+struct field reader_find(struct reader *reader, const struct field *message, uint32_t number);
+
+/* Reads a field of a repeated integer, packed or not. Counts past `room`, but stores no further. */
+void reader_integers(struct reader *reader, const struct field *field, int64_t *values, size_t room,
+                     size_t *count);
+
+/* ---- read_node.c and read_tensor.c ---- */
+
+void read_node(struct reader *reader, const struct field *message);
+
+/* `name` is for messages. */
+bool read_tensor(struct reader *reader, const struct field *message, const char *name,
+                 struct tensor_record *record);
+
+/* ---- read_hints.c: the metadata of PyTorch's exporters ---- */
+
+void read_graph_metadata(struct reader *reader, const struct field *entry);
+void read_node_metadata(struct reader *reader, const struct field *entry, struct model_node *node);
+void read_value_metadata(struct reader *reader, const struct field *entry,
+                         struct model_tensor *tensor);
+void read_module_from_name(struct reader *reader, struct model_node *node);
+
+#endif

@@ -1,0 +1,129 @@
+/* Recovers PyTorch's names for the weights that an exporter renamed. */
+#include "io/model/roles/survey.h"
+
+#include "base/sizes.h"
+
+#include <string.h>
+
+bool name_is_generated(const char *name)
+{
+    static const char *const prefixes[] = {"onnx::", "/", "val_", "_val_", "_v_", "Constant"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return !name[strspn(name, "0123456789")];
+}
+
+bool is_vector_like(const struct shape *shape)
+{
+    int long_axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        long_axes += shape->dims[axis] > 1;
+    return long_axes <= 1;
+}
+
+static const char *leaf_for_use(const struct use *use)
+{
+    static const char *const leaves[] = {NULL, "weight", "bias", "running_mean", "running_var"};
+    if (model_node_is(use->first, "Add"))
+        return "bias";
+    if (model_node_is(use->first, "Mul") || model_node_is(use->first, "Gather"))
+        return "weight";
+    bool is_layer =
+        use->kinds & (USE_LAYER | USE_LAYER_BIAS | USE_MATRIX | USE_NORM | USE_STATISTIC);
+    return is_layer && use->first_slot < COUNT_OF(leaves) ? leaves[use->first_slot] : NULL;
+}
+
+/* The other of a layer's weight and bias, or NULL. A MatMul's bias is in the Add that follows. */
+static const struct model_tensor *partner(const struct survey *survey, const struct use *use)
+{
+    const struct model_node *node = use->first;
+    if (use->kinds & (USE_LAYER | USE_LAYER_BIAS) || model_node_is(node, "Gemm"))
+        return model_node_input(node, use->first_slot == 1 ? 2 : 1);
+    if (!model_node_is(node, "MatMul") || !node->output_count || !node->outputs[0])
+        return NULL;
+    const struct use *after = &survey->uses[node->outputs[0]->index];
+    return model_node_is(after->first, "Add") ? model_node_input(after->first, !after->first_slot)
+                                              : NULL;
+}
+
+ebb_status name_for_use(struct survey *survey, const struct use *use, const char **name)
+{
+    const char *leaf = use->first ? leaf_for_use(use) : NULL;
+    *name = NULL;
+    if (!leaf)
+        return EBB_OK;
+    /* A partner's name beats a module's, which leaves out containers that are never called. */
+    const struct model_tensor *other = partner(survey, use);
+    const char *other_leaf = strcmp(leaf, "weight") == 0 ? "bias" : "weight";
+    if (other && model_tensor_is_stored(other) && model_name_ends_with(other->name, other_leaf))
+        *name = region_format(&survey->scratch, "%.*s%s",
+                              (int)(strlen(other->name) - strlen(other_leaf)), other->name, leaf);
+    else if (use->first->module)
+        *name = region_format(&survey->scratch, "%s.%s", use->first->module, leaf);
+    else
+        return EBB_OK;
+    return *name ? EBB_OK : fail_memory(survey->error);
+}
+
+/* Whether the tensor is its source transposed or reshaped, with nothing computed. */
+static bool is_rearranged(const struct model_tensor *tensor, const struct origin *origin,
+                          const struct use *use)
+{
+    if (use->kinds & USE_MATRIX)
+        return origin->source_count == 1 && tensor->shape.rank == 2;
+    return origin->parameter_count == 1 && tensor->shape.rank > 1 &&
+           is_vector_like(&tensor->shape) &&
+           (model_name_ends_with(origin->parameter, ".weight") ||
+            model_name_ends_with(origin->parameter, ".bias"));
+}
+
+static ebb_status propose_name(struct survey *survey, struct model_tensor *tensor)
+{
+    const struct use *use = &survey->uses[tensor->index];
+    const struct origin *origin = hints_origin(survey->hints, tensor);
+    bool has_list = survey->hints->declared.count > 0;
+    const char *name = NULL;
+    if (origin && origin->parameter)
+        name = is_rearranged(tensor, origin, use) ? origin->parameter : NULL;
+    else if (has_list ? !hints_declared(survey->hints, tensor->name)
+                      : name_is_generated(tensor->name))
+        TRY(name_for_use(survey, use, &name));
+    if (!name || strcmp(name, tensor->name) == 0)
+        return EBB_OK;
+    tensor->recovered_name = region_string(&survey->model->region, name);
+    /* Had the exporter not transposed or reshaped it, it would have kept its name. */
+    tensor->transposed = tensor->shape.rank == 2 && model_node_is(use->first, "MatMul");
+    tensor->flattened = (use->kinds & (USE_ADDED | USE_MULTIPLIED)) && !tensor->transposed &&
+                        is_vector_like(&tensor->shape);
+    return tensor->recovered_name ? EBB_OK : fail_memory(survey->error);
+}
+
+/* A name that two tensors claim, as the pieces of one weight do, goes to neither. */
+static ebb_status drop_contested_names(struct model *model, ebb_error *error)
+{
+    struct table claims = {0};
+    bool counted = true;
+    FOR_EACH (tensor, &model->stored) {
+        uint64_t key = fingerprint_text(model_torch_name(*tensor), 0);
+        counted = counted && table_put(&claims, key, table_get(&claims, key, NULL));
+    }
+    FOR_EACH (tensor, &model->stored) {
+        uint64_t contested = 0;
+        table_get(&claims, fingerprint_text(model_torch_name(*tensor), 0), &contested);
+        if (contested) {
+            (*tensor)->recovered_name = NULL;
+            (*tensor)->transposed = (*tensor)->flattened = false;
+        }
+    }
+    table_free(&claims);
+    return counted ? EBB_OK : fail_memory(error);
+}
+
+ebb_status recover_names(struct survey *survey)
+{
+    FOR_EACH (tensor, &survey->model->stored)
+        if ((*tensor)->role != ROLE_CONSTANT)
+            TRY(propose_name(survey, *tensor));
+    return drop_contested_names(survey->model, survey->error);
+}
