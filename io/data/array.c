@@ -13,6 +13,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the host is little-en
 #define CONVERT_BYTES (16 * KIB)
 #define COPY_BYTES (256 * KIB)
 #define CHECK_ELEMENTS 2048
+#define BLOCKS_BETWEEN_DROPS 16
 
 /* Beyond this, a block of COPY_BYTES holds too few samples for transposing to be quick. */
 #define MAX_COLUMN_MAJOR_SAMPLE_BYTES (16 * KIB)
@@ -152,7 +153,7 @@ static ebb_status transpose(struct array *array, const void *context, uint8_t *b
     size_t block_samples = COPY_BYTES / (sample_bytes + element_bytes);
     uint8_t *column = buffer + block_samples * sample_bytes;
     TRY(file_reserve(scratch, array_bytes(array), error));
-    for (uint64_t first = 0; first < samples; first += block_samples) {
+    for (uint64_t first = 0, blocks = 1; first < samples; first += block_samples, blocks++) {
         size_t count = MIN(block_samples, samples - first);
         for (size_t index = 0; index < columns; index++) {
             uint64_t start = column_of(&array->shape, index) * samples + first;
@@ -163,7 +164,7 @@ static ebb_status transpose(struct array *array, const void *context, uint8_t *b
                        column + i * element_bytes, element_bytes);
         }
         TRY(file_write(scratch, first * sample_bytes, buffer, count * sample_bytes, error));
-        if (first / block_samples % 16 == 15)
+        if (blocks % BLOCKS_BETWEEN_DROPS == 0)
             file_drop_cache(&array->file, array->offset, array_bytes(array));
     }
     array->offset = 0;

@@ -245,7 +245,7 @@ static void run_epoch(uint64_t epoch, int64_t *labels)
             read_slot(0, first, MIN(3, count - first), x + first);
         read_slot(EBB_LABELS, 0, batch.samples, labels + position);
         for (size_t i = 0; i < count; i++)
-            CHECK(x[i] == (float)(labels[position + i / 4] * 4 + (int64_t)i % 4), "element %zu", i);
+            CHECK((int64_t)x[i] == labels[position + i / 4] * 4 + (int64_t)i % 4, "element %zu", i);
     }
 }
 
