@@ -1,12 +1,42 @@
-/* Lowering of Gemm and MatMul. */
+/* Lowering of Gemm and MatMul, and of the LoRA adapters on their weights. */
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
 #include "ops/onnx/lowering.h"
 
+#define MAX_HOPS 16
+
 struct operand {
     struct value *value;
-    bool transposed; /* its last two axes are held swapped */
+    bool transposed;                    /* its last two axes are held swapped */
+    const struct model_tensor *adapted; /* the stored matrix behind it, if that has an adapter */
+    bool out_is_rows;                   /* so that the adapter adds B A, and not its transpose */
 };
+
+static struct operand transposed_if(bool condition, struct operand operand)
+{
+    operand.transposed ^= condition;
+    operand.out_is_rows ^= condition;
+    return operand;
+}
+
+/* Looks through the nodes that exporters leave between a weight and its product. */
+static void find_adapter(const struct model_tensor *tensor, struct operand *operand)
+{
+    bool swapped = false;
+    for (int hops = 0; tensor && tensor->producer && hops < MAX_HOPS; hops++) {
+        const struct model_node *node = tensor->producer;
+        const struct attribute *order = model_attribute(node, "perm");
+        if (model_node_is(node, "Transpose"))
+            swapped ^= !order || order->count == 0 || !order->ints || order->ints[0] == 1;
+        else if (!model_node_is(node, "Identity") && !model_node_is(node, "Cast"))
+            break;
+        tensor = model_node_input(node, 0);
+    }
+    if (tensor && tensor->lora_a) {
+        operand->adapted = tensor;
+        operand->out_is_rows = (tensor->out_axis == 0) != swapped;
+    }
+}
 
 /* Takes a pending swap of the last two axes as it is, since a product can read either order. */
 static struct operand input_matrices(struct lowering *lowering, size_t index)
@@ -16,12 +46,42 @@ static struct operand input_matrices(struct lowering *lowering, size_t index)
     bool transposed = rank >= 2 && held.order[rank - 1] == rank - 2;
     for (int axis = 0; axis < rank; axis++)
         order[axis] = transposed && axis >= rank - 2 ? 2 * rank - 3 - axis : axis;
-    return (struct operand){lowered_in_order(lowering->graph, &held, order), transposed};
+    struct operand operand = {lowered_in_order(lowering->graph, &held, order), transposed};
+    find_adapter(lowering->node->inputs[index], &operand);
+    return operand;
 }
 
+static struct value *scaled(struct graph *graph, struct value *x, float factor)
+{
+    return factor == 1 ? x : make_scale(graph, x, factor);
+}
+
+/* Takes the adapter off an operand, as a thin left factor and a flat right one. */
+static void take_adapter(struct lowering *lowering, struct operand *operand, struct operand *left,
+                         struct operand *right)
+{
+    struct operand a = {stored_tensor_value(lowering, operand->adapted->lora_a)};
+    struct operand b = {stored_tensor_value(lowering, operand->adapted->lora_b)};
+    *left = operand->out_is_rows ? b : transposed_if(true, a);
+    *right = operand->out_is_rows ? a : transposed_if(true, b);
+    operand->adapted = NULL;
+}
+
+/* An adapter's two factors are applied in turn, so that nothing of the weight's size is formed. */
 static struct value *multiply(struct lowering *lowering, struct operand a, struct operand b)
 {
-    return make_matmul(lowering->graph, a.value, a.transposed, b.value, b.transposed, NULL);
+    struct graph *graph = lowering->graph;
+    if (!a.adapted && !b.adapted)
+        return make_matmul(graph, a.value, a.transposed, b.value, b.transposed, NULL);
+    bool on_right = b.adapted != NULL;
+    struct operand left, right;
+    take_adapter(lowering, on_right ? &b : &a, &left, &right);
+    struct value *base = multiply(lowering, a, b);
+    struct value *narrow = on_right ? multiply(lowering, a, left) : multiply(lowering, right, b);
+    struct operand middle = {scaled(graph, narrow, lowering->model->lora_scale)};
+    return make_add(graph, base,
+                    on_right ? multiply(lowering, middle, right)
+                             : multiply(lowering, left, middle));
 }
 
 static struct value *without_axis(struct graph *graph, struct value *x, int from_last)
@@ -53,11 +113,6 @@ static void lower_matmul(struct lowering *lowering)
     output_plain(lowering, 0, y);
 }
 
-static struct value *scaled(struct graph *graph, struct value *x, float factor)
-{
-    return factor == 1 ? x : make_scale(graph, x, factor);
-}
-
 /* A rewrite rule makes the sum a bias of the product where it can. */
 static void lower_gemm(struct lowering *lowering)
 {
@@ -67,8 +122,8 @@ static void lower_gemm(struct lowering *lowering)
         graph_fail(graph, EBB_INVALID, "the first two inputs must be matrices");
         return;
     }
-    a.transposed ^= attribute_int(lowering, "transA", 0) != 0;
-    b.transposed ^= attribute_int(lowering, "transB", 0) != 0;
+    a = transposed_if(attribute_int(lowering, "transA", 0) != 0, a);
+    b = transposed_if(attribute_int(lowering, "transB", 0) != 0, b);
     struct value *y =
         scaled(graph, multiply(lowering, a, b), attribute_float(lowering, "alpha", 1));
     struct value *c = input_plain(lowering, 2);
