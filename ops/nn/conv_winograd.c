@@ -6,7 +6,7 @@
  * the channels, each of those 36 points is one matrix product. The input's gradient is the same
  * from y to x with the window turned round, and the weight's is the transpose of these maps.
  *
- * The scratch holds 36 planes for each of the three, for one block of squares and of channels. All
+ * The scratch holds the points of all three, for one block of squares and of channels. All
  * threads share it and go through each stage together, so their number does not change the result.
  */
 #include "ops/blas.h"
@@ -176,17 +176,21 @@ struct plan {
     double cost;
 };
 
-/* An odd number of cache lines, so that the 36 planes do not compete for the same sets. */
-static int64_t plane_floats(int64_t rows, int64_t columns)
+/* An odd number of cache lines, so that the rows of a matrix do not compete for the same sets. */
+static int64_t row_floats(int64_t channels)
 {
-    return (ceil_div(rows * columns, 16) | 1) * 16;
+    return (ceil_div(POINTS * channels, 16) | 1) * 16;
 }
 
-static int64_t plan_floats(const struct plan *plan)
+static int64_t window_floats(const struct plan *plan)
 {
-    return POINTS * (plane_floats(plan->squares.size, plan->sources.size) +
-                     plane_floats(plan->squares.size, plan->targets.size) +
-                     plane_floats(plan->sources.size, plan->targets.size));
+    return MAX(plan->targets.size * row_floats(plan->sources.size),
+               plan->sources.size * row_floats(plan->targets.size));
+}
+
+static int64_t square_floats(const struct plan *plan)
+{
+    return row_floats(plan->sources.size) + row_floats(plan->targets.size);
 }
 
 /* In multiply-adds for each point. Transforming and packing a number cost as much as many. */
@@ -211,8 +215,7 @@ static void choose_blocks(struct plan *plan, int64_t squares, int64_t room_float
         for (int64_t targets = 512; targets >= 16; targets /= 2) {
             trial.sources = blocks_within(plan->source.channels, sources);
             trial.targets = blocks_within(plan->target.channels, targets);
-            int64_t left = room_floats / POINTS - 3 * 32 - trial.sources.size * trial.targets.size;
-            int64_t most = left / (trial.sources.size + trial.targets.size);
+            int64_t most = (room_floats - window_floats(&trial)) / square_floats(&trial);
             trial.squares = blocks_within(squares, MIN(most, MOST_SQUARES));
             trial.cost = plan_cost(&trial);
             if (most > 0 && trial.cost < plan->cost)
@@ -252,30 +255,33 @@ static bool suits(const struct conv_task *task)
 static int64_t scratch_floats(const struct conv_task *task)
 {
     struct plan plan = plan_of(task);
-    return plan_floats(&plan);
+    return window_floats(&plan) + plan.squares.size * square_floats(&plan);
 }
 
 /* ---- The stages ---- */
 
-/* 36 matrices. */
-struct planes {
+/* [rows, 36, channels]: a matrix for each point, with their rows interleaved. */
+struct points {
     float *data;
-    int64_t floats, row_floats;
+    int64_t channels;
 };
 
 struct job {
     const struct conv_task *task;
     struct plan plan;
-    struct planes patches, results, windows; /* a window's plane has a row for each filter */
+    struct points patches, results, windows; /* a row is a square, or for windows a filter */
     struct block squares, sources, targets;  /* the blocks in hand */
     struct blocks items;                     /* of the stage in hand */
 };
 
-SIMD_INLINE struct area plane_row(const struct planes *planes, int64_t row)
+SIMD_INLINE struct area points_area(const struct points *points, int64_t row)
 {
-    return (struct area){
-        planes->data, row * planes->row_floats, PATCH * planes->floats, planes->floats, {0, PATCH},
-        {0, PATCH}};
+    return (struct area){points->data,
+                         row * row_floats(points->channels),
+                         PATCH * points->channels,
+                         points->channels,
+                         {0, PATCH},
+                         {0, PATCH}};
 }
 
 /* What starts `row_pad` and `column_pad` before a square, in the images' channels from `first`. */
@@ -312,7 +318,7 @@ SIMD_INLINE void transform_windows(void *context, size_t item, int worker)
     for (int64_t i = own.first; i < own.first + own.size; i++) {
         int64_t offset = ((filters.first + i) * 9 + (turned ? 8 : 0)) * task->inputs;
         struct area window = {task->w, offset + channels.first, 3 * step, step, {0, 3}, {0, 3}};
-        struct area points = plane_row(&job->windows, i);
+        struct area points = points_area(&job->windows, i);
         if (task->pass == CONV_WEIGHT_GRADIENT)
             transform_area(TO_WINDOW, &points, &window, channels.size, task->accumulate);
         else
@@ -332,12 +338,12 @@ SIMD_INLINE void transform_patches(void *context, size_t item, int worker)
         int64_t square = job->squares.first + i;
         struct area pixels = image_area(plan, &plan->source, square, plan->row_pad,
                                         plan->column_pad, job->sources.first);
-        struct area points = plane_row(&job->patches, i);
+        struct area points = points_area(&job->patches, i);
         transform_area(FROM_PATCH, &pixels, &points, job->sources.size, false);
         if (job->task->pass != CONV_WEIGHT_GRADIENT)
             continue;
         pixels = image_area(plan, &plan->target, square, 0, 0, job->targets.first);
-        points = plane_row(&job->results, i);
+        points = points_area(&job->results, i);
         transform_area(FROM_SQUARE, &pixels, &points, job->targets.size, false);
     }
 }
@@ -347,7 +353,7 @@ static void multiply_point(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct job *job = context;
-    const struct planes *a = &job->patches, *b = &job->windows, *c = &job->results;
+    const struct points *a = &job->patches, *b = &job->windows, *c = &job->results;
     struct gemm gemm = {job->squares.size, job->targets.size, job->sources.size, .alpha = 1,
                         .b_transposed = job->task->pass == CONV_FORWARD};
     if (job->task->pass == CONV_WEIGHT_GRADIENT) {
@@ -358,12 +364,12 @@ static void multiply_point(void *context, size_t item, int worker)
                              job->squares.size,    .alpha = 1,
                              .a_transposed = true, .accumulate = job->squares.first > 0};
     }
-    gemm.a = a->data + (int64_t)item * a->floats;
-    gemm.b = b->data + (int64_t)item * b->floats;
-    gemm.c = c->data + (int64_t)item * c->floats;
-    gemm.a_stride = a->row_floats;
-    gemm.b_stride = b->row_floats;
-    gemm.c_stride = c->row_floats;
+    gemm.a = a->data + (int64_t)item * a->channels;
+    gemm.b = b->data + (int64_t)item * b->channels;
+    gemm.c = c->data + (int64_t)item * c->channels;
+    gemm.a_stride = row_floats(a->channels);
+    gemm.b_stride = row_floats(b->channels);
+    gemm.c_stride = row_floats(c->channels);
     gemm_serial(&gemm);
 }
 
@@ -376,7 +382,7 @@ SIMD_INLINE void transform_results(void *context, size_t item, int worker)
     bool complete = job->sources.first + job->sources.size == job->plan.sources.extent;
     struct block own = block_at(&job->items, (int64_t)item);
     for (int64_t i = own.first; i < own.first + own.size; i++) {
-        struct area points = plane_row(&job->results, i);
+        struct area points = points_area(&job->results, i);
         struct area pixels =
             image_area(&job->plan, target, job->squares.first + i, 0, 0, job->targets.first);
         transform_area(TO_SQUARE, &points, &pixels, job->targets.size, accumulate);
@@ -402,9 +408,9 @@ static void run_channels(struct job *job)
     bool gives_windows = job->task->pass == CONV_WEIGHT_GRADIENT;
     struct block filters, channels;
     window_blocks(job, &filters, &channels);
-    job->patches.row_floats = job->sources.size;
-    job->results.row_floats = job->targets.size;
-    job->windows.row_floats = channels.size;
+    job->patches.channels = job->sources.size;
+    job->results.channels = job->targets.size;
+    job->windows.channels = channels.size;
     if (!gives_windows)
         simd_run(call, share_out(job, filters.size, channels.size), transform_windows, job);
     for (int64_t i = 0; i < job->plan.squares.count; i++) {
@@ -424,12 +430,9 @@ static void run(const struct conv_task *task)
 {
     struct job job = {task, plan_of(task)};
     const struct plan *plan = &job.plan;
-    job.patches =
-        (struct planes){task->call->scratch, plane_floats(plan->squares.size, plan->sources.size)};
-    job.results = (struct planes){job.patches.data + POINTS * job.patches.floats,
-                                  plane_floats(plan->squares.size, plan->targets.size)};
-    job.windows = (struct planes){job.results.data + POINTS * job.results.floats,
-                                  plane_floats(plan->sources.size, plan->targets.size)};
+    job.windows.data = task->call->scratch;
+    job.patches.data = job.windows.data + window_floats(plan);
+    job.results.data = job.patches.data + plan->squares.size * row_floats(plan->sources.size);
     for (int64_t t = 0; t < plan->targets.count; t++)
         for (int64_t s = 0; s < plan->sources.count; s++) {
             job.targets = block_at(&plan->targets, t);
