@@ -5,6 +5,7 @@
  */
 #include "ops/nn/epilogue.h"
 #include "ops/nn/nn.h"
+#include "ops/rows.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -25,16 +26,6 @@ enum {
     INPUT_SCALE_GRADIENT,
     INPUT_BIAS_GRADIENT,
 };
-
-static int64_t last_dim(const struct shape *shape)
-{
-    return shape->dims[shape->rank - 1];
-}
-
-static int64_t row_count(const struct shape *shape)
-{
-    return shape_product(shape, 0, shape->rank - 1);
-}
 
 /* A loop for each axis of input 0. An operand of its shape follows all, and the rest the last. */
 static void norm_loops(const struct node *node, struct loop_nest *nest)
@@ -76,14 +67,14 @@ static float inverse_deviation(float variance, float epsilon)
 /* The scratch starts with the factors, the offsets and the slopes. */
 static size_t coefficient_bytes(const struct kernel_call *call)
 {
-    return round_up(3 * sizeof(float) * (size_t)last_dim(&call->inputs[INPUT_X].shape), 64);
+    return round_up(3 * sizeof(float) * (size_t)row_length(&call->inputs[INPUT_X].shape), 64);
 }
 
 static struct pass pass_of(const struct kernel_call *call)
 {
     const struct norm_attributes *norm = call->node->attributes;
     const struct tensor *inputs = call->inputs;
-    int64_t channels = last_dim(&inputs[INPUT_X].shape);
+    int64_t channels = row_length(&inputs[INPUT_X].shape);
     struct pass pass = {
         .channels = channels,
         .rows = blocks_of_rows(row_count(&inputs[INPUT_X].shape), channels, call->threads),
@@ -103,7 +94,7 @@ static struct pass pass_of(const struct kernel_call *call)
     return pass;
 }
 
-/* dy, or 0 where the clamp cut y. Without a clamp, not even a y of NaN stops it. */
+/* dy, or 0 where the clamp cut y. */
 SIMD_INLINE float passed_gradient(const struct pass *pass, float dy, float centred, int64_t c)
 {
     float y = centred * pass->factor[c] + pass->bias[c];
@@ -116,7 +107,7 @@ static ebb_status sums_infer(struct node *node, ebb_error *error)
 {
     (void)error;
     node->outputs[0]->dtype = DTYPE_F64;
-    node->outputs[0]->shape = SHAPE(2, last_dim(&node->inputs[INPUT_X]->shape));
+    node->outputs[0]->shape = SHAPE(2, row_length(&node->inputs[INPUT_X]->shape));
     return EBB_OK;
 }
 
@@ -124,13 +115,13 @@ static ebb_status sums_infer(struct node *node, ebb_error *error)
 static struct blocks summed_rows(const struct kernel_call *call)
 {
     const struct shape *x = &call->inputs[INPUT_X].shape;
-    int64_t room = (int64_t)(call->tile_bytes / (2 * sizeof(double))) / MAX(last_dim(x), 1);
-    return blocks_at_most(blocks_of_rows(row_count(x), last_dim(x), call->threads), room);
+    int64_t room = (int64_t)(call->tile_bytes / (2 * sizeof(double))) / MAX(row_length(x), 1);
+    return blocks_at_most(blocks_of_rows(row_count(x), row_length(x), call->threads), room);
 }
 
 static size_t sums_scratch_bytes(const struct kernel_call *call)
 {
-    int64_t count = summed_rows(call).count * 2 * last_dim(&call->inputs[INPUT_X].shape);
+    int64_t count = summed_rows(call).count * 2 * row_length(&call->inputs[INPUT_X].shape);
     return coefficient_bytes(call) + (size_t)count * sizeof(double);
 }
 
@@ -217,7 +208,7 @@ static ebb_status pair_infer(struct node *node, ebb_error *error)
     (void)error;
     for (int i = 0; i < 2; i++) {
         node->outputs[i]->dtype = DTYPE_F32;
-        node->outputs[i]->shape = SHAPE(last_dim(&node->inputs[0]->shape));
+        node->outputs[i]->shape = SHAPE(row_length(&node->inputs[0]->shape));
     }
     return EBB_OK;
 }
@@ -226,7 +217,7 @@ static ebb_status moments_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     double rows = *(const double *)call->node->attributes;
-    int64_t channels = last_dim(&call->inputs[0].shape);
+    int64_t channels = row_length(&call->inputs[0].shape);
     const double *sums = call->inputs[0].data;
     float *means = call->outputs[0].data, *variances = call->outputs[1].data;
     for (int64_t c = 0; c < channels; c++) {
@@ -250,7 +241,7 @@ static ebb_status parameter_gradients_run(const struct kernel_call *call, ebb_er
 {
     (void)error;
     float epsilon = *(const float *)call->node->attributes;
-    int64_t channels = last_dim(&call->inputs[0].shape);
+    int64_t channels = row_length(&call->inputs[0].shape);
     const double *sums = call->inputs[0].data;
     const float *variance = call->inputs[1].data;
     float *of_scale = call->outputs[0].data, *of_bias = call->outputs[1].data;
@@ -326,12 +317,12 @@ static const struct op_def op_input_gradient = {
 static ebb_status norm_infer(struct node *node, ebb_error *error)
 {
     const struct shape *x = &node->inputs[INPUT_X]->shape;
-    struct shape channels = SHAPE(last_dim(x));
+    struct shape channels = SHAPE(row_length(x));
     for (int i = INPUT_SCALE; i <= INPUT_VARIANCE; i++)
         if (i != INPUT_RESIDUAL && !shape_equal(&node->inputs[i]->shape, &channels))
             return fail(error, EBB_INVALID,
                         "the input has %" PRId64 " channels, and a parameter or a statistic is %s",
-                        last_dim(x), format_shape(&node->inputs[i]->shape).text);
+                        row_length(x), format_shape(&node->inputs[i]->shape).text);
     TRY(infer_like_input(node, error));
     return epilogue_check(node, error);
 }

@@ -9,7 +9,7 @@
 
 enum { POOL_MAX, POOL_AVERAGE };
 
-/* The node's window over its input 0. Arrays have an entry for the rows and for the columns. */
+/* The node's window over its input 0. */
 struct sliding {
     int axes; /* spatial ones in the model: 1 or 2 */
     struct value *x;
@@ -165,6 +165,8 @@ static void lower_conv_transpose(struct lowering *lowering)
         if (given || sliding.same)
             share_padding(axis, full - lengths[i], sliding.same_upper);
         axis->pad_after = MAX(axis->pad_after - extras[i], 0);
+        if (lengths[i] < 1)
+            graph_fail(lowering->graph, EBB_INVALID, "the padding leaves no output");
     }
     struct value *y =
         make_conv_transposed(lowering->graph, sliding.x, weight, &sliding.window,
