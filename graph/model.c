@@ -105,3 +105,14 @@ bool model_node_is(const struct model_node *node, const char *op_type)
 {
     return node && strcmp(node->op_type, op_type) == 0;
 }
+
+bool model_node_is_among(const struct model_node *node, const char *op_types)
+{
+    size_t wanted = node ? strlen(node->op_type) : 0;
+    for (size_t length; node && *op_types; op_types += length + (op_types[length] == ' ')) {
+        length = strcspn(op_types, " ");
+        if (length == wanted && memcmp(op_types, node->op_type, length) == 0)
+            return true;
+    }
+    return false;
+}

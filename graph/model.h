@@ -135,6 +135,7 @@ struct model {
     bool norms_frozen;    /* BatchNorm uses its running statistics, whatever the node says */
     bool trained_by_name; /* a choice of what to train has frozen the rest */
     float lora_scale;
+    const char *wrapper; /* what names start with and an adapter leaves out, or NULL */
     int64_t ir_version;
     struct kept_bytes *kept, *graph_kept; /* operator sets, metadata and the like */
     VECTOR(struct model_tensor *) tensors;
@@ -178,6 +179,9 @@ bool model_name_ends_with(const char *name, const char *suffix);
 
 /* False for NULL. */
 bool model_node_is(const struct model_node *node, const char *op_type);
+
+/* The same for any of several types, separated by spaces. */
+bool model_node_is_among(const struct model_node *node, const char *op_types);
 
 /* NULL if the node has no such input. */
 static inline struct model_tensor *model_node_input(const struct model_node *node, size_t index)

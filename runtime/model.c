@@ -3,25 +3,22 @@
 
 #include "base/sizes.h"
 #include "io/model/build.h"
+#include "io/model/model_files.h"
 #include "io/model/onnx/onnx.h"
 #include "io/model/zoo/zoo.h"
 #include "ops/onnx/lower.h"
 
+#include <ebbtrain/ebbtrain.h>
 #include <math.h>
 #include <string.h>
 
 /* An output's shape is found at this batch size, which no other axis is likely to have. */
 #define PROBE_BATCH 7
 
-static ebb_status fail_null(ebb_error *error, const char *function)
-{
-    return fail(error, EBB_INVALID, "%s() was given NULL", function);
-}
-
 ebb_status ebb_model_create(ebb_model **model, ebb_error *error)
 {
     if (!model)
-        return fail_null(error, __func__);
+        return fail_null(error);
     *model = calloc(1, sizeof **model);
     if (!*model)
         return fail_memory(error);
@@ -46,7 +43,7 @@ static ebb_status load(const char *source, struct model *model, ebb_error *error
 ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *error)
 {
     if (!source || !model)
-        return fail_null(error, __func__);
+        return fail_null(error);
     TRY(ebb_model_create(model, error));
     ebb_status status = load(source, &(*model)->model, error);
     if (status != EBB_OK) {
@@ -61,6 +58,20 @@ void ebb_model_close(ebb_model *model)
     if (model)
         model_free(&model->model);
     free(model);
+}
+
+ebb_status ebb_check_output(const ebb_model *model, const char *path, ebb_error *error)
+{
+    if (!model || !path)
+        return fail_null(error);
+    return model_writer_check(&model->model, path, CONTENTS_MODEL, error);
+}
+
+ebb_status ebb_check_adapter_output(const ebb_model *model, const char *folder, ebb_error *error)
+{
+    if (!model || !folder)
+        return fail_null(error);
+    return model_writer_check(&model->model, folder, CONTENTS_ADAPTER, error);
 }
 
 /* ---- Building ---- */
@@ -91,7 +102,7 @@ ebb_status ebb_model_add_input(ebb_model *model, const char *name, enum ebb_type
                                const int64_t *dims, ebb_error *error)
 {
     if (!model || !name)
-        return fail_null(error, __func__);
+        return fail_null(error);
     enum dtype dtype;
     struct shape shape = SHAPE(OPEN_DIM);
     TRY(dtype_of(type, &dtype, error));
@@ -104,7 +115,7 @@ ebb_status ebb_model_add_weight(ebb_model *model, const char *name, int rank, co
                                 float mean, float spread, ebb_error *error)
 {
     if (!model || !name)
-        return fail_null(error, __func__);
+        return fail_null(error);
     if (!isfinite(mean) || !isfinite(spread))
         return fail(error, EBB_INVALID, "the mean and spread of '%s' must be finite", name);
     struct shape shape = {0};
@@ -117,7 +128,7 @@ ebb_status ebb_model_add_constant(ebb_model *model, const char *name, enum ebb_t
                                   const int64_t *dims, const void *values, ebb_error *error)
 {
     if (!model || !name || !values)
-        return fail_null(error, __func__);
+        return fail_null(error);
     enum dtype dtype;
     struct shape shape = {0};
     TRY(dtype_of(type, &dtype, error));
@@ -129,7 +140,7 @@ ebb_status ebb_model_add_node(ebb_model *model, const char *op_type, const char 
                               const char *outputs, const char *attributes, ebb_error *error)
 {
     if (!model || !op_type || !inputs || !outputs)
-        return fail_null(error, __func__);
+        return fail_null(error);
     return model_add_node(&model->model, op_type, inputs, outputs, attributes, error);
 }
 
@@ -168,7 +179,7 @@ static ebb_status declare_last_output(struct model *model, ebb_error *error)
 ebb_status ebb_model_add_output(ebb_model *model, const char *name, ebb_error *error)
 {
     if (!model || !name)
-        return fail_null(error, __func__);
+        return fail_null(error);
     TRY(model_add_output(&model->model, name, error));
     return declare_last_output(&model->model, error);
 }
@@ -238,7 +249,7 @@ ebb_status ebb_model_set_input_shape(ebb_model *model, const char *name, int ran
                                      const int64_t *dims, ebb_error *error)
 {
     if (!model || !name)
-        return fail_null(error, __func__);
+        return fail_null(error);
     struct model_tensor *input = model_find(&model->model, name);
     if (!input || input->role != ROLE_INPUT) {
         error_set(error, EBB_INVALID, "%s has no input '%s'. It has", model->model.source, name);

@@ -10,4 +10,12 @@ struct ebb_model {
     struct model model;
 };
 
+#define fail_null(error) fail(error, EBB_INVALID, "%s() was given NULL", __func__)
+
+/* Whether its own name, or PyTorch's for it, matches. */
+bool model_tensor_matches(const struct model_tensor *tensor, const char *glob);
+
+/* The first choice of what to train freezes the rest. A new head and adapters count as chosen. */
+void model_freeze_unchosen(struct model *model);
+
 #endif

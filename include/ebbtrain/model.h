@@ -107,7 +107,9 @@ EBB_API ebb_status ebb_model_set_input_shape(ebb_model *model, const char *name,
 
 /*
  * The first ebb_model_train() freezes everything but its matches; later calls add theirs, and
- * ebb_model_freeze() takes some away. A glob that matches no weight is an error.
+ * ebb_model_freeze() takes some away. A new head and adapters stay trained. A glob matches a
+ * weight's `name` or `torch_name`; one that matches no weight is an error. If it matches float
+ * constants and no parameter, ebb_model_train() makes parameters of those.
  */
 EBB_API ebb_status ebb_model_train(ebb_model *model, const char *glob, ebb_error *error);
 EBB_API ebb_status ebb_model_freeze(ebb_model *model, const char *glob, ebb_error *error);
@@ -121,10 +123,14 @@ EBB_API ebb_status ebb_model_new_head(ebb_model *model, int64_t classes, ebb_err
 /*
  * Freezes the model and adds trained adapters of `rank`, scaled by alpha / rank, to the linear
  * layers whose weights match `targets`: globs or module names separated by commas, or NULL for all
- * but the head.
+ * but the head. A new head, and what ebb_model_train() chose, stay trained.
  */
 EBB_API ebb_status ebb_model_add_lora(ebb_model *model, int rank, double alpha, const char *targets,
                                       ebb_error *error);
+
+/* Whether ebb_save_adapter() could write `folder` now, and PEFT would have a name for each part. */
+EBB_API ebb_status ebb_check_adapter_output(const ebb_model *model, const char *folder,
+                                            ebb_error *error);
 
 #ifdef __cplusplus
 }

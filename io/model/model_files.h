@@ -17,12 +17,16 @@ enum model_contents {
     CONTENTS_ADAPTER, /* `path` is a folder for PEFT, with the adapters and a new head alone */
 };
 
-/* Lays out the file under a temporary name and allocates it. Writes what is not state. */
+/* Lays out the file under a temporary name and allocates it. Writes what it does not want. */
 ebb_status model_writer_open(const struct model *model, const char *path,
                              enum model_contents contents, struct model_writer **writer,
                              ebb_error *error);
 
-/* Whether the caller must supply this state tensor. */
+/* Whether model_writer_open() could succeed now. Leaves nothing behind. */
+ebb_status model_writer_check(const struct model *model, const char *path,
+                              enum model_contents contents, ebb_error *error);
+
+/* Whether the caller must supply this tensor: a parameter or a statistic, and never a constant. */
 bool model_writer_wants(const struct model_writer *writer, const struct model_tensor *tensor);
 
 /* Takes elements [first, first + count), in the file's layout. Pieces come in any order. */

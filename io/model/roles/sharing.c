@@ -149,7 +149,7 @@ static ebb_status use_copy(struct survey *survey, struct model_tensor **input, c
 }
 
 static ebb_status split_input(struct survey *survey, struct model_node *node, size_t slot,
-                              uint8_t *sharing)
+                              bool owners_only, uint8_t *sharing)
 {
     struct model_tensor *shared = node->inputs[slot];
     struct use use = use_through(survey->uses, node, slot);
@@ -160,6 +160,8 @@ static ebb_status split_input(struct survey *survey, struct model_node *node, si
     bool has_list = survey->hints->declared.count > 0;
     bool is_weight = (name && has_list) || is_weight_use(survey, shared, &use);
     bool is_owner = name && strcmp(name, shared->name) == 0;
+    if (owners_only && !is_owner)
+        return EBB_OK;
     /* A norm without parameters must not follow the parameter that its ones were merged with. */
     if (!is_weight && (use.kinds & USE_NORM) && hints_declared(survey->hints, shared->name))
         return use_copy(survey, &node->inputs[slot], NULL, "val");
@@ -183,22 +185,28 @@ static ebb_status examine(struct survey *survey, const struct model_tensor *tens
     return EBB_OK;
 }
 
-ebb_status split_filled(struct survey *survey)
+static ebb_status split_inputs(struct survey *survey, bool owners_only, uint8_t *sharing)
 {
-    struct model *model = survey->model;
-    uint8_t *sharing = region_alloc(&survey->scratch, model->tensors.count, sizeof *sharing);
-    if (!sharing)
-        return fail_memory(survey->error);
-    FOR_EACH (node, &model->nodes) {
+    FOR_EACH (node, &survey->model->nodes) {
         for (size_t slot = 0; slot < (*node)->input_count; slot++) {
             const struct model_tensor *input = (*node)->inputs[slot];
             if (input && sharing[input->index] == UNEXAMINED)
                 TRY(examine(survey, input, &sharing[input->index]));
             if (input && sharing[input->index] != LEFT_ALONE)
-                TRY(split_input(survey, *node, slot, &sharing[input->index]));
+                TRY(split_input(survey, *node, slot, owners_only, &sharing[input->index]));
         }
     }
     return EBB_OK;
+}
+
+/* The layer that the tensor is named after keeps it. If there is none, the first reader does. */
+ebb_status split_filled(struct survey *survey)
+{
+    uint8_t *sharing = region_alloc(&survey->scratch, survey->model->tensors.count, 1);
+    if (!sharing)
+        return fail_memory(survey->error);
+    TRY(split_inputs(survey, true, sharing));
+    return split_inputs(survey, false, sharing);
 }
 
 /* ---- Both: a tied head becomes a transposed copy of the embedding ---- */

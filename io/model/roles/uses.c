@@ -2,8 +2,6 @@
 
 #include "base/sizes.h"
 
-#include <string.h>
-
 #define PASSED (1u << 31) /* the node only rearranges it */
 #define SLOTS 5
 
@@ -12,44 +10,35 @@ static const struct reader_kinds {
     const char *op_types;
     uint32_t kinds[SLOTS];
 } readers[] = {
-    {" Identity Cast CastLike Transpose Reshape Flatten Squeeze Unsqueeze Expand Tile Slice Split "
-     "Dropout Resize Upsample Pad ",
+    {"Identity Cast CastLike Transpose Reshape Flatten Squeeze Unsqueeze Expand Tile Slice Split "
+     "Dropout Resize Upsample Pad",
      {PASSED, USE_SETTING}},
-    {" Concat ", {PASSED | USE_JOINED}},
-    {" Conv ConvTranspose ", {USE_OTHER, USE_LAYER, USE_LAYER_BIAS}},
-    {" PRelu ", {USE_OTHER, USE_LAYER}},
-    {" LSTM GRU RNN ", {USE_OTHER, USE_LAYER, USE_LAYER, USE_LAYER_BIAS, USE_SETTING}},
-    {" Gemm ", {USE_MATRIX, USE_MATRIX, USE_LAYER_BIAS}},
-    {" MatMul Einsum ", {USE_MATRIX}},
-    {" BatchNormalization ", {USE_OTHER, USE_NORM, USE_NORM, USE_STATISTIC}},
-    {" LayerNormalization RMSNormalization GroupNormalization InstanceNormalization ",
+    {"Concat", {PASSED | USE_JOINED}},
+    {"Conv ConvTranspose", {USE_OTHER, USE_LAYER, USE_LAYER_BIAS}},
+    {"PRelu", {USE_OTHER, USE_LAYER}},
+    {"LSTM GRU RNN", {USE_OTHER, USE_LAYER, USE_LAYER, USE_LAYER_BIAS, USE_SETTING}},
+    {"Gemm", {USE_MATRIX, USE_MATRIX, USE_LAYER_BIAS}},
+    {"MatMul Einsum", {USE_MATRIX}},
+    {"BatchNormalization", {USE_OTHER, USE_NORM, USE_NORM, USE_STATISTIC}},
+    {"LayerNormalization RMSNormalization GroupNormalization InstanceNormalization",
      {USE_OTHER, USE_NORM}},
-    {" Gather ", {USE_TABLE, USE_SETTING}},
-    {" Add Sum ", {USE_ADDED}},
-    {" Mul ", {USE_MULTIPLIED}},
-    {" Softmax ", {USE_SOFTMAX}},
-    {" Sin Cos ", {USE_ANGLE}},
-    {" Clip Pow Attention RotaryEmbedding ", {USE_OTHER, USE_SETTING}},
-    {" Where ", {USE_SETTING, USE_OTHER}},
-    {" Range Equal Less LessOrEqual Greater GreaterOrEqual ", {USE_SETTING}},
-    {" Shape Size ", {0}},
+    {"Gather", {USE_TABLE, USE_SETTING}},
+    {"Add Sum", {USE_ADDED}},
+    {"Mul", {USE_MULTIPLIED}},
+    {"Softmax", {USE_SOFTMAX}},
+    {"Sin Cos", {USE_ANGLE}},
+    {"Clip Pow Attention RotaryEmbedding", {USE_OTHER, USE_SETTING}},
+    {"Where", {USE_SETTING, USE_OTHER}},
+    {"Range Equal Less LessOrEqual Greater GreaterOrEqual", {USE_SETTING}},
+    {"Shape Size", {0}},
 };
-
-static bool is_listed(const char *list, const char *word)
-{
-    size_t length = strlen(word);
-    for (const char *at = list; length && (at = strstr(at + 1, word));)
-        if (at[-1] == ' ' && at[length] == ' ')
-            return true;
-    return false;
-}
 
 static uint32_t direct_kinds(const struct model_node *node, size_t slot)
 {
     if (model_node_is(node, "CastLike") && slot == 1)
         return 0;
     for (const struct reader_kinds *row = readers; row < readers + COUNT_OF(readers); row++) {
-        if (!is_listed(row->op_types, node->op_type))
+        if (!model_node_is_among(node, row->op_types))
             continue;
         for (slot = MIN(slot, SLOTS - 1); slot > 0 && !row->kinds[slot];)
             slot--;

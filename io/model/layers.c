@@ -1,0 +1,99 @@
+#include "io/model/layers.h"
+
+/* The most nodes to look back through, so that a search from every node stays linear. */
+#define MAX_STEPS 16
+
+static int64_t integer_attribute(const struct model_node *node, const char *name, int64_t absent)
+{
+    const struct attribute *attribute = model_attribute(node, name);
+    return attribute && attribute->ints && attribute->count ? attribute->ints[0] : absent;
+}
+
+/* The stored tensor that this one is a form of, or NULL. Each transposition flips `out_axis`. */
+static struct model_tensor *stored_behind(struct model_tensor *tensor, int *out_axis)
+{
+    for (int step = 0; tensor && tensor->producer && step < MAX_STEPS; step++) {
+        const struct model_node *node = tensor->producer;
+        if (model_node_is(node, "Transpose"))
+            *out_axis ^= integer_attribute(node, "perm", 1) == 1;
+        else if (!model_node_is_among(node, "Cast CastLike Identity"))
+            return NULL;
+        tensor = model_node_input(node, 0);
+    }
+    return tensor && model_tensor_is_stored(tensor) && dtype_is_float(tensor->dtype) ? tensor
+                                                                                     : NULL;
+}
+
+bool layer_is_linear(struct model_node *node, struct layer *layer)
+{
+    if (!model_node_is_among(node, "Gemm MatMul"))
+        return false;
+    *layer = (struct layer){node, .out_axis = !integer_attribute(node, "transB", 0)};
+    layer->weight = stored_behind(model_node_input(node, 1), &layer->out_axis);
+    return layer->weight && layer->weight->shape.rank == 2 &&
+           shape_elements(&layer->weight->shape) > 0;
+}
+
+static bool layer_is_convolution(struct model_node *node, struct layer *layer)
+{
+    if (!model_node_is_among(node, "Conv ConvTranspose") ||
+        integer_attribute(node, "group", 1) != 1)
+        return false;
+    int flipped = 0;
+    *layer = (struct layer){node, stored_behind(model_node_input(node, 1), &flipped),
+                            model_node_is(node, "ConvTranspose")};
+    return layer->weight && !flipped && layer->weight->shape.rank > 2 &&
+           shape_elements(&layer->weight->shape) > 0;
+}
+
+/* The input of an Add that is a stored vector, or NULL. */
+static struct model_tensor **added_bias(const struct model_node *node)
+{
+    for (size_t i = 0; model_node_is(node, "Add") && node->input_count == 2 && i < 2; i++)
+        if (stored_behind(node->inputs[i], &(int){0}))
+            return &node->inputs[i];
+    return NULL;
+}
+
+bool find_head(const struct model *model, struct head *head)
+{
+    *head = (struct head){0};
+    const struct model_tensor *tensor = model->outputs.count ? model->outputs.items[0] : NULL;
+    for (int step = 0; tensor && tensor->producer && step < MAX_STEPS; step++) {
+        struct model_node *node = tensor->producer;
+        if (layer_is_linear(node, &head->layer) || layer_is_convolution(node, &head->layer)) {
+            if (!head->bias && stored_behind(model_node_input(node, 2), &(int){0}))
+                head->bias = &node->inputs[2];
+            return true;
+        }
+        struct model_tensor **bias = head->bias ? NULL : added_bias(node);
+        if (!bias && !model_node_is_among(node, "Identity Cast Reshape Flatten Squeeze Unsqueeze "
+                                                "Transpose Dropout Softmax LogSoftmax Sigmoid Relu "
+                                                "GlobalAveragePool AveragePool ReduceMean Resize "
+                                                "Gather GatherND"))
+            return false;
+        head->bias = bias ? bias : head->bias;
+        tensor = model_node_input(node, bias == node->inputs ? 1 : 0);
+    }
+    return false;
+}
+
+static const struct model_node *producer_of_input(const struct model_node *node, size_t index)
+{
+    const struct model_tensor *input = model_node_input(node, index);
+    return input ? input->producer : NULL;
+}
+
+bool is_normalised(const struct model_tensor *tensor)
+{
+    const struct model_node *node = tensor ? tensor->producer : NULL;
+    for (int step = 0; step < MAX_STEPS && model_node_is_among(node, "Cast Reshape"); step++)
+        node = producer_of_input(node, 0);
+    if (model_node_is(node, "Div"))
+        return model_node_is(producer_of_input(node, 1), "Sqrt");
+    if (!model_node_is(node, "Mul"))
+        return model_node_is(node, "InstanceNormalization");
+    const struct model_node *inverse = producer_of_input(node, 1);
+    return model_node_is_among(inverse, "Reciprocal Div") &&
+           model_node_is(producer_of_input(inverse, model_node_is(inverse, "Div")), "Sqrt");
+}

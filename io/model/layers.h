@@ -1,0 +1,29 @@
+/* Recognising the layers that fine-tuning works on, among a model's nodes. */
+#ifndef IO_MODEL_LAYERS_H
+#define IO_MODEL_LAYERS_H
+
+#include "graph/model.h"
+
+/* A Gemm or MatMul by a stored matrix, or a convolution. */
+struct layer {
+    struct model_node *node;
+    struct model_tensor *weight; /* its input 1, behind any Transpose, Cast or Identity */
+    int out_axis;                /* of `weight`: the one as long as the layer's output is wide */
+};
+
+/* False unless the node is a Gemm or MatMul whose second factor is a stored matrix. */
+bool layer_is_linear(struct model_node *node, struct layer *layer);
+
+/* The layer that makes the first output. */
+struct head {
+    struct layer layer;
+    struct model_tensor **bias; /* the input of a node that takes it, or NULL */
+};
+
+/* False if that output does not come from one linear layer or ungrouped convolution. */
+bool find_head(const struct model *model, struct head *head);
+
+/* Whether the tensor is a norm's output before any scale and shift, written out in small nodes. */
+bool is_normalised(const struct model_tensor *tensor);
+
+#endif

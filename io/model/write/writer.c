@@ -1,0 +1,160 @@
+/* The life of a model's files, whatever their format: plan, open, fill, commit. */
+#include "io/model/write/writer.h"
+
+#include "base/sizes.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CONVERSION_BYTES (64 * KIB)
+
+static ebb_status plan(struct model_writer *writer, const char *path, enum model_contents contents,
+                       uint64_t onnx_limit_bytes, ebb_error *error)
+{
+    writer->destinations =
+        region_alloc(&writer->region, writer->model->tensors.count, sizeof *writer->destinations);
+    path = region_string(&writer->region, path);
+    if (!writer->destinations || !path)
+        return fail_memory(error);
+    if (contents == CONTENTS_ADAPTER) {
+        TRY(adapter_plan(writer, path, error));
+        if (mkdir(path, 0777) == 0)
+            writer->made_folder = path;
+        else if (errno != EEXIST)
+            return fail_errno(error, EBB_INVALID, errno, "cannot make the folder %s", path);
+        return EBB_OK;
+    }
+    if (model_name_ends_with(path, ".onnx"))
+        return onnx_plan(writer, path, onnx_limit_bytes, error);
+    if (model_name_ends_with(path, ".safetensors"))
+        return weights_plan(writer, path, error);
+    return fail(error, EBB_INVALID,
+                "cannot tell the format of %s: end its name in .onnx or .safetensors", path);
+}
+
+static ebb_status open_files(struct model_writer *writer, ebb_error *error)
+{
+    for (int i = FILE_COUNT - 1; i >= 0; i--) {
+        struct planned_file *file = &writer->files[i];
+        if (file->path)
+            TRY(output_open(file->path, file->bytes + file->spare_bytes, &file->output, error));
+    }
+    return EBB_OK;
+}
+
+static ebb_status write_frames(struct model_writer *writer, ebb_error *error)
+{
+    for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++)
+        if (file->header)
+            TRY(file_write(&file->output.file, 0, file->header, file->header_bytes, error));
+    return writer->onnx_marks ? onnx_write(writer, error) : EBB_OK;
+}
+
+/* Leaves a writer to close, whatever happens. */
+static ebb_status start(const struct model *model, const char *path, enum model_contents contents,
+                        uint64_t onnx_limit_bytes, struct model_writer **writer, ebb_error *error)
+{
+    *writer = calloc(1, sizeof **writer);
+    if (!*writer)
+        return fail_memory(error);
+    (*writer)->model = model;
+    TRY(plan(*writer, path, contents, onnx_limit_bytes, error));
+    return open_files(*writer, error);
+}
+
+ebb_status model_writer_open_limited(const struct model *model, const char *path,
+                                     enum model_contents contents, uint64_t onnx_limit_bytes,
+                                     struct model_writer **writer, ebb_error *error)
+{
+    ebb_status status = start(model, path, contents, onnx_limit_bytes, writer, error);
+    if (status == EBB_OK)
+        status = write_frames(*writer, error);
+    if (status != EBB_OK) {
+        model_writer_close(*writer);
+        *writer = NULL;
+    }
+    return status;
+}
+
+ebb_status model_writer_open(const struct model *model, const char *path,
+                             enum model_contents contents, struct model_writer **writer,
+                             ebb_error *error)
+{
+    return model_writer_open_limited(model, path, contents, ONNX_MESSAGE_LIMIT_BYTES, writer,
+                                     error);
+}
+
+ebb_status model_writer_check(const struct model *model, const char *path,
+                              enum model_contents contents, ebb_error *error)
+{
+    struct model_writer *writer;
+    ebb_status status = start(model, path, contents, ONNX_MESSAGE_LIMIT_BYTES, &writer, error);
+    model_writer_close(writer);
+    return status;
+}
+
+bool model_writer_wants(const struct model_writer *writer, const struct model_tensor *tensor)
+{
+    return writer->destinations[tensor->index].is_wanted;
+}
+
+ebb_status model_writer_put(struct model_writer *writer, const struct model_tensor *tensor,
+                            uint64_t first, size_t count, enum dtype dtype, const void *elements,
+                            ebb_error *error)
+{
+    const struct destination *destination = &writer->destinations[tensor->index];
+    assert(destination->is_wanted && first + count <= (uint64_t)shape_elements(&tensor->shape));
+    struct file *file = &writer->files[destination->file].output.file;
+    size_t width = dtype_bytes(tensor->dtype);
+    uint64_t offset = destination->offset + first * width;
+    if (dtype == tensor->dtype || count == 0)
+        return file_write(file, offset, elements, count * width, error);
+
+    size_t step = MIN(count, CONVERSION_BYTES / width);
+    void *buffer = malloc(step * width);
+    ebb_status status = buffer ? EBB_OK : fail_memory(error);
+    for (size_t done = 0; done < count && status == EBB_OK; done += step) {
+        size_t piece = MIN(count - done, step);
+        dtype_convert(tensor->dtype, buffer, dtype,
+                      (const char *)elements + done * dtype_bytes(dtype), piece);
+        status = file_write(file, offset + done * width, buffer, piece * width, error);
+    }
+    free(buffer);
+    return status;
+}
+
+ebb_status model_writer_commit(struct model_writer *writer, ebb_error *error)
+{
+    FOR_EACH (tensor, &writer->model->stored) {
+        const struct destination *destination = &writer->destinations[(*tensor)->index];
+        if (destination->final_offset)
+            TRY(transpose_in_file(&writer->files[destination->file].output.file,
+                                  destination->offset, destination->final_offset, *tensor, error));
+    }
+    /* Both files are on the device before either takes the place of an older one. */
+    for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++) {
+        if (file->spare_bytes && ftruncate(file->output.file.descriptor, (off_t)file->bytes) != 0)
+            return fail_errno(error, EBB_FAILED, errno, "cannot write %s", file->path);
+        if (file->path)
+            TRY(file_flush(&file->output.file, error));
+    }
+    for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++)
+        if (file->path)
+            TRY(output_commit(&file->output, error));
+    writer->made_folder = NULL;
+    return EBB_OK;
+}
+
+void model_writer_close(struct model_writer *writer)
+{
+    if (!writer)
+        return;
+    for (int i = 0; i < FILE_COUNT; i++)
+        output_close(&writer->files[i].output);
+    if (writer->made_folder)
+        rmdir(writer->made_folder);
+    region_free(&writer->region);
+    free(writer);
+}
