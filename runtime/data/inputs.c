@@ -116,6 +116,11 @@ static ebb_status fail_shape(const struct array *array, const struct model_tenso
     else if (given.dims[0] <= MAX_CHANNELS && sample_fits_rotated(&given, &wanted, false))
         error_append(error, ". These images have their channels first: save "
                             "x.transpose(0, 2, 3, 1) instead");
+    else if (given.rank == 2 && wanted.rank == 3 && wanted.dims[0] > 1)
+        error_append(error,
+                     ". These images are grey: use a model with one channel, or save "
+                     "x[:, None].repeat(%lld, 1) instead",
+                     (long long)wanted.dims[0]);
     else
         error_append(error, ". Axis 0 of an array counts its samples");
     return EBB_INVALID;

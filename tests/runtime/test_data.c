@@ -160,6 +160,8 @@ static void mismatches_say_what_to_do(void)
     CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "It has: scans. The model needs: pixel_values");
     write_npy("bad/x.npy", "|u1", "2, 2, 2, 3", zeros, 24);
     CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "x.transpose(0, 3, 1, 2)");
+    write_npy("bad/x.npy", "|u1", "2, 2, 2", zeros, 8);
+    CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "repeat(3, 1)");
 
     use_classifier(SHAPE(OPEN_DIM), 3);
     write_npy("bad/Pixel_Values.npy", "|u1", "2, 4", zeros, 8);
