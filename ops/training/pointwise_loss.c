@@ -95,26 +95,36 @@ static const struct op_def op_summary = {
 
 /* ---- (output, targets) -> gradient ---- */
 
+SIMD_INLINE float slope_of(enum ebb_loss kind, float x, float t)
+{
+    if (kind == EBB_LOSS_MSE)
+        return 2 * (x - t);
+    if (kind == EBB_LOSS_L1)
+        return x == t ? 0 : copysignf(1, x - t);
+    return vector_sigmoid(x) - t;
+}
+
+/* `kind` is a constant in each call, so that the loop has no branch. */
+SIMD_INLINE void write_slopes(enum ebb_loss kind, const struct pointwise_job *job, size_t item)
+{
+    const float *x = job->x, *t = job->targets;
+    float *dx = job->dx, weight = job->weight;
+    int64_t first = share_first(&job->shares, item), end = share_end(&job->shares, item);
+#pragma omp simd
+    for (int64_t i = first; i < end; i++)
+        dx[i] = weight * slope_of(kind, x[i], t[i]);
+}
+
 SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct pointwise_job *job = context;
-    const float *x = job->x, *t = job->targets;
-    float *dx = job->dx, weight = job->weight;
-    int64_t first = share_first(&job->shares, item), end = share_end(&job->shares, item);
-    if (job->kind == EBB_LOSS_MSE) {
-#pragma omp simd
-        for (int64_t i = first; i < end; i++)
-            dx[i] = 2 * weight * (x[i] - t[i]);
-    } else if (job->kind == EBB_LOSS_L1) {
-#pragma omp simd
-        for (int64_t i = first; i < end; i++)
-            dx[i] = x[i] == t[i] ? 0 : copysignf(weight, x[i] - t[i]);
-    } else {
-#pragma omp simd
-        for (int64_t i = first; i < end; i++)
-            dx[i] = weight * (vector_sigmoid(x[i]) - t[i]);
-    }
+    if (job->kind == EBB_LOSS_MSE)
+        write_slopes(EBB_LOSS_MSE, job, item);
+    else if (job->kind == EBB_LOSS_L1)
+        write_slopes(EBB_LOSS_L1, job, item);
+    else
+        write_slopes(EBB_LOSS_BCE, job, item);
 }
 SIMD_VARIANTS(gradient_job);
 

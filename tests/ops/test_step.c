@@ -161,10 +161,10 @@ static void dropout_follows_its_mode(void)
 {
     static const uint8_t modes[] = {0, 1};
     const struct {
-        int opset;
         const char *inputs;
+        int opset;
         bool on;
-    } cases[] = {{11, "h", true}, {13, "h", false}, {13, "h,,off", false}, {13, "h,,on", true}};
+    } cases[] = {{"h", 11, true}, {"h", 13, false}, {"h,,off", 13, false}, {"h,,on", 13, true}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct small_recipe recipe = tokens;
         recipe.opset = cases[i].opset;
