@@ -66,6 +66,18 @@ static void inherit_outer(const struct lowering *lowering, struct batch_place *p
     }
 }
 
+/* Only a reduction or a shape may lose the batch. Anything else now sees the wrong samples. */
+static void check_batch_may_end(struct lowering *lowering, const struct value *output)
+{
+    const struct model_node *node = lowering->node;
+    if (!output || output->kind == VALUE_CONSTANT || model_node_is(node, "CastLike") ||
+        strncmp(node->op_type, "Reduce", strlen("Reduce")) == 0)
+        return;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (input_place(lowering, i))
+            graph_fail(lowering->graph, EBB_INVALID, "it has a fixed number of samples");
+}
+
 void batch_track_outputs(struct lowering *lowering)
 {
     const struct model_node *node = lowering->node;
@@ -74,14 +86,11 @@ void batch_track_outputs(struct lowering *lowering)
         const struct model_tensor *output = node->outputs[i];
         if (!output || change->places[output->index].outer)
             continue;
-        const struct value *value = lowering->tables->slots[output->index].tensor.value;
         struct batch_place *place = track(lowering, output);
         if (place->outer)
             inherit_outer(lowering, place);
-        /* Indices made for the exported batch would pick the wrong samples without a word. */
-        else if (i == 0 && value && value->kind != VALUE_CONSTANT && input_place(lowering, 0) &&
-                 strncmp(node->op_type, "Reduce", strlen("Reduce")) != 0)
-            graph_fail(lowering->graph, EBB_INVALID, "it picks a fixed set of samples");
+        else if (i == 0)
+            check_batch_may_end(lowering, lowering->tables->slots[output->index].tensor.value);
     }
 }
 
@@ -158,4 +167,43 @@ struct value *batch_carry_to_constant(struct lowering *lowering, struct value *c
         return constant;
     struct value *one = graph_constant(lowering->graph, constant->dtype, &row, constant->data);
     return make_broadcast(lowering->graph, one, &target);
+}
+
+/* Row r of the result points where row r of `rows`, or its only one, does, but within sample r. */
+static struct value *aim_at_samples(struct graph *graph, struct value *rows, struct value *strides,
+                                    int64_t samples)
+{
+    struct value *stays = make_binary(graph, FN_EQUAL, strides, make_integer(graph, DTYPE_I64, 0));
+    struct value *own =
+        make_where(graph, stays, rows, make_binary(graph, FN_MODULO, rows, strides));
+    struct value *numbers = make_indices(graph, rows->shape.rank, 0, samples);
+    return make_add(graph, own, make_multiply(graph, numbers, strides));
+}
+
+/* An exporter turns x[arange(batch), i] into such indices, with the arange() folded. */
+struct value *batch_carry_to_indices(struct lowering *lowering, struct value *indices, int axis,
+                                     bool are_coordinates)
+{
+    struct graph *graph = lowering->graph;
+    const struct batch_change *change = lowering->tables->change;
+    const struct batch_place *data = input_place(lowering, 0), *own = input_place(lowering, 1);
+    int rank = indices->shape.rank;
+    int64_t width = are_coordinates && rank > 0 ? indices->shape.dims[rank - 1] : 1;
+    if (!data || data->axis < axis || data->axis - axis >= width || width > MAX_RANK)
+        return indices;
+    if (data->outer != 1 || rank <= are_coordinates || (own && own->axis != 0) ||
+        indices->shape.dims[0] != (own ? change->wanted : change->exported))
+        return graph_fail(graph, EBB_INVALID, "it picks a fixed set of samples");
+
+    int64_t steps[MAX_RANK] = {0};
+    steps[data->axis - axis] = data->exported.dims[data->axis] / change->exported;
+    struct value *strides = graph_constant(graph, DTYPE_I64, &SHAPE(width), steps);
+    struct value *rows = own ? indices : make_slice(graph, indices, 0, 0, 1);
+    if (!own && change->exported > 1) {
+        const struct value *again = aim_at_samples(graph, rows, strides, change->exported);
+        if (again->kind == VALUE_CONSTANT && indices->kind == VALUE_CONSTANT &&
+            memcmp(again->data, indices->data, value_bytes(indices)) != 0)
+            return graph_fail(graph, EBB_INVALID, "its indices do not treat the samples alike");
+    }
+    return aim_at_samples(graph, rows, strides, change->wanted);
 }

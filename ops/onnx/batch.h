@@ -42,4 +42,11 @@ void batch_carry_to_repeat(const struct lowering *lowering, const struct shape *
 /* A constant that the exporter made by repeating one row for each sample, at the new size. */
 struct value *batch_carry_to_constant(struct lowering *lowering, struct value *constant);
 
+/*
+ * Amends indices into input 0, so that each sample's point into that sample. They are along `axis`,
+ * or else their last axis lists coordinates from `axis` on.
+ */
+struct value *batch_carry_to_indices(struct lowering *lowering, struct value *indices, int axis,
+                                     bool are_coordinates);
+
 #endif

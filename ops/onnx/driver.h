@@ -26,6 +26,9 @@ const struct lowered *slot_tensor(struct lowering *lowering, const struct model_
 /* The same, in the type that kernels compute in. A failure gives the harmless scalar. */
 struct lowered slot_computed(struct lowering *lowering, const struct model_tensor *tensor);
 
+/* A tensor whose payload is in memory, in the type that kernels compute in. */
+struct value *constant_from_payload(struct graph *graph, const struct model_tensor *tensor);
+
 struct layout layout_plain(int rank);
 struct layout layout_channels_last(int rank);
 

@@ -1,6 +1,7 @@
 /* Lowers Gather, Scatter and their kin. All become a gather or a scatter of rows. */
 #include "ops/indexing/indexing.h"
 #include "ops/basic/basic.h"
+#include "ops/onnx/batch.h"
 #include "ops/onnx/choice.h"
 #include "ops/onnx/resize.h"
 
@@ -29,7 +30,7 @@ static void lower_gather(struct lowering *lowering)
     struct graph *graph = lowering->graph;
     struct shape shape = input_shape(lowering, 0);
     int axis = resolve_axis(lowering, attribute_int(lowering, "axis", 0), shape.rank);
-    struct value *indices = input_plain(lowering, 1);
+    struct value *indices = batch_carry_to_indices(lowering, input_plain(lowering, 1), axis, false);
     if (indices->kind == VALUE_CONSTANT && indices->dtype == DTYPE_I64 &&
         indices->shape.rank == 0) {
         int64_t index = index_from_start(*(const int64_t *)indices->data, shape.dims[axis]);
@@ -84,7 +85,8 @@ static struct flat_view flatten_by_element(struct lowering *lowering)
     struct shape shape = indices->shape;
     int rank = input_shape(lowering, 0).rank;
     int axis = resolve_axis(lowering, attribute_int(lowering, "axis", 0), rank);
-    if (shape.rank != rank || rank == 0 || rank == MAX_RANK)
+    if (shape.rank != rank || rank == 0 || rank == MAX_RANK ||
+        batch_axis(lowering, 0) > batch_axis(lowering, 1))
         return flat_failure(lowering);
     shape.dims[shape.rank++] = 1;
     return flatten(lowering, make_reshape(lowering->graph, indices, &shape), axis, rank);
@@ -96,6 +98,9 @@ static struct flat_view flatten_by_coordinates(struct lowering *lowering)
     int64_t batch_axes = attribute_int(lowering, "batch_dims", 0);
     int64_t given = indices->shape.rank ? indices->shape.dims[indices->shape.rank - 1] : 0;
     if (given < 1 || batch_axes < 0 || batch_axes > input_shape(lowering, 0).rank - given)
+        return flat_failure(lowering);
+    indices = batch_carry_to_indices(lowering, indices, (int)batch_axes, true);
+    if (graph_failed(lowering->graph))
         return flat_failure(lowering);
     return flatten(lowering, indices, (int)batch_axes, (int)(batch_axes + given));
 }

@@ -50,18 +50,18 @@ static struct value *add_state(struct lowering *lowering, const struct model_ten
                        stored.dtype, &stored.shape, trained);
 }
 
-static struct value *add_constant(struct lowering *lowering, const struct model_tensor *tensor)
+struct value *constant_from_payload(struct graph *graph, const struct model_tensor *tensor)
 {
     enum dtype dtype = dtype_computed(tensor->dtype);
     size_t count = (size_t)shape_elements(&tensor->shape);
     void *elements = malloc(count * dtype_bytes(dtype) + 1);
     if (!elements)
-        return graph_fail(lowering->graph, EBB_NO_MEMORY, "out of memory");
+        return graph_fail(graph, EBB_NO_MEMORY, "out of memory");
     if (count > 0)
         dtype_convert(dtype, elements, tensor->dtype, tensor->payload.bytes, count);
-    struct value *constant = graph_constant(lowering->graph, dtype, &tensor->shape, elements);
+    struct value *constant = graph_constant(graph, dtype, &tensor->shape, elements);
     free(elements);
-    return batch_carry_to_constant(lowering, constant);
+    return constant;
 }
 
 static struct value *add_input(struct lowering *lowering, const struct model_tensor *tensor)
@@ -103,7 +103,8 @@ const struct lowered *slot_tensor(struct lowering *lowering, const struct model_
         else if (model_tensor_is_state(tensor))
             value = add_state(lowering, tensor, slot->channels_last);
         else
-            value = add_constant(lowering, tensor);
+            value =
+                batch_carry_to_constant(lowering, constant_from_payload(lowering->graph, tensor));
         struct layout layout =
             (slot->channels_last ? layout_channels_last : layout_plain)(value->shape.rank);
         slot->tensor = lowered_from_layout(&layout, value);

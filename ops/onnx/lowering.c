@@ -161,6 +161,14 @@ const int64_t *attribute_ints(struct lowering *lowering, const char *name, size_
     return found ? found->ints : NULL;
 }
 
+struct value *attribute_tensor(struct lowering *lowering, const char *name)
+{
+    const struct attribute *found = typed_attribute(lowering, name, ATTRIBUTE_TENSOR, "a tensor");
+    if (found && found->tensor->payload.kind != PAYLOAD_MEMORY)
+        return graph_fail(lowering->graph, EBB_INVALID, "attribute '%s' is too large", name);
+    return found ? constant_from_payload(lowering->graph, found->tensor) : NULL;
+}
+
 const int64_t *input_or_attribute_ints(struct lowering *lowering, size_t index, const char *name,
                                        size_t *count)
 {

@@ -108,6 +108,9 @@ const char *attribute_text(struct lowering *lowering, const char *name, const ch
 /* NULL, and a count of 0, if absent. */
 const int64_t *attribute_ints(struct lowering *lowering, const char *name, size_t *count);
 
+/* A constant of the graph, or NULL if absent. */
+struct value *attribute_tensor(struct lowering *lowering, const char *name);
+
 /* A list that was the attribute `name` in early opsets, and is a constant input in later ones. */
 const int64_t *input_or_attribute_ints(struct lowering *lowering, size_t index, const char *name,
                                        size_t *count);

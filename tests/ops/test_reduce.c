@@ -58,7 +58,11 @@ static void reduce_plainly(const struct tensor *x, const struct tensor *y, const
 static void check_reduce(enum reduction reduction, unsigned axes, struct case_input input)
 {
     static const char *const names[REDUCE_COUNT] = {"sum", "mean", "product", "min", "max"};
-    check_op(&(struct op_case){names[reduction], 1, {input}, build_reduce, reduce_plainly,
+    check_op(&(struct op_case){names[reduction],
+                               1,
+                               {input},
+                               build_reduce,
+                               reduce_plainly,
                                &(struct reducing){reduction, axes}});
 }
 
@@ -98,8 +102,10 @@ static void gradients_at_zeros_and_ties(void)
     const float wanted[][9] = {{0, 6, 0, 0, 0, 0, 4, 4, 16}, {0, 0, 1, 0, 0, 1, 0.5f, 0.5f, 0}};
     for (int i = 0; i < 2; i++) {
         struct graph graph = {0};
-        struct value *input = graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(3, 3), true);
-        struct node *node = make_reduce(&graph, i ? REDUCE_MAX : REDUCE_PRODUCT, input, 2)->producer;
+        struct value *input =
+            graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(3, 3), true);
+        struct node *node =
+            make_reduce(&graph, i ? REDUCE_MAX : REDUCE_PRODUCT, input, 2)->producer;
         struct value *dy = graph_constant(&graph, DTYPE_F32, &SHAPE(3, 1), ones), *dx = NULL;
         node->op->gradient(&graph, node, &dy, &dx);
         float got[9];
@@ -143,10 +149,13 @@ static void running_sums(void)
 {
     const struct case_input inputs[] = {{SHAPE(3, 50)}, {SHAPE(19, 2), DTYPE_I64, -5, 5}};
     for (int i = 0; i < 16; i++)
-        check_op(&(struct op_case){"running sum", 1, {inputs[i / 8]}, build_running_sum,
-                                   running_sum_plainly, &(struct running){i & 1, i & 2, i & 4}});
+        check_op(&(struct op_case){"running sum",
+                                   1,
+                                   {inputs[i / 8]},
+                                   build_running_sum,
+                                   running_sum_plainly,
+                                   &(struct running){i & 1, i & 2, i & 4}});
 }
 
 TEST_MAIN(TEST(every_reduction_over_every_set_of_axes), TEST(long_axes_are_shared_between_threads),
-          TEST(empty_axes_give_the_identity), TEST(gradients_at_zeros_and_ties),
-          TEST(running_sums))
+          TEST(empty_axes_give_the_identity), TEST(gradients_at_zeros_and_ties), TEST(running_sums))

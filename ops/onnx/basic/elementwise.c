@@ -1,10 +1,9 @@
 /* ONNX's elementwise operators. Each works in the order that its largest input is held in. */
 #include "ops/basic/basic.h"
-#include "ops/onnx/lowering.h"
+#include "ops/onnx/choice.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 /* The node's inputs, lined up in one layout. */
 struct operands {
@@ -78,10 +77,7 @@ static void lower_with_alpha(struct lowering *lowering)
 
 static void lower_gelu(struct lowering *lowering)
 {
-    const char *method = attribute_text(lowering, "approximate", "none");
-    bool approximate = strcmp(method, "tanh") == 0;
-    if (!approximate && strcmp(method, "none") != 0)
-        graph_fail(lowering->graph, EBB_INVALID, "the approximation '%s' is not known", method);
+    bool approximate = ATTRIBUTE_CHOICE(lowering, "approximate", "none", "tanh");
     apply(lowering, approximate ? FN_GELU_TANH : FN_GELU, 0, 0);
 }
 

@@ -27,12 +27,8 @@ static void lower_constant_of_shape(struct lowering *lowering)
 {
     struct graph *graph = lowering->graph;
     struct shape shape = input_as_shape(lowering, 0), scalar = {0};
-    const struct attribute *given = model_attribute(lowering->node, "value");
-    struct value *fill = graph_scalar(graph, 0);
-    if (given && given->type == ATTRIBUTE_TENSOR)
-        fill = make_reshape(graph, stored_tensor_value(lowering, given->tensor), &scalar);
-    else if (given)
-        graph_fail(graph, EBB_INVALID, "attribute 'value' must be a tensor");
+    struct value *given = attribute_tensor(lowering, "value");
+    struct value *fill = given ? make_reshape(graph, given, &scalar) : graph_scalar(graph, 0);
     batch_carry_to_repeat(lowering, &scalar, &shape);
     output_plain(lowering, 0, make_broadcast(graph, fill, &shape));
 }

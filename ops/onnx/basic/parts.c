@@ -3,9 +3,9 @@
 #include "ops/basic/basic.h"
 #include "ops/onnx/basic/shapes.h"
 #include "ops/onnx/batch.h"
+#include "ops/onnx/choice.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 /* The axes of Slice or Pad: those listed, or else the first `count`. False after a failure. */
 static bool list_axes(struct lowering *lowering, size_t count, int rank, int axes[MAX_RANK])
@@ -81,7 +81,7 @@ static void lower_slice(struct lowering *lowering)
 
 /* ---- Pad ---- */
 
-enum pad_mode { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_WRAP, PAD_MODE_COUNT };
+enum pad_mode { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_WRAP };
 
 /* The `width` indices that are put before an axis, or after it. */
 static struct value *border(struct graph *graph, enum pad_mode mode, struct value *x, int axis,
@@ -124,17 +124,6 @@ static struct value *pad(struct lowering *lowering, enum pad_mode mode, struct v
     return make_embed(graph, x, &lattice, &shape, fill);
 }
 
-static enum pad_mode pad_mode(struct lowering *lowering)
-{
-    static const char *const names[PAD_MODE_COUNT] = {"constant", "edge", "reflect", "wrap"};
-    const char *name = attribute_text(lowering, "mode", names[PAD_CONSTANT]);
-    for (int mode = 0; mode < PAD_MODE_COUNT; mode++)
-        if (strcmp(name, names[mode]) == 0)
-            return mode;
-    graph_fail(lowering->graph, EBB_INVALID, "the mode '%s' is not known", name);
-    return PAD_CONSTANT;
-}
-
 static void lower_pad(struct lowering *lowering)
 {
     struct graph *graph = lowering->graph;
@@ -161,7 +150,8 @@ static void lower_pad(struct lowering *lowering)
         before[position] = MAX(head, 0);
         after[position] = MAX(tail, 0);
     }
-    x.value = pad(lowering, pad_mode(lowering), x.value, before, after);
+    enum pad_mode mode = ATTRIBUTE_CHOICE(lowering, "mode", "constant", "edge", "reflect", "wrap");
+    x.value = pad(lowering, mode, x.value, before, after);
     output_as_held(lowering, 0, &x);
 }
 

@@ -4,9 +4,9 @@
 #include "base/sizes.h"
 #include "ops/basic/basic.h"
 #include "ops/onnx/batch.h"
+#include "ops/onnx/choice.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static bool check_rank(struct lowering *lowering, size_t rank)
 {
@@ -166,10 +166,7 @@ static void lower_block_shuffle(struct lowering *lowering)
                    side, format_shape(&shape).text);
         return;
     }
-    const char *mode = attribute_text(lowering, "mode", "DCR");
-    bool depth_first = strcmp(mode, "CRD") == 0;
-    if (strcmp(mode, "DCR") != 0 && !(depth_first && to_space))
-        graph_fail(graph, EBB_INVALID, "the mode '%s' is not supported", mode);
+    bool depth_first = to_space && ATTRIBUTE_CHOICE(lowering, "mode", "DCR", "CRD");
 
     static const int swap_middle[] = {0, 1, 3, 2, 4, 5}, interleave[] = {0, 1, 4, 2, 5, 3};
     int64_t depth = to_space ? c / (side * side) : c * side * side;

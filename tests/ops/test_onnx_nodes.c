@@ -1,0 +1,208 @@
+/*
+ * ONNX's own node tests, read where the package libonnx-testdata installs them. Each runs twice:
+ * with its inputs as constants, and sliced with its larger inputs arriving channels-last.
+ */
+#include "base/sizes.h"
+#include "io/model/build.h"
+#include "io/model/onnx/onnx.h"
+#include "io/model/onnx/reader.h"
+#include "io/model/payload.h"
+#include "tests/ops/model_run.h"
+#include "tests/support/test.h"
+
+#include <glob.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define NODE_TESTS "/usr/share/libonnx-testdata/data/node/"
+
+/* Cases of supported operators that do not run, by part of their name. */
+static const struct {
+    const char *name, *reason;
+} left_out[] = {
+    {"training_dropout", "the training step draws the mask, and it is random"},
+    {"training_mode", "the training step updates running statistics, which are no output"},
+    {"pool_3d", "three spatial axes are not supported"},
+    {"convtranspose_3d", "three spatial axes are not supported"},
+    {"maxpool_with_argmax", "MaxPool's indices are not supported"},
+    {"maxpool_2d_uint8", "pooling takes floats"},
+};
+
+static const char *reason_to_leave_out(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(left_out); i++)
+        if (strstr(name, left_out[i].name))
+            return left_out[i].reason;
+    return NULL;
+}
+
+/* Reads a file of one TensorProto, in the type that it is computed in. */
+static ebb_status read_case_tensor(const char *folder, const char *kind, size_t index,
+                                   enum dtype declared, struct region *memory,
+                                   struct tensor *result, ebb_error *error)
+{
+    struct model holder = {0};
+    const char *path = region_format(memory, "%s/test_data_set_0/%s_%zu.pb", folder, kind, index);
+    ebb_status status = model_open_file(&holder, path, error);
+    struct tensor_record record = {0};
+    if (status == EBB_OK) {
+        struct reader reader = {&holder, wire_open(model_file_view(&holder, 0), error)};
+        struct field whole = {.type = PB_WT_STRING, .end = reader.wire.file.bytes};
+        read_tensor(&reader, &whole, path, &record);
+        wire_close(&reader.wire);
+        status = reader.wire.status;
+    }
+    /* NumPy has no bfloat16, and so the package holds its bits as integers. */
+    if (declared == DTYPE_BF16)
+        record.dtype = declared;
+    if (status == EBB_OK) {
+        struct model_tensor tensor = {
+            .name = path, .dtype = record.dtype, .shape = record.shape, .payload = record.payload};
+        *result = (struct tensor){.dtype = dtype_computed(record.dtype), .shape = record.shape};
+        result->data = region_alloc(memory, tensor_bytes(result) + 1, 1);
+        status = payload_read(&holder, &tensor, 0, 0, (size_t)shape_elements(&record.shape),
+                              result->dtype, result->data, error);
+    }
+    model_free(&holder);
+    return status;
+}
+
+/* The input now arrives channels-last, and a first node turns it back, which moves nothing. */
+static ebb_status receive_channels_last(struct model *model, struct model_tensor *input,
+                                        struct tensor *data, ebb_error *error)
+{
+    *data = tensor_channels_last(&model->region, data);
+    const char *name = region_format(&model->region, "%s as declared", input->name);
+    const char *order = region_format(&model->region, "perm=[0,%d%.*s]", data->shape.rank - 1,
+                                      2 * (data->shape.rank - 2), ",1,2,3,4,5,6");
+    TRY(model_add_node(model, "Transpose", input->name, name, order, error));
+    struct model_node **nodes = model->nodes.items, *transpose = nodes[model->nodes.count - 1];
+    memmove(nodes + 1, nodes, (model->nodes.count - 1) * sizeof *nodes);
+    nodes[0] = transpose;
+    for (size_t n = 1; n < model->nodes.count; n++)
+        for (size_t i = 0; i < nodes[n]->input_count; i++)
+            if (nodes[n]->inputs[i] == input)
+                nodes[n]->inputs[i] = transpose->outputs[0];
+    return EBB_OK;
+}
+
+/* Shapes, axes and the like have one axis at most, and must be constants. */
+static ebb_status bind_inputs(const char *folder, struct model *model, bool sliced,
+                              struct model_run *run, ebb_error *error)
+{
+    const void **inputs = region_alloc(&model->region, model->inputs.count + 1, sizeof *inputs);
+    run->inputs = inputs;
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        struct model_tensor *input = model->inputs.items[i];
+        struct tensor data;
+        TRY(read_case_tensor(folder, "input", i, input->dtype, &model->region, &data, error));
+        if (sliced && data.shape.rank > 1) {
+            TRY(receive_channels_last(model, input, &data, error));
+            run->tile_bytes = MAX(run->tile_bytes, MAX(tensor_bytes(&data) / 6, 16));
+        } else {
+            input->role = ROLE_CONSTANT;
+            input->payload = (struct payload){PAYLOAD_MEMORY, data.data};
+        }
+        input->dtype = data.dtype;
+        input->shape = data.shape;
+        inputs[i] = data.data;
+    }
+    return EBB_OK;
+}
+
+/* ONNX's own relative tolerance, or the rounding of an output that is declared narrower. */
+static ebb_status compare(const struct tensor *got, const struct tensor *wanted,
+                          enum dtype declared, ebb_error *error)
+{
+    if (got->dtype != wanted->dtype || !shape_equal(&got->shape, &wanted->shape))
+        return fail(error, EBB_FAILED, "got %s %s, and wanted %s %s", dtype_name(got->dtype),
+                    format_shape(&got->shape).text, dtype_name(wanted->dtype),
+                    format_shape(&wanted->shape).text);
+    double tolerance = declared == DTYPE_BF16 ? 1.0 / 128 : dtype_is_float(declared) ? 1e-3 : 0;
+    for (int64_t i = 0; i < shape_elements(&got->shape); i++) {
+        size_t offset = (size_t)i * dtype_bytes(got->dtype);
+        double a, b;
+        dtype_convert(DTYPE_F64, &a, got->dtype, (char *)got->data + offset, 1);
+        dtype_convert(DTYPE_F64, &b, got->dtype, (char *)wanted->data + offset, 1);
+        bool is_near = isfinite(b) && fabs(a - b) <= 1e-6 + tolerance * fabs(b);
+        if (a != b && !is_near && !(isnan(a) && isnan(b)))
+            return fail(error, EBB_FAILED, "element %lld is %g, and must be %g", (long long)i, a,
+                        b);
+    }
+    return EBB_OK;
+}
+
+static ebb_status run_model(const char *folder, struct model *model, bool sliced,
+                            struct model_run *run, ebb_error *error)
+{
+    TRY(bind_inputs(folder, model, sliced, run, error));
+    TRY(model_run(model, run, error));
+    for (size_t i = 0; i < model->outputs.count; i++) {
+        struct tensor wanted;
+        enum dtype declared = model->outputs.items[i]->dtype;
+        TRY(read_case_tensor(folder, "output", i, declared, &model->region, &wanted, error));
+        TRY(compare(&run->outputs[i], &wanted, declared, error));
+    }
+    return EBB_OK;
+}
+
+enum outcome { PASSED, FAILED, OTHER_OPERATOR, OTHER_TYPE, LEFT_OUT, OUTCOME_COUNT };
+
+/* PASSED stands for a case that should run. */
+static enum outcome classify(const struct model *model, const char *name)
+{
+    FOR_EACH (node, &model->nodes)
+        if (!lower_supports((*node)->op_type))
+            return OTHER_OPERATOR;
+    FOR_EACH (input, &model->inputs)
+        if (dtype_bytes((*input)->dtype) == 0)
+            return OTHER_TYPE;
+    FOR_EACH (output, &model->outputs)
+        if (dtype_bytes((*output)->dtype) == 0)
+            return OTHER_TYPE;
+    return reason_to_leave_out(name) ? LEFT_OUT : PASSED;
+}
+
+static enum outcome run_case(const char *folder, bool sliced)
+{
+    const char *name = folder + strlen(NODE_TESTS);
+    struct model model = {0};
+    struct model_run run = {0};
+    ebb_status status =
+        onnx_import(region_format(&run.graph.region, "%s/model.onnx", folder), &model, &test_error);
+    enum outcome outcome = classify(&model, name);
+    if (outcome == PASSED && status == EBB_OK)
+        status = run_model(folder, &model, sliced, &run, &test_error);
+    if (outcome == PASSED &&
+        !CHECK(status == EBB_OK, "%s%s: %s", name, sliced ? ", sliced" : "", test_error.message))
+        outcome = FAILED;
+    if (outcome == OTHER_TYPE || outcome == LEFT_OUT)
+        printf("\n    left out %s: %s", name,
+               outcome == LEFT_OUT ? reason_to_leave_out(name)
+                                   : "an input or output is not a tensor of numbers or bools");
+    graph_free(&run.graph);
+    model_free(&model);
+    return outcome;
+}
+
+static void every_case_of_a_supported_operator(void)
+{
+    glob_t folders;
+    if (glob(NODE_TESTS "test_*", 0, NULL, &folders) != 0) {
+        test_skip("the package libonnx-testdata is not installed");
+        return;
+    }
+    size_t counts[OUTCOME_COUNT] = {0};
+    for (size_t i = 0; i < folders.gl_pathc; i++) {
+        enum outcome outcome = run_case(folders.gl_pathv[i], false);
+        counts[outcome == PASSED ? run_case(folders.gl_pathv[i], true) : outcome]++;
+    }
+    printf("\n    ONNX node tests: %zu passed, %zu failed, %zu left out, %zu of other operators\n",
+           counts[PASSED], counts[FAILED], counts[OTHER_TYPE] + counts[LEFT_OUT],
+           counts[OTHER_OPERATOR]);
+    CHECK(counts[PASSED] > folders.gl_pathc / 2, "too few cases ran");
+    globfree(&folders);
+}
+
+TEST_MAIN(TEST(every_case_of_a_supported_operator))
