@@ -199,6 +199,28 @@ static void gradients_pass_through(void)
         });
 }
 
+/* Each node doubles every element, is written for a batch of 2, and is run at another. */
+static void a_baked_batch_is_carried(void)
+{
+    const int64_t coordinates[] = {0, 0, 0, 0, 0, 1, 0, 1, 1, 0, 1, 0, 1, 1, 1, 1};
+    const struct small_node nodes[] = {{"GatherND", "x,coordinates", "y"},
+                                       {"Resize", "x,,,sizes", "y"}};
+    for (size_t n = 0; n < COUNT_OF(nodes); n++) {
+        struct small_recipe recipe = {
+            0,
+            SHAPE(2),
+            {{"coordinates", SHAPE(2, 4, 2), DTYPE_I64, coordinates}, INTS("sizes", 2, 4)},
+            {nodes[n]},
+        };
+        struct small_model *small = small_model_create(&recipe, EBB_LOSS_MSE);
+        small->model.inputs.items[0]->shape.dims[0] = 2;
+        REQUIRE_OK(small_model_step(small, STEP_PREDICT, 0));
+        for (int i = 0; i < SMALL_BATCH * 4; i++)
+            CHECK(small->y[i] == small->x[i / 2], "%s: element %d", nodes[n].op_type, i);
+        small_model_free(small);
+    }
+}
+
 static void bad_nodes_are_refused(void)
 {
     const struct {
@@ -224,4 +246,4 @@ static void bad_nodes_are_refused(void)
 
 TEST_MAIN(TEST(rms_norm), TEST(group_norm_of_both_opsets), TEST(causal_grouped_attention),
           TEST(rotary_embedding), TEST(resize_of_named_axes_with_antialiasing),
-          TEST(gradients_pass_through), TEST(bad_nodes_are_refused))
+          TEST(gradients_pass_through), TEST(a_baked_batch_is_carried), TEST(bad_nodes_are_refused))
