@@ -47,6 +47,11 @@ struct ebb_options {
     const char *profile_path; /* NULL is a file in the user's cache folder */
     bool remeasure;           /* measure again what the profile already holds */
 
+    /* Power. With `load_watts` at 0 it is measured, or else taken from a table of boards. */
+    double idle_watts;
+    double load_watts;    /* the whole board's, with every thread computing */
+    double storage_watts; /* what a transfer adds */
+
     /* Storage */
     const char *page_dir; /* NULL is /var/tmp */
     enum ebb_io_backend io_backend;
@@ -228,6 +233,11 @@ struct ebb_board {
     uint64_t transfer_bytes[EBB_TRANSFER_SIZES];
     double read_bytes_per_second[EBB_TRANSFER_SIZES];
     double write_bytes_per_second[EBB_TRANSFER_SIZES];
+    char storage_kind[32];                        /* such as "SD card" */
+    uint64_t write_allowance_bytes_per_day;       /* the default for that kind; 0 is no limit */
+    double idle_watts, load_watts, storage_watts; /* as in the options */
+    bool power_is_measured;
+    char power_source[96];
 };
 
 /* Measures the cores and the page folder's storage, unless the profile has them, and saves it. */

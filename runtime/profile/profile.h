@@ -20,7 +20,17 @@ struct storage_profile {
     double latency_seconds[2];
     double bytes_per_second[2][EBB_TRANSFER_SIZES];
     double cpu_seconds_per_byte;
-    bool is_fresh; /* measured in this run */
+    char kind[32];                          /* as in struct wear */
+    uint64_t write_allowance_bytes_per_day; /* 0 is no limit */
+    bool is_fresh;                          /* measured in this run */
+};
+
+struct power_profile {
+    double idle_watts;
+    double compute_watts, storage_watts; /* extra, above idle, while busy */
+    bool is_measured;                    /* all three, unless `source` names an exception */
+    char source[96]; /* the sensor, "table: Raspberry Pi 4", "generic figures", "given by the user"
+                      */
 };
 
 struct task_time {
