@@ -209,7 +209,7 @@ static struct plan plan_weight_gradient(const struct conv_task *task)
     plan.depths =
         blocks_within(conv_y_pixels(task), MIN(floats / plan.columns.size, GEMM_MAX_DEPTH));
 
-    int64_t items = task->groups * plan.rows.count * plan.columns.count;
+    int64_t items = MAX(task->groups * plan.rows.count * plan.columns.count, 1);
     int64_t wanted = threads > 1 ? ceil_div(4 * threads, items) : 1;
     int64_t room = MIN(task->scratch_floats / 2, threads * 2 * CACHED_FLOATS);
     int64_t parts = MIN(wanted, 1 + room / weight_floats(task));

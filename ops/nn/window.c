@@ -27,8 +27,9 @@ static ebb_status count_windows(const struct window_axis *axis, int64_t length, 
 ebb_status window_infer(const struct window *window, const struct shape *x, struct shape *y,
                         ebb_error *error)
 {
-    if (x->rank != 4 || shape_elements(x) == 0)
-        return fail(error, EBB_INVALID, "the input is %s, and must have four axes, none empty",
+    if (x->rank != 4 || !shape_is_valid(x) || shape_elements(x) == 0)
+        return fail(error, EBB_INVALID,
+                    "the images are %s, and must have four axes and from 1 to 2^40 elements",
                     format_shape(x).text);
     *y = *x;
     TRY(count_windows(&window->rows, x->dims[AXIS_ROWS], &y->dims[AXIS_ROWS], error));

@@ -12,7 +12,7 @@ enum { POOL_MAX, POOL_AVERAGE };
 /* The node's window over its input 0. */
 struct sliding {
     int axes; /* spatial ones in the model: 1 or 2 */
-    struct value *x;
+    struct value *x, *weight;
     struct window window;
     bool same, same_upper; /* from auto_pad */
 };
@@ -61,22 +61,10 @@ static bool read_numbers(struct lowering *lowering, const char *name, int count,
     return valid;
 }
 
-static bool start_sliding(struct lowering *lowering, struct sliding *sliding)
+/* The size comes from the weight, if there is one, unless kernel_shape says otherwise. */
+static void read_window(struct lowering *lowering, struct sliding *sliding)
 {
-    *sliding = (struct sliding){.axes = input_shape(lowering, 0).rank - 2};
-    if (sliding->axes == 1 || sliding->axes == 2)
-        sliding->x = input_images(lowering, 0, sliding->axes);
-    else
-        graph_fail(lowering->graph, EBB_INVALID,
-                   "the input has %d axes, and only one or two spatial axes are supported",
-                   sliding->axes + 2);
-    return sliding->x && !graph_failed(lowering->graph);
-}
-
-/* The size comes from `weight`, if there is one, unless kernel_shape says otherwise. */
-static bool read_window(struct lowering *lowering, struct sliding *sliding,
-                        const struct value *weight)
-{
+    const struct value *weight = sliding->weight;
     int axes = sliding->axes;
     int64_t sizes[2] = {1, 1}, strides[2] = {1, 1}, dilations[2] = {1, 1}, pads[4] = {0};
     for (int i = 0; weight && i < 2; i++)
@@ -97,6 +85,20 @@ static bool read_window(struct lowering *lowering, struct sliding *sliding,
     for (int i = 0; i < 2; i++)
         *axis_of(&sliding->window, i) = (struct window_axis){
             sizes[i], strides[i], dilations[i], i < axes ? pads[i] : 0, pads[axes + i]};
+}
+
+static bool read_sliding(struct lowering *lowering, bool has_weight, struct sliding *sliding)
+{
+    *sliding = (struct sliding){.axes = input_shape(lowering, 0).rank - 2};
+    if (sliding->axes != 1 && sliding->axes != 2) {
+        graph_fail(lowering->graph, EBB_INVALID,
+                   "the input has %d axes, and only one or two spatial axes are supported",
+                   sliding->axes + 2);
+        return false;
+    }
+    sliding->x = input_images(lowering, 0, sliding->axes);
+    sliding->weight = has_weight ? input_images(lowering, 1, sliding->axes) : NULL;
+    read_window(lowering, sliding);
     return !graph_failed(lowering->graph);
 }
 
@@ -133,24 +135,19 @@ static void pad_to_ceiling(struct window_axis *axis, int64_t length)
 static void lower_conv(struct lowering *lowering)
 {
     struct sliding sliding;
-    if (!start_sliding(lowering, &sliding))
-        return;
-    struct value *weight = input_images(lowering, 1, sliding.axes);
-    if (!read_window(lowering, &sliding, weight))
+    if (!read_sliding(lowering, true, &sliding))
         return;
     pad_to_same(&sliding);
-    struct value *y = make_conv(lowering->graph, sliding.x, weight, input_plain(lowering, 2),
-                                &sliding.window, attribute_int(lowering, "group", 1));
+    struct value *y =
+        make_conv(lowering->graph, sliding.x, sliding.weight, input_plain(lowering, 2),
+                  &sliding.window, attribute_int(lowering, "group", 1));
     output_images(lowering, y, sliding.axes);
 }
 
 static void lower_conv_transpose(struct lowering *lowering)
 {
     struct sliding sliding;
-    if (!start_sliding(lowering, &sliding))
-        return;
-    struct value *weight = input_images(lowering, 1, sliding.axes);
-    if (!read_window(lowering, &sliding, weight))
+    if (!read_sliding(lowering, true, &sliding))
         return;
     int64_t extras[2] = {0, 0}, lengths[2] = {1, 1};
     read_numbers(lowering, "output_padding", sliding.axes, 0, extras);
@@ -169,7 +166,7 @@ static void lower_conv_transpose(struct lowering *lowering)
             graph_fail(lowering->graph, EBB_INVALID, "the padding leaves no output");
     }
     struct value *y =
-        make_conv_transposed(lowering->graph, sliding.x, weight, &sliding.window,
+        make_conv_transposed(lowering->graph, sliding.x, sliding.weight, &sliding.window,
                              attribute_int(lowering, "group", 1), lengths[0], lengths[1]);
     struct value *bias = input_plain(lowering, 2);
     if (bias && !shape_equal(&bias->shape, &SHAPE(y->shape.dims[3])))
@@ -180,7 +177,7 @@ static void lower_conv_transpose(struct lowering *lowering)
 static void lower_pool(struct lowering *lowering)
 {
     struct sliding sliding;
-    if (!start_sliding(lowering, &sliding) || !read_window(lowering, &sliding, NULL))
+    if (!read_sliding(lowering, false, &sliding))
         return;
     pad_to_same(&sliding);
     struct window counted = sliding.window;
