@@ -1,20 +1,30 @@
 /* Judges drafts by laying them out and timing them. */
 #include "planner/contest.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Rounds of paging around what could not be placed, before everything is paged. */
 #define CUT_ROUNDS 8
 #define TIGHTENINGS 5
 
-struct contest contest_begin(const ebb_problem *problem, const struct ebb_plan_options *options)
+/* A layout that does not fit is tried in shuffled orders, up to this many stays placed in all. */
+#define SHUFFLED_STAYS 512
+#define MAX_SHUFFLES 24
+
+struct contest contest_begin(const ebb_problem *problem, const struct ebb_plan_options *options,
+                             ebb_error *error)
 {
     uint64_t unlimited = (uint64_t)1 << 62;
     return (struct contest){
         .problem = problem,
         .options = options,
+        .error = error,
         .budget_bytes = options->budget_bytes ? MIN(options->budget_bytes, unlimited) : unlimited,
         .paging = may_page(problem, options),
+        .goal = {options->write_limit_bytes ? options->write_limit_bytes : UINT64_MAX,
+                 options->deadline_seconds ? options->deadline_seconds : INFINITY,
+                 options->objective},
     };
 }
 
@@ -24,47 +34,77 @@ void contest_end(struct contest *contest)
     draft_free(&contest->winner.draft);
 }
 
-/* Lower is better. Between equally fast steps, the one with less traffic wins. */
-static double score(const struct timeline *timeline)
+static double objective_of(const struct contest *contest, const struct timeline *timeline)
 {
-    return timeline->seconds + 1e-9 * timeline->storage_seconds;
+    return contest->goal.objective == EBB_OBJECTIVE_ENERGY
+               ? timeline_joules(timeline, contest->problem)
+               : timeline->seconds;
 }
 
-static bool can_win(const struct contest *contest, const struct timeline *timeline)
+/* Below 0 if `timeline` beats the winner. Between equals, the one with less traffic does. */
+static double compare(const struct contest *contest, const struct timeline *timeline)
 {
-    return !contest->has_winner || score(timeline) < score(&contest->winner.timeline);
+    if (!contest->has_winner)
+        return -1;
+    const struct goal *goal = &contest->goal;
+    const struct timeline *best = &contest->winner.timeline;
+    const double differences[] = {
+        (double)MAX(timeline->paged_out_bytes, goal->write_limit_bytes) -
+            (double)MAX(best->paged_out_bytes, goal->write_limit_bytes),
+        MAX(timeline->seconds - goal->deadline_seconds, 0) -
+            MAX(best->seconds - goal->deadline_seconds, 0),
+        objective_of(contest, timeline) - objective_of(contest, best),
+    };
+    for (size_t i = 0; i < COUNT_OF(differences); i++)
+        if (differences[i] != 0)
+            return differences[i];
+    return timeline->storage_seconds - best->storage_seconds;
 }
 
-/* Tries orders until one wastes next to nothing, and leaves the layout placed in the best. */
-static ebb_status place_tightly(struct contest *contest, struct layout *layout,
-                                uint64_t *live_bytes, enum place_order *best)
+void contest_merge(struct contest *contest, struct contest *other)
 {
-    TRY(layout_live_bytes(layout, live_bytes));
-    uint64_t least_bytes = UINT64_MAX;
-    *best = LARGEST_FIRST;
-    for (enum place_order order = 0; order < PLACE_ORDER_COUNT; order++) {
+    if (!other->has_winner || compare(contest, &other->winner.timeline) >= 0)
+        return;
+    struct entry loser = contest->winner;
+    contest->winner = other->winner;
+    contest->has_winner = true;
+    other->winner = loser;
+}
+
+bool contest_is_decided(const struct contest *contest)
+{
+    const struct timeline *best = &contest->winner.timeline;
+    double bound = contest->goal.objective == EBB_OBJECTIVE_ENERGY ? contest->bounds.joules
+                                                                   : contest->bounds.seconds;
+    return contest->has_winner && best->paged_out_bytes <= contest->goal.write_limit_bytes &&
+           objective_of(contest, best) <= bound * 1.0005;
+}
+
+/*
+ * Tries orders until one is good enough, and leaves the layout placed in the best. Without
+ * transfers spare memory is of no use, so the standard orders go on until next to none is wasted.
+ */
+static ebb_status place_best(struct contest *contest, struct layout *layout, uint64_t budget_bytes,
+                             unsigned *best)
+{
+    uint64_t live_bytes, least_bytes = UINT64_MAX;
+    TRY(layout_live_bytes(layout, &live_bytes));
+    bool transfers = layout_has_transfers(layout);
+    size_t shuffles = MIN(SHUFFLED_STAYS / (layout->stays.count + 1), MAX_SHUFFLES);
+    size_t standard = transfers ? 1 : STANDARD_ORDERS;
+    *best = 0;
+    for (unsigned order = 0; order < standard + shuffles; order++) {
         contest->passes++;
-        TRY(layout_place(layout, UINT64_MAX, order));
+        TRY(layout_place(layout, budget_bytes, order));
         if (layout->peak_bytes < least_bytes) {
             least_bytes = layout->peak_bytes;
             *best = order;
         }
-        if (least_bytes <= *live_bytes + *live_bytes / 256)
+        if (least_bytes <= budget_bytes &&
+            (order + 1 >= standard || least_bytes <= live_bytes + live_bytes / 256))
             break;
     }
-    return least_bytes == layout->peak_bytes ? EBB_OK : layout_place(layout, UINT64_MAX, *best);
-}
-
-static ebb_status place(struct contest *contest, struct layout *layout, struct entry *entry)
-{
-    uint64_t live_bytes;
-    if (!layout_has_transfers(layout))
-        return place_tightly(contest, layout, &live_bytes, &entry->order);
-    contest->passes++;
-    entry->order = LARGEST_FIRST;
-    if (entry->padded)
-        TRY(layout_pad(layout, contest->budget_bytes));
-    return layout_place(layout, contest->budget_bytes, entry->order);
+    return least_bytes == layout->peak_bytes ? EBB_OK : layout_place(layout, budget_bytes, *best);
 }
 
 static ebb_status crown(struct contest *contest, const struct entry *entry)
@@ -88,57 +128,59 @@ static ebb_status crown(struct contest *contest, const struct entry *entry)
     return EBB_OK;
 }
 
-static ebb_status judge(struct contest *contest, struct layout *layout, bool prefetch,
+static ebb_status judge(struct contest *contest, struct layout *layout, struct terms terms,
                         struct result *result)
 {
-    struct entry entry = {.padded = prefetch, .prefetch = prefetch};
+    struct entry entry = {.terms = terms, .padded = terms.prefetch};
     for (unsigned round = 0;; round++) {
-        if (!can_win(contest, &layout->least)) {
-            result->tied = score(&layout->least) == score(&contest->winner.timeline) &&
-                           !layout_has_transfers(layout);
+        double margin = compare(contest, &layout->least);
+        if (margin >= 0) {
+            result->tied = margin == 0 && round == 0;
             return EBB_OK;
         }
-        TRY(place(contest, layout, &entry));
+        if (entry.padded)
+            TRY(layout_pad(layout, contest->budget_bytes));
+        TRY(place_best(contest, layout, contest->budget_bytes, &entry.order));
         if (layout->peak_bytes <= contest->budget_bytes)
             break;
-        if (!contest->paging || round > CUT_ROUNDS) {
+        if (!terms.paging || terms.no_cuts || round > CUT_ROUNDS) {
             result->excess_bytes = layout->peak_bytes - contest->budget_bytes;
             return EBB_OK;
         }
-        if (round == CUT_ROUNDS) {
-            entry.padded = false;
-            TRY(layout_cut_all(layout));
-        } else {
-            TRY(layout_cut_overflow(layout, contest->budget_bytes));
-        }
+        entry.padded &= round < CUT_ROUNDS;
+        TRY(layout_cut_overflow(layout, round < CUT_ROUNDS ? contest->budget_bytes : 0));
     }
-    TRY(layout_emit(layout, prefetch, NULL, &entry.timeline));
-    result->won = can_win(contest, &entry.timeline);
-    result->tied = !result->won && score(&entry.timeline) == score(&contest->winner.timeline);
+    TRY(layout_emit(layout, terms.prefetch, NULL, &entry.timeline));
+    double margin = compare(contest, &entry.timeline);
+    *result = (struct result){.won = margin < 0, .tied = margin == 0};
     return result->won ? crown(contest, &entry) : EBB_OK;
 }
 
-static struct layout layout_of(const struct contest *contest, struct draft *draft)
-{
-    return (struct layout){.problem = contest->problem, .draft = draft, .paging = contest->paging};
-}
-
-ebb_status contest_enter(struct contest *contest, uint64_t keep_bytes, bool prefetch,
-                         struct result *result)
+ebb_status contest_enter(struct contest *contest, struct terms terms, struct result *result)
 {
     *result = (struct result){0};
-    struct layout layout = layout_of(contest, &contest->draft);
+    struct layout layout = {contest->problem, &contest->draft, terms.paging};
     ebb_status status = layout_find_stays(&layout);
-    if (status == EBB_OK && keep_bytes)
-        status = layout_keep_what_fits(&layout, keep_bytes);
+    if (status == EBB_OK && terms.keep_bytes)
+        status = layout_keep_what_fits(&layout, terms.keep_bytes);
     if (status == EBB_OK)
-        status = judge(contest, &layout, prefetch, result);
+        status = judge(contest, &layout, terms, result);
     vector_free(&layout.stays);
     return status == EBB_NO_PLAN ? EBB_OK : status;
 }
 
+struct sweep_policy contest_policy(const struct contest *contest)
+{
+    return (struct sweep_policy){
+        .capacity_bytes = contest->budget_bytes,
+        .target_bytes = contest->budget_bytes,
+        .paging = contest->paging,
+        .remat = !contest->options->no_remat,
+    };
+}
+
 ebb_status contest_sweep(struct contest *contest, const struct sweep_policy *policy,
-                         struct result *result)
+                         struct terms terms, struct result *result)
 {
     struct sweep_policy tight = *policy;
     for (unsigned round = 0; round <= TIGHTENINGS; round++) {
@@ -147,7 +189,7 @@ ebb_status contest_sweep(struct contest *contest, const struct sweep_policy *pol
         ebb_status status = sweep(contest->problem, &tight, &contest->draft);
         if (status != EBB_OK)
             return status == EBB_NO_PLAN ? EBB_OK : status;
-        TRY(contest_enter(contest, tight.target_bytes, true, result));
+        TRY(contest_enter(contest, terms, result));
         uint64_t step_bytes = MAX(result->excess_bytes, tight.target_bytes >> (9 - round));
         if (!result->excess_bytes || step_bytes >= tight.target_bytes)
             break;
@@ -173,13 +215,14 @@ ebb_status contest_draft_plain(struct contest *contest)
 
 ebb_status contest_draft_bytes(struct contest *contest, uint64_t *live_bytes, uint64_t *peak_bytes)
 {
-    struct layout layout = layout_of(contest, &contest->draft);
-    enum place_order order;
+    struct layout layout = {contest->problem, &contest->draft, contest->paging};
+    unsigned order;
     *live_bytes = UINT64_MAX;
     ebb_status status = layout_find_stays(&layout);
     if (status == EBB_OK)
-        status = peak_bytes ? place_tightly(contest, &layout, live_bytes, &order)
-                            : layout_live_bytes(&layout, live_bytes);
+        status = layout_live_bytes(&layout, live_bytes);
+    if (status == EBB_OK && peak_bytes)
+        status = place_best(contest, &layout, UINT64_MAX, &order);
     if (peak_bytes)
         *peak_bytes = status == EBB_OK ? layout.peak_bytes : UINT64_MAX;
     vector_free(&layout.stays);
@@ -190,14 +233,14 @@ ebb_status contest_emit(struct contest *contest, ebb_plan *plan)
 {
     struct entry *winner = &contest->winner;
     draft_free(&contest->draft);
-    struct layout layout = layout_of(contest, &winner->draft);
+    struct layout layout = {contest->problem, &winner->draft, winner->terms.paging};
     ebb_status status = layout_find_stays(&layout);
     if (status == EBB_OK && winner->padded)
         status = layout_pad(&layout, contest->budget_bytes);
     if (status == EBB_OK)
         status = layout_place(&layout, contest->budget_bytes, winner->order);
     if (status == EBB_OK)
-        status = layout_emit(&layout, winner->prefetch, plan, &winner->timeline);
+        status = layout_emit(&layout, winner->terms.prefetch, plan, &winner->timeline);
     vector_free(&layout.stays);
     return status;
 }

@@ -1,56 +1,87 @@
 /*
- * Solvers enter drafts in a contest, which lays each out, times it, and keeps the best. Functions
- * here and in the solvers give EBB_OK or EBB_NO_MEMORY: a draft that is of no use is not a failure.
+ * Solvers enter drafts in a contest, which lays each out, times it, and keeps the best. A draft
+ * that is of no use is not a failure. EBB_NO_MEMORY comes without a message; any other failure
+ * fills contest->error.
  */
 #ifndef PLANNER_CONTEST_H
 #define PLANNER_CONTEST_H
 
 #include "planner/layout/layout.h"
+#include "planner/plan.h"
 #include "planner/solvers/sweep.h"
+
+/* What the layout may do with a draft. */
+struct terms {
+    bool paging;
+    bool no_cuts;        /* it may not page more than the draft does, to make the placement fit */
+    bool prefetch;       /* transfers may start before a run waits for them */
+    uint64_t keep_bytes; /* what is paged is kept instead, wherever no more is then in use */
+};
 
 /* All that is needed to lay a draft out again, the same way. */
 struct entry {
     struct draft draft;
-    enum place_order order;
-    bool padded, prefetch;
+    struct terms terms;
+    unsigned order;
+    bool padded;
     struct timeline timeline;
+};
+
+/* Drafts are ranked by how far they pass the write limit, then the deadline, then by objective. */
+struct goal {
+    uint64_t write_limit_bytes;
+    double deadline_seconds;
+    enum ebb_objective objective;
 };
 
 struct contest {
     const ebb_problem *problem;
     const struct ebb_plan_options *options;
+    ebb_error *error;
     uint64_t budget_bytes;
     bool paging;
-    double bound_seconds;
+    struct goal goal;
+    struct bounds bounds;
     struct draft draft; /* what a solver fills, and then enters */
     bool has_winner;
     struct entry winner;
-    unsigned passes; /* sweeps and placements so far: the measure of effort */
+    uint64_t passes; /* sweeps and placements so far: the measure of effort */
 };
 
 /* What became of a draft. */
 struct result {
-    bool won;
-    bool tied;
-    uint64_t excess_bytes; /* by which it would have won, and could not be placed */
+    bool won, tied;
+    uint64_t excess_bytes; /* by which it could not be placed, if it might have won */
 };
 
-/* Without options->budget_bytes there is no limit. `options` outlives the contest. */
-struct contest contest_begin(const ebb_problem *problem, const struct ebb_plan_options *options);
+/* `options` outlives the contest. */
+struct contest contest_begin(const ebb_problem *problem, const struct ebb_plan_options *options,
+                             ebb_error *error);
 void contest_end(struct contest *contest);
 
-/* Enters contest->draft, first keeping all that it pages and that fits in `keep_bytes`. */
-ebb_status contest_enter(struct contest *contest, uint64_t keep_bytes, bool prefetch,
-                         struct result *result);
+/* Takes the other's winner, if it is better. */
+void contest_merge(struct contest *contest, struct contest *other);
+
+/* Whether the winner meets the goal's limits, and is so near the bound that nothing is left to
+ * gain. */
+bool contest_is_decided(const struct contest *contest);
+
+ebb_status contest_enter(struct contest *contest, struct terms terms, struct result *result);
+
+/* A policy that may use all that the contest allows. */
+struct sweep_policy contest_policy(const struct contest *contest);
 
 /* Enters a policy's draft. Without paging, it is tightened until it can be placed. */
 ebb_status contest_sweep(struct contest *contest, const struct sweep_policy *policy,
-                         struct result *result);
+                         struct terms terms, struct result *result);
 
 /* Fills the draft with first runs alone, and nothing paged. */
 ebb_status contest_draft_plain(struct contest *contest);
 
-/* The least that contest->draft, which pages nothing, can be placed in; UINT64_MAX if too long. */
+/*
+ * For a draft that pages nothing: the most in use at once and, unless NULL, what it can be placed
+ * in whatever the budget. Both are UINT64_MAX if the draft is too long.
+ */
 ebb_status contest_draft_bytes(struct contest *contest, uint64_t *live_bytes, uint64_t *peak_bytes);
 
 /* Adds the winner's actions to an empty plan. */

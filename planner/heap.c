@@ -65,3 +65,9 @@ uint32_t heap_pop(struct heap *heap)
     heap_remove(heap, id);
     return id;
 }
+
+void heap_clear(struct heap *heap)
+{
+    while (heap->count)
+        heap->places[heap->entries[--heap->count].id] = 0;
+}

@@ -28,5 +28,6 @@ void heap_set(struct heap *heap, uint32_t id, double key);
 void heap_remove(struct heap *heap, uint32_t id);
 
 uint32_t heap_pop(struct heap *heap);
+void heap_clear(struct heap *heap);
 
 #endif

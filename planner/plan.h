@@ -9,9 +9,23 @@ struct ebb_plan {
     VECTOR(uint64_t) offsets;
     VECTOR(struct ebb_resident) residents;
     struct ebb_plan_summary summary;
+    uint64_t problem_fingerprint;
 };
 
 /* EBB_INVALID, naming the action, unless the plan runs the problem within its `peak_bytes`. */
 ebb_status verify(const ebb_problem *problem, const ebb_plan *plan, ebb_error *error);
+
+/* What no schedule within the options' budget can beat. Joules are 0 if the power is unknown. */
+struct bounds {
+    double seconds, joules;
+};
+
+/* False if memory ran out. */
+bool find_bounds(const ebb_problem *problem, const struct ebb_plan_options *options,
+                 struct bounds *bounds);
+
+/* Verifies a plan whose actions and peak are set, and fills in the rest of its summary. */
+ebb_status plan_finish(const ebb_problem *problem, ebb_plan *plan, struct bounds bounds,
+                       ebb_error *error);
 
 #endif

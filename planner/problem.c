@@ -1,6 +1,8 @@
 /* Building a problem. A call that fails leaves it as it was. */
 #include "planner/problem.h"
 
+#include "base/random.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -223,6 +225,33 @@ ebb_status ebb_problem_set_storage(ebb_problem *problem, const struct ebb_proble
     problem->storage = given;
     problem->has_storage = true;
     return EBB_OK;
+}
+
+ebb_status ebb_problem_set_power(ebb_problem *problem, const struct ebb_problem_power *power,
+                                 ebb_error *error)
+{
+    struct ebb_problem_power given;
+    sized_struct_read(&given, sizeof given, power);
+    if (!is_quantity(given.idle_watts) || !is_quantity(given.compute_watts) ||
+        !is_quantity(given.storage_watts) || given.idle_watts + given.compute_watts == 0)
+        return fail(error, EBB_INVALID,
+                    "each power must be 0 to %g watts, and a task must draw some", MAX_QUANTITY);
+    problem->power = given;
+    problem->has_power = true;
+    return EBB_OK;
+}
+
+uint64_t problem_fingerprint(const ebb_problem *problem)
+{
+    uint64_t hash = problem->alignment;
+    FOR_EACH (tensor, &problem->tensors) {
+        hash = random_bits(hash, tensor->bytes);
+        hash = random_bits(hash, (uint64_t)tensor->writer << 32 | tensor->replaces);
+        hash = random_bits(hash, tensor->home);
+    }
+    FOR_EACH (read, &problem->reads)
+        hash = random_bits(hash, (uint64_t)read->task << 32 | read->tensor);
+    return random_bits(hash, problem->tasks.count);
 }
 
 uint64_t task_bytes(const ebb_problem *problem, uint32_t task)

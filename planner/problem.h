@@ -40,8 +40,9 @@ struct ebb_problem {
     VECTOR(struct problem_task) tasks;
     VECTOR(struct problem_read) reads;
     VECTOR(uint32_t) writes;
-    bool has_storage;
+    bool has_storage, has_power;
     struct ebb_problem_storage storage;
+    struct ebb_problem_power power;
 };
 
 static inline uint32_t task_read(const ebb_problem *problem, uint32_t task, uint32_t index)
@@ -90,6 +91,9 @@ static inline bool may_page(const ebb_problem *problem, const struct ebb_plan_op
 /* What a task's reads and writes take together. */
 uint64_t task_bytes(const ebb_problem *problem, uint32_t task);
 uint64_t largest_task_bytes(const ebb_problem *problem);
+
+/* Of the sizes and of who reads and writes what, but not of any cost. */
+uint64_t problem_fingerprint(const ebb_problem *problem);
 
 /* Zeroed, and NULL only if memory ran out, even for a count of 0. */
 #define NEW_ARRAY(type, count) ((type *)calloc((size_t)(count) + 1, sizeof(type)))

@@ -36,7 +36,19 @@ static inline void timeline_await(struct timeline *timeline, double end_seconds)
     timeline->seconds = MAX(timeline->seconds, end_seconds);
 }
 
-/* Fills in the summary of a verified plan, but for its peak and its bound. */
-ebb_status simulate(const ebb_problem *problem, ebb_plan *plan, ebb_error *error);
+static inline double timeline_joules(const struct timeline *timeline, const ebb_problem *problem)
+{
+    return problem->power.idle_watts * timeline->seconds +
+           problem->power.compute_watts * timeline->cpu_seconds +
+           problem->power.storage_watts * timeline->storage_seconds;
+}
+
+/*
+ * Plays a verified plan. Fills in the summary, but for its peak and its bounds, and `times` unless
+ * it is NULL.
+ */
+ebb_status simulate(const ebb_problem *problem, const ebb_plan *plan,
+                    struct ebb_plan_summary *summary, struct ebb_action_time *times,
+                    ebb_error *error);
 
 #endif

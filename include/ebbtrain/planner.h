@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -62,8 +63,15 @@ struct ebb_problem_storage {
     double cpu_seconds_per_byte; /* what a transferred byte takes from the tasks */
 };
 
-/* Offsets are multiples of `alignment`, and a tensor takes, and moves as, a whole number of them.
- */
+/* The last two are drawn on top of the first, while a task or a transfer runs. */
+struct ebb_problem_power {
+    size_t size;
+    double idle_watts;
+    double compute_watts;
+    double storage_watts;
+};
+
+/* Offsets are multiples of `alignment`, and a tensor's size is rounded up to one. */
 EBB_API ebb_status ebb_problem_create(uint64_t alignment, ebb_problem **problem, ebb_error *error);
 EBB_API void ebb_problem_destroy(ebb_problem *problem);
 
@@ -79,9 +87,15 @@ EBB_API ebb_status ebb_problem_set_storage(ebb_problem *problem,
                                            const struct ebb_problem_storage *storage,
                                            ebb_error *error);
 
+/* Needed for the energy objective, and for a plan to report joules. */
+EBB_API ebb_status ebb_problem_set_power(ebb_problem *problem,
+                                         const struct ebb_problem_power *power, ebb_error *error);
+
 /* ---- Plans ---- */
 
 typedef struct ebb_plan ebb_plan;
+
+enum ebb_objective { EBB_OBJECTIVE_TIME, EBB_OBJECTIVE_ENERGY };
 
 struct ebb_plan_options {
     size_t size;
@@ -89,7 +103,10 @@ struct ebb_plan_options {
     bool no_paging;
     bool no_remat;
     unsigned effort;    /* 0 is the default; more searches longer */
-    const char *solver; /* NULL is the default */
+    const char *solver; /* NULL is the default; see ebb_plan_solver_name() */
+    enum ebb_objective objective;
+    double deadline_seconds;    /* of a step; 0 is none */
+    uint64_t write_limit_bytes; /* to storage in a step; 0 is none, so 1 forbids nearly all */
 };
 
 enum ebb_action_kind {
@@ -129,6 +146,9 @@ struct ebb_plan_summary {
     uint64_t paged_out_bytes;
     uint64_t paged_in_bytes;
     uint64_t recomputed_tasks;
+    uint64_t live_bytes; /* the most in use at once; the rest of the peak is lost in placement */
+    double joules;       /* both are 0 unless the problem gives its power */
+    double lower_bound_joules;
 };
 
 /*
@@ -141,6 +161,9 @@ EBB_API ebb_status ebb_problem_least_budget(const ebb_problem *problem,
 
 /* At most this much heap is in use at once for a problem of this size and its default solver. */
 EBB_API uint64_t ebb_plan_working_bytes(size_t tasks, size_t tensors, size_t reads);
+
+/* The names that `solver` accepts, from index 0 until NULL. */
+EBB_API const char *ebb_plan_solver_name(size_t index);
 
 /*
  * Decides what to keep, recompute and page, places every tensor, and verifies the result. The same
@@ -155,6 +178,24 @@ EBB_API void ebb_plan_summarize(const ebb_plan *plan, struct ebb_plan_summary *s
 EBB_API const struct ebb_action *ebb_plan_actions(const ebb_plan *plan, size_t *count);
 EBB_API const uint64_t *ebb_plan_offsets(const ebb_plan *plan, size_t *count);
 EBB_API const struct ebb_resident *ebb_plan_residents(const ebb_plan *plan, size_t *count);
+
+/* A transfer's times are those in the storage queue, and an await's are those of its stall. */
+struct ebb_action_time {
+    double start_seconds, end_seconds;
+};
+
+/* Fills one element of `times` for each action. The problem's costs may differ from those planned.
+ */
+EBB_API ebb_status ebb_plan_timeline(const ebb_problem *problem, const ebb_plan *plan,
+                                     struct ebb_action_time *times, ebb_error *error);
+
+/*
+ * Writes or reads a plan at the stream's position. Loading verifies the plan against a problem with
+ * the same tensors and tasks, and summarizes it by that problem's costs.
+ */
+EBB_API ebb_status ebb_plan_save(const ebb_plan *plan, FILE *stream, ebb_error *error);
+EBB_API ebb_status ebb_plan_load(const ebb_problem *problem, FILE *stream, ebb_plan **plan,
+                                 ebb_error *error);
 
 #ifdef __cplusplus
 }

@@ -54,14 +54,14 @@ static inline bool layout_has_transfers(const struct layout *layout)
     return layout->least.paged_in_bytes > 0;
 }
 
-/* stays.c: derives `stays` and `least` from the draft. The next three keep them in step with it. */
+/* stays.c: derives `stays` and `least` from the draft. The next two keep them in step with it. */
 ebb_status layout_find_stays(struct layout *layout);
 
-/* Pages around the stays that were placed beyond the budget. */
+/*
+ * Pages around the stays that were placed beyond the budget. A budget of 0 pages every gap, after
+ * which the largest task's bytes are enough.
+ */
 ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes);
-
-/* Pages every gap, after which the largest task's bytes are enough. */
-ebb_status layout_cut_all(struct layout *layout);
 
 /* slack.c: keeps what was to be paged, wherever no more than `limit_bytes` are then in use. */
 ebb_status layout_keep_what_fits(struct layout *layout, uint64_t limit_bytes);
@@ -72,10 +72,11 @@ ebb_status layout_pad(struct layout *layout, uint64_t budget_bytes);
 /* The most bytes in use at once, which no placement can go below. */
 ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes);
 
-enum place_order { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, PLACE_ORDER_COUNT };
+/* Orders from STANDARD_ORDERS on are shuffles. */
+enum { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, STANDARD_ORDERS };
 
 /* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */
-ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, enum place_order order);
+ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned order);
 
 /*
  * emit.c: orders the transfers among the runs, and times the result. Adds the actions to `plan`

@@ -2,6 +2,7 @@
  * Gives each stay the lowest address that is free for all its time. Padding is respected while the
  * budget allows: a stay first gives up its own, then takes that of others.
  */
+#include "base/random.h"
 #include "planner/heap.h"
 #include "planner/layout/occupancy.h"
 
@@ -29,10 +30,12 @@ static struct tenancy tenancy_of(const struct layout *layout, const struct stay 
     return tenancy;
 }
 
-static double urgency(const struct layout *layout, const struct stay *stay, enum place_order order)
+static double urgency(const struct layout *layout, const struct stay *stay, unsigned order)
 {
     if (stay->on_entry && stay->on_exit)
         return INFINITY;
+    if (order >= STANDARD_ORDERS)
+        return random_uniform(order, (uint64_t)(stay - layout->stays.items));
     struct tenancy tenancy = tenancy_of(layout, stay, true);
     double bytes = (double)stay_bytes(layout, stay), runs = 0;
     for (uint32_t i = 0; i < tenancy.count; i++)
@@ -65,7 +68,7 @@ static bool settle(struct placer *placer, struct stay *stay, uint64_t offset)
            (!placer->padded || occupancy_take(placer->padded, index, stay->padded));
 }
 
-static bool place_all(struct placer *placer, struct heap *queue, enum place_order order)
+static bool place_all(struct placer *placer, struct heap *queue, unsigned order)
 {
     struct layout *layout = placer->layout;
     for (uint32_t i = 0; i < layout->stays.count; i++) {
@@ -84,7 +87,7 @@ static bool place_all(struct placer *placer, struct heap *queue, enum place_orde
     return true;
 }
 
-ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, enum place_order order)
+ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned order)
 {
     bool has_padding = layout_has_transfers(layout);
     struct placer placer = {layout, budget_bytes, occupancy_create(layout),

@@ -227,8 +227,3 @@ ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes)
     free(uses);
     return allocated ? layout_find_stays(layout) : EBB_NO_MEMORY;
 }
-
-ebb_status layout_cut_all(struct layout *layout)
-{
-    return layout_cut_overflow(layout, 0);
-}

@@ -1,11 +1,12 @@
 /*
- * The default solver. It tunes the sweep's few prices one at a time, and then nudges the prices of
- * single tensors, or of stretches of them, keeping each change that does no harm. More effort only
- * continues the same sequence of trials, so it never gives a worse plan.
+ * The search behind the default solver. It tunes the sweep's few prices one at a time, and then
+ * nudges the prices of single tensors, or of stretches of them, keeping each change that does no
+ * harm. More effort only continues the same sequence of trials, so it never gives a worse plan.
  */
 #include "base/random.h"
 #include "planner/solvers/solvers.h"
 
+#include <math.h>
 #include <string.h>
 
 enum knob { PRICE, HEADROOM, DISTANCE_ROOTS, NEIGHBOUR_WEIGHT, WRITE_PREMIUM, KNOB_COUNT };
@@ -22,12 +23,16 @@ static const struct {
     [HEADROOM] = {true, false, 6, {0.06, 0.15, 0.02, 0.3, 0, 0.5}},
     [DISTANCE_ROOTS] = {false, false, 3, {1, 0, 3}},
     [NEIGHBOUR_WEIGHT] = {false, true, 4, {0.1, 1, 0, 4}},
-    [WRITE_PREMIUM] = {true, false, 3, {1, 0.4, 3}},
+    [WRITE_PREMIUM] = {true, false, 7, {1, 0.4, 3, 10, 40, 300, 1e6}},
 };
+
+/* The higher premiums serve only to meet a write limit. */
+#define UNLIMITED_PREMIUMS 3
 
 struct search {
     struct contest *contest;
-    unsigned pass_limit;
+    uint64_t pass_limit;
+    double price_scale;
     unsigned choices[KNOB_COUNT];
     struct bias *biases, *kept_biases;
     uint64_t draws;
@@ -38,6 +43,12 @@ static double setting(const struct search *search, enum knob knob)
     return knobs[knob].settings[search->choices[knob]];
 }
 
+static unsigned setting_count(const struct search *search, enum knob knob)
+{
+    bool unlimited = search->contest->goal.write_limit_bytes == UINT64_MAX;
+    return knob == WRITE_PREMIUM && unlimited ? UNLIMITED_PREMIUMS : knobs[knob].count;
+}
+
 static bool applies(const struct search *search, enum knob knob)
 {
     return (search->contest->paging || !knobs[knob].needs_paging) &&
@@ -46,45 +57,40 @@ static bool applies(const struct search *search, enum knob knob)
 
 static struct sweep_policy policy_of(const struct search *search)
 {
-    const struct contest *contest = search->contest;
-    double headroom = contest->paging ? setting(search, HEADROOM) : 0;
-    return (struct sweep_policy){
-        .capacity_bytes = contest->budget_bytes,
-        .target_bytes =
-            contest->budget_bytes - (uint64_t)((double)contest->budget_bytes * headroom),
-        .paging = contest->paging,
-        .remat = !contest->options->no_remat,
-        .read_price = setting(search, PRICE),
-        .write_price = setting(search, PRICE) * setting(search, WRITE_PREMIUM),
-        .neighbour_weight = setting(search, NEIGHBOUR_WEIGHT),
-        .distance_roots = (unsigned)setting(search, DISTANCE_ROOTS),
-        .biases = search->biases,
-    };
+    struct sweep_policy policy = contest_policy(search->contest);
+    if (policy.paging)
+        policy.target_bytes -= (uint64_t)((double)policy.target_bytes * setting(search, HEADROOM));
+    policy.read_price = setting(search, PRICE) * search->price_scale;
+    policy.write_price = policy.read_price * setting(search, WRITE_PREMIUM);
+    policy.neighbour_weight = setting(search, NEIGHBOUR_WEIGHT);
+    policy.distance_roots = (unsigned)setting(search, DISTANCE_ROOTS);
+    policy.biases = search->biases;
+    return policy;
 }
 
 static bool is_over(const struct search *search)
 {
-    const struct contest *contest = search->contest;
-    return contest->passes >= search->pass_limit ||
-           (contest->has_winner &&
-            contest->winner.timeline.seconds <= contest->bound_seconds * 1.0005);
+    return search->contest->passes >= search->pass_limit || contest_is_decided(search->contest);
 }
 
-static ebb_status try_policy(struct search *search, struct result *result)
+static ebb_status try_policy(struct search *search, bool remat, struct result *result)
 {
     struct sweep_policy policy = policy_of(search);
-    return contest_sweep(search->contest, &policy, result);
+    policy.remat &= remat;
+    struct terms terms = {
+        .paging = policy.paging, .prefetch = true, .keep_bytes = policy.target_bytes};
+    return contest_sweep(search->contest, &policy, terms, result);
 }
 
 static ebb_status tune(struct search *search, enum knob knob, bool *improved)
 {
     unsigned start = search->choices[knob], best = start;
-    for (unsigned choice = 0; choice < knobs[knob].count && !is_over(search); choice++) {
+    for (unsigned choice = 0; choice < setting_count(search, knob) && !is_over(search); choice++) {
         if (choice == start)
             continue;
         struct result result;
         search->choices[knob] = choice;
-        TRY(try_policy(search, &result));
+        TRY(try_policy(search, true, &result));
         best = result.won ? choice : best;
     }
     search->choices[knob] = best;
@@ -126,12 +132,12 @@ static ebb_status try_perturbation(struct search *search)
     enum knob knob = (enum knob)draw(search, KNOB_COUNT);
     unsigned choice = search->choices[knob];
     if (draw(search, 4) == 0)
-        search->choices[knob] = (unsigned)draw(search, knobs[knob].count);
+        search->choices[knob] = (unsigned)draw(search, setting_count(search, knob));
     do
         perturb(search);
     while (draw(search, 2));
     struct result result;
-    TRY(try_policy(search, &result));
+    TRY(try_policy(search, true, &result));
     if (!result.won && !result.tied && search->contest->has_winner) {
         memcpy(search->biases, search->kept_biases, bytes);
         search->choices[knob] = choice;
@@ -144,24 +150,23 @@ static ebb_status enter_sure_draft(struct search *search)
 {
     struct contest *contest = search->contest;
     struct result result;
-    if (contest->paging) {
-        struct sweep_policy policy = policy_of(search);
-        policy.remat = false;
-        return contest_sweep(contest, &policy, &result);
-    }
-    uint64_t peak_bytes;
-    unsigned passes = contest->passes;
+    if (contest->paging)
+        return try_policy(search, false, &result);
+    uint64_t peak_bytes, passes = contest->passes;
     TRY(draft_frugally(contest, &peak_bytes));
     contest->passes = passes;
-    return contest_enter(contest, 0, true, &result);
+    return contest_enter(contest, (struct terms){0}, &result);
 }
 
-static ebb_status run_search(struct search *search)
+static void renew_effort(struct search *search)
 {
-    struct result result;
-    TRY(try_policy(search, &result));
-    if (!search->contest->has_winner)
-        TRY(enter_sure_draft(search));
+    const struct contest *contest = search->contest;
+    uint64_t passes = 48 + 16000 / (8 + contest->problem->tasks.count);
+    search->pass_limit = contest->passes + passes * MAX(contest->options->effort, 1);
+}
+
+static ebb_status improve(struct search *search)
+{
     for (bool improved = true; improved;) {
         improved = false;
         for (enum knob knob = 0; knob < KNOB_COUNT; knob++)
@@ -173,19 +178,61 @@ static ebb_status run_search(struct search *search)
     return EBB_OK;
 }
 
+/* Prices storage by its power too, if that does better than the prices that served for time. */
+static ebb_status price_for_energy(struct search *search)
+{
+    const struct ebb_problem_power *power = &search->contest->problem->power;
+    struct search before = *search;
+    search->price_scale =
+        (power->idle_watts + power->storage_watts) / (power->idle_watts + power->compute_watts);
+    struct result result;
+    TRY(try_policy(search, true, &result));
+    TRY(tune(search, PRICE, &result.won));
+    if (!result.won)
+        *search = before;
+    return EBB_OK;
+}
+
+/*
+ * Finds the fastest plan, then one within the write limit, then the one of least energy. No stage
+ * depends on a limit until it meets it, so the nearest value that a refusal names will be met.
+ */
+static ebb_status run_stages(struct search *search)
+{
+    struct contest *contest = search->contest;
+    struct goal goal = contest->goal;
+    contest->goal = (struct goal){UINT64_MAX, INFINITY, EBB_OBJECTIVE_TIME};
+    struct result result;
+    renew_effort(search);
+    TRY(try_policy(search, true, &result));
+    if (!contest->has_winner)
+        TRY(enter_sure_draft(search));
+    TRY(improve(search));
+    contest->goal.write_limit_bytes = goal.write_limit_bytes;
+    if (contest->winner.timeline.paged_out_bytes > goal.write_limit_bytes) {
+        renew_effort(search);
+        TRY(tune(search, WRITE_PREMIUM, &result.won));
+        TRY(improve(search));
+    }
+    contest->goal = goal;
+    if (goal.objective != EBB_OBJECTIVE_ENERGY || !contest->paging)
+        return EBB_OK;
+    renew_effort(search);
+    TRY(price_for_energy(search));
+    return improve(search);
+}
+
 ebb_status solve_by_search(struct contest *contest)
 {
-    const ebb_problem *problem = contest->problem;
     if (!contest->paging && contest->options->no_remat)
         return EBB_OK;
-    unsigned passes = 48 + 16000 / (8 + (unsigned)problem->tasks.count);
     struct search search = {
         .contest = contest,
-        .pass_limit = contest->passes + passes * MIN(MAX(contest->options->effort, 1), 100000),
-        .biases = NEW_ARRAY(struct bias, problem->tensors.count),
-        .kept_biases = NEW_ARRAY(struct bias, problem->tensors.count),
+        .price_scale = 1,
+        .biases = NEW_ARRAY(struct bias, contest->problem->tensors.count),
+        .kept_biases = NEW_ARRAY(struct bias, contest->problem->tensors.count),
     };
-    ebb_status status = search.biases && search.kept_biases ? run_search(&search) : EBB_NO_MEMORY;
+    ebb_status status = search.biases && search.kept_biases ? run_stages(&search) : EBB_NO_MEMORY;
     free(search.biases);
     free(search.kept_biases);
     return status;

@@ -40,20 +40,38 @@ static void review(struct sweep_state *state, uint32_t id)
         }
         heap_set(&state->holds, id, tensor->hold_until);
     }
-    heap_set(&state->victims, id, least_rank(state, id));
+    if (!state->policy->dropped)
+        heap_set(&state->victims, id, least_rank(state, id));
 }
 
-static bool evict(struct sweep_state *state, uint32_t id, struct eviction eviction)
+static ebb_status evict(struct sweep_state *state, uint32_t id, struct eviction eviction)
 {
+    const ebb_problem *problem = state->problem;
     struct tensor_state *tensor = &state->tensors[id];
-    bool needed = next_need(state, id) != NONE;
     release(state, id);
-    if (eviction.drop)
-        return promise_replays(state, id, eviction.due);
-    tensor->stored |= needed;
-    tensor->starts_at_home |=
-        state->problem->tensors.items[id].home == id && tensor->first_load == NONE;
-    return true;
+    if (!eviction.drop) {
+        tensor->stored |= next_need(state, id) != NONE;
+        tensor->starts_at_home |=
+            problem->tensors.items[id].home == id && tensor->first_load == NONE;
+        return EBB_OK;
+    }
+    if (problem->tasks.count + state->groups.count + state->promise_count >
+        draft_run_limit(problem->tasks.count))
+        return EBB_NO_PLAN;
+    return promise_replays(state, id, eviction.due) ? EBB_OK : EBB_NO_MEMORY;
+}
+
+/* After a use: offers the tensor for eviction, or drops it if the policy lists it. */
+static ebb_status note_use(struct sweep_state *state, uint32_t id)
+{
+    const struct sweep_policy *policy = state->policy;
+    state->tensors[id].used_at = (uint32_t)state->draft->runs.count;
+    review(state, id);
+    if (!policy->dropped || !policy->dropped[id] || !state->tensors[id].resident ||
+        state->now >= policy->turn || next_need(state, id) < policy->turn)
+        return EBB_OK;
+    struct eviction eviction = price_eviction(state, id);
+    return eviction.drop ? evict(state, id, eviction) : EBB_OK;
 }
 
 /* Leaves the lowest-ranked tensor first among the victims. */
@@ -71,7 +89,7 @@ static struct eviction choose_victim(struct sweep_state *state)
     return (struct eviction){.rank = INFINITY};
 }
 
-/* A tensor that could not be dropped may have become droppable. Each moves only towards the top. */
+/* Ranks can fall too: above all, a tensor that could not be dropped may have become droppable. */
 static void reconsider_victims(struct sweep_state *state)
 {
     for (uint32_t i = 0; i < state->victims.count; i++) {
@@ -79,6 +97,7 @@ static void reconsider_victims(struct sweep_state *state)
         heap_set(&state->victims, id, least_rank(state, id));
     }
     state->steps += state->victims.count;
+    state->ranked_at = state->draft->runs.count;
 }
 
 static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
@@ -87,6 +106,9 @@ static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
     uint64_t step_limit = STEP_LIMIT * (state->problem->reads.count + state->problem->tasks.count);
     while (state->used_bytes + bytes > policy->target_bytes) {
         bool fits = state->used_bytes + bytes <= policy->capacity_bytes;
+        if (policy->ranks_fall &&
+            4 * (state->draft->runs.count - state->ranked_at) > state->victims.count)
+            reconsider_victims(state);
         struct eviction eviction = choose_victim(state);
         if (isinf(eviction.rank) && !fits) {
             reconsider_victims(state);
@@ -97,11 +119,7 @@ static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
         uint32_t victim = state->victims.entries[0].id;
         if (fits && next_need(state, victim) <= state->now + 1)
             return EBB_OK;
-        if (!evict(state, victim, eviction))
-            return EBB_NO_MEMORY;
-        if (state->groups.count + state->problem->tasks.count >
-            draft_run_limit(state->problem->tasks.count))
-            return EBB_NO_PLAN;
+        TRY(evict(state, victim, eviction));
     }
     return EBB_OK;
 }
@@ -160,10 +178,11 @@ static ebb_status run(struct sweep_state *state, uint32_t id)
             state->tensors[old].stored = false;
         }
         admit(state, tensor);
-        review(state, tensor);
     }
     for (uint32_t i = 0; i < task->read_count; i++)
-        review(state, task_read(problem, id, i));
+        TRY(note_use(state, task_read(problem, id, i)));
+    for (uint32_t i = 0; i < task->write_count; i++)
+        TRY(note_use(state, task_write(problem, id, i)));
     return EBB_OK;
 }
 
@@ -260,7 +279,8 @@ static void begin(struct sweep_state *state)
         admit(state, id);
         review(state, id);
     }
-    for (uint32_t id = 0; state->policy->remat && id < problem->tasks.count; id++)
+    bool holds = state->policy->remat && !state->policy->judge && !state->policy->dropped;
+    for (uint32_t id = 0; holds && id < problem->tasks.count; id++)
         if (!problem->tasks.items[id].once)
             choose_holds(state, id);
 }

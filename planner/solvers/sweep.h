@@ -15,6 +15,20 @@ struct bias {
     bool hold;     /* reverses whether it is held, past its last read, for replays of its readers */
 };
 
+/* A resident tensor, as a policy's own judge sees it. A way out that is barred costs infinity. */
+struct candidate {
+    uint64_t bytes;
+    double transfer_seconds, replay_seconds;
+    uint32_t used_at, runs; /* counts of runs: at its last use, and now */
+    uint32_t user, need;    /* tasks: that used it last, and before which it is next needed */
+};
+
+struct eviction {
+    double rank; /* the lowest goes first; infinite if the tensor cannot go */
+    bool drop;
+    uint32_t due; /* of the replay; set by the sweep */
+};
+
 struct sweep_policy {
     uint64_t capacity_bytes; /* never passed */
     uint64_t target_bytes;   /* passed only for the next task or two */
@@ -24,6 +38,15 @@ struct sweep_policy {
     double neighbour_weight;        /* of the replays that a drop would join into one */
     unsigned distance_roots;        /* square roots taken of the distance to the next use */
     const struct bias *biases;      /* by tensor, or NULL */
+
+    /* NULL, or what ranks tensors in place of cost for the room gained. */
+    struct eviction (*judge)(const struct candidate *candidate, const void *context);
+    const void *context;
+    bool ranks_fall; /* as time passes, so that all must be ranked again now and then */
+
+    /* NULL, or by tensor: those to drop from their last use before task `turn`. No others go. */
+    const bool *dropped;
+    uint32_t turn;
 };
 
 /* Replaces `draft`. EBB_NO_PLAN if the policy finds no way, else EBB_OK or EBB_NO_MEMORY. */

@@ -20,6 +20,7 @@ struct tensor_state {
     uint32_t first_claim, last_claim; /* when they are expected to fall due */
     uint32_t waiters;                 /* tasks on the stack that read it; it is not dropped */
     uint32_t hold_until;
+    uint32_t used_at;    /* the count of runs after its last use */
     uint32_t first_load; /* of a persistent tensor: the index of its first read in the draft */
     bool resident, stored;
     bool starts_at_home;
@@ -49,17 +50,12 @@ struct sweep_state {
     struct heap holds;      /* resident tensors that nothing needs, by `hold_until` */
     uint32_t now;           /* the task whose first run is next */
     uint64_t used_bytes;
-    uint64_t steps; /* spent on pricing */
+    uint64_t steps;   /* spent on pricing */
+    size_t ranked_at; /* the count of runs when all victims were last ranked */
 
     /* The tasks that the drop priced last would promise. */
     uint32_t promises[MAX_PROMISES];
     uint32_t promise_count, visit;
-};
-
-struct eviction {
-    double rank; /* cost for the room gained; infinite if the tensor cannot go */
-    bool drop;
-    uint32_t due; /* of the replay */
 };
 
 /* The task before which the tensor is next needed, counting on into the next step; or NONE. */

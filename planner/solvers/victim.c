@@ -90,15 +90,37 @@ static double held_rank(const struct sweep_state *state, uint32_t tensor)
                    until - state->now);
 }
 
+static struct eviction ask_judge(const struct sweep_state *state, uint32_t id, uint32_t need,
+                                 double replay_seconds)
+{
+    const ebb_problem *problem = state->problem;
+    const struct tensor_state *tensor = &state->tensors[id];
+    struct candidate candidate = {
+        .bytes = bytes_of(problem, id),
+        .transfer_seconds = INFINITY,
+        .replay_seconds = replay_seconds,
+        .used_at = tensor->used_at,
+        .runs = (uint32_t)state->draft->runs.count,
+        .user = tensor->used_at ? state->draft->runs.items[tensor->used_at - 1] : 0,
+        .need = need,
+    };
+    if (state->policy->paging)
+        candidate.transfer_seconds = read_seconds(problem, candidate.bytes) +
+                                     (tensor->stored ? 0 : write_seconds(problem, candidate.bytes));
+    return state->policy->judge(&candidate, state->policy->context);
+}
+
 double least_rank(const struct sweep_state *state, uint32_t tensor)
 {
     uint32_t need = next_need(state, tensor), writer = state->problem->tensors.items[tensor].writer;
     if (need == NONE)
         return held_rank(state, tensor);
-    double cost = paging_cost(state, tensor);
+    double replay_cost = INFINITY, cost = paging_cost(state, tensor);
     if (may_drop(state, tensor))
-        cost = MIN(cost, is_promised(state, writer) ? 0 : task_cost(state, writer));
-    return rank_of(state, tensor, cost, need - state->now);
+        replay_cost = is_promised(state, writer) ? 0 : task_cost(state, writer);
+    if (state->policy->judge)
+        return ask_judge(state, tensor, need, replay_cost).rank;
+    return rank_of(state, tensor, MIN(cost, replay_cost), need - state->now);
 }
 
 static uint32_t group_of(struct sweep_state *state, uint32_t task)
@@ -200,21 +222,36 @@ static double downstream_cost(struct sweep_state *state, uint32_t tensor)
     return dearest;
 }
 
+/* Its cost is infinite if the tensor cannot be dropped for less than `cost_limit`. */
+static struct drop price_drop(struct sweep_state *state, uint32_t tensor, uint32_t need,
+                              double cost_limit)
+{
+    struct drop drop = {.due = need};
+    if (!may_drop(state, tensor) ||
+        !price_replays(state, state->problem->tensors.items[tensor].writer, cost_limit, &drop) ||
+        (drop.due < need && drop.due <= state->now))
+        drop.cost = INFINITY;
+    else
+        drop.cost +=
+            state->policy->neighbour_weight * (drop.upstream_cost + downstream_cost(state, tensor));
+    return drop;
+}
+
 struct eviction price_eviction(struct sweep_state *state, uint32_t tensor)
 {
     state->steps++;
     uint32_t need = next_need(state, tensor);
     if (need == NONE)
         return (struct eviction){.rank = held_rank(state, tensor)};
+    if (state->policy->judge) {
+        struct drop drop = price_drop(state, tensor, need, INFINITY);
+        struct eviction eviction = ask_judge(state, tensor, need, drop.cost);
+        eviction.due = drop.due;
+        return eviction;
+    }
     double cost = paging_cost(state, tensor);
     struct eviction paged = {.rank = rank_of(state, tensor, cost, need - state->now)};
-    struct drop drop = {.due = need};
-    if (!may_drop(state, tensor) ||
-        !price_replays(state, state->problem->tensors.items[tensor].writer, cost, &drop) ||
-        (drop.due < need && drop.due <= state->now))
-        return paged;
-    drop.cost +=
-        state->policy->neighbour_weight * (drop.upstream_cost + downstream_cost(state, tensor));
+    struct drop drop = price_drop(state, tensor, need, cost);
     double distance = drop.due - state->now;
     double gained = distance - drop.held_area / (double)bytes_of(state->problem, tensor);
     double rank =
