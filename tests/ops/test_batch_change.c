@@ -119,6 +119,8 @@ static void indices_with_the_number_of_the_sample(void)
     check_any_batch("x input [2,3]; f Reshape x [6]; i Reshape [2,0,5,3] [2,2]; y Gather f i;");
     check_any_batch("x input [1,5]; top ArgMax x axis=1; n Reshape [0] [1,1];"
                     "i Concat n top axis=1; y GatherND x i;");
+    check_any_batch("x input [2,3]; n Reshape [0,1] [2,1]; s Shape n; last Expand [2] s;"
+                    "i Concat n last axis=1; y GatherND x i;");
 }
 
 static void a_fixed_choice_of_samples_is_refused(void)

@@ -186,9 +186,12 @@ static void lower_expand(struct lowering *lowering)
 {
     struct shape from = input_shape(lowering, 0), given = input_as_shape(lowering, 1), to;
     int batch = batch_axis(lowering, 0), given_batch = batch + given.rank - from.rank;
-    if (batch < 0)
+    /* The shape of another tensor has followed the batch by itself, if that tensor has. */
+    const struct model_node *source = lowering->node->inputs[1]->producer;
+    if (batch < 0 && !(source && model_node_is(source, "Shape")))
         batch_carry_to_repeat(lowering, &from, &given);
-    else if (given_batch >= 0 && given.dims[given_batch] == batch_axis_exported_length(lowering, 0))
+    if (batch >= 0 && given_batch >= 0 &&
+        given.dims[given_batch] == batch_axis_exported_length(lowering, 0))
         given.dims[given_batch] = 1;
     if (!shape_is_valid(&given) || !shape_broadcast(&from, &given, &to)) {
         graph_fail(lowering->graph, EBB_INVALID, "cannot expand %s to %s", format_shape(&from).text,
