@@ -61,6 +61,7 @@ static ebb_status map_infer(struct node *node, ebb_error *error)
 struct spread {
     struct walk lines;
     struct walk_axis along;
+    int64_t period; /* after which the elements repeat, as those of a scalar or a row do; or 0 */
 };
 
 struct map_job {
@@ -102,13 +103,22 @@ static void map_item(void *context, size_t item, int worker)
         span.result = element_at(&call->outputs[0], first);
         for (int i = 0; i < call->node->input_count; i++) {
             const struct spread *spread = &job->spreads[i];
-            bool is_scalar = spread->lines.rank == 0 && spread->along.from == 0;
-            if (first == start || !is_scalar)
+            if (first == start || !spread->period || job->block_elements % spread->period != 0)
                 span.operands[i] =
                     spread_operand(&call->inputs[i], spread, first, span.count, blocks[i]);
         }
         job->kernel(&span, 0, worker);
     }
+}
+
+static struct spread plan_spread(const struct shape *operand, const struct shape *result)
+{
+    struct spread spread = {walk_broadcast(operand, result)};
+    spread.along = walk_pop_axis(&spread.lines);
+    bool is_row = spread.lines.rank == 1 && spread.lines.from[0] == 0;
+    if (is_row || shape_elements(operand) == 1)
+        spread.period = shape_elements(operand);
+    return spread;
 }
 
 static ebb_status map_run(const struct kernel_call *call, ebb_error *error)
@@ -119,14 +129,18 @@ static ebb_status map_run(const struct kernel_call *call, ebb_error *error)
                           .kernel = map_kernel(call->node)[call->isa],
                           .elements = shape_elements(shape),
                           .block_elements = ITEM_ELEMENTS};
+    int64_t period = 1;
     for (int i = 0; i < call->node->input_count; i++) {
         const struct tensor *operand = &call->inputs[i];
-        job.spreads[i].lines = walk_broadcast(&operand->shape, shape);
-        job.spreads[i].along = walk_pop_axis(&job.spreads[i].lines);
+        job.spreads[i] = plan_spread(&operand->shape, shape);
+        period = MAX(period, job.spreads[i].period);
         int64_t fitting = BLOCK_BYTES / (int64_t)dtype_bytes(operand->dtype);
         if (shape_elements(&operand->shape) < job.elements)
             job.block_elements = MIN(job.block_elements, fitting);
     }
+    /* In blocks of whole periods, an operand that repeats is spread once for all of an item. */
+    if (period <= job.block_elements)
+        job.block_elements -= job.block_elements % period;
     pool_run(call->pool, ceil_div(job.elements, ITEM_ELEMENTS), map_item, &job);
     return EBB_OK;
 }

@@ -13,7 +13,7 @@
 
 #define MAX_WIDTH 512 /* neighbouring outputs that accumulate together */
 #define MAX_PARTS 8
-#define LANES 16
+#define LANES 8
 
 struct reduce {
     uint32_t reduction;
@@ -27,11 +27,11 @@ union total {
     int64_t integer;
 };
 
-/* Folds `rows` rows of `width` elements, `stride` apart, into as many totals. */
+/* Folds each column into its total. The elements of a row are contiguous, or those of a column. */
 struct fold {
     union total *totals;
     const void *elements;
-    int64_t rows, stride, width;
+    struct walk_axis rows, columns;
 };
 
 #define SUM(a, b) ((a) + (b))
@@ -41,43 +41,55 @@ struct fold {
 #define LEAST(a, b) (((a) < (b)) | isnan(a) ? (a) : (b))
 #define GREATEST(a, b) (((a) > (b)) | isnan(a) ? (a) : (b))
 
-/* A contiguous run into one total goes through LANES partial ones, in an order that is fixed. */
+/* A contiguous column goes through LANES partial totals, in an order that is fixed. */
+// clang-format off
 #define FOLD(name, type, member, combine)                                                          \
+    static union total name##_pair(union total a, union total b)                                   \
+    {                                                                                              \
+        return (union total){.member = combine(a.member, b.member)};                               \
+    }                                                                                              \
+    SIMD_INLINE union total name##_column(union total total, const type *x, int64_t count)         \
+    {                                                                                              \
+        int64_t done = 0;                                                                          \
+        if (count >= 2 * LANES) {                                                                  \
+            __typeof__(total.member) lanes[LANES];                                                 \
+            for (; done < LANES; done++)                                                           \
+                lanes[done] = x[done];                                                             \
+            for (; done + LANES <= count; done += LANES)                                           \
+                _Pragma("omp simd") for (int i = 0; i < LANES; i++)                                \
+                    lanes[i] = combine(lanes[i], x[done + i]);                                     \
+            for (int i = 0; i < LANES; i++)                                                        \
+                total.member = combine(total.member, lanes[i]);                                    \
+        }                                                                                          \
+        for (; done < count; done++)                                                               \
+            total.member = combine(total.member, x[done]);                                         \
+        return total;                                                                              \
+    }                                                                                              \
     SIMD_INLINE void name(void *context, size_t item, int worker)                                  \
     {                                                                                              \
         (void)item, (void)worker;                                                                  \
         const struct fold fold = *(const struct fold *)context;                                    \
         const type *x = fold.elements;                                                             \
         union total *totals = fold.totals;                                                         \
-        int64_t row = 0;                                                                           \
-        if (fold.stride == 1 && fold.rows >= 2 * LANES) {                                          \
-            __typeof__(totals->member) lanes[LANES];                                               \
-            for (; row < LANES; row++)                                                             \
-                lanes[row] = x[row];                                                               \
-            for (; row + LANES <= fold.rows; row += LANES)                                         \
-                _Pragma("omp simd") for (int i = 0; i < LANES; i++) lanes[i] =                     \
-                    combine(lanes[i], x[row + i]);                                                 \
-            for (int i = 0; i < LANES; i++)                                                        \
-                totals->member = combine(totals->member, lanes[i]);                                \
-        }                                                                                          \
-        for (; row < fold.rows; row++)                                                             \
-            _Pragma("omp simd") for (int64_t i = 0; i < fold.width; i++) totals[i].member =        \
-                combine(totals[i].member, x[row * fold.stride + i]);                               \
+        if (fold.rows.from == 1)                                                                   \
+            for (int64_t i = 0; i < fold.columns.length; i++, x += fold.columns.from)              \
+                totals[i] = name##_column(totals[i], x, fold.rows.length);                         \
+        else                                                                                       \
+            for (int64_t row = 0; row < fold.rows.length; row++, x += fold.rows.from)              \
+                _Pragma("omp simd") for (int64_t i = 0; i < fold.columns.length; i++)              \
+                    totals[i].member = combine(totals[i].member, x[i]);                            \
     }                                                                                              \
-    SIMD_VARIANTS(name);                                                                           \
-    static union total name##_pair(union total a, union total b)                                   \
-    {                                                                                              \
-        return (union total){.member = combine(a.member, b.member)};                               \
-    }
+    SIMD_VARIANTS(name)
+// clang-format on
 
-FOLD(sum_f32, float, real, SUM)
-FOLD(product_f32, float, real, PRODUCT)
-FOLD(min_f32, float, real, LEAST)
-FOLD(max_f32, float, real, GREATEST)
-FOLD(sum_i64, int64_t, integer, WRAPPING_SUM)
-FOLD(product_i64, int64_t, integer, WRAPPING_PRODUCT)
-FOLD(min_i64, int64_t, integer, MIN)
-FOLD(max_i64, int64_t, integer, MAX)
+FOLD(sum_f32, float, real, SUM);
+FOLD(product_f32, float, real, PRODUCT);
+FOLD(min_f32, float, real, LEAST);
+FOLD(max_f32, float, real, GREATEST);
+FOLD(sum_i64, int64_t, integer, WRAPPING_SUM);
+FOLD(product_i64, int64_t, integer, WRAPPING_PRODUCT);
+FOLD(min_i64, int64_t, integer, MIN);
+FOLD(max_i64, int64_t, integer, MAX);
 
 struct folder {
     const pool_job *variants;
@@ -110,16 +122,15 @@ static const struct folder integer_folders[REDUCE_COUNT] = {
 
 /* ---- One task ---- */
 
-/* A strip is up to MAX_WIDTH outputs that are neighbours in the input too. */
+/* A strip is up to `width` neighbouring outputs. */
 struct reduce_job {
     const struct kernel_call *call;
     const struct folder *folder;
-    double divisor;
-    struct walk kept, reduced; /* each without the axis below */
-    struct walk_axis columns;  /* the innermost axis if it is kept; else of length 1 */
-    struct walk_axis rows;     /* the innermost reduced axis */
-    int64_t outputs, terms;    /* `terms` go into each output */
-    int64_t strips, strips_per_item, parts;
+    double scale;
+    struct walk kept, reduced;      /* each without its innermost axis */
+    struct walk_axis columns, rows; /* those two axes */
+    int64_t outputs, terms;         /* `terms` go into each output */
+    int64_t width, strips, strips_per_item, parts;
 };
 
 static int64_t terms_per_output(const struct shape *shape, unsigned axes)
@@ -137,13 +148,12 @@ static struct reduce_job plan_reduce(const struct kernel_call *call)
     struct reduce_job job = {
         .call = call,
         .folder = &(x->dtype == DTYPE_F32 ? float_folders : integer_folders)[reduce->reduction],
-        .divisor = 1,
-        .columns = {1, 1, 1},
+        .scale = 1,
         .outputs = shape_elements(&y->shape),
         .terms = terms_per_output(&x->shape, reduce->axes),
     };
     if (reduce->reduction == REDUCE_MEAN)
-        job.divisor = (double)terms_per_output(x->whole, reduce->axes);
+        job.scale = 1 / (double)terms_per_output(x->whole, reduce->axes);
 
     int64_t from[MAX_RANK], to[MAX_RANK];
     shape_strides(&x->shape, from);
@@ -154,14 +164,14 @@ static struct reduce_job plan_reduce(const struct kernel_call *call)
         else
             walk_add_axis(&job.kept, x->shape.dims[axis], from[axis], to[axis]);
     }
-    if (job.outputs > 1 && job.kept.from[job.kept.rank - 1] == 1)
-        job.columns = walk_pop_axis(&job.kept);
+    job.columns = walk_pop_axis(&job.kept);
     job.rows = walk_pop_axis(&job.reduced);
-    if (job.terms == 1)
-        job.rows.from = 0;
 
-    int64_t strip_elements = MAX(job.terms, 1) * MIN(job.columns.length, MAX_WIDTH);
-    job.strips = walk_length(&job.kept) * ceil_div(job.columns.length, MAX_WIDTH);
+    /* Contiguous columns gain little from company, so long ones are shared out singly. */
+    int64_t terms = MAX(job.terms, 1);
+    job.width = job.rows.from == 1 ? MIN(ceil_div(ITEM_ELEMENTS, terms), MAX_WIDTH) : MAX_WIDTH;
+    int64_t strip_elements = terms * MIN(job.columns.length, job.width);
+    job.strips = walk_length(&job.kept) * ceil_div(job.columns.length, job.width);
     job.strips_per_item = ceil_div(ITEM_ELEMENTS, strip_elements);
     job.parts =
         job.strips < MAX_PARTS ? MIN(ceil_div(strip_elements, ITEM_ELEMENTS), MAX_PARTS) : 1;
@@ -172,17 +182,17 @@ static struct reduce_job plan_reduce(const struct kernel_call *call)
 static void fold_terms(const struct reduce_job *job, struct fold *fold, int64_t start,
                        int64_t first, int64_t end)
 {
-    for (int64_t i = 0; i < fold->width; i++)
+    for (int64_t i = 0; i < fold->columns.length; i++)
         fold->totals[i] = job->folder->identity;
     if (first == end)
         return;
     struct cursor line = cursor_at(&job->reduced, first / job->rows.length);
     for (int64_t skipped = first % job->rows.length; first < end; skipped = 0) {
-        fold->rows = MIN(job->rows.length - skipped, end - first);
+        fold->rows.length = MIN(job->rows.length - skipped, end - first);
         fold->elements =
             element_at(&job->call->inputs[0], start + line.from + skipped * job->rows.from);
         job->folder->variants[job->call->isa](fold, 0, 0);
-        first += fold->rows;
+        first += fold->rows.length;
         cursor_advance(&line, &job->reduced);
     }
 }
@@ -191,19 +201,23 @@ static void store_totals(const struct reduce_job *job, const union total *totals
                          int64_t count)
 {
     const struct tensor *y = &job->call->outputs[0];
-    bool accumulate = job->call->accumulate[0];
-    for (int64_t i = 0; i < count; i++) {
-        union total total = totals[i];
-        if (y->dtype == DTYPE_F32) {
-            float *to = (float *)y->data + first + i;
-            total.real /= job->divisor;
-            *to = (float)(accumulate ? job->folder->pair(total, (union total){*to}) : total).real;
-        } else {
-            int64_t *to = (int64_t *)y->data + first + i;
-            if (accumulate)
-                total = job->folder->pair(total, (union total){.integer = *to});
-            *to = total.integer;
+    float *reals = element_at(y, first);
+    if (y->dtype == DTYPE_I64) {
+        int64_t *integers = element_at(y, first);
+        for (int64_t i = 0; i < count; i++) {
+            union total earlier = job->folder->identity;
+            if (job->call->accumulate[0])
+                earlier.integer = integers[i];
+            integers[i] = job->folder->pair(totals[i], earlier).integer;
         }
+    } else if (job->call->accumulate[0]) {
+        for (int64_t i = 0; i < count; i++) {
+            union total total = {totals[i].real * job->scale}, earlier = {reals[i]};
+            reals[i] = (float)job->folder->pair(total, earlier).real;
+        }
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            reals[i] = (float)(totals[i].real * job->scale);
     }
 }
 
@@ -212,20 +226,20 @@ static void reduce_item(void *context, size_t item, int worker)
     (void)worker;
     const struct reduce_job *job = context;
     union total own_totals[MAX_WIDTH], *partial_totals = job->call->scratch;
-    int64_t part = (int64_t)item % job->parts, across = ceil_div(job->columns.length, MAX_WIDTH);
+    int64_t part = (int64_t)item % job->parts, across = ceil_div(job->columns.length, job->width);
     int64_t first = (int64_t)item / job->parts * job->strips_per_item;
     for (int64_t strip = first; strip < MIN(first + job->strips_per_item, job->strips); strip++) {
         struct cursor place = cursor_at(&job->kept, strip / across);
-        int64_t column = strip % across * MAX_WIDTH, output = place.to + column;
+        int64_t column = strip % across * job->width, output = place.to + column;
         struct fold fold = {
             .totals = job->parts > 1 ? partial_totals + part * job->outputs + output : own_totals,
-            .stride = job->rows.from,
-            .width = MIN(MAX_WIDTH, job->columns.length - column),
+            .rows = job->rows,
+            .columns = {MIN(job->width, job->columns.length - column), job->columns.from},
         };
-        fold_terms(job, &fold, place.from + column, job->terms * part / job->parts,
-                   job->terms * (part + 1) / job->parts);
+        fold_terms(job, &fold, place.from + column * job->columns.from,
+                   job->terms * part / job->parts, job->terms * (part + 1) / job->parts);
         if (job->parts == 1)
-            store_totals(job, own_totals, output, fold.width);
+            store_totals(job, own_totals, output, fold.columns.length);
     }
 }
 
