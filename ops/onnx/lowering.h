@@ -26,8 +26,8 @@ struct onnx_op {
 
 /* Each family's table ends with a row of zeros, and is listed in registry.c. */
 extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
-    onnx_part_ops[], onnx_generator_ops[], onnx_convolution_ops[], onnx_matmul_ops[],
-    onnx_norm_ops[], onnx_indexing_ops[];
+    onnx_part_ops[], onnx_generator_ops[], onnx_einsum_ops[], onnx_convolution_ops[],
+    onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[];
 
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);

@@ -178,6 +178,12 @@ static void a_malformed_node_is_named_with_its_fault(void)
         {"y Range 0 5 0", "step is 0"},
         {"y ConstantOfShape [-3]", "negative"},
         {"y Trilu [1.]", "not a matrix"},
+        {"y Einsum x equation=ij", "names 2 axes of an input that has 3"},
+        {"y Einsum x equation=i?k", "malformed at '?k'"},
+        {"y Einsum x x equation=ijk", "a term for each input"},
+        {"y Einsum x equation=ijk->iz", "does not follow"},
+        {"y Einsum x equation=iik", "do not broadcast"},
+        {"y Einsum x x x equation=abc,def,ghi", "over 8 axes"},
         {"y Cast x to=8", "type 8 is not supported"},
         {"y Gelu x approximate=roughly", "roughly"},
         {"a,b Relu x; y Relu b", "'b' is an output that is not supported"},
@@ -230,6 +236,10 @@ static void operators_and_forms_of_opset_18_and_later(void)
         {"s SequenceConstruct [1,2] [3,4]; y ConcatFromSequence s axis=-1 new_axis=1;",
          4,
          {1, 3, 2, 4}},
+        {"m Reshape [1.,2.,3.,4.] [2,2]; y Einsum m m [1.,2.] equation=ij,jk,k->ki;",
+         4,
+         {7, 15, 20, 44}},
+        {"m Reshape [1.,2.,3.,4.] [2,2]; y Einsum m [1.,2.] equation=ii,j;", 2, {5, 10}},
         {"r Range 0 9000 1; f Cast r to=1; y ReduceMean f;", 1, {4499.5f}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
