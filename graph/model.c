@@ -75,6 +75,12 @@ const struct attribute *model_attribute(const struct model_node *node, const cha
     return NULL;
 }
 
+int64_t model_node_integer(const struct model_node *node, const char *name, int64_t absent)
+{
+    const struct attribute *attribute = model_attribute(node, name);
+    return attribute && attribute->ints && attribute->count ? attribute->ints[0] : absent;
+}
+
 bool model_shape_is_valid(const struct shape *shape)
 {
     struct shape closed = *shape;

@@ -169,6 +169,9 @@ void model_unstore(struct model *model, struct model_tensor *tensor);
 /* NULL if the node has none of that name. */
 const struct attribute *model_attribute(const struct model_node *node, const char *name);
 
+/* An integer attribute, or the first of a list; `absent` if the node has neither. */
+int64_t model_node_integer(const struct model_node *node, const char *name, int64_t absent);
+
 /* Like shape_is_valid(), but that dimensions may be open. */
 bool model_shape_is_valid(const struct shape *shape);
 

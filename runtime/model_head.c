@@ -49,9 +49,9 @@ static struct model_tensor *trace(const struct surgery *surgery, struct model_te
         *is_shared |= surgery->uses[tensor->index].reader_count > 1;
         if (!tensor->producer)
             break;
-        const struct attribute *to = model_attribute(tensor->producer, "to");
-        if (*dtype == DTYPE_NONE && to && to->ints && to->count && dtype_bytes(*to->ints))
-            *dtype = (enum dtype)to->ints[0];
+        int64_t to = model_node_integer(tensor->producer, "to", 0);
+        if (*dtype == DTYPE_NONE && to > 0 && to <= DTYPE_BF16 && dtype_bytes((enum dtype)to))
+            *dtype = (enum dtype)to;
     }
     *dtype = *dtype != DTYPE_NONE && dtype_is_float(*dtype) ? *dtype : tensor->dtype;
     return tensor;
@@ -93,11 +93,9 @@ static bool renew_weights(struct surgery *surgery)
     shape.dims[layer->out_axis] = surgery->classes;
     struct shape direct = shape;
     if (shape.rank == 2) {
-        const struct attribute *flipped = model_attribute(layer->node, "transB");
         int64_t features = shape.dims[!layer->out_axis];
-        direct = flipped && flipped->ints && flipped->count && *flipped->ints
-                     ? SHAPE(surgery->classes, features)
-                     : SHAPE(features, surgery->classes);
+        direct = model_node_integer(layer->node, "transB", 0) ? SHAPE(surgery->classes, features)
+                                                              : SHAPE(features, surgery->classes);
     }
     if (!renew(surgery, &layer->node->inputs[1], "head.weight", &shape, &direct))
         return false;

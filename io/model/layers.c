@@ -3,19 +3,13 @@
 /* The most nodes to look back through, so that a search from every node stays linear. */
 #define MAX_STEPS 16
 
-static int64_t integer_attribute(const struct model_node *node, const char *name, int64_t absent)
-{
-    const struct attribute *attribute = model_attribute(node, name);
-    return attribute && attribute->ints && attribute->count ? attribute->ints[0] : absent;
-}
-
 /* The stored tensor that this one is a form of, or NULL. Each transposition flips `out_axis`. */
 static struct model_tensor *stored_behind(struct model_tensor *tensor, int *out_axis)
 {
     for (int step = 0; tensor && tensor->producer && step < MAX_STEPS; step++) {
         const struct model_node *node = tensor->producer;
         if (model_node_is(node, "Transpose"))
-            *out_axis ^= integer_attribute(node, "perm", 1) == 1;
+            *out_axis ^= model_node_integer(node, "perm", 1) == 1;
         else if (!model_node_is_among(node, "Cast CastLike Identity"))
             return NULL;
         tensor = model_node_input(node, 0);
@@ -28,16 +22,15 @@ bool layer_is_linear(struct model_node *node, struct layer *layer)
 {
     if (!model_node_is_among(node, "Gemm MatMul"))
         return false;
-    *layer = (struct layer){node, .out_axis = !integer_attribute(node, "transB", 0)};
+    *layer = (struct layer){node, .out_axis = !model_node_integer(node, "transB", 0)};
     layer->weight = stored_behind(model_node_input(node, 1), &layer->out_axis);
     return layer->weight && layer->weight->shape.rank == 2 &&
            shape_elements(&layer->weight->shape) > 0;
 }
 
-static bool layer_is_convolution(struct model_node *node, struct layer *layer)
+bool layer_is_convolution(struct model_node *node, struct layer *layer)
 {
-    if (!model_node_is_among(node, "Conv ConvTranspose") ||
-        integer_attribute(node, "group", 1) != 1)
+    if (!model_node_is_among(node, "Conv ConvTranspose"))
         return false;
     int flipped = 0;
     *layer = (struct layer){node, stored_behind(model_node_input(node, 1), &flipped),
@@ -64,7 +57,7 @@ bool find_head(const struct model *model, struct head *head)
         if (layer_is_linear(node, &head->layer) || layer_is_convolution(node, &head->layer)) {
             if (!head->bias && stored_behind(model_node_input(node, 2), &(int){0}))
                 head->bias = &node->inputs[2];
-            return true;
+            return model_node_integer(node, "group", 1) == 1;
         }
         struct model_tensor **bias = head->bias ? NULL : added_bias(node);
         if (!bias && !model_node_is_among(node, "Identity Cast Reshape Flatten Squeeze Unsqueeze "

@@ -174,10 +174,8 @@ static bool note_batch_norms(struct survey *survey)
                      model_node_input(*node, 2) && name_is_generated(weight->name) &&
                      name_is_generated((*node)->inputs[2]->name);
         if (model_node_is(*node, "BatchNormalization")) {
-            const struct attribute *mode = model_attribute(*node, "training_mode");
             present++;
-            fixed +=
-                (*node)->output_count == 1 && !(mode && mode->ints && mode->count && *mode->ints);
+            fixed += (*node)->output_count == 1 && !model_node_integer(*node, "training_mode", 0);
         }
     }
     if (is_folded || present < survey->hints->batch_norm_count)
@@ -216,7 +214,7 @@ static ebb_status add_notes(struct survey *survey)
 ebb_status roles_decide(struct model *model, const struct export_hints *hints, ebb_error *error)
 {
     static ebb_status (*const steps[])(struct survey *) = {
-        split_behind_identity, split_filled, tie_copied_head,
+        split_behind_identity, split_filled, restore_zero_biases, tie_copied_head,
         assign_roles,          add_notes,    load_constants};
     ebb_status status = EBB_OK;
     for (size_t i = 0; i < COUNT_OF(steps) && status == EBB_OK; i++) {

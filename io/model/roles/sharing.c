@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "io/model/layers.h"
 #include "io/model/payload.h"
 
 #include <string.h>
@@ -207,6 +208,54 @@ ebb_status split_filled(struct survey *survey)
         return fail_memory(survey->error);
     TRY(split_inputs(survey, true, sharing));
     return split_inputs(survey, false, sharing);
+}
+
+/* ---- The newer exporter again: a bias of zeros, as a fresh layer has, is left out ---- */
+
+/* The length of a bias for the node, or 0 if it has one or takes none. */
+static int64_t missing_bias_length(const struct survey *survey, struct model_node *node)
+{
+    struct layer layer;
+    const struct attribute *beta = model_attribute(node, "beta");
+    if (model_node_is(node, "MatMul") || model_node_input(node, 2) ||
+        (beta && !(beta->floats && beta->count && *beta->floats == 1)) ||
+        !(layer_is_linear(node, &layer) || layer_is_convolution(node, &layer)) ||
+        layer.weight != node->inputs[1] || !node->output_count || !node->outputs[0])
+        return 0;
+    const struct use *after = &survey->uses[node->outputs[0]->index];
+    const struct model_tensor *added = model_node_is(after->first, "Add")
+                                           ? model_node_input(after->first, !after->first_slot)
+                                           : NULL;
+    if (added && model_tensor_is_stored(added) && is_vector_like(&added->shape))
+        return 0;
+    int64_t groups = layer.out_axis == 1 ? model_node_integer(node, "group", 1) : 1;
+    return groups == 1 ? layer.weight->shape.dims[layer.out_axis] : 0;
+}
+
+ebb_status restore_zero_biases(struct survey *survey)
+{
+    struct model *model = survey->model;
+    FOR_EACH (item, &model->nodes) {
+        struct model_node *node = *item;
+        int64_t length = missing_bias_length(survey, node);
+        if (!length || !model_name_ends_with(node->inputs[1]->name, ".weight"))
+            continue;
+        struct model_tensor *weight = node->inputs[1];
+        int stem_length = (int)(strlen(weight->name) - strlen("weight"));
+        const char *name = region_format(&survey->scratch, "%.*sbias", stem_length, weight->name);
+        if (name &&
+            (hints_declared(survey->hints, name) != DECLARED_PARAMETER || model_find(model, name)))
+            continue;
+        struct model_tensor *bias = name ? model_tensor_named(model, name) : NULL;
+        struct model_tensor *inputs[] = {node->inputs[0], weight, bias};
+        node->inputs = region_copy(&model->region, inputs, sizeof inputs);
+        node->input_count = COUNT_OF(inputs);
+        if (!bias || !node->inputs ||
+            !model_store(model, bias, ROLE_CONSTANT, weight->dtype, &SHAPE(length),
+                         (struct payload){PAYLOAD_UNIFORM}))
+            return fail_memory(survey->error);
+    }
+    return EBB_OK;
 }
 
 /* ---- Both: a tied head becomes a transposed copy of the embedding ---- */

@@ -30,6 +30,7 @@ ebb_status recover_names(struct survey *survey);
 
 ebb_status split_behind_identity(struct survey *survey);
 ebb_status split_filled(struct survey *survey);
+ebb_status restore_zero_biases(struct survey *survey);
 ebb_status tie_copied_head(struct survey *survey);
 
 #endif
