@@ -70,6 +70,7 @@ struct model_tensor {
     struct shape shape;
     struct open_dims *open_dims; /* may be NULL: use model_dim_name() and model_dim_or_default() */
     struct payload payload;
+    bool has_equal_rows; /* a constant that is one row, repeated for each exported sample */
     struct model_node *producer;
     /*
      * A LoRA adapter on this matrix: lowering adds lora_scale * (B A) to it, and saving merges that

@@ -155,18 +155,97 @@ void batch_carry_to_repeat(const struct lowering *lowering, const struct shape *
         target->dims[0] = change->wanted;
 }
 
-struct value *batch_carry_to_constant(struct lowering *lowering, struct value *constant)
+struct value *batch_carry_to_equal_rows(struct lowering *lowering, struct value *constant)
 {
     struct shape row = constant->shape, target = constant->shape;
     row.dims[0] = 1;
     batch_carry_to_repeat(lowering, &row, &target);
     if (shape_equal(&target, &constant->shape))
         return constant;
-    size_t bytes = value_bytes(constant), row_bytes = bytes / constant->shape.dims[0];
-    if (memcmp(constant->data, (const char *)constant->data + row_bytes, bytes - row_bytes) != 0)
-        return constant;
-    struct value *one = graph_constant(lowering->graph, constant->dtype, &row, constant->data);
-    return make_broadcast(lowering->graph, one, &target);
+    return make_broadcast(lowering->graph, make_slice(lowering->graph, constant, 0, 0, 1), &target);
+}
+
+/* Whether each row is the one before it, plus for integers the same step every time. */
+static bool rows_are_regular(const struct value *constant)
+{
+    int64_t count = shape_elements(&constant->shape), row = count / constant->shape.dims[0];
+    if (constant->dtype != DTYPE_I64) {
+        size_t bytes = dtype_bytes(constant->dtype);
+        const char *first = constant->data;
+        return memcmp(first, first + row * bytes, (count - row) * bytes) == 0;
+    }
+    const uint64_t *x = constant->data;
+    for (int64_t i = 2 * row; i < count; i++)
+        if (x[i] - x[i - row] != x[i - row] - x[i - 2 * row])
+            return false;
+    return true;
+}
+
+/* Gives `x` itself unless it is a constant with regular rows. */
+static struct value *continue_rows(struct graph *graph, struct value *x, int64_t count)
+{
+    if (x->kind != VALUE_CONSTANT || !rows_are_regular(x))
+        return x;
+    struct shape shape = x->shape;
+    shape.dims[0] = count;
+    struct value *first = make_slice(graph, x, 0, 0, 1);
+    if (x->dtype != DTYPE_I64)
+        return make_broadcast(graph, first, &shape);
+    struct value *step = make_subtract(graph, make_slice(graph, x, 0, 1, 2), first);
+    struct value *numbers = make_indices(graph, shape.rank, 0, count);
+    return make_add(graph, first, make_multiply(graph, numbers, step));
+}
+
+/* That of an input with `rank` axes, one of which is the batch and no more. May be NULL. */
+static const struct batch_place *place_to_match(const struct lowering *lowering, int rank)
+{
+    for (size_t i = 0; i < lowering->node->input_count; i++) {
+        const struct batch_place *place = input_place(lowering, i);
+        if (place && place->exported.rank == rank &&
+            place->exported.dims[place->axis] == lowering->tables->change->exported)
+            return place;
+    }
+    return NULL;
+}
+
+struct lowered batch_carry_to_input(struct lowering *lowering, size_t index, bool broadcasts)
+{
+    const struct batch_change *change = lowering->tables->change;
+    struct lowered held = input_as_held(lowering, index);
+    if (!change || !held.value || input_place(lowering, index))
+        return held;
+    struct shape shape = lowered_shape(&held);
+    const struct batch_place *place = place_to_match(lowering, shape.rank);
+    if (!place || shape.dims[place->axis] != change->exported ||
+        (broadcasts && change->exported == 1))
+        return held;
+
+    struct layout plain = layout_plain(shape.rank);
+    struct value *x = value_in_layout(lowering, &held, &plain);
+    shape.dims[place->axis] = change->wanted;
+    if (change->exported == 1)
+        x = make_broadcast(lowering->graph, x, &shape);
+    else if (place->axis == 0)
+        x = continue_rows(lowering->graph, x, change->wanted);
+    return lowered_from_layout(&plain, x);
+}
+
+struct value *batch_carry_to_expand(struct lowering *lowering, struct shape *target)
+{
+    const struct batch_change *change = lowering->tables->change;
+    const struct batch_place *place = input_place(lowering, 0);
+    struct value *x = input_plain(lowering, 0);
+    if (place) {
+        int axis = place->axis + target->rank - x->shape.rank;
+        if (axis >= 0 && target->dims[axis] == place->exported.dims[place->axis])
+            target->dims[axis] = 1;
+        return x;
+    }
+    batch_carry_to_repeat(lowering, &x->shape, target);
+    bool is_outgrown = change && change->exported > 1 && change->wanted > 1 && target->rank > 0 &&
+                       x->shape.rank == target->rank && x->shape.dims[0] == change->exported &&
+                       target->dims[0] == change->wanted;
+    return is_outgrown ? continue_rows(lowering->graph, x, change->wanted) : x;
 }
 
 /* Row r of the result points where row r of `rows`, or its only one, does, but within sample r. */

@@ -39,8 +39,18 @@ void batch_carry_to_reshape(struct lowering *lowering, struct shape *target);
 void batch_carry_to_repeat(const struct lowering *lowering, const struct shape *from,
                            struct shape *target);
 
-/* A constant that the exporter made by repeating one row for each sample, at the new size. */
-struct value *batch_carry_to_constant(struct lowering *lowering, struct value *constant);
+/* Amends the shape that input 0 is expanded to, and gives that input in ONNX's order. */
+struct value *batch_carry_to_expand(struct lowering *lowering, struct shape *target);
+
+/* A constant whose rows are all equal, with as many as there are samples now. */
+struct value *batch_carry_to_equal_rows(struct lowering *lowering, struct value *constant);
+
+/*
+ * An input as it is held. If it has an entry for each exported sample where another input has the
+ * batch, and the entries are equal or count evenly, it is continued to the new size. One entry,
+ * from a batch of 1, is left alone for an operator that `broadcasts`.
+ */
+struct lowered batch_carry_to_input(struct lowering *lowering, size_t index, bool broadcasts);
 
 /*
  * Amends indices into input 0, so that each sample's point into that sample. They are along `axis`,

@@ -29,6 +29,10 @@ struct lowered slot_computed(struct lowering *lowering, const struct model_tenso
 /* A tensor whose payload is in memory, in the type that kernels compute in. */
 struct value *constant_from_payload(struct graph *graph, const struct model_tensor *tensor);
 
+/* If the node ends a run of nodes that merely gives back a tensor, that tensor. Else NULL. */
+const struct model_tensor *idiom_source(const struct model_node *node);
+void lower_idiom(struct lowering *lowering);
+
 struct layout layout_plain(int rank);
 struct layout layout_channels_last(int rank);
 

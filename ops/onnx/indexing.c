@@ -56,11 +56,10 @@ struct flat_view {
     struct value *table, *indices;
 };
 
-static struct flat_view flatten(struct lowering *lowering, struct value *indices, int first_axis,
-                                int merged_axes)
+static struct flat_view flatten(struct lowering *lowering, struct value *data,
+                                struct value *indices, int first_axis, int merged_axes)
 {
     struct graph *graph = lowering->graph;
-    struct value *data = input_plain(lowering, 0);
     struct shape merged = data->shape, table = SHAPE(shape_product(&merged, 0, merged_axes));
     for (int axis = merged_axes; axis < data->shape.rank; axis++)
         table.dims[table.rank++] = data->shape.dims[axis];
@@ -89,7 +88,9 @@ static struct flat_view flatten_by_element(struct lowering *lowering)
         batch_axis(lowering, 0) > batch_axis(lowering, 1))
         return flat_failure(lowering);
     shape.dims[shape.rank++] = 1;
-    return flatten(lowering, make_reshape(lowering->graph, indices, &shape), axis, rank);
+    struct lowered data = batch_carry_to_input(lowering, 0, false);
+    return flatten(lowering, lowered_in_order(lowering->graph, &data, NULL),
+                   make_reshape(lowering->graph, indices, &shape), axis, rank);
 }
 
 static struct flat_view flatten_by_coordinates(struct lowering *lowering)
@@ -102,7 +103,8 @@ static struct flat_view flatten_by_coordinates(struct lowering *lowering)
     indices = batch_carry_to_indices(lowering, indices, (int)batch_axes, true);
     if (graph_failed(lowering->graph))
         return flat_failure(lowering);
-    return flatten(lowering, indices, (int)batch_axes, (int)(batch_axes + given));
+    return flatten(lowering, input_plain(lowering, 0), indices, (int)batch_axes,
+                   (int)(batch_axes + given));
 }
 
 enum { BY_ELEMENT, BY_COORDINATES };

@@ -103,8 +103,9 @@ const struct lowered *slot_tensor(struct lowering *lowering, const struct model_
         else if (model_tensor_is_state(tensor))
             value = add_state(lowering, tensor, slot->channels_last);
         else
-            value =
-                batch_carry_to_constant(lowering, constant_from_payload(lowering->graph, tensor));
+            value = constant_from_payload(lowering->graph, tensor);
+        if (tensor->has_equal_rows)
+            value = batch_carry_to_equal_rows(lowering, value);
         struct layout layout =
             (slot->channels_last ? layout_channels_last : layout_plain)(value->shape.rank);
         slot->tensor = lowered_from_layout(&layout, value);
@@ -139,8 +140,12 @@ static void mark_slots(const struct model *model, size_t output_count, struct sl
         const struct model_node *node = model->nodes.items[n];
         if (has_convolution_weight(node))
             slots[node->inputs[1]->index].channels_last = true;
-        bool needed = is_needed(slots, node);
-        for (size_t i = 0; needed && i < node->input_count; i++)
+        if (!is_needed(slots, node))
+            continue;
+        const struct model_tensor *source = idiom_source(node);
+        if (source)
+            slots[source->index].is_needed = true;
+        for (size_t i = 0; !source && i < node->input_count; i++)
             if (node->inputs[i])
                 slots[node->inputs[i]->index].is_needed = true;
     }
@@ -173,6 +178,24 @@ static void check_supported(struct lowering *lowering)
     error_append(error, ". Export the model without them; docs/operators.md lists the others");
 }
 
+static void lower_operator(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    const struct model_node *node = lowering->node;
+    for (int i = 0; i < lowering->op->required_inputs; i++)
+        if (!model_node_input(node, i))
+            graph_fail(graph, EBB_INVALID, "input %d is missing", i + 1);
+    if (!node->outputs[0])
+        graph_fail(graph, EBB_INVALID, "its first output has no name");
+
+    /* A lowering then starts with inputs that exist, and whose batch axis is known. */
+    for (size_t i = 0; i < node->input_count && !graph_failed(graph); i++)
+        if (node->inputs[i] && !lowering->tables->slots[node->inputs[i]->index].sequence.items)
+            slot_tensor(lowering, node->inputs[i]);
+    if (!graph_failed(graph))
+        lowering->op->lower(lowering);
+}
+
 static void lower_node(struct lowering *lowering, const struct model_node *node)
 {
     struct graph *graph = lowering->graph;
@@ -182,18 +205,7 @@ static void lower_node(struct lowering *lowering, const struct model_node *node)
         region_format(&graph->region, "node '%.200s' (%s)", node->name, node->op_type);
     if (!graph->current_name)
         graph_fail(graph, EBB_NO_MEMORY, "out of memory");
-    for (int i = 0; i < lowering->op->required_inputs; i++)
-        if (!model_node_input(node, i))
-            graph_fail(graph, EBB_INVALID, "input %d is missing", i + 1);
-    if (!node->outputs[0])
-        graph_fail(graph, EBB_INVALID, "its first output has no name");
-
-    /* With these made, nothing fails between a lowering's first look at its inputs and its last. */
-    for (size_t i = 0; i < node->input_count && !graph_failed(graph); i++)
-        if (node->inputs[i] && !lowering->tables->slots[node->inputs[i]->index].sequence.items)
-            slot_tensor(lowering, node->inputs[i]);
-    if (!graph_failed(graph))
-        lowering->op->lower(lowering);
+    (idiom_source(node) ? lower_idiom : lower_operator)(lowering);
     if (!graph_failed(graph))
         batch_track_outputs(lowering);
 }

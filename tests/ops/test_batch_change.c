@@ -1,6 +1,7 @@
 /* A model with a batch size in its constants gives each sample the same result at any other. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "io/model/roles/equal_rows.h"
 #include "tests/ops/model_run.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"
@@ -99,6 +100,8 @@ static void a_folded_mask(void)
         struct model model = model_from_text(rows_differ ? "x input [2,2]; y Mul x [1.,0.,1.,1.];"
                                                          : "x input [2,2]; y Mul x [1.,0.,1.,0.];");
         model.stored.items[0]->shape = SHAPE(2, 2);
+        REQUIRE_OK(find_equal_rows(&model, model.stored.items[0], &test_error));
+        CU_ASSERT_EQUAL(model.stored.items[0]->has_equal_rows, !rows_differ);
         float got[MOST_ELEMENTS];
         if (rows_differ) {
             CHECK_FAILS(run_samples(&model, 0, 3, got), EBB_INVALID, "node 'y' (Mul)");
@@ -119,6 +122,14 @@ static void indices_with_the_number_of_the_sample(void)
     check_any_batch("x input [2,3]; f Reshape x [6]; i Reshape [2,0,5,3] [2,2]; y Gather f i;");
     check_any_batch("x input [1,5]; top ArgMax x axis=1; n Reshape [0] [1,1];"
                     "i Concat n top axis=1; y GatherND x i;");
+    check_any_batch("x input [2,5]; top ArgMax x axis=1; r Range 0 2 1; n Reshape r [2,1];"
+                    "i Concat n top axis=1; y GatherND x i;");
+    check_any_batch("x input [2,5]; top ArgMax x axis=1 keepdims=0; i Add top [0,5];"
+                    "f Reshape x [10]; y Gather f i;");
+    check_any_batch("x input [2,5]; top ArgMax x axis=1 keepdims=0; n Shape top;"
+                    "starts Expand [0,5] n; i Add top starts; f Reshape x [10]; y Gather f i;");
+    check_any_batch("x input [1,3]; top ArgMax x axis=1; t Reshape [5.,6.,7.] [1,3];"
+                    "y GatherElements t top axis=1;");
     check_any_batch("x input [2,3]; n Reshape [0,1] [2,1]; s Shape n; last Expand [2] s;"
                     "i Concat n last axis=1; y GatherND x i;");
 }

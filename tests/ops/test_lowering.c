@@ -121,6 +121,17 @@ static void a_weight_stays_in_16_bits_while_frozen(void)
     finish(&attempt);
 }
 
+static void restriding_a_pooled_tensor_is_no_loop(void)
+{
+    struct attempt attempt = {model_from_text(
+        "x input [2,3,4,4]; mean ReduceMean x [2,3]; ones SequenceEmpty; i,rest Loop 4 _ 0 ones;"
+        "flat Reshape mean [-1]; at Add i 0; y Gather flat at;")};
+    REQUIRE_OK(lower(&attempt, 5, false));
+    CU_ASSERT_TRUE(shape_equal(&attempt.output.value->shape, &SHAPE(5, 3, 1, 1)));
+    CU_ASSERT_EQUAL(attempt.graph.nodes.count, 2);
+    finish(&attempt);
+}
+
 static void shape_arithmetic_folds(void)
 {
     struct attempt attempt = {
@@ -284,6 +295,6 @@ static void the_manual_lists_the_registry(void)
 TEST_MAIN(TEST(only_the_input_of_a_cnn_is_transposed), TEST(patches_become_tokens_without_moving),
           TEST(a_reshape_that_joins_parted_axes_transposes), TEST(only_needed_nodes_are_lowered),
           TEST(unsupported_operators_are_listed_at_once), TEST(an_open_dimension_takes_its_default),
-          TEST(a_weight_stays_in_16_bits_while_frozen), TEST(shape_arithmetic_folds),
-          TEST(a_malformed_node_is_named_with_its_fault),
+          TEST(a_weight_stays_in_16_bits_while_frozen), TEST(restriding_a_pooled_tensor_is_no_loop),
+          TEST(shape_arithmetic_folds), TEST(a_malformed_node_is_named_with_its_fault),
           TEST(operators_and_forms_of_opset_18_and_later), TEST(the_manual_lists_the_registry))

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "io/model/payload.h"
+#include "io/model/roles/equal_rows.h"
 #include "io/model/roles/survey.h"
 
 #include <fnmatch.h>
@@ -140,6 +141,8 @@ static ebb_status load_if_small(struct survey *survey, struct model_tensor *tens
 {
     uint64_t bytes = payload_bytes(tensor);
     uint64_t limit = dtype_is_float(tensor->dtype) ? LOADED_FLOAT_BYTES : LOADED_INTEGER_BYTES;
+    if (tensor->role == ROLE_CONSTANT)
+        TRY(find_equal_rows(survey->model, tensor, survey->error));
     if (tensor->role != ROLE_CONSTANT || bytes > limit || *loaded_bytes > MAX_LOADED_BYTES)
         return EBB_OK;
     *loaded_bytes += bytes;

@@ -1,5 +1,6 @@
 /* ONNX's elementwise operators. Each works in the order that its largest input is held in. */
 #include "ops/basic/basic.h"
+#include "ops/onnx/batch.h"
 #include "ops/onnx/choice.h"
 
 #include <inttypes.h>
@@ -19,7 +20,7 @@ static bool line_up(struct lowering *lowering, size_t count, struct operands *op
     if (!held || !operands->values)
         return false;
     for (size_t i = 0; i < count; i++) {
-        held[i] = input_as_held(lowering, i);
+        held[i] = batch_carry_to_input(lowering, i, true);
         if (!held[i].value)
             held[i].value = graph_fail(lowering->graph, EBB_INVALID, "input %zu is missing", i + 1);
     }

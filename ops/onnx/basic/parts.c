@@ -234,26 +234,6 @@ static void lower_split_to_sequence(struct lowering *lowering)
 
 /* ---- Joining ---- */
 
-/*
- * At a batch of 1 an exporter drops the Expand that gives each sample its copy of a part, such as a
- * class token. If another part holds the batch, this repeats such parts to match it.
- */
-static void spread_over_batch(struct lowering *lowering, const struct layout *layout, int joined,
-                              struct value **values, size_t count)
-{
-    for (size_t source = 0; source < lowering->node->input_count; source++) {
-        int axis = batch_axis(lowering, source), position = layout_position(layout, axis);
-        if (axis < 0 || position == joined || batch_axis_exported_length(lowering, source) != 1)
-            continue;
-        for (size_t i = 0; i < count; i++) {
-            struct shape shape = values[i]->shape;
-            shape.dims[position] = input_shape(lowering, source).dims[axis];
-            values[i] = make_broadcast(lowering->graph, values[i], &shape);
-        }
-        return;
-    }
-}
-
 static void join(struct lowering *lowering, struct sequence parts, int64_t axis)
 {
     struct graph *graph = lowering->graph;
@@ -272,7 +252,6 @@ static void join(struct lowering *lowering, struct sequence parts, int64_t axis)
             graph_fail(graph, EBB_INVALID, "its parts differ in their number of axes");
     }
     int position = layout_position(&layout, resolve_axis(lowering, axis, layout.rank));
-    spread_over_batch(lowering, &layout, position, values, count);
     output_in_layout(lowering, 0, &layout, make_concat(graph, values, (int)count, position));
 }
 
@@ -280,7 +259,7 @@ static struct sequence inputs_as_sequence(struct lowering *lowering)
 {
     struct sequence parts = new_sequence(lowering, lowering->node->input_count);
     for (size_t i = 0; i < parts.count; i++) {
-        parts.items[i] = input_as_held(lowering, i);
+        parts.items[i] = batch_carry_to_input(lowering, i, false);
         if (!parts.items[i].value)
             parts.items[i].value =
                 graph_fail(lowering->graph, EBB_INVALID, "input %zu is missing", i + 1);

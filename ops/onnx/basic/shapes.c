@@ -184,22 +184,13 @@ static void lower_block_shuffle(struct lowering *lowering)
 
 static void lower_expand(struct lowering *lowering)
 {
-    struct shape from = input_shape(lowering, 0), given = input_as_shape(lowering, 1), to;
-    int batch = batch_axis(lowering, 0), given_batch = batch + given.rank - from.rank;
-    /* The shape of another tensor has followed the batch by itself, if that tensor has. */
-    const struct model_node *source = lowering->node->inputs[1]->producer;
-    if (batch < 0 && !(source && model_node_is(source, "Shape")))
-        batch_carry_to_repeat(lowering, &from, &given);
-    if (batch >= 0 && given_batch >= 0 &&
-        given.dims[given_batch] == batch_axis_exported_length(lowering, 0))
-        given.dims[given_batch] = 1;
-    if (!shape_is_valid(&given) || !shape_broadcast(&from, &given, &to)) {
-        graph_fail(lowering->graph, EBB_INVALID, "cannot expand %s to %s", format_shape(&from).text,
-                   format_shape(&given).text);
-        return;
-    }
-    /* The result may be far larger than the input, so the input alone is put in order. */
-    output_plain(lowering, 0, make_broadcast(lowering->graph, input_plain(lowering, 0), &to));
+    struct shape given = input_as_shape(lowering, 1), to;
+    struct value *x = batch_carry_to_expand(lowering, &given);
+    if (shape_is_valid(&given) && shape_broadcast(&x->shape, &given, &to))
+        output_plain(lowering, 0, make_broadcast(lowering->graph, x, &to));
+    else
+        graph_fail(lowering->graph, EBB_INVALID, "cannot expand %s to %s",
+                   format_shape(&x->shape).text, format_shape(&given).text);
 }
 
 static struct value *repeat_axis(struct lowering *lowering, struct value *x, int axis,
