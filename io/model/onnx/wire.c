@@ -64,6 +64,14 @@ static bool fail_encoding(struct wire *wire, uint64_t offset)
     return false;
 }
 
+static bool fail_truncated(struct wire *wire, uint64_t missing_bytes)
+{
+    wire->is_malformed |= wire_is_good(wire);
+    wire_fail(wire, "the file is truncated, by %s or more. Copy it again",
+              format_bytes(missing_bytes).text);
+    return false;
+}
+
 static void refill(struct wire *wire, uint64_t offset)
 {
     if (offset >= wire->file.bytes) {
@@ -151,11 +159,8 @@ static bool delimit(struct wire *wire, struct field *field)
         field->end += length;
         return true;
     }
-    if (field->limit == wire->file.bytes && length <= 2 * GIB) {
-        wire->is_malformed = true;
-        wire_fail(wire, "the file is truncated: at least %s are missing",
-                  format_bytes(length - (field->limit - field->offset)).text);
-    }
+    if (field->limit == wire->file.bytes && length <= 2 * GIB)
+        return fail_truncated(wire, length - (field->limit - field->offset));
     return fail_encoding(wire, field->start);
 }
 
@@ -170,7 +175,8 @@ bool wire_next(struct wire *wire, struct field *field)
         return fail_encoding(wire, field->start);
     field->offset = wire->position;
     if (!decode_value(&stream, field))
-        return fail_encoding(wire, field->start);
+        return wire->position == wire->file.bytes ? fail_truncated(wire, 1)
+                                                  : fail_encoding(wire, field->start);
     field->end = wire->position;
     return field->type != PB_WT_STRING || delimit(wire, field);
 }

@@ -22,12 +22,23 @@ bool is_vector_like(const struct shape *shape)
     return long_axes <= 1;
 }
 
+/* GroupNorm is written as Reshape and InstanceNormalization, and its own weights come after. */
+static bool is_inside_group_norm(const struct model_node *node)
+{
+    const struct model_tensor *input = model_node_input(node, 0);
+    const struct model_node *before = input ? input->producer : NULL;
+    return model_node_is(node, "InstanceNormalization") && model_node_is(before, "Reshape") &&
+           node->module && before->module && strcmp(node->module, before->module) == 0;
+}
+
 static const char *leaf_for_use(const struct use *use)
 {
     static const char *const leaves[] = {NULL, "weight", "bias", "running_mean", "running_var"};
+    if (is_inside_group_norm(use->first))
+        return NULL;
     if (model_node_is(use->first, "Add"))
         return "bias";
-    if (model_node_is(use->first, "Mul") || model_node_is(use->first, "Gather"))
+    if (model_node_is_among(use->first, "Mul Gather"))
         return "weight";
     bool is_layer =
         use->kinds & (USE_LAYER | USE_LAYER_BIAS | USE_MATRIX | USE_NORM | USE_STATISTIC);
@@ -94,8 +105,8 @@ static ebb_status propose_name(struct survey *survey, struct model_tensor *tenso
     tensor->recovered_name = region_string(&survey->model->region, name);
     /* Had the exporter not transposed or reshaped it, it would have kept its name. */
     tensor->transposed = tensor->shape.rank == 2 && model_node_is(use->first, "MatMul");
-    tensor->flattened = (use->kinds & (USE_ADDED | USE_MULTIPLIED)) && !tensor->transposed &&
-                        is_vector_like(&tensor->shape);
+    tensor->flattened =
+        model_node_is_among(use->first, "Add Mul PRelu") && is_vector_like(&tensor->shape);
     return tensor->recovered_name ? EBB_OK : fail_memory(survey->error);
 }
 

@@ -60,7 +60,7 @@ static struct verdict judge_operand(const struct model_tensor *tensor, uint32_t 
         return CONSTANT("a scalar");
     if (kinds & USE_ANGLE)
         return CONSTANT("frequencies of a position encoding");
-    if ((kinds & USE_ON_INPUT) && is_generated)
+    if ((kinds & USE_ON_INPUT) && (is_generated || (is_vector && tensor->shape.rank > 2)))
         return CONSTANT("normalises an input");
     if (is_vector && (kinds & (USE_ADDED | USE_MULTIPLIED)))
         return PARAMETER(kinds & USE_ADDED ? "a bias" : "a scale");
@@ -208,10 +208,31 @@ static bool note_precomputed(struct survey *survey)
                                 example, count > 1 ? ", among others," : "");
 }
 
+/* The newer exporter writes a tie, and equal weights that it merged, in the same way. */
+static bool note_shared(struct survey *survey)
+{
+    FOR_EACH (node, &survey->model->nodes) {
+        for (size_t slot = 0; slot < (*node)->input_count && (*node)->module; slot++) {
+            const struct model_tensor *input = (*node)->inputs[slot];
+            const struct use *use = input ? &survey->uses[input->index] : NULL;
+            if (!use || input->role != ROLE_PARAMETER || use->reader_count < 2 ||
+                (use->kinds & USE_TABLE) || !use->first || !use->first->module ||
+                strcmp(use->first->module, (*node)->module) == 0)
+                continue;
+            return model_note(survey->model,
+                              "The modules '%s' and '%s' share '%s', which trains as one. If they "
+                              "are only equal in PyTorch, export with optimize=False.",
+                              use->first->module, (*node)->module, model_torch_name(input));
+        }
+    }
+    return true;
+}
+
 static ebb_status add_notes(struct survey *survey)
 {
-    return note_batch_norms(survey) && note_precomputed(survey) ? EBB_OK
-                                                                : fail_memory(survey->error);
+    bool noted = note_batch_norms(survey) && note_precomputed(survey) &&
+                 (!survey->hints->declared.count || note_shared(survey));
+    return noted ? EBB_OK : fail_memory(survey->error);
 }
 
 ebb_status roles_decide(struct model *model, const struct export_hints *hints, ebb_error *error)

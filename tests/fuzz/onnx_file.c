@@ -1,0 +1,55 @@
+/*
+ * A libFuzzer target for the ONNX reader. It also reads each tensor's ends and plans the way back.
+ * From the project's root, with some .onnx files in the folder "corpus":
+ *
+ *   clang -g -O1 -D_GNU_SOURCE -I. -Iinclude -fsanitize=fuzzer,address,undefined -o fuzz \
+ *       tests/fuzz/onnx_file.c $(find io/model base -name '*.c') io/files.c \
+ *       graph/{dtype,model,tensor}.c -lprotobuf-nanopb -ljansson -lm
+ *   ./fuzz corpus
+ */
+#include "io/model/layers.h"
+#include "io/model/onnx/onnx.h"
+#include "io/model/write/writer.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
+
+static void exercise(const struct model *model)
+{
+    FOR_EACH (tensor, &model->stored) {
+        int64_t elements = shape_elements(&(*tensor)->shape);
+        float value;
+        if (elements > 0 &&
+            payload_read(model, *tensor, 0, (uint64_t)elements - 1, 1, DTYPE_F32, &value, NULL))
+            abort();
+    }
+    find_head(model, &(struct head){0});
+    struct model_writer writer = {model};
+    writer.destinations =
+        region_alloc(&writer.region, model->tensors.count, sizeof *writer.destinations);
+    onnx_plan(&writer, "out.onnx", 4096, NULL);
+    weights_plan(&writer, "out.safetensors", NULL);
+    region_free(&writer.region);
+}
+
+/* The model is alone in a folder of its own, which is all that its external data can name. */
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count)
+{
+    const char *path = "fuzz-input/model.onnx";
+    mkdir("fuzz-input", 0777);
+    FILE *file = fopen(path, "wb");
+    if (!file || fwrite(bytes, 1, count, file) != count || fclose(file) != 0)
+        abort();
+    struct model model = {.source = path};
+    ebb_error error = {0};
+    if (onnx_import(path, &model, &error) == EBB_OK)
+        exercise(&model);
+    else if (error.status != EBB_INVALID || !error.message[0])
+        abort();
+    model_free(&model);
+    unlink(path);
+    return 0;
+}
