@@ -120,6 +120,8 @@ static ebb_status send_loss(const struct step_request *request, struct graph *gr
     } else {
         struct value *targets = make_receive(graph, PORT_LABELS, DTYPE_F32, &shape, false);
         seed->value = output->value;
+        if (request->loss == EBB_LOSS_BCE && is_function(seed->value->producer, FN_SIGMOID))
+            seed->value = seed->value->producer->inputs[0];
         loss = make_pointwise_loss(graph, request->loss, seed->value,
                                    make_transpose(graph, targets, output->order));
     }

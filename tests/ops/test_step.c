@@ -125,19 +125,26 @@ static void own_loss_matches_a_built_in_one(void)
     small_model_free(built_in);
 }
 
-static void closing_softmax_is_not_applied_twice(void)
+static void check_not_applied_twice(const char *op_type, enum ebb_loss loss)
 {
-    struct small_recipe keras = dense;
-    keras.nodes[0].outputs = "scores";
-    keras.nodes[1] = (struct small_node){"Softmax", "scores", "y"};
-    struct small_model *with = create(&keras, EBB_LOSS_AUTO), *without = create(&dense, with->loss);
+    struct small_recipe closed = dense;
+    closed.nodes[0].outputs = "scores";
+    closed.nodes[1] = (struct small_node){op_type, "scores", "y"};
+    struct small_model *with = create(&closed, loss), *without = create(&dense, loss);
     REQUIRE_OK(small_model_step(with, STEP_TRAIN, 0));
     REQUIRE_OK(small_model_step(without, STEP_TRAIN, 0));
     CHECK(with->summary[SUMMARY_LOSS] == without->summary[SUMMARY_LOSS], "the losses differ");
     REQUIRE_OK(small_model_step(with, STEP_PREDICT, 0));
-    CHECK(fabsf(with->y[0] + with->y[1] + with->y[2] + with->y[3] - 1) < 1e-6f, "no Softmax");
+    for (int i = 0; i < SMALL_BATCH * CLASSES; i++)
+        CHECK(with->y[i] > 0 && with->y[i] < 1, "predictions lack the %s", op_type);
     small_model_free(with);
     small_model_free(without);
+}
+
+static void losses_take_logits(void)
+{
+    check_not_applied_twice("Softmax", EBB_LOSS_CROSS_ENTROPY);
+    check_not_applied_twice("Sigmoid", EBB_LOSS_BCE);
 }
 
 static void nothing_changes_before_the_loss_is_out(void)
@@ -203,6 +210,6 @@ static void unfit_models_are_refused(void)
 }
 
 TEST_MAIN(TEST(classes_are_found), TEST(targets_arrive_in_onnx_order),
-          TEST(own_loss_matches_a_built_in_one), TEST(closing_softmax_is_not_applied_twice),
+          TEST(own_loss_matches_a_built_in_one), TEST(losses_take_logits),
           TEST(nothing_changes_before_the_loss_is_out), TEST(dropout_follows_its_mode),
           TEST(unfit_models_are_refused))
