@@ -29,7 +29,7 @@ def export(workload: Workload, folder: Path) -> None:
     samples = BATCHES_OF_DATA * workload.batch
     images = torch.randn(samples, 3, workload.pixels, workload.pixels)
     np.savez(folder / "data.npz", x=images.numpy(), y=torch.randint(CLASSES, (samples,)).numpy())
-    warnings.simplefilter("ignore", DeprecationWarning)
+    warnings.simplefilter("ignore")  # the exporter has one for each BatchNorm
     torch.onnx.export(
         network,
         (images[:2],),
