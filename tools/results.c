@@ -1,5 +1,7 @@
 #include "tools/results.h"
 
+#include "base/sizes.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -62,12 +64,11 @@ static const char *default_run_folder(struct region *strings, const struct argum
 {
     const char *name = basename(arguments->model);
     name += strncmp(name, "zoo:", 4) == 0 ? 4 : 0;
-    int stem_length = (int)strcspn(name, ".");
+    int stem_length = (int)MIN(strcspn(name, "."), LONGEST_STEM);
     uint64_t hash =
         hash_path(hash_path(arguments->settings_hash, arguments->model), arguments->data);
-    const char *first = region_format(strings, RUNS_FOLDER "/%.*s-%08" PRIx32,
-                                      stem_length < LONGEST_STEM ? stem_length : LONGEST_STEM, name,
-                                      (uint32_t)hash);
+    const char *first =
+        region_format(strings, RUNS_FOLDER "/%.*s-%08" PRIx32, stem_length, name, (uint32_t)hash);
     const char *folder = first;
     for (unsigned number = 2; folder && access(folder, F_OK) == 0; number++)
         folder = region_format(strings, "%s-%u", first, number);
@@ -84,49 +85,25 @@ static ebb_status list_results(struct results *results, const struct job *job, e
         !(folder = default_run_folder(&results->strings, arguments)))
         return fail_memory(error);
 
-    if (folder) {
-        const char *model = region_format(&results->strings, "%s/model.onnx", folder);
-        const char *adapter = region_format(&results->strings, "%s/adapter", folder);
-        if (!model || !adapter)
-            return fail_memory(error);
-        results->items[results->count++] = (struct result){model, folder, false};
-        if (arguments->lora_rank && !arguments->adapter_out)
-            results->items[results->count++] = (struct result){adapter, adapter, true};
-    }
-    if (arguments->out)
-        results->items[results->count++] = (struct result){arguments->out, folder, false};
-    if (arguments->adapter_out)
-        results->items[results->count++] =
-            (struct result){arguments->adapter_out, arguments->adapter_out, true};
+    const char *in_folder = NULL;
+    if (folder && !(in_folder = region_format(&results->strings, "%s/model.onnx", folder)))
+        return fail_memory(error);
+
+    const struct result possible[] = {
+        {in_folder, folder, ebb_check_output, ebb_save},
+        {arguments->out, folder, ebb_check_output, ebb_save},
+        {arguments->adapter_out, arguments->adapter_out, ebb_check_adapter_output,
+         ebb_save_adapter},
+    };
+    for (size_t i = 0; i < COUNT_OF(possible); i++)
+        if (possible[i].path)
+            results->items[results->count++] = possible[i];
     return EBB_OK;
 }
 
-static ebb_status check_adapter_folder(const char *path, ebb_error *error)
-{
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
-        return fail(error, EBB_INVALID, "%s is a file, and the adapters need a folder", path);
-    if (access(path, W_OK | X_OK) != 0)
-        return fail_errno(error, EBB_INVALID, errno, "cannot write in %s", path);
-    return EBB_OK;
-}
-
-ebb_status results_choose(struct results *results, const struct job *job, ebb_error *error)
-{
-    ebb_status status = list_results(results, job, error);
-    for (size_t i = 0; i < results->count && status == EBB_OK; i++) {
-        const struct result *result = &results->items[i];
-        struct new_folders made;
-        status = make_folders(&made, result->folder, error);
-        if (status == EBB_OK)
-            status = result->adapter ? check_adapter_folder(result->path, error)
-                                     : ebb_check_output(job->model, result->path, error);
-        drop_empty_folders(&made);
-    }
-    return status;
-}
-
-ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error)
+/* Checks each result, or with a trainer saves it, inside the folder that it needs. */
+static ebb_status check_or_save(const struct results *results, const ebb_model *model,
+                                ebb_trainer *trainer, ebb_error *error)
 {
     ebb_status status = EBB_OK;
     for (size_t i = 0; i < results->count && status == EBB_OK; i++) {
@@ -134,10 +111,22 @@ ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb
         struct new_folders made;
         status = make_folders(&made, result->folder, error);
         if (status == EBB_OK)
-            status = (result->adapter ? ebb_save_adapter : ebb_save)(trainer, result->path, error);
+            status = trainer ? result->save(trainer, result->path, error)
+                             : result->check(model, result->path, error);
         drop_empty_folders(&made);
     }
     return status;
+}
+
+ebb_status results_choose(struct results *results, const struct job *job, ebb_error *error)
+{
+    TRY(list_results(results, job, error));
+    return check_or_save(results, job->model, NULL, error);
+}
+
+ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error)
+{
+    return check_or_save(results, NULL, trainer, error);
 }
 
 void results_free(struct results *results)

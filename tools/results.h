@@ -8,12 +8,13 @@
 struct result {
     const char *path;
     const char *folder; /* to make first, with its parents; or NULL */
-    bool adapter;       /* `path` is a folder for the LoRA adapters */
+    ebb_status (*check)(const ebb_model *model, const char *path, ebb_error *error);
+    ebb_status (*save)(ebb_trainer *trainer, const char *path, ebb_error *error);
 };
 
 /* All zeros is none. */
 struct results {
-    struct result items[4]; /* --out, --adapter-out, and a model and adapters in the run folder */
+    struct result items[3]; /* the run folder's model, --out and --adapter-out */
     size_t count;
     struct region strings;
 };

@@ -54,9 +54,11 @@ static void print_tensors(const ebb_model *model, const char *title, tensor_list
             end += tensor.dims[axis] < 0 ? sprintf(end, "?")
                                          : sprintf(end, "%" PRId64, tensor.dims[axis]);
         }
+        bool is_renamed = tensor.torch_name && strcmp(tensor.torch_name, tensor.name) != 0;
         if (list == ebb_model_weight)
-            print_line(stdout, "  %-*s  %-20s %-9s  %s", (int)name_width, tensor.name, shape,
-                       role_names[tensor.role], tensor.reason ? tensor.reason : "");
+            print_line(stdout, "  %-*s  %-20s %-9s  %s%s%s", (int)name_width, tensor.name, shape,
+                       role_names[tensor.role], tensor.reason ? tensor.reason : "",
+                       is_renamed ? "; PyTorch's " : "", is_renamed ? tensor.torch_name : "");
         else
             print_line(stdout, "  %-*s  %s, %s", (int)name_width, tensor.name, shape,
                        type_names[tensor.type]);
@@ -114,6 +116,7 @@ static json_t *tensors_json(const ebb_model *model, tensor_lister *list)
             shape = json_appended(shape, json_integer(tensor.dims[axis]));
         const struct json_member members[] = {
             {"name", json_text(tensor.name)},
+            {"torch_name", json_text(tensor.torch_name)},
             {"type", json_text(type_names[tensor.type])},
             {"shape", shape},
             {"role", json_text(role_names[tensor.role])},
