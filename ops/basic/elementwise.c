@@ -130,7 +130,7 @@ static ebb_status map_run(const struct kernel_call *call, ebb_error *error)
                           .elements = shape_elements(shape),
                           .block_elements = ITEM_ELEMENTS};
     int64_t period = 1;
-    for (int i = 0; i < call->node->input_count; i++) {
+    for (int i = 0; i < MIN(call->node->input_count, MAX_OPERANDS); i++) {
         const struct tensor *operand = &call->inputs[i];
         job.spreads[i] = plan_spread(&operand->shape, shape);
         period = MAX(period, job.spreads[i].period);

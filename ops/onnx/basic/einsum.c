@@ -84,7 +84,9 @@ static void sum_axis(struct graph *graph, struct term *term, int axis)
 /* Takes the diagonal where a label repeats, and sums over the labels that are not `kept`. */
 static void simplify(struct graph *graph, struct term *term, uint64_t kept)
 {
-    for (int axis = term->rank - 1; axis >= 0 && !graph_failed(graph); axis--) {
+    for (int axis = MAX_RANK - 1; axis >= 0 && !graph_failed(graph); axis--) {
+        if (axis >= term->rank)
+            continue;
         int first = axis_with_label(term, term->labels[axis]);
         if (first < axis) {
             int64_t length = term->value->shape.dims[axis];

@@ -37,20 +37,22 @@ static void lower_constant_of_shape(struct lowering *lowering)
 static double range_bound(struct lowering *lowering, size_t index, enum dtype dtype)
 {
     size_t count;
-    const int64_t *integer =
-        dtype == DTYPE_I64 ? input_constant_ints(lowering, index, &count) : NULL;
-    const float *real = dtype == DTYPE_I64 ? NULL : input_constant_floats(lowering, index, &count);
+    const void *element = dtype == DTYPE_I64
+                              ? (const void *)input_constant_ints(lowering, index, &count)
+                              : (const void *)input_constant_floats(lowering, index, &count);
+    double bound = 1;
     if (count == 1)
-        return integer ? (double)*integer : *real;
-    graph_fail(lowering->graph, EBB_INVALID, "input %zu must be one number", index + 1);
-    return 1;
+        dtype_convert(DTYPE_F64, &bound, dtype, element, 1);
+    else
+        graph_fail(lowering->graph, EBB_INVALID, "input %zu must be one number", index + 1);
+    return bound;
 }
 
 static void lower_range(struct lowering *lowering)
 {
     struct graph *graph = lowering->graph;
     struct value *start = input_plain(lowering, 0);
-    enum dtype dtype = start->dtype;
+    enum dtype dtype = start->dtype == DTYPE_I64 ? DTYPE_I64 : DTYPE_F32;
     double first = range_bound(lowering, 0, dtype), limit = range_bound(lowering, 1, dtype);
     double steps = (limit - first) / range_bound(lowering, 2, dtype);
     double count = ceil(dtype == DTYPE_F32 ? (float)steps : steps);
