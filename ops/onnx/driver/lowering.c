@@ -1,5 +1,5 @@
 /* A lowering's view of its node: inputs, outputs and attributes. */
-#include "ops/onnx/driver.h"
+#include "ops/onnx/driver/driver.h"
 
 #include <inttypes.h>
 

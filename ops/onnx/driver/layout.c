@@ -1,6 +1,6 @@
 /* The order in which a tensor's axes are held, and changing it no more often than needed. */
 #include "ops/basic/basic.h"
-#include "ops/onnx/driver.h"
+#include "ops/onnx/driver/driver.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Runs of nodes that an exporter writes for something that changes nothing. */
-#include "ops/onnx/driver.h"
+#include "ops/onnx/driver/driver.h"
 
 /* The node that makes one of `node`'s inputs, if it is of that type. `node` may be NULL. */
 static const struct model_node *fed_by(const struct model_node *node, size_t index,

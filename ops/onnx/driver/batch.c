@@ -2,7 +2,7 @@
 #include "ops/onnx/batch.h"
 
 #include "ops/basic/basic.h"
-#include "ops/onnx/driver.h"
+#include "ops/onnx/driver/driver.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The driver: finds the nodes that the outputs need, and lowers them in order. */
 #include "ops/basic/basic.h"
 #include "ops/onnx/batch.h"
-#include "ops/onnx/driver.h"
+#include "ops/onnx/driver/driver.h"
 #include "ops/port.h"
 
 #include <inttypes.h>
