@@ -66,6 +66,8 @@ struct graph {
     VECTOR(struct node *) nodes;
     VECTOR(struct value *) values;
     const char *current_name; /* given to new nodes; it must outlive the graph */
+    uint32_t flipped_rules;   /* bit i, set by the caller, inverts the default of rule_at(i) */
+    uint32_t matched_rules;   /* bit i is set if that rule's pattern occurs, applied or not */
     ebb_error error;
     struct value failed; /* what builders return after a failure */
 };

@@ -8,18 +8,36 @@
 #include <string.h>
 
 /* Each goes over the whole graph before the next. */
-static const rewrite_rule rules[] = {
-    fuse_bias,
-    fuse_residual,
-    fuse_clamp,
+static const struct rule *const rules[] = {
+    &rule_fuse_bias,
+    &rule_fuse_residual,
+    &rule_fuse_clamp,
 };
+
+_Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");
+
+const struct rule *rule_at(size_t index)
+{
+    return index < COUNT_OF(rules) ? rules[index] : NULL;
+}
+
+bool rule_fires(struct rewriting *rewriting)
+{
+    rewriting->has_matched = true;
+    return rewriting->is_on;
+}
+
+struct node *sole_producer(const struct rewriting *rewriting, const struct value *value)
+{
+    bool is_sole = value->index < rewriting->value_count && rewriting->uses[value->index] == 1;
+    return is_sole ? value->producer : NULL;
+}
 
 struct node *open_epilogue(const struct rewriting *rewriting, const struct value *value)
 {
-    if (!value->producer || rewriting->uses[value->index] != 1)
-        return NULL;
-    const struct clamp *clamp = node_clamp(value->producer);
-    return clamp && !clamp_is_active(*clamp) ? value->producer : NULL;
+    struct node *producer = sole_producer(rewriting, value);
+    const struct clamp *clamp = producer ? node_clamp(producer) : NULL;
+    return clamp && !clamp_is_active(*clamp) ? producer : NULL;
 }
 
 void absorb_producer(struct node *node, const struct node *producer)
@@ -29,17 +47,36 @@ void absorb_producer(struct node *node, const struct node *producer)
     *node = absorbed;
 }
 
+/* The list is built anew, so that what a rule adds lands before the node that it rewrites. */
+static void rewrite_nodes(const struct rule *rule, struct rewriting *rewriting)
+{
+    struct graph *graph = rewriting->graph;
+    struct node **nodes = graph->nodes.items;
+    size_t count = graph->nodes.count;
+    const char *name = graph->current_name;
+    memset(&graph->nodes, 0, sizeof graph->nodes);
+    for (size_t n = 0; n < count && !graph_failed(graph); n++) {
+        graph->current_name = nodes[n]->name;
+        rule->rewrite(rewriting, nodes[n]);
+        if (!vector_push(&graph->nodes, nodes[n]))
+            graph_fail(graph, EBB_NO_MEMORY, "out of memory");
+    }
+    graph->current_name = name;
+    free(nodes);
+}
+
 void rules_apply(struct graph *graph, struct value *const *kept, int kept_count)
 {
     graph_prune(graph, kept, kept_count);
-    for (size_t i = 0; i < COUNT_OF(rules) && !graph_failed(graph); i++) {
-        struct rewriting rewriting = {graph, graph_count_uses(graph)};
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        struct rewriting rewriting = {graph, graph_count_uses(graph), graph->values.count};
         if (!rewriting.uses)
             return;
         for (int k = 0; k < kept_count; k++)
             rewriting.uses[kept[k]->index]++;
-        for (size_t n = 0; n < graph->nodes.count; n++)
-            rules[i](&rewriting, graph->nodes.items[n]);
+        rewriting.is_on = rules[i]->is_default != (graph->flipped_rules >> i & 1);
+        rewrite_nodes(rules[i], &rewriting);
+        graph->matched_rules |= (uint32_t)rewriting.has_matched << i;
         free(rewriting.uses);
         graph_prune(graph, kept, kept_count);
     }

@@ -3,7 +3,7 @@
 #include "ops/nn/epilogue.h"
 #include "ops/rules/rule.h"
 
-void fuse_bias(struct rewriting *rewriting, struct node *node)
+static void fuse_bias(struct rewriting *rewriting, struct node *node)
 {
     for (int side = 0; side < 2 && is_add(node); side++) {
         struct value *product = node->inputs[side], *bias = node->inputs[1 - side];
@@ -11,7 +11,18 @@ void fuse_bias(struct rewriting *rewriting, struct node *node)
         if (!producer || producer->inputs[INPUT_BIAS] ||
             !shape_equal(&bias->shape, &SHAPE(product->shape.dims[product->shape.rank - 1])))
             continue;
+        if (!rule_fires(rewriting))
+            return;
         absorb_producer(node, producer);
         node->inputs[INPUT_BIAS] = bias;
     }
 }
+
+const struct rule rule_fuse_bias = {
+    .name = "fuse-bias",
+    .is_default = true,
+    .flip_phrase = "leave biases unfused",
+    .effect = {.cpu = +1},
+    .proof = PROOF_NONE,
+    .rewrite = fuse_bias,
+};

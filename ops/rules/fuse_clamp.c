@@ -3,14 +3,23 @@
 #include "ops/nn/epilogue.h"
 #include "ops/rules/rule.h"
 
-void fuse_clamp(struct rewriting *rewriting, struct node *node)
+static void fuse_clamp(struct rewriting *rewriting, struct node *node)
 {
     struct clamp clamp;
     if (!is_clamp(node, &clamp.low, &clamp.high))
         return;
     const struct node *producer = open_epilogue(rewriting, node->inputs[0]);
-    if (!producer)
+    if (!producer || !rule_fires(rewriting))
         return;
     absorb_producer(node, producer);
     *node_clamp(node) = clamp;
 }
+
+const struct rule rule_fuse_clamp = {
+    .name = "fuse-clamp",
+    .is_default = true,
+    .flip_phrase = "leave Relu unfused",
+    .effect = {.cpu = +1},
+    .proof = PROOF_NONE,
+    .rewrite = fuse_clamp,
+};

@@ -3,7 +3,7 @@
 #include "ops/nn/epilogue.h"
 #include "ops/rules/rule.h"
 
-void fuse_residual(struct rewriting *rewriting, struct node *node)
+static void fuse_residual(struct rewriting *rewriting, struct node *node)
 {
     if (!is_add(node) || !shape_equal(&node->inputs[0]->shape, &node->inputs[1]->shape))
         return;
@@ -13,9 +13,20 @@ void fuse_residual(struct rewriting *rewriting, struct node *node)
         const struct node *producer = open_epilogue(rewriting, node->inputs[later ^ i]);
         if (!producer || producer->inputs[INPUT_RESIDUAL])
             continue;
+        if (!rule_fires(rewriting))
+            return;
         struct value *residual = node->inputs[later ^ i ^ 1];
         absorb_producer(node, producer);
         node->inputs[INPUT_RESIDUAL] = residual;
         return;
     }
 }
+
+const struct rule rule_fuse_residual = {
+    .name = "fuse-residual",
+    .is_default = true,
+    .flip_phrase = "leave residual additions unfused",
+    .effect = {.cpu = +1, .ram = -1},
+    .proof = PROOF_NONE,
+    .rewrite = fuse_residual,
+};
