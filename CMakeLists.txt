@@ -30,6 +30,7 @@ target_compile_definitions(ebb_runtime PRIVATE EBB_VERSION="${PROJECT_VERSION}")
 ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io runtime)
 
+add_subdirectory(planner/modules)
 foreach(folder tools examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -4,7 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Rounds of paging around what could not be placed, before everything is paged. */
+/* Rounds of paging around what could not be placed, before padding goes and everything is paged. */
+#define PADDED_ROUNDS 4
 #define CUT_ROUNDS 8
 #define TIGHTENINGS 5
 
@@ -147,8 +148,8 @@ static ebb_status judge(struct contest *contest, struct layout *layout, struct t
             result->excess_bytes = layout->peak_bytes - contest->budget_bytes;
             return EBB_OK;
         }
-        entry.padded &= round < CUT_ROUNDS;
-        TRY(layout_cut_overflow(layout, round < CUT_ROUNDS ? contest->budget_bytes : 0));
+        entry.padded &= round < PADDED_ROUNDS;
+        TRY(round < CUT_ROUNDS ? layout_cut_overflow(layout, contest->budget_bytes, round + 1) : layout_cut_all(layout));
     }
     TRY(layout_emit(layout, terms.prefetch, NULL, &entry.timeline));
     double margin = compare(contest, &entry.timeline);

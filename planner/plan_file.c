@@ -72,7 +72,7 @@ static ebb_status read_header(const ebb_problem *problem, FILE *stream, uint64_t
     size_t stays = draft_stay_limit(problem->tensors.count, problem->reads.count);
     if (header[RESIDENTS] > problem->tensors.count ||
         header[ACTIONS] > draft_run_limit(problem->tasks.count) + 5 * stays ||
-        header[OFFSETS] > stays + draft_read_limit(problem->reads.count))
+        header[OFFSETS] > stays)
         return fail(error, EBB_INVALID,
                     "the plan is damaged: it is longer than any for these tasks");
     return EBB_OK;

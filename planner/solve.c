@@ -3,10 +3,18 @@
 
 #include <inttypes.h>
 
-/* The sum of the largest that each array can be; docs/planner.md has the terms. */
+/*
+ * Memory peaks while a draft is placed, or while the winner's actions are written. Each figure sums
+ * the arrays then alive, for the longest draft that draft.h allows and vectors at their emptiest.
+ */
 uint64_t ebb_plan_working_bytes(size_t tasks, size_t tensors, size_t reads)
 {
-    return 128 * KIB + 256 * (uint64_t)tasks + 300 * (uint64_t)tensors + 200 * (uint64_t)reads;
+    uint64_t stays = draft_stay_limit(tensors, reads), runs = draft_run_limit(tasks);
+    uint64_t problem = 48 * (uint64_t)tasks + 66 * (uint64_t)tensors + 18 * (uint64_t)reads;
+    uint64_t draft = 6 * runs + 3 * (uint64_t)draft_read_limit(reads) / 2;
+    uint64_t placing = 3 * draft + 132 * stays + 60 * runs + 6 * (uint64_t)tensors;
+    uint64_t emitting = draft + 164 * stays + 20 * runs + 60 * (uint64_t)tensors;
+    return 16 * KIB + problem + MAX(placing, emitting);
 }
 
 ebb_status ebb_problem_least_budget(const ebb_problem *problem,

@@ -54,14 +54,14 @@ static inline bool layout_has_transfers(const struct layout *layout)
     return layout->least.paged_in_bytes > 0;
 }
 
-/* stays.c: derives `stays` and `least` from the draft. The next two keep them in step with it. */
+/* stays.c: derives `stays` and `least` from the draft. The next three keep them in step with it. */
 ebb_status layout_find_stays(struct layout *layout);
 
-/*
- * Pages around the stays that were placed beyond the budget. A budget of 0 pages every gap, after
- * which the largest task's bytes are enough.
- */
-ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes);
+/* cuts.c: pages around the stays placed beyond the budget; each step of severity doubles it. */
+ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes, unsigned severity);
+
+/* Pages every gap, after which the largest task's bytes are enough. */
+ebb_status layout_cut_all(struct layout *layout);
 
 /* slack.c: keeps what was to be paged, wherever no more than `limit_bytes` are then in use. */
 ebb_status layout_keep_what_fits(struct layout *layout, uint64_t limit_bytes);

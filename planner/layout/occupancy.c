@@ -63,7 +63,7 @@ struct occupancy *occupancy_create(const struct layout *layout)
     occupancy->first_pieces = NEW_ARRAY(uint32_t, occupancy->leaves);
     occupancy->pieces = NEW_ARRAY(struct piece, 2 * layout->stays.count);
     occupancy->spare_ranges =
-        2 * draft_stay_limit(layout->problem->tensors.count, layout->problem->reads.count);
+        draft_stay_limit(layout->problem->tensors.count, layout->problem->reads.count);
     if (occupancy->nodes && occupancy->first_pieces && occupancy->pieces)
         return occupancy;
     occupancy_destroy(occupancy);

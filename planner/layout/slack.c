@@ -1,101 +1,18 @@
 /* Spends the memory that a draft leaves unused: on paging less, and on hiding its transfers. */
 #include "planner/heap.h"
-#include "planner/layout/layout.h"
+#include "planner/layout/usage.h"
 
 #include <math.h>
 
 /* Transfers are given this many times what they take, since reads and writes share the queue. */
 #define PADDING_MARGIN 2.0
 
-/*
- * The bytes in use at each run, as a tree over runs. A node holds the largest value below it, less
- * the largest below its parent.
- */
-struct usage {
-    int64_t *nodes;
-    uint32_t leaves;
-};
-
-static void usage_lift(struct usage *usage, uint32_t node)
-{
-    int64_t *children = &usage->nodes[2 * node], most = MAX(children[0], children[1]);
-    children[0] -= most;
-    children[1] -= most;
-    usage->nodes[node] += most;
-}
-
-static bool usage_init(struct usage *usage, const struct layout *layout)
-{
-    usage->leaves = 2 * (uint32_t)floor_power_of_two(layout_length(layout));
-    usage->nodes = NEW_ARRAY(int64_t, 2 * (size_t)usage->leaves);
-    if (!usage->nodes)
-        return false;
-    int64_t *leaves = usage->nodes + usage->leaves;
-    FOR_EACH (stay, &layout->stays) {
-        leaves[stay->used.first] += (int64_t)stay_bytes(layout, stay);
-        leaves[stay->used.last + 1] -= (int64_t)stay_bytes(layout, stay);
-    }
-    for (uint32_t i = 1; i < usage->leaves; i++)
-        leaves[i] += leaves[i - 1];
-    for (uint32_t node = usage->leaves - 1; node > 0; node--)
-        usage_lift(usage, node);
-    return true;
-}
-
-/* Ranges here leave their end out. */
-static void usage_add(struct usage *usage, uint32_t start, uint32_t end, uint64_t bytes)
-{
-    if (start >= end)
-        return;
-    uint32_t low = start + usage->leaves, high = end + usage->leaves;
-    for (uint32_t left = low, right = high; left < right; left /= 2, right /= 2) {
-        if (left & 1)
-            usage->nodes[left++] += (int64_t)bytes;
-        if (right & 1)
-            usage->nodes[--right] += (int64_t)bytes;
-    }
-    for (low /= 2, high = (high - 1) / 2; low > 0; low /= 2, high /= 2) {
-        usage_lift(usage, low);
-        usage_lift(usage, high);
-    }
-}
-
-struct usage_query {
-    uint32_t start, end;
-    bool from_end;
-};
-
-static uint32_t find_below(const struct usage *usage, const struct usage_query *query,
-                           uint32_t node, uint32_t start, uint32_t width, int64_t limit)
-{
-    limit -= usage->nodes[node];
-    if (limit >= 0 || start >= query->end || start + width <= query->start)
-        return NONE;
-    if (width == 1)
-        return start;
-    uint32_t half = width / 2, side = query->from_end;
-    uint32_t found = find_below(usage, query, 2 * node + side, start + side * half, half, limit);
-    side = !side;
-    return found != NONE
-               ? found
-               : find_below(usage, query, 2 * node + side, start + side * half, half, limit);
-}
-
-/* The first run of the range, from one end, at which `bytes` more would pass the limit; or NONE. */
-static uint32_t usage_find_full(const struct usage *usage, struct usage_query query, uint64_t bytes,
-                                uint64_t limit_bytes)
-{
-    if (query.start >= query.end)
-        return NONE;
-    return find_below(usage, &query, 1, 0, usage->leaves, (int64_t)limit_bytes - (int64_t)bytes);
-}
-
 ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes)
 {
     struct usage usage;
     if (!usage_init(&usage, layout))
         return EBB_NO_MEMORY;
-    *bytes = (uint64_t)usage.nodes[1];
+    *bytes = usage_peak(&usage);
     free(usage.nodes);
     return EBB_OK;
 }

@@ -1,4 +1,4 @@
-/* Finds the stays of a draft, and cuts them shorter where they could not be placed. */
+/* Finds the stays of a draft, and which of them must be written to storage. */
 #include "planner/layout/layout.h"
 
 struct whereabouts {
@@ -20,12 +20,15 @@ static uint32_t begin_stay(struct layout *layout, uint32_t tensor, uint32_t run)
     return (uint32_t)layout->stays.count++;
 }
 
-/* Counts the stays, and leaves `stored` set on the persistent tensors that start at home. */
+/*
+ * Counts the stays, or gives SIZE_MAX if there are too many or too many writes. Leaves `stored` set
+ * on the persistent tensors that start at home.
+ */
 static size_t survey(const struct layout *layout, struct whereabouts *tensors)
 {
     const ebb_problem *problem = layout->problem;
     const bool *load = layout->draft->loads.items;
-    size_t count = 0;
+    size_t count = 0, writes = 0;
     FOR_EACH (task, &layout->draft->runs) {
         for (uint32_t i = 0; i < problem->tasks.items[*task].read_count; i++, load++) {
             struct whereabouts *tensor = &tensors[task_read(problem, *task, i)];
@@ -33,7 +36,8 @@ static size_t survey(const struct layout *layout, struct whereabouts *tensors)
                 tensor->stored = *load;
             tensor->stay = 0;
             count += *load;
-        }
+}
+ writes += problem->tasks.items[*task].write_count;
         for (uint32_t i = 0; i < problem->tasks.items[*task].write_count; i++)
             count += problem->tensors.items[task_write(problem, *task, i)].replaces == NONE;
     }
@@ -43,7 +47,7 @@ static size_t survey(const struct layout *layout, struct whereabouts *tensors)
         tensors[id] = (struct whereabouts){NONE, NONE, persistent && at_home};
         count += persistent && !at_home;
     }
-    return count;
+ return MAX(count, writes) > draft_stay_limit(problem->tensors.count, problem->reads.count) ? SIZE_MAX : count;
 }
 
 static void enter(struct layout *layout, struct whereabouts *tensors)
@@ -151,7 +155,7 @@ ebb_status layout_find_stays(struct layout *layout)
     vector_free(&layout->stays);
     layout->least = (struct timeline){0};
     ebb_status status = EBB_OK;
-    if (count > draft_stay_limit(problem->tensors.count, problem->reads.count))
+    if (count == SIZE_MAX)
         status = EBB_NO_PLAN;
     else if (!vector_reserve(&layout->stays, count + 1))
         status = EBB_NO_MEMORY;
@@ -159,71 +163,4 @@ ebb_status layout_find_stays(struct layout *layout)
         trace(layout, tensors);
     free(tensors);
     return status;
-}
-
-static bool overflows(const struct layout *layout, const struct stay *stay, uint64_t budget_bytes)
-{
-    return stay->offset + stay_bytes(layout, stay) > budget_bytes;
-}
-
-/*
- * A stay of a single run cannot be cut, so that run is cleared: all gaps that touch it are paged.
- * Element i of the result counts the cleared runs before run i.
- */
-static uint32_t *count_cleared_runs(const struct layout *layout, uint64_t budget_bytes)
-{
-    uint32_t *cleared = NEW_ARRAY(uint32_t, layout_length(layout));
-    if (!cleared)
-        return NULL;
-    FOR_EACH (stay, &layout->stays)
-        if (overflows(layout, stay, budget_bytes) && stay->used.first == stay->used.last)
-            cleared[stay->used.first + 1] = 1;
-    for (uint32_t run = 0; run < layout_length(layout); run++)
-        cleared[run + 1] += cleared[run];
-    return cleared;
-}
-
-struct last_use {
-    uint32_t stay, run; /* the run is NONE before the first */
-};
-
-static void cut_gaps(struct layout *layout, uint64_t budget_bytes, const uint32_t *cleared,
-                     struct last_use *uses)
-{
-    const ebb_problem *problem = layout->problem;
-    const struct stay *stays = layout->stays.items;
-    bool *load = layout->draft->loads.items;
-    uint32_t next = 0, length = layout_length(layout);
-    for (uint32_t run = 0; run < layout->draft->runs.count; run++) {
-        for (; next < layout->stays.count && stays[next].used.first == run; next++)
-            uses[stays[next].tensor] = (struct last_use){next, stays[next].on_entry ? NONE : run};
-        uint32_t task = layout->draft->runs.items[run];
-        for (uint32_t i = 0; i < problem->tasks.items[task].read_count; i++, load++) {
-            uint32_t id = task_read(problem, task, i);
-            if (bytes_of(problem, id) == 0)
-                continue;
-            struct last_use *use = &uses[id];
-            uint32_t touched =
-                use->run == NONE ? cleared[length] : cleared[run + 1] - cleared[use->run];
-            *load |= touched || overflows(layout, &stays[use->stay], budget_bytes);
-            use->run = run;
-        }
-        for (uint32_t i = 0; i < problem->tasks.items[task].write_count; i++) {
-            uint32_t id = task_write(problem, task, i), old = problem->tensors.items[id].replaces;
-            if (old != NONE)
-                uses[id] = uses[old];
-        }
-    }
-}
-
-ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes)
-{
-    uint32_t *cleared = count_cleared_runs(layout, budget_bytes);
-    struct last_use *uses = NEW_ARRAY(struct last_use, layout->problem->tensors.count);
-    bool allocated = cleared && uses;
-    if (allocated)
-        cut_gaps(layout, budget_bytes, cleared, uses);
-    free(cleared);
-    free(uses);
-    return allocated ? layout_find_stays(layout) : EBB_NO_MEMORY;
 }

@@ -22,7 +22,7 @@ static const struct {
     [PRICE] = {true, true, 7, {0.3, 1, 0.1, 0.01, 3, 0.55, 0.17}},
     [HEADROOM] = {true, false, 6, {0.06, 0.15, 0.02, 0.3, 0, 0.5}},
     [DISTANCE_ROOTS] = {false, false, 3, {1, 0, 3}},
-    [NEIGHBOUR_WEIGHT] = {false, true, 4, {0.1, 1, 0, 4}},
+    [NEIGHBOUR_WEIGHT] = {false, true, 6, {0.1, 0.3, 1, 0.03, 0, 4}},
     [WRITE_PREMIUM] = {true, false, 7, {1, 0.4, 3, 10, 40, 300, 1e6}},
 };
 

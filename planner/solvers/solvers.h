@@ -15,6 +15,8 @@ ebb_status find_solver(const char *name, const struct solver **solver, ebb_error
 
 ebb_status solve_by_default(struct contest *contest);
 ebb_status solve_by_search(struct contest *contest);
+ebb_status solve_by_milp(struct contest *contest);
+ebb_status solve_by_lp_rounding(struct contest *contest);
 ebb_status solve_by_chen_sqrt(struct contest *contest);
 ebb_status solve_by_chen_greedy(struct contest *contest);
 ebb_status solve_by_dtr(struct contest *contest);

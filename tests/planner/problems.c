@@ -15,11 +15,21 @@ static uint32_t draw(struct maker *maker, size_t count)
     return (uint32_t)(random_bits(maker->seed, maker->draws++) % count);
 }
 
-static uint32_t add_tensor(ebb_problem *problem, uint64_t bytes, bool persistent)
+uint32_t add_tensor(ebb_problem *problem, uint64_t bytes, bool persistent)
 {
     struct ebb_problem_tensor tensor = {sizeof tensor, bytes, persistent};
     REQUIRE_OK(ebb_problem_add_tensor(problem, &tensor, &test_error));
     return (uint32_t)problem->tensors.count - 1;
+}
+
+ebb_status add_task(ebb_problem *problem, const uint32_t *reads, const uint32_t *writes, const uint32_t *overwrites)
+{
+    struct ebb_problem_task task = {sizeof task, 1, reads, 0, writes, 0, overwrites};
+    while (reads && reads[task.read_count] != NONE)
+        task.read_count++;
+    while (writes && writes[task.write_count] != NONE)
+        task.write_count++;
+    return ebb_problem_add_task(problem, &task, &test_error);
 }
 
 static uint64_t draw_bytes(struct maker *maker)
@@ -98,14 +108,25 @@ void add_storage(ebb_problem *problem, double bytes_per_second, double latency_s
     REQUIRE_OK(ebb_problem_set_storage(problem, &storage, &test_error));
 }
 
-struct ebb_plan_summary solved(const ebb_problem *problem, struct ebb_plan_options options)
+ebb_status try_solving(const ebb_problem *problem, struct ebb_plan_options options,
+                       struct ebb_plan_summary *summary)
 {
     options.size = sizeof options;
     ebb_plan *plan;
-    REQUIRE_OK(ebb_plan_solve(problem, &options, &plan, &test_error));
-    struct ebb_plan_summary summary = {sizeof summary};
-    ebb_plan_summarize(plan, &summary);
+    ebb_status status = ebb_plan_solve(problem, &options, &plan, &test_error);
+    if (status == EBB_FAILED)
+        REQUIRE_OK(status);
+    summary->size = sizeof *summary;
+    if (status == EBB_OK)
+        ebb_plan_summarize(plan, summary);
     ebb_plan_destroy(plan);
+    return status;
+}
+
+struct ebb_plan_summary solved(const ebb_problem *problem, struct ebb_plan_options options)
+{
+    struct ebb_plan_summary summary;
+    REQUIRE_OK(try_solving(problem, options, &summary));
     return summary;
 }
 

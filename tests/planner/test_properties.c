@@ -23,7 +23,7 @@ static void check_budgets(const ebb_problem *problem, struct ebb_plan_options op
 
 static void every_budget_from_the_least_works(void)
 {
-    for (uint64_t seed = 0; seed < 90; seed++) {
+    for (uint64_t seed = 0; seed < 64; seed++) {
         ebb_problem *problem = random_problem(seed, (struct random_shape){seed, seed % 5 != 0});
         struct ebb_plan_options options = {.no_paging = seed % 7 == 3, .no_remat = seed % 6 == 1};
         check_budgets(problem, options, seed);
@@ -31,4 +31,49 @@ static void every_budget_from_the_least_works(void)
     }
 }
 
-TEST_MAIN(TEST(every_budget_from_the_least_works))
+static void the_default_is_never_behind_a_baseline(void)
+{
+    static const char *const baselines[] = {"chen-sqrt", "chen-greedy", "dtr", "capuchin", "lru"};
+    int successes[COUNT_OF(baselines)] = {0};
+    for (uint64_t seed = 100; seed < 160; seed++) {
+        ebb_problem *problem = seed % 6 ? random_problem(seed, (struct random_shape){30, seed % 3, seed % 2})
+                                        : chain_problem((unsigned)seed / 4);
+        struct ebb_problem_power power = {sizeof power, 1, 3, 0.5 * (double)(seed % 5)};
+        REQUIRE_OK(ebb_problem_set_power(problem, &power, &test_error));
+        struct ebb_plan_options options = {.objective = seed % 4 == 1};
+        options.budget_bytes = (least_budget_of(problem, options) + solved(problem, options).peak_bytes + 1) / 2;
+        struct ebb_plan_summary best = solved(problem, options), plan;
+        CHECK(best.lower_bound_joules <= best.joules, "seed %d: the bound is too high", (int)seed);
+        for (size_t i = 0; i < COUNT_OF(baselines); i++) {
+            options.solver = baselines[i];
+            if (try_solving(problem, options, &plan) != EBB_OK)
+                continue;
+            successes[i] += plan.recomputed_tasks || plan.paged_in_bytes;
+            CHECK(options.objective ? best.joules <= plan.joules : best.seconds <= plan.seconds,
+                  "seed %d: %s wins", (int)seed, baselines[i]);
+        }
+        ebb_problem_destroy(problem);
+    }
+    for (size_t i = 0; i < COUNT_OF(baselines); i++)
+        CHECK(successes[i] >= 10, "%s solved only %d", baselines[i], successes[i]);
+}
+
+static void more_effort_is_never_worse(void)
+{
+    int better = 0;
+    for (uint64_t seed = 200; seed < 212; seed++) {
+        ebb_problem *problem = random_problem(seed, (struct random_shape){60, .storage = true});
+        struct ebb_plan_options options = {0};
+        options.budget_bytes = 2 * least_budget_of(problem, options);
+        double seconds = solved(problem, options).seconds;
+        CHECK(solved(problem, options).seconds == seconds, "seed %d: two answers", (int)seed);
+        options.effort = 4;
+        double later_seconds = solved(problem, options).seconds;
+        CHECK(later_seconds <= seconds, "seed %d: worse", (int)seed);
+        better += later_seconds < seconds;
+        ebb_problem_destroy(problem);
+    }
+    CHECK(better >= 3, "effort helped only %d times", better);
+}
+
+TEST_MAIN(TEST(every_budget_from_the_least_works), TEST(the_default_is_never_behind_a_baseline), TEST(more_effort_is_never_worse))

@@ -1,0 +1,178 @@
+/*
+ * The planner's own figures, as Markdown tables: `bench_planner scale|solvers|energy|limits`.
+ * Step times are simulated, on the cost graphs of tests/planner/networks.h.
+ */
+#include "base/clock.h"
+#include "planner/problem.h"
+#include "tests/planner/networks.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#define TILES 16
+
+struct profile {
+    const char *name;
+    struct ebb_problem_storage storage;
+    struct ebb_problem_power power;
+};
+
+static const struct profile profiles[] = {
+    {"SD", {sizeof(struct ebb_problem_storage), 45e6, 25e6, 1e-3, 2e-3, 2e-11}, {sizeof(struct ebb_problem_power), 2, 3, 0.15}},
+    {"NVMe", {sizeof(struct ebb_problem_storage), 800e6, 700e6, 1e-4, 1e-4, 2e-11}, {sizeof(struct ebb_problem_power), 2.5, 3, 3}},
+};
+
+/* Its times are NaN if there is no plan. */
+static struct ebb_plan_summary solve(const ebb_problem *problem, struct ebb_plan_options options)
+{
+    struct ebb_plan_summary summary = {sizeof summary, .seconds = NAN, .joules = NAN};
+    ebb_plan *plan;
+    ebb_error error;
+    options.size = sizeof options;
+    ebb_status status = ebb_plan_solve(problem, &options, &plan, &error);
+    if (status == EBB_OK) {
+        ebb_plan_summarize(plan, &summary);
+    } else if (status != EBB_NO_PLAN) {
+        fprintf(stderr, "%s\n", error.message);
+        exit(1);
+    }
+    ebb_plan_destroy(plan);
+    return summary;
+}
+
+static ebb_problem *make_problem(enum network network, unsigned tiles, const struct profile *profile,
+                                 struct ebb_plan_summary *plain)
+{
+    ebb_problem *problem = network_problem(network, tiles);
+    ebb_problem_set_storage(problem, &profile->storage, NULL);
+    ebb_problem_set_power(problem, &profile->power, NULL);
+    *plain = solve(problem, (struct ebb_plan_options){0});
+    return problem;
+}
+
+static void print_scale(void)
+{
+    static const unsigned tile_counts[] = {2, 23, 116, 232};
+    puts("| Tasks | CPU seconds | Peak RSS | Working bytes | Over the bound | Lost in placement |\n"
+         "|--:|--:|--:|--:|--:|--:|");
+    for (size_t i = 0; i < COUNT_OF(tile_counts); i++) {
+        struct ebb_plan_summary plain;
+        ebb_problem *problem = make_problem(RESNET_50, tile_counts[i], &profiles[0], &plain);
+        double start_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID);
+        struct ebb_plan_summary plan = solve(problem, (struct ebb_plan_options){.budget_bytes = plain.peak_bytes / 4});
+        double seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_seconds;
+        struct rusage usage;
+        getrusage(RUSAGE_SELF, &usage);
+        uint64_t working_bytes = ebb_plan_working_bytes(problem->tasks.count, problem->tensors.count, problem->reads.count);
+        printf("| %zu | %.2f | %s | %s | %.1f%% | %.1f%% |\n", problem->tasks.count, seconds,
+               format_bytes((uint64_t)usage.ru_maxrss * KIB).text, format_bytes(working_bytes).text,
+               100 * (plan.seconds / plan.lower_bound_seconds - 1),
+               100 * (1 - (double)plain.live_bytes / (double)plain.peak_bytes));
+        ebb_problem_destroy(problem);
+    }
+}
+
+static const struct {
+    const char *name;
+    struct ebb_plan_options options;
+} entrants[] = {
+    {"default", {0}},
+    {"paging alone", {.no_remat = true}},
+    {"replays alone", {.no_paging = true}},
+    {"chen-sqrt", {.solver = "chen-sqrt"}},
+    {"chen-greedy", {.solver = "chen-greedy"}},
+    {"dtr", {.solver = "dtr"}},
+    {"capuchin", {.solver = "capuchin"}},
+    {"lru", {.solver = "lru"}},
+};
+
+static void print_entrants(const ebb_problem *problem, const struct ebb_plan_summary *plain, unsigned percent,
+                           enum ebb_objective objective)
+{
+    for (size_t i = 0; i < COUNT_OF(entrants); i++) {
+        struct ebb_plan_options options = entrants[i].options;
+        options.budget_bytes = plain->peak_bytes * percent / 100;
+        options.objective = objective;
+        struct ebb_plan_summary plan = solve(problem, options);
+        bool by_time = objective == EBB_OBJECTIVE_TIME;
+        double unit = by_time ? plain->seconds : plain->joules;
+        if (i == 0)
+            printf(" %.3f |", (by_time ? plan.lower_bound_seconds : plan.lower_bound_joules) / unit);
+        if (isnan(plan.seconds))
+            printf(" none |");
+        else
+            printf(" %.3f |", (by_time ? plan.seconds : plan.joules) / unit);
+    }
+    puts("");
+}
+
+/* Each figure is over that of the step without a budget. */
+static void print_solvers(enum ebb_objective objective)
+{
+    static const unsigned percents[] = {10, 17, 25, 50, 75};
+    printf("| Network | Storage | Budget | bound |");
+    for (size_t i = 0; i < COUNT_OF(entrants); i++)
+        printf(" %s |", entrants[i].name);
+    printf("\n|---|---|--:|");
+    for (size_t i = 0; i <= COUNT_OF(entrants); i++)
+        printf("--:|");
+    puts("");
+    for (enum network network = 0; network < NETWORK_COUNT; network++) {
+        for (size_t profile = 0; profile < COUNT_OF(profiles); profile++) {
+            struct ebb_plan_summary plain;
+            ebb_problem *problem = make_problem(network, TILES, &profiles[profile], &plain);
+            for (size_t i = 0; i < COUNT_OF(percents); i++) {
+                printf("| %s | %s | %u%% |", network_names[network], profiles[profile].name, percents[i]);
+                print_entrants(problem, &plain, percents[i], objective);
+            }
+            ebb_problem_destroy(problem);
+        }
+    }
+}
+
+static struct ebb_plan_summary print_limited(const ebb_problem *problem, const char *goal, struct ebb_plan_options options)
+{
+    struct ebb_plan_summary plan = solve(problem, options);
+    printf("| %s | %.4g | %s | %.4g | %.4g | %s | %d |\n", goal, options.deadline_seconds,
+           format_bytes(options.write_limit_bytes).text, plan.seconds, plan.joules,
+           format_bytes(plan.paged_out_bytes).text, (int)plan.recomputed_tasks);
+    return plan;
+}
+
+static void print_limits(void)
+{
+    struct ebb_plan_summary plain;
+    ebb_problem *problem = make_problem(RESNET_50, TILES, &profiles[1], &plain);
+    puts("| Least | Deadline | Write limit | Seconds | Joules | Written | Replays |\n|---|--:|--:|--:|--:|--:|--:|");
+    struct ebb_plan_options options = {.budget_bytes = plain.peak_bytes / 4};
+    struct ebb_plan_summary fastest = print_limited(problem, "time", options);
+    for (options.write_limit_bytes = fastest.paged_out_bytes / 2; options.write_limit_bytes > 16 * MIB; options.write_limit_bytes /= 4)
+        print_limited(problem, "time", options);
+    options.write_limit_bytes = 0;
+    options.objective = EBB_OBJECTIVE_ENERGY;
+    struct ebb_plan_summary thriftiest = print_limited(problem, "energy", options);
+    for (int quarters = 3; quarters > 0; quarters--) {
+        options.deadline_seconds = fastest.seconds + (thriftiest.seconds - fastest.seconds) * quarters / 4;
+        print_limited(problem, "energy", options);
+    }
+    ebb_problem_destroy(problem);
+}
+
+int main(int argc, char **argv)
+{
+    const char *table = argc == 2 ? argv[1] : "";
+    if (strcmp(table, "scale") == 0) {
+        print_scale();
+    } else if (strcmp(table, "solvers") == 0) {
+        print_solvers(EBB_OBJECTIVE_TIME);
+    } else if (strcmp(table, "energy") == 0) {
+        print_solvers(EBB_OBJECTIVE_ENERGY);
+    } else if (strcmp(table, "limits") == 0) {
+        print_limits();
+    } else {
+        fputs("usage: bench_planner scale|solvers|energy|limits\n", stderr);
+        return 2;
+    }
+    return 0;
+}
