@@ -1,4 +1,5 @@
-/* The planner alone: schedules a forward and a backward pass over 16 layers in a third of their memory. */
+/* The planner alone: schedules a forward and a backward pass over 16 layers in a third of their
+ * memory. */
 #include <ebbtrain/planner.h>
 #include <stdio.h>
 
@@ -7,7 +8,8 @@ enum { LAYERS = 16, MEBIBYTE = 1 << 20 };
 /* Task i writes tensor i from the one before it. Going backward, it also reads a layer's output. */
 static ebb_status describe(ebb_problem *problem, ebb_error *error)
 {
-    struct ebb_problem_storage card = {sizeof card, .read_bytes_per_second = 45e6, .write_bytes_per_second = 25e6};
+    struct ebb_problem_storage card = {sizeof card, .read_bytes_per_second = 45e6,
+                                       .write_bytes_per_second = 25e6};
     ebb_status status = ebb_problem_set_storage(problem, &card, error);
     for (uint32_t i = 0; i < 2 * LAYERS && status == EBB_OK; i++) {
         uint32_t reads[] = {i - 1, 2 * LAYERS - 1 - i};
@@ -36,7 +38,8 @@ static void print_plan(const ebb_plan *plan)
         printf("%s %u\n", verbs[actions[i].kind], actions[i].subject);
     struct ebb_plan_summary summary = {sizeof summary};
     ebb_plan_summarize(plan, &summary);
-    printf("%.3f s a step; no schedule beats %.3f s\n", summary.seconds, summary.lower_bound_seconds);
+    printf("%.3f s a step; no schedule beats %.3f s\n", summary.seconds,
+           summary.lower_bound_seconds);
 }
 
 int main(void)

@@ -149,7 +149,8 @@ static ebb_status judge(struct contest *contest, struct layout *layout, struct t
             return EBB_OK;
         }
         entry.padded &= round < PADDED_ROUNDS;
-        TRY(round < CUT_ROUNDS ? layout_cut_overflow(layout, contest->budget_bytes, round + 1) : layout_cut_all(layout));
+        TRY(round < CUT_ROUNDS ? layout_cut_overflow(layout, contest->budget_bytes, round + 1)
+                               : layout_cut_all(layout));
     }
     TRY(layout_emit(layout, terms.prefetch, NULL, &entry.timeline));
     double margin = compare(contest, &entry.timeline);

@@ -1,5 +1,9 @@
-# Built on request: cmake --build build --target bench_planner
-add_executable(bench_planner EXCLUDE_FROM_ALL bench_planner.c
-                                              ${PROJECT_SOURCE_DIR}/tests/planner/networks.c)
-ebb_expose_folder(bench_planner tests)
+# A project of its own: cmake -S bench/planner -B build/bench && cmake --build build/bench
+cmake_minimum_required(VERSION 3.16)
+project(bench_planner LANGUAGES C)
+set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+
+add_subdirectory(../.. ebbtrain EXCLUDE_FROM_ALL)
+add_executable(bench_planner bench_planner.c ../../tests/planner/networks.c)
+target_include_directories(bench_planner PRIVATE ../..)
 target_link_libraries(bench_planner PRIVATE ebb_planner_archive)

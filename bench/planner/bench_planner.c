@@ -19,8 +19,12 @@ struct profile {
 };
 
 static const struct profile profiles[] = {
-    {"SD", {sizeof(struct ebb_problem_storage), 45e6, 25e6, 1e-3, 2e-3, 2e-11}, {sizeof(struct ebb_problem_power), 2, 3, 0.15}},
-    {"NVMe", {sizeof(struct ebb_problem_storage), 800e6, 700e6, 1e-4, 1e-4, 2e-11}, {sizeof(struct ebb_problem_power), 2.5, 3, 3}},
+    {"SD",
+     {sizeof(struct ebb_problem_storage), 45e6, 25e6, 1e-3, 2e-3, 2e-11},
+     {sizeof(struct ebb_problem_power), 2, 3, 0.15}},
+    {"NVMe",
+     {sizeof(struct ebb_problem_storage), 800e6, 700e6, 1e-4, 1e-4, 2e-11},
+     {sizeof(struct ebb_problem_power), 2.5, 3, 3}},
 };
 
 /* Its times are NaN if there is no plan. */
@@ -41,8 +45,8 @@ static struct ebb_plan_summary solve(const ebb_problem *problem, struct ebb_plan
     return summary;
 }
 
-static ebb_problem *make_problem(enum network network, unsigned tiles, const struct profile *profile,
-                                 struct ebb_plan_summary *plain)
+static ebb_problem *make_problem(enum network network, unsigned tiles,
+                                 const struct profile *profile, struct ebb_plan_summary *plain)
 {
     ebb_problem *problem = network_problem(network, tiles);
     ebb_problem_set_storage(problem, &profile->storage, NULL);
@@ -60,11 +64,13 @@ static void print_scale(void)
         struct ebb_plan_summary plain;
         ebb_problem *problem = make_problem(RESNET_50, tile_counts[i], &profiles[0], &plain);
         double start_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID);
-        struct ebb_plan_summary plan = solve(problem, (struct ebb_plan_options){.budget_bytes = plain.peak_bytes / 4});
+        struct ebb_plan_summary plan =
+            solve(problem, (struct ebb_plan_options){.budget_bytes = plain.peak_bytes / 4});
         double seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_seconds;
         struct rusage usage;
         getrusage(RUSAGE_SELF, &usage);
-        uint64_t working_bytes = ebb_plan_working_bytes(problem->tasks.count, problem->tensors.count, problem->reads.count);
+        uint64_t working_bytes = ebb_plan_working_bytes(
+            problem->tasks.count, problem->tensors.count, problem->reads.count);
         printf("| %zu | %.2f | %s | %s | %.1f%% | %.1f%% |\n", problem->tasks.count, seconds,
                format_bytes((uint64_t)usage.ru_maxrss * KIB).text, format_bytes(working_bytes).text,
                100 * (plan.seconds / plan.lower_bound_seconds - 1),
@@ -87,8 +93,8 @@ static const struct {
     {"lru", {.solver = "lru"}},
 };
 
-static void print_entrants(const ebb_problem *problem, const struct ebb_plan_summary *plain, unsigned percent,
-                           enum ebb_objective objective)
+static void print_entrants(const ebb_problem *problem, const struct ebb_plan_summary *plain,
+                           unsigned percent, enum ebb_objective objective)
 {
     for (size_t i = 0; i < COUNT_OF(entrants); i++) {
         struct ebb_plan_options options = entrants[i].options;
@@ -98,7 +104,8 @@ static void print_entrants(const ebb_problem *problem, const struct ebb_plan_sum
         bool by_time = objective == EBB_OBJECTIVE_TIME;
         double unit = by_time ? plain->seconds : plain->joules;
         if (i == 0)
-            printf(" %.3f |", (by_time ? plan.lower_bound_seconds : plan.lower_bound_joules) / unit);
+            printf(" %.3f |",
+                   (by_time ? plan.lower_bound_seconds : plan.lower_bound_joules) / unit);
         if (isnan(plan.seconds))
             printf(" none |");
         else
@@ -123,7 +130,8 @@ static void print_solvers(enum ebb_objective objective)
             struct ebb_plan_summary plain;
             ebb_problem *problem = make_problem(network, TILES, &profiles[profile], &plain);
             for (size_t i = 0; i < COUNT_OF(percents); i++) {
-                printf("| %s | %s | %u%% |", network_names[network], profiles[profile].name, percents[i]);
+                printf("| %s | %s | %u%% |", network_names[network], profiles[profile].name,
+                       percents[i]);
                 print_entrants(problem, &plain, percents[i], objective);
             }
             ebb_problem_destroy(problem);
@@ -131,7 +139,8 @@ static void print_solvers(enum ebb_objective objective)
     }
 }
 
-static struct ebb_plan_summary print_limited(const ebb_problem *problem, const char *goal, struct ebb_plan_options options)
+static struct ebb_plan_summary print_limited(const ebb_problem *problem, const char *goal,
+                                             struct ebb_plan_options options)
 {
     struct ebb_plan_summary plan = solve(problem, options);
     printf("| %s | %.4g | %s | %.4g | %.4g | %s | %d |\n", goal, options.deadline_seconds,
@@ -144,16 +153,19 @@ static void print_limits(void)
 {
     struct ebb_plan_summary plain;
     ebb_problem *problem = make_problem(RESNET_50, TILES, &profiles[1], &plain);
-    puts("| Least | Deadline | Write limit | Seconds | Joules | Written | Replays |\n|---|--:|--:|--:|--:|--:|--:|");
+    puts("| Least | Deadline | Write limit | Seconds | Joules | Written | Replays "
+         "|\n|---|--:|--:|--:|--:|--:|--:|");
     struct ebb_plan_options options = {.budget_bytes = plain.peak_bytes / 4};
     struct ebb_plan_summary fastest = print_limited(problem, "time", options);
-    for (options.write_limit_bytes = fastest.paged_out_bytes / 2; options.write_limit_bytes > 16 * MIB; options.write_limit_bytes /= 4)
+    for (options.write_limit_bytes = fastest.paged_out_bytes / 2;
+         options.write_limit_bytes > 16 * MIB; options.write_limit_bytes /= 4)
         print_limited(problem, "time", options);
     options.write_limit_bytes = 0;
     options.objective = EBB_OBJECTIVE_ENERGY;
     struct ebb_plan_summary thriftiest = print_limited(problem, "energy", options);
     for (int quarters = 3; quarters > 0; quarters--) {
-        options.deadline_seconds = fastest.seconds + (thriftiest.seconds - fastest.seconds) * quarters / 4;
+        options.deadline_seconds =
+            fastest.seconds + (thriftiest.seconds - fastest.seconds) * quarters / 4;
         print_limited(problem, "energy", options);
     }
     ebb_problem_destroy(problem);

@@ -35,7 +35,8 @@ static void cut_where(struct cutter *cutter, gap_test *test)
     bool *load = layout->draft->loads.items;
     for (uint32_t run = 0, next = 0; run < layout->draft->runs.count; run++) {
         for (; next < layout->stays.count && stays[next].used.first == run; next++)
-            cutter->uses[stays[next].tensor] = (struct last_use){next, stays[next].on_entry ? NONE : run};
+            cutter->uses[stays[next].tensor] =
+                (struct last_use){next, stays[next].on_entry ? NONE : run};
         uint32_t task = layout->draft->runs.items[run];
         for (uint32_t i = 0; i < problem->tasks.items[task].read_count; i++, load++) {
             uint32_t id = task_read(problem, task, i);
@@ -65,7 +66,8 @@ static bool divides_own_stay(struct cutter *cutter, struct gap gap)
     if (!overflows(cutter, stay) || gap.wraps)
         return overflows(cutter, stay);
     uint32_t part_runs = ((stay->used.last - stay->used.first) >> (1 + cutter->severity)) + 1;
-    return (gap.start - 1 - stay->used.first) / part_runs != (gap.end - stay->used.first) / part_runs;
+    return (gap.start - 1 - stay->used.first) / part_runs !=
+           (gap.end - stay->used.first) / part_runs;
 }
 
 static bool has_debt(const struct cutter *cutter, uint32_t start, uint32_t end)

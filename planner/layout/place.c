@@ -14,7 +14,7 @@ struct placer {
     uint64_t budget_bytes;
     struct occupancy *used;
     struct occupancy *padded; /* NULL if there are no transfers */
- struct usage later; /* with `padded`: of the stays after those of the current size */
+    struct usage later;       /* with `padded`: of the stays after those of the current size */
 };
 
 /* The stay that shares this one's address across the step's boundary, or NULL. */
@@ -85,7 +85,8 @@ static bool settle(struct placer *placer, struct stay *stay, uint64_t offset)
 static uint32_t *sort_stays(const struct layout *layout, unsigned order)
 {
     struct heap queue;
-    uint32_t *sorted = heap_init(&queue, layout->stays.count) ? NEW_ARRAY(uint32_t, layout->stays.count) : NULL;
+    uint32_t *sorted =
+        heap_init(&queue, layout->stays.count) ? NEW_ARRAY(uint32_t, layout->stays.count) : NULL;
     for (uint32_t i = 0; sorted && i < layout->stays.count; i++) {
         const struct stay *stay = &layout->stays.items[i];
         if (stay_bytes(layout, stay) > 0 && (stay->on_entry || !stay->on_exit))

@@ -36,8 +36,8 @@ static size_t survey(const struct layout *layout, struct whereabouts *tensors)
                 tensor->stored = *load;
             tensor->stay = 0;
             count += *load;
-}
- writes += problem->tasks.items[*task].write_count;
+        }
+        writes += problem->tasks.items[*task].write_count;
         for (uint32_t i = 0; i < problem->tasks.items[*task].write_count; i++)
             count += problem->tensors.items[task_write(problem, *task, i)].replaces == NONE;
     }
@@ -47,7 +47,9 @@ static size_t survey(const struct layout *layout, struct whereabouts *tensors)
         tensors[id] = (struct whereabouts){NONE, NONE, persistent && at_home};
         count += persistent && !at_home;
     }
- return MAX(count, writes) > draft_stay_limit(problem->tensors.count, problem->reads.count) ? SIZE_MAX : count;
+    return MAX(count, writes) > draft_stay_limit(problem->tensors.count, problem->reads.count)
+               ? SIZE_MAX
+               : count;
 }
 
 static void enter(struct layout *layout, struct whereabouts *tensors)

@@ -18,7 +18,8 @@ bool usage_init_empty(struct usage *usage, const struct layout *layout)
 
 bool usage_init(struct usage *usage, const struct layout *layout)
 {
-if (!usage_init_empty(usage, layout)) return false;
+    if (!usage_init_empty(usage, layout))
+        return false;
     int64_t *leaves = usage->nodes + usage->leaves;
     FOR_EACH (stay, &layout->stays) {
         leaves[stay->used.first] += (int64_t)stay_bytes(layout, stay);
@@ -65,7 +66,7 @@ static uint32_t find_below(const struct usage *usage, const struct usage_query *
 }
 
 uint32_t usage_find_full(const struct usage *usage, struct usage_query query, uint64_t bytes,
-                                uint64_t limit_bytes)
+                         uint64_t limit_bytes)
 {
     if (query.start >= query.end)
         return NONE;

@@ -15,8 +15,8 @@ struct arrays {
 static void load(Cbc_Model *model, const struct program *program, const struct arrays *arrays)
 {
     size_t columns = program->columns.count, rows = program->rows.count;
-    double *weights = arrays->numbers, *lower = weights + program->terms.count, *upper = lower + columns,
-           *costs = upper + columns, *limits = costs + columns;
+    double *weights = arrays->numbers, *lower = weights + program->terms.count,
+           *upper = lower + columns, *costs = upper + columns, *limits = costs + columns;
     FOR_EACH (term, &program->terms)
         arrays->starts[term->column + 2]++;
     for (size_t i = 0; i < columns; i++) {
@@ -31,8 +31,8 @@ static void load(Cbc_Model *model, const struct program *program, const struct a
         weights[place] = term->weight;
     }
     memcpy(limits, program->rows.items, rows * sizeof *limits);
-    Cbc_loadProblem(model, (int)columns, (int)rows, arrays->starts, arrays->rows, weights, lower, upper, costs,
-                    NULL, limits);
+    Cbc_loadProblem(model, (int)columns, (int)rows, arrays->starts, arrays->rows, weights, lower,
+                    upper, costs, NULL, limits);
 }
 
 static bool solve(Cbc_Model *model, const struct program *program, double *values)
@@ -43,7 +43,7 @@ static bool solve(Cbc_Model *model, const struct program *program, double *value
     Cbc_setLogLevel(model, 0);
     Cbc_setMaximumSeconds(model, program->limit_seconds);
     Cbc_solve(model);
-    const double *found = !program->relaxed           ? Cbc_bestSolution(model)
+    const double *found = !program->relaxed            ? Cbc_bestSolution(model)
                           : Cbc_isProvenOptimal(model) ? Cbc_getColSolution(model)
                                                        : NULL;
     if (found)
@@ -58,7 +58,8 @@ ebb_status ebb_solve_program_1(const struct program *program, double *values)
     struct arrays arrays = {
         calloc(program->columns.count + 2, sizeof *arrays.starts),
         calloc(program->terms.count, sizeof *arrays.rows),
-        calloc(program->terms.count + 3 * program->columns.count + program->rows.count, sizeof *arrays.numbers),
+        calloc(program->terms.count + 3 * program->columns.count + program->rows.count,
+               sizeof *arrays.numbers),
     };
     ebb_status status = EBB_NO_MEMORY;
     if (arrays.starts && arrays.rows && arrays.numbers) {

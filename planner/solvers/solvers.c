@@ -6,8 +6,8 @@
 static const struct solver solvers[] = {
     {"default", solve_by_default},
     {"milp", solve_by_milp},
- {"lp-round", solve_by_lp_rounding},
- {"chen-sqrt", solve_by_chen_sqrt, .is_baseline = true},
+    {"lp-round", solve_by_lp_rounding},
+    {"chen-sqrt", solve_by_chen_sqrt, .is_baseline = true},
     {"chen-greedy", solve_by_chen_greedy, .is_baseline = true},
     {"dtr", solve_by_dtr, .is_baseline = true},
     {"capuchin", solve_by_capuchin, .is_baseline = true},

@@ -23,7 +23,8 @@ struct explorer {
 
 static void reach(struct explorer *explorer, struct position to, double seconds)
 {
-    uint32_t id = (to.least_replay * (explorer->tasks + 1) + to.next_task) << explorer->tasks | to.resident;
+    uint32_t id =
+        (to.least_replay * (explorer->tasks + 1) + to.next_task) << explorer->tasks | to.resident;
     if (explorer->seconds[id] == 0 || seconds < explorer->seconds[id]) {
         explorer->seconds[id] = seconds;
         heap_set(&explorer->frontier, id, seconds);

@@ -37,9 +37,12 @@ static uint32_t add_layer(struct builder *net, struct layer layer)
     return net->layer_count++;
 }
 
-static uint32_t product(struct builder *net, uint32_t input, uint64_t rows, uint64_t depth, uint64_t columns)
+static uint32_t product(struct builder *net, uint32_t input, uint64_t rows, uint64_t depth,
+                        uint64_t columns)
 {
-    return add_layer(net, (struct layer){{input, ABSENT}, 4 * rows * columns, 4 * depth * columns,
+    return add_layer(net, (struct layer){{input, ABSENT},
+                                         4 * rows * columns,
+                                         4 * depth * columns,
                                          2.0 * (double)(rows * depth * columns)});
 }
 
@@ -54,10 +57,12 @@ static uint32_t sum(struct builder *net, uint32_t a, uint32_t b)
 }
 
 /* A convolution, and then batch normalization with its activation. */
-static uint32_t conv(struct builder *net, uint32_t input, uint64_t side, uint64_t depth, uint64_t channels)
+static uint32_t conv(struct builder *net, uint32_t input, uint64_t side, uint64_t depth,
+                     uint64_t channels)
 {
     uint32_t raw = product(net, input, side * side, depth, channels);
-    return add_layer(net, (struct layer){{raw, ABSENT}, net->layers[raw].bytes, 8 * channels, .is_norm = true});
+    return add_layer(
+        net, (struct layer){{raw, ABSENT}, net->layers[raw].bytes, 8 * channels, .is_norm = true});
 }
 
 static void resnet(struct builder *net, bool deep)
@@ -111,8 +116,11 @@ static void bert(struct builder *net)
     uint32_t x = product(net, 0, tokens, 1, width);
     for (unsigned block = 0; block < 12; block++) {
         uint32_t qkv = product(net, x, tokens, width, 3 * width);
-        uint32_t y = add_layer(net, (struct layer){{qkv, ABSENT}, 4 * heads * tokens * tokens, 0, attention_flops});
-        y = add_layer(net, (struct layer){{pointwise(net, y, 1), qkv}, 4 * tokens * width, 0, attention_flops});
+        uint32_t y = add_layer(
+            net, (struct layer){{qkv, ABSENT}, 4 * heads * tokens * tokens, 0, attention_flops});
+        y = add_layer(
+            net,
+            (struct layer){{pointwise(net, y, 1), qkv}, 4 * tokens * width, 0, attention_flops});
         x = pointwise(net, sum(net, product(net, y, tokens, width, width), x), 1);
         y = pointwise(net, product(net, x, tokens, width, 4 * width), 1);
         x = pointwise(net, sum(net, product(net, y, tokens, 4 * width, width), x), 1);
@@ -142,7 +150,8 @@ struct operands {
 #define OPERANDS(...) ((struct operands){{__VA_ARGS__}, COUNT_OF(((uint32_t[]){__VA_ARGS__}))})
 
 /* Returns the task's result, which takes the place of `total` unless that is absent. */
-static uint32_t add_task(struct builder *net, double seconds, uint64_t bytes, uint32_t total, struct operands operands)
+static uint32_t add_task(struct builder *net, double seconds, uint64_t bytes, uint32_t total,
+                         struct operands operands)
 {
     uint32_t reads[COUNT_OF(operands.ids) + 1] = {total}, write = add_tensor(net, bytes, false);
     size_t count = total != ABSENT;
@@ -159,9 +168,11 @@ static double layer_seconds(const struct layer *layer)
     return layer->flops / FLOPS_PER_SECOND + 2 * (double)layer->bytes / MEMORY_BYTES_PER_SECOND;
 }
 
-static uint32_t input_of(const struct builder *net, const struct layer *layer, unsigned which, unsigned tile)
+static uint32_t input_of(const struct builder *net, const struct layer *layer, unsigned which,
+                         unsigned tile)
 {
-    return layer->inputs[which] == ABSENT ? ABSENT : net->layers[layer->inputs[which]].outputs[tile];
+    return layer->inputs[which] == ABSENT ? ABSENT
+                                          : net->layers[layer->inputs[which]].outputs[tile];
 }
 
 static void forward(struct builder *net, struct layer *layer)
@@ -172,16 +183,19 @@ static void forward(struct builder *net, struct layer *layer)
     layer->weight = layer->weight_bytes ? add_tensor(net, layer->weight_bytes, true) : ABSENT;
     layer->statistics = ABSENT;
     for (unsigned tile = 0; layer->is_norm && tile < net->tiles; tile++)
-        layer->statistics = add_task(net, layer_seconds(layer) / 2, layer->weight_bytes, layer->statistics,
-                                     OPERANDS(input_of(net, layer, 0, tile)));
+        layer->statistics = add_task(net, layer_seconds(layer) / 2, layer->weight_bytes,
+                                     layer->statistics, OPERANDS(input_of(net, layer, 0, tile)));
     for (unsigned tile = 0; tile < net->tiles; tile++) {
-        layer->outputs[tile] = add_task(net, layer_seconds(layer), layer->bytes, ABSENT,
-            OPERANDS(input_of(net, layer, 0, tile), input_of(net, layer, 1, tile), layer->weight, layer->statistics));
+        layer->outputs[tile] =
+            add_task(net, layer_seconds(layer), layer->bytes, ABSENT,
+                     OPERANDS(input_of(net, layer, 0, tile), input_of(net, layer, 1, tile),
+                              layer->weight, layer->statistics));
         layer->gradients[tile] = ABSENT;
     }
 }
 
-static void pass_gradient(struct builder *net, const struct layer *layer, unsigned tile, uint32_t weight_gradient)
+static void pass_gradient(struct builder *net, const struct layer *layer, unsigned tile,
+                          uint32_t weight_gradient)
 {
     for (unsigned which = 0; which < 2; which++) {
         if (layer->inputs[which] == ABSENT || layer->inputs[which] == 0)
@@ -189,9 +203,10 @@ static void pass_gradient(struct builder *net, const struct layer *layer, unsign
         struct layer *input = &net->layers[layer->inputs[which]];
         bool needs_input = !layer->is_linear && (layer->is_norm || layer->weight == ABSENT);
         uint32_t saved = input_of(net, layer, layer->inputs[1] == ABSENT ? 0 : !which, tile);
-        input->gradients[tile] = add_task(net, layer_seconds(layer), input->bytes, input->gradients[tile],
-            OPERANDS(layer->gradients[tile], needs_input ? saved : ABSENT, layer->weight, layer->statistics,
-                     layer->is_norm ? weight_gradient : ABSENT));
+        input->gradients[tile] =
+            add_task(net, layer_seconds(layer), input->bytes, input->gradients[tile],
+                     OPERANDS(layer->gradients[tile], needs_input ? saved : ABSENT, layer->weight,
+                              layer->statistics, layer->is_norm ? weight_gradient : ABSENT));
     }
 }
 
@@ -210,7 +225,8 @@ static void backward(struct builder *net, const struct layer *layer)
     if (layer->weight == ABSENT)
         return;
     double seconds = 3 * (double)layer->weight_bytes / MEMORY_BYTES_PER_SECOND;
-    uint32_t momentum = add_task(net, seconds, layer->weight_bytes, add_tensor(net, layer->weight_bytes, true), OPERANDS(gradient));
+    uint32_t momentum = add_task(net, seconds, layer->weight_bytes,
+                                 add_tensor(net, layer->weight_bytes, true), OPERANDS(gradient));
     add_task(net, seconds, layer->weight_bytes, layer->weight, OPERANDS(momentum));
 }
 
@@ -232,7 +248,8 @@ ebb_problem *network_problem(enum network network, unsigned tiles)
         forward(net, &net->layers[i]);
     struct layer *last = &net->layers[net->layer_count - 1];
     for (unsigned tile = 0; tile < tiles; tile++)
-        last->gradients[tile] = add_task(net, layer_seconds(last), last->bytes, ABSENT, OPERANDS(last->outputs[tile]));
+        last->gradients[tile] =
+            add_task(net, layer_seconds(last), last->bytes, ABSENT, OPERANDS(last->outputs[tile]));
     for (uint32_t i = net->layer_count; i-- > 0;) {
         backward(net, &net->layers[i]);
         free(net->layers[i].outputs);

@@ -22,7 +22,8 @@ uint32_t add_tensor(ebb_problem *problem, uint64_t bytes, bool persistent)
     return (uint32_t)problem->tensors.count - 1;
 }
 
-ebb_status add_task(ebb_problem *problem, const uint32_t *reads, const uint32_t *writes, const uint32_t *overwrites)
+ebb_status add_task(ebb_problem *problem, const uint32_t *reads, const uint32_t *writes,
+                    const uint32_t *overwrites)
 {
     struct ebb_problem_task task = {sizeof task, 1, reads, 0, writes, 0, overwrites};
     while (reads && reads[task.read_count] != NONE)

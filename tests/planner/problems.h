@@ -18,7 +18,8 @@ ebb_problem *chain_problem(unsigned layers);
 uint32_t add_tensor(ebb_problem *problem, uint64_t bytes, bool persistent);
 
 /* A task of one second. Each list is NULL or made by IDS(). */
-ebb_status add_task(ebb_problem *problem, const uint32_t *reads, const uint32_t *writes, const uint32_t *overwrites);
+ebb_status add_task(ebb_problem *problem, const uint32_t *reads, const uint32_t *writes,
+                    const uint32_t *overwrites);
 
 #define IDS(...) ((const uint32_t[]){__VA_ARGS__, NONE})
 

@@ -14,7 +14,8 @@ static struct {
     long until_failure; /* counts down; the allocation that brings it to 0 fails */
 } heap;
 
-/* The definitions below are hidden, so they take the place of libc's for this program's code alone. */
+/* The definitions below are hidden, so they take the place of libc's for this program's code alone.
+ */
 static void *next_definition(void **cached, const char *name)
 {
     return *cached ? *cached : (*cached = dlsym(RTLD_NEXT, name));
@@ -37,7 +38,8 @@ void *calloc(size_t count, size_t item_bytes)
     static void *next;
     if (--heap.until_failure == 0)
         return NULL;
-    return counted(((void *(*)(size_t, size_t))next_definition(&next, "calloc"))(count, item_bytes));
+    return counted(
+        ((void *(*)(size_t, size_t))next_definition(&next, "calloc"))(count, item_bytes));
 }
 
 /* Counts both blocks at once, as when the old one must be copied. */
@@ -67,10 +69,12 @@ static void check_bound(ebb_problem *problem, struct ebb_plan_options options, u
 {
     options.budget_bytes = least_budget_of(problem, options) * tenths / 10;
     solved(problem, options);
-    uint64_t bound = ebb_plan_working_bytes(problem->tasks.count, problem->tensors.count, problem->reads.count);
+    uint64_t bound =
+        ebb_plan_working_bytes(problem->tasks.count, problem->tensors.count, problem->reads.count);
     CHECK((uint64_t)heap.peak_bytes <= bound, "%zu tasks took %s of %s", problem->tasks.count,
           format_bytes((uint64_t)heap.peak_bytes).text, format_bytes(bound).text);
-    CHECK((uint64_t)heap.peak_bytes >= bound / 5, "the bound is loose for %zu tasks", problem->tasks.count);
+    CHECK((uint64_t)heap.peak_bytes >= bound / 5, "the bound is loose for %zu tasks",
+          problem->tasks.count);
     ebb_problem_destroy(problem);
 }
 
@@ -78,7 +82,8 @@ static void the_working_bytes_are_a_bound(void)
 {
     for (unsigned i = 0; i < 4; i++) {
         begin_counting();
-        ebb_problem *problem = i < 2 ? network_problem(RESNET_18, 6) : random_problem(i, (struct random_shape){1000});
+        ebb_problem *problem =
+            i < 2 ? network_problem(RESNET_18, 6) : random_problem(i, (struct random_shape){1000});
         add_storage(problem, i < 2 ? 50e6 : 8, 0);
         check_bound(problem, (struct ebb_plan_options){.no_paging = i == 1}, i == 3 ? 30 : 10);
     }
@@ -89,7 +94,8 @@ static void the_working_bytes_are_a_bound(void)
 static void every_allocation_may_fail(void)
 {
     for (int paging = 0; paging < 2; paging++) {
-        ebb_problem *problem = paging ? random_problem(3, (struct random_shape){12, true}) : chain_problem(6);
+        ebb_problem *problem =
+            paging ? random_problem(3, (struct random_shape){12, true}) : chain_problem(6);
         struct ebb_plan_options options = {sizeof options};
         options.budget_bytes = least_budget_of(problem, options);
         ebb_status status = EBB_NO_MEMORY;

@@ -31,9 +31,11 @@ static void the_default_is_near_the_optimum_and_the_bound_below(void)
         ebb_problem *problem = next_problem(&seed, 8 + i % 4, &budget_bytes);
         double optimum = optimal_seconds(problem, budget_bytes, false);
         struct ebb_plan_summary plan;
-        if (try_solving(problem, (struct ebb_plan_options){.budget_bytes = budget_bytes}, &plan) == EBB_OK) {
+        if (try_solving(problem, (struct ebb_plan_options){.budget_bytes = budget_bytes}, &plan) ==
+            EBB_OK) {
             CHECK(plan.lower_bound_seconds <= optimum && optimum <= plan.seconds,
-                  "problem %d: bound %g, optimum %g, plan %g", i, plan.lower_bound_seconds, optimum, plan.seconds);
+                  "problem %d: bound %g, optimum %g, plan %g", i, plan.lower_bound_seconds, optimum,
+                  plan.seconds);
             total_ratio += plan.seconds / optimum;
             found++;
         }
@@ -49,7 +51,8 @@ static bool has_cbc(void)
 {
     ebb_problem *problem = chain_problem(4);
     struct ebb_plan_summary plan;
-    ebb_status status = try_solving(problem, (struct ebb_plan_options){.budget_bytes = 4, .solver = "milp"}, &plan);
+    ebb_status status =
+        try_solving(problem, (struct ebb_plan_options){.budget_bytes = 4, .solver = "milp"}, &plan);
     ebb_problem_destroy(problem);
     if (status == EBB_INVALID && strstr(test_error.message, "needs CBC")) {
         test_skip("CBC is not built");
@@ -71,7 +74,8 @@ static void the_milp_agrees_with_exhaustive_search(void)
         try_solving(problem, options, &plan);
         /* Where the optimum cannot be placed, the answer is the optimum of a smaller budget. */
         tightened += plan.seconds != optimal_seconds(problem, budget_bytes, true);
-        CHECK(plan.seconds == optimal_seconds(problem, plan.live_bytes, true), "problem %d takes %g s", i, plan.seconds);
+        CHECK(plan.seconds == optimal_seconds(problem, plan.live_bytes, true),
+              "problem %d takes %g s", i, plan.seconds);
         ebb_problem_destroy(problem);
     }
     CHECK(tightened <= 4, "%d optima could not be placed", tightened);
@@ -85,9 +89,11 @@ static void the_exact_solvers_take_any_problem(void)
     for (uint64_t seed = 0; seed < 24; seed++) {
         ebb_problem *problem = random_problem(seed, (struct random_shape){6, .storage = true});
         struct ebb_plan_options options = {.solver = "milp"};
-        options.budget_bytes = (least_budget_of(problem, options) + solved(problem, options).live_bytes) / 2;
+        options.budget_bytes =
+            (least_budget_of(problem, options) + solved(problem, options).live_bytes) / 2;
         struct ebb_plan_summary plan = solved(problem, options);
-        CHECK(plan.lower_bound_seconds <= plan.seconds, "seed %d: the bound is too high", (int)seed);
+        CHECK(plan.lower_bound_seconds <= plan.seconds, "seed %d: the bound is too high",
+              (int)seed);
         options.solver = "lp-round";
         rounded += try_solving(problem, options, &plan) == EBB_OK;
         ebb_problem_destroy(problem);
@@ -99,10 +105,12 @@ static void the_milp_refuses_a_large_problem(void)
 {
     ebb_problem *problem = chain_problem(100);
     struct ebb_plan_summary plan;
-    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.budget_bytes = 50, .solver = "milp"}, &plan),
+    CHECK_FAILS(try_solving(problem,
+                            (struct ebb_plan_options){.budget_bytes = 50, .solver = "milp"}, &plan),
                 EBB_INVALID, "at most 160 tasks");
     ebb_problem_destroy(problem);
 }
 
-TEST_MAIN(TEST(the_default_is_near_the_optimum_and_the_bound_below), TEST(the_milp_agrees_with_exhaustive_search),
-          TEST(the_exact_solvers_take_any_problem), TEST(the_milp_refuses_a_large_problem))
+TEST_MAIN(TEST(the_default_is_near_the_optimum_and_the_bound_below),
+          TEST(the_milp_agrees_with_exhaustive_search), TEST(the_exact_solvers_take_any_problem),
+          TEST(the_milp_refuses_a_large_problem))

@@ -79,4 +79,5 @@ static void the_timeline_has_two_lanes_that_sum_to_the_summary(void)
     ebb_problem_destroy(problem);
 }
 
-TEST_MAIN(TEST(a_plan_loads_only_whole_and_for_its_problem), TEST(the_timeline_has_two_lanes_that_sum_to_the_summary))
+TEST_MAIN(TEST(a_plan_loads_only_whole_and_for_its_problem),
+          TEST(the_timeline_has_two_lanes_that_sum_to_the_summary))

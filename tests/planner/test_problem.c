@@ -16,8 +16,10 @@ static void bad_tasks_are_refused(void)
     CHECK_FAILS(add_task(problem, NULL, IDS(a, a), NULL), EBB_INVALID, "twice");
     CHECK_FAILS(add_task(problem, NULL, IDS(weight), NULL), EBB_INVALID, "is persistent");
     CHECK_FAILS(add_task(problem, NULL, IDS(a), IDS(weight)), EBB_INVALID, "must read");
-    CHECK_FAILS(add_task(problem, IDS(weight), IDS(a, b), IDS(weight, weight)), EBB_INVALID, "only once");
-    CHECK_FAILS(add_task(problem, IDS(weight), IDS(small), IDS(weight)), EBB_INVALID, "another size");
+    CHECK_FAILS(add_task(problem, IDS(weight), IDS(a, b), IDS(weight, weight)), EBB_INVALID,
+                "only once");
+    CHECK_FAILS(add_task(problem, IDS(weight), IDS(small), IDS(weight)), EBB_INVALID,
+                "another size");
     REQUIRE_OK(add_task(problem, IDS(weight, weight), IDS(a), IDS(weight)));
     CHECK_FAILS(add_task(problem, IDS(weight), NULL, NULL), EBB_INVALID, "task 0 has overwritten");
     CHECK_FAILS(add_task(problem, NULL, IDS(a), NULL), EBB_INVALID, "task 0 writes too");
@@ -40,11 +42,16 @@ static void bad_quantities_are_refused(void)
     struct ebb_problem_power power = {sizeof power, 1, -1};
     CHECK_FAILS(ebb_problem_set_power(problem, &power, &test_error), EBB_INVALID, "watts");
     struct ebb_plan_summary plan;
-    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.solver = "best"}, &plan), EBB_INVALID, "default, milp");
-    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.objective = EBB_OBJECTIVE_ENERGY}, &plan), EBB_INVALID, "power");
-    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.deadline_seconds = -1}, &plan), EBB_INVALID, "deadline");
+    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.solver = "best"}, &plan),
+                EBB_INVALID, "default, milp");
+    CHECK_FAILS(
+        try_solving(problem, (struct ebb_plan_options){.objective = EBB_OBJECTIVE_ENERGY}, &plan),
+        EBB_INVALID, "power");
+    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.deadline_seconds = -1}, &plan),
+                EBB_INVALID, "deadline");
     add_storage(problem, 1, 0);
-    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.budget_bytes = 2}, &plan), EBB_NO_PLAN, "least budget is 3 bytes");
+    CHECK_FAILS(try_solving(problem, (struct ebb_plan_options){.budget_bytes = 2}, &plan),
+                EBB_NO_PLAN, "least budget is 3 bytes");
     ebb_problem_destroy(problem);
 }
 

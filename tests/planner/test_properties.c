@@ -36,12 +36,14 @@ static void the_default_is_never_behind_a_baseline(void)
     static const char *const baselines[] = {"chen-sqrt", "chen-greedy", "dtr", "capuchin", "lru"};
     int successes[COUNT_OF(baselines)] = {0};
     for (uint64_t seed = 100; seed < 160; seed++) {
-        ebb_problem *problem = seed % 6 ? random_problem(seed, (struct random_shape){30, seed % 3, seed % 2})
-                                        : chain_problem((unsigned)seed / 4);
+        ebb_problem *problem =
+            seed % 6 ? random_problem(seed, (struct random_shape){30, seed % 3, seed % 2})
+                     : chain_problem((unsigned)seed / 4);
         struct ebb_problem_power power = {sizeof power, 1, 3, 0.5 * (double)(seed % 5)};
         REQUIRE_OK(ebb_problem_set_power(problem, &power, &test_error));
         struct ebb_plan_options options = {.objective = seed % 4 == 1};
-        options.budget_bytes = (least_budget_of(problem, options) + solved(problem, options).peak_bytes + 1) / 2;
+        options.budget_bytes =
+            (least_budget_of(problem, options) + solved(problem, options).peak_bytes + 1) / 2;
         struct ebb_plan_summary best = solved(problem, options), plan;
         CHECK(best.lower_bound_joules <= best.joules, "seed %d: the bound is too high", (int)seed);
         for (size_t i = 0; i < COUNT_OF(baselines); i++) {
@@ -76,4 +78,5 @@ static void more_effort_is_never_worse(void)
     CHECK(better >= 3, "effort helped only %d times", better);
 }
 
-TEST_MAIN(TEST(every_budget_from_the_least_works), TEST(the_default_is_never_behind_a_baseline), TEST(more_effort_is_never_worse))
+TEST_MAIN(TEST(every_budget_from_the_least_works), TEST(the_default_is_never_behind_a_baseline),
+          TEST(more_effort_is_never_worse))

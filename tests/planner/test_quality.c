@@ -23,9 +23,12 @@ static void placement_is_tight_and_fast_storage_is_hidden(void)
         ebb_problem *problem = network_problem(network, 8);
         add_storage(problem, 1.5e9, 1e-4);
         struct ebb_plan_summary plain = solved(problem, (struct ebb_plan_options){0});
-        CHECK(plain.peak_bytes <= 1.03 * (double)plain.live_bytes, "%s wastes room", network_names[network]);
-        struct ebb_plan_summary plan = solved(problem, (struct ebb_plan_options){.budget_bytes = plain.peak_bytes / 4});
-        CHECK(plan.seconds <= 1.03 * plain.seconds, "%s is %g times slower", network_names[network], plan.seconds / plain.seconds);
+        CHECK(plain.peak_bytes <= 1.03 * (double)plain.live_bytes, "%s wastes room",
+              network_names[network]);
+        struct ebb_plan_summary plan =
+            solved(problem, (struct ebb_plan_options){.budget_bytes = plain.peak_bytes / 4});
+        CHECK(plan.seconds <= 1.03 * plain.seconds, "%s is %g times slower", network_names[network],
+              plan.seconds / plain.seconds);
         ebb_problem_destroy(problem);
     }
 }
@@ -45,7 +48,8 @@ static void both_means_together_beat_either(void)
     ebb_problem *problem = vgg_at_half(60e6, &options);
     struct ebb_plan_summary both = solved(problem, options);
     CHECK(both.paged_in_bytes && both.recomputed_tasks, "one means is unused");
-    CHECK(both.seconds <= 1.1 * both.lower_bound_seconds, "%g s against %g s", both.seconds, both.lower_bound_seconds);
+    CHECK(both.seconds <= 1.1 * both.lower_bound_seconds, "%g s against %g s", both.seconds,
+          both.lower_bound_seconds);
     options.no_paging = true;
     CHECK(both.seconds < solved(problem, options).seconds, "recomputation alone is as good");
     options = (struct ebb_plan_options){.budget_bytes = options.budget_bytes, .no_remat = true};
@@ -72,7 +76,8 @@ static void a_deadline_binds_the_least_energy(void)
     CHECK(thriftiest.joules < fastest.joules && thriftiest.seconds > fastest.seconds, "no trade");
     options.deadline_seconds = (fastest.seconds + thriftiest.seconds) / 2;
     plan = solved(problem, options);
-    CHECK(plan.seconds <= options.deadline_seconds && plan.joules < fastest.joules, "no compromise");
+    CHECK(plan.seconds <= options.deadline_seconds && plan.joules < fastest.joules,
+          "no compromise");
     options.deadline_seconds = fastest.seconds / 2;
     CHECK_FAILS(try_solving(problem, options, &plan), EBB_NO_PLAN, "nearest");
     options.deadline_seconds = number_after("the nearest takes ");
@@ -87,7 +92,9 @@ static void a_write_limit_turns_paging_into_replays(void)
     struct ebb_plan_summary free_to_write = solved(problem, options);
     options.write_limit_bytes = free_to_write.paged_out_bytes / 4;
     struct ebb_plan_summary plan = solved(problem, options);
-    CHECK(plan.paged_out_bytes <= options.write_limit_bytes && plan.recomputed_tasks > free_to_write.recomputed_tasks, "the limit did not bind");
+    CHECK(plan.paged_out_bytes <= options.write_limit_bytes &&
+              plan.recomputed_tasks > free_to_write.recomputed_tasks,
+          "the limit did not bind");
     options.budget_bytes /= 3;
     options.write_limit_bytes = 1;
     CHECK_FAILS(try_solving(problem, options, &plan), EBB_NO_PLAN, "nearest");
@@ -110,6 +117,7 @@ static void frozen_tensors_are_never_written(void)
     ebb_problem_destroy(problem);
 }
 
-TEST_MAIN(TEST(a_chain_needs_about_its_square_root), TEST(placement_is_tight_and_fast_storage_is_hidden),
+TEST_MAIN(TEST(a_chain_needs_about_its_square_root),
+          TEST(placement_is_tight_and_fast_storage_is_hidden),
           TEST(both_means_together_beat_either), TEST(a_deadline_binds_the_least_energy),
           TEST(a_write_limit_turns_paging_into_replays), TEST(frozen_tensors_are_never_written))

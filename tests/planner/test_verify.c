@@ -4,13 +4,19 @@
 
 enum { WEIGHT, COUNTER, INPUT, OUTPUT, NEW_WEIGHT, NEW_COUNTER };
 enum { LOAD, FORWARD, UPDATE };
-enum { RUN = EBB_ACTION_RUN, OUT = EBB_ACTION_PAGE_OUT, IN = EBB_ACTION_PAGE_IN, AWAIT = EBB_ACTION_AWAIT, FREE = EBB_ACTION_FREE, SKIP = 99 };
+enum {
+    RUN = EBB_ACTION_RUN,
+    OUT = EBB_ACTION_PAGE_OUT,
+    IN = EBB_ACTION_PAGE_IN,
+    AWAIT = EBB_ACTION_AWAIT,
+    FREE = EBB_ACTION_FREE,
+    SKIP = 99
+};
 
 static const struct ebb_action schedule[] = {
-    [0] = {RUN, LOAD, 0},  [1] = {OUT, INPUT},      [2] = {AWAIT, INPUT},
-    [3] = {FREE, INPUT},   [4] = {IN, INPUT, 4},    [5] = {AWAIT, INPUT},
-    [6] = {RUN, FORWARD, 1}, [7] = {SKIP},          [8] = {RUN, UPDATE, 2},
-    [9] = {SKIP},          [10] = {FREE, INPUT},    [11] = {FREE, OUTPUT},
+    [0] = {RUN, LOAD, 0},   [1] = {OUT, INPUT},   [2] = {AWAIT, INPUT},    [3] = {FREE, INPUT},
+    [4] = {IN, INPUT, 4},   [5] = {AWAIT, INPUT}, [6] = {RUN, FORWARD, 1}, [7] = {SKIP},
+    [8] = {RUN, UPDATE, 2}, [9] = {SKIP},         [10] = {FREE, INPUT},    [11] = {FREE, OUTPUT},
 };
 
 struct edit {
@@ -26,7 +32,8 @@ static ebb_status verify_edited(struct edit edit, struct ebb_resident resident)
         add_tensor(problem, id == COUNTER || id == NEW_COUNTER ? 0 : 4, id <= COUNTER);
     REQUIRE_OK(add_task(problem, IDS(COUNTER), IDS(INPUT), NULL));
     REQUIRE_OK(add_task(problem, IDS(INPUT, WEIGHT), IDS(OUTPUT), NULL));
-    REQUIRE_OK(add_task(problem, IDS(OUTPUT, WEIGHT, COUNTER), IDS(NEW_WEIGHT, NEW_COUNTER), IDS(WEIGHT, COUNTER)));
+    REQUIRE_OK(add_task(problem, IDS(OUTPUT, WEIGHT, COUNTER), IDS(NEW_WEIGHT, NEW_COUNTER),
+                        IDS(WEIGHT, COUNTER)));
     add_storage(problem, 1, 0);
     struct ebb_action actions[COUNT_OF(schedule)];
     uint64_t offsets[] = {4, 8, 0, 0};
@@ -84,9 +91,12 @@ static void each_broken_action_is_rejected(void)
 
 static void each_broken_resident_is_rejected(void)
 {
-    CHECK_FAILS(verify_edited(no_edit, (struct ebb_resident){WEIGHT, false, 0}), EBB_INVALID, "out of date");
-    CHECK_FAILS(verify_edited(no_edit, (struct ebb_resident){INPUT, true, 0}), EBB_INVALID, "cannot be resident");
-    CHECK_FAILS(verify_edited(no_edit, (struct ebb_resident){WEIGHT, true, 4}), EBB_INVALID, "overlaps");
+    CHECK_FAILS(verify_edited(no_edit, (struct ebb_resident){WEIGHT, false, 0}), EBB_INVALID,
+                "out of date");
+    CHECK_FAILS(verify_edited(no_edit, (struct ebb_resident){INPUT, true, 0}), EBB_INVALID,
+                "cannot be resident");
+    CHECK_FAILS(verify_edited(no_edit, (struct ebb_resident){WEIGHT, true, 4}), EBB_INVALID,
+                "overlaps");
 }
 
 TEST_MAIN(TEST(each_broken_action_is_rejected), TEST(each_broken_resident_is_rejected))

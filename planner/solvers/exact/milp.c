@@ -27,7 +27,8 @@ ebb_status solve_by_milp(struct contest *contest)
     if (status == EBB_OK)
         status = solve_within(&stages, true);
     /* A schedule that passes the limits lets the refusal say how near one can come. */
-    if (status == EBB_NO_PLAN && (contest->options->deadline_seconds || contest->options->write_limit_bytes))
+    if (status == EBB_NO_PLAN &&
+        (contest->options->deadline_seconds || contest->options->write_limit_bytes))
         status = solve_within(&stages, false);
     stages_end(&stages);
     return status == EBB_NO_PLAN ? EBB_OK : status;

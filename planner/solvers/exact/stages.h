@@ -24,7 +24,8 @@ struct stages {
     double *values; /* by column, once solved */
 };
 
-/* Refuses a problem that is too large, or a build without the module. stages_end() is due anyway. */
+/* Refuses a problem that is too large, or a build without the module. stages_end() is due anyway.
+ */
 ebb_status stages_begin(struct stages *stages, struct contest *contest);
 void stages_end(struct stages *stages);
 
