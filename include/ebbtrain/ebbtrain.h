@@ -240,7 +240,7 @@ struct ebb_board {
     char power_source[96];
 };
 
-/* Measures the cores and the page folder's storage, unless the profile has them, and saves it. */
+/* Measures the cores, the page folder and the power, unless the profile has them, and saves it. */
 EBB_API ebb_status ebb_profile_board(const struct ebb_options *options, struct ebb_board *board,
                                      ebb_error *error);
 

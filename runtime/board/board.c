@@ -26,8 +26,32 @@ ebb_status check_amount(const char *name, double amount, ebb_error *error)
                 amount);
 }
 
+ebb_status check_watts(const char *name, double watts, ebb_error *error)
+{
+    if (watts >= 0 && watts <= MAX_WATTS)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s is %g, and must be from 0 to %d W", name, watts, MAX_WATTS);
+}
+
+static ebb_status check_power(const struct ebb_options *options, ebb_error *error)
+{
+    TRY(check_watts("the idle power", options->idle_watts, error));
+    TRY(check_watts("the power under load", options->load_watts, error));
+    TRY(check_watts("the storage's power", options->storage_watts, error));
+    if (options->load_watts == 0 && (options->idle_watts > 0 || options->storage_watts > 0))
+        return fail(error, EBB_INVALID,
+                    "the idle or storage power is given: give the power under load too");
+    if (options->load_watts < options->idle_watts)
+        return fail(
+            error, EBB_INVALID,
+            "the power under load, %g W, is below the idle power, %g W: give the board's total",
+            options->load_watts, options->idle_watts);
+    return EBB_OK;
+}
+
 static ebb_status check_options(const struct ebb_options *options, ebb_error *error)
 {
+    TRY(check_power(options, error));
     TRY(check_amount("the learning rate", options->learning_rate, error));
     TRY(check_amount("the momentum", options->momentum, error));
     TRY(check_amount("the weight decay", options->weight_decay, error));

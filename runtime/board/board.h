@@ -38,6 +38,10 @@ ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, c
 /* Refuses an option that is negative or not finite. */
 ebb_status check_amount(const char *name, double amount, ebb_error *error);
 
+/* The same for a power, which also has a limit. */
+#define MAX_WATTS 100000
+ebb_status check_watts(const char *name, double watts, ebb_error *error);
+
 void board_notify(const struct board *board, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "io/wear.h"
 #include "runtime/board/arena.h"
 #include "runtime/profile/measure.h"
 
@@ -107,6 +108,14 @@ static ebb_status measure(struct probe *probe, const struct board *board, uint64
     return measure_direction(probe, READING, storage, error);
 }
 
+/* Costs nothing to find, so the profile's copy serves only other boards. */
+static void note_wear(struct storage_profile *storage, const char *folder)
+{
+    struct wear wear = wear_of_folder(folder);
+    snprintf(storage->kind, sizeof storage->kind, "%s", wear.kind);
+    storage->write_allowance_bytes_per_day = wear.bytes_per_day;
+}
+
 ebb_status measure_storage(struct profile *profile, struct board *board, uint64_t room_bytes,
                            struct storage_profile *storage, ebb_error *error)
 {
@@ -129,6 +138,7 @@ ebb_status measure_storage(struct profile *profile, struct board *board, uint64_
     bool is_known = index < profile->storage.count;
     if (is_known && (profile->storage.items[index].is_fresh || !board->options.remeasure)) {
         *storage = profile->storage.items[index];
+        note_wear(storage, board->options.page_dir);
         return EBB_OK;
     }
 
@@ -138,6 +148,7 @@ ebb_status measure_storage(struct profile *profile, struct board *board, uint64_
         pager_close(probe.pager);
     arena_unmap(&probe.buffer);
     TRY(status);
+    note_wear(storage, board->options.page_dir);
     profile->has_changed = true;
     if (is_known)
         profile->storage.items[index] = *storage;

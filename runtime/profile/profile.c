@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "io/files.h"
+#include "io/wear.h"
 #include "ops/blas.h"
 #include "runtime/board/system.h"
 
@@ -48,6 +49,49 @@ void profile_free(struct profile *profile)
     table_free(&profile->task_index);
 }
 
+/* Text that was cut short might end inside a character, and could not be written back. */
+static ebb_status keep_text(char *kept, size_t capacity, const char *key, const char *text,
+                            ebb_error *error)
+{
+    if (snprintf(kept, capacity, "%s", text) < (int)capacity && text[0])
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "\"%s\" must have 1 to %zu bytes", key, capacity - 1);
+}
+
+static ebb_status read_wear(struct storage_profile *storage, json_t *object, ebb_error *error)
+{
+    const char *kind = WEAR_UNKNOWN_KIND;
+    double allowance = 0;
+    json_error_t problem;
+    if (json_unpack_ex(object, &problem, 0, "{s?s, s?F}", "kind", &kind,
+                       "write_allowance_bytes_per_day", &allowance) != 0)
+        return fail(error, EBB_INVALID, "in \"storage\": %s", problem.text);
+    if (allowance != 0 && (allowance < 1 || allowance >= (double)INT64_MAX))
+        return fail(error, EBB_INVALID, "the write allowance of \"%s\" is out of range",
+                    storage->name);
+    storage->write_allowance_bytes_per_day = (uint64_t)allowance;
+    return keep_text(storage->kind, sizeof storage->kind, "kind", kind, error);
+}
+
+static ebb_status read_power(struct profile *profile, json_t *object, ebb_error *error)
+{
+    struct power_profile *power = &profile->power;
+    const char *source;
+    int is_measured, awaits_storage = false;
+    json_error_t problem;
+    if (json_unpack_ex(object, &problem, 0, "{s:F, s:F, s:F, s:b, s:s, s?b}", "idle_watts",
+                       &power->idle_watts, "compute_watts", &power->compute_watts, "storage_watts",
+                       &power->storage_watts, "is_measured", &is_measured, "source", &source,
+                       "awaits_storage", &awaits_storage) != 0)
+        return fail(error, EBB_INVALID, "in \"power\": %s", problem.text);
+    TRY(check_watts("\"idle_watts\"", power->idle_watts, error));
+    TRY(check_watts("\"compute_watts\"", power->compute_watts, error));
+    TRY(check_watts("\"storage_watts\"", power->storage_watts, error));
+    power->is_measured = is_measured;
+    profile->power_awaits_storage = awaits_storage;
+    return keep_text(power->source, sizeof power->source, "source", source, error);
+}
+
 static ebb_status read_storage(struct profile *profile, json_t *object, ebb_error *error)
 {
     struct storage_profile storage = {0};
@@ -66,7 +110,8 @@ static ebb_status read_storage(struct profile *profile, json_t *object, ebb_erro
             if (storage.bytes_per_second[direction][size] <= 0 ||
                 storage.latency_seconds[direction] < 0 || storage.cpu_seconds_per_byte < 0)
                 return fail(error, EBB_INVALID, "a rate or time of \"%s\" is out of range", name);
-    snprintf(storage.name, sizeof storage.name, "%s", name);
+    TRY(keep_text(storage.name, sizeof storage.name, "name", name, error));
+    TRY(read_wear(&storage, object, error));
     return vector_push(&profile->storage, storage) ? EBB_OK : fail_memory(error);
 }
 
@@ -85,6 +130,9 @@ static ebb_status read_document(struct profile *profile, const struct board *boa
                        &threads, "sgemm_flops_per_second", &profile->sgemm_flops_per_second,
                        "storage", &storage, "task_seconds", &tasks) != 0)
         return fail(error, EBB_INVALID, "%s", problem.text);
+    json_t *power = json_object_get(root, "power");
+    if (power)
+        TRY(read_power(profile, power, error));
     size_t index;
     json_array_foreach (storage, index, item)
         TRY(read_storage(profile, item, error));
@@ -172,12 +220,22 @@ static json_t *write_storage(const struct storage_profile *storage)
 {
     const double *reads = storage->bytes_per_second[READING];
     const double *writes = storage->bytes_per_second[WRITING];
-    return json_pack("{s:s, s:f, s:f, s:[fff], s:[fff], s:f}", "name", storage->name,
-                     "read_latency_seconds", storage->latency_seconds[READING],
-                     "write_latency_seconds", storage->latency_seconds[WRITING],
-                     "read_bytes_per_second", reads[0], reads[1], reads[2],
-                     "write_bytes_per_second", writes[0], writes[1], writes[2],
+    return json_pack("{s:s, s:s, s:I, s:f, s:f, s:[fff], s:[fff], s:f}", "name", storage->name,
+                     "kind", storage->kind, "write_allowance_bytes_per_day",
+                     (json_int_t)storage->write_allowance_bytes_per_day, "read_latency_seconds",
+                     storage->latency_seconds[READING], "write_latency_seconds",
+                     storage->latency_seconds[WRITING], "read_bytes_per_second", reads[0], reads[1],
+                     reads[2], "write_bytes_per_second", writes[0], writes[1], writes[2],
                      "cpu_seconds_per_byte", storage->cpu_seconds_per_byte);
+}
+
+static json_t *write_power(const struct profile *profile)
+{
+    const struct power_profile *power = &profile->power;
+    return json_pack("{s:f, s:f, s:f, s:b, s:s, s:b}", "idle_watts", power->idle_watts,
+                     "compute_watts", power->compute_watts, "storage_watts", power->storage_watts,
+                     "is_measured", power->is_measured, "source", power->source, "awaits_storage",
+                     profile->power_awaits_storage);
 }
 
 static char *write_document(const struct profile *profile, const struct board *board)
@@ -192,6 +250,8 @@ static char *write_document(const struct profile *profile, const struct board *b
                   ebb_version(), "cpu", profile->cpu, "blas", profile->blas, "threads",
                   board->options.threads, "sgemm_flops_per_second", profile->sgemm_flops_per_second,
                   "storage", storage, "task_seconds", times);
+    if (profile->power.source[0])
+        complete &= json_object_set_new(root, "power", write_power(profile)) == 0;
     char *text = complete ? json_dumps(root, JSON_INDENT(1)) : NULL;
     json_decref(root);
     return text;

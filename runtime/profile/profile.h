@@ -28,9 +28,9 @@ struct storage_profile {
 struct power_profile {
     double idle_watts;
     double compute_watts, storage_watts; /* extra, above idle, while busy */
-    bool is_measured;                    /* all three, unless `source` names an exception */
-    char source[96]; /* the sensor, "table: Raspberry Pi 4", "generic figures", "given by the user"
-                      */
+    bool is_measured; /* idle and compute were; `source` says if storage was not */
+    char source[96];  /* the sensor, "table: Raspberry Pi 4", "generic figures", "given by the user"
+                       */
 };
 
 struct task_time {
@@ -45,6 +45,9 @@ struct profile {
     bool is_foreign; /* from another board, thread count or release: nothing may be added to it */
     bool has_changed;
     double sgemm_flops_per_second; /* 0 until measured */
+    struct power_profile power;    /* its source is empty until a sensor has been read */
+    bool power_is_fresh;           /* the sensor was looked for in this run */
+    bool power_awaits_storage;     /* it was measured while nothing paged */
     VECTOR(struct storage_profile) storage;
     VECTOR(struct task_time) tasks;
     struct table task_index;

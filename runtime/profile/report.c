@@ -1,42 +1,25 @@
 /* ebb_profile_board(): the board's figures apart from any model. */
-#include "base/clock.h"
 #include "base/sizes.h"
-#include "ops/blas.h"
 #include "ops/simd.h"
-#include "runtime/board/arena.h"
 #include "runtime/profile/measure.h"
+#include "runtime/profile/measure_power.h"
+#include "runtime/profile/sgemm_load.h"
 
 #include <stdio.h>
 
-#define SGEMM_SIDE 1024
 #define SGEMM_SECONDS 0.3
 #define LEAST_ROOM_BYTES (PROFILE_WORKING_BYTES + MIB)
 
-/* The best of several square products on all threads. */
 static ebb_status measure_sgemm(struct profile *profile, const struct board *board,
                                 uint64_t room_bytes, ebb_error *error)
 {
     if (profile->sgemm_flops_per_second > 0 && !board->options.remeasure)
         return EBB_OK;
     TRY(profile_may_measure(profile, "its SGEMM rate", error));
-    int64_t side = SGEMM_SIDE;
-    while (3 * (uint64_t)(side * side) * sizeof(float) > room_bytes)
-        side /= 2;
-    struct arena arena;
-    TRY(arena_map(&arena, 3 * (uint64_t)(side * side) * sizeof(float), &board->topology, error));
-    float *a = (float *)arena.memory, *b = a + side * side, *c = b + side * side;
-    for (int64_t i = 0; i < 2 * side * side; i++)
-        a[i] = 0.5f;
-    struct gemm product = {side, side, side, a, b, c, side, side, side, .alpha = 1};
-    double best = 0;
-    for (double end = clock_seconds() + SGEMM_SECONDS; clock_seconds() < end;) {
-        double start = clock_seconds();
-        gemm_parallel(&product, board->pool);
-        double rate = 2 * (double)(side * side * side) / (clock_seconds() - start);
-        best = MAX(best, rate);
-    }
-    arena_unmap(&arena);
-    profile->sgemm_flops_per_second = best;
+    struct sgemm_load load;
+    TRY(sgemm_load_open(&load, board, room_bytes, error));
+    profile->sgemm_flops_per_second = sgemm_load_run(&load, SGEMM_SECONDS);
+    sgemm_load_close(&load);
     profile->has_changed = true;
     return EBB_OK;
 }
@@ -48,9 +31,11 @@ static ebb_status measure_board(struct profile *profile, struct board *board,
         return board_refuse_budget(board, LEAST_ROOM_BYTES, "profiling", "", error);
     uint64_t room_bytes = board_room_bytes(board) - PROFILE_WORKING_BYTES;
     struct storage_profile storage = {0};
+    struct power_profile power;
     TRY(profile_load(profile, board, error));
     TRY(measure_sgemm(profile, board, room_bytes, error));
     TRY(measure_storage(profile, board, room_bytes, &storage, error));
+    TRY(measure_power(profile, board, room_bytes, &power, error));
     TRY(profile_save(profile, board, error));
 
     *report = (struct ebb_board){
@@ -62,7 +47,14 @@ static ebb_status measure_board(struct profile *profile, struct board *board,
         .sgemm_flops_per_second = profile->sgemm_flops_per_second,
         .read_latency_seconds = storage.latency_seconds[READING],
         .write_latency_seconds = storage.latency_seconds[WRITING],
+        .write_allowance_bytes_per_day = storage.write_allowance_bytes_per_day,
+        .idle_watts = power.idle_watts,
+        .load_watts = power.idle_watts + power.compute_watts,
+        .storage_watts = power.storage_watts,
+        .power_is_measured = power.is_measured,
     };
+    snprintf(report->storage_kind, sizeof report->storage_kind, "%s", storage.kind);
+    snprintf(report->power_source, sizeof report->power_source, "%s", power.source);
     snprintf(report->cpu, sizeof report->cpu, "%s", profile->cpu);
     snprintf(report->blas, sizeof report->blas, "%s", profile->blas);
     snprintf(report->profile_path, sizeof report->profile_path, "%s",

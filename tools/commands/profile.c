@@ -17,6 +17,15 @@ static void print_board(const struct ebb_board *board)
                    board->numa_emulated ? ", emulated: leave --numa unset" : "");
     else
         print_line(stdout, "numa     none");
+    print_line(stdout, "power    %.3g W idle, %.3g W under load, %.3g W more for storage",
+               board->idle_watts, board->load_watts, board->storage_watts);
+    print_line(stdout, "         %s (%s)", board->power_is_measured ? "measured" : "modelled",
+               board->power_source);
+    if (board->write_allowance_bytes_per_day)
+        print_line(stdout, "wear     %s: %s of writes a day", board->storage_kind,
+                   format_bytes(board->write_allowance_bytes_per_day).text);
+    else
+        print_line(stdout, "wear     %s: no limit on writes", board->storage_kind);
     print_line(stdout, "profile  %s", board->profile_path);
 
     putchar('\n');
@@ -73,6 +82,13 @@ static json_t *board_json(const struct ebb_board *board)
         {"read_latency_seconds", json_number(board->read_latency_seconds)},
         {"write_latency_seconds", json_number(board->write_latency_seconds)},
         {"transfers", transfers},
+        {"storage_kind", json_text(board->storage_kind)},
+        {"write_allowance_bytes_per_day", json_count(board->write_allowance_bytes_per_day)},
+        {"idle_watts", json_number(board->idle_watts)},
+        {"load_watts", json_number(board->load_watts)},
+        {"storage_watts", json_number(board->storage_watts)},
+        {"power_is_measured", json_boolean(board->power_is_measured)},
+        {"power_source", json_text(board->power_source)},
     };
     return json_with(json_object(), members, COUNT_OF(members));
 }

@@ -1,0 +1,116 @@
+/*
+ * Flash takes a roughly fixed number of overwrites of its whole capacity, and the allowance spreads
+ * them over five years. Endurance cards are rated for 900 and up, and ordinary ones, which publish
+ * nothing, are thought to take a few hundred to a thousand. SSDs are commonly warranted for 600.
+ * eMMC is usually better flash than a card's, and a USB stick worse.
+ */
+#include "io/wear.h"
+
+#include "base/sizes.h"
+#include "io/sensors/sysfs.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#define LIFE_DAYS (5 * 365)
+#define SECTOR_BYTES 512
+#define MAX_CAPACITY_BYTES 1e15
+#define MAX_DEVICES 64 /* followed through stacks of encryption, volumes and RAID */
+
+struct medium {
+    const char *kind;
+    double overwrites;    /* 0 if writing does not wear it, or nothing is known */
+    double typical_bytes; /* for one that does not give its size */
+};
+
+static const struct medium sd_card = {"SD card", 500, 32e9}, emmc = {"eMMC", 1000, 32e9},
+                           usb_flash = {"USB flash", 300, 32e9}, ssd = {"SSD", 600, 256e9},
+                           hard_disk = {"hard disk"}, unknown = {WEAR_UNKNOWN_KIND};
+
+/* Hypervisors pose as SCSI and NVMe drives, and give themselves away by their make. */
+static bool is_emulated(const char *disk)
+{
+    static const char *const makes[] = {"QEMU",   "VMware",    "VBOX",   "Virtual", "Msft",
+                                        "Google", "nvme_card", "Amazon", "MSFT"};
+    struct sysfs_line vendor = sysfs_line(disk, "device/vendor");
+    struct sysfs_line model = sysfs_line(disk, "device/model");
+    for (size_t i = 0; i < COUNT_OF(makes); i++)
+        if (strstr(vendor.text, makes[i]) || strstr(model.text, makes[i]))
+            return true;
+    return false;
+}
+
+static bool is_named(const char *disk, const char *prefix)
+{
+    return strncmp(strrchr(disk, '/') + 1, prefix, strlen(prefix)) == 0;
+}
+
+/* `disk` is a whole disk's real path, which passes through the buses that lead to it. */
+static const struct medium *medium_of(const char *disk)
+{
+    if (is_named(disk, "mmcblk"))
+        return strcmp(sysfs_line(disk, "device/type").text, "MMC") == 0 ? &emmc : &sd_card;
+    if (is_emulated(disk))
+        return &unknown;
+    if (is_named(disk, "nvme"))
+        return &ssd;
+    const char *buses = strstr(disk, "/sys/devices/");
+    if (!is_named(disk, "sd") || !buses || strstr(buses, "/virtio"))
+        return &unknown;
+    /* Sticks and many USB enclosures claim to rotate, so that claim is heard last. */
+    if (strstr(sysfs_line(disk, "device/model").text, "SSD"))
+        return &ssd;
+    if (strstr(buses, "/usb") && sysfs_number(disk, "removable", 0) == 1)
+        return &usb_flash;
+    double rotational = sysfs_number(disk, "queue/rotational", -1);
+    return rotational == 0 ? &ssd : rotational == 1 ? &hard_disk : &unknown;
+}
+
+static struct wear wear_of_disk(const char *disk)
+{
+    const struct medium *medium = medium_of(disk);
+    double bytes = SECTOR_BYTES * sysfs_number(disk, "size", 0);
+    if (bytes <= 0 || bytes > MAX_CAPACITY_BYTES)
+        bytes = medium->typical_bytes;
+    return (struct wear){medium->kind,
+                         round_up((uint64_t)(bytes * medium->overwrites / LIFE_DAYS), MIB),
+                         medium == &sd_card || medium == &emmc};
+}
+
+/* Lowers `wear` to that of the frailest disk under the block device at `path`. */
+static void find_frailest(const char *path, int *devices_left, struct wear *wear)
+{
+    char *disk = (*devices_left)-- > 0 ? realpath(path, NULL) : NULL;
+    if (!disk)
+        return;
+    char *last_slash = strrchr(disk, '/');
+    if (sysfs_line(disk, "partition").text[0] && last_slash != disk)
+        *last_slash = '\0';
+    glob_t below = sysfs_find(disk, "slaves/*");
+    for (size_t i = 0; i < below.gl_pathc; i++)
+        find_frailest(below.gl_pathv[i], devices_left, wear);
+    if (below.gl_pathc == 0) {
+        struct wear own = wear_of_disk(disk);
+        if (!wear->bytes_per_day || (own.bytes_per_day && own.bytes_per_day < wear->bytes_per_day))
+            *wear = own;
+    }
+    globfree(&below);
+    free(disk);
+}
+
+struct wear wear_of_folder(const char *folder)
+{
+    struct wear wear = {unknown.kind};
+    struct stat about;
+    char path[PATH_MAX];
+    int devices_left = MAX_DEVICES;
+    if (stat(folder, &about) == 0 &&
+        snprintf(path, sizeof path, "%s/sys/dev/block/%u:%u", sysfs_root(), major(about.st_dev),
+                 minor(about.st_dev)) < (int)sizeof path)
+        find_frailest(path, &devices_left, &wear);
+    return wear;
+}
