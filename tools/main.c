@@ -2,8 +2,10 @@
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 enum needs { NEEDS_MODEL = 1, NEEDS_DATA = 2, NEEDS_OUT = 4 };
 
@@ -105,11 +107,24 @@ static ebb_status dispatch(char **words, ebb_error *error)
     return status;
 }
 
+/* A file of ours must not take the number of a closed standard stream, and what is printed to it.
+ */
+static void fill_closed_streams(void)
+{
+    int descriptor;
+    do
+        descriptor = open("/dev/null", O_RDWR);
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
 int main(int argc, char **argv)
 {
     /* A closed pipe or a limit on file size then fails one write, and the run can tidy up. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    fill_closed_streams();
     if (argc < 2) {
         print_overview(stderr);
         return EBB_INVALID;
