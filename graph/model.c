@@ -107,11 +107,6 @@ bool model_name_ends_with(const char *name, const char *suffix)
     return length >= suffix_length && strcmp(name + length - suffix_length, suffix) == 0;
 }
 
-bool model_node_is(const struct model_node *node, const char *op_type)
-{
-    return node && strcmp(node->op_type, op_type) == 0;
-}
-
 bool model_node_is_among(const struct model_node *node, const char *op_types)
 {
     size_t wanted = node ? strlen(node->op_type) : 0;

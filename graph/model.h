@@ -11,6 +11,8 @@
 #include "base/vector.h"
 #include "graph/tensor.h"
 
+#include <string.h>
+
 #define OPEN_DIM (-1)
 
 #define MAX_MODEL_NODES 100000
@@ -182,15 +184,18 @@ bool model_note(struct model *model, const char *format, ...) PRINTF_LIKE(2);
 bool model_name_ends_with(const char *name, const char *suffix);
 
 /* False for NULL. */
-bool model_node_is(const struct model_node *node, const char *op_type);
+static inline bool model_node_is(const struct model_node *node, const char *op_type)
+{
+    return node && strcmp(node->op_type, op_type) == 0;
+}
 
 /* The same for any of several types, separated by spaces. */
 bool model_node_is_among(const struct model_node *node, const char *op_types);
 
-/* NULL if the node has no such input. */
+/* NULL if there is no node, or it has no such input. */
 static inline struct model_tensor *model_node_input(const struct model_node *node, size_t index)
 {
-    return index < node->input_count ? node->inputs[index] : NULL;
+    return node && index < node->input_count ? node->inputs[index] : NULL;
 }
 
 static inline bool model_tensor_is_stored(const struct model_tensor *tensor)

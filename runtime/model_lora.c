@@ -148,12 +148,14 @@ static ebb_status find_wrapper(struct choice *choice, ebb_error *error)
 {
     struct model *model = choice->model;
     const struct layer *head = &choice->head.layer;
-    const char *module = head->weight ? head->node->module : NULL;
-    FOR_EACH (layer, &choice->layers) /* an untied head's weight names its module too */
-        if (!module && layer->weight == head->weight)
-            module = module_of(&choice->scratch, head->weight);
-    if (!module && head->weight && head->weight->is_new_head)
-        module = module_of(&choice->scratch, head->weight);
+    if (!head->weight)
+        return EBB_OK;
+    bool is_untied = head->weight->is_new_head; /* and then its weight names its module too */
+    FOR_EACH (layer, &choice->layers)
+        is_untied |= layer->weight == head->weight;
+    const char *module = head->node->module;
+    if (!module && is_untied && !(module = module_of(&choice->scratch, head->weight)))
+        return fail_memory(error);
     size_t length = module ? wrapper_length(choice, module) : 0;
     if (length == 0)
         return EBB_OK;

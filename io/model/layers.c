@@ -66,7 +66,7 @@ bool find_head(const struct model *model, struct head *head)
                                                 "Gather GatherND"))
             return false;
         head->bias = bias ? bias : head->bias;
-        tensor = model_node_input(node, bias == node->inputs ? 1 : 0);
+        tensor = model_node_input(node, bias && bias == node->inputs);
     }
     return false;
 }

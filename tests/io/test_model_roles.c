@@ -139,7 +139,7 @@ static void restores_a_dropped_zero_bias(void)
     struct model model = import_graph(ENDS NODE("Gemm", "1'x' 1'fc.weight' 2'y'") FLOATS(
         "fc.weight", "1 2", "1 2") SIGNATURE(DECLARED("fc.weight") DECLARED("fc.bias")));
     const struct model_tensor *bias = tensor_named(&model, "fc.bias");
-    CU_ASSERT(model_node_input(model.nodes.items[0], 2) == bias && bias->role == ROLE_PARAMETER);
+    CU_ASSERT(bias->role == ROLE_PARAMETER && model.nodes.items[0]->inputs[2] == bias);
     CU_ASSERT(shape_equal(&bias->shape, &SHAPE(2)) && element_of(&model, "fc.bias", 1) == 0);
     model_free(&model);
 }

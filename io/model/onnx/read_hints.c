@@ -114,8 +114,9 @@ void read_value_metadata(struct reader *reader, const struct field *entry,
     struct export_hints *hints = reader->hints;
     struct wire *wire = &reader->wire;
     struct field value = value_of(reader, entry, "pkg.onnxscript.optimizer.folded_from");
+    uint64_t key = fingerprint_text(tensor->name, 0);
     if (!value.number || !hints->declared.count || !model_tensor_is_stored(tensor) ||
-        !dtype_is_float(tensor->dtype) || hints_origin(hints, tensor))
+        !dtype_is_float(tensor->dtype) || table_get(&hints->origin_by_tensor, key, NULL))
         return;
     struct origin origin = {0};
     for (struct quotes quotes = {value.offset, value.end}; next_quoted(wire, &quotes);
@@ -125,7 +126,6 @@ void read_value_metadata(struct reader *reader, const struct field *entry,
         origin.parameter = region_string(&reader->model->region, quotes.name);
         wire_has_memory(wire, origin.parameter);
     }
-    uint64_t key = fingerprint_text(tensor->name, 0);
     wire_has_memory(wire, vector_push(&hints->origins, origin) &&
                               table_put(&hints->origin_by_tensor, key, hints->origins.count - 1));
 }

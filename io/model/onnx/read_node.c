@@ -136,8 +136,8 @@ static bool allocate_operands(struct reader *reader, const struct field *message
     }
     node->inputs = allocate(reader, inputs + outputs, sizeof *node->inputs);
     node->outputs = node->inputs ? node->inputs + inputs : NULL;
-    node->attributes = attributes ? allocate(reader, attributes, sizeof *node->attributes) : NULL;
-    return wire_is_good(&reader->wire);
+    node->attributes = allocate(reader, attributes, sizeof *node->attributes);
+    return node->outputs && node->attributes;
 }
 
 static void read_operands(struct reader *reader, const struct field *message,

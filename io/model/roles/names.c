@@ -27,8 +27,9 @@ static bool is_inside_group_norm(const struct model_node *node)
 {
     const struct model_tensor *input = model_node_input(node, 0);
     const struct model_node *before = input ? input->producer : NULL;
-    return model_node_is(node, "InstanceNormalization") && model_node_is(before, "Reshape") &&
-           node->module && before->module && strcmp(node->module, before->module) == 0;
+    if (!before || !before->module || !node->module || strcmp(node->module, before->module) != 0)
+        return false;
+    return model_node_is(node, "InstanceNormalization") && model_node_is(before, "Reshape");
 }
 
 static const char *leaf_for_use(const struct use *use)

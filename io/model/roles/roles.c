@@ -167,16 +167,23 @@ static ebb_status load_constants(struct survey *survey)
     "To train BatchNorm, export with dynamo=False, training=TrainingMode.TRAINING and "            \
     "do_constant_folding=False."
 
+/* The older exporter makes up names for both the weight and the bias of one that it folded into. */
+static bool is_renamed_convolution(const struct model_node *node)
+{
+    if (strcmp(node->op_type, "Conv") != 0 || node->input_count < 3)
+        return false;
+    const struct model_tensor *weight = node->inputs[1], *bias = node->inputs[2];
+    return weight && bias && weight->role == ROLE_PARAMETER && name_is_generated(weight->name) &&
+           name_is_generated(bias->name);
+}
+
 static bool note_batch_norms(struct survey *survey)
 {
     size_t present = 0, fixed = 0;
     bool is_folded = false;
     FOR_EACH (node, &survey->model->nodes) {
-        const struct model_tensor *weight = model_node_input(*node, 1);
-        is_folded |= model_node_is(*node, "Conv") && weight && weight->role == ROLE_PARAMETER &&
-                     model_node_input(*node, 2) && name_is_generated(weight->name) &&
-                     name_is_generated((*node)->inputs[2]->name);
-        if (model_node_is(*node, "BatchNormalization")) {
+        is_folded |= is_renamed_convolution(*node);
+        if (strcmp((*node)->op_type, "BatchNormalization") == 0) {
             present++;
             fixed += (*node)->output_count == 1 && !model_node_integer(*node, "training_mode", 0);
         }
