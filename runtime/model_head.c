@@ -113,8 +113,8 @@ static bool renew_weights(struct surgery *surgery)
 /* A Reshape or Resize after the head may have the old number of classes in a constant. */
 static bool update_target_shape(struct surgery *surgery, struct model_node *node)
 {
-    size_t slot = model_node_is(node, "Resize") ? 3 : 1;
-    const struct model_tensor *old = model_node_input(node, slot);
+    size_t slot = strcmp(node->op_type, "Resize") == 0 ? 3 : 1;
+    const struct model_tensor *old = slot < node->input_count ? node->inputs[slot] : NULL;
     if (!model_node_is_among(node, "Reshape Resize") || !old || old->dtype != DTYPE_I64 ||
         old->payload.kind != PAYLOAD_MEMORY || shape_elements(&old->shape) > MAX_RANK)
         return true;
