@@ -12,6 +12,8 @@
 #include "ops/blas.h"
 #include "ops/nn/conv.h"
 
+#include <string.h>
+
 #define SQUARE 4
 #define PATCH 6
 #define POINTS (PATCH * PATCH)
@@ -140,7 +142,9 @@ SIMD_INLINE void transform_area(enum transform transform, const struct area *fro
                                 const struct area *to, int64_t channels, bool accumulate)
 {
     static const float zeros[LANES];
-    _Alignas(64) float halfway[PATCH][PATCH][LANES], unwanted[LANES] = {0};
+    _Alignas(64) float halfway[PATCH][PATCH][LANES], unwanted[LANES];
+    if (accumulate)
+        memset(unwanted, 0, sizeof unwanted);
     for (int64_t lane = 0; lane < channels; lane += LANES) {
         int64_t lanes = MIN(channels - lane, LANES);
         struct line middle;
