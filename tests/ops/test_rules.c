@@ -80,7 +80,7 @@ static void check_pattern(struct pattern pattern)
 {
     const struct shape weights[HEAD_COUNT] = {
         SHAPE(5, 3, 3, 5), SHAPE(24, 3, 3, 24), SHAPE(5, 3, 3, 1), SHAPE(5, 5), SHAPE(5), SHAPE(5)};
-    struct shape images = pattern.head == WINOGRAD_CONV ? SHAPE(1, 11, 15, 24) : SHAPE(2, 3, 4, 5);
+    struct shape images = pattern.head == WINOGRAD_CONV ? SHAPE(2, 15, 14, 24) : SHAPE(2, 3, 4, 5);
     char name[64];
     (void)snprintf(name, sizeof name, "head %d, residual %d, clamp %d", pattern.head,
                    pattern.residual, pattern.clamp);
