@@ -17,6 +17,7 @@
 
 #define SETTLE_SECONDS 0.25
 #define METER_SECONDS 0.4
+#define NAP_MILLISECONDS 50
 #define TRANSFER_BYTES (1 * MIB)
 #define TRANSFERS_QUEUED 4
 
@@ -42,8 +43,8 @@ static ebb_status meter_activity(const struct sensor *sensor, activity run, void
 static ebb_status rest(void *context, double seconds, ebb_error *error)
 {
     (void)context, (void)error;
-    for (double end = clock_seconds() + seconds; seconds > 0; seconds = end - clock_seconds())
-        poll(NULL, 0, (int)(1000 * seconds) + 1);
+    for (double end = clock_seconds() + seconds; clock_seconds() < end;)
+        poll(NULL, 0, NAP_MILLISECONDS);
     return EBB_OK;
 }
 

@@ -25,11 +25,13 @@ struct task_time *profile_find_task(const struct profile *profile, uint64_t sign
 
 bool profile_add_task(struct profile *profile, struct task_time time)
 {
-    struct task_time *known = profile_find_task(profile, time.signature);
-    if (known)
-        *known = time;
-    return known || (vector_push(&profile->tasks, time) &&
-                     table_put(&profile->task_index, time.signature, profile->tasks.count - 1));
+    uint64_t index;
+    if (table_get(&profile->task_index, time.signature, &index) && index < profile->tasks.count) {
+        profile->tasks.items[index] = time;
+        return true;
+    }
+    return vector_push(&profile->tasks, time) &&
+           table_put(&profile->task_index, time.signature, profile->tasks.count - 1);
 }
 
 ebb_status profile_may_measure(const struct profile *profile, const char *what, ebb_error *error)
