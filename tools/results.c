@@ -86,7 +86,8 @@ static ebb_status list_results(struct results *results, const struct job *job, e
         return fail_memory(error);
 
     const char *in_folder = NULL;
-    if (folder && !(in_folder = region_format(&results->strings, "%s/model.onnx", folder)))
+    if (folder && !(in_folder = region_format(&results->strings, "%s%smodel.onnx", folder,
+                                              has_suffix(folder, "/") ? "" : "/")))
         return fail_memory(error);
 
     const struct result possible[] = {

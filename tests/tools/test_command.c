@@ -34,10 +34,12 @@ static void sizes_take_many_forms(void)
 
 static void train_alone_keeps_its_result(void)
 {
-    ebbtrain_ok("train fixtures/regressor/model.onnx --data synthetic");
+    const struct outcome *run =
+        ebbtrain_ok("train fixtures/regressor/model.onnx --data synthetic --val 0.5");
+    CU_ASSERT(strstr(run->out, "Trained 10 steps") && strstr(run->err, "on 320 samples"));
     CU_ASSERT(!exists("ebbtrain-runs"));
 
-    const struct outcome *run = ebbtrain_ok("train " REGRESSOR);
+    run = ebbtrain_ok("train " REGRESSOR);
     CU_ASSERT(strstr(run->err, "loss mse, adamw") && strstr(run->err, "predicted to take"));
     ebbtrain_ok("train " REGRESSOR " --lr 0.5");
     CU_ASSERT(count_matches("ebbtrain-runs/model-*/model.onnx") == 2);

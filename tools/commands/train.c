@@ -115,8 +115,11 @@ static ebb_status train_step(struct run *run, double learning_rate, ebb_error *e
 
 static ebb_status validate(struct run *run, uint64_t epoch, struct score *score, ebb_error *error)
 {
-    ebb_data *data = run->job->validation;
-    TRY(score_measure(run->job, data, data_samples(data), score, error));
+    const struct job *job = run->job;
+    uint64_t samples = data_samples(job->validation);
+    if (job_is_synthetic(job))
+        samples = MIN(samples, SYNTHETIC_STEPS * job->forecast.batch);
+    TRY(score_measure(job, job->validation, samples, score, error));
     run->validation = *score;
     char title[48];
     snprintf(title, sizeof title, "Epoch %" PRIu64 ": validation", epoch);
