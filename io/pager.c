@@ -75,7 +75,7 @@ struct pager {
 
     /* The I/O thread's own. */
     uint64_t issued;
-    double next_turn_seconds;
+    double next_turn_seconds, last_retired_seconds;
     struct piece pieces[MAX_REQUESTS];
 
     /* Changed under the lock; `retired` and `failure` by the I/O thread alone. */
@@ -215,6 +215,12 @@ static bool retire_one(struct pager *pager, double *alarm_seconds)
         *transfer->checksum = entry->checksum;
     else if (transfer->checksum && *transfer->checksum != entry->checksum)
         record_failure(pager, transfer, 0);
+    double began_seconds = fmax(entry->started_seconds, pager->last_retired_seconds);
+    pager->last_retired_seconds = clock_seconds();
+    if (transfer->time) {
+        transfer->time->start_seconds = began_seconds;
+        transfer->time->end_seconds = pager->last_retired_seconds;
+    }
 
     pthread_mutex_lock(&pager->lock);
     bool is_awaited = ++pager->retired == pager->awaited;

@@ -31,6 +31,7 @@ static ebb_status check_room(const struct slicer *slicer, int64_t more)
 
 static ebb_status add_tile(struct slicer *slicer, struct tile tile, struct operand *operand)
 {
+    tile.node = slicer->node;
     *operand = (struct operand){(uint32_t)slicer->tasks->tiles.count, tile.cell};
     return vector_push(&slicer->tasks->tiles, tile) ? EBB_OK : fail_memory(slicer->error);
 }

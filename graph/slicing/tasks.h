@@ -21,6 +21,7 @@ struct tile {
     uint32_t previous;         /* the version whose place it takes, or NO_TILE */
     uint32_t cell;             /* of `state` */
     const struct value *state; /* NULL for a temporary tile */
+    uint32_t node;             /* the first to need it */
 };
 
 /* Without a tile the operand is absent or empty, or lies in its constant's data. */

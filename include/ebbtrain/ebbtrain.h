@@ -27,6 +27,8 @@ enum ebb_optimizer { EBB_SGD, EBB_ADAM, EBB_ADAMW };
 
 enum ebb_io_backend { EBB_IO_AUTO, EBB_IO_URING, EBB_IO_THREADS };
 
+#define EBB_UNLIMITED UINT64_MAX
+
 /* Start from ebb_default_options(). Strings are copied. */
 struct ebb_options {
     size_t size;
@@ -38,7 +40,16 @@ struct ebb_options {
     double io_limit_bytes_per_second; /* reads and writes together; 0 is no limit */
     const char *numa; /* NULL inherits the system's policy; else "interleave" or a node's number */
 
+    /* Wear: bytes written a day, saves included. 0 is the default for the kind of storage. */
+    uint64_t max_writes_bytes; /* or EBB_UNLIMITED */
+    /* How long the run is: whichever of these ends it first. With both 0 it is taken as endless. */
+    uint64_t planned_batches, planned_samples;
+
     /* Planning */
+    enum ebb_objective objective;
+    double step_deadline_seconds; /* 0 is none */
+    const char *plan_path;        /* a plan from ebb_trainer_save_plan(), in place of solving */
+    bool records_timeline;        /* see ebb_trainer_timeline() */
     uint64_t tile_bytes; /* 0 chooses by the budget. With it and `threads` fixed, so are the bits */
     bool no_paging;
     bool no_remat;
@@ -114,12 +125,17 @@ struct ebb_forecast {
     uint64_t recomputed_tasks;
     uint64_t paged_out_bytes;
     uint64_t paged_in_bytes;
-    double step_seconds;
+    double step_seconds;  /* with `paced_seconds` */
+    double paced_seconds; /* waited, so that the run stays within its write allowance */
     double stall_seconds;
     double compute_seconds; /* of every task once: the step with no limit on memory */
     double lower_bound_seconds;
-    const char *io_backend;   /* "uring", "threads", or "none" when nothing pages */
-    uint64_t output_elements; /* of one sample of the model's first output */
+    double joules;
+    bool joules_are_measured; /* from this board's sensor; else they are modelled */
+    const char *power_source;
+    uint64_t max_writes_bytes; /* the daily allowance in force; 0 is none */
+    const char *io_backend;    /* "uring", "threads", or "none" when nothing pages */
+    uint64_t output_elements;  /* of one sample of the model's first output */
     int output_rank;
     int64_t output_dims[EBB_MAX_RANK]; /* of one sample */
 };
@@ -136,6 +152,27 @@ struct ebb_operator_cost {
 EBB_API bool ebb_trainer_operator_cost(const ebb_trainer *trainer, size_t index,
                                        struct ebb_operator_cost *cost);
 
+/* Writes the plan of a full batch's step, for `plan_path`. The file appears whole or not at all. */
+EBB_API ebb_status ebb_trainer_save_plan(ebb_trainer *trainer, const char *path, ebb_error *error);
+
+/* A full batch's step, action by action. Valid until the next call that runs the model. */
+struct ebb_timeline {
+    size_t size;
+    const ebb_plan *plan;
+    const struct ebb_action_time *planned;
+    const struct ebb_action_time *measured; /* in the latest such step, or NULL before one */
+    uint64_t outside_bytes;                 /* the RAM that is in use beside the plan's arena */
+};
+
+/*
+ * Needs `records_timeline`. False unless that step is the last that ran, or nothing has run yet.
+ */
+EBB_API bool ebb_trainer_timeline(const ebb_trainer *trainer, struct ebb_timeline *timeline);
+
+/* For an action of that timeline: the operator or kind of tile, and the model's node or weight. */
+EBB_API void ebb_trainer_action_names(const ebb_trainer *trainer, const struct ebb_action *action,
+                                      const char **kind, const char **subject);
+
 /* ---- Training ---- */
 
 /* What a call measured. Every function accepts NULL in its place. */
@@ -149,6 +186,7 @@ struct ebb_report {
     uint64_t paged_out_bytes;
     uint64_t paged_in_bytes;
     uint64_t recomputed_tasks;
+    double paced_seconds; /* part of `seconds` */
 };
 
 /*

@@ -15,9 +15,6 @@
 #define RUNNING_BYTES (3 * MIB)
 #define STACK_BYTES (128 * KIB)
 
-#define MAX_BATCH 1048576
-#define MIN_TILE_BYTES 256
-
 ebb_status check_amount(const char *name, double amount, ebb_error *error)
 {
     if (isfinite(amount) && amount >= 0)
@@ -56,6 +53,7 @@ static ebb_status check_options(const struct ebb_options *options, ebb_error *er
     TRY(check_amount("the momentum", options->momentum, error));
     TRY(check_amount("the weight decay", options->weight_decay, error));
     TRY(check_amount("the clipping norm", options->clip_norm, error));
+    TRY(check_amount("the step deadline", options->step_deadline_seconds, error));
     TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
     if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
         (unsigned)options->io_backend > EBB_IO_THREADS)
@@ -91,7 +89,8 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
         options->weight_decay = options->optimizer == EBB_ADAMW ? 0.01 : 0;
     TRY(check_options(options, error));
     if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
-        !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir))
+        !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||
+        !own_string(board, &options->plan_path))
         return fail_memory(error);
     if (options->loss == EBB_LOSS_AUTO)
         options->loss = EBB_LOSS_CROSS_ENTROPY;
@@ -157,6 +156,14 @@ ebb_status board_open_pager(struct board *board, ebb_error *error)
     if (pager_notice(board->pager))
         board_notify(board, "%s", pager_notice(board->pager));
     return EBB_OK;
+}
+
+ebb_status board_reserve_pages(struct board *board, uint64_t bytes, ebb_error *error)
+{
+    if (bytes == 0)
+        return EBB_OK;
+    TRY(board_open_pager(board, error));
+    return pager_reserve(board->pager, bytes, error);
 }
 
 uint64_t board_room_bytes(const struct board *board)

@@ -7,6 +7,9 @@
 #include "io/pager.h"
 #include "runtime/board/topology.h"
 
+#define MAX_BATCH 1048576
+#define MIN_TILE_BYTES 256
+
 struct board {
     struct ebb_options options; /* checked, with the budget, threads and page folder filled in */
     struct region strings;
@@ -26,6 +29,9 @@ void board_close(struct board *board);
 
 /* Does nothing if it is open. */
 ebb_status board_open_pager(struct board *board, ebb_error *error);
+
+/* Grows the page file to `bytes`, unless that is 0. */
+ebb_status board_reserve_pages(struct board *board, uint64_t bytes, ebb_error *error);
 
 /* What the budget leaves for tiles and plans. */
 uint64_t board_room_bytes(const struct board *board);

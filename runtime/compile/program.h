@@ -3,7 +3,6 @@
 #define RUNTIME_COMPILE_PROGRAM_H
 
 #include "graph/slicing/tasks.h"
-#include "runtime/profile/profile.h"
 #include "runtime/train/state.h"
 
 struct program {
@@ -11,8 +10,12 @@ struct program {
     struct graph graph;
     struct tasks tasks;
     ebb_plan *plan;
+    bool may_page; /* its problem had storage, and so tiles aligned for it */
     struct ebb_plan_summary summary;
     uint64_t page_file_bytes; /* the state's part and this program's */
+
+    bool records_timeline;
+    struct ebb_action_time *planned_times, *measured_times; /* by action */
 
     /* By tile. A temporary tile that pages has a slot of its own in the file. */
     char **addresses;
@@ -34,25 +37,8 @@ ebb_status program_slice(struct program *program, const struct board *board, uin
 uint64_t program_planning_bytes(const struct program *program);
 uint64_t program_kept_bytes(const struct program *program);
 
-/* The least that planning and running need beside the state. Measures nothing. */
-ebb_status program_least_room(const struct program *program, const struct board *board,
-                              const struct state *state, uint64_t *bytes, ebb_error *error);
-
-struct planning {
-    struct board *board;
-    struct profile *profile;
-    const struct state *state;
-    uint64_t room_bytes;   /* for this program: its heap and its arena */
-    const double *seconds; /* of each task, or NULL if that cannot matter */
-};
-
-/* Both return EBB_NO_PLAN if it does not fit. The first neither pages nor recomputes. */
-ebb_status program_plan_plain(struct program *program, const struct planning *planning,
-                              ebb_error *error);
-ebb_status program_plan(struct program *program, const struct planning *planning, ebb_error *error);
-
-/* A new array of each task's time. */
-ebb_status program_measure(const struct program *program, const struct planning *planning,
-                           double **seconds, ebb_error *error);
+/* Replaces any plan by this one, or by none. Its pages follow the state's in the page file. */
+ebb_status program_set_plan(struct program *program, ebb_plan *plan, const struct state *state,
+                            ebb_error *error);
 
 #endif

@@ -24,9 +24,8 @@ ebb_status sizing_lay_out_state(const struct program *program, bool pages, struc
 }
 
 /* EBB_NO_PLAN if the heap alone would pass the limit. */
-static ebb_status room_needed(struct program *program, const struct board *board,
-                              uint64_t tile_bytes, uint64_t heap_limit_bytes, uint64_t *room_bytes,
-                              ebb_error *error)
+static ebb_status room_needed(struct program *program, struct board *board, uint64_t tile_bytes,
+                              uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     TRY(program_slice(program, board, tile_bytes, heap_limit_bytes, error));
     if (program_planning_bytes(program) > heap_limit_bytes)
@@ -34,8 +33,9 @@ static ebb_status room_needed(struct program *program, const struct board *board
                     format_bytes(tile_bytes).text);
     struct state state;
     ebb_status status = sizing_lay_out_state(program, !board->options.no_paging, &state, error);
+    struct planning planning = planning_start(board, NULL, &state, 0);
     if (status == EBB_OK)
-        status = program_least_room(program, board, &state, room_bytes, error);
+        status = planning_least_room(&planning, program, room_bytes, error);
     /* The spare tile is for the trainer's other programs, whose largest task may differ a little.
      */
     uint64_t spare_bytes = MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
@@ -45,7 +45,7 @@ static ebb_status room_needed(struct program *program, const struct board *board
     return status;
 }
 
-ebb_status sizing_choose(struct program *program, const struct board *board, uint64_t room_bytes,
+ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,
                          struct sizing *sizing, ebb_error *error)
 {
     uint64_t fixed_bytes = board->options.tile_bytes;

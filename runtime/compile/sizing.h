@@ -2,7 +2,7 @@
 #ifndef RUNTIME_COMPILE_SIZING_H
 #define RUNTIME_COMPILE_SIZING_H
 
-#include "runtime/compile/program.h"
+#include "runtime/compile/planning.h"
 
 struct sizing {
     uint64_t tile_bytes;       /* 0 if none fits */
@@ -10,7 +10,7 @@ struct sizing {
 };
 
 /* Leaves the program sliced at the size chosen. A room of 0 asks only for the least. */
-ebb_status sizing_choose(struct program *program, const struct board *board, uint64_t room_bytes,
+ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,
                          struct sizing *sizing, ebb_error *error);
 
 /* state_lay_out() for the trainer that this program is the main one of. */

@@ -28,7 +28,8 @@ static bool stays_at_home(const struct execution *execution, const struct tile *
     return tile->state && !tensor_of(execution, tile)->is_paged;
 }
 
-static void start_transfer(struct execution *execution, uint32_t number, bool is_write)
+static void start_transfer(struct execution *execution, uint32_t number, bool is_write,
+                           struct ebb_action_time *time)
 {
     const struct tile *tile = tile_at(execution, number);
     struct tile_traffic *traffic = &execution->program->traffic[number];
@@ -38,10 +39,10 @@ static void start_transfer(struct execution *execution, uint32_t number, bool is
     struct state_tile *home = home_of(execution, tile);
     if (home) {
         home->resident = memory;
-        traffic->ticket = state_start_transfer(pager, home, is_write, memory);
+        traffic->ticket = state_start_transfer(pager, home, is_write, memory, time);
     } else {
-        struct transfer transfer = {is_write, memory, traffic->slot_offset, bytes,
-                                    &traffic->checksum};
+        struct transfer transfer = {is_write,           memory, traffic->slot_offset, bytes,
+                                    &traffic->checksum, time};
         traffic->ticket = pager_start(pager, &transfer);
     }
     *(is_write ? &execution->report.paged_out_bytes : &execution->report.paged_in_bytes) += bytes;
@@ -72,7 +73,7 @@ ebb_status executor_enter(struct execution *execution, ebb_error *error)
     const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
     for (size_t i = 0; i < count; i++)
         if (!stays_at_home(execution, tile_at(execution, residents[i].tensor)))
-            start_transfer(execution, residents[i].tensor, false);
+            start_transfer(execution, residents[i].tensor, false, NULL);
     return execution->board->pager ? pager_drain(execution->board->pager, error) : EBB_OK;
 }
 
@@ -114,7 +115,7 @@ static ebb_status await(struct execution *execution, uint32_t number, ebb_error 
 }
 
 static ebb_status perform(struct execution *execution, const struct ebb_action *action,
-                          ebb_error *error)
+                          struct ebb_action_time *time, ebb_error *error)
 {
     switch ((enum ebb_action_kind)action->kind) {
     case EBB_ACTION_RUN:
@@ -123,10 +124,10 @@ static ebb_status perform(struct execution *execution, const struct ebb_action *
         return await(execution, action->subject, error);
     case EBB_ACTION_PAGE_IN:
         execution->program->addresses[action->subject] = execution->arena + action->where;
-        start_transfer(execution, action->subject, false);
+        start_transfer(execution, action->subject, false, time);
         break;
     case EBB_ACTION_PAGE_OUT:
-        start_transfer(execution, action->subject, true);
+        start_transfer(execution, action->subject, true, time);
         break;
     case EBB_ACTION_FREE:
         if (tile_at(execution, action->subject)->state)
@@ -134,6 +135,30 @@ static ebb_status perform(struct execution *execution, const struct ebb_action *
         break;
     }
     return EBB_OK;
+}
+
+/* The pager times the transfers, when their turn comes. */
+static ebb_status perform_timed(struct execution *execution, const struct ebb_action *action,
+                                struct ebb_action_time *time, ebb_error *error)
+{
+    double start = clock_seconds();
+    ebb_status status = perform(execution, action, time, error);
+    if (action->kind != EBB_ACTION_PAGE_IN && action->kind != EBB_ACTION_PAGE_OUT) {
+        time->start_seconds = start;
+        time->end_seconds = clock_seconds();
+    }
+    return status;
+}
+
+/* Measured times count from the start of the step, and share all else with the planned ones. */
+static void finish_timeline(const struct program *program, size_t count, double start)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct ebb_action_time time = program->planned_times[i];
+        time.start_seconds = program->measured_times[i].start_seconds - start;
+        time.end_seconds = program->measured_times[i].end_seconds - start;
+        program->measured_times[i] = time;
+    }
 }
 
 static bool needs_caller(const struct tasks *tasks, const struct ebb_action *action)
@@ -149,6 +174,7 @@ ebb_status executor_run(struct execution *execution, bool pauses, ebb_error *err
     const struct ebb_action *actions = ebb_plan_actions(execution->program->plan, &count);
     if (execution->next_action == 0)
         point_at_residents(execution);
+    struct ebb_action_time *times = execution->program->measured_times;
     cpu_set_t before;
     topology_enter(&execution->board->topology, &before);
     double start = clock_seconds();
@@ -157,8 +183,11 @@ ebb_status executor_run(struct execution *execution, bool pauses, ebb_error *err
         const struct ebb_action *action = &actions[execution->next_action];
         if (pauses && needs_caller(&execution->program->tasks, action))
             break;
-        status = perform(execution, action, error);
+        status = times ? perform_timed(execution, action, &times[execution->next_action], error)
+                       : perform(execution, action, NULL, error);
     }
+    if (times && status == EBB_OK)
+        finish_timeline(execution->program, count, start);
     execution->report.seconds += clock_seconds() - start;
     topology_leave(&execution->board->topology, &before);
     return status;

@@ -65,39 +65,47 @@ ebb_status trainer_borrow_arena(struct ebb_trainer *trainer, uint64_t bytes, ebb
 }
 
 /* Tasks are measured only if something must be paged or recomputed. */
-static ebb_status plan(struct program *program, struct planning *planning, ebb_error *error)
+static ebb_status plan(const struct ebb_trainer *trainer, struct planning *planning,
+                       struct program *program, ebb_error *error)
 {
-    if (program_plan_plain(program, planning, NULL) == EBB_OK)
+    if (planning_fits_plainly(planning, program))
         return EBB_OK;
-    double *seconds;
-    ebb_status status = program_measure(program, planning, &seconds, error);
-    planning->seconds = seconds;
-    if (status == EBB_OK)
-        status = program_plan(program, planning, error);
-    free(seconds);
-    return status;
+    TRY(planning_price_tasks(planning, program, error));
+    TRY(planning_price_storage(planning, program, error));
+    return allowance_plan(&trainer->allowance, planning, program, error);
+}
+
+static bool same_step(const struct step_request *a, const struct step_request *b)
+{
+    return a->kind == b->kind && a->batch == b->batch && a->only_accumulates == b->only_accumulates;
+}
+
+bool trainer_is_main(const struct ebb_trainer *trainer, const struct program *program)
+{
+    return program && same_step(&program->request, &trainer->main_request);
 }
 
 static ebb_status compile(struct ebb_trainer *trainer, struct program *program, ebb_error *error)
 {
-    struct planning planning = {&trainer->board, &trainer->profile, &trainer->state,
-                                trainer_room_bytes(trainer)};
+    struct planning planning = planning_start(&trainer->board, &trainer->profile, &trainer->state,
+                                              trainer_room_bytes(trainer));
     uint64_t least_bytes;
     TRY(program_slice(program, &trainer->board, trainer->tile_bytes, UINT64_MAX, error));
+    if (trainer_is_main(trainer, program)) {
+        make_room(trainer, planning.room_bytes, 0);
+        return trainer_replan_main(trainer, program, error);
+    }
     make_room(trainer, program_planning_bytes(program), 0);
-    TRY(program_least_room(program, &trainer->board, &trainer->state, &least_bytes, error));
+    TRY(planning_least_room(&planning, program, &least_bytes, error));
     if (least_bytes > planning.room_bytes)
         return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + least_bytes,
                                    trainer->model->source, " for this kind of step", error);
     /* The cached programs stay if they take little from this one. */
     make_room(trainer, MAX(least_bytes, planning.room_bytes - planning.room_bytes / 4), 0);
     planning.room_bytes -= cached_bytes(trainer);
-    return plan(program, &planning, error);
-}
-
-static bool same_step(const struct step_request *a, const struct step_request *b)
-{
-    return a->kind == b->kind && a->batch == b->batch && a->only_accumulates == b->only_accumulates;
+    ebb_status status = plan(trainer, &planning, program, error);
+    planning_end(&planning);
+    return status;
 }
 
 static void move_to_front(struct ebb_trainer *trainer, size_t index, struct program *program)
@@ -106,8 +114,8 @@ static void move_to_front(struct ebb_trainer *trainer, size_t index, struct prog
     trainer->programs[0] = program;
 }
 
-static ebb_status find_or_compile(struct ebb_trainer *trainer, const struct step_request *request,
-                                  ebb_error *error)
+ebb_status trainer_compile(struct ebb_trainer *trainer, const struct step_request *request,
+                           ebb_error *error)
 {
     for (size_t i = 0; i < CACHED_PROGRAMS && trainer->programs[i]; i++) {
         if (same_step(&trainer->programs[i]->request, request)) {
@@ -141,10 +149,9 @@ static ebb_status switch_program(struct ebb_trainer *trainer, const struct step_
 {
     TRY(trainer_deactivate(trainer, error));
     TRY(trainer_load(trainer, error));
-    TRY(find_or_compile(trainer, request, error));
+    TRY(trainer_compile(trainer, request, error));
     struct program *program = trainer->programs[0];
-    if (program->page_file_bytes > 0)
-        TRY(pager_reserve(trainer->board.pager, program->page_file_bytes, error));
+    TRY(board_reserve_pages(&trainer->board, program->page_file_bytes, error));
     TRY(provide_arena(trainer, program->summary.peak_bytes, 1, error));
     trainer->active = program;
     start_execution(trainer);

@@ -9,13 +9,15 @@ struct saving {
     struct stored_access access;
     struct model_writer *writer;
     const struct state_tensor *tensor;
+    uint64_t written_bytes;
     float *merging; /* room for a cell as floats, and for the parts of A and B that it needs */
 };
 
 static ebb_status put_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
                                void *elements, ebb_error *error)
 {
-    const struct saving *saving = context;
+    struct saving *saving = context;
+    saving->written_bytes += count * dtype_bytes(saving->tensor->source->dtype);
     return model_writer_put(saving->writer, saving->tensor->source, first, count, dtype, elements,
                             error);
 }
@@ -110,6 +112,7 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
     saving.merging = (float *)(trainer->arena.memory + (trainer->arena.bytes - more_bytes) / 4 * 4);
     TRY(model_writer_open(trainer->model, path, contents, &saving.writer, error));
     ebb_status status = save_tensors(&saving, error);
+    trainer->ledger.written_bytes += saving.written_bytes;
     model_writer_close(saving.writer);
     return status;
 }

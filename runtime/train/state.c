@@ -98,18 +98,18 @@ struct state_tile *state_tile_at(const struct state *state, const struct state_t
 }
 
 uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool is_write,
-                              char *memory)
+                              char *memory, struct ebb_action_time *time)
 {
     tile->is_dirty = false;
     return pager_start(pager, &(struct transfer){is_write, memory, tile->home_offset, tile->bytes,
-                                                 &tile->checksum});
+                                                 &tile->checksum, time});
 }
 
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error)
 {
     FOR_EACH (tile, &state->tiles) {
         if (tile->resident && tile->is_dirty)
-            state_start_transfer(pager, tile, true, tile->resident);
+            state_start_transfer(pager, tile, true, tile->resident, NULL);
         tile->resident = NULL;
     }
     return pager ? pager_drain(pager, error) : EBB_OK;

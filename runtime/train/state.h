@@ -60,7 +60,7 @@ struct state_tile *state_tile_at(const struct state *state, const struct state_t
 
 /* Starts a transfer between a tile's home in the file and `memory`. */
 uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool is_write,
-                              char *memory);
+                              char *memory, struct ebb_action_time *time);
 
 /* Writes the dirty resident tiles home. Afterwards none is resident, and no transfer in flight. */
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error);

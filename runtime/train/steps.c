@@ -109,10 +109,16 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     };
     /* A caller's reader or writer may fail without a word. */
     ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
-    cause.status = executor_run(&trainer->execution, pauses, &cause);
+    struct execution *execution = &trainer->execution;
+    if (execution->next_action == 0)
+        execution->report.seconds = execution->report.paced_seconds = allowance_wait(
+            &trainer->ledger, execution->program->summary.paged_out_bytes, &trainer->cancelled);
+    cause.status = executor_run(execution, pauses, &cause);
+    if (trainer_is_main(trainer, execution->program))
+        trainer->has_timed_main = cause.status == EBB_OK;
     if (cause.status == EBB_OK)
         return EBB_OK;
-    if (trainer->execution.has_updated)
+    if (execution->has_updated)
         return trainer_break(trainer, &cause, error);
     trainer_deactivate(trainer, NULL);
     return fail(error, cause.status, "%s", cause.message);
@@ -198,6 +204,7 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
         TRY(run_segment(ports, false, error));
         const struct ebb_report *part = &trainer->execution.report;
         total.seconds += part->seconds;
+        total.paced_seconds += part->paced_seconds;
         total.stall_seconds += part->stall_seconds;
         total.paged_out_bytes += part->paged_out_bytes;
         total.paged_in_bytes += part->paged_in_bytes;

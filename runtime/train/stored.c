@@ -22,7 +22,8 @@ ebb_status stored_transfer(const struct stored_access *access, const struct stat
         return EBB_OK;
     struct state_tile *tile = state_tile_at(access->state, tensor, slot, cell);
     return pager_await(access->pager,
-                       state_start_transfer(access->pager, tile, is_write, access->staging), error);
+                       state_start_transfer(access->pager, tile, is_write, access->staging, NULL),
+                       error);
 }
 
 /* The same cell as a box of the tensor in the file. */

@@ -10,6 +10,7 @@
 #ifndef RUNTIME_TRAIN_TRAINER_H
 #define RUNTIME_TRAIN_TRAINER_H
 
+#include "runtime/compile/allowance.h"
 #include "runtime/train/executor.h"
 #include "runtime/train/stored.h"
 
@@ -34,6 +35,11 @@ struct ebb_trainer {
     struct execution execution;
     bool awaits_gradient; /* `execution` is paused between ebb_forward() and ebb_backward() */
 
+    struct power_profile power;
+    struct allowance allowance;
+    struct ledger ledger;
+    bool has_timed_main; /* the main program's measured times are those of a whole step */
+
     uint64_t batches_done; /* with accumulation, several make an update */
     atomic_bool cancelled;
     ebb_error failure;
@@ -43,6 +49,12 @@ struct ebb_trainer {
 
 /* What the budget leaves for the programs and the arena. */
 uint64_t trainer_room_bytes(const struct ebb_trainer *trainer);
+
+bool trainer_is_main(const struct ebb_trainer *trainer, const struct program *program);
+
+/* With no program active, makes this one the first of the cache, compiling it if need be. */
+ebb_status trainer_compile(struct ebb_trainer *trainer, const struct step_request *request,
+                           ebb_error *error);
 
 /* Makes a program active, compiling it if need be, and starts a new `execution` of it. */
 ebb_status trainer_activate(struct ebb_trainer *trainer, const struct step_request *request,
@@ -61,6 +73,20 @@ ebb_status trainer_check(const struct ebb_trainer *trainer, ebb_error *error);
 
 /* Makes `cause` sticky, and reports it. */
 ebb_status trainer_break(struct ebb_trainer *trainer, const ebb_error *cause, ebb_error *error);
+
+/* ---- main_plan.c ---- */
+
+/* Chooses the tile size and the state's homes, plans the main program, and makes the forecast. */
+ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error);
+
+/* Plans it again, after the cache has dropped it. */
+ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,
+                               ebb_error *error);
+
+/* ---- forecast.c ---- */
+
+ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct planning *planning,
+                                 ebb_error *error);
 
 /* ---- weights.c ---- */
 

@@ -75,8 +75,7 @@ ebb_status trainer_load(struct ebb_trainer *trainer, ebb_error *error)
     if (state->home.memory)
         return EBB_OK;
     /* All of the file, so that a full disk shows before the weights are copied. */
-    if (trainer->forecast.page_file_bytes > 0)
-        TRY(pager_reserve(trainer->board.pager, trainer->forecast.page_file_bytes, error));
+    TRY(board_reserve_pages(&trainer->board, trainer->forecast.page_file_bytes, error));
     struct stored_access access;
     TRY(trainer_open_stored(trainer, 0, &access, error));
     TRY(arena_map(&state->home, state->home_bytes, &trainer->board.topology, error));
