@@ -82,6 +82,7 @@ struct pager {
     pthread_mutex_t lock;
     pthread_cond_t progress;
     uint64_t started, retired, awaited;
+    double busy_seconds;
     bool wants_doorbell, is_closing;
     ebb_error failure;
     struct entry queue[QUEUE_ENTRIES];
@@ -223,6 +224,7 @@ static bool retire_one(struct pager *pager, double *alarm_seconds)
     }
 
     pthread_mutex_lock(&pager->lock);
+    pager->busy_seconds += pager->last_retired_seconds - began_seconds;
     bool is_awaited = ++pager->retired == pager->awaited;
     pthread_mutex_unlock(&pager->lock);
     if (is_awaited)
@@ -310,6 +312,14 @@ uint64_t pager_start(struct pager *pager, const struct transfer *transfer)
     if (must_ring)
         eventfd_write(pager->doorbell, 1);
     return ticket;
+}
+
+double pager_busy_seconds(struct pager *pager)
+{
+    pthread_mutex_lock(&pager->lock);
+    double seconds = pager->busy_seconds;
+    pthread_mutex_unlock(&pager->lock);
+    return seconds;
 }
 
 ebb_status pager_await(struct pager *pager, uint64_t ticket, ebb_error *error)

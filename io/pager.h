@@ -56,6 +56,9 @@ uint64_t pager_start(struct pager *pager, const struct transfer *transfer);
 /* Waits for that transfer, and so for all before it. */
 ebb_status pager_await(struct pager *pager, uint64_t ticket, ebb_error *error);
 
+/* How long the queue has been busy in all. */
+double pager_busy_seconds(struct pager *pager);
+
 /* Waits for all. Even when it fails, nothing touches the caller's memory afterwards. */
 ebb_status pager_drain(struct pager *pager, ebb_error *error);
 

@@ -1,7 +1,7 @@
 /*
  * A cut is chosen in three moves. Loops follow the tiles that the inputs already have, so that no
  * copy is needed. Ranges then grow if that left the tasks tiny, and last they shrink until every
- * box fits a tile. None of it depends on the budget, the thread count or a measurement.
+ * box fits a tile. It depends on the tile size and the search's choices alone.
  */
 #include "graph/slicing/cut.h"
 
@@ -127,32 +127,65 @@ static void shrink(struct cut *cut, const struct loop_nest *nest,
     }
 }
 
-struct cut cut_choose(const struct node *node, const struct loop_nest *nest,
-                      const struct grid *grids, uint64_t tile_bytes)
+/* A light node belongs to the piece that made its inputs, and has that piece's tile size. */
+static uint64_t inherited_tile_bytes(const struct node *node, const struct grid *grids,
+                                     uint64_t usual_bytes)
 {
-    struct cut cut = {{0}};
+    uint64_t largest_bytes = 0;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i])
+            largest_bytes = MAX(largest_bytes, grids[node->inputs[i]->index].tile_bytes);
+    return largest_bytes ? largest_bytes : usual_bytes;
+}
+
+/* The first loop from `loop` on that is cut, or the number of loops. */
+static int next_cut_loop(const struct cut *cut, const struct loop_nest *nest, int loop)
+{
+    while (loop < nest->count && !is_cut(cut, nest, loop))
+        loop++;
+    return MIN(loop, nest->count);
+}
+
+static void choose_lengths(struct cut *cut, const struct node *node, const struct loop_nest *nest,
+                           const struct grid *grids)
+{
     for (int loop = 0; loop < nest->count; loop++)
-        cut.lengths[loop] = MAX(nest->loops[loop].extent, 1);
+        cut->lengths[loop] = MAX(nest->loops[loop].extent, 1);
     struct operand_list operands = list_operands(node, nest);
-    uint64_t major_bytes = largest_box_bytes(&cut, &operands) / MINOR_SHARE;
+    uint64_t major_bytes = largest_box_bytes(cut, &operands) / MINOR_SHARE;
 
     for (int i = 0; i < node->input_count; i++) {
         const struct value *input = node->inputs[i];
         if (input && input->kind == VALUE_STATE)
-            follow_grid(&cut, nest, input, nest->inputs[i], &grids[input->index]);
+            follow_grid(cut, nest, input, nest->inputs[i], &grids[input->index]);
     }
     if (node->op->is_update)
-        return cut;
+        return;
 
-    const struct cut ceiling = cut;
+    const struct cut ceiling = *cut;
     for (int i = 0; i < node->input_count && !node->op->is_heavy; i++) {
         const struct value *input = node->inputs[i];
         if (input && grid_nominal_bytes(&input->shape, input->dtype) >= major_bytes)
-            follow_grid(&cut, nest, input, nest->inputs[i], &grids[input->index]);
+            follow_grid(cut, nest, input, nest->inputs[i], &grids[input->index]);
     }
     if (!node->op->is_view)
-        grow(&cut, &ceiling, nest, &operands, tile_bytes / TINY_SHARE);
-    shrink(&cut, nest, &operands, tile_bytes);
+        grow(cut, &ceiling, nest, &operands, cut->tile_bytes / TINY_SHARE);
+    shrink(cut, nest, &operands, cut->tile_bytes);
+}
+
+struct cut cut_choose(const struct node *node, const struct loop_nest *nest,
+                      const struct grid *grids, uint64_t tile_bytes,
+                      const struct slicing_choices *choices)
+{
+    struct piece_choice choice = {0};
+    struct cut cut = {.tile_bytes = inherited_tile_bytes(node, grids, tile_bytes)};
+    if (node->op->is_heavy) {
+        choice = choices_get(choices, piece_name(node));
+        cut.tile_bytes = shifted(tile_bytes, choice.tile_shift);
+    }
+    choose_lengths(&cut, node, nest, grids);
+    int first = next_cut_loop(&cut, nest, 0), second = next_cut_loop(&cut, nest, first + 1);
+    cut.outermost = choice.swaps_loops && second < nest->count ? second : first;
     return cut;
 }
 
@@ -175,6 +208,7 @@ struct grid cut_output_grid(const struct cut *cut, const struct value *output,
                             const struct axis_map *axes)
 {
     struct grid grid = grid_uncut(&output->shape);
+    grid.tile_bytes = cut->tile_bytes;
     for (int axis = 0; axis < output->shape.rank; axis++)
         if (axes[axis].scale != 0)
             grid.lengths[axis] = cut->lengths[axes[axis].loop] * axes[axis].scale;
@@ -206,17 +240,27 @@ static struct tensor box_of(const struct value *value, const struct axis_map *ax
     return box;
 }
 
+static struct range range_of(const struct cut *cut, const struct loop_nest *nest, int loop,
+                             int64_t number)
+{
+    int64_t first = number * cut->lengths[loop];
+    return (struct range){first, MIN(first + cut->lengths[loop], nest->loops[loop].extent) - 1};
+}
+
 void cut_boxes(const struct cut *cut, const struct node *node, const struct loop_nest *nest,
                int64_t position, struct kernel_call *call)
 {
     struct range ranges[MAX_LOOPS] = {{0}};
     for (int loop = nest->count - 1; loop >= 0; loop--) {
-        int64_t count = range_count(cut, nest, loop), first = position % count * cut->lengths[loop];
-        ranges[loop].first = first;
-        ranges[loop].last = MIN(first + cut->lengths[loop], nest->loops[loop].extent) - 1;
-        position /= count;
+        if (loop == cut->outermost)
+            continue;
+        ranges[loop] = range_of(cut, nest, loop, position % range_count(cut, nest, loop));
+        position /= range_count(cut, nest, loop);
     }
+    if (cut->outermost < nest->count)
+        ranges[cut->outermost] = range_of(cut, nest, cut->outermost, position);
     call->node = node;
+    call->tile_bytes = cut->tile_bytes;
     for (int i = 0; i < node->input_count; i++)
         call->inputs[i] = box_of(node->inputs[i], nest->inputs[i], ranges);
     for (int i = 0; i < node->output_count; i++)
@@ -226,9 +270,7 @@ void cut_boxes(const struct cut *cut, const struct node *node, const struct loop
 uint64_t cut_revisited_bytes(const struct cut *cut, const struct node *node,
                              const struct loop_nest *nest)
 {
-    int outer = 0;
-    while (outer < nest->count && !is_cut(cut, nest, outer))
-        outer++;
+    int outer = cut->outermost;
     struct operand_list operands = list_operands(node, nest);
     uint64_t bytes = 0;
     for (int i = 0; i < operands.count && outer < nest->count; i++) {

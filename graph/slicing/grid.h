@@ -7,6 +7,7 @@
 /* The length of a cell on each axis, at least 1. The last cell of an axis may be shorter. */
 struct grid {
     int64_t lengths[MAX_RANK];
+    uint64_t tile_bytes; /* that its producer was cut to; 0 if it has none */
 };
 
 /* One cell that holds all of `shape`. */

@@ -71,9 +71,11 @@ static void time_node(struct ordering *ordering, const struct task *first, const
     node_loops(node, &nest);
     double positions = (double)cut_position_count(cut, &nest);
     uint64_t shared_bytes = cut_revisited_bytes(cut, node, &nest);
-    bool crowded =
-        shared_bytes > 0 && ordering->shared_bytes > 0 &&
-        (ordering->shared_bytes + shared_bytes) / STAGE_SHARED_TILES > tasks->slicing.tile_bytes;
+    const struct slicing *slicing = &tasks->slicing;
+    uint64_t limit_bytes = shifted(STAGE_SHARED_TILES * slicing->tile_bytes,
+                                   slicing->choices ? slicing->choices->stage_shift : 0);
+    bool crowded = shared_bytes > 0 && ordering->shared_bytes > 0 &&
+                   ordering->shared_bytes + shared_bytes > limit_bytes;
     if (!node->op->is_update && (crowded || starts_late(ordering, first, end)))
         start_stage(ordering);
     ordering->shared_bytes += shared_bytes;

@@ -207,15 +207,14 @@ static ebb_status slice_node(struct slicer *slicer, const struct node *node)
     struct loop_nest nest;
     node_loops(node, &nest);
     struct cut *cut = &tasks->cuts[slicer->node];
-    *cut = cut_choose(node, &nest, tasks->grids, slicing->tile_bytes);
+    *cut = cut_choose(node, &nest, tasks->grids, slicing->tile_bytes, slicing->choices);
     int64_t positions = cut_position_count(cut, &nest);
     TRY(check_room(slicer, positions));
     for (int i = 0; i < node->output_count; i++)
         TRY(lay_out(slicer, node->outputs[i],
                     cut_output_grid(cut, node->outputs[i], nest.outputs[i])));
 
-    struct kernel_call call = {
-        .tile_bytes = slicing->tile_bytes, .threads = slicing->threads, .isa = slicing->isa};
+    struct kernel_call call = {.threads = slicing->threads, .isa = slicing->isa};
     for (slicer->position = 0; slicer->position < positions; slicer->position++) {
         cut_boxes(cut, node, &nest, slicer->position, &call);
         TRY(slice_position(slicer, &call));

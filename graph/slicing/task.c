@@ -49,8 +49,7 @@ void task_describe(const struct tasks *tasks, const struct task *task, struct ke
 {
     const struct node *node = task_node(tasks, task);
     const struct slicing *slicing = &tasks->slicing;
-    *call = (struct kernel_call){
-        .tile_bytes = slicing->tile_bytes, .threads = slicing->threads, .isa = slicing->isa};
+    *call = (struct kernel_call){.threads = slicing->threads, .isa = slicing->isa};
     struct loop_nest nest;
     node_loops(node, &nest);
     cut_boxes(&tasks->cuts[task->node], node, &nest, task->position, call);
@@ -103,6 +102,16 @@ uint64_t task_signature(const struct tasks *tasks, const struct task *task)
     if (node->op->scratch_bytes)
         signature = fingerprint(&call.tile_bytes, sizeof call.tile_bytes, signature);
     return signature;
+}
+
+uint64_t tasks_fingerprint(const struct tasks *tasks)
+{
+    uint64_t result = 0;
+    FOR_EACH (task, &tasks->list) {
+        uint64_t signature = task_signature(tasks, task);
+        result = fingerprint(&signature, sizeof signature, result);
+    }
+    return result;
 }
 
 static void *address_of(const struct operand *operand, const struct value *value,

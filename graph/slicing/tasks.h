@@ -46,6 +46,7 @@ struct slicing {
     int threads;
     enum instruction_set isa;
     uint64_t heap_limit_bytes; /* past it, or past MAX_TASKS, slicing gives up with EBB_NO_PLAN */
+    const struct slicing_choices *choices; /* NULL is the default */
 };
 
 struct tasks {
@@ -92,6 +93,9 @@ double task_flops(const struct tasks *tasks, const struct task *task);
 
 /* Tasks with the same signature do the same amount of work. */
 uint64_t task_signature(const struct tasks *tasks, const struct task *task);
+
+/* Of every task's signature, in order. */
+uint64_t tasks_fingerprint(const struct tasks *tasks);
 
 /* `addresses` says where each tile is, by its number. */
 ebb_status task_run(const struct tasks *tasks, const struct task *task, char *const *addresses,

@@ -27,6 +27,13 @@ enum ebb_optimizer { EBB_SGD, EBB_ADAM, EBB_ADAMW };
 
 enum ebb_io_backend { EBB_IO_AUTO, EBB_IO_URING, EBB_IO_THREADS };
 
+/* How rewrites, slicing and order are chosen when the step does not simply fit. */
+enum ebb_search {
+    EBB_SEARCH_JOINT,  /* each candidate is priced after its paging and recomputation are planned */
+    EBB_SEARCH_STAGED, /* by the tasks' time alone, and planned afterwards */
+    EBB_SEARCH_OFF,
+};
+
 #define EBB_UNLIMITED UINT64_MAX
 
 /* Start from ebb_default_options(). Strings are copied. */
@@ -47,6 +54,8 @@ struct ebb_options {
 
     /* Planning */
     enum ebb_objective objective;
+    enum ebb_search search;
+    double search_seconds;        /* 0 is a quarter of the run, and at most 14 s */
     double step_deadline_seconds; /* 0 is none */
     const char *plan_path;        /* a plan from ebb_trainer_save_plan(), in place of solving */
     bool records_timeline;        /* see ebb_trainer_timeline() */
@@ -133,6 +142,7 @@ struct ebb_forecast {
     double joules;
     bool joules_are_measured; /* from this board's sensor; else they are modelled */
     const char *power_source;
+    const char *bottleneck;    /* "CPU", "RAM", "reads" or "writes" */
     uint64_t max_writes_bytes; /* the daily allowance in force; 0 is none */
     const char *io_backend;    /* "uring", "threads", or "none" when nothing pages */
     uint64_t output_elements;  /* of one sample of the model's first output */
@@ -151,6 +161,15 @@ struct ebb_operator_cost {
 };
 EBB_API bool ebb_trainer_operator_cost(const ebb_trainer *trainer, size_t index,
                                        struct ebb_operator_cost *cost);
+
+/* The step's bottleneck, and the search's chain of moves, in sentences. NULL past the last. */
+EBB_API const char *ebb_trainer_explanation(const ebb_trainer *trainer, size_t index);
+
+/*
+ * Plans for another budget between two steps, and keeps the weights and the optimizer's state,
+ * which pass through the page folder. If the new budget is refused, the old one stays in force.
+ */
+EBB_API ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error *error);
 
 /* Writes the plan of a full batch's step, for `plan_path`. The file appears whole or not at all. */
 EBB_API ebb_status ebb_trainer_save_plan(ebb_trainer *trainer, const char *path, ebb_error *error);

@@ -54,19 +54,24 @@ static ebb_status check_options(const struct ebb_options *options, ebb_error *er
     TRY(check_amount("the weight decay", options->weight_decay, error));
     TRY(check_amount("the clipping norm", options->clip_norm, error));
     TRY(check_amount("the step deadline", options->step_deadline_seconds, error));
+    TRY(check_amount("the search time", options->search_seconds, error));
     TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
     if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
-        (unsigned)options->io_backend > EBB_IO_THREADS)
-        return fail(error, EBB_INVALID, "the optimizer, loss or I/O back end is not a known one");
+        (unsigned)options->io_backend > EBB_IO_THREADS ||
+        (unsigned)options->search > EBB_SEARCH_OFF)
+        return fail(error, EBB_INVALID,
+                    "the optimizer, loss, search or I/O back end is not a known one");
     if (options->momentum > 0 && options->optimizer != EBB_SGD)
         return fail(error, EBB_INVALID,
                     "momentum is a setting of SGD, and the optimizer is not SGD");
     if (options->batch > MAX_BATCH)
         return fail(error, EBB_INVALID, "the batch is %zu, and the limit is %d", options->batch,
                     MAX_BATCH);
-    if (options->tile_bytes && options->tile_bytes < MIN_TILE_BYTES)
-        return fail(error, EBB_INVALID, "the tile size is %s, and must be at least %d B",
-                    format_bytes(options->tile_bytes).text, MIN_TILE_BYTES);
+    if (options->tile_bytes &&
+        (options->tile_bytes < MIN_TILE_BYTES || options->tile_bytes > MAX_TILE_BYTES))
+        return fail(error, EBB_INVALID, "the tile size is %s, and must be from %d B to %s",
+                    format_bytes(options->tile_bytes).text, MIN_TILE_BYTES,
+                    format_bytes(MAX_TILE_BYTES).text);
     return EBB_OK;
 }
 
@@ -116,7 +121,7 @@ static void charge_fixed(struct board *board, uint64_t model_bytes)
 ebb_status board_open(struct board *board, const struct ebb_options *given, uint64_t model_bytes,
                       ebb_error *error)
 {
-    *board = (struct board){.isa = simd_best()};
+    *board = (struct board){.isa = simd_best(), .task_slowdown = 1, .storage_slowdown = 1};
     struct ebb_options *options = &board->options;
     const struct topology *topology = &board->topology;
     TRY(settle_options(board, given, error));
@@ -139,8 +144,7 @@ ebb_status board_open(struct board *board, const struct ebb_options *given, uint
 
 void board_close(struct board *board)
 {
-    if (board->pager)
-        pager_close(board->pager);
+    pager_close(board->pager);
     pool_destroy(board->pool);
     region_free(&board->strings);
 }
@@ -164,6 +168,15 @@ ebb_status board_reserve_pages(struct board *board, uint64_t bytes, ebb_error *e
         return EBB_OK;
     TRY(board_open_pager(board, error));
     return pager_reserve(board->pager, bytes, error);
+}
+
+uint64_t board_planned_batches(const struct board *board, uint64_t batch)
+{
+    const struct ebb_options *options = &board->options;
+    if (options->planned_samples == 0)
+        return options->planned_batches;
+    uint64_t batches = (options->planned_samples - 1) / batch + 1;
+    return options->planned_batches ? MIN(options->planned_batches, batches) : batches;
 }
 
 uint64_t board_room_bytes(const struct board *board)

@@ -9,6 +9,7 @@
 
 #define MAX_BATCH 1048576
 #define MIN_TILE_BYTES 256
+#define MAX_TILE_BYTES (INT64_C(1) << 40)
 
 struct board {
     struct ebb_options options; /* checked, with the budget, threads and page folder filled in */
@@ -16,7 +17,8 @@ struct board {
     struct topology topology;
     enum instruction_set isa;
     struct pool *pool;
-    struct pager *pager; /* NULL until something pages */
+    struct pager *pager;                    /* NULL until something pages */
+    double task_slowdown, storage_slowdown; /* as seen in this run, against the profile */
     uint64_t
         fixed_bytes; /* of the budget, taken whatever the plan: code, stacks, BLAS, the model */
     uint64_t unsteady_bytes; /* how much more that may be in another run of the same program */
@@ -33,6 +35,9 @@ ebb_status board_open_pager(struct board *board, ebb_error *error);
 /* Grows the page file to `bytes`, unless that is 0. */
 ebb_status board_reserve_pages(struct board *board, uint64_t bytes, ebb_error *error);
 
+/* How many batches of this size the run will take; 0 if it is endless. */
+uint64_t board_planned_batches(const struct board *board, uint64_t batch);
+
 /* What the budget leaves for tiles and plans. */
 uint64_t board_room_bytes(const struct board *board);
 
@@ -40,6 +45,13 @@ uint64_t board_room_bytes(const struct board *board);
 uint64_t board_least_budget(const struct board *board, uint64_t room_bytes);
 ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
                                const char *circumstances, ebb_error *error);
+
+/* A file in the user's cache folder, or NULL if there is none. It lives with the board. */
+const char *board_cache_path(struct board *board, const char *kind, uint64_t key,
+                             const char *suffix);
+
+/* Makes the folders above such a file. If that fails, so does writing it, which says why. */
+void board_make_cache_folder(const char *path);
 
 /* Refuses an option that is negative or not finite. */
 ebb_status check_amount(const char *name, double amount, ebb_error *error);

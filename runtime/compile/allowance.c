@@ -13,15 +13,13 @@
 struct allowance allowance_of_run(const struct planning *planning, uint64_t batch)
 {
     const struct ebb_options *options = &planning->board->options;
-    struct allowance allowance = {options->max_writes_bytes, options->planned_batches,
+    struct allowance allowance = {options->max_writes_bytes,
+                                  board_planned_batches(planning->board, batch),
                                   planning->state->file_bytes};
     if (allowance.bytes_per_day == 0)
         allowance.bytes_per_day = planning->default_allowance_bytes;
     if (allowance.bytes_per_day == EBB_UNLIMITED)
         allowance.bytes_per_day = 0;
-    uint64_t by_samples = options->planned_samples ? (options->planned_samples - 1) / batch + 1 : 0;
-    if (by_samples && (!allowance.batches || by_samples < allowance.batches))
-        allowance.batches = by_samples;
     FOR_EACH (tensor, &planning->state->tensors)
         allowance.saved_bytes +=
             (uint64_t)shape_elements(&tensor->source->shape) * dtype_bytes(tensor->source->dtype);

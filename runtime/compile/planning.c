@@ -47,11 +47,14 @@ static ebb_status price_power(struct planning *planning, const struct program *p
 ebb_status planning_price_tasks(struct planning *planning, const struct program *program,
                                 ebb_error *error)
 {
+    free(planning->seconds);
     planning->seconds = calloc(program->tasks.list.count + 1, sizeof *planning->seconds);
     if (!planning->seconds)
         return fail_memory(error);
     TRY(measure_tasks(planning->profile, planning->board, &program->tasks,
                       measuring_room(planning, program), planning->seconds, error));
+    for (size_t i = 0; i < program->tasks.list.count; i++)
+        planning->seconds[i] *= planning->board->task_slowdown;
     return price_power(planning, program, error);
 }
 
@@ -69,6 +72,7 @@ ebb_status planning_price_storage(struct planning *planning, const struct progra
         rates[direction] = measured.bytes_per_second[direction][EBB_TRANSFER_SIZES - 1];
         if (options->io_limit_bytes_per_second > 0)
             rates[direction] = MIN(rates[direction], options->io_limit_bytes_per_second);
+        rates[direction] /= planning->board->storage_slowdown;
     }
     planning->storage = (struct ebb_problem_storage){
         sizeof planning->storage, rates[READING], rates[WRITING], measured.latency_seconds[READING],

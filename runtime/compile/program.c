@@ -40,12 +40,21 @@ void program_destroy(struct program *program)
     free(program);
 }
 
-ebb_status program_slice(struct program *program, const struct board *board, uint64_t tile_bytes,
-                         uint64_t heap_limit_bytes, ebb_error *error)
+ebb_status program_configure(struct program *program, const struct board *board,
+                             const struct configuration *configuration, uint64_t heap_limit_bytes,
+                             ebb_error *error)
 {
+    forget_plan(program);
     tasks_free(&program->tasks);
     malloc_trim(0);
-    struct slicing slicing = {tile_bytes, board->options.threads, board->isa, heap_limit_bytes};
+    program->configuration = *configuration;
+    if (program->graph.flipped_rules != configuration->flipped_rules) {
+        graph_free(&program->graph);
+        program->graph = (struct graph){.flipped_rules = configuration->flipped_rules};
+        TRY(step_build(&program->request, &program->graph, error));
+    }
+    struct slicing slicing = {configuration->tile_bytes, board->options.threads, board->isa,
+                              heap_limit_bytes, &program->configuration.choices};
     return graph_slice(&program->graph, &slicing, &program->tasks, error);
 }
 
@@ -67,7 +76,7 @@ uint64_t program_planning_bytes(const struct program *program)
     const struct tasks *tasks = &program->tasks;
     uint64_t solving_bytes =
         ebb_plan_working_bytes(tasks->list.count, tasks->tiles.count, tasks->operands.count);
-    return sliced_bytes(program) + tasks->list.count * sizeof(double) +
+    return SEARCH_WORKING_BYTES + sliced_bytes(program) + tasks->list.count * sizeof(double) +
            MAX(PROFILE_WORKING_BYTES, solving_bytes);
 }
 

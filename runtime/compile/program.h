@@ -5,8 +5,19 @@
 #include "graph/slicing/tasks.h"
 #include "runtime/train/state.h"
 
+/* What the search may ask of the heap, beside a program. */
+#define SEARCH_WORKING_BYTES ((uint64_t)160 << 10)
+
+/* All that decides a step's tasks and their order, beside the request. */
+struct configuration {
+    uint64_t tile_bytes;
+    uint32_t flipped_rules; /* see struct graph */
+    struct slicing_choices choices;
+};
+
 struct program {
     struct step_request request;
+    struct configuration configuration;
     struct graph graph;
     struct tasks tasks;
     ebb_plan *plan;
@@ -29,9 +40,10 @@ ebb_status program_create(const struct step_request *request, struct program **p
                           ebb_error *error);
 void program_destroy(struct program *program);
 
-/* Replaces any earlier slicing. */
-ebb_status program_slice(struct program *program, const struct board *board, uint64_t tile_bytes,
-                         uint64_t heap_limit_bytes, ebb_error *error);
+/* Rewrites and slices the graph anew, and drops any plan. */
+ebb_status program_configure(struct program *program, const struct board *board,
+                             const struct configuration *configuration, uint64_t heap_limit_bytes,
+                             ebb_error *error);
 
 /* What a sliced program holds of the heap: at most while planning, and after it. */
 uint64_t program_planning_bytes(const struct program *program);

@@ -18,20 +18,22 @@ ebb_status sizing_lay_out_state(const struct program *program, bool pages, struc
                                 ebb_error *error)
 {
     const struct step_request *request = &program->request;
+    state_free(state);
     return state_lay_out(state, request->model,
                          request->kind == STEP_TRAIN ? &request->optimizer : NULL,
                          program->tasks.slicing.tile_bytes, pages, error);
 }
 
-/* EBB_NO_PLAN if the heap alone would pass the limit. */
-static ebb_status room_needed(struct program *program, struct board *board, uint64_t tile_bytes,
-                              uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
+ebb_status sizing_room_needed(struct program *program, struct board *board,
+                              const struct configuration *configuration, uint64_t heap_limit_bytes,
+                              uint64_t *room_bytes, ebb_error *error)
 {
-    TRY(program_slice(program, board, tile_bytes, heap_limit_bytes, error));
+    uint64_t tile_bytes = configuration->tile_bytes;
+    TRY(program_configure(program, board, configuration, heap_limit_bytes, error));
     if (program_planning_bytes(program) > heap_limit_bytes)
         return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
                     format_bytes(tile_bytes).text);
-    struct state state;
+    struct state state = {0};
     ebb_status status = sizing_lay_out_state(program, !board->options.no_paging, &state, error);
     struct planning planning = planning_start(board, NULL, &state, 0);
     if (status == EBB_OK)
@@ -56,8 +58,8 @@ ebb_status sizing_choose(struct program *program, struct board *board, uint64_t 
          tile_bytes >= last_bytes; tile_bytes /= 2) {
         uint64_t needed_bytes, limit_bytes = MAX(room_bytes, sizing->least_room_bytes);
         ebb_error problem;
-        ebb_status status =
-            room_needed(program, board, tile_bytes, limit_bytes, &needed_bytes, &problem);
+        ebb_status status = sizing_room_needed(program, board, &(struct configuration){tile_bytes},
+                                               limit_bytes, &needed_bytes, &problem);
         if (status == EBB_NO_PLAN && sizing->least_room_bytes != UINT64_MAX)
             break;
         if (status != EBB_OK)
@@ -69,6 +71,8 @@ ebb_status sizing_choose(struct program *program, struct board *board, uint64_t 
         if (fixed_bytes || tile_bytes <= preferred_bytes)
             return EBB_OK;
     }
-    return sizing->tile_bytes ? program_slice(program, board, sizing->tile_bytes, UINT64_MAX, error)
-                              : EBB_OK;
+    return sizing->tile_bytes
+               ? program_configure(program, board, &(struct configuration){sizing->tile_bytes},
+                                   UINT64_MAX, error)
+               : EBB_OK;
 }

@@ -13,7 +13,12 @@ struct sizing {
 ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,
                          struct sizing *sizing, ebb_error *error);
 
-/* state_lay_out() for the trainer that this program is the main one of. */
+/* Configures the program, and tells what it needs. EBB_NO_PLAN if its heap would pass the limit. */
+ebb_status sizing_room_needed(struct program *program, struct board *board,
+                              const struct configuration *configuration, uint64_t heap_limit_bytes,
+                              uint64_t *room_bytes, ebb_error *error);
+
+/* Frees the state, and lays it out for the trainer that this program is the main one of. */
 ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
                                 ebb_error *error);
 

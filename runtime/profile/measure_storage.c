@@ -144,8 +144,7 @@ ebb_status measure_storage(struct profile *profile, struct board *board, uint64_
 
     struct probe probe = {0};
     ebb_status status = measure(&probe, board, room_bytes, storage, error);
-    if (probe.pager)
-        pager_close(probe.pager);
+    pager_close(probe.pager);
     arena_unmap(&probe.buffer);
     TRY(status);
     note_wear(storage, board->options.page_dir);

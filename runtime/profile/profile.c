@@ -171,14 +171,9 @@ static ebb_status read_file(struct profile *profile, const struct board *board, 
 
 static const char *cache_path(const struct profile *profile, struct board *board)
 {
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    bool has_cache = cache && cache[0] == '/';
-    if (!has_cache && !(home && home[0]))
-        return NULL;
     uint64_t key = fingerprint_text(ebb_version(), (uint64_t)board->options.threads);
     key = fingerprint_text(profile->cpu, fingerprint_text(profile->blas, key));
-    return region_format(&board->strings, "%s%s/ebbtrain/profile-%016" PRIx64 ".json",
-                         has_cache ? cache : home, has_cache ? "" : "/.cache", key);
+    return board_cache_path(board, "profile", key, "json");
 }
 
 static void start_empty(struct profile *profile, struct board *board)
@@ -259,18 +254,6 @@ static char *write_document(const struct profile *profile, const struct board *b
     return text;
 }
 
-/* Makes the folders of the cache. If that fails, so does writing, which reports it. */
-static void make_parents(const char *path)
-{
-    char *copy = strdup(path);
-    for (char *slash = copy; slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(copy, 0700);
-        *slash = '/';
-    }
-    free(copy);
-}
-
 ebb_status profile_save(struct profile *profile, const struct board *board, ebb_error *error)
 {
     if (!profile->has_changed || !profile->path)
@@ -278,7 +261,7 @@ ebb_status profile_save(struct profile *profile, const struct board *board, ebb_
     profile->has_changed = false;
     bool is_named = board->options.profile_path != NULL;
     if (!is_named)
-        make_parents(profile->path);
+        board_make_cache_folder(profile->path);
     char *text = write_document(profile, board);
     ebb_error problem;
     ebb_status status =

@@ -1,4 +1,4 @@
-/* What a trainer tells of its main step: the forecast, the operators' costs and the timeline. */
+/* What a trainer tells of its main step: the forecast, its reasons, and the timeline. */
 #include "base/sizes.h"
 #include "runtime/train/trainer.h"
 
@@ -10,10 +10,10 @@ static int compare_costs(const void *left, const void *right)
     return (a->seconds < b->seconds) - (a->seconds > b->seconds);
 }
 
-static ebb_status sum_operator_costs(struct ebb_trainer *trainer, const double *seconds,
-                                     ebb_error *error)
+static ebb_status sum_operator_costs(struct ebb_trainer *trainer, const struct tasks *tasks,
+                                     const double *seconds, ebb_error *error)
 {
-    const struct tasks *tasks = &trainer->programs[0]->tasks;
+    trainer->operator_costs.count = 0;
     FOR_EACH (task, &tasks->list) {
         struct ebb_operator_cost *cost = NULL, fresh = {.name = task_name(tasks, task)};
         FOR_EACH (known, &trainer->operator_costs)
@@ -33,18 +33,34 @@ static ebb_status sum_operator_costs(struct ebb_trainer *trainer, const double *
     return EBB_OK;
 }
 
-ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct planning *planning,
-                                 ebb_error *error)
+static void describe_bottleneck(struct ebb_trainer *trainer)
 {
-    const struct program *program = trainer->programs[0];
+    static const char *const remedies[RESOURCE_COUNT] = {
+        "more threads or faster cores", "a larger budget", "faster storage or a larger budget",
+        "faster storage or a larger budget"};
+    const struct usage *usage = &trainer->usage;
+    enum resource bottleneck = bottleneck_of(usage);
+    snprintf(trainer->bottleneck_text, sizeof trainer->bottleneck_text,
+             "The bottleneck is the %s: a batch computes for %.3g s, recomputes for %.3g s and "
+             "loses %.3g s to storage, "
+             "which reads for %.3g s and writes for %.3g s. It would gain most from %s.",
+             resource_name(bottleneck), usage->first_runs, usage->replays, usage->waiting,
+             usage->reading, usage->writing, remedies[bottleneck]);
+}
+
+ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
+                                 const struct planning *planning, ebb_error *error)
+{
     const struct ebb_plan_summary *plan = &program->summary;
     const struct board *board = &trainer->board;
     /* Mean squared error suits any output, so this cannot fail for the sake of the loss. */
     struct step_interface interface;
     TRY(step_describe(trainer->model, EBB_LOSS_MSE, &interface, error));
-    TRY(sum_operator_costs(trainer, planning->seconds, error));
+    TRY(sum_operator_costs(trainer, &program->tasks, planning->seconds, error));
     trainer->power = planning->power;
     double paced_seconds = allowance_step_seconds(&trainer->allowance, plan) - plan->seconds;
+    trainer->usage = usage_of(planning, program, plan->seconds + paced_seconds);
+    describe_bottleneck(trainer);
     uint64_t running_bytes = program_kept_bytes(program) + plan->peak_bytes;
     struct ebb_forecast *forecast = &trainer->forecast;
     *forecast = (struct ebb_forecast){
@@ -55,7 +71,9 @@ ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct plann
                      MAX(running_bytes, trainer->main_planning_bytes),
         .arena_bytes = trainer->state.home_bytes + plan->peak_bytes,
         .page_file_bytes = program->page_file_bytes,
-        .tile_bytes = trainer->tile_bytes,
+        .tile_bytes = program->configuration.tile_bytes,
+        .compute_seconds = trainer->usage.first_runs,
+        .bottleneck = resource_name(bottleneck_of(&trainer->usage)),
         .tasks = program->tasks.list.count,
         .recomputed_tasks = plan->recomputed_tasks,
         .paged_out_bytes = plan->paged_out_bytes,
@@ -73,8 +91,7 @@ ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct plann
         .output_rank = interface.output.rank,
     };
     memcpy(forecast->output_dims, interface.output.dims, sizeof forecast->output_dims);
-    FOR_EACH (cost, &trainer->operator_costs)
-        forecast->compute_seconds += cost->seconds;
+
     return EBB_OK;
 }
 
@@ -90,6 +107,13 @@ bool ebb_trainer_operator_cost(const ebb_trainer *trainer, size_t index,
         return false;
     sized_struct_write(cost, &trainer->operator_costs.items[index], sizeof *cost);
     return true;
+}
+
+const char *ebb_trainer_explanation(const ebb_trainer *trainer, size_t index)
+{
+    if (index == 0)
+        return trainer->bottleneck_text;
+    return index <= trainer->story.count ? trainer->story.lines[index - 1] : NULL;
 }
 
 bool ebb_trainer_timeline(const ebb_trainer *trainer, struct ebb_timeline *result)

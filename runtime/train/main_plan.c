@@ -1,8 +1,9 @@
 /*
- * Planning the main program, which is the step of a full batch. It decides the tile size and where
- * the state lives, and it alone has the caller's solver, deadline or saved plan.
+ * Planning the main program, which is the step of a full batch. It decides the configuration and
+ * where the state lives, and it alone has the caller's solver, deadline or saved plan.
  */
 #include "base/sizes.h"
+#include "runtime/compile/plan_cache.h"
 #include "runtime/compile/plan_file.h"
 #include "runtime/compile/sizing.h"
 #include "runtime/train/trainer.h"
@@ -33,6 +34,7 @@ static struct planning start_planning(struct ebb_trainer *trainer, struct progra
     planning.options.deadline_seconds = options->step_deadline_seconds / options->accumulate;
     program->records_timeline = options->records_timeline;
     trainer->has_timed_main = false;
+    trainer->drift = (struct drift){0};
     return planning;
 }
 
@@ -40,57 +42,131 @@ static struct planning start_planning(struct ebb_trainer *trainer, struct progra
 static ebb_status lay_out_state(struct ebb_trainer *trainer, const struct program *program,
                                 bool pages, struct planning *planning, ebb_error *error)
 {
-    if (!trainer->state.home.memory) {
-        state_free(&trainer->state);
+    if (!trainer->state.home.memory)
         TRY(sizing_lay_out_state(program, pages, &trainer->state, error));
-    }
     planning->room_bytes = trainer_room_bytes(trainer);
     return EBB_OK;
 }
 
-static ebb_status price_storage(struct ebb_trainer *trainer, struct planning *planning,
-                                const struct program *program, ebb_error *error)
+/* Where the state may page, its home is the file, and the planner chooses what is resident when. */
+static ebb_status prepare_paging(struct ebb_trainer *trainer, struct planning *planning,
+                                 const struct program *program, bool state_pages, ebb_error *error)
 {
+    TRY(lay_out_state(trainer, program, state_pages, planning, error));
     TRY(planning_price_storage(planning, program, error));
     trainer->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
     return EBB_OK;
 }
 
-/*
- * The state stays in RAM if the whole step fits beside it, and then there is no page file.
- * Otherwise its home is the file, and the planner chooses what is resident when.
- */
+/* ---- Solving ---- */
+
+/* If the whole step fits beside the state, that stays in RAM and there is no page file. */
+static ebb_status try_plainly(struct ebb_trainer *trainer, struct planning *planning,
+                              struct program *program, ebb_error *error)
+{
+    TRY(planning_price_tasks(planning, program, error));
+    TRY(lay_out_state(trainer, program, false, planning, error));
+    if (planning->room_bytes >= program_planning_bytes(program))
+        planning_fits_plainly(planning, program);
+    return EBB_OK;
+}
+
 static ebb_status solve(struct ebb_trainer *trainer, struct planning *planning,
                         struct program *program, ebb_error *error)
 {
-    TRY(lay_out_state(trainer, program, false, planning, error));
-    if (planning->room_bytes >= trainer->main_planning_bytes &&
-        planning_fits_plainly(planning, program))
-        return EBB_OK;
-    TRY(lay_out_state(trainer, program, !planning->options.no_paging, planning, error));
-    TRY(price_storage(trainer, planning, program, error));
+    TRY(prepare_paging(trainer, planning, program, !planning->options.no_paging, error));
+    ebb_status status = allowance_plan(&trainer->allowance, planning, program, error);
+    if (status != EBB_NO_PLAN || planning->options.deadline_seconds == 0)
+        return status;
+    /* The deadline is out of reach, and the fastest plan tells the nearest that is not. */
+    planning->options.deadline_seconds = 0;
+    planning->options.objective = EBB_OBJECTIVE_TIME;
     return allowance_plan(&trainer->allowance, planning, program, error);
 }
 
-static ebb_status load(struct ebb_trainer *trainer, struct planning *planning,
-                       struct program *program, struct plan_file *file, ebb_error *error)
+static ebb_status search_and_solve(struct ebb_trainer *trainer, struct planning *planning,
+                                   struct program *program, ebb_error *error)
 {
-    TRY(plan_file_open(file, trainer->board.options.plan_path, error));
-    TRY(plan_file_check(file, program, error));
+    struct sizing sizing;
+    TRY(sizing_choose(program, &trainer->board, planning->room_bytes, &sizing, error));
+    if (sizing.tile_bytes == 0)
+        return refuse_budget(trainer, sizing.least_room_bytes, error);
+    TRY(try_plainly(trainer, planning, program, error));
+    if (program->plan)
+        return EBB_OK;
+    trainer->story.allowed_seconds = search_allowed_seconds(planning, program);
+    if (trainer->story.allowed_seconds > 0) {
+        TRY(prepare_paging(trainer, planning, program, !planning->options.no_paging, error));
+        TRY(search_configuration(planning, &trainer->allowance, &trainer->state, program,
+                                 &trainer->story, error));
+        TRY(try_plainly(trainer, planning, program, error));
+    }
+    return program->plan ? EBB_OK : solve(trainer, planning, program, error);
+}
+
+/* ---- Saved plans ---- */
+
+static ebb_status load_opened(struct ebb_trainer *trainer, struct planning *planning,
+                              struct program *program, const struct plan_file *file,
+                              ebb_error *error)
+{
+    TRY(plan_file_configure(file, program, &trainer->board, error));
     planning->options.no_paging = !file->pages;
-    TRY(lay_out_state(trainer, program, file->state_pages, planning, error));
-    TRY(price_storage(trainer, planning, program, error));
+    TRY(planning_price_tasks(planning, program, error));
+    TRY(prepare_paging(trainer, planning, program, file->state_pages, error));
     ebb_status status = planning_plan(planning, program, file->stream, error);
     if (status != EBB_OK) {
         error_prefix(error, "%s", file->path);
         return status;
     }
-    uint64_t needed_bytes = program_kept_bytes(program) + program->summary.peak_bytes;
+    trainer->story = file->story;
+    uint64_t needed_bytes = MAX(program_kept_bytes(program) + program->summary.peak_bytes,
+                                program_planning_bytes(program));
     if (needed_bytes <= planning->room_bytes)
         return EBB_OK;
     return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + needed_bytes,
                                file->path, "", error);
 }
+
+/* A plan from the cache must have been made for `job_key`; one that the caller names needs none. */
+static ebb_status load(struct ebb_trainer *trainer, struct planning *planning,
+                       struct program *program, const char *path, uint64_t job_key,
+                       ebb_error *error)
+{
+    struct plan_file file;
+    ebb_status status = plan_file_open(&file, path, error);
+    if (status == EBB_OK && job_key && file.job_key != job_key)
+        status = fail(error, EBB_INVALID, "%s is another job's", path);
+    if (status == EBB_OK)
+        status = load_opened(trainer, planning, program, &file, error);
+    plan_file_close(&file);
+    return status;
+}
+
+/* Only a plan that took a search is worth keeping, and one from a much shorter search is not used.
+ */
+static ebb_status plan_through_cache(struct ebb_trainer *trainer, struct planning *planning,
+                                     struct program *program, ebb_error *error)
+{
+    struct plan_cache_entry entry = plan_cache_entry(planning, program);
+    if (entry.path && !trainer->board.options.remeasure &&
+        load(trainer, planning, program, entry.path, entry.job_key, NULL) == EBB_OK &&
+        trainer->story.allowed_seconds >= search_allowed_seconds(planning, program) / 2)
+        return EBB_OK;
+
+    planning_end(planning);
+    *planning = start_planning(trainer, program, board_room_bytes(&trainer->board));
+    trainer->story = (struct search_story){0};
+    trainer->allowance = (struct allowance){0};
+    TRY(search_and_solve(trainer, planning, program, error));
+    if (entry.path && trainer->story.allowed_seconds > 0) {
+        board_make_cache_folder(entry.path);
+        plan_file_write(entry.path, program, &trainer->state, &trainer->story, entry.job_key, NULL);
+    }
+    return EBB_OK;
+}
+
+/* ---- The whole ---- */
 
 static ebb_status check_deadline(const struct ebb_trainer *trainer, const struct program *program,
                                  ebb_error *error)
@@ -110,61 +186,55 @@ static ebb_status check_deadline(const struct ebb_trainer *trainer, const struct
                 nearest);
 }
 
-static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
-                       struct program *program, ebb_error *error)
+static ebb_status finish(struct ebb_trainer *trainer, struct planning *planning,
+                         const struct program *program, ebb_status status, ebb_error *error)
 {
-    TRY(planning_price_tasks(planning, program, error));
-    ebb_status status;
-    if (trainer->board.options.plan_path) {
-        struct plan_file file = {0};
-        status = load(trainer, planning, program, &file, error);
-        plan_file_close(&file);
-    } else {
-        status = solve(trainer, planning, program, error);
-        /* If the deadline is out of reach, the fastest plan tells the nearest that is not. */
-        if (status == EBB_NO_PLAN && planning->options.deadline_seconds > 0) {
-            planning->options.deadline_seconds = 0;
-            planning->options.objective = EBB_OBJECTIVE_TIME;
-            status = solve(trainer, planning, program, error);
-        }
+    if (status == EBB_OK) {
+        trainer->configuration = program->configuration;
+        trainer->main_planning_bytes = program_planning_bytes(program);
+        status = trainer_make_forecast(trainer, program, planning, error);
     }
-    return status == EBB_OK ? check_deadline(trainer, program, error) : status;
+    planning_end(planning);
+    return status;
 }
 
 ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
 {
+    const char *plan_path = trainer->board.options.plan_path;
+    TRY(program_create(&trainer->main_request, &trainer->programs[0], error));
     struct program *program = trainer->programs[0];
     struct planning planning = start_planning(trainer, program, board_room_bytes(&trainer->board));
-    struct sizing sizing;
-    TRY(sizing_choose(program, &trainer->board, planning.room_bytes, &sizing, error));
-    if (sizing.tile_bytes == 0)
-        return refuse_budget(trainer, sizing.least_room_bytes, error);
-    trainer->tile_bytes = sizing.tile_bytes;
-    trainer->main_planning_bytes = program_planning_bytes(program);
-
-    TRY(profile_load(&trainer->profile, &trainer->board, error));
-    ebb_status status = plan(trainer, &planning, program, error);
-    if (status == EBB_OK)
-        status = trainer_make_forecast(trainer, &planning, error);
-    planning_end(&planning);
-    if (status == EBB_OK)
+    ebb_status status = plan_path ? load(trainer, &planning, program, plan_path, 0, error)
+                                  : plan_through_cache(trainer, &planning, program, error);
+    TRY(finish(trainer, &planning, program, status, error));
+    TRY(check_deadline(trainer, program, error));
+    if (trainer->ledger.opened_seconds == 0)
         trainer->ledger =
             allowance_open_ledger(&trainer->allowance, &trainer->board, &program->summary);
-    return status;
+    return EBB_OK;
+}
+
+static ebb_status solve_again(struct ebb_trainer *trainer, struct planning *planning,
+                              struct program *program, ebb_error *error)
+{
+    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
+    TRY(try_plainly(trainer, planning, program, error));
+    return program->plan ? EBB_OK : solve(trainer, planning, program, error);
 }
 
 ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,
                                ebb_error *error)
 {
+    const char *plan_path = trainer->board.options.plan_path;
     struct planning planning = start_planning(trainer, program, trainer_room_bytes(trainer));
-    ebb_status status = plan(trainer, &planning, program, error);
-    planning_end(&planning);
-    return status;
+    ebb_status status = plan_path ? load(trainer, &planning, program, plan_path, 0, error)
+                                  : solve_again(trainer, &planning, program, error);
+    return finish(trainer, &planning, program, status, error);
 }
 
 ebb_status ebb_trainer_save_plan(ebb_trainer *trainer, const char *path, ebb_error *error)
 {
     TRY(trainer_deactivate(trainer, error));
     TRY(trainer_compile(trainer, &trainer->main_request, error));
-    return plan_file_write(path, trainer->programs[0], &trainer->state, error);
+    return plan_file_write(path, trainer->programs[0], &trainer->state, &trainer->story, 0, error);
 }

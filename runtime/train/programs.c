@@ -31,6 +31,15 @@ static void make_room(struct ebb_trainer *trainer, uint64_t bytes, size_t spared
     }
 }
 
+void trainer_drop_programs(struct ebb_trainer *trainer)
+{
+    arena_unmap(&trainer->arena);
+    for (size_t i = 0; i < CACHED_PROGRAMS; i++) {
+        program_destroy(trainer->programs[i]);
+        trainer->programs[i] = NULL;
+    }
+}
+
 /* Keeps an arena that is large enough, since fresh pages cost a fault each. */
 static ebb_status provide_arena(struct ebb_trainer *trainer, uint64_t bytes, size_t spared,
                                 ebb_error *error)
@@ -89,12 +98,14 @@ static ebb_status compile(struct ebb_trainer *trainer, struct program *program, 
 {
     struct planning planning = planning_start(&trainer->board, &trainer->profile, &trainer->state,
                                               trainer_room_bytes(trainer));
-    uint64_t least_bytes;
-    TRY(program_slice(program, &trainer->board, trainer->tile_bytes, UINT64_MAX, error));
     if (trainer_is_main(trainer, program)) {
         make_room(trainer, planning.room_bytes, 0);
         return trainer_replan_main(trainer, program, error);
     }
+    uint64_t least_bytes;
+    TRY(program_configure(program, &trainer->board,
+                          &(struct configuration){trainer->configuration.tile_bytes}, UINT64_MAX,
+                          error));
     make_room(trainer, program_planning_bytes(program), 0);
     TRY(planning_least_room(&planning, program, &least_bytes, error));
     if (least_bytes > planning.room_bytes)

@@ -10,7 +10,6 @@ struct saving {
     struct model_writer *writer;
     const struct state_tensor *tensor;
     uint64_t written_bytes;
-    float *merging; /* room for a cell as floats, and for the parts of A and B that it needs */
 };
 
 static ebb_status put_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
@@ -31,15 +30,7 @@ static ebb_status read_adapter(const struct saving *saving, const struct model_t
     struct tensor part = tensor_whole(DTYPE_F32, &adapter->shape, values);
     part.origin[axis] = first;
     part.shape.dims[axis] = length;
-    struct shape cells;
-    struct tensor range = grid_cells_under(&tensor->grid, &part, &cells);
-    for (int64_t i = 0; i < shape_elements(&range.shape); i++) {
-        uint32_t number = (uint32_t)tensor_whole_index(&range, i);
-        struct tensor cell = stored_cell(&saving->access, tensor, SLOT_WEIGHT, number);
-        TRY(stored_transfer(&saving->access, tensor, SLOT_WEIGHT, number, false, error));
-        tensor_copy_overlap(&part, &cell);
-    }
-    return EBB_OK;
+    return stored_read_box(&saving->access, tensor, SLOT_WEIGHT, &part, NULL, error);
 }
 
 /* Replaces the cell by a copy, in floats, to which the adapter's product is added. */
@@ -49,7 +40,7 @@ static ebb_status merge_adapter(const struct saving *saving, struct tensor *cell
     int out_axis = weight->out_axis, in_axis = 1 - out_axis;
     int64_t rank = weight->lora_a->shape.dims[0];
     int64_t outs = cell->shape.dims[out_axis], ins = cell->shape.dims[in_axis];
-    float *sum = saving->merging, *a = sum + outs * ins, *b = a + rank * ins;
+    float *sum = (float *)saving->access.more, *a = sum + outs * ins, *b = a + rank * ins;
     dtype_convert(DTYPE_F32, sum, cell->dtype, cell->data, (size_t)(outs * ins));
     cell->data = sum;
     cell->dtype = DTYPE_F32;
@@ -64,6 +55,7 @@ static ebb_status merge_adapter(const struct saving *saving, struct tensor *cell
     return EBB_OK;
 }
 
+/* Room for a cell as floats, and for the parts of A and B that it needs. */
 static uint64_t merging_bytes(const struct state *state)
 {
     int64_t most = 0;
@@ -109,7 +101,7 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
     TRY(trainer_deactivate(trainer, error));
     arena_unmap(&trainer->arena);
     TRY(trainer_open_stored(trainer, more_bytes, &saving.access, error));
-    saving.merging = (float *)(trainer->arena.memory + (trainer->arena.bytes - more_bytes) / 4 * 4);
+
     TRY(model_writer_open(trainer->model, path, contents, &saving.writer, error));
     ebb_status status = save_tensors(&saving, error);
     trainer->ledger.written_bytes += saving.written_bytes;

@@ -3,6 +3,8 @@
 #include "base/sizes.h"
 #include "graph/slicing/tasks.h"
 
+#include <string.h>
+
 /*
  * A tensor up to this size never pages. Norms and biases are hundreds of tensors and a thousandth
  * of the bytes; packed in RAM they cost less than the blocks and requests that would move them.
@@ -113,4 +115,36 @@ ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *erro
         tile->resident = NULL;
     }
     return pager ? pager_drain(pager, error) : EBB_OK;
+}
+
+uint64_t state_all_paged_bytes(const struct state *state)
+{
+    uint64_t bytes = 0;
+    FOR_EACH (tile, &state->tiles)
+        bytes += round_up(tile->bytes, pager_alignment());
+    return bytes;
+}
+
+static ebb_status page_tile(struct state *state, struct state_tile *tile, struct pager *pager,
+                            char *staging, ebb_error *error)
+{
+    memcpy(staging, state->home.memory + tile->home_offset, tile->bytes);
+    *tile = (struct state_tile){state->file_bytes, round_up(tile->bytes, pager_alignment())};
+    state->file_bytes += tile->bytes;
+    state->largest_tile_bytes = MAX(state->largest_tile_bytes, tile->bytes);
+    return pager_await(pager, state_start_transfer(pager, tile, true, staging, NULL), error);
+}
+
+ebb_status state_page_all(struct state *state, struct pager *pager, char *staging, ebb_error *error)
+{
+    FOR_EACH (tensor, &state->tensors) {
+        for (uint32_t slot = 0; slot < SLOT_COUNT && !tensor->is_paged; slot++)
+            for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count;
+                 i++)
+                TRY(page_tile(state, state_tile_at(state, tensor, slot, i), pager, staging, error));
+        tensor->is_paged = true;
+    }
+    arena_unmap(&state->home);
+    state->home_bytes = 0;
+    return EBB_OK;
 }

@@ -65,4 +65,12 @@ uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool
 /* Writes the dirty resident tiles home. Afterwards none is resident, and no transfer in flight. */
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error);
 
+/* The size of the file with every tile in it. */
+uint64_t state_all_paged_bytes(const struct state *state);
+
+/* Moves the homes in RAM to the end of such a file, through `staging`, and unmaps the home arena.
+ */
+ebb_status state_page_all(struct state *state, struct pager *pager, char *staging,
+                          ebb_error *error);
+
 #endif

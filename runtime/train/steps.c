@@ -95,6 +95,19 @@ static ebb_status describe_labels(struct ebb_trainer *trainer, ebb_error *error)
     return EBB_OK;
 }
 
+static double storage_busy_seconds(const struct ebb_trainer *trainer)
+{
+    return trainer->board.pager ? pager_busy_seconds(trainer->board.pager) : 0;
+}
+
+static void note_drift(struct drift *drift, const struct ebb_report *report, double storage_seconds)
+{
+    drift->steps++;
+    drift->task_seconds += report->seconds - report->stall_seconds - report->paced_seconds;
+    drift->stall_seconds += report->stall_seconds;
+    drift->storage_seconds += storage_seconds;
+}
+
 /* Runs one segment of the current execution. A failure before any update leaves the state whole. */
 static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error)
 {
@@ -113,9 +126,14 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     if (execution->next_action == 0)
         execution->report.seconds = execution->report.paced_seconds = allowance_wait(
             &trainer->ledger, execution->program->summary.paged_out_bytes, &trainer->cancelled);
+    double busy_seconds = storage_busy_seconds(trainer);
     cause.status = executor_run(execution, pauses, &cause);
-    if (trainer_is_main(trainer, execution->program))
+    if (trainer_is_main(trainer, execution->program)) {
         trainer->has_timed_main = cause.status == EBB_OK;
+        if (cause.status == EBB_OK)
+            note_drift(&trainer->drift, &execution->report,
+                       storage_busy_seconds(trainer) - busy_seconds);
+    }
     if (cause.status == EBB_OK)
         return EBB_OK;
     if (execution->has_updated)
@@ -148,6 +166,7 @@ static ebb_status begin_training(struct ports *ports, enum step_kind kind,
     request.kind = kind;
     request.batch = (int64_t)ports->batch.samples;
     request.only_accumulates = (trainer->batches_done + 1) % request.optimizer.accumulate != 0;
+    TRY(trainer_follow_drift(trainer, error));
     return trainer_activate(trainer, &request, error);
 }
 

@@ -26,6 +26,25 @@ ebb_status stored_transfer(const struct stored_access *access, const struct stat
                        error);
 }
 
+ebb_status stored_read_box(const struct stored_access *access, const struct state_tensor *tensor,
+                           uint32_t slot, const struct tensor *box,
+                           const struct state_tile **staged, ebb_error *error)
+{
+    struct shape cells;
+    struct tensor range = grid_cells_under(&tensor->grid, box, &cells);
+    for (int64_t i = 0; i < shape_elements(&range.shape); i++) {
+        uint32_t number = (uint32_t)tensor_whole_index(&range, i);
+        const struct state_tile *tile = state_tile_at(access->state, tensor, slot, number);
+        if (!staged || *staged != tile)
+            TRY(stored_transfer(access, tensor, slot, number, false, error));
+        if (staged)
+            *staged = tile;
+        struct tensor cell = stored_cell(access, tensor, slot, number);
+        tensor_copy_overlap(box, &cell);
+    }
+    return EBB_OK;
+}
+
 /* The same cell as a box of the tensor in the file. */
 static struct tensor box_in_file(const struct state_tensor *tensor, const struct tensor *cell)
 {

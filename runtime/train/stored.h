@@ -9,6 +9,7 @@ struct stored_access {
     struct state *state;
     struct pager *pager;
     char *staging;
+    char *more; /* room for the caller, aligned as the staging memory is */
 };
 
 /* A cell where it can be worked on: its home in RAM, or the staging memory. Nothing is read. */
@@ -18,6 +19,14 @@ struct tensor stored_cell(const struct stored_access *access, const struct state
 /* Moves a paged cell between its home and that place. */
 ebb_status stored_transfer(const struct stored_access *access, const struct state_tensor *tensor,
                            uint32_t slot, uint32_t cell, bool is_write, ebb_error *error);
+
+/*
+ * Fills a box of the tensor from the cells under it. `staged` may be NULL, or remembers from call
+ * to call which tile the staging memory holds.
+ */
+ebb_status stored_read_box(const struct stored_access *access, const struct state_tensor *tensor,
+                           uint32_t slot, const struct tensor *box,
+                           const struct state_tile **staged, ebb_error *error);
 
 /* Sees elements [first, first + count) of the tensor as its file has them. */
 typedef ebb_status (*stored_visitor)(void *context, uint64_t first, size_t count, enum dtype dtype,

@@ -38,7 +38,18 @@ static struct step_request main_request(const struct model *model,
     };
 }
 
-/* Everything up to the main program's graph. The caller destroys the trainer whatever happens. */
+static ebb_status adopt_planned_batch(struct ebb_options *options, ebb_error *error)
+{
+    if (!options->plan_path || options->batch > 0)
+        return EBB_OK;
+    struct plan_file file;
+    ebb_status status = plan_file_open(&file, options->plan_path, error);
+    plan_file_close(&file);
+    options->batch = file.batch;
+    return status;
+}
+
+/* All that comes before planning. The caller destroys the trainer whatever happens. */
 static ebb_status start(const ebb_model *model, const struct ebb_options *options,
                         ebb_trainer **result, ebb_error *error)
 {
@@ -47,16 +58,17 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
         return fail_memory(error);
     trainer->model = &model->model;
     TRY(board_open(&trainer->board, options, model_bytes(trainer->model), error));
-    if (trainer->board.options.plan_path)
-        TRY(plan_file_adopt_settings(&trainer->board.options, error));
+    TRY(adopt_planned_batch(&trainer->board.options, error));
     trainer->main_request = main_request(trainer->model, &trainer->board.options);
-    return program_create(&trainer->main_request, &trainer->programs[0], error);
+    return EBB_OK;
 }
 
 ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *options,
                               ebb_trainer **result, ebb_error *error)
 {
     ebb_status status = start(model, options, result, error);
+    if (status == EBB_OK)
+        status = profile_load(&(*result)->profile, &(*result)->board, error);
     if (status == EBB_OK)
         status = trainer_plan_main(*result, error);
     if (status != EBB_OK) {
@@ -73,6 +85,8 @@ ebb_status ebb_least_budget(const ebb_model *model, const struct ebb_options *op
     struct sizing sizing;
     ebb_status status = start(model, options, &trainer, error);
     if (status == EBB_OK)
+        status = program_create(&trainer->main_request, &trainer->programs[0], error);
+    if (status == EBB_OK)
         status = sizing_choose(trainer->programs[0], &trainer->board, 0, &sizing, error);
     if (status == EBB_OK)
         *bytes = board_least_budget(&trainer->board, sizing.least_room_bytes);
@@ -85,9 +99,8 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
     if (!trainer)
         return;
     board_close(&trainer->board); /* first, so that no transfer outlives the memory */
-    arena_unmap(&trainer->arena);
-    for (size_t i = 0; i < CACHED_PROGRAMS; i++)
-        program_destroy(trainer->programs[i]);
+
+    trainer_drop_programs(trainer);
     state_free(&trainer->state);
     profile_free(&trainer->profile);
     vector_free(&trainer->operator_costs);

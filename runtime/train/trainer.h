@@ -10,11 +10,18 @@
 #ifndef RUNTIME_TRAIN_TRAINER_H
 #define RUNTIME_TRAIN_TRAINER_H
 
-#include "runtime/compile/allowance.h"
+#include "runtime/compile/bottleneck.h"
+#include "runtime/compile/search.h"
 #include "runtime/train/executor.h"
 #include "runtime/train/stored.h"
 
 #define CACHED_PROGRAMS 6
+
+/* The latest main steps, as measured. */
+struct drift {
+    uint64_t steps;
+    double task_seconds, stall_seconds, storage_seconds;
+};
 
 struct ebb_trainer {
     const struct model *model;
@@ -22,7 +29,10 @@ struct ebb_trainer {
     struct profile profile;
     struct state state;
     struct step_request main_request;
-    uint64_t tile_bytes;
+    struct configuration configuration; /* the main program's; the others take its tile size */
+    struct search_story story;
+    struct usage usage; /* of the main step, as planned */
+    char bottleneck_text[256];
     uint64_t main_planning_bytes;
     struct ebb_forecast forecast;
     VECTOR(struct ebb_operator_cost) operator_costs;
@@ -38,6 +48,7 @@ struct ebb_trainer {
     struct power_profile power;
     struct allowance allowance;
     struct ledger ledger;
+    struct drift drift;
     bool has_timed_main; /* the main program's measured times are those of a whole step */
 
     uint64_t batches_done; /* with accumulation, several make an update */
@@ -49,6 +60,9 @@ struct ebb_trainer {
 
 /* What the budget leaves for the programs and the arena. */
 uint64_t trainer_room_bytes(const struct ebb_trainer *trainer);
+
+/* With no program active, frees them all, and the arena. */
+void trainer_drop_programs(struct ebb_trainer *trainer);
 
 bool trainer_is_main(const struct ebb_trainer *trainer, const struct program *program);
 
@@ -76,25 +90,40 @@ ebb_status trainer_break(struct ebb_trainer *trainer, const ebb_error *cause, eb
 
 /* ---- main_plan.c ---- */
 
-/* Chooses the tile size and the state's homes, plans the main program, and makes the forecast. */
+/* With no programs, chooses the configuration and the state's homes, and plans the main program. */
 ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error);
 
-/* Plans it again, after the cache has dropped it. */
+/* Plans it again in that configuration, at today's prices, after the cache has dropped it. */
 ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,
                                ebb_error *error);
 
 /* ---- forecast.c ---- */
 
-ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct planning *planning,
-                                 ebb_error *error);
+ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
+                                 const struct planning *planning, ebb_error *error);
+
+/* ---- replan.c ---- */
+
+/* At a step boundary, drops the plans if the latest steps show that the profile misprices them. */
+ebb_status trainer_follow_drift(struct ebb_trainer *trainer, ebb_error *error);
 
 /* ---- weights.c ---- */
 
-/* Deactivates. The arena is then the staging memory, and ends with `more_bytes` for the caller. */
+/* Deactivates. The arena is then the staging memory, followed by `more_bytes` at `more`. */
 ebb_status trainer_open_stored(struct ebb_trainer *trainer, uint64_t more_bytes,
                                struct stored_access *access, ebb_error *error);
 
-/* Fills the state from the model, unless that is done. */
+/* Puts the first values into a cell of the state. */
+typedef ebb_status (*cell_source)(void *context, const struct stored_access *access,
+                                  const struct state_tensor *tensor, uint32_t slot,
+                                  const struct tensor *cell, ebb_error *error);
+
+/* Allocates the state's homes and fills every cell. The source may use `more_bytes` of the arena.
+ */
+ebb_status trainer_fill_state(struct ebb_trainer *trainer, uint64_t more_bytes, cell_source source,
+                              void *context, ebb_error *error);
+
+/* Fills the state from the model, unless it is filled. */
 ebb_status trainer_load(struct ebb_trainer *trainer, ebb_error *error);
 
 #endif

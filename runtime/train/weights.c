@@ -11,11 +11,42 @@
 ebb_status trainer_open_stored(struct ebb_trainer *trainer, uint64_t more_bytes,
                                struct stored_access *access, ebb_error *error)
 {
-    uint64_t bytes =
-        (trainer->state.file_bytes ? trainer->state.largest_tile_bytes : 0) + more_bytes;
-    TRY(trainer_borrow_arena(trainer, bytes, error));
-    *access = (struct stored_access){&trainer->state, trainer->board.pager, trainer->arena.memory};
+    const struct state *state = &trainer->state;
+    uint64_t bytes = state->file_bytes ? round_up(state->largest_tile_bytes, pager_alignment()) : 0;
+    TRY(trainer_borrow_arena(trainer, bytes + more_bytes, error));
+    char *memory = trainer->arena.memory;
+    *access = (struct stored_access){&trainer->state, trainer->board.pager, memory, memory + bytes};
     return EBB_OK;
+}
+
+static ebb_status fill_tensor(const struct stored_access *access, const struct state_tensor *tensor,
+                              cell_source source, void *context, ebb_error *error)
+{
+    for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
+        for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count; i++) {
+            struct tensor cell = stored_cell(access, tensor, slot, i);
+            TRY(source(context, access, tensor, slot, &cell, error));
+            TRY(stored_transfer(access, tensor, slot, i, true, error));
+        }
+    }
+    return EBB_OK;
+}
+
+ebb_status trainer_fill_state(struct ebb_trainer *trainer, uint64_t more_bytes, cell_source source,
+                              void *context, ebb_error *error)
+{
+    struct state *state = &trainer->state;
+    /* All of the file, so that a full disk shows before the weights are copied. */
+    TRY(board_reserve_pages(&trainer->board, trainer->forecast.page_file_bytes, error));
+    struct stored_access access;
+    TRY(trainer_open_stored(trainer, more_bytes, &access, error));
+    TRY(arena_map(&state->home, state->home_bytes, &trainer->board.topology, error));
+    ebb_status status = EBB_OK;
+    for (size_t i = 0; i < state->tensors.count && status == EBB_OK; i++)
+        status = fill_tensor(&access, &state->tensors.items[i], source, context, error);
+    if (status != EBB_OK)
+        arena_unmap(&state->home);
+    return status;
 }
 
 struct loading {
@@ -52,39 +83,23 @@ static ebb_status load_elements(void *context, uint64_t first, size_t count, enu
     return EBB_OK;
 }
 
-static ebb_status load_tensor(const struct ebb_trainer *trainer, const struct stored_access *access,
-                              const struct state_tensor *tensor, ebb_error *error)
+static ebb_status load_cell(void *context, const struct stored_access *access,
+                            const struct state_tensor *tensor, uint32_t slot,
+                            const struct tensor *cell, ebb_error *error)
 {
-    struct loading loading = {trainer, tensor->source};
-    for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
-        for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count; i++) {
-            struct tensor cell = stored_cell(access, tensor, slot, i);
-            if (slot == SLOT_WEIGHT)
-                TRY(stored_visit(tensor, &cell, true, load_elements, &loading, error));
-            else
-                memset(cell.data, 0, tensor_bytes(&cell));
-            TRY(stored_transfer(access, tensor, slot, i, true, error));
-        }
-    }
+    (void)access;
+    if (slot == SLOT_WEIGHT)
+        return stored_visit(tensor, cell, true, load_elements,
+                            &(struct loading){context, tensor->source}, error);
+    memset(cell->data, 0, tensor_bytes(cell));
     return EBB_OK;
 }
 
 ebb_status trainer_load(struct ebb_trainer *trainer, ebb_error *error)
 {
-    struct state *state = &trainer->state;
-    if (state->home.memory)
-        return EBB_OK;
-    /* All of the file, so that a full disk shows before the weights are copied. */
-    TRY(board_reserve_pages(&trainer->board, trainer->forecast.page_file_bytes, error));
-    struct stored_access access;
-    TRY(trainer_open_stored(trainer, 0, &access, error));
-    TRY(arena_map(&state->home, state->home_bytes, &trainer->board.topology, error));
-    ebb_status status = EBB_OK;
-    for (size_t i = 0; i < state->tensors.count && status == EBB_OK; i++)
-        status = load_tensor(trainer, &access, &state->tensors.items[i], error);
-    if (status != EBB_OK)
-        arena_unmap(&state->home);
-    return status;
+    TRY(trainer_check(trainer, error));
+    return trainer->state.home.memory ? EBB_OK
+                                      : trainer_fill_state(trainer, 0, load_cell, trainer, error);
 }
 
 struct exchange {

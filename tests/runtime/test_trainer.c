@@ -1,6 +1,7 @@
 /* The training interface, as a C program uses it. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "runtime/train/trainer.h"
 #include "tests/support/test.h"
 
 #include <ebbtrain/ebbtrain.h>
@@ -74,6 +75,7 @@ static struct ebb_options usual_options(void)
     options.loss = EBB_LOSS_MSE;
     options.momentum = 0.9;
     options.threads = 2;
+    options.search = EBB_SEARCH_OFF;
     options.tile_bytes = 64 * KIB;
     return options;
 }
@@ -257,6 +259,75 @@ static void accumulation_and_clipping_page_without_changing_a_bit(void)
     close_pair(&pair);
 }
 
+static void the_budget_changes_in_mid_run(void)
+{
+    struct ebb_options options = usual_options();
+    options.optimizer = EBB_ADAM;
+    options.momentum = 0;
+    struct pair pair = open_pair(options);
+    struct ebb_forecast least = {sizeof least}, now = {sizeof now};
+    ebb_trainer_forecast(pair.tight, &least);
+    step_both(&pair, BATCH);
+    REQUIRE_OK(ebb_set_budget(pair.tight, GIB, &test_error));
+    ebb_trainer_forecast(pair.tight, &now);
+    CU_ASSERT(now.budget_bytes == GIB && now.paged_in_bytes == 0);
+    step_both(&pair, BATCH);
+    CHECK_FAILS(ebb_set_budget(pair.tight, MIB, &test_error), EBB_NO_PLAN, "needs at least");
+    step_both(&pair, BATCH);
+    REQUIRE_OK(ebb_set_budget(pair.tight, least.budget_bytes, &test_error));
+    ebb_trainer_forecast(pair.tight, &now);
+    CU_ASSERT(now.ram_bytes <= least.budget_bytes && now.paged_in_bytes > 0);
+    step_both(&pair, BATCH);
+    CU_ASSERT(weight_difference(&pair) == 0);
+    close_pair(&pair);
+}
+
+static void a_new_budget_may_cut_the_state_anew(void)
+{
+    struct ebb_options options = usual_options();
+    options.tile_bytes = 0;
+    struct pair pair = open_pair(options);
+    struct ebb_forecast before = {sizeof before}, after = {sizeof after};
+    ebb_trainer_forecast(pair.tight, &before);
+    for (int round = 0; round < 3; round++) {
+        struct ebb_batch batch = batch_of(BATCH);
+        REQUIRE_OK(ebb_step(pair.roomy, &batch, NULL, &test_error));
+        REQUIRE_OK(ebb_step(pair.tight, &batch, NULL, &test_error));
+        REQUIRE_OK(ebb_set_budget(pair.tight, round % 2 ? before.budget_bytes : GIB, &test_error));
+    }
+    ebb_trainer_forecast(pair.tight, &after);
+    CU_ASSERT(after.tile_bytes > before.tile_bytes && weight_difference(&pair) < 1e-4);
+    close_pair(&pair);
+}
+
+static void count_replans(void *context, const char *message)
+{
+    *(int *)context += strstr(message, "planning again") != NULL;
+}
+
+/* The measurements are made up, as a minute of steps on a card that has become slow. */
+static void drifting_storage_is_planned_for(void)
+{
+    int replans = 0;
+    struct ebb_options options = usual_options();
+    options.notify = count_replans;
+    options.notify_context = &replans;
+    struct pair pair = open_pair(options);
+    step_both(&pair, BATCH);
+    const struct usage planned = pair.tight->usage;
+    double steps = 1e7, tasks = steps * (planned.first_runs + planned.replays);
+    double storage = steps * (planned.reading + planned.writing);
+    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 1.2 * storage};
+    step_both(&pair, BATCH);
+    CU_ASSERT(replans == 0);
+    double seconds = pair.tight->forecast.step_seconds;
+    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 50 * storage};
+    step_both(&pair, BATCH);
+    CU_ASSERT(replans == 1 && pair.tight->forecast.step_seconds > 2 * seconds);
+    CU_ASSERT(weight_difference(&pair) == 0);
+    close_pair(&pair);
+}
+
 static void bad_options_are_refused(void)
 {
     ebb_model *model = build_model();
@@ -318,4 +389,6 @@ TEST_MAIN(TEST(every_kind_of_call_mixes_without_changing_a_bit),
           TEST(weights_are_set_and_read_in_the_files_order),
           TEST(a_step_that_stops_early_changes_nothing),
           TEST(accumulation_and_clipping_page_without_changing_a_bit),
-          TEST(bad_options_are_refused), TEST(a_profile_is_measured_once_and_guarded))
+          TEST(the_budget_changes_in_mid_run), TEST(a_new_budget_may_cut_the_state_anew),
+          TEST(drifting_storage_is_planned_for), TEST(bad_options_are_refused),
+          TEST(a_profile_is_measured_once_and_guarded))
