@@ -1,17 +1,17 @@
 /* Runs the table of rewrite rules over a graph. */
 #include "ops/rules.h"
 
-#include "ops/nn/epilogue.h"
+#include "base/sizes.h"
 #include "ops/rules/rule.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Each goes over the whole graph before the next. */
+/* Each goes over the whole graph before the next. Epilogues are filled last, but for the bias. */
 static const struct rule *const rules[] = {
-    &rule_fuse_bias,
-    &rule_fuse_residual,
-    &rule_fuse_clamp,
+    &rule_fuse_norm,     &rule_fuse_gelu,    &rule_fuse_swish,      &rule_fuse_gate,
+    &rule_fuse_bias,     &rule_fuse_softmax, &rule_fold_batch_norm, &rule_split_concat,
+    &rule_fuse_residual, &rule_fuse_clamp,
 };
 
 _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");
@@ -19,32 +19,6 @@ _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");
 const struct rule *rule_at(size_t index)
 {
     return index < COUNT_OF(rules) ? rules[index] : NULL;
-}
-
-bool rule_fires(struct rewriting *rewriting)
-{
-    rewriting->has_matched = true;
-    return rewriting->is_on;
-}
-
-struct node *sole_producer(const struct rewriting *rewriting, const struct value *value)
-{
-    bool is_sole = value->index < rewriting->value_count && rewriting->uses[value->index] == 1;
-    return is_sole ? value->producer : NULL;
-}
-
-struct node *open_epilogue(const struct rewriting *rewriting, const struct value *value)
-{
-    struct node *producer = sole_producer(rewriting, value);
-    const struct clamp *clamp = producer ? node_clamp(producer) : NULL;
-    return clamp && !clamp_is_active(*clamp) ? producer : NULL;
-}
-
-void absorb_producer(struct node *node, const struct node *producer)
-{
-    struct node absorbed = *producer;
-    memcpy(absorbed.outputs, node->outputs, sizeof absorbed.outputs);
-    *node = absorbed;
 }
 
 /* The list is built anew, so that what a rule adds lands before the node that it rewrites. */
@@ -69,7 +43,8 @@ void rules_apply(struct graph *graph, struct value *const *kept, int kept_count)
 {
     graph_prune(graph, kept, kept_count);
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
-        struct rewriting rewriting = {graph, graph_count_uses(graph), graph->values.count};
+        struct rewriting rewriting = {graph, graph_count_uses(graph), graph->values.count, kept,
+                                      kept_count};
         if (!rewriting.uses)
             return;
         for (int k = 0; k < kept_count; k++)

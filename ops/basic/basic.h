@@ -87,11 +87,23 @@ struct value *make_clamp(struct graph *graph, struct value *x, float low, float 
 struct value *make_clamp_gradient(struct graph *graph, struct value *dy, struct value *y, float low,
                                   float high);
 
+struct activation {
+    enum function function;
+    float alpha, beta;
+};
+
+/* activation(x) times `gate`, of the same shape, for an activation that is_activation() gives. */
+struct value *make_gated(struct graph *graph, struct activation activation, struct value *x,
+                         struct value *gate);
+
 /* For rewrite rules: whether a node is one of the above. `node` may be NULL. */
 bool is_function(const struct node *node, enum function function);
 bool is_add(const struct node *node);
 bool is_clamp(const struct node *node, float *low, float *high);
 bool is_cast(const struct node *node);
+
+/* The same for any function of one float operand whose gradient reads that operand. */
+bool is_activation(const struct node *node, struct activation *activation);
 
 /* ---- Reductions. `axes` has bit i set for axis i, which stays with length 1. ---- */
 
@@ -102,6 +114,9 @@ struct value *make_reduce(struct graph *graph, enum reduction reduction, struct 
                           unsigned axes);
 struct value *make_sum(struct graph *graph, struct value *x, unsigned axes);
 struct value *make_mean(struct graph *graph, struct value *x, unsigned axes);
+
+/* Whether `node`, which may be NULL, is a mean over the last axis alone. */
+bool is_row_mean(const struct node *node);
 
 /* Sums over what broadcasting `shape` would spread: the gradient of a broadcast. */
 struct value *make_sum_to_shape(struct graph *graph, struct value *x, const struct shape *shape);
@@ -126,6 +141,9 @@ struct value *make_flip(struct graph *graph, struct value *x, int axis);
 struct value *make_slice(struct graph *graph, struct value *x, int axis, int64_t first,
                          int64_t end);
 struct value *make_concat(struct graph *graph, struct value *const *parts, int count, int axis);
+
+/* `node` may be NULL. */
+bool is_concat(const struct node *node, int *axis);
 
 /* Where a small tensor lies in a large one: its index i is first + i * step there, axis by axis. */
 struct lattice {

@@ -285,6 +285,15 @@ bool is_clamp(const struct node *node, float *low, float *high)
     return true;
 }
 
+bool is_activation(const struct node *node, struct activation *activation)
+{
+    if (!node || node->op != &op_map || node->outputs[0]->dtype != DTYPE_F32)
+        return false;
+    const struct map *map = node->attributes;
+    *activation = (struct activation){map->function, map->alpha, map->beta};
+    return function_rows[map->function].backward && !function_rows[map->function].saves_result;
+}
+
 /* ---- Cast. Only F32 carries a gradient, so none passes through a change of type. ---- */
 
 static ebb_status cast_infer(struct node *node, ebb_error *error)

@@ -363,6 +363,13 @@ struct value *make_mean(struct graph *graph, struct value *x, unsigned axes)
     return make_reduce(graph, REDUCE_MEAN, x, axes);
 }
 
+bool is_row_mean(const struct node *node)
+{
+    const struct reduce *reduce = node && node->op == &op_reduce ? node->attributes : NULL;
+    return reduce && reduce->reduction == REDUCE_MEAN &&
+           reduce->axes == 1u << (node->inputs[0]->shape.rank - 1);
+}
+
 struct value *make_sum_to_shape(struct graph *graph, struct value *x, const struct shape *shape)
 {
     unsigned axes = 0;

@@ -264,3 +264,11 @@ struct value *make_concat(struct graph *graph, struct value *const *parts, int c
         return piece_count ? pieces[0] : parts[0];
     return graph_add(graph, &op_concat, &axis, pieces, piece_count);
 }
+
+bool is_concat(const struct node *node, int *axis)
+{
+    if (!node || node->op != &op_concat)
+        return false;
+    *axis = *(const int *)node->attributes;
+    return true;
+}

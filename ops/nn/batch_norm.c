@@ -476,3 +476,14 @@ struct value *make_training_batch_norm(struct graph *graph, struct value *x,
     struct batch_norm own = {norm->scale, norm->bias, moments[0], moments[1], norm->epsilon};
     return add_norm(graph, x, &own, true);
 }
+
+bool is_frozen_batch_norm(const struct node *node, struct batch_norm *norm)
+{
+    if (node->op != &op_batch_norm)
+        return false;
+    const struct norm_attributes *attributes = node->attributes;
+    struct value *const *inputs = node->inputs;
+    *norm = (struct batch_norm){inputs[INPUT_SCALE], inputs[INPUT_BIAS], inputs[INPUT_MEAN],
+                                inputs[INPUT_VARIANCE], attributes->epsilon};
+    return !attributes->of_batch && !inputs[INPUT_RESIDUAL] && !clamp_is_active(attributes->clamp);
+}

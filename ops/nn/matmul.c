@@ -301,3 +301,9 @@ struct value *make_matmul(struct graph *graph, struct value *a, bool a_transpose
     struct matmul_attributes matmul = {NO_CLAMP, a_transposed, b_transposed};
     return graph_add(graph, &op_matmul, &matmul, INPUTS(a, b, bias, NULL));
 }
+
+bool matmul_transposes(const struct node *node, int operand)
+{
+    const struct matmul_attributes *matmul = node->attributes;
+    return operand == 0 ? matmul->a_transposed : matmul->b_transposed;
+}

@@ -38,6 +38,9 @@ struct value *make_conv_transposed(struct graph *graph, struct value *y, struct 
 struct value *make_matmul(struct graph *graph, struct value *a, bool a_transposed, struct value *b,
                           bool b_transposed, struct value *bias);
 
+/* Whether such a node takes operand 0 or 1 transposed. */
+bool matmul_transposes(const struct node *node, int operand);
+
 /* Padding never wins. Among equals the first wins, and takes the whole gradient. */
 struct value *make_max_pool(struct graph *graph, struct value *x, const struct window *window);
 
@@ -54,6 +57,9 @@ struct batch_norm {
 /* With the given mean and variance. */
 struct value *make_frozen_batch_norm(struct graph *graph, struct value *x,
                                      const struct batch_norm *norm);
+
+/* Whether a node is just that, with nothing fused into it. */
+bool is_frozen_batch_norm(const struct node *node, struct batch_norm *norm);
 
 /* With those of the batch. The given ones are state, and keep `momentum` of their old values. */
 struct value *make_training_batch_norm(struct graph *graph, struct value *x,

@@ -236,3 +236,8 @@ struct value *make_layer_norm(struct graph *graph, struct value *x, struct value
     struct layer_norm_attributes attributes = {epsilon, centred};
     return graph_add(graph, &op_layer_norm, &attributes, INPUTS(x, scale, bias));
 }
+
+bool is_layer_norm(const struct node *node)
+{
+    return node && node->op == &op_layer_norm;
+}

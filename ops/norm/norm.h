@@ -8,8 +8,24 @@
 struct value *make_softmax(struct graph *graph, struct value *x);
 struct value *make_log_softmax(struct graph *graph, struct value *x);
 
-/* `node` may be NULL. */
+/* What happens to scores first, in this order. A mask has whole rows, and broadcasts to them. */
+struct masking {
+    float scale;
+    struct value *condition; /* or NULL. Where it equals `fills_if`, a score becomes `fill` */
+    bool fills_if;
+    float fill;
+    struct value *added; /* or NULL */
+};
+
+struct value *make_masked_softmax(struct graph *graph, struct value *x,
+                                  const struct masking *masking);
+
+/* The first is for make_softmax() alone, and the second takes masks too. `node` may be NULL. */
 bool is_softmax(const struct node *node);
+bool is_any_softmax(const struct node *node);
+
+/* Makes such a node give zeros for a row that would be NaN. */
+void softmax_hide_nan(struct node *node);
 
 /*
  * Over the last axis, whose length `scale` and `bias` have; either may be NULL. Without `centred`
@@ -17,6 +33,9 @@ bool is_softmax(const struct node *node);
  */
 struct value *make_layer_norm(struct graph *graph, struct value *x, struct value *scale,
                               struct value *bias, float epsilon, bool centred);
+
+/* Such a node's inputs are x, the scale and the bias. `node` may be NULL. */
+bool is_layer_norm(const struct node *node);
 
 /* x [N, ..., C], with statistics for each sample and group of channels. `scale`, `bias`: [C]. */
 struct value *make_group_norm(struct graph *graph, struct value *x, struct value *scale,

@@ -1,7 +1,17 @@
-/* Softmax and its logarithm. Each gradient needs only the output, so the input can go early. */
+/* Softmax, masked or not, and its logarithm. No gradient reads the input, so it can go early. */
+#include "ops/basic/basic.h"
 #include "ops/norm/norm.h"
 #include "ops/rows.h"
 #include "ops/vector_math.h"
+
+struct softmax_attributes {
+    float scale, fill;
+    bool logarithm, fills_if, hides_nan;
+    bool is_plain; /* nothing is done to the scores first */
+};
+
+/* The gradient has y in the place of x, and dy in that of the added mask. */
+enum { INPUT_X, INPUT_ADDED, INPUT_CONDITION, INPUT_DY = INPUT_ADDED };
 
 static ebb_status softmax_infer(struct node *node, ebb_error *error)
 {
@@ -16,11 +26,64 @@ static void softmax_loops(const struct node *node, struct loop_nest *nest)
 {
     const struct shape *shape = &node->inputs[0]->shape;
     nest_add_axes(nest, shape, 0, shape->rank - 1);
-    for (int i = 0; i < node->input_count; i++)
-        axes_follow(nest->inputs[i], shape->rank - 1, 0);
+    for (int i = 0; i < node->input_count; i++) {
+        const struct shape *own = node->inputs[i] ? &node->inputs[i]->shape : NULL;
+        for (int axis = 0; own && axis < own->rank - 1; axis++) {
+            int loop = axis + shape->rank - own->rank;
+            if (own->dims[axis] == shape->dims[loop])
+                nest->inputs[i][axis] = axis_follows(loop);
+        }
+    }
     axes_follow(nest->outputs[0], shape->rank - 1, 0);
 }
 
+/* The row of an input that broadcasts to row `r` of the output. NULL for an absent input. */
+static const void *input_row(const struct kernel_call *call, int index, int64_t r)
+{
+    const struct tensor *input = &call->inputs[index];
+    if (!input->whole)
+        return NULL;
+    const struct shape *own = &input->shape, *full = &call->outputs[0].shape;
+    int64_t offset = 0, stride = row_length(own) * (int64_t)dtype_bytes(input->dtype);
+    if (shape_equal(own, full))
+        return (const char *)input->data + r * stride;
+    for (int axis = own->rank - 2; axis >= 0; axis--) {
+        int64_t length = full->dims[axis + full->rank - own->rank];
+        offset += own->dims[axis] == 1 ? 0 : r % length * stride;
+        stride *= own->dims[axis];
+        r /= length;
+    }
+    return (const char *)input->data + offset;
+}
+
+/* y is x scaled, but `fill` where the condition says so. The two may be one row. */
+SIMD_INLINE void scale_row(const struct kernel_call *call, int64_t r, const float *x, float *y,
+                           float fill)
+{
+    const struct softmax_attributes softmax = *(struct softmax_attributes *)call->node->attributes;
+    const uint8_t *condition = input_row(call, INPUT_CONDITION, r);
+    int64_t count = row_length(&call->outputs[0].shape);
+    if (condition) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) {
+            float scaled = x[i] * softmax.scale;
+            y[i] = (condition[i] != 0) == softmax.fills_if ? fill : scaled;
+        }
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            y[i] = x[i] * softmax.scale;
+    }
+}
+
+SIMD_INLINE void add_row(const float *added, float *y, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        y[i] += added[i];
+}
+
+/* x and y may be one row, except for the logarithm. */
 SIMD_INLINE void softmax_row(const float *x, float *y, int64_t count, bool logarithm)
 {
     float max = row_max(x, count), shift = max == -INFINITY ? 0 : max;
@@ -58,38 +121,64 @@ SIMD_INLINE void gradient_row(const float *y, const float *dy, float *dx, int64_
     }
 }
 
-/* Serves (x) -> y and (y, dy) -> dx. The attribute says whether y is the logarithm. */
-SIMD_INLINE void softmax_job(void *context, size_t item, int worker)
+SIMD_INLINE void forward_job(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct row_job *job = context;
     const struct kernel_call *call = job->call;
-    bool logarithm = *(const bool *)call->node->attributes;
-    int64_t length = row_length(&call->inputs[0].shape);
+    const struct softmax_attributes *softmax = call->node->attributes;
+    int64_t length = row_length(&call->outputs[0].shape);
     for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
-        const float *in = (const float *)call->inputs[0].data + r * length;
-        float *out = (float *)call->outputs[0].data + r * length;
-        if (call->node->input_count == 1)
-            softmax_row(in, out, length, logarithm);
-        else
-            gradient_row(in, (const float *)call->inputs[1].data + r * length, out, length,
-                         logarithm);
+        const float *x = (const float *)call->inputs[INPUT_X].data + r * length;
+        const float *added = input_row(call, INPUT_ADDED, r);
+        float *y = (float *)call->outputs[0].data + r * length;
+        if (!softmax->is_plain)
+            scale_row(call, r, x, y, softmax->fill);
+        if (added)
+            add_row(added, y, length);
+        softmax_row(softmax->is_plain ? x : y, y, length, softmax->logarithm);
+        /* One NaN reaches the whole row through its sum. */
+        if (softmax->hides_nan && isnan(y[0]))
+            memset(y, 0, (size_t)length * sizeof *y);
     }
 }
-SIMD_VARIANTS(softmax_job);
+SIMD_VARIANTS(forward_job);
+
+SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct row_job *job = context;
+    const struct kernel_call *call = job->call;
+    const struct softmax_attributes *softmax = call->node->attributes;
+    int64_t length = row_length(&call->outputs[0].shape);
+    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+        const float *y = (const float *)call->inputs[INPUT_X].data + r * length;
+        const float *dy = (const float *)call->inputs[INPUT_DY].data + r * length;
+        float *dx = (float *)call->outputs[0].data + r * length;
+        gradient_row(y, dy, dx, length, softmax->logarithm);
+        if (softmax->scale != 1 || call->inputs[INPUT_CONDITION].whole)
+            scale_row(call, r, dx, dx, 0);
+    }
+}
+SIMD_VARIANTS(gradient_job);
+
+static const struct op_def op_softmax;
 
 static ebb_status softmax_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     const struct shape *shape = &call->inputs[0].shape;
     struct row_job job = {call, shares_of(row_count(shape), row_length(shape))};
-    simd_run(call, job.shares.count, softmax_job, &job);
+    if (call->node->op == &op_softmax)
+        simd_run(call, job.shares.count, forward_job, &job);
+    else
+        simd_run(call, job.shares.count, gradient_job, &job);
     return EBB_OK;
 }
 
 static const struct op_def op_softmax_gradient = {
     .name = "SoftmaxGradient",
-    .attribute_bytes = sizeof(bool),
+    .attribute_bytes = sizeof(struct softmax_attributes),
     .infer = infer_like_input,
     .loops = softmax_loops,
     .run = softmax_run,
@@ -98,30 +187,62 @@ static const struct op_def op_softmax_gradient = {
 static void softmax_gradient(struct graph *graph, const struct node *node, struct value *const *dy,
                              struct value **dx)
 {
-    dx[0] =
-        graph_add(graph, &op_softmax_gradient, node->attributes, INPUTS(node->outputs[0], dy[0]));
+    struct softmax_attributes softmax = *(const struct softmax_attributes *)node->attributes;
+    struct value *y = node->outputs[0], *condition = node->inputs[INPUT_CONDITION];
+    const struct value *added = node->inputs[INPUT_ADDED];
+    dx[INPUT_X] = graph_add(graph, &op_softmax_gradient, &softmax, INPUTS(y, dy[0], condition));
+    if (!added || !added->needs_gradient)
+        return;
+    struct value *of_sum = dx[INPUT_X];
+    if (condition || softmax.scale != 1) {
+        softmax.scale = 1;
+        of_sum = graph_add(graph, &op_softmax_gradient, &softmax, INPUTS(y, dy[0], NULL));
+    }
+    dx[INPUT_ADDED] = make_sum_to_shape(graph, of_sum, &added->shape);
 }
 
 static const struct op_def op_softmax = {
     .name = "Softmax",
-    .attribute_bytes = sizeof(bool),
+    .attribute_bytes = sizeof(struct softmax_attributes),
     .infer = softmax_infer,
     .gradient = softmax_gradient,
     .loops = softmax_loops,
     .run = softmax_run,
 };
 
+struct value *make_masked_softmax(struct graph *graph, struct value *x,
+                                  const struct masking *masking)
+{
+    struct softmax_attributes softmax = {
+        masking->scale, masking->fill, .fills_if = masking->fills_if,
+        .is_plain = masking->scale == 1 && !masking->condition && !masking->added};
+    return graph_add(graph, &op_softmax, &softmax, INPUTS(x, masking->added, masking->condition));
+}
+
 struct value *make_softmax(struct graph *graph, struct value *x)
 {
-    return graph_add(graph, &op_softmax, &(bool){false}, INPUTS(x));
+    return make_masked_softmax(graph, x, &(struct masking){.scale = 1});
 }
 
 struct value *make_log_softmax(struct graph *graph, struct value *x)
 {
-    return graph_add(graph, &op_softmax, &(bool){true}, INPUTS(x));
+    struct softmax_attributes softmax = {.scale = 1, .logarithm = true, .is_plain = true};
+    return graph_add(graph, &op_softmax, &softmax, INPUTS(x, NULL, NULL));
+}
+
+bool is_any_softmax(const struct node *node)
+{
+    return node && node->op == &op_softmax &&
+           !((const struct softmax_attributes *)node->attributes)->logarithm;
 }
 
 bool is_softmax(const struct node *node)
 {
-    return node && node->op == &op_softmax && !*(const bool *)node->attributes;
+    const struct softmax_attributes *softmax = is_any_softmax(node) ? node->attributes : NULL;
+    return softmax && softmax->is_plain && !softmax->hides_nan;
+}
+
+void softmax_hide_nan(struct node *node)
+{
+    ((struct softmax_attributes *)node->attributes)->hides_nan = true;
 }

@@ -1,111 +1,228 @@
-/* Fusion leaves fewer nodes, and the same results and gradients. */
+/* Each rule rewrites its pattern and no near miss, and leaves all results and gradients alike. */
+#include "base/random.h"
+#include "graph/autodiff.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
+#include "ops/norm/norm.h"
 #include "ops/rules.h"
+#include "ops/simd.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/op_check.h"
 #include "tests/support/test.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
-enum head { CONV, WINOGRAD_CONV, DEPTHWISE_CONV, MATMUL, NORM, FROZEN_NORM, HEAD_COUNT };
-enum { X, WEIGHT, BIAS, RESIDUAL, INPUT_COUNT };
+#define ALL_FLIPPED UINT32_MAX
 
-struct pattern {
-    enum head head;
-    bool residual, clamp;
-    bool head_is_shared; /* a second reader must keep it from being fused */
+struct rule_case {
+    const char *rule;
+    struct value *(*spell)(struct graph *graph, struct value *const *inputs, int variant);
+    struct case_input inputs[MAX_INPUTS];
+    int variant;
+    size_t nodes; /* that the rules leave; 0 for a near miss, which this rule must not match */
 };
 
-static struct value *add_head(struct graph *graph, struct value *const *inputs, enum head head)
+static int input_count(const struct rule_case *test)
 {
-    static const struct window window = {{3, 1, 1, 1, 1}, {3, 1, 1, 1, 1}};
-    struct value *x = inputs[X], *weight = inputs[WEIGHT];
+    int count = 0;
+    while (count < MAX_INPUTS && test->inputs[count].shape.rank > 0)
+        count++;
+    return count;
+}
+
+static uint32_t rule_bit(const char *name)
+{
+    size_t index = 0;
+    while (rule_at(index) && strcmp(rule_at(index)->name, name) != 0)
+        index++;
+    REQUIRE(rule_at(index));
+    return 1U << index;
+}
+
+static struct value *build_rewritten(struct graph *graph, struct value *const *inputs,
+                                     const void *context)
+{
+    const struct rule_case *test = context;
+    struct value *y = test->spell(graph, inputs, test->variant);
+    rules_apply(graph, &y, 1);
+    return y;
+}
+
+/* ---- On against off ---- */
+
+/* The first result is the output, and then come the inputs' gradients. */
+struct outcome {
+    struct graph graph;
+    size_t forward_nodes;
+    struct binding results[MAX_INPUTS + 1];
+};
+
+static struct binding bound(struct graph *graph, struct value *value)
+{
+    void *data = region_alloc(&graph->region, 1, value_bytes(value));
+    REQUIRE(data);
+    return (struct binding){value, data};
+}
+
+static struct binding random_state(struct graph *graph, uint32_t index, struct case_input input)
+{
+    enum dtype dtype = input.dtype ? input.dtype : DTYPE_F32;
+    bool trained = dtype == DTYPE_F32 && !input.fixed;
+    struct binding state =
+        bound(graph, graph_state(graph, (struct state_key){index}, dtype, &input.shape, trained));
+    float low = input.low < input.high ? input.low : -1;
+    float high = input.low < input.high ? input.high : 1;
+    for (int64_t i = 0; i < shape_elements(&input.shape); i++) {
+        float number = low + (high - low) * random_uniform(index, (uint64_t)i);
+        if (dtype == DTYPE_BOOL)
+            ((uint8_t *)state.data)[i] = number >= 1;
+        else
+            ((float *)state.data)[i] = number;
+    }
+    return state;
+}
+
+static void keep_gradient(struct graph *graph, struct value *weight, struct value *gradient,
+                          void *context)
+{
+    ((struct outcome *)context)->results[1 + weight->key.tensor] = bound(graph, gradient);
+}
+
+static void run_case(const struct rule_case *test, uint32_t flipped, uint64_t tile_bytes,
+                     struct outcome *outcome)
+{
+    *outcome = (struct outcome){.graph.flipped_rules = flipped};
+    struct graph *graph = &outcome->graph;
+    struct binding state[MAX_INPUTS + 1], results[MAX_INPUTS + 1];
+    struct value *inputs[MAX_INPUTS];
+    size_t count = (size_t)input_count(test), result_count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        state[i] = random_state(graph, i, test->inputs[i]);
+        inputs[i] = state[i].value;
+    }
+    struct value *y = build_rewritten(graph, inputs, test);
+    outcome->forward_nodes = graph->nodes.count;
+    outcome->results[0] = bound(graph, y);
+    state[count] = random_state(graph, MAX_INPUTS, (struct case_input){y->shape, .fixed = true});
+    graph_differentiate(graph, y, state[count].value,
+                        &(struct autodiff){make_add, keep_gradient, outcome});
+    for (size_t i = 0; i <= count; i++)
+        if (outcome->results[i].value)
+            results[result_count++] = outcome->results[i];
+    struct evaluation evaluation = {tile_bytes, 1,         simd_best(), NULL,
+                                    state,      count + 1, results,     result_count};
+    REQUIRE_OK(evaluate_graph(graph, &evaluation, &test_error));
+}
+
+static void compare(const char *name, const struct outcome *got, const struct outcome *wanted)
+{
+    for (int i = 0; i <= MAX_INPUTS; i++) {
+        const struct binding *a = &got->results[i], *b = &wanted->results[i];
+        CHECK(!a->value == !b->value, "%s: result %d exists on one side alone", name, i);
+        if (!a->value || !b->value)
+            continue;
+        REQUIRE(shape_equal(&a->value->shape, &b->value->shape));
+        double difference =
+            relative_difference(a->data, b->data, (size_t)shape_elements(&a->value->shape));
+        CHECK(difference < 2e-5, "%s: result %d differs by %g", name, i, difference);
+    }
+}
+
+static void check_case(struct rule_case test)
+{
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s, variant %d", test.rule, test.variant);
+    uint32_t bit = rule_bit(test.rule);
+    struct outcome off, on, flipped;
+    run_case(&test, ALL_FLIPPED, 0, &off);
+    for (uint64_t tile_bytes = 0; tile_bytes < 1000; tile_bytes = 5 * tile_bytes + 100) {
+        run_case(&test, 0, tile_bytes, &on);
+        run_case(&test, bit, tile_bytes, &flipped);
+        compare(name, &on, &off);
+        compare(name, &flipped, &off);
+        CHECK(!(on.graph.matched_rules & bit) == !test.nodes &&
+                  !(flipped.graph.matched_rules & bit) == !test.nodes,
+              "%s: wrongly reported as matched, or as not", name);
+        CHECK(test.nodes ? on.forward_nodes == test.nodes && flipped.forward_nodes != test.nodes
+                         : on.forward_nodes == flipped.forward_nodes,
+              "%s: %zu nodes are left, and %zu without the rule", name, on.forward_nodes,
+              flipped.forward_nodes);
+        graph_free(&on.graph);
+        graph_free(&flipped.graph);
+    }
+    graph_free(&off.graph);
+    struct op_case op_case = {name, input_count(&test), .build = build_rewritten, .context = &test};
+    memcpy(op_case.inputs, test.inputs, sizeof test.inputs);
+    check_op(&op_case);
+}
+
+/* ---- Epilogues ---- */
+
+static const struct window three_by_three = {{3, 1, 1, 1, 1}, {3, 1, 1, 1, 1}};
+
+enum head { CONV, WINOGRAD_CONV, DEPTHWISE_CONV, MATMUL, NORM, FROZEN_NORM, HEAD_COUNT };
+enum { HEAD_BITS = 7, WITH_RESIDUAL = 8, WITH_CLAMP = 16, HEAD_IS_SHARED = 32 };
+
+static struct value *spell_head(struct graph *graph, struct value *const *inputs, int head)
+{
+    struct value *x = inputs[0], *weight = inputs[1];
     struct value *ones = graph_constant(graph, DTYPE_F32, &SHAPE(5), (float[]){1, 1, 1, 1, 1});
-    struct batch_norm norm = {weight, inputs[BIAS], ones, ones, 1e-5F};
+    struct batch_norm norm = {weight, inputs[2], ones, ones, 1e-5F};
     if (head == NORM)
         return make_training_batch_norm(graph, x, &norm, 0.9F);
     if (head == FROZEN_NORM)
         return make_frozen_batch_norm(graph, x, &norm);
     struct value *y = head == MATMUL ? make_matmul(graph, x, false, weight, false, NULL)
-                                     : make_conv(graph, x, weight, NULL, &window,
+                                     : make_conv(graph, x, weight, NULL, &three_by_three,
                                                  head == DEPTHWISE_CONV ? x->shape.dims[3] : 1);
-    return make_add(graph, inputs[BIAS], y);
+    return make_add(graph, inputs[2], y);
 }
 
-static struct value *add_pattern(struct graph *graph, struct value *const *inputs,
-                                 const struct pattern *pattern)
+static struct value *spell_epilogue(struct graph *graph, struct value *const *inputs, int variant)
 {
-    struct value *head = add_head(graph, inputs, pattern->head), *y = head;
-    if (pattern->residual)
-        y = make_add(graph, y, inputs[RESIDUAL]);
-    if (pattern->clamp)
+    struct value *head = spell_head(graph, inputs, variant & HEAD_BITS), *y = head;
+    if (variant & WITH_RESIDUAL)
+        y = make_add(graph, y, inputs[3]);
+    if (variant & WITH_CLAMP)
         y = make_clamp(graph, y, 0, 1.5F);
-    return pattern->head_is_shared ? make_multiply(graph, y, head) : y;
-}
-
-static struct value *build_fused(struct graph *graph, struct value *const *inputs,
-                                 const void *context)
-{
-    const struct pattern *pattern = context;
-    struct value *y = add_pattern(graph, inputs, pattern);
-    rules_apply(graph, &y, 1);
-    size_t wanted = pattern->head == NORM ? 3 : 1;
-    if (pattern->head_is_shared)
-        wanted += 1 + pattern->residual + pattern->clamp;
-    CHECK(graph->nodes.count == wanted, "%zu nodes are left of pattern %d, not %zu",
-          graph->nodes.count, pattern->head, wanted);
-    return y;
-}
-
-static void run_unfused(const struct tensor *inputs, const struct tensor *output,
-                        const void *context)
-{
-    struct graph graph = {0};
-    struct value *values[INPUT_COUNT];
-    struct binding state[INPUT_COUNT];
-    for (uint32_t i = 0; i < INPUT_COUNT; i++) {
-        values[i] = graph_state(&graph, (struct state_key){i}, DTYPE_F32, &inputs[i].shape, false);
-        state[i] = (struct binding){values[i], inputs[i].data};
-    }
-    struct binding result = {add_pattern(&graph, values, context), output->data};
-    struct evaluation evaluation = {
-        .state = state, .state_count = INPUT_COUNT, .results = &result, .result_count = 1};
-    REQUIRE_OK(evaluate_graph(&graph, &evaluation, &test_error));
-    graph_free(&graph);
+    return variant & HEAD_IS_SHARED ? make_multiply(graph, y, head) : y;
 }
 
 /* Narrow ranges keep the steps of finite differences from crossing many of the clamp's kinks. */
-static void check_pattern(struct pattern pattern)
+static void check_epilogue(const char *rule, int variant)
 {
     const struct shape weights[HEAD_COUNT] = {
         SHAPE(5, 3, 3, 5), SHAPE(24, 3, 3, 24), SHAPE(5, 3, 3, 1), SHAPE(5, 5), SHAPE(5), SHAPE(5)};
-    struct shape images = pattern.head == WINOGRAD_CONV ? SHAPE(2, 15, 14, 24) : SHAPE(2, 3, 4, 5);
-    char name[64];
-    (void)snprintf(name, sizeof name, "head %d, residual %d, clamp %d", pattern.head,
-                   pattern.residual, pattern.clamp);
-    check_op(&(struct op_case){name,
-                               INPUT_COUNT,
-                               {{images},
-                                {weights[pattern.head], .low = -0.3F, .high = 0.3F},
-                                {SHAPE(images.dims[3]), .low = -0.05F, .high = 0.05F},
-                                {images}},
-                               build_fused,
-                               run_unfused,
-                               &pattern});
+    int head = variant & HEAD_BITS;
+    struct shape images = head == WINOGRAD_CONV ? SHAPE(1, 11, 15, 24) : SHAPE(2, 3, 4, 5);
+    size_t nodes = head == NORM ? 3 : 1;
+    check_case((struct rule_case){rule,
+                                  spell_epilogue,
+                                  {{images},
+                                   {weights[head], .low = -0.3F, .high = 0.3F},
+                                   {SHAPE(images.dims[3]), .low = -0.05F, .high = 0.05F},
+                                   {images}},
+                                  variant,
+                                  variant & HEAD_IS_SHARED ? 0 : nodes});
 }
 
 static void epilogues_are_fused(void)
 {
-    for (int head = 0; head < HEAD_COUNT; head++)
-        for (int bits = 1; bits < 4; bits++)
-            check_pattern((struct pattern){(enum head)head, bits & 1, bits & 2});
+    for (int head = 0; head < HEAD_COUNT; head++) {
+        if (head < NORM)
+            check_epilogue("fuse-bias", head);
+        check_epilogue("fuse-residual", head | WITH_RESIDUAL);
+        check_epilogue("fuse-clamp", head | WITH_CLAMP);
+        check_epilogue("fuse-clamp", head | WITH_RESIDUAL | WITH_CLAMP);
+    }
 }
 
 static void a_second_reader_prevents_fusion(void)
 {
-    check_pattern((struct pattern){CONV, true, false, true});
-    check_pattern((struct pattern){NORM, false, true, true});
+    check_epilogue("fuse-residual", CONV | WITH_RESIDUAL | HEAD_IS_SHARED);
+    check_epilogue("fuse-clamp", NORM | WITH_CLAMP | HEAD_IS_SHARED);
 }
 
 static void a_kept_value_stays(void)
@@ -114,11 +231,231 @@ static void a_kept_value_stays(void)
     struct value *x = graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(3, 3), true);
     struct value *product = make_matmul(&graph, x, false, x, false, NULL);
     struct value *y = make_clamp(&graph, product, 0, 1);
-    rules_apply(&graph, INPUTS(product, y));
+    struct value *closing = make_softmax(&graph, make_scale(&graph, y, 2));
+    rules_apply(&graph, INPUTS(product, closing));
     float low, high;
-    CHECK(graph.nodes.count == 2 && is_clamp(y->producer, &low, &high), "the clamp was fused");
+    CHECK(graph.nodes.count == 4 && is_clamp(y->producer, &low, &high), "the clamp was fused");
+    CHECK(is_softmax(closing->producer), "the loss would not see the closing Softmax");
     graph_free(&graph);
 }
 
+/* ---- Norms and activations ---- */
+
+static struct value *plus(struct graph *graph, struct value *x, float number)
+{
+    return make_add(graph, x, graph_scalar(graph, number));
+}
+
+enum { RMS, RMS_BY_DIVISION, CENTRED, CENTRED_TWICE, OTHER_AXIS, OTHER_TENSOR, NORM_VARIANTS };
+
+static struct value *spell_norm(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *x = inputs[0], *measured = variant == OTHER_TENSOR ? inputs[3] : x;
+    unsigned axes = variant == OTHER_AXIS ? 2 : 4;
+    if (variant == CENTRED || variant == CENTRED_TWICE) {
+        struct value *mean = make_mean(graph, x, axes);
+        measured = make_subtract(graph, x, mean);
+        x = variant == CENTRED ? measured : make_subtract(graph, x, mean);
+    }
+    struct value *squares = variant == RMS ? make_unary(graph, FN_SQUARE, measured)
+                                           : make_multiply(graph, measured, measured);
+    struct value *root =
+        make_unary(graph, FN_SQRT, plus(graph, make_mean(graph, squares, axes), 0.1F));
+    if (variant == RMS)
+        x = make_multiply(graph, x, make_unary(graph, FN_RECIPROCAL, root));
+    else if (variant == RMS_BY_DIVISION)
+        x = make_multiply(graph, make_divide(graph, graph_scalar(graph, 1), root), x);
+    else
+        x = make_divide(graph, x, root);
+    x = make_multiply(graph, inputs[1], x);
+    return variant == RMS ? x : make_add(graph, x, inputs[2]);
+}
+
+static void norms_are_fused(void)
+{
+    for (int variant = 0; variant < NORM_VARIANTS; variant++)
+        check_case(
+            (struct rule_case){"fuse-norm",
+                               spell_norm,
+                               {{SHAPE(2, 5, 19)}, {SHAPE(19)}, {SHAPE(19)}, {SHAPE(2, 5, 19)}},
+                               variant,
+                               variant < OTHER_AXIS});
+}
+
+enum { HALF_LAST, HALF_FIRST, CUBED, FACTORED, OTHER_CUBIC, OTHER_HALF, GELU_VARIANTS };
+
+static struct value *spell_gelu(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *x = inputs[0], *inner;
+    float cubic = variant == OTHER_CUBIC ? 0.045F : 0.044715F, root = 0.7978845608F;
+    if (variant <= HALF_FIRST) {
+        inner = make_divide(graph, x, graph_scalar(graph, (float)M_SQRT2));
+    } else if (variant == FACTORED) {
+        inner = plus(graph, make_multiply(graph, make_scale(graph, x, cubic), x), 1);
+        inner = make_multiply(graph, make_scale(graph, x, root), inner);
+    } else {
+        inner = make_scale(graph, make_unary(graph, FN_CUBE, x), cubic);
+        inner = make_scale(graph, make_add(graph, x, inner), root);
+    }
+    struct value *gate =
+        plus(graph, make_unary(graph, variant <= HALF_FIRST ? FN_ERF : FN_TANH, inner), 1);
+    if (variant == HALF_LAST)
+        return make_scale(graph, make_multiply(graph, x, gate), 0.5F);
+    if (variant == FACTORED)
+        return make_multiply(graph, make_scale(graph, gate, 0.5F), x);
+    return make_multiply(graph, make_scale(graph, x, variant == OTHER_HALF ? 0.6F : 0.5F), gate);
+}
+
+static void gelu_is_fused(void)
+{
+    for (int variant = 0; variant < GELU_VARIANTS; variant++)
+        check_case((struct rule_case){"fuse-gelu",
+                                      spell_gelu,
+                                      {{SHAPE(3, 50), .low = -4, .high = 4}},
+                                      variant,
+                                      variant < OTHER_CUBIC});
+}
+
+enum { SILU, QUICK_GELU, GLU, SWIGLU, GEGLU };
+
+static struct value *spell_gate(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *x = inputs[0], *other = inputs[1];
+    if (variant == GEGLU)
+        return make_multiply(graph, other, spell_gelu(graph, inputs, CUBED));
+    struct value *argument = variant == QUICK_GELU ? make_scale(graph, x, 1.702F) : x;
+    struct value *y =
+        make_multiply(graph, variant == GLU ? other : x, make_unary(graph, FN_SIGMOID, argument));
+    return variant == SWIGLU ? make_multiply(graph, y, other) : y;
+}
+
+static void gates_are_fused(void)
+{
+    struct case_input x = {SHAPE(3, 700), .low = -4, .high = 4}, row = {SHAPE(700)};
+    check_case((struct rule_case){"fuse-swish", spell_gate, {x, x}, SILU, 1});
+    check_case((struct rule_case){"fuse-swish", spell_gate, {x, x}, QUICK_GELU, 1});
+    check_case((struct rule_case){"fuse-swish", spell_gate, {x, x}, GLU, 0});
+    check_case((struct rule_case){"fuse-gate", spell_gate, {x, x}, SWIGLU, 1});
+    check_case((struct rule_case){"fuse-gate", spell_gate, {x, x}, GEGLU, 1});
+    check_case((struct rule_case){"fuse-gate", spell_gate, {x, row}, SWIGLU, 0});
+}
+
+/* ---- Attention ---- */
+
+enum { SCALED = 1, ADDED = 2, KEPT_IF = 4, FILLED_IF = 8, GUARDED = 16 };
+
+static struct value *guarded(struct graph *graph, struct value *y)
+{
+    return make_where(graph, make_unary(graph, FN_IS_NAN, y), graph_scalar(graph, 0), y);
+}
+
+static struct value *spell_attention(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *x = inputs[0];
+    if (variant & SCALED)
+        x = make_divide(graph, x, graph_scalar(graph, 0.7F));
+    if (variant & KEPT_IF)
+        x = make_where(graph, inputs[2], x, graph_scalar(graph, -INFINITY));
+    if (variant & FILLED_IF)
+        x = make_where(graph, inputs[2], graph_scalar(graph, -2), x);
+    if (variant & ADDED)
+        x = make_add(graph, inputs[1], x);
+    x = make_softmax(graph, x);
+    return make_unary(graph, FN_NEGATE, variant & GUARDED ? guarded(graph, x) : x);
+}
+
+/* With three keys, some rows are masked whole. */
+static void masks_join_the_softmax(void)
+{
+    const struct shape masks[] = {SHAPE(2, 1, 7, 3), SHAPE(4, 1, 3), SHAPE(3), SHAPE(2, 4, 7, 3)};
+    struct case_input scores = {SHAPE(2, 4, 7, 3)}, column = {SHAPE(7, 1), .fixed = true};
+    for (int variant = 1; variant < 2 * GUARDED; variant++) {
+        struct case_input added = {masks[variant % 3]};
+        struct case_input condition = {masks[variant / 3 % 4], DTYPE_BOOL, 0, 2};
+        if (!(variant & KEPT_IF) || !(variant & FILLED_IF))
+            check_case((struct rule_case){
+                "fuse-softmax", spell_attention, {scores, added, condition}, variant, 2});
+    }
+    check_case((struct rule_case){"fuse-softmax", spell_attention, {scores, column}, ADDED, 0});
+}
+
+static void the_guard_still_hides_nan(void)
+{
+    struct graph graph = {0};
+    float scores[] = {1, NAN, INFINITY, 0, 3, 3}, weights[6];
+    struct binding x = {graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(3, 2), false),
+                        scores};
+    struct binding y = {guarded(&graph, make_softmax(&graph, x.value)), weights};
+    rules_apply(&graph, &y.value, 1);
+    struct evaluation evaluation = {
+        .state = &x, .state_count = 1, .results = &y, .result_count = 1};
+    REQUIRE_OK(evaluate_graph(&graph, &evaluation, &test_error));
+    CHECK(graph.nodes.count == 1, "the guard is not fused");
+    CHECK(relative_difference(weights, (float[]){0, 0, 0, 0, 0.5F, 0.5F}, 6) < 1e-6, "NaN shows");
+    graph_free(&graph);
+}
+
+/* ---- Rules that change a weight ---- */
+
+enum { BY_CONV, BY_GROUPED_CONV, BY_MATMUL, BY_TRANSPOSED, JOINED_BY_ROWS };
+
+static struct value *spell_join(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *x = make_concat(graph, inputs, 3, variant == JOINED_BY_ROWS ? 1 : 3);
+    struct value *weight = inputs[3], *bias = inputs[4];
+    x = variant <= BY_GROUPED_CONV
+            ? make_conv(graph, x, weight, bias, &three_by_three, variant == BY_CONV ? 1 : 2)
+            : make_matmul(graph, x, false, weight, variant == BY_TRANSPOSED, bias);
+    return make_clamp(graph, x, -20, 20);
+}
+
+static void a_concat_becomes_a_sum(void)
+{
+    struct case_input a = {SHAPE(2, 9, 9, 3)}, b = {SHAPE(2, 9, 9, 4)}, c = {SHAPE(2, 9, 9, 1)};
+    const struct shape weights[] = {SHAPE(2, 3, 3, 8), SHAPE(2, 3, 3, 4), SHAPE(8, 2), SHAPE(2, 8)};
+    for (int variant = 0; variant < JOINED_BY_ROWS; variant++)
+        check_case((struct rule_case){"split-concat",
+                                      spell_join,
+                                      {a, b, c, {weights[variant]}, {SHAPE(2)}},
+                                      variant,
+                                      variant == BY_GROUPED_CONV ? 0 : 6});
+    check_case((struct rule_case){
+        "split-concat", spell_join, {a, a, a, {SHAPE(3, 2)}, {SHAPE(2)}}, JOINED_BY_ROWS, 0});
+    struct case_input pixel = {SHAPE(1, 1, 1, 2)};
+    check_case((struct rule_case){"split-concat",
+                                  spell_join,
+                                  {pixel, pixel, pixel, {SHAPE(6, 2)}, {SHAPE(2)}},
+                                  BY_MATMUL,
+                                  0});
+}
+
+enum { WITH_BIAS = 1, IS_TRAINED = 2, OF_BATCH = 4 };
+
+static struct value *spell_conv_norm(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *y = make_conv(graph, inputs[0], inputs[1], variant & WITH_BIAS ? inputs[2] : NULL,
+                                &three_by_three, 1);
+    struct batch_norm norm = {inputs[3], inputs[4], inputs[5], inputs[6], 0.01F};
+    return variant & OF_BATCH ? make_training_batch_norm(graph, y, &norm, 1)
+                              : make_frozen_batch_norm(graph, y, &norm);
+}
+
+static void a_frozen_batch_norm_is_folded(void)
+{
+    for (int variant = 0; variant <= OF_BATCH; variant++) {
+        bool fixed = !(variant & IS_TRAINED);
+        struct case_input vector = {SHAPE(5), .fixed = fixed};
+        struct case_input statistic = {SHAPE(5), .low = 0.5F, .high = 2, .fixed = true};
+        struct case_input x = {SHAPE(2, 7, 6, 2)}, weight = {SHAPE(5, 3, 3, 2), .fixed = fixed};
+        check_case((struct rule_case){"fold-batch-norm",
+                                      spell_conv_norm,
+                                      {x, weight, vector, vector, vector, statistic, statistic},
+                                      variant,
+                                      variant == OF_BATCH ? 0 : 8 + (variant & WITH_BIAS)});
+    }
+}
+
 TEST_MAIN(TEST(epilogues_are_fused), TEST(a_second_reader_prevents_fusion),
-          TEST(a_kept_value_stays))
+          TEST(a_kept_value_stays), TEST(norms_are_fused), TEST(gelu_is_fused),
+          TEST(gates_are_fused), TEST(masks_join_the_softmax), TEST(the_guard_still_hides_nan),
+          TEST(a_concat_becomes_a_sum), TEST(a_frozen_batch_norm_is_folded))
