@@ -27,7 +27,8 @@ static inline size_t draft_read_limit(size_t reads)
     return 4 * reads + 1024;
 }
 
-/* Enough for every read and write to have a stay of its own, if nothing is replayed. */
+/* Of stays, and of writes. If nothing is replayed, every read and write can have a stay of its own.
+ */
 static inline size_t draft_stay_limit(size_t tensors, size_t reads)
 {
     return tensors + reads + 256;

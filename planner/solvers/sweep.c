@@ -9,7 +9,7 @@
 /* A tensor this many times smaller than what is made from it is held while that lives. */
 #define HOLD_RATIO 4
 
-/* A sweep without paging gives up after this many steps of pricing for each read and task. */
+/* A sweep that replays gives up after this many steps for each read and task. */
 #define STEP_LIMIT 400
 
 static void release(struct sweep_state *state, uint32_t tensor)
@@ -100,10 +100,16 @@ static void reconsider_victims(struct sweep_state *state)
     state->ranked_at = state->draft->runs.count;
 }
 
+static bool is_worn_out(const struct sweep_state *state)
+{
+    const ebb_problem *problem = state->problem;
+    return state->policy->remat &&
+           state->steps > STEP_LIMIT * (problem->reads.count + problem->tasks.count);
+}
+
 static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
 {
     const struct sweep_policy *policy = state->policy;
-    uint64_t step_limit = STEP_LIMIT * (state->problem->reads.count + state->problem->tasks.count);
     while (state->used_bytes + bytes > policy->target_bytes) {
         bool fits = state->used_bytes + bytes <= policy->capacity_bytes;
         if (policy->ranks_fall &&
@@ -114,7 +120,7 @@ static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
             reconsider_victims(state);
             eviction = choose_victim(state);
         }
-        if (isinf(eviction.rank) || (!policy->paging && state->steps > step_limit))
+        if (isinf(eviction.rank) || is_worn_out(state))
             return fits ? EBB_OK : EBB_NO_PLAN;
         uint32_t victim = state->victims.entries[0].id;
         if (fits && next_need(state, victim) <= state->now + 1)
@@ -144,7 +150,9 @@ static ebb_status record_run(struct sweep_state *state, uint32_t id)
     const ebb_problem *problem = state->problem;
     const struct problem_task *task = &problem->tasks.items[id];
     struct draft *draft = state->draft;
-    if (draft->loads.count + task->read_count > draft_read_limit(problem->reads.count))
+    state->writes += task->write_count;
+    if (draft->loads.count + task->read_count > draft_read_limit(problem->reads.count) ||
+        state->writes > draft_stay_limit(problem->tensors.count, problem->reads.count))
         return EBB_NO_PLAN;
     if (!vector_push(&draft->runs, id) ||
         !vector_reserve(&draft->loads, draft->loads.count + task->read_count))
@@ -231,6 +239,9 @@ static ebb_status advance(struct sweep_state *state)
     while (state->stack.count) {
         uint32_t task = state->stack.items[state->stack.count - 1];
         uint32_t prerequisite = first_prerequisite(state, task);
+        state->steps += state->problem->tasks.items[task].read_count;
+        if (is_worn_out(state))
+            return EBB_NO_PLAN;
         if (prerequisite == NONE) {
             state->stack.count--;
             TRY(run(state, task));

@@ -50,7 +50,8 @@ struct sweep_state {
     struct heap holds;      /* resident tensors that nothing needs, by `hold_until` */
     uint32_t now;           /* the task whose first run is next */
     uint64_t used_bytes;
-    uint64_t steps;   /* spent on pricing */
+    uint64_t steps;   /* spent on pricing, and on finding what to replay */
+    size_t writes;    /* of all runs so far */
     size_t ranked_at; /* the count of runs when all victims were last ranked */
 
     /* The tasks that the drop priced last would promise. */
