@@ -141,3 +141,15 @@ struct short_text format_seconds(double seconds)
                  floor(fmod(whole, 3600) / 60));
     return result;
 }
+
+struct short_text format_joules(double joules)
+{
+    static const char *const units[] = {"uJ", "mJ", "J", "kJ", "MJ", "GJ"};
+    size_t unit = 0;
+    double amount = joules * 1e6;
+    for (; amount >= 999.5 && unit + 1 < COUNT_OF(units); unit++)
+        amount /= 1000;
+    struct short_text result;
+    snprintf(result.text, sizeof result.text, "%.3g %s", amount, joules > 0 ? units[unit] : "J");
+    return result;
+}

@@ -40,6 +40,9 @@ json_t *json_appended(json_t *array, json_t *item);
 /* "850 us", "12 ms", "1.4 s", "3 min 20 s", "2 h 05 min". */
 struct short_text format_seconds(double seconds);
 
+/* "12 mJ", "3.4 J", "180 kJ". */
+struct short_text format_joules(double joules);
+
 /* The ending of a plural noun. */
 static inline const char *plural(uint64_t count)
 {

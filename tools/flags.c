@@ -30,6 +30,8 @@ const char *const lr_schedule_names[] = {[LR_CONSTANT] = "constant",
                                          [LR_LINEAR] = "linear",
                                          [LR_STEP] = "step",
                                          NULL};
+const char *const objective_names[] = {
+    [EBB_OBJECTIVE_TIME] = "time", [EBB_OBJECTIVE_ENERGY] = "energy", NULL};
 static const char *const io_backend_names[] = {
     [EBB_IO_AUTO] = "auto", [EBB_IO_URING] = "uring", [EBB_IO_THREADS] = "threads", NULL};
 
@@ -52,10 +54,11 @@ struct flag {
     flag_parser *parse;
     size_t offset;
     const char *help;
-    uint64_t least, most;       /* of a count */
-    bool positive;              /* a number that may not be 0 */
-    const char *const *choices; /* of a choice */
-    const char *needs;          /* a flag without which this one means nothing */
+    uint64_t least, most;               /* of a count */
+    bool positive;                      /* a number that may not be 0 */
+    const char *const *choices;         /* of a choice */
+    const char *(*names)(size_t index); /* values that the library knows, for the help */
+    const char *needs;                  /* a flag without which this one means nothing */
 };
 
 /* ---- Values ---- */
@@ -114,6 +117,31 @@ static ebb_status as_size(const struct flag *flag, const char *text, void *field
     return EBB_OK;
 }
 
+static ebb_status as_limit(const struct flag *flag, const char *text, void *field, ebb_error *error)
+{
+    *(uint64_t *)field = EBB_UNLIMITED;
+    if (strcasecmp(text, "unlimited") == 0 || as_size(flag, text, field, error) == EBB_OK)
+        return EBB_OK;
+    error_append(error, ", or unlimited");
+    return EBB_INVALID;
+}
+
+static ebb_status as_watts(const struct flag *flag, const char *text, void *field, ebb_error *error)
+{
+    (void)flag;
+    struct watts *watts = field;
+    *watts = (struct watts){0};
+    const char *end = read_decimal(text, &watts->idle);
+    end = end && *end == ',' ? read_decimal(end + 1, &watts->load) : NULL;
+    if (end && *end == ',')
+        end = read_decimal(end + 1, &watts->storage);
+    if (!end || *end || watts->load == 0 || watts->load < watts->idle)
+        return fail(error, EBB_INVALID,
+                    "expected watts as IDLE,LOAD or IDLE,LOAD,STORAGE, such as 2.7,7,0.5; LOAD is "
+                    "the whole board's, so it is above zero and at least IDLE");
+    return EBB_OK;
+}
+
 static ebb_status as_count(const struct flag *flag, const char *text, void *field, ebb_error *error)
 {
     char *end;
@@ -157,6 +185,7 @@ static ebb_status as_choice(const struct flag *flag, const char *text, void *fie
 #define FOR_DATA (FOR_TRAIN | FOR_EVAL | FOR_PREDICT)               /* these run the model */
 #define FOR_MODEL (FOR_STEP | FOR_DATA)
 #define FOR_TIMED (FOR_MODEL & ~FOR_INSPECT)
+#define FOR_RUN (FOR_PLAN | FOR_TRAIN) /* these plan a run of training */
 #define FOR_ALL (FOR_MODEL | FOR_PROBLEM)
 
 #define FIELD(parser, field) parser, offsetof(struct arguments, field)
@@ -169,12 +198,23 @@ static const struct flag flags[] = {
      "cap on the process's peak RSS (default: half of what is free)"},
     {"--io-limit", "SIZE", LIMITS, FOR_TIMED, FIELD(as_size, io_limit_bytes),
      "cap on bytes paged a second, reads and writes together"},
+    {"--max-writes", "SIZE", LIMITS, FOR_TIMED, FIELD(as_limit, max_writes_bytes),
+     "cap on bytes written a day, or unlimited (default: by the storage)"},
+    {"--step-deadline", "SECONDS", LIMITS, FOR_RUN | FOR_PROBLEM,
+     FIELD(as_number, step_deadline_seconds), "cap on a step's predicted time", .positive = true},
     {"--threads", "N", LIMITS, FOR_MODEL, FIELD(as_count, threads),
      "threads that compute (default: one a core)", .least = 1, .most = 256},
     {"--numa", "NODE", LIMITS, FOR_TIMED, FIELD(as_text, numa),
      "a node's number, or interleave (default: the system's policy)"},
 
-    {"--solver", "NAME", PLANNING, FOR_ALL, FIELD(as_text, solver), "the planner's solver"},
+    {"--objective", "NAME", PLANNING, FOR_RUN | FOR_PROBLEM, FIELD(as_choice, objective),
+     "what the plan minimizes: time or energy (default: time)", .choices = objective_names},
+    {"--power", "WATTS", PLANNING, FOR_RUN | FOR_PROFILE, FIELD(as_watts, power),
+     "IDLE,LOAD[,STORAGE] (default: from a sensor, or by the board)"},
+    {"--plan", "FILE", PLANNING, FOR_RUN, FIELD(as_text, plan),
+     "a plan from `plan --out`, in place of solving"},
+    {"--solver", "NAME", PLANNING, FOR_ALL, FIELD(as_text, solver), "one of",
+     .names = ebb_plan_solver_name},
     {"--plan-effort", "N", PLANNING, FOR_TIMED | FOR_PROBLEM, FIELD(as_count, plan_effort),
      "more searches longer for a faster schedule", .most = 1000000},
     {"--no-paging", NULL, PLANNING, FOR_ALL, FIELD(as_switch, no_paging), "never page to storage"},
@@ -191,10 +231,10 @@ static const struct flag flags[] = {
 
     {"--batch", "N", TRAINING, FOR_MODEL, FIELD(as_count, batch),
      "samples in a batch (default: the model's own, or else 32)", .least = 1, .most = 1 << 24},
-    {"--steps", "N", TRAINING, FOR_DATA, FIELD(as_count, steps),
+    {"--steps", "N", TRAINING, FOR_DATA | FOR_PLAN, FIELD(as_count, steps),
      "stop after N steps; alone, it trains on through epochs", .least = 1, .most = 1000000000000},
-    {"--epochs", "N", TRAINING, FOR_TRAIN, FIELD(as_count, epochs),
-     "passes over the data (default: 1)", .least = 1, .most = 1000000},
+    {"--epochs", "N", TRAINING, FOR_RUN, FIELD(as_count, epochs),
+     "passes over the data (default: 1)", .least = 1, .most = 1000000, .needs = "--data"},
     {"--loss", "NAME", TRAINING, FOR_STEP | FOR_EVAL, FIELD(as_choice, loss),
      "cross-entropy, causal-lm, mse, l1 or bce (default: by the labels)", .choices = loss_names},
     {"--optimizer", "NAME", TRAINING, FOR_STEP, FIELD(as_choice, optimizer),
@@ -234,8 +274,8 @@ static const struct flag flags[] = {
     {"--lora-targets", "LIST", FINE_TUNING, FOR_STEP, FIELD(as_text, lora_targets),
      "module names or globs, with commas (default: all but the head)", .needs = "--lora"},
 
-    {"--out", "FILE", RESULTS, FOR_TRAIN | FOR_PREDICT, FIELD(as_text, out),
-     "from train, .onnx or .safetensors; from predict, .npy"},
+    {"--out", "FILE", RESULTS, FOR_RUN | FOR_PREDICT, FIELD(as_text, out),
+     "from train, .onnx or .safetensors; predict, .npy; plan, a plan"},
     {"--adapter-out", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, adapter_out),
      "the adapters alone, as a folder that PEFT loads", .needs = "--lora"},
     {"--run-dir", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, run_dir),
@@ -325,6 +365,11 @@ void flags_free(struct arguments *arguments)
     vector_free(&arguments->freeze);
 }
 
+static bool is_outside_budget(const char *solver)
+{
+    return solver && (strcmp(solver, "milp") == 0 || strcmp(solver, "lp-round") == 0);
+}
+
 ebb_status flags_check(const struct arguments *arguments, unsigned use, const char *what,
                        ebb_error *error)
 {
@@ -337,6 +382,14 @@ ebb_status flags_check(const struct arguments *arguments, unsigned use, const ch
         if (flag->needs && !was_given(arguments, find_flag(flag->needs, strlen(flag->needs))))
             return fail(error, EBB_INVALID, "%s needs %s", flag->name, flag->needs);
     }
+    if (is_outside_budget(arguments->solver) && !(use & (FOR_PLAN | FOR_PROBLEM)))
+        return fail(error, EBB_INVALID,
+                    "--solver %s does not keep to the budget while it solves, so it is for `plan` "
+                    "alone. Save its plan with `plan --out FILE`, and run it with `train --plan "
+                    "FILE`",
+                    arguments->solver);
+    if (arguments->plan && arguments->solver)
+        return fail(error, EBB_INVALID, "--plan takes the place of solving; leave out --solver");
     return EBB_OK;
 }
 
@@ -348,8 +401,11 @@ void flags_print_help(unsigned use)
             continue;
         if (!previous || previous->group != flag->group)
             printf("\n%s\n", group_titles[flag->group]);
-        printf("  %s %-*s %s\n", flag->name, 20 - (int)strlen(flag->name),
+        printf("  %s %-*s %s", flag->name, 22 - (int)strlen(flag->name),
                flag->value ? flag->value : "", flag->help);
+        for (size_t i = 0; flag->names && flag->names(i); i++)
+            printf("%s %s", i ? "," : "", flag->names(i));
+        putchar('\n');
         previous = flag;
     }
     puts("\nSizes take K, M or G, which are binary.");

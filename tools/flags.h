@@ -19,6 +19,11 @@ enum use {
 
 typedef VECTOR(const char *) word_list;
 
+/* The whole board at rest and with every thread computing, and what a transfer adds. */
+struct watts {
+    double idle, load, storage;
+};
+
 /* The values of the flags. One that was not given is zero, unless its comment says otherwise. */
 struct arguments {
     const char *model;
@@ -27,9 +32,14 @@ struct arguments {
 
     uint64_t budget_bytes;
     uint64_t io_limit_bytes;
+    uint64_t max_writes_bytes;
+    double step_deadline_seconds;
     uint64_t threads;
     const char *numa;
 
+    int objective;
+    struct watts power;
+    const char *plan;
     const char *solver;
     uint64_t plan_effort;
     bool no_paging;
@@ -75,6 +85,7 @@ struct arguments {
 
 /* Indexed by the enums that they name. Each ends in NULL. */
 extern const char *const loss_names[];
+extern const char *const objective_names[];
 extern const char *const optimizer_names[];
 extern const char *const lr_schedule_names[];
 

@@ -37,17 +37,29 @@ struct ebb_forecast forecast_step(const struct job *job)
     step.paged_out_bytes *= batches;
     step.paged_in_bytes *= batches;
     step.step_seconds *= batches;
+    step.paced_seconds *= batches;
+    step.joules *= batches;
     step.stall_seconds *= batches;
     step.compute_seconds *= batches;
     step.lower_bound_seconds *= batches;
     return step;
 }
 
+const char *forecast_energy_label(const struct ebb_forecast *forecast)
+{
+    return forecast->joules_are_measured ? "measured" : "modelled";
+}
+
+static uint64_t whole_bytes(double bytes)
+{
+    return (uint64_t)MIN(bytes, 0x1p63);
+}
+
 static uint64_t written_bytes_per_day(const struct ebb_forecast *step)
 {
     if (step->step_seconds <= 0)
         return 0;
-    return (uint64_t)((double)step->paged_out_bytes / step->step_seconds * SECONDS_PER_DAY);
+    return whole_bytes((double)step->paged_out_bytes / step->step_seconds * SECONDS_PER_DAY);
 }
 
 static void print_choices(FILE *stream, const struct job *job)
@@ -68,6 +80,30 @@ static void print_choices(FILE *stream, const struct job *job)
                optimizer_names[options->optimizer], options->learning_rate, momentum);
 }
 
+static void print_storage(FILE *stream, const struct ebb_forecast *step)
+{
+    if (step->paged_out_bytes || step->paged_in_bytes)
+        print_line(stream, "storage  a step reads %s; page file %s, by %s",
+                   format_bytes(step->paged_in_bytes).text,
+                   format_bytes(step->page_file_bytes).text, step->io_backend);
+    else
+        print_line(stream, "storage  nothing pages");
+
+    char allowance[80] = "", pacing[80] = "";
+    if (step->max_writes_bytes)
+        snprintf(allowance, sizeof allowance, "; the allowance is %s a day",
+                 format_bytes(step->max_writes_bytes).text);
+    else if (step->paged_out_bytes)
+        snprintf(allowance, sizeof allowance, "; there is no limit");
+    if (step->paced_seconds > 0)
+        snprintf(pacing, sizeof pacing, ", so each step is paced by %s",
+                 format_seconds(step->paced_seconds).text);
+    else if (step->max_writes_bytes && written_bytes_per_day(step) > step->max_writes_bytes)
+        snprintf(pacing, sizeof pacing, ", and the whole run writes less");
+    print_line(stream, "writes   %s a step, %s a day%s%s", format_bytes(step->paged_out_bytes).text,
+               format_bytes(written_bytes_per_day(step)).text, allowance, pacing);
+}
+
 void forecast_print(FILE *stream, const struct job *job)
 {
     struct ebb_forecast step = forecast_step(job);
@@ -77,17 +113,35 @@ void forecast_print(FILE *stream, const struct job *job)
                format_bytes(step.arena_bytes).text, format_bytes(step.tile_bytes).text);
     print_line(stream, "compute  %" PRIu64 " tasks and %" PRIu64 " recomputed, on %d thread%s",
                step.tasks, step.recomputed_tasks, step.threads, plural((uint64_t)step.threads));
-    if (step.paged_out_bytes || step.paged_in_bytes)
-        print_line(stream, "storage  a step reads %s and writes %s (%s a day); page file %s, by %s",
-                   format_bytes(step.paged_in_bytes).text, format_bytes(step.paged_out_bytes).text,
-                   format_bytes(written_bytes_per_day(&step)).text,
-                   format_bytes(step.page_file_bytes).text, step.io_backend);
-    else
-        print_line(stream, "storage  nothing pages");
+    print_storage(stream, &step);
     print_line(stream, "time     %s a step, with %s of waiting; %s if nothing paged or ran twice",
                format_seconds(step.step_seconds).text, format_seconds(step.stall_seconds).text,
                format_seconds(step.compute_seconds).text);
+    print_line(stream, "bound    no schedule of these tasks in this budget beats %s a step",
+               format_seconds(step.lower_bound_seconds).text);
+    print_line(stream, "energy   %s a step, %s: %s", format_joules(step.joules).text,
+               forecast_energy_label(&step), step.power_source);
     print_notes(stream, job->model);
+}
+
+void forecast_print_total(FILE *stream, const struct job *job)
+{
+    uint64_t steps = job_steps(job);
+    if (!steps)
+        return;
+    char epochs[48] = "";
+    double batches = (double)steps * job->options.accumulate;
+    double passes = batches / (double)job_batches(job, job->data_info.samples);
+    if (!job_is_synthetic(job))
+        snprintf(epochs, sizeof epochs, " (%.3g epoch%s)", passes, passes == 1 ? "" : "s");
+    const struct ebb_forecast *batch = &job->forecast;
+    print_line(stream,
+               "total    %" PRIu64 " step%s%s, %s schedule: predicted to take %s and %s (%s), and "
+               "to page out %s",
+               steps, plural(steps), epochs, lr_schedule_names[job->arguments->lr_schedule],
+               format_seconds(batches * batch->step_seconds).text,
+               format_joules(batches * batch->joules).text, forecast_energy_label(batch),
+               format_bytes(whole_bytes(batches * (double)batch->paged_out_bytes)).text);
 }
 
 json_t *forecast_json(const struct job *job)
@@ -106,10 +160,18 @@ json_t *forecast_json(const struct job *job)
         {"paged_out_bytes", json_count(step.paged_out_bytes)},
         {"paged_in_bytes", json_count(step.paged_in_bytes)},
         {"written_bytes_per_day", json_count(written_bytes_per_day(&step))},
+        {"max_writes_bytes",
+         step.max_writes_bytes ? json_count(step.max_writes_bytes) : json_null()},
+        {"paced_seconds", json_number(step.paced_seconds)},
         {"predicted_step_seconds", json_number(step.step_seconds)},
         {"stall_seconds", json_number(step.stall_seconds)},
         {"compute_seconds", json_number(step.compute_seconds)},
         {"lower_bound_seconds", json_number(step.lower_bound_seconds)},
+        {"objective", json_string(objective_names[job->options.objective])},
+        {"joules", json_number(step.joules)},
+        {"energy", json_string(forecast_energy_label(&step))},
+        {"power_source", json_text(step.power_source)},
+        {"steps", job_steps(job) ? json_count(job_steps(job)) : json_null()},
         {"io_backend", json_text(step.io_backend)},
     };
     return json_with(json_object(), members, COUNT_OF(members));

@@ -14,7 +14,14 @@ void print_notes(FILE *stream, const ebb_model *model);
 /* The job's forecast for a whole step, which is --accumulate batches. */
 struct ebb_forecast forecast_step(const struct job *job);
 
+/* "measured" or "modelled". */
+const char *forecast_energy_label(const struct ebb_forecast *forecast);
+
 void forecast_print(FILE *stream, const struct job *job);
+
+/* One line on the whole run, unless it is endless. */
+void forecast_print_total(FILE *stream, const struct job *job);
+
 json_t *forecast_json(const struct job *job);
 
 #endif

@@ -54,6 +54,13 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     options->threads = (int)arguments->threads;
     options->io_limit_bytes_per_second = (double)arguments->io_limit_bytes;
     options->numa = arguments->numa;
+    options->max_writes_bytes = arguments->max_writes_bytes;
+    options->objective = (enum ebb_objective)arguments->objective;
+    options->step_deadline_seconds = arguments->step_deadline_seconds;
+    options->plan_path = arguments->plan;
+    options->idle_watts = arguments->power.idle;
+    options->load_watts = arguments->power.load;
+    options->storage_watts = arguments->power.storage;
     options->tile_bytes = arguments->tile_bytes;
     options->no_paging = arguments->no_paging;
     options->no_remat = arguments->no_remat;
@@ -183,8 +190,42 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
 
 /* ---- The trainer ---- */
 
+static uint64_t saturating_product(uint64_t a, uint64_t b)
+{
+    uint64_t product;
+    return checked_multiply(a, b, &product) ? product : UINT64_MAX;
+}
+
+/* The two limits on a run's length. Each is 0 where it does not apply, and both for an endless run.
+ */
+static uint64_t most_steps(const struct job *job)
+{
+    const struct arguments *arguments = job->arguments;
+    bool by_default = arguments->data && job_is_synthetic(job) && !arguments->epochs;
+    return !arguments->steps && by_default ? SYNTHETIC_STEPS : arguments->steps;
+}
+
+static uint64_t most_epochs(const struct job *job)
+{
+    bool by_default = job->arguments->data && !most_steps(job);
+    return MAX(job->arguments->epochs, by_default);
+}
+
+/* A last step that the final epoch cannot fill takes its other batches from the next. */
+uint64_t job_steps(const struct job *job)
+{
+    uint64_t limit = most_steps(job), epochs = most_epochs(job);
+    if (!epochs)
+        return limit;
+    uint64_t batches = saturating_product(job_batches(job, job->data_info.samples), epochs);
+    uint64_t steps = (batches - 1) / job->arguments->accumulate + 1;
+    return limit ? MIN(limit, steps) : steps;
+}
+
 ebb_status job_create_trainer(struct job *job, ebb_error *error)
 {
+    job->options.planned_batches = saturating_product(most_steps(job), job->arguments->accumulate);
+    job->options.planned_samples = saturating_product(most_epochs(job), job->data_info.samples);
     TRY(ebb_trainer_create(job->model, &job->options, &job->trainer, error));
     process_cancel_on_signal(job->trainer);
     job->forecast.size = sizeof job->forecast;

@@ -46,6 +46,9 @@ bool job_is_synthetic(const struct job *job);
 /* How many batches hold `samples`. */
 uint64_t job_batches(const struct job *job, uint64_t samples);
 
+/* How many steps of training the flags ask for. 0 is no end, as for `plan` without --data. */
+uint64_t job_steps(const struct job *job);
+
 /* How many samples `eval` and `predict` take: all, unless --steps says fewer. */
 uint64_t job_inference_samples(const struct job *job);
 

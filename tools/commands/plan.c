@@ -13,6 +13,8 @@ static ebb_status plan_problem(const struct arguments *arguments, ebb_error *err
         .no_remat = arguments->no_remat,
         .effort = (unsigned)arguments->plan_effort,
         .solver = arguments->solver,
+        .objective = (enum ebb_objective)arguments->objective,
+        .deadline_seconds = arguments->step_deadline_seconds,
     };
     return plan_problem_file(arguments->model, &options, arguments->json, error);
 }
@@ -23,10 +25,13 @@ ebb_status command_plan(struct job *job, ebb_error *error)
         return plan_problem(job->arguments, error);
 
     TRY(job_prepare(job, DATA_TO_PLAN, error));
+    if (job->arguments->out)
+        TRY(ebb_trainer_save_plan(job->trainer, job->arguments->out, error));
     if (job->arguments->json)
         return print_json(forecast_json(job), error);
     forecast_print(stdout, job);
-    print_line(stdout, "bound    no schedule of these tasks in this budget beats %s a step",
-               format_seconds(forecast_step(job).lower_bound_seconds).text);
+    forecast_print_total(stdout, job);
+    if (job->arguments->out)
+        print_line(stdout, "Saved %s", job->arguments->out);
     return EBB_OK;
 }

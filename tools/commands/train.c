@@ -19,27 +19,13 @@ struct run {
     uint64_t steps; /* in all */
     uint64_t steps_done;
     uint64_t epoch, position; /* of the next batch */
-    double training_seconds;
+    double training_seconds, paced_seconds;
     struct ebb_report last_step;
     struct score validation, test;
     struct median step_seconds, stall_seconds, paged_out_bytes, paged_in_bytes, recomputed_tasks;
 };
 
 /* ---- Before the first step ---- */
-
-/* A last step that the final epoch cannot fill takes its other batches from the next. */
-static uint64_t count_steps(const struct job *job)
-{
-    const struct arguments *arguments = job->arguments;
-    if (!arguments->epochs && (arguments->steps || job_is_synthetic(job)))
-        return arguments->steps ? arguments->steps : SYNTHETIC_STEPS;
-    uint64_t batches;
-    if (!checked_multiply(job_batches(job, job->data_info.samples), MAX(arguments->epochs, 1),
-                          &batches))
-        batches = UINT64_MAX;
-    uint64_t steps = (batches - 1) / arguments->accumulate + 1;
-    return arguments->steps ? MIN(arguments->steps, steps) : steps;
-}
 
 static void announce(const struct run *run)
 {
@@ -60,14 +46,7 @@ static void announce(const struct run *run)
     if (!run->results.count)
         print_line(stderr, "result   not kept, as the data is synthetic; --out keeps it");
 
-    char epochs[48] = "";
-    double batches = (double)run->steps * (double)arguments->accumulate;
-    double passes = batches / (double)job_batches(job, job->data_info.samples);
-    if (!job_is_synthetic(job))
-        snprintf(epochs, sizeof epochs, " (%.3g epoch%s)", passes, passes == 1 ? "" : "s");
-    print_line(stderr, "total    %" PRIu64 " step%s%s, %s schedule: predicted to take %s",
-               run->steps, plural(run->steps), epochs, lr_schedule_names[arguments->lr_schedule],
-               format_seconds(batches * job->forecast.step_seconds).text);
+    forecast_print_total(stderr, job);
 }
 
 /* ---- Steps ---- */
@@ -87,6 +66,7 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     }
     step->loss += report.loss / job->options.accumulate;
     step->stall_seconds += report.stall_seconds;
+    step->paced_seconds += report.paced_seconds;
     step->paged_out_bytes += report.paged_out_bytes;
     step->paged_in_bytes += report.paged_in_bytes;
     step->recomputed_tasks += report.recomputed_tasks;
@@ -105,6 +85,7 @@ static ebb_status train_step(struct run *run, double learning_rate, ebb_error *e
     run->steps_done++;
     run->last_step = step;
     run->training_seconds += step.seconds;
+    run->paced_seconds += step.paced_seconds;
     median_add(&run->step_seconds, step.seconds);
     median_add(&run->stall_seconds, step.stall_seconds);
     median_add(&run->paged_out_bytes, (double)step.paged_out_bytes);
@@ -188,6 +169,11 @@ static json_t *done_json(struct run *run, bool interrupted)
         {"step_seconds", json_number(median_value(&run->step_seconds))},
         {"predicted_step_seconds", json_number(forecast_step(job).step_seconds)},
         {"stall_seconds", json_number(median_value(&run->stall_seconds))},
+        {"total_paced_seconds", json_number(run->paced_seconds)},
+        {"predicted_ram_bytes", json_count(job->forecast.ram_bytes)},
+        {"predicted_paged_out_bytes", json_count(forecast_step(job).paged_out_bytes)},
+        {"predicted_joules", json_number(forecast_step(job).joules)},
+        {"energy", json_string(forecast_energy_label(&job->forecast))},
         {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
         {"paged_out_bytes", median_count(&run->paged_out_bytes)},
         {"paged_in_bytes", median_count(&run->paged_in_bytes)},
@@ -225,7 +211,7 @@ static ebb_status train(struct run *run, ebb_error *error)
     TRY(results_choose(&run->results, job, error));
     TRY(job_open_data(job, DATA_TO_TRAIN, error));
     TRY(job_create_trainer(job, error));
-    run->steps = count_steps(job);
+    run->steps = job_steps(job);
     announce(run);
 
     /* A signal leaves the weights of a whole step, and those are kept. */
