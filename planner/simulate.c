@@ -39,7 +39,8 @@ static struct ebb_action_time play(struct player *player, const struct ebb_actio
         start_seconds = MAX(start_seconds, timeline->queue_end_seconds);
         player->transfer_ends[subject] =
             timeline_transfer(timeline, player->problem, bytes, is_write);
-        return (struct ebb_action_time){start_seconds, player->transfer_ends[subject]};
+        return (struct ebb_action_time){start_seconds, player->transfer_ends[subject],
+                                        .transfer_bytes = bytes};
     }
     return (struct ebb_action_time){start_seconds, timeline->seconds};
 }
@@ -57,6 +58,7 @@ ebb_status simulate(const ebb_problem *problem, const ebb_plan *plan,
     for (size_t i = 0; i < plan->actions.count; i++) {
         struct ebb_action_time time = play(&player, &plan->actions.items[i]);
         summary->live_bytes = MAX(summary->live_bytes, player.live_bytes);
+        time.live_bytes = player.live_bytes;
         if (times)
             times[i] = time;
     }

@@ -16,8 +16,7 @@ static bool is_utf8(const char *text)
     return valid;
 }
 
-/* Replaces C0 and C1 controls, and all but ASCII in text that is not UTF-8. */
-static void make_printable(char *text)
+void make_printable(char *text)
 {
     bool utf8 = is_utf8(text);
     for (unsigned char *c = (unsigned char *)text; *c; c++) {

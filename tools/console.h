@@ -8,6 +8,9 @@
 #include <jansson.h>
 #include <stdio.h>
 
+/* Replaces C0 and C1 controls, and all but ASCII in text that is not UTF-8. */
+void make_printable(char *text);
+
 /* Prints one line, in which control characters become '?'. A very long one is cut. */
 void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
 

@@ -280,6 +280,10 @@ static const struct flag flags[] = {
      "the adapters alone, as a folder that PEFT loads", .needs = "--lora"},
     {"--run-dir", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, run_dir),
      "a folder for the result (default without --out: in ./ebbtrain-runs)"},
+    {"--trace", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, trace),
+     "a step's timeline, for ui.perfetto.dev"},
+    {"--html", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, html),
+     "a page on a step; from plan, with its cost at other budgets"},
     {"--json", NULL, RESULTS, FOR_ALL, FIELD(as_switch, json), "print JSON on standard output"},
 };
 

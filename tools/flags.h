@@ -77,6 +77,8 @@ struct arguments {
     const char *out;
     const char *adapter_out;
     const char *run_dir;
+    const char *trace;
+    const char *html;
     bool json;
 
     uint64_t given;         /* a bit for each row of the table */

@@ -55,11 +55,14 @@ static uint64_t whole_bytes(double bytes)
     return (uint64_t)MIN(bytes, 0x1p63);
 }
 
-static uint64_t written_bytes_per_day(const struct ebb_forecast *step)
+uint64_t bytes_per_day(uint64_t step_bytes, double step_seconds)
 {
-    if (step->step_seconds <= 0)
-        return 0;
-    return whole_bytes((double)step->paged_out_bytes / step->step_seconds * SECONDS_PER_DAY);
+    return step_seconds > 0 ? whole_bytes((double)step_bytes / step_seconds * SECONDS_PER_DAY) : 0;
+}
+
+uint64_t forecast_bytes_per_day(const struct ebb_forecast *forecast)
+{
+    return bytes_per_day(forecast->paged_out_bytes, forecast->step_seconds);
 }
 
 static void print_choices(FILE *stream, const struct job *job)
@@ -98,10 +101,10 @@ static void print_storage(FILE *stream, const struct ebb_forecast *step)
     if (step->paced_seconds > 0)
         snprintf(pacing, sizeof pacing, ", so each step is paced by %s",
                  format_seconds(step->paced_seconds).text);
-    else if (step->max_writes_bytes && written_bytes_per_day(step) > step->max_writes_bytes)
+    else if (step->max_writes_bytes && forecast_bytes_per_day(step) > step->max_writes_bytes)
         snprintf(pacing, sizeof pacing, ", and the whole run writes less");
     print_line(stream, "writes   %s a step, %s a day%s%s", format_bytes(step->paged_out_bytes).text,
-               format_bytes(written_bytes_per_day(step)).text, allowance, pacing);
+               format_bytes(forecast_bytes_per_day(step)).text, allowance, pacing);
 }
 
 void forecast_print(FILE *stream, const struct job *job)
@@ -159,7 +162,7 @@ json_t *forecast_json(const struct job *job)
         {"recomputed_tasks", json_count(step.recomputed_tasks)},
         {"paged_out_bytes", json_count(step.paged_out_bytes)},
         {"paged_in_bytes", json_count(step.paged_in_bytes)},
-        {"written_bytes_per_day", json_count(written_bytes_per_day(&step))},
+        {"written_bytes_per_day", json_count(forecast_bytes_per_day(&step))},
         {"max_writes_bytes",
          step.max_writes_bytes ? json_count(step.max_writes_bytes) : json_null()},
         {"paced_seconds", json_number(step.paced_seconds)},

@@ -58,6 +58,7 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     options->objective = (enum ebb_objective)arguments->objective;
     options->step_deadline_seconds = arguments->step_deadline_seconds;
     options->plan_path = arguments->plan;
+    options->records_timeline = arguments->trace || arguments->html;
     options->idle_watts = arguments->power.idle;
     options->load_watts = arguments->power.load;
     options->storage_watts = arguments->power.storage;
@@ -79,11 +80,17 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     return choose_optimizer(arguments, options, error);
 }
 
-void job_close(struct job *job)
+void job_destroy_trainer(struct job *job)
 {
     if (job->trainer)
         process_cancel_on_signal(NULL);
     ebb_trainer_destroy(job->trainer);
+    job->trainer = NULL;
+}
+
+void job_close(struct job *job)
+{
+    job_destroy_trainer(job);
     ebb_data_close(job->test);
     ebb_data_close(job->validation);
     ebb_data_close(job->data);

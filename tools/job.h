@@ -38,7 +38,10 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
 /* Plans. From then on SIGINT and SIGTERM make the trainer's calls return EBB_CANCELLED. */
 ebb_status job_create_trainer(struct job *job, ebb_error *error);
 
-/* All three of the above. */
+/* From then on those signals only set process_was_interrupted(). */
+void job_destroy_trainer(struct job *job);
+
+/* Opens the model and the data, and creates the trainer. */
 ebb_status job_prepare(struct job *job, enum data_purpose purpose, ebb_error *error);
 
 bool job_is_synthetic(const struct job *job);

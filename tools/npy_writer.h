@@ -2,15 +2,12 @@
 #ifndef TOOLS_NPY_WRITER_H
 #define TOOLS_NPY_WRITER_H
 
-#include <ebbtrain/model.h>
+#include "tools/whole_file.h"
 
 /* All zeros is a closed writer. */
 struct npy_writer {
-    const char *path;
-    char *temporary_path; /* not NULL while a file of that name is open */
-    int descriptor;
+    struct whole_file file; /* to commit, and to close */
     uint64_t header_bytes;
-    uint64_t cached_bytes; /* written since the last sync */
 };
 
 /* Allocates the file under a temporary name. Its shape is `samples`, and then `dims`. */
@@ -19,11 +16,5 @@ ebb_status npy_writer_open(struct npy_writer *writer, const char *path, uint64_t
 
 ebb_status npy_writer_put(struct npy_writer *writer, uint64_t first, size_t count,
                           const float *elements, ebb_error *error);
-
-/* Syncs the file and gives it its name. */
-ebb_status npy_writer_commit(struct npy_writer *writer, ebb_error *error);
-
-/* Leaves nothing behind, unless committed. */
-void npy_writer_close(struct npy_writer *writer);
 
 #endif

@@ -9,6 +9,7 @@
 #include <string.h>
 
 static ebb_trainer *_Atomic trainer_to_cancel;
+static atomic_bool interrupted;
 
 static uint64_t status_bytes(const char *key)
 {
@@ -37,6 +38,7 @@ uint64_t process_peak_rss_bytes(void)
 static void cancel(int signal_number)
 {
     (void)signal_number;
+    interrupted = true;
     ebb_trainer *trainer = trainer_to_cancel;
     if (trainer)
         ebb_cancel(trainer);
@@ -49,4 +51,9 @@ void process_cancel_on_signal(ebb_trainer *trainer)
     struct sigaction action = {.sa_handler = cancel, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+}
+
+bool process_was_interrupted(void)
+{
+    return interrupted;
 }

@@ -11,4 +11,7 @@ uint64_t process_peak_rss_bytes(void);
 /* From now on SIGINT and SIGTERM cancel this trainer's work. With NULL they do nothing. */
 void process_cancel_on_signal(ebb_trainer *trainer);
 
+/* Whether such a signal has come. */
+bool process_was_interrupted(void);
+
 #endif

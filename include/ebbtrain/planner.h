@@ -182,6 +182,8 @@ EBB_API const struct ebb_resident *ebb_plan_residents(const ebb_plan *plan, size
 /* A transfer's times are those in the storage queue, and an await's are those of its stall. */
 struct ebb_action_time {
     double start_seconds, end_seconds;
+    uint64_t live_bytes;     /* in use in the arena from this action until the next */
+    uint64_t transfer_bytes; /* of a page-in or a page-out */
 };
 
 /* Fills one element of `times` for each action. The problem's costs may differ from those planned.

@@ -1,37 +1,107 @@
 /* `ebbtrain plan`: what a step of a model would cost, or the schedule for a problem file. */
 #include "tools/commands/commands.h"
 #include "tools/forecast.h"
-#include "tools/plan_problem.h"
+#include "tools/problem/solve.h"
+#include "tools/process.h"
+#include "tools/report/report.h"
+#include "tools/whole_file.h"
 
-static ebb_status plan_problem(const struct arguments *arguments, ebb_error *error)
+/* Plans the job at other budgets, one trainer at a time. */
+struct replanner {
+    struct job *job;
+    struct ebb_options options;
+    uint64_t least_bytes; /* before any trainer was made */
+};
+
+static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_error *error)
 {
-    TRY(flags_check(arguments, FOR_PROBLEM, "a problem file", error));
-    struct ebb_plan_options options = {
-        .size = sizeof options,
-        .budget_bytes = arguments->budget_bytes,
-        .no_paging = arguments->no_paging,
-        .no_remat = arguments->no_remat,
-        .effort = (unsigned)arguments->plan_effort,
-        .solver = arguments->solver,
-        .objective = (enum ebb_objective)arguments->objective,
-        .deadline_seconds = arguments->step_deadline_seconds,
-    };
-    return plan_problem_file(arguments->model, &options, arguments->json, error);
+    struct replanner *replanner = context;
+    const ebb_model *model = replanner->job->model;
+    struct ebb_options options = replanner->options;
+    uint64_t budget_bytes = cost->budget_bytes, least_bytes;
+    job_destroy_trainer(replanner->job);
+    if (process_was_interrupted())
+        return fail(error, EBB_CANCELLED, "interrupted");
+    print_line(stderr, "Planning for --budget %s", format_budget(budget_bytes).text);
+
+    /* What this process has kept of earlier trainers is no part of one that trains. */
+    TRY(ebb_least_budget(model, &options, &least_bytes, error));
+    options.budget_bytes =
+        budget_bytes + (MAX(least_bytes, replanner->least_bytes) - replanner->least_bytes);
+    ebb_trainer *trainer;
+    TRY(ebb_trainer_create(model, &options, &trainer, error));
+    ebb_trainer_forecast(trainer, cost);
+    ebb_trainer_destroy(trainer);
+    cost->budget_bytes = budget_bytes;
+    return EBB_OK;
 }
 
-ebb_status command_plan(struct job *job, ebb_error *error)
+/* From the least budget to a quarter above the least in which nothing pages or runs twice. */
+static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
 {
-    if (has_suffix(job->arguments->model, ".json"))
-        return plan_problem(job->arguments, error);
+    const struct job *job = replanner->job;
+    struct ebb_options plain = job->options;
+    plain.no_paging = plain.no_remat = true;
+    TRY(ebb_least_budget(job->model, &job->options, &sweep->least_bytes, error));
+    TRY(ebb_least_budget(job->model, &plain, &sweep->roomy_bytes, error));
+    sweep->roomy_bytes += sweep->roomy_bytes / 4;
+    replanner->least_bytes = sweep->least_bytes;
+    return EBB_OK;
+}
 
-    TRY(job_prepare(job, DATA_TO_PLAN, error));
-    if (job->arguments->out)
-        TRY(ebb_trainer_save_plan(job->trainer, job->arguments->out, error));
+static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
+{
+    struct job *job = replanner->job;
+    struct ebb_options *options = &replanner->options;
+    *options = job->options;
+    options->batch = job->forecast.batch;
+    options->solver = options->plan_path = NULL;
+    options->records_timeline = false;
+    options->notify = NULL;
+    sweep->chosen = job->forecast;
+    struct step step;
+    report_step_of_job(job, &step);
+    return report_write(job->arguments, &step, sweep, error);
+}
+
+static ebb_status print_forecast(const struct job *job, ebb_error *error)
+{
     if (job->arguments->json)
         return print_json(forecast_json(job), error);
     forecast_print(stdout, job);
     forecast_print_total(stdout, job);
-    if (job->arguments->out)
-        print_line(stdout, "Saved %s", job->arguments->out);
+    return EBB_OK;
+}
+
+static ebb_status plan_model(struct job *job, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    struct replanner replanner = {job};
+    struct sweep sweep = {.plan = plan_at_budget, .context = &replanner};
+    if (arguments->out)
+        TRY(whole_file_check(arguments->out, error));
+    TRY(job_open_model(job, error));
+    TRY(job_open_data(job, DATA_TO_PLAN, error));
+    if (arguments->html)
+        TRY(find_range(&replanner, &sweep, error));
+    TRY(job_create_trainer(job, error));
+    if (arguments->out)
+        TRY(ebb_trainer_save_plan(job->trainer, arguments->out, error));
+    TRY(print_forecast(job, error));
+    return report_is_wanted(arguments) ? write_reports(&replanner, &sweep, error) : EBB_OK;
+}
+
+ebb_status command_plan(struct job *job, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    bool is_problem = has_suffix(arguments->model, ".json");
+    if (is_problem)
+        TRY(flags_check(arguments, FOR_PROBLEM, "a problem file", error));
+    TRY(report_check_paths(arguments, error));
+    TRY(is_problem ? solve_problem_file(arguments, error) : plan_model(job, error));
+    FILE *stream = arguments->json ? stderr : stdout;
+    if (arguments->out)
+        print_line(stream, "Saved %s", arguments->out);
+    report_print_paths(stream, arguments);
     return EBB_OK;
 }

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 struct destination {
-    struct npy_writer file;
+    struct npy_writer writer;
     uint64_t batch_start; /* the element of the file at which this batch's output begins */
 };
 
@@ -32,7 +32,7 @@ static ebb_status write_piece(void *context, uint64_t first, size_t count, const
                               ebb_error *error)
 {
     struct destination *destination = context;
-    return npy_writer_put(&destination->file, destination->batch_start + first, count, elements,
+    return npy_writer_put(&destination->writer, destination->batch_start + first, count, elements,
                           error);
 }
 
@@ -40,7 +40,7 @@ static ebb_status predict_all(const struct job *job, uint64_t samples,
                               struct destination *destination, ebb_error *error)
 {
     const struct ebb_forecast *forecast = &job->forecast;
-    TRY(npy_writer_open(&destination->file, job->arguments->out, samples, forecast->output_rank,
+    TRY(npy_writer_open(&destination->writer, job->arguments->out, samples, forecast->output_rank,
                         forecast->output_dims, error));
     struct progress progress =
         progress_start("predicting", job_batches(job, samples), forecast->budget_bytes);
@@ -51,7 +51,7 @@ static ebb_status predict_all(const struct job *job, uint64_t samples,
         TRY(ebb_predict_pieces(job->trainer, &batch, write_piece, destination, error));
         progress_advance(&progress, NULL);
     }
-    return npy_writer_commit(&destination->file, error);
+    return whole_file_commit(&destination->writer.file, error);
 }
 
 ebb_status command_predict(struct job *job, ebb_error *error)
@@ -61,7 +61,7 @@ ebb_status command_predict(struct job *job, ebb_error *error)
     uint64_t samples = job_inference_samples(job);
     struct destination destination = {0};
     ebb_status status = predict_all(job, samples, &destination, error);
-    npy_writer_close(&destination.file);
+    whole_file_close(&destination.writer.file);
     TRY(status);
 
     print_line(stderr, "Wrote %" PRIu64 " prediction%s to %s", samples, plural(samples),

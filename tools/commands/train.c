@@ -7,6 +7,7 @@
 #include "tools/median.h"
 #include "tools/process.h"
 #include "tools/progress.h"
+#include "tools/report/report.h"
 #include "tools/results.h"
 #include "tools/score.h"
 
@@ -18,6 +19,7 @@ struct run {
     struct results results;
     uint64_t steps; /* in all */
     uint64_t steps_done;
+    unsigned reported_steps;
     uint64_t epoch, position; /* of the next batch */
     double training_seconds, paced_seconds;
     struct ebb_report last_step;
@@ -94,6 +96,21 @@ static ebb_status train_step(struct run *run, double learning_rate, ebb_error *e
     return EBB_OK;
 }
 
+/*
+ * A timeline lasts only until the model next runs, so the first full batch's is written at once.
+ * The second, which does not pay for fresh pages, replaces it.
+ */
+static ebb_status report_step(struct run *run, ebb_error *error)
+{
+    const struct job *job = run->job;
+    struct step step;
+    if (!report_is_wanted(job->arguments) || run->reported_steps == 2 ||
+        !report_step_of_job(job, &step))
+        return EBB_OK;
+    run->reported_steps++;
+    return report_write(job->arguments, &step, NULL, error);
+}
+
 static ebb_status validate(struct run *run, uint64_t epoch, struct score *score, ebb_error *error)
 {
     const struct job *job = run->job;
@@ -140,6 +157,7 @@ static ebb_status train_all_steps(struct run *run, ebb_error *error)
             break;
         }
         progress_advance(&progress, &run->last_step);
+        TRY(report_step(run, error));
 
         struct score validation = {0};
         if (job->validation && (run->epoch >= epoch || run->steps_done == run->steps))
@@ -200,6 +218,12 @@ static void print_summary(FILE *stream, struct run *run)
                format_bytes(run->job->forecast.budget_bytes).text);
     for (size_t i = 0; i < run->results.count; i++)
         print_line(stream, "Saved %s", run->results.items[i].path);
+    const struct arguments *arguments = run->job->arguments;
+    if (run->reported_steps > 0)
+        report_print_paths(stream, arguments);
+    else if (report_is_wanted(arguments))
+        print_line(stderr,
+                   "note: no step ended on a full batch, so there is no timeline to report");
     if (run->test.samples)
         score_print(stream, "Test", &run->test);
 }
@@ -207,12 +231,16 @@ static void print_summary(FILE *stream, struct run *run)
 static ebb_status train(struct run *run, ebb_error *error)
 {
     struct job *job = run->job;
+    TRY(report_check_paths(job->arguments, error));
     TRY(job_open_model(job, error));
     TRY(results_choose(&run->results, job, error));
     TRY(job_open_data(job, DATA_TO_TRAIN, error));
     TRY(job_create_trainer(job, error));
     run->steps = job_steps(job);
     announce(run);
+    /* Where no batch will be full, there is only the planned timeline. */
+    if (job->data_info.samples < job->forecast.batch)
+        TRY(report_step(run, error));
 
     /* A signal leaves the weights of a whole step, and those are kept. */
     ebb_status status = train_all_steps(run, error);

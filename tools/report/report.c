@@ -1,0 +1,87 @@
+#include "tools/report/report.h"
+
+#include "tools/console.h"
+#include "tools/report/html/page.h"
+#include "tools/report/trace.h"
+#include "tools/whole_file.h"
+
+#include <string.h>
+
+static ebb_status check_path(const struct arguments *arguments, const char *flag, const char *path,
+                             ebb_error *error)
+{
+    if (!path)
+        return EBB_OK;
+    const char *named[] = {arguments->trace, arguments->html, arguments->out,    arguments->model,
+                           arguments->data,  arguments->plan, arguments->profile};
+    int uses = 0;
+    for (size_t i = 0; i < COUNT_OF(named); i++)
+        uses += named[i] && strcmp(named[i], path) == 0;
+    if (uses > 1)
+        return fail(error, EBB_INVALID, "%s %s: that file has another use here; give it its own",
+                    flag, path);
+    return whole_file_check(path, error);
+}
+
+ebb_status report_check_paths(const struct arguments *arguments, ebb_error *error)
+{
+    TRY(check_path(arguments, "--trace", arguments->trace, error));
+    return check_path(arguments, "--html", arguments->html, error);
+}
+
+static void name_by_trainer(const void *trainer, const struct ebb_action *action, const char **kind,
+                            const char **subject)
+{
+    ebb_trainer_action_names(trainer, action, kind, subject);
+}
+
+bool report_step_of_job(const struct job *job, struct step *step)
+{
+    *step = (struct step){job->arguments->model,
+                          job->forecast,
+                          {sizeof step->timeline},
+                          name_by_trainer,
+                          job->trainer};
+    return ebb_trainer_timeline(job->trainer, &step->timeline);
+}
+
+static ebb_status write_trace(struct whole_file *file, const char *path, const struct step *step,
+                              ebb_error *error)
+{
+    TRY(whole_file_open_stream(file, path, error));
+    trace_print(file->stream, step);
+    return whole_file_commit(file, error);
+}
+
+static ebb_status write_page(struct whole_file *file, const char *path, const struct step *step,
+                             const struct sweep *sweep, ebb_error *error)
+{
+    TRY(whole_file_open_stream(file, path, error));
+    page_print_step(file->stream, step);
+    struct curve curve;
+    if (sweep)
+        TRY(curve_sweep(&curve, sweep, error));
+    page_print_end(file->stream, sweep ? &curve : NULL);
+    return whole_file_commit(file, error);
+}
+
+ebb_status report_write(const struct arguments *arguments, const struct step *step,
+                        const struct sweep *sweep, ebb_error *error)
+{
+    struct whole_file file = {0};
+    ebb_status status =
+        arguments->trace ? write_trace(&file, arguments->trace, step, error) : EBB_OK;
+    whole_file_close(&file);
+    if (status == EBB_OK && arguments->html)
+        status = write_page(&file, arguments->html, step, sweep, error);
+    whole_file_close(&file);
+    return status;
+}
+
+void report_print_paths(FILE *stream, const struct arguments *arguments)
+{
+    if (arguments->trace)
+        print_line(stream, "Saved %s", arguments->trace);
+    if (arguments->html)
+        print_line(stream, "Saved %s", arguments->html);
+}

@@ -1,0 +1,29 @@
+/* The files that --trace and --html ask for. */
+#ifndef TOOLS_REPORT_REPORT_H
+#define TOOLS_REPORT_REPORT_H
+
+#include "tools/job.h"
+#include "tools/report/curve.h"
+#include "tools/report/step.h"
+
+static inline bool report_is_wanted(const struct arguments *arguments)
+{
+    return arguments->trace || arguments->html;
+}
+
+/* Whether they could be written now, and differ from each other and from the other files named. */
+ebb_status report_check_paths(const struct arguments *arguments, ebb_error *error);
+
+/* False unless the trainer has its full batch's timeline at hand. */
+bool report_step_of_job(const struct job *job, struct step *step);
+
+/*
+ * Writes the files. `sweep` gives the page its curve, unless it is NULL; the step is not read once
+ * its planner has been called.
+ */
+ebb_status report_write(const struct arguments *arguments, const struct step *step,
+                        const struct sweep *sweep, ebb_error *error);
+
+void report_print_paths(FILE *stream, const struct arguments *arguments);
+
+#endif
