@@ -2,9 +2,9 @@
  * The planner's own figures, as Markdown tables: `bench_planner scale|solvers|energy|limits`.
  * Step times are simulated, on the cost graphs of tests/planner/networks.h.
  */
+#include "../../tests/planner/networks.h"
 #include "base/clock.h"
 #include "planner/problem.h"
-#include "tests/planner/networks.h"
 
 #include <math.h>
 #include <string.h>

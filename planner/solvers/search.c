@@ -68,9 +68,14 @@ static struct sweep_policy policy_of(const struct search *search)
     return policy;
 }
 
+/* A plan far from the bound has most to gain, so it gets more passes where they are cheap. */
 static bool is_over(const struct search *search)
 {
-    return search->contest->passes >= search->pass_limit || contest_is_decided(search->contest);
+    const struct contest *contest = search->contest;
+    uint64_t tasks = contest->problem->tasks.count, pass_limit = search->pass_limit;
+    if (contest->has_winner && contest->winner.timeline.seconds > 1.15 * contest->bounds.seconds)
+        pass_limit += MIN(tasks / 8, 300000 / (tasks + 1));
+    return contest->passes >= pass_limit || contest_is_decided(contest);
 }
 
 static ebb_status try_policy(struct search *search, bool remat, struct result *result)
