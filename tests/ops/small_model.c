@@ -1,6 +1,7 @@
 #include "tests/ops/small_model.h"
 
 #include "base/random.h"
+#include "base/sizes.h"
 #include "io/model/build.h"
 #include "ops/simd.h"
 #include "tests/support/evaluate.h"
@@ -119,7 +120,7 @@ void small_model_check_gradients(struct small_model *small)
         uint64_t count = (uint64_t)shape_elements(&(*tensor)->shape);
         double largest = 0;
         for (uint64_t i = 0; i < count; i++)
-            largest = fmax(largest, fabsf(before[t][i] - after[t][i]));
+            largest = MAX(largest, fabsf(before[t][i] - after[t][i]));
         CHECK(largest > 0, "%s does not change", (*tensor)->name);
         for (uint64_t probe = 0; probe < PROBES && probe < count; probe++) {
             uint64_t i = random_shuffle(t, probe, count);
