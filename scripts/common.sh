@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/test, scripts/demo, bench/run and .ci/run share: the packages, and the build.
+# What scripts/, bench/ and .ci/run share: the packages, the build, and PyTorch.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_dir=${EBB_BUILD_DIR:-$root/build}
@@ -54,4 +54,24 @@ build_and_test() {
     install_packages "${build_tools[@]}" "${libraries[@]}" libonnx-testdata
     build "$1" all "${@:2}"
     (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
+}
+
+# exec_benchmark SCRIPT 'PACKAGE...' [ARGUMENT...]: runs bench/SCRIPT with $EBB_PYTHON, or else in a
+# conda-forge environment that has PyTorch and these packages.
+exec_benchmark() {
+    local script=$1 environment=$build_dir/bench/environment-${1%.py} packages
+    local python=${EBB_PYTHON:-$environment/bin/python}
+    read -ra packages <<<"$2"
+    shift 2
+    if [[ -z ${EBB_PYTHON:-} && ! -x $python ]]; then
+        if ! command -v micromamba >/dev/null; then
+            echo "Install micromamba, or set EBB_PYTHON to a Python with ${packages[*]}." >&2
+            exit 2
+        fi
+        micromamba create --yes --quiet --prefix "$environment" --override-channels \
+            --channel conda-forge pytorch-cpu "${packages[@]}" >&2
+    fi
+    # These make OpenBLAS use other kernels than those that it picks for this CPU.
+    unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
+    exec "$python" "$root/bench/$script" --command "$build_dir/ebbtrain" "$@"
 }

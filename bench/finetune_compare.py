@@ -1,0 +1,166 @@
+"""Fine-tunes pretrained models with ebbtrain and with PyTorch, and checks that they end alike."""
+
+import argparse
+import hashlib
+import json
+import math
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compare import LOSS_TOLERANCE, MIB, print_markdown
+from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, Job
+
+BUDGET_SHARE = 1 / 5  # of PyTorch's peak RSS
+ACCURACY_MARGIN = 0.01
+LOSS_MARGIN = 0.02  # relative
+PYTORCH_SIDE = [sys.executable, str(Path(__file__).with_name("finetune_pytorch.py"))]
+
+Report = dict[str, Any]
+
+
+def short_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:8]
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs one job's processes, in that job's folder of the cache."""
+
+    name: str
+    job: Job
+    folder: Path
+    options: argparse.Namespace
+
+    def run(self, command: list[str]) -> list[Report]:
+        print(f"{self.name}: {shlex.join(command)}", file=sys.stderr)
+        rss_file = self.folder / "peak_rss_kib"
+        timed = ["/usr/bin/time", "--format=%M", f"--output={rss_file}", *command]
+        result = subprocess.run(timed, cwd=self.folder, capture_output=True, text=True, check=False)
+        if result.returncode:
+            sys.exit(f"{self.name} failed:\n{result.stderr}")
+        # PyTorch's exporter prints its progress among them.
+        lines = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+        lines[-1]["process_rss_bytes"] = int(rss_file.read_text()) << 10
+        return lines
+
+    def pytorch(self, action: str) -> Report:
+        return self.run([*PYTORCH_SIDE, action, self.name, ".", str(self.options.threads)])[-1]
+
+    def cached_pytorch(self, action: str, key: str = "") -> Report:
+        path = self.folder / f"{action}{key}.json"
+        if not path.exists():
+            path.write_text(json.dumps(self.pytorch(action)))
+        report: Report = json.loads(path.read_text())
+        return report
+
+    def ebbtrain(self, arguments: str) -> list[Report]:
+        common = f"--batch {self.job.batch} --threads {self.options.threads} --json"
+        return self.run([self.options.command, *arguments.split(), *common.split()])
+
+    def train(self, result: str, flags: str) -> list[Report]:
+        """Leaves the weights in the folder `result`."""
+        shutil.rmtree(self.folder / result, ignore_errors=True)
+        (self.folder / result).mkdir()
+        if self.job.lora:
+            flags += f" --lora {LORA_RANK} --lora-alpha {LORA_ALPHA}"
+        if self.job.task == "images":
+            flags += " --new-head"
+        flags += (
+            f" {'--adapter-out' if self.job.lora else '--out'} {result}/{self.job.weights_name}"
+        )
+        return self.ebbtrain(f"train model.onnx --data train --no-shuffle {flags}")
+
+    def draw_start(self) -> str:
+        """Saves ebbtrain's fresh head or adapters for PyTorch to start from. Returns their hash."""
+        if self.job.task == "topics":
+            return ""  # the head is PyTorch's, and came with the export
+        self.train("start", "--steps 1 --lr 0")
+        (weights,) = (self.folder / "start").rglob("*.safetensors")
+        return short_hash(weights.read_bytes())
+
+
+def compare(name: str, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """Returns the job's row of the table, and the checks that it failed."""
+    job = JOBS[name]
+    folder = options.cache_dir / f"{name}-{short_hash(repr(job).encode())}"
+    folder.mkdir(parents=True, exist_ok=True)
+    runner = Runner(name, job, folder, options)
+    runner.cached_pytorch("export")
+    theirs = runner.cached_pytorch("train", f"-{options.threads}-{runner.draw_start()}")
+
+    budget_mib = int(theirs["peak_rss_bytes"] * BUDGET_SHARE) // MIB
+    budget = f"--budget {budget_mib}M"
+    flags = f"{budget} --lr {job.learning_rate} --lr-schedule linear --run-dir tuned"
+    first, *_, ours = runner.train("tuned", flags)
+    after = runner.ebbtrain(f"eval tuned/model.onnx --data held-out {budget}")[-1][job.metric]
+    back = runner.pytorch("load-back")
+
+    if job.metric == "loss":
+        style, margin, rounding = ".4f", LOSS_MARGIN * theirs["after"], LOSS_TOLERANCE * after
+    else:
+        style, margin, rounding = ".2%", ACCURACY_MARGIN, 1.5 / job.held_out  # one near tie
+    checks = {
+        "stays in its budget": ours["process_rss_bytes"] <= budget_mib * MIB,
+        "has PyTorch's first loss": math.isclose(
+            first["loss"], theirs["first_loss"], rel_tol=LOSS_TOLERANCE
+        ),
+        "moves by more than the margin": abs(after - theirs["before"]) > margin,
+        "ends within the margin of PyTorch": abs(after - theirs["after"]) <= margin,
+        "scores the same loaded back into PyTorch": abs(after - back["score"]) <= rounding,
+        "gives the same logits in ONNX Runtime": back["onnx_error"] <= LOSS_TOLERANCE,
+    }
+    row = {
+        "Job": name,
+        "PyTorch RSS, MiB": f"{theirs['peak_rss_bytes'] / MIB:.0f}",
+        "ebbtrain RSS (budget)": f"{ours['process_rss_bytes'] / MIB:.0f} ({budget_mib})",
+        "PyTorch step, s": f"{theirs['step_seconds']:.2f}",
+        "ebbtrain step": f"{ours['step_seconds']:.2f}",
+        "Held out": job.metric,
+        "Before": format(theirs["before"], style),
+        "PyTorch": format(theirs["after"], style),
+        "ebbtrain": format(after, style),
+        "Loaded back": format(back["score"], style),
+        "ONNX Runtime error": f"{back['onnx_error']:.0e}",
+    }
+    return row, [f"{name}: {check}" for check, passed in checks.items() if not passed]
+
+
+def parse_options() -> argparse.Namespace:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ebbtrain-finetune"
+    parser = argparse.ArgumentParser(prog="bench/finetune", description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"{', '.join(JOBS)} (default: all)")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--cache-dir",
+        type=lambda path: Path(path).resolve(),
+        default=cache,
+        help="keeps downloads, exports and PyTorch's results (default: %(default)s)",
+    )
+    parser.add_argument("--command", required=True, type=os.path.abspath, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    for name in set(options.jobs) - set(JOBS):
+        parser.error(f"unknown job {name}")
+    if options.threads < 1:
+        parser.error("--threads must be at least 1")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    os.environ["HF_HUB_CACHE"] = str(options.cache_dir / "downloads")
+    results = [compare(name, options) for name in options.jobs or JOBS]
+    print("\nBoth sides start from the same weights, take the same batches, and have no dropout.\n")
+    print_markdown([row for row, _ in results])
+    failures = [f"FAILED {check}" for _, failed in results for check in failed]
+    print("", *failures or ["Every check passed."], sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

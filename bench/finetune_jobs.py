@@ -1,0 +1,46 @@
+"""What bench/finetune trains. Both sides use AdamW, at a rate that falls linearly to 0."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+LORA_RANK = 8
+LORA_ALPHA = 16
+
+
+@dataclass(frozen=True)
+class Job:
+    checkpoint: str
+    task: Literal["images", "topics", "language"]
+    size: int  # an image's side in pixels, or a sample's length in tokens
+    batch: int
+    steps: int  # one pass over the training samples
+    learning_rate: float
+    held_out: int
+    fortunes: tuple[str, ...] = ()  # the files that the text comes from; for "topics", the classes
+
+    @property
+    def lora(self) -> bool:
+        return self.task == "language"
+
+    @property
+    def metric(self) -> str:
+        return "loss" if self.task == "language" else "accuracy"
+
+    @property
+    def weights_name(self) -> str:
+        """What PyTorch loads of a result."""
+        return "adapter" if self.lora else "weights.safetensors"
+
+
+TOPICS = ("computers", "politics", "men-women", "startrek")
+
+JOBS = {
+    "resnet18": Job("timm/resnet18.a1_in1k", "images", 64, 32, 48, 1e-3, 1000),
+    "distilbert": Job(
+        "distilbert/distilbert-base-uncased", "topics", 32, 16, 16, 1e-4, 160, TOPICS
+    ),
+    "gpt2": Job("openai-community/gpt2", "language", 64, 4, 8, 2e-3, 16, ("startrek",)),
+    "smollm2": Job(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "language", 64, 4, 8, 2e-3, 16, ("startrek",)
+    ),
+}
