@@ -165,6 +165,9 @@ static bool price_input(struct sweep_state *state, uint32_t id, struct drop *dro
         uint32_t overwritten = fixed->overwriter >= state->now
                                    ? fixed->overwriter
                                    : state->tasks[fixed->overwriter].due;
+        /* The task that is making room may be the overwriter, and no replay can come before it. */
+        if (overwritten <= state->now && input->waiters)
+            return false;
         drop->due = MIN(drop->due, overwritten);
     }
     uint32_t needed_until = input->claims ? MAX(input->last_claim, state->now) : state->now;

@@ -15,6 +15,9 @@
 #define RUNNING_BYTES (3 * MIB)
 #define STACK_BYTES (128 * KIB)
 
+/* Where huge pages are forced, as on a Jetson, OpenBLAS's two panels are rounded up to them. */
+#define HUGE_PAGE_BYTES (4 * MIB)
+
 ebb_status check_amount(const char *name, double amount, ebb_error *error)
 {
     if (isfinite(amount) && amount >= 0)
@@ -114,8 +117,11 @@ static void charge_fixed(struct board *board, uint64_t model_bytes)
     uint64_t held_bytes = board->options.budget_includes_host ? system_held_bytes() : 0;
     if (held_bytes + MIB / 4 > start_bytes)
         board->unsteady_bytes = MIB / 2;
+    uint64_t thread_bytes = blas_bytes_per_thread() + STACK_BYTES;
+    if (system_forces_huge_pages())
+        thread_bytes += HUGE_PAGE_BYTES;
     board->fixed_bytes = MAX(start_bytes, held_bytes) + RUNNING_BYTES +
-                         (uint64_t)board->options.threads * (blas_bytes_per_thread() + STACK_BYTES);
+                         (uint64_t)board->options.threads * thread_bytes;
 }
 
 ebb_status board_open(struct board *board, const struct ebb_options *given, uint64_t model_bytes,

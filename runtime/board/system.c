@@ -48,6 +48,13 @@ uint64_t system_available_bytes(void)
     return limit ? MIN(available, limit) : available;
 }
 
+bool system_forces_huge_pages(void)
+{
+    char modes[64];
+    read_field("/sys/kernel/mm/transparent_hugepage/enabled", "", modes, sizeof modes);
+    return strstr(modes, "[always]") != NULL;
+}
+
 /* ARM kernels name no processor, but the device tree names the board. */
 void system_cpu_name(char *name, size_t capacity)
 {

@@ -2,6 +2,7 @@
 #ifndef RUNTIME_BOARD_SYSTEM_H
 #define RUNTIME_BOARD_SYSTEM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,6 +11,9 @@ uint64_t system_held_bytes(void);
 
 /* What could be taken without swapping, within the limit of a container. 0 if unknown. */
 uint64_t system_available_bytes(void);
+
+/* Whether the kernel backs every large mapping with huge pages, unasked. */
+bool system_forces_huge_pages(void);
 
 void system_cpu_name(char *name, size_t capacity);
 

@@ -31,6 +31,17 @@ static void every_budget_from_the_least_works(void)
     }
 }
 
+/* In this one an update, while making room, is offered a tensor whose replay needs the old value.
+ */
+static void no_replay_is_promised_past_an_update(void)
+{
+    ebb_problem *problem = random_problem(461, (struct random_shape){61, .storage = true});
+    struct ebb_plan_options options = {0};
+    options.budget_bytes = least_budget_of(problem, options) * 16 / 10;
+    CU_ASSERT(solved(problem, options).peak_bytes <= options.budget_bytes);
+    ebb_problem_destroy(problem);
+}
+
 static void the_default_is_never_behind_a_baseline(void)
 {
     static const char *const baselines[] = {"chen-sqrt", "chen-greedy", "dtr", "capuchin", "lru"};
@@ -79,4 +90,4 @@ static void more_effort_is_never_worse(void)
 }
 
 TEST_MAIN(TEST(every_budget_from_the_least_works), TEST(the_default_is_never_behind_a_baseline),
-          TEST(more_effort_is_never_worse))
+          TEST(no_replay_is_promised_past_an_update), TEST(more_effort_is_never_worse))
