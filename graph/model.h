@@ -122,6 +122,7 @@ struct model_node {
     struct attribute *attributes;
     const char *module; /* the PyTorch module that made it, such as "layer1.0.conv1", or NULL */
     struct kept_bytes *kept;
+    bool is_refused; /* the first output needs it, and its operator is not supported */
 };
 
 struct model_file {

@@ -46,6 +46,8 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
         return fail_null(error);
     TRY(ebb_model_create(model, error));
     ebb_status status = load(source, &(*model)->model, error);
+    if (status == EBB_OK)
+        status = lower_mark_refused(&(*model)->model, error);
     if (status != EBB_OK) {
         ebb_model_close(*model);
         *model = NULL;
@@ -181,6 +183,7 @@ ebb_status ebb_model_add_output(ebb_model *model, const char *name, ebb_error *e
     if (!model || !name)
         return fail_null(error);
     TRY(model_add_output(&model->model, name, error));
+    TRY(lower_mark_refused(&model->model, error));
     return declare_last_output(&model->model, error);
 }
 
@@ -234,8 +237,7 @@ bool ebb_model_node(const ebb_model *model, size_t index, struct ebb_node_info *
     if (!model || index >= model->model.nodes.count)
         return false;
     const struct model_node *node = model->model.nodes.items[index];
-    struct ebb_node_info ours = {sizeof ours, node->name, node->op_type,
-                                 lower_supports(node->op_type)};
+    struct ebb_node_info ours = {sizeof ours, node->name, node->op_type, !node->is_refused};
     sized_struct_write(info, &ours, sizeof ours);
     return true;
 }

@@ -398,42 +398,6 @@ const struct op_def op_batch_norm = {
     .run = norm_run,
 };
 
-/* ---- Running statistics ---- */
-
-struct running_attributes {
-    float momentum;
-    float correction; /* of the batch's value */
-};
-
-static ebb_status running_infer(struct node *node, ebb_error *error)
-{
-    if (!shape_equal(&node->inputs[0]->shape, &node->inputs[1]->shape))
-        return fail(error, EBB_INVALID, "a running statistic is %s, and must be %s",
-                    format_shape(&node->inputs[0]->shape).text,
-                    format_shape(&node->inputs[1]->shape).text);
-    return infer_like_input(node, error);
-}
-
-static ebb_status running_run(const struct kernel_call *call, ebb_error *error)
-{
-    (void)error;
-    const struct running_attributes *running = call->node->attributes;
-    const float *old = call->inputs[0].data, *of_batch = call->inputs[1].data;
-    float *next = call->outputs[0].data, share = (1 - running->momentum) * running->correction;
-    for (int64_t c = 0; c < call->outputs[0].shape.dims[0]; c++)
-        next[c] = running->momentum * old[c] + share * of_batch[c];
-    return EBB_OK;
-}
-
-static const struct op_def op_running_statistic = {
-    .name = "BatchNormRunningStatistic",
-    .attribute_bytes = sizeof(struct running_attributes),
-    .infer = running_infer,
-    .loops = loops_elementwise,
-    .run = running_run,
-    .is_update = true,
-};
-
 /* ---- Builders ---- */
 
 static bool has_channels(struct graph *graph, const struct value *x)
@@ -458,23 +422,16 @@ struct value *make_frozen_batch_norm(struct graph *graph, struct value *x,
 }
 
 struct value *make_training_batch_norm(struct graph *graph, struct value *x,
-                                       const struct batch_norm *norm, float momentum)
+                                       struct batch_norm *norm)
 {
     if (!has_channels(graph, x))
         return &graph->failed;
     double rows = (double)row_count(&x->shape);
     struct value *sums = graph_add(graph, &op_sums, NULL, INPUTS(x)), *moments[2];
     graph_add_node(graph, &op_moments, &rows, INPUTS(sums), moments, 2);
-
-    /* As in PyTorch, the running variance is the unbiased one. */
-    struct value *running[2] = {norm->mean, norm->variance};
-    struct running_attributes updates[2] = {{momentum, 1},
-                                            {momentum, (float)(rows / MAX(rows - 1, 1))}};
-    for (int i = 0; i < 2; i++)
-        if (running[i]->kind == VALUE_STATE)
-            graph_add(graph, &op_running_statistic, &updates[i], INPUTS(running[i], moments[i]));
-    struct batch_norm own = {norm->scale, norm->bias, moments[0], moments[1], norm->epsilon};
-    return add_norm(graph, x, &own, true);
+    norm->mean = moments[0];
+    norm->variance = moments[1];
+    return add_norm(graph, x, norm, true);
 }
 
 bool is_frozen_batch_norm(const struct node *node, struct batch_norm *norm)

@@ -44,6 +44,10 @@ bool matmul_transposes(const struct node *node, int operand);
 /* Padding never wins. Among equals the first wins, and takes the whole gradient. */
 struct value *make_max_pool(struct graph *graph, struct value *x, const struct window *window);
 
+/* Also gives the winning tap of each window, counted row by row, as U8 or I32. */
+struct value *make_max_pool_with_winners(struct graph *graph, struct value *x,
+                                         const struct window *window, struct value **winners);
+
 /* Divides by the positions inside the image, and those that lie in the padding of `counted`. */
 struct value *make_average_pool(struct graph *graph, struct value *x, const struct window *window,
                                 const struct window *counted);
@@ -61,8 +65,21 @@ struct value *make_frozen_batch_norm(struct graph *graph, struct value *x,
 /* Whether a node is just that, with nothing fused into it. */
 bool is_frozen_batch_norm(const struct node *node, struct batch_norm *norm);
 
-/* With those of the batch. The given ones are state, and keep `momentum` of their old values. */
+/* With those of the batch, which it puts in their place. The variance is the biased one. */
 struct value *make_training_batch_norm(struct graph *graph, struct value *x,
-                                       const struct batch_norm *norm, float momentum);
+                                       struct batch_norm *norm);
+
+/* A running statistic becomes keep * itself + share * value. Both are F32 [C]. */
+struct blend {
+    struct value *value;
+    float keep, share;
+};
+
+/* The one blend that does what the two do in turn. */
+struct blend make_combined_blend(struct graph *graph, struct blend first, struct blend second);
+
+/* The first leaves the statistic as it is. The second updates it, and a step has one at most. */
+struct value *make_blended(struct graph *graph, struct value *statistic, struct blend blend);
+void make_statistic_update(struct graph *graph, struct value *state, struct blend blend);
 
 #endif

@@ -319,13 +319,28 @@ static const struct op_def op_max_pool_gradient = {.name = "MaxPoolGradient", GR
 static const struct op_def op_average_pool_gradient = {.name = "AveragePoolGradient",
                                                        GRADIENT_KERNEL};
 
-struct value *make_max_pool(struct graph *graph, struct value *x, const struct window *window)
+static void add_max_pool(struct graph *graph, struct value *x, const struct window *window,
+                         struct value **outputs, int output_count)
 {
     struct pooling_attributes pooling = {.window = *window,
                                          .height = x->shape.dims[AXIS_ROWS],
                                          .width = x->shape.dims[AXIS_COLUMNS]};
+    graph_add_node(graph, &op_max_pool, &pooling, INPUTS(x), outputs, output_count);
+}
+
+struct value *make_max_pool(struct graph *graph, struct value *x, const struct window *window)
+{
     struct value *outputs[2];
-    graph_add_node(graph, &op_max_pool, &pooling, INPUTS(x), outputs, x->needs_gradient ? 2 : 1);
+    add_max_pool(graph, x, window, outputs, x->needs_gradient ? 2 : 1);
+    return outputs[0];
+}
+
+struct value *make_max_pool_with_winners(struct graph *graph, struct value *x,
+                                         const struct window *window, struct value **winners)
+{
+    struct value *outputs[2];
+    add_max_pool(graph, x, window, outputs, 2);
+    *winners = outputs[1];
     return outputs[0];
 }
 

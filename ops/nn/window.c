@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-static ebb_status count_windows(const struct window_axis *axis, int64_t length, int64_t *count,
-                                ebb_error *error)
+ebb_status count_windows(const struct window_axis *axis, int64_t length, int64_t *count,
+                         ebb_error *error)
 {
     const int64_t positive[] = {axis->size, axis->stride, axis->dilation, axis->pad_before + 1,
                                 axis->pad_after + 1};

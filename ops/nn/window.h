@@ -10,6 +10,10 @@
 
 enum { AXIS_IMAGES, AXIS_ROWS, AXIS_COLUMNS, AXIS_CHANNELS };
 
+/* Checks one axis of a window, and gives the number of places it takes along `length`. */
+ebb_status count_windows(const struct window_axis *axis, int64_t length, int64_t *count,
+                         ebb_error *error);
+
 /* Checks the window against `x`, and gives the shape of y with as many channels. */
 ebb_status window_infer(const struct window *window, const struct shape *x, struct shape *y,
                         ebb_error *error);

@@ -35,6 +35,9 @@ struct shape lowered_shape(const struct lowered *tensor);
 
 bool lower_supports(const char *op_type);
 
+/* Sets `is_refused` of each node, for a lowering of the first output. */
+ebb_status lower_mark_refused(struct model *model, ebb_error *error);
+
 /* The supported operators' names, in no order. NULL past the last. */
 const char *lower_operator_name(size_t index);
 

@@ -7,6 +7,8 @@
 
 #include "ops/onnx/lower.h"
 
+struct blend;
+
 struct lowering {
     struct graph *graph;
     const struct model *model;
@@ -27,7 +29,7 @@ struct onnx_op {
 /* Each family's table ends with a row of zeros, and is listed in registry.c. */
 extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
     onnx_part_ops[], onnx_generator_ops[], onnx_einsum_ops[], onnx_convolution_ops[],
-    onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[];
+    onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[];
 
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);
@@ -59,9 +61,17 @@ const float *input_constant_floats(struct lowering *lowering, size_t index, size
 /* ---- Outputs. Setting one that the node does not name does nothing. ---- */
 
 bool output_is_named(const struct lowering *lowering, size_t index);
+bool output_is_needed(const struct lowering *lowering, size_t index); /* something reads it */
 void output_as_held(struct lowering *lowering, size_t index, const struct lowered *tensor);
 void output_plain(struct lowering *lowering, size_t index, struct value *value);
 void output_channels_last(struct lowering *lowering, size_t index, struct value *value);
+
+/*
+ * Has the step update the running statistic that `input` is, or stands for, after any earlier
+ * node's blend. From now on `output` stands for it too. Does nothing unless it is state.
+ */
+void blend_into_statistic(struct lowering *lowering, size_t input, size_t output,
+                          const struct blend *blend);
 
 /* ---- Working in the order that tensors are held in ---- */
 

@@ -1,11 +1,13 @@
-/* Lowers Dropout, Softmax, and the norms that work within one sample. */
+/* Lowers Dropout, Softmax and the norms. */
 #include "ops/norm/norm.h"
 #include "base/sizes.h"
 #include "ops/basic/basic.h"
+#include "ops/nn/nn.h"
 #include "ops/onnx/attention.h"
 #include "ops/training/dropout.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #define DEFAULT_EPSILON 1e-5f
 #define MAX_LRN_SIZE 64
@@ -42,7 +44,7 @@ static void lower_dropout(struct lowering *lowering)
     uint64_t stream = fingerprint_text(output ? output->name : lowering->node->name, 0);
     y.value = make_dropout(graph, y.value, ratio, stream);
     output_as_held(lowering, 0, &y);
-    if (output_is_named(lowering, 1)) {
+    if (output_is_needed(lowering, 1)) {
         struct value *ones = make_broadcast(graph, graph_scalar(graph, 1), &mask.value->shape);
         mask.value = make_cast(graph, make_dropout(graph, ones, ratio, stream), DTYPE_BOOL);
         output_as_held(lowering, 1, &mask);
@@ -237,7 +239,53 @@ static void lower_local_response_norm(struct lowering *lowering)
                          make_divide(graph, x, make_binary(graph, FN_POWER, sum, beta)));
 }
 
+/* ---- Over the batch ---- */
+
+/* Input 3 + i is a running statistic, and output 1 + i its next value. */
+static void pass_on_statistic(struct lowering *lowering, size_t i, struct value *of_batch,
+                              float correction)
+{
+    struct graph *graph = lowering->graph;
+    struct value *old = input_plain(lowering, 3 + i);
+    if (old->dtype != DTYPE_F32 || !shape_equal(&old->shape, &of_batch->shape))
+        graph_fail(graph, EBB_INVALID, "a running statistic is %s %s, and must be floats of %s",
+                   dtype_name(old->dtype), format_shape(&old->shape).text,
+                   format_shape(&of_batch->shape).text);
+    float momentum = attribute_float(lowering, "momentum", 0.9F);
+    struct blend blend = {of_batch, momentum, 1 - momentum};
+    if (output_is_needed(lowering, 1 + i))
+        output_plain(lowering, 1 + i, make_blended(graph, old, blend));
+    blend.share *= correction;
+    blend_into_statistic(lowering, 3 + i, 1 + i, &blend);
+}
+
+static void lower_batch_norm(struct lowering *lowering)
+{
+    struct value *x = input_channels_last(lowering, 0);
+    struct batch_norm norm = {.epsilon = attribute_float(lowering, "epsilon", 1e-5F)};
+    norm.scale = input_plain(lowering, 1);
+    norm.bias = input_plain(lowering, 2);
+    norm.mean = input_plain(lowering, 3);
+    norm.variance = input_plain(lowering, 4);
+    bool exported_training = lowering->model->opset >= 14
+                                 ? attribute_int(lowering, "training_mode", 0) != 0
+                                 : lowering->node->output_count > 1;
+    if (!exported_training || !lowering->training || lowering->model->norms_frozen) {
+        output_channels_last(lowering, 0, make_frozen_batch_norm(lowering->graph, x, &norm));
+        output_plain(lowering, 1, norm.mean);
+        output_plain(lowering, 2, norm.variance);
+        return;
+    }
+    output_channels_last(lowering, 0, make_training_batch_norm(lowering->graph, x, &norm));
+
+    /* The stored variance is the unbiased one, as in PyTorch. ONNX's output is the biased one. */
+    double rows = (double)shape_product(&x->shape, 0, x->shape.rank - 1);
+    pass_on_statistic(lowering, 0, norm.mean, 1);
+    pass_on_statistic(lowering, 1, norm.variance, (float)(rows / fmax(rows - 1, 1)));
+}
+
 const struct onnx_op onnx_norm_ops[] = {
+    {"BatchNormalization", lower_batch_norm, 5},
     {"Dropout", lower_dropout, 1},
     {"Softmax", lower_softmax, 1, 0},
     {"LogSoftmax", lower_softmax, 1, 1},

@@ -74,7 +74,8 @@ ebb_status model_run(const struct model *model, struct model_run *run, ebb_error
     struct graph *graph = &run->graph;
     size_t count = model->outputs.count;
     struct lowered *outputs = allocate(&graph->region, count, sizeof *outputs);
-    TRY(lower_model(&(struct lower_request){model, run->batch}, graph, outputs, count, error));
+    TRY(lower_model(&(struct lower_request){model, run->batch, run->training}, graph, outputs,
+                    count, error));
 
     struct binding *results = allocate(&graph->region, count, sizeof *results);
     struct value **kept = allocate(&graph->region, count, sizeof *kept);

@@ -1,5 +1,4 @@
-/* Lowers a model for inference and evaluates it, with its stored tensors read from their payloads.
- */
+/* Lowers a model and evaluates it, with its stored tensors read from their payloads. */
 #ifndef TESTS_OPS_MODEL_RUN_H
 #define TESTS_OPS_MODEL_RUN_H
 
@@ -7,6 +6,7 @@
 
 struct model_run {
     int64_t batch;
+    bool training;
     uint64_t tile_bytes;
     const void *const *inputs; /* by port, in their computed types */
     struct tensor *outputs;    /* set: one for each of the model's, in ONNX's order */

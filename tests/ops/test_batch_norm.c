@@ -9,12 +9,11 @@
 
 #define EPSILON 1e-3F
 
-/* A momentum of 1 leaves the running statistics as they are. */
 static struct value *build_norm(struct graph *graph, struct value *const *inputs,
                                 const void *context)
 {
     struct batch_norm norm = {inputs[1], inputs[2], inputs[3], inputs[4], EPSILON};
-    return *(const bool *)context ? make_training_batch_norm(graph, inputs[0], &norm, 1)
+    return *(const bool *)context ? make_training_batch_norm(graph, inputs[0], &norm)
                                   : make_frozen_batch_norm(graph, inputs[0], &norm);
 }
 
@@ -80,14 +79,15 @@ static void running_statistics_far_from_zero(void)
                                      i == 0 ? &SHAPE(ROWS, 1) : &SHAPE(1), false);
     struct batch_norm norm = {state[1].value, state[1].value, state[2].value, state[3].value, 0};
     float y[ROWS];
-    struct binding result = {make_training_batch_norm(&graph, state[0].value, &norm, 0.75F), y};
+    struct binding result = {make_training_batch_norm(&graph, state[0].value, &norm), y};
+    make_statistic_update(&graph, state[2].value, (struct blend){norm.mean, 0.75F, 0.25F});
+    make_statistic_update(&graph, state[3].value, (struct blend){norm.variance, 0.75F, 0.25F});
     struct evaluation evaluation = {32, .state = state, .state_count = COUNT_OF(state),
                                     .results = &result, .result_count = 1};
     REQUIRE_OK(evaluate_graph(&graph, &evaluation, &test_error));
     CHECK(y[0] == 0 && y[1] == 2, "the results are %g and %g", y[0], y[1]);
     CHECK(mean == 75 + 2500, "the running mean is %g", mean);
-    CHECK(fabs(variance - (1.5 + 0.25 * 0.25 * ROWS / (ROWS - 1))) < 1e-6,
-          "the running variance is %g", variance);
+    CHECK(variance == 1.5 + 0.25 * 0.25, "the running variance is %g", variance);
     graph_free(&graph);
 }
 

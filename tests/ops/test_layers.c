@@ -91,7 +91,7 @@ static void bad_nodes_are_refused(void)
         {"Conv", "x,taps", "group=0", line, "0 groups"},
         {"Conv", "x,taps,pair", NULL, line, "the bias is [2]"},
         {"Conv", "x,column", NULL, line, "must have 3"},
-        {"Conv", "x,taps", NULL, SHAPE(1, 2, 2, 2), "spatial axes"},
+        {"Conv", "x,taps", NULL, SHAPE(1, 2, 2, 2, 2), "spatial axes"},
         {"ConvTranspose", "x,taps", "pads=[9,9]", line, "no output"},
         {"ConvTranspose", "x,taps", NULL, SHAPE(2, 5), "call for"},
         {"MaxPool", "x", NULL, line, "kernel_shape is missing"},

@@ -17,24 +17,10 @@
 
 #define NODE_TESTS "/usr/share/libonnx-testdata/data/node/"
 
-/* Cases of supported operators that do not run, by part of their name. */
-static const struct {
-    const char *name, *reason;
-} left_out[] = {
-    {"training_dropout", "the training step draws the mask, and it is random"},
-    {"training_mode", "the training step updates running statistics, which are no output"},
-    {"pool_3d", "three spatial axes are not supported"},
-    {"convtranspose_3d", "three spatial axes are not supported"},
-    {"maxpool_with_argmax", "MaxPool's indices are not supported"},
-    {"maxpool_2d_uint8", "pooling takes floats"},
-};
-
-static const char *reason_to_leave_out(const char *name)
+/* Its expected result is one draw of NumPy's generator. */
+static bool is_random(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(left_out); i++)
-        if (strstr(name, left_out[i].name))
-            return left_out[i].reason;
-    return NULL;
+    return strstr(name, "training_dropout") && !strstr(name, "zero_ratio");
 }
 
 /* Reads a file of one TensorProto, in the type that it is computed in. */
@@ -147,7 +133,7 @@ static ebb_status run_model(const char *folder, struct model *model, bool sliced
     return EBB_OK;
 }
 
-enum outcome { PASSED, FAILED, OTHER_OPERATOR, OTHER_TYPE, LEFT_OUT, OUTCOME_COUNT };
+enum outcome { PASSED, FAILED, OTHER_OPERATOR, OTHER_TYPE, RANDOM, OUTCOME_COUNT };
 
 /* PASSED stands for a case that should run. */
 static enum outcome classify(const struct model *model, const char *name)
@@ -161,14 +147,14 @@ static enum outcome classify(const struct model *model, const char *name)
     FOR_EACH (output, &model->outputs)
         if (dtype_bytes((*output)->dtype) == 0)
             return OTHER_TYPE;
-    return reason_to_leave_out(name) ? LEFT_OUT : PASSED;
+    return is_random(name) ? RANDOM : PASSED;
 }
 
 static enum outcome run_case(const char *folder, bool sliced)
 {
     const char *name = folder + strlen(NODE_TESTS);
     struct model model = {0};
-    struct model_run run = {0};
+    struct model_run run = {.training = strstr(name, "training") != NULL};
     ebb_status status =
         onnx_import(region_format(&run.graph.region, "%s/model.onnx", folder), &model, &test_error);
     enum outcome outcome = classify(&model, name);
@@ -177,10 +163,10 @@ static enum outcome run_case(const char *folder, bool sliced)
     if (outcome == PASSED &&
         !CHECK(status == EBB_OK, "%s%s: %s", name, sliced ? ", sliced" : "", test_error.message))
         outcome = FAILED;
-    if (outcome == OTHER_TYPE || outcome == LEFT_OUT)
+    if (outcome == OTHER_TYPE || outcome == RANDOM)
         printf("\n    left out %s: %s", name,
-               outcome == LEFT_OUT ? reason_to_leave_out(name)
-                                   : "an input or output is not a tensor of numbers or bools");
+               outcome == RANDOM ? "it is random"
+                                 : "an input or output is not a tensor of numbers or bools");
     graph_free(&run.graph);
     model_free(&model);
     return outcome;
@@ -199,7 +185,7 @@ static void every_case_of_a_supported_operator(void)
         counts[outcome == PASSED ? run_case(folders.gl_pathv[i], true) : outcome]++;
     }
     printf("\n    ONNX node tests: %zu passed, %zu failed, %zu left out, %zu of other operators\n",
-           counts[PASSED], counts[FAILED], counts[OTHER_TYPE] + counts[LEFT_OUT],
+           counts[PASSED], counts[FAILED], counts[OTHER_TYPE] + counts[RANDOM],
            counts[OTHER_OPERATOR]);
     CHECK(counts[PASSED] > folders.gl_pathc / 2, "too few cases ran");
     globfree(&folders);

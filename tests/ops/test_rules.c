@@ -171,7 +171,7 @@ static struct value *spell_head(struct graph *graph, struct value *const *inputs
     struct value *ones = graph_constant(graph, DTYPE_F32, &SHAPE(5), (float[]){1, 1, 1, 1, 1});
     struct batch_norm norm = {weight, inputs[2], ones, ones, 1e-5F};
     if (head == NORM)
-        return make_training_batch_norm(graph, x, &norm, 0.9F);
+        return make_training_batch_norm(graph, x, &norm);
     if (head == FROZEN_NORM)
         return make_frozen_batch_norm(graph, x, &norm);
     struct value *y = head == MATMUL ? make_matmul(graph, x, false, weight, false, NULL)
@@ -436,7 +436,7 @@ static struct value *spell_conv_norm(struct graph *graph, struct value *const *i
     struct value *y = make_conv(graph, inputs[0], inputs[1], variant & WITH_BIAS ? inputs[2] : NULL,
                                 &three_by_three, 1);
     struct batch_norm norm = {inputs[3], inputs[4], inputs[5], inputs[6], 0.01F};
-    return variant & OF_BATCH ? make_training_batch_norm(graph, y, &norm, 1)
+    return variant & OF_BATCH ? make_training_batch_norm(graph, y, &norm)
                               : make_frozen_batch_norm(graph, y, &norm);
 }
 

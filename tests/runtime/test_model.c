@@ -147,11 +147,33 @@ static void builds_a_model_and_survives_mistakes(void)
     REQUIRE(ebb_model_output(model, 0, &output) && !ebb_model_output(model, 1, &output));
     CU_ASSERT(output.rank == 3 && output.dims[0] == -1 && output.dims[2] == 6);
     CU_ASSERT(ebb_model_node(model, 0, &node) && node.supported);
-    CU_ASSERT(ebb_model_node(model, 2, &node) && !node.supported);
+    CU_ASSERT(ebb_model_node(model, 2, &node) && node.supported); /* y does not need it */
 
     REQUIRE_OK(ebb_model_new_head(model, 5, error));
     struct shape shape = output_shape(model);
     CU_ASSERT(shape_equal(&shape, &SHAPE(2, 1, 5)));
+    ebb_model_close(model);
+}
+
+static void only_nodes_that_would_be_refused_are_unsupported(void)
+{
+    static const char *const nodes[][3] = {
+        {"Unheard", "x", "refused"},    {"ReduceMean", "refused", "mean"},
+        {"SequenceEmpty", "", "empty"}, {"Loop", "x,x,x,empty", "steps"},
+        {"Add", "steps,x", "at"},       {"Reshape", "mean,x", "flat"},
+        {"Gather", "flat,at", "y"},     {"Unheard", "y", "second"},
+    };
+    ebb_model *model;
+    REQUIRE_OK(ebb_model_create(&model, &test_error));
+    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 1, (int64_t[]){4}, &test_error));
+    for (size_t i = 0; i < COUNT_OF(nodes); i++)
+        REQUIRE_OK(
+            ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], NULL, &test_error));
+    REQUIRE_OK(ebb_model_add_output(model, "y", &test_error));
+    REQUIRE_OK(ebb_model_add_output(model, "second", &test_error));
+    struct ebb_node_info node = {sizeof node};
+    for (size_t i = 0; i < COUNT_OF(nodes); i++)
+        CHECK(ebb_model_node(model, i, &node) && node.supported == (i > 0), "%s", nodes[i][2]);
     ebb_model_close(model);
 }
 
@@ -280,7 +302,7 @@ static void saves_adapters_under_pefts_names(void)
 TEST_MAIN(TEST(the_zoo_has_the_published_sizes), TEST(the_zoo_refuses_what_it_lacks),
           TEST(fresh_weights_follow_the_seed_and_not_the_pieces),
           TEST(open_dimensions_can_be_fixed), TEST(builds_a_model_and_survives_mistakes),
-          TEST(globs_choose_what_trains),
+          TEST(only_nodes_that_would_be_refused_are_unsupported), TEST(globs_choose_what_trains),
           TEST(only_a_glob_that_finds_no_parameter_trains_a_constant),
           TEST(freezes_norms_that_are_spelled_out), TEST(replaces_each_kind_of_head),
           TEST(lora_trains_adapters_on_its_targets), TEST(saves_adapters_under_pefts_names))

@@ -2,12 +2,21 @@
 #ifndef OPS_ONNX_DRIVER_H
 #define OPS_ONNX_DRIVER_H
 
+#include "ops/nn/nn.h"
 #include "ops/onnx/lowering.h"
+
+/* All that the nodes so far do to one running statistic. */
+struct statistic_update {
+    struct value *state;
+    struct blend blend;
+    const char *name;
+};
 
 /* What one of the model's tensors has become. */
 struct slot {
     struct lowered tensor; /* without a value until it is made; a frozen weight's may be 16 bits */
     struct sequence sequence;
+    struct statistic_update *update; /* of the statistic that it is, or stands for */
     bool is_needed;
     bool channels_last; /* how it is held, if it is state */
 };
@@ -28,6 +37,9 @@ struct lowered slot_computed(struct lowering *lowering, const struct model_tenso
 
 /* A tensor whose payload is in memory, in the type that kernels compute in. */
 struct value *constant_from_payload(struct graph *graph, const struct model_tensor *tensor);
+
+/* Adds one update for each statistic, since a module that is called twice blends into it twice. */
+void add_statistic_updates(struct lowering *lowering);
 
 /* If the node ends a run of nodes that merely gives back a tensor, that tensor. Else NULL. */
 const struct model_tensor *idiom_source(const struct model_node *node);

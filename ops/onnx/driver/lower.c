@@ -151,12 +151,29 @@ static void mark_slots(const struct model *model, size_t output_count, struct sl
     }
 }
 
+static bool is_refused(const struct slot *slots, const struct model_node *node)
+{
+    return is_needed(slots, node) && !lower_supports(node->op_type);
+}
+
+ebb_status lower_mark_refused(struct model *model, ebb_error *error)
+{
+    struct slot *slots = calloc(model->tensors.count + 1, sizeof *slots);
+    if (!slots)
+        return fail_memory(error);
+    mark_slots(model, model->outputs.count > 0, slots);
+    FOR_EACH (node, &model->nodes)
+        (*node)->is_refused = is_refused(slots, *node);
+    free(slots);
+    return EBB_OK;
+}
+
 static void check_supported(struct lowering *lowering)
 {
     const struct model_node *examples[MAX_LISTED_TYPES];
     size_t counts[MAX_LISTED_TYPES] = {0}, types = 0, unlisted = 0;
     FOR_EACH (node, &lowering->model->nodes) {
-        if (!is_needed(lowering->tables->slots, *node) || lower_supports((*node)->op_type))
+        if (!is_refused(lowering->tables->slots, *node))
             continue;
         size_t type = 0;
         while (type < types && !model_node_is(*node, examples[type]->op_type))
@@ -225,6 +242,7 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
     FOR_EACH (node, &model->nodes)
         if (!graph_failed(graph) && is_needed(tables->slots, *node))
             lower_node(&lowering, *node);
+    add_statistic_updates(&lowering);
     graph->current_name = NULL;
     for (size_t i = 0; i < output_count; i++)
         outputs[i] = slot_computed(&lowering, model->outputs.items[i]);

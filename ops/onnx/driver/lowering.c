@@ -92,6 +92,12 @@ bool output_is_named(const struct lowering *lowering, size_t index)
     return index < lowering->node->output_count && lowering->node->outputs[index];
 }
 
+bool output_is_needed(const struct lowering *lowering, size_t index)
+{
+    return output_is_named(lowering, index) &&
+           lowering->tables->slots[lowering->node->outputs[index]->index].is_needed;
+}
+
 void output_as_held(struct lowering *lowering, size_t index, const struct lowered *tensor)
 {
     if (output_is_named(lowering, index))
