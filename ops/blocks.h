@@ -25,6 +25,16 @@ static inline struct blocks blocks_within(int64_t extent, int64_t limit)
     return (struct blocks){extent, size, ceil_div(extent, size)};
 }
 
+static inline int64_t block_first(const struct blocks *blocks, size_t index)
+{
+    return (int64_t)index * blocks->size;
+}
+
+static inline int64_t block_end(const struct blocks *blocks, size_t index)
+{
+    return MIN(block_first(blocks, index + 1), blocks->extent);
+}
+
 static inline struct block block_at(const struct blocks *blocks, int64_t index)
 {
     int64_t first = index * blocks->size;
@@ -47,7 +57,17 @@ static inline struct blocks blocks_of_rows(int64_t rows, int64_t row_elements, i
     return blocks_within(rows, MAX(least, share));
 }
 
-/* The same, or longer ones if there are more than `most`. One is always allowed. */
+#define MAX_FIXED_BLOCKS 32
+
+/* The same for any number of threads, so that sums over the blocks do not depend on it. */
+static inline struct blocks fixed_blocks_of_rows(int64_t rows, int64_t row_elements)
+{
+    int64_t least = ceil_div(16384, MAX(row_elements, 1));
+    int64_t size = MAX(least, ceil_div(rows, MAX_FIXED_BLOCKS));
+    return (struct blocks){rows, size, ceil_div(rows, size)};
+}
+
+/* The same blocks, or longer ones if there are more than `most`. One is always allowed. */
 static inline struct blocks blocks_at_most(struct blocks blocks, int64_t most)
 {
     if (blocks.count <= MAX(most, 1))

@@ -1,9 +1,9 @@
-/* For kernels that work row by row: their loops, their division among threads, and row sums. */
+/* For kernels that work row by row: their loops, and sums along a row. */
 #ifndef OPS_ROWS_H
 #define OPS_ROWS_H
 
-#include "base/sizes.h"
 #include "graph/graph.h"
+#include "ops/blocks.h"
 #include "ops/simd.h"
 
 #include <math.h>
@@ -37,37 +37,10 @@ static inline int64_t row_count(const struct shape *shape)
     return shape_product(shape, 0, shape->rank - 1);
 }
 
-/* ---- Threads ---- */
-
-#define MAX_SHARES 32
-#define SHARE_ELEMENTS 16384 /* less is not worth waking a thread for */
-
-/* Rows dealt out as the items of a pool job. The thread count plays no part. */
-struct shares {
-    int64_t rows, rows_each;
-    size_t count;
-};
-
-static inline struct shares shares_of(int64_t rows, int64_t row_elements)
-{
-    int64_t each = MAX(ceil_div(SHARE_ELEMENTS, MAX(row_elements, 1)), ceil_div(rows, MAX_SHARES));
-    return (struct shares){rows, each, (size_t)ceil_div(rows, each)};
-}
-
-SIMD_INLINE int64_t share_first(const struct shares *shares, size_t item)
-{
-    return (int64_t)item * shares->rows_each;
-}
-
-SIMD_INLINE int64_t share_end(const struct shares *shares, size_t item)
-{
-    return MIN(share_first(shares, item + 1), shares->rows);
-}
-
 /* The context of a job that needs nothing else. */
 struct row_job {
     const struct kernel_call *call;
-    struct shares shares;
+    struct blocks blocks;
 };
 
 /* ---- Sums ---- */

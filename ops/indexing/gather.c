@@ -43,7 +43,7 @@ struct gather_job {
     int64_t first_row, whole_rows;
     size_t element_bytes;
     bool accumulate;
-    struct shares shares;
+    struct blocks blocks;
 };
 
 static struct gather_job job_of(const struct kernel_call *call, const struct tensor *table,
@@ -94,12 +94,12 @@ static void gradient_loops(const struct node *node, struct loop_nest *nest)
     loop_over_table(node, &node->outputs[0]->shape, nest, nest->outputs[0], nest->inputs[0]);
 }
 
-/* A share is rows of the table, so that each row sums its picks in order, on one thread. */
+/* A block is rows of the table, so that each row sums its picks in order, on one thread. */
 SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct gather_job *job = context;
-    int64_t first = share_first(&job->shares, item), end = share_end(&job->shares, item);
+    int64_t first = block_first(&job->blocks, item), end = block_end(&job->blocks, item);
     int64_t inner = job->inner;
     float *table = job->table;
     if (!job->accumulate)
@@ -125,8 +125,8 @@ static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
 {
     struct gather_job job = job_of(call, &call->outputs[0], &call->inputs[0]);
     TRY(check_indices(&call->inputs[1], job.whole_rows, error));
-    job.shares = shares_of(job.outer * job.rows, job.inner);
-    simd_run(call, job.shares.count, gradient_job, &job);
+    job.blocks = fixed_blocks_of_rows(job.outer * job.rows, job.inner);
+    simd_run(call, (size_t)job.blocks.count, gradient_job, &job);
     return EBB_OK;
 }
 
@@ -169,7 +169,7 @@ static void gather_job(void *context, size_t item, int worker)
     (void)worker;
     const struct gather_job *job = context;
     size_t row_bytes = (size_t)job->inner * job->element_bytes;
-    for (int64_t i = share_first(&job->shares, item); i < share_end(&job->shares, item); i++) {
+    for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++) {
         int64_t outer = i / job->picks, row = row_of_pick(job, i % job->picks);
         char *to = (char *)job->picked + (size_t)i * row_bytes;
         if (row >= 0 && row < job->rows)
@@ -184,8 +184,8 @@ static ebb_status gather_run(const struct kernel_call *call, ebb_error *error)
 {
     struct gather_job job = job_of(call, &call->inputs[0], &call->outputs[0]);
     TRY(check_indices(&call->inputs[1], job.whole_rows, error));
-    job.shares = shares_of(job.outer * job.picks, job.inner);
-    pool_run(call->pool, job.shares.count, gather_job, &job);
+    job.blocks = fixed_blocks_of_rows(job.outer * job.picks, job.inner);
+    pool_run(call->pool, (size_t)job.blocks.count, gather_job, &job);
     return EBB_OK;
 }
 

@@ -134,7 +134,7 @@ struct resample_job {
     struct taps *taps; /* for each row of y's box */
     float *weights;    /* `weight_stride` for each of them */
     int64_t weight_stride, columns, strips;
-    struct shares shares; /* of the strips of every index before the axis */
+    struct blocks blocks; /* of the strips of every index before the axis */
 };
 
 static size_t taps_bytes(const struct resampling *how, const struct tensor *y)
@@ -178,7 +178,7 @@ SIMD_INLINE void resample_job(void *context, size_t item, int worker)
     const struct resample_job *job = context;
     int64_t x_plane = job->x->shape.dims[job->how->axis] * job->columns;
     int64_t y_plane = job->y->shape.dims[job->how->axis] * job->columns;
-    for (int64_t i = share_first(&job->shares, item); i < share_end(&job->shares, item); i++) {
+    for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++) {
         int64_t outer = i / job->strips, column = i % job->strips * STRIP_COLUMNS;
         resample_strip(job, (float *)job->x->data + outer * x_plane + column,
                        (float *)job->y->data + outer * y_plane + column,
@@ -209,9 +209,9 @@ static void resample(const struct kernel_call *call, const struct tensor *x, con
             weigh_taps(how, index, job.taps[row], job.weights + row * job.weight_stride);
     }
     job.strips = ceil_div(job.columns, STRIP_COLUMNS);
-    job.shares = shares_of(shape_product(output, 0, how->axis) * job.strips,
-                           rows * MIN(job.columns, STRIP_COLUMNS));
-    simd_run(call, job.shares.count, resample_job, &job);
+    job.blocks = fixed_blocks_of_rows(shape_product(output, 0, how->axis) * job.strips,
+                                      rows * MIN(job.columns, STRIP_COLUMNS));
+    simd_run(call, (size_t)job.blocks.count, resample_job, &job);
 }
 
 /* ---- dy -> dx ---- */

@@ -22,7 +22,7 @@ struct sample_job {
     float *result;
     void *scratch;
     int64_t channels;
-    struct shares shares; /* of its pixels */
+    struct blocks blocks; /* of its pixels */
 };
 
 static struct sample_job job_of(const struct kernel_call *call)
@@ -31,7 +31,7 @@ static struct sample_job job_of(const struct kernel_call *call)
     return (struct sample_job){
         .scratch = call->scratch,
         .channels = row_length(x),
-        .shares = shares_of(shape_product(x, 1, x->rank - 1), row_length(x)),
+        .blocks = fixed_blocks_of_rows(shape_product(x, 1, x->rank - 1), row_length(x)),
     };
 }
 
@@ -94,7 +94,7 @@ static ebb_status sums_infer(struct node *node, ebb_error *error)
 static size_t sums_scratch(const struct kernel_call *call)
 {
     struct sample_job job = job_of(call);
-    return job.shares.count * SUM_COUNT * (size_t)job.channels * sizeof(double);
+    return (size_t)job.blocks.count * SUM_COUNT * (size_t)job.channels * sizeof(double);
 }
 
 SIMD_INLINE void sums_job(void *context, size_t item, int worker)
@@ -104,7 +104,7 @@ SIMD_INLINE void sums_job(void *context, size_t item, int worker)
     int64_t channels = job->channels;
     double *sums = (double *)job->scratch + (int64_t)item * SUM_COUNT * channels;
     memset(sums, 0, SUM_COUNT * (size_t)channels * sizeof *sums);
-    for (int64_t p = share_first(&job->shares, item); p < share_end(&job->shares, item); p++) {
+    for (int64_t p = block_first(&job->blocks, item); p < block_end(&job->blocks, item); p++) {
         const float *x = job->x + p * channels, *w = job->w + p * channels;
 #pragma omp simd
         for (int64_t c = 0; c < channels; c++) {
@@ -124,10 +124,10 @@ static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
     for (int64_t n = 0; n < call->inputs[0].shape.dims[0]; n++) {
         job.x = sample_of(&call->inputs[0], n);
         job.w = sample_of(&call->inputs[1], n);
-        simd_run(call, job.shares.count, sums_job, &job);
+        simd_run(call, (size_t)job.blocks.count, sums_job, &job);
         double *total = sample_of(&call->outputs[0], n);
         const double *part = call->scratch;
-        for (size_t item = 0; item < job.shares.count; item++)
+        for (size_t item = 0; item < (size_t)job.blocks.count; item++)
             for (int64_t i = 0; i < SUM_COUNT * job.channels; i++)
                 total[i] += *part++;
     }
@@ -166,7 +166,7 @@ SIMD_INLINE void affine_job(void *context, size_t item, int worker)
     const struct sample_job *job = context;
     struct coefficients k = coefficients_of(job);
     int64_t channels = job->channels;
-    for (int64_t p = share_first(&job->shares, item); p < share_end(&job->shares, item); p++) {
+    for (int64_t p = block_first(&job->blocks, item); p < block_end(&job->blocks, item); p++) {
         const float *x = job->x + p * channels;
         float *result = job->result + p * channels;
 #pragma omp simd
@@ -218,7 +218,7 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
         job.x = sample_of(&call->inputs[0], n);
         job.w = sample_of(&call->inputs[2], n);
         job.result = sample_of(&call->outputs[0], n);
-        simd_run(call, job.shares.count, affine_job, &job);
+        simd_run(call, (size_t)job.blocks.count, affine_job, &job);
     }
     return EBB_OK;
 }
@@ -304,7 +304,7 @@ static ebb_status group_norm_run(const struct kernel_call *call, ebb_error *erro
         }
         job.x = sample_of(&call->inputs[0], n);
         job.result = sample_of(&call->outputs[0], n);
-        simd_run(call, job.shares.count, affine_job, &job);
+        simd_run(call, (size_t)job.blocks.count, affine_job, &job);
     }
     return EBB_OK;
 }

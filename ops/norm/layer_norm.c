@@ -29,7 +29,7 @@ SIMD_INLINE struct moments moments_of(const struct node *node, const float *x, i
 static struct row_job job_of(const struct kernel_call *call)
 {
     const struct shape *x = &call->inputs[0].shape;
-    return (struct row_job){call, shares_of(row_count(x), row_length(x))};
+    return (struct row_job){call, fixed_blocks_of_rows(row_count(x), row_length(x))};
 }
 
 /* Parameters and their gradients have no axis but the last, and so follow no loop. */
@@ -53,7 +53,7 @@ SIMD_INLINE void input_gradient_job(void *context, size_t item, int worker)
     const struct layer_norm_attributes *norm = call->node->attributes;
     const float *scale = call->inputs[2].whole ? call->inputs[2].data : NULL;
     int64_t length = row_length(&call->inputs[0].shape);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)call->inputs[0].data + r * length;
         const float *dy = (const float *)call->inputs[1].data + r * length;
         float *dx = (float *)call->outputs[0].data + r * length;
@@ -78,7 +78,7 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
 {
     (void)error;
     struct row_job job = job_of(call);
-    simd_run(call, job.shares.count, input_gradient_job, &job);
+    simd_run(call, (size_t)job.blocks.count, input_gradient_job, &job);
     return EBB_OK;
 }
 
@@ -90,7 +90,7 @@ static const struct op_def op_input_gradient = {
     .run = input_gradient_run,
 };
 
-/* ---- (x, dy) -> gradient of the scale. Each share sums into its own row of the scratch. ---- */
+/* ---- (x, dy) -> gradient of the scale. Each block sums into its own row of the scratch. ---- */
 
 static ebb_status scale_gradient_infer(struct node *node, ebb_error *error)
 {
@@ -102,7 +102,7 @@ static ebb_status scale_gradient_infer(struct node *node, ebb_error *error)
 
 static size_t scale_gradient_scratch(const struct kernel_call *call)
 {
-    return job_of(call).shares.count * (size_t)tensor_bytes(&call->outputs[0]);
+    return (size_t)job_of(call).blocks.count * (size_t)tensor_bytes(&call->outputs[0]);
 }
 
 SIMD_INLINE void scale_gradient_job(void *context, size_t item, int worker)
@@ -113,7 +113,7 @@ SIMD_INLINE void scale_gradient_job(void *context, size_t item, int worker)
     int64_t length = row_length(&call->inputs[0].shape);
     float *sums = (float *)call->scratch + (int64_t)item * length;
     memset(sums, 0, (size_t)length * sizeof *sums);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)call->inputs[0].data + r * length;
         const float *dy = (const float *)call->inputs[1].data + r * length;
         struct moments row = moments_of(call->node, x, length);
@@ -128,13 +128,13 @@ static ebb_status scale_gradient_run(const struct kernel_call *call, ebb_error *
 {
     (void)error;
     struct row_job job = job_of(call);
-    simd_run(call, job.shares.count, scale_gradient_job, &job);
+    simd_run(call, (size_t)job.blocks.count, scale_gradient_job, &job);
     int64_t length = row_length(&call->outputs[0].shape);
     float *total = call->outputs[0].data;
     if (!call->accumulate[0])
         memset(total, 0, (size_t)length * sizeof *total);
     const float *sums = call->scratch;
-    for (size_t item = 0; item < job.shares.count; item++, sums += length)
+    for (size_t item = 0; item < (size_t)job.blocks.count; item++, sums += length)
         for (int64_t i = 0; i < length; i++)
             total[i] += sums[i];
     return EBB_OK;
@@ -171,7 +171,7 @@ SIMD_INLINE void layer_norm_job(void *context, size_t item, int worker)
     const float *scale = call->inputs[1].whole ? call->inputs[1].data : NULL;
     const float *bias = call->inputs[2].whole ? call->inputs[2].data : NULL;
     int64_t length = row_length(&call->inputs[0].shape);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)call->inputs[0].data + r * length;
         float *y = (float *)call->outputs[0].data + r * length;
         struct moments row = moments_of(call->node, x, length);
@@ -196,7 +196,7 @@ static ebb_status layer_norm_run(const struct kernel_call *call, ebb_error *erro
 {
     (void)error;
     struct row_job job = job_of(call);
-    simd_run(call, job.shares.count, layer_norm_job, &job);
+    simd_run(call, (size_t)job.blocks.count, layer_norm_job, &job);
     return EBB_OK;
 }
 

@@ -128,7 +128,7 @@ SIMD_INLINE void forward_job(void *context, size_t item, int worker)
     const struct kernel_call *call = job->call;
     const struct softmax_attributes *softmax = call->node->attributes;
     int64_t length = row_length(&call->outputs[0].shape);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)call->inputs[INPUT_X].data + r * length;
         const float *added = input_row(call, INPUT_ADDED, r);
         float *y = (float *)call->outputs[0].data + r * length;
@@ -151,7 +151,7 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
     const struct kernel_call *call = job->call;
     const struct softmax_attributes *softmax = call->node->attributes;
     int64_t length = row_length(&call->outputs[0].shape);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *y = (const float *)call->inputs[INPUT_X].data + r * length;
         const float *dy = (const float *)call->inputs[INPUT_DY].data + r * length;
         float *dx = (float *)call->outputs[0].data + r * length;
@@ -168,11 +168,11 @@ static ebb_status softmax_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     const struct shape *shape = &call->inputs[0].shape;
-    struct row_job job = {call, shares_of(row_count(shape), row_length(shape))};
+    struct row_job job = {call, fixed_blocks_of_rows(row_count(shape), row_length(shape))};
     if (call->node->op == &op_softmax)
-        simd_run(call, job.shares.count, forward_job, &job);
+        simd_run(call, (size_t)job.blocks.count, forward_job, &job);
     else
-        simd_run(call, job.shares.count, gradient_job, &job);
+        simd_run(call, (size_t)job.blocks.count, gradient_job, &job);
     return EBB_OK;
 }
 

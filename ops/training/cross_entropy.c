@@ -34,7 +34,7 @@ static void loop_over_logits(const struct node *node, struct loop_nest *nest)
 static struct row_job job_over_logits(const struct kernel_call *call)
 {
     const struct shape *logits = &call->inputs[0].shape;
-    return (struct row_job){call, shares_of(row_count(logits), row_length(logits))};
+    return (struct row_job){call, fixed_blocks_of_rows(row_count(logits), row_length(logits))};
 }
 
 /* The label's place in a box of logits, or -1. */
@@ -91,7 +91,7 @@ SIMD_INLINE void statistics_job(void *context, size_t item, int worker)
     const int64_t *labels = job->call->inputs[1].data;
     struct row_statistics *rows = job->call->outputs[0].data;
     int64_t classes = row_length(&logits->shape);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         if (!job->call->accumulate[0])
             rows[r] = (struct row_statistics){.max = -INFINITY};
         if (labels[r] != IGNORED_LABEL)
@@ -106,13 +106,13 @@ static ebb_status statistics_run(const struct kernel_call *call, ebb_error *erro
     struct row_job job = job_over_logits(call);
     const int64_t *labels = call->inputs[1].data;
     int64_t classes = row_length(call->inputs[0].whole);
-    for (int64_t r = 0; r < job.shares.rows; r++)
+    for (int64_t r = 0; r < job.blocks.extent; r++)
         if (labels[r] != IGNORED_LABEL && (labels[r] < 0 || labels[r] >= classes))
             return fail(error, EBB_INVALID,
                         "label %" PRId64 " is out of range: the model's classes are 0 to %" PRId64
                         ", and %d is ignored",
                         labels[r], classes - 1, IGNORED_LABEL);
-    simd_run(call, job.shares.count, statistics_job, &job);
+    simd_run(call, (size_t)job.blocks.count, statistics_job, &job);
     return EBB_OK;
 }
 
@@ -188,7 +188,7 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
     const double *summary = job->call->inputs[3].data;
     float weight = (float)(1 / fmax(summary[SUMMARY_LABELS], 1));
     int64_t classes = row_length(&logits->shape);
-    for (int64_t r = share_first(&job->shares, item); r < share_end(&job->shares, item); r++) {
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)logits->data + r * classes;
         float *dx = (float *)job->call->outputs[0].data + r * classes;
         if (labels[r] == IGNORED_LABEL) {
@@ -210,7 +210,7 @@ static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     struct row_job job = job_over_logits(call);
-    simd_run(call, job.shares.count, gradient_job, &job);
+    simd_run(call, (size_t)job.blocks.count, gradient_job, &job);
     return EBB_OK;
 }
 

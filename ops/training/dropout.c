@@ -30,8 +30,8 @@ SIMD_INLINE void dropout_job(void *context, size_t item, int worker)
     const struct tensor *input = &job->call->inputs[0];
     struct dropout_attributes dropout = *(struct dropout_attributes *)job->call->node->attributes;
     uint64_t node_key = random_bits(job->call->step->random_key, dropout.stream);
-    int64_t run = tensor_run_length(input), end = share_end(&job->shares, item);
-    for (int64_t first = share_first(&job->shares, item); first < end;) {
+    int64_t run = tensor_run_length(input), end = block_end(&job->blocks, item);
+    for (int64_t first = block_first(&job->blocks, item); first < end;) {
         int64_t index = tensor_whole_index(input, first), offset = index % BLOCK_ELEMENTS;
         int32_t count = (int32_t)MIN(MIN(end - first, run - first % run), BLOCK_ELEMENTS - offset);
         uint64_t key = random_bits(node_key, (uint64_t)index >> BLOCK_BITS);
@@ -50,8 +50,8 @@ SIMD_VARIANTS(dropout_job);
 static ebb_status dropout_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    struct row_job job = {call, shares_of(shape_elements(&call->inputs[0].shape), 1)};
-    simd_run(call, job.shares.count, dropout_job, &job);
+    struct row_job job = {call, fixed_blocks_of_rows(shape_elements(&call->inputs[0].shape), 1)};
+    simd_run(call, (size_t)job.blocks.count, dropout_job, &job);
     return EBB_OK;
 }
 

@@ -68,8 +68,8 @@ SIMD_INLINE void sum_gradient(float *sum, const float *gradient, float batch_wei
 struct norm_job {
     const float *gradient, *accumulator;
     float batch_weight;
-    struct shares shares;
-    double sums[MAX_SHARES];
+    struct blocks blocks;
+    double sums[MAX_FIXED_BLOCKS];
 };
 
 static ebb_status norm_infer(struct node *node, ebb_error *error)
@@ -94,8 +94,8 @@ SIMD_INLINE void norm_job(void *context, size_t item, int worker)
     (void)worker;
     struct norm_job *job = context;
     double sum = 0;
-    int64_t end = share_end(&job->shares, item);
-    for (int64_t first = share_first(&job->shares, item); first < end; first += CHUNK_ELEMENTS) {
+    int64_t end = block_end(&job->blocks, item);
+    for (int64_t first = block_first(&job->blocks, item); first < end; first += CHUNK_ELEMENTS) {
         float g[CHUNK_ELEMENTS];
         int64_t count = MIN(CHUNK_ELEMENTS, end - first);
         sum_gradient(g, job->gradient + first, job->batch_weight,
@@ -113,13 +113,13 @@ static ebb_status norm_run(const struct kernel_call *call, ebb_error *error)
         .gradient = call->inputs[0].data,
         .accumulator = call->inputs[1].whole ? call->inputs[1].data : NULL,
         .batch_weight = *(const float *)call->node->attributes,
-        .shares = shares_of(shape_elements(&call->inputs[0].shape), 1),
+        .blocks = fixed_blocks_of_rows(shape_elements(&call->inputs[0].shape), 1),
     };
-    simd_run(call, job.shares.count, norm_job, &job);
+    simd_run(call, (size_t)job.blocks.count, norm_job, &job);
     double *sum = call->outputs[0].data;
     if (!call->accumulate[0])
         *sum = call->inputs[2].whole ? *(const double *)call->inputs[2].data : 0;
-    for (size_t item = 0; item < job.shares.count; item++)
+    for (size_t item = 0; item < (size_t)job.blocks.count; item++)
         *sum += job.sums[item];
     return EBB_OK;
 }
@@ -137,7 +137,7 @@ static const struct op_def op_squared_norm = {
 struct update_job {
     float *state[SLOT_COUNT];
     const float *gradient;
-    struct shares shares;
+    struct blocks blocks;
     float batch_weight, clip;
     float decay;  /* of the weight, added to the gradient */
     float shrink; /* multiplies the weight */
@@ -185,8 +185,8 @@ SIMD_INLINE void update_job(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct update_job *job = context;
-    int64_t end = share_end(&job->shares, item);
-    for (int64_t first = share_first(&job->shares, item); first < end; first += CHUNK_ELEMENTS) {
+    int64_t end = block_end(&job->blocks, item);
+    for (int64_t first = block_first(&job->blocks, item); first < end; first += CHUNK_ELEMENTS) {
         float g[CHUNK_ELEMENTS];
         int64_t count = MIN(CHUNK_ELEMENTS, end - first);
         float *accumulator = job->state[SLOT_ACCUMULATOR];
@@ -212,7 +212,7 @@ static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
     const struct update_attributes *attributes = call->node->attributes;
     double rate = call->step->learning_rate, decay = attributes->weight_decay;
     struct update_job job = {
-        .shares = shares_of(shape_elements(&call->outputs[0].shape), 1),
+        .blocks = fixed_blocks_of_rows(shape_elements(&call->outputs[0].shape), 1),
         .batch_weight = (float)attributes->batch_weight,
         .clip = 1,
         .decay = attributes->decoupled ? 0 : (float)decay,
@@ -234,7 +234,7 @@ static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
         job.deviation_correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, update)));
     }
     job.rate = (float)rate;
-    simd_run(call, job.shares.count, update_job, &job);
+    simd_run(call, (size_t)job.blocks.count, update_job, &job);
     return EBB_OK;
 }
 

@@ -10,9 +10,9 @@
 struct pointwise_job {
     enum ebb_loss kind;
     const float *x, *targets;
-    struct shares shares;
-    double sums[MAX_SHARES]; /* the summary's */
-    float *dx, weight;       /* the gradient's */
+    struct blocks blocks;
+    double sums[MAX_FIXED_BLOCKS]; /* the summary's */
+    float *dx, weight;             /* the gradient's */
 };
 
 static struct pointwise_job job_of(const struct kernel_call *call)
@@ -21,7 +21,7 @@ static struct pointwise_job job_of(const struct kernel_call *call)
         .kind = *(const enum ebb_loss *)call->node->attributes,
         .x = call->inputs[0].data,
         .targets = call->inputs[1].data,
-        .shares = shares_of(shape_elements(&call->inputs[0].shape), 1),
+        .blocks = fixed_blocks_of_rows(shape_elements(&call->inputs[0].shape), 1),
     };
 }
 
@@ -64,8 +64,8 @@ SIMD_INLINE void summary_job(void *context, size_t item, int worker)
     (void)worker;
     struct pointwise_job *job = context;
     double sum = 0;
-    int64_t end = share_end(&job->shares, item);
-    for (int64_t i = share_first(&job->shares, item); i < end; i += CHUNK_ELEMENTS)
+    int64_t end = block_end(&job->blocks, item);
+    for (int64_t i = block_first(&job->blocks, item); i < end; i += CHUNK_ELEMENTS)
         sum += chunk_loss(job->kind, job->x + i, job->targets + i, MIN(CHUNK_ELEMENTS, end - i));
     job->sums[item] = sum;
 }
@@ -75,13 +75,13 @@ static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     struct pointwise_job job = job_of(call);
-    simd_run(call, job.shares.count, summary_job, &job);
+    simd_run(call, (size_t)job.blocks.count, summary_job, &job);
     double *summary = call->outputs[0].data;
     if (!call->accumulate[0])
         memset(summary, 0, SUMMARY_LENGTH * sizeof *summary);
-    for (size_t item = 0; item < job.shares.count; item++)
+    for (size_t item = 0; item < (size_t)job.blocks.count; item++)
         summary[SUMMARY_LOSS] += job.sums[item];
-    summary[SUMMARY_LABELS] += (double)job.shares.rows;
+    summary[SUMMARY_LABELS] += (double)job.blocks.extent;
     return EBB_OK;
 }
 
@@ -109,7 +109,7 @@ SIMD_INLINE void write_slopes(enum ebb_loss kind, const struct pointwise_job *jo
 {
     const float *x = job->x, *t = job->targets;
     float *dx = job->dx, weight = job->weight;
-    int64_t first = share_first(&job->shares, item), end = share_end(&job->shares, item);
+    int64_t first = block_first(&job->blocks, item), end = block_end(&job->blocks, item);
 #pragma omp simd
     for (int64_t i = first; i < end; i++)
         dx[i] = weight * slope_of(kind, x[i], t[i]);
@@ -134,7 +134,7 @@ static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
     struct pointwise_job job = job_of(call);
     job.dx = call->outputs[0].data;
     job.weight = (float)(1 / (double)shape_elements(call->inputs[0].whole));
-    simd_run(call, job.shares.count, gradient_job, &job);
+    simd_run(call, (size_t)job.blocks.count, gradient_job, &job);
     return EBB_OK;
 }
 
