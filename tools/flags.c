@@ -32,6 +32,8 @@ const char *const lr_schedule_names[] = {[LR_CONSTANT] = "constant",
                                          NULL};
 const char *const objective_names[] = {
     [EBB_OBJECTIVE_TIME] = "time", [EBB_OBJECTIVE_ENERGY] = "energy", NULL};
+static const char *const search_names[] = {
+    [EBB_SEARCH_JOINT] = "joint", [EBB_SEARCH_STAGED] = "staged", [EBB_SEARCH_OFF] = "off", NULL};
 static const char *const io_backend_names[] = {
     [EBB_IO_AUTO] = "auto", [EBB_IO_URING] = "uring", [EBB_IO_THREADS] = "threads", NULL};
 
@@ -217,6 +219,12 @@ static const struct flag flags[] = {
      .names = ebb_plan_solver_name},
     {"--plan-effort", "N", PLANNING, FOR_TIMED | FOR_PROBLEM, FIELD(as_count, plan_effort),
      "more searches longer for a faster schedule", .most = 1000000},
+    {"--search", "NAME", PLANNING, FOR_TIMED, FIELD(as_choice, search),
+     "of rewrites and slicing: joint, staged or off (default: joint)", .choices = search_names},
+    {"--search-time", "SECONDS", PLANNING, FOR_TIMED, FIELD(as_number, search_seconds),
+     "(default: a quarter of the run, and at most 14)", .positive = true},
+    {"--explain", NULL, PLANNING, FOR_RUN, FIELD(as_switch, explain),
+     "name the bottleneck, and the moves that the search made"},
     {"--no-paging", NULL, PLANNING, FOR_ALL, FIELD(as_switch, no_paging), "never page to storage"},
     {"--no-remat", NULL, PLANNING, FOR_ALL, FIELD(as_switch, no_remat), "never recompute"},
     {"--tile", "SIZE", PLANNING, FOR_MODEL, FIELD(as_size, tile_bytes),

@@ -42,6 +42,9 @@ struct arguments {
     const char *plan;
     const char *solver;
     uint64_t plan_effort;
+    int search;
+    double search_seconds;
+    bool explain;
     bool no_paging;
     bool no_remat;
     uint64_t tile_bytes;

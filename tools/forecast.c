@@ -124,6 +124,8 @@ void forecast_print(FILE *stream, const struct job *job)
                format_seconds(step.lower_bound_seconds).text);
     print_line(stream, "energy   %s a step, %s: %s", format_joules(step.joules).text,
                forecast_energy_label(&step), step.power_source);
+    for (size_t i = 0; job->arguments->explain && ebb_trainer_explanation(job->trainer, i); i++)
+        print_line(stream, "%-8s %s", i ? "" : "why", ebb_trainer_explanation(job->trainer, i));
     print_notes(stream, job->model);
 }
 
@@ -149,6 +151,10 @@ void forecast_print_total(FILE *stream, const struct job *job)
 
 json_t *forecast_json(const struct job *job)
 {
+    json_t *explanation = json_array();
+    for (size_t i = 0; ebb_trainer_explanation(job->trainer, i); i++)
+        explanation =
+            json_appended(explanation, json_text(ebb_trainer_explanation(job->trainer, i)));
     struct ebb_forecast step = forecast_step(job);
     const struct json_member members[] = {
         {"batch", json_count(step.batch)},
@@ -170,6 +176,8 @@ json_t *forecast_json(const struct job *job)
         {"stall_seconds", json_number(step.stall_seconds)},
         {"compute_seconds", json_number(step.compute_seconds)},
         {"lower_bound_seconds", json_number(step.lower_bound_seconds)},
+        {"bottleneck", json_string(step.bottleneck)},
+        {"explanation", explanation},
         {"objective", json_string(objective_names[job->options.objective])},
         {"joules", json_number(step.joules)},
         {"energy", json_string(forecast_energy_label(&step))},

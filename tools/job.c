@@ -66,6 +66,8 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     options->no_paging = arguments->no_paging;
     options->no_remat = arguments->no_remat;
     options->solver = arguments->solver;
+    options->search = (enum ebb_search)arguments->search;
+    options->search_seconds = arguments->search_seconds;
     options->plan_effort = (unsigned)arguments->plan_effort;
     options->profile_path = arguments->profile;
     options->page_dir = arguments->page_dir;

@@ -56,6 +56,7 @@ static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep
     *options = job->options;
     options->batch = job->forecast.batch;
     options->solver = options->plan_path = NULL;
+    options->search = EBB_SEARCH_OFF; /* a search for each point would take minutes */
     options->records_timeline = false;
     options->notify = NULL;
     sweep->chosen = job->forecast;
