@@ -4,7 +4,7 @@
  * plain 1x1 convolution the matrix is x itself.
  */
 #include "ops/blas.h"
-#include "ops/nn/conv.h"
+#include "ops/nn/conv/conv.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * Convolution with one channel in each group, computed directly and vectorised over the channels.
  * The scratch holds the weights, or sums for their gradient, as [taps, channels].
  */
-#include "ops/nn/conv.h"
+#include "ops/nn/conv/conv.h"
 
 #include <string.h>
 

@@ -10,7 +10,7 @@
  * threads share it and go through each stage together, so their number does not change the result.
  */
 #include "ops/blas.h"
-#include "ops/nn/conv.h"
+#include "ops/nn/conv/conv.h"
 
 #include <string.h>
 

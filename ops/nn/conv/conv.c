@@ -2,7 +2,7 @@
  * Convolution and its two gradients. The three are one sum over x, w and y, solved for a different
  * operand, so they share their attributes, their loops and their choice of method.
  */
-#include "ops/nn/conv.h"
+#include "ops/nn/conv/conv.h"
 
 #include <inttypes.h>
 
