@@ -77,8 +77,9 @@ static int64_t index_within(const struct shape *within, const int64_t *within_or
 {
     int64_t result = 0, stride = 1;
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        result += (index % shape->dims[axis] + origin[axis] - within_origin[axis]) * stride;
-        index /= shape->dims[axis];
+        int64_t length = MAX(shape->dims[axis], 1);
+        result += (index % length + origin[axis] - within_origin[axis]) * stride;
+        index /= length;
         stride *= within->dims[axis];
     }
     return result;
