@@ -29,7 +29,13 @@ static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_e
     options.budget_bytes =
         budget_bytes + (MAX(least_bytes, replanner->least_bytes) - replanner->least_bytes);
     ebb_trainer *trainer;
-    TRY(ebb_trainer_create(model, &options, &trainer, error));
+    ebb_status status = ebb_trainer_create(model, &options, &trainer, error);
+    /* Another board's profile may lack this budget's tasks, which also leaves only a gap. */
+    if (status == EBB_NO_PLAN || status == EBB_INVALID) {
+        print_line(stderr, "note: %s", error->message);
+        return EBB_NO_PLAN;
+    }
+    TRY(status);
     ebb_trainer_forecast(trainer, cost);
     ebb_trainer_destroy(trainer);
     cost->budget_bytes = budget_bytes;
@@ -40,9 +46,15 @@ static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_e
 static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
 {
     const struct job *job = replanner->job;
-    struct ebb_options plain = job->options;
+    struct ebb_options *options = &replanner->options;
+    *options = job->options;
+    options->solver = NULL;
+    options->search = EBB_SEARCH_OFF; /* a search for each point would take minutes */
+    options->records_timeline = false;
+    options->notify = NULL;
+    struct ebb_options plain = *options;
     plain.no_paging = plain.no_remat = true;
-    TRY(ebb_least_budget(job->model, &job->options, &sweep->least_bytes, error));
+    TRY(ebb_least_budget(job->model, options, &sweep->least_bytes, error));
     TRY(ebb_least_budget(job->model, &plain, &sweep->roomy_bytes, error));
     sweep->roomy_bytes += sweep->roomy_bytes / 4;
     replanner->least_bytes = sweep->least_bytes;
@@ -53,12 +65,13 @@ static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep
 {
     struct job *job = replanner->job;
     struct ebb_options *options = &replanner->options;
-    *options = job->options;
+    options->planned_batches = job->options.planned_batches;
+    options->planned_samples = job->options.planned_samples;
+    /* A saved plan gives its batch and its tiles to the others. */
     options->batch = job->forecast.batch;
-    options->solver = options->plan_path = NULL;
-    options->search = EBB_SEARCH_OFF; /* a search for each point would take minutes */
-    options->records_timeline = false;
-    options->notify = NULL;
+    if (options->plan_path)
+        options->tile_bytes = job->forecast.tile_bytes;
+    options->plan_path = NULL;
     sweep->chosen = job->forecast;
     struct step step;
     report_step_of_job(job, &step);

@@ -106,7 +106,7 @@ static void print_row(FILE *stream, const struct curve_point *point)
     fprintf(stream, "<tr%s><td>%s", point->is_chosen ? " class=\"chosen\"" : "",
             format_budget(cost->budget_bytes).text);
     if (!point->has_plan) {
-        fputs("<td colspan=\"6\">no plan meets the limits\n", stream);
+        fputs("<td colspan=\"6\">no plan\n", stream);
         return;
     }
     fprintf(stream, "<td>%s%s<td>%s<td>%s<td>%s<td>%s<td>%" PRIu64 " of %" PRIu64 "\n",

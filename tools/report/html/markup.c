@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#define MOST_TICKS 4
+#define MOST_TICKS 5
 
 void html_text(FILE *stream, struct label label)
 {

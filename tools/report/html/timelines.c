@@ -220,21 +220,21 @@ void page_print_timelines(FILE *stream, const struct step *step)
     double seconds =
         fmax(sum_events(step, timeline->planned).end_seconds, sum_events(step, latest).end_seconds);
     struct view view = {stream, step, timeline->planned, axis_of_span(seconds)};
-    fprintf(
-        stream,
-        "<h2>The step</h2>\n<p>Memory in use%s, and the share of each moment that the CPU and the "
-        "storage spend on what.</p>\n",
-        timeline->outside_bytes ? ", with what stays outside the plan's arena in grey" : "");
+    fprintf(stream,
+            "<h2>The step</h2>\n<p>%sA lane shows the share of each moment that each activity "
+            "takes.</p>\n",
+            timeline->outside_bytes ? "Memory in the plan's arena is blue, and the rest is grey. "
+                                    : "");
     print_timeline(&view, "Planned");
     view.times = latest;
     if (timeline->measured)
         print_timeline(&view, "Measured");
 
     fprintf(stream,
-            "<h2>The longest of each, as %s</h2>\n<table>\n"
+            "<details><summary>The longest events, as %s</summary>\n<table>\n"
             "<tr><th>What<th class=\"name\">Of<th>Starts at<th>Takes\n",
             timeline->measured ? "measured" : "planned");
     for (enum activity activity = COMPUTING; activity < NO_ACTIVITY; activity++)
         print_longest(&view, activity, activity == COMPUTING ? LONGEST_LISTED : 2);
-    fputs("</table>\n", stream);
+    fputs("</table></details>\n", stream);
 }
