@@ -23,7 +23,8 @@ static const char style[] =
     "h1{font-size:24px;margin:12px 0 4px}h2{font-size:19px;margin:34px 0 4px}"
     "h3{font-size:15px;margin:14px 0 12px}h1,.name{overflow-wrap:anywhere}\n"
     "p{margin:4px 0 12px;color:var(--dim)}\n"
-    "dl{display:grid;grid-template-columns:repeat(auto-fit,minmax(148px,1fr));gap:8px}"
+    "dl{display:grid;grid-template-columns:repeat(2,1fr);gap:8px}"
+    "@media(min-width:560px){dl{grid-template-columns:repeat(3,1fr)}}"
     "dl div{background:var(--panel);border-radius:6px;padding:10px 12px}"
     "dt,small{color:var(--dim);font-size:13px}small{display:block}dd{margin:0}dd "
     "b{font-size:21px}\n"
@@ -40,13 +41,14 @@ static const char style[] =
     "circle.chosen{fill:var(--paper);stroke:currentColor;stroke-width:3}\n"
     ".key{display:flex;flex-wrap:wrap;gap:2px 16px;font-size:13px;margin-top:-4px}"
     "i{display:inline-block;width:10px;height:10px;margin-right:5px;background:currentColor}\n"
-    ".curves{display:grid;grid-template-columns:repeat(auto-fit,minmax(290px,1fr));gap:0 12px}\n"
+    ".curves{display:grid;grid-template-columns:repeat(auto-fit,minmax(270px,1fr));gap:0 12px}\n"
     "summary{margin-top:20px;font-weight:600;cursor:pointer}.scroll{overflow-x:auto}table{border-"
     "collapse:collapse;width:100%;font-size:14px;"
     "font-variant-numeric:tabular-nums}\n"
     "th,td{padding:5px 8px;text-align:right;white-space:nowrap;border-bottom:1px solid var(--rule)}"
     "th{color:var(--dim);font-weight:500}th:first-child,td:first-child,.name{text-align:left}"
-    "td.name{white-space:normal;width:70%}tr.chosen{background:var(--panel);font-weight:600}\n";
+    "td.name{white-space:normal;width:70%;min-width:14em}tr.chosen{background:var(--panel);font-"
+    "weight:600}\n";
 
 static void open_fact(FILE *stream, const char *name, const char *value)
 {

@@ -231,10 +231,10 @@ void page_print_timelines(FILE *stream, const struct step *step)
         print_timeline(&view, "Measured");
 
     fprintf(stream,
-            "<details><summary>The longest events, as %s</summary>\n<table>\n"
+            "<details><summary>The longest events, as %s</summary>\n<div class=\"scroll\"><table>\n"
             "<tr><th>What<th class=\"name\">Of<th>Starts at<th>Takes\n",
             timeline->measured ? "measured" : "planned");
     for (enum activity activity = COMPUTING; activity < NO_ACTIVITY; activity++)
         print_longest(&view, activity, activity == COMPUTING ? LONGEST_LISTED : 2);
-    fputs("</table></details>\n", stream);
+    fputs("</table></div></details>\n", stream);
 }
