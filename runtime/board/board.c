@@ -9,7 +9,7 @@
 #include <math.h>
 
 /* This library and those below it, once loaded. */
-#define LOADED_BYTES (7 * MIB)
+#define LOADED_BYTES (17 * MIB / 2)
 
 /* What running adds outside any plan: code first used later, I/O buffers, slack in the heap. */
 #define RUNNING_BYTES (3 * MIB)
