@@ -14,7 +14,8 @@
 #define HOSTILE_AS_HTML "&#60;/script&#62;&#60;img src=x onerror=alert(&#34;x&#34;)&#62;&#39;\\"
 
 #define CHAIN                                                                                      \
-    "chain.onnx --batch 128 --tile 1M --threads 1 --optimizer sgd --profile fixed.json --json"
+    "chain.onnx --batch 128 --tile 1M --threads 1 --optimizer sgd --search off "                   \
+    "--profile fixed.json --json"
 #define TRAIN "train " CHAIN " --data synthetic"
 
 /* Few tasks, whose activations of 1 MiB each are all needed by the backward pass. */
