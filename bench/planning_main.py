@@ -64,7 +64,7 @@ def describe(plan: Answer) -> dict[str, str]:
 def sweep_deadline(bench: Bench, name: str) -> bool:
     model = Model(bench, name, PLANNED[name])
     model.add_storage(SD)
-    budget = f"--budget {model.budget(0.25)}"
+    budget = f"--budget {model.budget(0.15)}"
     fastest = model.require("plan", budget, SD)
     thriftiest = model.require("plan", f"{budget} --objective energy", SD)
     low, high = (plan["predicted_step_seconds"] for plan in (fastest, thriftiest))
@@ -88,8 +88,8 @@ def sweep_allowance(bench: Bench, name: str) -> bool:
     model = Model(bench, name, PLANNED[name])
     model.add_storage(NVME)
     rows, plans = [], []
-    cases = [(0.5, size, "") for size in ("unlimited", "4T", "1T", "256G", "8G")]
-    for share, size, steps in [*cases, (0.5, "8G", "10"), (0.1, "256G", "")]:
+    cases = [(0.5, size, "") for size in ("unlimited", "16T", "4T", "1T", "8G")]
+    for share, size, steps in [*cases, (0.5, "8G", "10"), (0.1, "1T", "")]:
         flags = f"--budget {model.budget(share)} --max-writes {size}"
         plans.append(model.require("plan", flags + (f" --steps {steps}" if steps else ""), NVME))
         rows.append(
