@@ -10,10 +10,12 @@
 #include "io/sensors/sysfs.h"
 
 #include <limits.h>
+#include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
 #define LIFE_DAYS (5 * 365)
@@ -102,15 +104,56 @@ static void find_frailest(const char *path, int *devices_left, struct wear *wear
     free(disk);
 }
 
+static void find_under_file(const char *file, int *devices_left, struct wear *wear)
+{
+    struct stat about;
+    char path[PATH_MAX];
+    if (stat(file, &about) == 0 &&
+        snprintf(path, sizeof path, "%s/sys/dev/block/%u:%u", sysfs_root(), major(about.st_dev),
+                 minor(about.st_dev)) < (int)sizeof path)
+        find_frailest(path, devices_left, wear);
+}
+
+/* `source` is like /dev/sda2, or is a link to such a name. A container may lack the file itself. */
+static void find_under_source(const char *source, int *devices_left, struct wear *wear)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s%s", sysfs_root(), source);
+    char *device = realpath(path, NULL);
+    snprintf(path, sizeof path, "%s/sys/class/block%s", sysfs_root(),
+             strrchr(device ? device : source, '/'));
+    free(device);
+    find_frailest(path, devices_left, wear);
+}
+
+/*
+ * Overlays and btrfs have device numbers that lead to no disk, but they report the size of the
+ * filesystem that takes their writes. So does any mount of it, such as a container's /etc/hosts.
+ */
+static void find_among_mounts(const char *folder, int *devices_left, struct wear *wear)
+{
+    char line[PATH_MAX];
+    struct statvfs own, other;
+    snprintf(line, sizeof line, "%s/proc/self/mounts", sysfs_root());
+    FILE *mounts = statvfs(folder, &own) == 0 ? setmntent(line, "re") : NULL;
+    if (!mounts)
+        return;
+    for (struct mntent mount; getmntent_r(mounts, &mount, line, sizeof line);) {
+        if (strncmp(mount.mnt_fsname, "/dev/", 5) != 0 || statvfs(mount.mnt_dir, &other) != 0 ||
+            other.f_blocks != own.f_blocks || other.f_frsize != own.f_frsize)
+            continue;
+        find_under_file(mount.mnt_dir, devices_left, wear);
+        find_under_source(mount.mnt_fsname, devices_left, wear);
+    }
+    endmntent(mounts);
+}
+
 struct wear wear_of_folder(const char *folder)
 {
     struct wear wear = {unknown.kind};
-    struct stat about;
-    char path[PATH_MAX];
     int devices_left = MAX_DEVICES;
-    if (stat(folder, &about) == 0 &&
-        snprintf(path, sizeof path, "%s/sys/dev/block/%u:%u", sysfs_root(), major(about.st_dev),
-                 minor(about.st_dev)) < (int)sizeof path)
-        find_frailest(path, &devices_left, &wear);
+    find_under_file(folder, &devices_left, &wear);
+    if (wear.kind == unknown.kind)
+        find_among_mounts(folder, &devices_left, &wear);
     return wear;
 }

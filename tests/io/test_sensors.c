@@ -143,6 +143,27 @@ static void disks_have_a_kind_and_an_allowance(void)
     check_wear("dm-1", WEAR_UNKNOWN_KIND, 0);
 }
 
+static const char *kind_with_mount(const char *source, const char *folder)
+{
+    FILE *mounts = fopen(tree_path("proc/self", "mounts"), "w");
+    REQUIRE(mounts);
+    fprintf(mounts, "overlay / overlay rw 0 0\n%s %s btrfs rw 0 0\n", source, folder);
+    fclose(mounts);
+    return wear_of_folder(test_path("")).kind;
+}
+
+static void a_folder_without_a_device_is_found_among_the_mounts(void)
+{
+    const char *same_filesystem = tree_start("mounts");
+    tree_write("sys/devices/mmc0/block/mmcblk0", "device/type=SD,mmcblk0p2/partition=2");
+    link_device("sys/class/block", "mmcblk0p2", "mmc0/block/mmcblk0/mmcblk0p2");
+    CU_ASSERT_STRING_EQUAL(kind_with_mount("/dev/mmcblk0p2", same_filesystem), "SD card");
+    CU_ASSERT_STRING_EQUAL(kind_with_mount("/dev/mmcblk0p2", "/proc"), WEAR_UNKNOWN_KIND);
+    link_device("dev/mapper", "home", "mmc0/block/mmcblk0/mmcblk0p2");
+    CU_ASSERT_STRING_EQUAL(kind_with_mount("/dev/mapper/home", same_filesystem), "SD card");
+}
+
 TEST_MAIN(TEST(jetson_in_both_layouts), TEST(hwmon_needs_a_readable_power),
           TEST(counters_wrap_and_reset), TEST(pmic_rails_pair_by_name),
-          TEST(boards_are_known_by_model), TEST(disks_have_a_kind_and_an_allowance))
+          TEST(boards_are_known_by_model), TEST(disks_have_a_kind_and_an_allowance),
+          TEST(a_folder_without_a_device_is_found_among_the_mounts))
