@@ -144,6 +144,22 @@ static void restores_a_dropped_zero_bias(void)
     model_free(&model);
 }
 
+#define TWO_LAYERS_WITH(bias)                                                                      \
+    ENDS NODE("Gemm", "1'x' 1'a' 1'" bias "' 2'p'") NODE("Gemm", "1'x' 1'b' 1'" bias "' 2'q'")     \
+        NODE("Add", "1'p' 1'q' 2'y'") FLOATS("a", "2 2", "1 2 3 4") FLOATS("b", "2 2", "5 6 7 8")  \
+            FLOATS(bias, "2", "1 2")
+
+static void notices_a_bias_lost_in_folding(void)
+{
+    struct model model = import_graph(TWO_LAYERS_WITH("x_bias"));
+    CU_ASSERT(has_note(&model, "gave 'p' and 'q' the one bias 'x_bias'"));
+    model_free(&model);
+
+    model = import_graph(TWO_LAYERS_WITH("tied_bias"));
+    CU_ASSERT(model.notes.count == 0);
+    model_free(&model);
+}
+
 static void notices_a_copied_head(void)
 {
     struct model model = import_graph(COPIED_HEAD("1 3 5 2 4 6"));
@@ -201,7 +217,7 @@ static void both_exporters_transposed_weights_get_their_names_back(void)
 
 TEST_MAIN(TEST(judges_each_kind_of_tensor), TEST(splits_a_duplicate_behind_identity),
           TEST(splits_merged_ones_by_module), TEST(splits_shared_zeros_and_keeps_a_real_tie),
-          TEST(restores_a_dropped_zero_bias), TEST(notices_a_copied_head),
-          TEST(a_group_norms_weight_is_the_one_after_it),
+          TEST(restores_a_dropped_zero_bias), TEST(notices_a_bias_lost_in_folding),
+          TEST(notices_a_copied_head), TEST(a_group_norms_weight_is_the_one_after_it),
           TEST(real_exports_train_pytorchs_weights_and_nothing_else),
           TEST(both_exporters_transposed_weights_get_their_names_back))

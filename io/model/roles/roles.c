@@ -245,8 +245,8 @@ static ebb_status add_notes(struct survey *survey)
 ebb_status roles_decide(struct model *model, const struct export_hints *hints, ebb_error *error)
 {
     static ebb_status (*const steps[])(struct survey *) = {
-        split_behind_identity, split_filled, restore_zero_biases, tie_copied_head,
-        assign_roles,          add_notes,    load_constants};
+        note_lost_bias,  split_behind_identity, split_filled, restore_zero_biases,
+        tie_copied_head, assign_roles,          add_notes,    load_constants};
     ebb_status status = EBB_OK;
     for (size_t i = 0; i < COUNT_OF(steps) && status == EBB_OK; i++) {
         struct survey survey = {model, hints, uses_find(model), .error = error};

@@ -258,6 +258,45 @@ ebb_status restore_zero_biases(struct survey *survey)
     return EBB_OK;
 }
 
+/* ---- And the bias that it makes in folding BatchNorm is named after the layer's input ---- */
+
+static bool has_bias_named_after_input(const struct model_node *node)
+{
+    const struct model_tensor *input = model_node_input(node, 0), *bias = model_node_input(node, 2);
+    if (!model_node_is_among(node, "Conv ConvTranspose Gemm") || !input ||
+        !is_float_initializer(bias))
+        return false;
+    size_t length = strlen(input->name);
+    return strncmp(bias->name, input->name, length) == 0 &&
+           strcmp(bias->name + length, "_bias") == 0;
+}
+
+/* Of two such layers on one input, only one's bias reaches the file. */
+ebb_status note_lost_bias(struct survey *survey)
+{
+    struct model *model = survey->model;
+    const struct model_node **owners =
+        region_alloc(&survey->scratch, model->tensors.count, sizeof *owners);
+    if (!owners)
+        return fail_memory(survey->error);
+    FOR_EACH (node, &model->nodes) {
+        if (!has_bias_named_after_input(*node))
+            continue;
+        const struct model_tensor *bias = (*node)->inputs[2];
+        const struct model_node *owner = owners[bias->index];
+        owners[bias->index] = *node;
+        if (!owner)
+            continue;
+        bool noted = model_note(
+            model,
+            "The exporter gave '%s' and '%s' the one bias '%s' when it folded BatchNorm, so this "
+            "file does not compute what the PyTorch model does. Export with optimize=False.",
+            owner->name, (*node)->name, bias->name);
+        return noted ? EBB_OK : fail_memory(survey->error);
+    }
+    return EBB_OK;
+}
+
 /* ---- Both: a tied head becomes a transposed copy of the embedding ---- */
 
 /* Judges by a few elements, which must not all be alike. */

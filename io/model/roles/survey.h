@@ -28,6 +28,7 @@ ebb_status recover_names(struct survey *survey);
 
 /* ---- sharing.c ---- */
 
+ebb_status note_lost_bias(struct survey *survey);
 ebb_status split_behind_identity(struct survey *survey);
 ebb_status split_filled(struct survey *survey);
 ebb_status restore_zero_biases(struct survey *survey);
