@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, print_markdown
-from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, Job
+from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, RESNET_STAGE, Job
 
 BUDGET_SHARE = 1 / 5  # of PyTorch's peak RSS
 ACCURACY_MARGIN = 0.01
@@ -70,7 +70,7 @@ class Runner:
         if self.job.lora:
             flags += f" --lora {LORA_RANK} --lora-alpha {LORA_ALPHA}"
         if self.job.task == "images":
-            flags += " --new-head"
+            flags += f" --new-head --train {RESNET_STAGE}.*"
         flags += (
             f" {'--adapter-out' if self.job.lora else '--out'} {result}/{self.job.weights_name}"
         )
@@ -80,7 +80,7 @@ class Runner:
         """Saves ebbtrain's fresh head or adapters for PyTorch to start from. Returns their hash."""
         if self.job.task == "topics":
             return ""  # the head is PyTorch's, and came with the export
-        self.train("start", "--steps 1 --lr 0")
+        self.train("start", "--steps 1 --lr 0 --freeze-norm")
         (weights,) = (self.folder / "start").rglob("*.safetensors")
         return short_hash(weights.read_bytes())
 

@@ -5,6 +5,9 @@ from typing import Literal
 
 LORA_RANK = 8
 LORA_ALPHA = 16
+# The part of the ResNet that trains with its head. Training all of it is chaotic: rounding alone
+# then moves the accuracy by more than the margin.
+RESNET_STAGE = "layer4"
 
 
 @dataclass(frozen=True)

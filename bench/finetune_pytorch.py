@@ -15,7 +15,7 @@ from statistics import median
 import safetensors.torch
 import torch
 from finetune_data import Samples, read_batch, write_samples
-from finetune_jobs import JOBS, Job
+from finetune_jobs import JOBS, RESNET_STAGE, Job
 
 FASHION_CLASSES = 10
 EXAMPLE_BATCH = 2
@@ -106,10 +106,12 @@ def load_start(job: Job, folder: Path) -> torch.nn.Module:
     if job.lora:
         return with_adapter(model, start)
     if job.task == "images":
-        with safetensors.safe_open(start, "pt") as file:
-            model.fc.load_state_dict(
-                {key: file.get_tensor(f"fc.{key}") for key in ("weight", "bias")}
-            )
+        # The running statistics too, which the export has moved.
+        state = safetensors.torch.load_file(start)
+        state = {key: state[key] for key in state if key.startswith("fc.") or ".running_" in key}
+        model.load_state_dict(state, strict=False)
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad = name.startswith((RESNET_STAGE, "fc"))
         model.train()
     return model
 
