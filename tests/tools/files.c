@@ -163,3 +163,14 @@ struct floats read_safetensor(const char *path, const char *name)
     REQUIRE(start <= end && data_start + (size_t)end <= bytes);
     return floats_within(contents, data_start + (size_t)start, data_start + (size_t)end);
 }
+
+void save_model(const ebb_model *model, const char *path)
+{
+    struct ebb_options options = ebb_default_options();
+    options.inference_only = true;
+    options.batch = 1;
+    ebb_trainer *trainer;
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    REQUIRE_OK(ebb_save(trainer, test_path(path), &test_error));
+    ebb_trainer_destroy(trainer);
+}

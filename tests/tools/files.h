@@ -2,6 +2,7 @@
 #ifndef TESTS_TOOLS_FILES_H
 #define TESTS_TOOLS_FILES_H
 
+#include <ebbtrain/ebbtrain.h>
 #include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -25,6 +26,9 @@ void copy_replacing(const char *from, const char *to, const char *old, const cha
 /* `type` is like "<f4", and `shape` like "10, 3". */
 void write_npy(const char *path, const char *type, const char *shape, const void *elements,
                size_t bytes);
+
+/* With fresh weights. */
+void save_model(const ebb_model *model, const char *path);
 
 /* To be freed. */
 struct floats {

@@ -42,12 +42,7 @@ static void save_chain(const char *path)
     for (size_t i = 0; i < COUNT_OF(nodes); i++)
         REQUIRE_OK(ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], NULL, error));
     REQUIRE_OK(ebb_model_add_output(model, "scores", error));
-    struct ebb_options options = ebb_default_options();
-    options.inference_only = true;
-    ebb_trainer *trainer;
-    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, error));
-    REQUIRE_OK(ebb_save(trainer, test_path(path), error));
-    ebb_trainer_destroy(trainer);
+    save_model(model, path);
     ebb_model_close(model);
 }
 
