@@ -42,7 +42,7 @@ static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_e
     return EBB_OK;
 }
 
-/* From the least budget to a quarter above the least in which nothing pages or runs twice. */
+/* From near the least budget to a quarter above the least in which nothing pages or runs twice. */
 static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
 {
     const struct job *job = replanner->job;
@@ -58,6 +58,7 @@ static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, e
     TRY(ebb_least_budget(job->model, &plain, &sweep->roomy_bytes, error));
     sweep->roomy_bytes += sweep->roomy_bytes / 4;
     replanner->least_bytes = sweep->least_bytes;
+    sweep->least_bytes += MIB; /* what this process keeps is known only to the nearest one */
     return EBB_OK;
 }
 
