@@ -24,6 +24,7 @@ PYTORCH_SIDE = [sys.executable, str(Path(__file__).with_name("pytorch_side.py"))
 class Round:
     step_seconds: float
     first_loss: float
+    last_loss: float
     peak_rss_bytes: int
     done: dict[str, Any]  # the last JSON line
 
@@ -33,6 +34,7 @@ class Contender:
     name: str
     command: list[str]
     rounds: list[Round] = field(default_factory=list)
+    warmup_steps: int = WARMUP_STEPS
 
     def run(self, folder: Path) -> None:
         rss_file = folder / "peak_rss_kib"
@@ -41,8 +43,11 @@ class Contender:
         if result.returncode:
             sys.exit(f"{self.name} failed:\n{result.stderr}")
         *steps, done = map(json.loads, result.stdout.splitlines())
-        seconds = median(step["seconds"] for step in steps[WARMUP_STEPS:])
-        self.rounds.append(Round(seconds, steps[0]["loss"], int(rss_file.read_text()) << 10, done))
+        seconds = median(step["seconds"] for step in steps[self.warmup_steps :])
+        peak_rss_bytes = int(rss_file.read_text()) << 10
+        self.rounds.append(
+            Round(seconds, steps[0]["loss"], steps[-1]["loss"], peak_rss_bytes, done)
+        )
 
     def ratio_to(self, other: "Contender") -> float:
         pairs = zip(self.rounds, other.rounds, strict=True)
@@ -75,7 +80,7 @@ def describe(contender: Contender, pytorch: Contender, unconstrained: Contender)
         "Trainer": contender.name,
         "Step (range), s": f"{median(seconds):.3f} ({min(seconds):.3f}-{max(seconds):.3f})",
         "Peak RSS, MiB": f"{max(each.peak_rss_bytes for each in rounds) / MIB:.0f}",
-        "First loss": f"{rounds[0].first_loss:.5f}",
+        "First, last loss": f"{rounds[0].first_loss:.5f}, {rounds[0].last_loss:.5f}",
     }
     if contender is pytorch:
         return row

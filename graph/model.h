@@ -223,6 +223,13 @@ static inline int64_t model_dim_or_default(const struct model_tensor *tensor, in
     return tensor->shape.dims[axis] == OPEN_DIM && fallback ? fallback : tensor->shape.dims[axis];
 }
 
+/* The batch size that the model declares, or OPEN_DIM. */
+static inline int64_t model_exported_batch(const struct model *model)
+{
+    const struct shape *shape = model->inputs.count ? &model->inputs.items[0]->shape : NULL;
+    return shape && shape->rank > 0 ? shape->dims[0] : OPEN_DIM;
+}
+
 static inline bool model_tensor_is_trained(const struct model_tensor *tensor)
 {
     return tensor->role == ROLE_PARAMETER && !tensor->frozen;

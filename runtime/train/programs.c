@@ -54,7 +54,7 @@ static ebb_status provide_arena(struct ebb_trainer *trainer, uint64_t bytes, siz
 ebb_status trainer_deactivate(struct ebb_trainer *trainer, ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
-    trainer->awaits_gradient = false;
+    trainer->awaited_samples = 0;
     if (!trainer->active)
         return EBB_OK;
     trainer->active = NULL;
@@ -176,7 +176,7 @@ ebb_status trainer_activate(struct ebb_trainer *trainer, const struct step_reque
                             ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
-    if (!trainer->active || trainer->awaits_gradient ||
+    if (!trainer->active || trainer->awaited_samples > 0 ||
         !same_step(&trainer->active->request, request))
         TRY(switch_program(trainer, request, error));
     start_execution(trainer);

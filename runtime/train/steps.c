@@ -11,7 +11,8 @@ enum { LOSS_SUM, LOSS_LABELS, LOSS_CORRECT, LOSS_FIELDS };
 struct ports {
     struct ebb_trainer *trainer;
     struct ebb_batch batch;
-    uint64_t first_sample; /* of the part of the batch that is running */
+    /* The part of the batch that is running. A program that takes more sees it over and over. */
+    uint64_t first_sample, samples;
     ebb_output_writer write;
     void *write_context;
     const float *output_gradient;
@@ -26,24 +27,47 @@ static uint64_t sample_elements(const struct model_tensor *input)
     return elements;
 }
 
-static ebb_status read_batch(const struct ports *ports, int slot, uint64_t first, size_t count,
-                             void *elements, ebb_error *error)
+static ebb_status read_elements(const struct ports *ports, int slot, uint64_t first, size_t count,
+                                size_t element_bytes, void *elements, ebb_error *error)
 {
-    const struct ebb_trainer *trainer = ports->trainer;
     const struct ebb_batch *batch = &ports->batch;
-    const struct model_tensor *input =
-        slot == EBB_LABELS ? NULL : trainer->model->inputs.items[slot];
-    first += ports->first_sample * (input ? sample_elements(input) : trainer->label_elements);
     if (batch->read)
         return batch->read(batch->context, slot, first, count, elements, error);
-
-    const char *array = !input ? batch->labels : batch->inputs ? batch->inputs[slot] : NULL;
+    const char *array = slot == EBB_LABELS ? batch->labels
+                        : batch->inputs    ? batch->inputs[slot]
+                                           : NULL;
     if (!array)
         return fail(error, EBB_INVALID, "the batch has no array for %s",
-                    input ? input->name : "the labels");
-    size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : trainer->label_dtype);
+                    slot == EBB_LABELS ? "the labels"
+                                       : ports->trainer->model->inputs.items[slot]->name);
     memcpy(elements, array + first * element_bytes, count * element_bytes);
     return EBB_OK;
+}
+
+static ebb_status read_batch(const struct ports *ports, int slot, uint64_t first, size_t count,
+                             char *elements, ebb_error *error)
+{
+    const struct ebb_trainer *trainer = ports->trainer;
+    const struct model_tensor *input =
+        slot == EBB_LABELS ? NULL : trainer->model->inputs.items[slot];
+    size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : trainer->label_dtype);
+    uint64_t per_sample = input ? sample_elements(input) : trainer->label_elements;
+    /* A scalar input has no batch axis, and so no elements for each sample. */
+    uint64_t part = MAX(ports->samples * per_sample, 1);
+    for (size_t done = 0, length; done < count; done += length) {
+        uint64_t within = (first + done) % part;
+        length = MIN(count - done, part - within);
+        TRY(read_elements(ports, slot, ports->first_sample * per_sample + within, length,
+                          element_bytes, elements + done * element_bytes, error));
+    }
+    return EBB_OK;
+}
+
+/* How many of these elements of the output belong to samples that are not repeats. */
+static size_t real_outputs(const struct ports *ports, uint64_t first, size_t count)
+{
+    uint64_t end = ports->samples * ports->trainer->forecast.output_elements;
+    return first < end ? MIN(count, end - first) : 0;
 }
 
 static ebb_status take_loss(struct ports *ports, uint64_t first, size_t count, const double *fields,
@@ -66,10 +90,14 @@ static ebb_status transfer(void *context, int port, uint64_t first, size_t count
     case PORT_LOSS:
         return take_loss(ports, first, count, elements, error);
     case PORT_OUTPUT:
+        count = real_outputs(ports, first, count);
         first += ports->first_sample * ports->trainer->forecast.output_elements;
-        return ports->write(ports->write_context, first, count, elements, error);
+        return count ? ports->write(ports->write_context, first, count, elements, error) : EBB_OK;
     case PORT_OUTPUT_GRADIENT:
-        memcpy(elements, ports->output_gradient + first, count * sizeof(float));
+        memset(elements, 0, count * sizeof(float));
+        if (real_outputs(ports, first, count))
+            memcpy(elements, ports->output_gradient + first,
+                   real_outputs(ports, first, count) * sizeof(float));
         return EBB_OK;
     default:
         return read_batch(ports, port, first, count, elements, error);
@@ -151,6 +179,29 @@ static void report_to_caller(const struct ports *ports, struct ebb_report measur
     sized_struct_write(report, &measured, sizeof measured);
 }
 
+/* A model that only lowers at the batch size of its export runs a shorter one filled with repeats.
+ */
+static ebb_status activate(const struct ports *ports, struct step_request request, ebb_error *error)
+{
+    struct ebb_trainer *trainer = ports->trainer;
+    int64_t full = trainer->main_request.batch;
+    request.batch = trainer->batch_is_pinned ? full : (int64_t)ports->samples;
+    ebb_error cause;
+    ebb_status status = trainer_activate(trainer, &request, &cause);
+    if (status == EBB_INVALID && request.batch != full &&
+        model_exported_batch(trainer->model) == full) {
+        request.batch = full;
+        TRY(trainer_activate(trainer, &request, error));
+        trainer->batch_is_pinned = true;
+        board_notify(&trainer->board,
+                     "%s runs only at the batch size that it was exported with, so a shorter batch "
+                     "is filled up with repeats of its samples",
+                     trainer->model->source);
+        return EBB_OK;
+    }
+    return status == EBB_OK ? EBB_OK : fail(error, status, "%s", cause.message);
+}
+
 static ebb_status begin_training(struct ports *ports, enum step_kind kind,
                                  const struct ebb_batch *batch, ebb_error *error)
 {
@@ -164,10 +215,10 @@ static ebb_status begin_training(struct ports *ports, enum step_kind kind,
                     "the batch has %zu samples, and this trainer takes 1 to %zu",
                     ports->batch.samples, (size_t)request.batch);
     request.kind = kind;
-    request.batch = (int64_t)ports->batch.samples;
+    ports->samples = ports->batch.samples;
     request.only_accumulates = (trainer->batches_done + 1) % request.optimizer.accumulate != 0;
     TRY(trainer_follow_drift(trainer, error));
-    return trainer_activate(trainer, &request, error);
+    return activate(ports, request, error);
 }
 
 static ebb_status finish_training(struct ports *ports, struct ebb_report *report, ebb_error *error)
@@ -193,7 +244,7 @@ ebb_status ebb_forward(ebb_trainer *trainer, const struct ebb_batch *batch, floa
     struct ports ports = {trainer, .write = write_to_array, .write_context = output};
     TRY(begin_training(&ports, STEP_OWN_LOSS, batch, error));
     TRY(run_segment(&ports, true, error));
-    trainer->awaits_gradient = true;
+    trainer->awaited_samples = ports.samples;
     return EBB_OK;
 }
 
@@ -201,11 +252,46 @@ ebb_status ebb_backward(ebb_trainer *trainer, const float *output_gradient,
                         struct ebb_report *report, ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
-    if (!trainer->awaits_gradient)
+    struct ports ports = {trainer, .samples = trainer->awaited_samples,
+                          .output_gradient = output_gradient};
+    if (ports.samples == 0)
         return fail(error, EBB_INVALID, "ebb_backward() must directly follow an ebb_forward()");
-    trainer->awaits_gradient = false;
-    struct ports ports = {trainer, .output_gradient = output_gradient};
+    for (size_t i = 0; i < ports.samples * trainer->forecast.output_elements; i++)
+        if (!isfinite(output_gradient[i]))
+            return fail(error, EBB_INVALID, "element %zu of the output's gradient is not finite",
+                        i);
+    trainer->awaited_samples = 0;
     return finish_training(&ports, report, error);
+}
+
+static ebb_status run_part(struct ports *ports, enum step_kind kind, struct ebb_report *total,
+                           ebb_error *error)
+{
+    struct step_request request = ports->trainer->main_request;
+    request.kind = kind;
+    TRY(activate(ports, request, error));
+    TRY(run_segment(ports, false, error));
+    const struct ebb_report *part = &ports->trainer->execution.report;
+    total->seconds += part->seconds;
+    total->paced_seconds += part->paced_seconds;
+    total->stall_seconds += part->stall_seconds;
+    total->paged_out_bytes += part->paged_out_bytes;
+    total->paged_in_bytes += part->paged_in_bytes;
+    total->recomputed_tasks += part->recomputed_tasks;
+    return EBB_OK;
+}
+
+/* Repeats would weigh samples unevenly, so each of a pinned model's last few fills a batch alone.
+ */
+static ebb_status evaluate_singly(struct ports *ports, struct ebb_report *total, ebb_error *error)
+{
+    for (uint64_t i = 0; i < ports->samples; i++) {
+        struct ports single = {ports->trainer, ports->batch, ports->first_sample + i, 1};
+        TRY(run_part(&single, STEP_EVALUATE, total, error));
+        for (int field = 0; field < LOSS_FIELDS; field++)
+            ports->loss[field] += single.loss[field] / (double)ports->trainer->main_request.batch;
+    }
+    return EBB_OK;
 }
 
 /* Samples are independent here, so a large batch runs as several of the trainer's size. */
@@ -217,18 +303,12 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
     struct ebb_report total = {0};
     sized_struct_read(&ports->batch, sizeof ports->batch, batch);
     request.kind = kind;
-    while (ports->first_sample < ports->batch.samples) {
-        request.batch = MIN(request.batch, (int64_t)(ports->batch.samples - ports->first_sample));
-        TRY(trainer_activate(trainer, &request, error));
-        TRY(run_segment(ports, false, error));
-        const struct ebb_report *part = &trainer->execution.report;
-        total.seconds += part->seconds;
-        total.paced_seconds += part->paced_seconds;
-        total.stall_seconds += part->stall_seconds;
-        total.paged_out_bytes += part->paged_out_bytes;
-        total.paged_in_bytes += part->paged_in_bytes;
-        total.recomputed_tasks += part->recomputed_tasks;
-        ports->first_sample += (uint64_t)request.batch;
+    for (; ports->first_sample < ports->batch.samples; ports->first_sample += ports->samples) {
+        ports->samples = MIN((uint64_t)request.batch, ports->batch.samples - ports->first_sample);
+        TRY(activate(ports, request, error));
+        bool has_repeats = ports->samples < (uint64_t)trainer->active->request.batch;
+        TRY(kind == STEP_EVALUATE && has_repeats ? evaluate_singly(ports, &total, error)
+                                                 : run_part(ports, kind, &total, error));
     }
     report_to_caller(ports, total, report);
     return EBB_OK;

@@ -25,9 +25,7 @@ ebb_status trainer_break(struct ebb_trainer *trainer, const ebb_error *cause, eb
 static struct step_request main_request(const struct model *model,
                                         const struct ebb_options *options)
 {
-    int64_t batch = (int64_t)options->batch;
-    if (batch == 0 && model->inputs.count > 0 && model->inputs.items[0]->shape.rank > 0)
-        batch = model->inputs.items[0]->shape.dims[0];
+    int64_t batch = options->batch ? (int64_t)options->batch : model_exported_batch(model);
     return (struct step_request){
         .model = model,
         .kind = options->inference_only ? STEP_PREDICT : STEP_TRAIN,

@@ -43,7 +43,8 @@ struct ebb_trainer {
     struct program *active;
     struct arena arena;
     struct execution execution;
-    bool awaits_gradient; /* `execution` is paused between ebb_forward() and ebb_backward() */
+    uint64_t awaited_samples; /* of an `execution` that is paused for ebb_backward(), or 0 */
+    bool batch_is_pinned;     /* the model has failed to lower at a shorter batch */
 
     struct power_profile power;
     struct allowance allowance;

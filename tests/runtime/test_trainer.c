@@ -1,6 +1,7 @@
 /* The training interface, as a C program uses it. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "runtime/model.h"
 #include "runtime/train/trainer.h"
 #include "tests/support/test.h"
 
@@ -174,6 +175,10 @@ static void a_callers_own_loss_trains_as_the_built_in_one(void)
         memset(images, 0xff, sizeof images);
         for (size_t i = 0; i < COUNT_OF(output); i++)
             output[i] = 2 * (output[i] - targets[i]) / (BATCH * OUTPUTS);
+        float first = output[0];
+        output[0] = INFINITY;
+        CHECK_FAILS(ebb_backward(pair.tight, output, NULL, &test_error), EBB_INVALID, "not finite");
+        output[0] = first;
         REQUIRE_OK(ebb_backward(pair.tight, output, NULL, &test_error));
     }
     CU_ASSERT(weight_difference(&pair) < 1e-4);
@@ -300,6 +305,39 @@ static void a_new_budget_may_cut_the_state_anew(void)
     close_pair(&pair);
 }
 
+/* y = x w + offsets, where the constant has a different row for each sample of a batch of 4. */
+static void a_pinned_batch_is_filled_with_repeats(void)
+{
+    ebb_model *model;
+    ebb_trainer *trainer;
+    REQUIRE_OK(ebb_model_create(&model, &test_error));
+    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 1, (int64_t[]){1}, &test_error));
+    model->model.inputs.items[0]->shape.dims[0] = 4;
+    add_weight(model, "w", 2, (int64_t[]){1, 1}, 2, 0);
+    const float offsets[] = {0, 1e-6f, 2e-6f, 3e-6f}, x[] = {1, 2, 3, 4, 5, 6, 7}, zeros[7] = {0};
+    REQUIRE_OK(ebb_model_add_constant(model, "offsets", EBB_FLOAT, 2, (int64_t[]){4, 1}, offsets,
+                                      &test_error));
+    REQUIRE_OK(ebb_model_add_node(model, "MatMul", "x,w", "a", NULL, &test_error));
+    REQUIRE_OK(ebb_model_add_node(model, "Add", "a,offsets", "y", NULL, &test_error));
+    REQUIRE_OK(ebb_model_add_output(model, "y", &test_error));
+    struct ebb_options options = usual_options();
+    options.batch = 0;
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+
+    struct ebb_batch batch = {sizeof batch, 7, (const void *[]){x}, zeros};
+    struct ebb_report report = {sizeof report};
+    float y[8] = {0};
+    REQUIRE_OK(ebb_predict(trainer, &batch, y, &test_error));
+    CU_ASSERT(trainer->batch_is_pinned && fabsf(y[6] - 14) < 1e-4f && y[7] == 0);
+    REQUIRE_OK(ebb_evaluate(trainer, &batch, &report, &test_error));
+    CU_ASSERT(report.labels == 7 && fabs(report.loss - 80) < 1e-3);
+    batch.samples = 2;
+    REQUIRE_OK(ebb_step(trainer, &batch, &report, &test_error));
+    CU_ASSERT(fabs(report.loss - 10) < 1e-3);
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+}
+
 static void count_replans(void *context, const char *message)
 {
     *(int *)context += strstr(message, "planning again") != NULL;
@@ -390,5 +428,5 @@ TEST_MAIN(TEST(every_kind_of_call_mixes_without_changing_a_bit),
           TEST(a_step_that_stops_early_changes_nothing),
           TEST(accumulation_and_clipping_page_without_changing_a_bit),
           TEST(the_budget_changes_in_mid_run), TEST(a_new_budget_may_cut_the_state_anew),
-          TEST(drifting_storage_is_planned_for), TEST(bad_options_are_refused),
-          TEST(a_profile_is_measured_once_and_guarded))
+          TEST(drifting_storage_is_planned_for), TEST(a_pinned_batch_is_filled_with_repeats),
+          TEST(bad_options_are_refused), TEST(a_profile_is_measured_once_and_guarded))
