@@ -31,6 +31,7 @@ ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io runtime)
 
 add_subdirectory(planner/modules)
+add_subdirectory(prover)
 foreach(folder tools examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

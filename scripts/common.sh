@@ -8,6 +8,7 @@ build_dir=${EBB_BUILD_DIR:-$root/build}
 build_tools=(gcc libc6-dev make cmake pkg-config)
 libraries=(libopenblas-dev liburing-dev libnuma-dev libjansson-dev libxxhash-dev zlib1g-dev
     libzip-dev libnanopb-dev libcunit1-dev)
+test_packages=(libonnx-testdata libz3-dev)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -51,7 +52,7 @@ build_command() {
 
 # build_and_test FOLDER [CMAKE_FLAG...]
 build_and_test() {
-    install_packages "${build_tools[@]}" "${libraries[@]}" libonnx-testdata
+    install_packages "${build_tools[@]}" "${libraries[@]}" "${test_packages[@]}"
     build "$1" all "${@:2}"
     (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
 }

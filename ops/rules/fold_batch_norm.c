@@ -36,6 +36,6 @@ const struct rule rule_fold_batch_norm = {
     .is_default = true,
     .flip_phrase = "keep a frozen BatchNorm apart from its convolution",
     .effect = {.cpu = +1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fold_batch_norm,
 };

@@ -23,6 +23,6 @@ const struct rule rule_fuse_bias = {
     .is_default = true,
     .flip_phrase = "leave biases unfused",
     .effect = {.cpu = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_bias,
 };

@@ -20,6 +20,6 @@ const struct rule rule_fuse_clamp = {
     .is_default = true,
     .flip_phrase = "leave Relu unfused",
     .effect = {.cpu = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_clamp,
 };

@@ -18,6 +18,6 @@ const struct rule rule_fuse_gate = {
     .is_default = true,
     .flip_phrase = "keep an activation apart from its gate",
     .effect = {.cpu = -1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_gate,
 };

@@ -106,12 +106,12 @@ static void fuse_gelu(struct rewriting *rewriting, struct node *node)
 {
     float outer = 1;
     const struct node *product = unscaled(node->outputs[0], &outer)->producer;
-    for (int choice = 0; choice < 4 && is_function(product, FN_MULTIPLY); choice++) {
-        float coefficient = outer;
-        struct value *x = product->inputs[choice % 2];
-        const struct value *gate = unscaled(product->inputs[1 - choice % 2], &coefficient);
-        float factor = 1;
-        x = choice < 2 ? x : scaled_operand(x->producer, &factor);
+    for (int side = 0; side < 2 && is_function(product, FN_MULTIPLY); side++) {
+        float coefficient = outer, factor = 1;
+        const struct value *gate = unscaled(product->inputs[1 - side], &coefficient);
+        struct value *x = product->inputs[side];
+        if (coefficient != 0.5F)
+            x = scaled_operand(x->producer, &factor);
         const struct form *form = x && coefficient * factor == 0.5F ? form_of(x, gate) : NULL;
         if (!form || !shape_equal(&x->shape, &node->outputs[0]->shape))
             continue;
@@ -126,6 +126,6 @@ const struct rule rule_fuse_gelu = {
     .is_default = true,
     .flip_phrase = "leave GELU spelled out",
     .effect = {.cpu = +1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_gelu,
 };

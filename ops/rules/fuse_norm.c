@@ -86,6 +86,6 @@ const struct rule rule_fuse_norm = {
     .is_default = true,
     .flip_phrase = "leave RMSNorm and LayerNorm spelled out",
     .effect = {.cpu = +1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_norm,
 };

@@ -27,6 +27,6 @@ const struct rule rule_fuse_residual = {
     .is_default = true,
     .flip_phrase = "leave residual additions unfused",
     .effect = {.cpu = +1, .ram = -1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_residual,
 };

@@ -56,26 +56,8 @@ static struct value *take_scale(const struct rewriting *rewriting, struct value 
     return operand;
 }
 
-/* y, if `node` is Where(IsNaN(y), 0, y) and these two are its only readers. */
-static struct value *before_guard(const struct rewriting *rewriting, const struct node *node)
-{
-    if (!is_function(node, FN_WHERE) || scalar_of(node->inputs[1]) != 0)
-        return NULL;
-    struct value *y = node->inputs[2];
-    bool guards = argument_of(node->inputs[0], FN_IS_NAN) == y && reader_count(rewriting, y) == 2 &&
-                  reader_count(rewriting, node->inputs[0]) == 1 &&
-                  shape_equal(&y->shape, &node->outputs[0]->shape);
-    return guards ? y : NULL;
-}
-
 static void fuse_softmax(struct rewriting *rewriting, struct node *node)
 {
-    const struct value *guarded = before_guard(rewriting, node);
-    if (guarded && is_any_softmax(guarded->producer) && rule_fires(rewriting)) {
-        absorb_producer(node, guarded->producer);
-        softmax_hide_nan(node);
-        return;
-    }
     /* The loss takes its scores from before a Softmax that ends the model. */
     if (!is_softmax(node) || is_kept(rewriting, node->outputs[0]))
         return;
@@ -91,6 +73,36 @@ const struct rule rule_fuse_softmax = {
     .is_default = true,
     .flip_phrase = "keep attention's scale and mask apart from its Softmax",
     .effect = {.cpu = +1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_softmax,
+};
+
+/* y, if `node` is Where(IsNaN(y), 0, y) and these two are its only readers. */
+static struct value *before_guard(const struct rewriting *rewriting, const struct node *node)
+{
+    if (!is_function(node, FN_WHERE) || scalar_of(node->inputs[1]) != 0)
+        return NULL;
+    struct value *y = node->inputs[2];
+    bool guards = argument_of(node->inputs[0], FN_IS_NAN) == y && reader_count(rewriting, y) == 2 &&
+                  reader_count(rewriting, node->inputs[0]) == 1 &&
+                  shape_equal(&y->shape, &node->outputs[0]->shape);
+    return guards ? y : NULL;
+}
+
+static void fuse_nan_guard(struct rewriting *rewriting, struct node *node)
+{
+    const struct value *guarded = before_guard(rewriting, node);
+    if (!guarded || !is_any_softmax(guarded->producer) || !rule_fires(rewriting))
+        return;
+    absorb_producer(node, guarded->producer);
+    softmax_hide_nan(node);
+}
+
+const struct rule rule_fuse_nan_guard = {
+    .name = "fuse-nan-guard",
+    .is_default = true,
+    .flip_phrase = "keep attention's guard against NaN apart from its Softmax",
+    .effect = {.cpu = +1, .ram = +1, .storage = +1},
+    .proof = PROOF_NONE, /* the reals have no NaN */
+    .rewrite = fuse_nan_guard,
 };

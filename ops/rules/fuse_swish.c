@@ -20,6 +20,6 @@ const struct rule rule_fuse_swish = {
     .is_default = true,
     .flip_phrase = "leave SiLU spelled out",
     .effect = {.cpu = +1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_swish,
 };

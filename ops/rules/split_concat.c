@@ -52,6 +52,6 @@ const struct rule rule_split_concat = {
     .is_default = true,
     .flip_phrase = "join channels before multiplying them",
     .effect = {.cpu = -1, .ram = +1, .storage = +1},
-    .proof = PROOF_NONE,
+    .proof = PROOF_SMALL_SHAPES,
     .rewrite = split_concat,
 };

@@ -96,7 +96,7 @@ static void run_case(const struct rule_case *test, uint32_t flipped, uint64_t ti
     *outcome = (struct outcome){.graph.flipped_rules = flipped};
     struct graph *graph = &outcome->graph;
     struct binding state[MAX_INPUTS + 1], results[MAX_INPUTS + 1];
-    struct value *inputs[MAX_INPUTS];
+    struct value *inputs[MAX_INPUTS] = {0};
     size_t count = (size_t)input_count(test), result_count = 0;
     for (uint32_t i = 0; i < count; i++) {
         state[i] = random_state(graph, i, test->inputs[i]);
@@ -372,9 +372,10 @@ static void masks_join_the_softmax(void)
     for (int variant = 1; variant < 2 * GUARDED; variant++) {
         struct case_input added = {masks[variant % 3]};
         struct case_input condition = {masks[variant / 3 % 4], DTYPE_BOOL, 0, 2};
+        const char *rule = variant & GUARDED ? "fuse-nan-guard" : "fuse-softmax";
         if (!(variant & KEPT_IF) || !(variant & FILLED_IF))
-            check_case((struct rule_case){
-                "fuse-softmax", spell_attention, {scores, added, condition}, variant, 2});
+            check_case(
+                (struct rule_case){rule, spell_attention, {scores, added, condition}, variant, 2});
     }
     check_case((struct rule_case){"fuse-softmax", spell_attention, {scores, column}, ADDED, 0});
 }

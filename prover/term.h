@@ -1,0 +1,42 @@
+/*
+ * Symbolic tensors, whole or in two pieces, and the operators of the term language.
+ *
+ * Arithmetic works piece by piece. Pieces that lie side by side meet a whole tensor only once that
+ * is replicated; pieces that take turns share it as it is. Both share a single number.
+ */
+#ifndef PROVER_TERM_H
+#define PROVER_TERM_H
+
+#include "graph/tensor.h"
+#include "prover/scalar.h"
+
+#define MAX_PIECE_ELEMENTS 256
+#define MAX_ARGUMENTS 6
+
+struct piece {
+    struct shape shape;
+    const struct scalar **elements; /* row-major */
+};
+
+enum spread { WHOLE, SIDE_BY_SIDE, IN_TURNS };
+
+struct term {
+    enum spread spread;
+    struct piece pieces[2];
+};
+
+static inline int piece_count(const struct term *term)
+{
+    return term->spread == WHOLE ? 1 : 2;
+}
+
+/* Its elements are for the caller to set. After a failure it has none. */
+struct piece piece_new(struct algebra *algebra, struct shape shape);
+
+struct term term_of_scalar(struct algebra *algebra, const struct scalar *scalar);
+
+/* Axes, strides and the like are arguments too, and must be plain integers. */
+struct term term_apply(struct algebra *algebra, const char *name, const struct term *arguments,
+                       int count);
+
+#endif
