@@ -7,7 +7,9 @@
 
 #include <string.h>
 
-#define BLOCK_RUNS 32
+#define RUN_BITS 5
+#define BLOCK_RUNS (1 << RUN_BITS)
+#define STAY_BITS 27 /* enough for draft_stay_limit() of the largest problem */
 
 /* Two spans, each with up to two nodes inside it and two above it at each of 24 levels. */
 #define MAX_CURSORS (2 * 4 * 24)
@@ -27,10 +29,11 @@ struct node {
     struct range_set ever;       /* at any run below */
 };
 
+/* Stays from `lowest` to `highest` lie end to end, for the block's runs from `first` to `last`. */
 struct piece {
-    uint32_t stay;
-    uint32_t next;       /* in the block, by address; 0 ends the list */
-    uint8_t first, last; /* runs within the block */
+    uint32_t lowest : STAY_BITS, first : RUN_BITS;
+    uint32_t highest : STAY_BITS, last : RUN_BITS;
+    uint32_t next; /* in the block, by address; 0 ends the list */
 };
 
 struct set_cursor {
@@ -174,6 +177,24 @@ static struct piece piece_in(struct span span, struct subtree block)
                           .last = (uint8_t)MIN(span.last - block.first, BLOCK_RUNS - 1)};
 }
 
+static void add_piece(struct occupancy *occupancy, uint32_t *link, struct piece piece)
+{
+    uint64_t start = range_of(occupancy, piece.lowest).start;
+    for (; *link; link = &occupancy->pieces[*link].next) {
+        struct piece *other = &occupancy->pieces[*link];
+        if (range_of(occupancy, other->lowest).start >= start)
+            break;
+        if (other->first == piece.first && other->last == piece.last &&
+            range_of(occupancy, other->highest).end == start) {
+            other->highest = piece.highest;
+            return;
+        }
+    }
+    piece.next = *link;
+    *link = ++occupancy->piece_count;
+    occupancy->pieces[*link] = piece;
+}
+
 static bool take_below(struct occupancy *occupancy, uint32_t stay, struct span span,
                        struct subtree tree)
 {
@@ -188,15 +209,9 @@ static bool take_below(struct occupancy *occupancy, uint32_t stay, struct span s
     if (tree.width > BLOCK_RUNS)
         return take_below(occupancy, stay, span, half_of(tree, 0)) &&
                take_below(occupancy, stay, span, half_of(tree, 1));
-    uint32_t *link = &occupancy->first_pieces[tree.first / BLOCK_RUNS];
-    while (*link &&
-           occupancy->layout->stays.items[occupancy->pieces[*link].stay].offset < range.start)
-        link = &occupancy->pieces[*link].next;
-    struct piece *piece = &occupancy->pieces[++occupancy->piece_count];
-    *piece = piece_in(span, tree);
-    piece->stay = stay;
-    piece->next = *link;
-    *link = occupancy->piece_count;
+    struct piece piece = piece_in(span, tree);
+    piece.lowest = piece.highest = stay;
+    add_piece(occupancy, &occupancy->first_pieces[tree.first / BLOCK_RUNS], piece);
     return true;
 }
 
@@ -241,10 +256,9 @@ static uint64_t clear_list(const struct occupancy *occupancy, struct piece *list
         const struct piece *piece = &occupancy->pieces[list->next];
         if (piece->last < list->first || piece->first > list->last)
             continue;
-        struct range range = range_of(occupancy, piece->stay);
-        if (range.start >= offset + bytes)
+        if (range_of(occupancy, piece->lowest).start >= offset + bytes)
             break;
-        offset = MAX(offset, range.end);
+        offset = MAX(offset, range_of(occupancy, piece->highest).end);
     }
     return offset;
 }

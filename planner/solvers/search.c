@@ -68,11 +68,17 @@ static struct sweep_policy policy_of(const struct search *search)
     return policy;
 }
 
+/* What a pass costs, in tasks of ordinary width. */
+static uint64_t pass_cost(const ebb_problem *problem)
+{
+    return MAX(problem->tasks.count, (problem->reads.count + problem->writes.count) / 8);
+}
+
 /* A plan far from the bound has most to gain, so it gets more passes where they are cheap. */
 static bool is_over(const struct search *search)
 {
     const struct contest *contest = search->contest;
-    uint64_t tasks = contest->problem->tasks.count, pass_limit = search->pass_limit;
+    uint64_t tasks = pass_cost(contest->problem), pass_limit = search->pass_limit;
     if (contest->has_winner && contest->winner.timeline.seconds > 1.15 * contest->bounds.seconds)
         pass_limit += MIN(tasks / 8, 300000 / (tasks + 1));
     return contest->passes >= pass_limit || contest_is_decided(contest);
@@ -166,7 +172,7 @@ static ebb_status enter_sure_draft(struct search *search)
 static void renew_effort(struct search *search)
 {
     const struct contest *contest = search->contest;
-    uint64_t passes = 48 + 16000 / (8 + contest->problem->tasks.count);
+    uint64_t passes = 48 + 16000 / (8 + pass_cost(contest->problem));
     search->pass_limit = contest->passes + passes * MAX(contest->options->effort, 1);
 }
 
