@@ -12,6 +12,9 @@
 #define MAX_TOTAL_BYTES ((uint64_t)1 << 52)
 #define MAX_QUANTITY 1e18
 
+/* Placing the operands of one task can take time that grows with the square of their number. */
+#define MAX_TASK_OPERANDS 4096
+
 enum { UNMARKED, MARKED_READ, MARKED_TAKEN };
 
 ebb_status ebb_problem_create(uint64_t alignment, ebb_problem **problem, ebb_error *error)
@@ -121,6 +124,10 @@ static ebb_status check_task(ebb_problem *problem, const struct ebb_problem_task
     if (!is_quantity(task->seconds))
         return fail(error, EBB_INVALID, "takes %g seconds; give 0 to %g", task->seconds,
                     MAX_QUANTITY);
+    if (MAX(task->read_count, task->write_count) > MAX_TASK_OPERANDS)
+        return fail(error, EBB_INVALID,
+                    "has %zu reads and %zu writes, and the limit of each is %d; split the task",
+                    task->read_count, task->write_count, MAX_TASK_OPERANDS);
     for (size_t i = 0; i < task->read_count; i++)
         TRY(check_read(problem, task->reads[i], error));
     for (size_t i = 0; i < task->write_count; i++)

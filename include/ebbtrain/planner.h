@@ -36,7 +36,7 @@ struct ebb_problem_tensor {
     bool persistent;
 };
 
-/* Tasks first run in the order in which they are added. */
+/* Tasks first run in the order in which they are added. Each list is at most 4096 long. */
 struct ebb_problem_task {
     size_t size;
     double seconds;

@@ -30,6 +30,28 @@ static void bad_tasks_are_refused(void)
     ebb_problem_destroy(problem);
 }
 
+static void the_widest_task_plans_and_a_wider_is_refused(void)
+{
+    enum { WIDEST = 4096 };
+    static uint32_t ids[WIDEST + 2];
+    ebb_problem *problem;
+    REQUIRE_OK(ebb_problem_create(1, &problem, &test_error));
+    for (uint32_t i = 0; i <= WIDEST; i++)
+        ids[i] = add_tensor(problem, i < WIDEST ? 1 + i % 16 : WIDEST, false);
+    ids[WIDEST + 1] = NONE;
+    CHECK_FAILS(add_task(problem, NULL, ids, NULL), EBB_INVALID, "the limit of each is 4096");
+    ids[WIDEST] = NONE;
+    REQUIRE_OK(add_task(problem, NULL, ids, NULL));
+    REQUIRE_OK(add_task(problem, NULL, IDS(WIDEST), NULL));
+    REQUIRE_OK(add_task(problem, ids, NULL, NULL));
+    add_storage(problem, 1e4, 0);
+    uint64_t least = least_budget_of(problem, (struct ebb_plan_options){0});
+    struct ebb_plan_summary plan =
+        solved(problem, (struct ebb_plan_options){.budget_bytes = least});
+    CHECK(plan.peak_bytes == least, "%d bytes are placed", (int)plan.peak_bytes);
+    ebb_problem_destroy(problem);
+}
+
 static void bad_quantities_are_refused(void)
 {
     ebb_problem *problem;
@@ -55,4 +77,5 @@ static void bad_quantities_are_refused(void)
     ebb_problem_destroy(problem);
 }
 
-TEST_MAIN(TEST(bad_tasks_are_refused), TEST(bad_quantities_are_refused))
+TEST_MAIN(TEST(bad_tasks_are_refused), TEST(the_widest_task_plans_and_a_wider_is_refused),
+          TEST(bad_quantities_are_refused))
