@@ -76,7 +76,7 @@ def time_budgets(name: str, folder: Path, options: argparse.Namespace) -> list[d
         for contender in [roomy, *tight]:
             contender.run(folder)
 
-    rows = []
+    rows, roomy_mib = [], roomy.rounds[-1].peak_rss_bytes / MIB
     for limit, contender, (first, second) in zip(workload.limits, tight, starts, strict=True):
         ratio, last = contender.ratio_to(roomy), contender.rounds[-1]
         peak_bytes = max(each.peak_rss_bytes for each in contender.rounds)
@@ -88,7 +88,7 @@ def time_budgets(name: str, folder: Path, options: argparse.Namespace) -> list[d
             {
                 "Workload": f"`{workload.flags}`",
                 "Budget, I/O limit": f"{limit.budget_mib}M, {limit.io_limit}",
-                "Peak RSS, MiB": f"{peak_bytes / MIB:.0f} of {roomy.rounds[-1].peak_rss_bytes / MIB:.0f}",
+                "Peak RSS, MiB": f"{peak_bytes / MIB:.0f} of {roomy_mib:.0f}",
                 "Step, s": f"{last.step_seconds:.2f}",
                 "Predicted, s": f"{last.done['predicted_step_seconds']:.2f}",
                 "/ unconstrained": f"{ratio:.2f}",

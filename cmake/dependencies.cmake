@@ -16,7 +16,7 @@ endif()
 set(EBB_IO_LIBRARIES ${NANOPB_LIBRARY} PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
                      PkgConfig::ZIP)
 if(EBB_URING)
-  pkg_check_modules(URING IMPORTED_TARGET GLOBAL liburing>=2.1)
+  pkg_check_modules(URING IMPORTED_TARGET GLOBAL liburing>=2.0) # as 2.1 calls itself
 endif()
 if(TARGET PkgConfig::URING)
   list(APPEND EBB_IO_LIBRARIES PkgConfig::URING)

@@ -87,6 +87,12 @@ ebb_status blas_prepare(int threads, ebb_error *error)
                     "this is OpenBLAS's serial build, which %d threads cannot call at once. "
                     "Install libopenblas0-pthread, or use one thread",
                     threads);
+    /* There the count below binds one thread alone, and each worker would start a team of its own.
+     */
+    if (threads > 1 && openblas_get_parallel() == OPENBLAS_OPENMP)
+        return fail(error, EBB_INVALID,
+                    "this is OpenBLAS's OpenMP build, whose own threads the budget cannot cover. "
+                    "Install libopenblas0-pthread, or use one thread");
     openblas_set_num_threads(1);
     return EBB_OK;
 }

@@ -28,23 +28,6 @@ void print_notes(FILE *stream, const ebb_model *model)
         print_line(stream, "note: %s", ebb_model_note(model, i));
 }
 
-struct ebb_forecast forecast_step(const struct job *job)
-{
-    struct ebb_forecast step = job->forecast;
-    unsigned batches = job->options.accumulate;
-    step.tasks *= batches;
-    step.recomputed_tasks *= batches;
-    step.paged_out_bytes *= batches;
-    step.paged_in_bytes *= batches;
-    step.step_seconds *= batches;
-    step.paced_seconds *= batches;
-    step.joules *= batches;
-    step.stall_seconds *= batches;
-    step.compute_seconds *= batches;
-    step.lower_bound_seconds *= batches;
-    return step;
-}
-
 const char *forecast_energy_label(const struct ebb_forecast *forecast)
 {
     return forecast->joules_are_measured ? "measured" : "modelled";
@@ -109,7 +92,7 @@ static void print_storage(FILE *stream, const struct ebb_forecast *step)
 
 void forecast_print(FILE *stream, const struct job *job)
 {
-    struct ebb_forecast step = forecast_step(job);
+    struct ebb_forecast step = job->forecast;
     print_choices(stream, job);
     print_line(stream, "memory   %s of a budget of %s; the arena is %s, in tiles of up to %s",
                format_bytes(step.ram_bytes).text, format_bytes(step.budget_bytes).text,
@@ -139,14 +122,14 @@ void forecast_print_total(FILE *stream, const struct job *job)
     double passes = batches / (double)job_batches(job, job->data_info.samples);
     if (!job_is_synthetic(job))
         snprintf(epochs, sizeof epochs, " (%.3g epoch%s)", passes, passes == 1 ? "" : "s");
-    const struct ebb_forecast *batch = &job->forecast;
+    const struct ebb_forecast *step = &job->forecast;
     print_line(stream,
                "total    %" PRIu64 " step%s%s, %s schedule: predicted to take %s and %s (%s), and "
                "to page out %s",
                steps, plural(steps), epochs, lr_schedule_names[job->arguments->lr_schedule],
-               format_seconds(batches * batch->step_seconds).text,
-               format_joules(batches * batch->joules).text, forecast_energy_label(batch),
-               format_bytes(whole_bytes(batches * (double)batch->paged_out_bytes)).text);
+               format_seconds((double)steps * step->step_seconds).text,
+               format_joules((double)steps * step->joules).text, forecast_energy_label(step),
+               format_bytes(whole_bytes((double)steps * (double)step->paged_out_bytes)).text);
 }
 
 json_t *forecast_json(const struct job *job)
@@ -155,7 +138,7 @@ json_t *forecast_json(const struct job *job)
     for (size_t i = 0; ebb_trainer_explanation(job->trainer, i); i++)
         explanation =
             json_appended(explanation, json_text(ebb_trainer_explanation(job->trainer, i)));
-    struct ebb_forecast step = forecast_step(job);
+    struct ebb_forecast step = job->forecast;
     const struct json_member members[] = {
         {"batch", json_count(step.batch)},
         {"threads", json_integer(step.threads)},

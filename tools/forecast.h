@@ -11,9 +11,6 @@ uint64_t tensor_elements(const struct ebb_tensor_info *tensor);
 
 void print_notes(FILE *stream, const ebb_model *model);
 
-/* The job's forecast for a whole step, which is --accumulate batches. */
-struct ebb_forecast forecast_step(const struct job *job);
-
 /* What steps write if they follow each other all day. */
 uint64_t bytes_per_day(uint64_t step_bytes, double step_seconds);
 uint64_t forecast_bytes_per_day(const struct ebb_forecast *forecast);

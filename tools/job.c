@@ -194,6 +194,7 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
     job->data_info.size = sizeof job->data_info;
     ebb_data_describe(job->data, &job->data_info);
     job->options.loss = job->data_info.loss;
+    job->options.epoch_samples = job->data_info.samples;
     return purpose == DATA_TO_TRAIN ? open_held_out(job, share, error) : EBB_OK;
 }
 

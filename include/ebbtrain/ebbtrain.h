@@ -51,6 +51,7 @@ struct ebb_options {
     uint64_t max_writes_bytes; /* or EBB_UNLIMITED */
     /* How long the run is: whichever of these ends it first. With both 0 it is taken as endless. */
     uint64_t planned_batches, planned_samples;
+    uint64_t epoch_samples; /* in one pass, if known: the least budget then covers its last batch */
 
     /* Planning */
     enum ebb_objective objective;
@@ -116,11 +117,14 @@ EBB_API ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_o
                                       ebb_trainer **trainer, ebb_error *error);
 EBB_API void ebb_trainer_destroy(ebb_trainer *trainer);
 
+/* Reads the weights and allocates the page file now, so that the first step is like the others. */
+EBB_API ebb_status ebb_trainer_load(ebb_trainer *trainer, ebb_error *error);
+
 /* The least budget with which ebb_trainer_create() succeeds. Measures nothing. */
 EBB_API ebb_status ebb_least_budget(const ebb_model *model, const struct ebb_options *options,
                                     uint64_t *bytes, ebb_error *error);
 
-/* What one step of a full batch is predicted to cost. */
+/* What one update, of `accumulate` full batches, is predicted to cost. */
 struct ebb_forecast {
     size_t size;
     size_t batch;

@@ -95,6 +95,7 @@ ebb_status plan_file_open(struct plan_file *file, const char *path, ebb_error *e
     if (!line)
         return fail_memory(error);
     json_t *header = fgets(line, HEADER_BYTES, file->stream) ? json_loads(line, 0, NULL) : NULL;
+    file->plan_offset = ftell(file->stream);
     ebb_status status = read_header(file, header, error);
     json_decref(header);
     free(line);

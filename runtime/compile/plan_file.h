@@ -10,7 +10,8 @@
 /* All zeros is a closed one. */
 struct plan_file {
     const char *path;
-    FILE *stream; /* at the planner's part */
+    FILE *stream;
+    long plan_offset; /* of the planner's part */
     uint64_t batch, threads, alignment, tasks_fingerprint;
     uint64_t job_key; /* of all that it was solved for, if it is in the cache */
     bool pages, state_pages;

@@ -150,7 +150,8 @@ ebb_status planning_least_room(const struct planning *planning, const struct pro
     ebb_problem_destroy(problem);
     /* A task's tiles are all in the arena while it is measured, even those with a home in RAM. */
     arena_bytes = MAX(arena_bytes, measure_tasks_least_room(&program->tasks));
-    *bytes = MAX(program_planning_bytes(program), program_kept_bytes(program) + arena_bytes);
+    *bytes = MAX(program_planning_bytes(program), program_kept_bytes(program) + arena_bytes) +
+             program_partner_bytes(program);
     return status;
 }
 
@@ -173,12 +174,14 @@ static ebb_status solve_within_room(const struct planning *planning, struct prog
                                     const ebb_problem *problem, ebb_error *error)
 {
     struct ebb_plan_options options = planning->options;
-    for (uint64_t heap_bytes = program_kept_bytes(program); heap_bytes < planning->room_bytes;) {
-        options.budget_bytes = planning->room_bytes - heap_bytes;
+    uint64_t room_bytes =
+        planning->room_bytes - MIN(program_partner_bytes(program), planning->room_bytes);
+    for (uint64_t heap_bytes = program_kept_bytes(program); heap_bytes < room_bytes;) {
+        options.budget_bytes = room_bytes - heap_bytes;
         ebb_plan *plan;
         TRY(ebb_plan_solve(problem, &options, &plan, error));
         TRY(program_set_plan(program, plan, planning->state, error));
-        if (program_kept_bytes(program) + program->summary.peak_bytes <= planning->room_bytes)
+        if (program_kept_bytes(program) + program->summary.peak_bytes <= room_bytes)
             return EBB_OK;
         heap_bytes = program_kept_bytes(program) + program_kept_bytes(program) / 8;
         TRY(program_set_plan(program, NULL, planning->state, error));

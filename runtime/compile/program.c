@@ -30,13 +30,19 @@ static void forget_plan(struct program *program)
     program->planned_times = program->measured_times = NULL;
 }
 
+void program_unslice(struct program *program)
+{
+    forget_plan(program);
+    tasks_free(&program->tasks);
+    malloc_trim(0);
+}
+
 void program_destroy(struct program *program)
 {
     if (!program)
         return;
-    forget_plan(program);
-    tasks_free(&program->tasks);
     graph_free(&program->graph);
+    program_unslice(program);
     free(program);
 }
 
@@ -44,9 +50,7 @@ ebb_status program_configure(struct program *program, const struct board *board,
                              const struct configuration *configuration, uint64_t heap_limit_bytes,
                              ebb_error *error)
 {
-    forget_plan(program);
-    tasks_free(&program->tasks);
-    malloc_trim(0);
+    program_unslice(program);
     program->configuration = *configuration;
     if (program->graph.flipped_rules != configuration->flipped_rules) {
         graph_free(&program->graph);
@@ -80,17 +84,31 @@ uint64_t program_planning_bytes(const struct program *program)
            MAX(PROFILE_WORKING_BYTES, solving_bytes);
 }
 
+static uint64_t expected_bytes(const struct program *program)
+{
+    const struct tasks *tasks = &program->tasks;
+    return sliced_bytes(program) + tasks->list.count * ACTIONS_PER_TASK * action_bytes(program) +
+           tasks->tiles.count * sizeof(uint64_t);
+}
+
 uint64_t program_kept_bytes(const struct program *program)
 {
-    size_t actions = program->tasks.list.count * ACTIONS_PER_TASK;
-    size_t offsets = program->tasks.tiles.count, residents = 0;
-    if (program->plan) {
-        ebb_plan_actions(program->plan, &actions);
-        ebb_plan_offsets(program->plan, &offsets);
-        ebb_plan_residents(program->plan, &residents);
-    }
+    if (!program->plan)
+        return expected_bytes(program);
+    size_t actions, offsets, residents;
+    ebb_plan_actions(program->plan, &actions);
+    ebb_plan_offsets(program->plan, &offsets);
+    ebb_plan_residents(program->plan, &residents);
     return sliced_bytes(program) + actions * action_bytes(program) + offsets * sizeof(uint64_t) +
            residents * sizeof(struct ebb_resident);
+}
+
+uint64_t program_partner_bytes(const struct program *program)
+{
+    const struct step_request *request = &program->request;
+    bool updates = (request->kind == STEP_TRAIN || request->kind == STEP_OWN_LOSS) &&
+                   !request->only_accumulates;
+    return updates && request->optimizer.accumulate > 1 ? expected_bytes(program) : 0;
 }
 
 static ebb_status assign_slots(struct program *program, const struct state *state, ebb_error *error)

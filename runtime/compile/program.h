@@ -40,6 +40,9 @@ ebb_status program_create(const struct step_request *request, struct program **p
                           ebb_error *error);
 void program_destroy(struct program *program);
 
+/* Drops the tasks and any plan. */
+void program_unslice(struct program *program);
+
 /* Rewrites and slices the graph anew, and drops any plan. */
 ebb_status program_configure(struct program *program, const struct board *board,
                              const struct configuration *configuration, uint64_t heap_limit_bytes,
@@ -48,6 +51,9 @@ ebb_status program_configure(struct program *program, const struct board *board,
 /* What a sliced program holds of the heap: at most while planning, and after it. */
 uint64_t program_planning_bytes(const struct program *program);
 uint64_t program_kept_bytes(const struct program *program);
+
+/* What it leaves for the accumulating program, with which it takes turns. */
+uint64_t program_partner_bytes(const struct program *program);
 
 /* Replaces any plan by this one, or by none. Its pages follow the state's in the page file. */
 ebb_status program_set_plan(struct program *program, ebb_plan *plan, const struct state *state,

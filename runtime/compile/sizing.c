@@ -24,9 +24,9 @@ ebb_status sizing_lay_out_state(const struct program *program, bool pages, struc
                          program->tasks.slicing.tile_bytes, pages, error);
 }
 
-ebb_status sizing_room_needed(struct program *program, struct board *board,
-                              const struct configuration *configuration, uint64_t heap_limit_bytes,
-                              uint64_t *room_bytes, ebb_error *error)
+static ebb_status room_of_program(struct program *program, struct board *board,
+                                  const struct configuration *configuration,
+                                  uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     uint64_t tile_bytes = configuration->tile_bytes;
     TRY(program_configure(program, board, configuration, heap_limit_bytes, error));
@@ -34,17 +34,68 @@ ebb_status sizing_room_needed(struct program *program, struct board *board,
         return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
                     format_bytes(tile_bytes).text);
     struct state state = {0};
-    ebb_status status = sizing_lay_out_state(program, !board->options.no_paging, &state, error);
     struct planning planning = planning_start(board, NULL, &state, 0);
+    ebb_status status = sizing_lay_out_state(program, !board->options.no_paging, &state, error);
     if (status == EBB_OK)
         status = planning_least_room(&planning, program, room_bytes, error);
     /* The spare tile is for the trainer's other programs, whose largest task may differ a little.
      */
-    uint64_t spare_bytes = MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
     if (status == EBB_OK)
-        *room_bytes += state_ram_bytes(&state) + spare_bytes;
+        *room_bytes +=
+            state_ram_bytes(&state) + MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
     state_free(&state);
     return status;
+}
+
+/* Raises `room_bytes` to what this variant of the main step needs. One that cannot be built is not
+ * run. */
+static ebb_status cover_variant(const struct step_request *request, struct board *board,
+                                uint64_t tile_bytes, uint64_t heap_limit_bytes,
+                                uint64_t *room_bytes, ebb_error *error)
+{
+    struct program *program;
+    uint64_t bytes = 0;
+    ebb_status status = program_create(request, &program, error);
+    if (status == EBB_OK)
+        status = room_of_program(program, board, &(struct configuration){tile_bytes},
+                                 heap_limit_bytes, &bytes, error);
+    program_destroy(program);
+    *room_bytes = MAX(*room_bytes, bytes);
+    return status == EBB_INVALID ? EBB_OK : status;
+}
+
+/*
+ * With paging, the largest task decides, and the main program's is the largest. Without it the
+ * least room is that of a heuristic's schedule, and a short or accumulating step can need more.
+ */
+static ebb_status cover_variants(const struct step_request *main, struct board *board,
+                                 uint64_t tile_bytes, uint64_t heap_limit_bytes,
+                                 uint64_t *room_bytes, ebb_error *error)
+{
+    const int64_t batches[] = {main->batch,
+                               (int64_t)(board->options.epoch_samples % (uint64_t)main->batch)};
+    bool accumulates = main->kind == STEP_TRAIN && main->optimizer.accumulate > 1;
+    for (size_t variant = 1; variant < 4 && board->options.no_paging; variant++) {
+        struct step_request request = *main;
+        request.batch = batches[variant / 2];
+        request.only_accumulates = variant % 2;
+        if (request.batch > 0 && (accumulates || !request.only_accumulates))
+            TRY(cover_variant(&request, board, tile_bytes, heap_limit_bytes, room_bytes, error));
+    }
+    return EBB_OK;
+}
+
+ebb_status sizing_room_needed(struct program *program, struct board *board,
+                              const struct configuration *configuration, uint64_t heap_limit_bytes,
+                              uint64_t *room_bytes, ebb_error *error)
+{
+    uint64_t variant_bytes = 0;
+    program_unslice(program);
+    TRY(cover_variants(&program->request, board, configuration->tile_bytes, heap_limit_bytes,
+                       &variant_bytes, error));
+    TRY(room_of_program(program, board, configuration, heap_limit_bytes, room_bytes, error));
+    *room_bytes = MAX(*room_bytes, variant_bytes + program_partner_bytes(program));
+    return EBB_OK;
 }
 
 ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,

@@ -170,6 +170,7 @@ ebb_status measure_tasks(struct profile *profile, const struct board *board,
     for (size_t i = 0; i < tasks->list.count && status == EBB_OK; i++)
         status = time_task(profile, &bench, &tasks->list.items[i], room_bytes, &seconds[i], error);
     topology_leave(&board->topology, &before);
+    profile->largest_arena_bytes = MAX(profile->largest_arena_bytes, bench.arena.bytes);
     arena_unmap(&bench.arena);
     free(bench.addresses);
     return status;

@@ -44,6 +44,7 @@ struct profile {
     char cpu[128], blas[128];
     bool is_foreign; /* from another board, thread count or release: nothing may be added to it */
     bool has_changed;
+    uint64_t largest_arena_bytes;  /* that measuring tasks has taken in this run */
     double sgemm_flops_per_second; /* 0 until measured */
     struct power_profile power;    /* its source is empty until a sensor has been read */
     bool power_is_fresh;           /* the sensor was looked for in this run */

@@ -48,50 +48,88 @@ static void describe_bottleneck(struct ebb_trainer *trainer)
              usage->reading, usage->writing, remedies[bottleneck]);
 }
 
-ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
-                                 const struct planning *planning, ebb_error *error)
+static struct ebb_forecast batch_cost(const struct ebb_trainer *trainer,
+                                      const struct program *program,
+                                      const struct planning *planning)
 {
     const struct ebb_plan_summary *plan = &program->summary;
-    const struct board *board = &trainer->board;
-    /* Mean squared error suits any output, so this cannot fail for the sake of the loss. */
-    struct step_interface interface;
-    TRY(step_describe(trainer->model, EBB_LOSS_MSE, &interface, error));
-    TRY(sum_operator_costs(trainer, &program->tasks, planning->seconds, error));
-    trainer->power = planning->power;
     double paced_seconds = allowance_step_seconds(&trainer->allowance, plan) - plan->seconds;
-    trainer->usage = usage_of(planning, program, plan->seconds + paced_seconds);
-    describe_bottleneck(trainer);
-    uint64_t running_bytes = program_kept_bytes(program) + plan->peak_bytes;
-    struct ebb_forecast *forecast = &trainer->forecast;
-    *forecast = (struct ebb_forecast){
-        .batch = (size_t)trainer->main_request.batch,
-        .threads = board->options.threads,
-        .budget_bytes = board->options.budget_bytes,
-        .ram_bytes = board->fixed_bytes + state_ram_bytes(&trainer->state) +
-                     MAX(running_bytes, trainer->main_planning_bytes),
+    uint64_t running_bytes =
+        program_kept_bytes(program) + MAX(plan->peak_bytes, trainer->profile.largest_arena_bytes);
+    return (struct ebb_forecast){
+        .ram_bytes =
+            MAX(running_bytes, program_planning_bytes(program)) + program_partner_bytes(program),
         .arena_bytes = trainer->state.home_bytes + plan->peak_bytes,
         .page_file_bytes = program->page_file_bytes,
-        .tile_bytes = program->configuration.tile_bytes,
-        .compute_seconds = trainer->usage.first_runs,
-        .bottleneck = resource_name(bottleneck_of(&trainer->usage)),
         .tasks = program->tasks.list.count,
         .recomputed_tasks = plan->recomputed_tasks,
         .paged_out_bytes = plan->paged_out_bytes,
         .paged_in_bytes = plan->paged_in_bytes,
         .step_seconds = plan->seconds + paced_seconds,
         .paced_seconds = paced_seconds,
-        .joules = plan->joules + paced_seconds * trainer->power.idle_watts,
+        .stall_seconds = plan->stall_seconds,
+        .compute_seconds = usage_of(planning, program, plan->seconds).first_runs,
+        .lower_bound_seconds = plan->lower_bound_seconds,
+        .joules = plan->joules + paced_seconds * planning->power.idle_watts,
+    };
+}
+
+void trainer_forecast_batches(struct ebb_trainer *trainer, const struct program *program,
+                              const struct planning *planning)
+{
+    trainer->batch_costs[program->request.only_accumulates] =
+        batch_cost(trainer, program, planning);
+    const struct board *board = &trainer->board;
+    const struct ebb_forecast *last = &trainer->batch_costs[0], *earlier = &trainer->batch_costs[1];
+    struct ebb_forecast *sum = &trainer->forecast;
+    unsigned times = board->options.accumulate - 1;
+#define ADD_UP(field) sum->field = last->field + times * earlier->field
+    ADD_UP(tasks);
+    ADD_UP(recomputed_tasks);
+    ADD_UP(paged_out_bytes);
+    ADD_UP(paged_in_bytes);
+    ADD_UP(step_seconds);
+    ADD_UP(paced_seconds);
+    ADD_UP(stall_seconds);
+    ADD_UP(compute_seconds);
+    ADD_UP(lower_bound_seconds);
+    ADD_UP(joules);
+#undef ADD_UP
+    sum->arena_bytes = MAX(last->arena_bytes, earlier->arena_bytes);
+    sum->page_file_bytes = MAX(last->page_file_bytes, earlier->page_file_bytes);
+    sum->io_backend = sum->page_file_bytes ? pager_backend(board->pager) : "none";
+    uint64_t ram_bytes = board->fixed_bytes + state_ram_bytes(&trainer->state) +
+                         MAX(last->ram_bytes, earlier->ram_bytes);
+    /* A search may have tried anything that fits. */
+    sum->ram_bytes =
+        trainer->story.allowed_seconds > 0 ? sum->budget_bytes : MIN(ram_bytes, sum->budget_bytes);
+}
+
+ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
+                                 const struct planning *planning, ebb_error *error)
+{
+    /* Mean squared error suits any output, so this cannot fail for the sake of the loss. */
+    struct step_interface interface;
+    TRY(step_describe(trainer->model, EBB_LOSS_MSE, &interface, error));
+    TRY(sum_operator_costs(trainer, &program->tasks, planning->seconds, error));
+    trainer->power = planning->power;
+    trainer->usage =
+        usage_of(planning, program, allowance_step_seconds(&trainer->allowance, &program->summary));
+    describe_bottleneck(trainer);
+    trainer->forecast = (struct ebb_forecast){
+        .batch = (size_t)trainer->main_request.batch,
+        .threads = trainer->board.options.threads,
+        .budget_bytes = trainer->board.options.budget_bytes,
+        .tile_bytes = program->configuration.tile_bytes,
+        .bottleneck = resource_name(bottleneck_of(&trainer->usage)),
         .joules_are_measured = trainer->power.is_measured,
         .power_source = trainer->power.source,
         .max_writes_bytes = trainer->allowance.bytes_per_day,
-        .stall_seconds = plan->stall_seconds,
-        .lower_bound_seconds = plan->lower_bound_seconds,
-        .io_backend = program->page_file_bytes ? pager_backend(board->pager) : "none",
         .output_elements = (uint64_t)shape_elements(&interface.output),
         .output_rank = interface.output.rank,
     };
-    memcpy(forecast->output_dims, interface.output.dims, sizeof forecast->output_dims);
-
+    memcpy(trainer->forecast.output_dims, interface.output.dims, sizeof interface.output.dims);
+    trainer_forecast_batches(trainer, program, planning);
     return EBB_OK;
 }
 

@@ -4,8 +4,9 @@
  */
 #include "base/sizes.h"
 #include "runtime/compile/plan_cache.h"
-#include "runtime/compile/plan_file.h"
+
 #include "runtime/compile/sizing.h"
+#include "runtime/profile/measure.h"
 #include "runtime/train/trainer.h"
 
 #include <inttypes.h>
@@ -106,41 +107,57 @@ static ebb_status search_and_solve(struct ebb_trainer *trainer, struct planning 
 
 /* ---- Saved plans ---- */
 
-static ebb_status load_opened(struct ebb_trainer *trainer, struct planning *planning,
-                              struct program *program, const struct plan_file *file,
-                              ebb_error *error)
+static ebb_status check_saved_room(const struct ebb_trainer *trainer, const struct plan_file *file,
+                                   uint64_t bytes, ebb_error *error)
 {
+    if (bytes <= trainer_room_bytes(trainer))
+        return EBB_OK;
+    return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + bytes,
+                               file->path, "", error);
+}
+
+static ebb_status load(struct ebb_trainer *trainer, struct planning *planning,
+                       struct program *program, const struct plan_file *file, ebb_error *error)
+{
+    const struct ebb_options *options = &trainer->board.options;
     TRY(plan_file_configure(file, program, &trainer->board, error));
     planning->options.no_paging = !file->pages;
-    TRY(planning_price_tasks(planning, program, error));
-    TRY(prepare_paging(trainer, planning, program, file->state_pages, error));
+    TRY(lay_out_state(trainer, program, file->state_pages, planning, error));
+    /* Measuring needs less than the plan does, and must not come first if even that is too much. */
+    uint64_t planning_bytes =
+        MAX(program_planning_bytes(program),
+            program_kept_bytes(program) + measure_tasks_least_room(&program->tasks));
+    bool may_measure = planning_bytes <= planning->room_bytes;
+    if (may_measure) {
+        TRY(planning_price_tasks(planning, program, error));
+        TRY(prepare_paging(trainer, planning, program, file->state_pages, error));
+    }
+    fseek(file->stream, file->plan_offset, SEEK_SET);
     ebb_status status = planning_plan(planning, program, file->stream, error);
     if (status != EBB_OK) {
         error_prefix(error, "%s", file->path);
         return status;
     }
+    bool pages_unasked = options->no_paging && program->page_file_bytes;
+    if (pages_unasked || (options->no_remat && program->summary.recomputed_tasks))
+        return fail(error, EBB_INVALID, "the plan %s %s, which %s forbids", file->path,
+                    pages_unasked ? "pages" : "recomputes",
+                    pages_unasked ? "--no-paging" : "--no-remat");
     trainer->story = file->story;
-    uint64_t needed_bytes = MAX(program_kept_bytes(program) + program->summary.peak_bytes,
-                                program_planning_bytes(program));
-    if (needed_bytes <= planning->room_bytes)
-        return EBB_OK;
-    return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + needed_bytes,
-                               file->path, "", error);
+    return check_saved_room(
+        trainer, file,
+        MAX(program_kept_bytes(program) + program->summary.peak_bytes, planning_bytes), error);
 }
 
-/* A plan from the cache must have been made for `job_key`; one that the caller names needs none. */
-static ebb_status load(struct ebb_trainer *trainer, struct planning *planning,
-                       struct program *program, const char *path, uint64_t job_key,
-                       ebb_error *error)
+static bool load_cached(struct ebb_trainer *trainer, struct planning *planning,
+                        struct program *program, struct plan_cache_entry entry)
 {
     struct plan_file file;
-    ebb_status status = plan_file_open(&file, path, error);
-    if (status == EBB_OK && job_key && file.job_key != job_key)
-        status = fail(error, EBB_INVALID, "%s is another job's", path);
-    if (status == EBB_OK)
-        status = load_opened(trainer, planning, program, &file, error);
+    bool loaded = plan_file_open(&file, entry.path, NULL) == EBB_OK &&
+                  file.job_key == entry.job_key &&
+                  load(trainer, planning, program, &file, NULL) == EBB_OK;
     plan_file_close(&file);
-    return status;
+    return loaded;
 }
 
 /* Only a plan that took a search is worth keeping, and one from a much shorter search is not used.
@@ -150,7 +167,7 @@ static ebb_status plan_through_cache(struct ebb_trainer *trainer, struct plannin
 {
     struct plan_cache_entry entry = plan_cache_entry(planning, program);
     if (entry.path && !trainer->board.options.remeasure &&
-        load(trainer, planning, program, entry.path, entry.job_key, NULL) == EBB_OK &&
+        load_cached(trainer, planning, program, entry) &&
         trainer->story.allowed_seconds >= search_allowed_seconds(planning, program) / 2)
         return EBB_OK;
 
@@ -168,22 +185,20 @@ static ebb_status plan_through_cache(struct ebb_trainer *trainer, struct plannin
 
 /* ---- The whole ---- */
 
-static ebb_status check_deadline(const struct ebb_trainer *trainer, const struct program *program,
-                                 ebb_error *error)
+static ebb_status check_deadline(const struct ebb_trainer *trainer, ebb_error *error)
 {
     const struct ebb_options *options = &trainer->board.options;
-    double seconds =
-        options->accumulate * allowance_step_seconds(&trainer->allowance, &program->summary);
+    double seconds = trainer->forecast.step_seconds;
     if (options->step_deadline_seconds == 0 ||
         seconds <= options->step_deadline_seconds * (1 + 1e-9))
         return EBB_OK;
     double unit = pow(10, floor(log10(seconds)) - 2), nearest = ceil(seconds / unit) * unit;
-    bool is_paced = seconds > options->accumulate * program->summary.seconds;
+
     return fail(error, EBB_NO_PLAN,
                 "the fastest step within this budget%s takes %g s, and the deadline is %g s. Try "
                 "--step-deadline %g",
-                is_paced ? " and write allowance" : "", nearest, options->step_deadline_seconds,
-                nearest);
+                trainer->forecast.paced_seconds > 0 ? " and write allowance" : "", nearest,
+                options->step_deadline_seconds, nearest);
 }
 
 static ebb_status finish(struct ebb_trainer *trainer, struct planning *planning,
@@ -204,13 +219,20 @@ ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
     TRY(program_create(&trainer->main_request, &trainer->programs[0], error));
     struct program *program = trainer->programs[0];
     struct planning planning = start_planning(trainer, program, board_room_bytes(&trainer->board));
-    ebb_status status = plan_path ? load(trainer, &planning, program, plan_path, 0, error)
+    ebb_status status = plan_path ? load(trainer, &planning, program, &trainer->named_plan, error)
                                   : plan_through_cache(trainer, &planning, program, error);
     TRY(finish(trainer, &planning, program, status, error));
-    TRY(check_deadline(trainer, program, error));
+    const struct ebb_plan_summary summary = program->summary;
+    struct step_request accumulating = trainer->main_request;
+    accumulating.only_accumulates =
+        accumulating.kind == STEP_TRAIN && accumulating.optimizer.accumulate > 1;
+    TRY(trainer_compile(trainer, &accumulating, error));
+    TRY(trainer_compile(trainer, &trainer->main_request, error));
+    /* A run that has begun goes on, even if its board has become too slow for the deadline. */
+    if (trainer->batches_done == 0)
+        TRY(check_deadline(trainer, error));
     if (trainer->ledger.opened_seconds == 0)
-        trainer->ledger =
-            allowance_open_ledger(&trainer->allowance, &trainer->board, &program->summary);
+        trainer->ledger = allowance_open_ledger(&trainer->allowance, &trainer->board, &summary);
     return EBB_OK;
 }
 
@@ -227,7 +249,7 @@ ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *prog
 {
     const char *plan_path = trainer->board.options.plan_path;
     struct planning planning = start_planning(trainer, program, trainer_room_bytes(trainer));
-    ebb_status status = plan_path ? load(trainer, &planning, program, plan_path, 0, error)
+    ebb_status status = plan_path ? load(trainer, &planning, program, &trainer->named_plan, error)
                                   : solve_again(trainer, &planning, program, error);
     return finish(trainer, &planning, program, status, error);
 }

@@ -73,15 +73,23 @@ ebb_status trainer_borrow_arena(struct ebb_trainer *trainer, uint64_t bytes, ebb
     return provide_arena(trainer, bytes, 0, error);
 }
 
-/* Tasks are measured only if something must be paged or recomputed. */
-static ebb_status plan(const struct ebb_trainer *trainer, struct planning *planning,
+/* Tasks are measured only if something must be paged or recomputed, or the forecast needs them. */
+static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
                        struct program *program, ebb_error *error)
 {
-    if (planning_fits_plainly(planning, program))
-        return EBB_OK;
-    TRY(planning_price_tasks(planning, program, error));
-    TRY(planning_price_storage(planning, program, error));
-    return allowance_plan(&trainer->allowance, planning, program, error);
+    const struct step_request *request = &program->request;
+    bool is_forecast = request->only_accumulates && request->kind == STEP_TRAIN &&
+                       request->batch == trainer->main_request.batch;
+    if (is_forecast)
+        TRY(planning_price_tasks(planning, program, error));
+    if (!planning_fits_plainly(planning, program)) {
+        TRY(planning_price_tasks(planning, program, error));
+        TRY(planning_price_storage(planning, program, error));
+        TRY(allowance_plan(&trainer->allowance, planning, program, error));
+    }
+    if (is_forecast)
+        trainer_forecast_batches(trainer, program, planning);
+    return EBB_OK;
 }
 
 static bool same_step(const struct step_request *a, const struct step_request *b)
@@ -111,8 +119,11 @@ static ebb_status compile(struct ebb_trainer *trainer, struct program *program, 
     if (least_bytes > planning.room_bytes)
         return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + least_bytes,
                                    trainer->model->source, " for this kind of step", error);
-    /* The cached programs stay if they take little from this one. */
-    make_room(trainer, MAX(least_bytes, planning.room_bytes - planning.room_bytes / 4), 0);
+    /* The cached programs stay if they take little from this one, or if it takes turns with them.
+     */
+    uint64_t wanted_bytes =
+        program->request.only_accumulates ? 0 : planning.room_bytes - planning.room_bytes / 4;
+    make_room(trainer, MAX(least_bytes, wanted_bytes), 0);
     planning.room_bytes -= cached_bytes(trainer);
     ebb_status status = plan(trainer, &planning, program, error);
     planning_end(&planning);
@@ -159,7 +170,7 @@ static ebb_status switch_program(struct ebb_trainer *trainer, const struct step_
                                  ebb_error *error)
 {
     TRY(trainer_deactivate(trainer, error));
-    TRY(trainer_load(trainer, error));
+    TRY(ebb_trainer_load(trainer, error));
     TRY(trainer_compile(trainer, request, error));
     struct program *program = trainer->programs[0];
     TRY(board_reserve_pages(&trainer->board, program->page_file_bytes, error));

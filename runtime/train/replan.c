@@ -19,7 +19,8 @@ ebb_status trainer_follow_drift(struct ebb_trainer *trainer, ebb_error *error)
     if (seen.steps < WINDOW_STEPS || seen.task_seconds + seen.stall_seconds < WINDOW_SECONDS)
         return EBB_OK;
     trainer->drift = (struct drift){0};
-    double storage_seconds = planned->reading + planned->writing - trainer->forecast.paced_seconds;
+    double storage_seconds =
+        planned->reading + planned->writing - trainer->batch_costs[0].paced_seconds;
     bool could_gain = trainer->forecast.recomputed_tasks > 0 ||
                       seen.stall_seconds > NOTABLE_STALL_SHARE * seen.task_seconds;
     if (trainer->board.options.plan_path || !could_gain || storage_seconds <= 0 ||
@@ -76,8 +77,9 @@ static ebb_status set_aside(struct ebb_trainer *trainer, struct carried *carried
     return EBB_OK;
 }
 
+/* The copy may use the larger of the two budgets, since it stages tiles of both. */
 static ebb_status plan_for(struct ebb_trainer *trainer, uint64_t budget_bytes,
-                           struct carried *carried, ebb_error *error)
+                           uint64_t copying_bytes, struct carried *carried, ebb_error *error)
 {
     trainer_drop_programs(trainer);
     state_free(&trainer->state);
@@ -86,25 +88,50 @@ static ebb_status plan_for(struct ebb_trainer *trainer, uint64_t budget_bytes,
     if (!carried->pager)
         return EBB_OK;
     carried->staged = NULL;
-    return trainer_fill_state(trainer, carried->state.largest_tile_bytes, carry_cell, carried,
-                              error);
+    trainer->board.options.budget_bytes = copying_bytes;
+    ebb_status status =
+        trainer_fill_state(trainer, carried->state.largest_tile_bytes, carry_cell, carried, error);
+    trainer->board.options.budget_bytes = budget_bytes;
+    arena_unmap(&trainer->arena);
+    return status;
+}
+
+/* The last resort, as when the disk has no room for a second copy: go on from the first. */
+static ebb_status take_back(struct ebb_trainer *trainer, struct carried *carried, ebb_error *error)
+{
+    trainer_drop_programs(trainer);
+    state_free(&trainer->state);
+    if (!carried->pager)
+        return fail(error, EBB_FAILED, "the earlier budget can no longer be planned for");
+    pager_close(trainer->board.pager);
+    trainer->board.pager = carried->pager;
+    trainer->state = carried->state;
+    *carried = (struct carried){0};
+    return arena_map(&trainer->state.home, 0, &trainer->board.topology, error);
 }
 
 ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error *error)
 {
+    const struct configuration configuration = trainer->configuration;
     uint64_t earlier_bytes = trainer->board.options.budget_bytes;
-    if (budget_bytes == 0)
-        return fail(error, EBB_INVALID, "the new budget is 0");
+    if (budget_bytes == 0 || trainer->named_plan.stream)
+        return fail(error, EBB_INVALID,
+                    budget_bytes ? "a saved plan holds for one budget" : "the new budget is 0");
     TRY(trainer_deactivate(trainer, error));
     if (budget_bytes == earlier_bytes)
         return EBB_OK;
     struct carried carried = {0};
     if (trainer->state.home.memory)
         TRY(set_aside(trainer, &carried, error));
-    ebb_status status = plan_for(trainer, budget_bytes, &carried, error);
-    ebb_error cause;
-    if (status != EBB_OK && plan_for(trainer, earlier_bytes, &carried, &cause) != EBB_OK)
-        status = trainer_break(trainer, &cause, error);
+    ebb_status status =
+        plan_for(trainer, budget_bytes, MAX(budget_bytes, earlier_bytes), &carried, error);
+    if (status != EBB_OK &&
+        plan_for(trainer, earlier_bytes, earlier_bytes, &carried, NULL) != EBB_OK) {
+        ebb_error cause;
+        trainer->configuration = configuration;
+        if (take_back(trainer, &carried, &cause) != EBB_OK)
+            trainer_break(trainer, &cause, NULL);
+    }
     pager_close(carried.pager);
     state_free(&carried.state);
     return status;

@@ -96,7 +96,7 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
 {
     struct saving saving = {trainer->model};
     uint64_t more_bytes = merging_bytes(&trainer->state);
-    TRY(trainer_load(trainer, error));
+    TRY(ebb_trainer_load(trainer, error));
     /* The writer has tables of its own, which take the place of a step's arena. */
     TRY(trainer_deactivate(trainer, error));
     arena_unmap(&trainer->arena);

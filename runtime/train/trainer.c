@@ -2,9 +2,11 @@
 #include "runtime/train/trainer.h"
 
 #include "base/sizes.h"
-#include "runtime/compile/plan_file.h"
+
 #include "runtime/compile/sizing.h"
 #include "runtime/model.h"
+
+#include <malloc.h>
 
 #define DEFAULT_BATCH 32
 
@@ -36,17 +38,6 @@ static struct step_request main_request(const struct model *model,
     };
 }
 
-static ebb_status adopt_planned_batch(struct ebb_options *options, ebb_error *error)
-{
-    if (!options->plan_path || options->batch > 0)
-        return EBB_OK;
-    struct plan_file file;
-    ebb_status status = plan_file_open(&file, options->plan_path, error);
-    plan_file_close(&file);
-    options->batch = file.batch;
-    return status;
-}
-
 /* All that comes before planning. The caller destroys the trainer whatever happens. */
 static ebb_status start(const ebb_model *model, const struct ebb_options *options,
                         ebb_trainer **result, ebb_error *error)
@@ -56,8 +47,12 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
         return fail_memory(error);
     trainer->model = &model->model;
     TRY(board_open(&trainer->board, options, model_bytes(trainer->model), error));
-    TRY(adopt_planned_batch(&trainer->board.options, error));
-    trainer->main_request = main_request(trainer->model, &trainer->board.options);
+    struct ebb_options *settled = &trainer->board.options;
+    if (settled->plan_path)
+        TRY(plan_file_open(&trainer->named_plan, settled->plan_path, error));
+    if (settled->batch == 0)
+        settled->batch = trainer->named_plan.batch;
+    trainer->main_request = main_request(trainer->model, settled);
     return EBB_OK;
 }
 
@@ -102,5 +97,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
     state_free(&trainer->state);
     profile_free(&trainer->profile);
     vector_free(&trainer->operator_costs);
+    plan_file_close(&trainer->named_plan);
     free(trainer);
+    malloc_trim(0); /* or the next trainer would be charged for it, as its host's */
 }

@@ -11,7 +11,7 @@
 #define RUNTIME_TRAIN_TRAINER_H
 
 #include "runtime/compile/bottleneck.h"
-#include "runtime/compile/search.h"
+#include "runtime/compile/plan_file.h"
 #include "runtime/train/executor.h"
 #include "runtime/train/stored.h"
 
@@ -35,6 +35,9 @@ struct ebb_trainer {
     char bottleneck_text[256];
     uint64_t main_planning_bytes;
     struct ebb_forecast forecast;
+    struct ebb_forecast
+        batch_costs[2];          /* of the updating batch, and of one that only accumulates */
+    struct plan_file named_plan; /* held open, since the main program may be planned again */
     VECTOR(struct ebb_operator_cost) operator_costs;
     enum dtype label_dtype;  /* DTYPE_NONE until first needed */
     uint64_t label_elements; /* of one sample */
@@ -103,6 +106,11 @@ ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *prog
 ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
                                  const struct planning *planning, ebb_error *error);
 
+/* Takes the cost of a full batch from the main or the accumulating program, and sums an update's.
+ */
+void trainer_forecast_batches(struct ebb_trainer *trainer, const struct program *program,
+                              const struct planning *planning);
+
 /* ---- replan.c ---- */
 
 /* At a step boundary, drops the plans if the latest steps show that the profile misprices them. */
@@ -123,8 +131,5 @@ typedef ebb_status (*cell_source)(void *context, const struct stored_access *acc
  */
 ebb_status trainer_fill_state(struct ebb_trainer *trainer, uint64_t more_bytes, cell_source source,
                               void *context, ebb_error *error);
-
-/* Fills the state from the model, unless it is filled. */
-ebb_status trainer_load(struct ebb_trainer *trainer, ebb_error *error);
 
 #endif

@@ -95,7 +95,7 @@ static ebb_status load_cell(void *context, const struct stored_access *access,
     return EBB_OK;
 }
 
-ebb_status trainer_load(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status ebb_trainer_load(struct ebb_trainer *trainer, ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
     return trainer->state.home.memory ? EBB_OK
@@ -153,7 +153,7 @@ static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name,
         return fail(error, EBB_INVALID, "%s has %" PRIu64 " elements, and so not %zu from %" PRIu64,
                     name, elements, count, exchange.first);
     struct stored_access access;
-    TRY(trainer_load(trainer, error));
+    TRY(ebb_trainer_load(trainer, error));
     TRY(trainer_open_stored(trainer, 0, &access, error));
     return exchange_cells(&access, state_find(&trainer->state, source->index), &exchange, error);
 }

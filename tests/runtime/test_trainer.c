@@ -258,8 +258,18 @@ static void accumulation_and_clipping_page_without_changing_a_bit(void)
     options.accumulate = 3;
     options.clip_norm = 0.1;
     struct pair pair = open_pair(options);
-    for (int step = 0; step < 6; step++)
+    for (int step = 0; step < 3; step++)
         step_both(&pair, BATCH);
+    /* The two programs take turns without being planned again, and the forecast is of both. */
+    const struct program *programs[] = {pair.tight->programs[0], pair.tight->programs[1]};
+    uint64_t written_bytes = 0;
+    for (int step = 0; step < 3; step++) {
+        step_both(&pair, BATCH);
+        written_bytes += pair.tight->execution.report.paged_out_bytes;
+        CU_ASSERT(pair.tight->programs[step == 2] == programs[1] &&
+                  pair.tight->programs[step < 2] == programs[0]);
+    }
+    CU_ASSERT(written_bytes == pair.tight->forecast.paged_out_bytes);
     CU_ASSERT(weight_difference(&pair) == 0);
     close_pair(&pair);
 }
@@ -336,6 +346,47 @@ static void a_pinned_batch_is_filled_with_repeats(void)
     CU_ASSERT(fabs(report.loss - 10) < 1e-3);
     ebb_trainer_destroy(trainer);
     ebb_model_close(model);
+}
+
+static void the_least_budget_without_paging_covers_every_step(void)
+{
+    ebb_model *model = build_model();
+    ebb_trainer *trainer;
+    struct ebb_options options = usual_options();
+    options.no_paging = true;
+    options.accumulate = 2;
+    options.epoch_samples = 2 * BATCH - 1;
+    REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    static const size_t sizes[] = {BATCH, BATCH - 1, BATCH - 1, BATCH};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct ebb_batch batch = batch_of(sizes[i]);
+        REQUIRE_OK(ebb_step(trainer, &batch, NULL, &test_error));
+    }
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+}
+
+static void a_saved_plan_is_held_for_the_whole_run(void)
+{
+    struct ebb_options options = usual_options();
+    struct pair pair = open_pair(options);
+    options.plan_path = test_path("step.plan");
+    REQUIRE_OK(ebb_trainer_save_plan(pair.tight, options.plan_path, &test_error));
+    ebb_trainer_destroy(pair.tight);
+    options.no_paging = true;
+    CHECK_FAILS(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error), EBB_INVALID,
+                "--no-paging forbids");
+    options.no_paging = false;
+    REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error));
+    CU_ASSERT(remove(options.plan_path) == 0);
+    step_both(&pair, BATCH);
+    CHECK_FAILS(ebb_set_budget(pair.tight, GIB, &test_error), EBB_INVALID, "saved plan");
+    REQUIRE_OK(trainer_deactivate(pair.tight, &test_error));
+    trainer_drop_programs(pair.tight);
+    step_both(&pair, BATCH);
+    CU_ASSERT(weight_difference(&pair) == 0);
+    close_pair(&pair);
 }
 
 static void count_replans(void *context, const char *message)
@@ -429,4 +480,6 @@ TEST_MAIN(TEST(every_kind_of_call_mixes_without_changing_a_bit),
           TEST(accumulation_and_clipping_page_without_changing_a_bit),
           TEST(the_budget_changes_in_mid_run), TEST(a_new_budget_may_cut_the_state_anew),
           TEST(drifting_storage_is_planned_for), TEST(a_pinned_batch_is_filled_with_repeats),
-          TEST(bad_options_are_refused), TEST(a_profile_is_measured_once_and_guarded))
+          TEST(the_least_budget_without_paging_covers_every_step),
+          TEST(a_saved_plan_is_held_for_the_whole_run), TEST(bad_options_are_refused),
+          TEST(a_profile_is_measured_once_and_guarded))

@@ -185,12 +185,12 @@ static json_t *done_json(struct run *run, bool interrupted)
         {"event", json_string("done")},
         {"steps", json_count(run->steps_done)},
         {"step_seconds", json_number(median_value(&run->step_seconds))},
-        {"predicted_step_seconds", json_number(forecast_step(job).step_seconds)},
+        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
         {"stall_seconds", json_number(median_value(&run->stall_seconds))},
         {"total_paced_seconds", json_number(run->paced_seconds)},
         {"predicted_ram_bytes", json_count(job->forecast.ram_bytes)},
-        {"predicted_paged_out_bytes", json_count(forecast_step(job).paged_out_bytes)},
-        {"predicted_joules", json_number(forecast_step(job).joules)},
+        {"predicted_paged_out_bytes", json_count(job->forecast.paged_out_bytes)},
+        {"predicted_joules", json_number(job->forecast.joules)},
         {"energy", json_string(forecast_energy_label(&job->forecast))},
         {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
         {"paged_out_bytes", median_count(&run->paged_out_bytes)},
@@ -213,7 +213,7 @@ static void print_summary(FILE *stream, struct run *run)
                "peak RSS %s of %s",
                run->steps_done, plural(run->steps_done), format_seconds(run->training_seconds).text,
                format_seconds(median_value(&run->step_seconds)).text,
-               format_seconds(forecast_step(run->job).step_seconds).text, run->last_step.loss,
+               format_seconds(run->job->forecast.step_seconds).text, run->last_step.loss,
                format_bytes(process_peak_rss_bytes()).text,
                format_bytes(run->job->forecast.budget_bytes).text);
     for (size_t i = 0; i < run->results.count; i++)
@@ -238,6 +238,7 @@ static ebb_status train(struct run *run, ebb_error *error)
     TRY(job_create_trainer(job, error));
     run->steps = job_steps(job);
     announce(run);
+    TRY(ebb_trainer_load(job->trainer, error));
     /* Where no batch will be full, there is only the planned timeline. */
     if (job->data_info.samples < job->forecast.batch)
         TRY(report_step(run, error));
