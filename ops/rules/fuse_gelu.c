@@ -109,10 +109,12 @@ static void fuse_gelu(struct rewriting *rewriting, struct node *node)
     for (int side = 0; side < 2 && is_function(product, FN_MULTIPLY); side++) {
         float coefficient = outer, factor = 1;
         const struct value *gate = unscaled(product->inputs[1 - side], &coefficient);
-        struct value *x = product->inputs[side];
-        if (coefficient != 0.5F)
-            x = scaled_operand(x->producer, &factor);
-        const struct form *form = x && coefficient * factor == 0.5F ? form_of(x, gate) : NULL;
+        struct value *x = product->inputs[side], *inner = scaled_operand(x->producer, &factor);
+        if (coefficient != 0.5F && inner) {
+            x = inner;
+            coefficient *= factor;
+        }
+        const struct form *form = coefficient == 0.5F ? form_of(x, gate) : NULL;
         if (!form || !shape_equal(&x->shape, &node->outputs[0]->shape))
             continue;
         if (rule_fires(rewriting))
