@@ -299,10 +299,42 @@ static void saves_adapters_under_pefts_names(void)
                   "\"fan_in_fan_out\":false");
 }
 
+static void rename_tensor(ebb_model *model, const char *name, const char *new_name)
+{
+    struct model_tensor *tensor = model_find(&model->model, name);
+    REQUIRE(tensor);
+    tensor->recovered_name = new_name;
+}
+
+static void an_adapter_has_all_that_peft_loads_whole(void)
+{
+    ebb_model *model = open_model("zoo:bert-base" TINY);
+    rename_tensor(model, "bert.pooler.dense.weight", "pre_classifier.weight");
+    REQUIRE_OK(ebb_model_add_lora(model, 3, 7, NULL, &test_error));
+    model_find(&model->model, "classifier.bias")->frozen = false;
+    check_adapter(model, "base_model.model.pre_classifier.weight", 16,
+                  "\"modules_to_save\":[\"pre_classifier\",\"classifier\"]");
+
+    model = open_model("zoo:bert-base" TINY);
+    rename_tensor(model, "classifier.bias", "bert.pooler.token");
+    REQUIRE_OK(ebb_model_add_lora(model, 3, 7, NULL, &test_error));
+    model_find(&model->model, "classifier.bias")->frozen = false;
+    check_adapter(model, "base_model.model.bert.pooler.dense.weight", 16,
+                  "\"modules_to_save\":[\"bert.pooler\"]");
+
+    model = open_model("zoo:resnet18");
+    REQUIRE_OK(ebb_model_add_lora(model, 3, 7, "fc", &test_error));
+    model_find(&model->model, "bn1.weight")->frozen = false;
+    CHECK_FAILS(ebb_check_adapter_output(model, test_path("norm"), &test_error), EBB_INVALID,
+                "'bn1' whole");
+    ebb_model_close(model);
+}
+
 TEST_MAIN(TEST(the_zoo_has_the_published_sizes), TEST(the_zoo_refuses_what_it_lacks),
           TEST(fresh_weights_follow_the_seed_and_not_the_pieces),
           TEST(open_dimensions_can_be_fixed), TEST(builds_a_model_and_survives_mistakes),
           TEST(only_nodes_that_would_be_refused_are_unsupported), TEST(globs_choose_what_trains),
           TEST(only_a_glob_that_finds_no_parameter_trains_a_constant),
           TEST(freezes_norms_that_are_spelled_out), TEST(replaces_each_kind_of_head),
-          TEST(lora_trains_adapters_on_its_targets), TEST(saves_adapters_under_pefts_names))
+          TEST(lora_trains_adapters_on_its_targets), TEST(saves_adapters_under_pefts_names),
+          TEST(an_adapter_has_all_that_peft_loads_whole))

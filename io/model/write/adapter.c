@@ -1,4 +1,5 @@
 /* Plans the folder that PEFT loads: LoRA's matrices, and any other module that was trained. */
+#include "base/random.h"
 #include "io/model/write/json.h"
 #include "io/model/write/writer.h"
 
@@ -9,7 +10,7 @@ struct adapter {
     struct model_writer *writer;
     const char **names; /* in the file, by tensor */
     json_t *targets, *saved_modules;
-    struct table is_saved; /* of modules */
+    struct table is_trained, is_listed; /* by module_key() */
     int64_t rank;
     bool fan_in_fan_out;
 };
@@ -59,44 +60,80 @@ static ebb_status add_target(struct adapter *adapter, const struct model_tensor 
     return added ? EBB_OK : fail_memory(error);
 }
 
-static ebb_status add_saved_module(struct adapter *adapter, const struct model_tensor *trained,
-                                   ebb_error *error)
+/* Hashed from its end, so that the key of each suffix is met on the way to the whole name's. */
+static uint64_t module_key(const char *name, size_t length)
+{
+    uint64_t key = 0;
+    while (length > 0)
+        key = random_bits(key, (unsigned char)name[--length]);
+    return key;
+}
+
+static ebb_status note_trained(struct adapter *adapter, const struct model_tensor *trained,
+                               ebb_error *error)
 {
     const char *name = inner_name(adapter->writer->model, trained);
     size_t length = module_length(name);
-    uint64_t key = fingerprint(name, length, 0);
     if (length == 0)
         return fail_unnamed(trained, error);
+    return table_put(&adapter->is_trained, module_key(name, length), 0) ? EBB_OK
+                                                                        : fail_memory(error);
+}
+
+/*
+ * The length of the outermost module around a tensor that PEFT will load whole, or 0. It takes any
+ * whose name merely ends as a trained one's does: "pre_classifier" along with "classifier".
+ */
+static size_t saved_module_length(const struct adapter *adapter, const char *name)
+{
+    for (const char *dot = name; (dot = strchr(dot, '.')); dot++) {
+        uint64_t key = 0;
+        for (const char *start = dot; start > name;) {
+            key = random_bits(key, (unsigned char)*--start);
+            if (table_get(&adapter->is_trained, key, NULL))
+                return (size_t)(dot - name);
+        }
+    }
+    return 0;
+}
+
+/* A weight with an adapter is saved merged. */
+static ebb_status add_saved(struct adapter *adapter, const struct model_tensor *tensor,
+                            size_t length, ebb_error *error)
+{
+    const char *name = inner_name(adapter->writer->model, tensor);
+    if (tensor->role == ROLE_STATISTIC)
+        return fail(error, EBB_INVALID,
+                    "PEFT would load '%.*s' whole, and ONNX lacks the count of batches of its "
+                    "BatchNorm. Freeze that module, or save the merged model",
+                    (int)length, name);
+    uint64_t key = module_key(name, length);
     bool added =
-        table_get(&adapter->is_saved, key, NULL) ||
-        (table_put(&adapter->is_saved, key, 0) &&
+        table_get(&adapter->is_listed, key, NULL) ||
+        (table_put(&adapter->is_listed, key, 0) &&
          json_array_append_new(adapter->saved_modules, json_stringn_nocheck(name, length)) == 0);
-    return added ? EBB_OK : fail_memory(error);
+    return added && set_name(adapter, tensor, name, strlen(name), "") ? EBB_OK : fail_memory(error);
 }
 
 static ebb_status choose_tensors(struct adapter *adapter, ebb_error *error)
 {
     const struct model *model = adapter->writer->model;
+    FOR_EACH (tensor, &model->stored)
+        if (model_tensor_is_trained(*tensor) && !(*tensor)->is_adapter)
+            TRY(note_trained(adapter, *tensor, error));
     FOR_EACH (tensor, &model->stored) {
-        if ((*tensor)->lora_a)
-            TRY(add_target(adapter, *tensor, error));
-        else if (model_tensor_is_trained(*tensor) && !(*tensor)->is_adapter)
-            TRY(add_saved_module(adapter, *tensor, error));
-    }
-    /* PEFT loads a saved module whole, with the parts of it that were frozen. */
-    FOR_EACH (tensor, &model->stored) {
-        const char *name = inner_name(model, *tensor);
-        if ((*tensor)->role == ROLE_CONSTANT || (*tensor)->is_adapter ||
-            !table_get(&adapter->is_saved, fingerprint(name, module_length(name), 0), NULL))
+        if ((*tensor)->role == ROLE_CONSTANT || (*tensor)->is_adapter)
             continue;
-        if ((*tensor)->lora_a)
-            return fail(error, EBB_INVALID,
-                        "PEFT cannot hold both an adapter on '%s' and its trained bias. Freeze "
-                        "that, or save the merged model",
-                        name);
-        if (!set_name(adapter, *tensor, name, strlen(name), ""))
-            return fail_memory(error);
+        size_t length = saved_module_length(adapter, inner_name(model, *tensor));
+        if (length)
+            TRY(add_saved(adapter, *tensor, length, error));
+        else if ((*tensor)->lora_a)
+            TRY(add_target(adapter, *tensor, error));
     }
+    if (json_array_size(adapter->targets) == 0)
+        return fail(error, EBB_INVALID,
+                    "every adapter is in a module that is trained too, which PEFT cannot hold. "
+                    "Freeze those modules, or save the merged model");
     return EBB_OK;
 }
 
@@ -145,6 +182,7 @@ ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_err
     ebb_status status = plan_files(&adapter, folder, error);
     json_decref(adapter.targets);
     json_decref(adapter.saved_modules);
-    table_free(&adapter.is_saved);
+    table_free(&adapter.is_trained);
+    table_free(&adapter.is_listed);
     return status;
 }
