@@ -143,6 +143,7 @@ ebb_status ebb_model_add_node(ebb_model *model, const char *op_type, const char 
 {
     if (!model || !op_type || !inputs || !outputs)
         return fail_null(error);
+    TRY(model_check_attribute_names(op_type, attributes, error));
     return model_add_node(&model->model, op_type, inputs, outputs, attributes, error);
 }
 

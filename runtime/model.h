@@ -18,4 +18,8 @@ bool model_tensor_matches(const struct model_tensor *tensor, const char *glob);
 /* The first choice of what to train freezes the rest. A new head and adapters count as chosen. */
 void model_freeze_unchosen(struct model *model);
 
+/* `attributes` is as for ebb_model_add_node(). An operator that is not supported passes. */
+ebb_status model_check_attribute_names(const char *op_type, const char *attributes,
+                                       ebb_error *error);
+
 #endif

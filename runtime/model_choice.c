@@ -112,7 +112,8 @@ ebb_status ebb_model_freeze_norm(ebb_model *handle, ebb_error *error)
     if (!uses)
         return fail_memory(error);
     FOR_EACH (tensor, &model->stored)
-        if ((*tensor)->role == ROLE_PARAMETER && belongs_to_norm(uses, *tensor))
+        if ((*tensor)->role == ROLE_PARAMETER &&
+            (belongs_to_norm(uses, *tensor) || is_named_as_batch_norms(model, *tensor)))
             (*tensor)->frozen = true;
     free(uses);
     model->norms_frozen = true;

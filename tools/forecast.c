@@ -110,6 +110,9 @@ void forecast_print(FILE *stream, const struct job *job)
     for (size_t i = 0; job->arguments->explain && ebb_trainer_explanation(job->trainer, i); i++)
         print_line(stream, "%-8s %s", i ? "" : "why", ebb_trainer_explanation(job->trainer, i));
     print_notes(stream, job->model);
+    if (job->data_info.has_unlabelled_split)
+        print_line(stream,
+                   "note: A held-out split of the data has no labels, so it is not scored.");
 }
 
 void forecast_print_total(FILE *stream, const struct job *job)

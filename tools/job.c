@@ -157,8 +157,11 @@ static ebb_status open_held_out(struct job *job, double share, ebb_error *error)
     options.held_out = true;
     if (job->data_info.has_held_out)
         TRY(ebb_data_open(job->model, arguments->data, &options, &job->test, error));
+    options.validation = true;
     if (!arguments->val)
-        return EBB_OK;
+        return job->data_info.has_validation
+                   ? ebb_data_open(job->model, arguments->data, &options, &job->validation, error)
+                   : EBB_OK;
     if (share > 0) {
         options.held_out = false;
         options.part_from = 1 - share;

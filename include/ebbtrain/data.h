@@ -54,13 +54,16 @@ struct ebb_data_options {
      * nothing.
      */
     double part_from, part_to;
+    bool validation; /* with `held_out`: take the validation split, if there is a test split too */
 };
 
 struct ebb_data_info {
     size_t size;
     uint64_t samples;
-    enum ebb_loss loss; /* the one asked for, or the one that fits the labels */
-    bool has_held_out;  /* opening the same path with `held_out` gives a test split */
+    enum ebb_loss loss;        /* the one asked for, or the one that fits the labels */
+    bool has_held_out;         /* opening the same path with `held_out` gives a test split */
+    bool has_validation;       /* and with `validation` too, a third split */
+    bool has_unlabelled_split; /* a held-out split lacks labels, and counts for neither */
 };
 
 /*

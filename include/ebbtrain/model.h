@@ -71,6 +71,9 @@ EBB_API ebb_status ebb_model_add_constant(ebb_model *model, const char *name, en
 /*
  * `inputs` and `outputs` are names separated by commas. `attributes` is NULL or like
  * "strides=[2,2] group=4 epsilon=1e-5 mode=nearest": a number with a point or exponent is a float.
+ * An attribute that the operator lacks is refused. As in ONNX, a BatchNormalization only uses the
+ * batch's statistics, and updates its running ones, with "training_mode=1"; and a Dropout only
+ * drops if its third input is a constant true.
  */
 EBB_API ebb_status ebb_model_add_node(ebb_model *model, const char *op_type, const char *inputs,
                                       const char *outputs, const char *attributes,

@@ -143,16 +143,37 @@ static int compare_members(const void *a, const void *b)
     return strcmp(((const struct member *)a)->name, ((const struct member *)b)->name);
 }
 
-/* A split counts only if it has samples or labels: "train_indices" beside "x" is none. */
-static void choose_split(struct catalog *catalog, bool held_out)
+static bool split_has(const struct catalog *catalog, enum split split, enum array_role role)
 {
-    bool has[SPLIT_VALIDATION + 1] = {false};
     FOR_EACH (member, &catalog->members)
-        has[member->split] |= member->role != ARRAY_OTHER;
-    enum split test = has[SPLIT_TEST] ? SPLIT_TEST : SPLIT_VALIDATION;
+        if (member->split == split && member->role == role)
+            return true;
+    return false;
+}
+
+/* A split counts only if it has samples or labels: "train_indices" beside "x" is none. */
+void catalog_choose_split(struct catalog *catalog, enum wanted_split wanted, bool needs_labels)
+{
+    bool has[SPLIT_VALIDATION + 1];
+    for (enum split split = SPLIT_NONE; split <= SPLIT_VALIDATION; split++)
+        has[split] =
+            split_has(catalog, split, ARRAY_SAMPLES) || split_has(catalog, split, ARRAY_LABELS);
     enum split train = has[SPLIT_TRAIN] ? SPLIT_TRAIN : SPLIT_NONE;
+    enum split test = has[SPLIT_TEST] ? SPLIT_TEST : SPLIT_VALIDATION;
+    bool has_any = has[test];
+    catalog->has_unlabelled_split = false;
+    for (enum split split = SPLIT_TEST; split <= SPLIT_VALIDATION; split++) {
+        if (has[split] && needs_labels && split_has(catalog, train, ARRAY_LABELS) &&
+            !split_has(catalog, split, ARRAY_LABELS)) {
+            has[split] = false;
+            catalog->has_unlabelled_split = true;
+        }
+    }
+    catalog->has_validation = has[train] && has[SPLIT_TEST] && has[SPLIT_VALIDATION];
+    if (has[SPLIT_VALIDATION] && (!has[SPLIT_TEST] || wanted == WANTED_VALIDATION))
+        test = SPLIT_VALIDATION;
     catalog->has_held_out = has[train] && has[test];
-    catalog->split = has[test] && (held_out || !has[train]) ? test : train;
+    catalog->split = has_any && (wanted != WANTED_TRAINING || !has[train]) ? test : train;
 }
 
 ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir,
@@ -171,7 +192,7 @@ ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir
                     "of .npy or IDX files",
                     path);
     qsort(catalog->members.items, catalog->members.count, sizeof(struct member), compare_members);
-    choose_split(catalog, held_out);
+    catalog_choose_split(catalog, held_out ? WANTED_TEST : WANTED_TRAINING, false);
     return EBB_OK;
 }
 
@@ -191,7 +212,8 @@ struct member *catalog_find(const struct catalog *catalog, const char *name)
     struct meaning wanted = name_meaning(name);
     struct member *similar = NULL;
     FOR_EACH (member, &catalog->members) {
-        if (!member->is_taken && !catalog->has_held_out && !strcmp(member->name, name))
+        if (!member->is_taken && !catalog->has_held_out && !catalog->has_unlabelled_split &&
+            !strcmp(member->name, name))
             return member;
         if (is_on_offer(catalog, member) && !strcmp(member->key, wanted.key) &&
             (!similar || !strcmp(member->name, name)))

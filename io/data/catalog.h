@@ -28,6 +28,8 @@ struct catalog {
     VECTOR(struct member) members;
     enum split split; /* searches see this one alone */
     bool has_held_out;
+    bool has_validation;       /* besides a test split */
+    bool has_unlabelled_split; /* which the two above leave out */
 };
 
 /*
@@ -37,6 +39,11 @@ struct catalog {
 ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir,
                         struct catalog *catalog, ebb_error *error);
 void catalog_close(struct catalog *catalog);
+
+enum wanted_split { WANTED_TRAINING, WANTED_TEST, WANTED_VALIDATION };
+
+/* Chooses again. The test and validation splits stand in for each other. */
+void catalog_choose_split(struct catalog *catalog, enum wanted_split wanted, bool needs_labels);
 
 /* Each search gives NULL if nothing fits, or if the choice would be a guess. */
 struct member *catalog_find(const struct catalog *catalog, const char *name);

@@ -1,5 +1,9 @@
 #include "io/model/layers.h"
 
+#include "io/model/model_files.h"
+
+#include <stdio.h>
+
 /* The most nodes to look back through, so that a search from every node stays linear. */
 #define MAX_STEPS 16
 
@@ -89,4 +93,50 @@ bool is_normalised(const struct model_tensor *tensor)
     const struct model_node *inverse = producer_of_input(node, 1);
     return model_node_is_among(inverse, "Reciprocal Div") &&
            model_node_is(producer_of_input(inverse, model_node_is(inverse, "Div")), "Sqrt");
+}
+
+size_t module_name_length(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? (size_t)(dot + 1 - name) : 0;
+}
+
+bool has_sibling(const struct model *model, const char *name, const char *leaf)
+{
+    char sibling[MAX_NAME_BYTES + 1];
+    snprintf(sibling, sizeof sibling, "%.*s%s", (int)module_name_length(name), name, leaf);
+    return model_find(model, sibling) != NULL;
+}
+
+bool is_named_as_batch_norms(const struct model *model, const struct model_tensor *tensor)
+{
+    const char *leaf = tensor->name + module_name_length(tensor->name);
+    return (strcmp(leaf, "weight") == 0 || strcmp(leaf, "bias") == 0) && tensor->shape.rank == 1 &&
+           has_sibling(model, tensor->name, "running_mean") &&
+           has_sibling(model, tensor->name, "running_var");
+}
+
+bool is_repeated_number(const struct model *model, const struct model_tensor *tensor, float *number)
+{
+    for (int step = 0; tensor && tensor->producer && step < MAX_STEPS; step++) {
+        const struct attribute *fill = model_attribute(tensor->producer, "value");
+        if (fill && model_node_is(tensor->producer, "ConstantOfShape"))
+            tensor = fill->tensor;
+        else if (model_node_is_among(tensor->producer, "Cast CastLike Identity Expand"))
+            tensor = model_node_input(tensor->producer, 0);
+        else
+            return false;
+    }
+    return tensor && model_tensor_is_stored(tensor) && shape_elements(&tensor->shape) == 1 &&
+           payload_read(model, tensor, 0, 0, 1, DTYPE_F32, number, NULL) == EBB_OK;
+}
+
+bool is_in_training_mode(const struct model *model, const struct model_node *node)
+{
+    if (model_node_is(node, "BatchNormalization"))
+        return model->opset >= 14 ? model_node_integer(node, "training_mode", 0) != 0
+                                  : node->output_count > 1;
+    float mode;
+    return model_node_is(node, "Dropout") &&
+           is_repeated_number(model, model_node_input(node, 2), &mode) && mode != 0;
 }

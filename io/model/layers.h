@@ -29,4 +29,21 @@ bool find_head(const struct model *model, struct head *head);
 /* Whether the tensor is a norm's output before any scale and shift, written out in small nodes. */
 bool is_normalised(const struct model_tensor *tensor);
 
+/* The length of a name up to its last dot, and with it: 0 if there is none. */
+size_t module_name_length(const char *name);
+
+/* Whether the module that owns the tensor `name` has one called `leaf`. */
+bool has_sibling(const struct model *model, const char *name, const char *leaf);
+
+/* Whether it is a weight or bias beside running statistics, as in a FrozenBatchNorm2d. */
+bool is_named_as_batch_norms(const struct model *model, const struct model_tensor *tensor);
+
+/* Whether the tensor is one stored number, perhaps cast or repeated. False too if it is unreadable.
+ */
+bool is_repeated_number(const struct model *model, const struct model_tensor *tensor,
+                        float *number);
+
+/* Whether the node is a BatchNorm or a Dropout whose mode is set, and set to training. */
+bool is_in_training_mode(const struct model *model, const struct model_node *node);
+
 #endif

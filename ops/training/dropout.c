@@ -12,6 +12,7 @@ struct dropout_attributes {
     uint64_t stream;
     int32_t threshold; /* a draw below it drops the element */
     float scale;
+    int64_t gives_draws; /* the factor is the draw itself, from 0 up to 1 */
 };
 
 /* A keyed bijection: two rounds of multiplying and folding, with half of the key before each. */
@@ -39,8 +40,9 @@ SIMD_INLINE void dropout_job(void *context, size_t item, int worker)
         float *y = (float *)job->call->outputs[0].data + first;
 #pragma omp simd
         for (int32_t i = 0; i < count; i++) {
-            bool kept = draw(key, (uint32_t)offset + (uint32_t)i) >= dropout.threshold;
-            y[i] = x[i] * (kept ? dropout.scale : 0);
+            int32_t drawn = draw(key, (uint32_t)offset + (uint32_t)i);
+            float kept_share = drawn >= dropout.threshold ? dropout.scale : 0;
+            y[i] = x[i] * (dropout.gives_draws ? (float)drawn / (1 << DRAW_BITS) : kept_share);
         }
         first += count;
     }
@@ -84,5 +86,11 @@ struct value *make_dropout(struct graph *graph, struct value *x, float ratio, ui
         .threshold = (int32_t)ldexpf(ratio, DRAW_BITS),
         .scale = ratio < 1 ? 1 / (1 - ratio) : 0,
     };
+    return graph_add(graph, &op_dropout, &attributes, INPUTS(x));
+}
+
+struct value *make_random_share(struct graph *graph, struct value *x, uint64_t stream)
+{
+    struct dropout_attributes attributes = {.stream = stream, .gives_draws = true};
     return graph_add(graph, &op_dropout, &attributes, INPUTS(x));
 }

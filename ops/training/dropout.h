@@ -10,4 +10,7 @@
  */
 struct value *make_dropout(struct graph *graph, struct value *x, float ratio, uint64_t stream);
 
+/* Multiplies each float by a number that is uniform from 0 up to 1, and keyed in the same way. */
+struct value *make_random_share(struct graph *graph, struct value *x, uint64_t stream);
+
 #endif

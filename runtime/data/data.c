@@ -64,6 +64,9 @@ static ebb_status bind(ebb_data *data, ebb_model *model, const char *path,
         data->batch.order.total = SYNTHETIC_SAMPLES;
     else
         TRY(catalog_open(path, options->held_out, options->scratch_dir, &data->catalog, error));
+    enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
+    catalog_choose_split(&data->catalog, options->held_out ? held_out : WANTED_TRAINING,
+                         !options->unlabelled);
     TRY(data_bind_inputs(data, model, error));
     TRY(choose_part(&data->batch.order, options, path, error));
     return options->unlabelled ? EBB_OK : data_bind_labels(data, &model->model, error);
@@ -128,7 +131,9 @@ void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
     struct ebb_data_info ours = {.size = sizeof ours,
                                  .samples = data->batch.order.count,
                                  .loss = data->loss,
-                                 .has_held_out = data->catalog.has_held_out};
+                                 .has_held_out = data->catalog.has_held_out,
+                                 .has_validation = data->catalog.has_validation,
+                                 .has_unlabelled_split = data->catalog.has_unlabelled_split};
     sized_struct_write(info, &ours, sizeof ours);
 }
 

@@ -49,9 +49,16 @@ static ebb_status choose_loss(ebb_data *data, const struct model *model, ebb_err
 
 static ebb_status fail_no_labels(const struct catalog *catalog, ebb_error *error)
 {
-    error_set(error, EBB_INVALID, "%s has no labels. It has: ", catalog->path);
+    static const char *const splits[] = {
+        [SPLIT_TRAIN] = "train", [SPLIT_TEST] = "test", [SPLIT_VALIDATION] = "val"};
+    const char *split = splits[catalog->split];
+    error_set(error, EBB_INVALID, "%s has no labels", catalog->path);
+    if (split)
+        error_append(error, " for its '%s' split", split);
+    error_append(error, ". It has: ");
     catalog_append_names(catalog, error);
-    error_append(error, ". Add an array named 'labels' or 'y', in the .npz or beside the .npy");
+    error_append(error, ". Add an array named %s%s', in the .npz or beside the .npy",
+                 split ? "'y_" : "'labels' or 'y", split ? split : "");
     return EBB_INVALID;
 }
 
@@ -154,7 +161,12 @@ static ebb_status count_classes(const struct catalog *catalog, struct array *lab
         return fail_no_labels(catalog, error);
     TRY(catalog_take(catalog, member, labels, error));
     double largest;
-    TRY(check_values(labels, EBB_LOSS_CROSS_ENTROPY, MAX_CLASSES, &largest, error));
+    ebb_status status = check_values(labels, EBB_LOSS_CROSS_ENTROPY, MAX_CLASSES, &largest, error);
+    if (status == EBB_INVALID && dtype_is_float(labels->dtype))
+        error_append(error, ". A new head is sized by counting classes, and these labels look like "
+                            "the targets of a regression. Leave out --new-head, and export the "
+                            "model with a last layer of their size");
+    TRY(status);
     if (largest < 1)
         return fail(error, EBB_INVALID, "%s names fewer than two classes", labels->name);
     *classes = (int64_t)largest + 1;

@@ -12,6 +12,9 @@
 #define FOLDED(name, sources)                                                                      \
     " 13{1'" name "' 4{1'pkg.onnxscript.optimizer.folded_from' 2'[" sources "]'}}"
 
+#define OLD NODE("Relu", "1'x' 2'h' 3'/Relu'") ENDS /* the older exporter names nodes so */
+#define PAIR(name) FLOATS(name, "2", "1 2")
+
 // clang-format off
 static const struct {
     const char *name;
@@ -43,6 +46,15 @@ static const struct {
                               SIGNATURE(DECLARED("scale"))},
     {"val_1", ROLE_CONSTANT, HIDDEN NODE("MatMul", "1'h' 1'val_1' 2'y'") FLOATS("val_1", "2 2", "1 0 0 1")
                              FOLDED("val_1", "`eye`") SIGNATURE(DECLARED("other"))},
+    {"w", ROLE_PARAMETER, OLD NODE("Div", "1'w' 1'h' 2'y'") FLOATS("w", "2 2", "1 2 3 4")},
+    {"p", ROLE_PARAMETER, OLD NODE("Pow", "1'h' 1'p' 2'y'") FLOATS("p", "1", "3")},
+    {"t", ROLE_PARAMETER, OLD NODE("Exp", "1't' 2'e'") NODE("Mul", "1'h' 1'e' 2'y'") FLOATS("t", "", "3")},
+    {"onnx::Pow_1", ROLE_CONSTANT, OLD NODE("Pow", "1'h' 1'onnx::Pow_1' 2'y'") FLOATS("onnx::Pow_1", "1", "3")},
+    {"n.bias", ROLE_CONSTANT, OLD NODE("Add", "1'h' 1'n.bias' 2'y'") PAIR("n.bias") PAIR("n.running_mean")
+                              PAIR("n.running_var")},
+    {"a.bias", ROLE_CONSTANT, OLD NODE("Mul", "1'h' 1'a.bias' 2'y'") FLOATS("a.bias", "2 2", "1 0 1 1")},
+    {"a.weight_v", ROLE_CONSTANT, OLD NODE("MatMul", "1'h' 1'a.weight_v' 2'y'") PAIR("a.weight_u") PAIR("a.weight_v")},
+    {"a.weight_v", ROLE_PARAMETER, OLD NODE("MatMul", "1'h' 1'a.weight_v' 2'y'") PAIR("a.weight_g") PAIR("a.weight_v")},
 };
 
 static const char behind_identity[] = HIDDEN
@@ -73,6 +85,14 @@ static const char group_norms[] = HIDDEN GROUP_NORM("a", "h", "i") GROUP_NORM("b
     FLOATS("onnx::Conv_1", "2 1 1", "1 2") FLOATS("onnx::Conv_3", "2 1 1", "3 4") \
     FLOATS("onnx::Conv_2", "2", bias)
 
+/* `gain` is listed before the first certain buffer of its module, and `prior` after it. */
+static const char listed_in_order[] = OLD
+    NODE("Sub", "1'x' 1'center' 2'i'") NODE("Mul", "1'i' 1'gain' 2'j'") NODE("Add", "1'j' 1'prior' 2'k'")
+    NODE("Add", "1'k' 1'child.shift' 2'y'") PAIR("gain") PAIR("center") PAIR("prior") PAIR("child.shift");
+
+#define ONE_NORM(declared) HIDDEN NODE("LayerNormalization", "1'h' 1'norm1.weight' 2'y'") \
+    PAIR("norm1.weight") SIGNATURE(DECLARED("norm1.weight") declared)
+
 #define COPIED_HEAD(values) ENDS \
     NODE("Gather", "1'embed.weight' 1'x' 2'h'") NODE("MatMul", "1'h' 1'val_9' 2'y'") \
     FLOATS("embed.weight", "3 2", "1 2 3 4 5 6") FLOATS("val_9", "2 3", values)
@@ -88,6 +108,27 @@ static void judges_each_kind_of_tensor(void)
               "case %zu is in the wrong place", i);
         model_free(&model);
     }
+}
+
+static void buffers_follow_parameters_and_guesses_are_named(void)
+{
+    struct model model = import_graph(listed_in_order);
+    CU_ASSERT(has_note(&model, "and trained: 'gain', 'child.shift'. "));
+    CU_ASSERT(has_note(&model, "not trained: 'center', 'prior'. "));
+    CU_ASSERT(has_note(&model, "--freeze 'gain'") && has_note(&model, "--train 'center'"));
+    CU_ASSERT(tensor_named(&model, "prior")->role == ROLE_CONSTANT);
+    model_free(&model);
+}
+
+static void notices_a_merged_norm(void)
+{
+    struct model model = import_graph(ONE_NORM(DECLARED("norm2.weight")));
+    CU_ASSERT(has_note(&model, "lacks PyTorch's 'norm2.weight'."));
+    model_free(&model);
+
+    model = import_graph(ONE_NORM(""));
+    CU_ASSERT(model.notes.count == 0);
+    model_free(&model);
 }
 
 static void splits_a_duplicate_behind_identity(void)
@@ -215,7 +256,8 @@ static void both_exporters_transposed_weights_get_their_names_back(void)
     }
 }
 
-TEST_MAIN(TEST(judges_each_kind_of_tensor), TEST(splits_a_duplicate_behind_identity),
+TEST_MAIN(TEST(buffers_follow_parameters_and_guesses_are_named), TEST(notices_a_merged_norm),
+          TEST(judges_each_kind_of_tensor), TEST(splits_a_duplicate_behind_identity),
           TEST(splits_merged_ones_by_module), TEST(splits_shared_zeros_and_keeps_a_real_tie),
           TEST(restores_a_dropped_zero_bias), TEST(notices_a_bias_lost_in_folding),
           TEST(notices_a_copied_head), TEST(a_group_norms_weight_is_the_one_after_it),

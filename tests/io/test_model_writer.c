@@ -1,5 +1,7 @@
 /* Writing models, checked by reading them back. */
 #include "io/model/build.h"
+#include "io/model/layers.h"
+#include "io/model/onnx/fields.h"
 #include "io/model/zoo/zoo.h"
 #include "tests/io/model_copy.h"
 #include "tests/io/onnx_text.h"
@@ -58,12 +60,50 @@ static void onnx_comes_back_the_same(void)
     }
 }
 
+/* Saves it, and spoils the key of the metadata that only ebbtrain knows. */
+static struct model as_others_read_it(const struct model *model)
+{
+    save_copy(model, test_path("copy.onnx"), CONTENTS_MODEL, ONNX_MESSAGE_LIMIT_BYTES);
+    size_t length;
+    char *bytes = read_bytes(test_path("copy.onnx"), &length);
+    char *key = memmem(bytes, length, TRAINING_NODES_KEY, strlen(TRAINING_NODES_KEY));
+    if (key)
+        *key = '_';
+    const char *path = write_bytes("other.onnx", bytes, length);
+    free(bytes);
+    return import_file(path);
+}
+
+static size_t count_training_nodes(const struct model *model)
+{
+    size_t count = 0;
+    FOR_EACH (node, &model->nodes)
+        count += is_in_training_mode(model, *node);
+    return count;
+}
+
+static void onnx_trains_again_as_it_did(void)
+{
+    struct model models[] = {from_zoo("smallcnn"), from_zoo("gpt2,layers=1,width=8,vocabulary=9")};
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        struct model copy = round_trip(&models[i], ONNX_MESSAGE_LIMIT_BYTES);
+        struct model second = round_trip(&copy, ONNX_MESSAGE_LIMIT_BYTES);
+        struct model plain = as_others_read_it(&second);
+        CU_ASSERT(count_training_nodes(&second) == 3 + i && second.notes.count == 0);
+        CU_ASSERT(count_training_nodes(&plain) == 0);
+        model_free(&plain);
+        model_free(&second);
+        model_free(&copy);
+        model_free(&models[i]);
+    }
+}
+
 static void onnx_is_for_inference(void)
 {
     struct model models[] = {from_zoo("smallcnn"), from_zoo("gpt2,layers=1,width=8,vocabulary=9")};
     size_t norms = 0, dropouts = 0;
     for (size_t i = 0; i < COUNT_OF(models); i++) {
-        struct model copy = round_trip(&models[i], ONNX_MESSAGE_LIMIT_BYTES);
+        struct model copy = as_others_read_it(&models[i]);
         FOR_EACH (node, &copy.nodes) {
             norms += model_node_is(*node, "BatchNormalization") && (*node)->output_count == 1 &&
                      !model_attribute(*node, "training_mode") && model_attribute(*node, "epsilon");
@@ -147,6 +187,6 @@ static void leaves_nothing_unless_committed(void)
     model_free(&model);
 }
 
-TEST_MAIN(TEST(onnx_comes_back_the_same), TEST(onnx_is_for_inference),
-          TEST(onnx_keeps_types_declarations_and_what_it_cannot_read),
+TEST_MAIN(TEST(onnx_trains_again_as_it_did), TEST(onnx_comes_back_the_same),
+          TEST(onnx_is_for_inference), TEST(onnx_keeps_types_declarations_and_what_it_cannot_read),
           TEST(safetensors_restores_pytorchs_layout), TEST(leaves_nothing_unless_committed))

@@ -20,7 +20,8 @@
 /* Its expected result is one draw of NumPy's generator. */
 static bool is_random(const char *name)
 {
-    return strstr(name, "training_dropout") && !strstr(name, "zero_ratio");
+    return strstr(name, "bernoulli") ||
+           (strstr(name, "training_dropout") && !strstr(name, "zero_ratio"));
 }
 
 /* Reads a file of one TensorProto, in the type that it is computed in. */

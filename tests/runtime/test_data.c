@@ -340,7 +340,34 @@ static void synthetic_tokens_fit_the_tables(void)
     close_all();
 }
 
-TEST_MAIN(TEST(pixels_are_scaled_and_open_dimensions_fixed),
+static void held_out_splits_count_if_they_have_labels(void)
+{
+    const char *path = test_path("splits");
+    write_npy("splits/x_train.npy", "<f4", "1, 4", ELEMENTS(float, 1, 2, 3, 4));
+    write_npy("splits/y_train.npy", "|u1", "1,", ELEMENTS(uint8_t, 0));
+    write_npy("splits/x_test.npy", "|u1", "2, 4", ELEMENTS(uint8_t, 1, 2, 3, 4, 5, 6, 7, 8));
+    use_classifier(SHAPE(4), 3);
+    REQUIRE_OK(open_data(path, NULL));
+    CU_ASSERT(!describe().has_held_out && describe().has_unlabelled_split);
+    CHECK_FAILS(open_data(path, OPTIONS(.held_out = true)), EBB_INVALID, "named 'y_test'");
+
+    write_npy("splits/x_val.npy", "<f4", "1, 4", ELEMENTS(float, 1, 2, 3, 4));
+    write_npy("splits/y_val.npy", "|u1", "1,", ELEMENTS(uint8_t, 1));
+    REQUIRE_OK(open_data(path, OPTIONS(.held_out = true)));
+    CU_ASSERT(describe().samples == 1 && describe().has_held_out && !describe().has_validation);
+    REQUIRE_OK(open_data(path, OPTIONS(.held_out = true, .unlabelled = true)));
+    CU_ASSERT(describe().samples == 2);
+
+    write_npy("splits/y_test.npy", "<f4", "2,", ELEMENTS(float, 1, 0.5f));
+    REQUIRE_OK(open_data(path, OPTIONS(.held_out = true, .validation = true)));
+    CU_ASSERT(describe().samples == 1 && describe().has_validation);
+    CHECK_FAILS(ebb_data_count_classes(path, OPTIONS(.held_out = true), &(int64_t){0}, &test_error),
+                EBB_INVALID, "regression");
+    close_all();
+}
+
+TEST_MAIN(TEST(held_out_splits_count_if_they_have_labels),
+          TEST(pixels_are_scaled_and_open_dimensions_fixed),
           TEST(shapes_fit_up_to_unit_axes_and_flatness), TEST(mismatches_say_what_to_do),
           TEST(labels_choose_the_loss_and_are_checked), TEST(a_language_model_needs_only_tokens),
           TEST(epochs_are_shuffles_and_parts_share_nothing),

@@ -133,6 +133,10 @@ static void builds_a_model_and_survives_mistakes(void)
     for (size_t i = 0; i < COUNT_OF(malformed); i++)
         CHECK_FAILS(ebb_model_add_node(model, "Gemm", "x,w", "h", malformed[i], error), EBB_INVALID,
                     "attribute");
+    CHECK_FAILS(ebb_model_add_node(model, "Gemm", "x,w", "h", "transB=1 alpah=2.", error),
+                EBB_INVALID, "no attribute 'alpah'. It has these: alpha beta");
+    CHECK_FAILS(ebb_model_add_node(model, "Relu", "x", "h", "alpha=2.", error), EBB_INVALID,
+                "It has none");
     REQUIRE_OK(ebb_model_add_node(model, "Gemm", "x, w", "h", "transB=1 alpha=5e-1", error));
     CU_ASSERT(model_attribute(model->model.nodes.items[0], "alpha")->floats[0] == 0.5f);
     REQUIRE_OK(ebb_model_add_constant(model, "to", EBB_INTEGER, 1, (int64_t[]){3},

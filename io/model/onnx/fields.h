@@ -2,7 +2,13 @@
 #ifndef IO_MODEL_ONNX_FIELDS_H
 #define IO_MODEL_ONNX_FIELDS_H
 
-enum { MODEL_IR_VERSION = 1, MODEL_PRODUCER = 2, MODEL_GRAPH = 7, MODEL_OPSET = 8 };
+enum {
+    MODEL_IR_VERSION = 1,
+    MODEL_PRODUCER = 2,
+    MODEL_GRAPH = 7,
+    MODEL_OPSET = 8,
+    MODEL_METADATA = 14
+};
 enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
 enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 
@@ -58,5 +64,8 @@ enum { TYPE_TENSOR = 1 };
 enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE = 2 };
 enum { SHAPE_DIM = 1 };
 enum { DIM_VALUE = 1, DIM_NAME = 2 };
+
+/* In a saved model's metadata: the first outputs, quoted, of the nodes that left training mode. */
+#define TRAINING_NODES_KEY "ebbtrain.training_nodes.v1"
 
 #endif

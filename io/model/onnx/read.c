@@ -233,7 +233,7 @@ static void read_model(struct reader *reader)
             graph = field;
         else if (field.number == MODEL_IR_VERSION)
             model->ir_version = (int64_t)field.value;
-        else
+        else if (field.number != MODEL_METADATA || !read_model_metadata(reader, &field))
             reader_keep(reader, &field, &model->kept);
         if (field.number == MODEL_OPSET) {
             has_opsets = true;

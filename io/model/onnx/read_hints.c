@@ -1,9 +1,11 @@
 /*
  * Reads what PyTorch's exporters say of the original model. The newer one writes Python values into
  * metadata, with every name between single quotes. The older one has only the names of its nodes.
+ * A model that ebbtrain saved lists its training nodes in the same way.
  */
 #include "io/model/onnx/reader.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #define WORD_BYTES 512 /* longer names are cut, and then match nothing */
@@ -40,6 +42,27 @@ static struct field value_of(struct reader *reader, const struct field *entry, c
     return matches ? reader_find(reader, entry, ENTRY_VALUE) : (struct field){0};
 }
 
+bool read_model_metadata(struct reader *reader, const struct field *entry)
+{
+    struct table *nodes = &reader->hints->training_nodes;
+    struct field value = value_of(reader, entry, TRAINING_NODES_KEY);
+    for (struct quotes quotes = {value.offset, value.end};
+         nodes->count < MAX_MODEL_NODES && next_quoted(&reader->wire, &quotes);)
+        wire_has_memory(&reader->wire, table_put(nodes, fingerprint_text(quotes.name, 0), 1));
+    return value.number != 0;
+}
+
+static void remember_if_norm_weight(struct reader *reader, const char *name)
+{
+    struct export_hints *hints = reader->hints;
+    if (hints->norm_weights.count >= MAX_MODEL_TENSORS ||
+        (fnmatch("*norm*.weight", name, FNM_CASEFOLD) != 0 &&
+         fnmatch("*ln_*.weight", name, 0) != 0))
+        return;
+    const char *copy = region_string(&reader->model->region, name);
+    wire_has_memory(&reader->wire, copy && vector_push(&hints->norm_weights, copy));
+}
+
 /* Lines like "p_fc_weight: PARAMETER target='fc.weight'". */
 void read_graph_metadata(struct reader *reader, const struct field *entry)
 {
@@ -51,6 +74,8 @@ void read_graph_metadata(struct reader *reader, const struct field *entry)
         if (!is_parameter && !strstr(quotes.before, ": BUFFER ") &&
             !strstr(quotes.before, ": CONSTANT_TENSOR "))
             continue;
+        if (is_parameter)
+            remember_if_norm_weight(reader, quotes.name);
         hints->batch_norm_count += strstr(quotes.name, "running_mean") != NULL;
         if (hints->declared.count < MAX_MODEL_TENSORS)
             wire_has_memory(&reader->wire,

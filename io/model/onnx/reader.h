@@ -52,6 +52,9 @@ bool read_tensor(struct reader *reader, const struct field *message, const char 
 
 /* ---- read_hints.c: the metadata of PyTorch's exporters ---- */
 
+/* True for the entry that the writer makes anew. */
+bool read_model_metadata(struct reader *reader, const struct field *entry);
+
 void read_graph_metadata(struct reader *reader, const struct field *entry);
 void read_node_metadata(struct reader *reader, const struct field *entry, struct model_node *node);
 void read_value_metadata(struct reader *reader, const struct field *entry,

@@ -1,4 +1,4 @@
-/* What PyTorch's newer exporter records of where tensors came from. All zeros knows nothing. */
+/* What a file's metadata says of where its tensors came from. All zeros knows nothing. */
 #ifndef IO_MODEL_ROLES_HINTS_H
 #define IO_MODEL_ROLES_HINTS_H
 
@@ -17,6 +17,8 @@ struct export_hints {
     size_t batch_norm_count; /* in the PyTorch model */
     struct table origin_by_tensor;
     VECTOR(struct origin) origins;
+    VECTOR(const char *) norm_weights; /* the declared parameters that are named so */
+    struct table training_nodes;       /* by first output: saving took them out of training mode */
 };
 
 static inline enum declared_kind hints_declared(const struct export_hints *hints, const char *name)
@@ -41,6 +43,8 @@ static inline void hints_free(struct export_hints *hints)
     table_free(&hints->declared);
     table_free(&hints->origin_by_tensor);
     vector_free(&hints->origins);
+    vector_free(&hints->norm_weights);
+    table_free(&hints->training_nodes);
 }
 
 #endif

@@ -7,7 +7,8 @@
 
 bool name_is_generated(const char *name)
 {
-    static const char *const prefixes[] = {"onnx::", "/", "val_", "_val_", "_v_", "Constant"};
+    static const char *const prefixes[] = {"onnx::", "/",        "val_",     "_val_",
+                                           "_v_",    "Constant", "ortshared"};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
             return true;

@@ -1,4 +1,4 @@
-/* Tells parameters from masks, tables and statistics: by the exporter's word, else by their use. */
+/* The steps that find out what a file's tensors are, and the notes on what its exporter did. */
 #include "io/model/roles/roles.h"
 
 #include "base/sizes.h"
@@ -6,135 +6,11 @@
 #include "io/model/roles/equal_rows.h"
 #include "io/model/roles/survey.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #define LOADED_FLOAT_BYTES (16 * KIB)
 #define LOADED_INTEGER_BYTES (64 * KIB)
 #define MAX_LOADED_BYTES (64 * MIB) /* in all; further constants stay in the file */
-
-struct verdict {
-    enum tensor_role role;
-    const char *reason;
-};
-
-#define PARAMETER(reason) ((struct verdict){ROLE_PARAMETER, reason})
-#define CONSTANT(reason) ((struct verdict){ROLE_CONSTANT, reason})
-
-static bool leaf_matches(const char *name, const char *const *globs)
-{
-    const char *dot = strrchr(name, '.');
-    for (; *globs; globs++)
-        if (fnmatch(*globs, dot ? dot + 1 : name, FNM_CASEFOLD) == 0)
-            return true;
-    return false;
-}
-
-static bool is_named_as_buffer(const char *name)
-{
-    static const char *const globs[] = {"*mask", "masked_*",  "tril",   "*inv_freq", "freqs*",
-                                        "cos",   "sin",       "cos_*",  "sin_*",     "*_cos",
-                                        "*_sin", "running_*", "*_mean", "*_std",     "mean",
-                                        "std",   "pe",        "window", "filt",      NULL};
-    return leaf_matches(name, globs);
-}
-
-static bool is_named_as_weight(const char *name)
-{
-    static const char *const globs[] = {"*weight", "weight_*", "*bias", "gamma*", "beta", NULL};
-    return leaf_matches(name, globs);
-}
-
-/* For a tensor that no layer takes as its weight. */
-static struct verdict judge_operand(const struct model_tensor *tensor, uint32_t kinds)
-{
-    bool is_generated = name_is_generated(tensor->name), is_vector = is_vector_like(&tensor->shape);
-    bool is_named = !is_generated && is_named_as_weight(tensor->name);
-    if ((kinds & USE_SOFTMAX) && tensor->shape.rank >= 2 + is_vector)
-        return CONSTANT("a mask on attention scores");
-    if ((kinds & USE_MULTIPLIED) && !is_vector)
-        return CONSTANT("a table or mask that multiplies activations");
-    if (is_named)
-        return PARAMETER("named as a weight or bias");
-    if (shape_elements(&tensor->shape) == 1)
-        return CONSTANT("a scalar");
-    if (kinds & USE_ANGLE)
-        return CONSTANT("frequencies of a position encoding");
-    if ((kinds & USE_ON_INPUT) && (is_generated || (is_vector && tensor->shape.rank > 2)))
-        return CONSTANT("normalises an input");
-    if (is_vector && (kinds & (USE_ADDED | USE_MULTIPLIED)))
-        return PARAMETER(kinds & USE_ADDED ? "a bias" : "a scale");
-    if (!is_generated && (kinds & (USE_ADDED | USE_JOINED | USE_MATRIX)))
-        return PARAMETER("a named embedding or token");
-    return CONSTANT("not the weight of any layer");
-}
-
-static struct verdict judge_by_use(const struct model_tensor *tensor, uint32_t kinds)
-{
-    if (is_named_as_buffer(tensor->name))
-        return CONSTANT("named as a mask, table or statistic");
-    if (kinds & USE_LAYER)
-        return PARAMETER("the weight of a layer");
-    if (kinds & USE_LAYER_BIAS)
-        return PARAMETER("the bias of a layer");
-    if ((kinds & USE_NORM) && name_is_generated(tensor->name))
-        return CONSTANT("stands in for the scale or shift that a norm lacks");
-    if (kinds & USE_NORM)
-        return PARAMETER("the scale or shift of a norm");
-    if (kinds & USE_SETTING)
-        return CONSTANT("a setting of an operator");
-    if ((kinds & USE_MATRIX) && tensor->shape.rank == 2 && !(kinds & USE_ANGLE))
-        return PARAMETER("the weight of a linear layer");
-    if ((kinds & USE_TABLE) && tensor->shape.rank == 2)
-        return PARAMETER("an embedding");
-    return judge_operand(tensor, kinds);
-}
-
-/* A weight that is only transposed or reshaped still trains. One that is spread out cannot. */
-static struct verdict judge_by_origin(const struct model_tensor *tensor,
-                                      const struct origin *origin, uint32_t kinds)
-{
-    if (!origin->parameter)
-        return CONSTANT("computed by the exporter from constants");
-    if ((kinds & (USE_LAYER | USE_LAYER_BIAS | USE_NORM)) ||
-        ((kinds & USE_MATRIX) && tensor->shape.rank == 2) ||
-        ((kinds & (USE_ADDED | USE_MULTIPLIED)) && is_vector_like(&tensor->shape)))
-        return PARAMETER("a parameter that the exporter rearranged");
-    return CONSTANT("computed by the exporter from a parameter");
-}
-
-static struct verdict judge(const struct survey *survey, const struct model_tensor *tensor,
-                            bool has_initializers)
-{
-    uint32_t kinds = survey->uses[tensor->index].kinds;
-    if (!dtype_is_float(tensor->dtype))
-        return CONSTANT("not floating-point");
-    if (!kinds || shape_elements(&tensor->shape) == 0)
-        return CONSTANT("no node reads its elements");
-    if (kinds & USE_STATISTIC)
-        return (struct verdict){ROLE_STATISTIC, "a running statistic of BatchNorm"};
-    if (tensor->from_node && has_initializers) /* some converters keep weights in nodes */
-        return CONSTANT("the value of a Constant node");
-    enum declared_kind declared = hints_declared(survey->hints, tensor->name);
-    if (declared)
-        return declared == DECLARED_PARAMETER ? PARAMETER("a parameter in PyTorch")
-                                              : CONSTANT("a buffer in PyTorch");
-    const struct origin *origin = hints_origin(survey->hints, tensor);
-    return origin ? judge_by_origin(tensor, origin, kinds) : judge_by_use(tensor, kinds);
-}
-
-static ebb_status assign_roles(struct survey *survey)
-{
-    bool has_initializers = false;
-    FOR_EACH (tensor, &survey->model->stored)
-        has_initializers |= !(*tensor)->from_node && dtype_is_float((*tensor)->dtype);
-    FOR_EACH (tensor, &survey->model->stored) {
-        struct verdict verdict = judge(survey, *tensor, has_initializers);
-        (*tensor)->role = verdict.role;
-        (*tensor)->reason = verdict.reason;
-    }
-    return recover_names(survey);
-}
 
 static ebb_status load_if_small(struct survey *survey, struct model_tensor *tensor,
                                 uint64_t *loaded_bytes)
@@ -235,9 +111,47 @@ static bool note_shared(struct survey *survey)
     return true;
 }
 
+/* Of two fresh norms that read one input, as in GPT-NeoX, the exporter keeps only the first. */
+static bool note_lost_norms(struct survey *survey)
+{
+    struct table present = {0};
+    bool listed = true;
+    FOR_EACH (tensor, &survey->model->stored) {
+        const struct origin *origin = hints_origin(survey->hints, *tensor);
+        const char *name = origin && origin->parameter ? origin->parameter : (*tensor)->name;
+        listed = listed && table_put(&present, fingerprint_text(name, 0), 1) &&
+                 table_put(&present, fingerprint_text(model_torch_name(*tensor), 0), 1);
+    }
+    const char *example = NULL;
+    size_t count = 0;
+    FOR_EACH (name, &survey->hints->norm_weights)
+        if (!table_get(&present, fingerprint_text(*name, 0), NULL) && count++ == 0)
+            example = *name;
+    table_free(&present);
+    return listed &&
+           (!count || model_note(survey->model,
+                                 "The file lacks PyTorch's '%s'%s. If the model uses it, the "
+                                 "exporter merged that norm with an equal one, and the two train "
+                                 "as one. Export with optimize=False to keep them apart.",
+                                 example, count > 1 ? ", among others" : ""));
+}
+
+static bool note_noise(struct survey *survey)
+{
+    FOR_EACH (node, &survey->model->nodes)
+        if (model_node_is_among(*node, "RandomUniform RandomUniformLike Bernoulli"))
+            return model_note(
+                survey->model,
+                "Node '%s' draws random numbers, in evaluation and in the saved model "
+                "too. If it is meant for training alone, export with its rate at 0.",
+                (*node)->name);
+    return true;
+}
+
 static ebb_status add_notes(struct survey *survey)
 {
-    bool noted = note_batch_norms(survey) && note_precomputed(survey) &&
+    bool noted = note_batch_norms(survey) && note_precomputed(survey) && note_noise(survey) &&
+                 (survey->hints->batch_norm_count || note_lost_norms(survey)) &&
                  (!survey->hints->declared.count || note_shared(survey));
     return noted ? EBB_OK : fail_memory(survey->error);
 }
@@ -245,8 +159,9 @@ static ebb_status add_notes(struct survey *survey)
 ebb_status roles_decide(struct model *model, const struct export_hints *hints, ebb_error *error)
 {
     static ebb_status (*const steps[])(struct survey *) = {
-        note_lost_bias,  split_behind_identity, split_filled, restore_zero_biases,
-        tie_copied_head, assign_roles,          add_notes,    load_constants};
+        note_lost_bias, restore_training_modes, rewrite_stochastic_depth, split_behind_identity,
+        split_filled,   restore_zero_biases,    tie_copied_head,          assign_roles,
+        add_notes,      load_constants};
     ebb_status status = EBB_OK;
     for (size_t i = 0; i < COUNT_OF(steps) && status == EBB_OK; i++) {
         struct survey survey = {model, hints, uses_find(model), .error = error};

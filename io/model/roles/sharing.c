@@ -33,7 +33,9 @@ static bool store_copy(struct model *model, struct model_tensor *copy,
 static bool is_merged_duplicate(const struct survey *survey, const struct model_node *node)
 {
     const struct model_tensor *source = model_node_input(node, 0);
-    if (!model_node_is(node, "Identity") || !is_float_initializer(source) ||
+    bool is_named_scalar = source && model_tensor_is_stored(source) && !source->from_node &&
+                           source->shape.rank == 0 && !name_is_generated(source->name);
+    if (!model_node_is(node, "Identity") || !(is_float_initializer(source) || is_named_scalar) ||
         node->output_count != 1 || !node->outputs[0] || node->outputs[0]->dtype != DTYPE_NONE)
         return false;
     const struct use *all = &survey->uses[source->index];

@@ -13,6 +13,15 @@ struct survey {
     ebb_error *error;
 };
 
+/* ---- judge.c ---- */
+
+ebb_status assign_roles(struct survey *survey);
+
+/* ---- modes.c ---- */
+
+ebb_status restore_training_modes(struct survey *survey);
+ebb_status rewrite_stochastic_depth(struct survey *survey);
+
 /* ---- names.c ---- */
 
 /* Whether an exporter made the name up, as it does "onnx::MatMul_12" and "val_58". */

@@ -27,7 +27,8 @@ static const struct reader_kinds {
     {"Mul", {USE_MULTIPLIED}},
     {"Softmax", {USE_SOFTMAX}},
     {"Sin Cos", {USE_ANGLE}},
-    {"Clip Pow Attention RotaryEmbedding", {USE_OTHER, USE_SETTING}},
+    {"Pow", {USE_OTHER, USE_SETTING | USE_EXPONENT}},
+    {"Clip Attention RotaryEmbedding", {USE_OTHER, USE_SETTING}},
     {"Where", {USE_SETTING, USE_OTHER}},
     {"Range Equal Less LessOrEqual Greater GreaterOrEqual", {USE_SETTING}},
     {"Shape Size", {0}},
@@ -47,6 +48,14 @@ static uint32_t direct_kinds(const struct model_node *node, size_t slot)
     return USE_OTHER;
 }
 
+static bool is_standardising(const struct model_node *node)
+{
+    const struct model_tensor *x = model_node_input(node, 0);
+    if (x && model_node_is(node, "Div") && model_node_is(x->producer, "Sub"))
+        x = model_node_input(x->producer, 0);
+    return x && x->role == ROLE_INPUT && model_node_is_among(node, "Sub Div");
+}
+
 struct use use_through(const struct use *uses, struct model_node *node, size_t slot)
 {
     uint32_t kinds = direct_kinds(node, slot);
@@ -63,6 +72,8 @@ struct use use_through(const struct use *uses, struct model_node *node, size_t s
     const struct model_tensor *other = slot < 2 ? model_node_input(node, 1 - slot) : NULL;
     if (other && other->role == ROLE_INPUT && (kinds & (USE_ADDED | USE_MULTIPLIED)))
         kinds |= USE_ON_INPUT;
+    if (slot == 1 && is_standardising(node))
+        kinds |= USE_STANDARDISES;
     return (struct use){kinds, kinds != 0, kinds ? node : NULL, slot};
 }
 

@@ -19,6 +19,8 @@ enum use_kind {
     USE_SOFTMAX = 1 << 11,  /* it is, or is added to, the scores of a softmax */
     USE_ANGLE = 1 << 12,    /* it is, or multiplies, the angle of a sine or cosine */
     USE_OTHER = 1 << 13,
+    USE_EXPONENT = 1 << 14,
+    USE_STANDARDISES = 1 << 15, /* the m or the s of (input - m) / s */
 };
 
 struct use {

@@ -1,5 +1,6 @@
 /* Writes a model as ONNX for inference. What import did not interpret is copied from the source. */
 #include "base/sizes.h"
+#include "io/model/layers.h"
 #include "io/model/onnx/fields.h"
 #include "io/model/onnx/wire.h"
 #include "io/model/payload.h"
@@ -16,6 +17,7 @@ enum mark {
     IS_READ = 1,      /* by a node that is written, or as an output */
     IS_INTERFACE = 2, /* an input or output */
     IS_EXTERNAL = 4,
+    LEAVES_TRAINING = 8, /* the first output of a node that is in training mode here */
 };
 
 static struct model_writer *writer_of(const struct emitter *out)
@@ -267,6 +269,24 @@ static void opset_contents(struct emitter *out, const void *item)
     emit_integer(out, OPSET_VERSION, ((const struct model *)item)->opset);
 }
 
+static void training_names(struct emitter *out, const void *item)
+{
+    const struct model *model = item;
+    FOR_EACH (tensor, &model->tensors) {
+        if (!has_mark(writer_of(out), *tensor, LEAVES_TRAINING))
+            continue;
+        emit_bytes(out, "'", 1);
+        emit_bytes(out, (*tensor)->name, strlen((*tensor)->name));
+        emit_bytes(out, "' ", 2);
+    }
+}
+
+static void training_entry_contents(struct emitter *out, const void *model)
+{
+    emit_text(out, ENTRY_KEY, TRAINING_NODES_KEY);
+    emit_message(out, ENTRY_VALUE, training_names, model);
+}
+
 static void emit_model(struct emitter *out, const struct model *model)
 {
     /* Before version 4 an initializer had to be an input too. Opset 19 came with version 9. */
@@ -274,6 +294,10 @@ static void emit_model(struct emitter *out, const struct model *model)
     emit_integer(out, MODEL_IR_VERSION, ir_version);
     emit_message(out, MODEL_GRAPH, graph_contents, model);
     emit_kept(out, model, model->kept);
+    struct emitter names = {.context = out->context};
+    training_names(&names, model);
+    if (names.position)
+        emit_message(out, MODEL_METADATA, training_entry_contents, model);
     if (!model->kept) {
         emit_text(out, MODEL_PRODUCER, "ebbtrain");
         emit_message(out, MODEL_OPSET, opset_contents, model);
@@ -287,6 +311,9 @@ static void mark_tensors(const struct model *model, uint8_t *marks)
         for (size_t i = 0; i < written_inputs(*node); i++)
             if ((*node)->inputs[i])
                 marks[(*node)->inputs[i]->index] |= IS_READ;
+        const struct model_tensor *result = (*node)->output_count ? (*node)->outputs[0] : NULL;
+        if (result && is_in_training_mode(model, *node) && !strchr(result->name, '\''))
+            marks[result->index] |= LEAVES_TRAINING;
         for (size_t i = 0; i < (*node)->attribute_count; i++)
             has_subgraphs |= (*node)->attributes[i].kept != NULL;
     }

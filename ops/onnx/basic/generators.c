@@ -1,8 +1,9 @@
-/* ONNX's operators that make a tensor from shapes and indices. Small results fold. */
+/* ONNX's operators that make a tensor from shapes, indices and chance. Small results fold. */
 #include "base/sizes.h"
 #include "ops/basic/basic.h"
 #include "ops/onnx/basic/shapes.h"
 #include "ops/onnx/batch.h"
+#include "ops/training/dropout.h"
 
 #include <math.h>
 
@@ -107,9 +108,55 @@ static void lower_eye_like(struct lowering *lowering)
     output_plain(lowering, 0, make_cast(graph, eye, dtype_computed((enum dtype)dtype)));
 }
 
+static struct value *draw_uniform(struct lowering *lowering, const struct shape *shape, float low,
+                                  float high)
+{
+    struct graph *graph = lowering->graph;
+    struct value *range = make_broadcast(graph, graph_scalar(graph, high - low), shape);
+    uint64_t stream = fingerprint_text(lowering->node->outputs[0]->name, 0);
+    return make_add(graph, make_random_share(graph, range, stream), graph_scalar(graph, low));
+}
+
+/* The variant is 1 if the shape is an attribute. */
+static void lower_random_uniform(struct lowering *lowering)
+{
+    struct shape shape = input_shape(lowering, 0);
+    if (lowering->op->variant) {
+        size_t rank;
+        const int64_t *dims = attribute_ints(lowering, "shape", &rank);
+        for (shape.rank = 0; (size_t)shape.rank < MIN(rank, MAX_RANK); shape.rank++)
+            shape.dims[shape.rank] = dims[shape.rank];
+        if (rank > MAX_RANK || !shape_is_valid(&shape)) {
+            graph_fail(lowering->graph, EBB_INVALID, "its shape is out of range");
+            return;
+        }
+        batch_carry_to_repeat(lowering, &(struct shape){0}, &shape);
+    }
+    output_plain(lowering, 0,
+                 draw_uniform(lowering, &shape, attribute_float(lowering, "low", 0),
+                              attribute_float(lowering, "high", 1)));
+}
+
+static void lower_bernoulli(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct value *chance = input_plain(lowering, 0);
+    int64_t dtype = attribute_int(lowering, "dtype", DTYPE_F32);
+    if (dtype < 0 || dtype > DTYPE_BF16 || !dtype_bytes((enum dtype)dtype)) {
+        graph_fail(graph, EBB_INVALID, "it must give numbers or bools");
+        return;
+    }
+    struct value *draws = draw_uniform(lowering, &chance->shape, 0, 1);
+    struct value *heads = make_binary(graph, FN_LESS, draws, chance);
+    output_plain(lowering, 0, make_cast(graph, heads, dtype_computed((enum dtype)dtype)));
+}
+
 const struct onnx_op onnx_generator_ops[] = {
+    {"Bernoulli", lower_bernoulli, 1},
     {"ConstantOfShape", lower_constant_of_shape, 1},
     {"EyeLike", lower_eye_like, 1},
+    {"RandomUniform", lower_random_uniform, 0, 1},
+    {"RandomUniformLike", lower_random_uniform, 1, 0},
     {"Range", lower_range, 3},
     {"Shape", lower_shape, 1},
     {"Size", lower_size, 1},

@@ -1,0 +1,279 @@
+/* Tells parameters from masks, tables and statistics: by the exporter's word, else by their use. */
+#include "io/model/roles/survey.h"
+
+#include "base/sizes.h"
+#include "io/model/layers.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_NAMED_GUESSES 3
+
+struct verdict {
+    enum tensor_role role;
+    const char *reason;
+    bool is_guess; /* PyTorch may as well have it the other way */
+};
+
+#define PARAMETER(reason) ((struct verdict){ROLE_PARAMETER, reason})
+#define CONSTANT(reason) ((struct verdict){ROLE_CONSTANT, reason})
+#define GUESS(role, reason) ((struct verdict){role, "a guess: " reason, true})
+
+static bool leaf_matches(const char *name, const char *const *globs)
+{
+    const char *dot = strrchr(name, '.');
+    for (; *globs; globs++)
+        if (fnmatch(*globs, dot ? dot + 1 : name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+static bool is_named_as_buffer(const char *name)
+{
+    static const char *const globs[] = {"*mask", "masked_*",  "tril",   "*inv_freq", "freqs*",
+                                        "cos",   "sin",       "cos_*",  "sin_*",     "*_cos",
+                                        "*_sin", "running_*", "*_mean", "*_std",     "mean",
+                                        "std",   "pe",        "window", "filt",      NULL};
+    return leaf_matches(name, globs);
+}
+
+static bool is_named_as_weight(const char *name)
+{
+    static const char *const globs[] = {"*weight", "weight_*", "*bias", "gamma*", "beta", NULL};
+    return leaf_matches(name, globs);
+}
+
+/* For a tensor that no layer takes as its weight. */
+static struct verdict judge_operand(const struct model_tensor *tensor, uint32_t kinds)
+{
+    bool is_generated = name_is_generated(tensor->name), is_vector = is_vector_like(&tensor->shape);
+    bool is_named = !is_generated && is_named_as_weight(tensor->name);
+    if ((kinds & USE_SOFTMAX) && tensor->shape.rank >= 2 + is_vector)
+        return CONSTANT("a mask on attention scores");
+    if ((kinds & USE_MULTIPLIED) && !is_vector)
+        return CONSTANT("a table or mask that multiplies activations");
+    if (is_named)
+        return PARAMETER("named as a weight or bias");
+    if (shape_elements(&tensor->shape) == 1)
+        return CONSTANT("a scalar");
+    if (kinds & USE_ANGLE)
+        return CONSTANT("frequencies of a position encoding");
+    if ((kinds & USE_ON_INPUT) && (is_generated || (is_vector && tensor->shape.rank > 2)))
+        return CONSTANT("normalises an input");
+    if (is_vector && (kinds & (USE_ADDED | USE_MULTIPLIED)))
+        return PARAMETER(kinds & USE_ADDED ? "a bias" : "a scale");
+    if (!is_generated && (kinds & (USE_ADDED | USE_JOINED | USE_MATRIX)))
+        return PARAMETER("a named embedding or token");
+    return CONSTANT("not the weight of any layer");
+}
+
+static struct verdict judge_by_use(const struct model_tensor *tensor, uint32_t kinds)
+{
+    if (is_named_as_buffer(tensor->name))
+        return CONSTANT("named as a mask, table or statistic");
+    if (kinds & USE_LAYER)
+        return PARAMETER("the weight of a layer");
+    if (kinds & USE_LAYER_BIAS)
+        return PARAMETER("the bias of a layer");
+    if ((kinds & USE_NORM) && name_is_generated(tensor->name))
+        return CONSTANT("stands in for the scale or shift that a norm lacks");
+    if (kinds & USE_NORM)
+        return PARAMETER("the scale or shift of a norm");
+    if (kinds & USE_SETTING)
+        return CONSTANT("a setting of an operator");
+    if ((kinds & USE_MATRIX) && tensor->shape.rank == 2 && !(kinds & USE_ANGLE))
+        return PARAMETER("the weight of a linear layer");
+    if ((kinds & USE_TABLE) && tensor->shape.rank == 2)
+        return PARAMETER("an embedding");
+    return judge_operand(tensor, kinds);
+}
+
+/* ---- The older exporter: the state_dict under its own names, parameters and buffers alike ---- */
+
+/* What is known of the entries so far. A module lists its parameters, and then its buffers. */
+struct listing {
+    bool is_state_dict;
+    const char *last_buffer; /* the name of the latest that is certainly one, or NULL */
+    uint64_t last_buffer_offset;
+};
+
+static bool is_entry(const struct listing *listing, const struct model_tensor *tensor)
+{
+    return listing->is_state_dict && !tensor->from_node && !name_is_generated(tensor->name) &&
+           !strpbrk(tensor->name, "/:");
+}
+
+/* A duplicate that import has split off lies earlier in the file, and has lost its place. */
+static bool follows_buffer(const struct listing *listing, const struct model_tensor *tensor)
+{
+    size_t length = module_name_length(tensor->name);
+    return listing->last_buffer && tensor->payload.offset > listing->last_buffer_offset &&
+           module_name_length(listing->last_buffer) == length &&
+           strncmp(listing->last_buffer, tensor->name, length) == 0;
+}
+
+static bool normalises_input(const struct model_tensor *tensor, uint32_t kinds)
+{
+    return (kinds & USE_STANDARDISES) && is_vector_like(&tensor->shape) &&
+           !is_named_as_weight(tensor->name);
+}
+
+static bool is_spectral_norms_vector(const struct model *model, const char *name)
+{
+    static const char *const globs[] = {"_u", "_v", "weight_u", "weight_v", NULL};
+    return leaf_matches(name, globs) &&
+           (has_sibling(model, name, "_u") || has_sibling(model, name, "weight_u"));
+}
+
+static bool looks_like_mask(const struct model_tensor *tensor, uint32_t kinds)
+{
+    static const char *const learned[] = {"*pos*", "*_bias*", NULL}, *const causal[] = {"bias",
+                                                                                        NULL};
+    if ((kinds & USE_SETTING) &&
+        !(kinds & (USE_EXPONENT | USE_ADDED | USE_MULTIPLIED | USE_MATRIX)))
+        return true;
+    if (is_vector_like(&tensor->shape))
+        return false;
+    return (kinds & USE_SOFTMAX) ? !leaf_matches(tensor->name, learned)
+                                 : (kinds & USE_MULTIPLIED) && leaf_matches(tensor->name, causal);
+}
+
+/* Most entries are parameters, so one is taken for a buffer only on evidence. */
+static struct verdict judge_entry(const struct survey *survey, const struct listing *listing,
+                                  const struct model_tensor *tensor, uint32_t kinds)
+{
+    static const char *const running[] = {"running_*", NULL};
+    static const char *const grids[] = {"*coords*", "*grid", "*anchors", NULL};
+    static const char *const originals[] = {"original", "original[0-9]", NULL};
+    const char *name = tensor->name;
+    if (leaf_matches(name, running) || is_spectral_norms_vector(survey->model, name))
+        return CONSTANT("a running estimate that the file does not update");
+    if (is_named_as_weight(name) && (kinds & (USE_LAYER | USE_LAYER_BIAS | USE_NORM)))
+        return judge_by_use(tensor, kinds);
+    if (is_named_as_batch_norms(survey->model, tensor))
+        return GUESS(ROLE_CONSTANT, "part of a frozen BatchNorm");
+    if (is_named_as_buffer(name) || leaf_matches(name, grids))
+        return GUESS(ROLE_CONSTANT, "named as a mask, table or statistic");
+    if (normalises_input(tensor, kinds))
+        return GUESS(ROLE_CONSTANT, "normalises an input");
+    if (follows_buffer(listing, tensor) && !is_named_as_weight(name))
+        return GUESS(ROLE_CONSTANT, "listed after a buffer of its module");
+    if (!(kinds & (USE_LAYER | USE_NORM)) && looks_like_mask(tensor, kinds))
+        return GUESS(ROLE_CONSTANT, "a mask, or a setting of an operator");
+    if (kinds & USE_ANGLE && !is_named_as_weight(name))
+        return GUESS(ROLE_CONSTANT, "frequencies of a position encoding");
+    if (leaf_matches(name, originals))
+        return PARAMETER("the original of a parametrized weight");
+    struct verdict by_use = judge_by_use(tensor, kinds);
+    if (is_named_as_weight(name))
+        return by_use.role == ROLE_PARAMETER ? by_use : PARAMETER("named as a weight or bias");
+    if ((kinds & USE_ON_INPUT) && is_vector_like(&tensor->shape) && tensor->shape.rank > 2)
+        return GUESS(ROLE_CONSTANT, "normalises an input");
+    return GUESS(ROLE_PARAMETER, "in the state_dict, with no sign of a buffer");
+}
+
+/* ---- The newer exporter ---- */
+
+/* A weight that is only transposed or reshaped still trains. One that is spread out cannot. */
+static struct verdict judge_by_origin(const struct model_tensor *tensor,
+                                      const struct origin *origin, uint32_t kinds)
+{
+    if (!origin->parameter)
+        return CONSTANT("computed by the exporter from constants");
+    if ((kinds & (USE_LAYER | USE_LAYER_BIAS | USE_NORM)) ||
+        ((kinds & USE_MATRIX) && tensor->shape.rank == 2) ||
+        ((kinds & (USE_ADDED | USE_MULTIPLIED)) && is_vector_like(&tensor->shape)))
+        return PARAMETER("a parameter that the exporter rearranged");
+    return CONSTANT("computed by the exporter from a parameter");
+}
+
+static struct verdict judge(const struct survey *survey, const struct listing *listing,
+                            const struct model_tensor *tensor, bool has_initializers)
+{
+    uint32_t kinds = survey->uses[tensor->index].kinds;
+    if (!dtype_is_float(tensor->dtype))
+        return CONSTANT("not floating-point");
+    if (!kinds || shape_elements(&tensor->shape) == 0)
+        return CONSTANT("no node reads its elements");
+    if (kinds & USE_STATISTIC)
+        return (struct verdict){ROLE_STATISTIC, "a running statistic of BatchNorm"};
+    if (tensor->from_node && has_initializers) /* some converters keep weights in nodes */
+        return CONSTANT("the value of a Constant node");
+    if (is_entry(listing, tensor))
+        return judge_entry(survey, listing, tensor, kinds);
+    enum declared_kind declared = hints_declared(survey->hints, tensor->name);
+    if (declared)
+        return declared == DECLARED_PARAMETER ? PARAMETER("a parameter in PyTorch")
+                                              : CONSTANT("a buffer in PyTorch");
+    const struct origin *origin = hints_origin(survey->hints, tensor);
+    return origin ? judge_by_origin(tensor, origin, kinds) : judge_by_use(tensor, kinds);
+}
+
+/* ---- Every tensor, and a note on the guesses ---- */
+
+struct guesses {
+    size_t count;
+    const char *first;
+    char names[MAX_NAMED_GUESSES * 100 + 40];
+};
+
+static void add_guess(struct guesses *guesses, const char *name)
+{
+    size_t used = strlen(guesses->names);
+    guesses->first = guesses->count ? guesses->first : name;
+    if (guesses->count++ < MAX_NAMED_GUESSES)
+        snprintf(guesses->names + used, sizeof guesses->names - used, "%s'%.90s'", used ? ", " : "",
+                 name);
+}
+
+static bool note_guesses(struct model *model, const struct guesses *guesses, const char *taken_for,
+                         const char *remedy)
+{
+    char more[64] = "";
+    if (guesses->count > MAX_NAMED_GUESSES)
+        snprintf(more, sizeof more, " and %zu more, which inspect lists",
+                 guesses->count - MAX_NAMED_GUESSES);
+    return !guesses->count ||
+           model_note(model,
+                      "The file does not tell parameters from buffers. Taken for %s: %s%s. If that "
+                      "is wrong, use %s '%s'.",
+                      taken_for, guesses->names, more, remedy, guesses->first);
+}
+
+/* Only the older exporter names its nodes like paths. */
+static bool is_from_older_exporter(const struct survey *survey)
+{
+    FOR_EACH (node, &survey->model->nodes)
+        if ((*node)->name[0] == '/')
+            return !survey->hints->declared.count;
+    return false;
+}
+
+ebb_status assign_roles(struct survey *survey)
+{
+    struct model *model = survey->model;
+    struct listing listing = {is_from_older_exporter(survey)};
+    struct guesses trained = {0}, kept = {0};
+    bool has_initializers = false;
+    FOR_EACH (tensor, &model->stored)
+        has_initializers |= !(*tensor)->from_node && dtype_is_float((*tensor)->dtype);
+    FOR_EACH (item, &model->stored) {
+        struct model_tensor *tensor = *item;
+        struct verdict verdict = judge(survey, &listing, tensor, has_initializers);
+        tensor->role = verdict.role;
+        tensor->reason = verdict.reason;
+        if (verdict.is_guess)
+            add_guess(verdict.role == ROLE_PARAMETER ? &trained : &kept, tensor->name);
+        if (is_entry(&listing, tensor) && tensor->payload.offset > listing.last_buffer_offset &&
+            (!dtype_is_float(tensor->dtype) || verdict.role == ROLE_STATISTIC ||
+             normalises_input(tensor, survey->uses[tensor->index].kinds))) {
+            listing.last_buffer = tensor->name;
+            listing.last_buffer_offset = tensor->payload.offset;
+        }
+    }
+    if (!note_guesses(model, &trained, "parameters, and trained", "--freeze") ||
+        !note_guesses(model, &kept, "buffers, and not trained", "--train '*' --train"))
+        return fail_memory(survey->error);
+    return recover_names(survey);
+}
