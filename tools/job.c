@@ -2,13 +2,38 @@
 
 #include "tools/console.h"
 #include "tools/process.h"
+#include "tools/whole_file.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 bool has_suffix(const char *path, const char *suffix)
 {
     size_t length = strlen(path), suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(path + length - suffix_length, suffix) == 0;
+}
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return strcmp(a, b) == 0 || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
+                                 first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+ebb_status check_own_file(const struct arguments *arguments, const char *flag, const char *path,
+                          ebb_error *error)
+{
+    if (!path)
+        return EBB_OK;
+    const char *named[] = {arguments->trace, arguments->html, arguments->out,  arguments->model,
+                           arguments->data,  arguments->val,  arguments->plan, arguments->profile};
+    int uses = 0;
+    for (size_t i = 0; i < COUNT_OF(named); i++)
+        uses += named[i] && same_file(named[i], path);
+    if (uses > 1)
+        return fail(error, EBB_INVALID, "%s %s: that file has another use here; give it its own",
+                    flag, path);
+    return whole_file_check(path, error);
 }
 
 /* ---- Options ---- */

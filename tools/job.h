@@ -59,4 +59,9 @@ uint64_t data_samples(const ebb_data *data);
 
 bool has_suffix(const char *path, const char *suffix);
 
+/* Checks the path of a result, which may be NULL: it can be written, and is no other flag's file.
+ */
+ebb_status check_own_file(const struct arguments *arguments, const char *flag, const char *path,
+                          ebb_error *error);
+
 #endif

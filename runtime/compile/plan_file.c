@@ -131,9 +131,9 @@ ebb_status plan_file_configure(const struct plan_file *file, struct program *pro
     if (file->tasks_fingerprint == tasks_fingerprint(&program->tasks))
         return EBB_OK;
     return fail(error, EBB_INVALID,
-                "the plan %s was made for another model, or for another loss, optimizer or choice "
-                "of weights to "
-                "train. Plan again with this run's flags",
+                "the plan %s was made for another model, or for another loss, optimizer, "
+                "--accumulate, --clip-norm or "
+                "choice of weights to train. Plan again with this run's flags",
                 file->path);
 }
 

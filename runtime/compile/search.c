@@ -78,9 +78,7 @@ double search_allowed_seconds(const struct planning *planning, const struct prog
 
 static bool judges_energy(const struct search *search)
 {
-    const struct ebb_options *options = &search->planning->board->options;
-    return search->plans && options->objective == EBB_OBJECTIVE_ENERGY &&
-           options->step_deadline_seconds == 0;
+    return search->plans && search->planning->options.objective == EBB_OBJECTIVE_ENERGY;
 }
 
 /* EBB_NO_PLAN if it does not fit, or if it makes the same tasks as an earlier one. */
@@ -101,7 +99,7 @@ static ebb_status price(struct search *search, struct candidate *candidate, ebb_
     planning->room_bytes = room_bytes - state_ram_bytes(search->state);
     TRY(planning_price_tasks(planning, program, error));
     if (search->plans)
-        TRY(planning_plan(planning, program, NULL, error));
+        TRY(allowance_plan(search->allowance, planning, program, error));
     double seconds =
         search->plans ? allowance_step_seconds(search->allowance, &program->summary) : 0;
     struct usage usage = usage_of(planning, program, seconds);
@@ -296,10 +294,12 @@ ebb_status search_configuration(struct planning *planning, const struct allowanc
     search->state = state;
     search->program = program;
     search->move_count = moves_list(&program->graph, search->moves);
-    /* Candidates are compared under the default solver, with no deadline. */
+    /* Candidates are compared under the default solver. With a deadline, the fastest is best. */
     const struct ebb_plan_options options = planning->options;
     planning->options.solver = NULL;
     planning->options.effort = 0;
+    if (options.deadline_seconds > 0)
+        planning->options.objective = EBB_OBJECTIVE_TIME;
     planning->options.deadline_seconds = 0;
     ebb_status status = run_phases(search, story, error);
     planning->options = options;

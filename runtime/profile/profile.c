@@ -145,6 +145,7 @@ static ebb_status read_document(struct profile *profile, const struct board *boa
         if (!profile_add_task(profile, time))
             return fail_memory(error);
     }
+    profile->threads = threads;
     profile->is_foreign = strcmp(release, ebb_version()) != 0 || strcmp(cpu, profile->cpu) != 0 ||
                           strcmp(blas, profile->blas) != 0 || threads != board->options.threads;
     snprintf(profile->cpu, sizeof profile->cpu, "%s", cpu);
@@ -193,6 +194,11 @@ ebb_status profile_load(struct profile *profile, struct board *board, ebb_error 
     bool is_named = board->options.profile_path != NULL;
     if (status != EBB_OK && is_named)
         return fail(error, status, "%s is not a profile: %s", profile->path, problem.message);
+    if (is_named && !board->options.remeasure && profile->is_foreign &&
+        profile->threads != board->options.threads)
+        return fail(error, EBB_INVALID,
+                    "%s was measured on another board or thread count: add --threads %d",
+                    profile->path, profile->threads);
     /* The cache is only a cache. A named file is replaced only when measuring was asked for. */
     if (status != EBB_OK || (profile->is_foreign && (!is_named || board->options.remeasure))) {
         profile_free(profile);

@@ -42,6 +42,7 @@ struct task_time {
 struct profile {
     const char *path; /* NULL if there is nowhere to keep it */
     char cpu[128], blas[128];
+    int threads;     /* of the file that was read */
     bool is_foreign; /* from another board, thread count or release: nothing may be added to it */
     bool has_changed;
     uint64_t largest_arena_bytes;  /* that measuring tasks has taken in this run */

@@ -105,6 +105,14 @@ static ebb_status search_and_solve(struct ebb_trainer *trainer, struct planning 
     return program->plan ? EBB_OK : solve(trainer, planning, program, error);
 }
 
+static ebb_status solve_again(struct ebb_trainer *trainer, struct planning *planning,
+                              struct program *program, ebb_error *error)
+{
+    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
+    TRY(try_plainly(trainer, planning, program, error));
+    return program->plan ? EBB_OK : solve(trainer, planning, program, error);
+}
+
 /* ---- Saved plans ---- */
 
 static ebb_status check_saved_room(const struct ebb_trainer *trainer, const struct plan_file *file,
@@ -166,13 +174,20 @@ static ebb_status plan_through_cache(struct ebb_trainer *trainer, struct plannin
                                      struct program *program, ebb_error *error)
 {
     struct plan_cache_entry entry = plan_cache_entry(planning, program);
-    if (entry.path && !trainer->board.options.remeasure &&
+    bool is_cached =
+        entry.path && !trainer->board.options.remeasure &&
         load_cached(trainer, planning, program, entry) &&
-        trainer->story.allowed_seconds >= search_allowed_seconds(planning, program) / 2)
+        trainer->story.allowed_seconds >= search_allowed_seconds(planning, program) / 2;
+    if (is_cached && planning->options.deadline_seconds == 0)
         return EBB_OK;
 
     planning_end(planning);
     *planning = start_planning(trainer, program, board_room_bytes(&trainer->board));
+    /* All deadlines share a configuration, so the one that a refusal names can be met. */
+    if (is_cached) {
+        trainer->configuration = program->configuration;
+        return solve_again(trainer, planning, program, error);
+    }
     trainer->story = (struct search_story){0};
     trainer->allowance = (struct allowance){0};
     TRY(search_and_solve(trainer, planning, program, error));
@@ -234,14 +249,6 @@ ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
     if (trainer->ledger.opened_seconds == 0)
         trainer->ledger = allowance_open_ledger(&trainer->allowance, &trainer->board, &summary);
     return EBB_OK;
-}
-
-static ebb_status solve_again(struct ebb_trainer *trainer, struct planning *planning,
-                              struct program *program, ebb_error *error)
-{
-    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
-    TRY(try_plainly(trainer, planning, program, error));
-    return program->plan ? EBB_OK : solve(trainer, planning, program, error);
 }
 
 ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,

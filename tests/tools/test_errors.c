@@ -113,7 +113,7 @@ static void mismatched_data_and_labels_out_of_range(void)
     write_npy("samples/y.npy", "<i8", "3,", (int64_t[]){0, 2, 77}, sizeof(int64_t[3]));
     CHECK_REFUSED(ebbtrain("train " MODEL " --data samples --batch 1 --no-shuffle"), 2, "77");
     CHECK_REFUSED(ebbtrain("predict " MODEL " --data samples/x.npy --out samples/x.npy"), 2,
-                  "would replace the data");
+                  "has another use here");
     check_nothing_is_left();
 }
 

@@ -342,8 +342,15 @@ static void a_report_is_whole_or_absent(void)
     CU_ASSERT(count_matches("cut.html*") == 0);
 }
 
-TEST_MAIN(TEST(a_saved_plan_gives_the_same_bits), TEST(an_exact_plan_runs),
-          TEST(a_problem_takes_an_objective_and_a_deadline),
+static void a_result_never_replaces_an_input(void)
+{
+    write_file("board.json", "{}", 2);
+    CHECK_REFUSED(ebbtrain("plan zoo:smallcnn --profile board.json --out ./board.json"), 2,
+                  "another use here");
+}
+
+TEST_MAIN(TEST(a_result_never_replaces_an_input), TEST(a_saved_plan_gives_the_same_bits),
+          TEST(an_exact_plan_runs), TEST(a_problem_takes_an_objective_and_a_deadline),
           TEST(an_impossible_deadline_names_one_that_works), TEST(energy_follows_the_power_given),
           TEST(the_allowance_turns_paging_into_recomputation), TEST(a_paced_run_says_so),
           TEST(a_problem_is_reported_with_its_names_as_text),

@@ -4,7 +4,6 @@
 #include "tools/problem/solve.h"
 #include "tools/process.h"
 #include "tools/report/report.h"
-#include "tools/whole_file.h"
 
 /* Plans the job at other budgets, one trainer at a time. */
 struct replanner {
@@ -93,8 +92,7 @@ static ebb_status plan_model(struct job *job, ebb_error *error)
     const struct arguments *arguments = job->arguments;
     struct replanner replanner = {job};
     struct sweep sweep = {.plan = plan_at_budget, .context = &replanner};
-    if (arguments->out)
-        TRY(whole_file_check(arguments->out, error));
+
     TRY(job_open_model(job, error));
     TRY(job_open_data(job, DATA_TO_PLAN, error));
     if (arguments->html)
@@ -112,6 +110,7 @@ ebb_status command_plan(struct job *job, ebb_error *error)
     bool is_problem = has_suffix(arguments->model, ".json");
     if (is_problem)
         TRY(flags_check(arguments, FOR_PROBLEM, "a problem file", error));
+    TRY(check_own_file(arguments, "--out", arguments->out, error));
     TRY(report_check_paths(arguments, error));
     TRY(is_problem ? solve_problem_file(arguments, error) : plan_model(job, error));
     FILE *stream = arguments->json ? stderr : stdout;

@@ -6,7 +6,6 @@
 #include "tools/progress.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
 struct destination {
     struct npy_writer writer;
@@ -18,14 +17,7 @@ static ebb_status check_path(const struct arguments *arguments, ebb_error *error
     const char *path = arguments->out;
     if (!has_suffix(path, ".npy"))
         return fail(error, EBB_INVALID, "--out %s: predictions go to a file named *.npy", path);
-    struct stat out, data;
-    if (stat(path, &out) != 0)
-        return EBB_OK;
-    if (!S_ISREG(out.st_mode))
-        return fail(error, EBB_INVALID, "--out %s exists, and is not a plain file", path);
-    if (stat(arguments->data, &data) == 0 && data.st_dev == out.st_dev && data.st_ino == out.st_ino)
-        return fail(error, EBB_INVALID, "--out %s would replace the data; name another file", path);
-    return EBB_OK;
+    return check_own_file(arguments, "--out", path, error);
 }
 
 static ebb_status write_piece(void *context, uint64_t first, size_t count, const float *elements,

@@ -7,26 +7,10 @@
 
 #include <string.h>
 
-static ebb_status check_path(const struct arguments *arguments, const char *flag, const char *path,
-                             ebb_error *error)
-{
-    if (!path)
-        return EBB_OK;
-    const char *named[] = {arguments->trace, arguments->html, arguments->out,    arguments->model,
-                           arguments->data,  arguments->plan, arguments->profile};
-    int uses = 0;
-    for (size_t i = 0; i < COUNT_OF(named); i++)
-        uses += named[i] && strcmp(named[i], path) == 0;
-    if (uses > 1)
-        return fail(error, EBB_INVALID, "%s %s: that file has another use here; give it its own",
-                    flag, path);
-    return whole_file_check(path, error);
-}
-
 ebb_status report_check_paths(const struct arguments *arguments, ebb_error *error)
 {
-    TRY(check_path(arguments, "--trace", arguments->trace, error));
-    return check_path(arguments, "--html", arguments->html, error);
+    TRY(check_own_file(arguments, "--trace", arguments->trace, error));
+    return check_own_file(arguments, "--html", arguments->html, error);
 }
 
 static void name_by_trainer(const void *trainer, const struct ebb_action *action, const char **kind,
