@@ -90,8 +90,8 @@ static const char listed_in_order[] = OLD
     NODE("Sub", "1'x' 1'center' 2'i'") NODE("Mul", "1'i' 1'gain' 2'j'") NODE("Add", "1'j' 1'prior' 2'k'")
     NODE("Add", "1'k' 1'child.shift' 2'y'") PAIR("gain") PAIR("center") PAIR("prior") PAIR("child.shift");
 
-#define ONE_NORM(declared) HIDDEN NODE("LayerNormalization", "1'h' 1'norm1.weight' 2'y'") \
-    PAIR("norm1.weight") SIGNATURE(DECLARED("norm1.weight") declared)
+#define ONE_NORM(other) HIDDEN NODE("LayerNormalization", "1'h' 1'norm1.weight' 2'y'") \
+    PAIR("norm1.weight") SIGNATURE(DECLARED("norm1.weight") DECLARED(other))
 
 #define COPIED_HEAD(values) ENDS \
     NODE("Gather", "1'embed.weight' 1'x' 2'h'") NODE("MatMul", "1'h' 1'val_9' 2'y'") \
@@ -122,11 +122,11 @@ static void buffers_follow_parameters_and_guesses_are_named(void)
 
 static void notices_a_merged_norm(void)
 {
-    struct model model = import_graph(ONE_NORM(DECLARED("norm2.weight")));
+    struct model model = import_graph(ONE_NORM("norm2.weight"));
     CU_ASSERT(has_note(&model, "lacks PyTorch's 'norm2.weight'."));
     model_free(&model);
 
-    model = import_graph(ONE_NORM(""));
+    model = import_graph(ONE_NORM("unused.weight"));
     CU_ASSERT(model.notes.count == 0);
     model_free(&model);
 }
