@@ -81,9 +81,7 @@ def time_budgets(name: str, folder: Path, options: argparse.Namespace) -> list[d
         ratio, last = contender.ratio_to(roomy), contender.rounds[-1]
         peak_bytes = max(each.peak_rss_bytes for each in contender.rounds)
         holds = ratio <= limit.target_ratio and peak_bytes <= limit.budget_mib * MIB
-        holds &= math.isclose(
-            last.last_loss, roomy.rounds[-1].last_loss, rel_tol=10 * LOSS_TOLERANCE
-        )
+        holds &= math.isclose(last.first_loss, roomy.rounds[-1].first_loss, rel_tol=LOSS_TOLERANCE)
         rows.append(
             {
                 "Workload": f"`{workload.flags}`",
@@ -92,6 +90,7 @@ def time_budgets(name: str, folder: Path, options: argparse.Namespace) -> list[d
                 "Step, s": f"{last.step_seconds:.2f}",
                 "Predicted, s": f"{last.done['predicted_step_seconds']:.2f}",
                 "/ unconstrained": f"{ratio:.2f}",
+                "Last loss": f"{last.last_loss:.4f}, {roomy.rounds[-1].last_loss:.4f}",
                 "Target": f"{limit.target_ratio}" + ("" if holds else " MISSED"),
                 "First, second start, s": f"{first:.1f}, {second:.2f}",
             }

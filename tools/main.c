@@ -1,6 +1,7 @@
 /* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
 #include "tools/commands/commands.h"
 #include "tools/console.h"
+#include "tools/process.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -125,6 +126,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     fill_closed_streams();
+    process_refuse_forced_huge_pages();
     if (argc < 2) {
         print_overview(stderr);
         return EBB_INVALID;

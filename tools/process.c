@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 static ebb_trainer *_Atomic trainer_to_cancel;
 static atomic_bool interrupted;
@@ -33,6 +34,17 @@ uint64_t process_rss_bytes(void)
 uint64_t process_peak_rss_bytes(void)
 {
     return status_bytes("VmHWM:");
+}
+
+void process_refuse_forced_huge_pages(void)
+{
+    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "re");
+    if (!file)
+        return;
+    char modes[64];
+    if (fgets(modes, sizeof modes, file) && strstr(modes, "[always]"))
+        prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    fclose(file);
 }
 
 static void cancel(int signal_number)

@@ -14,4 +14,7 @@ void process_cancel_on_signal(ebb_trainer *trainer);
 /* Whether such a signal has come. */
 bool process_was_interrupted(void);
 
+/* A kernel that puts all memory in huge pages, as a Jetson's does, would waste 4 MiB a thread. */
+void process_refuse_forced_huge_pages(void);
+
 #endif

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 /* The rest of the first line that starts with `key`, after any colon. Empty if there is none. */
 static void read_field(const char *path, const char *key, char *text, size_t capacity)
@@ -52,7 +53,7 @@ bool system_forces_huge_pages(void)
 {
     char modes[64];
     read_field("/sys/kernel/mm/transparent_hugepage/enabled", "", modes, sizeof modes);
-    return strstr(modes, "[always]") != NULL;
+    return strstr(modes, "[always]") && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) <= 0;
 }
 
 /* ARM kernels name no processor, but the device tree names the board. */

@@ -12,7 +12,7 @@ uint64_t system_held_bytes(void);
 /* What could be taken without swapping, within the limit of a container. 0 if unknown. */
 uint64_t system_available_bytes(void);
 
-/* Whether the kernel backs every large mapping with huge pages, unasked. */
+/* Whether the kernel backs every large mapping of this process with huge pages, unasked. */
 bool system_forces_huge_pages(void);
 
 void system_cpu_name(char *name, size_t capacity);

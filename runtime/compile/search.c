@@ -198,9 +198,11 @@ static struct candidate *most_promising(struct search *search)
     return chosen;
 }
 
+/* For one more trial, and in the second phase also for planning the winner again afterwards. */
 static bool has_time(const struct search *search)
 {
-    return clock_seconds() + search->longest_trial_seconds < search->end_seconds;
+    return clock_seconds() + (search->plans ? 2 : 1) * search->longest_trial_seconds <
+           search->end_seconds;
 }
 
 static ebb_status explore(struct search *search, ebb_error *error)

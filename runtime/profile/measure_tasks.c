@@ -1,6 +1,8 @@
 /*
  * One task of each signature runs on made-up data. Successive runs move through an arena larger
- * than the caches, since in a step most tiles come from memory.
+ * than the caches, since in a step most tiles come from memory. The runs of one signature are
+ * spread over several passes, so that a burst of other work on the board spoils none of the
+ * medians.
  */
 #include "base/clock.h"
 #include "base/random.h"
@@ -13,9 +15,17 @@
 
 #define ARENA_BYTES (96 * MIB)
 #define PATTERN_FLOATS 1021
-#define MAX_RUNS 7
-#define ENOUGH_SECONDS 0.02 /* for one signature, once it has had two runs */
-#define SLOW_SECONDS 0.25   /* a single run this long is exact enough */
+#define PASSES 5
+#define ENOUGH_SECONDS 0.06 /* for one signature, once it has had three runs */
+#define SLOW_SECONDS 0.25   /* with this much, fewer are exact enough */
+
+/* A signature that the profile lacks. */
+struct subject {
+    const struct task *task;
+    uint64_t signature;
+    int runs;
+    double total_seconds, sorted_seconds[PASSES];
+};
 
 struct bench {
     const struct board *board;
@@ -23,6 +33,7 @@ struct bench {
     struct arena arena;
     uint64_t next_bytes;
     char **addresses;
+    VECTOR(struct subject) subjects;
     float pattern[PATTERN_FLOATS];
 };
 
@@ -94,21 +105,17 @@ static ebb_status run_once(struct bench *bench, const struct task *task, double 
     return EBB_OK;
 }
 
-static ebb_status measure_task(struct bench *bench, const struct task *task, double *median,
-                               ebb_error *error)
+static ebb_status run_again(struct bench *bench, struct subject *subject, ebb_error *error)
 {
-    double sorted[MAX_RUNS] = {0}, total = 0;
-    int runs = 0;
-    for (; runs < MAX_RUNS && total < (runs < 2 ? SLOW_SECONDS : ENOUGH_SECONDS); runs++) {
-        double seconds;
-        TRY(run_once(bench, task, &seconds, error));
-        total += seconds;
-        int place = runs;
-        for (; place > 0 && sorted[place - 1] > seconds; place--)
-            sorted[place] = sorted[place - 1];
-        sorted[place] = seconds;
-    }
-    *median = sorted[(runs - 1) / 2];
+    if (subject->total_seconds >= (subject->runs < 3 ? SLOW_SECONDS : ENOUGH_SECONDS))
+        return EBB_OK;
+    double seconds, *sorted = subject->sorted_seconds;
+    TRY(run_once(bench, subject->task, &seconds, error));
+    subject->total_seconds += seconds;
+    int place = subject->runs++;
+    for (; place > 0 && sorted[place - 1] > seconds; place--)
+        sorted[place] = sorted[place - 1];
+    sorted[place] = seconds;
     return EBB_OK;
 }
 
@@ -140,23 +147,38 @@ static ebb_status open_bench(struct bench *bench, uint64_t room_bytes, ebb_error
     return EBB_OK;
 }
 
-static ebb_status time_task(struct profile *profile, struct bench *bench, const struct task *task,
-                            uint64_t room_bytes, double *seconds, ebb_error *error)
+static ebb_status list_subjects(struct profile *profile, struct bench *bench, struct table *listed,
+                                ebb_error *error)
 {
-    struct task_time time = {task_signature(bench->tasks, task), .is_used = true};
-    struct task_time *known = profile_find_task(profile, time.signature);
-    if (known && (known->is_used || !bench->board->options.remeasure)) {
-        known->is_used = true;
-        *seconds = known->seconds;
-        return EBB_OK;
+    FOR_EACH (task, &bench->tasks->list) {
+        uint64_t signature = task_signature(bench->tasks, task);
+        const struct task_time *known = profile_find_task(profile, signature);
+        if ((known && (known->is_used || !bench->board->options.remeasure)) ||
+            table_get(listed, signature, NULL))
+            continue;
+        TRY(profile_may_measure(profile, "this model's tasks", error));
+        if (!table_put(listed, signature, 0) ||
+            !vector_push(&bench->subjects, (struct subject){task, signature}))
+            return fail_memory(error);
     }
-    TRY(profile_may_measure(profile, "this model's tasks", error));
-    if (!bench->arena.memory)
-        TRY(open_bench(bench, room_bytes, error));
-    TRY(measure_task(bench, task, &time.seconds, error));
-    *seconds = time.seconds;
+    return EBB_OK;
+}
+
+static ebb_status measure_subjects(struct profile *profile, struct bench *bench,
+                                   uint64_t room_bytes, ebb_error *error)
+{
+    TRY(open_bench(bench, room_bytes, error));
+    for (int pass = 0; pass < PASSES; pass++)
+        FOR_EACH (subject, &bench->subjects)
+            TRY(run_again(bench, subject, error));
     profile->has_changed = true;
-    return profile_add_task(profile, time) ? EBB_OK : fail_memory(error);
+    FOR_EACH (subject, &bench->subjects) {
+        struct task_time time = {subject->signature,
+                                 subject->sorted_seconds[(subject->runs - 1) / 2]};
+        if (!profile_add_task(profile, time))
+            return fail_memory(error);
+    }
+    return EBB_OK;
 }
 
 ebb_status measure_tasks(struct profile *profile, const struct board *board,
@@ -164,14 +186,24 @@ ebb_status measure_tasks(struct profile *profile, const struct board *board,
                          ebb_error *error)
 {
     struct bench bench = {board, tasks};
-    cpu_set_t before;
-    topology_enter(&board->topology, &before);
-    ebb_status status = EBB_OK;
-    for (size_t i = 0; i < tasks->list.count && status == EBB_OK; i++)
-        status = time_task(profile, &bench, &tasks->list.items[i], room_bytes, &seconds[i], error);
-    topology_leave(&board->topology, &before);
+    struct table listed = {0};
+    ebb_status status = list_subjects(profile, &bench, &listed, error);
+    table_free(&listed);
+    if (status == EBB_OK && bench.subjects.count > 0) {
+        cpu_set_t before;
+        topology_enter(&board->topology, &before);
+        status = measure_subjects(profile, &bench, room_bytes, error);
+        topology_leave(&board->topology, &before);
+    }
     profile->largest_arena_bytes = MAX(profile->largest_arena_bytes, bench.arena.bytes);
     arena_unmap(&bench.arena);
     free(bench.addresses);
+    vector_free(&bench.subjects);
+    for (size_t i = 0; i < tasks->list.count && status == EBB_OK; i++) {
+        struct task_time *time =
+            profile_find_task(profile, task_signature(tasks, &tasks->list.items[i]));
+        time->is_used = true;
+        seconds[i] = time->seconds;
+    }
     return status;
 }

@@ -44,6 +44,14 @@ ebb_status profile_may_measure(const struct profile *profile, const char *what, 
                 profile->path, profile->cpu, what);
 }
 
+void profile_discard(struct profile *profile, const struct board *board)
+{
+    if (board->options.profile_path || !profile->path)
+        return;
+    remove(profile->path);
+    profile->path = NULL;
+}
+
 void profile_free(struct profile *profile)
 {
     vector_free(&profile->storage);

@@ -60,6 +60,10 @@ ebb_status profile_load(struct profile *profile, struct board *board, ebb_error 
 
 /* Does nothing if nothing changed. Failing to write to the cache is only a notice. */
 ebb_status profile_save(struct profile *profile, const struct board *board, ebb_error *error);
+
+/* Removes the cached file, whose times have proved wrong, so that the next run measures again. */
+void profile_discard(struct profile *profile, const struct board *board);
+
 void profile_free(struct profile *profile);
 
 /* NULL if it has not been measured. Valid until the next is added. */

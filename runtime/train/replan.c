@@ -19,6 +19,10 @@ ebb_status trainer_follow_drift(struct ebb_trainer *trainer, ebb_error *error)
     if (seen.steps < WINDOW_STEPS || seen.task_seconds + seen.stall_seconds < WINDOW_SECONDS)
         return EBB_OK;
     trainer->drift = (struct drift){0};
+    double tasks =
+        seen.task_seconds / (double)seen.steps / (planned->first_runs + planned->replays);
+    if (fmax(tasks, 1 / tasks) >= STALE_RATIO)
+        profile_discard(&trainer->profile, &trainer->board);
     double storage_seconds =
         planned->reading + planned->writing - trainer->batch_costs[0].paced_seconds;
     bool could_gain = trainer->forecast.recomputed_tasks > 0 ||
@@ -26,8 +30,7 @@ ebb_status trainer_follow_drift(struct ebb_trainer *trainer, ebb_error *error)
     if (trainer->board.options.plan_path || !could_gain || storage_seconds <= 0 ||
         seen.storage_seconds <= 0)
         return EBB_OK;
-    double tasks =
-        seen.task_seconds / (double)seen.steps / (planned->first_runs + planned->replays);
+
     double storage = seen.storage_seconds / (double)seen.steps / storage_seconds;
     if (fmax(tasks / storage, storage / tasks) < STALE_RATIO)
         return EBB_OK;

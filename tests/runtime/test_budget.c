@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #define BUDGET_BYTES (30 * MIB)
 
@@ -61,6 +62,7 @@ static ebb_model *build_model(void)
 
 static void it_trains_and_saves_inside_the_budget(void)
 {
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* so that the budget means the same on every kernel */
     ebb_model *model = build_model();
     ebb_trainer *trainer;
     struct ebb_options options = ebb_default_options();

@@ -62,7 +62,7 @@ static void the_user_comes_before_the_table(void)
 
 #define FOREIGN                                                                                    \
     "{\"version\": 1, \"release\": \"\", \"cpu\": \"Raspberry Pi Zero 2 W\", \"blas\": \"\", "     \
-    "\"threads\": 4, \"sgemm_flops_per_second\": 1e9, \"storage\": [], \"task_seconds\": {}"
+    "\"threads\": 1, \"sgemm_flops_per_second\": 1e9, \"storage\": [], \"task_seconds\": {}"
 
 static void another_board_keeps_its_own_figures(void)
 {

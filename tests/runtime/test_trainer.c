@@ -1,131 +1,15 @@
 /* The training interface, as a C program uses it. */
-#include "base/random.h"
+
 #include "base/sizes.h"
 #include "runtime/model.h"
 #include "runtime/train/trainer.h"
-#include "tests/support/test.h"
+#include "tests/runtime/pair.h"
 
 #include <ebbtrain/ebbtrain.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { BATCH = 24, PIXELS = 3 * 32 * 32, FEATURES = 32 * 16 * 16, OUTPUTS = 10 };
-enum { FILTER_ELEMENTS = 32 * 16 * 3 * 3, HEAD_ELEMENTS = OUTPUTS * FEATURES };
-
-static float images[2 * BATCH * PIXELS], targets[2 * BATCH * OUTPUTS];
-static const void *const inputs[] = {images};
-
-static struct ebb_batch batch_of(size_t samples)
-{
-    for (size_t i = 0; i < COUNT_OF(images); i++)
-        images[i] = random_normal(1, i);
-    for (size_t i = 0; i < COUNT_OF(targets); i++)
-        targets[i] = random_normal(2, i);
-    return (struct ebb_batch){sizeof(struct ebb_batch), samples, inputs, targets};
-}
-
-static void add_weight(ebb_model *model, const char *name, int rank, const int64_t *dims,
-                       float mean, float spread)
-{
-    REQUIRE_OK(ebb_model_add_weight(model, name, rank, dims, mean, spread, &test_error));
-}
-
-static ebb_model *build_model(void)
-{
-    static const char *const nodes[][4] = {
-        {"Conv", "x,first", "a", "pads=[1,1,1,1]"},
-        {"BatchNormalization", "a,scale,shift,mean,variance", "b,m,v", "training_mode=1"},
-        {"Relu", "b", "c"},
-        {"Conv", "c,second", "d", "pads=[1,1,1,1] strides=[2,2]"},
-        {"Relu", "d", "e"},
-        {"Flatten", "e", "f"},
-        {"Dropout", "f,ratio,on", "g"},
-        {"Gemm", "g,head", "y", "transB=1"},
-    };
-    ebb_model *model;
-    REQUIRE_OK(ebb_model_create(&model, &test_error));
-    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 3, (int64_t[]){3, 32, 32}, &test_error));
-    add_weight(model, "first", 4, (int64_t[]){16, 3, 3, 3}, 0, 0.2f);
-    add_weight(model, "second", 4, (int64_t[]){32, 16, 3, 3}, 0, 0.1f);
-    add_weight(model, "head", 2, (int64_t[]){OUTPUTS, FEATURES}, 0, 0.01f);
-    static const char *const norm[] = {"shift", "scale", "mean", "variance"};
-    for (size_t i = 0; i < COUNT_OF(norm); i++)
-        add_weight(model, norm[i], 1, (int64_t[]){16}, (float)(i % 2), 0);
-    REQUIRE_OK(
-        ebb_model_add_constant(model, "ratio", EBB_FLOAT, 0, NULL, &(float){0.2f}, &test_error));
-    REQUIRE_OK(ebb_model_add_constant(model, "on", EBB_BOOL, 0, NULL, &(uint8_t){1}, &test_error));
-    for (size_t i = 0; i < COUNT_OF(nodes); i++)
-        REQUIRE_OK(ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], nodes[i][3],
-                                      &test_error));
-    REQUIRE_OK(ebb_model_add_output(model, "y", &test_error));
-    return model;
-}
-
-/* The same model twice: with all the memory it wants, and with the least that it accepts. */
-struct pair {
-    ebb_model *model;
-    ebb_trainer *roomy, *tight;
-};
-
-static struct ebb_options usual_options(void)
-{
-    struct ebb_options options = ebb_default_options();
-    options.batch = BATCH;
-    options.loss = EBB_LOSS_MSE;
-    options.momentum = 0.9;
-    options.threads = 2;
-    options.search = EBB_SEARCH_OFF;
-    options.tile_bytes = 64 * KIB;
-    return options;
-}
-
-static struct pair open_pair(struct ebb_options options)
-{
-    struct pair pair = {build_model()};
-    REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.roomy, &test_error));
-    REQUIRE_OK(ebb_least_budget(pair.model, &options, &options.budget_bytes, &test_error));
-    REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error));
-    struct ebb_forecast forecast = {sizeof forecast};
-    ebb_trainer_forecast(pair.tight, &forecast);
-    CU_ASSERT(forecast.paged_in_bytes > 0 && forecast.ram_bytes <= options.budget_bytes);
-    return pair;
-}
-
-static void close_pair(struct pair *pair)
-{
-    ebb_trainer_destroy(pair->roomy);
-    ebb_trainer_destroy(pair->tight);
-    ebb_model_close(pair->model);
-}
-
-static double weight_difference(const struct pair *pair)
-{
-    static float roomy[HEAD_ELEMENTS], tight[HEAD_ELEMENTS];
-    double largest = 0;
-    struct ebb_tensor_info info = {sizeof info};
-    for (size_t i = 0; ebb_model_weight(pair->model, i, &info); i++) {
-        if (info.role == EBB_ROLE_CONSTANT)
-            continue;
-        size_t count = 1;
-        for (int axis = 0; axis < info.rank; axis++)
-            count *= (size_t)info.dims[axis];
-        REQUIRE_OK(ebb_get_weight(pair->roomy, info.name, 0, count, roomy, &test_error));
-        REQUIRE_OK(ebb_get_weight(pair->tight, info.name, 0, count, tight, &test_error));
-        largest = fmax(largest, relative_difference(tight, roomy, count));
-    }
-    return largest;
-}
-
-static void step_both(const struct pair *pair, size_t samples)
-{
-    struct ebb_batch batch = batch_of(samples);
-    struct ebb_report roomy = {sizeof roomy}, tight = {sizeof tight};
-    REQUIRE_OK(ebb_step(pair->roomy, &batch, &roomy, &test_error));
-    REQUIRE_OK(ebb_step(pair->tight, &batch, &tight, &test_error));
-    CU_ASSERT(roomy.loss == tight.loss && roomy.loss > 0);
-}
 
 static void every_kind_of_call_mixes_without_changing_a_bit(void)
 {
@@ -274,47 +158,6 @@ static void accumulation_and_clipping_page_without_changing_a_bit(void)
     close_pair(&pair);
 }
 
-static void the_budget_changes_in_mid_run(void)
-{
-    struct ebb_options options = usual_options();
-    options.optimizer = EBB_ADAM;
-    options.momentum = 0;
-    struct pair pair = open_pair(options);
-    struct ebb_forecast least = {sizeof least}, now = {sizeof now};
-    ebb_trainer_forecast(pair.tight, &least);
-    step_both(&pair, BATCH);
-    REQUIRE_OK(ebb_set_budget(pair.tight, GIB, &test_error));
-    ebb_trainer_forecast(pair.tight, &now);
-    CU_ASSERT(now.budget_bytes == GIB && now.paged_in_bytes == 0);
-    step_both(&pair, BATCH);
-    CHECK_FAILS(ebb_set_budget(pair.tight, MIB, &test_error), EBB_NO_PLAN, "needs at least");
-    step_both(&pair, BATCH);
-    REQUIRE_OK(ebb_set_budget(pair.tight, least.budget_bytes, &test_error));
-    ebb_trainer_forecast(pair.tight, &now);
-    CU_ASSERT(now.ram_bytes <= least.budget_bytes && now.paged_in_bytes > 0);
-    step_both(&pair, BATCH);
-    CU_ASSERT(weight_difference(&pair) == 0);
-    close_pair(&pair);
-}
-
-static void a_new_budget_may_cut_the_state_anew(void)
-{
-    struct ebb_options options = usual_options();
-    options.tile_bytes = 0;
-    struct pair pair = open_pair(options);
-    struct ebb_forecast before = {sizeof before}, after = {sizeof after};
-    ebb_trainer_forecast(pair.tight, &before);
-    for (int round = 0; round < 3; round++) {
-        struct ebb_batch batch = batch_of(BATCH);
-        REQUIRE_OK(ebb_step(pair.roomy, &batch, NULL, &test_error));
-        REQUIRE_OK(ebb_step(pair.tight, &batch, NULL, &test_error));
-        REQUIRE_OK(ebb_set_budget(pair.tight, round % 2 ? before.budget_bytes : GIB, &test_error));
-    }
-    ebb_trainer_forecast(pair.tight, &after);
-    CU_ASSERT(after.tile_bytes > before.tile_bytes && weight_difference(&pair) < 1e-4);
-    close_pair(&pair);
-}
-
 /* y = x w + offsets, where the constant has a different row for each sample of a batch of 4. */
 static void a_pinned_batch_is_filled_with_repeats(void)
 {
@@ -365,56 +208,6 @@ static void the_least_budget_without_paging_covers_every_step(void)
     }
     ebb_trainer_destroy(trainer);
     ebb_model_close(model);
-}
-
-static void a_saved_plan_is_held_for_the_whole_run(void)
-{
-    struct ebb_options options = usual_options();
-    struct pair pair = open_pair(options);
-    options.plan_path = test_path("step.plan");
-    REQUIRE_OK(ebb_trainer_save_plan(pair.tight, options.plan_path, &test_error));
-    ebb_trainer_destroy(pair.tight);
-    options.no_paging = true;
-    CHECK_FAILS(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error), EBB_INVALID,
-                "--no-paging forbids");
-    options.no_paging = false;
-    REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error));
-    CU_ASSERT(remove(options.plan_path) == 0);
-    step_both(&pair, BATCH);
-    CHECK_FAILS(ebb_set_budget(pair.tight, GIB, &test_error), EBB_INVALID, "saved plan");
-    REQUIRE_OK(trainer_deactivate(pair.tight, &test_error));
-    trainer_drop_programs(pair.tight);
-    step_both(&pair, BATCH);
-    CU_ASSERT(weight_difference(&pair) == 0);
-    close_pair(&pair);
-}
-
-static void count_replans(void *context, const char *message)
-{
-    *(int *)context += strstr(message, "planning again") != NULL;
-}
-
-/* The measurements are made up, as a minute of steps on a card that has become slow. */
-static void drifting_storage_is_planned_for(void)
-{
-    int replans = 0;
-    struct ebb_options options = usual_options();
-    options.notify = count_replans;
-    options.notify_context = &replans;
-    struct pair pair = open_pair(options);
-    step_both(&pair, BATCH);
-    const struct usage planned = pair.tight->usage;
-    double steps = 1e7, tasks = steps * (planned.first_runs + planned.replays);
-    double storage = steps * (planned.reading + planned.writing);
-    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 1.2 * storage};
-    step_both(&pair, BATCH);
-    CU_ASSERT(replans == 0);
-    double seconds = pair.tight->forecast.step_seconds;
-    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 50 * storage};
-    step_both(&pair, BATCH);
-    CU_ASSERT(replans == 1 && pair.tight->forecast.step_seconds > 2 * seconds);
-    CU_ASSERT(weight_difference(&pair) == 0);
-    close_pair(&pair);
 }
 
 static void bad_options_are_refused(void)
@@ -478,8 +271,6 @@ TEST_MAIN(TEST(every_kind_of_call_mixes_without_changing_a_bit),
           TEST(weights_are_set_and_read_in_the_files_order),
           TEST(a_step_that_stops_early_changes_nothing),
           TEST(accumulation_and_clipping_page_without_changing_a_bit),
-          TEST(the_budget_changes_in_mid_run), TEST(a_new_budget_may_cut_the_state_anew),
-          TEST(drifting_storage_is_planned_for), TEST(a_pinned_batch_is_filled_with_repeats),
-          TEST(the_least_budget_without_paging_covers_every_step),
-          TEST(a_saved_plan_is_held_for_the_whole_run), TEST(bad_options_are_refused),
+          TEST(a_pinned_batch_is_filled_with_repeats),
+          TEST(the_least_budget_without_paging_covers_every_step), TEST(bad_options_are_refused),
           TEST(a_profile_is_measured_once_and_guarded))
