@@ -11,8 +11,9 @@
 #define SMALLEST_TILE_BYTES (16 * KIB)
 #define LARGEST_TRIED_BYTES (64 * MIB) /* for a model so large that fewer tasks is what helps */
 
-/* Room for this many tiles lets transfers run well ahead of the tasks. */
-#define TILES_IN_ROOM 16
+/* Room for this many tiles lets transfers run ahead of the tasks; smaller tiles slow the kernels.
+ */
+#define TILES_IN_ROOM 8
 
 ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
                                 ebb_error *error)
