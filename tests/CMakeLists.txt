@@ -42,3 +42,8 @@ ebb_add_tests(tools ebb_runtime_archive)
 if(TARGET ebb_prover)
   ebb_add_tests(prover ebb_prover)
 endif()
+
+# libFuzzer links these, as their first comments say. They are compiled here so that they keep working.
+file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*.c)
+add_library(fuzz_targets OBJECT ${fuzz_targets})
+target_link_libraries(fuzz_targets PRIVATE ebb_io_archive)

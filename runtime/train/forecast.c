@@ -83,7 +83,7 @@ void trainer_forecast_batches(struct ebb_trainer *trainer, const struct program 
     const struct ebb_forecast *last = &trainer->batch_costs[0], *earlier = &trainer->batch_costs[1];
     struct ebb_forecast *sum = &trainer->forecast;
     unsigned times = board->options.accumulate - 1;
-#define ADD_UP(field) sum->field = last->field + times * earlier->field
+#define ADD_UP(field) (sum->field = last->field + times * earlier->field)
     ADD_UP(tasks);
     ADD_UP(recomputed_tasks);
     ADD_UP(paged_out_bytes);
