@@ -64,7 +64,7 @@ def describe(plan: Answer) -> dict[str, str]:
 def sweep_deadline(bench: Bench, name: str) -> bool:
     model = Model(bench, name, PLANNED[name])
     model.add_storage(SD)
-    budget = f"--budget {model.budget(0.15)}"
+    budget = f"--budget {model.budget(0.1)}"
     fastest = model.require("plan", budget, SD)
     thriftiest = model.require("plan", f"{budget} --objective energy", SD)
     low, high = (plan["predicted_step_seconds"] for plan in (fastest, thriftiest))
