@@ -83,7 +83,8 @@ static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
     if (is_forecast)
         TRY(planning_price_tasks(planning, program, error));
     if (!planning_fits_plainly(planning, program)) {
-        TRY(planning_price_tasks(planning, program, error));
+        if (!is_forecast)
+            TRY(planning_price_tasks(planning, program, error));
         TRY(planning_price_storage(planning, program, error));
         TRY(allowance_plan(&trainer->allowance, planning, program, error));
     }
