@@ -1,10 +1,12 @@
-/* The command line. One table in flags.c gives parsing, help and which subcommand takes what. */
+/* The command line. The table in flags/ gives parsing, help and which subcommand takes what. */
 #ifndef TOOLS_FLAGS_H
 #define TOOLS_FLAGS_H
 
 #include "base/vector.h"
 
 #include <ebbtrain/ebbtrain.h>
+
+#define MAX_FLAGS 128
 
 /* What a flag can be given to. */
 enum use {
@@ -84,7 +86,7 @@ struct arguments {
     const char *html;
     bool json;
 
-    uint64_t given;         /* a bit for each row of the table */
+    bool given[MAX_FLAGS];  /* by row of the table */
     uint64_t settings_hash; /* of the flags that decide what is learned, in any order */
 };
 

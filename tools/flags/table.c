@@ -1,0 +1,144 @@
+/* Every flag: what it is called, which subcommands take it, and where its value goes. */
+#include "tools/flags/table.h"
+
+#include "base/sizes.h"
+#include "tools/lr_schedule.h"
+
+const char *const loss_names[] = {
+    [EBB_LOSS_AUTO] = "auto",
+    [EBB_LOSS_CROSS_ENTROPY] = "cross-entropy",
+    [EBB_LOSS_CAUSAL_LM] = "causal-lm",
+    [EBB_LOSS_MSE] = "mse",
+    [EBB_LOSS_L1] = "l1",
+    [EBB_LOSS_BCE] = "bce",
+    NULL,
+};
+const char *const optimizer_names[] = {
+    [EBB_SGD] = "sgd", [EBB_ADAM] = "adam", [EBB_ADAMW] = "adamw", NULL};
+const char *const lr_schedule_names[] = {[LR_CONSTANT] = "constant",
+                                         [LR_COSINE] = "cosine",
+                                         [LR_LINEAR] = "linear",
+                                         [LR_STEP] = "step",
+                                         NULL};
+const char *const objective_names[] = {
+    [EBB_OBJECTIVE_TIME] = "time", [EBB_OBJECTIVE_ENERGY] = "energy", NULL};
+static const char *const search_names[] = {
+    [EBB_SEARCH_JOINT] = "joint", [EBB_SEARCH_STAGED] = "staged", [EBB_SEARCH_OFF] = "off", NULL};
+static const char *const io_backend_names[] = {
+    [EBB_IO_AUTO] = "auto", [EBB_IO_URING] = "uring", [EBB_IO_THREADS] = "threads", NULL};
+
+#define FOR_STEP (FOR_INSPECT | FOR_PROFILE | FOR_PLAN | FOR_TRAIN) /* these describe a step */
+#define FOR_DATA (FOR_TRAIN | FOR_EVAL | FOR_PREDICT)               /* these run the model */
+#define FOR_MODEL (FOR_STEP | FOR_DATA)
+#define FOR_TIMED (FOR_MODEL & ~FOR_INSPECT)
+#define FOR_RUN (FOR_PLAN | FOR_TRAIN) /* these plan a run of training */
+#define FOR_ALL (FOR_MODEL | FOR_PROBLEM)
+
+#define FIELD(parser, field) parser, offsetof(struct arguments, field)
+
+const struct flag flags[] = {
+    {"--data", "PATH", INPUT, FOR_MODEL, FIELD(as_text, data),
+     "an .npz, an .npy or IDX file, a folder of them, or synthetic"},
+
+    {"--budget", "SIZE", LIMITS, FOR_TIMED | FOR_PROBLEM, FIELD(as_size, budget_bytes),
+     "cap on the process's peak RSS (default: half of what is free)"},
+    {"--io-limit", "SIZE", LIMITS, FOR_TIMED, FIELD(as_size, io_limit_bytes),
+     "cap on bytes paged a second, reads and writes together"},
+    {"--max-writes", "SIZE", LIMITS, FOR_TIMED, FIELD(as_limit, max_writes_bytes),
+     "cap on bytes written a day, or unlimited (default: by the storage)"},
+    {"--step-deadline", "SECONDS", LIMITS, FOR_RUN | FOR_PROBLEM,
+     FIELD(as_number, step_deadline_seconds), "cap on a step's predicted time", .positive = true},
+    {"--threads", "N", LIMITS, FOR_MODEL, FIELD(as_count, threads),
+     "threads that compute (default: one a core)", .least = 1, .most = 256},
+    {"--numa", "NODE", LIMITS, FOR_TIMED, FIELD(as_text, numa),
+     "a node's number, or interleave (default: the system's policy)"},
+
+    {"--objective", "NAME", PLANNING, FOR_RUN | FOR_PROBLEM, FIELD(as_choice, objective),
+     "what the plan minimizes: time or energy (default: time)", .choices = objective_names},
+    {"--power", "WATTS", PLANNING, FOR_RUN | FOR_PROFILE, FIELD(as_watts, power),
+     "IDLE,LOAD[,STORAGE] (default: from a sensor, or by the board)"},
+    {"--plan", "FILE", PLANNING, FOR_RUN, FIELD(as_text, plan),
+     "a plan from `plan --out`, in place of solving"},
+    {"--solver", "NAME", PLANNING, FOR_ALL, FIELD(as_text, solver), "one of",
+     .names = ebb_plan_solver_name},
+    {"--plan-effort", "N", PLANNING, FOR_TIMED | FOR_PROBLEM, FIELD(as_count, plan_effort),
+     "more searches longer for a faster schedule", .most = 1000000},
+    {"--search", "NAME", PLANNING, FOR_TIMED, FIELD(as_choice, search),
+     "of rewrites and slicing: joint, staged or off (default: joint)", .choices = search_names},
+    {"--search-time", "SECONDS", PLANNING, FOR_TIMED, FIELD(as_number, search_seconds),
+     "(default: a quarter of the run, and at most 14)", .positive = true},
+    {"--explain", NULL, PLANNING, FOR_RUN, FIELD(as_switch, explain),
+     "name the bottleneck, and the moves that the search made"},
+    {"--no-paging", NULL, PLANNING, FOR_ALL, FIELD(as_switch, no_paging), "never page to storage"},
+    {"--no-remat", NULL, PLANNING, FOR_ALL, FIELD(as_switch, no_remat), "never recompute"},
+    {"--tile", "SIZE", PLANNING, FOR_MODEL, FIELD(as_size, tile_bytes),
+     "fixes the slicing: with --threads, the same bits at any budget"},
+    {"--profile", "FILE", PLANNING, FOR_TIMED, FIELD(as_text, profile),
+     "where measurements are kept (default: the user's cache folder)"},
+
+    {"--page-dir", "DIR", STORAGE, FOR_MODEL, FIELD(as_text, page_dir),
+     "the folder of the page file (default: /var/tmp)"},
+    {"--io-backend", "NAME", STORAGE, FOR_TIMED, FIELD(as_choice, io_backend),
+     "auto, uring or threads", .choices = io_backend_names},
+
+    {"--batch", "N", TRAINING, FOR_MODEL, FIELD(as_count, batch),
+     "samples in a batch (default: the model's own, or else 32)", .least = 1, .most = 1 << 24},
+    {"--steps", "N", TRAINING, FOR_DATA | FOR_PLAN, FIELD(as_count, steps),
+     "stop after N steps; alone, it trains on through epochs", .least = 1, .most = 1000000000000},
+    {"--epochs", "N", TRAINING, FOR_RUN, FIELD(as_count, epochs),
+     "passes over the data (default: 1)", .least = 1, .most = 1000000, .needs = "--data"},
+    {"--loss", "NAME", TRAINING, FOR_STEP | FOR_EVAL, FIELD(as_choice, loss),
+     "cross-entropy, causal-lm, mse, l1 or bce (default: by the labels)", .choices = loss_names},
+    {"--optimizer", "NAME", TRAINING, FOR_STEP, FIELD(as_choice, optimizer),
+     "sgd, adam or adamw (default: adamw, or sgd with --momentum)", .choices = optimizer_names},
+    {"--lr", "RATE", TRAINING, FOR_STEP, FIELD(as_number, learning_rate),
+     "learning rate (default: adam 1e-4, sgd 1e-3; more for fresh weights)"},
+    {"--momentum", "X", TRAINING, FOR_STEP, FIELD(as_number, momentum), "of sgd (default: 0)"},
+    {"--weight-decay", "X", TRAINING, FOR_STEP, FIELD(as_number, weight_decay),
+     "(default: 0.01 for adamw, else 0)"},
+    {"--lr-schedule", "NAME", TRAINING, FOR_TRAIN, FIELD(as_choice, lr_schedule),
+     "constant, cosine, linear or step (default: constant)", .choices = lr_schedule_names},
+    {"--warmup", "N", TRAINING, FOR_TRAIN, FIELD(as_number, warmup),
+     "steps over which the rate rises; below 1, a share of the run"},
+    {"--clip-norm", "X", TRAINING, FOR_STEP, FIELD(as_number, clip_norm),
+     "cap on the norm of all gradients together"},
+    {"--accumulate", "N", TRAINING, FOR_STEP, FIELD(as_count, accumulate),
+     "batches averaged into each step (default: 1)", .least = 1, .most = 1000000},
+    {"--seed", "N", TRAINING, FOR_MODEL, FIELD(as_count, seed),
+     "of fresh weights, shuffling, dropout and synthetic data", .most = UINT64_MAX},
+    {"--no-shuffle", NULL, TRAINING, FOR_DATA, FIELD(as_switch, no_shuffle),
+     "take samples in the file's order"},
+    {"--val", "PATH|FRACTION", TRAINING, FOR_TRAIN, FIELD(as_text, val),
+     "data to validate on after each epoch, or a share of --data"},
+
+    {"--train", "GLOB", FINE_TUNING, FOR_STEP, FIELD(as_list, train),
+     "train only the weights that match; may be repeated"},
+    {"--freeze", "GLOB", FINE_TUNING, FOR_STEP, FIELD(as_list, freeze),
+     "freeze the weights that match; may be repeated"},
+    {"--freeze-norm", NULL, FINE_TUNING, FOR_STEP, FIELD(as_switch, freeze_norm),
+     "freeze norms; BatchNorm uses its running statistics"},
+    {"--new-head", NULL, FINE_TUNING, FOR_STEP, FIELD(as_switch, new_head),
+     "replace the last layer by one that fits the labels", .needs = "--data"},
+    {"--lora", "RANK", FINE_TUNING, FOR_STEP, FIELD(as_count, lora_rank),
+     "freeze the model and train adapters of this rank", .least = 1, .most = 4096},
+    {"--lora-alpha", "X", FINE_TUNING, FOR_STEP, FIELD(as_number, lora_alpha),
+     "adapters are scaled by X / RANK (default: RANK)", .positive = true, .needs = "--lora"},
+    {"--lora-targets", "LIST", FINE_TUNING, FOR_STEP, FIELD(as_text, lora_targets),
+     "module names or globs, with commas (default: all but the head)", .needs = "--lora"},
+
+    {"--out", "FILE", RESULTS, FOR_RUN | FOR_PREDICT, FIELD(as_text, out),
+     "from train, .onnx or .safetensors; predict, .npy; plan, a plan"},
+    {"--adapter-out", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, adapter_out),
+     "the adapters alone, as a folder that PEFT loads", .needs = "--lora"},
+    {"--run-dir", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, run_dir),
+     "a folder for the result (default without --out: in ./ebbtrain-runs)"},
+    {"--trace", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, trace),
+     "a step's timeline, for ui.perfetto.dev"},
+    {"--html", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, html),
+     "a page on a step; from plan, with its cost at other budgets"},
+    {"--json", NULL, RESULTS, FOR_ALL, FIELD(as_switch, json), "print JSON on standard output"},
+};
+
+const size_t flag_count = COUNT_OF(flags);
+
+_Static_assert(COUNT_OF(flags) <= MAX_FLAGS, "struct arguments has a mark for each flag");
