@@ -1,5 +1,6 @@
 # The ebbtrain command. It sees the public headers, base and jansson, and nothing else.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/tools/daemon/")
 add_executable(ebbtrain_command ${sources})
 set_target_properties(ebbtrain_command PROPERTIES OUTPUT_NAME ebbtrain)
 ebb_expose_folder(ebbtrain_command tools)
@@ -7,3 +8,10 @@ ebb_expose_folder(ebbtrain_command tools)
 # Every mapped library counts against the budget, so ours is linked in and unused ones are dropped.
 target_link_libraries(ebbtrain_command PRIVATE ebbtrain_static ebb_base_archive PkgConfig::JANSSON)
 target_link_options(ebbtrain_command PRIVATE LINKER:--as-needed)
+
+# The daemon starts that command, and links no training code.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS daemon/*.c)
+add_executable(ebbtraind ${sources})
+ebb_expose_folder(ebbtraind tools)
+target_link_libraries(ebbtraind PRIVATE ebb_base_archive PkgConfig::JANSSON PkgConfig::SYSTEMD)
+target_link_options(ebbtraind PRIVATE LINKER:--as-needed)
