@@ -38,7 +38,8 @@ function(ebb_add_library name)
 
   add_library(${name} SHARED ${objects})
   target_link_libraries(${name} PRIVATE ${libraries})
-  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/symbols.map)
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
                                            SOVERSION ${PROJECT_VERSION_MAJOR})
 
@@ -53,6 +54,7 @@ function(ebb_add_library name)
   set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
 
   foreach(target ${name} ${name}_static)
-    target_include_directories(${target} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+    target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    add_library(ebbtrain::${target} ALIAS ${target})
   endforeach()
 endfunction()
