@@ -129,6 +129,7 @@ struct model_file {
     const char *path;
     int descriptor;
     uint64_t bytes;
+    const char *location; /* of external data, as the model names it; else NULL */
 };
 
 /* All zeros is an empty model. */

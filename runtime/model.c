@@ -243,6 +243,14 @@ bool ebb_model_node(const ebb_model *model, size_t index, struct ebb_node_info *
     return true;
 }
 
+const char *ebb_model_data_file(const ebb_model *model, size_t index)
+{
+    for (size_t i = 0; model && i < model->model.files.count; i++)
+        if (model->model.files.items[i].location && index-- == 0)
+            return model->model.files.items[i].location;
+    return NULL;
+}
+
 const char *ebb_model_note(const ebb_model *model, size_t index)
 {
     return model && index < model->model.notes.count ? model->model.notes.items[index] : NULL;

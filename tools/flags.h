@@ -21,6 +21,12 @@ enum use {
 
 typedef VECTOR(const char *) word_list;
 
+/* A flag as it was typed. A switch's value is "". */
+struct given_flag {
+    const struct flag *flag;
+    const char *value;
+};
+
 /* The whole board at rest and with every thread computing, and what a transfer adds. */
 struct watts {
     double idle, load, storage;
@@ -86,6 +92,7 @@ struct arguments {
     const char *html;
     bool json;
 
+    VECTOR(struct given_flag) in_order;
     bool given[MAX_FLAGS];  /* by row of the table */
     uint64_t settings_hash; /* of the flags that decide what is learned, in any order */
 };
@@ -104,7 +111,8 @@ void flags_free(struct arguments *arguments);
 ebb_status flags_check(const struct arguments *arguments, unsigned use, const char *what,
                        ebb_error *error);
 
-void flags_print_help(unsigned use);
+/* The table itself names nothing of the library, which the daemon does not link. */
+void flags_print_help(unsigned use, const char *(*solver_name)(size_t index));
 
 /* Whether all of `text` is a plain decimal number that is not negative. */
 bool parse_number(const char *text, double *number);

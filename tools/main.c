@@ -60,7 +60,7 @@ static ebb_status find_command(const char *name, const struct command **command,
 static ebb_status print_help(const struct command *command)
 {
     printf("ebbtrain %s %s [FLAGS]\n  %s\n", command->name, command->operands, command->summary);
-    flags_print_help(command->use);
+    flags_print_help(command->use, ebb_plan_solver_name);
     return EBB_OK;
 }
 

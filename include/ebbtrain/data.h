@@ -77,6 +77,15 @@ EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
 EBB_API void ebb_data_close(ebb_data *data);
 EBB_API void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info);
 
+/*
+ * Calls `visit` with the path of each file that must be copied with the file at `path`, such as the
+ * labels beside an .npy, and stops at its first failure. They are all in that file's folder.
+ */
+EBB_API ebb_status ebb_data_visit_companions(const char *path,
+                                             ebb_status (*visit)(void *context, const char *path,
+                                                                 ebb_error *error),
+                                             void *context, ebb_error *error);
+
 /* The number of classes that the labels at `path` name: the largest, plus one. */
 EBB_API ebb_status ebb_data_count_classes(const char *path, const struct ebb_data_options *options,
                                           int64_t *classes, ebb_error *error);

@@ -99,6 +99,10 @@ struct ebb_node_info {
 };
 EBB_API bool ebb_model_node(const ebb_model *model, size_t index, struct ebb_node_info *info);
 
+/* The files of external data that must be copied with an ONNX file, by their paths from its folder.
+ */
+EBB_API const char *ebb_model_data_file(const ebb_model *model, size_t index);
+
 /* What a user should know before training, such as that BatchNorm was folded by the exporter. */
 EBB_API const char *ebb_model_note(const ebb_model *model, size_t index);
 

@@ -49,6 +49,8 @@ static ebb_status parse_flag(char ***cursor, struct arguments *arguments, ebb_er
                     flag->value);
 
     value = value ? value : "";
+    if (!vector_push(&arguments->in_order, (struct given_flag){flag, value}))
+        return fail_memory(error);
     ebb_status status = flag->parse(flag, value, (char *)arguments + flag->offset, error);
     if (status != EBB_OK)
         error_prefix(error, "%s %s", flag->name, value);
@@ -84,6 +86,7 @@ void flags_free(struct arguments *arguments)
 {
     vector_free(&arguments->train);
     vector_free(&arguments->freeze);
+    vector_free(&arguments->in_order);
 }
 
 static bool is_outside_budget(const char *solver)
@@ -114,7 +117,7 @@ ebb_status flags_check(const struct arguments *arguments, unsigned use, const ch
     return EBB_OK;
 }
 
-void flags_print_help(unsigned use)
+void flags_print_help(unsigned use, const char *(*solver_name)(size_t index))
 {
     const struct flag *previous = NULL;
     for (const struct flag *flag = flags; flag < flags + flag_count; flag++) {
@@ -124,8 +127,8 @@ void flags_print_help(unsigned use)
             printf("\n%s\n", group_titles[flag->group]);
         printf("  %s %-*s %s", flag->name, 22 - (int)strlen(flag->name),
                flag->value ? flag->value : "", flag->help);
-        for (size_t i = 0; flag->names && flag->names(i); i++)
-            printf("%s %s", i ? "," : "", flag->names(i));
+        for (size_t i = 0; flag->lists_solvers && solver_name(i); i++)
+            printf("%s %s", i ? "," : "", solver_name(i));
         putchar('\n');
         previous = flag;
     }

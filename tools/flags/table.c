@@ -60,7 +60,7 @@ const struct flag flags[] = {
     {"--plan", "FILE", PLANNING, FOR_RUN, FIELD(as_text, plan),
      "a plan from `plan --out`, in place of solving"},
     {"--solver", "NAME", PLANNING, FOR_ALL, FIELD(as_text, solver), "one of",
-     .names = ebb_plan_solver_name},
+     .lists_solvers = true},
     {"--plan-effort", "N", PLANNING, FOR_TIMED | FOR_PROBLEM, FIELD(as_count, plan_effort),
      "more searches longer for a faster schedule", .most = 1000000},
     {"--search", "NAME", PLANNING, FOR_TIMED, FIELD(as_choice, search),

@@ -13,6 +13,11 @@ struct flag;
 typedef ebb_status flag_parser(const struct flag *flag, const char *text, void *field,
                                ebb_error *error);
 
+/*
+ * `value` has PATH, FILE or DIR in it if, and only if, the value can be a path: a result if the
+ * group is RESULTS, and else an input. The daemon confines a job by that
+ * (tools/service/job_flags.h).
+ */
 struct flag {
     const char *name;
     const char *value; /* what the help calls it; NULL for a switch */
@@ -21,11 +26,11 @@ struct flag {
     flag_parser *parse;
     size_t offset;
     const char *help;
-    uint64_t least, most;               /* of a count */
-    bool positive;                      /* a number that may not be 0 */
-    const char *const *choices;         /* of a choice */
-    const char *(*names)(size_t index); /* values that the library knows, for the help */
-    const char *needs;                  /* a flag without which this one means nothing */
+    uint64_t least, most;       /* of a count */
+    bool positive;              /* a number that may not be 0 */
+    const char *const *choices; /* of a choice */
+    bool lists_solvers;         /* in the help */
+    const char *needs;          /* a flag without which this one means nothing */
 };
 
 extern const struct flag flags[];

@@ -67,6 +67,8 @@ static ebb_status open_data_file(struct model *model, const char *location, cons
                    "the data file %s is a link that leaves the model's folder: put a copy there",
                    path);
     free(resolved);
+    if (status == EBB_OK)
+        model->files.items[model->files.count - 1].location = path + folder_length(model_path);
     return status;
 }
 
