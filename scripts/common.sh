@@ -35,13 +35,14 @@ install_packages() {
         apt-get install -qq --no-install-recommends --no-remove "${missing[@]}" >&2
 }
 
-# build FOLDER TARGET [CMAKE_FLAG...]
+# build FOLDER 'TARGET...' [CMAKE_FLAG...]
 build() {
-    local folder=$1 target=$2
+    local folder=$1 targets
+    read -ra targets <<<"$2"
     shift 2
     echo "Building in $folder" >&2
     cmake -S "$root" -B "$folder" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF "$@" >/dev/null
-    cmake --build "$folder" --target "$target" --parallel "$(nproc)" >&2
+    cmake --build "$folder" --target "${targets[@]}" --parallel "$(nproc)" >&2
 }
 
 # build_command [PACKAGE...]: makes $build_dir/ebbtrain, and installs these packages too.
@@ -50,11 +51,16 @@ build_command() {
     build "$build_dir" ebbtrain_command
 }
 
+# run_tests FOLDER [CTEST_FLAG...]
+run_tests() {
+    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}")
+}
+
 # build_and_test FOLDER [CMAKE_FLAG...]
 build_and_test() {
     install_packages "${build_tools[@]}" "${libraries[@]}" "${test_packages[@]}"
     build "$1" all "${@:2}"
-    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
+    run_tests "$1"
 }
 
 # exec_benchmark SCRIPT 'PACKAGE...' [ARGUMENT...]: runs bench/SCRIPT with $EBB_PYTHON, or else in a
