@@ -10,6 +10,7 @@
 #ifndef EBBTRAIN_EBBTRAIN_H
 #define EBBTRAIN_EBBTRAIN_H
 
+#include <ebbtrain/checkpoint.h>
 #include <ebbtrain/data.h>
 #include <ebbtrain/model.h>
 #include <ebbtrain/planner.h>
@@ -215,7 +216,7 @@ struct ebb_report {
 /*
  * Trains on one batch, of up to `batch` samples. A step that fails before its first update, as on a
  * bad label or a loss that is not finite, changes nothing. After a failure of storage, or any other
- * in mid-update, the trainer refuses all further work.
+ * in mid-update, the trainer refuses all further work until a checkpoint is restored.
  */
 EBB_API ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch,
                             struct ebb_report *report, ebb_error *error);

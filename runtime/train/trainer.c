@@ -97,6 +97,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
     state_free(&trainer->state);
     profile_free(&trainer->profile);
     vector_free(&trainer->operator_costs);
+    table_free(&trainer->checkpoints.set_weights);
     plan_file_close(&trainer->named_plan);
     free(trainer);
     malloc_trim(0); /* or the next trainer would be charged for it, as its host's */

@@ -5,11 +5,12 @@
  *    one arena. The arena is unmapped before anything else needs its room.
  * 2. At most one program is active: its resident state is in the arena. With none active, every
  *    tile is at home.
- * 3. Once `failure` is set the state may be half updated, and every call reports it.
+ * 3. Once `failure` is set the state may be half updated, and every call but a restore reports it.
  */
 #ifndef RUNTIME_TRAIN_TRAINER_H
 #define RUNTIME_TRAIN_TRAINER_H
 
+#include "runtime/checkpoint/history.h"
 #include "runtime/compile/bottleneck.h"
 #include "runtime/compile/plan_file.h"
 #include "runtime/train/executor.h"
@@ -56,6 +57,7 @@ struct ebb_trainer {
     bool has_timed_main; /* the main program's measured times are those of a whole step */
 
     uint64_t batches_done; /* with accumulation, several make an update */
+    struct checkpoint_history checkpoints;
     atomic_bool cancelled;
     ebb_error failure;
 };
@@ -126,6 +128,11 @@ ebb_status trainer_open_stored(struct ebb_trainer *trainer, uint64_t more_bytes,
 typedef ebb_status (*cell_source)(void *context, const struct stored_access *access,
                                   const struct state_tensor *tensor, uint32_t slot,
                                   const struct tensor *cell, ebb_error *error);
+
+/* The source of a trainer that has not trained, which is its context: the model, and zeros. */
+ebb_status trainer_load_cell(void *context, const struct stored_access *access,
+                             const struct state_tensor *tensor, uint32_t slot,
+                             const struct tensor *cell, ebb_error *error);
 
 /* Allocates the state's homes and fills every cell. The source may use `more_bytes` of the arena.
  */

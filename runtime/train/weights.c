@@ -83,9 +83,9 @@ static ebb_status load_elements(void *context, uint64_t first, size_t count, enu
     return EBB_OK;
 }
 
-static ebb_status load_cell(void *context, const struct stored_access *access,
-                            const struct state_tensor *tensor, uint32_t slot,
-                            const struct tensor *cell, ebb_error *error)
+ebb_status trainer_load_cell(void *context, const struct stored_access *access,
+                             const struct state_tensor *tensor, uint32_t slot,
+                             const struct tensor *cell, ebb_error *error)
 {
     (void)access;
     if (slot == SLOT_WEIGHT)
@@ -98,8 +98,9 @@ static ebb_status load_cell(void *context, const struct stored_access *access,
 ebb_status ebb_trainer_load(struct ebb_trainer *trainer, ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
-    return trainer->state.home.memory ? EBB_OK
-                                      : trainer_fill_state(trainer, 0, load_cell, trainer, error);
+    return trainer->state.home.memory
+               ? EBB_OK
+               : trainer_fill_state(trainer, 0, trainer_load_cell, trainer, error);
 }
 
 struct exchange {
@@ -152,6 +153,8 @@ static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name,
     if (!checked_add(exchange.first, count, &exchange.end) || exchange.end > elements)
         return fail(error, EBB_INVALID, "%s has %" PRIu64 " elements, and so not %zu from %" PRIu64,
                     name, elements, count, exchange.first);
+    if (exchange.sets && !table_put(&trainer->checkpoints.set_weights, source->index, 0))
+        return fail_memory(error);
     struct stored_access access;
     TRY(ebb_trainer_load(trainer, error));
     TRY(trainer_open_stored(trainer, 0, &access, error));

@@ -1,0 +1,96 @@
+/*
+ * Checkpoints: all that training has changed, in one file that any budget, tile size or thread
+ * count can restore. Frozen weights stay in the model. docs/checkpoints.md has the format.
+ */
+#ifndef EBBTRAIN_CHECKPOINT_H
+#define EBBTRAIN_CHECKPOINT_H
+
+#include <ebbtrain/model.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ebb_trainer;
+
+/* After a checkpoint's path, this names the one before it. */
+#define EBB_PREVIOUS_SUFFIX ".previous"
+
+#define EBB_MAX_SECTION_BYTES (64 << 20)
+
+/* Something of the caller's that must stay in step with the weights, such as a data position. */
+struct ebb_section {
+    const char *name;
+    const void *contents;
+    size_t bytes;
+};
+
+struct ebb_checkpoint_options {
+    size_t size;
+    const struct ebb_section *sections;
+    size_t section_count;
+    bool keeps_previous; /* the checkpoint that this one replaces stays, to fall back on */
+};
+
+/*
+ * Saves between two batches. The file is synced, and appears whole or not at all. A weight that is
+ * not finite is EBB_FAILED, and replaces nothing. `options` may be NULL. One process at a time may
+ * save to a path.
+ */
+EBB_API ebb_status ebb_checkpoint_save(struct ebb_trainer *trainer, const char *path,
+                                       const struct ebb_checkpoint_options *options,
+                                       ebb_error *error);
+
+struct ebb_checkpoint_cost {
+    size_t size;
+    uint64_t bytes;
+    double seconds; /* of the latest save; before one, a guess by the kind of storage */
+    /* Saving this often costs under 2% of the run, and keeps to the write allowance. */
+    double interval_seconds;
+};
+EBB_API void ebb_checkpoint_forecast(const struct ebb_trainer *trainer, const char *folder,
+                                     struct ebb_checkpoint_cost *cost);
+
+typedef struct ebb_checkpoint ebb_checkpoint;
+
+/* Whether there is a file at `path`, or one before it, whole or not. */
+EBB_API bool ebb_checkpoint_exists(const char *path);
+
+/* Reads it through and checks every byte. If it is missing or damaged, opens the one before. */
+EBB_API ebb_status ebb_checkpoint_open(const char *path, ebb_checkpoint **checkpoint,
+                                       ebb_error *error);
+EBB_API void ebb_checkpoint_close(ebb_checkpoint *checkpoint);
+
+/* Its strings live with the checkpoint. */
+struct ebb_checkpoint_info {
+    size_t size;
+    const char *path;   /* of the file that was opened */
+    const char *damage; /* NULL, or what is wrong with the newer one. Tell the user */
+    uint64_t batches;   /* that had been trained on */
+};
+EBB_API void ebb_checkpoint_describe(const ebb_checkpoint *checkpoint,
+                                     struct ebb_checkpoint_info *info);
+
+/* One of the caller's sections, followed by a zero byte. It lives with the checkpoint. */
+EBB_API ebb_status ebb_checkpoint_section(ebb_checkpoint *checkpoint, const char *name,
+                                          const void **contents, size_t *bytes, ebb_error *error);
+
+/*
+ * Whether it was saved from this model: the same nodes, first weights, head and adapters. Reads all
+ * of the model. A restore does so too, unless this has.
+ */
+EBB_API ebb_status ebb_checkpoint_matches(ebb_checkpoint *checkpoint, const ebb_model *model,
+                                          bool *matches, ebb_error *error);
+
+/*
+ * Puts back the weights, the optimizer's state, the learning rate and the random numbers, in a
+ * trainer that has failed too. One for inference takes the weights alone. Another model, optimizer
+ * or choice of trained weights is EBB_INVALID, and changes nothing.
+ */
+EBB_API ebb_status ebb_checkpoint_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                          ebb_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
