@@ -65,8 +65,10 @@ struct row_job {
                     lanes[lane] = combine(lanes[lane], term);                                      \
                 }                                                                                  \
             }                                                                                      \
-            for (int lane = 0; lane < ROW_LANES; lane++)                                           \
-                (total) = combine(total, lanes[lane]);                                             \
+            for (int lane = 0; lane < 4; lane++)                                                   \
+                lanes[lane] = combine(combine(lanes[lane], lanes[lane + 8]),                       \
+                                      combine(lanes[lane + 4], lanes[lane + 12]));                 \
+            (total) = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));           \
         }                                                                                          \
         for (int64_t(i) = done; (i) < (count); (i)++)                                              \
             (total) = combine(total, term);                                                        \

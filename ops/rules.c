@@ -7,11 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each goes over the whole graph before the next. Epilogues are filled last, but for the bias. */
+/*
+ * Each goes over the whole graph before the next. Epilogues are filled late, but for the bias. Plan
+ * files hold the indices, so a new rule goes last.
+ */
 static const struct rule *const rules[] = {
     &rule_fuse_norm,    &rule_fuse_gelu,     &rule_fuse_swish,     &rule_fuse_gate,
     &rule_fuse_bias,    &rule_fuse_softmax,  &rule_fuse_nan_guard, &rule_fold_batch_norm,
-    &rule_split_concat, &rule_fuse_residual, &rule_fuse_clamp,
+    &rule_split_concat, &rule_fuse_residual, &rule_fuse_clamp,     &rule_fuse_attention,
 };
 
 _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");

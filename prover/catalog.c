@@ -95,6 +95,17 @@ static const struct listed_claim claims[] = {
     {"fuse-clamp", "its gradient, from the result alone",
      "z[1], dy[1], low[], high[]; y = clamp(z, low, high);"
      "grad(y, z, dy) == dy * step(y - low) * step(high - y)"},
+    {"fuse-attention", "a block of queries at a time, with scales, a mask and dropout",
+     "q[2,1], k[2,1], v[2,1], m[2,2], d[2,2], a[], b[]; t = transpose(k, 0, 1);"
+     "w = softmax(pipeline(q, 0) @ t * (a * b) + pipeline(m, 0), 1) * pipeline(d, 0);"
+     "(softmax((q * a) @ (t * b) + m, 1) * d) @ v == batch(w @ v, 0)"},
+    {"fuse-attention", "its gradients, from the weights computed again",
+     "q[1,1], k[2,1], v[2,1], d[1,2], dy[1,1], a[];"
+     "p = softmax(q @ transpose(k, 0, 1) * a, 1); y = (p * d) @ v;"
+     "dp = dy @ transpose(v, 0, 1) * d; ds = p * (dp - sum(p * dp, 1));"
+     "grad(y, v, dy) == transpose(p * d, 0, 1) @ dy;"
+     "grad(y, q, dy) == ds @ k * a;"
+     "grad(y, k, dy) == transpose(ds, 0, 1) @ q * a"},
 
     /* ---- Unity's pairs ---- */
     {"partition/combine", "each undoes the other, and is its gradient",

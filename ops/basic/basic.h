@@ -137,6 +137,9 @@ struct value *make_broadcast(struct graph *graph, struct value *x, const struct 
 struct value *make_transpose(struct graph *graph, struct value *x, const int *permutation);
 struct value *make_flip(struct graph *graph, struct value *x, int axis);
 
+/* NULL unless `node`, which may be NULL, is a transposition. */
+const int *transpose_permutation(const struct node *node);
+
 /* Indices [first, end) of one axis. */
 struct value *make_slice(struct graph *graph, struct value *x, int axis, int64_t first,
                          int64_t end);

@@ -230,8 +230,7 @@ struct value *make_transpose(struct graph *graph, struct value *x, const int *pe
 {
     if (graph_failed(graph))
         return &graph->failed;
-    const int *earlier =
-        x->producer && x->producer->op == &op_transpose ? x->producer->attributes : NULL;
+    const int *earlier = transpose_permutation(x->producer);
     if (earlier)
         x = x->producer->inputs[0];
 
@@ -248,4 +247,9 @@ struct value *make_transpose(struct graph *graph, struct value *x, const int *pe
         return graph_add(graph, &op_transpose, combined, INPUTS(x));
     struct shape shape = permuted(&x->shape, combined);
     return make_reshape(graph, x, &shape);
+}
+
+const int *transpose_permutation(const struct node *node)
+{
+    return node && node->op == &op_transpose ? node->attributes : NULL;
 }

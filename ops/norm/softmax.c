@@ -1,14 +1,6 @@
 /* Softmax, masked or not, and its logarithm. No gradient reads the input, so it can go early. */
 #include "ops/basic/basic.h"
-#include "ops/norm/norm.h"
-#include "ops/rows.h"
-#include "ops/vector_math.h"
-
-struct softmax_attributes {
-    float scale, fill;
-    bool logarithm, fills_if, hides_nan;
-    bool is_plain; /* nothing is done to the scores first */
-};
+#include "ops/norm/softmax_rows.h"
 
 /* The gradient has y in the place of x, and dy in that of the added mask. */
 enum { INPUT_X, INPUT_ADDED, INPUT_CONDITION, INPUT_DY = INPUT_ADDED };
@@ -56,71 +48,6 @@ static const void *input_row(const struct kernel_call *call, int index, int64_t 
     return (const char *)input->data + offset;
 }
 
-/* y is x scaled, but `fill` where the condition says so. The two may be one row. */
-SIMD_INLINE void scale_row(const struct kernel_call *call, int64_t r, const float *x, float *y,
-                           float fill)
-{
-    const struct softmax_attributes softmax = *(struct softmax_attributes *)call->node->attributes;
-    const uint8_t *condition = input_row(call, INPUT_CONDITION, r);
-    int64_t count = row_length(&call->outputs[0].shape);
-    if (condition) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++) {
-            float scaled = x[i] * softmax.scale;
-            y[i] = (condition[i] != 0) == softmax.fills_if ? fill : scaled;
-        }
-    } else {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            y[i] = x[i] * softmax.scale;
-    }
-}
-
-SIMD_INLINE void add_row(const float *added, float *y, int64_t count)
-{
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        y[i] += added[i];
-}
-
-/* x and y may be one row, except for the logarithm. */
-SIMD_INLINE void softmax_row(const float *x, float *y, int64_t count, bool logarithm)
-{
-    float max = row_max(x, count), shift = max == -INFINITY ? 0 : max;
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        y[i] = vector_exp(x[i] - shift);
-    float sum = row_sum(y, count);
-    sum = sum == 0 ? 1 : sum;
-    if (logarithm) {
-        float log_sum = logf(sum);
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            y[i] = x[i] - shift - log_sum;
-    } else {
-        float scale = 1 / sum;
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            y[i] *= scale;
-    }
-}
-
-SIMD_INLINE void gradient_row(const float *y, const float *dy, float *dx, int64_t count,
-                              bool logarithm)
-{
-    if (logarithm) {
-        float sum = row_sum(dy, count);
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            dx[i] = dy[i] - vector_exp(y[i]) * sum;
-    } else {
-        float dot = row_dot(y, dy, count);
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            dx[i] = y[i] * (dy[i] - dot);
-    }
-}
-
 SIMD_INLINE void forward_job(void *context, size_t item, int worker)
 {
     (void)worker;
@@ -130,16 +57,10 @@ SIMD_INLINE void forward_job(void *context, size_t item, int worker)
     int64_t length = row_length(&call->outputs[0].shape);
     for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)call->inputs[INPUT_X].data + r * length;
-        const float *added = input_row(call, INPUT_ADDED, r);
         float *y = (float *)call->outputs[0].data + r * length;
-        if (!softmax->is_plain)
-            scale_row(call, r, x, y, softmax->fill);
-        if (added)
-            add_row(added, y, length);
-        softmax_row(softmax->is_plain ? x : y, y, length, softmax->logarithm);
-        /* One NaN reaches the whole row through its sum. */
-        if (softmax->hides_nan && isnan(y[0]))
-            memset(y, 0, (size_t)length * sizeof *y);
+        struct mask_row mask = {input_row(call, INPUT_CONDITION, r),
+                                input_row(call, INPUT_ADDED, r)};
+        softmax_row(*softmax, mask, x, y, length);
     }
 }
 SIMD_VARIANTS(forward_job);
@@ -155,9 +76,7 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
         const float *y = (const float *)call->inputs[INPUT_X].data + r * length;
         const float *dy = (const float *)call->inputs[INPUT_DY].data + r * length;
         float *dx = (float *)call->outputs[0].data + r * length;
-        gradient_row(y, dy, dx, length, softmax->logarithm);
-        if (softmax->scale != 1 || call->inputs[INPUT_CONDITION].whole)
-            scale_row(call, r, dx, dx, 0);
+        softmax_gradient_row(*softmax, input_row(call, INPUT_CONDITION, r), y, dy, dx, length);
     }
 }
 SIMD_VARIANTS(gradient_job);
@@ -213,9 +132,7 @@ static const struct op_def op_softmax = {
 struct value *make_masked_softmax(struct graph *graph, struct value *x,
                                   const struct masking *masking)
 {
-    struct softmax_attributes softmax = {
-        masking->scale, masking->fill, .fills_if = masking->fills_if,
-        .is_plain = masking->scale == 1 && !masking->condition && !masking->added};
+    struct softmax_attributes softmax = softmax_of(masking);
     return graph_add(graph, &op_softmax, &softmax, INPUTS(x, masking->added, masking->condition));
 }
 
@@ -240,6 +157,13 @@ bool is_softmax(const struct node *node)
 {
     const struct softmax_attributes *softmax = is_any_softmax(node) ? node->attributes : NULL;
     return softmax && softmax->is_plain && !softmax->hides_nan;
+}
+
+struct masking softmax_masking(const struct node *node)
+{
+    const struct softmax_attributes *softmax = node->attributes;
+    return (struct masking){softmax->scale, node->inputs[INPUT_CONDITION], softmax->fills_if,
+                            softmax->fill,  node->inputs[INPUT_ADDED],     softmax->hides_nan};
 }
 
 void softmax_hide_nan(struct node *node)

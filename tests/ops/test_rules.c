@@ -1,162 +1,13 @@
 /* Each rule rewrites its pattern and no near miss, and leaves all results and gradients alike. */
-#include "base/random.h"
-#include "graph/autodiff.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
 #include "ops/norm/norm.h"
 #include "ops/rules.h"
-#include "ops/simd.h"
+#include "tests/ops/rule_check.h"
 #include "tests/support/evaluate.h"
-#include "tests/support/op_check.h"
 #include "tests/support/test.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
-
-#define ALL_FLIPPED UINT32_MAX
-
-struct rule_case {
-    const char *rule;
-    struct value *(*spell)(struct graph *graph, struct value *const *inputs, int variant);
-    struct case_input inputs[MAX_INPUTS];
-    int variant;
-    size_t nodes; /* that the rules leave; 0 for a near miss, which this rule must not match */
-};
-
-static int input_count(const struct rule_case *test)
-{
-    int count = 0;
-    while (count < MAX_INPUTS && test->inputs[count].shape.rank > 0)
-        count++;
-    return count;
-}
-
-static uint32_t rule_bit(const char *name)
-{
-    size_t index = 0;
-    while (rule_at(index) && strcmp(rule_at(index)->name, name) != 0)
-        index++;
-    REQUIRE(rule_at(index));
-    return 1U << index;
-}
-
-static struct value *build_rewritten(struct graph *graph, struct value *const *inputs,
-                                     const void *context)
-{
-    const struct rule_case *test = context;
-    struct value *y = test->spell(graph, inputs, test->variant);
-    rules_apply(graph, &y, 1);
-    return y;
-}
-
-/* ---- On against off ---- */
-
-/* The first result is the output, and then come the inputs' gradients. */
-struct outcome {
-    struct graph graph;
-    size_t forward_nodes;
-    struct binding results[MAX_INPUTS + 1];
-};
-
-static struct binding bound(struct graph *graph, struct value *value)
-{
-    void *data = region_alloc(&graph->region, 1, value_bytes(value));
-    REQUIRE(data);
-    return (struct binding){value, data};
-}
-
-static struct binding random_state(struct graph *graph, uint32_t index, struct case_input input)
-{
-    enum dtype dtype = input.dtype ? input.dtype : DTYPE_F32;
-    bool trained = dtype == DTYPE_F32 && !input.fixed;
-    struct binding state =
-        bound(graph, graph_state(graph, (struct state_key){index}, dtype, &input.shape, trained));
-    float low = input.low < input.high ? input.low : -1;
-    float high = input.low < input.high ? input.high : 1;
-    for (int64_t i = 0; i < shape_elements(&input.shape); i++) {
-        float number = low + (high - low) * random_uniform(index, (uint64_t)i);
-        if (dtype == DTYPE_BOOL)
-            ((uint8_t *)state.data)[i] = number >= 1;
-        else
-            ((float *)state.data)[i] = number;
-    }
-    return state;
-}
-
-static void keep_gradient(struct graph *graph, struct value *weight, struct value *gradient,
-                          void *context)
-{
-    ((struct outcome *)context)->results[1 + weight->key.tensor] = bound(graph, gradient);
-}
-
-static void run_case(const struct rule_case *test, uint32_t flipped, uint64_t tile_bytes,
-                     struct outcome *outcome)
-{
-    *outcome = (struct outcome){.graph.flipped_rules = flipped};
-    struct graph *graph = &outcome->graph;
-    struct binding state[MAX_INPUTS + 1], results[MAX_INPUTS + 1];
-    struct value *inputs[MAX_INPUTS] = {0};
-    size_t count = (size_t)input_count(test), result_count = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        state[i] = random_state(graph, i, test->inputs[i]);
-        inputs[i] = state[i].value;
-    }
-    struct value *y = build_rewritten(graph, inputs, test);
-    outcome->forward_nodes = graph->nodes.count;
-    outcome->results[0] = bound(graph, y);
-    state[count] = random_state(graph, MAX_INPUTS, (struct case_input){y->shape, .fixed = true});
-    graph_differentiate(graph, y, state[count].value,
-                        &(struct autodiff){make_add, keep_gradient, outcome});
-    for (size_t i = 0; i <= count; i++)
-        if (outcome->results[i].value)
-            results[result_count++] = outcome->results[i];
-    struct evaluation evaluation = {tile_bytes, 1,         simd_best(), NULL,
-                                    state,      count + 1, results,     result_count};
-    REQUIRE_OK(evaluate_graph(graph, &evaluation, &test_error));
-}
-
-static void compare(const char *name, const struct outcome *got, const struct outcome *wanted)
-{
-    for (int i = 0; i <= MAX_INPUTS; i++) {
-        const struct binding *a = &got->results[i], *b = &wanted->results[i];
-        CHECK(!a->value == !b->value, "%s: result %d exists on one side alone", name, i);
-        if (!a->value || !b->value)
-            continue;
-        REQUIRE(shape_equal(&a->value->shape, &b->value->shape));
-        double difference =
-            relative_difference(a->data, b->data, (size_t)shape_elements(&a->value->shape));
-        CHECK(difference < 2e-5, "%s: result %d differs by %g", name, i, difference);
-    }
-}
-
-static void check_case(struct rule_case test)
-{
-    char name[64];
-    (void)snprintf(name, sizeof name, "%s, variant %d", test.rule, test.variant);
-    uint32_t bit = rule_bit(test.rule);
-    struct outcome off, on, flipped;
-    run_case(&test, ALL_FLIPPED, 0, &off);
-    for (uint64_t tile_bytes = 0; tile_bytes < 1000; tile_bytes = 5 * tile_bytes + 100) {
-        run_case(&test, 0, tile_bytes, &on);
-        run_case(&test, bit, tile_bytes, &flipped);
-        compare(name, &on, &off);
-        compare(name, &flipped, &off);
-        CHECK(!(on.graph.matched_rules & bit) == !test.nodes &&
-                  !(flipped.graph.matched_rules & bit) == !test.nodes,
-              "%s: wrongly reported as matched, or as not", name);
-        CHECK(test.nodes ? on.forward_nodes == test.nodes && flipped.forward_nodes != test.nodes
-                         : on.forward_nodes == flipped.forward_nodes,
-              "%s: %zu nodes are left, and %zu without the rule", name, on.forward_nodes,
-              flipped.forward_nodes);
-        graph_free(&on.graph);
-        graph_free(&flipped.graph);
-    }
-    graph_free(&off.graph);
-    struct op_case op_case = {name, input_count(&test), .build = build_rewritten, .context = &test};
-    memcpy(op_case.inputs, test.inputs, sizeof test.inputs);
-    check_op(&op_case);
-}
 
 /* ---- Epilogues ---- */
 
@@ -198,7 +49,7 @@ static void check_epilogue(const char *rule, int variant)
     int head = variant & HEAD_BITS;
     struct shape images = head == WINOGRAD_CONV ? SHAPE(1, 11, 15, 24) : SHAPE(2, 3, 4, 5);
     size_t nodes = head == NORM ? 3 : 1;
-    check_case((struct rule_case){rule,
+    check_rule((struct rule_case){rule,
                                   spell_epilogue,
                                   {{images},
                                    {weights[head], .low = -0.3F, .high = 0.3F},
@@ -274,7 +125,7 @@ static struct value *spell_norm(struct graph *graph, struct value *const *inputs
 static void norms_are_fused(void)
 {
     for (int variant = 0; variant < NORM_VARIANTS; variant++)
-        check_case(
+        check_rule(
             (struct rule_case){"fuse-norm",
                                spell_norm,
                                {{SHAPE(2, 5, 19)}, {SHAPE(19)}, {SHAPE(19)}, {SHAPE(2, 5, 19)}},
@@ -309,7 +160,7 @@ static struct value *spell_gelu(struct graph *graph, struct value *const *inputs
 static void gelu_is_fused(void)
 {
     for (int variant = 0; variant < GELU_VARIANTS; variant++)
-        check_case((struct rule_case){"fuse-gelu",
+        check_rule((struct rule_case){"fuse-gelu",
                                       spell_gelu,
                                       {{SHAPE(3, 50), .low = -4, .high = 4}},
                                       variant,
@@ -332,12 +183,12 @@ static struct value *spell_gate(struct graph *graph, struct value *const *inputs
 static void gates_are_fused(void)
 {
     struct case_input x = {SHAPE(3, 700), .low = -4, .high = 4}, row = {SHAPE(700)};
-    check_case((struct rule_case){"fuse-swish", spell_gate, {x, x}, SILU, 1});
-    check_case((struct rule_case){"fuse-swish", spell_gate, {x, x}, QUICK_GELU, 1});
-    check_case((struct rule_case){"fuse-swish", spell_gate, {x, x}, GLU, 0});
-    check_case((struct rule_case){"fuse-gate", spell_gate, {x, x}, SWIGLU, 1});
-    check_case((struct rule_case){"fuse-gate", spell_gate, {x, x}, GEGLU, 1});
-    check_case((struct rule_case){"fuse-gate", spell_gate, {x, row}, SWIGLU, 0});
+    check_rule((struct rule_case){"fuse-swish", spell_gate, {x, x}, SILU, 1});
+    check_rule((struct rule_case){"fuse-swish", spell_gate, {x, x}, QUICK_GELU, 1});
+    check_rule((struct rule_case){"fuse-swish", spell_gate, {x, x}, GLU, 0});
+    check_rule((struct rule_case){"fuse-gate", spell_gate, {x, x}, SWIGLU, 1});
+    check_rule((struct rule_case){"fuse-gate", spell_gate, {x, x}, GEGLU, 1});
+    check_rule((struct rule_case){"fuse-gate", spell_gate, {x, row}, SWIGLU, 0});
 }
 
 /* ---- Attention ---- */
@@ -374,10 +225,10 @@ static void masks_join_the_softmax(void)
         struct case_input condition = {masks[variant / 3 % 4], DTYPE_BOOL, 0, 2};
         const char *rule = variant & GUARDED ? "fuse-nan-guard" : "fuse-softmax";
         if (!(variant & KEPT_IF) || !(variant & FILLED_IF))
-            check_case(
+            check_rule(
                 (struct rule_case){rule, spell_attention, {scores, added, condition}, variant, 2});
     }
-    check_case((struct rule_case){"fuse-softmax", spell_attention, {scores, column}, ADDED, 0});
+    check_rule((struct rule_case){"fuse-softmax", spell_attention, {scores, column}, ADDED, 0});
 }
 
 static void the_guard_still_hides_nan(void)
@@ -415,15 +266,15 @@ static void a_concat_becomes_a_sum(void)
     struct case_input a = {SHAPE(2, 9, 9, 3)}, b = {SHAPE(2, 9, 9, 4)}, c = {SHAPE(2, 9, 9, 1)};
     const struct shape weights[] = {SHAPE(2, 3, 3, 8), SHAPE(2, 3, 3, 4), SHAPE(8, 2), SHAPE(2, 8)};
     for (int variant = 0; variant < JOINED_BY_ROWS; variant++)
-        check_case((struct rule_case){"split-concat",
+        check_rule((struct rule_case){"split-concat",
                                       spell_join,
                                       {a, b, c, {weights[variant]}, {SHAPE(2)}},
                                       variant,
                                       variant == BY_GROUPED_CONV ? 0 : 6});
-    check_case((struct rule_case){
+    check_rule((struct rule_case){
         "split-concat", spell_join, {a, a, a, {SHAPE(3, 2)}, {SHAPE(2)}}, JOINED_BY_ROWS, 0});
     struct case_input pixel = {SHAPE(1, 1, 1, 2)};
-    check_case((struct rule_case){"split-concat",
+    check_rule((struct rule_case){"split-concat",
                                   spell_join,
                                   {pixel, pixel, pixel, {SHAPE(6, 2)}, {SHAPE(2)}},
                                   BY_MATMUL,
@@ -448,7 +299,7 @@ static void a_frozen_batch_norm_is_folded(void)
         struct case_input vector = {SHAPE(5), .fixed = fixed};
         struct case_input statistic = {SHAPE(5), .low = 0.5F, .high = 2, .fixed = true};
         struct case_input x = {SHAPE(2, 7, 6, 2)}, weight = {SHAPE(5, 3, 3, 2), .fixed = fixed};
-        check_case((struct rule_case){"fold-batch-norm",
+        check_rule((struct rule_case){"fold-batch-norm",
                                       spell_conv_norm,
                                       {x, weight, vector, vector, vector, statistic, statistic},
                                       variant,
