@@ -1,59 +1,115 @@
-"""PyTorch's side of the benchmark, as a process of its own so that its peak RSS can be read.
+"""PyTorch's side of the benchmark, as a process of its own so that its peak RSS can be read."""
 
-pytorch_side.py export WORKLOAD FOLDER               writes model.onnx and data.npz
-pytorch_side.py train WORKLOAD FOLDER STEPS THREADS  prints JSON lines as `ebbtrain train` does
-"""
-
+import argparse
 import json
-import sys
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
-import torchvision
-from workloads import BATCHES_OF_DATA, CLASSES, LEARNING_RATE, MOMENTUM, WORKLOADS, Workload
+from workloads import BATCHES_OF_DATA, MOMENTUM, Workload, find_workload
+
+IMAGE_CLASSES = 1000
+Arrays = dict[str, torch.Tensor]
+
+
+class Scores(torch.nn.Module):
+    """A transformer that gives its logits alone."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        logits: torch.Tensor = self.model(input_ids=input_ids, attention_mask=mask).logits
+        return logits
 
 
 def make_network(workload: Workload) -> torch.nn.Module:
+    """Each library is imported only where it is used, since it adds to the peak RSS."""
     torch.manual_seed(0)
+    if workload.tokens:
+        import transformers
+
+        kind = getattr(transformers, workload.architecture)
+        config = kind.config_class(use_cache=False, attn_implementation="sdpa", **workload.settings)
+        return Scores(kind(config)).train()
+    import torchvision
+
     network: torch.nn.Module = torchvision.models.get_model(
-        workload.torchvision_name, **workload.settings
+        workload.architecture, **workload.settings
     )
     return network.train()
 
 
-def export(workload: Workload, folder: Path) -> None:
-    network = make_network(workload)
+def make_data(workload: Workload, network: torch.nn.Module) -> Arrays:
     samples = BATCHES_OF_DATA * workload.batch
-    images = torch.randn(samples, 3, workload.pixels, workload.pixels)
-    np.savez(folder / "data.npz", x=images.numpy(), y=torch.randint(CLASSES, (samples,)).numpy())
+    if not workload.tokens:
+        images = torch.randn(samples, 3, workload.pixels, workload.pixels)
+        return {"x": images, "labels": torch.randint(IMAGE_CLASSES, (samples,))}
+    config = network.model.config
+    data = {"input_ids": torch.randint(config.vocab_size, (samples, workload.tokens))}
+    if workload.loss != "causal-lm":
+        data["attention_mask"] = torch.ones_like(data["input_ids"])
+        data["labels"] = torch.randint(config.num_labels, (samples,))
+    return data
+
+
+def inputs_of(data: Arrays, batch: slice) -> Arrays:
+    return {name: array[batch] for name, array in data.items() if name != "labels"}
+
+
+def loss_of(network: torch.nn.Module, data: Arrays, batch: slice) -> torch.Tensor:
+    scores = network(*inputs_of(data, batch).values())
+    if "labels" in data:
+        return torch.nn.functional.cross_entropy(scores, data["labels"][batch])
+    # Shifting the labels spares a copy of the scores.
+    labels = torch.nn.functional.pad(data["input_ids"][batch, 1:], (0, 1), value=-100)
+    return torch.nn.functional.cross_entropy(scores.flatten(0, 1), labels.flatten())
+
+
+def export(workload: Workload, folder: Path) -> None:
+    """Writes model.onnx and data.npz, and prints the first batch's loss without any dropout."""
+    network = make_network(workload)
+    data = make_data(workload, network)
+    np.savez(folder / "data.npz", **{name: array.numpy() for name, array in data.items()})
+    inputs = inputs_of(data, slice(2))
     warnings.simplefilter("ignore")  # the exporter has one for each BatchNorm
-    torch.onnx.export(
-        network,
-        (images[:2],),
-        folder / "model.onnx",
-        dynamo=False,
-        training=torch.onnx.TrainingMode.TRAINING,
-        do_constant_folding=False,
-        input_names=["x"],
-        dynamic_axes={"x": {0: "batch"}},
-    )
+    with torch.no_grad():
+        torch.onnx.export(
+            network,
+            tuple(inputs.values()),
+            folder / "model.onnx",
+            dynamo=False,
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+            opset_version=20,
+            input_names=list(inputs),
+            dynamic_axes={name: {0: "batch"} for name in inputs},
+        )
+        if workload.has_dropout:
+            print(json.dumps({"loss": loss_of(network.eval(), data, slice(workload.batch)).item()}))
 
 
 def train(workload: Workload, folder: Path, steps: int) -> None:
-    network = make_network(workload).to(memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(network.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM)
-    with np.load(folder / "data.npz") as data:
-        images = torch.from_numpy(data["x"]).contiguous(memory_format=torch.channels_last)
-        labels = torch.from_numpy(data["y"])
+    """Prints JSON lines as `ebbtrain train` does."""
+    network = make_network(workload)
+    with np.load(folder / "data.npz") as file:
+        data = {name: torch.from_numpy(file[name]) for name in file}
+    rate = workload.learning_rate
+    optimizer: torch.optim.Optimizer
+    if workload.tokens:
+        optimizer = torch.optim.AdamW(network.parameters(), lr=rate, fused=True)
+    else:
+        network = network.to(memory_format=torch.channels_last)
+        data["x"] = data["x"].contiguous(memory_format=torch.channels_last)
+        optimizer = torch.optim.SGD(network.parameters(), lr=rate, momentum=MOMENTUM, fused=True)
     for step in range(steps):
         start_seconds = time.perf_counter()
         first = step % BATCHES_OF_DATA * workload.batch
-        batch = slice(first, first + workload.batch)
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(network(images[batch]), labels[batch])
+        loss = loss_of(network, data, slice(first, first + workload.batch))
         torch.autograd.backward(loss)
         optimizer.step()
         seconds = time.perf_counter() - start_seconds
@@ -61,10 +117,21 @@ def train(workload: Workload, folder: Path, steps: int) -> None:
     print(json.dumps({"event": "done", "version": torch.__version__}))
 
 
-if __name__ == "__main__":
-    action, name, folder_name, *counts = sys.argv[1:]
-    if action == "export":
-        export(WORKLOADS[name], Path(folder_name))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--small", action="store_true")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--steps", type=int, help="to train for; without it, the model is exported")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    workload = find_workload(options.workload, options.small)
+    if options.steps:
+        train(workload, options.folder, options.steps)
     else:
-        torch.set_num_threads(int(counts[1]))
-        train(WORKLOADS[name], Path(folder_name), int(counts[0]))
+        export(workload, options.folder)
+
+
+if __name__ == "__main__":
+    main()
