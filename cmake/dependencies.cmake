@@ -7,15 +7,21 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET GLOBAL libzip)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET GLOBAL libsystemd)
 
 find_library(NANOPB_LIBRARY protobuf-nanopb)
 if(NOT NANOPB_LIBRARY)
   message(FATAL_ERROR "nanopb is missing: install libnanopb-dev")
 endif()
+find_library(CSV_LIBRARY csv)
+if(NOT CSV_LIBRARY)
+  message(FATAL_ERROR "libcsv is missing: install libcsv-dev")
+endif()
 
 set(EBB_IO_LIBRARIES ${NANOPB_LIBRARY} PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
-                     PkgConfig::ZIP)
+                     PkgConfig::ZIP PkgConfig::PCRE2 PkgConfig::UTF8PROC ${CSV_LIBRARY})
 if(EBB_URING)
   pkg_check_modules(URING IMPORTED_TARGET GLOBAL liburing>=2.0) # as 2.1 calls itself
 endif()
