@@ -1,14 +1,43 @@
 #include "base/random.h"
 
-#include <math.h>
+#include "base/sizes.h"
+#include "base/vector_math.h"
+
+/* Always a whole batch is computed, so that no number is rounded differently in a loop's tail. */
+#define NORMAL_BATCH 32
+
+/* cos(2 pi turn) for a turn in [0, 1], by the Taylor series of the sine. */
+SIMD_INLINE float cosine_of_turn(float turn)
+{
+    float x = 2 * (float)M_PI * (fabsf(turn - 0.5f) - 0.25f), q = x * x;
+    float tail = -1.0f / 5040 + q * (1.0f / 362880 - q * (1.0f / 39916800));
+    return x + x * q * (-1.0f / 6 + q * (1.0f / 120 + q * tail));
+}
 
 /* Box and Muller's transform, on the two halves of one draw. */
+void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers)
+{
+    for (size_t done = 0; done < count; done += NORMAL_BATCH) {
+        int32_t radii[NORMAL_BATCH], turns[NORMAL_BATCH];
+        float batch[NORMAL_BATCH];
+        for (size_t i = 0; i < NORMAL_BATCH; i++) {
+            uint64_t bits = random_bits(key, first + done + i);
+            radii[i] = (int32_t)(bits >> 40) + 1;
+            turns[i] = (int32_t)(bits & 0xffffff);
+        }
+#pragma omp simd
+        for (size_t i = 0; i < NORMAL_BATCH; i++)
+            batch[i] = sqrtf(-2 * vector_log((float)radii[i] * 0x1p-24f)) *
+                       cosine_of_turn((float)turns[i] * 0x1p-24f);
+        memcpy(numbers + done, batch, MIN(count - done, NORMAL_BATCH) * sizeof *batch);
+    }
+}
+
 float random_normal(uint64_t key, uint64_t index)
 {
-    uint64_t bits = random_bits(key, index);
-    float radius = (float)((bits >> 40) + 1) * 0x1p-24f;
-    float turn = (float)(bits & 0xffffff) * 0x1p-24f;
-    return sqrtf(-2 * logf(radius)) * cosf(2 * (float)M_PI * turn);
+    float number;
+    random_normals(key, index, 1, &number);
+    return number;
 }
 
 /* A Feistel network permutes the next power of four; walking its cycle comes back into range. */

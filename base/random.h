@@ -5,6 +5,7 @@
 #ifndef BASE_RANDOM_H
 #define BASE_RANDOM_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* A bijection in which every input bit affects every output bit: SplitMix64's finaliser. */
@@ -27,8 +28,9 @@ static inline float random_uniform(uint64_t key, uint64_t index)
     return (float)(uint32_t)(random_bits(key, index) >> 40) * 0x1p-24f;
 }
 
-/* Mean 0, deviation 1. */
+/* Mean 0, deviation 1. The second gives elements [first, first + count), and is far faster. */
 float random_normal(uint64_t key, uint64_t index);
+void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers);
 
 /* Where `index` goes in a shuffle of [0, count), which takes no memory. */
 uint64_t random_shuffle(uint64_t key, uint64_t index, uint64_t count);

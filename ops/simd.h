@@ -6,11 +6,9 @@
 #ifndef OPS_SIMD_H
 #define OPS_SIMD_H
 
+#include "base/inline.h"
 #include "base/pool.h"
 #include "graph/op.h"
-
-/* Also for everything that such a job calls in its inner loops. */
-#define SIMD_INLINE static inline __attribute__((always_inline))
 
 #define SIMD_VARIANT(job, suffix, ...)                                                             \
     __VA_ARGS__ static void job##_##suffix(void *context, size_t item, int worker)                 \

@@ -45,11 +45,13 @@ static void draw(const struct model_tensor *tensor, uint64_t seed, uint64_t firs
 {
     const struct payload *payload = &tensor->payload;
     uint64_t key = random_bits(seed, fingerprint_text(tensor->name, 0));
-    for (size_t i = 0; i < count; i++) {
-        float unit = payload->kind == PAYLOAD_NORMAL ? random_normal(key, first + i)
-                                                     : 2 * random_uniform(key, first + i) - 1;
-        values[i] = payload->mean + payload->spread * unit;
-    }
+    if (payload->kind == PAYLOAD_NORMAL)
+        random_normals(key, first, count, values);
+    else
+        for (size_t i = 0; i < count; i++)
+            values[i] = 2 * random_uniform(key, first + i) - 1;
+    for (size_t i = 0; i < count; i++)
+        values[i] = payload->mean + payload->spread * values[i];
 }
 
 static bool is_fresh(const struct payload *payload)

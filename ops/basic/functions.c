@@ -1,7 +1,7 @@
 /* Every elementwise function: its formula for each type, beside its derivative. */
 #include "ops/basic/functions.h"
 
-#include "ops/vector_math.h"
+#include "base/vector_math.h"
 
 /* Defines a kernel. `load` declares the variables of `formula` from element i of the operands. */
 #define KERNEL(name, result_type, load, formula)                                                   \

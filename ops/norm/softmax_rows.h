@@ -2,9 +2,9 @@
 #ifndef OPS_NORM_SOFTMAX_ROWS_H
 #define OPS_NORM_SOFTMAX_ROWS_H
 
+#include "base/vector_math.h"
 #include "ops/norm/norm.h"
 #include "ops/rows.h"
-#include "ops/vector_math.h"
 
 struct softmax_attributes {
     float scale, fill;

@@ -2,9 +2,9 @@
  * Cross-entropy over the last axis. One pass reduces each row to a few numbers, a range of classes
  * at a time, and the gradient is elementwise given those. So not even a row need exist whole.
  */
+#include "base/vector_math.h"
 #include "ops/rows.h"
 #include "ops/training/loss.h"
-#include "ops/vector_math.h"
 
 #include <inttypes.h>
 #include <string.h>

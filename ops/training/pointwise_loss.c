@@ -1,7 +1,7 @@
 /* The losses that compare each element with its own target: MSE, L1, and BCE on logits. */
+#include "base/vector_math.h"
 #include "ops/rows.h"
 #include "ops/training/loss.h"
-#include "ops/vector_math.h"
 
 #include <string.h>
 

@@ -94,6 +94,21 @@ static void random_numbers_have_their_moments(void)
     CU_ASSERT(fabs(normal / DRAWS) < 0.01 && fabs(square / DRAWS - 1) < 0.02);
 }
 
+static void normal_numbers_follow_the_plain_formula(void)
+{
+    enum { DRAWS = 5003, FIRST = 7 };
+    float numbers[DRAWS];
+    random_normals(2, FIRST, DRAWS, numbers);
+    int wrong = 0;
+    for (uint64_t i = 0; i < DRAWS; i++) {
+        uint64_t bits = random_bits(2, FIRST + i);
+        double radius = sqrt(-2 * log(ldexp((double)(bits >> 40) + 1, -24)));
+        double wanted = radius * cos(2 * M_PI * ldexp((double)(bits & 0xffffff), -24));
+        wrong += !(fabs(numbers[i] - wanted) < 3e-6) || numbers[i] != random_normal(2, FIRST + i);
+    }
+    CU_ASSERT(wrong == 0);
+}
+
 static void count_visit(void *context, size_t item, int worker)
 {
     ((int *)context)[item] += worker >= 0 && worker < 4;
@@ -118,4 +133,4 @@ static void the_pool_runs_each_item_once(void)
 TEST_MAIN(TEST(messages_stay_one_line_of_text), TEST(sizes_read_as_people_say_them),
           TEST(structs_of_another_age_agree), TEST(containers_keep_what_they_are_given),
           TEST(a_shuffle_is_a_permutation), TEST(random_numbers_have_their_moments),
-          TEST(the_pool_runs_each_item_once))
+          TEST(normal_numbers_follow_the_plain_formula), TEST(the_pool_runs_each_item_once))

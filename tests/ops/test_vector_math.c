@@ -1,5 +1,5 @@
 /* The elementary functions against libm's, in double precision. */
-#include "ops/vector_math.h"
+#include "base/vector_math.h"
 
 #include "base/sizes.h"
 #include "tests/support/test.h"

@@ -3,13 +3,15 @@
  * is within a few units in the last place, and treats infinities and NaN as libm does. Results that
  * would be subnormal are 0, since arithmetic on subnormals is slow.
  */
-#ifndef OPS_VECTOR_MATH_H
-#define OPS_VECTOR_MATH_H
+#ifndef BASE_VECTOR_MATH_H
+#define BASE_VECTOR_MATH_H
 
-#include "ops/simd.h"
+#include "base/inline.h"
 
 #include <float.h>
 #include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 /* ln 2 in two parts, the first short enough that its product with an exponent is exact. */
