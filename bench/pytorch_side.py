@@ -21,7 +21,7 @@ class Scores(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, input_ids: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, input_ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.model(input_ids=input_ids, attention_mask=mask).logits
         return logits
 
@@ -50,8 +50,8 @@ def make_data(workload: Workload, network: torch.nn.Module) -> Arrays:
         return {"x": images, "labels": torch.randint(IMAGE_CLASSES, (samples,))}
     config = network.model.config
     data = {"input_ids": torch.randint(config.vocab_size, (samples, workload.tokens))}
+    data["attention_mask"] = torch.ones_like(data["input_ids"])
     if workload.loss != "causal-lm":
-        data["attention_mask"] = torch.ones_like(data["input_ids"])
         data["labels"] = torch.randint(config.num_labels, (samples,))
     return data
 
