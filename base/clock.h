@@ -16,4 +16,11 @@ static inline double clock_seconds(void)
     return clock_read_seconds(CLOCK_MONOTONIC);
 }
 
+/* `seconds` is not negative. */
+static inline struct timespec clock_timespec(double seconds)
+{
+    time_t whole = (time_t)seconds;
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}
+
 #endif

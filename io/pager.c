@@ -11,6 +11,9 @@
  * 5. After a failure nothing is issued, and entries retire as soon as their pieces are back.
  * 6. Under a rate limit, pieces take turns on an imagined device of that speed. No turn begins
  *    before its transfer was started, and no transfer retires before its last turn ends.
+ * 7. The caller, and not the I/O thread, notices a stall, since submitting can block too. It then
+ *    abandons the pager: the thread writes to no checksum or time again, and frees the pager
+ *    itself if the device answers after pager_close().
  */
 #include "io/pager.h"
 
@@ -25,6 +28,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -48,6 +52,10 @@
 #define RETRY_PAUSE_MICROSECONDS 1000
 #define MAX_RETRIES 10000
 
+/* The timeout is counted in naps, so that time for which the process was stopped is one at most. */
+#define NAPS_IN_TIMEOUT 8
+#define LONGEST_TIMEOUT_SECONDS 1e9
+
 struct entry {
     struct transfer transfer;
     double started_seconds, due_seconds;
@@ -68,8 +76,9 @@ struct pager {
     const struct backend *backend;
     void *backend_state;
     int backend_ready, doorbell;
-    double seconds_per_byte;
-    ebb_error notice;
+    double seconds_per_byte, timeout_seconds;
+    struct pager_history *history;
+    void *probe_memory;
     pthread_t thread;
     bool has_thread;
 
@@ -78,37 +87,37 @@ struct pager {
     double next_turn_seconds, last_retired_seconds;
     struct piece pieces[MAX_REQUESTS];
 
-    /* Changed under the lock; `retired` and `failure` by the I/O thread alone. */
+    /* Changed by the I/O thread, and watched by a waiting caller. */
+    atomic_uint_fast64_t submitted, answered;
+
+    /* Changed under the lock; `retired` by the I/O thread alone. */
     pthread_mutex_t lock;
     pthread_cond_t progress;
     uint64_t started, retired, awaited;
     double busy_seconds;
-    bool wants_doorbell, is_closing;
+    bool wants_doorbell, is_closing, is_abandoned;
+    atomic_bool has_failed;
     ebb_error failure;
     struct entry queue[QUEUE_ENTRIES];
 };
 
-static bool has_failed(const struct pager *pager)
+/* The lock is held, and the first failure's cause has been set. */
+static void advise(struct pager *pager, bool is_full)
 {
-    return pager->failure.status != EBB_OK;
+    error_append(&pager->failure, ". %s, or choose another folder with --page-dir",
+                 is_full ? "Make space there" : "Check the device");
+    pager->has_failed = true;
 }
 
-/* `number` is an errno value, or 0 for data that came back changed. */
+/* `number` is an errno value. */
 static void record_failure(struct pager *pager, const struct transfer *transfer, int number)
 {
-    if (has_failed(pager))
-        return;
     pthread_mutex_lock(&pager->lock);
-    if (number)
+    if (!pager->has_failed) {
         error_set_errno(&pager->failure, EBB_FAILED, number, "cannot %s %s",
                         transfer->is_write ? "write" : "read", pager->file.name);
-    else
-        error_set(&pager->failure, EBB_FAILED,
-                  "wrong checksum at byte %llu of %s: the storage did not return what was written",
-                  (unsigned long long)transfer->offset, pager->file.name);
-    error_append(&pager->failure, ". %s, or choose another folder with --page-dir",
-                 number == ENOSPC || number == EDQUOT || number == EFBIG ? "Make space there"
-                                                                         : "Check the device");
+        advise(pager, number == ENOSPC || number == EDQUOT || number == EFBIG);
+    }
     pthread_mutex_unlock(&pager->lock);
 }
 
@@ -158,8 +167,10 @@ static void release_piece(struct piece *piece)
 
 static void submit_piece(struct pager *pager, struct piece *piece)
 {
+    pager->submitted++;
     int number = pager->backend->submit(pager->backend_state, &piece->request);
     if (number) {
+        pager->answered++;
         record_failure(pager, &piece->entry->transfer, number);
         release_piece(piece);
     }
@@ -173,7 +184,7 @@ static bool issue_one(struct pager *pager, uint64_t started, double *alarm_secon
     struct entry *entry = &pager->queue[pager->issued % QUEUE_ENTRIES];
     const struct transfer *transfer = &entry->transfer;
     uint64_t first_byte = entry->issued_bytes;
-    if (first_byte == transfer->bytes || has_failed(pager)) {
+    if (first_byte == transfer->bytes || pager->has_failed) {
         pager->issued++;
         return true;
     }
@@ -202,28 +213,39 @@ static bool issue_one(struct pager *pager, uint64_t started, double *alarm_secon
     return true;
 }
 
+/* The lock is held. */
+static void deliver(struct pager *pager, const struct entry *entry, double began_seconds)
+{
+    const struct transfer *transfer = &entry->transfer;
+    if (transfer->time) {
+        transfer->time->start_seconds = began_seconds;
+        transfer->time->end_seconds = pager->last_retired_seconds;
+    }
+    if (transfer->checksum && transfer->is_write)
+        *transfer->checksum = entry->checksum;
+    if (!transfer->checksum || *transfer->checksum == entry->checksum)
+        return;
+    error_set(&pager->failure, EBB_FAILED,
+              "wrong checksum at byte %llu of %s: the storage did not return what was written",
+              (unsigned long long)transfer->offset, pager->file.name);
+    advise(pager, false);
+}
+
 static bool retire_one(struct pager *pager, double *alarm_seconds)
 {
     const struct entry *entry = &pager->queue[pager->retired % QUEUE_ENTRIES];
     if (pager->retired == pager->issued || entry->pieces_in_flight)
         return false;
-    if (!has_failed(pager) && entry->due_seconds > clock_seconds()) {
+    if (!pager->has_failed && entry->due_seconds > clock_seconds()) {
         *alarm_seconds = fmin(*alarm_seconds, entry->due_seconds);
         return false;
     }
-    const struct transfer *transfer = &entry->transfer;
-    if (transfer->checksum && transfer->is_write)
-        *transfer->checksum = entry->checksum;
-    else if (transfer->checksum && *transfer->checksum != entry->checksum)
-        record_failure(pager, transfer, 0);
     double began_seconds = fmax(entry->started_seconds, pager->last_retired_seconds);
     pager->last_retired_seconds = clock_seconds();
-    if (transfer->time) {
-        transfer->time->start_seconds = began_seconds;
-        transfer->time->end_seconds = pager->last_retired_seconds;
-    }
 
     pthread_mutex_lock(&pager->lock);
+    if (!pager->has_failed)
+        deliver(pager, entry, began_seconds);
     pager->busy_seconds += pager->last_retired_seconds - began_seconds;
     bool is_awaited = ++pager->retired == pager->awaited;
     pthread_mutex_unlock(&pager->lock);
@@ -238,7 +260,13 @@ static bool reap_one(struct pager *pager)
     if (!request)
         return false;
     struct piece *piece = (struct piece *)request;
+    pager->answered++;
     int result = request->result;
+    /* Direct I/O cannot go on from within a block, so a part of one counts for nothing. */
+    if (result > 0) {
+        result -= result % (int)pager_alignment();
+        result = result ? result : -EAGAIN;
+    }
     if (result > 0) {
         request->memory += result;
         request->offset += (uint32_t)result;
@@ -250,11 +278,11 @@ static bool reap_one(struct pager *pager)
         record_failure(pager, &piece->entry->transfer, result ? -result : EIO);
     }
 
-    if (request->bytes && !has_failed(pager)) {
+    if (request->bytes && !pager->has_failed) {
         submit_piece(pager, piece);
         return true;
     }
-    if (!request->is_write && !has_failed(pager))
+    if (!request->is_write && !pager->has_failed)
         hash_piece(piece);
     release_piece(piece);
     return true;
@@ -264,11 +292,24 @@ static bool reap_one(struct pager *pager)
 static void sleep_until(struct pager *pager, double alarm_seconds)
 {
     struct pollfd watched[] = {{pager->doorbell, POLLIN}, {pager->backend_ready, POLLIN}};
-    double seconds = fmin(fmax(alarm_seconds - clock_seconds(), 0), 3600);
-    struct timespec timeout = {(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)};
+    struct timespec timeout = clock_timespec(fmin(fmax(alarm_seconds - clock_seconds(), 0), 3600));
     eventfd_t rings;
     if (ppoll(watched, COUNT_OF(watched), &timeout, NULL) > 0 && watched[0].revents)
         eventfd_read(pager->doorbell, &rings);
+}
+
+/* Nothing is in flight, and the I/O thread has ended or is the caller. */
+static void destroy(struct pager *pager)
+{
+    if (pager->backend_state)
+        pager->backend->close(pager->backend_state);
+    if (pager->doorbell >= 0)
+        close(pager->doorbell);
+    file_close(&pager->file);
+    pthread_cond_destroy(&pager->progress);
+    pthread_mutex_destroy(&pager->lock);
+    free(pager->probe_memory);
+    free(pager);
 }
 
 static void *serve(void *argument)
@@ -277,10 +318,13 @@ static void *serve(void *argument)
     for (;;) {
         pthread_mutex_lock(&pager->lock);
         uint64_t started = pager->started;
-        bool is_closing = pager->is_closing;
+        bool is_done = pager->is_closing && pager->retired == started;
+        bool is_abandoned = pager->is_abandoned;
         pager->wants_doorbell = pager->issued == started;
         pthread_mutex_unlock(&pager->lock);
-        if (is_closing)
+        if (is_done && is_abandoned)
+            destroy(pager);
+        if (is_done)
             return NULL;
         double alarm_seconds = INFINITY;
         if (!retire_one(pager, &alarm_seconds) && !issue_one(pager, started, &alarm_seconds) &&
@@ -289,12 +333,34 @@ static void *serve(void *argument)
     }
 }
 
-/* The lock is held. */
+/* The lock is held, here and in the next. */
+static void abandon(struct pager *pager)
+{
+    pager->is_abandoned = true;
+    if (pager->history)
+        pager->history->has_stalled = true;
+    if (pager->has_failed)
+        return;
+    error_set(&pager->failure, EBB_FAILED,
+              "the device that holds %s has stalled: it has not answered for %g s (--io-timeout)",
+              pager->file.name, pager->timeout_seconds);
+    advise(pager, false);
+}
+
 static void wait_for(struct pager *pager, uint64_t ticket)
 {
     pager->awaited = ticket;
-    while (pager->retired < ticket)
-        pthread_cond_wait(&pager->progress, &pager->lock);
+    for (int silent_naps = 0; pager->retired < ticket && !pager->is_abandoned;) {
+        uint64_t answered = pager->answered;
+        bool is_asking = pager->submitted > answered;
+        struct timespec alarm =
+            clock_timespec(clock_seconds() + pager->timeout_seconds / NAPS_IN_TIMEOUT);
+        if (pthread_cond_timedwait(&pager->progress, &pager->lock, &alarm) != ETIMEDOUT)
+            continue;
+        silent_naps = is_asking && pager->answered == answered ? silent_naps + 1 : 0;
+        if (silent_naps == NAPS_IN_TIMEOUT)
+            abandon(pager);
+    }
 }
 
 uint64_t pager_start(struct pager *pager, const struct transfer *transfer)
@@ -304,8 +370,11 @@ uint64_t pager_start(struct pager *pager, const struct transfer *transfer)
     pthread_mutex_lock(&pager->lock);
     if (pager->started >= QUEUE_ENTRIES)
         wait_for(pager, pager->started - QUEUE_ENTRIES + 1);
-    pager->queue[pager->started % QUEUE_ENTRIES] = (struct entry){*transfer, clock_seconds()};
-    uint64_t ticket = ++pager->started;
+    if (!pager->is_abandoned)
+        pager->queue[pager->started++ % QUEUE_ENTRIES] = (struct entry){*transfer, clock_seconds()};
+    if (pager->history && transfer->is_write && !pager->has_failed)
+        pager->history->written_bytes += transfer->bytes;
+    uint64_t ticket = pager->started;
     bool must_ring = pager->wants_doorbell;
     pager->wants_doorbell = false;
     pthread_mutex_unlock(&pager->lock);
@@ -361,17 +430,15 @@ static ebb_status probe(struct pager *pager, ebb_error *error)
                     "%s cannot bypass the page cache, as its filesystem has no direct I/O. Choose "
                     "another folder with --page-dir",
                     pager->file.name);
-    void *memory = aligned_alloc(bytes, bytes);
+    void *memory = pager->probe_memory = aligned_alloc(bytes, bytes);
     if (!memory)
         return fail_memory(error);
     memset(memory, 0x5a, bytes);
     pager_start(pager, &(struct transfer){true, memory, 0, bytes, &checksum});
-    pager_drain(pager, NULL);
+    TRY(pager_drain(pager, error));
     memset(memory, 0, bytes);
     pager_start(pager, &(struct transfer){false, memory, 0, bytes, &checksum});
-    ebb_status status = pager_drain(pager, error);
-    free(memory);
-    return status;
+    return pager_drain(pager, error);
 }
 
 static ebb_status start_thread(struct pager *pager, ebb_error *error)
@@ -402,7 +469,14 @@ ebb_status pager_open_backend(const struct pager_options *options, const struct 
     if (!pager)
         return fail_memory(error);
     pthread_mutex_init(&pager->lock, NULL);
-    pthread_cond_init(&pager->progress, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&pager->progress, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pager->timeout_seconds = options->timeout_seconds > 0
+                                 ? fmin(options->timeout_seconds, LONGEST_TIMEOUT_SECONDS)
+                                 : DEFAULT_IO_TIMEOUT_SECONDS;
     pager->backend = backend;
     pager->doorbell = -1;
     pager->seconds_per_byte = limit ? 1 / limit : 0;
@@ -413,32 +487,12 @@ ebb_status pager_open_backend(const struct pager_options *options, const struct 
         status = start_thread(pager, error);
     if (status == EBB_OK)
         status = probe(pager, error);
-    if (status == EBB_OK)
-        *result = pager;
-    else
+    if (status != EBB_OK) {
         pager_close(pager);
-    return status;
-}
-
-ebb_status pager_open(const struct pager_options *options, struct pager **pager, ebb_error *error)
-{
-    if (options->backend == EBB_IO_THREADS)
-        return pager_open_backend(options, &threads_backend, pager, error);
-    ebb_error refusal;
-    if (pager_open_backend(options, &uring_backend, pager, &refusal) == EBB_OK)
-        return EBB_OK;
-
-    /* If this fails too, the fault lies with the folder and not with io_uring. */
-    struct pager *fallback;
-    TRY(pager_open_backend(options, &threads_backend, &fallback, error));
-    if (options->backend == EBB_IO_URING) {
-        pager_close(fallback);
-        return fail(error, EBB_INVALID, "io_uring is unavailable (%s). Use --io-backend threads",
-                    refusal.message);
+        return status;
     }
-    error_set(&fallback->notice, EBB_FAILED, "io_uring is unavailable (%s), so paging uses threads",
-              refusal.message);
-    *pager = fallback;
+    pager->history = options->history;
+    *result = pager;
     return EBB_OK;
 }
 
@@ -449,33 +503,21 @@ void pager_close(struct pager *pager)
     if (pager->has_thread) {
         pager_drain(pager, NULL);
         pthread_mutex_lock(&pager->lock);
+        pthread_t thread = pager->thread;
+        bool is_abandoned = pager->is_abandoned;
         pager->is_closing = true;
-        pthread_mutex_unlock(&pager->lock);
         eventfd_write(pager->doorbell, 1);
-        pthread_join(pager->thread, NULL);
+        pthread_mutex_unlock(&pager->lock);
+        if (is_abandoned) {
+            pthread_detach(thread);
+            return;
+        }
+        pthread_join(thread, NULL);
     }
-    if (pager->backend_state)
-        pager->backend->close(pager->backend_state);
-    if (pager->doorbell >= 0)
-        close(pager->doorbell);
-    file_close(&pager->file);
-    pthread_cond_destroy(&pager->progress);
-    pthread_mutex_destroy(&pager->lock);
-    free(pager);
-}
-
-uint64_t pager_alignment(void)
-{
-    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
-    return MAX(page_bytes, 4096);
+    destroy(pager);
 }
 
 const char *pager_backend(const struct pager *pager)
 {
     return pager->backend->name;
-}
-
-const char *pager_notice(const struct pager *pager)
-{
-    return pager->notice.status == EBB_OK ? NULL : pager->notice.message;
 }

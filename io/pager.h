@@ -14,10 +14,21 @@
 
 struct pager;
 
+#define DEFAULT_IO_TIMEOUT_SECONDS 120
+
+/* What outlasts a pager, and is shared with those that follow it. */
+struct pager_history {
+    uint64_t written_bytes; /* by the transfers started */
+    bool has_stalled;       /* see pager_await() */
+    ebb_error notice;       /* why the automatic choice was first not io_uring, if it was not */
+};
+
 struct pager_options {
     const char *folder; /* NULL is DEFAULT_PAGE_DIR */
     enum ebb_io_backend backend;
     double limit_bytes_per_second; /* 0 is none; idle time earns no credit */
+    double timeout_seconds;        /* 0 is DEFAULT_IO_TIMEOUT_SECONDS */
+    struct pager_history *history; /* may be NULL */
 };
 
 /* Of every address, offset and length: the larger of the page size and 4096. */
@@ -31,9 +42,6 @@ void pager_close(struct pager *pager);
 
 /* "uring" or "threads". */
 const char *pager_backend(const struct pager *pager);
-
-/* NULL, or a sentence on why the automatic choice was not io_uring. */
-const char *pager_notice(const struct pager *pager);
 
 /* Names the storage under `folder`, the same from one boot to the next, to key a profile. */
 ebb_status pager_storage_name(const char *folder, char *name, size_t capacity, ebb_error *error);
@@ -53,13 +61,17 @@ struct transfer {
 /* Returns a ticket, never 0. Allocates nothing, and waits only if hundreds are already queued. */
 uint64_t pager_start(struct pager *pager, const struct transfer *transfer);
 
-/* Waits for that transfer, and so for all before it. */
+/*
+ * Waits for that transfer, and so for all before it. A device that answers nothing for the timeout
+ * has stalled, and every wait then fails at once. Its requests cannot be taken back and may yet
+ * reach their memory, whose addresses must never be used for anything else.
+ */
 ebb_status pager_await(struct pager *pager, uint64_t ticket, ebb_error *error);
 
 /* How long the queue has been busy in all. */
 double pager_busy_seconds(struct pager *pager);
 
-/* Waits for all. Even when it fails, nothing touches the caller's memory afterwards. */
+/* Waits for all. Unless the device has stalled, nothing touches the caller's memory afterwards. */
 ebb_status pager_drain(struct pager *pager, ebb_error *error);
 
 #endif

@@ -19,6 +19,8 @@ enum use {
     FOR_PREDICT = 1 << 6,
 };
 
+#define NO_CONTROL UINT64_MAX
+
 typedef VECTOR(const char *) word_list;
 
 /* A flag as it was typed. A switch's value is "". */
@@ -44,6 +46,11 @@ struct arguments {
     double step_deadline_seconds;
     uint64_t threads;
     const char *numa;
+    bool background;
+    double max_celsius;
+    uint64_t control; /* or NO_CONTROL */
+    const char *write_ledger;
+    const char *sensor_root;
 
     int objective;
     struct watts power;
@@ -60,6 +67,7 @@ struct arguments {
 
     const char *page_dir;
     int io_backend;
+    double io_timeout_seconds;
 
     uint64_t batch;
     uint64_t steps;

@@ -103,7 +103,11 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     options->clip_norm = arguments->clip_norm;
     options->accumulate = (unsigned)arguments->accumulate;
     options->seed = arguments->seed;
+    options->write_ledger_path = arguments->write_ledger;
+    options->io_timeout_seconds = arguments->io_timeout_seconds;
     options->notify = print_notice;
+    if (arguments->sensor_root)
+        TRY(process_use_sensor_root(arguments->sensor_root, error));
     return choose_optimizer(arguments, options, error);
 }
 

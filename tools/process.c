@@ -1,50 +1,28 @@
 #include "tools/process.h"
 
-#include "base/sizes.h"
+#include "base/status.h"
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 static ebb_trainer *_Atomic trainer_to_cancel;
 static atomic_bool interrupted;
 
-static uint64_t status_bytes(const char *key)
-{
-    FILE *file = fopen("/proc/self/status", "re");
-    if (!file)
-        return 0;
-    uint64_t bytes = 0;
-    char line[256];
-    while (!bytes && fgets(line, sizeof line, file))
-        if (strncmp(line, key, strlen(key)) == 0)
-            bytes = strtoull(line + strlen(key), NULL, 10) * KIB;
-    fclose(file);
-    return bytes;
-}
-
-uint64_t process_rss_bytes(void)
-{
-    return status_bytes("VmRSS:");
-}
-
-uint64_t process_peak_rss_bytes(void)
-{
-    return status_bytes("VmHWM:");
-}
-
 void process_refuse_forced_huge_pages(void)
 {
-    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "re");
-    if (!file)
-        return;
-    char modes[64];
-    if (fgets(modes, sizeof modes, file) && strstr(modes, "[always]"))
+    if (system_forces_huge_pages())
         prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
-    fclose(file);
+}
+
+ebb_status process_use_sensor_root(const char *folder, ebb_error *error)
+{
+    struct stat about;
+    if (stat(folder, &about) || !S_ISDIR(about.st_mode))
+        return fail(error, EBB_INVALID, "--sensor-root %s: there is no such folder", folder);
+    return setenv("EBB_SENSOR_ROOT", folder, 1) ? fail_memory(error) : EBB_OK;
 }
 
 static void cancel(int signal_number)

@@ -2,11 +2,9 @@
 #ifndef TOOLS_PROCESS_H
 #define TOOLS_PROCESS_H
 
-#include <ebbtrain/ebbtrain.h>
+#include "base/system.h"
 
-/* Both are 0 without /proc. Unlike getrusage()'s, the peak leaves out whoever started us. */
-uint64_t process_rss_bytes(void);
-uint64_t process_peak_rss_bytes(void);
+#include <ebbtrain/ebbtrain.h>
 
 /* From now on SIGINT and SIGTERM cancel this trainer's work. With NULL they do nothing. */
 void process_cancel_on_signal(ebb_trainer *trainer);
@@ -16,5 +14,8 @@ bool process_was_interrupted(void);
 
 /* A kernel that puts all memory in huge pages, as a Jetson's does, would waste 4 MiB a thread. */
 void process_refuse_forced_huge_pages(void);
+
+/* Has the library look for the board's sensors under `folder`. */
+ebb_status process_use_sensor_root(const char *folder, ebb_error *error);
 
 #endif

@@ -93,6 +93,10 @@ struct ebb_options {
     /* Hears what is worth telling a user and is no error, such as a change of I/O back end. */
     void (*notify)(void *context, const char *message);
     void *notify_context;
+
+    /* A file that keeps the account of `max_writes_bytes` across trainers and processes. */
+    const char *write_ledger_path;
+    double io_timeout_seconds; /* a page file that answers nothing for so long fails; 0 is 120 */
 };
 
 static inline struct ebb_options ebb_default_options(void)
@@ -175,6 +179,21 @@ EBB_API const char *ebb_trainer_explanation(const ebb_trainer *trainer, size_t i
  * which pass through the page folder. If the new budget is refused, the old one stays in force.
  */
 EBB_API ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error *error);
+
+/* The least budget that ebb_set_budget() accepts. The next step is planned afresh. */
+EBB_API ebb_status ebb_trainer_least_budget(ebb_trainer *trainer, uint64_t *bytes,
+                                            ebb_error *error);
+
+struct ebb_writes {
+    size_t size;
+    uint64_t written_bytes; /* by this trainer so far: paging, checkpoints and results */
+    uint64_t bytes_per_day; /* the allowance in force; 0 is none */
+    double wait_seconds;    /* for which a step that began now would wait for the allowance */
+};
+
+/* Also brings the file at `write_ledger_path` up to date, and fails only if that does. */
+EBB_API ebb_status ebb_trainer_writes(ebb_trainer *trainer, struct ebb_writes *writes,
+                                      ebb_error *error);
 
 /* Writes the plan of a full batch's step, for `plan_path`. The file appears whole or not at all. */
 EBB_API ebb_status ebb_trainer_save_plan(ebb_trainer *trainer, const char *path, ebb_error *error);
@@ -276,6 +295,17 @@ EBB_API ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *folder, eb
 EBB_API ebb_status ebb_check_output(const ebb_model *model, const char *path, ebb_error *error);
 
 /* ---- The board ---- */
+
+struct ebb_condition {
+    size_t size;
+    double celsius;           /* of the hottest thermal zone; NaN without one */
+    bool is_under_voltage;    /* a Raspberry Pi's alarm */
+    uint64_t memory_bytes;    /* these two are within a container's limit, and 0 if unknown */
+    uint64_t available_bytes; /* what could be taken without swapping */
+};
+
+/* Reads the board's sensors, cheaply enough for every step. Safe from any thread. */
+EBB_API void ebb_board_condition(struct ebb_condition *condition);
 
 #define EBB_TRANSFER_SIZES 3
 

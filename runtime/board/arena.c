@@ -24,7 +24,9 @@ ebb_status arena_map(struct arena *arena, uint64_t bytes, const struct topology 
 
 void arena_unmap(struct arena *arena)
 {
-    if (arena->memory)
+    if (arena->has_strays && *arena->has_strays)
+        madvise(arena->memory, arena->bytes, MADV_DONTNEED);
+    else if (arena->memory)
         munmap(arena->memory, arena->bytes);
     *arena = (struct arena){0};
 }

@@ -1,9 +1,10 @@
 #include "runtime/board/board.h"
 
 #include "base/sizes.h"
+#include "base/system.h"
+#include "io/sensors/sysfs.h"
 #include "ops/blas.h"
 #include "ops/simd.h"
-#include "runtime/board/system.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -58,6 +59,7 @@ static ebb_status check_options(const struct ebb_options *options, ebb_error *er
     TRY(check_amount("the clipping norm", options->clip_norm, error));
     TRY(check_amount("the step deadline", options->step_deadline_seconds, error));
     TRY(check_amount("the search time", options->search_seconds, error));
+    TRY(check_amount("the I/O timeout", options->io_timeout_seconds, error));
     TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
     if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
         (unsigned)options->io_backend > EBB_IO_THREADS ||
@@ -98,13 +100,13 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
     TRY(check_options(options, error));
     if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
         !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||
-        !own_string(board, &options->plan_path))
+        !own_string(board, &options->plan_path) || !own_string(board, &options->write_ledger_path))
         return fail_memory(error);
     if (options->loss == EBB_LOSS_AUTO)
         options->loss = EBB_LOSS_CROSS_ENTROPY;
     options->accumulate = MAX(options->accumulate, 1);
     if (options->budget_bytes == 0)
-        options->budget_bytes = system_available_bytes() / 2 / MIB * MIB;
+        options->budget_bytes = system_memory(sysfs_root()).available_bytes / 2 / MIB * MIB;
     if (options->budget_bytes == 0)
         return fail(error, EBB_INVALID, "cannot tell how much memory is free: name a budget");
     return EBB_OK;
@@ -114,7 +116,7 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
 static void charge_fixed(struct board *board, uint64_t model_bytes)
 {
     uint64_t start_bytes = LOADED_BYTES + model_bytes;
-    uint64_t held_bytes = board->options.budget_includes_host ? system_held_bytes() : 0;
+    uint64_t held_bytes = board->options.budget_includes_host ? process_held_bytes() : 0;
     if (held_bytes + MIB / 4 > start_bytes)
         board->unsteady_bytes = MIB / 2;
     uint64_t thread_bytes = blas_bytes_per_thread() + STACK_BYTES;
@@ -155,16 +157,33 @@ void board_close(struct board *board)
     region_free(&board->strings);
 }
 
+ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, struct pager **pager,
+                           ebb_error *error)
+{
+    const struct ebb_options *options = &board->options;
+    const ebb_error *notice = &board->paging.notice;
+    bool was_said = notice->status != EBB_OK;
+    TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend,
+                                           limit_bytes_per_second, options->io_timeout_seconds,
+                                           &board->paging},
+                   pager, error));
+    if (notice->status != EBB_OK && !was_said)
+        board_notify(board, "%s", notice->message);
+    return EBB_OK;
+}
+
 ebb_status board_open_pager(struct board *board, ebb_error *error)
 {
     if (board->pager)
         return EBB_OK;
-    const struct ebb_options *options = &board->options;
-    TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend,
-                                           options->io_limit_bytes_per_second},
-                   &board->pager, error));
-    if (pager_notice(board->pager))
-        board_notify(board, "%s", pager_notice(board->pager));
+    return board_new_pager(board, board->options.io_limit_bytes_per_second, &board->pager, error);
+}
+
+ebb_status board_map_for_paging(const struct board *board, struct arena *arena, uint64_t bytes,
+                                ebb_error *error)
+{
+    TRY(arena_map(arena, bytes, &board->topology, error));
+    arena->has_strays = &board->paging.has_stalled;
     return EBB_OK;
 }
 

@@ -5,7 +5,7 @@
 #include "base/region.h"
 #include "graph/op.h"
 #include "io/pager.h"
-#include "runtime/board/topology.h"
+#include "runtime/board/arena.h"
 
 #define MAX_BATCH 1048576
 #define MIN_TILE_BYTES 256
@@ -17,7 +17,8 @@ struct board {
     struct topology topology;
     enum instruction_set isa;
     struct pool *pool;
-    struct pager *pager;                    /* NULL until something pages */
+    struct pager *pager;         /* NULL until something pages */
+    struct pager_history paging; /* of that pager, and all others that the board has had */
     double task_slowdown, storage_slowdown; /* as seen in this run, against the profile */
     uint64_t
         fixed_bytes; /* of the budget, taken whatever the plan: code, stacks, BLAS, the model */
@@ -28,6 +29,14 @@ struct board {
 ebb_status board_open(struct board *board, const struct ebb_options *options, uint64_t model_bytes,
                       ebb_error *error);
 void board_close(struct board *board);
+
+/* A pager of the caller's own, on the board's storage. */
+ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, struct pager **pager,
+                           ebb_error *error);
+
+/* Maps memory that the board's pagers may be given. */
+ebb_status board_map_for_paging(const struct board *board, struct arena *arena, uint64_t bytes,
+                                ebb_error *error);
 
 /* Does nothing if it is open. */
 ebb_status board_open_pager(struct board *board, ebb_error *error);

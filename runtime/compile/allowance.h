@@ -8,8 +8,6 @@
 
 #include "runtime/compile/planning.h"
 
-#include <stdatomic.h>
-
 /* All zeros is no limit. */
 struct allowance {
     uint64_t bytes_per_day;
@@ -17,6 +15,9 @@ struct allowance {
     uint64_t loaded_bytes; /* written once, to fill the page file */
     uint64_t saved_bytes;  /* written once, to save the result */
 };
+
+/* `default_bytes` is the storage's own allowance. 0 is no limit, here and in the result. */
+uint64_t allowance_bytes_per_day(const struct ebb_options *options, uint64_t default_bytes);
 
 /* The storage must have been priced. */
 struct allowance allowance_of_run(const struct planning *planning, uint64_t batch);
@@ -29,18 +30,7 @@ double allowance_step_seconds(const struct allowance *allowance,
 ebb_status allowance_plan(const struct allowance *allowance, const struct planning *planning,
                           struct program *program, ebb_error *error);
 
-/* What has been written against what has been earned. All zeros never waits. */
-struct ledger {
-    double bytes_per_second, opened_seconds;
-    uint64_t credit_bytes, written_bytes;
-};
-
-/* Tells the user if the run will be paced. */
-struct ledger allowance_open_ledger(const struct allowance *allowance, const struct board *board,
-                                    const struct ebb_plan_summary *plan);
-
-/* Sleeps until `bytes` more may be written, or until cancelled, and books them. Returns the
- * seconds. */
-double allowance_wait(struct ledger *ledger, uint64_t bytes, const atomic_bool *cancelled);
+/* Whether steps of this plan must wait. */
+bool allowance_is_paced(const struct allowance *allowance, const struct ebb_plan_summary *plan);
 
 #endif

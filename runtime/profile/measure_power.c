@@ -76,20 +76,18 @@ static ebb_status transfer(void *context, double seconds, ebb_error *error)
     return EBB_OK;
 }
 
-static ebb_status open_traffic(struct traffic *traffic, const struct board *board,
-                               uint64_t room_bytes, ebb_error *error)
+static ebb_status open_traffic(struct traffic *traffic, struct board *board, uint64_t room_bytes,
+                               ebb_error *error)
 {
-    const struct ebb_options *options = &board->options;
     uint64_t bytes = floor_power_of_two(MAX(MIN(room_bytes, TRANSFER_BYTES), pager_alignment()));
-    TRY(arena_map(&traffic->buffer, bytes, &board->topology, error));
+    TRY(board_map_for_paging(board, &traffic->buffer, bytes, error));
     for (uint64_t i = 0; i < bytes / sizeof(uint64_t); i++)
         ((uint64_t *)traffic->buffer.memory)[i] = random_mix(i + 1);
-    TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend}, &traffic->pager,
-                   error));
+    TRY(board_new_pager(board, 0, &traffic->pager, error));
     return pager_reserve(traffic->pager, TRANSFERS_QUEUED * bytes, error);
 }
 
-static ebb_status meter_storage(const struct sensor *sensor, const struct board *board,
+static ebb_status meter_storage(const struct sensor *sensor, struct board *board,
                                 uint64_t room_bytes, double *watts, ebb_error *error)
 {
     struct traffic traffic = {0};
@@ -119,8 +117,8 @@ static bool sees_storage(const struct sensor *sensor, const struct board *board)
 }
 
 /* Replaces as many of the table's figures in `power` as the sensor can give. */
-static ebb_status read_sensor(const struct sensor *sensor, const struct board *board,
-                              uint64_t room_bytes, struct power_profile *power, ebb_error *error)
+static ebb_status read_sensor(const struct sensor *sensor, struct board *board, uint64_t room_bytes,
+                              struct power_profile *power, ebb_error *error)
 {
     double idle_watts, load_watts, transfer_watts = 0;
     TRY(meter_activity(sensor, rest, NULL, &idle_watts, error));
@@ -162,7 +160,7 @@ static struct power_profile look_up(const struct profile *profile)
 }
 
 /* Leaves the profile with what the sensor gives, or with no figures if there is no sensor. */
-static ebb_status refresh(struct profile *profile, const struct board *board, uint64_t room_bytes,
+static ebb_status refresh(struct profile *profile, struct board *board, uint64_t room_bytes,
                           ebb_error *error)
 {
     struct power_profile power = {0};

@@ -87,16 +87,14 @@ static ebb_status measure_direction(const struct probe *probe, enum direction di
     return EBB_OK;
 }
 
-static ebb_status measure(struct probe *probe, const struct board *board, uint64_t room_bytes,
+static ebb_status measure(struct probe *probe, struct board *board, uint64_t room_bytes,
                           struct storage_profile *storage, ebb_error *error)
 {
-    const struct ebb_options *options = &board->options;
-    TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend}, &probe->pager,
-                   error));
+    TRY(board_new_pager(board, 0, &probe->pager, error));
     TRY(pager_reserve(probe->pager, FILE_BYTES, error));
     uint64_t buffer_bytes = floor_power_of_two(MAX(room_bytes, pager_alignment()));
-    TRY(arena_map(&probe->buffer, MIN(buffer_bytes, profile_transfer_bytes[LARGEST]),
-                  &board->topology, error));
+    TRY(board_map_for_paging(board, &probe->buffer,
+                             MIN(buffer_bytes, profile_transfer_bytes[LARGEST]), error));
     /* Some drives compress, and would flatter zeros. */
     for (uint64_t i = 0; i < probe->buffer.bytes / sizeof(uint64_t); i++)
         ((uint64_t *)probe->buffer.memory)[i] = random_mix(i + 1);

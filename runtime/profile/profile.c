@@ -1,10 +1,10 @@
 #include "runtime/profile/profile.h"
 
 #include "base/sizes.h"
+#include "base/system.h"
 #include "io/files.h"
 #include "io/wear.h"
 #include "ops/blas.h"
-#include "runtime/board/system.h"
 
 #include <inttypes.h>
 #include <jansson.h>

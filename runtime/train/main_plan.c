@@ -246,9 +246,8 @@ ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
     /* A run that has begun goes on, even if its board has become too slow for the deadline. */
     if (trainer->batches_done == 0)
         TRY(check_deadline(trainer, error));
-    if (trainer->ledger.opened_seconds == 0)
-        trainer->ledger = allowance_open_ledger(&trainer->allowance, &trainer->board, &summary);
-    return EBB_OK;
+    return ledger_follow_plan(&trainer->ledger, &trainer->allowance, &trainer->board, &summary,
+                              error);
 }
 
 ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,

@@ -48,7 +48,7 @@ static ebb_status provide_arena(struct ebb_trainer *trainer, uint64_t bytes, siz
         return EBB_OK;
     arena_unmap(&trainer->arena);
     make_room(trainer, bytes, spared);
-    return arena_map(&trainer->arena, bytes, &trainer->board.topology, error);
+    return board_map_for_paging(&trainer->board, &trainer->arena, bytes, error);
 }
 
 ebb_status trainer_deactivate(struct ebb_trainer *trainer, ebb_error *error)

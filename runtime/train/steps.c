@@ -151,9 +151,11 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     /* A caller's reader or writer may fail without a word. */
     ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
     struct execution *execution = &trainer->execution;
-    if (execution->next_action == 0)
-        execution->report.seconds = execution->report.paced_seconds = allowance_wait(
-            &trainer->ledger, execution->program->summary.paged_out_bytes, &trainer->cancelled);
+    if (execution->next_action == 0) {
+        TRY(ledger_wait(&trainer->ledger, &trainer->board, execution->program, &trainer->cancelled,
+                        &execution->report.paced_seconds, error));
+        execution->report.seconds = execution->report.paced_seconds;
+    }
     double busy_seconds = storage_busy_seconds(trainer);
     cause.status = executor_run(execution, pauses, &cause);
     if (trainer_is_main(trainer, execution->program)) {

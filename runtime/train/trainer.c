@@ -91,6 +91,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
 {
     if (!trainer)
         return;
+    ledger_close(&trainer->ledger, &trainer->board);
     board_close(&trainer->board); /* first, so that no transfer outlives the memory */
 
     trainer_drop_programs(trainer);

@@ -14,6 +14,7 @@
 #include "runtime/compile/bottleneck.h"
 #include "runtime/compile/plan_file.h"
 #include "runtime/train/executor.h"
+#include "runtime/train/ledger.h"
 #include "runtime/train/stored.h"
 
 #define CACHED_PROGRAMS 6

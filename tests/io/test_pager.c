@@ -248,11 +248,13 @@ static int open_without(unsigned system_call)
     if (pager_open(&options, &pager, &test_error) != EBB_INVALID ||
         !strstr(test_error.message, "--io-backend threads"))
         return CHILD_FAILED;
+    struct pager_history history = {0};
     options.backend = EBB_IO_AUTO;
+    options.history = &history;
     if (pager_open(&options, &pager, NULL) != EBB_OK)
         return CHILD_FAILED;
-    bool fell_back = !strcmp(pager_backend(pager), "threads") && pager_notice(pager) &&
-                     strstr(pager_notice(pager), "io_uring is unavailable");
+    bool fell_back = !strcmp(pager_backend(pager), "threads") &&
+                     strstr(history.notice.message, "io_uring is unavailable");
     pager_close(pager);
     return fell_back ? CHILD_PASSED : CHILD_FAILED;
 }

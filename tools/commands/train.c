@@ -1,6 +1,7 @@
 /* `ebbtrain train`: the loop over steps and epochs. A step is one update, of --accumulate batches.
  */
 #include "base/clock.h"
+#include "tools/background/background.h"
 #include "tools/commands/commands.h"
 #include "tools/forecast.h"
 #include "tools/lr_schedule.h"
@@ -16,6 +17,7 @@
 
 struct run {
     struct job *job;
+    struct background background;
     struct results results;
     uint64_t steps; /* in all */
     uint64_t steps_done;
@@ -137,7 +139,7 @@ static json_t *step_json(const struct run *run, uint64_t epoch, double learning_
         {"lr", json_number(learning_rate)},
     };
     json_t *line = json_with(json_object(), members, COUNT_OF(members));
-    return json_with_score(line, "validation_", validation);
+    return json_with_score(json_with_footprint(line, run->job), "validation_", validation);
 }
 
 static ebb_status train_all_steps(struct run *run, ebb_error *error)
@@ -151,6 +153,8 @@ static ebb_status train_all_steps(struct run *run, ebb_error *error)
         double rate =
             job->options.learning_rate * lr_factor((enum lr_shape)arguments->lr_schedule,
                                                    arguments->warmup, run->steps_done, run->steps);
+        TRY(background_attend(&run->background, error));
+        progress.budget_bytes = job->forecast.budget_bytes;
         status = train_step(run, rate, error);
         if (status != EBB_OK) {
             error_prefix(error, "step %" PRIu64, run->steps_done + 1);
@@ -231,6 +235,7 @@ static void print_summary(FILE *stream, struct run *run)
 static ebb_status train(struct run *run, ebb_error *error)
 {
     struct job *job = run->job;
+    TRY(background_start(&run->background, job, error));
     TRY(report_check_paths(job->arguments, error));
     TRY(job_open_model(job, error));
     TRY(results_choose(&run->results, job, error));
@@ -238,6 +243,7 @@ static ebb_status train(struct run *run, ebb_error *error)
     TRY(job_create_trainer(job, error));
     run->steps = job_steps(job);
     announce(run);
+    TRY(background_attend(&run->background, error));
     TRY(ebb_trainer_load(job->trainer, error));
     /* Where no batch will be full, there is only the planned timeline. */
     if (job->data_info.samples < job->forecast.batch)
@@ -269,6 +275,7 @@ ebb_status command_train(struct job *job, ebb_error *error)
         return fail_memory(error);
     run->job = job;
     ebb_status status = train(run, error);
+    background_stop(&run->background);
     results_free(&run->results);
     free(run);
     return status;

@@ -62,8 +62,12 @@ static ebb_status parse_flag(char ***cursor, struct arguments *arguments, ebb_er
 
 ebb_status flags_parse(char **words, struct arguments *arguments, ebb_error *error)
 {
-    *arguments = (struct arguments){
-        .optimizer = -1, .learning_rate = -1, .momentum = -1, .weight_decay = -1, .accumulate = 1};
+    *arguments = (struct arguments){.optimizer = -1,
+                                    .learning_rate = -1,
+                                    .momentum = -1,
+                                    .weight_decay = -1,
+                                    .accumulate = 1,
+                                    .control = NO_CONTROL};
     for (bool flags_ended = false; *words; words++) {
         const char *word = *words;
         if (flags_ended || word[0] != '-') {

@@ -1,11 +1,13 @@
-#include "runtime/board/system.h"
+#include "base/system.h"
 
 #include "base/sizes.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 /* The rest of the first line that starts with `key`, after any colon. Empty if there is none. */
 static void read_field(const char *path, const char *key, char *text, size_t capacity)
@@ -33,20 +35,50 @@ static uint64_t read_number(const char *path, const char *key)
     return strtoull(text, NULL, 10);
 }
 
-uint64_t system_held_bytes(void)
+static uint64_t status_bytes(const char *key)
 {
-    static const char status[] = "/proc/self/status";
-    return (read_number(status, "VmRSS") + read_number(status, "VmSwap")) * KIB;
+    return read_number("/proc/self/status", key) * KIB;
 }
 
-uint64_t system_available_bytes(void)
+uint64_t process_held_bytes(void)
 {
-    uint64_t available = read_number("/proc/meminfo", "MemAvailable") * KIB;
-    char group[200], path[256];
+    return status_bytes("VmRSS") + status_bytes("VmSwap");
+}
+
+uint64_t process_rss_bytes(void)
+{
+    return status_bytes("VmRSS");
+}
+
+uint64_t process_peak_rss_bytes(void)
+{
+    return status_bytes("VmHWM");
+}
+
+static uint64_t group_number(const char *group, const char *file, const char *key)
+{
+    char path[256];
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, file);
+    return read_number(path, key);
+}
+
+struct system_memory system_memory(const char *root)
+{
+    char path[PATH_MAX], group[200];
+    snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    const char *meminfo = access(path, F_OK) == 0 ? path : "/proc/meminfo";
+    struct system_memory memory = {read_number(meminfo, "MemTotal") * KIB,
+                                   read_number(meminfo, "MemAvailable") * KIB};
     read_field("/proc/self/cgroup", "0::", group, sizeof group);
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", group);
-    uint64_t limit = read_number(path, "");
-    return limit ? MIN(available, limit) : available;
+    uint64_t limit_bytes = group_number(group, "memory.max", "");
+    if (limit_bytes == 0)
+        return memory;
+    uint64_t taken_bytes =
+        group_number(group, "memory.stat", "anon ") + group_number(group, "memory.stat", "shmem ");
+    memory.total_bytes = MIN(memory.total_bytes, limit_bytes);
+    memory.available_bytes =
+        MIN(memory.available_bytes, limit_bytes - MIN(taken_bytes, limit_bytes));
+    return memory;
 }
 
 bool system_forces_huge_pages(void)

@@ -1,0 +1,187 @@
+#include "tools/background/background.h"
+
+#include "base/clock.h"
+#include "tools/background/priority.h"
+#include "tools/console.h"
+#include "tools/process.h"
+
+#include <poll.h>
+
+/* A Pi slows its cores, for every program, from 80 °C. */
+#define DEFAULT_HOT_CELSIUS 80
+#define COOLING_CELSIUS 5
+
+/* A Pi refreshes its alarm every 2 s, so a shorter calm proves nothing. */
+#define CALM_SUPPLY_SECONDS 2.5
+
+#define LOOK_SECONDS 0.1
+#define PAUSED_LOOK_MILLISECONDS 250
+
+/* A shorter wait for the write allowance is part of the step. */
+#define NOTABLE_WAIT_SECONDS 30
+
+ebb_status background_start(struct background *background, struct job *job, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    *background = (struct background){.job = job, .board = {sizeof background->board}};
+    if (arguments->background)
+        priority_lower();
+    if (arguments->control != NO_CONTROL)
+        TRY(control_open(&background->control, (int)arguments->control, error));
+    return EBB_OK;
+}
+
+void background_stop(struct background *background)
+{
+    control_close(&background->control);
+}
+
+static ebb_status print_event(const struct job *job, const struct json_member *members,
+                              size_t count, ebb_error *error)
+{
+    json_t *event = json_with(json_object(), members, count);
+    if (job->arguments->json)
+        return print_json(event, error);
+    json_decref(event);
+    return EBB_OK;
+}
+
+/* ---- The budget ---- */
+
+/* If the trainer broke on the way, its next step says so. */
+static ebb_status change_budget(struct job *job, uint64_t bytes, const char *reason,
+                                ebb_error *error)
+{
+    ebb_error refusal;
+    bool is_refused = ebb_set_budget(job->trainer, bytes, &refusal) != EBB_OK;
+    uint64_t earlier_bytes = job->forecast.budget_bytes;
+    ebb_trainer_forecast(job->trainer, &job->forecast);
+    if (is_refused) {
+        job->forecast.budget_bytes = earlier_bytes;
+        print_line(stderr, "note: the budget stays at %s (%s): %s",
+                   format_bytes(earlier_bytes).text, reason, refusal.message);
+    } else {
+        print_line(stderr, "note: the budget is now %s (%s), and a step is predicted to take %s",
+                   format_bytes(job->forecast.budget_bytes).text, reason,
+                   format_seconds(job->forecast.step_seconds).text);
+    }
+    const struct json_member members[] = {
+        {"event", json_string("budget")},
+        {"budget_bytes", json_count(job->forecast.budget_bytes)},
+        {"reason", json_string(reason)},
+        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
+        {"refused", is_refused ? json_text(refusal.message) : NULL},
+    };
+    return print_event(job, members, COUNT_OF(members) - !is_refused, error);
+}
+
+static ebb_status obey_control(struct background *background, ebb_error *error)
+{
+    uint64_t bytes = control_read(&background->control);
+    if (bytes == 0 || process_was_interrupted())
+        return EBB_OK;
+    TRY(change_budget(background->job, bytes, "control", error));
+    if (background->job->forecast.budget_bytes == bytes)
+        background->share.most_bytes = bytes;
+    return EBB_OK;
+}
+
+static ebb_status follow_memory(struct background *background, ebb_error *error)
+{
+    struct job *job = background->job;
+    struct share *share = &background->share;
+    uint64_t budget_bytes = job->forecast.budget_bytes;
+    /* Between programs the arena is unmapped, and the next step will take it back. */
+    uint64_t rss_bytes = process_rss_bytes();
+    struct ebb_condition board = background->board;
+    if (rss_bytes < job->forecast.arena_bytes) {
+        board.available_bytes -= MIN(job->forecast.arena_bytes, board.available_bytes);
+        rss_bytes += job->forecast.arena_bytes;
+    }
+    double start = clock_seconds();
+    if (share->least_bytes == 0 && share_is_short(&board))
+        TRY(ebb_trainer_least_budget(job->trainer, &share->least_bytes, error));
+    uint64_t bytes = share_choose(share, &board, budget_bytes, rss_bytes, start);
+    if (bytes == budget_bytes)
+        return EBB_OK;
+    TRY(change_budget(job, bytes, bytes < budget_bytes ? "low-memory" : "memory-recovered", error));
+    double now = clock_seconds();
+    share_note_change(share, job->forecast.budget_bytes != bytes, now - start, now);
+    return EBB_OK;
+}
+
+/* ---- Pauses ---- */
+
+static ebb_status look_at_board(struct background *background, ebb_error *error)
+{
+    const struct arguments *arguments = background->job->arguments;
+    double now = clock_seconds();
+    if (!arguments->background || now - background->looked_seconds < LOOK_SECONDS)
+        return EBB_OK;
+    background->looked_seconds = now;
+    ebb_board_condition(&background->board);
+    double hot_celsius = arguments->max_celsius ? arguments->max_celsius : DEFAULT_HOT_CELSIUS;
+    background->is_hot =
+        background->board.celsius >= hot_celsius - (background->is_hot ? COOLING_CELSIUS : 0);
+    if (background->board.is_under_voltage)
+        background->alarm_seconds = now;
+    return follow_memory(background, error);
+}
+
+/* `reason` comes in as that of the pause so far, and is NULL for none. */
+static ebb_status find_reason(const struct background *background, const char **reason,
+                              ebb_error *error)
+{
+    static const char allowance[] = "write-allowance";
+    struct ebb_writes writes = {sizeof writes};
+    TRY(ebb_trainer_writes(background->job->trainer, &writes, error));
+    if (background->is_hot)
+        *reason = "hot";
+    else if (background->alarm_seconds > 0 &&
+             background->looked_seconds - background->alarm_seconds < CALM_SUPPLY_SECONDS)
+        *reason = "under-voltage";
+    else if (writes.wait_seconds > (*reason == allowance ? 0 : NOTABLE_WAIT_SECONDS))
+        *reason = allowance;
+    else
+        *reason = NULL;
+    return EBB_OK;
+}
+
+static ebb_status announce_pause(const struct job *job, const char *reason, ebb_error *error)
+{
+    print_line(stderr, reason ? "note: paused (%s)" : "note: resumed%s", reason ? reason : "");
+    const struct json_member members[] = {
+        {"event", json_string(reason ? "paused" : "resumed")},
+        {"reason", reason ? json_string(reason) : NULL},
+    };
+    return print_event(job, members, reason ? 2 : 1, error);
+}
+
+ebb_status background_attend(struct background *background, ebb_error *error)
+{
+    if (background->share.most_bytes == 0)
+        background->share.most_bytes = background->job->forecast.budget_bytes;
+    for (const char *reason = NULL;; poll(NULL, 0, PAUSED_LOOK_MILLISECONDS)) {
+        const char *earlier = reason;
+        TRY(obey_control(background, error));
+        if (process_was_interrupted())
+            return EBB_OK;
+        TRY(look_at_board(background, error));
+        TRY(find_reason(background, &reason, error));
+        if (reason != earlier)
+            TRY(announce_pause(background->job, reason, error));
+        if (!reason)
+            return EBB_OK;
+    }
+}
+
+json_t *json_with_footprint(json_t *event, const struct job *job)
+{
+    struct ebb_writes writes = {sizeof writes};
+    bool is_known = ebb_trainer_writes(job->trainer, &writes, NULL) == EBB_OK;
+    const struct json_member members[] = {
+        {"rss_bytes", json_count(process_rss_bytes())},
+        {"written_bytes", is_known ? json_count(writes.written_bytes) : json_null()},
+    };
+    return json_with(event, members, COUNT_OF(members));
+}
