@@ -2,6 +2,7 @@
 #include "ops/basic/functions.h"
 
 #include "base/vector_math.h"
+#include "ops/simd.h"
 
 /* Defines a kernel. `load` declares the variables of `formula` from element i of the operands. */
 #define KERNEL(name, result_type, load, formula)                                                   \
