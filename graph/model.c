@@ -14,6 +14,7 @@ void model_free(struct model *model)
     vector_free(&model->outputs);
     vector_free(&model->files);
     vector_free(&model->notes);
+    vector_free(&model->metadata);
     table_free(&model->by_name);
     region_free(&model->region);
 }
@@ -99,6 +100,43 @@ bool model_note(struct model *model, const char *format, ...)
     va_end(arguments);
     const char *note = region_string(&model->region, text.message);
     return note && vector_push(&model->notes, note);
+}
+
+const char *model_metadata(const struct model *model, const char *key)
+{
+    FOR_EACH (entry, &model->metadata)
+        if (strcmp(entry->key, key) == 0)
+            return entry->value;
+    return NULL;
+}
+
+bool model_metadata_fits(const struct model *model, const char *key, uint64_t value_bytes)
+{
+    uint64_t keys = 1, bytes = strlen(key) + value_bytes;
+    FOR_EACH (entry, &model->metadata) {
+        if (strcmp(entry->key, key) != 0) {
+            keys++;
+            bytes += strlen(entry->key) + strlen(entry->value);
+        }
+    }
+    return keys <= MAX_METADATA_KEYS && bytes <= MAX_METADATA_BYTES;
+}
+
+bool model_set_metadata(struct model *model, const char *key, const char *value)
+{
+    const char *old = model_metadata(model, key);
+    if (old && value && strcmp(old, value) == 0)
+        return true;
+    size_t kept = 0;
+    FOR_EACH (entry, &model->metadata)
+        if (strcmp(entry->key, key) != 0)
+            model->metadata.items[kept++] = *entry;
+    model->metadata.count = kept;
+    if (!value)
+        return true;
+    struct metadata_entry entry = {region_string(&model->region, key),
+                                   region_string(&model->region, value)};
+    return entry.key && entry.value && vector_push(&model->metadata, entry);
 }
 
 bool model_name_ends_with(const char *name, const char *suffix)

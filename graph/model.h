@@ -19,6 +19,8 @@
 #define MAX_MODEL_TENSORS 250000
 #define MAX_NODE_OPERANDS 4096 /* inputs, outputs or attributes of one node */
 #define MAX_NAME_BYTES 4096
+#define MAX_METADATA_KEYS 256
+#define MAX_METADATA_BYTES (1 << 20)
 
 enum tensor_role {
     ROLE_COMPUTED,
@@ -132,6 +134,10 @@ struct model_file {
     const char *location; /* of external data, as the model names it; else NULL */
 };
 
+struct metadata_entry {
+    const char *key, *value;
+};
+
 /* All zeros is an empty model. */
 struct model {
     struct region region;
@@ -150,6 +156,7 @@ struct model {
     VECTOR(struct model_tensor *) outputs;
     VECTOR(struct model_file) files;
     VECTOR(const char *) notes;
+    VECTOR(struct metadata_entry) metadata; /* but for entries past the limits, which are kept */
     struct table by_name;
 };
 
@@ -182,6 +189,15 @@ bool model_shape_is_valid(const struct shape *shape);
 
 /* Adds a sentence for the user. False if memory ran out. */
 bool model_note(struct model *model, const char *format, ...) PRINTF_LIKE(2);
+
+/* NULL if there is no such key. */
+const char *model_metadata(const struct model *model, const char *key);
+
+/* Whether the limits leave room for `key` to have a value of that length. */
+bool model_metadata_fits(const struct model *model, const char *key, uint64_t value_bytes);
+
+/* Copies both. A NULL value removes the key. False if memory ran out. */
+bool model_set_metadata(struct model *model, const char *key, const char *value);
 
 bool model_name_ends_with(const char *name, const char *suffix);
 

@@ -89,6 +89,17 @@ ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *e
     return adopt(file, descriptor, format_text("the scratch file in %s", folder), error);
 }
 
+ebb_status file_share(const struct file *file, struct file *copy, ebb_error *error)
+{
+    *copy = (struct file){0};
+    int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (descriptor < 0)
+        return fail_errno(error, EBB_FAILED, errno, "cannot read %s", file->name);
+    TRY(adopt(copy, descriptor, strdup(file->name), error));
+    copy->bytes = file->bytes;
+    return EBB_OK;
+}
+
 void file_close(struct file *file)
 {
     if (file->name)
@@ -313,4 +324,23 @@ ebb_status output_whole(const char *path, const void *contents, size_t bytes, eb
         status = output_commit(&output, error);
     output_close(&output);
     return status;
+}
+
+const char *user_cache_folder(const char **below)
+{
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    bool has_cache = cache && cache[0] == '/';
+    *below = has_cache ? "/ebbtrain" : "/.cache/ebbtrain";
+    return has_cache ? cache : home && home[0] ? home : NULL;
+}
+
+void make_private_folders(const char *path)
+{
+    char *copy = strdup(path);
+    for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(copy, 0700);
+        *slash = '/';
+    }
+    free(copy);
 }

@@ -22,6 +22,9 @@ ebb_status file_open(const char *path, struct file *file, ebb_error *error);
 /* An empty file with no name. Refuses a folder whose files would stay in RAM. */
 ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *error);
 
+/* A second handle on an open file, to be closed by itself. */
+ebb_status file_share(const struct file *file, struct file *copy, ebb_error *error);
+
 void file_close(struct file *file);
 
 /* Reads all of it; a file that ends first is EBB_INVALID. Safe from several threads at once. */
@@ -67,5 +70,12 @@ void output_close(struct output *output);
 
 /* Open, write, commit and close, for contents that are in memory. */
 ebb_status output_whole(const char *path, const void *contents, size_t bytes, ebb_error *error);
+
+/* ebbtrain's cache folder is the result followed by `*below`. NULL if the user has none. */
+const char *user_cache_folder(const char **below);
+
+/* Makes each folder before a slash of `path`, for this user alone. Using the path shows a failure.
+ */
+void make_private_folders(const char *path);
 
 #endif

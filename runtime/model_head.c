@@ -185,6 +185,7 @@ ebb_status ebb_model_new_head(ebb_model *handle, int64_t classes, ebb_error *err
     surgery.is_changed = calloc(model->tensors.count, sizeof *surgery.is_changed);
     bool done = surgery.uses && surgery.is_changed && renew_weights(&surgery) &&
                 update_downstream(&surgery);
+    model_set_metadata(model, EBB_CLASSES_KEY, NULL);
     free(surgery.uses);
     free(surgery.is_changed);
     return done ? EBB_OK : fail_memory(error);

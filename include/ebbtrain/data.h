@@ -55,6 +55,13 @@ struct ebb_data_options {
      */
     double part_from, part_to;
     bool validation; /* with `held_out`: take the validation split, if there is a test split too */
+
+    /* For raw data, such as photos, which is prepared once and then kept on storage. */
+    uint64_t budget_bytes;     /* as in ebb_options */
+    bool budget_includes_host; /* likewise */
+    const char *cache_dir;     /* NULL is ebbtrain/data in the user's cache folder */
+    void (*notify)(void *context, const char *message); /* may be NULL */
+    void *notify_context;
 };
 
 struct ebb_data_info {
@@ -64,6 +71,8 @@ struct ebb_data_info {
     bool has_held_out;         /* opening the same path with `held_out` gives a test split */
     bool has_validation;       /* and with `validation` too, a third split */
     bool has_unlabelled_split; /* a held-out split lacks labels, and counts for neither */
+    /* Changes when the samples or labels do, and not when they are moved. Void if `unlabelled`. */
+    uint64_t fingerprint;
 };
 
 /*
@@ -76,6 +85,10 @@ EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
                                  ebb_error *error);
 EBB_API void ebb_data_close(ebb_data *data);
 EBB_API void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info);
+
+/* From the data, or else from the model's metadata. NULL past the last, or if there are no names.
+ */
+EBB_API const char *ebb_data_class_name(const ebb_data *data, size_t label);
 
 /*
  * Calls `visit` with the path of each file that must be copied with the file at `path`, such as the

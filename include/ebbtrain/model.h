@@ -110,6 +110,18 @@ EBB_API const char *ebb_model_note(const ebb_model *model, size_t index);
 EBB_API ebb_status ebb_model_set_input_shape(ebb_model *model, const char *name, int rank,
                                              const int64_t *dims, ebb_error *error);
 
+/* ---- Metadata: ONNX's metadata_props. It is saved with the model. ---- */
+
+/* A JSON list of the classes' names, by label. Opening data sets it, and a new head removes it. */
+#define EBB_CLASSES_KEY "ebbtrain.classes.v1"
+
+/* NULL if there is no such key. */
+EBB_API const char *ebb_model_metadata(const ebb_model *model, const char *key);
+
+/* A NULL value removes the key. A model holds up to 256 keys, and 1 MiB in all. */
+EBB_API ebb_status ebb_model_set_metadata(ebb_model *model, const char *key, const char *value,
+                                          ebb_error *error);
+
 /* ---- Choosing what to train ---- */
 
 /*

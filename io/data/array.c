@@ -2,8 +2,10 @@
 #include "io/data/array.h"
 
 #include "base/sizes.h"
+#include "base/table.h"
 #include "io/data/formats.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,11 +33,36 @@ static void swap_bytes(uint8_t *elements, size_t count, size_t element_bytes)
     }
 }
 
-static ebb_status read_stored(const struct array *array, uint64_t first, size_t count,
-                              enum dtype dtype, void *elements, ebb_error *error)
+/* Where an element lies in the file. */
+static uint64_t offset_of(const struct array *array, uint64_t index)
+{
+    uint64_t sample_elements = array_sample_elements(array);
+    if (array->sample_stride)
+        index = index / sample_elements * array->sample_stride + index % sample_elements;
+    return array->offset + index * dtype_bytes(array->dtype);
+}
+
+static void advise_stored(const struct array *array, uint64_t first, uint64_t count,
+                          file_advice advice)
+{
+    if (!count)
+        return;
+    uint64_t from = offset_of(array, first), last = offset_of(array, first + count - 1);
+    uint64_t sample_elements = array_sample_elements(array);
+    if (array->sample_stride && first % sample_elements + count > sample_elements) {
+        /* Windows overlap, so the lowest and highest elements need not be the first and last. */
+        uint64_t next = first - first % sample_elements + sample_elements;
+        uint64_t whole_end = first + count - (first + count) % sample_elements;
+        from = MIN(from, offset_of(array, next));
+        last = MAX(last, offset_of(array, whole_end - 1));
+    }
+    advice(&array->file, from, last + dtype_bytes(array->dtype) - from);
+}
+
+static ebb_status read_run(const struct array *array, uint64_t offset, size_t count,
+                           enum dtype dtype, void *elements, ebb_error *error)
 {
     size_t element_bytes = dtype_bytes(array->dtype);
-    uint64_t offset = array->offset + first * element_bytes;
     if (dtype == array->dtype && dtype != DTYPE_BOOL && !array->is_big_endian)
         return file_read(&array->file, offset, elements, count * element_bytes, error);
 
@@ -51,6 +78,40 @@ static ebb_status read_stored(const struct array *array, uint64_t first, size_t 
         done += taken;
     }
     return EBB_OK;
+}
+
+static ebb_status read_stored(const struct array *array, uint64_t first, size_t count,
+                              enum dtype dtype, void *elements, ebb_error *error)
+{
+    uint64_t sample_elements = array_sample_elements(array);
+    for (size_t done = 0, run; done < count; done += run) {
+        run = count - done;
+        if (array->sample_stride)
+            run = MIN(run, sample_elements - (first + done) % sample_elements);
+        TRY(read_run(array, offset_of(array, first + done), run, dtype,
+                     (char *)elements + done * dtype_bytes(dtype), error));
+    }
+    return EBB_OK;
+}
+
+ebb_status array_of_file(const struct file *file, uint64_t offset, enum dtype dtype,
+                         const struct shape *shape, struct array *array, ebb_error *error)
+{
+    *array = (struct array){.dtype = dtype, .shape = *shape, .offset = offset};
+    TRY(file_share(file, &array->file, error));
+    array->read = read_stored;
+    array->advise = advise_stored;
+    return EBB_OK;
+}
+
+void array_cut_windows(struct array *array, uint64_t first, uint64_t stride,
+                       const struct shape *shape)
+{
+    assert(array->shape.rank == 1 && stride > 0);
+    array->offset += first * dtype_bytes(array->dtype);
+    array->shape = *shape;
+    array->sample_stride = stride == array_sample_elements(array) ? 0 : stride;
+    array->fingerprint = fingerprint(&first, sizeof first, array->fingerprint);
 }
 
 static ebb_status fail_cut_short(const struct array *array, ebb_error *error)
@@ -93,6 +154,7 @@ ebb_status array_parse(const uint8_t *head, size_t head_bytes, uint64_t most_byt
     if (array->offset + array_bytes(array) > most_bytes)
         return fail_cut_short(array, error);
     array->read = read_stored;
+    array->advise = advise_stored;
     return EBB_OK;
 }
 
@@ -216,18 +278,46 @@ static bool obeys(const struct value_rule *rule, double value)
            value == rule->exempt;
 }
 
+/* For a pass from start to end that has reached element `first`, a power of two at a time. */
+static void advise_pass(const struct array *array, uint64_t first)
+{
+    uint64_t step = MIB / dtype_bytes(array->dtype);
+    if (first % step || !array->advise)
+        return;
+    array->advise(array, first - MIN(first, step), MIN(first, step), file_drop_cache);
+    array->advise(array, first, MIN(2 * step, (uint64_t)shape_elements(&array->shape) - first),
+                  file_prefetch);
+}
+
+static void drop_from_cache(const struct array *array)
+{
+    if (array->advise)
+        array->advise(array, 0, (uint64_t)shape_elements(&array->shape), file_drop_cache);
+}
+
+ebb_status array_fingerprint(const struct array *array, uint64_t *value, ebb_error *error)
+{
+    uint64_t piece[CONVERT_BYTES / sizeof(uint64_t)];
+    size_t element_bytes = dtype_bytes(array->dtype), step = sizeof piece / element_bytes;
+    uint64_t elements = (uint64_t)shape_elements(&array->shape);
+    *value = 0;
+    for (uint64_t first = 0; first < elements; first += step) {
+        advise_pass(array, first);
+        size_t count = MIN(elements - first, step);
+        TRY(array->read(array, first, count, array->dtype, piece, error));
+        *value = fingerprint(piece, count * element_bytes, *value);
+    }
+    drop_from_cache(array);
+    return EBB_OK;
+}
+
 ebb_status array_check(const struct array *array, const struct value_rule *rule,
                        struct value_report *report, ebb_error *error)
 {
     *report = (struct value_report){.largest = -INFINITY};
     uint64_t elements = (uint64_t)shape_elements(&array->shape);
     for (uint64_t first = 0; first < elements; first += CHECK_ELEMENTS) {
-        uint64_t done_bytes = first * dtype_bytes(array->dtype);
-        if (done_bytes % MIB == 0) {
-            file_drop_cache(&array->file, array->offset, done_bytes);
-            file_prefetch(&array->file, array->offset + done_bytes,
-                          MIN(2 * MIB, array_bytes(array) - done_bytes));
-        }
+        advise_pass(array, first);
         double values[CHECK_ELEMENTS];
         size_t count = MIN(elements - first, CHECK_ELEMENTS);
         TRY(array->read(array, first, count, DTYPE_F64, values, error));
@@ -240,14 +330,15 @@ ebb_status array_check(const struct array *array, const struct value_rule *rule,
             report->largest = MAX(report->largest, values[i]);
         }
     }
-    file_drop_cache(&array->file, array->offset, array_bytes(array));
+    drop_from_cache(array);
     return EBB_OK;
 }
 
 void array_close(struct array *array)
 {
-    if (array->file.name && array->read)
-        file_drop_cache(&array->file, array->offset, array_bytes(array));
+    drop_from_cache(array);
+    if (array->release)
+        array->release(array->context);
     file_close(&array->file);
     *array = (struct array){0};
 }

@@ -5,6 +5,8 @@
 #include "graph/tensor.h"
 #include "io/files.h"
 
+typedef void (*file_advice)(const struct file *file, uint64_t offset, uint64_t bytes);
+
 /* All zeros is a closed array. */
 struct array {
     const char *name; /* for messages; not owned */
@@ -15,9 +17,20 @@ struct array {
     ebb_status (*read)(const struct array *array, uint64_t first, size_t count, enum dtype dtype,
                        void *elements, ebb_error *error);
 
+    /* Passes on the bytes of storage that hold those elements. NULL in a generated array. */
+    void (*advise)(const struct array *array, uint64_t first, uint64_t count, file_advice advice);
+
+    uint64_t fingerprint; /* of its elements; 0 until known */
+
+    /* A source's own, for its `read` and `advise`. Closing the array calls `release`, if set. */
+    void *context;
+    void (*release)(void *context);
+    uint64_t draw; /* keys any randomness in `read`. It follows the seed and the epoch */
+
     /* A stored array. */
     struct file file;
     uint64_t offset;
+    uint64_t sample_stride; /* elements from the start of a sample to the next; 0 if end to end */
     bool is_big_endian, is_column_major;
 
     /* A generated one. Its integers take `period` different values. */
@@ -34,6 +47,20 @@ static inline uint64_t array_bytes(const struct array *array)
 {
     return (uint64_t)shape_elements(&array->shape) * dtype_bytes(array->dtype);
 }
+
+/* The stored array at `offset` of a file, which it may outlive. */
+ebb_status array_of_file(const struct file *file, uint64_t offset, enum dtype dtype,
+                         const struct shape *shape, struct array *array, ebb_error *error);
+
+/*
+ * Gives a stored array of one dimension the shape `shape`, with sample i starting at its element
+ * `first` + i * `stride`. Samples may overlap or leave gaps. The caller has checked that they fit.
+ */
+void array_cut_windows(struct array *array, uint64_t first, uint64_t stride,
+                       const struct shape *shape);
+
+/* Reads through a stored array. */
+ebb_status array_fingerprint(const struct array *array, uint64_t *value, ebb_error *error);
 
 /* Leaves none of it in the page cache. */
 void array_close(struct array *array);

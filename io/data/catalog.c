@@ -78,6 +78,30 @@ ebb_status catalog_add(struct catalog *catalog, const char *name, uint64_t index
     return names_an_array(leaf) ? add_member(catalog, NULL, leaf, index, error) : EBB_OK;
 }
 
+ebb_status catalog_offer(struct catalog *catalog, const char *name, struct array *array,
+                         ebb_error *error)
+{
+    struct array *kept = region_copy(&catalog->region, array, sizeof *array);
+    ebb_status status = kept ? add_member(catalog, NULL, name, 0, error) : fail_memory(error);
+    if (status != EBB_OK) {
+        array_close(array);
+        return status;
+    }
+    catalog->members.items[catalog->members.count - 1].offered = kept;
+    kept->name = kept->name ? kept->name : catalog->path;
+    *array = (struct array){0};
+    return EBB_OK;
+}
+
+ebb_status catalog_remember(struct catalog *catalog, const char *key, const char *value,
+                            ebb_error *error)
+{
+    struct catalog_note note = {region_string(&catalog->region, key),
+                                region_string(&catalog->region, value)};
+    return note.key && note.value && vector_push(&catalog->notes, note) ? EBB_OK
+                                                                        : fail_memory(error);
+}
+
 static bool labels_go_with(const char *labels_rest, const char *samples_rest)
 {
     return !labels_rest[0] || !strcmp(labels_rest, samples_rest);
@@ -176,15 +200,20 @@ void catalog_choose_split(struct catalog *catalog, enum wanted_split wanted, boo
     catalog->split = has_any && (wanted != WANTED_TRAINING || !has[train]) ? test : train;
 }
 
-ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir,
-                        struct catalog *catalog, ebb_error *error)
+ebb_status catalog_start(const char *path, const char *scratch_dir, struct catalog *catalog,
+                         ebb_error *error)
 {
     *catalog = (struct catalog){0};
     catalog->path = region_string(&catalog->region, path);
     catalog->scratch_dir =
         region_string(&catalog->region, scratch_dir ? scratch_dir : DEFAULT_PAGE_DIR);
-    if (!catalog->path || !catalog->scratch_dir)
-        return fail_memory(error);
+    return catalog->path && catalog->scratch_dir ? EBB_OK : fail_memory(error);
+}
+
+ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir,
+                        struct catalog *catalog, ebb_error *error)
+{
+    TRY(catalog_start(path, scratch_dir, catalog, error));
     TRY(list_path(catalog, error));
     if (!catalog->members.count)
         return fail(error, EBB_INVALID,
@@ -198,6 +227,11 @@ ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir
 
 void catalog_close(struct catalog *catalog)
 {
+    FOR_EACH (member, &catalog->members)
+        if (member->offered)
+            array_close(member->offered);
+    vector_free(&catalog->classes);
+    vector_free(&catalog->notes);
     vector_free(&catalog->members);
     region_free(&catalog->region);
 }
@@ -259,6 +293,11 @@ ebb_status catalog_take(const struct catalog *catalog, struct member *member, st
                         ebb_error *error)
 {
     member->is_taken = true;
+    if (member->offered) {
+        *array = *member->offered;
+        *member->offered = (struct array){0};
+        return EBB_OK;
+    }
     *array = (struct array){.name = member->place};
     TRY(file_open(member->path, &array->file, error));
     const struct container_format *container;

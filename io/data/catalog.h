@@ -19,6 +19,11 @@ struct member {
     int rank;
     const char *key, *rest; /* as in struct meaning */
     bool is_taken;          /* it was opened, and no search finds it again */
+    struct array *offered;  /* by a raw source, in place of a file to open */
+};
+
+struct catalog_note {
+    const char *key, *value;
 };
 
 /* All zeros is a closed catalog. It outlives its arrays, whose names it holds. */
@@ -30,6 +35,11 @@ struct catalog {
     bool has_held_out;
     bool has_validation;       /* besides a test split */
     bool has_unlabelled_split; /* which the two above leave out */
+
+    /* From a raw source. */
+    bool is_parted;                    /* the arrays hold the requested part alone */
+    VECTOR(const char *) classes;      /* by label; empty if they have no names */
+    VECTOR(struct catalog_note) notes; /* for the model's metadata */
 };
 
 /*
@@ -58,6 +68,21 @@ ebb_status catalog_take(const struct catalog *catalog, struct member *member, st
 
 /* Appends the names of the arrays to the message. */
 void catalog_append_names(const struct catalog *catalog, ebb_error *error);
+
+/* For raw sources: an empty catalog. The caller closes it whatever happens. */
+ebb_status catalog_start(const char *path, const char *scratch_dir, struct catalog *catalog,
+                         ebb_error *error);
+
+/*
+ * Adds an array under a name such as "x", "labels" or "test_x", and takes it over whatever happens.
+ * One of a split that was not requested only says that the split exists, and may be all zeros.
+ */
+ebb_status catalog_offer(struct catalog *catalog, const char *name, struct array *array,
+                         ebb_error *error);
+
+/* An entry that the model's metadata gets once the data has been found to fit it. */
+ebb_status catalog_remember(struct catalog *catalog, const char *key, const char *value,
+                            ebb_error *error);
 
 /* For containers. Passes over a name that is no array's. */
 ebb_status catalog_add(struct catalog *catalog, const char *name, uint64_t index, ebb_error *error);

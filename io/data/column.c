@@ -39,12 +39,11 @@ static uint64_t next_run(const struct array *array, const struct order *order, u
 }
 
 static void advise(const struct array *array, const struct order *order, uint64_t from, uint64_t to,
-                   void (*advice)(const struct file *file, uint64_t offset, uint64_t bytes))
+                   file_advice advice)
 {
-    size_t element_bytes = dtype_bytes(array->dtype);
     for (uint64_t first, count; from < to; from += count) {
         count = next_run(array, order, from, to, &first);
-        advice(&array->file, array->offset + first * element_bytes, count * element_bytes);
+        array->advise(array, first, count, advice);
     }
 }
 
@@ -73,11 +72,11 @@ static uint64_t prepare_block(struct column *column, const struct span *batch, u
     const struct array *array = &column->array;
     uint64_t sample_elements = array_sample_elements(array);
     uint64_t batch_elements = batch->samples * sample_elements;
-    if (!array->file.name)
+    if (!array->advise)
         return batch_elements;
     if (array_bytes(array) <= SMALL_ARRAY_BYTES) {
         if (!column->cached.to)
-            file_prefetch(&array->file, array->offset, array_bytes(array));
+            array->advise(array, 0, (uint64_t)shape_elements(&array->shape), file_prefetch);
         column->cached.to = (uint64_t)shape_elements(&array->shape);
         return batch_elements;
     }

@@ -3,12 +3,18 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "io/pager.h"
+#include "runtime/board/system.h"
 
 #include <math.h>
 #include <string.h>
 
 /* Streams below the user's seed. Their numbers keep them apart from the trainer's. */
-enum { STREAM_DATA = 0x64617461, STREAM_ORDER = 0x6f726465 };
+enum { STREAM_DATA = 0x64617461, STREAM_ORDER = 0x6f726465, STREAM_DRAW = 0x64726177 };
+
+/* Of the budget, for code that preparing a source uses first, its buffers, and slack in the heap.
+ */
+#define PREPARING_BYTES (3 * MIB)
 
 ebb_status data_take(ebb_data *data, struct member *member, struct column *column, ebb_error *error)
 {
@@ -16,14 +22,14 @@ ebb_status data_take(ebb_data *data, struct member *member, struct column *colum
     const struct array *array = &column->array;
     for (const struct column *other = data->inputs; other < data->inputs + data->input_count;
          other++)
-        if (other->array.file.name && other->array.shape.dims[0] != array->shape.dims[0])
+        if (other->array.advise && other->array.shape.dims[0] != array->shape.dims[0])
             return fail(error, EBB_INVALID,
                         "%s has %lld samples, and %s has %lld. Every array needs the same number, "
                         "along its axis 0",
                         array->name, (long long)array->shape.dims[0], other->array.name,
                         (long long)other->array.shape.dims[0]);
     data->batch.order.total = (uint64_t)array->shape.dims[0];
-    return EBB_OK;
+    return data_fingerprint_array(data->request, member, &column->array, error);
 }
 
 void data_generate(const ebb_data *data, struct array array, const struct shape *sample,
@@ -36,45 +42,66 @@ void data_generate(const ebb_data *data, struct array array, const struct shape 
     column->array = array;
 }
 
-static ebb_status choose_part(struct order *order, const struct ebb_data_options *options,
-                              const char *path, ebb_error *error)
+ebb_status data_make_request(const char *path, const struct model *model,
+                             const struct ebb_data_options *given, struct ebb_data_options *options,
+                             struct source_request *request, ebb_error *error)
 {
-    double from = options->part_from, to = from || options->part_to ? options->part_to : 1;
-    if (!(from >= 0 && from < to && to <= 1))
+    sized_struct_read(options, sizeof *options, given);
+    if ((unsigned)options->loss > EBB_LOSS_BCE)
+        return fail(error, EBB_INVALID, "%d is not an ebb_loss", (int)options->loss);
+    if (!options->part_from && !options->part_to)
+        options->part_to = 1;
+    if (!(options->part_from >= 0 && options->part_from < options->part_to &&
+          options->part_to <= 1))
         return fail(error, EBB_INVALID,
-                    "the part of the data is from %g to %g, and must rise between 0 and 1", from,
-                    to);
+                    "the part of the data is from %g to %g, and must rise between 0 and 1",
+                    options->part_from, options->part_to);
+    if (!options->scratch_dir)
+        options->scratch_dir = DEFAULT_PAGE_DIR;
+    uint64_t budget = options->budget_bytes ? options->budget_bytes : system_available_bytes() / 2;
+    uint64_t held = PREPARING_BYTES + (options->budget_includes_host ? system_held_bytes() : 0);
+    *request = (struct source_request){path, options, model, budget - MIN(held, budget), held};
+    return EBB_OK;
+}
+
+static ebb_status choose_part(ebb_data *data, ebb_error *error)
+{
+    const struct ebb_data_options *options = data->request->options;
+    struct order *order = &data->batch.order;
+    double from = data->catalog.is_parted ? 0 : options->part_from;
+    double to = data->catalog.is_parted ? 1 : options->part_to;
     order->first = (uint64_t)llround(from * (double)order->total);
     order->count = (uint64_t)llround(to * (double)order->total) - order->first;
     order->is_shuffled = !options->no_shuffle;
     if (!order->count)
         return fail(error, EBB_INVALID,
-                    "%s has %llu samples, and the part from %g to %g holds none of them", path,
-                    (unsigned long long)order->total, from, to);
+                    "%s has %llu samples, and the part from %g to %g holds none of them",
+                    data->request->path, (unsigned long long)order->total, from, to);
     return EBB_OK;
 }
 
-static ebb_status bind(ebb_data *data, ebb_model *model, const char *path,
-                       const struct ebb_data_options *options, ebb_error *error)
+static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
 {
-    data->is_synthetic = !strcmp(path, SYNTHETIC_PATH);
+    const struct ebb_data_options *options = data->request->options;
+    data->is_synthetic = !strcmp(data->request->path, SYNTHETIC_PATH);
     data->seed = random_bits(options->seed, STREAM_DATA);
     data->loss = options->loss;
     if (data->is_synthetic)
         data->batch.order.total = SYNTHETIC_SAMPLES;
     else
-        TRY(catalog_open(path, options->held_out, options->scratch_dir, &data->catalog, error));
-    enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
-    catalog_choose_split(&data->catalog, options->held_out ? held_out : WANTED_TRAINING,
-                         !options->unlabelled);
+        TRY(source_open(data->request, &data->catalog, error));
     TRY(data_bind_inputs(data, model, error));
-    TRY(choose_part(&data->batch.order, options, path, error));
-    return options->unlabelled ? EBB_OK : data_bind_labels(data, &model->model, error);
+    TRY(choose_part(data, error));
+    if (!options->unlabelled)
+        TRY(data_bind_labels(data, &model->model, error));
+    TRY(source_adopt_classes(&model->model, &data->catalog, error));
+    FOR_EACH (note, &data->catalog.notes)
+        TRY(ebb_model_set_metadata(model, note->key, note->value, error));
+    return EBB_OK;
 }
 
 /* A data set that does not fit leaves the model's dimensions open for the next. */
-static ebb_status bind_or_restore(ebb_data *data, ebb_model *model, const char *path,
-                                  const struct ebb_data_options *options, ebb_error *error)
+static ebb_status bind_or_restore(ebb_data *data, ebb_model *model, ebb_error *error)
 {
     struct model_tensor **inputs = model->model.inputs.items;
     size_t count = data->input_count;
@@ -83,7 +110,7 @@ static ebb_status bind_or_restore(ebb_data *data, ebb_model *model, const char *
         return fail_memory(error);
     for (size_t slot = 0; slot < count; slot++)
         shapes[slot] = inputs[slot]->shape;
-    ebb_status status = bind(data, model, path, options, error);
+    ebb_status status = bind(data, model, error);
     for (size_t slot = 0; status != EBB_OK && slot < count; slot++)
         inputs[slot]->shape = shapes[slot];
     free(shapes);
@@ -96,9 +123,8 @@ ebb_status ebb_data_open(ebb_model *model, const char *path, const struct ebb_da
     if (!model || !path || !result)
         return fail(error, EBB_INVALID, "%s was given a NULL pointer", __func__);
     struct ebb_data_options chosen;
-    sized_struct_read(&chosen, sizeof chosen, options);
-    if ((unsigned)chosen.loss > EBB_LOSS_BCE)
-        return fail(error, EBB_INVALID, "%d is not an ebb_loss", (int)chosen.loss);
+    struct source_request request;
+    TRY(data_make_request(path, &model->model, options, &chosen, &request, error));
     size_t count = model->model.inputs.count;
     if (!count)
         return fail(error, EBB_INVALID, "%s has no input to feed", model->model.source);
@@ -107,7 +133,9 @@ ebb_status ebb_data_open(ebb_model *model, const char *path, const struct ebb_da
     if (!data)
         return fail_memory(error);
     data->input_count = count;
-    ebb_status status = bind_or_restore(data, model, path, &chosen, error);
+    data->request = &request;
+    ebb_status status = bind_or_restore(data, model, error);
+    data->request = NULL;
     if (status == EBB_OK)
         *result = data;
     else
@@ -133,8 +161,14 @@ void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
                                  .loss = data->loss,
                                  .has_held_out = data->catalog.has_held_out,
                                  .has_validation = data->catalog.has_validation,
-                                 .has_unlabelled_split = data->catalog.has_unlabelled_split};
+                                 .has_unlabelled_split = data->catalog.has_unlabelled_split,
+                                 .fingerprint = data_fingerprint(data)};
     sized_struct_write(info, &ours, sizeof ours);
+}
+
+const char *ebb_data_class_name(const ebb_data *data, size_t label)
+{
+    return data && label < data->catalog.classes.count ? data->catalog.classes.items[label] : NULL;
 }
 
 static ebb_status read_batch(void *context, int slot, uint64_t first, size_t count, void *elements,
@@ -166,6 +200,9 @@ ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, siz
                     "a batch of %zu samples at position %llu is empty: the data has %llu", samples,
                     (unsigned long long)position, (unsigned long long)order->count);
     order->key = order->is_shuffled ? random_bits(random_bits(data->seed, STREAM_ORDER), epoch) : 0;
+    data->own_labels.array.draw = random_bits(random_bits(data->seed, STREAM_DRAW), epoch);
+    for (size_t slot = 0; slot < data->input_count; slot++)
+        data->inputs[slot].array.draw = data->own_labels.array.draw;
     data->batch.first = position;
     data->batch.samples = MIN(samples, order->count - position);
     struct ebb_batch ours = {

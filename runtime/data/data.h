@@ -4,6 +4,7 @@
 
 #include "io/data/catalog.h"
 #include "io/data/column.h"
+#include "io/data/sources/source.h"
 #include "runtime/model.h"
 
 #include <ebbtrain/data.h>
@@ -15,6 +16,7 @@
 
 struct ebb_data {
     struct catalog catalog;
+    const struct source_request *request; /* while it is being opened */
     bool is_synthetic;
     uint64_t seed;
     enum ebb_loss loss;
@@ -39,6 +41,16 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
 /* Opens a member as a column's array, and checks that it is as long as those opened before. */
 ebb_status data_take(ebb_data *data, struct member *member, struct column *column,
                      ebb_error *error);
+
+/* Completes the caller's options, which `request` then points to. `model` may be NULL. */
+ebb_status data_make_request(const char *path, const struct model *model,
+                             const struct ebb_data_options *given, struct ebb_data_options *options,
+                             struct source_request *request, ebb_error *error);
+
+/* Sets the fingerprint of a member's array, unless its source has. */
+ebb_status data_fingerprint_array(const struct source_request *request, const struct member *member,
+                                  struct array *array, ebb_error *error);
+uint64_t data_fingerprint(const ebb_data *data);
 
 /* Gives a generated array its shape, and puts it in a column. */
 void data_generate(const ebb_data *data, struct array array, const struct shape *sample,

@@ -156,6 +156,12 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
 static ebb_status count_classes(const struct catalog *catalog, struct array *labels,
                                 int64_t *classes, ebb_error *error)
 {
+    *classes = (int64_t)catalog->classes.count;
+    if (*classes == 1)
+        return fail(error, EBB_INVALID, "%s has one class, '%s', and a head needs two or more",
+                    catalog->path, catalog->classes.items[0]);
+    if (*classes)
+        return EBB_OK;
     struct member *member = catalog_find_labels(catalog, catalog_find_samples(catalog));
     if (!member)
         return fail_no_labels(catalog, error);
@@ -183,10 +189,11 @@ ebb_status ebb_data_count_classes(const char *path, const struct ebb_data_option
                     "synthetic data takes its classes from the model, and so cannot size a new "
                     "head. Give real data, or keep the model's head");
     struct ebb_data_options chosen;
-    sized_struct_read(&chosen, sizeof chosen, options);
-    struct catalog catalog;
+    struct source_request request;
+    TRY(data_make_request(path, NULL, options, &chosen, &request, error));
+    struct catalog catalog = {0};
     struct array labels = {0};
-    ebb_status status = catalog_open(path, chosen.held_out, chosen.scratch_dir, &catalog, error);
+    ebb_status status = source_open(&request, &catalog, error);
     if (status == EBB_OK)
         status = count_classes(&catalog, &labels, classes, error);
     array_close(&labels);

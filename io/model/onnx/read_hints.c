@@ -42,6 +42,27 @@ static struct field value_of(struct reader *reader, const struct field *entry, c
     return matches ? reader_find(reader, entry, ENTRY_VALUE) : (struct field){0};
 }
 
+/* False for one that is past the limits, repeats a key or is no text, and so is kept as it is. */
+static bool read_plain_entry(struct reader *reader, const struct field *entry)
+{
+    struct field name = reader_find(reader, entry, ENTRY_KEY);
+    struct field value = reader_find(reader, entry, ENTRY_VALUE);
+    if (name.type != PB_WT_STRING || value.type != PB_WT_STRING ||
+        name.end - name.offset >= WORD_BYTES)
+        return false;
+    char key[WORD_BYTES] = "";
+    uint64_t bytes = value.end - value.offset;
+    if (!wire_bytes(&reader->wire, name.offset, key, name.end - name.offset) ||
+        model_metadata(reader->model, key) || !model_metadata_fits(reader->model, key, bytes))
+        return false;
+    char *text = calloc(1, bytes + 1);
+    bool is_read = wire_has_memory(&reader->wire, text) &&
+                   wire_bytes(&reader->wire, value.offset, text, bytes) && strlen(text) == bytes &&
+                   wire_has_memory(&reader->wire, model_set_metadata(reader->model, key, text));
+    free(text);
+    return is_read;
+}
+
 bool read_model_metadata(struct reader *reader, const struct field *entry)
 {
     struct table *nodes = &reader->hints->training_nodes;
@@ -49,7 +70,7 @@ bool read_model_metadata(struct reader *reader, const struct field *entry)
     for (struct quotes quotes = {value.offset, value.end};
          nodes->count < MAX_MODEL_NODES && next_quoted(&reader->wire, &quotes);)
         wire_has_memory(&reader->wire, table_put(nodes, fingerprint_text(quotes.name, 0), 1));
-    return value.number != 0;
+    return value.number != 0 || read_plain_entry(reader, entry);
 }
 
 static void remember_if_norm_weight(struct reader *reader, const char *name)

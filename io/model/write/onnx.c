@@ -294,6 +294,9 @@ static void emit_model(struct emitter *out, const struct model *model)
     emit_integer(out, MODEL_IR_VERSION, ir_version);
     emit_message(out, MODEL_GRAPH, graph_contents, model);
     emit_kept(out, model, model->kept);
+    FOR_EACH (entry, &model->metadata)
+        emit_message(out, MODEL_METADATA, entry_contents,
+                     (const char *[]){entry->key, entry->value});
     struct emitter names = {.context = out->context};
     training_names(&names, model);
     if (names.position)

@@ -1,0 +1,146 @@
+#include "io/data/sources/source.h"
+
+#include "base/sizes.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+
+#define MAX_LISTED_CLASSES 8
+
+static const struct source *const sources[] = {
+    NULL,
+};
+
+ebb_status source_open(const struct source_request *request, struct catalog *catalog,
+                       ebb_error *error)
+{
+    const struct ebb_data_options *options = request->options;
+    const struct source *const *source = sources;
+    while (*source && !(*source)->claims(request))
+        source++;
+    if (*source) {
+        TRY(catalog_start(request->path, options->scratch_dir, catalog, error));
+        TRY((*source)->open(request, catalog, error));
+    } else {
+        TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
+    }
+    enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
+    catalog_choose_split(catalog, options->held_out ? held_out : WANTED_TRAINING,
+                         !options->unlabelled);
+    return EBB_OK;
+}
+
+static bool add_class(struct catalog *catalog, const char *name)
+{
+    const char *copy = region_string(&catalog->region, name);
+    return copy && vector_push(&catalog->classes, copy);
+}
+
+ebb_status source_adopt_classes(const struct model *model, struct catalog *catalog,
+                                ebb_error *error)
+{
+    const char *text = model ? model_metadata(model, EBB_CLASSES_KEY) : NULL;
+    if (!text || catalog->classes.count)
+        return EBB_OK;
+    json_t *list = json_loads(text, 0, NULL);
+    bool is_list = json_is_array(list), has_memory = true;
+    for (size_t i = 0; i < json_array_size(list) && is_list && has_memory; i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        is_list = name != NULL;
+        has_memory = !name || add_class(catalog, name);
+    }
+    json_decref(list);
+    if (!is_list)
+        return fail(error, EBB_INVALID, "%s: its metadata %s is not a JSON list of names",
+                    model->source, EBB_CLASSES_KEY);
+    return has_memory ? EBB_OK : fail_memory(error);
+}
+
+static ebb_status fail_unknown_class(const struct source_request *request, const char *name,
+                                     const struct catalog *catalog, ebb_error *error)
+{
+    error_set(error, EBB_INVALID,
+              "%s has the class '%s', which is not among the %zu that the model learns: ",
+              request->path, name, catalog->classes.count);
+    for (size_t i = 0; i < MIN(catalog->classes.count, MAX_LISTED_CLASSES); i++)
+        error_append(error, "%s%s", i ? ", " : "", catalog->classes.items[i]);
+    error_append(error, "%s. To learn other classes, train on data that has them, with --new-head",
+                 catalog->classes.count > MAX_LISTED_CLASSES ? " and more" : "");
+    return EBB_INVALID;
+}
+
+static ebb_status match_classes(const struct source_request *request, const char *const *names,
+                                size_t count, const struct catalog *catalog, int64_t *numbers,
+                                ebb_error *error)
+{
+    struct table known = {0};
+    ebb_status status = EBB_OK;
+    for (size_t i = 0; i < catalog->classes.count && status == EBB_OK; i++)
+        if (!table_put(&known, fingerprint_text(catalog->classes.items[i], 0), i))
+            status = fail_memory(error);
+    for (size_t i = 0; i < count && status == EBB_OK; i++) {
+        uint64_t number = 0;
+        if (!table_get(&known, fingerprint_text(names[i], 0), &number))
+            status = fail_unknown_class(request, names[i], catalog, error);
+        numbers[i] = (int64_t)number;
+    }
+    table_free(&known);
+    return status;
+}
+
+static ebb_status remember_classes(struct catalog *catalog, ebb_error *error)
+{
+    json_t *list = json_array();
+    FOR_EACH (name, &catalog->classes) {
+        if (list && json_array_append_new(list, json_string(*name))) {
+            json_decref(list);
+            return fail(error, EBB_INVALID,
+                        "%s: the name of the class '%s' is not UTF-8. Rename it", catalog->path,
+                        *name);
+        }
+    }
+    char *text = json_dumps(list, 0);
+    json_decref(list);
+    ebb_status status =
+        text ? catalog_remember(catalog, EBB_CLASSES_KEY, text, error) : fail_memory(error);
+    free(text);
+    return status;
+}
+
+ebb_status source_number_classes(const struct source_request *request, const char *const *names,
+                                 size_t count, struct catalog *catalog, int64_t *numbers,
+                                 ebb_error *error)
+{
+    TRY(source_adopt_classes(request->model, catalog, error));
+    if (catalog->classes.count)
+        return match_classes(request, names, count, catalog, numbers, error);
+    for (size_t i = 0; i < count; i++) {
+        if (!add_class(catalog, names[i]))
+            return fail_memory(error);
+        numbers[i] = (int64_t)i;
+    }
+    return remember_classes(catalog, error);
+}
+
+ebb_status source_check_room(const struct source_request *request, uint64_t bytes, const char *task,
+                             ebb_error *error)
+{
+    if (bytes <= request->room_bytes)
+        return EBB_OK;
+    uint64_t least_mib = (request->held_bytes + bytes) / MIB + 2;
+    return fail(error, EBB_NO_PLAN,
+                "%s takes %s, and the budget leaves %s. Try --budget %" PRIu64 "M", task,
+                format_bytes(bytes).text, format_bytes(request->room_bytes).text, least_mib);
+}
+
+void source_notify(const struct source_request *request, const char *format, ...)
+{
+    if (!request->options->notify)
+        return;
+    ebb_error text; /* for its treatment of names from files */
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&text, EBB_OK, format, arguments);
+    va_end(arguments);
+    request->options->notify(request->options->notify_context, text.message);
+}

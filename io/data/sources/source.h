@@ -1,0 +1,61 @@
+/*
+ * Raw sources: data as users have it, such as a folder of photos. A source prepares its input once,
+ * into a cache on storage (cache.h), and offers the result as the arrays of a catalog. To add one,
+ * write its `struct source` and a line in the table in source.c.
+ */
+#ifndef IO_DATA_SOURCES_SOURCE_H
+#define IO_DATA_SOURCES_SOURCE_H
+
+#include "graph/model.h"
+#include "io/data/catalog.h"
+
+#include <ebbtrain/data.h>
+
+struct source_request {
+    const char *path;
+    const struct ebb_data_options *options; /* with `scratch_dir` set, and a part that is valid */
+    /*
+     * For its inputs' shapes and its metadata. NULL when only the classes are being counted: a
+     * source that names its classes may then stop once it has, and any other offers its labels.
+     */
+    const struct model *model;
+    uint64_t room_bytes; /* what the budget leaves for preparing */
+    uint64_t held_bytes; /* the rest of the budget */
+};
+
+struct source {
+    /* By names and options alone. The first in the table that says yes opens the path. */
+    bool (*claims)(const struct source_request *request);
+
+    /*
+     * Calls catalog_offer() for each array. One that cuts the requested part itself, by time or by
+     * name, offers that part alone and sets the catalog's `is_parted`.
+     */
+    ebb_status (*open)(const struct source_request *request, struct catalog *catalog,
+                       ebb_error *error);
+};
+
+/* Opens any path, raw or of arrays, at the requested split. The caller closes the catalog. */
+ebb_status source_open(const struct source_request *request, struct catalog *catalog,
+                       ebb_error *error);
+
+/*
+ * Sets the catalog's classes, and `numbers[i]` to the label of `names[i]`. A model that names its
+ * classes keeps its order, and a name that it lacks is refused. Otherwise the order is as given.
+ */
+ebb_status source_number_classes(const struct source_request *request, const char *const *names,
+                                 size_t count, struct catalog *catalog, int64_t *numbers,
+                                 ebb_error *error);
+
+/* Adds the names in the model's metadata, if it has any, to a catalog without classes. */
+ebb_status source_adopt_classes(const struct model *model, struct catalog *catalog,
+                                ebb_error *error);
+
+/* Refuses to take more than the room, with the budget that would do. `task` is "decoding x.jpg". */
+ebb_status source_check_room(const struct source_request *request, uint64_t bytes, const char *task,
+                             ebb_error *error);
+
+/* Tells the user something that is no failure. */
+void source_notify(const struct source_request *request, const char *format, ...) PRINTF_LIKE(2);
+
+#endif
