@@ -24,12 +24,14 @@ struct onnx_op {
     void (*lower)(struct lowering *lowering);
     int required_inputs;
     int variant; /* for a function that serves several operators */
+    bool has_optional_first_output;
 };
 
 /* Each family's table ends with a row of zeros, and is listed in registry.c. */
 extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
     onnx_part_ops[], onnx_generator_ops[], onnx_einsum_ops[], onnx_convolution_ops[],
-    onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[];
+    onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[],
+    onnx_recurrent_ops[];
 
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);

@@ -108,6 +108,8 @@ FIXTURE(regressor)
 FIXTURE(clipped)
 FIXTURE(accumulated)
 FIXTURE(sensor)
+FIXTURE(lstm)
+FIXTURE(gru)
 FIXTURE(unet)
 FIXTURE(vit)
 FIXTURE(bert)
@@ -122,5 +124,6 @@ static void safetensors_hold_the_state_dict(void)
 }
 
 TEST_MAIN(TEST(resnet), TEST(resnet_folded), TEST(resnet_frozen_norm), TEST(vgg), TEST(mobilenet),
-          TEST(regressor), TEST(clipped), TEST(accumulated), TEST(sensor), TEST(unet), TEST(vit),
-          TEST(bert), TEST(gpt2), TEST(llama), TEST(safetensors_hold_the_state_dict))
+          TEST(regressor), TEST(clipped), TEST(accumulated), TEST(sensor), TEST(lstm), TEST(gru),
+          TEST(unet), TEST(vit), TEST(bert), TEST(gpt2), TEST(llama),
+          TEST(safetensors_hold_the_state_dict))

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define MAX_ATTRIBUTE_VALUES 65536
@@ -69,6 +70,23 @@ static void read_attribute_tensor(struct reader *reader, const struct field *mes
                                                    .payload = record.payload};
 }
 
+/* A list of short strings, such as activations, with commas. NULL if there is none, or too much. */
+static const char *read_words(struct reader *reader, const struct field *message)
+{
+    char words[256] = "";
+    size_t length = 0;
+    for (struct field field = fields_of(message); wire_next(&reader->wire, &field);) {
+        if (field.number != ATTRIBUTE_FIELD_STRINGS)
+            continue;
+        if (length + (field.end - field.offset) + 2 > sizeof words)
+            return NULL;
+        length += (size_t)snprintf(words + length, sizeof words - length, "%s%s", length ? "," : "",
+                                   wire_text(&reader->wire, &field));
+    }
+    const char *copy = length ? region_string(&reader->model->region, words) : NULL;
+    return length && wire_has_memory(&reader->wire, copy) ? copy : NULL;
+}
+
 static void read_attribute(struct reader *reader, const struct field *message, const char *owner,
                            struct attribute *attribute)
 {
@@ -89,6 +107,8 @@ static void read_attribute(struct reader *reader, const struct field *message, c
     } else if (type == ATTRIBUTE_TENSOR) {
         attribute->type = ATTRIBUTE_TENSOR;
         read_attribute_tensor(reader, message, owner, attribute);
+    } else {
+        attribute->text = read_words(reader, message);
     }
     if (attribute->type == ATTRIBUTE_OTHER)
         reader_keep(reader, message, &attribute->kept);

@@ -230,6 +230,19 @@ struct lowered batch_carry_to_input(struct lowering *lowering, size_t index, boo
     return lowered_from_layout(&plain, x);
 }
 
+/* A recurrent layer's first state is one number all over, and has the batch as its axis 1. */
+static struct value *without_exported_batch(struct lowering *lowering, struct value *x,
+                                            const struct shape *target)
+{
+    const struct batch_change *change = lowering->tables->change;
+    if (!change || x->kind != VALUE_CONSTANT || x->shape.rank != 3 || target->rank != 3 ||
+        x->shape.dims[1] != change->exported || target->dims[1] != change->wanted)
+        return x;
+    size_t bytes = value_bytes(x), step = dtype_bytes(x->dtype);
+    bool is_uniform = bytes && memcmp(x->data, (const char *)x->data + step, bytes - step) == 0;
+    return is_uniform ? make_slice(lowering->graph, x, 1, 0, 1) : x;
+}
+
 struct value *batch_carry_to_expand(struct lowering *lowering, struct shape *target)
 {
     const struct batch_change *change = lowering->tables->change;
@@ -241,6 +254,7 @@ struct value *batch_carry_to_expand(struct lowering *lowering, struct shape *tar
             target->dims[axis] = 1;
         return x;
     }
+    x = without_exported_batch(lowering, x, target);
     batch_carry_to_repeat(lowering, &x->shape, target);
     bool is_outgrown = change && change->exported > 1 && change->wanted > 1 && target->rank > 0 &&
                        x->shape.rank == target->rank && x->shape.dims[0] == change->exported &&

@@ -202,7 +202,7 @@ static void lower_operator(struct lowering *lowering)
     for (int i = 0; i < lowering->op->required_inputs; i++)
         if (!model_node_input(node, i))
             graph_fail(graph, EBB_INVALID, "input %d is missing", i + 1);
-    if (!node->outputs[0])
+    if (!node->outputs[0] && !lowering->op->has_optional_first_output)
         graph_fail(graph, EBB_INVALID, "its first output has no name");
 
     /* A lowering then starts with inputs that exist, and whose batch axis is known. */
