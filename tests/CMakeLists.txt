@@ -11,6 +11,18 @@ target_link_libraries(test_support PUBLIC PkgConfig::CUNIT ebb_base_archive)
 add_library(test_graph_support STATIC support/evaluate.c support/op_check.c)
 target_link_libraries(test_graph_support PUBLIC test_support ebb_ops_archive)
 
+# The tests of the command find it, and the examples, in this folder. An emulated test can only start
+# it through the emulator.
+set(programs_dir ${PROJECT_BINARY_DIR})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set(programs_dir ${PROJECT_BINARY_DIR}/emulated)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "' '" emulator)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ebbtrain
+       "#!/bin/sh\nexec '${emulator}' '${PROJECT_BINARY_DIR}/ebbtrain' \"$@\"\n")
+  file(COPY ${CMAKE_CURRENT_BINARY_DIR}/ebbtrain DESTINATION ${programs_dir}
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+endif()
+
 function(ebb_add_tests folder)
   file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
   file(GLOB shared CONFIGURE_DEPENDS ${folder}/*.c)
@@ -26,9 +38,8 @@ function(ebb_add_tests folder)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE ${helpers} test_support ${ARGN})
     add_test(NAME ${name} COMMAND ${name})
-    # The tests of the command find it, and the examples, here.
     set_tests_properties(${name} PROPERTIES TIMEOUT 600
-                                            ENVIRONMENT EBB_BUILD_DIR=${PROJECT_BINARY_DIR})
+                                            ENVIRONMENT EBB_BUILD_DIR=${programs_dir})
   endforeach()
 endfunction()
 
