@@ -44,7 +44,7 @@ struct ebb_options {
     /* Limits */
     uint64_t budget_bytes; /* caps what the library adds to the RSS; 0 is half of what is free */
     bool budget_includes_host;        /* the budget also covers what the process holds already */
-    int threads;                      /* 0 is one a core; 1 is the caller's thread alone */
+    int threads;                      /* 0 is as profiled; 1 is the caller's thread alone */
     double io_limit_bytes_per_second; /* reads and writes together; 0 is no limit */
     const char *numa; /* NULL inherits the system's policy; else "interleave" or a node's number */
 

@@ -126,6 +126,21 @@ static void charge_fixed(struct board *board, uint64_t model_bytes)
                          (uint64_t)board->options.threads * thread_bytes;
 }
 
+static const cpu_set_t *confining_cpus(const struct topology *topology)
+{
+    return topology->confines_threads ? &topology->cpus : NULL;
+}
+
+ebb_status board_set_threads(struct board *board, int threads, ebb_error *error)
+{
+    if (board->pool && pool_threads(board->pool) == threads)
+        return EBB_OK;
+    pool_destroy(board->pool);
+    board->pool = NULL;
+    board->options.threads = threads;
+    return pool_create(threads, confining_cpus(&board->topology), &board->pool, error);
+}
+
 ebb_status board_open(struct board *board, const struct ebb_options *given, uint64_t model_bytes,
                       ebb_error *error)
 {
@@ -136,11 +151,13 @@ ebb_status board_open(struct board *board, const struct ebb_options *given, uint
     TRY(topology_open(options->numa, &board->topology, error));
     if (options->numa && !topology_is_real(topology))
         board_notify(board, "--numa changes nothing: this host has no separate NUMA nodes");
-    const cpu_set_t *cpus = topology->confines_threads ? &topology->cpus : NULL;
+    const cpu_set_t *cpus = confining_cpus(topology);
+    /* A tile size promises the same bits in every run, so nothing measured may then count. */
+    board->threads_are_open = options->threads == 0 && options->tile_bytes == 0;
     if (options->threads == 0)
         options->threads = cpus ? MIN(CPU_COUNT(cpus), POOL_MAX_THREADS) : pool_available_cores();
     charge_fixed(board, model_bytes);
-    TRY(pool_create(options->threads, cpus, &board->pool, error));
+    TRY(board_set_threads(board, options->threads, error));
     TRY(blas_prepare(options->threads, error));
 
     /* Storage that the caller names is checked now, even if this plan turns out not to page. */

@@ -17,6 +17,7 @@ struct board {
     struct topology topology;
     enum instruction_set isa;
     struct pool *pool;
+    bool threads_are_open;       /* the profile may lower their count from one a core */
     struct pager *pager;         /* NULL until something pages */
     struct pager_history paging; /* of that pager, and all others that the board has had */
     double task_slowdown, storage_slowdown; /* as seen in this run, against the profile */
@@ -29,6 +30,9 @@ struct board {
 ebb_status board_open(struct board *board, const struct ebb_options *options, uint64_t model_bytes,
                       ebb_error *error);
 void board_close(struct board *board);
+
+/* Before anything is planned. The budget stays charged for the count that the board opened with. */
+ebb_status board_set_threads(struct board *board, int threads, ebb_error *error);
 
 /* A pager of the caller's own, on the board's storage. */
 ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, struct pager **pager,

@@ -140,6 +140,9 @@ static ebb_status read_document(struct profile *profile, const struct board *boa
                        &threads, "sgemm_flops_per_second", &profile->sgemm_flops_per_second,
                        "storage", &storage, "task_seconds", &tasks) != 0)
         return fail(error, EBB_INVALID, "%s", problem.text);
+    if (json_unpack(root, "{s?i}", "best_threads", &profile->best_threads) != 0 ||
+        profile->best_threads < 0)
+        return fail(error, EBB_INVALID, "\"best_threads\" is not a count");
     json_t *power = json_object_get(root, "power");
     if (power)
         TRY(read_power(profile, power, error));
@@ -215,6 +218,20 @@ ebb_status profile_load(struct profile *profile, struct board *board, ebb_error 
     return EBB_OK;
 }
 
+int profile_kept_threads(struct board *board)
+{
+    struct profile profile;
+    ebb_error problem;
+    start_empty(&profile, board);
+    bool is_read = read_file(&profile, board, &problem) == EBB_OK;
+    int threads = is_read ? profile.best_threads : 0;
+    /* A named file's times hold for its own count, so none is measured beside them. */
+    if (!threads && board->options.profile_path && (!is_read || profile.threads))
+        threads = board->options.threads;
+    profile_free(&profile);
+    return threads;
+}
+
 static bool write_task_times(const struct profile *profile, bool used, json_t *times)
 {
     FOR_EACH (time, &profile->tasks) {
@@ -263,6 +280,9 @@ static char *write_document(const struct profile *profile, const struct board *b
                   "storage", storage, "task_seconds", times);
     if (profile->power.source[0])
         complete &= json_object_set_new(root, "power", write_power(profile)) == 0;
+    if (profile->best_threads)
+        complete &=
+            json_object_set_new(root, "best_threads", json_integer(profile->best_threads)) == 0;
     char *text = complete ? json_dumps(root, JSON_INDENT(1)) : NULL;
     json_decref(root);
     return text;

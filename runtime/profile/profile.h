@@ -42,8 +42,9 @@ struct task_time {
 struct profile {
     const char *path; /* NULL if there is nowhere to keep it */
     char cpu[128], blas[128];
-    int threads;     /* of the file that was read */
-    bool is_foreign; /* from another board, thread count or release: nothing may be added to it */
+    int threads;      /* of the file that was read */
+    int best_threads; /* for a run that leaves the count open; 0 until measured */
+    bool is_foreign;  /* from another board, thread count or release: nothing may be added to it */
     bool has_changed;
     uint64_t largest_arena_bytes;  /* that measuring tasks has taken in this run */
     double sgemm_flops_per_second; /* 0 until measured */
@@ -57,6 +58,9 @@ struct profile {
 
 /* Reads the file that the options name, or this board's in the cache. Free it whatever happens. */
 ebb_status profile_load(struct profile *profile, struct board *board, ebb_error *error);
+
+/* The thread count that the same file has for a run that leaves it open, or 0 if it needs one. */
+int profile_kept_threads(struct board *board);
 
 /* Does nothing if nothing changed. Failing to write to the cache is only a notice. */
 ebb_status profile_save(struct profile *profile, const struct board *board, ebb_error *error);

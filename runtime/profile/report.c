@@ -3,6 +3,7 @@
 #include "ops/simd.h"
 #include "runtime/profile/measure.h"
 #include "runtime/profile/measure_power.h"
+#include "runtime/profile/measure_threads.h"
 #include "runtime/profile/sgemm_load.h"
 
 #include <stdio.h>
@@ -32,7 +33,7 @@ static ebb_status measure_board(struct profile *profile, struct board *board,
     uint64_t room_bytes = board_room_bytes(board) - PROFILE_WORKING_BYTES;
     struct storage_profile storage = {0};
     struct power_profile power;
-    TRY(profile_load(profile, board, error));
+    TRY(profile_open(profile, board, board->options.remeasure, error));
     TRY(measure_sgemm(profile, board, room_bytes, error));
     TRY(measure_storage(profile, board, room_bytes, &storage, error));
     TRY(measure_power(profile, board, room_bytes, &power, error));

@@ -1,4 +1,4 @@
-/* Square matrix products on all threads: the board at full load. */
+/* Matrix products on all threads: the board at full load. */
 #ifndef RUNTIME_PROFILE_SGEMM_LOAD_H
 #define RUNTIME_PROFILE_SGEMM_LOAD_H
 
@@ -12,9 +12,13 @@ struct sgemm_load {
     struct gemm product;
 };
 
-/* The matrices shrink to fit `room_bytes`, down to 48 KiB. */
+/* Square matrices, which shrink to fit `room_bytes`, down to 48 KiB. */
 ebb_status sgemm_load_open(struct sgemm_load *load, const struct board *board, uint64_t room_bytes,
                            ebb_error *error);
+
+/* [rows, side] by [side, side]. Only the rows shrink, down to about `side`. */
+ebb_status sgemm_load_open_tall(struct sgemm_load *load, const struct board *board, int64_t rows,
+                                int64_t side, uint64_t room_bytes, ebb_error *error);
 void sgemm_load_close(struct sgemm_load *load);
 
 /* Runs for at least that long, and returns the flops a second of the fastest product. */

@@ -5,6 +5,7 @@
 
 #include "runtime/compile/sizing.h"
 #include "runtime/model.h"
+#include "runtime/profile/measure_threads.h"
 
 #include <malloc.h>
 
@@ -61,7 +62,7 @@ ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *
 {
     ebb_status status = start(model, options, result, error);
     if (status == EBB_OK)
-        status = profile_load(&(*result)->profile, &(*result)->board, error);
+        status = profile_open(&(*result)->profile, &(*result)->board, false, error);
     if (status == EBB_OK)
         status = trainer_plan_main(*result, error);
     if (status != EBB_OK) {
