@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "base/system.h"
 #include "io/pager.h"
-#include "runtime/board/system.h"
 
 #include <math.h>
 #include <string.h>
@@ -58,8 +58,9 @@ ebb_status data_make_request(const char *path, const struct model *model,
                     options->part_from, options->part_to);
     if (!options->scratch_dir)
         options->scratch_dir = DEFAULT_PAGE_DIR;
-    uint64_t budget = options->budget_bytes ? options->budget_bytes : system_available_bytes() / 2;
-    uint64_t held = PREPARING_BYTES + (options->budget_includes_host ? system_held_bytes() : 0);
+    uint64_t budget =
+        options->budget_bytes ? options->budget_bytes : system_memory(NULL).available_bytes / 2;
+    uint64_t held = PREPARING_BYTES + (options->budget_includes_host ? process_held_bytes() : 0);
     *request = (struct source_request){path, options, model, budget - MIN(held, budget), held};
     return EBB_OK;
 }
