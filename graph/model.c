@@ -155,3 +155,13 @@ bool model_node_is_among(const struct model_node *node, const char *op_types)
     }
     return false;
 }
+
+int model_padding_mask(const struct model *model)
+{
+    for (size_t slot = 0; slot < model->inputs.count; slot++) {
+        const struct model_tensor *input = model->inputs.items[slot];
+        if (input->shape.rank == 2 && strcasecmp(input->name, "attention_mask") == 0)
+            return (int)slot;
+    }
+    return -1;
+}

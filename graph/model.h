@@ -184,6 +184,9 @@ const struct attribute *model_attribute(const struct model_node *node, const cha
 /* An integer attribute, or the first of a list; `absent` if the node has neither. */
 int64_t model_node_integer(const struct model_node *node, const char *name, int64_t absent);
 
+/* The input, [batch, positions], that is 0 where a sequence is padding; or -1. */
+int model_padding_mask(const struct model *model);
+
 /* Like shape_is_valid(), but that dimensions may be open. */
 bool model_shape_is_valid(const struct shape *shape);
 

@@ -191,6 +191,7 @@ ebb_status step_build(const struct step_request *request, struct graph *graph, e
         .batch = request->batch,
         .training = request->kind == STEP_TRAIN || request->kind == STEP_OWN_LOSS,
         .receives_once = request->kind == STEP_OWN_LOSS,
+        .cut = request->cut,
     };
     struct lowered output;
     TRY(lower_first_output(&lowering, graph, &output, error));
@@ -223,11 +224,11 @@ static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
     return EBB_OK;
 }
 
-ebb_status step_describe(const struct model *model, enum ebb_loss loss,
-                         struct step_interface *interface, ebb_error *error)
+ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, struct sequence_cut cut,
+                             struct step_interface *interface, ebb_error *error)
 {
     /* The size that it was exported with always fits. Of the others, 1 might be squeezed away. */
-    struct lower_request request = {.model = model, .batch = 2};
+    struct lower_request request = {.model = model, .batch = 2, .cut = cut};
     const struct shape *input = model->inputs.count ? &model->inputs.items[0]->shape : NULL;
     if (input && input->rank > 0 && input->dims[0] > 0)
         request.batch = input->dims[0];

@@ -2,8 +2,7 @@
 #ifndef OPS_STEP_H
 #define OPS_STEP_H
 
-#include "graph/graph.h"
-#include "graph/model.h"
+#include "ops/onnx/lower.h"
 
 #include <ebbtrain/ebbtrain.h>
 
@@ -36,6 +35,7 @@ struct step_request {
     enum ebb_loss loss;
     struct optimizer_settings optimizer;
     bool only_accumulates; /* adds the gradients to the accumulators, and leaves the weights */
+    struct sequence_cut cut;
 };
 
 /* `graph` arrives empty, and the caller frees it whatever happens. */
@@ -52,7 +52,13 @@ struct step_interface {
     int64_t classes; /* 0 for a loss without classes */
 };
 
-ebb_status step_describe(const struct model *model, enum ebb_loss loss,
-                         struct step_interface *interface, ebb_error *error);
+ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, struct sequence_cut cut,
+                             struct step_interface *interface, ebb_error *error);
+
+static inline ebb_status step_describe(const struct model *model, enum ebb_loss loss,
+                                       struct step_interface *interface, ebb_error *error)
+{
+    return step_describe_cut(model, loss, (struct sequence_cut){0}, interface, error);
+}
 
 #endif

@@ -97,6 +97,10 @@ struct ebb_options {
     /* A file that keeps the account of `max_writes_bytes` across trainers and processes. */
     const char *write_ledger_path;
     double io_timeout_seconds; /* a page file that answers nothing for so long fails; 0 is 120 */
+
+    /* Runs every batch at its full length, though an attention_mask says that it ends in padding.
+     */
+    bool no_buckets;
 };
 
 static inline struct ebb_options ebb_default_options(void)

@@ -15,11 +15,23 @@ struct lowered {
     int order[MAX_RANK];
 };
 
+/* Inputs whose axis 1 is open, and now `padded` long, are taken to be `length`. Zeros is no cut. */
+struct sequence_cut {
+    int64_t padded, length;
+};
+
+static inline bool sequence_cut_applies(struct sequence_cut cut, const struct model_tensor *input)
+{
+    return cut.length > 0 && input->shape.rank > 1 && model_dim_name(input, 1) &&
+           model_dim_or_default(input, 1) == cut.padded;
+}
+
 struct lower_request {
     const struct model *model;
     int64_t batch;      /* 0 takes the inputs' shapes as they are declared */
     bool training;      /* else Dropout is off, BatchNorm uses running statistics, nothing trains */
     bool receives_once; /* see make_receive() */
+    struct sequence_cut cut;
 };
 
 /* Lowers what the first `output_count` outputs need. Lists every unsupported node in one message.

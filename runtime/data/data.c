@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "base/system.h"
 #include "io/pager.h"
+#include "ops/training/loss.h"
 
 #include <math.h>
 #include <string.h>
@@ -172,6 +173,21 @@ const char *ebb_data_class_name(const ebb_data *data, size_t label)
     return data && label < data->catalog.classes.count ? data->catalog.classes.items[label] : NULL;
 }
 
+static ebb_status ignore_padding(ebb_data *data, uint64_t first, size_t count, int64_t *labels,
+                                 ebb_error *error)
+{
+    int64_t elements[256];
+    double mask[COUNT_OF(elements)];
+    for (size_t done = 0, length; done < count; done += length) {
+        length = MIN(count - done, COUNT_OF(elements));
+        TRY(column_read(data->padding_mask, &data->batch, first + done, length, elements, error));
+        dtype_convert(DTYPE_F64, mask, data->padding_mask->dtype, elements, length);
+        for (size_t i = 0; i < length; i++)
+            labels[done + i] = mask[i] == 0 ? IGNORED_LABEL : labels[done + i];
+    }
+    return EBB_OK;
+}
+
 static ebb_status read_batch(void *context, int slot, uint64_t first, size_t count, void *elements,
                              ebb_error *error)
 {
@@ -187,7 +203,10 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
                     "a batch of %s has %llu elements, and %zu were asked for from element %llu. "
                     "Open the data with the model and the loss that use it",
                     column->array.name, (unsigned long long)held, count, (unsigned long long)first);
-    return column_read(column, &data->batch, first, count, elements, error);
+    TRY(column_read(column, &data->batch, first, count, elements, error));
+    if (slot == EBB_LABELS && data->padding_mask)
+        return ignore_padding(data, first, count, elements, error);
+    return EBB_OK;
 }
 
 ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, size_t samples,

@@ -28,6 +28,7 @@ struct ebb_data {
 
     struct column *labels; /* `own_labels`, the main input, or NULL */
     struct column own_labels;
+    struct column *padding_mask; /* hides padding from labels that are the main input; or NULL */
     size_t input_count;
     struct column inputs[];
 };

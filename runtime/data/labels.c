@@ -140,6 +140,10 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
     TRY(step_describe(model, data->loss, &interface, error));
     data->own_labels.dtype = interface.label_dtype;
     data->labels = uses_tokens ? tokens : &data->own_labels;
+    int mask = model_padding_mask(model);
+    if (uses_tokens && mask >= 0 && data->inputs[mask].array.advise &&
+        shape_equal(&data->inputs[mask].array.shape, &tokens->array.shape))
+        data->padding_mask = &data->inputs[mask];
     struct array *labels = &data->labels->array;
     if (!labels->read)
         data_generate(data, synthesize(data, interface.classes), &interface.labels, data->labels);

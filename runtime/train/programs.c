@@ -79,7 +79,7 @@ static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
 {
     const struct step_request *request = &program->request;
     bool is_forecast = request->only_accumulates && request->kind == STEP_TRAIN &&
-                       request->batch == trainer->main_request.batch;
+                       request->batch == trainer->main_request.batch && !request->cut.length;
     if (is_forecast)
         TRY(planning_price_tasks(planning, program, error));
     if (!planning_fits_plainly(planning, program)) {
@@ -95,7 +95,8 @@ static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
 
 static bool same_step(const struct step_request *a, const struct step_request *b)
 {
-    return a->kind == b->kind && a->batch == b->batch && a->only_accumulates == b->only_accumulates;
+    return a->kind == b->kind && a->batch == b->batch &&
+           a->only_accumulates == b->only_accumulates && a->cut.length == b->cut.length;
 }
 
 bool trainer_is_main(const struct ebb_trainer *trainer, const struct program *program)

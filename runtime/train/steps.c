@@ -13,6 +13,7 @@ struct ports {
     struct ebb_batch batch;
     /* The part of the batch that is running. A program that takes more sees it over and over. */
     uint64_t first_sample, samples;
+    struct sequence_cut cut;
     ebb_output_writer write;
     void *write_context;
     const float *output_gradient;
@@ -44,21 +45,34 @@ static ebb_status read_elements(const struct ports *ports, int slot, uint64_t fi
     return EBB_OK;
 }
 
-static ebb_status read_batch(const struct ports *ports, int slot, uint64_t first, size_t count,
-                             char *elements, ebb_error *error)
+static bool is_cut(const struct ports *ports, const struct model_tensor *input)
 {
+    return input ? sequence_cut_applies(ports->cut, input)
+                 : ports->cut.length > 0 && ports->trainer->buckets.cuts_labels;
+}
+
+/* Reads the running part as the program sees it: repeated to fill it, and cut to its length. */
+static ebb_status read_batch(void *context, int slot, uint64_t first, size_t count, void *elements,
+                             ebb_error *error)
+{
+    const struct ports *ports = context;
     const struct ebb_trainer *trainer = ports->trainer;
     const struct model_tensor *input =
         slot == EBB_LABELS ? NULL : trainer->model->inputs.items[slot];
     size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : trainer->label_dtype);
     uint64_t per_sample = input ? sample_elements(input) : trainer->label_elements;
-    /* A scalar input has no batch axis, and so no elements for each sample. */
-    uint64_t part = MAX(ports->samples * per_sample, 1);
+    /* What the program sees lies in `runs` pieces. A scalar input has no elements by sample. */
+    uint64_t runs = 1, run = MAX(ports->samples * per_sample, 1);
+    if (is_cut(ports, input)) {
+        runs = ports->samples;
+        run = per_sample / (uint64_t)ports->cut.padded * (uint64_t)ports->cut.length;
+    }
     for (size_t done = 0, length; done < count; done += length) {
-        uint64_t within = (first + done) % part;
-        length = MIN(count - done, part - within);
-        TRY(read_elements(ports, slot, ports->first_sample * per_sample + within, length,
-                          element_bytes, elements + done * element_bytes, error));
+        uint64_t sample = ports->first_sample + (first + done) / run % runs;
+        uint64_t within = (first + done) % run;
+        length = MIN(count - done, run - within);
+        TRY(read_elements(ports, slot, sample * per_sample + within, length, element_bytes,
+                          (char *)elements + done * element_bytes, error));
     }
     return EBB_OK;
 }
@@ -118,6 +132,8 @@ static ebb_status describe_labels(struct ebb_trainer *trainer, ebb_error *error)
         return EBB_OK;
     struct step_interface interface;
     TRY(step_describe(trainer->model, trainer->main_request.loss, &interface, error));
+    if (!trainer->board.options.no_buckets)
+        TRY(buckets_find(&trainer->main_request, &interface, &trainer->buckets, error));
     trainer->label_dtype = interface.label_dtype;
     trainer->label_elements = (uint64_t)shape_elements(&interface.labels);
     return EBB_OK;
@@ -183,9 +199,14 @@ static void report_to_caller(const struct ports *ports, struct ebb_report measur
 
 /* A model that only lowers at the batch size of its export runs a shorter one filled with repeats.
  */
-static ebb_status activate(const struct ports *ports, struct step_request request, ebb_error *error)
+static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
+    ports->cut = (struct sequence_cut){0};
+    if (request.kind == STEP_TRAIN || request.kind == STEP_EVALUATE)
+        TRY(buckets_choose(&trainer->buckets, ports->samples, read_batch, ports, &request.cut,
+                           error));
+    ports->cut = request.cut;
     int64_t full = trainer->main_request.batch;
     request.batch = trainer->batch_is_pinned ? full : (int64_t)ports->samples;
     ebb_error cause;

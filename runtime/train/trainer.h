@@ -13,11 +13,12 @@
 #include "runtime/checkpoint/history.h"
 #include "runtime/compile/bottleneck.h"
 #include "runtime/compile/plan_file.h"
+#include "runtime/train/buckets.h"
 #include "runtime/train/executor.h"
 #include "runtime/train/ledger.h"
 #include "runtime/train/stored.h"
 
-#define CACHED_PROGRAMS 6
+#define CACHED_PROGRAMS 24
 
 /* The latest main steps, as measured. */
 struct drift {
@@ -43,6 +44,7 @@ struct ebb_trainer {
     VECTOR(struct ebb_operator_cost) operator_costs;
     enum dtype label_dtype;  /* DTYPE_NONE until first needed */
     uint64_t label_elements; /* of one sample */
+    struct buckets buckets;  /* found with them */
 
     struct program *programs[CACHED_PROGRAMS]; /* the most recently used first */
     struct program *active;

@@ -231,6 +231,7 @@ static void a_language_model_needs_only_tokens(void)
     REQUIRE_OK(open_data(test_path("text"), NULL));
     REQUIRE_OK(ebb_data_batch(data, 0, 0, 1, &batch, &test_error));
     check_integers(MASK, ELEMENTS(int64_t, 1, 1, 0));
+    check_integers(EBB_LABELS, ELEMENTS(int64_t, 6, 5, -100));
     close_all();
 }
 

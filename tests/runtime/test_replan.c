@@ -67,7 +67,7 @@ static void drifting_storage_is_planned_for(void)
     step_both(&pair, BATCH);
     CU_ASSERT(replans == 0);
     double seconds = pair.tight->forecast.step_seconds;
-    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 50 * storage};
+    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 50 * (storage + tasks)};
     step_both(&pair, BATCH);
     CU_ASSERT(replans == 1 && pair.tight->forecast.step_seconds > 2 * seconds);
     CU_ASSERT(weight_difference(&pair) == 0);

@@ -113,6 +113,7 @@ FIXTURE(gru)
 FIXTURE(unet)
 FIXTURE(vit)
 FIXTURE(bert)
+FIXTURE(bert_lengths)
 FIXTURE(gpt2)
 FIXTURE(llama)
 
@@ -125,5 +126,5 @@ static void safetensors_hold_the_state_dict(void)
 
 TEST_MAIN(TEST(resnet), TEST(resnet_folded), TEST(resnet_frozen_norm), TEST(vgg), TEST(mobilenet),
           TEST(regressor), TEST(clipped), TEST(accumulated), TEST(sensor), TEST(lstm), TEST(gru),
-          TEST(unet), TEST(vit), TEST(bert), TEST(gpt2), TEST(llama),
+          TEST(unet), TEST(vit), TEST(bert), TEST(bert_lengths), TEST(gpt2), TEST(llama),
           TEST(safetensors_hold_the_state_dict))

@@ -79,6 +79,8 @@ static struct value *add_input(struct lowering *lowering, const struct model_ten
                               tensor->name, format_shape(&tensor->shape).text, axis);
         }
     }
+    if (sequence_cut_applies(request->cut, tensor))
+        shape.dims[1] = request->cut.length;
     size_t port = 0;
     while (port < lowering->model->inputs.count && lowering->model->inputs.items[port] != tensor)
         port++;

@@ -1,0 +1,73 @@
+/* Batches that end in padding run at shorter lengths, with the same results. */
+#include "runtime/train/trainer.h"
+#include "tests/support/test.h"
+
+enum { BATCH = 4, PADDED = 20 };
+
+struct run {
+    ebb_model *model;
+    ebb_data *data;
+    ebb_trainer *trainer;
+};
+
+static struct run open_run(bool no_buckets)
+{
+    struct run run;
+    struct ebb_data_options data_options = {sizeof data_options, .no_shuffle = true};
+    struct ebb_options options = ebb_default_options();
+    options.batch = BATCH;
+    options.threads = 1;
+    options.no_buckets = no_buckets;
+    REQUIRE_OK(ebb_model_open(fixture_path("bert_lengths/model.onnx"), &run.model, &test_error));
+    REQUIRE_OK(ebb_data_open(run.model, fixture_path("bert_lengths/data.npz"), &data_options,
+                             &run.data, &test_error));
+    REQUIRE_OK(ebb_trainer_create(run.model, &options, &run.trainer, &test_error));
+    return run;
+}
+
+static void close_run(struct run *run)
+{
+    ebb_trainer_destroy(run->trainer);
+    ebb_data_close(run->data);
+    ebb_model_close(run->model);
+}
+
+static double step(struct run *run, uint64_t position)
+{
+    struct ebb_batch batch = {sizeof batch};
+    struct ebb_report report = {sizeof report};
+    REQUIRE_OK(ebb_data_batch(run->data, 0, position, BATCH, &batch, &test_error));
+    REQUIRE_OK(ebb_step(run->trainer, &batch, &report, &test_error));
+    return report.loss;
+}
+
+static void each_length_has_one_program(void)
+{
+    static const int64_t lengths[] = {8, 12, 0};
+    const struct program *programs[3];
+    struct run cut = open_run(false), whole = open_run(true);
+    for (uint64_t i = 0; i < 6; i++) {
+        CU_ASSERT_DOUBLE_EQUAL(step(&cut, i % 3 * BATCH), step(&whole, i % 3 * BATCH), 1e-5);
+        CU_ASSERT(cut.trainer->active->request.cut.length == lengths[i % 3]);
+        CU_ASSERT(whole.trainer->active->request.cut.length == 0);
+        CU_ASSERT(i < 3 || programs[i % 3] == cut.trainer->active);
+        programs[i % 3] = cut.trainer->active;
+    }
+    close_run(&cut);
+    close_run(&whole);
+}
+
+static void a_label_under_the_padding_is_kept(void)
+{
+    struct run run = open_run(false);
+    int64_t ids[PADDED] = {0}, mask[PADDED] = {1, 1}, labels[PADDED];
+    for (int i = 0; i < PADDED; i++)
+        labels[i] = i == 13 ? 1 : -100;
+    struct ebb_batch batch = {sizeof batch, 1, (const void *[]){ids, mask}, labels};
+    struct ebb_report report = {sizeof report};
+    REQUIRE_OK(ebb_evaluate(run.trainer, &batch, &report, &test_error));
+    CU_ASSERT(report.labels == 1 && run.trainer->active->request.cut.length == 16);
+    close_run(&run);
+}
+
+TEST_MAIN(TEST(each_length_has_one_program), TEST(a_label_under_the_padding_is_kept))
