@@ -11,7 +11,8 @@
 #define BLOCK_FLOATS (64 * 1024) /* of scores */
 #define MOST_QUERIES 128
 #define MOST_QUERIES_IF_MASKED 64 /* shorter blocks follow a causal mask more closely */
-#define LEAST_QUERIES 16          /* fewer would pack the keys for next to nothing */
+#define LEAST_CACHED_QUERIES 32   /* packing the keys costs more than leaving the cache */
+#define LEAST_QUERIES 16          /* however small the tiles */
 
 /* A mask this low leaves a weight of exactly 0, in a row that has any higher one. */
 #define HIDDEN (-1e30f)
@@ -110,15 +111,16 @@ static struct matrix rows_of(struct matrix m, struct block rows)
     return m;
 }
 
-static void multiply(struct matrix c, bool accumulate, float alpha, struct matrix a,
-                     struct matrix b)
+static void multiply(struct pool *pool, struct matrix c, bool accumulate, float alpha,
+                     struct matrix a, struct matrix b)
 {
     if (c.is_transposed)
-        multiply(transposed(c), accumulate, alpha, transposed(b), transposed(a));
+        multiply(pool, transposed(c), accumulate, alpha, transposed(b), transposed(a));
     else
-        gemm_serial(&(struct gemm){c.rows, c.columns, a.columns, a.data, b.data, c.data, a.stride,
-                                   b.stride, c.stride, a.is_transposed, b.is_transposed, accumulate,
-                                   alpha});
+        gemm_parallel(&(struct gemm){c.rows, c.columns, a.columns, a.data, b.data, c.data, a.stride,
+                                     b.stride, c.stride, a.is_transposed, b.is_transposed,
+                                     accumulate, alpha},
+                      pool);
 }
 
 static void clear(struct matrix m)
@@ -135,7 +137,8 @@ struct job {
     struct attention_attributes attention;
     int64_t samples, heads, keys;
     struct blocks queries;
-    int64_t worker_floats;
+    bool shares_blocks; /* there are too few heads to go round, so all threads work on each block */
+    int64_t workers, worker_floats; /* that have scratch */
 };
 
 /* Positions within the task's boxes. */
@@ -161,12 +164,17 @@ static struct job job_of(const struct kernel_call *call)
                       box_extent(call, QUERIES, AXIS_SAMPLES),
                       box_extent(call, QUERIES, AXIS_HEADS),
                       box_extent(call, KEYS, AXIS_POSITIONS)};
-    int64_t buffers = call->node->op == &op_attention ? 1 : 2;
-    int64_t room = (int64_t)(call->tile_bytes / sizeof(float)) / call->threads / buffers;
+    bool is_forward = call->node->op == &op_attention;
+    job.shares_blocks = !is_forward && job.samples * job.heads < call->threads;
+    job.workers = job.shares_blocks ? 1 : call->threads;
+    int64_t buffers = is_forward ? 1 : 2;
+    int64_t room = (int64_t)(call->tile_bytes / sizeof(float)) / job.workers / buffers;
     bool is_masked =
         differs_by_query(&call->inputs[ADDED]) || differs_by_query(&call->inputs[CONDITION]);
     int64_t rows =
-        MIN(MIN(room, BLOCK_FLOATS) / job.keys, is_masked ? MOST_QUERIES_IF_MASKED : MOST_QUERIES);
+        MAX(BLOCK_FLOATS * (call->threads / job.workers) / job.keys, LEAST_CACHED_QUERIES);
+    rows = MIN(rows, room / job.keys);
+    rows = MIN(rows, is_masked ? MOST_QUERIES_IF_MASKED : MOST_QUERIES);
     job.queries =
         blocks_within(box_extent(call, QUERIES, AXIS_POSITIONS), MAX(rows, LEAST_QUERIES));
     job.worker_floats = ceil_div(buffers * job.queries.size * job.keys, 16) * 16;
@@ -175,7 +183,8 @@ static struct job job_of(const struct kernel_call *call)
 
 static size_t attention_scratch_bytes(const struct kernel_call *call)
 {
-    return (size_t)(call->threads * job_of(call).worker_floats) * sizeof(float);
+    struct job job = job_of(call);
+    return (size_t)(job.workers * job.worker_floats) * sizeof(float);
 }
 
 /* Of the plain products: two forward, and four for the gradients. */
@@ -289,13 +298,18 @@ static struct piece piece_at(const struct job *job, size_t head, struct block qu
         (int64_t)head / job->heads, (int64_t)head % job->heads, queries, {0, job->keys}};
 }
 
+static struct pool *block_pool(const struct job *job)
+{
+    return job->shares_blocks ? job->call->pool : NULL;
+}
+
 /* Narrows the piece to the keys that it sees, and gives its scores in the worker's scratch. */
 SIMD_INLINE struct matrix score(const struct job *job, struct piece *piece, int worker)
 {
     piece->keys = shown_keys(job, piece);
     struct matrix scores = {(float *)job->call->scratch + worker * job->worker_floats,
                             piece->queries.size, piece->keys.size, piece->keys.size};
-    multiply(scores, false, job->attention.scale, input_head(job, QUERIES, piece),
+    multiply(block_pool(job), scores, false, job->attention.scale, input_head(job, QUERIES, piece),
              transposed(input_head(job, KEYS, piece)));
     return scores;
 }
@@ -311,34 +325,58 @@ SIMD_INLINE void forward_item(void *context, size_t item, int worker)
         softmax_row(job->attention.softmax, mask_at(job, &piece, row), w, w, weights.columns);
         drop_row(job, &piece, row, w);
     }
-    multiply(head_of(job, &job->call->outputs[0], RESULT, &piece), false, 1, weights,
+    multiply(NULL, head_of(job, &job->call->outputs[0], RESULT, &piece), false, 1, weights,
              input_head(job, VALUES, &piece));
 }
 SIMD_VARIANTS(forward_item);
 
+struct scored_piece {
+    const struct job *job;
+    struct piece piece;
+    struct matrix weights, slopes;
+    struct blocks rows;
+};
+
+/* Scores become the weights after dropout, and those weights' gradients become the scores'. */
+SIMD_INLINE void differentiate_rows(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct scored_piece *scored = context;
+    const struct job *job = scored->job;
+    const struct piece *piece = &scored->piece;
+    int64_t count = piece->keys.size;
+    for (int64_t row = block_first(&scored->rows, item); row < block_end(&scored->rows, item);
+         row++) {
+        float *w = scored->weights.data + row * count, *dw = scored->slopes.data + row * count;
+        struct mask_row mask = mask_at(job, piece, row);
+        softmax_row(job->attention.softmax, mask, w, w, count);
+        drop_row(job, piece, row, dw);
+        softmax_gradient_row(job->attention.softmax, mask.condition, w, dw, dw, count);
+        drop_row(job, piece, row, w);
+    }
+}
+SIMD_VARIANTS(differentiate_rows);
+
 SIMD_INLINE void add_gradients(const struct job *job, struct piece piece, int worker)
 {
+    struct pool *pool = block_pool(job);
     struct matrix weights = score(job, &piece, worker), slopes = weights;
     struct matrix dy = input_head(job, RESULT, &piece);
     slopes.data += weights.rows * weights.stride;
-    multiply(slopes, false, 1, dy, transposed(input_head(job, VALUES, &piece)));
-    for (int64_t row = 0; row < weights.rows; row++) {
-        float *w = weights.data + row * weights.stride, *dw = slopes.data + row * slopes.stride;
-        struct mask_row mask = mask_at(job, &piece, row);
-        softmax_row(job->attention.softmax, mask, w, w, weights.columns);
-        drop_row(job, &piece, row, dw);
-        softmax_gradient_row(job->attention.softmax, mask.condition, w, dw, dw, weights.columns);
-        drop_row(job, &piece, row, w);
-    }
+    multiply(pool, slopes, false, 1, dy, transposed(input_head(job, VALUES, &piece)));
+    struct scored_piece scored = {
+        job, piece, weights, slopes,
+        blocks_of_rows(weights.rows, weights.columns, pool_threads(pool))};
+    pool_run(pool, (size_t)scored.rows.count, differentiate_rows_variants[job->call->isa], &scored);
     float scale = job->attention.scale;
-    multiply(gradient_head(job, VALUES, &piece), true, 1, transposed(weights), dy);
-    multiply(gradient_head(job, KEYS, &piece), true, scale, transposed(slopes),
+    multiply(pool, gradient_head(job, VALUES, &piece), true, 1, transposed(weights), dy);
+    multiply(pool, gradient_head(job, KEYS, &piece), true, scale, transposed(slopes),
              input_head(job, QUERIES, &piece));
-    multiply(gradient_head(job, QUERIES, &piece), false, scale, slopes,
+    multiply(pool, gradient_head(job, QUERIES, &piece), false, scale, slopes,
              input_head(job, KEYS, &piece));
 }
 
-/* One thread takes a whole head, so that its sums have a fixed order. */
+/* An item is a whole head, so that its sums have a fixed order. */
 SIMD_INLINE void gradient_item(void *context, size_t item, int worker)
 {
     const struct job *job = context;
@@ -360,7 +398,8 @@ static ebb_status attention_run(const struct kernel_call *call, ebb_error *error
     if (call->node->op == &op_attention)
         simd_run(call, (size_t)(job.samples * job.heads * job.queries.count), forward_item, &job);
     else
-        simd_run(call, (size_t)(job.samples * job.heads), gradient_item, &job);
+        pool_run(job.shares_blocks ? NULL : call->pool, (size_t)(job.samples * job.heads),
+                 gradient_item_variants[call->isa], &job);
     return EBB_OK;
 }
 

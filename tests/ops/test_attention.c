@@ -125,6 +125,14 @@ static void heads_may_be_folded_into_the_batch(void)
     check_rule((struct rule_case){"fuse-attention", spell, {x, x, x}, CAUSAL | DROPPED, 5});
 }
 
+/* Large enough for the threads to share each product of the gradient. */
+static void one_head_is_shared_out(void)
+{
+    struct case_input queries = {SHAPE(131, 29), .low = -0.5F, .high = 0.5F},
+                      keys = {SHAPE(259, 29)};
+    check_rule((struct rule_case){"fuse-attention", spell, {queries, keys, keys}, DROPPED, 5});
+}
+
 static void near_misses_stay(void)
 {
     struct rule_case shared = case_of(5, 9, SHARED_WEIGHTS), one_head = case_of(5, 9, 0);
@@ -167,5 +175,5 @@ static void hidden_keys_are_not_read(void)
 
 TEST_MAIN(TEST(every_layout_is_one_node), TEST(hidden_keys_change_nothing),
           TEST(a_query_that_sees_nothing_weighs_all_keys), TEST(masks_broadcast),
-          TEST(heads_may_be_folded_into_the_batch), TEST(near_misses_stay),
-          TEST(hidden_keys_are_not_read))
+          TEST(heads_may_be_folded_into_the_batch), TEST(one_head_is_shared_out),
+          TEST(near_misses_stay), TEST(hidden_keys_are_not_read))

@@ -103,8 +103,11 @@ static void check_loss(enum ebb_loss kind)
                                      wanted.summary[SUMMARY_LABELS]);
     }
     /* The last is less than a row, and so slices the classes. */
-    const struct evaluation variants[] = {
-        {0}, {0, 3, simd_best()}, {4096, 1, simd_best()}, {128, 1, simd_best()}};
+    const struct evaluation variants[] = {{0},
+                                          {0, 2, MIN(ISA_AVX2, simd_best())},
+                                          {0, 3, simd_best()},
+                                          {4096, 1, simd_best()},
+                                          {128, 1, simd_best()}};
     for (size_t v = 0; v < COUNT_OF(variants); v++) {
         REQUIRE_OK(solve(variants[v]));
         for (int i = 0; i < SUMMARY_LENGTH; i++)

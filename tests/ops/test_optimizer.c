@@ -111,7 +111,8 @@ static void updates_match_the_algorithms(void)
         {EBB_ADAMW, .weight_decay = 0.1, .clip_norm = 500, .accumulate = 3},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        check_settings(&cases[i], (struct evaluation){0, 2, simd_best()});
+        for (enum instruction_set isa = ISA_BASELINE; isa <= simd_best(); isa++)
+            check_settings(&cases[i], (struct evaluation){0, 2, isa});
         check_settings(&cases[i], (struct evaluation){2048});
     }
 }
