@@ -8,14 +8,23 @@
 ebb_status score_measure(const struct job *job, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error)
 {
-    struct progress progress =
-        progress_start("evaluating", job_batches(job, samples), job->forecast.budget_bytes);
+    return score_measure_each(job, data, samples, NULL, score, error);
+}
+
+ebb_status score_measure_each(const struct job *job, ebb_data *data, uint64_t samples, FILE *losses,
+                              struct score *score, ebb_error *error)
+{
+    size_t at_once = losses ? 1 : job->forecast.batch;
+    struct progress progress = progress_start(
+        "evaluating", losses ? samples : job_batches(job, samples), job->forecast.budget_bytes);
     double loss_sum = 0, labels = 0, correct = 0;
-    for (uint64_t position = 0; position < samples; position += job->forecast.batch) {
+    for (uint64_t position = 0; position < samples; position += at_once) {
         struct ebb_batch batch = {.size = sizeof batch};
         struct ebb_report report = {.size = sizeof report};
-        TRY(ebb_data_batch(data, 0, position, job->forecast.batch, &batch, error));
+        TRY(ebb_data_batch(data, 0, position, at_once, &batch, error));
         TRY(ebb_evaluate(job->trainer, &batch, &report, error));
+        if (losses)
+            fprintf(losses, "%" PRIu64 ",%.9g\n", position, report.loss);
         if (report.labels)
             loss_sum += report.loss * (double)report.labels;
         labels += (double)report.labels;

@@ -16,6 +16,10 @@ struct score {
 ebb_status score_measure(const struct job *job, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error);
 
+/* With `losses`, each sample runs by itself, and gets a line there: its number and its loss. */
+ebb_status score_measure_each(const struct job *job, ebb_data *data, uint64_t samples, FILE *losses,
+                              struct score *score, ebb_error *error);
+
 void score_print(FILE *stream, const char *title, const struct score *score);
 
 /* Adds `<prefix>loss` and `<prefix>accuracy`, as far as there are any, as json_with() does. */

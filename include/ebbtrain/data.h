@@ -62,6 +62,22 @@ struct ebb_data_options {
     const char *cache_dir;     /* NULL is ebbtrain/data in the user's cache folder */
     void (*notify)(void *context, const char *message); /* may be NULL */
     void *notify_context;
+
+    bool targets_input; /* the labels are the samples themselves, as for an autoencoder */
+
+    /* For CSV. What is left at zero comes from the model's metadata, or else from the file. */
+    const char *label_column;
+    const char *columns;     /* the inputs, with commas; by default, the columns of numbers */
+    const char *time_column; /* never an input by default, and checked for its order */
+    uint64_t window, stride; /* rows in a sample, and from the start of one to the next */
+    char decimal_mark;       /* '.' or ',' */
+    bool fills_missing;      /* a cell without a value repeats the one above it */
+    bool no_standardize;
+
+    /* For text, and for an .npy of token ids in one dimension. */
+    const char *tokenizer;    /* the tokenizer.json of a byte-level BPE, or its folder */
+    const char *text_keys;    /* of JSON Lines, with commas; NULL is "text" */
+    uint64_t sequence_length; /* 0 is the model's own, or else 128 */
 };
 
 struct ebb_data_info {
@@ -98,6 +114,18 @@ EBB_API ebb_status ebb_data_visit_companions(const char *path,
                                              ebb_status (*visit)(void *context, const char *path,
                                                                  ebb_error *error),
                                              void *context, ebb_error *error);
+
+/* As ebb_model_open(), but zoo:mlp and zoo:autoencoder take their sizes from the data at `path`. */
+EBB_API ebb_status ebb_model_open_for_data(const char *source, const char *path,
+                                           const struct ebb_data_options *options,
+                                           ebb_model **model, ebb_error *error);
+
+/* Metadata in JSON: the columns, window and statistics of the CSV that a model was trained on. */
+#define EBB_TABLE_KEY "ebbtrain.table.v1"
+
+/* Standardizes `values`, of shape [rows, columns], in place, by that metadata. */
+EBB_API ebb_status ebb_standardize(const ebb_model *model, float *values, size_t rows,
+                                   size_t columns, ebb_error *error);
 
 /* The number of classes that the labels at `path` name: the largest, plus one. */
 EBB_API ebb_status ebb_data_count_classes(const char *path, const struct ebb_data_options *options,

@@ -40,6 +40,7 @@ struct catalog {
     bool is_parted;                    /* the arrays hold the requested part alone */
     VECTOR(const char *) classes;      /* by label; empty if they have no names */
     VECTOR(struct catalog_note) notes; /* for the model's metadata */
+    bool targets_input;                /* the samples are their own labels */
 };
 
 /*

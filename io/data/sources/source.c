@@ -1,6 +1,8 @@
 #include "io/data/sources/source.h"
 
 #include "base/sizes.h"
+#include "io/data/table/table.h"
+#include "io/data/text/text.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -8,6 +10,9 @@
 #define MAX_LISTED_CLASSES 8
 
 static const struct source *const sources[] = {
+    &table_source,
+    &token_file_source,
+    &text_source,
     NULL,
 };
 
@@ -24,6 +29,7 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
     } else {
         TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
     }
+    catalog->targets_input |= options->targets_input;
     enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
     catalog_choose_split(catalog, options->held_out ? held_out : WANTED_TRAINING,
                          !options->unlabelled);

@@ -127,16 +127,15 @@ enum cell_kind cell_kind(const char *cell)
 struct name_key name_key(const char *name)
 {
     struct name_key key = {0};
-    int32_t folded[MAX_NAME_BYTES + 1];
+    int32_t folded[MAX_KEY_BYTES + 1];
     utf8proc_option_t how =
         UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD;
-    ptrdiff_t length = (ptrdiff_t)strnlen(name, MAX_NAME_BYTES);
-    ptrdiff_t count =
-        utf8proc_decompose((const uint8_t *)name, length, folded, MAX_NAME_BYTES, how);
+    ptrdiff_t length = (ptrdiff_t)strnlen(name, MAX_KEY_BYTES);
+    ptrdiff_t count = utf8proc_decompose((const uint8_t *)name, length, folded, MAX_KEY_BYTES, how);
     bool is_folded =
-        count >= 0 && count <= MAX_NAME_BYTES && utf8proc_reencode(folded, count, how) >= 0;
+        count >= 0 && count <= MAX_KEY_BYTES && utf8proc_reencode(folded, count, how) >= 0;
     const char *from = is_folded ? (const char *)folded : name;
-    for (size_t to = 0; *from && to < MAX_NAME_BYTES; from++)
+    for (size_t to = 0; *from && to < MAX_KEY_BYTES; from++)
         if (*from != ' ' && *from != '_')
             key.text[to++] = *from;
         else if (to && key.text[to - 1] != '_')

@@ -24,11 +24,11 @@ enum cell_kind {
 };
 enum cell_kind cell_kind(const char *cell);
 
-#define MAX_NAME_BYTES 256
+#define MAX_KEY_BYTES 256
 
 /* Names are compared in this form: one letter case, one Unicode form, and "_" for spaces. */
 struct name_key {
-    char text[MAX_NAME_BYTES + 1];
+    char text[MAX_KEY_BYTES + 1];
 };
 struct name_key name_key(const char *name);
 

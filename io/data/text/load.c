@@ -202,7 +202,7 @@ ebb_status tokenizer_load(struct tokenizer *tokenizer, const char *path, ebb_err
     if (status == EBB_INVALID && loader.reader.file.name)
         error_append(error, ". --tokenizer takes the tokenizer.json of a byte-level BPE. For any "
                             "other, tokenize the text beforehand, and give --data the ready token "
-                            "file: numpy.save(\"tokens.npy\", ids)");
+                            "file: numpy.save(\"tokens.npy\", ids), with --seq-len");
     text_reader_close(&loader.reader);
     json_decref(loader.file);
     json_decref(loader.model);

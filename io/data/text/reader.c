@@ -113,6 +113,13 @@ unsigned long long text_reader_line_number(const struct text_reader *reader)
     return line;
 }
 
+bool path_has_suffix(const char *path, const char *suffixes)
+{
+    const char *suffix = strrchr(path, '.');
+    const char *found = suffix && !strchr(suffix, ' ') ? strcasestr(suffixes, suffix) : NULL;
+    return found && (!found[strlen(suffix)] || found[strlen(suffix)] == ' ');
+}
+
 int32_t character_after(const char *text, size_t *position)
 {
     int32_t character;

@@ -44,6 +44,9 @@ ebb_status text_reader_line(struct text_reader *reader, size_t most_bytes, struc
 /* The line, from 1, of the next byte to be taken. It scans the window, so it is for messages. */
 unsigned long long text_reader_line_number(const struct text_reader *reader);
 
+/* `suffixes` is like ".csv .tsv". Letter case does not matter. */
+bool path_has_suffix(const char *path, const char *suffixes);
+
 /* These move over one character of valid text, and return it. */
 int32_t character_after(const char *text, size_t *position);
 int32_t character_before(const char *text, size_t *position);

@@ -50,7 +50,7 @@ typedef VECTOR(uint32_t) id_list;
 
 struct tokenizer {
     struct id_sink sink;
-    uint64_t room_bytes;
+    uint64_t room_bytes, lent_bytes;
     struct step steps[MAX_STEPS];
     size_t step_count;
     struct added_tokens raw_tokens, normalized_tokens; /* found before and after normalizing */

@@ -23,20 +23,21 @@ static uint64_t held_bytes(const struct tokenizer *tokenizer)
     return bytes;
 }
 
-uint64_t tokenizer_spare_bytes(const struct tokenizer *tokenizer)
-{
-    uint64_t held = held_bytes(tokenizer);
-    return tokenizer->room_bytes - MIN(held, tokenizer->room_bytes);
-}
-
 ebb_status tokenizer_check_room(const struct tokenizer *tokenizer, uint64_t more_bytes,
                                 const char *purpose, ebb_error *error)
 {
-    if (more_bytes <= tokenizer_spare_bytes(tokenizer))
+    uint64_t bytes = held_bytes(tokenizer) + tokenizer->lent_bytes + more_bytes;
+    if (bytes <= tokenizer->room_bytes)
         return EBB_OK;
-    uint64_t lacking_bytes = held_bytes(tokenizer) + more_bytes - tokenizer->room_bytes;
     return fail(error, EBB_NO_PLAN, "%s does not fit the budget. Raise --budget by at least %s",
-                purpose, format_bytes(round_up(lacking_bytes, MIB)).text);
+                purpose, format_bytes(round_up(bytes - tokenizer->room_bytes, MIB)).text);
+}
+
+ebb_status tokenizer_lend(struct tokenizer *tokenizer, uint64_t bytes, const char *purpose,
+                          ebb_error *error)
+{
+    tokenizer->lent_bytes = bytes;
+    return tokenizer_check_room(tokenizer, 0, purpose, error);
 }
 
 static ebb_status hold(struct step *step, struct text text, ebb_error *error)

@@ -28,7 +28,8 @@ ebb_status tokenizer_begin(struct tokenizer *tokenizer, ebb_error *error);
 ebb_status tokenizer_feed(struct tokenizer *tokenizer, struct text piece, ebb_error *error);
 ebb_status tokenizer_end(struct tokenizer *tokenizer, ebb_error *error);
 
-/* What is left of its room, which its caller may use between two calls. */
-uint64_t tokenizer_spare_bytes(const struct tokenizer *tokenizer);
+/* Sets aside that much of the room for the caller, in place of what was set aside before. */
+ebb_status tokenizer_lend(struct tokenizer *tokenizer, uint64_t bytes, const char *purpose,
+                          ebb_error *error);
 
 #endif

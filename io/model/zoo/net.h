@@ -9,7 +9,7 @@
 
 /* An architecture has those whose default is not 0. */
 struct net_options {
-    int64_t classes, channels, size, layers, width, heads, vocabulary, length;
+    int64_t classes, channels, size, layers, width, heads, vocabulary, length, code;
     int64_t dropout; /* 0 leaves the Dropout nodes out */
 };
 
@@ -37,6 +37,8 @@ void net_unet(struct net *net);
 void net_bert(struct net *net);
 void net_gpt2(struct net *net);
 void net_llama(struct net *net);
+void net_mlp(struct net *net);
+void net_autoencoder(struct net *net);
 
 /* ---- Tensors and nodes. Each returns the name of what it adds. ---- */
 

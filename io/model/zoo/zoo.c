@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "io/model/zoo/net.h"
 
+#include <stdio.h>
 #include <string.h>
 
 struct architecture {
@@ -10,9 +11,11 @@ struct architecture {
     void (*build)(struct net *net);
     int opset;
     struct net_options defaults;
+    bool fits_data;
 };
 
 #define IMAGENET .classes = 1000, .channels = 3, .size = 224
+#define SERIES .channels = 3, .length = 32, .width = 64
 
 /* A default of -1 follows from the other options. */
 static const struct architecture architectures[] = {
@@ -40,6 +43,8 @@ static const struct architecture architectures[] = {
      net_llama,
      20,
      {.layers = 16, .width = 2048, .heads = -1, .vocabulary = 128256, .length = 256}},
+    {"mlp", net_mlp, 17, {SERIES, .classes = 2, .layers = 2}, .fits_data = true},
+    {"autoencoder", net_autoencoder, 17, {SERIES, .layers = 1, .code = -1}, .fits_data = true},
 };
 
 static const struct option {
@@ -55,6 +60,7 @@ static const struct option {
     {"heads", offsetof(struct net_options, heads), 1, 1 << 10},
     {"vocabulary", offsetof(struct net_options, vocabulary), 1, 1 << 24},
     {"length", offsetof(struct net_options, length), 1, 1 << 20},
+    {"code", offsetof(struct net_options, code), 1, 1 << 16},
     {"dropout", offsetof(struct net_options, dropout), 0, 1},
 };
 
@@ -104,12 +110,40 @@ static ebb_status build(const struct architecture *architecture, const char *set
     return net.status;
 }
 
+static const struct architecture *find(const char *request)
+{
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        if (is_word(request, strcspn(request, ","), architectures[i].name))
+            return &architectures[i];
+    return NULL;
+}
+
+bool zoo_fits_data(const char *source)
+{
+    if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) != 0)
+        return false;
+    const struct architecture *architecture = find(source + strlen(ZOO_PREFIX));
+    return architecture && architecture->fits_data;
+}
+
+char *zoo_fitted(const char *source, const struct zoo_fit *fit)
+{
+    const struct architecture *architecture = find(source + strlen(ZOO_PREFIX));
+    char shape[64] = "", classes[32] = "", *fitted;
+    if (fit->channels)
+        snprintf(shape, sizeof shape, ",length=%lld,channels=%lld", fit->length, fit->channels);
+    if (fit->classes && architecture->defaults.classes)
+        snprintf(classes, sizeof classes, ",classes=%lld", fit->classes);
+    int length = asprintf(&fitted, ZOO_PREFIX "%s%s%s%s", architecture->name, shape, classes,
+                          strchrnul(source, ','));
+    return length < 0 ? NULL : fitted;
+}
+
 ebb_status zoo_build(const char *request, struct model *model, ebb_error *error)
 {
-    size_t length = strcspn(request, ",");
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        if (is_word(request, length, architectures[i].name))
-            return build(&architectures[i], request + length, model, error);
+    const struct architecture *architecture = find(request);
+    if (architecture)
+        return build(architecture, strchrnul(request, ','), model, error);
     error_set(error, EBB_INVALID, "there is no such built-in model. These are");
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         error_append(error, "%s " ZOO_PREFIX "%s", i ? "," : "", architectures[i].name);

@@ -1,0 +1,176 @@
+/* Turns the chosen cells of every row into floats in the cache. */
+#include "io/data/table/table.h"
+
+#include "base/sizes.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MAX_CLASS_NAMES 4096
+
+struct parser {
+    const struct table_file *table;
+    struct cache_writer *writer;
+    struct rows rows;
+    float *values;        /* of the latest row; NAN before the first */
+    struct table classes; /* their places, by folded name */
+    struct table_summary summary;
+    char last_time[MAX_KEY_BYTES];
+    unsigned long long total_line; /* if the latest row looks like a spreadsheet's sum */
+};
+
+static ebb_status fail_cell(const struct parser *parser, size_t column, ebb_error *error)
+{
+    const struct table_file *table = parser->table;
+    const char *cell = rows_cell(&parser->rows, column), *name = table->layout.columns[column].name;
+    enum cell_kind kind = cell_kind(cell);
+    if (kind == CELL_NUMBER)
+        return rows_fail(&parser->rows, error,
+                         "'%.60s' in the column '%s' is not a number with '%c' as its decimal "
+                         "mark, as the others are. --decimal sets the mark",
+                         cell, name, table->decimal_mark);
+    if (kind != CELL_MISSING)
+        return rows_fail(&parser->rows, error,
+                         "'%.60s' in the column '%s' is not a number. Correct it, or choose the "
+                         "inputs with --columns",
+                         cell, name);
+    bool can_fill = column != table->label_column && !table->request->options->fills_missing;
+    return rows_fail(&parser->rows, error, "the column '%s' has no value%s%s%s. Correct the row%s",
+                     name, *cell ? ", but '" : "", cell, *cell ? "'" : "",
+                     can_fill ? ", or repeat the value before it with --fill-missing" : "");
+}
+
+static bool read_number(const struct parser *parser, size_t column, float *value)
+{
+    const char *cell = rows_cell(&parser->rows, column);
+    double number;
+    if (!cell_number(cell, parser->table->decimal_mark, &number) && !cell_truth(cell, &number))
+        return false;
+    *value = (float)number;
+    return true;
+}
+
+static ebb_status parse_values(struct parser *parser, ebb_error *error)
+{
+    const struct table_file *table = parser->table;
+    for (size_t i = 0; i < table->columns.count; i++) {
+        size_t column = table->columns.items[i];
+        if (read_number(parser, column, &parser->values[i]))
+            continue;
+        if (!table->request->options->fills_missing || isnan(parser->values[i]) ||
+            cell_kind(rows_cell(&parser->rows, column)) != CELL_MISSING)
+            return fail_cell(parser, column, error);
+        parser->summary.filled_cells++;
+    }
+    return cache_append(parser->writer, TABLE_VALUES, parser->values,
+                        table->columns.count * sizeof(float), error);
+}
+
+static ebb_status find_class(struct parser *parser, float *label, ebb_error *error)
+{
+    const char *name = rows_cell(&parser->rows, parser->table->label_column);
+    if (!*name || (*name == '#' && cell_kind(name) == CELL_MISSING))
+        return fail_cell(parser, parser->table->label_column, error);
+    if (strlen(name) > MAX_KEY_BYTES)
+        return rows_fail(&parser->rows, error, "the label is longer than %d bytes", MAX_KEY_BYTES);
+    uint64_t key = fingerprint_text(name_key(name).text, 0), place = parser->classes.count;
+    if (!table_get(&parser->classes, key, &place)) {
+        if (place == MAX_CLASS_NAMES)
+            return rows_fail(&parser->rows, error,
+                             "'%s' is one label too many: a column names at most %d classes", name,
+                             MAX_CLASS_NAMES);
+        if (!table_put(&parser->classes, key, place))
+            return fail_memory(error);
+        TRY(cache_append(parser->writer, TABLE_CLASSES, name, strlen(name) + 1, error));
+    }
+    *label = (float)place;
+    return EBB_OK;
+}
+
+static ebb_status parse_label(struct parser *parser, ebb_error *error)
+{
+    float label;
+    if (parser->table->has_class_names)
+        TRY(find_class(parser, &label, error));
+    else if (!read_number(parser, parser->table->label_column, &label))
+        return fail_cell(parser, parser->table->label_column, error);
+    return cache_append(parser->writer, TABLE_LABELS, &label, sizeof label, error);
+}
+
+/* Comparing runs of digits orders most neighbours rightly, whether the day or the month is first.
+ */
+static void note_time(struct parser *parser)
+{
+    const char *time = rows_cell(&parser->rows, parser->table->time_column);
+    char mark = parser->table->decimal_mark;
+    double now, before;
+    int order = cell_number(time, mark, &now) && cell_number(parser->last_time, mark, &before)
+                    ? (now > before) - (now < before)
+                    : strverscmp(time, parser->last_time);
+    if (*time && *parser->last_time) {
+        parser->summary.rises += order > 0;
+        if (order < 0 && !parser->summary.falls++)
+            parser->summary.first_fall_line = parser->rows.line;
+    }
+    snprintf(parser->last_time, sizeof parser->last_time, "%s", time);
+}
+
+static bool is_total(const struct rows *rows)
+{
+    static const char *const words[] = {"total", "totals", "sum", "average", "mean"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (!strcasecmp(rows_cell(rows, 0), words[i]))
+            return true;
+    return false;
+}
+
+static ebb_status parse_row(struct parser *parser, ebb_error *error)
+{
+    const struct table_file *table = parser->table;
+    if (parser->rows.width > table->layout.width)
+        return rows_fail(&parser->rows, error, "it has %zu cells, and the table has %zu columns",
+                         parser->rows.width, table->layout.width);
+    bool is_class =
+        table->label_column == 0 && is_total(&parser->rows) &&
+        table_get(&parser->classes, fingerprint_text(name_key(rows_cell(&parser->rows, 0)).text, 0),
+                  NULL);
+    parser->total_line = is_total(&parser->rows) && !is_class ? parser->rows.line : 0;
+    TRY(parse_values(parser, error));
+    if (table->label_column != NO_COLUMN)
+        TRY(parse_label(parser, error));
+    if (table->time_column != NO_COLUMN)
+        note_time(parser);
+    parser->summary.row_count++;
+    return EBB_OK;
+}
+
+static ebb_status parse_rows(struct parser *parser, ebb_error *error)
+{
+    const struct table_file *table = parser->table;
+    for (size_t i = 0; i < table->columns.count; i++)
+        parser->values[i] = NAN;
+    TRY(rows_open(&parser->rows, table->request->path, table->layout.delimiter, error));
+    for (;;) {
+        TRY(rows_next(&parser->rows, error));
+        if (!parser->rows.width)
+            break;
+        if (!table_layout_skips(&table->layout, &parser->rows))
+            TRY(parse_row(parser, error));
+    }
+    if (parser->total_line)
+        return fail(error, EBB_INVALID, "%s, line %llu: the last row sums up the others. Delete it",
+                    table->request->path, parser->total_line);
+    return cache_append(parser->writer, TABLE_SUMMARY, &parser->summary, sizeof parser->summary,
+                        error);
+}
+
+ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *error)
+{
+    struct parser parser = {context, writer};
+    parser.values = calloc(parser.table->columns.count, sizeof *parser.values);
+    ebb_status status = parser.values ? parse_rows(&parser, error) : fail_memory(error);
+    rows_close(&parser.rows);
+    table_free(&parser.classes);
+    free(parser.values);
+    return status;
+}

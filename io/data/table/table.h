@@ -1,0 +1,68 @@
+/*
+ * The source for CSV files. It chooses columns (choice.c), parses them once into the cache
+ * (parse.c), and offers windows of rows, which are standardized as they are read (windows.c).
+ */
+#ifndef IO_DATA_TABLE_TABLE_H
+#define IO_DATA_TABLE_TABLE_H
+
+#include "io/data/sources/cache.h"
+#include "io/data/table/layout.h"
+#include "io/data/table/recipe.h"
+
+#define NO_COLUMN SIZE_MAX
+
+enum table_section {
+    TABLE_VALUES,  /* floats, [rows, features] */
+    TABLE_LABELS,  /* a float a row: the number, or the class's place in TABLE_CLASSES */
+    TABLE_CLASSES, /* names, each with a final zero, in the order in which they appear */
+    TABLE_SUMMARY,
+};
+
+struct table_summary {
+    uint64_t row_count, filled_cells;
+    uint64_t rises, falls; /* of the time, from a row to the next */
+    uint64_t first_fall_line;
+};
+
+/* One file, being opened. */
+struct table_file {
+    const struct source_request *request;
+    struct table_layout layout;
+    struct recipe recipe; /* the model's, and then the one in force */
+    bool has_statistics;  /* the recipe's means and scales are the model's */
+
+    VECTOR(size_t) columns; /* of the file, by feature */
+    size_t label_column, time_column;
+    bool has_class_names;
+    char decimal_mark;
+
+    struct cache cache;
+    struct table_summary summary;
+};
+
+extern const struct source table_source;
+
+/* From the options, the model's recipe and the layout, sets all that comes before `cache`. */
+ebb_status table_choose(struct table_file *table, ebb_error *error);
+
+/* A cache_preparer, whose context is the table. */
+ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *error);
+
+/* `count` windows, which start at `first_row` and then every `stride` rows. */
+struct windows {
+    uint64_t first_row, stride, count;
+};
+
+/* Sets the recipe's means and scales from the first `row_count` rows. */
+ebb_status table_learn_statistics(struct table_file *table, uint64_t row_count, ebb_error *error);
+
+/* The caller closes each array whatever happens. A window has the label of its last row. */
+ebb_status table_samples(const struct table_file *table, const struct windows *windows,
+                         struct array *array, ebb_error *error);
+
+/* With names, `numbers` has the label for each class in TABLE_CLASSES. */
+ebb_status table_labels(const struct table_file *table, const struct windows *windows,
+                        const int64_t *numbers, size_t class_count, struct array *array,
+                        ebb_error *error);
+
+#endif

@@ -1,0 +1,149 @@
+#include "io/data/text/documents.h"
+
+#include "base/sizes.h"
+#include "io/data/text/json_walk.h"
+
+#include <string.h>
+
+#define MAX_LINE_BYTES (64 * MIB)
+#define MAX_LISTED_KEYS 12
+
+/* A line is in the reader's window, in jansson's buffer and in the value; the first two double. */
+#define COPIES_OF_A_LINE 5
+/* What jansson takes for each member or element, at most. */
+#define VALUE_BYTES 256
+
+static ebb_status place(ebb_status status, const struct text_reader *reader,
+                        unsigned long long line, ebb_error *error)
+{
+    if (status != EBB_OK)
+        error_prefix(error, "%s, line %llu", reader->file.name,
+                     line ? line : text_reader_line_number(reader));
+    return status;
+}
+
+static ebb_status tokenize_text(struct text_reader *reader, struct tokenizer *tokenizer,
+                                ebb_error *error)
+{
+    struct text piece;
+    TRY(text_reader_peek(reader, 1, &piece, error));
+    if (!piece.length)
+        return EBB_OK;
+    TRY(tokenizer_begin(tokenizer, error));
+    while (piece.length) {
+        const char *zero = memchr(piece.bytes, 0, piece.length);
+        if (zero) {
+            text_reader_take(reader, (size_t)(zero - piece.bytes));
+            return place(fail(error, EBB_INVALID, "it holds a zero byte. Save it as UTF-8 text"),
+                         reader, 0, error);
+        }
+        TRY(place(tokenizer_feed(tokenizer, piece, error), reader, 0, error));
+        text_reader_take(reader, piece.length);
+        TRY(text_reader_peek(reader, 1, &piece, error));
+    }
+    return place(tokenizer_end(tokenizer, error), reader, 0, error);
+}
+
+static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error)
+{
+    error_set(error, EBB_INVALID,
+              "it has no string named '%.*s'. Its strings are:", (int)key.length, key.bytes);
+    const char *name;
+    const json_t *value;
+    size_t listed = 0;
+    json_object_foreach (record, name, value)
+        if (json_is_string(value) && listed < MAX_LISTED_KEYS)
+            error_append(error, "%s %.40s", listed++ ? "," : "", name);
+    error_append(error, "%s. Choose with --text-key", listed ? "" : " none");
+    return EBB_INVALID;
+}
+
+/* The texts of several keys are joined by line ends. */
+static ebb_status tokenize_record(json_t *record, const char *keys, struct tokenizer *tokenizer,
+                                  ebb_error *error)
+{
+    if (!json_is_object(record))
+        return fail(error, EBB_INVALID, "it is not a JSON object. JSON Lines has one a line");
+    bool has_begun = false;
+    for (const char *end = keys; *end; keys = end + 1) {
+        end = strchrnul(keys, ',');
+        char key[256];
+        snprintf(key, sizeof key, "%.*s", (int)(end - keys), keys);
+        struct text text = json_text_of(json_object_get(record, key));
+        if (!text.bytes)
+            return fail_no_text(record, (struct text){key, strlen(key)}, error);
+        if (!text.length)
+            continue;
+        TRY(has_begun ? tokenizer_feed(tokenizer, (struct text){"\n", 1}, error)
+                      : tokenizer_begin(tokenizer, error));
+        TRY(tokenizer_feed(tokenizer, text, error));
+        has_begun = true;
+    }
+    return has_begun ? tokenizer_end(tokenizer, error) : EBB_OK;
+}
+
+static uint64_t bytes_to_parse(struct text line)
+{
+    uint64_t values = 0;
+    bool is_in_string = false;
+    for (size_t i = 0; i < line.length; i += 1 + (line.bytes[i] == '\\')) {
+        is_in_string ^= line.bytes[i] == '"';
+        values += !is_in_string && strchr(",[{", line.bytes[i]);
+    }
+    return COPIES_OF_A_LINE * line.length + VALUE_BYTES * values;
+}
+
+static ebb_status tokenize_line(struct text line, const char *keys, struct tokenizer *tokenizer,
+                                ebb_error *error)
+{
+    TRY(tokenizer_lend(tokenizer, bytes_to_parse(line), "so long a line", error));
+    json_error_t outcome;
+    json_t *record = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, &outcome);
+    if (!record)
+        return fail(error, EBB_INVALID, "%s. JSON Lines has one whole object a line", outcome.text);
+    ebb_status status = tokenize_record(record, keys, tokenizer, error);
+    json_decref(record);
+    return status;
+}
+
+/* Grows the window until it holds a whole line, as far as the budget could parse that. */
+static ebb_status make_room_for_line(struct text_reader *reader, struct tokenizer *tokenizer,
+                                     ebb_error *error)
+{
+    struct text text;
+    for (size_t searched = 0; searched <= MAX_LINE_BYTES; searched = text.length) {
+        TRY(place(tokenizer_lend(tokenizer, COPIES_OF_A_LINE * searched, "so long a line", error),
+                  reader, 0, error));
+        TRY(text_reader_peek(reader, searched + 1, &text, error));
+        if (text.length == searched || memchr(text.bytes + searched, '\n', text.length - searched))
+            break;
+    }
+    return EBB_OK;
+}
+
+static ebb_status tokenize_lines(struct text_reader *reader, const char *keys,
+                                 struct tokenizer *tokenizer, ebb_error *error)
+{
+    for (unsigned long long number = 1;; number++) {
+        struct text line;
+        TRY(make_room_for_line(reader, tokenizer, error));
+        TRY(text_reader_line(reader, MAX_LINE_BYTES, &line, error));
+        if (!line.length)
+            return EBB_OK;
+        if (text_trimmed_left(line).length)
+            TRY(place(tokenize_line(line, keys, tokenizer, error), reader, number, error));
+    }
+}
+
+ebb_status documents_tokenize(const char *path, const char *keys, struct tokenizer *tokenizer,
+                              ebb_error *error)
+{
+    struct text_reader reader;
+    ebb_status status = text_reader_open(&reader, path, error);
+    if (status == EBB_OK)
+        status = path_has_suffix(path, ".jsonl .ndjson .json")
+                     ? tokenize_lines(&reader, keys ? keys : "text", tokenizer, error)
+                     : tokenize_text(&reader, tokenizer, error);
+    text_reader_close(&reader);
+    return status;
+}
