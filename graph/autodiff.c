@@ -52,6 +52,7 @@ void graph_differentiate(struct graph *graph, struct value *value, struct value 
         for (size_t n = forward_nodes; n-- > 0 && !graph_failed(graph);) {
             const struct node *node = graph->nodes.items[n];
             graph->current_name = node->name;
+            graph->current_forward = node->output_count ? node->outputs[0] : value;
             differentiate_node(&sweep, node);
             for (int i = 0; i < node->input_count; i++) {
                 if (!node->inputs[i])
@@ -62,6 +63,7 @@ void graph_differentiate(struct graph *graph, struct value *value, struct value 
         }
     }
     graph->current_name = NULL;
+    graph->current_forward = NULL;
     free(sweep.gradients);
     free(sweep.readers_left);
 }

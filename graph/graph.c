@@ -175,6 +175,7 @@ void graph_add_node(struct graph *graph, const struct op_def *op, const void *at
     assert(input_count <= MAX_INPUTS && output_count <= MAX_OUTPUTS);
     struct node node = {.op = op, .input_count = input_count, .output_count = output_count};
     node.name = graph->current_name ? graph->current_name : op->name;
+    node.forward = graph->current_forward;
     if (op->attribute_bytes)
         node.attributes = allocate(graph, attributes, op->attribute_bytes);
     for (int i = 0; i < input_count; i++)

@@ -58,6 +58,9 @@ struct node {
     int input_count, output_count;
     struct value *inputs[MAX_INPUTS]; /* NULL for an absent optional one */
     struct value *outputs[MAX_OUTPUTS];
+    const struct value *forward;    /* in the backward pass: output 0 of the node differentiated */
+    const struct node_share *share; /* these two are NULL but in a board's part: see share.h */
+    const struct node_chunk *chunk;
 };
 
 /* All zeros is an empty graph. It must not move once it has failed. */
@@ -65,9 +68,10 @@ struct graph {
     struct region region;
     VECTOR(struct node *) nodes;
     VECTOR(struct value *) values;
-    const char *current_name; /* given to new nodes; it must outlive the graph */
-    uint32_t flipped_rules;   /* bit i, set by the caller, inverts the default of rule_at(i) */
-    uint32_t matched_rules;   /* bit i is set if that rule's pattern occurs, applied or not */
+    const char *current_name;            /* given to new nodes; it must outlive the graph */
+    const struct value *current_forward; /* given to new nodes too */
+    uint32_t flipped_rules; /* bit i, set by the caller, inverts the default of rule_at(i) */
+    uint32_t matched_rules; /* bit i is set if that rule's pattern occurs, applied or not */
     ebb_error error;
     struct value failed; /* what builders return after a failure */
 };

@@ -33,6 +33,12 @@ void loops_elementwise(const struct node *node, struct loop_nest *nest)
         follow_broadcast(node->outputs[i], full, nest->outputs[i]);
 }
 
+bool always_sums(const struct node *node)
+{
+    (void)node;
+    return true;
+}
+
 ebb_status infer_like_input(struct node *node, ebb_error *error)
 {
     (void)error;

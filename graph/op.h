@@ -97,6 +97,7 @@ struct step_context {
     ebb_status (*transfer)(void *context, int port, uint64_t first, size_t count, void *elements,
                            ebb_error *error);
     void *context;
+    struct links *links; /* to the other boards, or NULL */
 };
 
 /*
@@ -145,6 +146,12 @@ struct op_def {
     /* Allocates nothing. Not called if all of its output boxes are empty. */
     ebb_status (*run)(const struct kernel_call *call, ebb_error *error);
 
+    /*
+     * Whether the results of separate ranges of its reductions add up to the whole result, so that
+     * boards can share those loops. Without this function they do not.
+     */
+    bool (*sums)(const struct node *node);
+
     bool is_view;    /* each box of output 0 has the bytes of input 0's box; needs no `run` */
     bool is_heavy;   /* gains from large boxes, so it gathers small tiles rather than follow them */
     bool is_update;  /* output i is the next version of state input i, in the same place */
@@ -152,6 +159,9 @@ struct op_def {
     bool runs_once;  /* never replayed, as updates and effects are not */
     bool reads_step; /* uses call->step, so it is never folded */
 };
+
+/* A `sums` for operators whose every reduction is a sum. */
+bool always_sums(const struct node *node);
 
 /* An `infer` for outputs of input 0's type and shape. */
 ebb_status infer_like_input(struct node *node, ebb_error *error);

@@ -6,6 +6,7 @@
 #include "graph/slicing/cut.h"
 
 #include "base/sizes.h"
+#include "graph/share.h"
 
 #include <string.h>
 
@@ -29,7 +30,9 @@ void node_loops(const struct node *node, struct loop_nest *nest)
 {
     memset(nest, 0, sizeof *nest);
     if (node->op->loops)
-        node->op->loops(node, nest);
+        node->op->loops(node->share ? node->share->whole : node, nest);
+    for (int loop = 0; node->share && loop < nest->count; loop++)
+        nest->loops[loop].extent = node->share->extents[loop];
 }
 
 static struct operand_list list_operands(const struct node *node, const struct loop_nest *nest)
@@ -179,6 +182,10 @@ struct cut cut_choose(const struct node *node, const struct loop_nest *nest,
 {
     struct piece_choice choice = {0};
     struct cut cut = {.tile_bytes = inherited_tile_bytes(node, grids, tile_bytes)};
+    if (node->chunk) {
+        memcpy(cut.lengths, node->chunk->lengths, sizeof node->chunk->lengths);
+        return cut;
+    }
     if (node->op->is_heavy) {
         choice = choices_get(choices, piece_name(node));
         cut.tile_bytes = shifted(tile_bytes, choice.tile_shift);
@@ -213,6 +220,14 @@ struct grid cut_output_grid(const struct cut *cut, const struct value *output,
         if (axes[axis].scale != 0)
             grid.lengths[axis] = cut->lengths[axes[axis].loop] * axes[axis].scale;
     return grid;
+}
+
+void cut_follow_output(struct cut *cut, const struct value *output, const struct axis_map *axes,
+                       const struct grid *grid)
+{
+    for (int axis = 0; axis < output->shape.rank; axis++)
+        if (axes[axis].scale != 0)
+            cut->lengths[axes[axis].loop] = grid->lengths[axis] / axes[axis].scale;
 }
 
 struct range {

@@ -26,6 +26,10 @@ int64_t cut_position_count(const struct cut *cut, const struct loop_nest *nest);
 struct grid cut_output_grid(const struct cut *cut, const struct value *output,
                             const struct axis_map *axes);
 
+/* The reverse: makes the cut write the cells of an output that has its grid already. */
+void cut_follow_output(struct cut *cut, const struct value *output, const struct axis_map *axes,
+                       const struct grid *grid);
+
 /* Sets the node, the tile size and the boxes of `call`, without data. */
 void cut_boxes(const struct cut *cut, const struct node *node, const struct loop_nest *nest,
                int64_t position, struct kernel_call *call);

@@ -28,6 +28,7 @@ struct ordering {
     struct tile_times *tiles;
     double stage;
     uint64_t shared_bytes;
+    double next_exchange; /* going backwards: when another board is next dealt with */
 };
 
 static double earliest_time(const struct ordering *ordering, const struct task_tiles *tiles)
@@ -76,7 +77,7 @@ static void time_node(struct ordering *ordering, const struct task *first, const
                                    slicing->choices ? slicing->choices->stage_shift : 0);
     bool crowded = shared_bytes > 0 && ordering->shared_bytes > 0 &&
                    ordering->shared_bytes + shared_bytes > limit_bytes;
-    if (!node->op->is_update && (crowded || starts_late(ordering, first, end)))
+    if (node->chunk || (!node->op->is_update && (crowded || starts_late(ordering, first, end))))
         start_stage(ordering);
     ordering->shared_bytes += shared_bytes;
 
@@ -118,8 +119,10 @@ static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
 {
     struct task_tiles tiles;
     task_tiles(ordering->tasks, &timed->task, &tiles);
-    if (expands(ordering, &tiles)) {
-        double latest = INFINITY;
+    if (task_node(ordering->tasks, &timed->task)->chunk) {
+        ordering->next_exchange = timed->time;
+    } else if (expands(ordering, &tiles)) {
+        double latest = ordering->next_exchange;
         for (size_t i = 0; i < tiles.write_count; i++)
             latest = fmin(latest, ordering->tiles[tiles.writes[i]].first_use);
         for (size_t i = 0; i < tiles.read_count; i++)
@@ -149,7 +152,7 @@ static int compare_timed(const void *left, const void *right)
 ebb_status tasks_interleave(struct tasks *tasks, ebb_error *error)
 {
     size_t count = tasks->list.count;
-    struct ordering ordering = {.tasks = tasks};
+    struct ordering ordering = {.tasks = tasks, .next_exchange = INFINITY};
     ordering.timed = calloc(count + 1, sizeof *ordering.timed);
     ordering.tiles = calloc(tasks->tiles.count + 1, sizeof *ordering.tiles);
     bool allocated = ordering.timed && ordering.tiles;

@@ -1,6 +1,7 @@
 /* The slicing pass: each node in turn is cut, and gets a task for each position of its cut. */
 #include "base/sizes.h"
 #include "base/table.h"
+#include "graph/share.h"
 #include "graph/slicing/tasks.h"
 
 #include <assert.h>
@@ -191,6 +192,7 @@ static ebb_status slice_position(struct slicer *slicer, struct kernel_call *call
     struct operand *writes = operands + node->input_count;
     for (int i = 0; i < node->output_count; i++)
         TRY(write_output(slicer, call, i, operands, &writes[i]));
+    share_widen_call(call);
     size_t scratch_bytes = node->op->scratch_bytes ? node->op->scratch_bytes(call) : 0;
     writes[node->output_count] = nowhere;
     if (scratch_bytes > 0)
@@ -208,14 +210,20 @@ static ebb_status slice_node(struct slicer *slicer, const struct node *node)
     node_loops(node, &nest);
     struct cut *cut = &tasks->cuts[slicer->node];
     *cut = cut_choose(node, &nest, tasks->grids, slicing->tile_bytes, slicing->choices);
-    int64_t positions = cut_position_count(cut, &nest);
-    TRY(check_room(slicer, positions));
     for (int i = 0; i < node->output_count; i++)
-        TRY(lay_out(slicer, node->outputs[i],
-                    cut_output_grid(cut, node->outputs[i], nest.outputs[i])));
+        if (slicer->cells[node->outputs[i]->index])
+            cut_follow_output(cut, node->outputs[i], nest.outputs[i],
+                              &tasks->grids[node->outputs[i]->index]);
+    uint32_t first = node->chunk ? node->chunk->position : 0;
+    int64_t end = node->chunk ? first + 1 : cut_position_count(cut, &nest);
+    TRY(check_room(slicer, end - first));
+    for (int i = 0; i < node->output_count; i++)
+        if (!slicer->cells[node->outputs[i]->index])
+            TRY(lay_out(slicer, node->outputs[i],
+                        cut_output_grid(cut, node->outputs[i], nest.outputs[i])));
 
     struct kernel_call call = {.threads = slicing->threads, .isa = slicing->isa};
-    for (slicer->position = 0; slicer->position < positions; slicer->position++) {
+    for (slicer->position = first; slicer->position < end; slicer->position++) {
         cut_boxes(cut, node, &nest, slicer->position, &call);
         TRY(slice_position(slicer, &call));
     }

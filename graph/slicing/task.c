@@ -2,6 +2,7 @@
 #include "base/pool.h"
 #include "base/sizes.h"
 #include "base/table.h"
+#include "graph/share.h"
 #include "graph/slicing/tasks.h"
 
 static const struct operand *operands_of(const struct tasks *tasks, const struct task *task)
@@ -65,6 +66,7 @@ double task_flops(const struct tasks *tasks, const struct task *task)
 {
     struct kernel_call call;
     task_describe(tasks, task, &call);
+    share_widen_call(&call);
     const struct op_def *op = call.node->op;
     return op->flops && task->gathered_input == NOT_A_GATHER ? op->flops(&call) : 0;
 }
@@ -164,5 +166,6 @@ ebb_status task_run(const struct tasks *tasks, const struct task *task, char *co
     call.scratch = address_of(&writes[node->output_count], NULL, addresses);
     call.pool = pool;
     call.step = step;
+    share_widen_call(&call);
     return node->op->run(&call, error);
 }

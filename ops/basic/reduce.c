@@ -300,6 +300,12 @@ static void reduce_loops(const struct node *node, struct loop_nest *nest)
     }
 }
 
+static bool reduce_sums(const struct node *node)
+{
+    const struct reduce *reduce = node->attributes;
+    return reduce->reduction == REDUCE_SUM || reduce->reduction == REDUCE_MEAN;
+}
+
 /* The product of the other elements, which dividing the whole product would lose at a zero. */
 static struct value *product_of_others(struct graph *graph, struct value *x, unsigned axes)
 {
@@ -341,6 +347,7 @@ static const struct op_def op_reduce = {
     .scratch_bytes = reduce_scratch_bytes,
     .flops = reduce_flops,
     .run = reduce_run,
+    .sums = reduce_sums,
 };
 
 struct value *make_reduce(struct graph *graph, enum reduction reduction, struct value *x,

@@ -136,6 +136,7 @@ static const struct op_def op_gather_gradient = {
     .infer = gradient_infer,
     .loops = gradient_loops,
     .run = gradient_run,
+    .sums = always_sums,
 };
 
 /* ---- (table, indices) -> picked ---- */

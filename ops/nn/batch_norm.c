@@ -194,7 +194,8 @@ static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
 }
 
 #define SUMS_KERNEL                                                                                \
-    .infer = sums_infer, .loops = norm_loops, .scratch_bytes = sums_scratch_bytes, .run = sums_run
+    .infer = sums_infer, .loops = norm_loops, .scratch_bytes = sums_scratch_bytes,                 \
+    .run = sums_run, .sums = always_sums
 
 static const struct op_def op_sums = {.name = "BatchNormSums", SUMS_KERNEL};
 static const struct op_def op_gradient_sums = {.name = "BatchNormGradientSums",

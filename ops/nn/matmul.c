@@ -143,6 +143,12 @@ static void matmul_loops(const struct node *node, struct loop_nest *nest)
     epilogue_loops(node, nest);
 }
 
+/* Only the last range of the depth adds the bias and the residual. */
+static bool matmul_sums(const struct node *node)
+{
+    return !clamp_is_active(*node_clamp(node));
+}
+
 /* ---- The kernel ---- */
 
 /* In floats. */
@@ -292,6 +298,7 @@ const struct op_def op_matmul = {
     .loops = matmul_loops,
     .flops = matmul_flops,
     .run = matmul_run,
+    .sums = matmul_sums,
     .is_heavy = true,
 };
 

@@ -273,6 +273,7 @@ static const struct op_def op_parameter_gradient = {
     .infer = parameter_gradient_infer,
     .loops = loop_over_pixels,
     .run = parameter_gradient_run,
+    .sums = always_sums,
 };
 
 /* ---- (x, scale, bias, forward sums) -> y. Its gradient covers the way through the sums. ---- */

@@ -147,6 +147,7 @@ static const struct op_def op_scale_gradient = {
     .loops = loop_over_rows,
     .scratch_bytes = scale_gradient_scratch,
     .run = scale_gradient_run,
+    .sums = always_sums,
 };
 
 /* ---- (x, scale or none, bias or none) -> y ---- */

@@ -166,6 +166,7 @@ static const struct op_def op_summary = {
     .infer = summary_infer,
     .loops = summary_loops,
     .run = summary_run,
+    .sums = always_sums,
 };
 
 /* ---- (logits, labels, statistics, the summary that counts the labels) -> gradient ---- */

@@ -117,8 +117,9 @@ static ebb_status norm_run(const struct kernel_call *call, ebb_error *error)
     };
     simd_run(call, (size_t)job.blocks.count, norm_job, &job);
     double *sum = call->outputs[0].data;
+    bool is_first = job.blocks.extent == 0 || tensor_whole_index(&call->inputs[0], 0) == 0;
     if (!call->accumulate[0])
-        *sum = call->inputs[2].whole ? *(const double *)call->inputs[2].data : 0;
+        *sum = call->inputs[2].whole && is_first ? *(const double *)call->inputs[2].data : 0;
     for (size_t item = 0; item < (size_t)job.blocks.count; item++)
         *sum += job.sums[item];
     return EBB_OK;
@@ -130,6 +131,7 @@ static const struct op_def op_squared_norm = {
     .infer = norm_infer,
     .loops = norm_loops,
     .run = norm_run,
+    .sums = always_sums,
 };
 
 /* ---- Updates ---- */

@@ -91,6 +91,7 @@ static const struct op_def op_summary = {
     .infer = summary_infer,
     .loops = summary_loops,
     .run = summary_run,
+    .sums = always_sums,
 };
 
 /* ---- (output, targets) -> gradient ---- */

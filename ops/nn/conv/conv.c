@@ -229,7 +229,8 @@ static ebb_status conv_run(const struct kernel_call *call, ebb_error *error)
 
 #define CONV_KERNEL                                                                                \
     .attribute_bytes = sizeof(struct conv_attributes), .loops = conv_loops,                        \
-    .scratch_bytes = conv_scratch_bytes, .flops = conv_flops, .run = conv_run, .is_heavy = true
+    .scratch_bytes = conv_scratch_bytes, .flops = conv_flops, .run = conv_run,                     \
+    .sums = always_sums, .is_heavy = true
 
 const struct op_def op_conv = {
     .name = "Conv",
