@@ -268,6 +268,10 @@ EBB_API void ebb_cancel(ebb_trainer *trainer);
 EBB_API ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
                                 struct ebb_report *report, ebb_error *error);
 
+/* Each sample's own loss, such as an autoencoder's anomaly score. They run one at a time. */
+EBB_API ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_batch *batch,
+                                        double *losses, ebb_error *error);
+
 /* `output` takes batch->samples times the forecast's `output_elements`. */
 EBB_API ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
                                ebb_error *error);

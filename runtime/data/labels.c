@@ -124,8 +124,28 @@ static struct array synthesize(const ebb_data *data, int64_t classes)
     return array_of_noise(key);
 }
 
+static ebb_status bind_input_as_labels(ebb_data *data, const struct model *model, ebb_error *error)
+{
+    data->labels = &data->inputs[data->main_slot];
+    data->loss = data->loss == EBB_LOSS_AUTO ? EBB_LOSS_MSE : data->loss;
+    struct step_interface interface;
+    TRY(step_describe(model, data->loss, &interface, error));
+    struct shape given = sample_shape(&data->labels->array.shape);
+    if (interface.classes || data->labels->dtype != DTYPE_F32)
+        return fail(error, EBB_INVALID,
+                    "--target input needs a model that takes floats, and --loss mse, l1 or bce");
+    if (!sample_fits(&given, &interface.labels))
+        return fail(error, EBB_INVALID,
+                    "--target input needs a model whose output has its input's shape, %s, and this "
+                    "one's is %s. zoo:autoencoder is such a model",
+                    format_shape(&given).text, format_shape(&interface.output).text);
+    return EBB_OK;
+}
+
 ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error *error)
 {
+    if (data->catalog.targets_input || data->request->options->targets_input)
+        return bind_input_as_labels(data, model, error);
     struct member *member = catalog_find_labels(&data->catalog, data->main_member);
     if (member)
         TRY(data_take(data, member, &data->own_labels, error));

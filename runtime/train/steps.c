@@ -344,6 +344,22 @@ ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
     return infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error);
 }
 
+ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_batch *batch, double *losses,
+                                ebb_error *error)
+{
+    TRY(describe_labels(trainer, error));
+    struct ebb_batch head;
+    sized_struct_read(&head, sizeof head, batch);
+    for (size_t i = 0, samples = head.samples; i < samples; i++) {
+        struct ebb_report report = {.size = sizeof report};
+        head.samples = i + 1;
+        TRY(infer(&(struct ports){trainer, .first_sample = i}, STEP_EVALUATE, &head, &report,
+                  error));
+        losses[i] = report.loss;
+    }
+    return EBB_OK;
+}
+
 ebb_status ebb_predict_pieces(ebb_trainer *trainer, const struct ebb_batch *batch,
                               ebb_output_writer write, void *context, ebb_error *error)
 {

@@ -29,7 +29,6 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
     } else {
         TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
     }
-    catalog->targets_input |= options->targets_input;
     enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
     catalog_choose_split(catalog, options->held_out ? held_out : WANTED_TRAINING,
                          !options->unlabelled);
