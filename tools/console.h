@@ -8,6 +8,10 @@
 #include <jansson.h>
 #include <stdio.h>
 
+/* A file of ours must not take the number of a closed standard stream, and what is printed to it.
+ */
+void console_fill_closed_streams(void);
+
 /* Replaces C0 and C1 controls, and all but ASCII in text that is not UTF-8. */
 void make_printable(char *text);
 

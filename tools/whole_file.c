@@ -35,6 +35,7 @@ ebb_status whole_file_open(struct whole_file *file, const char *path, uint64_t b
     char *temporary_path;
     if (asprintf(&temporary_path, "%s.%ld.partial", path, (long)getpid()) < 0)
         return fail_memory(error);
+    unlink(temporary_path); /* left by a crash of a process that had our id */
     file->descriptor = open(temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file->descriptor < 0) {
         int number = errno;
