@@ -50,6 +50,14 @@ ebb_add_tests(planner ebb_planner_archive)
 ebb_add_tests(io test_graph_support ebb_io_archive)
 ebb_add_tests(runtime ebb_runtime_archive)
 ebb_add_tests(tools ebb_runtime_archive)
+
+# In these, the library's calls to the system go by way of the wrappers in faults/.
+file(STRINGS faults/wrapped.txt wrapped)
+list(TRANSFORM wrapped PREPEND LINKER:--undefined=__wrap_ OUTPUT_VARIABLE wrappers)
+list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+ebb_add_tests(faults ebb_runtime_archive)
+target_link_options(faults_test_helpers INTERFACE ${wrapped} ${wrappers})
+
 if(TARGET ebb_prover)
   ebb_add_tests(prover ebb_prover)
 endif()

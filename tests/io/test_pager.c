@@ -3,14 +3,12 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "io/pager/backend.h"
+#include "tests/support/refuse_call.h"
 #include "tests/support/test.h"
 
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -234,14 +232,7 @@ enum { CHILD_PASSED, CHILD_FAILED, CHILD_HAS_NO_SECCOMP };
 
 static int open_without(unsigned system_call)
 {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}))
+    if (!refuse_call(system_call))
         return CHILD_HAS_NO_SECCOMP;
     struct pager *pager;
     struct pager_options options = {test_path(""), EBB_IO_URING};
