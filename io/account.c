@@ -153,7 +153,7 @@ ebb_status account_open(struct account *account, const char *path, ebb_error *er
         return fail_memory(error);
     }
     struct stat about;
-    if (fstat(descriptor, &about) || !S_ISREG(about.st_mode))
+    if (fstat(descriptor, &about) == 0 && !S_ISREG(about.st_mode))
         return fail(error, EBB_INVALID, "the write ledger %s is not a regular file", path);
     return account_add(account, 0, error);
 }

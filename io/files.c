@@ -49,9 +49,11 @@ ebb_status file_open(const char *path, struct file *file, ebb_error *error)
     if (descriptor < 0)
         return fail_errno(error, EBB_INVALID, errno, "cannot open %s", path);
     struct stat about;
-    if (fstat(descriptor, &about) || !S_ISREG(about.st_mode)) {
+    int number = fstat(descriptor, &about) ? errno : 0;
+    if (number || !S_ISREG(about.st_mode)) {
         close(descriptor);
-        return fail(error, EBB_INVALID, "%s is not a regular file", path);
+        return number ? fail_errno(error, EBB_FAILED, number, "cannot read %s", path)
+                      : fail(error, EBB_INVALID, "%s is not a regular file", path);
     }
     TRY(adopt(file, descriptor, strdup(path), error));
     file->bytes = (uint64_t)about.st_size;
