@@ -7,6 +7,8 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET GLOBAL libzip)
+pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET GLOBAL libjpeg)
+pkg_check_modules(PNG REQUIRED IMPORTED_TARGET GLOBAL libpng)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET GLOBAL libsystemd)
@@ -21,7 +23,8 @@ if(NOT CSV_LIBRARY)
 endif()
 
 set(EBB_IO_LIBRARIES ${NANOPB_LIBRARY} PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
-                     PkgConfig::ZIP PkgConfig::PCRE2 PkgConfig::UTF8PROC ${CSV_LIBRARY})
+                     PkgConfig::ZIP PkgConfig::PCRE2 PkgConfig::UTF8PROC ${CSV_LIBRARY}
+                     PkgConfig::JPEG PkgConfig::PNG)
 if(EBB_URING)
   pkg_check_modules(URING IMPORTED_TARGET GLOBAL liburing>=2.0) # as 2.1 calls itself
 endif()

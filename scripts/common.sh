@@ -7,7 +7,8 @@ build_dir=${EBB_BUILD_DIR:-$root/build}
 # Debian 12 and Ubuntu 22.04 have them all.
 build_tools=(gcc libc6-dev make cmake pkg-config)
 libraries=(libopenblas-dev liburing-dev libnuma-dev libjansson-dev libxxhash-dev zlib1g-dev
-    libzip-dev libnanopb-dev libcunit1-dev libsystemd-dev libpcre2-dev libutf8proc-dev libcsv-dev)
+    libzip-dev libnanopb-dev libcunit1-dev libsystemd-dev libpcre2-dev libutf8proc-dev libcsv-dev
+    libjpeg-dev libpng-dev)
 test_packages=(libonnx-testdata libz3-dev)
 
 as_root() {

@@ -66,6 +66,7 @@ struct arguments {
     const char *profile;
 
     const char *page_dir;
+    const char *cache_dir;
     int io_backend;
     double io_timeout_seconds;
 
@@ -84,6 +85,10 @@ struct arguments {
     uint64_t seed;
     bool no_shuffle;
     const char *val;
+    const char *image_size;
+    const char *normalize;
+    bool augment;
+    bool no_flip;
 
     word_list train;
     word_list freeze;

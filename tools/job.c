@@ -138,6 +138,12 @@ static struct ebb_data_options data_options(const struct job *job)
         .no_shuffle = job->arguments->no_shuffle,
         .seed = job->arguments->seed,
         .scratch_dir = job->arguments->page_dir,
+        .budget_bytes = job->options.budget_bytes,
+        .budget_includes_host = true,
+        .cache_dir = job->arguments->cache_dir,
+        .notify = print_notice,
+        .image_size = job->arguments->image_size,
+        .normalize = job->arguments->normalize,
     };
 }
 
@@ -207,6 +213,8 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
 {
     const struct arguments *arguments = job->arguments;
     struct ebb_data_options options = data_options(job);
+    options.augment = arguments->augment;
+    options.no_flip = arguments->no_flip;
     if (purpose == DATA_TO_EVALUATE || purpose == DATA_TO_PREDICT) {
         options.held_out = options.no_shuffle = job->options.inference_only = true;
         options.unlabelled = purpose == DATA_TO_PREDICT;

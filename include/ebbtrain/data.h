@@ -78,6 +78,12 @@ struct ebb_data_options {
     const char *tokenizer;    /* the tokenizer.json of a byte-level BPE, or its folder */
     const char *text_keys;    /* of JSON Lines, with commas; NULL is "text" */
     uint64_t sequence_length; /* 0 is the model's own, or else 128 */
+
+    /* For photos. What is left out comes from the model's metadata, or else has a default. */
+    const char *image_size; /* "224", or "WIDTHxHEIGHT" */
+    const char *normalize;  /* "imagenet", "half", "none", or "MEANS/DEVIATIONS" */
+    bool augment;           /* crop, flip and shade at random, by seed, epoch and sample */
+    bool no_flip;           /* but never mirror */
 };
 
 struct ebb_data_info {
@@ -92,9 +98,10 @@ struct ebb_data_info {
 };
 
 /*
- * `path` is an .npz, an .npy or IDX file or a folder of them, or "synthetic". Fixes the dimensions
- * that the model leaves open, and checks every shape, label and token id against the model. One
- * thread at a time uses a data set and its batch.
+ * `path` is an .npz, an .npy or IDX file or a folder of them, raw data such as a folder of photos,
+ * or "synthetic". Fixes the dimensions that the model leaves open, and checks every shape, label
+ * and token id against the model. Raw data takes its classes' order and its preprocessing from the
+ * model's metadata, and records them there. One thread at a time uses a data set and its batch.
  */
 EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
                                  const struct ebb_data_options *options, ebb_data **data,
@@ -102,9 +109,11 @@ EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
 EBB_API void ebb_data_close(ebb_data *data);
 EBB_API void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info);
 
-/* From the data, or else from the model's metadata. NULL past the last, or if there are no names.
- */
+/* From the data, or else the model's metadata. NULL past the last, or if there are no names. */
 EBB_API const char *ebb_data_class_name(const ebb_data *data, size_t label);
+
+/* The file of a sample, in data opened `unlabelled` with `no_shuffle`. NULL but for photos. */
+EBB_API const char *ebb_data_sample_name(const ebb_data *data, uint64_t position);
 
 /*
  * Calls `visit` with the path of each file that must be copied with the file at `path`, such as the

@@ -231,6 +231,7 @@ void catalog_close(struct catalog *catalog)
         if (member->offered)
             array_close(member->offered);
     vector_free(&catalog->classes);
+    vector_free(&catalog->sample_names);
     vector_free(&catalog->notes);
     vector_free(&catalog->members);
     region_free(&catalog->region);

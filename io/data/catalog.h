@@ -37,8 +37,10 @@ struct catalog {
     bool has_unlabelled_split; /* which the two above leave out */
 
     /* From a raw source. */
+    bool is_photos;
     bool is_parted;                    /* the arrays hold the requested part alone */
     VECTOR(const char *) classes;      /* by label; empty if they have no names */
+    VECTOR(const char *) sample_names; /* of unlabelled samples that are files */
     VECTOR(struct catalog_note) notes; /* for the model's metadata */
     bool targets_input;                /* the samples are their own labels */
 };

@@ -92,6 +92,12 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
         data->batch.order.total = SYNTHETIC_SAMPLES;
     else
         TRY(source_open(data->request, &data->catalog, error));
+    if (!data->catalog.is_photos && (options->image_size || options->normalize || options->augment))
+        return fail(error, EBB_INVALID, "%s is for JPEG and PNG photos, and %s holds none",
+                    options->augment     ? "--augment"
+                    : options->normalize ? "--normalize"
+                                         : "--image-size",
+                    data->request->path);
     TRY(data_bind_inputs(data, model, error));
     TRY(choose_part(data, error));
     if (!options->unlabelled)
@@ -186,6 +192,13 @@ static ebb_status ignore_padding(ebb_data *data, uint64_t first, size_t count, i
             labels[done + i] = mask[i] == 0 ? IGNORED_LABEL : labels[done + i];
     }
     return EBB_OK;
+}
+
+const char *ebb_data_sample_name(const ebb_data *data, uint64_t position)
+{
+    bool is_known =
+        data && !data->batch.order.is_shuffled && position < data->catalog.sample_names.count;
+    return is_known ? data->catalog.sample_names.items[position] : NULL;
 }
 
 static ebb_status read_batch(void *context, int slot, uint64_t first, size_t count, void *elements,

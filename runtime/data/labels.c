@@ -158,6 +158,13 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
 
     struct step_interface interface;
     TRY(step_describe(model, data->loss, &interface, error));
+    size_t named = data->catalog.classes.count;
+    if (named && interface.classes > 1 && (int64_t)named != interface.classes)
+        return fail(error, EBB_INVALID,
+                    "%s has %zu class%s, and the model has %lld. Train with --new-head, which "
+                    "replaces its last layer by one that fits",
+                    data->catalog.path, named, named == 1 ? "" : "es",
+                    (long long)interface.classes);
     data->own_labels.dtype = interface.label_dtype;
     data->labels = uses_tokens ? tokens : &data->own_labels;
     int mask = model_padding_mask(model);

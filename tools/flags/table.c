@@ -38,7 +38,7 @@ static const char *const io_backend_names[] = {
 
 const struct flag flags[] = {
     {"--data", "PATH", INPUT, FOR_MODEL, FIELD(as_text, data),
-     "an .npz, an .npy or IDX file, a folder of them, or synthetic"},
+     "photos, an .npz, .npy or IDX files, or synthetic"},
 
     {"--budget", "SIZE", LIMITS, FOR_TIMED | FOR_PROBLEM, FIELD(as_size, budget_bytes),
      "cap on the process's peak RSS (default: half of what is free)"},
@@ -88,6 +88,8 @@ const struct flag flags[] = {
 
     {"--page-dir", "DIR", STORAGE, FOR_MODEL, FIELD(as_text, page_dir),
      "the folder of the page file (default: /var/tmp)"},
+    {"--cache-dir", "DIR", STORAGE, FOR_MODEL, FIELD(as_text, cache_dir),
+     "where prepared data is kept (default: the user's cache folder)"},
     {"--io-backend", "NAME", STORAGE, FOR_TIMED, FIELD(as_choice, io_backend),
      "auto, uring or threads", .choices = io_backend_names},
     {"--io-timeout", "SECONDS", STORAGE, FOR_TIMED, FIELD(as_number, io_timeout_seconds),
@@ -117,11 +119,19 @@ const struct flag flags[] = {
     {"--accumulate", "N", TRAINING, FOR_STEP, FIELD(as_count, accumulate),
      "batches averaged into each step (default: 1)", .least = 1, .most = 1000000},
     {"--seed", "N", TRAINING, FOR_MODEL, FIELD(as_count, seed),
-     "of fresh weights, shuffling, dropout and synthetic data", .most = UINT64_MAX},
+     "of fresh weights, shuffling, dropout, augmenting and synthetic data", .most = UINT64_MAX},
     {"--no-shuffle", NULL, TRAINING, FOR_DATA, FIELD(as_switch, no_shuffle),
      "take samples in the file's order"},
     {"--val", "PATH|FRACTION", TRAINING, FOR_TRAIN, FIELD(as_text, val),
      "data to validate on after each epoch, or a share of --data"},
+    {"--image-size", "N|WxH", TRAINING, FOR_MODEL, FIELD(as_text, image_size),
+     "what photos are resized to (default: the model's, or else 224)", .needs = "--data"},
+    {"--normalize", "NAME", TRAINING, FOR_MODEL, FIELD(as_text, normalize),
+     "of photos: imagenet, half, none or MEANS/DEVIATIONS", .needs = "--data"},
+    {"--augment", NULL, TRAINING, FOR_STEP, FIELD(as_switch, augment),
+     "crop, flip and shade photos at random", .needs = "--data"},
+    {"--no-flip", NULL, TRAINING, FOR_STEP, FIELD(as_switch, no_flip),
+     "augment without mirroring, as for text or arrows", .needs = "--augment"},
 
     {"--train", "GLOB", FINE_TUNING, FOR_STEP, FIELD(as_list, train),
      "train only the weights that match; may be repeated"},

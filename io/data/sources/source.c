@@ -1,20 +1,25 @@
 #include "io/data/sources/source.h"
 
 #include "base/sizes.h"
+#include "io/data/photos/photos.h"
 #include "io/data/table/table.h"
 #include "io/data/text/text.h"
 
-#include <inttypes.h>
 #include <jansson.h>
 
 #define MAX_LISTED_CLASSES 8
 
 static const struct source *const sources[] = {
-    &table_source,
-    &token_file_source,
-    &text_source,
-    NULL,
+    &table_source, &token_file_source, &text_source, &photos_source, NULL,
 };
+
+void source_choose_split(const struct source_request *request, struct catalog *catalog)
+{
+    const struct ebb_data_options *options = request->options;
+    enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
+    catalog_choose_split(catalog, options->held_out ? held_out : WANTED_TRAINING,
+                         !options->unlabelled);
+}
 
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error)
@@ -29,9 +34,7 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
     } else {
         TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
     }
-    enum wanted_split held_out = options->validation ? WANTED_VALIDATION : WANTED_TEST;
-    catalog_choose_split(catalog, options->held_out ? held_out : WANTED_TRAINING,
-                         !options->unlabelled);
+    source_choose_split(request, catalog);
     return EBB_OK;
 }
 
@@ -127,15 +130,19 @@ ebb_status source_number_classes(const struct source_request *request, const cha
     return remember_classes(catalog, error);
 }
 
+unsigned long long source_least_budget_mib(const struct source_request *request, uint64_t bytes)
+{
+    return (request->held_bytes + bytes) / MIB + 2;
+}
+
 ebb_status source_check_room(const struct source_request *request, uint64_t bytes, const char *task,
                              ebb_error *error)
 {
     if (bytes <= request->room_bytes)
         return EBB_OK;
-    uint64_t least_mib = (request->held_bytes + bytes) / MIB + 2;
-    return fail(error, EBB_NO_PLAN,
-                "%s takes %s, and the budget leaves %s. Try --budget %" PRIu64 "M", task,
-                format_bytes(bytes).text, format_bytes(request->room_bytes).text, least_mib);
+    return fail(error, EBB_NO_PLAN, "%s takes %s, and the budget leaves %s. Try --budget %lluM",
+                task, format_bytes(bytes).text, format_bytes(request->room_bytes).text,
+                source_least_budget_mib(request, bytes));
 }
 
 void source_notify(const struct source_request *request, const char *format, ...)

@@ -39,6 +39,9 @@ struct source {
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error);
 
+/* Sets the catalog's split, from those on offer so far. source_open() ends with it. */
+void source_choose_split(const struct source_request *request, struct catalog *catalog);
+
 /*
  * Sets the catalog's classes, and `numbers[i]` to the label of `names[i]`. A model that names its
  * classes keeps its order, and a name that it lacks is refused. Otherwise the order is as given.
@@ -54,6 +57,9 @@ ebb_status source_adopt_classes(const struct model *model, struct catalog *catal
 /* Refuses to take more than the room, with the budget that would do. `task` is "decoding x.jpg". */
 ebb_status source_check_room(const struct source_request *request, uint64_t bytes, const char *task,
                              ebb_error *error);
+
+/* The budget that leaves `bytes` of room, with some to spare. */
+unsigned long long source_least_budget_mib(const struct source_request *request, uint64_t bytes);
 
 /* Tells the user something that is no failure. */
 void source_notify(const struct source_request *request, const char *format, ...) PRINTF_LIKE(2);

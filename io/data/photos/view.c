@@ -1,0 +1,254 @@
+#include "io/data/photos/view.h"
+
+#include "base/random.h"
+#include "base/sizes.h"
+
+#define ENLARGEMENT 1.25
+#define SHADE_SPREAD 0.2f /* of brightness and of contrast */
+#define IGNORED_PIXEL (-100)
+
+#define BAND_BYTES (64 * KIB)
+#define RUN_ELEMENTS 768
+_Static_assert(BAND_BYTES >= 2 * 3 * MAX_PICTURE_SIDE, "a band holds two rows");
+
+enum draw { DRAW_ZOOM, DRAW_LEFT, DRAW_TOP, DRAW_FLIP, DRAW_BRIGHTNESS, DRAW_CONTRAST };
+
+struct view {
+    struct preprocessing recipe;
+    struct picture stored;
+    bool is_augmented, may_flip;
+    uint64_t band_offset, band_bytes; /* the part of the pack that `band` holds */
+    uint8_t band[BAND_BYTES];
+    uint32_t slots[];
+};
+
+/* One sample in one epoch. Its pixel (x, y) lies at (left + x * step_x, top + y * step_y). */
+struct framing {
+    float left, top, step_x, step_y;
+    float gain[3], bias[3]; /* from a stored byte to the input */
+    float least[3], most[3];
+};
+
+struct picture view_stored_picture(const struct preprocessing *recipe, bool is_augmented,
+                                   bool is_mask)
+{
+    struct picture picture = recipe->picture;
+    if (is_augmented) {
+        picture.width = (int)(picture.width * ENLARGEMENT);
+        picture.height = (int)(picture.height * ENLARGEMENT);
+    }
+    picture.is_mask = is_mask;
+    picture.channels = is_mask ? 1 : picture.channels;
+    return picture;
+}
+
+static float drawn(uint64_t key, enum draw draw, float least, float most)
+{
+    return least + (most - least) * random_uniform(key, draw);
+}
+
+static void crop_at_random(const struct view *view, uint64_t key, struct framing *framing)
+{
+    const struct picture *stored = &view->stored, *shown = &view->recipe.picture;
+    float zoom = drawn(key, DRAW_ZOOM, (float)(1 / ENLARGEMENT), 1);
+    float width = zoom * (float)stored->width, height = zoom * (float)stored->height;
+    framing->step_x = width / (float)shown->width;
+    framing->step_y = height / (float)shown->height;
+    framing->left =
+        drawn(key, DRAW_LEFT, 0, (float)stored->width - width) + (framing->step_x - 1) / 2;
+    framing->top =
+        drawn(key, DRAW_TOP, 0, (float)stored->height - height) + (framing->step_y - 1) / 2;
+    if (view->may_flip && random_uniform(key, DRAW_FLIP) < 0.5f) {
+        framing->left += (float)(shown->width - 1) * framing->step_x;
+        framing->step_x = -framing->step_x;
+    }
+}
+
+static struct framing frame(const struct view *view, uint64_t key)
+{
+    struct framing framing = {.step_x = 1, .step_y = 1};
+    float brightness = 1, contrast = 1;
+    if (view->is_augmented) {
+        crop_at_random(view, key, &framing);
+        brightness = drawn(key, DRAW_BRIGHTNESS, 1 - SHADE_SPREAD, 1 + SHADE_SPREAD);
+        contrast = drawn(key, DRAW_CONTRAST, 1 - SHADE_SPREAD, 1 + SHADE_SPREAD);
+    }
+    for (int channel = 0; channel < view->recipe.picture.channels; channel++) {
+        float mean = (float)view->recipe.mean[channel];
+        float deviation = (float)view->recipe.deviation[channel];
+        framing.gain[channel] = brightness * contrast / 255 / deviation;
+        framing.bias[channel] = ((1 - contrast) / 2 - mean) / deviation;
+        framing.least[channel] = -mean / deviation;
+        framing.most[channel] = (1 - mean) / deviation;
+    }
+    return framing;
+}
+
+/* The two stored pixels around a position along an axis, and the share of the second. */
+struct between {
+    size_t low, high;
+    float share;
+};
+
+static inline struct between locate(float position, int length)
+{
+    position = MIN(MAX(position, 0), (float)(length - 1));
+    int low = (int)position;
+    return (struct between){(size_t)low, (size_t)MIN(low + 1, length - 1), position - (float)low};
+}
+
+/* Points to stored row `y` of a sample, and the one after it if there is one. */
+static ebb_status fetch_rows(const struct array *array, uint64_t sample, size_t y,
+                             const uint8_t **rows, ebb_error *error)
+{
+    struct view *view = array->context;
+    uint64_t row_bytes = (uint64_t)view->stored.width * (uint64_t)view->stored.channels;
+    uint64_t offset = pack_offset(&view->stored, view->slots[sample]) + y * row_bytes;
+    uint64_t left_bytes = picture_bytes(&view->stored) - y * row_bytes;
+    if (offset < view->band_offset ||
+        offset + MIN(2 * row_bytes, left_bytes) > view->band_offset + view->band_bytes) {
+        view->band_bytes = 0;
+        TRY(file_read(&array->file, offset, view->band, MIN(left_bytes, BAND_BYTES), error));
+        view->band_offset = offset;
+        view->band_bytes = MIN(left_bytes, BAND_BYTES);
+    }
+    *rows = view->band + (offset - view->band_offset);
+    return EBB_OK;
+}
+
+/* Part of one row of one channel. */
+struct run {
+    const uint8_t *upper, *lower;
+    float lower_share;
+    size_t x, count, channel;
+};
+
+static void render_photo(const struct view *view, const struct framing *framing,
+                         const struct run *run, float *out)
+{
+    size_t step = (size_t)view->stored.channels;
+    const uint8_t *upper = run->upper + run->channel, *lower = run->lower + run->channel;
+    float gain = framing->gain[run->channel], bias = framing->bias[run->channel];
+    float least = framing->least[run->channel], most = framing->most[run->channel];
+    if (!view->is_augmented) {
+        for (size_t i = 0; i < run->count; i++)
+            out[i] = (float)upper[(run->x + i) * step] * gain + bias;
+        return;
+    }
+    for (size_t i = 0; i < run->count; i++) {
+        struct between at =
+            locate(framing->left + (float)(int)(run->x + i) * framing->step_x, view->stored.width);
+        float above = (float)upper[at.low * step], below = (float)lower[at.low * step];
+        above += at.share * ((float)upper[at.high * step] - above);
+        below += at.share * ((float)lower[at.high * step] - below);
+        float value = (above + run->lower_share * (below - above)) * gain + bias;
+        out[i] = MIN(MAX(value, least), most);
+    }
+}
+
+static void render_mask(const struct view *view, const struct framing *framing,
+                        const struct run *run, float *out)
+{
+    const uint8_t *row = run->lower_share < 0.5f ? run->upper : run->lower;
+    float white = view->recipe.has_binary_masks ? 1 : IGNORED_PIXEL;
+    for (size_t i = 0; i < run->count; i++) {
+        struct between at =
+            locate(framing->left + (float)(run->x + i) * framing->step_x, view->stored.width);
+        uint8_t value = row[at.share < 0.5f ? at.low : at.high];
+        out[i] = value == UINT8_MAX ? white : (float)value;
+    }
+}
+
+/* Renders from a sample's element `index` to at most the end of its row, and says how many. */
+static ebb_status render(const struct array *array, uint64_t sample, size_t index, size_t *count,
+                         float *out, ebb_error *error)
+{
+    const struct view *view = array->context;
+    size_t width = (size_t)view->recipe.picture.width, height = (size_t)view->recipe.picture.height;
+    size_t channels = (size_t)view->stored.channels;
+    size_t lanes = view->recipe.is_channels_last ? channels : 1; /* channels within a row */
+    size_t row = index / (width * lanes), column = index % (width * lanes);
+    *count = MIN(*count, width * lanes - column);
+
+    struct framing framing = frame(view, random_bits(array->draw, sample));
+    struct between at =
+        locate(framing.top + (float)(row % height) * framing.step_y, view->stored.height);
+    struct run run = {.lower_share = at.share};
+    TRY(fetch_rows(array, sample, at.low, &run.upper, error));
+    run.lower = run.upper + (at.high - at.low) * (size_t)view->stored.width * channels;
+    for (size_t lane = 0; lane < MIN(lanes, *count); lane++) {
+        float values[RUN_ELEMENTS];
+        run.x = (column + lane) / lanes;
+        run.count = (*count - lane + lanes - 1) / lanes;
+        run.channel = lanes > 1 ? (column + lane) % lanes : row / height;
+        (view->stored.is_mask ? render_mask : render_photo)(view, &framing, &run,
+                                                            lanes > 1 ? values : out);
+        for (size_t i = 0; lanes > 1 && i < run.count; i++)
+            out[lane + i * lanes] = values[i];
+    }
+    return EBB_OK;
+}
+
+static ebb_status read_view(const struct array *array, uint64_t first, size_t count,
+                            enum dtype dtype, void *elements, ebb_error *error)
+{
+    uint64_t sample_elements = array_sample_elements(array);
+    for (size_t done = 0, run; done < count; done += run) {
+        float values[RUN_ELEMENTS];
+        void *out = (char *)elements + done * dtype_bytes(dtype);
+        run = MIN(count - done, RUN_ELEMENTS);
+        TRY(render(array, (first + done) / sample_elements, (first + done) % sample_elements, &run,
+                   dtype == DTYPE_F32 ? out : values, error));
+        if (dtype != DTYPE_F32)
+            dtype_convert(dtype, out, DTYPE_F32, values, run);
+    }
+    return EBB_OK;
+}
+
+static void advise_view(const struct array *array, uint64_t first, uint64_t count,
+                        file_advice advice)
+{
+    const struct view *view = array->context;
+    uint64_t sample_elements = array_sample_elements(array);
+    for (uint64_t sample = first / sample_elements;
+         count && sample * sample_elements < first + count; sample++)
+        advice(&array->file, pack_offset(&view->stored, view->slots[sample]),
+               picture_bytes(&view->stored));
+}
+
+ebb_status view_open(const struct pack *pack, const uint32_t *slots, size_t count,
+                     const struct preprocessing *recipe, const struct ebb_data_options *options,
+                     struct array *array, ebb_error *error)
+{
+    struct view *view = malloc(sizeof *view + count * sizeof *slots);
+    if (!view)
+        return fail_memory(error);
+    *view = (struct view){*recipe, pack->picture, options->augment, !options->no_flip};
+    memcpy(view->slots, slots, count * sizeof *slots);
+
+    const struct picture *shown = &recipe->picture;
+    int64_t samples = (int64_t)count;
+    struct array opened = {
+        .dtype = pack->picture.is_mask ? DTYPE_I64 : DTYPE_F32,
+        .shape = pack->picture.is_mask ? SHAPE(samples, shown->height, shown->width)
+                 : recipe->is_channels_last
+                     ? SHAPE(samples, shown->height, shown->width, shown->channels)
+                     : SHAPE(samples, shown->channels, shown->height, shown->width),
+        .read = read_view,
+        .advise = advise_view,
+        .context = view,
+        .release = free,
+    };
+    size_t channel_bytes = (size_t)shown->channels * sizeof(double);
+    opened.fingerprint =
+        fingerprint(recipe->mean, channel_bytes, fingerprint(recipe->deviation, channel_bytes, 0));
+    for (size_t i = 0; i < count; i++)
+        opened.fingerprint =
+            random_bits(opened.fingerprint, pack->entries.items[slots[i]].fingerprint);
+    ebb_status status = file_share(&pack->file, &opened.file, error);
+    if (status == EBB_OK)
+        *array = opened;
+    else
+        free(view);
+    return status;
+}
