@@ -116,8 +116,12 @@ unsigned long long text_reader_line_number(const struct text_reader *reader)
 bool path_has_suffix(const char *path, const char *suffixes)
 {
     const char *suffix = strrchr(path, '.');
-    const char *found = suffix && !strchr(suffix, ' ') ? strcasestr(suffixes, suffix) : NULL;
-    return found && (!found[strlen(suffix)] || found[strlen(suffix)] == ' ');
+    for (size_t length; suffix && *suffixes; suffixes += length + (suffixes[length] == ' ')) {
+        length = strcspn(suffixes, " ");
+        if (strlen(suffix) == length && !strncasecmp(suffix, suffixes, length))
+            return true;
+    }
+    return false;
 }
 
 int32_t character_after(const char *text, size_t *position)
