@@ -17,6 +17,7 @@ enum use {
     FOR_TRAIN = 1 << 4,
     FOR_EVAL = 1 << 5,
     FOR_PREDICT = 1 << 6,
+    FOR_EXPORT = 1 << 7,
 };
 
 #define NO_CONTROL UINT64_MAX
@@ -34,6 +35,14 @@ struct watts {
     double idle, load, storage;
 };
 
+/* One of the two, or neither. */
+struct interval {
+    uint64_t steps;
+    double seconds;
+};
+
+enum checkpoint_choice { CHECKPOINT_AUTO, CHECKPOINT_LAST, CHECKPOINT_BEST };
+
 /* The values of the flags. One that was not given is zero, unless its comment says otherwise. */
 struct arguments {
     const char *model;
@@ -44,6 +53,7 @@ struct arguments {
     uint64_t io_limit_bytes;
     uint64_t max_writes_bytes;
     double step_deadline_seconds;
+    double max_seconds;
     uint64_t threads;
     const char *numa;
     bool background;
@@ -85,6 +95,7 @@ struct arguments {
     uint64_t seed;
     bool no_shuffle;
     const char *val;
+    uint64_t patience;
     const char *image_size;
     const char *normalize;
     bool augment;
@@ -101,6 +112,9 @@ struct arguments {
     const char *out;
     const char *adapter_out;
     const char *run_dir;
+    struct interval checkpoint_every;
+    int checkpoint;
+    const char *base_model;
     const char *trace;
     const char *html;
     bool json;

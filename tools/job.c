@@ -153,9 +153,9 @@ ebb_status job_open_model(struct job *job, ebb_error *error)
     TRY(ebb_model_open(arguments->model, &job->model, error));
     if (arguments->new_head) {
         struct ebb_data_options options = data_options(job);
-        int64_t classes;
-        TRY(ebb_data_count_classes(arguments->data, &options, &classes, error));
-        TRY(ebb_model_new_head(job->model, classes, error));
+        if (job->head_classes == 0)
+            TRY(ebb_data_count_classes(arguments->data, &options, &job->head_classes, error));
+        TRY(ebb_model_new_head(job->model, job->head_classes, error));
     }
     if (arguments->lora_rank) {
         double alpha = arguments->lora_alpha ? arguments->lora_alpha : (double)arguments->lora_rank;

@@ -11,6 +11,7 @@ struct job {
     const struct arguments *arguments;
     struct ebb_options options;
     ebb_model *model;
+    int64_t head_classes; /* of --new-head; counted in the data unless set beforehand */
     ebb_data *data;
     struct ebb_data_info data_info;
     ebb_data *validation, *test; /* NULL where there is none */

@@ -32,6 +32,8 @@ static const struct command commands[] = {
      command_eval},
     {"predict", "MODEL --data PATH --out FILE", "write the model's first output as .npy",
      FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA | NEEDS_OUT, command_predict},
+    {"export", "RUN_DIR --out FILE", "make a model from a run's checkpoint", FOR_EXPORT, 0,
+     command_export},
 };
 
 static void print_overview(FILE *stream)

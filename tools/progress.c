@@ -40,7 +40,8 @@ static void describe(const struct progress *progress, double now, char *text, si
         double rate = (double)progress->paged_bytes / (now - progress->shown_seconds);
         snprintf(storage, sizeof storage, "  I/O %s/s", format_bytes((uint64_t)rate).text);
     }
-    double seconds_each = (now - progress->start_seconds) / (double)progress->done;
+    double seconds_each =
+        (now - progress->start_seconds) / (double)(progress->done - progress->first);
     double seconds_left = seconds_each * (double)(progress->total - progress->done);
     snprintf(text, capacity, "%s %" PRIu64 "/%" PRIu64 "%s  RAM %.0f/%.0f MiB%s  %s left",
              progress->unit, progress->done, progress->total, loss,
@@ -71,7 +72,7 @@ void progress_advance(struct progress *progress, const struct ebb_report *report
 {
     progress->done++;
     if (report) {
-        double share = 1.0 / (double)MIN(progress->done, LOSS_WINDOW);
+        double share = 1.0 / (double)MIN(progress->done - progress->first, LOSS_WINDOW);
         double before = isnan(progress->loss) ? report->loss : progress->loss;
         progress->loss = before + (report->loss - before) * share;
         progress->paged_bytes += report->paged_in_bytes + report->paged_out_bytes;

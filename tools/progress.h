@@ -7,6 +7,7 @@
 struct progress {
     const char *unit; /* what is counted: "step", "batch" */
     uint64_t total, done;
+    uint64_t first; /* how many of those were done before the start */
     uint64_t budget_bytes;
     bool terminal;
     double start_seconds, shown_seconds;

@@ -1,9 +1,8 @@
-/* Where a training run leaves its weights. No folder is made until there is something to keep. */
+/* Where a run leaves its weights. No folder is made for them until there is something to keep. */
 #ifndef TOOLS_RESULTS_H
 #define TOOLS_RESULTS_H
 
-#include "base/region.h"
-#include "tools/job.h"
+#include "tools/run/folder.h"
 
 struct result {
     const char *path;
@@ -16,14 +15,12 @@ struct result {
 struct results {
     struct result items[3]; /* the run folder's model, --out and --adapter-out */
     size_t count;
-    struct region strings;
 };
 
-/* Decides on the paths, and checks that each can be written. */
-ebb_status results_choose(struct results *results, const struct job *job, ebb_error *error);
+/* Decides on the paths, and checks that each can be written. `folder` may be NULL. */
+ebb_status results_choose(struct results *results, const struct job *job,
+                          const struct run_folder *folder, ebb_error *error);
 
 ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error);
-
-void results_free(struct results *results);
 
 #endif

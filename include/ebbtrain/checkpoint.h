@@ -83,6 +83,13 @@ EBB_API ebb_status ebb_checkpoint_matches(ebb_checkpoint *checkpoint, const ebb_
                                           bool *matches, ebb_error *error);
 
 /*
+ * Gives a model, before it has a trainer, what the saved one had from its data: the metadata, such
+ * as class names and preprocessing, and the sizes of its inputs.
+ */
+EBB_API ebb_status ebb_checkpoint_apply_metadata(ebb_checkpoint *checkpoint, ebb_model *model,
+                                                 ebb_error *error);
+
+/*
  * Puts back the weights, the optimizer's state, the learning rate and the random numbers, in a
  * trainer that has failed too. One for inference takes the weights alone. Another model, optimizer
  * or choice of trained weights is EBB_INVALID, and changes nothing.

@@ -33,6 +33,11 @@ ebb_status parts_save(struct ebb_trainer *trainer, struct archive_writer *writer
 ebb_status parts_check(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error);
 ebb_status parts_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error);
 
+/* ---- metadata.c ---- */
+
+ebb_status metadata_save(struct ebb_trainer *trainer, struct archive_writer *writer,
+                         ebb_error *error);
+
 /* ---- tensors.c ---- */
 
 uint64_t tensors_saved_bytes(const struct ebb_trainer *trainer);

@@ -9,7 +9,7 @@
 struct part {
     ebb_status (*save)(struct ebb_trainer *trainer, struct archive_writer *writer,
                        ebb_error *error);
-    /* May be NULL. */
+    /* These may be NULL. */
     ebb_status (*check)(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error);
     ebb_status (*restore)(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
                           ebb_error *error);
@@ -58,6 +58,7 @@ static ebb_status restore_progress(struct ebb_trainer *trainer, ebb_checkpoint *
 
 static const struct part parts[] = {
     {save_progress, check_progress, restore_progress},
+    {metadata_save},
 };
 
 ebb_status parts_save(struct ebb_trainer *trainer, struct archive_writer *writer, ebb_error *error)
@@ -78,6 +79,7 @@ ebb_status parts_check(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, 
 ebb_status parts_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(parts); i++)
-        TRY(parts[i].restore(trainer, checkpoint, error));
+        if (parts[i].restore)
+            TRY(parts[i].restore(trainer, checkpoint, error));
     return EBB_OK;
 }

@@ -1,6 +1,7 @@
 /* Saved plans, deadlines, wear and reports, through the command. */
 #include "tests/tools/command.h"
 #include "tests/tools/files.h"
+#include "tests/tools/runs.h"
 
 #include <ebbtrain/ebbtrain.h>
 #include <fcntl.h>
@@ -225,18 +226,14 @@ static void the_allowance_turns_paging_into_recomputation(void)
 /* The second step would wait for minutes, so the run is interrupted once the first has spoken. */
 static void a_paced_run_says_so(void)
 {
-    char arguments[256], first;
+    char arguments[256];
     snprintf(arguments, sizeof arguments,
              TRAIN " --budget %" PRIu64 " --steps 10000 --no-remat --max-writes 1G",
              tight_budget());
-    int ends[2];
-    REQUIRE(pipe2(ends, O_CLOEXEC) == 0);
-    pid_t child = launch_start(&(struct launch){.out_descriptor = ends[1]}, arguments);
-    close(ends[1]);
-    CU_ASSERT(read(ends[0], &first, 1) == 1);
+    int out;
+    pid_t child = launch_until(arguments, "\"step\"", &out);
     kill(child, SIGINT);
-    const struct outcome *run = launch_finish(child);
-    close(ends[0]);
+    const struct outcome *run = launch_drain(child, out);
     CHECK_REFUSED(run, 1, "interrupted after step 1 ");
     CU_ASSERT(strstr(run->err, "note: a step writes") && strstr(run->err, "each step is paced"));
 }
@@ -322,7 +319,7 @@ static void training_is_reported_inside_the_budget(void)
         CU_ASSERT(totals.peak_bytes <= number_of(done, "predicted_ram_bytes"));
         CU_ASSERT(totals.peak_bytes > 0.8 * (double)tight_budget());
     }
-    double second_step_seconds = number_of(json_array_get(run->lines, 1), "seconds");
+    double second_step_seconds = number_of(json_array_get(run->lines, 2), "seconds");
     CU_ASSERT(sum_trace("t.trace", 2).end_microseconds <= second_step_seconds * 1e6);
     check_page("t.html", "Measured");
 }

@@ -168,6 +168,8 @@ ebb_status background_attend(struct background *background, ebb_error *error)
             return EBB_OK;
         TRY(look_at_board(background, error));
         TRY(find_reason(background, &reason, error));
+        if (background->deadline_seconds != 0 && clock_seconds() >= background->deadline_seconds)
+            reason = NULL;
         if (reason != earlier)
             TRY(announce_pause(background->job, reason, error));
         if (!reason)

@@ -16,6 +16,7 @@ struct background {
     struct ebb_condition board;
     double looked_seconds, alarm_seconds; /* when the board was last read, and last under-powered */
     bool is_hot;
+    double deadline_seconds; /* by the clock; no pause lasts beyond it. 0 is none */
 };
 
 /* Comes first, before any file is opened. */

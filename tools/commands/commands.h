@@ -1,4 +1,5 @@
-/* The subcommands. Each is a file in this folder and a row of the table in main.c. */
+/* The subcommands. Each is a file or a subfolder in this folder and a row of the table in main.c.
+ */
 #ifndef TOOLS_COMMANDS_COMMANDS_H
 #define TOOLS_COMMANDS_COMMANDS_H
 
@@ -11,5 +12,6 @@ ebb_status command_plan(struct job *job, ebb_error *error);
 ebb_status command_train(struct job *job, ebb_error *error);
 ebb_status command_eval(struct job *job, ebb_error *error);
 ebb_status command_predict(struct job *job, ebb_error *error);
+ebb_status command_export(struct job *job, ebb_error *error);
 
 #endif

@@ -107,7 +107,9 @@ ebb_status flags_check(const struct arguments *arguments, unsigned use, const ch
         if (!(flag->uses & use))
             return fail(error, EBB_INVALID, "%s does not apply to %s; --help lists what does",
                         flag->name, what);
-        if (flag->needs && !was_given(arguments, find_flag(flag->needs, strlen(flag->needs))))
+        const struct flag *needed =
+            flag->needs ? find_flag(flag->needs, strlen(flag->needs)) : NULL;
+        if (needed && needed->uses & use && !was_given(arguments, needed))
             return fail(error, EBB_INVALID, "%s needs %s", flag->name, flag->needs);
     }
     if (is_outside_budget(arguments->solver) && !(use & (FOR_PLAN | FOR_PROBLEM)))

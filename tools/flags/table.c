@@ -26,6 +26,8 @@ static const char *const search_names[] = {
     [EBB_SEARCH_JOINT] = "joint", [EBB_SEARCH_STAGED] = "staged", [EBB_SEARCH_OFF] = "off", NULL};
 static const char *const io_backend_names[] = {
     [EBB_IO_AUTO] = "auto", [EBB_IO_URING] = "uring", [EBB_IO_THREADS] = "threads", NULL};
+static const char *const checkpoint_names[] = {
+    [CHECKPOINT_AUTO] = "auto", [CHECKPOINT_LAST] = "last", [CHECKPOINT_BEST] = "best", NULL};
 
 #define FOR_STEP (FOR_INSPECT | FOR_PROFILE | FOR_PLAN | FOR_TRAIN) /* these describe a step */
 #define FOR_DATA (FOR_TRAIN | FOR_EVAL | FOR_PREDICT)               /* these run the model */
@@ -39,8 +41,13 @@ static const char *const io_backend_names[] = {
 const struct flag flags[] = {
     {"--data", "PATH", INPUT, FOR_MODEL, FIELD(as_text, data),
      "photos, an .npz, .npy or IDX files, or synthetic"},
+    {"--checkpoint", "NAME", INPUT, FOR_EXPORT, FIELD(as_choice, checkpoint),
+     "last or best (default: last, or best if the run has --patience)",
+     .choices = checkpoint_names},
+    {"--model", "FILE", INPUT, FOR_EXPORT, FIELD(as_text, base_model),
+     "the model that the run started from, if it has moved"},
 
-    {"--budget", "SIZE", LIMITS, FOR_TIMED | FOR_PROBLEM, FIELD(as_size, budget_bytes),
+    {"--budget", "SIZE", LIMITS, FOR_TIMED | FOR_PROBLEM | FOR_EXPORT, FIELD(as_size, budget_bytes),
      "cap on the process's peak RSS (default: half of what is free)"},
     {"--io-limit", "SIZE", LIMITS, FOR_TIMED, FIELD(as_size, io_limit_bytes),
      "cap on bytes paged a second, reads and writes together"},
@@ -48,7 +55,9 @@ const struct flag flags[] = {
      "cap on bytes written a day, or unlimited (default: by the storage)"},
     {"--step-deadline", "SECONDS", LIMITS, FOR_RUN | FOR_PROBLEM,
      FIELD(as_number, step_deadline_seconds), "cap on a step's predicted time", .positive = true},
-    {"--threads", "N", LIMITS, FOR_MODEL, FIELD(as_count, threads),
+    {"--max-time", "DURATION", LIMITS, FOR_TRAIN, FIELD(as_duration, max_seconds),
+     "validate, save and exit by then, such as 90s, 15m or 1h30m"},
+    {"--threads", "N", LIMITS, FOR_MODEL | FOR_EXPORT, FIELD(as_count, threads),
      "threads that compute (default: one a core)", .least = 1, .most = 256},
     {"--numa", "NODE", LIMITS, FOR_TIMED, FIELD(as_text, numa),
      "a node's number, or interleave (default: the system's policy)"},
@@ -86,7 +95,7 @@ const struct flag flags[] = {
     {"--profile", "FILE", PLANNING, FOR_TIMED, FIELD(as_text, profile),
      "where measurements are kept (default: the user's cache folder)"},
 
-    {"--page-dir", "DIR", STORAGE, FOR_MODEL, FIELD(as_text, page_dir),
+    {"--page-dir", "DIR", STORAGE, FOR_MODEL | FOR_EXPORT, FIELD(as_text, page_dir),
      "the folder of the page file (default: /var/tmp)"},
     {"--cache-dir", "DIR", STORAGE, FOR_MODEL, FIELD(as_text, cache_dir),
      "where prepared data is kept (default: the user's cache folder)"},
@@ -132,6 +141,9 @@ const struct flag flags[] = {
      "crop, flip and shade photos at random", .needs = "--data"},
     {"--no-flip", NULL, TRAINING, FOR_STEP, FIELD(as_switch, no_flip),
      "augment without mirroring, as for text or arrows", .needs = "--augment"},
+    {"--patience", "N", TRAINING, FOR_TRAIN, FIELD(as_count, patience),
+     "stop early after N epochs that validate no better; keep the best", .least = 1,
+     .most = 1000000},
 
     {"--train", "GLOB", FINE_TUNING, FOR_STEP, FIELD(as_list, train),
      "train only the weights that match; may be repeated"},
@@ -148,17 +160,21 @@ const struct flag flags[] = {
     {"--lora-targets", "LIST", FINE_TUNING, FOR_STEP, FIELD(as_text, lora_targets),
      "module names or globs, with commas (default: all but the head)", .needs = "--lora"},
 
-    {"--out", "FILE", RESULTS, FOR_RUN | FOR_PREDICT, FIELD(as_text, out),
-     "from train, .onnx or .safetensors; predict, .npy; plan, a plan"},
-    {"--adapter-out", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, adapter_out),
+    {"--out", "FILE", RESULTS, FOR_RUN | FOR_PREDICT | FOR_EXPORT, FIELD(as_text, out),
+     ".onnx or .safetensors; from predict, .npy; plan, a plan"},
+    {"--adapter-out", "DIR", RESULTS, FOR_TRAIN | FOR_EXPORT, FIELD(as_text, adapter_out),
      "the adapters alone, as a folder that PEFT loads", .needs = "--lora"},
     {"--run-dir", "DIR", RESULTS, FOR_TRAIN, FIELD(as_text, run_dir),
-     "a folder for the result (default without --out: in ./ebbtrain-runs)"},
+     "checkpoints, metrics and result (default without --out: in ./ebbtrain-runs)"},
+    {"--checkpoint-every", "STEPS|DURATION", RESULTS, FOR_TRAIN,
+     FIELD(as_interval, checkpoint_every),
+     "such as 500 or 15m (default: as often as costs under 2%)", .least = 1, .most = 1000000000000},
     {"--trace", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, trace),
      "a step's timeline, for ui.perfetto.dev"},
     {"--html", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, html),
      "a page on a step; from plan, with its cost at other budgets"},
-    {"--json", NULL, RESULTS, FOR_ALL, FIELD(as_switch, json), "print JSON on standard output"},
+    {"--json", NULL, RESULTS, FOR_ALL | FOR_EXPORT, FIELD(as_switch, json),
+     "print JSON on standard output"},
 };
 
 const size_t flag_count = COUNT_OF(flags);

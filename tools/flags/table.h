@@ -37,6 +37,6 @@ extern const struct flag flags[];
 extern const size_t flag_count;
 
 flag_parser as_switch, as_text, as_list, as_size, as_limit, as_watts, as_count, as_number,
-    as_choice;
+    as_choice, as_duration, as_interval;
 
 #endif

@@ -1,6 +1,8 @@
 /* From the text of a flag to its value. */
 #include "tools/flags/table.h"
 
+#include "base/sizes.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -68,6 +70,47 @@ ebb_status as_limit(const struct flag *flag, const char *text, void *field, ebb_
         return EBB_OK;
     error_append(error, ", or unlimited");
     return EBB_INVALID;
+}
+
+ebb_status as_duration(const struct flag *flag, const char *text, void *field, ebb_error *error)
+{
+    (void)flag;
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"ms", 1e-3}, {"s", 1},    {"sec", 1},  {"m", 60},
+                 {"min", 60},  {"h", 3600}, {"d", 86400}};
+    double seconds = 0, amount;
+    const char *rest = parse_number(text, &seconds) ? "" : text;
+    for (seconds = *rest ? 0 : seconds; rest && *rest;) {
+        const char *unit = read_decimal(rest, &amount);
+        size_t length = unit ? strcspn(unit, "0123456789.") : 0;
+        rest = NULL;
+        for (size_t i = 0; length && i < COUNT_OF(units); i++) {
+            if (strlen(units[i].name) == length && strncasecmp(unit, units[i].name, length) == 0) {
+                seconds += amount * units[i].seconds;
+                rest = unit + length;
+            }
+        }
+    }
+    if (!rest || seconds <= 0 || seconds > 1e12)
+        return fail(error, EBB_INVALID,
+                    "expected a duration above zero, such as 90s, 15m or 1h30m");
+    *(double *)field = seconds;
+    return EBB_OK;
+}
+
+ebb_status as_interval(const struct flag *flag, const char *text, void *field, ebb_error *error)
+{
+    struct interval *interval = field;
+    *interval = (struct interval){0};
+    ebb_status status = parse_number(text, &(double){0})
+                            ? as_count(flag, text, &interval->steps, NULL)
+                            : as_duration(flag, text, &interval->seconds, NULL);
+    return status == EBB_OK
+               ? EBB_OK
+               : fail(error, EBB_INVALID,
+                      "expected a number of steps above zero, or a duration such as 90s or 15m");
 }
 
 ebb_status as_watts(const struct flag *flag, const char *text, void *field, ebb_error *error)

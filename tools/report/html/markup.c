@@ -77,6 +77,37 @@ struct axis axis_of_bytes(double most)
     return axis_above(most, exp2(ceil(log2(fmax(most / MOST_TICKS, 1)))), format_amount);
 }
 
+static struct short_text format_number(double number)
+{
+    struct short_text digits;
+    snprintf(digits.text, sizeof digits.text, number >= 1e3 && number < 1e7 ? "%.0f" : "%.3g",
+             number);
+    return digits;
+}
+
+struct axis axis_of_numbers(double most)
+{
+    return axis_above(drawable(most), round_tick(drawable(most)), format_number);
+}
+
+struct axis axis_of_count(uint64_t most)
+{
+    double top = drawable((double)most);
+    return (struct axis){top, fmax(round_tick(top), 1), format_number};
+}
+
+static struct short_text format_share(double share)
+{
+    struct short_text digits;
+    snprintf(digits.text, sizeof digits.text, "%.3g%%", 100 * share);
+    return digits;
+}
+
+struct axis axis_of_shares(void)
+{
+    return (struct axis){1, 0.25, format_share};
+}
+
 static int count_ticks(const struct axis *axis)
 {
     return (int)(axis->top / axis->tick + 1e-9);

@@ -14,6 +14,13 @@
 /* Text from a file reaches the page through this alone. */
 void html_text(FILE *stream, struct label label);
 
+/* Starts a page, up to its heading. `more_style` follows the rules that all pages share. */
+void html_open_page(FILE *stream, const char *title, const char *more_style);
+
+/* A figure in a <dl>. What is printed between the two goes below it, in small print. */
+void html_open_fact(FILE *stream, const char *name, const char *value);
+void html_close_fact(FILE *stream);
+
 /* `description` is for screen readers. */
 void chart_open(FILE *stream, int height_pixels, const char *description);
 void chart_open_shapes(FILE *stream);
@@ -30,6 +37,11 @@ struct axis axis_of_span(double most_seconds);
 struct axis axis_of_seconds(double most);
 struct axis axis_of_joules(double most);
 struct axis axis_of_bytes(double most);
+struct axis axis_of_numbers(double most);
+
+/* The first ends at `most`, and the second at 100%. */
+struct axis axis_of_count(uint64_t most);
+struct axis axis_of_shares(void);
 
 static inline double axis_percent(const struct axis *axis, double value)
 {

@@ -1,0 +1,142 @@
+/* `ebbtrain export`: a model from a checkpoint, which says how to rebuild the run's own model. */
+#include "tools/commands/commands.h"
+#include "tools/flags/settings.h"
+#include "tools/results.h"
+#include "tools/run/record.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+struct exporting {
+    const struct arguments *given; /* whose operand is the run */
+    struct run_folder folder;
+    struct record record;
+    VECTOR(char *) words;
+    struct arguments arguments; /* the run's settings, with the given limits and results */
+    struct results results;
+};
+
+/* It takes no lock: a checkpoint that is open stays whole while the run replaces it. */
+static ebb_status open_record(struct exporting *exporting, ebb_error *error)
+{
+    const char *path = exporting->given->model;
+    enum checkpoint_choice choice = (enum checkpoint_choice)exporting->given->checkpoint;
+    struct record *record = &exporting->record;
+    struct stat about;
+    if (stat(path, &about) || !S_ISDIR(about.st_mode))
+        return choice == CHECKPOINT_AUTO
+                   ? record_open(record, path, error)
+                   : fail(error, EBB_INVALID, "--checkpoint needs a run's folder, not %s", path);
+
+    TRY(run_folder_at(&exporting->folder, path, error));
+    const char *best = exporting->folder.files[RUN_BEST];
+    if (choice != CHECKPOINT_BEST) {
+        TRY(record_open_newest(record, &exporting->folder, error));
+        if (choice == CHECKPOINT_LAST ||
+            !standing_prefers_best(&record->standing, record->patience))
+            return EBB_OK;
+        record_close(record);
+    }
+    if (!ebb_checkpoint_exists(best))
+        return fail(error, EBB_INVALID,
+                    "%s holds no best checkpoint: a run has one once --val has been scored", path);
+    return record_open(record, best, error);
+}
+
+static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error)
+{
+    const struct arguments *given = exporting->given;
+    struct arguments *arguments = &exporting->arguments;
+    FOR_EACH_SETTING(word, exporting->record.settings)
+    if (!vector_push(&exporting->words, (char *)word))
+        return fail_memory(error);
+    if (!vector_push(&exporting->words, NULL))
+        return fail_memory(error);
+    ebb_status status = flags_parse(exporting->words.items, arguments, error);
+    if (status != EBB_OK) {
+        error_prefix(error, "the settings in %s", exporting->record.path);
+        return status;
+    }
+    if (given->adapter_out && !arguments->lora_rank)
+        return fail(error, EBB_INVALID, "--adapter-out needs a run that was trained with --lora");
+    arguments->model = given->base_model ? given->base_model : exporting->record.model;
+    arguments->batch = exporting->record.batch;
+    arguments->search = EBB_SEARCH_OFF;
+    arguments->budget_bytes = given->budget_bytes;
+    arguments->threads = given->threads;
+    arguments->page_dir = given->page_dir;
+    arguments->out = given->out;
+    arguments->adapter_out = given->adapter_out;
+    return EBB_OK;
+}
+
+static ebb_status rebuild_model(struct exporting *exporting, struct job *job, ebb_error *error)
+{
+    const struct record *record = &exporting->record;
+    TRY(job_start(job, &exporting->arguments, error));
+    job->head_classes = (int64_t)record->head_classes;
+    job->options.inference_only = true;
+    bool matches = false;
+    ebb_status status = job_open_model(job, error);
+    if (status == EBB_OK)
+        status = ebb_checkpoint_matches(record->checkpoint, job->model, &matches, error);
+    if (status == EBB_OK && !matches)
+        status = fail(error, EBB_INVALID, "%s is not the model that the run started from",
+                      exporting->arguments.model);
+    if (status == EBB_INVALID)
+        error_append(error, ". A checkpoint needs that model; if it has moved, give --model FILE");
+    return status == EBB_OK ? ebb_checkpoint_apply_metadata(record->checkpoint, job->model, error)
+                            : status;
+}
+
+static ebb_status print_outcome(const struct exporting *exporting, ebb_error *error)
+{
+    const struct record *record = &exporting->record;
+    json_t *saved = json_array();
+    for (size_t i = 0; i < exporting->results.count; i++) {
+        saved = json_appended(saved, json_text(exporting->results.items[i].path));
+        print_line(exporting->given->json ? stderr : stdout,
+                   "Saved %s, from step %" PRIu64 " in %s", exporting->results.items[i].path,
+                   record->standing.steps_done, record->path);
+    }
+    const struct json_member members[] = {
+        {"checkpoint", json_text(record->path)},
+        {"step", json_count(record->standing.steps_done)},
+        {"saved", saved},
+    };
+    json_t *line = json_with(json_object(), members, COUNT_OF(members));
+    if (exporting->given->json)
+        return print_json(line, error);
+    json_decref(line);
+    return EBB_OK;
+}
+
+static ebb_status export_model(struct exporting *exporting, struct job *job, ebb_error *error)
+{
+    const struct arguments *given = exporting->given;
+    if (!given->model || (!given->out && !given->adapter_out))
+        return fail(error, EBB_INVALID, "export needs %s: ebbtrain export RUN_DIR --out FILE",
+                    given->model ? "--out" : "a run's folder");
+    TRY(open_record(exporting, error));
+    TRY(recall_arguments(exporting, error));
+    TRY(rebuild_model(exporting, job, error));
+    TRY(check_own_file(job->arguments, "--out", given->out, error));
+    TRY(results_choose(&exporting->results, job, NULL, error));
+    TRY(job_create_trainer(job, error));
+    TRY(ebb_checkpoint_restore(job->trainer, exporting->record.checkpoint, error));
+    TRY(results_save(&exporting->results, job->trainer, error));
+    return print_outcome(exporting, error);
+}
+
+ebb_status command_export(struct job *given, ebb_error *error)
+{
+    struct exporting exporting = {given->arguments};
+    struct job job = {0};
+    ebb_status status = export_model(&exporting, &job, error);
+    job_close(&job);
+    flags_free(&exporting.arguments);
+    vector_free(&exporting.words);
+    record_close(&exporting.record);
+    run_folder_close(&exporting.folder);
+    return status;
+}

@@ -1,0 +1,169 @@
+/* Resuming a run, and when it saves. */
+#include "base/clock.h"
+#include "tools/commands/train/run.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* The last, the one before it, the best, and one that is being written. */
+#define MOST_CHECKPOINTS 4
+
+/* ---- Resuming ---- */
+
+/* Leaves `difference` empty if this job may use the folder. */
+static ebb_status inspect_folder(struct run *run, char *difference, size_t capacity,
+                                 ebb_error *error)
+{
+    const struct run_folder *folder = &run->folder;
+    *difference = '\0';
+    if (!run_folder_has_checkpoint(folder)) {
+        if (folder->first_path && access(folder->files[RUN_MODEL], F_OK) == 0)
+            snprintf(difference, capacity, "it has a result and no checkpoint");
+        return EBB_OK;
+    }
+    ebb_status status = record_open_newest(&run->resumed, folder, error);
+    if (status == EBB_OK)
+        return record_compare(&run->resumed, run->job, difference, capacity, error);
+    error_append(error, ". To start over, remove %s or name another --run-dir", folder->path);
+    return status;
+}
+
+ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
+{
+    struct run_folder *folder = &run->folder;
+    while (folder->path) {
+        char difference[1024];
+        TRY(inspect_folder(run, difference, sizeof difference, error));
+        if (!*difference)
+            break;
+        if (!folder->first_path)
+            return fail(error, EBB_INVALID,
+                        "cannot resume the run in %s: %s. To start over, remove that folder or "
+                        "name another --run-dir",
+                        folder->path, difference);
+        print_line(stderr, "note: not resuming the run in %s: %s", folder->path, difference);
+        record_close(&run->resumed);
+        TRY(run_folder_next(folder, error));
+        TRY(results_choose(&run->results, run->job, folder, error));
+        TRY(run_folder_hold(folder, error));
+    }
+    run->standing = run->resumed.standing;
+    run->first_step = run->standing.steps_done;
+    return EBB_OK;
+}
+
+struct ebb_checkpoint_cost run_checkpoint_cost(const struct run *run)
+{
+    struct ebb_checkpoint_cost cost = {.size = sizeof cost};
+    ebb_checkpoint_forecast(run->job->trainer, run->folder.path ? run->folder.path : ".", &cost);
+    return cost;
+}
+
+static void schedule_next(struct run *run)
+{
+    double seconds = run->job->arguments->checkpoint_every.seconds;
+    run->due_seconds =
+        clock_seconds() + (seconds ? seconds : run_checkpoint_cost(run).interval_seconds);
+}
+
+/* A run that may well end before its first checkpoint is only warned. */
+static ebb_status check_space(const struct run *run, ebb_error *error)
+{
+    struct statvfs about;
+    if (statvfs(run->folder.path, &about) || !about.f_blocks || run->resumed.checkpoint)
+        return EBB_OK;
+    uint64_t bytes = run_checkpoint_cost(run).bytes;
+    uint64_t free_bytes = (uint64_t)about.f_bavail * about.f_frsize;
+    if (free_bytes < bytes && !run->folder.is_temporary)
+        return fail(error, EBB_FAILED, "no space in %s: a checkpoint needs %s, and %s is free",
+                    run->folder.path, format_bytes(bytes).text, format_bytes(free_bytes).text);
+    if (free_bytes < MOST_CHECKPOINTS * bytes)
+        print_line(stderr, "note: checkpoints may take %s in %s, and only %s is free",
+                   format_bytes(MOST_CHECKPOINTS * bytes).text, run->folder.path,
+                   format_bytes(free_bytes).text);
+    return EBB_OK;
+}
+
+static ebb_status restore(struct run *run, ebb_error *error)
+{
+    struct record *record = &run->resumed;
+    if (record->batch != run->job->forecast.batch)
+        return fail(error, EBB_INVALID,
+                    "cannot resume the run in %s: its batch is %" PRIu64 ", and this plan's is %zu",
+                    run->folder.path, record->batch, run->job->forecast.batch);
+    if (record->steps != run->steps)
+        print_line(stderr,
+                   "note: the run's length has changed from %" PRIu64 " to %" PRIu64 " steps",
+                   record->steps, run->steps);
+    TRY(ebb_checkpoint_restore(run->job->trainer, record->checkpoint, error));
+    run->is_saved = strcmp(record->path, run->folder.files[RUN_LAST]) == 0;
+    record_close(record);
+    return EBB_OK;
+}
+
+ebb_status run_load(struct run *run, ebb_error *error)
+{
+    if (!run->folder.path)
+        return ebb_trainer_load(run->job->trainer, error);
+    TRY(check_space(run, error));
+    TRY(run->resumed.checkpoint ? restore(run, error) : ebb_trainer_load(run->job->trainer, error));
+    schedule_next(run);
+    return metrics_open(&run->metrics, run->folder.files[RUN_METRICS], run->standing.metrics_bytes,
+                        error);
+}
+
+ebb_status run_restore_best(struct run *run, ebb_error *error)
+{
+    struct record best;
+    ebb_status status = record_open(&best, run->folder.files[RUN_BEST], error);
+    if (status == EBB_OK)
+        status = ebb_checkpoint_restore(run->job->trainer, best.checkpoint, error);
+    run->uses_best = status == EBB_OK;
+    if (run->uses_best)
+        run->standing.validation = best.standing.validation;
+    record_close(&best);
+    return status;
+}
+
+/* ---- Saving ---- */
+
+bool run_checkpoint_is_due(const struct run *run)
+{
+    uint64_t steps = run->job->arguments->checkpoint_every.steps;
+    return steps ? run->standing.steps_done % steps == 0 : clock_seconds() >= run->due_seconds;
+}
+
+static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
+{
+    double start_seconds = clock_seconds();
+    TRY(metrics_sync(&run->metrics, error));
+    run->standing.metrics_bytes = run->metrics.bytes;
+    ebb_status status =
+        record_save(run->job, &run->standing, run->folder.files[file], file == RUN_LAST, error);
+    if (status != EBB_OK)
+        error_prefix(error, "the checkpoint after step %" PRIu64, run->standing.steps_done);
+    run->save_seconds = clock_seconds() - start_seconds;
+    run->checkpoint_seconds += run->save_seconds;
+    return status;
+}
+
+ebb_status run_save_best(struct run *run, ebb_error *error)
+{
+    return run->folder.path ? save(run, RUN_BEST, error) : EBB_OK;
+}
+
+ebb_status run_save_last(struct run *run, ebb_error *error)
+{
+    if (!run->folder.path || run->is_saved)
+        return EBB_OK;
+    TRY(save(run, RUN_LAST, error));
+    run->is_saved = true;
+    schedule_next(run);
+    if (!run->job->arguments->json)
+        return EBB_OK;
+    const struct json_member members[] = {{"event", json_string("checkpoint")},
+                                          {"step", json_count(run->standing.steps_done)}};
+    return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
+}

@@ -1,0 +1,180 @@
+/* What a run prints: for people, and with --json for programs. */
+#include "tools/commands/train/run.h"
+#include "tools/forecast.h"
+#include "tools/process.h"
+#include "tools/report/report.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const char *const ending_names[] = {
+    [ALL_STEPS_DONE] = "finished",
+    [STOPPED_EARLY] = "early-stop",
+    [OUT_OF_TIME] = "max-time",
+    [INTERRUPTED] = "interrupted",
+};
+
+/* ---- Before the first step ---- */
+
+static void print_checkpoints(const struct run *run)
+{
+    const struct interval *every = &run->job->arguments->checkpoint_every;
+    struct ebb_checkpoint_cost cost = run_checkpoint_cost(run);
+    struct short_text interval =
+        format_seconds(every->seconds ? every->seconds : cost.interval_seconds);
+    if (every->steps)
+        snprintf(interval.text, sizeof interval.text, "%" PRIu64 " step%s", every->steps,
+                 plural(every->steps));
+    print_line(stderr, "folder   %s%s: a checkpoint of %s every %s", run->folder.path,
+               run->folder.is_temporary ? ", until the run ends" : "",
+               format_bytes(cost.bytes).text, interval.text);
+}
+
+ebb_status run_print_start(const struct run *run, ebb_error *error)
+{
+    const struct job *job = run->job;
+    const struct arguments *arguments = job->arguments;
+    if (job_is_synthetic(job))
+        print_line(stderr, "data     synthetic");
+    else
+        print_line(stderr,
+                   "data     %s: %" PRIu64 " samples to train on, %" PRIu64 " to validate, %" PRIu64
+                   " to test",
+                   arguments->data, job->data_info.samples,
+                   job->validation ? data_samples(job->validation) : 0,
+                   job->test ? data_samples(job->test) : 0);
+    forecast_print(stderr, job);
+    for (size_t i = 0; i < run->results.count; i++)
+        print_line(stderr, "result   %s", run->results.items[i].path);
+    if (!run->results.count)
+        print_line(stderr, "result   not kept, as the data is synthetic; --out keeps it");
+    if (run->folder.path)
+        print_checkpoints(run);
+    forecast_print_total(stderr, job);
+    if (run->resumed.checkpoint)
+        print_line(stderr, "Resuming after step %" PRIu64 " of %" PRIu64 ", from %s",
+                   run->first_step, run->steps, run->resumed.path);
+    if (!arguments->json)
+        return EBB_OK;
+
+    const struct json_member members[] = {
+        {"event", json_string("start")},
+        {"steps", json_count(run->steps)},
+        {"steps_done", json_count(run->first_step)},
+        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
+        {"predicted_joules", json_number(job->forecast.joules)},
+        {"energy", json_string(forecast_energy_label(&job->forecast))},
+        {"budget_bytes", json_count(job->forecast.budget_bytes)},
+        {"run_dir", json_text(run->folder.path)},
+    };
+    return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
+}
+
+/* ---- Steps ---- */
+
+json_t *run_step_json(const struct run *run)
+{
+    const struct standing *standing = &run->standing;
+    const struct json_member members[] = {
+        {"event", json_string("step")},
+        {"step", json_count(standing->steps_done)},
+        {"loss", json_number(standing->last_loss)},
+        {"seconds", json_number(standing->last_seconds)},
+        {"epoch", json_count(standing->last_epoch)},
+        {"lr", json_number(standing->last_rate)},
+    };
+    json_t *line = json_with(json_object(), members, COUNT_OF(members));
+    return standing->validated_step == standing->steps_done
+               ? json_with_score(line, "validation_", &standing->validation)
+               : line;
+}
+
+/* ---- After the last ---- */
+
+static json_t *median_count(struct median *median)
+{
+    return json_count((uint64_t)ceil(median_value(median)));
+}
+
+ebb_status run_print_done(struct run *run, ebb_error *error)
+{
+    const struct job *job = run->job;
+    const struct standing *standing = &run->standing;
+    json_t *saved = json_array();
+    for (size_t i = 0; i < run->results.count; i++)
+        saved = json_appended(saved, json_text(run->results.items[i].path));
+    const struct json_member members[] = {
+        {"event", json_string("done")},
+        {"steps", json_count(standing->steps_done)},
+        {"step_seconds", json_number(median_value(&run->step_seconds))},
+        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
+        {"stall_seconds", json_number(median_value(&run->stall_seconds))},
+        {"total_paced_seconds", json_number(run->paced_seconds)},
+        {"predicted_ram_bytes", json_count(job->forecast.ram_bytes)},
+        {"predicted_paged_out_bytes", json_count(job->forecast.paged_out_bytes)},
+        {"predicted_joules", json_number(job->forecast.joules)},
+        {"energy", json_string(forecast_energy_label(&job->forecast))},
+        {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
+        {"paged_out_bytes", median_count(&run->paged_out_bytes)},
+        {"paged_in_bytes", median_count(&run->paged_in_bytes)},
+        {"recomputed_tasks", median_count(&run->recomputed_tasks)},
+        {"io_backend", json_text(job->forecast.io_backend)},
+        {"budget_bytes", json_count(job->forecast.budget_bytes)},
+        {"interrupted", json_boolean(run->ending == INTERRUPTED)},
+        {"saved", saved},
+        {"ending", json_string(ending_names[run->ending])},
+        {"best_step", standing->best_step ? json_count(standing->best_step) : json_null()},
+        {"total_checkpoint_seconds", json_number(run->checkpoint_seconds)},
+    };
+    json_t *line = json_with_footprint(json_with(json_object(), members, COUNT_OF(members)), job);
+    line = json_with_score(line, "validation_", &standing->validation);
+    return print_json(json_with_score(line, "test_", &run->test), error);
+}
+
+static void print_ending(FILE *stream, const struct run *run)
+{
+    const struct standing *standing = &run->standing;
+    if (run->ending == STOPPED_EARLY)
+        print_line(stream,
+                   "Stopped early after step %" PRIu64 ": the validation loss has not fallen in "
+                   "%" PRIu64 " epoch%s",
+                   standing->steps_done, standing->stale_validations,
+                   plural(standing->stale_validations));
+    if (run->ending == OUT_OF_TIME)
+        print_line(stream, "Stopped for --max-time after step %" PRIu64 " of %" PRIu64 "%s",
+                   standing->steps_done, run->steps,
+                   run->folder.path ? "; the same command goes on from there" : "");
+    if (run->uses_best)
+        print_line(stream, "Kept the weights of step %" PRIu64 ", whose validation loss was %.5g",
+                   standing->best_step, standing->best_loss);
+}
+
+void run_print_summary(struct run *run)
+{
+    const struct arguments *arguments = run->job->arguments;
+    FILE *stream = arguments->json ? stderr : stdout;
+    uint64_t steps = run->standing.steps_done - run->first_step;
+    if (steps > 0)
+        print_line(stream,
+                   "Trained %" PRIu64 " step%s in %s: %s a step (predicted %s), last loss %.4g, "
+                   "peak RSS %s of %s",
+                   steps, plural(steps), format_seconds(run->training_seconds).text,
+                   format_seconds(median_value(&run->step_seconds)).text,
+                   format_seconds(run->job->forecast.step_seconds).text, run->last_step.loss,
+                   format_bytes(process_peak_rss_bytes()).text,
+                   format_bytes(run->job->forecast.budget_bytes).text);
+    else if (run_is_finished(run))
+        print_line(stream, "The run in %s had finished, so nothing was trained", run->folder.path);
+    print_ending(stream, run);
+    for (size_t i = 0; i < run->results.count; i++)
+        print_line(stream, "Saved %s", run->results.items[i].path);
+    if (run_keeps_page(run))
+        print_line(stream, "Wrote %s", run->folder.files[RUN_PAGE]);
+    if (run->reported_steps > 0)
+        report_print_paths(stream, arguments);
+    else if (report_is_wanted(arguments))
+        print_line(stderr,
+                   "note: no step ended on a full batch, so there is no timeline to report");
+    if (run->test.samples)
+        score_print(stream, "Test", &run->test);
+}

@@ -1,0 +1,93 @@
+/*
+ * A run of `ebbtrain train`. A step is one update, of --accumulate batches.
+ *
+ * 1. `standing` and the trainer agree between any two batches, so a checkpoint can be saved there.
+ * 2. The metrics reach the device before a checkpoint that counts them, and the best checkpoint
+ *    before a last one that names it.
+ * 3. A run resumes from its newest checkpoint, so no file tells of a step that is yet to come.
+ */
+#ifndef TOOLS_COMMANDS_TRAIN_RUN_H
+#define TOOLS_COMMANDS_TRAIN_RUN_H
+
+#include "tools/background/background.h"
+#include "tools/median.h"
+#include "tools/results.h"
+#include "tools/run/metrics.h"
+#include "tools/run/record.h"
+
+enum ending { NOT_ENDED, ALL_STEPS_DONE, STOPPED_EARLY, OUT_OF_TIME, INTERRUPTED };
+
+struct run {
+    struct job *job;
+    struct background background;
+    struct run_folder folder;
+    struct results results;
+    struct metrics metrics;
+    struct record resumed; /* until it has been restored */
+    uint64_t steps;        /* in all */
+    struct standing standing;
+    enum ending ending;
+    bool is_saved;  /* the last checkpoint holds the standing */
+    bool uses_best; /* the trainer has been put back to the best checkpoint */
+    struct score test;
+
+    /* Of this process alone. */
+    uint64_t first_step; /* how many were done before it */
+    unsigned reported_steps;
+    double start_seconds, due_seconds; /* by the clock; the next checkpoint is due then */
+    double training_seconds, paced_seconds, checkpoint_seconds;
+    double validation_seconds, save_seconds; /* of the latest, or for a save a guess */
+    struct ebb_report last_step;
+    struct median step_seconds, stall_seconds, paged_out_bytes, paged_in_bytes, recomputed_tasks;
+};
+
+static inline bool run_is_finished(const struct run *run)
+{
+    return run->ending == ALL_STEPS_DONE || run->ending == STOPPED_EARLY;
+}
+
+/* Whether the folder is one that the user will look in. */
+static inline bool run_keeps_page(const struct run *run)
+{
+    return run->folder.path && !run->folder.is_temporary;
+}
+
+/* ---- loop.c ---- */
+
+/* background_attend(), whose pauses end in time for --max-time. */
+ebb_status run_attend(struct run *run, ebb_error *error);
+
+/* How many samples of a validation or test set are scored. `data` may be NULL. */
+uint64_t run_scored_samples(const struct run *run, const ebb_data *data);
+
+/* Trains until there is an `ending`. A signal is one, and no failure. */
+ebb_status run_steps(struct run *run, ebb_error *error);
+
+/* Writes --trace and --html, if the latest step is one to report on. */
+ebb_status run_report_step(struct run *run, ebb_error *error);
+
+/* ---- checkpoints.c. Without a folder, these do nothing. ---- */
+
+/* With the data open, finds the checkpoint to resume from, and a folder that is this job's. */
+ebb_status run_find_checkpoint(struct run *run, ebb_error *error);
+
+/* Gives the trainer its first weights, or the checkpoint's. */
+ebb_status run_load(struct run *run, ebb_error *error);
+
+struct ebb_checkpoint_cost run_checkpoint_cost(const struct run *run);
+bool run_checkpoint_is_due(const struct run *run);
+ebb_status run_save_last(struct run *run, ebb_error *error);
+ebb_status run_save_best(struct run *run, ebb_error *error);
+ebb_status run_restore_best(struct run *run, ebb_error *error);
+
+/* ---- events.c: what the run prints ---- */
+
+ebb_status run_print_start(const struct run *run, ebb_error *error);
+
+/* Of the latest step, without what only this process knows. */
+json_t *run_step_json(const struct run *run);
+
+void run_print_summary(struct run *run);
+ebb_status run_print_done(struct run *run, ebb_error *error);
+
+#endif

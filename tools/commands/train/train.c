@@ -1,0 +1,155 @@
+/* `ebbtrain train`: what comes before a run's first step, and after its last. */
+#include "base/clock.h"
+#include "tools/commands/commands.h"
+#include "tools/commands/train/run.h"
+#include "tools/report/report.h"
+#include "tools/run/labels.h"
+#include "tools/run/page.h"
+
+#include <inttypes.h>
+
+/* The search's own limit is at most this, and a quarter of the run. */
+#define LONGEST_SEARCH_SECONDS 14
+
+/* ---- Before ---- */
+
+/* The folder is held before the data is opened, which may take long and much memory. */
+static ebb_status prepare(struct run *run, ebb_error *error)
+{
+    struct job *job = run->job;
+    const struct arguments *arguments = job->arguments;
+    TRY(background_start(&run->background, job, error));
+    TRY(report_check_paths(arguments, error));
+    TRY(job_open_model(job, error));
+    TRY(run_folder_of_job(&run->folder, job, error));
+    TRY(results_choose(&run->results, job, &run->folder, error));
+    if (run->folder.path)
+        TRY(run_folder_hold(&run->folder, error));
+    TRY(job_open_data(job, DATA_TO_TRAIN, error));
+    if (arguments->patience && !job->validation)
+        return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
+    TRY(run_find_checkpoint(run, error));
+    if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
+        job->options.search_seconds = arguments->max_seconds / 4;
+    TRY(job_create_trainer(job, error));
+    run->steps = job_steps(job);
+    run->save_seconds = run_checkpoint_cost(run).seconds;
+    return EBB_OK;
+}
+
+static ebb_status start(struct run *run, ebb_error *error)
+{
+    const struct job *job = run->job;
+    TRY(run_print_start(run, error));
+    TRY(run_attend(run, error));
+    TRY(run_load(run, error));
+    if (run_keeps_page(run))
+        TRY(labels_write(job, run->folder.files[RUN_LABELS], error));
+    /* Where no batch will be full, there is only the planned timeline. */
+    return job->data_info.samples < job->forecast.batch ? run_report_step(run, error) : EBB_OK;
+}
+
+/* ---- After ---- */
+
+/*
+ * The checkpoint comes first, since it refuses weights that are not finite. A temporary folder that
+ * holds none has nothing to lose.
+ */
+static ebb_status keep(struct run *run, ebb_error *error)
+{
+    const struct standing *standing = &run->standing;
+    if (standing->steps_done == 0 && standing->step_batches == 0) {
+        run->results.count = 0;
+        return EBB_OK;
+    }
+    if (!run->folder.is_temporary || !run_is_finished(run) ||
+        run_folder_has_checkpoint(&run->folder))
+        TRY(run_save_last(run, error));
+    if (standing_prefers_best(standing, run->job->arguments->patience))
+        TRY(run_restore_best(run, error));
+    return results_save(&run->results, run->job->trainer, error);
+}
+
+/* A run that is out of time has had its validation, and only without one is tested. */
+static ebb_status examine(struct run *run, struct confusion *confusion, ebb_error *error)
+{
+    const struct job *job = run->job;
+    if (run->ending == INTERRUPTED)
+        return EBB_OK;
+    bool tests = job->test && (run_is_finished(run) || !job->validation);
+    if (tests)
+        TRY(score_measure(job, job->test, data_samples(job->test), &run->test, error));
+    ebb_data *data = tests ? job->test : job->validation;
+    if (!data || !run_keeps_page(run))
+        return EBB_OK;
+    ebb_error problem;
+    ebb_status status =
+        confusion_measure(confusion, job, data, run_scored_samples(run, data), &problem);
+    if (status == EBB_CANCELLED)
+        return status;
+    if (status != EBB_OK)
+        print_line(stderr, "note: the page has no confusion matrix: %s", problem.message);
+    return EBB_OK;
+}
+
+static ebb_status finish(struct run *run, ebb_error *error)
+{
+    struct confusion confusion = {0};
+    TRY(keep(run, error));
+    ebb_status status = examine(run, &confusion, error);
+    if (status == EBB_CANCELLED) {
+        run->ending = INTERRUPTED;
+        status = EBB_OK;
+    }
+    const struct run_page page = {run->job,   &run->standing, run->steps,
+                                  &run->test, &run->metrics,  &confusion};
+    if (status == EBB_OK && run_keeps_page(run))
+        status = run_page_write(&page, run->folder.files[RUN_PAGE], error);
+    confusion_free(&confusion);
+    TRY(status);
+    run_print_summary(run);
+    if (run->job->arguments->json)
+        TRY(run_print_done(run, error));
+    if (run->ending != INTERRUPTED)
+        return EBB_OK;
+    return fail(error, EBB_CANCELLED, "interrupted after step %" PRIu64 " of %" PRIu64 "%s",
+                run->standing.steps_done, run->steps,
+                run->folder.path ? "; the same command goes on from there" : "");
+}
+
+/* Of a run that left no checkpoint, only metrics that the user will look for are worth keeping. */
+static void tidy_folder(const struct run *run, ebb_status status)
+{
+    const struct run_folder *folder = &run->folder;
+    if (!folder->is_held)
+        return;
+    bool is_blank = !run_folder_has_checkpoint(folder);
+    if (folder->is_temporary ? is_blank || (status == EBB_OK && run_is_finished(run))
+                             : is_blank && folder->made.first_length && !run->metrics.bytes)
+        run_folder_remove(folder);
+}
+
+static ebb_status train(struct run *run, ebb_error *error)
+{
+    TRY(prepare(run, error));
+    TRY(start(run, error));
+    TRY(run_steps(run, error));
+    return finish(run, error);
+}
+
+ebb_status command_train(struct job *job, ebb_error *error)
+{
+    struct run *run = calloc(1, sizeof *run);
+    if (!run)
+        return fail_memory(error);
+    run->job = job;
+    run->start_seconds = clock_seconds();
+    ebb_status status = train(run, error);
+    tidy_folder(run, status);
+    background_stop(&run->background);
+    record_close(&run->resumed);
+    metrics_close(&run->metrics);
+    run_folder_close(&run->folder);
+    free(run);
+    return status;
+}

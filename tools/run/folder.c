@@ -1,0 +1,157 @@
+#include "tools/run/folder.h"
+
+#include "base/sizes.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RUNS_FOLDER "ebbtrain-runs"
+#define LONGEST_STEM 40
+#define LONGEST_LEAF 200
+
+static const char *const file_names[RUN_FILE_COUNT] = {
+    [RUN_LAST] = "last.ckpt",    [RUN_PREVIOUS] = ("last.ckpt" EBB_PREVIOUS_SUFFIX),
+    [RUN_BEST] = "best.ckpt",    [RUN_METRICS] = "metrics.jsonl",
+    [RUN_LABELS] = "labels.txt", [RUN_PAGE] = "report.html",
+    [RUN_MODEL] = "model.onnx",
+};
+
+/* ---- Names ---- */
+
+ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error *error)
+{
+    folder->path = path;
+    for (size_t i = 0; i < RUN_FILE_COUNT; i++)
+        if (!path ||
+            !(folder->files[i] = region_format(&folder->strings, "%s%s%s", path,
+                                               has_suffix(path, "/") ? "" : "/", file_names[i])))
+            return fail_memory(error);
+    return EBB_OK;
+}
+
+static uint64_t hash_path(uint64_t key, const char *path)
+{
+    char *absolute = realpath(path, NULL);
+    key = hash_text(key, absolute ? absolute : path);
+    free(absolute);
+    return key;
+}
+
+static const char *named_after_model(struct region *strings, const char *model, uint32_t hash)
+{
+    const char *name = basename(model);
+    name += strncmp(name, "zoo:", 4) == 0 ? 4 : 0;
+    return region_format(strings, RUNS_FOLDER "/%.*s-%08" PRIx32,
+                         (int)MIN(strcspn(name, "."), LONGEST_STEM), name, hash);
+}
+
+static const char *named_after_result(struct region *strings, const char *result, uint32_t hash)
+{
+    size_t length = strlen(result);
+    while (length > 1 && result[length - 1] == '/')
+        length--;
+    const char *slash = memrchr(result, '/', length);
+    length = MIN(length, (size_t)(slash ? slash - result : 0) + LONGEST_LEAF);
+    return region_format(strings, "%.*s.resume-%08" PRIx32, (int)length, result, hash);
+}
+
+ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, ebb_error *error)
+{
+    const struct arguments *arguments = job->arguments;
+    if (arguments->run_dir)
+        return run_folder_at(folder, arguments->run_dir, error);
+    const char *result = arguments->out ? arguments->out : arguments->adapter_out;
+    const struct interval *every = &arguments->checkpoint_every;
+    if (!result && job_is_synthetic(job) && !every->steps && !every->seconds &&
+        !arguments->patience)
+        return EBB_OK;
+    uint32_t hash =
+        (uint32_t)hash_path(hash_path(arguments->settings_hash, arguments->model), arguments->data);
+    folder->is_temporary = result != NULL;
+    folder->number = 1;
+    folder->first_path = result ? named_after_result(&folder->strings, result, hash)
+                                : named_after_model(&folder->strings, arguments->model, hash);
+    return run_folder_at(folder, folder->first_path, error);
+}
+
+/* ---- Holding ---- */
+
+/* NAME.PID.partial is what a killed run leaves of a whole_file. */
+static void sweep_partial_files(const char *path)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        for (size_t i = 0; i < RUN_FILE_COUNT; i++)
+            if (strncmp(entry->d_name, file_names[i], strlen(file_names[i])) == 0 &&
+                has_suffix(entry->d_name, ".partial"))
+                unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+}
+
+ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
+{
+    TRY(make_folders(&folder->made, folder->path, error));
+    folder->descriptor = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder->descriptor < 0)
+        return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder->path);
+    if (flock(folder->descriptor, LOCK_EX | LOCK_NB) == 0) {
+        folder->is_held = true;
+        sweep_partial_files(folder->path);
+        return EBB_OK;
+    }
+    int number = errno;
+    close(folder->descriptor);
+    folder->made.first_length = 0; /* even if it was made here, it is the other run's now */
+    if (number == EWOULDBLOCK)
+        return fail(error, EBB_INVALID,
+                    "%s is in use by another run: wait for that one, or name another --run-dir",
+                    folder->path);
+    return fail_errno(error, EBB_FAILED, number, "cannot lock %s", folder->path);
+}
+
+static void let_go(struct run_folder *folder)
+{
+    drop_empty_folders(&folder->made);
+    if (folder->is_held)
+        close(folder->descriptor);
+    folder->is_held = false;
+}
+
+ebb_status run_folder_next(struct run_folder *folder, ebb_error *error)
+{
+    let_go(folder);
+    return run_folder_at(
+        folder, region_format(&folder->strings, "%s-%u", folder->first_path, ++folder->number),
+        error);
+}
+
+bool run_folder_has_checkpoint(const struct run_folder *folder)
+{
+    return ebb_checkpoint_exists(folder->files[RUN_LAST]) ||
+           ebb_checkpoint_exists(folder->files[RUN_BEST]);
+}
+
+/* The best checkpoint goes last: a run that is killed in between must not resume without it. */
+void run_folder_remove(const struct run_folder *folder)
+{
+    for (size_t i = RUN_FILE_COUNT; i-- > 0;)
+        if (i != RUN_BEST && i != RUN_LAST)
+            unlink(folder->files[i]);
+    unlink(folder->files[RUN_LAST]);
+    unlink(folder->files[RUN_BEST]);
+    rmdir(folder->path);
+}
+
+void run_folder_close(struct run_folder *folder)
+{
+    let_go(folder);
+    region_free(&folder->strings);
+}

@@ -1,0 +1,51 @@
+/* A run's folder: its name, its lock, and the paths of its files. */
+#ifndef TOOLS_RUN_FOLDER_H
+#define TOOLS_RUN_FOLDER_H
+
+#include "base/region.h"
+#include "tools/job.h"
+#include "tools/run/new_folders.h"
+
+enum run_file {
+    RUN_LAST,
+    RUN_PREVIOUS,
+    RUN_BEST,
+    RUN_METRICS,
+    RUN_LABELS,
+    RUN_PAGE,
+    RUN_MODEL,
+    RUN_FILE_COUNT
+};
+
+/* All zeros is a run without one. */
+struct run_folder {
+    const char *path;
+    const char *files[RUN_FILE_COUNT];
+    bool is_temporary;      /* it lies beside --out, and goes when the run has finished */
+    const char *first_path; /* of a folder that the user did not name; others add a number */
+    unsigned number;
+    bool is_held;
+    int descriptor;
+    struct new_folders made;
+    struct region strings;
+};
+
+/* These three make nothing. Close the folder whatever happens. */
+ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error *error);
+ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, ebb_error *error);
+
+/* Lets go of one that the user did not name, and names the next. */
+ebb_status run_folder_next(struct run_folder *folder, ebb_error *error);
+
+/* Makes it, and keeps other runs out until it is closed or the process dies. */
+ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error);
+
+bool run_folder_has_checkpoint(const struct run_folder *folder);
+
+/* Removes the run's files, and the folder if they were all that it held. */
+void run_folder_remove(const struct run_folder *folder);
+
+/* A folder that was made and is still empty goes. */
+void run_folder_close(struct run_folder *folder);
+
+#endif

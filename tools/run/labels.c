@@ -1,0 +1,51 @@
+#include "tools/run/labels.h"
+
+#include "tools/whole_file.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* An output of two axes is [classes, length] from a convolution, and else [length, classes]. */
+uint64_t labels_count(const struct job *job)
+{
+    int rank = job->forecast.output_rank;
+    bool is_known = job->options.loss == EBB_LOSS_CROSS_ENTROPY && (rank == 1 || rank > 2);
+    return is_known ? (uint64_t)job->forecast.output_dims[0] : 0;
+}
+
+struct label labels_name(const struct job *job, uint64_t label)
+{
+    char number[24];
+    snprintf(number, sizeof number, "%" PRIu64, label);
+    const char *name = ebb_data_class_name(job->data, label);
+    return label_of(name ? name : number);
+}
+
+/* A name stays as it is, but for what would break its line. */
+static void print_names(FILE *stream, const struct job *job)
+{
+    for (uint64_t label = 0;; label++) {
+        const char *name = ebb_data_class_name(job->data, label);
+        if (!name && label >= labels_count(job))
+            return;
+        if (!name)
+            fprintf(stream, "%" PRIu64, label);
+        for (; name && *name; name++)
+            fputc((unsigned char)*name < ' ' ? '?' : *name, stream);
+        fputc('\n', stream);
+    }
+}
+
+ebb_status labels_write(const struct job *job, const char *path, ebb_error *error)
+{
+    if (!ebb_data_class_name(job->data, 0) && labels_count(job) == 0)
+        return EBB_OK;
+    struct whole_file file;
+    ebb_status status = whole_file_open_stream(&file, path, error);
+    if (status == EBB_OK) {
+        print_names(file.stream, job);
+        status = whole_file_commit(&file, error);
+    }
+    whole_file_close(&file);
+    return status;
+}

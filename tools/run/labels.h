@@ -1,0 +1,17 @@
+/* The names of a job's classes. */
+#ifndef TOOLS_RUN_LABELS_H
+#define TOOLS_RUN_LABELS_H
+
+#include "tools/job.h"
+#include "tools/report/step.h"
+
+/* How many the output has on its first axis; 0 if that axis is not known to be the classes'. */
+uint64_t labels_count(const struct job *job);
+
+/* Its name, or else its number. */
+struct label labels_name(const struct job *job, uint64_t label);
+
+/* Writes a line for each class, in the order of the output. Without classes, writes nothing. */
+ebb_status labels_write(const struct job *job, const char *path, ebb_error *error);
+
+#endif

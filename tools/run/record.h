@@ -1,0 +1,65 @@
+/* What the command keeps in a checkpoint beside the trainer: which job it is, and how far along. */
+#ifndef TOOLS_RUN_RECORD_H
+#define TOOLS_RUN_RECORD_H
+
+#include "tools/run/folder.h"
+#include "tools/score.h"
+
+/* How far a run has come. All zeros is its start. */
+struct standing {
+    uint64_t steps_done;
+    uint64_t epoch, position; /* of the next batch */
+
+    /* What the next step has had already: its batches, the first one's epoch, and their loss. */
+    uint64_t step_batches, step_epoch;
+    double step_loss;
+
+    /* The latest step. Until it is closed, it awaits its validation and its line of metrics. */
+    uint64_t is_open;
+    uint64_t last_epoch; /* as the user counts */
+    double last_loss, last_rate, last_seconds;
+
+    struct score validation; /* the latest */
+    uint64_t validated_step;
+    uint64_t best_step; /* 0 until there is one */
+    double best_loss;
+    uint64_t stale_validations; /* since the best */
+    uint64_t metrics_bytes;
+};
+
+/* A checkpoint of a run. All zeros is none. Its strings live with it. */
+struct record {
+    ebb_checkpoint *checkpoint;
+    const char *path;
+    struct standing standing;
+    uint64_t steps, patience; /* that were asked for */
+    uint64_t batch, head_classes;
+    uint64_t samples, data_key, validation_key;
+    const char *model;
+    const char *settings; /* as flags_settings() gives them */
+};
+
+/* Saves the job's trainer with its record. */
+ebb_status record_save(const struct job *job, const struct standing *standing, const char *path,
+                       bool keeps_previous, ebb_error *error);
+
+/* Says so if it falls back on the checkpoint before. Close the record whatever happens. */
+ebb_status record_open(struct record *record, const char *path, ebb_error *error);
+
+/*
+ * Opens the folder's newest whole checkpoint, which may be the best. Its standing then tells of the
+ * best one that is really there. Fails if none is whole.
+ */
+ebb_status record_open_newest(struct record *record, const struct run_folder *folder,
+                              ebb_error *error);
+
+/* Describes how the job differs from the record's in `difference`, which is "" if it does not. */
+ebb_status record_compare(const struct record *record, const struct job *job, char *difference,
+                          size_t capacity, ebb_error *error);
+
+/* Whether early stopping prefers the best checkpoint to the weights of this standing. */
+bool standing_prefers_best(const struct standing *standing, uint64_t patience);
+
+void record_close(struct record *record);
+
+#endif
