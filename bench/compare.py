@@ -26,10 +26,17 @@ def output_of(command: list[str]) -> str:
 @dataclass(frozen=True)
 class Round:
     step_seconds: float
-    first_loss: float
-    last_loss: float
+    losses: list[float]
     peak_rss_bytes: int
     done: dict[str, Any]  # the last JSON line
+
+    @property
+    def first_loss(self) -> float:
+        return self.losses[0]
+
+    @property
+    def last_loss(self) -> float:
+        return self.losses[-1]
 
 
 @dataclass
@@ -46,9 +53,7 @@ class Contender:
         steps = [event for event in events if event["event"] == "step"]
         seconds = median(step["seconds"] for step in steps[self.warmup_steps :])
         peak_rss_bytes = int(rss_file.read_text()) << 10
-        self.rounds.append(
-            Round(seconds, steps[0]["loss"], steps[-1]["loss"], peak_rss_bytes, done)
-        )
+        self.rounds.append(Round(seconds, [step["loss"] for step in steps], peak_rss_bytes, done))
 
     @property
     def step_seconds(self) -> float:

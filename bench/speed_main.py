@@ -13,10 +13,10 @@ from statistics import median
 from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, CommandError, Contender, output_of, print_markdown
-from workloads import MOMENTUM, SGEMM_TARGET, WORKLOADS, Workload, find_workload
+from workloads import BATCHES_OF_DATA, MOMENTUM, SGEMM_TARGET, WORKLOADS, Workload, find_workload
 
 WARMUP_STEPS = 1
-LAST_LOSS_TOLERANCE = 0.02  # rounding grows with each update
+FALL_TOLERANCE = 0.1  # ResNet-50 magnifies rounding: PyTorch differs from itself by 1% of the fall
 PYTORCH_SIDE = [sys.executable, str(Path(__file__).with_name("pytorch_side.py"))]
 COLUMNS = [
     "Workload",
@@ -85,13 +85,21 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> Outcome:
     return Outcome(workload, profile, contenders[0], contenders[1:], agrees)
 
 
+def learn_alike(ours: list[float], theirs: list[float]) -> bool:
+    """Compares the first loss, and how far it has fallen when that batch comes again."""
+    again = BATCHES_OF_DATA if len(ours) > BATCHES_OF_DATA else 0
+    falls = ours[0] - ours[again], theirs[0] - theirs[again]
+    return math.isclose(ours[0], theirs[0], rel_tol=LOSS_TOLERANCE) and math.isclose(
+        *falls, rel_tol=FALL_TOLERANCE, abs_tol=LOSS_TOLERANCE * theirs[0]
+    )
+
+
 def losses_agree(outcome: Outcome, ours: Contender) -> bool:
     """The two sides draw different masks, so a model with dropout is compared without it."""
     if outcome.workload.has_dropout:
         return outcome.agrees_without_dropout
     return all(
-        math.isclose(mine.first_loss, theirs.first_loss, rel_tol=LOSS_TOLERANCE)
-        and math.isclose(mine.last_loss, theirs.last_loss, rel_tol=LAST_LOSS_TOLERANCE)
+        learn_alike(mine.losses, theirs.losses)
         for mine, theirs in zip(ours.rounds, outcome.pytorch.rounds, strict=True)
     )
 

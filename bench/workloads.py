@@ -30,6 +30,8 @@ class Workload:
         return f"{self.batch} x {self.tokens}" if self.tokens else f"{self.batch}, {self.pixels} px"
 
     def shrunk(self) -> "Workload":
+        if self.architecture == "vgg16":  # its pooling exports at the full size alone
+            return replace(self, batch=1)
         if not self.tokens:
             return replace(self, batch=4, pixels=64)
         small = {"num_hidden_layers": 2, "hidden_size": 96, "vocab_size": 1000}

@@ -91,9 +91,8 @@ static void fuse_products(struct rewriting *rewriting, struct node *node)
 static void fuse_transposition(const struct rewriting *rewriting, struct node *node)
 {
     const int *permutation = transpose_permutation(node);
-    const struct node *producer = permutation ? sole_producer(rewriting, node->inputs[0]) : NULL;
     struct head_layout before, after = {0};
-    if (!is_attention(producer, &before))
+    if (!permutation || !is_attention(sole_producer(rewriting, node->inputs[0]), &before))
         return;
     for (int axis = 0; axis < HEAD_AXES; axis++)
         for (int held = 0; held < HEAD_AXES; held++)
@@ -101,7 +100,7 @@ static void fuse_transposition(const struct rewriting *rewriting, struct node *n
                 after.axes[axis] = held;
     if (!head_layout_is_dense(after))
         return;
-    absorb_producer(node, producer);
+    absorb_producer(node, node->inputs[0]->producer);
     attention_set_result_layout(node, after);
 }
 

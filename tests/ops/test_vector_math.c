@@ -72,7 +72,7 @@ static void check_function(size_t f, const float *x, size_t count)
         size_t i = 0;
         while (i < count && agrees(y[i], (float)functions[f].exact(x[i])))
             i++;
-        CHECK(i == count, "%s is off at %g with %s", functions[f].name, x[i % count],
+        CHECK(i == count, "%s is off at %g with %s", functions[f].name, i < count ? x[i] : 0,
               simd_name(isa));
     }
 }
