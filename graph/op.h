@@ -152,6 +152,9 @@ struct op_def {
      */
     bool (*sums)(const struct node *node);
 
+    /* Boxes are cut to half a tile, since so many are large that a task would set the floor. */
+    bool halves_tiles;
+
     bool is_view;    /* each box of output 0 has the bytes of input 0's box; needs no `run` */
     bool is_heavy;   /* gains from large boxes, so it gathers small tiles rather than follow them */
     bool is_update;  /* output i is the next version of state input i, in the same place */

@@ -173,7 +173,7 @@ static void choose_lengths(struct cut *cut, const struct node *node, const struc
     }
     if (!node->op->is_view)
         grow(cut, &ceiling, nest, &operands, cut->tile_bytes / TINY_SHARE);
-    shrink(cut, nest, &operands, cut->tile_bytes);
+    shrink(cut, nest, &operands, cut->tile_bytes / (node->op->halves_tiles ? 2 : 1));
 }
 
 struct cut cut_choose(const struct node *node, const struct loop_nest *nest,

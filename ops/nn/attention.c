@@ -412,6 +412,7 @@ static const struct op_def op_attention = {
     .scratch_bytes = attention_scratch_bytes,
     .flops = attention_flops,
     .run = attention_run,
+    .halves_tiles = true,
     .is_heavy = true,
     .reads_step = true,
 };
@@ -424,6 +425,7 @@ static const struct op_def op_attention_gradient = {
     .scratch_bytes = attention_scratch_bytes,
     .flops = attention_flops,
     .run = attention_run,
+    .halves_tiles = true,
     .is_heavy = true,
     .reads_step = true,
 };
