@@ -58,7 +58,7 @@ const struct flag flags[] = {
     {"--max-time", "DURATION", LIMITS, FOR_TRAIN, FIELD(as_duration, max_seconds),
      "validate, save and exit by then, such as 90s, 15m or 1h30m"},
     {"--threads", "N", LIMITS, FOR_MODEL | FOR_EXPORT, FIELD(as_count, threads),
-     "threads that compute (default: one a core)", .least = 1, .most = 256},
+     "threads that compute (default: as profiled)", .least = 1, .most = 256},
     {"--numa", "NODE", LIMITS, FOR_TIMED, FIELD(as_text, numa),
      "a node's number, or interleave (default: the system's policy)"},
     {"--background", NULL, LIMITS, FOR_TRAIN, FIELD(as_switch, background),
