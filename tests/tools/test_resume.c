@@ -83,9 +83,9 @@ static void stops_change_no_bit(void)
 
 static void a_paged_run_resumes_in_another_budget(void)
 {
-    const char *train = "train zoo:smallcnn --data synthetic --batch 16 --threads 1 --search off";
+    const char *train = "train zoo:smallcnn --data synthetic --batch 48 --threads 1 --search off";
     char fixed[256];
-    snprintf(fixed, sizeof fixed, "%s --tile 128K --json", train);
+    snprintf(fixed, sizeof fixed, "%s --tile 256K --json", train);
     uint64_t least_bytes = named_least_budget(fixed);
     ebbtrain_ok("%s --steps 3 --run-dir roomy", fixed);
     ebbtrain_ok("%s --steps 1 --run-dir paged", fixed);
