@@ -22,6 +22,9 @@ enum use {
 
 #define NO_CONTROL UINT64_MAX
 
+enum target { TARGET_LABELS, TARGET_INPUT };
+enum decimal { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA };
+
 typedef VECTOR(const char *) word_list;
 
 /* A flag as it was typed. A switch's value is "". */
@@ -101,6 +104,19 @@ struct arguments {
     bool augment;
     bool no_flip;
 
+    const char *label;
+    int target; /* an enum target */
+    const char *columns;
+    const char *time_column;
+    uint64_t window;
+    uint64_t stride;
+    int decimal; /* an enum decimal */
+    bool fill_missing;
+    bool no_standardize;
+    const char *tokenizer;
+    uint64_t sequence_length;
+    const char *text_keys;
+
     word_list train;
     word_list freeze;
     bool freeze_norm;
@@ -117,6 +133,7 @@ struct arguments {
     const char *base_model;
     const char *trace;
     const char *html;
+    const char *scores;
     bool json;
 
     VECTOR(struct given_flag) in_order;

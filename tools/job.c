@@ -25,8 +25,10 @@ ebb_status check_own_file(const struct arguments *arguments, const char *flag, c
 {
     if (!path)
         return EBB_OK;
-    const char *named[] = {arguments->trace, arguments->html, arguments->out,  arguments->model,
-                           arguments->data,  arguments->val,  arguments->plan, arguments->profile};
+    const char *named[] = {arguments->trace,    arguments->html,    arguments->out,
+                           arguments->model,    arguments->data,    arguments->val,
+                           arguments->plan,     arguments->profile, arguments->scores,
+                           arguments->tokenizer};
     int uses = 0;
     for (size_t i = 0; i < COUNT_OF(named); i++)
         uses += named[i] && same_file(named[i], path);
@@ -132,6 +134,7 @@ void job_close(struct job *job)
 
 static struct ebb_data_options data_options(const struct job *job)
 {
+    static const char decimal_marks[] = {[DECIMAL_POINT] = '.', [DECIMAL_COMMA] = ','};
     return (struct ebb_data_options){
         .size = sizeof(struct ebb_data_options),
         .loss = job->options.loss,
@@ -144,15 +147,27 @@ static struct ebb_data_options data_options(const struct job *job)
         .notify = print_notice,
         .image_size = job->arguments->image_size,
         .normalize = job->arguments->normalize,
+        .targets_input = job->arguments->target == TARGET_INPUT,
+        .label_column = job->arguments->label,
+        .columns = job->arguments->columns,
+        .time_column = job->arguments->time_column,
+        .window = job->arguments->window,
+        .stride = job->arguments->stride,
+        .decimal_mark = decimal_marks[job->arguments->decimal],
+        .fills_missing = job->arguments->fill_missing,
+        .no_standardize = job->arguments->no_standardize,
+        .tokenizer = job->arguments->tokenizer,
+        .text_keys = job->arguments->text_keys,
+        .sequence_length = job->arguments->sequence_length,
     };
 }
 
 ebb_status job_open_model(struct job *job, ebb_error *error)
 {
     const struct arguments *arguments = job->arguments;
-    TRY(ebb_model_open(arguments->model, &job->model, error));
+    struct ebb_data_options options = data_options(job);
+    TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &job->model, error));
     if (arguments->new_head) {
-        struct ebb_data_options options = data_options(job);
         if (job->head_classes == 0)
             TRY(ebb_data_count_classes(arguments->data, &options, &job->head_classes, error));
         TRY(ebb_model_new_head(job->model, job->head_classes, error));

@@ -2,12 +2,34 @@
 #include "tools/commands/commands.h"
 #include "tools/process.h"
 #include "tools/score.h"
+#include "tools/whole_file.h"
+
+static ebb_status write_scores(const struct job *job, uint64_t samples, struct whole_file *file,
+                               struct score *score, ebb_error *error)
+{
+    TRY(whole_file_open_stream(file, job->arguments->scores, error));
+    fputs("sample,loss\n", file->stream);
+    TRY(score_measure_each(job, job->data, samples, file->stream, score, error));
+    return whole_file_commit(file, error);
+}
+
+static ebb_status measure(const struct job *job, struct score *score, ebb_error *error)
+{
+    uint64_t samples = job_inference_samples(job);
+    if (!job->arguments->scores)
+        return score_measure(job, job->data, samples, score, error);
+    struct whole_file file = {0};
+    ebb_status status = write_scores(job, samples, &file, score, error);
+    whole_file_close(&file);
+    return status;
+}
 
 ebb_status command_eval(struct job *job, ebb_error *error)
 {
+    TRY(check_own_file(job->arguments, "--scores", job->arguments->scores, error));
     TRY(job_prepare(job, DATA_TO_EVALUATE, error));
     struct score score;
-    TRY(score_measure(job, job->data, job_inference_samples(job), &score, error));
+    TRY(measure(job, &score, error));
     if (!job->arguments->json) {
         score_print(stdout, loss_names[job->options.loss], &score);
         return EBB_OK;

@@ -24,6 +24,10 @@ const char *const objective_names[] = {
     [EBB_OBJECTIVE_TIME] = "time", [EBB_OBJECTIVE_ENERGY] = "energy", NULL};
 static const char *const search_names[] = {
     [EBB_SEARCH_JOINT] = "joint", [EBB_SEARCH_STAGED] = "staged", [EBB_SEARCH_OFF] = "off", NULL};
+static const char *const target_names[] = {
+    [TARGET_LABELS] = "labels", [TARGET_INPUT] = "input", NULL};
+static const char *const decimal_names[] = {
+    [DECIMAL_AUTO] = "auto", [DECIMAL_POINT] = "point", [DECIMAL_COMMA] = "comma", NULL};
 static const char *const io_backend_names[] = {
     [EBB_IO_AUTO] = "auto", [EBB_IO_URING] = "uring", [EBB_IO_THREADS] = "threads", NULL};
 static const char *const checkpoint_names[] = {
@@ -40,7 +44,7 @@ static const char *const checkpoint_names[] = {
 
 const struct flag flags[] = {
     {"--data", "PATH", INPUT, FOR_MODEL, FIELD(as_text, data),
-     "photos, an .npz, .npy or IDX files, or synthetic"},
+     "photos, CSV, text, an .npz, .npy or IDX files, or synthetic"},
     {"--checkpoint", "NAME", INPUT, FOR_EXPORT, FIELD(as_choice, checkpoint),
      "last or best (default: last, or best if the run has --patience)",
      .choices = checkpoint_names},
@@ -141,6 +145,33 @@ const struct flag flags[] = {
      "crop, flip and shade photos at random", .needs = "--data"},
     {"--no-flip", NULL, TRAINING, FOR_STEP, FIELD(as_switch, no_flip),
      "augment without mirroring, as for text or arrows", .needs = "--augment"},
+    {"--label", "COLUMN", TRAINING, FOR_MODEL, FIELD(as_text, label),
+     "of a CSV: the classes or numbers to learn", .needs = "--data"},
+    {"--target", "NAME", TRAINING, FOR_MODEL, FIELD(as_choice, target),
+     "labels, or input for an autoencoder (default: labels)", .choices = target_names},
+    {"--columns", "LIST", TRAINING, FOR_MODEL, FIELD(as_text, columns),
+     "of a CSV: the inputs, with commas (default: those of numbers)", .needs = "--data"},
+    {"--time", "COLUMN", TRAINING, FOR_MODEL, FIELD(as_text, time_column),
+     "of a CSV: the times, which are no input (default: by its looks)", .needs = "--data"},
+    {"--window", "N", TRAINING, FOR_MODEL, FIELD(as_count, window),
+     "rows of a CSV in a sample (default: the model's, or else 1)", .least = 1, .most = 1 << 24,
+     .needs = "--data"},
+    {"--stride", "N", TRAINING, FOR_MODEL, FIELD(as_count, stride),
+     "rows from one window to the next (default: 1)", .least = 1, .most = 1 << 24,
+     .needs = "--data"},
+    {"--decimal", "NAME", TRAINING, FOR_MODEL, FIELD(as_choice, decimal),
+     "a CSV's decimal mark: auto, point or comma", .choices = decimal_names, .needs = "--data"},
+    {"--fill-missing", NULL, TRAINING, FOR_MODEL, FIELD(as_switch, fill_missing),
+     "a CSV's input with no value repeats the one above it", .needs = "--data"},
+    {"--no-standardize", NULL, TRAINING, FOR_MODEL, FIELD(as_switch, no_standardize),
+     "give the model a CSV's values as they are", .needs = "--data"},
+    {"--tokenizer", "PATH", TRAINING, FOR_MODEL, FIELD(as_text, tokenizer),
+     "for text: the tokenizer.json of a byte-level BPE", .needs = "--data"},
+    {"--seq-len", "N", TRAINING, FOR_MODEL, FIELD(as_count, sequence_length),
+     "tokens in a sample (default: the model's, or else 128)", .least = 2, .most = 1 << 24,
+     .needs = "--data"},
+    {"--text-key", "LIST", TRAINING, FOR_MODEL, FIELD(as_text, text_keys),
+     "the keys of a JSON line that hold its text (default: text)", .needs = "--tokenizer"},
     {"--patience", "N", TRAINING, FOR_TRAIN, FIELD(as_count, patience),
      "stop early after N epochs that validate no better; keep the best", .least = 1,
      .most = 1000000},
@@ -169,6 +200,8 @@ const struct flag flags[] = {
     {"--checkpoint-every", "STEPS|DURATION", RESULTS, FOR_TRAIN,
      FIELD(as_interval, checkpoint_every),
      "such as 500 or 15m (default: as often as costs under 2%)", .least = 1, .most = 1000000000000},
+    {"--scores", "FILE", RESULTS, FOR_EVAL, FIELD(as_text, scores),
+     "each sample's loss, as CSV: an autoencoder's anomaly scores"},
     {"--trace", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, trace),
      "a step's timeline, for ui.perfetto.dev"},
     {"--html", "FILE", RESULTS, FOR_RUN | FOR_PROBLEM, FIELD(as_text, html),
