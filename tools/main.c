@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum needs { NEEDS_MODEL = 1, NEEDS_DATA = 2, NEEDS_OUT = 4 };
+enum needs { NEEDS_MODEL = 1, NEEDS_DATA = 2 };
 
 struct command {
     const char *name;
@@ -30,8 +30,9 @@ static const struct command commands[] = {
      NEEDS_MODEL | NEEDS_DATA, command_train},
     {"eval", "MODEL --data PATH", "measure loss and accuracy", FOR_EVAL, NEEDS_MODEL | NEEDS_DATA,
      command_eval},
-    {"predict", "MODEL --data PATH --out FILE", "write the model's first output as .npy",
-     FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA | NEEDS_OUT, command_predict},
+    {"predict", "MODEL --data PATH [--out FILE]",
+     "print classes, or write the first output as .npy", FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA,
+     command_predict},
     {"export", "RUN_DIR --out FILE", "make a model from a run's checkpoint", FOR_EXPORT, 0,
      command_export},
 };
@@ -40,7 +41,7 @@ static void print_overview(FILE *stream)
 {
     fputs("ebbtrain trains a neural network inside a RAM budget.\n\n", stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(stream, "  ebbtrain %-7s %-29s %s\n", commands[i].name, commands[i].operands,
+        fprintf(stream, "  ebbtrain %-7s %-30s %s\n", commands[i].name, commands[i].operands,
                 commands[i].summary);
     fputs("\nMODEL is an ONNX file, or zoo:NAME for a built-in architecture with fresh weights.\n"
           "`ebbtrain COMMAND --help` lists a command's flags. To try it:\n\n"
@@ -72,7 +73,6 @@ static ebb_status run_command(const struct command *command, const struct argume
     TRY(flags_check(arguments, command->use, command->name, error));
     const char *missing = command->needs & NEEDS_MODEL && !arguments->model ? "a model"
                           : command->needs & NEEDS_DATA && !arguments->data ? "--data"
-                          : command->needs & NEEDS_OUT && !arguments->out   ? "--out"
                                                                             : NULL;
     if (missing)
         return fail(error, EBB_INVALID, "%s needs %s: ebbtrain %s %s", command->name, missing,

@@ -91,7 +91,7 @@ struct ebb_data_info {
     uint64_t samples;
     enum ebb_loss loss;        /* the one asked for, or the one that fits the labels */
     bool has_held_out;         /* opening the same path with `held_out` gives a test split */
-    bool has_validation;       /* and with `validation` too, a third split */
+    bool has_validation;       /* and with `validation` too, a split to score each epoch */
     bool has_unlabelled_split; /* a held-out split lacks labels, and counts for neither */
     /* Changes when the samples or labels do, and not when they are moved. Void if `unlabelled`. */
     uint64_t fingerprint;

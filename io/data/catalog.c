@@ -197,6 +197,10 @@ void catalog_choose_split(struct catalog *catalog, enum wanted_split wanted, boo
     if (has[SPLIT_VALIDATION] && (!has[SPLIT_TEST] || wanted == WANTED_VALIDATION))
         test = SPLIT_VALIDATION;
     catalog->has_held_out = has[train] && has[test];
+    if (catalog->is_photos && catalog->has_held_out && !has[SPLIT_TEST]) {
+        catalog->has_validation = true; /* a folder called val is meant for every epoch */
+        catalog->has_held_out = false;
+    }
     catalog->split = has_any && (wanted != WANTED_TRAINING || !has[train]) ? test : train;
 }
 

@@ -33,7 +33,7 @@ struct catalog {
     VECTOR(struct member) members;
     enum split split; /* searches see this one alone */
     bool has_held_out;
-    bool has_validation;       /* besides a test split */
+    bool has_validation;       /* besides a test split, or of photos */
     bool has_unlabelled_split; /* which the two above leave out */
 
     /* From a raw source. */

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "base/system.h"
+#include "io/data/photos/preprocessing.h"
 #include "io/pager.h"
 #include "ops/training/loss.h"
 
@@ -99,6 +100,11 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
                                          : "--image-size",
                     data->request->path);
     TRY(data_bind_inputs(data, model, error));
+    if (data->inputs[data->main_slot].is_pixels && model_metadata(&model->model, PREPROCESSING_KEY))
+        source_notify(data->request,
+                      "the model was trained on photos, and the bytes of %s are only divided by "
+                      "255. If it needs them normalised, give photos or floats",
+                      data->request->path);
     TRY(choose_part(data, error));
     if (!options->unlabelled)
         TRY(data_bind_labels(data, &model->model, error));

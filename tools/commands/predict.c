@@ -1,4 +1,7 @@
-/* `ebbtrain predict`: the model's first output for each sample, streamed into an .npy file. */
+/*
+ * `ebbtrain predict`: the model's first output for each sample, streamed into an .npy file; or,
+ * without --out, the likeliest class of each, printed.
+ */
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 #include "tools/npy_writer.h"
@@ -6,16 +9,29 @@
 #include "tools/progress.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+/* Scores that are not negative, and sum to 1 within this, have been through a softmax already. */
+#define SUM_TOLERANCE 1e-4
+
+/* Of one sample's scores, which arrive in any order. */
+struct verdict {
+    uint64_t seen, label;
+    double best, least, sum;
+    double exponentials; /* the sum of exp(score - best) */
+};
 
 struct destination {
+    const struct job *job;
+    uint64_t position; /* of the batch */
     struct npy_writer writer;
-    uint64_t batch_start; /* the element of the file at which this batch's output begins */
+    struct verdict *verdicts; /* of the batch, if there is no file */
 };
 
 static ebb_status check_path(const struct arguments *arguments, ebb_error *error)
 {
     const char *path = arguments->out;
-    if (!has_suffix(path, ".npy"))
+    if (path && !has_suffix(path, ".npy"))
         return fail(error, EBB_INVALID, "--out %s: predictions go to a file named *.npy", path);
     return check_own_file(arguments, "--out", path, error);
 }
@@ -24,46 +40,155 @@ static ebb_status write_piece(void *context, uint64_t first, size_t count, const
                               ebb_error *error)
 {
     struct destination *destination = context;
-    return npy_writer_put(&destination->writer, destination->batch_start + first, count, elements,
-                          error);
+    first += destination->position * destination->job->forecast.output_elements;
+    return npy_writer_put(&destination->writer, first, count, elements, error);
 }
 
-static ebb_status predict_all(const struct job *job, uint64_t samples,
-                              struct destination *destination, ebb_error *error)
+/* ---- Classes ---- */
+
+static ebb_status fail_needs_file(ebb_error *error)
 {
+    return fail(
+        error, EBB_INVALID,
+        "predict needs --out FILE.npy. Without it, it prints the class of each photo, or of "
+        "any sample if the model names its classes");
+}
+
+static bool gives_one_score_a_class(const struct ebb_forecast *forecast)
+{
+    int long_axes = 0;
+    for (int axis = 0; axis < forecast->output_rank; axis++)
+        long_axes += forecast->output_dims[axis] > 1;
+    return long_axes <= 1;
+}
+
+static ebb_status judge_piece(void *context, uint64_t first, size_t count, const float *elements,
+                              ebb_error *error)
+{
+    (void)error;
+    const struct destination *destination = context;
+    uint64_t classes = destination->job->forecast.output_elements;
+    for (size_t i = 0; i < count; i++) {
+        struct verdict *verdict = &destination->verdicts[(first + i) / classes];
+        uint64_t label = (first + i) % classes;
+        double score = elements[i];
+        if (!verdict->seen++)
+            *verdict = (struct verdict){1, label, score, score};
+        if (score > verdict->best || (score == verdict->best && label < verdict->label)) {
+            verdict->exponentials *= exp(verdict->best - score);
+            verdict->best = score;
+            verdict->label = label;
+        }
+        verdict->exponentials += exp(score - verdict->best);
+        verdict->least = fmin(verdict->least, score);
+        verdict->sum += score;
+    }
+    return EBB_OK;
+}
+
+/* A single score is the logit of the second of two classes. */
+static double settle(struct verdict *verdict)
+{
+    if (verdict->seen == 1) {
+        verdict->label = verdict->best > 0;
+        return 1 / (1 + exp(-fabs(verdict->best)));
+    }
+    bool is_softmax = verdict->least >= 0 && fabs(verdict->sum - 1) < SUM_TOLERANCE;
+    return is_softmax ? verdict->best : 1 / verdict->exponentials;
+}
+
+static ebb_status print_verdict(const struct job *job, uint64_t sample, struct verdict *verdict,
+                                ebb_error *error)
+{
+    double probability = settle(verdict);
+    const char *file = ebb_data_sample_name(job->data, sample);
+    const char *name = ebb_data_class_name(job->data, verdict->label);
+    if (job->arguments->json) {
+        const struct json_member members[] = {
+            {"event", json_string("prediction")},
+            {"sample", json_count(sample)},
+            {"file", file ? json_text(file) : json_null()},
+            {"label", json_count(verdict->label)},
+            {"class", name ? json_text(name) : json_null()},
+            {"probability", json_number(probability)},
+        };
+        return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
+    }
+    char sample_text[32], class_text[32];
+    snprintf(sample_text, sizeof sample_text, "sample %" PRIu64, sample);
+    snprintf(class_text, sizeof class_text, "class %" PRIu64, verdict->label);
+    print_line(stdout, "%s: %s (%.1f%%)", file ? file : sample_text, name ? name : class_text,
+               100 * probability);
+    return EBB_OK;
+}
+
+/* ---- Either ---- */
+
+static ebb_status open_destination(struct destination *destination, uint64_t samples,
+                                   ebb_error *error)
+{
+    const struct job *job = destination->job;
     const struct ebb_forecast *forecast = &job->forecast;
-    TRY(npy_writer_open(&destination->writer, job->arguments->out, samples, forecast->output_rank,
-                        forecast->output_dims, error));
+    if (job->arguments->out)
+        return npy_writer_open(&destination->writer, job->arguments->out, samples,
+                               forecast->output_rank, forecast->output_dims, error);
+    if (!gives_one_score_a_class(forecast) ||
+        (forecast->output_elements == 1 && !ebb_data_class_name(job->data, 1)))
+        return fail(error, EBB_INVALID,
+                    "predict needs --out FILE.npy, since the model's output is not one score for "
+                    "each class");
+    destination->verdicts = calloc(forecast->batch, sizeof *destination->verdicts);
+    return destination->verdicts ? EBB_OK : fail_memory(error);
+}
+
+static ebb_status predict_all(struct destination *destination, uint64_t samples, ebb_error *error)
+{
+    const struct job *job = destination->job;
+    const struct ebb_forecast *forecast = &job->forecast;
+    TRY(open_destination(destination, samples, error));
+    struct verdict *verdicts = destination->verdicts;
     struct progress progress =
         progress_start("predicting", job_batches(job, samples), forecast->budget_bytes);
     for (uint64_t position = 0; position < samples; position += forecast->batch) {
         struct ebb_batch batch = {.size = sizeof batch};
         TRY(ebb_data_batch(job->data, 0, position, forecast->batch, &batch, error));
-        destination->batch_start = position * forecast->output_elements;
-        TRY(ebb_predict_pieces(job->trainer, &batch, write_piece, destination, error));
-        progress_advance(&progress, NULL);
+        destination->position = position;
+        TRY(ebb_predict_pieces(job->trainer, &batch, verdicts ? judge_piece : write_piece,
+                               destination, error));
+        for (size_t i = 0; verdicts && i < batch.samples; i++) {
+            TRY(print_verdict(job, position + i, &verdicts[i], error));
+            verdicts[i].seen = 0;
+        }
+        if (!verdicts)
+            progress_advance(&progress, NULL);
     }
-    return whole_file_commit(&destination->writer.file, error);
+    return verdicts ? EBB_OK : whole_file_commit(&destination->writer.file, error);
 }
 
 ebb_status command_predict(struct job *job, ebb_error *error)
 {
+    const char *out = job->arguments->out;
     TRY(check_path(job->arguments, error));
-    TRY(job_prepare(job, DATA_TO_PREDICT, error));
+    TRY(job_open_model(job, error));
+    TRY(job_open_data(job, DATA_TO_PREDICT, error));
+    if (!out && !ebb_data_class_name(job->data, 0) && !ebb_data_sample_name(job->data, 0))
+        return fail_needs_file(error);
+    TRY(job_create_trainer(job, error));
     uint64_t samples = job_inference_samples(job);
-    struct destination destination = {0};
-    ebb_status status = predict_all(job, samples, &destination, error);
+    struct destination destination = {job};
+    ebb_status status = predict_all(&destination, samples, error);
     whole_file_close(&destination.writer.file);
+    free(destination.verdicts);
     TRY(status);
 
-    print_line(stderr, "Wrote %" PRIu64 " prediction%s to %s", samples, plural(samples),
-               job->arguments->out);
+    if (out)
+        print_line(stderr, "Wrote %" PRIu64 " prediction%s to %s", samples, plural(samples), out);
     if (!job->arguments->json)
         return EBB_OK;
     const struct json_member members[] = {
         {"event", json_string("done")},
         {"samples", json_count(samples)},
-        {"out", json_text(job->arguments->out)},
+        {"out", json_text(out)},
         {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
     };
     return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
