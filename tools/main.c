@@ -1,9 +1,9 @@
 /* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
+#include "tools/client/client.h"
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 #include "tools/process.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -43,6 +43,8 @@ static void print_overview(FILE *stream)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  ebbtrain %-7s %-30s %s\n", commands[i].name, commands[i].operands,
                 commands[i].summary);
+    fprintf(stream, "  ebbtrain %-7s %-29s %s\n", "job", "submit | list | status | ...",
+            "train in the background, through ebbtraind");
     fputs("\nMODEL is an ONNX file, or zoo:NAME for a built-in architecture with fresh weights.\n"
           "`ebbtrain COMMAND --help` lists a command's flags. To try it:\n\n"
           "  ebbtrain train zoo:resnet18 --data synthetic --budget 256M\n",
@@ -57,6 +59,7 @@ static ebb_status find_command(const char *name, const struct command **command,
             return EBB_OK;
         error_append(error, "%s %s", *command == commands ? "" : ",", (*command)->name);
     }
+    error_append(error, ", job");
     return EBB_INVALID;
 }
 
@@ -99,6 +102,9 @@ static ebb_status dispatch(char **words, ebb_error *error)
         return EBB_OK;
     }
 
+    if (strcmp(words[0], "job") == 0)
+        return command_job(words + 1, help, error);
+
     const struct command *command;
     TRY(find_command(words[0], &command, error));
     struct arguments arguments;
@@ -110,24 +116,12 @@ static ebb_status dispatch(char **words, ebb_error *error)
     return status;
 }
 
-/* A file of ours must not take the number of a closed standard stream, and what is printed to it.
- */
-static void fill_closed_streams(void)
-{
-    int descriptor;
-    do
-        descriptor = open("/dev/null", O_RDWR);
-    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
-    if (descriptor >= 0)
-        close(descriptor);
-}
-
 int main(int argc, char **argv)
 {
     /* A closed pipe or a limit on file size then fails one write, and the run can tidy up. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    fill_closed_streams();
+    console_fill_closed_streams();
     process_refuse_forced_huge_pages();
     if (argc < 2) {
         print_overview(stderr);

@@ -1,0 +1,204 @@
+/*
+ * `ebbtrain job submit`. The client reads every input itself, with its own rights, and the job gets
+ * names in place of paths: --data /home/pi/photos becomes --data=data/photos.
+ */
+#include "base/region.h"
+#include "tools/client/client.h"
+#include "tools/service/job_flags.h"
+#include "tools/service/transfer.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+struct input {
+    const char *path, *name;
+};
+
+struct parcel {
+    struct region strings;
+    VECTOR(struct input) inputs;
+    json_t *words;
+    const char *folder; /* in the job, of the input that is being added */
+};
+
+static ebb_status add_word(struct parcel *parcel, json_t *word, const char *text, ebb_error *error)
+{
+    if (json_array_append_new(parcel->words, word) != 0)
+        return fail(error, EBB_INVALID, "'%s' is not UTF-8", text);
+    return EBB_OK;
+}
+
+static ebb_status add_input(struct parcel *parcel, const char *path, const char *name,
+                            ebb_error *error)
+{
+    struct input input = {region_string(&parcel->strings, path),
+                          region_format(&parcel->strings, "%s/%s", parcel->folder, name)};
+    if (!input.path || !input.name || !vector_push(&parcel->inputs, input))
+        return fail_memory(error);
+    return EBB_OK;
+}
+
+static ebb_status add_companion(void *parcel, const char *path, ebb_error *error)
+{
+    return add_input(parcel, path, basename(path), error);
+}
+
+/* ---- The model ---- */
+
+/* "./weights//0.bin" names the same file as "weights/0.bin". */
+static struct path without_empty_parts(const char *location)
+{
+    struct path parts = path_format("%s", location), name = {""};
+    char *rest = parts.text;
+    for (const char *part; (part = strtok_r(rest, "/", &rest));)
+        if (strcmp(part, ".") != 0)
+            name = *name.text ? path_join(name.text, part) : path_format("%s", part);
+    return name;
+}
+
+static ebb_status add_model(struct parcel *parcel, const char *path, ebb_error *error)
+{
+    ebb_model *model;
+    TRY(ebb_model_open(path, &model, error));
+    bool is_file = strncmp(path, "zoo:", 4) != 0;
+    parcel->folder = "model";
+    ebb_status status = is_file ? add_input(parcel, path, basename(path), error) : EBB_OK;
+    const char *location;
+    for (size_t i = 0; status == EBB_OK && (location = ebb_model_data_file(model, i)); i++)
+        status = add_input(parcel, path_join(path_parent(path).text, location).text,
+                           without_empty_parts(location).text, error);
+    ebb_model_close(model);
+    TRY(status);
+    return add_word(parcel, json_string(is_file ? parcel->inputs.items[0].name : path), path,
+                    error);
+}
+
+/* ---- Flags ---- */
+
+/* The values of a flag for an input that are not paths. */
+static bool is_keyword(const struct given_flag *given)
+{
+    double number;
+    return strcmp(given->value, "synthetic") == 0 ||
+           (strstr(given->flag->value, "FRACTION") && parse_number(given->value, &number));
+}
+
+/* Gives the input's name in the job. A file keeps its own, whose ending tells its format. */
+static ebb_status add_path(struct parcel *parcel, const struct given_flag *given, const char **name,
+                           ebb_error *error)
+{
+    struct stat about;
+    if (stat(given->value, &about) != 0)
+        return fail_errno(error, EBB_INVALID, errno, "%s: cannot read %s", given->flag->name,
+                          given->value);
+    size_t first = parcel->inputs.count;
+    parcel->folder = region_format(&parcel->strings, "%s-%zu", given->flag->name + 2, first);
+    if (!parcel->folder)
+        return fail_memory(error);
+    const char *leaf = basename(given->value);
+    bool has_own_name = leaf[strspn(leaf, ".")];
+    TRY(add_input(parcel, given->value, has_own_name ? leaf : "folder", error));
+    *name = parcel->inputs.items[first].name;
+    return S_ISREG(about.st_mode)
+               ? ebb_data_visit_companions(given->value, add_companion, parcel, error)
+               : EBB_OK;
+}
+
+/* As `train` does, this takes the last of the values that a flag was given. */
+static bool is_overridden(const struct arguments *arguments, const struct given_flag *given)
+{
+    FOR_EACH (other, &arguments->in_order)
+        if (other > given && other->flag == given->flag && given->flag->parse != as_list)
+            return true;
+    return false;
+}
+
+static struct path last_part(const char *path)
+{
+    struct path whole = without_empty_parts(path);
+    return path_format("%s", basename(whole.text));
+}
+
+static ebb_status add_flag(struct parcel *parcel, const struct given_flag *given, ebb_error *error)
+{
+    const struct flag *flag = given->flag;
+    const char *value = given->value;
+    enum flag_role role = flag_role(flag);
+    if (role == FLAG_RESERVED) {
+        print_line(stderr, "note: %s is the daemon's to decide, and is left out", flag->name);
+        return EBB_OK;
+    }
+    struct path result = last_part(value);
+    if (role == FLAG_RESULT)
+        value = result.text;
+    if (role == FLAG_INPUT && !is_keyword(given))
+        TRY(add_path(parcel, given, &value, error));
+    return add_word(parcel, flag_word(flag, value), given->value, error);
+}
+
+static ebb_status pack(struct parcel *parcel, const struct arguments *arguments, ebb_error *error)
+{
+    TRY(job_flags_check(arguments, error));
+    TRY(add_model(parcel, arguments->model, error));
+    FOR_EACH (given, &arguments->in_order)
+        if (!is_overridden(arguments, given))
+            TRY(add_flag(parcel, given, error));
+    return EBB_OK;
+}
+
+/* ---- Sending ---- */
+
+static ebb_status send_inputs(int socket, const struct parcel *parcel, ebb_error *error)
+{
+    FOR_EACH (input, &parcel->inputs)
+        TRY(transfer_send(socket, input->path, input->name, WALK_FOLLOWS_LINKS | WALK_SKIPS_HIDDEN,
+                          error));
+    return transfer_send_end(socket, error);
+}
+
+static ebb_status upload(int socket, const struct parcel *parcel, json_t **reply, ebb_error *error)
+{
+    TRY(call_read_reply(socket, NULL, error));
+    ebb_status status = send_inputs(socket, parcel, error);
+    /* If the sending broke off because the daemon refused something, its answer says what. */
+    bool is_answered = status != EBB_OK && recv(socket, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+    return status == EBB_OK || is_answered ? call_read_reply(socket, reply, error) : status;
+}
+
+static ebb_status send_parcel(const struct call *call, const struct parcel *parcel,
+                              ebb_error *error)
+{
+    json_t *request = JSON_OBJECT({"args", json_incref(parcel->words)}), *reply;
+    if (call->name)
+        request = JSON_WITH(request, {"name", json_text(call->name)});
+    int socket;
+    TRY(call_open(call, request, &socket, error));
+    ebb_status status = upload(socket, parcel, &reply, error);
+    close(socket);
+    TRY(status);
+    uint64_t id = member_count(reply, "id");
+    json_decref(reply);
+    if (call->json)
+        return print_json(JSON_OBJECT({"id", json_count(id)}), error);
+    print_line(stdout, "%" PRIu64, id);
+    return EBB_OK;
+}
+
+ebb_status job_submit(const struct call *call, ebb_error *error)
+{
+    struct parcel parcel = {.words = json_array()};
+    struct arguments arguments;
+    ebb_status status = flags_parse(call->train_words, &arguments, error);
+    if (status == EBB_OK)
+        status = parcel.words ? pack(&parcel, &arguments, error) : fail_memory(error);
+    if (status == EBB_OK)
+        status = send_parcel(call, &parcel, error);
+    flags_free(&arguments);
+    json_decref(parcel.words);
+    vector_free(&parcel.inputs);
+    region_free(&parcel.strings);
+    return status;
+}

@@ -1,0 +1,104 @@
+/*
+ * The words that start a stage. They are written anew from the parsed flags, each as one word, so
+ * the child cannot read them otherwise than the daemon did. It runs in jobs/ID/in.
+ */
+#include "tools/daemon/jobs/run.h"
+#include "tools/daemon/standing/standing.h"
+#include "tools/service/job_flags.h"
+#include "tools/service/wire.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static json_t *with_word(json_t *words, const char *format, ...) PRINTF_LIKE(2);
+
+static json_t *with_word(json_t *words, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    json_t *word = json_vsprintf(format, arguments);
+    va_end(arguments);
+    return json_appended(words, word);
+}
+
+/* Both scores cover the whole validation set, and neither replaces a result of the training. */
+static bool applies_to_scoring(const struct flag *flag)
+{
+    return flag->uses & FOR_EVAL && flag_role(flag) != FLAG_RESULT &&
+           strcmp(flag->name, "--data") != 0 && strcmp(flag->name, "--steps") != 0;
+}
+
+static json_t *with_own_flags(json_t *words, const struct arguments *arguments, bool trains)
+{
+    FOR_EACH (given, &arguments->in_order) {
+        if (!trains && !applies_to_scoring(given->flag))
+            continue;
+        struct path result = path_join("../out", basename(given->value));
+        bool is_result = flag_role(given->flag) == FLAG_RESULT;
+        words =
+            json_appended(words, flag_word(given->flag, is_result ? result.text : given->value));
+    }
+    return words;
+}
+
+/* These come after the job's own flags, and so win. */
+static json_t *with_limits(json_t *words, const struct run *run, const struct arguments *arguments)
+{
+    const struct daemon *daemon = run->daemon;
+    const struct config *config = &daemon->config;
+    words = with_word(words, "--json");
+    words = with_word(words, "--budget=%" PRIu64, run->granted_bytes);
+    words = with_word(words, "--page-dir=%s", config->page_dir ? config->page_dir : "..");
+    words = with_word(words, "--cache-dir=../cache");
+    if (daemon->sensor_root)
+        words = with_word(words, "--sensor-root=%s", daemon->sensor_root);
+    uint64_t own = arguments->max_writes_bytes, most = config->max_writes_bytes;
+    if (!most || (own && own <= most))
+        return words;
+    return most == EBB_UNLIMITED ? with_word(words, "--max-writes=unlimited")
+                                 : with_word(words, "--max-writes=%" PRIu64, most);
+}
+
+static json_t *with_training(json_t *words, const struct run *run,
+                             const struct arguments *arguments)
+{
+    words = with_word(words, "--background");
+    words = with_word(words, "--run-dir=../run");
+    words = with_word(words, "--write-ledger=%s/writes", run->daemon->state_dir);
+    words = with_word(words, "--control=%d", CHILD_CONTROL_DESCRIPTOR);
+    return with_word(with_word(words, "--"), "%s", arguments->model);
+}
+
+static json_t *with_scoring(json_t *words, const struct run *run,
+                            const struct standing_config *standing)
+{
+    words =
+        with_word(words, "--data=" STANDING_VALIDATION "/%s", standing_validation(standing).text);
+    return with_word(with_word(words, "--"), "%s",
+                     run->job->stage == STAGE_SCORE_NEW ? "../out/" RESULT_NAME : standing->deploy);
+}
+
+ebb_status run_command_line(const struct run *run, json_t **words, ebb_error *error)
+{
+    bool trains = run->job->stage == STAGE_TRAIN;
+    const struct standing_config *standing = NULL;
+    if (!trains)
+        TRY(standing_config_of(run->daemon, run->job, &standing, error));
+    json_t *stored;
+    TRY(job_load_words(run->job, &stored, error));
+    struct arguments arguments;
+    ebb_status status = job_flags_parse(stored, &arguments, error);
+    /* A later release may know of paths in flags that an earlier one queued. */
+    if (status == EBB_OK && !run->job->is_standing)
+        status = job_flags_confine(&arguments, error);
+    if (status == EBB_OK) {
+        *words = json_pack("[ss]", run->daemon->command, trains ? "train" : "eval");
+        *words = with_limits(with_own_flags(*words, &arguments, trains), run, &arguments);
+        *words =
+            trains ? with_training(*words, run, &arguments) : with_scoring(*words, run, standing);
+        status = *words ? EBB_OK : fail(error, EBB_FAILED, "a path of the daemon's is not UTF-8");
+    }
+    flags_free(&arguments);
+    json_decref(stored);
+    return status;
+}

@@ -1,0 +1,71 @@
+#include "tools/daemon/jobs/log.h"
+
+#include "tools/console.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KEPT_BYTES MIB
+#define MOST_LINE_BYTES (4 * KIB)
+#define PAGE_OF_LOG_BYTES (32 * KIB)
+
+/* Old lines become a hole, so that an offset means the same for as long as the job exists. */
+void job_log(const struct job *job, const char *line)
+{
+    char text[MOST_LINE_BYTES];
+    snprintf(text, sizeof text, "%s", line);
+    make_printable(text);
+    size_t length = strlen(text);
+    text[length++] = '\n';
+    int file = open(job_path(job, "log").text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0)
+        return;
+    off_t end = write(file, text, length) > 0 ? lseek(file, 0, SEEK_CUR) : 0;
+    if (end > (off_t)KEPT_BYTES && (uint64_t)end % (KEPT_BYTES / 8) < length)
+        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, end - (off_t)KEPT_BYTES);
+    close(file);
+}
+
+void job_report(const struct job *job, const char *format, ...)
+{
+    char line[MOST_LINE_BYTES] = "ebbtraind: ";
+    char *text = line + strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof line - strlen(line), format, arguments);
+    va_end(arguments);
+    job_log(job, line);
+    print_line(stderr, "job %" PRIu64 " (%s): %s", job->id, job->name, text);
+}
+
+uint64_t job_log_bytes(const struct job *job)
+{
+    struct stat about;
+    return stat(job_path(job, "log").text, &about) == 0 ? (uint64_t)about.st_size : 0;
+}
+
+json_t *job_log_read(const struct job *job, uint64_t *offset)
+{
+    uint64_t bytes = job_log_bytes(job), oldest = bytes - MIN(bytes, KEPT_BYTES);
+    bool starts_midway = *offset < oldest;
+    *offset = MIN(MAX(*offset, oldest), bytes);
+
+    char page[PAGE_OF_LOG_BYTES + 1], *start = page;
+    int file = open(job_path(job, "log").text, O_RDONLY | O_CLOEXEC);
+    ssize_t got = file < 0 ? 0 : pread(file, page, PAGE_OF_LOG_BYTES, (off_t)*offset);
+    if (file >= 0)
+        close(file);
+    size_t length = got > 0 ? (size_t)got : 0;
+    const char *last = memrchr(page, '\n', length);
+    length = last ? (size_t)(last + 1 - page) : length;
+    *offset += length;
+    /* A power cut can leave zeros. */
+    for (size_t i = 0; i < length; i++)
+        page[i] = page[i] ? page[i] : '?';
+    page[length] = '\0';
+    if (starts_midway && last)
+        start = strchr(page, '\n') + 1;
+    return json_text(start);
+}

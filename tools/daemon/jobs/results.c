@@ -1,0 +1,44 @@
+/* What a job that has trained takes from its run folder, before that folder goes. */
+#include "base/sizes.h"
+#include "tools/daemon/jobs/run.h"
+#include "tools/service/job_flags.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+/* A link leaves the run folder as it is, for the case of a crash before the job's record is saved.
+ */
+static ebb_status keep(const struct job *job, const char *name, bool is_needed, ebb_error *error)
+{
+    struct path from = path_join(job_path(job, "run").text, name);
+    struct path to = path_join(job_path(job, "out").text, name);
+    if (link(from.text, to.text) != 0 && errno != EEXIST && (is_needed || errno != ENOENT))
+        return fail_errno(error, EBB_FAILED, errno, "cannot keep %s", name);
+    return EBB_OK;
+}
+
+static ebb_status names_its_result(const struct job *job, bool *does, ebb_error *error)
+{
+    json_t *words;
+    TRY(job_load_words(job, &words, error));
+    struct arguments arguments;
+    ebb_status status = job_flags_parse(words, &arguments, error);
+    *does = !job->is_standing && (arguments.out || arguments.adapter_out);
+    flags_free(&arguments);
+    json_decref(words);
+    return status;
+}
+
+ebb_status job_keep_results(const struct job *job, ebb_error *error)
+{
+    static const char *const reports[] = {"labels.txt", "metrics.jsonl", "report.html"};
+    bool is_named;
+    TRY(names_its_result(job, &is_named, error));
+    if (!is_named) {
+        TRY(keep(job, RESULT_NAME ".data", false, error));
+        TRY(keep(job, RESULT_NAME, true, error));
+    }
+    for (size_t i = 0; i < COUNT_OF(reports); i++)
+        TRY(keep(job, reports[i], false, error));
+    return sync_folders(job_path(job, "out").text, error);
+}

@@ -1,0 +1,148 @@
+/* What follows a standing job's training: two scores, the verdict, the deployment and the hook. */
+#include "tools/daemon/jobs/log.h"
+#include "tools/daemon/jobs/runner.h"
+#include "tools/daemon/standing/standing.h"
+#include "tools/service/wire.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+static void end_judged(struct daemon *daemon, struct job *job, const struct standing_config *config,
+                       const char *verdict)
+{
+    if (isnan(job->deployed_score))
+        runner_end(daemon, job, 0, "%s: %s %.6g", verdict, config->metric, job->new_score);
+    else
+        runner_end(daemon, job, 0, "%s: %s %.6g, against %.6g of the model that was deployed",
+                   verdict, config->metric, job->new_score, job->deployed_score);
+}
+
+/* A score that is not finite is NaN here, and loses to any other. */
+static bool is_better(const struct job *job, const struct standing_config *config)
+{
+    double gain = job->deployed_score - job->new_score;
+    if (strcmp(config->metric, "accuracy") == 0)
+        gain = -gain;
+    return !isnan(job->new_score) && (isnan(gain) || gain > config->min_improvement);
+}
+
+static ebb_status take_score(struct daemon *daemon, struct job *job,
+                             const struct standing_config *config, const json_t *done,
+                             ebb_error *error)
+{
+    if (!json_object_get(done, config->metric))
+        return fail(error, EBB_INVALID, "%s: the evaluation gives no %s for this model and loss",
+                    job_stage_names[job->stage], config->metric);
+    bool is_new = job->stage == STAGE_SCORE_NEW;
+    *(is_new ? &job->new_score : &job->deployed_score) = member_number(done, config->metric);
+    if (is_new && (access(config->deploy, F_OK) == 0 || errno != ENOENT))
+        runner_advance(daemon, job, STAGE_SCORE_DEPLOYED);
+    else if (is_better(job, config))
+        runner_advance(daemon, job, STAGE_DEPLOY);
+    else
+        end_judged(daemon, job, config, "refused");
+    return EBB_OK;
+}
+
+ebb_status standing_next_stage(struct daemon *daemon, struct job *job, const json_t *done,
+                               ebb_error *error)
+{
+    const struct standing_config *config;
+    TRY(standing_config_of(daemon, job, &config, error));
+    if (job->stage == STAGE_TRAIN)
+        runner_advance(daemon, job, STAGE_SCORE_NEW);
+    else if (job->stage == STAGE_HOOK)
+        end_judged(daemon, job, config, "promoted");
+    else
+        return take_score(daemon, job, config, done, error);
+    return EBB_OK;
+}
+
+/* ---- Deploying ---- */
+
+struct deployment {
+    struct task task;
+    struct daemon *daemon;
+    struct job *job;
+    const struct standing_config *config;
+    struct path from;
+};
+
+/* Whoever could read the old model can read the new. */
+static ebb_status replace_model(void *context, const struct tree_entry *entry, ebb_error *error)
+{
+    const char *to = context;
+    struct stat old;
+    struct copy_rules rules = {.mode = stat(to, &old) == 0 ? old.st_mode & 0666 : 0644};
+    TRY(copy_entry(entry, to, rules, error));
+    return sync_folder(path_parent(to).text, error);
+}
+
+static ebb_status deploy(struct task *task, ebb_error *error)
+{
+    const struct deployment *deployment = (struct deployment *)task;
+    if (access(path_format("%s.data", deployment->from.text).text, F_OK) == 0)
+        return fail(
+            error, EBB_FAILED,
+            "the model is too large for one ONNX file, so it cannot be replaced atomically; "
+            "`ebbtrain job fetch` has it");
+    return walk_tree(deployment->from.text, 0, replace_model, (char *)deployment->config->deploy,
+                     error);
+}
+
+static void finish_deployment(struct task *task)
+{
+    const struct deployment *deployment = (struct deployment *)task;
+    struct daemon *daemon = deployment->daemon;
+    struct job *job = deployment->job;
+    job->is_deploying = false;
+    daemon->running--;
+    if (task->status != EBB_OK) {
+        runner_end(daemon, job, EBB_FAILED, "deploy: %s", task->error.message);
+    } else {
+        job_report(job, "replaced %s", deployment->config->deploy);
+        job->stage = STAGE_HOOK;
+        if (deployment->config->hook)
+            runner_advance(daemon, job, STAGE_HOOK);
+        else
+            end_judged(daemon, job, deployment->config, "promoted");
+    }
+    free(task);
+}
+
+ebb_status standing_deploy(struct daemon *daemon, struct job *job, ebb_error *error)
+{
+    const struct standing_config *config;
+    TRY(standing_config_of(daemon, job, &config, error));
+    struct deployment *deployment = malloc(sizeof *deployment);
+    if (!deployment)
+        return fail_memory(error);
+    *deployment = (struct deployment){
+        {deploy, finish_deployment}, daemon, job, config, job_path(job, "out/" RESULT_NAME)};
+    job->is_deploying = true;
+    daemon->running++;
+    loop_start_task(&daemon->loop, &deployment->task);
+    return EBB_OK;
+}
+
+/* ---- The hook ---- */
+
+ebb_status standing_hook(const struct daemon *daemon, const struct job *job, json_t **words,
+                         json_t **variables, ebb_error *error)
+{
+    const struct standing_config *config;
+    TRY(standing_config_of(daemon, job, &config, error));
+    if (!config->hook)
+        return fail(error, EBB_FAILED,
+                    "the model was deployed, and its hook is no longer configured");
+    *words = json_deep_copy(config->hook);
+    *variables = json_pack("[ooooo]", json_sprintf("EBBTRAIN_JOB=%" PRIu64, job->id),
+                           json_sprintf("EBBTRAIN_NAME=%s", config->name),
+                           json_sprintf("EBBTRAIN_MODEL=%s", config->deploy),
+                           json_sprintf("EBBTRAIN_SCORE=%.9g", job->new_score),
+                           json_sprintf("EBBTRAIN_OLD_SCORE=%.9g", job->deployed_score));
+    return *words && *variables ? EBB_OK : fail_memory(error);
+}

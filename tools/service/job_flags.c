@@ -1,0 +1,79 @@
+#include "tools/service/job_flags.h"
+
+#include "base/sizes.h"
+#include "tools/service/transfer.h"
+
+#include <string.h>
+
+enum flag_role flag_role(const struct flag *flag)
+{
+    static const char *const reserved[] = {"--background", "--cluster", "--control",
+                                           "--json",       "--profile", "--run-dir"};
+    for (size_t i = 0; i < COUNT_OF(reserved); i++)
+        if (strcmp(flag->name, reserved[i]) == 0)
+            return FLAG_RESERVED;
+    const char *value = flag->value ? flag->value : "";
+    if (!strstr(value, "PATH") && !strstr(value, "FILE") && !strstr(value, "DIR"))
+        return FLAG_PLAIN;
+    if (flag->group == LIMITS ||
+        flag->group == STORAGE) /* places on the board, not files of a job */
+        return FLAG_RESERVED;
+    return flag->group == RESULTS ? FLAG_RESULT : FLAG_INPUT;
+}
+
+json_t *flag_word(const struct flag *flag, const char *value)
+{
+    return flag->value ? json_sprintf("%s=%s", flag->name, value) : json_string(flag->name);
+}
+
+ebb_status job_flags_check(const struct arguments *arguments, ebb_error *error)
+{
+    /* Some flags need these, which the daemon always adds. */
+    struct arguments whole = *arguments;
+    for (size_t i = 0; i < flag_count; i++)
+        whole.given[i] |=
+            strcmp(flags[i].name, "--background") == 0 || strcmp(flags[i].name, "--run-dir") == 0;
+    TRY(flags_check(&whole, FOR_TRAIN, "train", error));
+    if (!arguments->model || !arguments->data || arguments->help)
+        return fail(error, EBB_INVALID, "a job takes `train`'s arguments: MODEL --data PATH ...");
+    return EBB_OK;
+}
+
+ebb_status job_flags_parse(const json_t *words, struct arguments *arguments, ebb_error *error)
+{
+    *arguments = (struct arguments){0};
+    size_t count = json_array_size(words);
+    for (size_t i = 0; i < count; i++)
+        if (!json_is_string(json_array_get(words, i)))
+            return fail(error, EBB_INVALID, "\"args\" is an array of strings");
+    char **list = calloc(count + 1, sizeof *list);
+    if (!list)
+        return fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        list[i] = (char *)json_string_value(json_array_get(words, i));
+    ebb_status status = flags_parse(list, arguments, error);
+    free(list);
+    TRY(status);
+    FOR_EACH (given, &arguments->in_order)
+        if (flag_role(given->flag) == FLAG_RESERVED)
+            return fail(error, EBB_INVALID, "%s is the daemon's to decide; leave it out",
+                        given->flag->name);
+    return job_flags_check(arguments, error);
+}
+
+/* A job runs in the folder of its inputs, so "synthetic" or "0.1" is harmless even as a path. */
+ebb_status job_flags_confine(const struct arguments *arguments, ebb_error *error)
+{
+    TRY(transfer_check_name(arguments->model, error));
+    FOR_EACH (given, &arguments->in_order) {
+        enum flag_role role = flag_role(given->flag);
+        ebb_status status = role == FLAG_PLAIN ? EBB_OK : transfer_check_name(given->value, error);
+        if (status == EBB_OK && role == FLAG_RESULT && strchr(given->value, '/'))
+            status = fail(error, EBB_INVALID, "a result's name has no folder in it");
+        if (status != EBB_OK) {
+            error_prefix(error, "%s", given->flag->name);
+            return status;
+        }
+    }
+    return EBB_OK;
+}
