@@ -1,8 +1,10 @@
 /* Blocked attention against the plain products, Softmax and Dropout that it replaces. */
 #include "base/sizes.h"
+#include "io/model/onnx/onnx.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/nn.h"
+#include "ops/step.h"
 #include "tests/ops/rule_check.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/test.h"
@@ -173,7 +175,27 @@ static void hidden_keys_are_not_read(void)
     graph_free(&graph);
 }
 
-TEST_MAIN(TEST(every_layout_is_one_node), TEST(hidden_keys_change_nothing),
-          TEST(a_query_that_sees_nothing_weighs_all_keys), TEST(masks_broadcast),
-          TEST(heads_may_be_folded_into_the_batch), TEST(one_head_is_shared_out),
-          TEST(near_misses_stay), TEST(hidden_keys_are_not_read))
+static void exported_transformers_are_fused(void)
+{
+    const char *const paths[] = {"bert/model.onnx", "gpt2/model.onnx", "llama/model.onnx",
+                                 "vit/model.onnx"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        struct model model = {0};
+        struct graph graph = {0};
+        REQUIRE_OK(onnx_import(fixture_path(paths[i]), &model, &test_error));
+        struct step_request request = {.model = &model, .kind = STEP_PREDICT, .batch = 3};
+        REQUIRE_OK(step_build(&request, &graph, &test_error));
+        int fused = 0;
+        struct head_layout layout;
+        FOR_EACH (node, &graph.nodes)
+            fused += is_attention(*node, &layout);
+        CHECK(fused == 1, "%s has %d fused attentions", paths[i], fused);
+        graph_free(&graph);
+        model_free(&model);
+    }
+}
+
+TEST_MAIN(TEST(exported_transformers_are_fused), TEST(every_layout_is_one_node),
+          TEST(hidden_keys_change_nothing), TEST(a_query_that_sees_nothing_weighs_all_keys),
+          TEST(masks_broadcast), TEST(heads_may_be_folded_into_the_batch),
+          TEST(one_head_is_shared_out), TEST(near_misses_stay), TEST(hidden_keys_are_not_read))
