@@ -205,13 +205,16 @@ static ebb_status read_view(const struct array *array, uint64_t first, size_t co
     return EBB_OK;
 }
 
+/* Each channel reads all of a picture, so none of it is dropped before its last element. */
 static void advise_view(const struct array *array, uint64_t first, uint64_t count,
                         file_advice advice)
 {
     const struct view *view = array->context;
-    uint64_t sample_elements = array_sample_elements(array);
-    for (uint64_t sample = first / sample_elements;
-         count && sample * sample_elements < first + count; sample++)
+    uint64_t sample_elements = array_sample_elements(array), end = first + count;
+    if (advice != file_drop_cache)
+        end = round_up(end, sample_elements);
+    for (uint64_t sample = first / sample_elements; count && sample < end / sample_elements;
+         sample++)
         advice(&array->file, pack_offset(&view->stored, view->slots[sample]),
                picture_bytes(&view->stored));
 }
