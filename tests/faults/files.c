@@ -27,9 +27,17 @@ static bool is_refused(bool takes_space)
         return is_refused(takes_space) ? -1 : REAL(name) arguments;                                \
     }
 
-CALL(fsync, true, (int file), (file))
-CALL(fdatasync, true, (int file), (file))
-CALL(sync_file_range, true, (int file, off_t at, off_t bytes, unsigned how), (file, at, bytes, how))
+/* No power is cut here, so a sync that succeeds need not wait for the disk. */
+#define SYNC(name, parameters, used)                                                               \
+    WRAP(int, name, parameters)                                                                    \
+    {                                                                                              \
+        (void)(used);                                                                              \
+        return is_refused(true) ? -1 : 0;                                                          \
+    }
+
+SYNC(fsync, (int file), file)
+SYNC(fdatasync, (int file), file)
+SYNC(sync_file_range, (int file, off_t at, off_t bytes, unsigned how), file + at + bytes + how)
 CALL(fallocate64, true, (int file, int mode, off_t at, off_t bytes), (file, mode, at, bytes))
 CALL(ftruncate64, true, (int file, off_t bytes), (file, bytes))
 CALL(mkdir, true, (const char *path, mode_t mode), (path, mode))

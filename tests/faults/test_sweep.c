@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define SAMPLED_CALLS 5
+#define LEAST_LASTING_STRIDE 7 /* between the calls from which on all fail */
 #define HANG_SECONDS 200
 
 struct sweep {
@@ -113,12 +114,12 @@ static void sweep_run(struct run run, enum fault fault, const char *cause)
     uint64_t stride = MAX(setting("EBB_FAULT_STRIDE", calls / SAMPLED_CALLS), 1);
     uint64_t only = setting("EBB_FAULT_CALL", 0);
     printf("(%" PRIu64 " calls) ", calls);
-    for (uint64_t call = only ? only : (stride + 1) / 2; call <= (only ? only : calls);
-         call += stride) {
-        for (int lasts = 0; lasts <= (cause != NULL); lasts++) {
-            sweep.lasts = lasts;
+    for (int lasts = 0; lasts <= (cause != NULL); lasts++) {
+        sweep.lasts = lasts;
+        stride = lasts ? MAX(stride, LEAST_LASTING_STRIDE) : stride;
+        for (uint64_t call = only ? only : (stride + 1) / 2; call <= (only ? only : calls);
+             call += stride)
             try_call(&sweep, call);
-        }
     }
 }
 

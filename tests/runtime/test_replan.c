@@ -20,6 +20,10 @@ static void the_budget_changes_in_mid_run(void)
     step_both(&pair, BATCH);
     CHECK_FAILS(ebb_set_budget(pair.tight, MIB, &test_error), EBB_NO_PLAN, "needs at least");
     step_both(&pair, BATCH);
+    uint64_t least_bytes;
+    REQUIRE_OK(ebb_trainer_least_budget(pair.tight, &least_bytes, &test_error));
+    CU_ASSERT(least_bytes == least.budget_bytes);
+    step_both(&pair, BATCH);
     REQUIRE_OK(ebb_set_budget(pair.tight, least.budget_bytes, &test_error));
     ebb_trainer_forecast(pair.tight, &now);
     CU_ASSERT(now.ram_bytes <= least.budget_bytes && now.paged_in_bytes > 0);

@@ -99,8 +99,9 @@ static ebb_status follow_memory(struct background *background, ebb_error *error)
         rss_bytes += job->forecast.arena_bytes;
     }
     double start = clock_seconds();
-    if (share->least_bytes == 0 && share_is_short(&board))
-        TRY(ebb_trainer_least_budget(job->trainer, &share->least_bytes, error));
+    if (share->least_bytes == 0 && share_is_short(&board) &&
+        ebb_trainer_least_budget(job->trainer, &share->least_bytes, NULL) != EBB_OK)
+        share->least_bytes = budget_bytes;
     uint64_t bytes = share_choose(share, &board, budget_bytes, rss_bytes, start);
     if (bytes == budget_bytes)
         return EBB_OK;
