@@ -20,6 +20,7 @@ struct archive {
     zip_file_t *member;
     const char *name; /* of the member if one is open, or else of the file */
     zip_error_t failure;
+    ebb_error read_failure; /* which libzip would report as damage */
     uint64_t position, read_bytes;
 };
 
@@ -29,7 +30,7 @@ static zip_int64_t source_read(struct archive *archive, void *buffer, uint64_t b
     bytes = MIN(bytes, archive->file->bytes - position);
     archive->read_bytes += bytes;
     if ((!archive->zip && archive->read_bytes > MAX_CONTENTS_BYTES) ||
-        file_read(archive->file, position, buffer, bytes, NULL) != EBB_OK) {
+        file_read(archive->file, position, buffer, bytes, &archive->read_failure) != EBB_OK) {
         zip_error_set(&archive->failure, ZIP_ER_READ, EIO);
         return -1;
     }
@@ -75,6 +76,8 @@ static zip_int64_t source(void *context, void *data, zip_uint64_t bytes, zip_sou
 
 static ebb_status fail_zip(const struct archive *archive, zip_error_t *failure, ebb_error *error)
 {
+    if (archive->read_failure.status == EBB_FAILED)
+        return fail(error, EBB_FAILED, "%s", archive->read_failure.message);
     if (zip_error_code_zip(failure) == ZIP_ER_MEMORY)
         return fail_memory(error);
     return fail(error, EBB_INVALID,
