@@ -251,6 +251,11 @@ const char *ebb_model_data_file(const ebb_model *model, size_t index)
     return NULL;
 }
 
+const char *ebb_model_source(const ebb_model *model)
+{
+    return model ? model->model.source : NULL;
+}
+
 const char *ebb_model_note(const ebb_model *model, size_t index)
 {
     return model && index < model->model.notes.count ? model->model.notes.items[index] : NULL;

@@ -53,7 +53,7 @@ static void print_choices(FILE *stream, const struct job *job)
     const struct ebb_options *options = &job->options;
     uint64_t trained = count_elements(job->model, EBB_ROLE_TRAINED);
     print_line(stream, "model    %s: %" PRIu64 " of %" PRIu64 " parameters are trained",
-               job->arguments->model, trained,
+               ebb_model_source(job->model), trained,
                trained + count_elements(job->model, EBB_ROLE_FROZEN));
 
     char batches[32] = "", momentum[40] = "";

@@ -50,6 +50,9 @@ struct ebb_tensor_info {
 EBB_API ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *error);
 EBB_API void ebb_model_close(ebb_model *model);
 
+/* What opens it again: the source that it was given, with any sizes that it took from data. */
+EBB_API const char *ebb_model_source(const ebb_model *model);
+
 /* ---- Building in code. Nodes are ONNX operators of opset 17, added inputs first. ---- */
 
 EBB_API ebb_status ebb_model_create(ebb_model **model, ebb_error *error);

@@ -25,6 +25,8 @@ static ebb_status count_outputs(const struct source_request *request, const stru
         *outputs = (long long)catalog->classes.count;
     else if (!report.is_broken)
         *outputs = (long long)report.largest + 1;
+    else if (!is_guess)
+        *outputs = 0; /* any will do: opening the data names the bad label */
     return EBB_OK;
 }
 

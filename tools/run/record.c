@@ -105,7 +105,7 @@ ebb_status record_save(const struct job *job, const struct standing *standing, c
     size_t settings_bytes;
     char *run = run_text(job, standing), *absolute = realpath(job->arguments->model, NULL);
     char *settings = flags_settings(job->arguments, &settings_bytes);
-    const char *model = absolute ? absolute : job->arguments->model;
+    const char *model = absolute ? absolute : ebb_model_source(job->model);
     ebb_status status = run && settings ? EBB_OK : fail_memory(error);
     if (run && settings) {
         const struct ebb_section sections[] = {{"run", run, strlen(run)},

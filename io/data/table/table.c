@@ -10,6 +10,7 @@
 #define PARSING_BYTES (3 * MIB)
 
 #define MAX_WINDOW (1 << 24)
+#define MAX_LISTED_CLASSES 12
 
 static bool claims(const struct source_request *request)
 {
@@ -188,16 +189,30 @@ static ebb_status offer(struct table_file *table, const struct windows *windows,
     return catalog_offer(catalog, "labels", array, error);
 }
 
+/* The classes are listed, so that a mistyped one shows. */
+static void describe(const struct table_file *table, const struct catalog *catalog)
+{
+    const struct source_request *request = table->request;
+    if (!request->model || request->options->part_from > 0)
+        return;
+    ebb_error text;
+    error_set(&text, EBB_OK, "%s: %llu rows of %zu input%s", request->path,
+              (unsigned long long)table->summary.row_count, table->columns.count,
+              table->columns.count == 1 ? "" : "s");
+    if (table->recipe.window > 1)
+        error_append(&text, ", in windows of %llu", (unsigned long long)table->recipe.window);
+    if (table->summary.filled_cells)
+        error_append(&text, "; missing values filled: %llu",
+                     (unsigned long long)table->summary.filled_cells);
+    for (size_t i = 0; i < MIN(catalog->classes.count, MAX_LISTED_CLASSES); i++)
+        error_append(&text, "%s%s", i ? ", " : "; classes: ", catalog->classes.items[i]);
+    source_notify(request, "%s%s", text.message,
+                  catalog->classes.count > MAX_LISTED_CLASSES ? " and more" : "");
+}
+
 static ebb_status remember(const struct table_file *table, struct catalog *catalog,
                            ebb_error *error)
 {
-    const struct source_request *request = table->request;
-    if (request->model && request->options->part_from == 0)
-        source_notify(
-            request, "%s: %llu rows of %zu input%s, in windows of %llu; %llu cells filled",
-            request->path, (unsigned long long)table->summary.row_count, table->columns.count,
-            table->columns.count == 1 ? "" : "s", (unsigned long long)table->recipe.window,
-            (unsigned long long)table->summary.filled_cells);
     char *text = recipe_text(&table->recipe);
     ebb_status status =
         text ? catalog_remember(catalog, EBB_TABLE_KEY, text, error) : fail_memory(error);
@@ -228,6 +243,7 @@ static ebb_status open_table(struct table_file *table, struct array *array, stru
     TRY(cut_windows(table, &windows, error));
     TRY(choose_statistics(table, error));
     TRY(offer(table, &windows, array, catalog, error));
+    describe(table, catalog);
     return remember(table, catalog, error);
 }
 
