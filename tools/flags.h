@@ -97,6 +97,7 @@ struct arguments {
     uint64_t accumulate; /* or 1 */
     uint64_t seed;
     bool no_shuffle;
+    bool no_buckets;
     const char *val;
     uint64_t patience;
     const char *image_size;

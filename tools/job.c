@@ -92,6 +92,7 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     options->tile_bytes = arguments->tile_bytes;
     options->no_paging = arguments->no_paging;
     options->no_remat = arguments->no_remat;
+    options->no_buckets = arguments->no_buckets;
     options->solver = arguments->solver;
     options->search = (enum ebb_search)arguments->search;
     options->search_seconds = arguments->search_seconds;

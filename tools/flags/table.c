@@ -135,6 +135,8 @@ const struct flag flags[] = {
      "of fresh weights, shuffling, dropout, augmenting and synthetic data", .most = UINT64_MAX},
     {"--no-shuffle", NULL, TRAINING, FOR_DATA, FIELD(as_switch, no_shuffle),
      "take samples in the file's order"},
+    {"--no-buckets", NULL, TRAINING, FOR_TRAIN | FOR_EVAL, FIELD(as_switch, no_buckets),
+     "run padded sequences at their full length"},
     {"--val", "PATH|FRACTION", TRAINING, FOR_TRAIN, FIELD(as_text, val),
      "data to validate on after each epoch, or a share of --data"},
     {"--image-size", "N|WxH", TRAINING, FOR_MODEL, FIELD(as_text, image_size),
