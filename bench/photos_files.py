@@ -3,9 +3,9 @@
 import struct
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 # Adam7: the first column and row of each pass, and its steps.
@@ -14,7 +14,7 @@ PASSES += [(0, 1, 1, 2)]
 ORIENTATION_TAG = 0x0112
 
 
-def scene(width: int, height: int, seed: int, finest: int = 2) -> Any:
+def scene(width: int, height: int, seed: int, finest: int = 2) -> Image.Image:
     """Noise at every scale down to `finest` pixels, as a photo has."""
     random = np.random.default_rng(seed)
     picture, side = Image.new("RGB", (1, 1), "grey"), 4
@@ -27,13 +27,13 @@ def scene(width: int, height: int, seed: int, finest: int = 2) -> Any:
     return picture.resize((width, height), Image.Resampling.BICUBIC)
 
 
-def turned(orientation: int) -> Any:
+def turned(orientation: int) -> Image.Exif:
     exif = Image.Exif()
     exif[ORIENTATION_TAG] = orientation
     return exif
 
 
-def write_png(path: Path, pixels: Any, interlaced: bool) -> None:
+def write_png(path: Path, pixels: NDArray[np.uint8] | NDArray[np.uint16], interlaced: bool) -> None:
     """`pixels` is [height, width, channels], of 8 or 16 bits."""
 
     def chunk(kind: bytes, body: bytes) -> bytes:

@@ -63,9 +63,6 @@ ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, c
 const char *board_cache_path(struct board *board, const char *kind, uint64_t key,
                              const char *suffix);
 
-/* Makes the folders above such a file. If that fails, so does writing it, which says why. */
-void board_make_cache_folder(const char *path);
-
 /* Refuses an option that is negative or not finite. */
 ebb_status check_amount(const char *name, double amount, ebb_error *error);
 

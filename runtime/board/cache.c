@@ -13,8 +13,3 @@ const char *board_cache_path(struct board *board, const char *kind, uint64_t key
                                 key, suffix)
                 : NULL;
 }
-
-void board_make_cache_folder(const char *path)
-{
-    make_private_folders(path);
-}

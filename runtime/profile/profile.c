@@ -295,7 +295,7 @@ ebb_status profile_save(struct profile *profile, const struct board *board, ebb_
     profile->has_changed = false;
     bool is_named = board->options.profile_path != NULL;
     if (!is_named)
-        board_make_cache_folder(profile->path);
+        make_private_folders(profile->path);
     char *text = write_document(profile, board);
     ebb_error problem;
     ebb_status status =

@@ -3,6 +3,7 @@
  * where the state lives, and it alone has the caller's solver, deadline or saved plan.
  */
 #include "base/sizes.h"
+#include "io/files.h"
 #include "runtime/compile/plan_cache.h"
 
 #include "runtime/compile/sizing.h"
@@ -192,7 +193,7 @@ static ebb_status plan_through_cache(struct ebb_trainer *trainer, struct plannin
     trainer->allowance = (struct allowance){0};
     TRY(search_and_solve(trainer, planning, program, error));
     if (entry.path && trainer->story.allowed_seconds > 0) {
-        board_make_cache_folder(entry.path);
+        make_private_folders(entry.path);
         plan_file_write(entry.path, program, &trainer->state, &trainer->story, entry.job_key, NULL);
     }
     return EBB_OK;

@@ -31,7 +31,8 @@ static void a_saved_model_names_a_photo(void)
     double probability = number_of(json_array_get(run->lines, 0), "probability");
     ebbtrain_ok("predict sky.onnx --data dusk.PNG --normalize half --out dusk.npy" QUICK);
     struct floats scores = read_npy("dusk.npy");
-    CU_ASSERT_DOUBLE_EQUAL(probability, 1 / (1 + exp(scores.values[0] - scores.values[1])), 1e-6);
+    CU_ASSERT_DOUBLE_EQUAL(probability, 1 / (1 + exp((double)scores.values[0] - scores.values[1])),
+                           1e-6);
     free(scores.values);
 
     write_shade("later/night/1.png", 25);

@@ -49,7 +49,7 @@ static ebb_status add_file(struct walk *walk, ebb_error *error)
     if (kind != IMAGE_READABLE) {
         struct strays *strays = kind == IMAGE_FOREIGN ? &folder->foreign : &folder->others;
         if (!strays->count++)
-            strays->example = region_string(&folder->region, walk->path);
+            strays->example = region_string(&folder->region, name);
         return strays->example ? EBB_OK : fail_memory(error);
     }
     struct photo photo = {region_string(&folder->region, name)};

@@ -18,7 +18,7 @@ struct photo {
 /* Files that are passed over. */
 struct strays {
     size_t count;
-    const char *example;
+    const char *example; /* a name, as a photo has */
 };
 
 /* All zeros is a closed one. */

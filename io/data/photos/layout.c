@@ -133,11 +133,8 @@ static bool find_masks(struct photo_folder *folder, struct table *masks)
     FOR_EACH (photo, &folder->photos) {
         const char *path = past_split(photo->name);
         if (first_word(path) != WORD_IMAGES && first_word(path) != WORD_MASKS) {
-            folder->others.example =
-                region_string(&folder->region, folder_path(folder, photo->name).text);
+            folder->others.example = photo->name;
             folder->others.count++;
-            if (!folder->others.example)
-                return false;
             continue;
         }
         photo->is_mask = first_word(path) == WORD_MASKS;

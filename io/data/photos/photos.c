@@ -92,15 +92,15 @@ static void tell_of_strays(const struct album *album, const struct strays *stray
                            (options->part_from > 0 || options->validation);
     if (strays->count && album->request->model && !is_told_already)
         source_notify(album->request, "skipping %zu file%s %s, such as %s", strays->count,
-                      strays->count == 1 ? "" : "s", why, strays->example);
+                      strays->count == 1 ? "" : "s", why,
+                      folder_path(&album->folder, strays->example).text);
 }
 
 static ebb_status choose_photos(struct album *album, ebb_error *error)
 {
     const struct source_request *request = album->request;
     const struct photo_folder *folder = &album->folder;
-    struct photo_path loose_path;
-    struct strays loose = {.example = loose_path.text};
+    struct strays loose = {0};
     size_t in_split = 0;
     FOR_EACH (photo, &folder->photos) {
         bool is_in_split = photo->split == album->catalog->split;
@@ -112,7 +112,7 @@ static ebb_status choose_photos(struct album *album, ebb_error *error)
                         folder_path(folder, photo->name).text);
         if (!is_in_split || (album->is_labelled && !has_label(photo))) {
             loose.count++;
-            loose_path = folder_path(folder, photo->name);
+            loose.example = photo->name;
             continue;
         }
         in_split++;
