@@ -47,6 +47,8 @@ struct ebb_checkpoint_cost {
     double seconds; /* of the latest save; before one, a guess by the kind of storage */
     /* Saving this often costs under 2% of the run, and keeps to the write allowance. */
     double interval_seconds;
+    /* A guess at one pass over all the weights, as ebb_save() and a trainer's first save make. */
+    double model_seconds;
 };
 EBB_API void ebb_checkpoint_forecast(const struct ebb_trainer *trainer, const char *folder,
                                      struct ebb_checkpoint_cost *cost);

@@ -1,6 +1,7 @@
 /* Saving a checkpoint, and how often that can be afforded. */
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "io/model/payload.h"
 #include "io/wear.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/model.h"
@@ -105,9 +106,13 @@ void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
     struct wear wear = wear_of_folder(folder);
     struct ebb_checkpoint_cost cost = {.bytes = tensors_saved_bytes(trainer),
                                        .seconds = trainer->checkpoints.save_seconds};
+    double rate = wear.is_card ? CARD_BYTES_PER_SECOND : DISK_BYTES_PER_SECOND;
     if (cost.seconds == 0)
-        cost.seconds =
-            (double)cost.bytes / (wear.is_card ? CARD_BYTES_PER_SECOND : DISK_BYTES_PER_SECOND);
+        cost.seconds = (double)cost.bytes / rate;
+    else
+        rate = fmax(rate, (double)cost.bytes / cost.seconds);
+    FOR_EACH (tensor, &trainer->model->stored)
+        cost.model_seconds += (double)payload_bytes(*tensor) / rate;
     cost.interval_seconds = fmax(cost.seconds / TIME_SHARE, LEAST_INTERVAL_SECONDS);
 
     uint64_t day_bytes = trainer->board.options.max_writes_bytes;

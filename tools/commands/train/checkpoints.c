@@ -54,18 +54,17 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
     return EBB_OK;
 }
 
-struct ebb_checkpoint_cost run_checkpoint_cost(const struct run *run)
+void run_price_checkpoints(struct run *run)
 {
-    struct ebb_checkpoint_cost cost = {.size = sizeof cost};
-    ebb_checkpoint_forecast(run->job->trainer, run->folder.path ? run->folder.path : ".", &cost);
-    return cost;
+    run->cost.size = sizeof run->cost;
+    ebb_checkpoint_forecast(run->job->trainer, run->folder.path ? run->folder.path : ".",
+                            &run->cost);
 }
 
 static void schedule_next(struct run *run)
 {
     double seconds = run->job->arguments->checkpoint_every.seconds;
-    run->due_seconds =
-        clock_seconds() + (seconds ? seconds : run_checkpoint_cost(run).interval_seconds);
+    run->due_seconds = clock_seconds() + (seconds ? seconds : run->cost.interval_seconds);
 }
 
 /* A run that may well end before its first checkpoint is only warned. */
@@ -74,7 +73,7 @@ static ebb_status check_space(const struct run *run, ebb_error *error)
     struct statvfs about;
     if (statvfs(run->folder.path, &about) || !about.f_blocks || run->resumed.checkpoint)
         return EBB_OK;
-    uint64_t bytes = run_checkpoint_cost(run).bytes;
+    uint64_t bytes = run->cost.bytes;
     uint64_t free_bytes = (uint64_t)about.f_bavail * about.f_frsize;
     if (free_bytes < bytes && !run->folder.is_temporary)
         return fail(error, EBB_FAILED, "no space in %s: a checkpoint needs %s, and %s is free",
@@ -144,8 +143,8 @@ static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
         record_save(run->job, &run->standing, run->folder.files[file], file == RUN_LAST, error);
     if (status != EBB_OK)
         error_prefix(error, "the checkpoint after step %" PRIu64, run->standing.steps_done);
-    run->save_seconds = clock_seconds() - start_seconds;
-    run->checkpoint_seconds += run->save_seconds;
+    run->checkpoint_seconds += clock_seconds() - start_seconds;
+    run_price_checkpoints(run);
     return status;
 }
 

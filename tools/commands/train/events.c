@@ -19,15 +19,14 @@ static const char *const ending_names[] = {
 static void print_checkpoints(const struct run *run)
 {
     const struct interval *every = &run->job->arguments->checkpoint_every;
-    struct ebb_checkpoint_cost cost = run_checkpoint_cost(run);
     struct short_text interval =
-        format_seconds(every->seconds ? every->seconds : cost.interval_seconds);
+        format_seconds(every->seconds ? every->seconds : run->cost.interval_seconds);
     if (every->steps)
         snprintf(interval.text, sizeof interval.text, "%" PRIu64 " step%s", every->steps,
                  plural(every->steps));
     print_line(stderr, "folder   %s%s: a checkpoint of %s every %s", run->folder.path,
                run->folder.is_temporary ? ", until the run ends" : "",
-               format_bytes(cost.bytes).text, interval.text);
+               format_bytes(run->cost.bytes).text, interval.text);
 }
 
 ebb_status run_print_start(const struct run *run, ebb_error *error)

@@ -11,7 +11,10 @@
 /* Guesses at the closing work, in training batches, until it has been timed. */
 #define BATCHES_TO_EVALUATE_ONE 0.5
 #define BATCHES_TO_PLAN_INFERENCE 2
-#define SECONDS_TO_EXIT 0.1
+
+#define CHARTED_BYTES_PER_SECOND 10e6
+#define SECONDS_TO_EXIT 0.25
+#define MARGIN 1.25
 
 /* ---- Steps ---- */
 
@@ -126,16 +129,26 @@ static double scoring_seconds(const struct run *run, const ebb_data *data)
            next_step_seconds(run) / job->options.accumulate;
 }
 
+static double saving_seconds(const struct run *run)
+{
+    const struct job *job = run->job;
+    double checkpoints = (run->folder.path != NULL) + (job->validation != NULL);
+    double models = (double)run->results.count + (run->checkpoint_seconds == 0);
+    double seconds = checkpoints * run->cost.seconds + models * run->cost.model_seconds;
+    if (job->arguments->patience)
+        seconds += run->cost.seconds + run->cost.model_seconds;
+    return seconds +
+           (run_keeps_page(run) ? (double)run->metrics.bytes / CHARTED_BYTES_PER_SECOND : 0);
+}
+
 /* When the last step must have ended: then come a score, the files and the confusion matrix. */
 static double closing_time(const struct run *run)
 {
     const struct job *job = run->job;
-    double files = (double)run->results.count + (run->folder.path ? 1 : 0) +
-                   (job->validation ? 1 : 0) + (job->arguments->patience ? 1 : 0);
     double passes = run_keeps_page(run) ? 2 : 1;
-    return run->start_seconds + job->arguments->max_seconds - SECONDS_TO_EXIT -
-           files * run->save_seconds -
-           passes * scoring_seconds(run, job->validation ? job->validation : job->test);
+    double seconds = saving_seconds(run) +
+                     passes * scoring_seconds(run, job->validation ? job->validation : job->test);
+    return run->start_seconds + job->arguments->max_seconds - SECONDS_TO_EXIT - MARGIN * seconds;
 }
 
 static bool has_time_for_step(const struct run *run)

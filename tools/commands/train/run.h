@@ -36,7 +36,8 @@ struct run {
     unsigned reported_steps;
     double start_seconds, due_seconds; /* by the clock; the next checkpoint is due then */
     double training_seconds, paced_seconds, checkpoint_seconds;
-    double validation_seconds, save_seconds; /* of the latest, or for a save a guess */
+    double validation_seconds; /* of the latest */
+    struct ebb_checkpoint_cost cost;
     struct ebb_report last_step;
     struct median step_seconds, stall_seconds, paged_out_bytes, paged_in_bytes, recomputed_tasks;
 };
@@ -74,7 +75,9 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error);
 /* Gives the trainer its first weights, or the checkpoint's. */
 ebb_status run_load(struct run *run, ebb_error *error);
 
-struct ebb_checkpoint_cost run_checkpoint_cost(const struct run *run);
+/* Brings `cost` up to date, with or without a folder. */
+void run_price_checkpoints(struct run *run);
+
 bool run_checkpoint_is_due(const struct run *run);
 ebb_status run_save_last(struct run *run, ebb_error *error);
 ebb_status run_save_best(struct run *run, ebb_error *error);

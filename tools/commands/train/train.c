@@ -33,7 +33,7 @@ static ebb_status prepare(struct run *run, ebb_error *error)
         job->options.search_seconds = arguments->max_seconds / 4;
     TRY(job_create_trainer(job, error));
     run->steps = job_steps(job);
-    run->save_seconds = run_checkpoint_cost(run).seconds;
+    run_price_checkpoints(run);
     return EBB_OK;
 }
 
