@@ -258,6 +258,25 @@ static void the_callers_sections_come_back(void)
     close_pair(&pair);
 }
 
+static void metadata_comes_back_without_the_data(void)
+{
+    struct pair pair = {build_model()};
+    REQUIRE_OK(ebb_model_set_metadata(pair.model, EBB_CLASSES_KEY, "[\"a/b\"]", &test_error));
+    pair.roomy = create(pair.model, adam_options());
+    save(pair.roomy, "j");
+    close_pair(&pair);
+
+    ebb_model *model = build_model();
+    ebb_checkpoint *checkpoint;
+    REQUIRE_OK(ebb_model_set_metadata(model, "stale", "1", &test_error));
+    REQUIRE_OK(ebb_checkpoint_open(test_path("j"), &checkpoint, &test_error));
+    REQUIRE_OK(ebb_checkpoint_apply_metadata(checkpoint, model, &test_error));
+    ebb_checkpoint_close(checkpoint);
+    const char *classes = ebb_model_metadata(model, EBB_CLASSES_KEY);
+    CU_ASSERT(classes && strcmp(classes, "[\"a/b\"]") == 0 && !ebb_model_metadata(model, "stale"));
+    ebb_model_close(model);
+}
+
 static void the_interval_keeps_to_the_time_and_the_allowance(void)
 {
     struct pair pair = open_roomy();
@@ -281,5 +300,5 @@ TEST_MAIN(TEST(a_restored_trainer_goes_on_bit_for_bit),
           TEST(frozen_weights_are_left_out_unless_set), TEST(another_model_or_optimizer_is_refused),
           TEST(a_weight_that_is_not_finite_replaces_nothing),
           TEST(damage_falls_back_and_never_displaces_the_one_before),
-          TEST(the_callers_sections_come_back),
+          TEST(the_callers_sections_come_back), TEST(metadata_comes_back_without_the_data),
           TEST(the_interval_keeps_to_the_time_and_the_allowance))
