@@ -220,10 +220,11 @@ ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir
     TRY(catalog_start(path, scratch_dir, catalog, error));
     TRY(list_path(catalog, error));
     if (!catalog->members.count)
-        return fail(error, EBB_INVALID,
-                    "%s holds no .npy or IDX files. Data is an .npz, .npy or IDX file, or a folder "
-                    "of .npy or IDX files",
-                    path);
+        return fail(
+            error, EBB_INVALID,
+            "%s holds no .npy or IDX files. Data is an .npz, .npy or IDX file, or a folder "
+            "of .npy or IDX files. A folder of text needs --tokenizer, and a CSV is named itself",
+            path);
     qsort(catalog->members.items, catalog->members.count, sizeof(struct member), compare_members);
     catalog_choose_split(catalog, held_out ? WANTED_TEST : WANTED_TRAINING, false);
     return EBB_OK;

@@ -81,6 +81,7 @@ static void a_spreadsheets_file_equals_a_clean_one(void)
         "17.04.2031 10:01\t-2,25\t30\tidle\r17.04.2031 10:02\t3\t4,5\trun\r",
         ",heat, load, note, state\n0, 1.5, 1.2e3, \"a,\nb\", \" run\"\n# restart\n"
         ",heat, load, note, state\n1, -225e-2, +30, c, idle\n2, 3., 4.5, d, run\n",
+        "time,heat,load,state\nms,°C,W,text\n1,1.5,1200,run\n2,-2.25,30,idle\n3,3,4.5,run\n",
         "Time (s)|heat|load|state\n1|1.5|1200|run\n2|-2.25|30|idle\n3|3|4.5|run\n",
     };
     uint64_t clean_fingerprint = 0;

@@ -13,6 +13,7 @@
 #define DIGITS "0123456789"
 #define MAX_NUMBER_BYTES 400
 #define MAX_EXPONENT 9999
+#define EXPONENT_BYTES 32
 #define MINUS_SIGN "\u2212"
 
 static bool is_digit(char byte)
@@ -37,6 +38,20 @@ static const char *next_group(const char *text, char decimal_mark)
     return separates && strspn(text + length, DIGITS) == 3 ? text + length : NULL;
 }
 
+/* `digits` has room for an exponent. Written so, a number reads alike in every locale. */
+static double scaled(char *digits, size_t count, long exponent)
+{
+    static const double powers[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10};
+    if (count > DBL_DIG || exponent > 0 || -exponent >= (long)COUNT_OF(powers)) {
+        snprintf(digits + count, EXPONENT_BYTES, "e%ld", exponent);
+        return strtod(digits, NULL);
+    }
+    double whole = 0; /* it and the power are exact, so their quotient rounds as strtod does */
+    for (size_t i = 0; i < count; i++)
+        whole = 10 * whole + (digits[i] - '0');
+    return whole / powers[-exponent];
+}
+
 bool cell_number(const char *cell, char decimal_mark, double *number)
 {
     if (strlen(cell) > MAX_NUMBER_BYTES)
@@ -44,8 +59,7 @@ bool cell_number(const char *cell, char decimal_mark, double *number)
     bool is_negative;
     const char *at = after_sign(cell, &is_negative);
 
-    /* Rewritten as digits and an exponent, which strtod reads alike in every locale. */
-    char plain[MAX_NUMBER_BYTES + 32];
+    char plain[MAX_NUMBER_BYTES + EXPONENT_BYTES];
     size_t leading = strspn(at, DIGITS), decimals = 0;
     char *to = mempcpy(plain, at, leading);
     bool may_group = leading >= 1 && leading <= 3 && *at != '0';
@@ -66,8 +80,8 @@ bool cell_number(const char *cell, char decimal_mark, double *number)
     }
     if (*at || to == plain)
         return false;
-    snprintf(to, sizeof plain - (size_t)(to - plain), "e%ld", exponent - (long)decimals);
-    *number = (is_negative ? -1 : 1) * strtod(plain, NULL);
+    *number =
+        (is_negative ? -1 : 1) * scaled(plain, (size_t)(to - plain), exponent - (long)decimals);
     return fabs(*number) <= FLT_MAX;
 }
 

@@ -12,6 +12,7 @@
 
 #define MAX_SAMPLE_ROWS 400
 #define MIN_SAMPLE_ROWS 8
+#define MEAN_UNIT_BYTES 3
 #define SAMPLE_BYTES (512 * KIB)
 
 struct sampled_row {
@@ -141,6 +142,18 @@ static bool names_its_label(const struct sampled_row *row)
     return false;
 }
 
+/* Units are short, and stand right below longer names. */
+static bool is_units_of(const struct sampled_row *row, const struct sampled_row *header)
+{
+    size_t bytes = 0, header_bytes = 0;
+    for (size_t column = 0; header && column < row->width; column++) {
+        bytes += strlen(row->cells[column]);
+        header_bytes += strlen(cell_of(header, column));
+    }
+    return header && row->line == header->line + 1 && row->width <= header->width &&
+           bytes < header_bytes && bytes <= MEAN_UNIT_BYTES * row->width;
+}
+
 static void find_header(struct sample *sample)
 {
     const struct sampled_row *rows = sample->rows.items, *end = rows + sample->rows.count;
@@ -149,7 +162,7 @@ static void find_header(struct sample *sample)
          row++) {
         /* Below a header, a row with any value is data, however spoilt. */
         size_t names = sample->header && count_values(sample, row) ? 0 : count_names(sample, row);
-        if (names >= most_names) {
+        if (names > most_names || (names == most_names && !is_units_of(row, sample->header))) {
             most_names = names;
             sample->header = row;
         }

@@ -4,9 +4,13 @@
 #include "base/sizes.h"
 
 #include <math.h>
-#include <string.h>
+#include <stddef.h>
+#include <unistd.h>
 
 #define PIECE_ELEMENTS 4096
+
+#define LINGERING_BYTES MIB
+#define LEAST_PAGE_BYTES (4 * KIB)
 
 /* Below this share of the mean, a deviation is the rounding of a constant. */
 #define LEAST_RELATIVE_DEVIATION 1e-7
@@ -14,6 +18,7 @@
 /* The context of an array. */
 struct view {
     struct array stored;
+    uint64_t lingering[LINGERING_BYTES / LEAST_PAGE_BYTES]; /* pages, from 1; 0 is a free slot */
     bool is_channels_first;
     size_t count; /* of features or classes */
     union {
@@ -83,6 +88,13 @@ static ebb_status read_samples(const struct array *array, uint64_t first, size_t
     return EBB_OK;
 }
 
+static ebb_status read_numbers(const struct array *array, uint64_t first, size_t count,
+                               enum dtype dtype, void *elements, ebb_error *error)
+{
+    const struct view *view = array->context;
+    return view->stored.read(&view->stored, first, count, dtype, elements, error);
+}
+
 static ebb_status read_classes(const struct array *array, uint64_t first, size_t count,
                                enum dtype dtype, void *elements, ebb_error *error)
 {
@@ -99,19 +111,38 @@ static ebb_status read_classes(const struct array *array, uint64_t first, size_t
     return EBB_OK;
 }
 
+/*
+ * Windows share pages, and dropping each after one use would read it from storage again for every
+ * row. So a page stays in the page cache until another takes its slot.
+ */
+static void drop_later(const struct file *file, uint64_t offset, uint64_t bytes)
+{
+    struct view *view = (struct view *)((const char *)file - offsetof(struct view, stored.file));
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+    for (uint64_t page = offset / page_bytes; page * page_bytes < offset + bytes; page++) {
+        uint64_t *slot = &view->lingering[page % (LINGERING_BYTES / page_bytes)];
+        if (*slot && *slot != page + 1)
+            file_drop_cache(file, (*slot - 1) * page_bytes, page_bytes);
+        *slot = page + 1;
+    }
+}
+
 /* Any part of a sample with its channels first lies all over its window. */
 static void advise(const struct array *array, uint64_t first, uint64_t count, file_advice advice)
 {
     const struct view *view = array->context;
     uint64_t unit = view->is_channels_first && count ? array_sample_elements(array) : 1;
     uint64_t start = first - first % unit;
-    view->stored.advise(&view->stored, start, round_up(first + count, unit) - start, advice);
+    view->stored.advise(&view->stored, start, round_up(first + count, unit) - start,
+                        advice == file_drop_cache ? drop_later : advice);
 }
 
 static void release(void *context)
 {
-    array_close(&((struct view *)context)->stored);
-    free(context);
+    struct view *view = context;
+    file_drop_cache(&view->stored.file, 0, view->stored.file.bytes);
+    array_close(&view->stored);
+    free(view);
 }
 
 /* Puts a view, with zeroed entries, in place of the stored array. NULL if memory ran out. */
@@ -167,15 +198,15 @@ ebb_status table_labels(const struct table_file *table, const struct windows *wi
     struct shape shape = SHAPE((int64_t)windows->count);
     array_cut_windows(array, windows->first_row + table->recipe.window - 1, windows->stride,
                       &shape);
-    if (!numbers)
-        return EBB_OK;
     struct view *view = cover(array, class_count);
     if (!view)
         return fail_memory(error);
+    array->read = numbers ? read_classes : read_numbers;
+    if (!numbers)
+        return EBB_OK;
     for (size_t i = 0; i < class_count; i++)
         view->entries[i].label = numbers[i];
     array->dtype = DTYPE_I64;
-    array->read = read_classes;
     array->fingerprint = fingerprint(numbers, class_count * sizeof *numbers, array->fingerprint);
     return EBB_OK;
 }

@@ -106,19 +106,27 @@ static ebb_status tokenize_line(struct text line, const char *keys, struct token
     return status;
 }
 
-/* Grows the window until it holds a whole line, as far as the budget could parse that. */
+/* Grows the window to hold a line. One that the budget cannot parse is only measured, and refused.
+ */
 static ebb_status make_room_for_line(struct text_reader *reader, struct tokenizer *tokenizer,
                                      ebb_error *error)
 {
-    struct text text;
-    for (size_t searched = 0; searched <= MAX_LINE_BYTES; searched = text.length) {
-        TRY(place(tokenizer_lend(tokenizer, COPIES_OF_A_LINE * searched, "so long a line", error),
-                  reader, 0, error));
-        TRY(text_reader_peek(reader, searched + 1, &text, error));
-        if (text.length == searched || memchr(text.bytes + searched, '\n', text.length - searched))
-            break;
+    size_t dropped = 0, length = 0;
+    for (bool is_whole = false; !is_whole && dropped + length <= MAX_LINE_BYTES;) {
+        if (tokenizer_lend(tokenizer, COPIES_OF_A_LINE * (dropped + length), "", NULL) != EBB_OK) {
+            text_reader_take(reader, length);
+            dropped += length;
+            length = 0;
+        }
+        struct text text;
+        TRY(text_reader_peek(reader, length + 1, &text, error));
+        const char *end = memchr(text.bytes + length, '\n', text.length - length);
+        is_whole = end || text.length == length;
+        length = end ? (size_t)(end - text.bytes) : text.length;
     }
-    return EBB_OK;
+    return place(
+        tokenizer_lend(tokenizer, COPIES_OF_A_LINE * (dropped + length), "so long a line", error),
+        reader, 0, error);
 }
 
 static ebb_status tokenize_lines(struct text_reader *reader, const char *keys,

@@ -197,7 +197,7 @@ ebb_status tokenizer_load(struct tokenizer *tokenizer, const char *path, ebb_err
 {
     struct loader loader = {tokenizer, .file = json_object(), .model = json_object()};
     ebb_status status = load(&loader, path, error);
-    if (status != EBB_OK && loader.reader.file.name)
+    if (status != EBB_OK && loader.reader.file.name && error && !strstr(error->message, path))
         error_prefix(error, "%s", path);
     if (status == EBB_INVALID && loader.reader.file.name)
         error_append(error, ". --tokenizer takes the tokenizer.json of a byte-level BPE. For any "

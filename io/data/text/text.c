@@ -56,6 +56,12 @@ static ebb_status offer_sequences(const struct source_request *request, double f
     int64_t first = llround(from * total), count = llround(to * total) - first;
     int64_t length = sequence_length(request);
     bool is_whole = request->options->part_from == 0 && request->options->part_to == 1;
+    const struct shape *input = request->model ? &request->model->inputs.items[0]->shape : NULL;
+    if (input && input->rank == 2 && input->dims[1] != OPEN_DIM && input->dims[1] != length)
+        return fail(error, EBB_INVALID,
+                    "%s takes sequences of %lld tokens. Leave out --seq-len, or export it with a "
+                    "length of %lld",
+                    request->model->source, (long long)input->dims[1], (long long)length);
     if (count < length)
         return fail(error, EBB_INVALID,
                     "%s has %lld tokens%s, and a sequence takes %lld. Give more text, or a shorter "
