@@ -21,11 +21,13 @@ static bool is_refused(bool takes_space)
     return true;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `arguments` brings its own
 #define CALL(name, takes_space, parameters, arguments)                                             \
     WRAP(int, name, parameters)                                                                    \
     {                                                                                              \
         return is_refused(takes_space) ? -1 : REAL(name) arguments;                                \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* No power is cut here, so a sync that succeeds need not wait for the disk. */
 #define SYNC(name, parameters, used)                                                               \

@@ -89,11 +89,13 @@ static bool is_refused(void)
     return true;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `arguments` brings its own
 #define ALLOCATOR(type, name, parameters, arguments)                                               \
     WRAP(type, name, parameters)                                                                   \
     {                                                                                              \
         return is_refused() ? NULL : tracked(REAL(name) arguments);                                \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 ALLOCATOR(void *, malloc, (size_t bytes), (bytes))
 ALLOCATOR(void *, calloc, (size_t count, size_t bytes), (count, bytes))

@@ -128,7 +128,9 @@ static int open_threads(int file, void **state, int *ready)
     return open_over(&REAL(threads_backend), file, state, ready);
 }
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 const struct backend __wrap_uring_backend = {"uring", open_uring, layer_close, layer_submit,
                                              layer_reap};
 const struct backend __wrap_threads_backend = {"threads", open_threads, layer_close, layer_submit,
                                                layer_reap};
+// NOLINTEND(bugprone-reserved-identifier)

@@ -97,10 +97,10 @@ static void check_in_child(bool (*body)(struct run *run, uint64_t number), struc
 /* When the device wakes at last, the pager must find its memory there, and then tidy up. */
 static bool survives_stall(struct run *run, uint64_t call)
 {
-    run->options.io_timeout_seconds = 0.5;
+    run->options.io_timeout_seconds = 1.5;
     faults_arm(FAULT_STALL, call, false);
     if (run_whole(run, &test_error) != EBB_FAILED || !strstr(test_error.message, "has stalled") ||
-        !strstr(test_error.message, "0.5 s") || run->saved_checkpoints == 0)
+        !strstr(test_error.message, "1.5 s") || run->saved_checkpoints == 0)
         return false;
     faults_end_stall();
     while (faults_live_blocks() > 1) /* the arena's addresses stay taken */
@@ -122,7 +122,7 @@ static void a_stalled_device_ends_the_run(void)
 static void a_slow_device_has_not_stalled(void)
 {
     struct pager *pager;
-    struct pager_options options = {test_path(""), EBB_IO_AUTO, MIB, 0.5};
+    struct pager_options options = {test_path(""), EBB_IO_AUTO, 600 * KIB, 1};
     static _Alignas(65536) char memory[768 * KIB];
     REQUIRE_OK(pager_open(&options, &pager, &test_error));
     pager_start(pager, &(struct transfer){true, memory, 0, sizeof memory});

@@ -95,7 +95,8 @@ static void try_call(struct sweep *sweep, uint64_t call)
 
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
-    return getenv(name) ? strtoull(getenv(name), NULL, 10) : otherwise;
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
 /* The first run fills the profile, and the second counts the calls. */

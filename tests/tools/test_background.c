@@ -16,8 +16,7 @@
 #define TRAIN "train chain.onnx --data synthetic --optimizer sgd --tile 256K --search off --json"
 #define SMALL TRAIN " --batch 1 --threads 1"
 #define ENDLESS " --steps 1000000000"
-#define ROOMY_BYTES (56 * MIB)
-#define LARGE TRAIN " --batch 448 --threads 1 --budget 56M" ENDLESS
+#define LARGE TRAIN " --batch 448 --threads 1"
 
 /* With a large batch, its activations take most of the process's memory. */
 static void save_chain(void)
@@ -37,6 +36,17 @@ static void save_chain(void)
     ebb_model_close(model);
 }
 
+/* With this much, that batch pages; with twice as much, it need not. */
+static uint64_t tight_bytes(void)
+{
+    static uint64_t bytes;
+    if (bytes == 0) {
+        save_chain();
+        bytes = named_least_budget(LARGE) + 12 * MIB;
+    }
+    return bytes;
+}
+
 /* ---- A live run ---- */
 
 static struct {
@@ -45,20 +55,19 @@ static struct {
     json_t *event; /* the latest */
 } live;
 
-static void start(const char *arguments)
+static void start(const char *arguments, uint64_t budget_bytes)
 {
     if (live.child) { /* left by a test that failed */
         kill(live.child, SIGKILL);
         launch_finish(live.child);
     }
-    if (!exists("chain.onnx"))
-        save_chain();
     int events[2], control[2];
     REQUIRE(pipe2(events, O_CLOEXEC) == 0 && pipe2(control, O_CLOEXEC) == 0);
     fcntl(events[0], F_SETPIPE_SZ, 4096);
     fcntl(control[0], F_SETFD, 0);
     char line[512];
-    snprintf(line, sizeof line, "%s --control %d", arguments, control[0]);
+    snprintf(line, sizeof line, "%s --budget %" PRIu64 " --control %d", arguments, budget_bytes,
+             control[0]);
     live.child = launch_start(&(struct launch){.out_descriptor = events[1]}, line);
     live.events = events[0];
     live.control = control[1];
@@ -143,16 +152,16 @@ static void set_available(unsigned mib)
 static void halving_the_budget_lowers_rss_within_two_steps(void)
 {
     tree_start("halving");
-    start(LARGE);
+    start(LARGE ENDLESS, 2 * tight_bytes());
     double before = number_of(await("step"), "rss_bytes");
-    CU_ASSERT(before > ROOMY_BYTES / 2 && number_of(live.event, "written_bytes") == 0);
+    CU_ASSERT(before > tight_bytes() && number_of(live.event, "written_bytes") == 0);
 
     /* Stopped, it has printed all the steps that it finished before the request. */
     kill(live.child, SIGSTOP);
     REQUIRE(waitpid(live.child, NULL, WUNTRACED) == live.child);
     while (has_event(0))
         REQUIRE(next_event());
-    send_text("{\"budget_bytes\":29360128}\n");
+    dprintf(live.control, "{\"budget_bytes\":%" PRIu64 "}\n", tight_bytes());
     kill(live.child, SIGCONT);
     bool is_told = false;
     for (int steps = 0; steps < 2;) {
@@ -160,24 +169,24 @@ static void halving_the_budget_lowers_rss_within_two_steps(void)
         REQUIRE(kind);
         steps += strcmp(kind, "step") == 0;
         is_told |= strcmp(kind, "budget") == 0 && !json_object_get(live.event, "refused") &&
-                   number_of(live.event, "budget_bytes") == ROOMY_BYTES / 2;
+                   number_of(live.event, "budget_bytes") == tight_bytes();
     }
     CU_ASSERT(is_told && number_of(live.event, "written_bytes") > 0);
 #ifndef EBB_SANITIZED
     double after = number_of(live.event, "rss_bytes");
-    CHECK(after <= ROOMY_BYTES / 2, "RSS went from %.0f to %.0f", before, after);
+    CHECK(after <= tight_bytes(), "RSS went from %.0f to %.0f", before, after);
 #endif
 
     send_text("nonsense\n\n{\"budget_bytes\":-4}\n{\"budget_by");
     await("step");
     send_text("tes\": 1000000, \"later\": 1}\r\n");
     check_event("budget", "control");
-    CU_ASSERT(number_of(live.event, "budget_bytes") == ROOMY_BYTES / 2);
+    CU_ASSERT(number_of(live.event, "budget_bytes") == tight_bytes());
     CU_ASSERT(strstr(text_of(live.event, "refused"), "needs at least") != NULL);
     await("step");
     const struct outcome *outcome = finish();
     CU_ASSERT(strstr(outcome->err, "skipped a line") != NULL);
-    check_peak_rss(outcome, ROOMY_BYTES);
+    check_peak_rss(outcome, 2 * tight_bytes());
 }
 
 static void the_budget_follows_the_boards_memory(void)
@@ -188,12 +197,12 @@ static void the_budget_follows_the_boards_memory(void)
 #endif
     tree_start("memory");
     set_available(500);
-    start(LARGE " --background");
+    start(LARGE ENDLESS " --background", 2 * tight_bytes());
     await("step");
     set_available(1);
     check_event("budget", "low-memory");
     double least = number_of(live.event, "budget_bytes");
-    CU_ASSERT(least < ROOMY_BYTES / 2 && !json_object_get(live.event, "refused"));
+    CU_ASSERT(least < tight_bytes() && !json_object_get(live.event, "refused"));
     CU_ASSERT(number_of(await("step"), "rss_bytes") <= least);
 
     /* At its least it goes on. Above the reserve, and below twice that, it stays as it is. */
@@ -203,9 +212,9 @@ static void the_budget_follows_the_boards_memory(void)
         await("step");
     set_available(500);
     check_event("budget", "memory-recovered");
-    CU_ASSERT(number_of(live.event, "budget_bytes") == ROOMY_BYTES);
+    CU_ASSERT(number_of(live.event, "budget_bytes") == 2 * tight_bytes());
     await("step");
-    check_peak_rss(finish(), ROOMY_BYTES);
+    check_peak_rss(finish(), 2 * tight_bytes());
 }
 
 static void check_every_thread_gives_way(void)
@@ -238,7 +247,8 @@ static void it_gives_way_and_pauses_when_hot_or_under_powered(void)
     tree_write("sys/class/thermal/thermal_zone2", "type=gpu-thermal,temp=255000");
     tree_write("sys/class/hwmon/hwmon1", "name=rpi_volt,in0_lcrit_alarm=0");
     unsetenv("EBB_SENSOR_ROOT");
-    start(TRAIN " --batch 1 --threads 2 --background --sensor-root heat" ENDLESS);
+    start(TRAIN " --batch 1 --threads 2 --background --sensor-root heat" ENDLESS,
+          2 * tight_bytes());
     tree_start("heat");
     await("step");
     check_every_thread_gives_way();
@@ -272,14 +282,14 @@ static uint64_t spent_bytes(void)
 
 static void the_allowance_holds_across_kills(void)
 {
-    static const char run[] = TRAIN " --batch 448 --threads 1 --budget 28M --no-remat --steps 8 "
+    static const char run[] = LARGE " --no-remat --steps 8 "
                                     "--max-writes 400M --write-ledger ledger";
     tree_start("wear");
     double written = 0;
     bool is_paused = false;
     for (int runs = 0; !is_paused; runs++) {
         REQUIRE(runs < 40);
-        start(run);
+        start(run, tight_bytes());
         double own = 0;
         for (int steps = 0; steps < 6 && !is_paused;) {
             const char *kind = next_event();
