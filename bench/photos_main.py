@@ -179,7 +179,7 @@ def measure_flatness(command: str) -> list[dict[str, str]]:
 def measure_page_cache(command: str) -> list[dict[str, str]]:
     random = np.random.default_rng(0)
     arrays = {
-        "x": random.integers(0, 4, (20000, 3, 64, 64), dtype=np.uint8),
+        "x": random.integers(0, 256, (20000, 3, 64, 8), dtype=np.uint8).repeat(8, axis=3),
         "y": random.integers(0, 2, 20000),
     }
     np.savez("plain.npz", **arrays)
