@@ -1,6 +1,7 @@
 /* Saving and restoring through the C API. */
 #include "base/sizes.h"
 #include "io/files.h"
+#include "runtime/checkpoint/archive.h"
 #include "runtime/checkpoint/layout.h"
 #include "runtime/train/trainer.h"
 #include "tests/runtime/pair.h"
@@ -141,6 +142,36 @@ static void the_file_is_the_same_at_every_tile_size(void)
         ebb_trainer_destroy(other);
     }
     close_pair(&pair);
+}
+
+/* Before a step the arena is at its smallest, and holds less than one of these filters. */
+static void filters_are_stored_in_the_model_files_layout(void)
+{
+    enum { CHANNELS = 2100, ELEMENTS = 3 * CHANNELS * 3 * 3 };
+    static float held[ELEMENTS], restored[ELEMENTS];
+    ebb_model *model;
+    REQUIRE_OK(ebb_model_create(&model, &test_error));
+    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 3, (int64_t[]){CHANNELS, 3, 3}, NULL));
+    add_weight(model, "w", 4, (int64_t[]){3, CHANNELS, 3, 3}, 0, 1);
+    REQUIRE_OK(ebb_model_add_node(model, "Conv", "x,w", "y", NULL, &test_error));
+    REQUIRE_OK(ebb_model_add_output(model, "y", &test_error));
+    struct ebb_options options = adam_options();
+    options.batch = 1;
+    ebb_trainer *trainer = create(model, options);
+    save(trainer, "k");
+    REQUIRE_OK(ebb_get_weight(trainer, "w", 0, ELEMENTS, held, &test_error));
+    REQUIRE_OK(restore(trainer, "k"));
+    REQUIRE_OK(ebb_get_weight(trainer, "w", 0, ELEMENTS, restored, &test_error));
+    CU_ASSERT(relative_difference(restored, held, ELEMENTS) == 0);
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+
+    struct archive archive;
+    const void *stored;
+    REQUIRE_OK(archive_open(test_path("k"), &archive, &test_error));
+    REQUIRE_OK(archive_load(&archive, "weight", "w", &stored, NULL, &test_error));
+    CU_ASSERT(relative_difference(stored, held, ELEMENTS) == 0);
+    archive_close(&archive);
 }
 
 static void frozen_weights_are_left_out_unless_set(void)
@@ -297,6 +328,7 @@ static void the_interval_keeps_to_the_time_and_the_allowance(void)
 
 TEST_MAIN(TEST(a_restored_trainer_goes_on_bit_for_bit),
           TEST(the_file_is_the_same_at_every_tile_size),
+          TEST(filters_are_stored_in_the_model_files_layout),
           TEST(frozen_weights_are_left_out_unless_set), TEST(another_model_or_optimizer_is_refused),
           TEST(a_weight_that_is_not_finite_replaces_nothing),
           TEST(damage_falls_back_and_never_displaces_the_one_before),

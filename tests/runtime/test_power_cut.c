@@ -54,10 +54,12 @@ ssize_t pwrite(int descriptor, const void *contents, size_t bytes, off_t offset)
     if (lseek(descriptor, offset, SEEK_SET) < 0)
         return -1;
     ssize_t written = write(descriptor, contents, bytes);
-    char *copy = is_recording && written > 0 ? malloc(bytes) : NULL;
-    if (copy)
-        record(written, (struct call){WRITE, (size_t)offset, (size_t)written,
-                                      memcpy(copy, contents, bytes)});
+    if (is_recording && written > 0 && call_count < MOST_CALLS) {
+        struct call *call = &calls[call_count++];
+        *call = (struct call){WRITE, (size_t)offset, (size_t)written, malloc(bytes)};
+        REQUIRE(call->contents != NULL);
+        memcpy(call->contents, contents, bytes);
+    }
     return written;
 }
 

@@ -175,12 +175,12 @@ static void divergence_leaves_a_good_checkpoint(void)
 static void a_run_with_only_out_resumes_and_tidies_up(void)
 {
     int out;
-    const char *train = PLAIN " --steps 300 --checkpoint-every 20 --json --out alone.onnx";
+    const char *train = PLAIN " --steps 1000 --checkpoint-every 20 --json --out alone.onnx";
     pid_t child = launch_until(train, "\"checkpoint\"", &out);
     kill(child, SIGKILL);
     launch_drain(child, out);
     CU_ASSERT(first_step(ebbtrain_ok("%s", train)) >= 20 && count_matches("alone.onnx*") == 1);
-    ebbtrain_ok(PLAIN " --steps 300 --out unbroken.onnx");
+    ebbtrain_ok(PLAIN " --steps 1000 --out unbroken.onnx");
     CU_ASSERT(same_contents("alone.onnx", "unbroken.onnx"));
 }
 
