@@ -34,6 +34,7 @@ ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io runtime)
 
 add_subdirectory(planner/modules)
+add_subdirectory(runtime/modules)
 if(EBB_TOOLS OR EBB_TESTS)
   add_subdirectory(tools)
 endif()

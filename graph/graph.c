@@ -50,7 +50,7 @@ static void *allocate(struct graph *graph, const void *contents, size_t bytes)
     return memory;
 }
 
-static struct value *add_value(struct graph *graph, struct value value)
+struct value *graph_new_value(struct graph *graph, struct value value)
 {
     if (!shape_is_valid(&value.shape))
         return graph_fail(graph, EBB_INVALID,
@@ -69,8 +69,8 @@ static struct value *add_value(struct graph *graph, struct value value)
 struct value *graph_constant(struct graph *graph, enum dtype dtype, const struct shape *shape,
                              const void *data)
 {
-    struct value *value =
-        add_value(graph, (struct value){.kind = VALUE_CONSTANT, .dtype = dtype, .shape = *shape});
+    struct value *value = graph_new_value(
+        graph, (struct value){.kind = VALUE_CONSTANT, .dtype = dtype, .shape = *shape});
     value->data = allocate(graph, data, value_bytes(value));
     return graph_failed(graph) ? &graph->failed : value;
 }
@@ -85,7 +85,7 @@ struct value *graph_state(struct graph *graph, struct state_key key, enum dtype 
 {
     struct value value = {.kind = VALUE_STATE, .dtype = dtype, .shape = *shape, .key = key};
     value.needs_gradient = trained;
-    return add_value(graph, value);
+    return graph_new_value(graph, value);
 }
 
 static bool can_fold(const struct node *node)
@@ -165,7 +165,7 @@ static void infer_outputs(struct graph *graph, struct node *node)
     if (!graph_failed(graph) && node->op->infer(node, &error) != EBB_OK)
         graph_fail(graph, error.status, "%s", error.message);
     for (int i = 0; i < node->output_count; i++)
-        node->outputs[i] = add_value(graph, drafts[i]);
+        node->outputs[i] = graph_new_value(graph, drafts[i]);
 }
 
 void graph_add_node(struct graph *graph, const struct op_def *op, const void *attributes,

@@ -89,6 +89,9 @@ static inline bool graph_failed(const struct graph *graph)
     return graph->error.status != EBB_OK;
 }
 
+/* Gives the value its index. It is for a pass that makes nodes without graph_add_node(). */
+struct value *graph_new_value(struct graph *graph, struct value value);
+
 /* Copies `data`. */
 struct value *graph_constant(struct graph *graph, enum dtype dtype, const struct shape *shape,
                              const void *data);

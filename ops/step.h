@@ -36,6 +36,8 @@ struct step_request {
     struct optimizer_settings optimizer;
     bool only_accumulates; /* adds the gradients to the accumulators, and leaves the weights */
     struct sequence_cut cut;
+    const struct partition
+        *partition; /* this board's place in a cluster, or NULL; for the runtime */
 };
 
 /* `graph` arrives empty, and the caller frees it whatever happens. */

@@ -137,6 +137,11 @@ struct arguments {
     const char *scores;
     bool json;
 
+    bool cluster;
+    const char *layout, *shares;
+    uint64_t micro_batches;
+    double cluster_timeout_seconds;
+
     VECTOR(struct given_flag) in_order;
     bool given[MAX_FLAGS];  /* by row of the table */
     uint64_t settings_hash; /* of the flags that decide what is learned, in any order */

@@ -94,6 +94,8 @@ void forecast_print(FILE *stream, const struct job *job)
 {
     struct ebb_forecast step = job->forecast;
     print_choices(stream, job);
+    for (size_t i = 0; ebb_trainer_layout(job->trainer, i); i++)
+        print_line(stream, "%-8s %s", i ? "" : "cluster", ebb_trainer_layout(job->trainer, i));
     print_line(stream, "memory   %s of a budget of %s; the arena is %s, in tiles of up to %s",
                format_bytes(step.ram_bytes).text, format_bytes(step.budget_bytes).text,
                format_bytes(step.arena_bytes).text, format_bytes(step.tile_bytes).text);

@@ -1,5 +1,6 @@
 #include "tools/job.h"
 
+#include "tools/cluster.h"
 #include "tools/console.h"
 #include "tools/process.h"
 #include "tools/whole_file.h"
@@ -292,6 +293,7 @@ ebb_status job_create_trainer(struct job *job, ebb_error *error)
 {
     job->options.planned_batches = saturating_product(most_steps(job), job->arguments->accumulate);
     job->options.planned_samples = saturating_product(most_epochs(job), job->data_info.samples);
+    TRY(cluster_add_data(job, error));
     TRY(ebb_trainer_create(job->model, &job->options, &job->trainer, error));
     process_cancel_on_signal(job->trainer);
     job->forecast.size = sizeof job->forecast;

@@ -1,5 +1,6 @@
 /* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
 #include "tools/client/client.h"
+#include "tools/cluster.h"
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 #include "tools/process.h"
@@ -81,6 +82,8 @@ static ebb_status run_command(const struct command *command, const struct argume
         return fail(error, EBB_INVALID, "%s needs %s: ebbtrain %s %s", command->name, missing,
                     command->name, command->operands);
 
+    if (arguments->cluster)
+        return cluster_run(arguments, command->run, error);
     struct job job;
     ebb_status status = job_start(&job, arguments, error);
     if (status == EBB_OK)
@@ -134,6 +137,7 @@ int main(int argc, char **argv)
         status = console_finish(&error);
     if (status == EBB_OK)
         return 0;
-    print_line(stderr, "ebbtrain: %s", error.message);
+    if (error.message[0])
+        print_line(stderr, "ebbtrain: %s", error.message);
     return status == EBB_INVALID || status == EBB_NO_PLAN ? (int)status : EBB_FAILED;
 }

@@ -11,6 +11,7 @@
 #define EBBTRAIN_EBBTRAIN_H
 
 #include <ebbtrain/checkpoint.h>
+#include <ebbtrain/cluster.h>
 #include <ebbtrain/data.h>
 #include <ebbtrain/model.h>
 #include <ebbtrain/planner.h>
@@ -101,6 +102,8 @@ struct ebb_options {
     /* Runs every batch at its full length, though an attention_mask says that it ends in padding.
      */
     bool no_buckets;
+
+    ebb_cluster *cluster; /* NULL is this board alone; see cluster.h */
 };
 
 static inline struct ebb_options ebb_default_options(void)

@@ -1,6 +1,7 @@
 /* Moves the state between its tiles and a checkpoint, which has it in the model file's layout. */
 #include "base/sizes.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/cluster/team.h"
 
 #include <math.h>
 
@@ -34,7 +35,7 @@ static bool is_saved(const struct ebb_trainer *trainer, const struct model_tenso
 uint64_t tensors_saved_bytes(const struct ebb_trainer *trainer)
 {
     uint64_t bytes = 0;
-    FOR_EACH (tensor, &trainer->state.tensors)
+    FOR_EACH (tensor, &team_whole_state(trainer)->tensors)
         for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
             if (is_saved(trainer, tensor->source, slot))
                 bytes += (uint64_t)shape_elements(&tensor->layout.shape) *
@@ -50,6 +51,7 @@ static uint64_t slab_bytes(const struct ebb_trainer *trainer)
                                            : trainer->forecast.arena_bytes - state->home_bytes;
     bytes = MIN(bytes, trainer_room_bytes(trainer));
     bytes -= MIN(bytes, round_up(state->largest_tile_bytes, pager_alignment()));
+    bytes -= MIN(bytes, trainer->team ? team_whole_state(trainer)->largest_tile_bytes : 0);
     return MAX(MIN(bytes, MOST_SLAB_BYTES), LEAST_SLAB_BYTES);
 }
 
@@ -136,8 +138,8 @@ ebb_status tensors_save(struct ebb_trainer *trainer, struct archive_writer *writ
                         ebb_error *error)
 {
     struct saving saving = {writer, .slab_bytes = slab_bytes(trainer)};
-    TRY(trainer_open_stored(trainer, saving.slab_bytes, &saving.access, error));
-    FOR_EACH (tensor, &trainer->state.tensors) {
+    TRY(team_open_stored(trainer, saving.slab_bytes, &saving.access, error));
+    FOR_EACH (tensor, &team_whole_state(trainer)->tensors) {
         saving.tensor = tensor;
         for (saving.slot = 0; saving.slot < SLOT_COUNT; saving.slot++)
             if (is_saved(trainer, tensor->source, saving.slot))
@@ -237,6 +239,11 @@ ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *ar
 {
     struct restoring restoring = {trainer, archive, slab_bytes(trainer)};
     table_free(&trainer->checkpoints.set_weights);
+    if (trainer->team) {
+        struct stored_access access;
+        TRY(team_open_stored(trainer, restoring.window_bytes, &access, error));
+        return trainer_fill_cells(&access, restore_cell, &restoring, error);
+    }
     arena_unmap(&trainer->state.home);
     return trainer_fill_state(trainer, restoring.window_bytes, restore_cell, &restoring, error);
 }

@@ -1,12 +1,22 @@
 #include "runtime/compile/program.h"
 
 #include "base/sizes.h"
+#include "runtime/cluster/split/partition.h"
 #include "runtime/profile/profile.h"
 
 #include <malloc.h>
 
 /* What a task adds to a plan when all of its tiles page. */
 #define ACTIONS_PER_TASK 18
+
+static ebb_status build_graph(struct program *program, ebb_error *error)
+{
+    const struct step_request *request = &program->request;
+    TRY(step_build(request, &program->graph, error));
+    return request->partition
+               ? partition_apply(request->partition, request->batch, &program->graph, error)
+               : EBB_OK;
+}
 
 ebb_status program_create(const struct step_request *request, struct program **program,
                           ebb_error *error)
@@ -15,7 +25,7 @@ ebb_status program_create(const struct step_request *request, struct program **p
     if (!*program)
         return fail_memory(error);
     (*program)->request = *request;
-    return step_build(request, &(*program)->graph, error);
+    return build_graph(*program, error);
 }
 
 static void forget_plan(struct program *program)
@@ -55,7 +65,7 @@ ebb_status program_configure(struct program *program, const struct board *board,
     if (program->graph.flipped_rules != configuration->flipped_rules) {
         graph_free(&program->graph);
         program->graph = (struct graph){.flipped_rules = configuration->flipped_rules};
-        TRY(step_build(&program->request, &program->graph, error));
+        TRY(build_graph(program, error));
     }
     struct slicing slicing = {configuration->tile_bytes, board->options.threads, board->isa,
                               heap_limit_bytes, &program->configuration.choices};

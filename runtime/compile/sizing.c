@@ -20,7 +20,7 @@ ebb_status sizing_lay_out_state(const struct program *program, bool pages, struc
 {
     const struct step_request *request = &program->request;
     state_free(state);
-    return state_lay_out(state, request->model,
+    return state_lay_out(state, request->model, request->partition,
                          request->kind == STEP_TRAIN ? &request->optimizer : NULL,
                          program->tasks.slicing.tile_bytes, pages, error);
 }

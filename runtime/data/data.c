@@ -242,6 +242,7 @@ ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, siz
     data->own_labels.array.draw = random_bits(random_bits(data->seed, STREAM_DRAW), epoch);
     for (size_t slot = 0; slot < data->input_count; slot++)
         data->inputs[slot].array.draw = data->own_labels.array.draw;
+    data->epoch = epoch;
     data->batch.first = position;
     data->batch.samples = MIN(samples, order->count - position);
     struct ebb_batch ours = {

@@ -21,6 +21,7 @@ struct ebb_data {
     uint64_t seed;
     enum ebb_loss loss;
     struct span batch; /* the latest */
+    uint64_t epoch;    /* of that batch */
 
     const struct member *main_member; /* feeds the main input; NULL in synthetic data */
     size_t main_slot;                 /* the first input that the data itself feeds */

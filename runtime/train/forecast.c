@@ -1,5 +1,6 @@
 /* What a trainer tells of its main step: the forecast, its reasons, and the timeline. */
 #include "base/sizes.h"
+#include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
 #include <string.h>
@@ -95,6 +96,12 @@ void trainer_forecast_batches(struct ebb_trainer *trainer, const struct program 
     ADD_UP(lower_bound_seconds);
     ADD_UP(joules);
 #undef ADD_UP
+    double waiting_seconds = (times + 1) * team_batch_seconds(trainer) - sum->step_seconds;
+    if (waiting_seconds > 0) {
+        sum->step_seconds += waiting_seconds;
+        sum->stall_seconds += waiting_seconds;
+        sum->joules += waiting_seconds * planning->power.idle_watts;
+    }
     sum->arena_bytes = MAX(last->arena_bytes, earlier->arena_bytes);
     sum->page_file_bytes = MAX(last->page_file_bytes, earlier->page_file_bytes);
     sum->io_backend = sum->page_file_bytes ? pager_backend(board->pager) : "none";
@@ -149,6 +156,9 @@ bool ebb_trainer_operator_cost(const ebb_trainer *trainer, size_t index,
 
 const char *ebb_trainer_explanation(const ebb_trainer *trainer, size_t index)
 {
+    const char *of_layout = team_explanation(trainer, &index);
+    if (of_layout)
+        return of_layout;
     if (index == 0)
         return trainer->bottleneck_text;
     return index <= trainer->story.count ? trainer->story.lines[index - 1] : NULL;

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "io/model/model_files.h"
 #include "ops/blas.h"
+#include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
 struct saving {
@@ -95,12 +96,12 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
                        ebb_error *error)
 {
     struct saving saving = {trainer->model};
-    uint64_t more_bytes = merging_bytes(&trainer->state);
+    uint64_t more_bytes = merging_bytes(team_whole_state(trainer));
     TRY(ebb_trainer_load(trainer, error));
     /* The writer has tables of its own, which take the place of a step's arena. */
     TRY(trainer_deactivate(trainer, error));
     arena_unmap(&trainer->arena);
-    TRY(trainer_open_stored(trainer, more_bytes, &saving.access, error));
+    TRY(team_open_stored(trainer, more_bytes, &saving.access, error));
 
     TRY(model_writer_open(trainer->model, path, contents, &saving.writer, error));
     ebb_status status = save_tensors(&saving, error);

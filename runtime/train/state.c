@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "graph/slicing/tasks.h"
+#include "runtime/cluster/split/partition.h"
 
 #include <string.h>
 
@@ -49,6 +50,7 @@ static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
 }
 
 ebb_status state_lay_out(struct state *state, const struct model *model,
+                         const struct partition *partition,
                          const struct optimizer_settings *optimizer, uint64_t tile_bytes,
                          bool pages, ebb_error *error)
 {
@@ -64,8 +66,13 @@ ebb_status state_lay_out(struct state *state, const struct model *model,
         if (!model_tensor_is_state(model->tensors.items[i]))
             continue;
         struct state_tensor tensor = {model->tensors.items[i], layouts[i]};
-        struct tensor whole = tensor_whole(layouts[i].dtype, &layouts[i].shape, NULL);
-        tensor.is_paged = pages && tensor_bytes(&whole) > SMALL_TENSOR_BYTES;
+        struct tensor held = tensor_whole(layouts[i].dtype, &layouts[i].shape, NULL);
+        if (partition && !partition_held_box(partition, (uint32_t)i, partition->rank, &held))
+            continue;
+        tensor.layout.shape = held.shape;
+        tensor.cut_axis = partition ? MAX(partition->holdings[i].axis, 0) : 0;
+        tensor.cut_first = held.origin[tensor.cut_axis];
+        tensor.is_paged = pages && tensor_bytes(&held) > SMALL_TENSOR_BYTES;
         status = add_tensor(state, tensor, optimizer, tile_bytes, error);
     }
     free(layouts);

@@ -21,7 +21,9 @@ struct state_tensor {
     struct grid grid;
     uint32_t cell_count;
     uint32_t first_tiles[SLOT_COUNT]; /* NO_STATE for a slot that it does not have */
-    bool is_paged;                    /* its home is the page file */
+    int cut_axis; /* in a cluster the layout may be of a part, which starts here */
+    int64_t cut_first;
+    bool is_paged; /* its home is the page file */
 };
 
 struct state_tile {
@@ -43,9 +45,11 @@ struct state {
 
 /*
  * Gives every tile its home, and allocates none. `optimizer` is NULL for inference. With `pages`,
- * only small tensors stay in RAM. Free the state whatever happens.
+ * only small tensors stay in RAM. With a partition it is only what this board holds. Free the state
+ * whatever happens.
  */
 ebb_status state_lay_out(struct state *state, const struct model *model,
+                         const struct partition *partition,
                          const struct optimizer_settings *optimizer, uint64_t tile_bytes,
                          bool pages, ebb_error *error);
 void state_free(struct state *state);

@@ -1,6 +1,7 @@
 /* The calls that run the model: they connect the caller's memory to a program's ports. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
 #include <math.h>
@@ -173,7 +174,7 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
         execution->report.seconds = execution->report.paced_seconds;
     }
     double busy_seconds = storage_busy_seconds(trainer);
-    cause.status = executor_run(execution, pauses, &cause);
+    cause.status = team_run(trainer, pauses, &cause);
     if (trainer_is_main(trainer, execution->program)) {
         trainer->has_timed_main = cause.status == EBB_OK;
         if (cause.status == EBB_OK)
@@ -257,14 +258,18 @@ ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch, struct 
 {
     struct ports ports = {trainer};
     TRY(describe_labels(trainer, error));
-    TRY(begin_training(&ports, STEP_TRAIN, batch, error));
-    return finish_training(&ports, report, error);
+    TRY(team_begin(trainer, STEP_TRAIN, batch, error));
+    ebb_status status = begin_training(&ports, STEP_TRAIN, batch, error);
+    if (status == EBB_OK)
+        status = finish_training(&ports, report, error);
+    return team_end(trainer, status, error);
 }
 
 ebb_status ebb_forward(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
                        ebb_error *error)
 {
     struct ports ports = {trainer, .write = write_to_array, .write_context = output};
+    TRY(team_refuse(trainer, "a caller's own loss", error));
     TRY(begin_training(&ports, STEP_OWN_LOSS, batch, error));
     TRY(run_segment(&ports, true, error));
     trainer->awaited_samples = ports.samples;
@@ -341,13 +346,16 @@ ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
                         struct ebb_report *report, ebb_error *error)
 {
     TRY(describe_labels(trainer, error));
-    return infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error);
+    TRY(team_begin(trainer, STEP_EVALUATE, batch, error));
+    return team_end(trainer, infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error),
+                    error);
 }
 
 ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_batch *batch, double *losses,
                                 ebb_error *error)
 {
     TRY(describe_labels(trainer, error));
+    TRY(team_refuse(trainer, "a loss for each sample", error));
     struct ebb_batch head;
     sized_struct_read(&head, sizeof head, batch);
     for (size_t i = 0, samples = head.samples; i < samples; i++) {
@@ -364,7 +372,8 @@ ebb_status ebb_predict_pieces(ebb_trainer *trainer, const struct ebb_batch *batc
                               ebb_output_writer write, void *context, ebb_error *error)
 {
     struct ports ports = {trainer, .write = write, .write_context = context};
-    return infer(&ports, STEP_PREDICT, batch, NULL, error);
+    TRY(team_begin(trainer, STEP_PREDICT, batch, error));
+    return team_end(trainer, infer(&ports, STEP_PREDICT, batch, NULL, error), error);
 }
 
 ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,

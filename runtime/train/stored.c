@@ -20,6 +20,10 @@ ebb_status stored_transfer(const struct stored_access *access, const struct stat
 {
     if (!tensor->is_paged)
         return EBB_OK;
+    if (access->relay) {
+        struct tensor box = stored_cell(access, tensor, slot, cell);
+        return access->relay(access->relay_context, tensor, slot, &box, is_write, error);
+    }
     struct state_tile *tile = state_tile_at(access->state, tensor, slot, cell);
     return pager_await(access->pager,
                        state_start_transfer(access->pager, tile, is_write, access->staging, NULL),
@@ -48,13 +52,15 @@ ebb_status stored_read_box(const struct stored_access *access, const struct stat
 /* The same cell as a box of the tensor in the file. */
 static struct tensor box_in_file(const struct state_tensor *tensor, const struct tensor *cell)
 {
-    struct tensor box = *cell;
+    struct tensor held = *cell;
+    held.origin[tensor->cut_axis] += tensor->cut_first;
+    struct tensor box = held;
     box.whole = &tensor->source->shape;
     int last = cell->shape.rank - 1;
     for (int axis = 1; tensor->layout.channels_last && axis <= last; axis++) {
         int held_axis = axis == 1 ? last : axis - 1;
-        box.shape.dims[axis] = cell->shape.dims[held_axis];
-        box.origin[axis] = cell->origin[held_axis];
+        box.shape.dims[axis] = held.shape.dims[held_axis];
+        box.origin[axis] = held.origin[held_axis];
     }
     return box;
 }

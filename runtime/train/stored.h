@@ -10,6 +10,10 @@ struct stored_access {
     struct pager *pager;
     char *staging;
     char *more; /* room for the caller, aligned as the staging memory is */
+    /* Unless NULL, it moves the cells in place of the pager: their homes are on other boards. */
+    ebb_status (*relay)(void *context, const struct state_tensor *tensor, uint32_t slot,
+                        const struct tensor *cell, bool is_write, ebb_error *error);
+    void *relay_context;
 };
 
 /* A cell where it can be worked on: its home in RAM, or the staging memory. Nothing is read. */

@@ -1,5 +1,6 @@
 /* Creating and destroying a trainer. */
 #include "runtime/train/trainer.h"
+#include "runtime/cluster/team.h"
 
 #include "base/sizes.h"
 
@@ -64,7 +65,7 @@ ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *
     if (status == EBB_OK)
         status = profile_open(&(*result)->profile, &(*result)->board, false, error);
     if (status == EBB_OK)
-        status = trainer_plan_main(*result, error);
+        status = team_plan(*result, error);
     if (status != EBB_OK) {
         ebb_trainer_destroy(*result);
         *result = NULL;
@@ -97,6 +98,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
 
     trainer_drop_programs(trainer);
     state_free(&trainer->state);
+    team_free(trainer);
     profile_free(&trainer->profile);
     vector_free(&trainer->operator_costs);
     table_free(&trainer->checkpoints.set_weights);

@@ -61,6 +61,7 @@ struct ebb_trainer {
 
     uint64_t batches_done; /* with accumulation, several make an update */
     struct checkpoint_history checkpoints;
+    struct team *team; /* NULL on one board */
     atomic_bool cancelled;
     ebb_error failure;
 };
@@ -136,6 +137,10 @@ typedef ebb_status (*cell_source)(void *context, const struct stored_access *acc
 ebb_status trainer_load_cell(void *context, const struct stored_access *access,
                              const struct state_tensor *tensor, uint32_t slot,
                              const struct tensor *cell, ebb_error *error);
+
+/* Fills every cell of the state that `access` reaches. */
+ebb_status trainer_fill_cells(const struct stored_access *access, cell_source source, void *context,
+                              ebb_error *error);
 
 /* Allocates the state's homes and fills every cell. The source may use `more_bytes` of the arena.
  */

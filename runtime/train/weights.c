@@ -1,6 +1,7 @@
 /* Loading the first weights, and the caller's access to them. */
 #include "base/sizes.h"
 #include "io/model/model_files.h"
+#include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
 #include <inttypes.h>
@@ -32,6 +33,14 @@ static ebb_status fill_tensor(const struct stored_access *access, const struct s
     return EBB_OK;
 }
 
+ebb_status trainer_fill_cells(const struct stored_access *access, cell_source source, void *context,
+                              ebb_error *error)
+{
+    FOR_EACH (tensor, &access->state->tensors)
+        TRY(fill_tensor(access, tensor, source, context, error));
+    return EBB_OK;
+}
+
 ebb_status trainer_fill_state(struct ebb_trainer *trainer, uint64_t more_bytes, cell_source source,
                               void *context, ebb_error *error)
 {
@@ -41,9 +50,7 @@ ebb_status trainer_fill_state(struct ebb_trainer *trainer, uint64_t more_bytes, 
     struct stored_access access;
     TRY(trainer_open_stored(trainer, more_bytes, &access, error));
     TRY(arena_map(&state->home, state->home_bytes, &trainer->board.topology, error));
-    ebb_status status = EBB_OK;
-    for (size_t i = 0; i < state->tensors.count && status == EBB_OK; i++)
-        status = fill_tensor(&access, &state->tensors.items[i], source, context, error);
+    ebb_status status = trainer_fill_cells(&access, source, context, error);
     if (status != EBB_OK)
         arena_unmap(&state->home);
     return status;
@@ -157,8 +164,8 @@ static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name,
         return fail_memory(error);
     struct stored_access access;
     TRY(ebb_trainer_load(trainer, error));
-    TRY(trainer_open_stored(trainer, 0, &access, error));
-    return exchange_cells(&access, state_find(&trainer->state, source->index), &exchange, error);
+    TRY(team_open_stored(trainer, 0, &access, error));
+    return exchange_cells(&access, state_find(access.state, source->index), &exchange, error);
 }
 
 ebb_status ebb_get_weight(ebb_trainer *trainer, const char *name, uint64_t first, size_t count,

@@ -31,8 +31,8 @@ pid_t launch_start(const struct launch *launch, const char *arguments)
     const char *build_dir = getenv("EBB_BUILD_DIR");
     REQUIRE(build_dir != NULL);
     char program[4096], line[sizeof latest.line], *rest = line, *words[MOST_WORDS] = {program};
-    snprintf(program, sizeof program, "%s/%s", build_dir,
-             launch->program ? launch->program : "ebbtrain");
+    snprintf(program, sizeof program, "%s%s%s", launch->is_system ? "" : build_dir,
+             launch->is_system ? "" : "/", launch->program ? launch->program : "ebbtrain");
     memcpy(line, latest.line, sizeof line);
     for (int i = 1; i < MOST_WORDS - 1 && words[i - 1]; i++)
         words[i] = strtok_r(rest, " ", &rest);
@@ -46,7 +46,7 @@ pid_t launch_start(const struct launch *launch, const char *arguments)
     redirect(STDERR_FILENO, launch->err_descriptor, "stderr");
     if (launch->most_file_bytes)
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){launch->most_file_bytes, launch->most_file_bytes});
-    execv(program, words);
+    execvp(program, words);
     perror(program);
     _exit(127);
 }

@@ -32,6 +32,7 @@ struct launch {
     uint64_t most_file_bytes; /* a longer file cannot be written, as on a full disk */
     int out_descriptor;       /* in place of the file that takes standard output */
     int err_descriptor;
+    bool is_system; /* `program` is the system's, found by PATH */
 };
 pid_t launch_start(const struct launch *launch, const char *arguments);
 const struct outcome *launch_finish(pid_t child);

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const group_titles[] = {"Input",    "Limits",      "Planning", "Storage",
-                                           "Training", "Fine-tuning", "Results"};
+static const char *const group_titles[] = {"Input",    "Limits",      "Planning",       "Storage",
+                                           "Training", "Fine-tuning", "Several boards", "Results"};
 
 static const struct flag *find_flag(const char *name, size_t length)
 {

@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "tools/flags.h"
 
-enum group { INPUT, LIMITS, PLANNING, STORAGE, TRAINING, FINE_TUNING, RESULTS };
+enum group { INPUT, LIMITS, PLANNING, STORAGE, TRAINING, FINE_TUNING, CLUSTER, RESULTS };
 
 struct flag;
 

@@ -1,0 +1,167 @@
+/* Every board measures itself and its links, and rank 0 chooses the layout from what they report.
+ */
+#include "base/sizes.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/cluster/forced.h"
+#include "runtime/cluster/links/measure_links.h"
+#include "runtime/cluster/split/mesh.h"
+#include "runtime/compile/planning.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+struct figures {
+    double seconds;
+    struct mapping_board board;
+    struct mapping_link links[MAPPING_MAX_BOARDS];
+};
+
+struct census {
+    struct mapping_problem problem;
+    struct mapping_board boards[MAPPING_MAX_BOARDS];
+    struct mapping_link links[];
+};
+
+/* Storage is measured, which writes to it, only if the board alone would page. */
+static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey *survey,
+                                struct figures *figures, ebb_error *error)
+{
+    struct board *board = &trainer->board;
+    figures->seconds = survey->seconds;
+    figures->board.room_bytes = board_room_bytes(board);
+    if (board->options.no_paging)
+        return EBB_OK;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < survey->piece_count; i++)
+        bytes += survey->pieces[i].state_bytes + survey->pieces[i].gradient_bytes +
+                 survey->pieces[i].activation_bytes;
+    struct program none = {.tasks.graph = &none.graph};
+    struct planning planning =
+        planning_start(board, &trainer->profile, NULL, board_room_bytes(board));
+    if (bytes > figures->board.room_bytes)
+        TRY(planning_price_storage(&planning, &none, error));
+    figures->board.read_bytes_per_second = planning.storage.read_bytes_per_second;
+    figures->board.write_bytes_per_second = planning.storage.write_bytes_per_second;
+    return EBB_OK;
+}
+
+static ebb_status take_census(struct ebb_cluster *cluster, const struct figures *own,
+                              struct census *census, ebb_error *error)
+{
+    size_t count = (size_t)cluster->count;
+    for (size_t rank = 0; rank < count; rank++) {
+        struct figures figures = *own;
+        if (rank > 0)
+            TRY(links_receive(cluster->links, (int)rank, &figures, sizeof figures, error));
+        census->boards[rank] = figures.board;
+        census->boards[rank].name = cluster->hosts[rank];
+        census->boards[rank].speed = fmax(own->seconds, 1e-9) / fmax(figures.seconds, 1e-9);
+        memcpy(census->links + rank * count, figures.links, count * sizeof *figures.links);
+    }
+    return EBB_OK;
+}
+
+static void describe_member(const struct mapping_problem *problem,
+                            const struct mapping_layout *layout, struct seat seat, FILE *line)
+{
+    const struct mapping_stage *stage = &layout->stages[seat.stage];
+    int64_t samples = 0;
+    for (uint32_t i = 0; i < layout->micro_batches; i++) {
+        struct extent own = mesh_samples(layout, seat, problem->batch, i, layout->micro_batches);
+        samples += own.end - own.first;
+    }
+    fprintf(line, "%" PRId64 " of %" PRIu32 " samples", samples, problem->batch);
+    if (layout->micro_batches > 1)
+        fprintf(line, " in %" PRIu32 " micro-batches", layout->micro_batches);
+    if (stage->columns > 1) {
+        struct extent percent = mesh_columns(layout, seat, 100);
+        fprintf(line, ", %" PRId64 "%% of each split weight", percent.end - percent.first);
+    }
+    if (layout->stage_count > 1) {
+        bool is_last = seat.stage + 1 == layout->stage_count;
+        fprintf(line, ", layers %" PRIu32 " to %zu of %zu", stage->first_piece + 1,
+                is_last ? problem->piece_count : stage[1].first_piece, problem->piece_count);
+    }
+}
+
+static ebb_status describe(struct team *team, const struct mapping_problem *problem,
+                           ebb_error *error)
+{
+    if (!(team->lines = calloc(problem->board_count, sizeof *team->lines)))
+        return fail_memory(error);
+    for (size_t rank = 0; rank < problem->board_count; rank++) {
+        FILE *line = fmemopen(team->lines[rank], sizeof *team->lines - 1, "w");
+        if (!line)
+            return fail_memory(error);
+        double rate = INFINITY;
+        for (size_t peer = 0; peer < problem->board_count; peer++)
+            if (peer != rank)
+                rate =
+                    fmin(rate, problem->links[rank * problem->board_count + peer].bytes_per_second);
+        fprintf(line, "board %zu (%s; speed %.2f", rank, problem->boards[rank].name,
+                problem->boards[rank].speed);
+        if (isfinite(rate))
+            fprintf(line, ", slowest link %.*f Mbit/s", rate < 1e6, rate * 8e-6);
+        fputs("): ", line);
+        struct seat seat;
+        if (mesh_seat_of(&team->mapping->layout, (int)rank, &seat))
+            describe_member(problem, &team->mapping->layout, seat, line);
+        else
+            fputs("left out", line);
+        fclose(line);
+    }
+    return EBB_OK;
+}
+
+static ebb_status solve(struct team *team, const struct mapping_problem *problem, ebb_error *error)
+{
+    const struct ebb_cluster *cluster = team->cluster;
+    if (!cluster->is_forced)
+        return fail(error, EBB_INVALID, "name a layout");
+    team->mapping->layout = cluster->forced;
+    TRY(forced_complete(problem, cluster->forced_shares, &team->mapping->layout, error));
+    return EBB_OK;
+}
+
+static ebb_status lead(struct ebb_trainer *trainer, const struct survey *survey,
+                       const struct figures *own, ebb_error *error)
+{
+    struct team *team = trainer->team;
+    size_t count = (size_t)team->cluster->count;
+    struct census *census = calloc(1, sizeof *census + count * count * sizeof *census->links);
+    team->mapping = calloc(1, sizeof *team->mapping);
+    ebb_status status = census && team->mapping ? take_census(team->cluster, own, census, error)
+                                                : fail_memory(error);
+    if (status == EBB_OK) {
+        census->problem =
+            (struct mapping_problem){survey->pieces,     survey->piece_count,
+                                     census->boards,     count,
+                                     census->links,      (uint32_t)trainer->main_request.batch,
+                                     survey->split_units};
+        status = solve(team, &census->problem, error);
+    }
+    if (status == EBB_OK)
+        status = describe(team, &census->problem, error);
+    free(census);
+    return status;
+}
+
+ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey, ebb_error *error)
+{
+    struct team *team = trainer->team;
+    struct ebb_cluster *cluster = team->cluster;
+    struct mapping_layout *layout = &team->partition.layout;
+    struct figures own = {0};
+    TRY(measure_board(trainer, survey, &own, error));
+    TRY(measure_links(cluster->links, cluster->ring.memory, team->partition.ring_bytes, own.links,
+                      error));
+    if (cluster->rank > 0) {
+        TRY(links_send(cluster->links, rank_bit(0), &own, sizeof own, error));
+        return links_receive(cluster->links, 0, layout, sizeof *layout, error);
+    }
+    TRY(lead(trainer, survey, &own, error));
+    *layout = team->mapping->layout;
+    return links_send(cluster->links, cluster_others(cluster), layout, sizeof *layout, error);
+}

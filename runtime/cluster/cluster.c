@@ -1,0 +1,193 @@
+/* Opening and closing a cluster, and the loop of a board that follows. */
+#include "runtime/cluster/cluster.h"
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "runtime/cluster/forced.h"
+#include "runtime/model.h"
+
+#include <string.h>
+#include <unistd.h>
+
+uint64_t cluster_others(const struct ebb_cluster *cluster)
+{
+    return (UINT64_MAX >> (MAX_RANKS - cluster->count)) & ~rank_bit(cluster->rank);
+}
+
+ebb_status cluster_check(struct ebb_cluster *cluster, ebb_status status, ebb_error *error)
+{
+    if (status == EBB_OK)
+        return EBB_OK;
+    ebb_error failure = {status, "the work failed"};
+    if (error)
+        memcpy(failure.message, error->message, sizeof failure.message);
+    if (cluster->rank > 0)
+        error_prefix(&failure, "board %d (%s)", cluster->rank, cluster->hosts[cluster->rank]);
+    links_fail(cluster->links, &failure);
+    return links_status(cluster->links, error);
+}
+
+static ebb_status join(ebb_cluster *cluster, const struct ebb_cluster_options *options,
+                       ebb_error *error)
+{
+    gethostname(cluster->hosts[cluster->rank], NAME_BYTES - 1);
+    TRY(agree_on_release(cluster, error));
+    if (cluster->rank > 0)
+        return EBB_OK;
+    cluster->is_forced = options->layout != NULL;
+    if (cluster->is_forced)
+        return forced_parse(options, cluster->count, &cluster->forced, cluster->forced_shares,
+                            error);
+    if (options->shares || options->micro_batches)
+        return fail(error, EBB_INVALID, "shares and micro-batches are for a layout that is named");
+    return EBB_OK;
+}
+
+ebb_status ebb_cluster_open(const struct ebb_cluster_options *given, ebb_cluster **result,
+                            ebb_error *error)
+{
+    if (!result)
+        return fail_null(error);
+    *result = NULL;
+    struct ebb_cluster_options options;
+    sized_struct_read(&options, sizeof options, given);
+    TRY(check_amount("the cluster's timeout", options.timeout_seconds, error));
+    ebb_cluster *cluster = calloc(1, sizeof *cluster);
+    if (!cluster)
+        return fail_memory(error);
+    uint64_t before_bytes = process_held_bytes();
+    ebb_status status = links_open(options.timeout_seconds, &cluster->links, error);
+    if (!cluster->links) {
+        free(cluster);
+        return status;
+    }
+    *result = cluster;
+    cluster->rank = links_rank(cluster->links);
+    cluster->count = links_count(cluster->links);
+    if (status == EBB_OK)
+        status = join(cluster, &options, error);
+    uint64_t after_bytes = process_held_bytes();
+    cluster->opened_bytes = after_bytes - MIN(before_bytes, after_bytes);
+    return status;
+}
+
+int ebb_cluster_rank(const ebb_cluster *cluster)
+{
+    return cluster->rank;
+}
+
+ebb_status ebb_cluster_add_data(ebb_cluster *cluster, ebb_data *data, ebb_error *error)
+{
+    if (!cluster || !data)
+        return fail_null(error);
+    if (cluster->set_count == MAX_DATA_SETS || cluster->has_trainer)
+        return fail(error, EBB_INVALID, "a cluster takes up to %d data sets, before its trainer",
+                    MAX_DATA_SETS);
+    cluster->sets[cluster->set_count++] = data;
+    return EBB_OK;
+}
+
+/* ---- Following ---- */
+
+static ebb_status create(ebb_cluster *cluster, const ebb_model *model,
+                         const struct ebb_options *given, const struct settings *settings,
+                         ebb_trainer **trainer, ebb_error *error)
+{
+    struct ebb_options options;
+    sized_struct_read(&options, sizeof options, given);
+    options.size = sizeof options;
+    options.cluster = cluster;
+    options.batch = settings->batch;
+    options.seed = settings->seed;
+    options.planned_batches = settings->planned_batches;
+    options.planned_samples = settings->planned_samples;
+    options.epoch_samples = settings->epoch_samples;
+    options.momentum = settings->momentum;
+    options.weight_decay = settings->weight_decay;
+    options.clip_norm = settings->clip_norm;
+    options.loss = (enum ebb_loss)settings->loss;
+    options.optimizer = (enum ebb_optimizer)settings->optimizer;
+    options.accumulate = settings->accumulate;
+    options.no_buckets = settings->no_buckets;
+    options.step_deadline_seconds = 0;
+    options.records_timeline = false;
+    TRY(ebb_trainer_create(model, &options, trainer, error));
+    bool is_left_out = !((*trainer)->team->followers & rank_bit(cluster->rank));
+    return is_left_out ? EBB_OK : ebb_trainer_load(*trainer, error);
+}
+
+static ebb_status run_batch(ebb_trainer *trainer, const struct command *command, ebb_error *error)
+{
+    const struct batch_command *given = &command->batch;
+    struct ebb_batch batch = {.size = sizeof batch};
+    TRY(ebb_data_batch(trainer->team->cluster->sets[given->set], given->epoch, given->position,
+                       given->samples, &batch, error));
+    trainer->batches_done = given->batches_done;
+    trainer->board.options.seed = given->seed;
+    trainer->board.options.learning_rate = given->learning_rate;
+    trainer->team->staged = NULL;
+    if (given->step_kind == STEP_PREDICT) /* the output goes to rank 0 */
+        return ebb_predict_pieces(trainer, &batch, NULL, NULL, error);
+    return (given->step_kind == STEP_TRAIN ? ebb_step : ebb_evaluate)(trainer, &batch, NULL, error);
+}
+
+static ebb_status obey(ebb_cluster *cluster, const ebb_model *model,
+                       const struct ebb_options *options, ebb_trainer **trainer, ebb_error *error)
+{
+    for (;;) {
+        struct command command;
+        TRY(links_receive(cluster->links, 0, &command, sizeof command, error));
+        if (command.kind == COMMAND_END)
+            return EBB_OK;
+        if (command.kind == COMMAND_CREATE) {
+            TRY(create(cluster, model, options, &command.settings, trainer, error));
+        } else if (!*trainer) {
+            return fail(error, EBB_FAILED, "rank 0 gave a command before it made a trainer");
+        } else if (command.kind == COMMAND_DESTROY) {
+            ebb_trainer_destroy(*trainer);
+            *trainer = NULL;
+        } else {
+            TRY((command.kind == COMMAND_RUN ? run_batch : relay_serve)(*trainer, &command, error));
+        }
+    }
+}
+
+ebb_status ebb_cluster_follow(ebb_cluster *cluster, const ebb_model *model,
+                              const struct ebb_options *options, ebb_error *error)
+{
+    if (!cluster || !model || !options)
+        return fail_null(error);
+    if (cluster->rank == 0)
+        return fail(error, EBB_INVALID, "rank 0 leads, and cannot follow");
+    ebb_trainer *trainer = NULL;
+    ebb_error cause;
+    ebb_status status =
+        cluster_check(cluster, obey(cluster, model, options, &trainer, &cause), &cause);
+    ebb_trainer_destroy(trainer);
+    return status == EBB_OK ? EBB_OK : fail(error, status, "%s", cause.message);
+}
+
+/* ---- The end ---- */
+
+ebb_status ebb_cluster_settle(ebb_cluster *cluster, ebb_status status, bool *reports,
+                              ebb_error *error)
+{
+    /* Rank 0's own message may say more than the cluster's, such as at which step. */
+    ebb_error failure = error ? *error : (ebb_error){0};
+    cluster_check(cluster, status, &failure);
+    links_await_reporter(cluster->links);
+    *reports = links_reports(cluster->links);
+    return cluster->rank == 0 && status != EBB_OK ? status : links_status(cluster->links, error);
+}
+
+void ebb_cluster_close(ebb_cluster *cluster)
+{
+    if (!cluster)
+        return;
+    struct command end = {COMMAND_END};
+    if (cluster->rank == 0 && links_status(cluster->links, NULL) == EBB_OK)
+        links_send(cluster->links, cluster_others(cluster), &end, sizeof end, NULL);
+    links_close(cluster->links);
+    arena_unmap(&cluster->ring);
+    free(cluster);
+}

@@ -1,0 +1,101 @@
+/*
+ * A cluster, and a trainer's place in it. Rank 0 leads: before each thing that needs the others it
+ * sends them a command, and they make the same call on trainers of their own.
+ */
+#ifndef RUNTIME_CLUSTER_CLUSTER_H
+#define RUNTIME_CLUSTER_CLUSTER_H
+
+#include "runtime/cluster/links/links.h"
+#include "runtime/cluster/survey.h"
+#include "runtime/train/trainer.h"
+
+#define MAX_DATA_SETS 8
+#define NAME_BYTES 64
+
+enum command_kind {
+    COMMAND_CREATE,
+    COMMAND_RUN,
+    COMMAND_READ,
+    COMMAND_WRITE,
+    COMMAND_DESTROY,
+    COMMAND_END,
+};
+
+/* The options that must be the same on every board. */
+struct settings {
+    uint64_t batch, seed, planned_batches, planned_samples, epoch_samples;
+    double momentum, weight_decay, clip_norm;
+    uint32_t loss, optimizer, accumulate, no_buckets;
+};
+
+struct command {
+    uint64_t kind;
+    union {
+        struct settings settings;
+        struct batch_command {
+            uint64_t step_kind, set, epoch, position, samples;
+            uint64_t batches_done, seed;
+            double learning_rate;
+        } batch;
+        struct box_command {
+            uint32_t tensor, slot;
+            int64_t origin[MAX_RANK], dims[MAX_RANK];
+        } box;
+    };
+};
+
+struct ebb_cluster {
+    struct links *links;
+    int rank, count;
+    uint64_t opened_bytes;             /* what MPI added to the RSS */
+    char hosts[MAX_RANKS][NAME_BYTES]; /* rank 0 knows them all, and the others their own */
+    bool is_forced, has_trainer;
+    struct mapping_layout forced;
+    uint32_t forced_shares[MAPPING_MAX_BOARDS];
+    ebb_data *sets[MAX_DATA_SETS];
+    size_t set_count;
+    struct arena ring; /* it outlives a trainer that fails, whose parcels may still arrive */
+};
+
+struct team {
+    struct ebb_cluster *cluster;
+    struct partition partition;
+    uint64_t followers; /* the ranks but 0 that are in the layout */
+    atomic_bool is_never_cancelled;
+
+    /* Rank 0's. */
+    struct mapping *mapping;
+    char (*lines)[192];
+    struct state whole;          /* all tensors, in cells that travel */
+    struct stored_access access; /* to this board's own */
+    const struct state_tile *staged;
+};
+
+/* ---- cluster.c ---- */
+
+uint64_t cluster_others(const struct ebb_cluster *cluster);
+
+/* Ends every board's work if `status` is a failure, and gives the first of any board. */
+ebb_status cluster_check(struct ebb_cluster *cluster, ebb_status status, ebb_error *error);
+
+/* ---- agreement.c: all ranks call these together, and rank 0 judges ---- */
+
+ebb_status agree_on_release(struct ebb_cluster *cluster, ebb_error *error);
+ebb_status agree_on_job(struct ebb_trainer *trainer, ebb_error *error);
+
+/* ---- choose.c ---- */
+
+/* All ranks together: measures boards and links, and sets the partition's layout. */
+ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey,
+                         ebb_error *error);
+
+/* ---- relay.c ---- */
+
+/* Does what a COMMAND_READ or COMMAND_WRITE asks of a follower. */
+ebb_status relay_serve(struct ebb_trainer *trainer, const struct command *command,
+                       ebb_error *error);
+
+/* Lays out the whole state, on rank 0. */
+ebb_status relay_start(struct ebb_trainer *trainer, ebb_error *error);
+
+#endif

@@ -1,0 +1,19 @@
+/* A layout that the user names, in place of the search's. */
+#ifndef RUNTIME_CLUSTER_FORCED_H
+#define RUNTIME_CLUSTER_FORCED_H
+
+#include "planner/mapping/mapping.h"
+
+#include <ebbtrain/cluster.h>
+
+/* Gives the meshes, with the ranks in order. It needs no model, so a mistake shows at once. */
+ebb_status forced_parse(const struct ebb_cluster_options *options, int board_count,
+                        struct mapping_layout *layout, uint32_t shares[MAPPING_MAX_BOARDS],
+                        ebb_error *error);
+
+/* Adds the cuts, which share the compute as `shares` says, and any open count of micro-batches. */
+ebb_status forced_complete(const struct mapping_problem *problem,
+                           const uint32_t shares[MAPPING_MAX_BOARDS], struct mapping_layout *layout,
+                           ebb_error *error);
+
+#endif

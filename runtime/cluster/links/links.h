@@ -1,0 +1,90 @@
+/*
+ * The links to the other boards: parcels that travel while the caller computes.
+ *
+ * 1. Two boards start the parcels that they share in the same order. That is all that matches them.
+ * 2. A board that fails tells the others, and one that falls silent is given up. From then on every
+ *    wait returns that failure, so nothing hangs.
+ * 3. A thread moves the parcels while the caller does not wait. Both sleep between their tries.
+ */
+#ifndef RUNTIME_CLUSTER_LINKS_LINKS_H
+#define RUNTIME_CLUSTER_LINKS_LINKS_H
+
+#include "base/status.h"
+#include "graph/dtype.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MAX_RANKS 64
+#define MAX_PARCELS 1024 /* from the oldest that is not done to the newest */
+
+static inline uint64_t rank_bit(int rank)
+{
+    return UINT64_C(1) << rank;
+}
+
+enum parcel_kind {
+    PARCEL_SEND,    /* to each of the peers */
+    PARCEL_RECEIVE, /* from the one peer */
+    PARCEL_SUM,     /* every peer, this board among them, ends with the same bits */
+};
+
+struct parcel {
+    enum parcel_kind kind;
+    enum dtype dtype; /* of a sum: F32, F64 or I64 */
+    uint64_t peers;   /* a bit for each rank */
+    uint64_t bytes;   /* not 0 */
+    char *data;       /* of parcel_room_bytes() */
+
+    /* The links' own. */
+    uint64_t number;
+    int round; /* 0, or 1 while a sum's parts are gathered */
+    int messages_left;
+};
+
+uint64_t parcel_room_bytes(const struct parcel *parcel);
+
+struct links;
+
+/* Joins the other ranks. Close the links whatever happens. */
+ebb_status links_open(double timeout_seconds, struct links **links, ebb_error *error);
+
+/* Whether a failure is this rank's to report: it is the lowest that is not lost. */
+bool links_reports(struct links *links);
+
+/* Waits until that rank has closed its links, or is this one. */
+void links_await_reporter(struct links *links);
+
+/* Waits for the others to close theirs, unless something has failed: the process must then end. */
+void links_close(struct links *links);
+
+int links_rank(const struct links *links);
+int links_count(const struct links *links);
+
+/* What the transport may come to hold beyond what it does on opening. */
+uint64_t links_working_bytes(const struct links *links);
+
+/* The parcel stays in place until a wait for it returns. If that fails, its data outlives the
+ * links. */
+void links_start(struct links *links, struct parcel *parcel);
+ebb_status links_wait(struct links *links, const struct parcel *parcel, ebb_error *error);
+
+/* Sleeps until nothing is in flight, and leaves the moving to the thread. */
+void links_rest(struct links *links);
+
+/* A start and a wait, for small things in any memory. */
+ebb_status links_send(struct links *links, uint64_t peers, const void *data, uint64_t bytes,
+                      ebb_error *error);
+ebb_status links_receive(struct links *links, int peer, void *data, uint64_t bytes,
+                         ebb_error *error);
+
+/* Stops every board with this failure, unless one came first. Nothing moves after it. */
+void links_fail(struct links *links, const ebb_error *failure);
+
+/* The first failure, of any board. */
+ebb_status links_status(struct links *links, ebb_error *error);
+
+/* The time spent in waits so far. */
+double links_waited_seconds(const struct links *links);
+
+#endif

@@ -1,0 +1,92 @@
+#include "runtime/cluster/links/measure_links.h"
+
+#include "base/clock.h"
+#include "base/sizes.h"
+
+#include <math.h>
+#include <string.h>
+
+#define ECHOES 9
+#define FIRST_BYTES (32 * KIB)
+#define MOST_BYTES (16 * MIB)
+#define ENOUGH_SECONDS 0.1
+
+/* One link's ends agree on a number by adding theirs. */
+static ebb_status add_both(struct links *links, int peer, char *ring, double *number,
+                           ebb_error *error)
+{
+    struct parcel sum = {PARCEL_SUM, DTYPE_F64, rank_bit(peer) | rank_bit(links_rank(links)),
+                         sizeof *number, ring};
+    memcpy(ring, number, sizeof *number);
+    links_start(links, &sum);
+    TRY(links_wait(links, &sum, error));
+    memcpy(number, ring, sizeof *number);
+    return EBB_OK;
+}
+
+static ebb_status measure_latency(struct links *links, int peer, char *ring, double *seconds,
+                                  ebb_error *error)
+{
+    /* The first also waits for the peer, and opens the connection. */
+    double start_seconds = 0, nothing = 0;
+    for (int i = 0; i <= ECHOES; i++) {
+        TRY(add_both(links, peer, ring, &nothing, error));
+        start_seconds = i == 0 ? clock_seconds() : start_seconds;
+    }
+    *seconds = (clock_seconds() - start_seconds) / ECHOES;
+    return EBB_OK;
+}
+
+static ebb_status swap(struct links *links, int peer, char *ring, uint64_t bytes, ebb_error *error)
+{
+    struct parcel in = {PARCEL_RECEIVE, .peers = rank_bit(peer), .bytes = bytes, .data = ring};
+    struct parcel out = {PARCEL_SEND, .peers = rank_bit(peer), .bytes = bytes,
+                         .data = ring + bytes};
+    links_start(links, &in);
+    links_start(links, &out);
+    links_rest(links);
+    TRY(links_wait(links, &in, error));
+    return links_wait(links, &out, error);
+}
+
+/* The amount doubles until it takes long enough, so a slow link is measured as soon as a fast one.
+ */
+static ebb_status measure_rate(struct links *links, int peer, char *ring, uint64_t ring_bytes,
+                               struct mapping_link *figures, ebb_error *error)
+{
+    uint64_t own_bytes = floor_power_of_two(ring_bytes / 2), most_bytes;
+    double both_bytes = (double)own_bytes;
+    TRY(add_both(links, peer, ring, &both_bytes, error));
+    most_bytes = MIN(MIN(own_bytes, (uint64_t)both_bytes - own_bytes), MOST_BYTES);
+    double both_seconds = 0;
+    for (uint64_t bytes = FIRST_BYTES; bytes <= most_bytes && both_seconds < 2 * ENOUGH_SECONDS;
+         bytes *= 2) {
+        double start_seconds = clock_seconds();
+        double start_cpu_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID);
+        TRY(swap(links, peer, ring, bytes, error));
+        both_seconds = clock_seconds() - start_seconds;
+        figures->bytes_per_second = (double)bytes / fmax(both_seconds, 1e-9);
+        figures->cpu_seconds_per_byte =
+            (clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_seconds) /
+            (2 * (double)bytes);
+        TRY(add_both(links, peer, ring, &both_seconds, error));
+    }
+    return EBB_OK;
+}
+
+/* In each round a board has one partner, or none. */
+ebb_status measure_links(struct links *links, char *ring, uint64_t ring_bytes,
+                         struct mapping_link *figures, ebb_error *error)
+{
+    int rank = links_rank(links), count = links_count(links);
+    memset(ring, 0, MIN(ring_bytes, 2 * MOST_BYTES));
+    for (int round = 0; round < count; round++) {
+        int peer = (round + count - rank) % count;
+        figures[peer] = (struct mapping_link){0};
+        if (peer == rank)
+            continue;
+        TRY(measure_latency(links, peer, ring, &figures[peer].latency_seconds, error));
+        TRY(measure_rate(links, peer, ring, ring_bytes, &figures[peer], error));
+    }
+    return EBB_OK;
+}

@@ -1,0 +1,52 @@
+/* Who is alive. Every board sends every other a pulse, and its last says why it stops. */
+#ifndef RUNTIME_CLUSTER_LINKS_WATCH_H
+#define RUNTIME_CLUSTER_LINKS_WATCH_H
+
+#include "runtime/cluster/links/traffic.h"
+
+#define HOST_BYTES 64
+
+enum pulse_kind { PULSE_ALIVE, PULSE_FAILED, PULSE_LEAVING };
+
+/* Ranks of different releases exchange it, so it never changes. */
+struct pulse {
+    int32_t rank, kind, status;
+    char host[HOST_BYTES];
+    char message[436];
+};
+
+struct watched {
+    char host[HOST_BYTES];
+    double silent_seconds;
+    bool has_left, is_lost;
+    struct pulse outgoing;
+    transport_request request;
+    bool is_sending;
+};
+
+struct watch {
+    const struct transport *transport;
+    int rank, count;
+    double timeout_seconds, looked_seconds, pulsed_seconds;
+    struct watched *ranks;
+    struct pulse own, incoming;
+    transport_request request;
+    bool is_listening;
+    ebb_error failure;
+};
+
+void watch_start(struct watch *watch);
+
+/* Sends and reads the pulses that are due, and notes a failure. */
+void watch_look(struct watch *watch);
+
+/* Does nothing after the first. */
+void watch_fail(struct watch *watch, const ebb_error *failure);
+
+/* From now on the pulses say so. */
+void watch_leave(struct watch *watch);
+
+/* Whether the latest pulse has gone to all who may still listen. */
+bool watch_has_told_all(const struct watch *watch);
+
+#endif

@@ -1,0 +1,313 @@
+/* `train --cluster` on ranks of this machine, over loopback, against one process. */
+#include "tests/tools/runs.h"
+
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define TOLERANCE 1e-4
+#define MOST_RANKS 4
+
+/* Ten samples leave a last batch that is smaller than a cluster of four. */
+#define JOB(fixture)                                                                               \
+    "fixtures/" fixture "/model.onnx --data fixtures/" fixture "/data.npz --threads 1 --json"
+#define SHORT_RUN " --batch 4 --steps 5 --lr 0.01 --momentum 0.9"
+
+/* Makes ./ebbtrain the command, and keeps MPI on loopback. False if it was built without. */
+static bool has_mpi(void)
+{
+    static const char *const settings[][2] = {
+        {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+        {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+        {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
+        {"OMPI_MCA_hwloc_base_binding_policy", "none"},
+        {"OMPI_MCA_plm", "isolated"},
+        {"OMPI_MCA_pml", "ob1"},
+        {"OMPI_MCA_btl", "tcp,self"},
+        {"OMPI_MCA_btl_tcp_if_include", "lo"},
+        {"OMPI_MCA_oob_tcp_if_include", "lo"},
+        {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
+        {"ASAN_OPTIONS", "detect_leaks=0"}, /* Open MPI frees little */
+    };
+    char path[4096];
+    snprintf(path, sizeof path, "%s/libebbmpi.so", getenv("EBB_BUILD_DIR"));
+    if (access(path, F_OK) != 0) {
+        test_skip("a build without MPI");
+        return false;
+    }
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        setenv(settings[i][0], settings[i][1], true);
+    snprintf(path, sizeof path, "%s/ebbtrain", getenv("EBB_BUILD_DIR"));
+    REQUIRE(exists("ebbtrain") || symlink(path, "ebbtrain") == 0);
+    return true;
+}
+
+static pid_t PRINTF_LIKE(1) start_ranks(const char *format, ...)
+{
+    char line[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    return launch_start(&(struct launch){"mpirun", .is_system = true}, line);
+}
+
+static const struct outcome *finish_ok(pid_t launcher)
+{
+    const struct outcome *run = launch_finish(launcher);
+    REQUIRE(CHECK(run->status == 0, "`%s` exited %d:\n%s", run->line, run->status, run->err));
+    return run;
+}
+
+static bool agrees(double got, double wanted)
+{
+    return fabs(got - wanted) <= TOLERANCE * fmax(1, fabs(wanted));
+}
+
+static void check_weights(const char *context)
+{
+    json_t *tensors = read_safetensors_header("one.safetensors");
+    size_t compared = 0;
+    for (void *item = json_object_iter(tensors); item;
+         item = json_object_iter_next(tensors, item)) {
+        const char *name = json_object_iter_key(item);
+        const char *type =
+            json_string_value(json_object_get(json_object_iter_value(item), "dtype"));
+        if (!type || strcmp(type, "F32") != 0)
+            continue;
+        struct floats got = read_safetensor("all.safetensors", name);
+        struct floats wanted = read_safetensor("one.safetensors", name);
+        size_t i = 0;
+        while (i < got.count &&
+               (got.values[i] == wanted.values[i] || agrees(got.values[i], wanted.values[i])))
+            i++;
+        CHECK(i == wanted.count, "%s: %s differs at %zu", context, name, i);
+        compared += i;
+        free(got.values);
+        free(wanted.values);
+    }
+    CHECK(compared > 0, "%s: no weight was compared", context);
+    json_decref(tensors);
+}
+
+/* Equal lines also show that one rank alone prints. */
+static void check_events(const json_t *wanted, const struct outcome *run)
+{
+    static const char *const keys[] = {"loss", "validation_loss", "validation_accuracy"};
+    REQUIRE(CHECK(json_array_size(run->lines) == json_array_size(wanted), "`%s` printed:\n%s",
+                  run->line, run->out));
+    for (size_t i = 0; i < json_array_size(wanted) * COUNT_OF(keys); i++) {
+        const char *key = keys[i % COUNT_OF(keys)];
+        const json_t *one = json_object_get(json_array_get(wanted, i / COUNT_OF(keys)), key);
+        const json_t *all = json_object_get(json_array_get(run->lines, i / COUNT_OF(keys)), key);
+        CHECK(!one == !all && agrees(json_number_value(all), json_number_value(one)),
+              "`%s`: %s is %.7g, not %.7g", run->line, key, json_number_value(all),
+              json_number_value(one));
+    }
+}
+
+static const struct outcome *check_layout(const char *job, int ranks, const char *layout)
+{
+    json_t *wanted = json_incref(ebbtrain_ok("train %s --out one.safetensors", job)->lines);
+    remove("all.safetensors");
+    const struct outcome *run = finish_ok(start_ranks(
+        "-n %d ./ebbtrain train %s --out all.safetensors --cluster %s", ranks, job, layout));
+    check_events(wanted, run);
+    check_weights(run->line);
+    json_decref(wanted);
+    return run;
+}
+
+static void check_says(const struct outcome *run, const char *words)
+{
+    CHECK(strstr(run->err, words), "`%s` did not say \"%s\":\n%s", run->line, words, run->err);
+}
+
+static void check_kind(const char *layout, const char *const jobs[MOST_RANKS - 1][2],
+                       const char *words)
+{
+    for (int ranks = 2; ranks <= MOST_RANKS && has_mpi(); ranks++)
+        for (int i = 0; i < 2; i++)
+            check_says(check_layout(jobs[ranks - 2][i], ranks, layout), words);
+}
+
+static void data_parallelism_matches(void)
+{
+    static const char *const jobs[][2] = {
+        {JOB("resnet") SHORT_RUN " --val 0.3", JOB("bert_lengths") SHORT_RUN},
+        {JOB("mobilenet") SHORT_RUN, JOB("gpt2") SHORT_RUN " --loss causal-lm --clip-norm 0.1"},
+        {JOB("resnet") SHORT_RUN " --accumulate 2", JOB("vit") SHORT_RUN},
+    };
+    check_kind("--layout data", jobs, " of 4 samples");
+}
+
+static void pipeline_parallelism_matches(void)
+{
+    static const char *const jobs[][2] = {
+        {JOB("resnet") SHORT_RUN " --freeze-norm", JOB("gpt2") SHORT_RUN " --loss causal-lm"},
+        {JOB("unet") SHORT_RUN, JOB("bert") SHORT_RUN " --clip-norm 0.1 --val 0.3"},
+        {JOB("resnet_folded") SHORT_RUN, JOB("llama") SHORT_RUN " --loss causal-lm --lora 2"},
+    };
+    check_kind("--layout pipeline", jobs, "layers 1 to ");
+}
+
+static void tensor_parallelism_matches(void)
+{
+    static const char *const jobs[][2] = {
+        {JOB("resnet") SHORT_RUN, JOB("bert") SHORT_RUN " --clip-norm 0.1"},
+        {JOB("mobilenet") SHORT_RUN " --val 0.3", JOB("llama") SHORT_RUN " --loss causal-lm"},
+        {JOB("vgg") SHORT_RUN, JOB("vit") SHORT_RUN},
+    };
+    check_kind("--layout tensor", jobs, "% of each split weight");
+}
+
+static void mixtures_with_uneven_shares_match(void)
+{
+    if (!has_mpi())
+        return;
+    check_says(
+        check_layout(JOB("resnet") SHORT_RUN " --tile 1500", 4, "--layout 2x2 --shares 3,1,1,1"),
+        "3 of 4 samples, 75% of each split weight");
+    check_says(check_layout(JOB("bert") SHORT_RUN " --clip-norm 0.1", 4,
+                            "--layout 1x2,1 --shares 1,2,2,1 --micro-batches 3"),
+               "left out");
+}
+
+#define ZOO_BERT "zoo:bert-base,layers=2,heads=4,vocabulary=300,"
+
+/* The fixtures have no dropout. This embedding is also large enough to be gathered, not summed. */
+static void dropout_draws_the_same_masks(void)
+{
+    if (has_mpi())
+        check_layout(ZOO_BERT "width=32,length=8 --data synthetic --threads 1 --json" SHORT_RUN, 4,
+                     "--layout 2,1x2 --micro-batches 2");
+}
+
+/* The launcher's peak is that of the largest among itself and its ranks, and its own is small. */
+static void each_rank_pages_within_its_budget(void)
+{
+    if (!has_mpi())
+        return;
+    const struct outcome *run = check_layout(
+        ZOO_BERT "width=384,length=32 --data synthetic --threads 1 --json --batch 4 --steps 2 "
+                 "--lr 0.01 --momentum 0.9 --search off",
+        2, "--layout data --budget 44M");
+    CHECK(number_of(run->last, "paged_in_bytes") > 0, "nothing paged");
+    check_peak_rss(run, 44 * MIB);
+}
+
+/* ---- Failures ---- */
+
+static size_t count_messages(const char *text)
+{
+    size_t count = 0;
+    for (; (text = strstr(text, "ebbtrain: ")); text++)
+        count++;
+    return count;
+}
+
+static void check_stopped(const struct outcome *run, int status, const char *words)
+{
+    CHECK(run->status == status && count_messages(run->err) == 1 && strstr(run->err, words),
+          "`%s`: wanted status %d and one message with \"%s\", got %d and:\n%s", run->line, status,
+          words, run->status, run->err);
+}
+
+static const struct outcome *run_odd_rank(const char *program, const char *job)
+{
+    return launch_finish(
+        start_ranks("-n 2 ./ebbtrain train " JOB("regressor") " --cluster --layout data : "
+                                                              "-n 1 %s train %s --cluster",
+                    program, job));
+}
+
+static void ranks_that_disagree_stop_with_one_message(void)
+{
+    if (!has_mpi())
+        return;
+    ebbtrain_ok("train " JOB("regressor") " --out other.onnx");
+    check_stopped(run_odd_rank("./ebbtrain", "other.onnx --data fixtures/regressor/data.npz"), 2,
+                  "has another model than board 0");
+    write_noise("noise", 10, 3, 1);
+    check_stopped(run_odd_rank("./ebbtrain", "fixtures/regressor/model.onnx --data noise"), 2,
+                  "has other data than board 0");
+    check_stopped(run_odd_rank("./ebbtrain", "absent.onnx --data noise"), 2, "board 2 (");
+
+    char release[32];
+    snprintf(release, sizeof release, "X%s", ebb_version() + 1);
+    copy_replacing("ebbtrain", "other-release", ebb_version(), release);
+    REQUIRE(chmod("other-release", 0755) == 0);
+    check_stopped(run_odd_rank("./other-release", JOB("regressor")), 2, "runs ebbtrain X");
+}
+
+/* Waits for the run's first checkpoint, and then signals the rank that was started last. */
+static void signal_last_rank(pid_t launcher, const char *checkpoints, int signal_number)
+{
+    for (siginfo_t ended = {0}; count_matches(checkpoints) == 0; usleep(1000))
+        REQUIRE(waitid(P_PID, (id_t)launcher, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+                !ended.si_pid);
+    char path[64], line[256] = "", *next = line;
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", launcher, launcher);
+    FILE *children = fopen(path, "re");
+    REQUIRE(children && fgets(line, sizeof line, children));
+    fclose(children);
+    long rank = 0;
+    for (long child; (child = strtol(next, &next, 10)) > 0;)
+        rank = child;
+    REQUIRE(rank > 0 && kill((pid_t)rank, signal_number) == 0);
+}
+
+#define LONG_RUN JOB("bert") " --batch 4 --steps 150 --lr 0.002 --momentum 0.5"
+
+static void a_run_that_loses_a_rank_resumes_on_fewer(void)
+{
+    if (!has_mpi())
+        return;
+    pid_t launcher = start_ranks("-n 4 ./ebbtrain train " LONG_RUN
+                                 " --run-dir lost --checkpoint-every 1 --cluster --layout 1x2,2");
+    signal_last_rank(launcher, "lost/last.ckpt.previous", SIGKILL);
+    CHECK(launch_finish(launcher)->status != 0, "the run outlived its rank");
+
+    const struct outcome *run = finish_ok(start_ranks(
+        "-n 3 ./ebbtrain train " LONG_RUN " --run-dir lost --out all.safetensors --cluster "
+        "--layout 1,1x2 --shares 1,1,3"));
+    double done = number_of(json_array_get(run->lines, 0), "steps_done");
+    CHECK(done > 0 && done < 150, "it went on from step %g", done);
+    ebbtrain_ok("train " LONG_RUN " --out one.safetensors");
+    check_weights("resumed");
+}
+
+/* mpirun notices a process that ends. A board that loses its power only falls silent. */
+static void a_silent_rank_leaves_none_hanging(void)
+{
+    if (!has_mpi())
+        return;
+    pid_t launcher = start_ranks("-n 3 ./ebbtrain train " JOB(
+        "regressor") " --steps 100000 --run-dir silent --checkpoint-every 5 "
+                     "--cluster --layout data --cluster-timeout 2");
+    signal_last_rank(launcher, "silent/last.ckpt", SIGSTOP);
+    check_stopped(launch_finish(launcher), 1, "has not answered for 2 s");
+}
+
+static void a_bad_layout_is_refused(void)
+{
+    if (!has_mpi())
+        return;
+    check_stopped(launch_finish(start_ranks(
+                      "-n 2 ./ebbtrain train " JOB("resnet") " --cluster --layout 2x2")),
+                  2, "needs more boards than the 2 here");
+    check_stopped(launch_finish(start_ranks("-n 2 ./ebbtrain train " JOB(
+                      "resnet") " --cluster --layout pipeline --micro-batches 2")),
+                  2, "Try --freeze-norm");
+}
+
+TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
+          TEST(tensor_parallelism_matches), TEST(mixtures_with_uneven_shares_match),
+          TEST(dropout_draws_the_same_masks), TEST(each_rank_pages_within_its_budget),
+          TEST(ranks_that_disagree_stop_with_one_message),
+          TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
+          TEST(a_bad_layout_is_refused))

@@ -1,0 +1,58 @@
+#include "tools/cluster.h"
+
+#include "tools/background/priority.h"
+#include "tools/console.h"
+#include "tools/process.h"
+
+ebb_status cluster_add_data(const struct job *job, ebb_error *error)
+{
+    ebb_data *const sets[] = {job->data, job->validation, job->test};
+    for (size_t i = 0; i < COUNT_OF(sets) && job->options.cluster; i++)
+        if (sets[i])
+            TRY(ebb_cluster_add_data(job->options.cluster, sets[i], error));
+    return EBB_OK;
+}
+
+/* It outlives a SIGTERM, since rank 0 then needs it for a last checkpoint. */
+static ebb_status follow(struct job *job, ebb_error *error)
+{
+    job->options.notify = NULL;
+    if (job->arguments->background)
+        priority_lower();
+    TRY(job_open_model(job, error));
+    TRY(job_open_data(job, DATA_TO_TRAIN, error));
+    TRY(cluster_add_data(job, error));
+    process_cancel_on_signal(NULL);
+    return ebb_cluster_follow(job->options.cluster, job->model, &job->options, error);
+}
+
+ebb_status cluster_run(const struct arguments *arguments,
+                       ebb_status (*lead)(struct job *job, ebb_error *error), ebb_error *error)
+{
+    struct ebb_cluster_options options = {sizeof options, arguments->cluster_timeout_seconds,
+                                          arguments->layout, arguments->shares,
+                                          (unsigned)arguments->micro_batches};
+    ebb_cluster *cluster;
+    ebb_status status = ebb_cluster_open(&options, &cluster, error);
+    if (!cluster)
+        return status;
+    struct job job = {0};
+    if (status == EBB_OK)
+        status = job_start(&job, arguments, error);
+    job.options.cluster = cluster;
+    if (status == EBB_OK)
+        status = (ebb_cluster_rank(cluster) == 0 ? lead : follow)(&job, error);
+    job_close(&job);
+    if (status == EBB_OK)
+        status = console_finish(error);
+
+    /* mpirun ends every rank as soon as one has failed, so none leaves before the message is out.
+     */
+    bool reports;
+    status = ebb_cluster_settle(cluster, status, &reports, error);
+    if (status != EBB_OK && reports)
+        print_line(stderr, "ebbtrain: %s", error->message);
+    error->message[0] = '\0';
+    ebb_cluster_close(cluster);
+    return status;
+}

@@ -1,0 +1,16 @@
+/* `train --cluster`: rank 0 runs the command as on one board, and the others follow it in silence.
+ */
+#ifndef TOOLS_CLUSTER_H
+#define TOOLS_CLUSTER_H
+
+#include "tools/job.h"
+
+/* Runs `lead` on rank 0. It prints any failure itself, on one rank, and leaves the message empty.
+ */
+ebb_status cluster_run(const struct arguments *arguments,
+                       ebb_status (*lead)(struct job *job, ebb_error *error), ebb_error *error);
+
+/* Tells the job's cluster, if it has one, of the data that has been opened. */
+ebb_status cluster_add_data(const struct job *job, ebb_error *error);
+
+#endif
