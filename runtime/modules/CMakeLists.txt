@@ -17,3 +17,4 @@ foreach(library ebb_runtime_archive ebbtrain ebbtrain_static)
   target_link_options(${library} INTERFACE
                       "$<BUILD_INTERFACE:LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR}>")
 endforeach()
+add_dependencies(ebbtrain_static ebbmpi) # so that building the command is enough
