@@ -3,6 +3,8 @@
 The ids come out of `ebbtrain predict`, through a model that returns its input.
 """
 
+# ruff: noqa: RUF001 (the samples are in many scripts)
+
 import argparse
 import json
 import os
@@ -32,7 +34,15 @@ PHRASES = [
     *("Насос гудит.", "Η αντλία δουλεύει.", "水泵在晚上十点停了。", "ポンプが止まりました"),
     *("펌프가 멈췄다", "पंप ठीक चल रहा है १२३", "المضخة تعمل ٣٤٥", "המשאבה עובדת", "ปั๊มน้ำหยุด"),
     *("Máy bơm đã dừng", "cafe\u0301 \u1112\u1161\u11ab \u212b", "½ Ⅷ x² 3.14159 1,000,000"),
-    *("👩\u200d🔧", "👍🏽", "🇳🇴", "❤\ufe0f", "1\ufe0f\u20e3", "🙂🙂", "if (x >= 0x1F) {\n\treturn;\n}"),
+    *(
+        "👩\u200d🔧",
+        "👍🏽",
+        "🇳🇴",
+        "❤\ufe0f",
+        "1\ufe0f\u20e3",
+        "🙂🙂",
+        "if (x >= 0x1F) {\n\treturn;\n}",
+    ),
     *("<|endoftext|>", "<|im_start|>", "<|im_", "<mask>", "</s>", "<s>", "\x04\x1c\x7f"),
     *(" ", "  ", "\n", "\n\n", "\t", " \n ", "\u00a0", "\u3000", "\u180e", "\x85", "\u2028"),
 ]

@@ -86,7 +86,7 @@ static void a_spreadsheets_file_equals_a_clean_one(void)
     };
     uint64_t clean_fingerprint = 0;
     for (size_t i = 0; i < COUNT_OF(files); i++) {
-        struct contents got;
+        struct contents got = {0};
         REQUIRE_OK(
             read_once(files[i], OPTIONS(.label_column = "state", .no_standardize = true), &got));
         CHECK_VALUES(got.values, 1.5f, 1200, -2.25f, 30, 3, 4.5f);
@@ -116,7 +116,7 @@ static void a_bad_file_is_refused_by_line_and_cause(void)
         {"a,y\n1,0\n2,\xe9\n", "line 3: byte 0xe9 is not UTF-8"},
         {"time,a,y\n1,1,0\n2,1,1\n3,1,1\n4,1,1\nTotal,4,3\n", "line 6: the last row sums up"},
     };
-    struct contents got;
+    struct contents got = {0};
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         CHECK_FAILS(read_once(refusals[i][0], OPTIONS(.label_column = "y"), &got), EBB_INVALID,
                     refusals[i][1]);
@@ -130,7 +130,7 @@ static void a_bad_file_is_refused_by_line_and_cause(void)
 
 static void options_settle_what_the_file_leaves_open(void)
 {
-    struct contents got;
+    struct contents got = {0};
     struct ebb_data_options raw = {.targets_input = true, .no_standardize = true};
     REQUIRE_OK(read_once("heat\n1,5\n2,25\n3,5\n", raw, &got));
     CHECK_VALUES(got.values, 1.5f, 2.25f, 3.5f);
@@ -147,7 +147,7 @@ static void options_settle_what_the_file_leaves_open(void)
 
 static void numbers_are_classes_or_a_regression(void)
 {
-    struct contents got;
+    struct contents got = {0};
     REQUIRE_OK(read_once("a,y\n1,2\n2,0\n", OPTIONS(.label_column = "y"), &got));
     CHECK(got.loss == EBB_LOSS_CROSS_ENTROPY && got.classes[0] == 2, "whole numbers");
     REQUIRE_OK(read_once("a,y\n1,2.5\n2,0\n", OPTIONS(.label_column = "y"), &got));
@@ -160,7 +160,7 @@ static const char series[] = "a,b,y\n1,7,0.5\n3,7,1.5\n1,7,2.5\n3,7,3.5\n1,7,4.5
 static void the_held_out_rows_are_the_latest_and_teach_nothing(void)
 {
     ebb_model *model = NULL;
-    struct contents got;
+    struct contents got = {0};
     REQUIRE_OK(read_table(&model, series,
                           OPTIONS(.label_column = "y", .window = 3, .stride = 2, .part_to = 0.6),
                           &got));
@@ -187,7 +187,7 @@ static void the_held_out_rows_are_the_latest_and_teach_nothing(void)
 static void classes_keep_their_labels_in_a_file_that_lacks_one(void)
 {
     ebb_model *model = NULL;
-    struct contents got;
+    struct contents got = {0};
     REQUIRE_OK(
         read_table(&model, "a,y\n1,run\n2,idle\n3,stop\n", OPTIONS(.label_column = "y"), &got));
     REQUIRE_OK(read_table(&model, "a,y\n1,Stop\n2,run\n", OPTIONS(0), &got));
@@ -203,7 +203,7 @@ static void a_convolutions_input_sets_the_window_and_its_order(void)
     REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 2, (int64_t[]){2, 4}, &test_error));
     REQUIRE_OK(ebb_model_add_node(model, "Relu", "x", "y", NULL, &test_error));
     REQUIRE_OK(ebb_model_add_output(model, "y", &test_error));
-    struct contents got;
+    struct contents got = {0};
     REQUIRE_OK(read_table(&model, "a,b\n1,11\n2,12\n3,13\n4,14\n5,15\n",
                           OPTIONS(.targets_input = true, .no_standardize = true), &got));
     CHECK_VALUES(got.values, 1, 2, 3, 4, 11, 12, 13, 14, 2, 3, 4, 5, 12, 13, 14, 15);

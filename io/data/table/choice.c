@@ -124,7 +124,7 @@ static ebb_status add_named(const struct chooser *chooser, const char *name, con
                             ebb_error *error)
 {
     struct table_file *table = chooser->table;
-    size_t column;
+    size_t column = NO_COLUMN;
     TRY(find_column(chooser, name, asker, &column, error));
     if (column == table->label_column)
         return fail(error, EBB_INVALID, "the column '%s' cannot be both an input and the label",
