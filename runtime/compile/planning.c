@@ -204,6 +204,9 @@ ebb_status planning_plan(const struct planning *planning, struct program *progra
         status = program_set_plan(program, loaded, planning->state, error);
     if (status == EBB_OK && program->records_timeline)
         status = record_timeline(program, problem, error);
+    /* A program that has a plan is taken to be ready to run. */
+    if (status != EBB_OK)
+        program_set_plan(program, NULL, planning->state, NULL);
     ebb_problem_destroy(problem);
     return status;
 }
