@@ -243,22 +243,30 @@ static int discard(struct queue *queue, const char *path)
     return 0;
 }
 
+static void discard_work(struct queue *queue, const struct job *job)
+{
+    discard(queue, job_path(job, "in").text);
+    discard(queue, job_path(job, "run").text);
+    discard(queue, job_path(job, "cache").text);
+}
+
 void queue_tidy(struct queue *queue, const struct job *job)
 {
     if (job_can_go_on(job))
         return;
-    discard(queue, job_path(job, "in").text);
-    discard(queue, job_path(job, "run").text);
-    discard(queue, job_path(job, "cache").text);
+    discard_work(queue, job);
     if (job->state == JOB_CANCELLED)
         discard(queue, job_path(job, "out").text);
 }
 
 ebb_status queue_remove(struct queue *queue, struct job *job, ebb_error *error)
 {
-    /* The newest folder is what keeps the count. On a full disk the others can still go. */
-    if (job == queue->jobs.items[queue->jobs.count - 1])
-        TRY(save_next_id(queue, error));
+    /* The newest folder is what keeps the count, and the disk may be too full to save that. */
+    if (job == queue->jobs.items[queue->jobs.count - 1] && save_next_id(queue, error) != EBB_OK) {
+        discard_work(queue, job);
+        error_append(error, ". The job's inputs and checkpoints are being freed; try again");
+        return EBB_FAILED;
+    }
     int number = discard(queue, job_path(job, "").text);
     if (number)
         return fail_errno(error, EBB_FAILED, number, "cannot remove job %" PRIu64, job->id);

@@ -219,8 +219,10 @@ void request_retry(struct client *client)
     struct job *job;
     json_t *reply = NULL;
     ebb_status status = find_job(client, &job, &error);
-    if (status == EBB_OK && operation->must_wait && operation->must_wait(client, job))
+    if (status == EBB_OK && operation->must_wait && operation->must_wait(client, job)) {
+        client_keep_waiting(client);
         return;
+    }
     if (status == EBB_OK)
         status = operation->answer(client, job, &reply, &error);
     if (status == EBB_OK)

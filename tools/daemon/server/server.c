@@ -46,8 +46,8 @@ static int on_deadline(sd_event_source *source, uint64_t now, void *context)
 
 static int on_socket(sd_event_source *source, int socket, uint32_t events, void *context);
 
-/* A hang-up is reported whatever `events` is. False if the client had to be closed. */
-static bool await(struct client *client, uint32_t events)
+/* A hang-up is reported whatever `events` is. May close the client. */
+static void await(struct client *client, uint32_t events)
 {
     struct daemon *daemon = client->daemon;
     loop_drop(&client->source);
@@ -55,12 +55,11 @@ static bool await(struct client *client, uint32_t events)
     if (sd_event_add_io(daemon->loop.events, &client->source, client->socket, events, on_socket,
                         client) < 0) {
         client_close(client);
-        return false;
+        return;
     }
     if (events)
         loop_set_timer(&daemon->loop, &client->deadline, daemon->config.request_seconds,
                        on_deadline, client);
-    return true;
 }
 
 /* ---- Answers ---- */
@@ -98,6 +97,14 @@ void client_refuse(struct client *client, const ebb_error *error)
                                       {"error", json_text(error->message)}));
 }
 
+void client_keep_waiting(struct client *client)
+{
+    if (client->phase != CLIENT_WAITING) {
+        client->phase = CLIENT_WAITING;
+        await(client, 0);
+    }
+}
+
 void client_lend(struct client *client)
 {
     client->phase = CLIENT_TRANSFERRING;
@@ -119,6 +126,7 @@ void server_answer_waiters(struct daemon *daemon)
 
 /* ---- Requests ---- */
 
+/* Most requests are whole when the connection is accepted, and never need a place in the loop. */
 static void read_request(struct client *client)
 {
     ebb_error error;
@@ -128,9 +136,9 @@ static void read_request(struct client *client)
     } else if (client->request) {
         free(client->line.bytes);
         client->line = (struct partial_line){0};
-        client->phase = CLIENT_WAITING;
-        if (await(client, 0))
-            request_start(client);
+        request_start(client);
+    } else if (!client->source) {
+        await(client, EPOLLIN);
     }
 }
 
@@ -145,24 +153,26 @@ static int on_socket(sd_event_source *source, int socket, uint32_t events, void 
     return 0;
 }
 
-/* At a limit, the oldest connection that is still sending gives way. Else it is the newest. */
-static void keep_to_limits(struct daemon *daemon, uid_t user)
+/* At a limit, the oldest connection that is still sending gives way. False if that is the new one.
+ */
+static bool admit(struct client *newest)
 {
+    const struct daemon *daemon = newest->daemon;
     size_t of_user = 0;
     FOR_EACH (client, &daemon->clients)
-        of_user += (*client)->user == user;
+        of_user += (*client)->user == newest->user;
     bool user_is_over = of_user > MOST_CLIENTS_OF_A_USER;
     if (!user_is_over && daemon->clients.count <= MOST_CLIENTS)
-        return;
+        return true;
+    struct client **oldest = daemon->clients.items;
+    while ((*oldest)->phase != CLIENT_SENDING || (user_is_over && (*oldest)->user != newest->user))
+        oldest++;
+    bool is_admitted = *oldest != newest;
     ebb_error error;
     error_set(&error, EBB_FAILED, "the daemon takes %d connections at once, and %d of one user",
               MOST_CLIENTS, MOST_CLIENTS_OF_A_USER);
-    FOR_EACH (client, &daemon->clients) {
-        if ((*client)->phase == CLIENT_SENDING && (!user_is_over || (*client)->user == user)) {
-            client_refuse(*client, &error);
-            return;
-        }
-    }
+    client_refuse(*oldest, &error);
+    return is_admitted;
 }
 
 static int on_connection(sd_event_source *source, int listener, uint32_t events, void *context)
@@ -185,8 +195,8 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
         return 0;
     }
     *client = (struct client){.daemon = daemon, .socket = socket, .user = peer.uid};
-    if (await(client, EPOLLIN))
-        keep_to_limits(daemon, peer.uid);
+    if (admit(client))
+        read_request(client);
     return 0;
 }
 

@@ -31,6 +31,9 @@ struct client {
 void client_answer(struct client *client, json_t *reply);
 void client_refuse(struct client *client, const ebb_error *error);
 
+/* request_retry() is called after each change, until it answers. */
+void client_keep_waiting(struct client *client);
+
 /* Lends the socket to a task, which may block on it for a while, until the answer or the close. */
 void client_lend(struct client *client);
 void client_close(struct client *client);

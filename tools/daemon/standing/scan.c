@@ -16,7 +16,8 @@
 #include <sys/inotify.h>
 
 #define SEEN_HEADER "ebbtraind seen 1\n"
-#define WATCHED_EVENTS (IN_CREATE | IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVE_SELF | IN_DELETE_SELF)
+#define WATCHED_EVENTS                                                                             \
+    (IN_CREATE | IN_MODIFY | IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVE_SELF | IN_DELETE_SELF)
 
 struct pass {
     struct scan *scan;
