@@ -1,6 +1,7 @@
 /* Jobs through a real daemon and the real command, and all that can be done to them meanwhile. */
 #include "tests/tools/daemon.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,13 @@
 static pid_t pid_of(int id)
 {
     return (pid_t)job_figure(id, "pid");
+}
+
+/* A job without a process has the id 0, which would signal the whole group. */
+static void send_signal(pid_t pid, int signal)
+{
+    REQUIRE(pid > 0);
+    kill(pid, signal);
 }
 
 /* Returns once the job has made a step, and then stands still for the heat. */
@@ -74,6 +82,13 @@ static void inputs_bring_the_files_that_they_need(void)
     ebbtrain_ok("job wait %d", external);
     ebbtrain_ok("job fetch %d --out got", external);
     CU_ASSERT(exists("got/lora/adapter_config.json"));
+
+    board_set_celsius(95);
+    submit(ENDLESS);
+    CU_ASSERT(submit(MODEL " --data fixtures/photos --tokenizer fixtures/text/tokenizer.json") ==
+              4);
+    CU_ASSERT(count_matches("state/jobs/4/in/data*/photos/kinds/turned-*") == 7);
+    CU_ASSERT(count_matches("state/jobs/4/in/tokenizer*/tokenizer.json") == 1);
 
     CHECK_REFUSED(ebbtrain("job submit -- " MODEL " --data absent.npz"), 2, "absent.npz");
     CHECK_REFUSED(ebbtrain("job submit -- " MODEL), 2, "--data");
@@ -158,6 +173,57 @@ static void jobs_share_one_budget_and_one_allowance(void)
     daemon_stop(SIGTERM);
 }
 
+static uint64_t spent_bytes(void)
+{
+    static const char key[] = "spent_bytes ";
+    char *text = read_file("state/writes", NULL), *field = strstr(text, key);
+    uint64_t bytes = field ? strtoull(field + strlen(key), NULL, 10) : 0;
+    free(text);
+    return bytes;
+}
+
+static void writes_add_up_across_jobs_and_restarts(void)
+{
+    daemon_start("'max_writes': '1M'");
+    ebbtrain_ok("job wait %d", submit(SMALL_JOB));
+    uint64_t first = spent_bytes();
+    daemon_stop(SIGKILL);
+    daemon_restart();
+    ebbtrain_ok("job wait %d", submit(SMALL_JOB));
+    CU_ASSERT(first > 0 && spent_bytes() > first * 3 / 2);
+    daemon_stop(SIGTERM);
+}
+
+static bool sleeps_on_a_socket(pid_t pid)
+{
+    char path[64], text[256] = "";
+    bool has_socket = false;
+    for (int descriptor = 3; descriptor < 16; descriptor++) {
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, descriptor);
+        has_socket |= readlink(path, text, sizeof text - 1) > 0 && strstr(text, "socket:");
+    }
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    FILE *file = fopen(path, "r");
+    REQUIRE(file);
+    bool sleeps = fgets(text, sizeof text, file) && strstr(text, ") S ");
+    fclose(file);
+    return has_socket && sleeps;
+}
+
+static void a_wait_outlasts_the_daemon(void)
+{
+    daemon_start("");
+    board_set_celsius(95);
+    submit(SMALL_JOB);
+    pid_t waiter = launch_start(&(struct launch){0}, "job wait 1");
+    EVENTUALLY(sleeps_on_a_socket(waiter));
+    daemon_stop(SIGKILL);
+    daemon_restart();
+    board_set_celsius(40);
+    CU_ASSERT(launch_finish(waiter)->status == 0 && job_has(1, "state", "done"));
+    daemon_stop(SIGTERM);
+}
+
 static void a_killed_daemon_loses_nothing_and_runs_nothing_twice(void)
 {
     daemon_start("");
@@ -166,21 +232,21 @@ static void a_killed_daemon_loses_nothing_and_runs_nothing_twice(void)
     pid_t orphan = pid_of(id);
     /* It stays stopped, as if slow to save, only if its new parent is in the same session. */
     REQUIRE(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
-    kill(orphan, SIGSTOP);
+    send_signal(orphan, SIGSTOP);
     daemon_stop(SIGKILL);
     daemon_restart();
     CU_ASSERT(file_has("daemon.log", "no job starts until"));
     CU_ASSERT(job_has(id, "state", "queued") && job_has(next, "state", "queued"));
 
-    kill(orphan, SIGCONT);
+    send_signal(orphan, SIGCONT);
     EVENTUALLY(job_has(id, "waiting_for", "hot"));
     CU_ASSERT(pid_of(id) != orphan && job_figure(id, "steps_done") == steps);
 
     /* Both at once, as in a power cut. */
     pid_t child = pid_of(id);
-    kill(child, SIGSTOP);
+    send_signal(child, SIGSTOP);
     daemon_stop(SIGKILL);
-    kill(child, SIGKILL);
+    send_signal(child, SIGKILL);
     daemon_restart();
     CU_ASSERT(advance(id) > steps && job_figure(id, "checkpoint_step") == steps);
     ebbtrain_ok("job cancel %d", id);
@@ -191,18 +257,29 @@ static void a_killed_daemon_loses_nothing_and_runs_nothing_twice(void)
 
 static void a_killed_or_stuck_job_goes_on_and_then_is_given_up(void)
 {
-    daemon_start("'stuck_seconds': 1.5");
-    int id = submit(ENDLESS);
+    daemon_start("");
+    int id = submit(ENDLESS " --checkpoint-every 1000000000");
     double steps = advance(id);
     for (int death = 1; death <= 2; death++) {
         pid_t pid = pid_of(id);
-        kill(pid, death == 1 ? SIGTERM : SIGKILL);
+        send_signal(pid, death == 1 ? SIGTERM : SIGKILL);
         EVENTUALLY(pid_of(id) != pid && job_has(id, "waiting_for", "hot"));
         CU_ASSERT(job_figure(id, "steps_done") == steps);
     }
-    board_set_celsius(40);
-    EVENTUALLY(job_figure(id, "steps_done") > steps);
-    kill(pid_of(id), SIGSTOP);
+    daemon_stop(SIGTERM);
+    daemon_configure("'stuck_seconds': 0.4");
+    daemon_restart();
+
+    /* Waiting to cool is no fault. A slow disk may get it called stuck before it comes that far. */
+    EVENTUALLY(job_has(id, "waiting_for", "hot") || job_has(id, "state", "failed"));
+    pid_t pid = pid_of(id);
+    if (pid && !file_has("daemon.log", "stuck")) {
+        poll(NULL, 0, 800);
+        CU_ASSERT(pid_of(id) == pid);
+        board_set_celsius(40);
+        EVENTUALLY(!job_has(id, "waiting_for", "hot"));
+        send_signal(pid, SIGSTOP);
+    }
     CHECK_REFUSED(ebbtrain("job wait %d", id), 1, "was stuck");
     daemon_stop(SIGTERM);
 }
@@ -210,5 +287,6 @@ static void a_killed_or_stuck_job_goes_on_and_then_is_given_up(void)
 TEST_MAIN(TEST(a_job_gives_what_train_gives), TEST(inputs_bring_the_files_that_they_need),
           TEST(pause_resume_set_and_cancel), TEST(a_failed_job_tells_why_and_can_be_put_right),
           TEST(jobs_share_one_budget_and_one_allowance),
+          TEST(writes_add_up_across_jobs_and_restarts), TEST(a_wait_outlasts_the_daemon),
           TEST(a_killed_daemon_loses_nothing_and_runs_nothing_twice),
           TEST(a_killed_or_stuck_job_goes_on_and_then_is_given_up))

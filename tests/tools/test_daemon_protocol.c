@@ -212,6 +212,29 @@ static void a_damaged_record_costs_only_its_own_job(void)
     daemon_stop(SIGTERM);
 }
 
+static void long_lists_and_logs_come_in_pages(void)
+{
+    enum { JOBS = 101, LINES = 30000 };
+    daemon_start("");
+    board_set_celsius(95);
+    submit(SMALL_JOB);
+    for (int id = 2; id <= JOBS; id++)
+        submit_as(-1, "");
+    const struct outcome *run = ebbtrain_ok("job list --json");
+    CU_ASSERT(json_array_size(run->lines) == JOBS && number_of(run->last, "id") == JOBS);
+
+    FILE *log = fopen("state/jobs/2/log", "a");
+    REQUIRE(log);
+    for (int line = 1; line <= LINES; line++)
+        fprintf(log, "%099d\n", line);
+    fclose(log);
+    const char *text = ebbtrain_ok("job logs 2")->out;
+    REQUIRE(strlen(text) == MIB / 100 * 100);
+    CU_ASSERT(strtol(text, NULL, 10) == LINES - MIB / 100 + 1);
+    CU_ASSERT(strtol(text + strlen(text) - 100, NULL, 10) == LINES);
+    daemon_stop(SIGTERM);
+}
+
 /* ---- Idling ---- */
 
 static bool find_line(pid_t pid, const char *name, const char *words, char line[static 512])
@@ -281,5 +304,5 @@ static void the_idle_daemon_is_small_and_never_wakes(void)
 TEST_MAIN(TEST(malformed_requests_are_refused), TEST(half_sent_requests_hold_up_nobody),
           TEST(no_flag_can_name_a_path_outside_the_job), TEST(uploads_stay_in_the_spool),
           TEST(another_users_job_can_be_seen_but_not_touched), TEST(a_name_stays_text),
-          TEST(a_damaged_record_costs_only_its_own_job),
+          TEST(a_damaged_record_costs_only_its_own_job), TEST(long_lists_and_logs_come_in_pages),
           TEST(the_idle_daemon_is_small_and_never_wakes))
