@@ -232,6 +232,11 @@ static void long_lists_and_logs_come_in_pages(void)
     REQUIRE(strlen(text) == MIB / 100 * 100);
     CU_ASSERT(strtol(text, NULL, 10) == LINES - MIB / 100 + 1);
     CU_ASSERT(strtol(text + strlen(text) - 100, NULL, 10) == LINES);
+
+    struct stat about;
+    REQUIRE(truncate("state/jobs/2/log", 3 * MIB - 1) == 0);
+    ebbtrain_ok("job pause 2");
+    CU_ASSERT(stat("state/jobs/2/log", &about) == 0 && (uint64_t)about.st_blocks * 512 < 2 * MIB);
     daemon_stop(SIGTERM);
 }
 

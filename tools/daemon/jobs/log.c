@@ -52,7 +52,7 @@ json_t *job_log_read(const struct job *job, uint64_t *offset)
     bool starts_midway = *offset < oldest;
     *offset = MIN(MAX(*offset, oldest), bytes);
 
-    char page[PAGE_OF_LOG_BYTES + 1], *start = page;
+    char page[PAGE_OF_LOG_BYTES + 1] = "", *start = page;
     int file = open(job_path(job, "log").text, O_RDONLY | O_CLOEXEC);
     ssize_t got = file < 0 ? 0 : pread(file, page, PAGE_OF_LOG_BYTES, (off_t)*offset);
     if (file >= 0)
