@@ -1,5 +1,6 @@
 /* Every board measures itself and its links, and rank 0 chooses the layout from what they report.
  */
+#include "base/pool.h"
 #include "base/sizes.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/forced.h"
@@ -16,12 +17,6 @@ struct figures {
     double seconds;
     struct mapping_board board;
     struct mapping_link links[MAPPING_MAX_BOARDS];
-};
-
-struct census {
-    struct mapping_problem problem;
-    struct mapping_board boards[MAPPING_MAX_BOARDS];
-    struct mapping_link links[];
 };
 
 /* Storage is measured, which writes to it, only if the board alone would page. */
@@ -47,18 +42,19 @@ static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey
     return EBB_OK;
 }
 
-static ebb_status take_census(struct ebb_cluster *cluster, const struct figures *own,
-                              struct census *census, ebb_error *error)
+static ebb_status take_census(struct team *team, const struct figures *own,
+                              struct mapping_board *boards, ebb_error *error)
 {
+    struct ebb_cluster *cluster = team->cluster;
     size_t count = (size_t)cluster->count;
     for (size_t rank = 0; rank < count; rank++) {
         struct figures figures = *own;
         if (rank > 0)
             TRY(links_receive(cluster->links, (int)rank, &figures, sizeof figures, error));
-        census->boards[rank] = figures.board;
-        census->boards[rank].name = cluster->hosts[rank];
-        census->boards[rank].speed = fmax(own->seconds, 1e-9) / fmax(figures.seconds, 1e-9);
-        memcpy(census->links + rank * count, figures.links, count * sizeof *figures.links);
+        boards[rank] = figures.board;
+        boards[rank].name = cluster->hosts[rank];
+        boards[rank].speed = fmax(own->seconds, 1e-9) / fmax(figures.seconds, 1e-9);
+        memcpy(team->links + rank * count, figures.links, count * sizeof *figures.links);
     }
     return EBB_OK;
 }
@@ -130,22 +126,21 @@ static ebb_status lead(struct ebb_trainer *trainer, const struct survey *survey,
 {
     struct team *team = trainer->team;
     size_t count = (size_t)team->cluster->count;
-    struct census *census = calloc(1, sizeof *census + count * count * sizeof *census->links);
+    struct mapping_board boards[MAPPING_MAX_BOARDS];
+    team->links = calloc(count * count, sizeof *team->links);
     team->mapping = calloc(1, sizeof *team->mapping);
-    ebb_status status = census && team->mapping ? take_census(team->cluster, own, census, error)
-                                                : fail_memory(error);
-    if (status == EBB_OK) {
-        census->problem =
-            (struct mapping_problem){survey->pieces,     survey->piece_count,
-                                     census->boards,     count,
-                                     census->links,      (uint32_t)trainer->main_request.batch,
-                                     survey->split_units};
-        status = solve(team, &census->problem, error);
-    }
-    if (status == EBB_OK)
-        status = describe(team, &census->problem, error);
-    free(census);
-    return status;
+    if (!team->links || !team->mapping)
+        return fail_memory(error);
+    TRY(take_census(team, own, boards, error));
+    const struct mapping_problem problem = {survey->pieces,
+                                            survey->piece_count,
+                                            boards,
+                                            count,
+                                            team->links,
+                                            (uint32_t)trainer->main_request.batch,
+                                            survey->split_units};
+    TRY(solve(team, &problem, error));
+    return describe(team, &problem, error);
 }
 
 ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey, ebb_error *error)
@@ -157,6 +152,11 @@ ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *surve
     TRY(measure_board(trainer, survey, &own, error));
     TRY(measure_links(cluster->links, cluster->ring.memory, team->partition.ring_bytes, own.links,
                       error));
+    /* The thread that moves the parcels takes nothing from the tasks if it has a core to itself. */
+    int threads = trainer->board.options.threads;
+    for (int peer = 0; peer < cluster->count; peer++)
+        own.links[peer].cpu_seconds_per_byte *=
+            threads < pool_available_cores() ? 0 : 1.0 / threads;
     if (cluster->rank > 0) {
         TRY(links_send(cluster->links, rank_bit(0), &own, sizeof own, error));
         return links_receive(cluster->links, 0, layout, sizeof *layout, error);

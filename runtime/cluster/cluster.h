@@ -6,6 +6,7 @@
 #define RUNTIME_CLUSTER_CLUSTER_H
 
 #include "runtime/cluster/links/links.h"
+#include "runtime/cluster/rehearsal.h"
 #include "runtime/cluster/survey.h"
 #include "runtime/train/trainer.h"
 
@@ -62,13 +63,17 @@ struct team {
     struct partition partition;
     uint64_t followers; /* the ranks but 0 that are in the layout */
     atomic_bool is_never_cancelled;
+    struct script script;
+    bool is_rehearsed;
+    struct stored_access access; /* to this board's own state */
+    const struct state_tile *staged;
 
     /* Rank 0's. */
     struct mapping *mapping;
+    struct mapping_link *links;
+    double batch_seconds; /* as rehearsed */
     char (*lines)[192];
-    struct state whole;          /* all tensors, in cells that travel */
-    struct stored_access access; /* to this board's own */
-    const struct state_tile *staged;
+    struct state whole; /* all tensors, in cells that travel */
 };
 
 /* ---- cluster.c ---- */
@@ -88,6 +93,11 @@ ebb_status agree_on_job(struct ebb_trainer *trainer, ebb_error *error);
 /* All ranks together: measures boards and links, and sets the partition's layout. */
 ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey,
                          ebb_error *error);
+
+/* ---- prediction.c ---- */
+
+/* All ranks of the layout together, once each has its plan. It also proves that none will hang. */
+ebb_status predict_step(struct ebb_trainer *trainer, ebb_error *error);
 
 /* ---- relay.c ---- */
 

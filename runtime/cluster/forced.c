@@ -9,16 +9,18 @@
 #define MOST_SHARE 1000
 #define MICRO_BATCHES_PER_STAGE 4
 
-/* A number from 1 to `most`, or 0. Spaces around it are skipped. */
+#define NO_NUMBER UINT32_MAX
+
+/* A number up to `most`, or NO_NUMBER. Spaces around it are skipped. */
 static uint32_t take_number(const char **text, uint32_t most)
 {
     *text += strspn(*text, " ");
     if (!isdigit((unsigned char)**text))
-        return 0;
+        return NO_NUMBER;
     char *end;
     unsigned long number = strtoul(*text, &end, 10);
     *text = end + strspn(end, " ");
-    return number <= most ? (uint32_t)number : 0;
+    return number <= most ? (uint32_t)number : NO_NUMBER;
 }
 
 static bool take_any_of(const char **text, const char *marks)
@@ -33,17 +35,19 @@ static ebb_status parse_shares(const char *given, int board_count, uint32_t *sha
 {
     const char *text = given;
     bool is_valid = true;
+    uint32_t any = 0;
     for (int rank = 0; rank < board_count; rank++) {
         is_valid &= !text || rank == 0 || take_any_of(&text, ",");
         shares[rank] = text ? take_number(&text, MOST_SHARE) : 1;
-        is_valid &= shares[rank] > 0;
+        is_valid &= shares[rank] != NO_NUMBER;
+        any |= shares[rank];
     }
-    if (is_valid && !(text && *text))
+    if (is_valid && any && !(text && *text))
         return EBB_OK;
     return fail(
         error, EBB_INVALID,
-        "the shares \"%s\": expected %d whole numbers from 1 to %d, one for each rank, with "
-        "commas",
+        "the shares \"%s\": expected %d whole numbers from 0 to %d, one for each rank, with "
+        "commas, and not all 0",
         given, board_count, MOST_SHARE);
 }
 
@@ -67,7 +71,7 @@ static ebb_status parse_meshes(const char *given, uint32_t board_count,
     do {
         uint32_t rows = take_number(&text, MAPPING_MAX_BOARDS);
         uint32_t columns = take_any_of(&text, "xX") ? take_number(&text, MAPPING_MAX_BOARDS) : 1;
-        if (rows * columns == 0 || (*text && *text != ','))
+        if (MIN(rows, columns) == 0 || MAX(rows, columns) == NO_NUMBER || (*text && *text != ','))
             return fail(
                 error, EBB_INVALID,
                 "the layout \"%s\": expected data, pipeline, tensor, or each stage's boards "
@@ -89,14 +93,21 @@ ebb_status forced_parse(const struct ebb_cluster_options *options, int board_cou
     if (options->micro_batches > MAPPING_MAX_MICRO_BATCHES)
         return fail(error, EBB_INVALID, "there are %u micro-batches, and the limit is %d",
                     options->micro_batches, MAPPING_MAX_MICRO_BATCHES);
-    TRY(parse_meshes(options->layout, (uint32_t)board_count, layout, error));
     TRY(parse_shares(options->shares, board_count, shares, error));
+    uint32_t boards[MAPPING_MAX_BOARDS] = {0}, working_count = 0;
+    for (uint32_t rank = 0; rank < (uint32_t)board_count; rank++) {
+        boards[working_count] = rank;
+        shares[working_count] = shares[rank];
+        working_count += shares[rank] > 0;
+    }
+    TRY(parse_meshes(options->layout, working_count, layout, error));
     for (const struct mapping_stage *stage = layout->stages;
          stage < layout->stages + layout->stage_count; stage++) {
         const uint32_t *own = shares + stage->first_member;
         for (uint32_t i = 0; i < stage->rows * stage->columns; i++)
-            layout->members[stage->first_member + i] = (struct mapping_member){
-                stage->first_member + i, own[i - i % stage->columns], own[i % stage->columns]};
+            layout->members[stage->first_member + i] =
+                (struct mapping_member){boards[stage->first_member + i],
+                                        own[i - i % stage->columns], own[i % stage->columns]};
     }
     return EBB_OK;
 }
@@ -132,7 +143,7 @@ ebb_status forced_complete(const struct mapping_problem *problem,
 {
     if (layout->stage_count > problem->piece_count)
         return fail(error, EBB_INVALID,
-                    "the layout has %u stages, and the model only %zu layers with weights",
+                    "the layout has %u stages, and the model has only %zu layers with weights",
                     layout->stage_count, problem->piece_count);
     place_cuts(problem, shares, layout);
     uint32_t most = problem->batch, rows = 1;

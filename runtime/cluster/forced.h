@@ -6,7 +6,7 @@
 
 #include <ebbtrain/cluster.h>
 
-/* Gives the meshes, with the ranks in order. It needs no model, so a mistake shows at once. */
+/* Gives the meshes, of the ranks with a share in their order, and each member's share. */
 ebb_status forced_parse(const struct ebb_cluster_options *options, int board_count,
                         struct mapping_layout *layout, uint32_t shares[MAPPING_MAX_BOARDS],
                         ebb_error *error);

@@ -86,7 +86,6 @@ static ebb_status join(struct ebb_trainer *trainer, ebb_error *error)
 {
     struct team *team = trainer->team;
     struct ebb_cluster *cluster = team->cluster;
-    char is_ready = 1;
     if (cluster->rank == 0)
         TRY(call_followers(trainer, error));
     TRY(agree_on_job(trainer, error));
@@ -96,12 +95,7 @@ static ebb_status join(struct ebb_trainer *trainer, ebb_error *error)
     if (cluster->rank == 0)
         TRY(relay_start(trainer, error));
     TRY(plan_part(trainer, error));
-    if (cluster->rank > 0)
-        return links_send(cluster->links, rank_bit(0), &is_ready, sizeof is_ready, error);
-    for (int rank = 1; rank < cluster->count; rank++)
-        if (team->followers & rank_bit(rank))
-            TRY(links_receive(cluster->links, rank, &is_ready, sizeof is_ready, error));
-    return EBB_OK;
+    return predict_step(trainer, error);
 }
 
 ebb_status team_plan(struct ebb_trainer *trainer, ebb_error *error)
@@ -141,6 +135,8 @@ void team_free(struct ebb_trainer *trainer)
     free(team->partition.holdings);
     free(team->mapping);
     free(team->lines);
+    free(team->links);
+    vector_free(&team->script.cues);
     free(team);
 }
 
@@ -197,11 +193,6 @@ ebb_status team_run(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
 }
 
 /* ---- What it tells ---- */
-
-double team_batch_seconds(const struct ebb_trainer *trainer)
-{
-    return trainer->team && trainer->team->mapping ? trainer->team->mapping->seconds : 0;
-}
 
 const char *team_explanation(const struct ebb_trainer *trainer, size_t *index)
 {

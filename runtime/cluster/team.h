@@ -22,8 +22,12 @@ ebb_status team_refuse(const struct ebb_trainer *trainer, const char *what, ebb_
 /* Runs a segment of the trainer's execution, and counts waits for other boards as stalls. */
 ebb_status team_run(struct ebb_trainer *trainer, bool pauses, ebb_error *error);
 
-/* The predicted time of a batch on all boards together; 0 without a cluster. */
-double team_batch_seconds(const struct ebb_trainer *trainer);
+/* Hears of the main program's plan, while the times of its tasks are at hand. */
+ebb_status team_note_plan(struct ebb_trainer *trainer, const struct program *program,
+                          const double *task_seconds, ebb_error *error);
+
+/* Adds to this board's own forecast what it will wait for the others. */
+void team_add_waits(const struct ebb_trainer *trainer, struct ebb_forecast *forecast);
 
 /* Why the layout is as it is. Counts `index` down past its sentences, and then gives NULL. */
 const char *team_explanation(const struct ebb_trainer *trainer, size_t *index);

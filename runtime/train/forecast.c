@@ -96,12 +96,6 @@ void trainer_forecast_batches(struct ebb_trainer *trainer, const struct program 
     ADD_UP(lower_bound_seconds);
     ADD_UP(joules);
 #undef ADD_UP
-    double waiting_seconds = (times + 1) * team_batch_seconds(trainer) - sum->step_seconds;
-    if (waiting_seconds > 0) {
-        sum->step_seconds += waiting_seconds;
-        sum->stall_seconds += waiting_seconds;
-        sum->joules += waiting_seconds * planning->power.idle_watts;
-    }
     sum->arena_bytes = MAX(last->arena_bytes, earlier->arena_bytes);
     sum->page_file_bytes = MAX(last->page_file_bytes, earlier->page_file_bytes);
     sum->io_backend = sum->page_file_bytes ? pager_backend(board->pager) : "none";
@@ -137,12 +131,14 @@ ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct progr
     };
     memcpy(trainer->forecast.output_dims, interface.output.dims, sizeof interface.output.dims);
     trainer_forecast_batches(trainer, program, planning);
-    return EBB_OK;
+    return team_note_plan(trainer, program, planning->seconds, error);
 }
 
 void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast)
 {
-    sized_struct_write(forecast, &trainer->forecast, sizeof trainer->forecast);
+    struct ebb_forecast whole = trainer->forecast;
+    team_add_waits(trainer, &whole);
+    sized_struct_write(forecast, &whole, sizeof whole);
 }
 
 bool ebb_trainer_operator_cost(const ebb_trainer *trainer, size_t index,

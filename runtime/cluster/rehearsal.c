@@ -1,0 +1,167 @@
+/* A parcel leaves once all of its boards have started it, and their ports are free. */
+#include "runtime/cluster/rehearsal.h"
+
+#include "base/sizes.h"
+#include "base/table.h"
+#include "runtime/cluster/links/traffic.h"
+
+#include <math.h>
+
+struct trip {
+    uint64_t missing; /* the boards that have yet to start it */
+    double seconds;   /* of the latest start, and then of the arrival */
+};
+
+struct player {
+    size_t next_cue;
+    double seconds, sent_seconds, received_seconds;
+    VECTOR(size_t) trips; /* of its parcels */
+    struct table started; /* how many it has, by route */
+};
+
+struct stage_play {
+    const struct mapping_link *links;
+    int count;
+    struct player players[MAX_RANKS];
+    VECTOR(struct trip) trips;
+    struct table trip_numbers; /* by route and count */
+};
+
+struct route {
+    uint64_t senders, receivers;
+};
+
+/* The slowest link of a route, by each of its figures. */
+static struct mapping_link link_of(const struct stage_play *play, struct route route)
+{
+    struct mapping_link worst = {INFINITY};
+    for (uint64_t senders = route.senders; senders; senders &= senders - 1) {
+        int from = __builtin_ctzll(senders);
+        for (uint64_t rest = route.receivers & ~rank_bit(from); rest; rest &= rest - 1) {
+            const struct mapping_link *link =
+                &play->links[from * play->count + __builtin_ctzll(rest)];
+            worst.bytes_per_second = fmin(worst.bytes_per_second, link->bytes_per_second);
+            worst.latency_seconds = fmax(worst.latency_seconds, link->latency_seconds);
+            worst.cpu_seconds_per_byte =
+                fmax(worst.cpu_seconds_per_byte, link->cpu_seconds_per_byte);
+        }
+    }
+    return worst;
+}
+
+/* What one board sends, or receives, of the parcel. */
+static double port_bytes(const struct cue *cue, bool *is_small)
+{
+    double peers = __builtin_popcountll(cue->peers), bytes = (double)cue->bytes;
+    double direct_bytes = cue->parcel_kind == PARCEL_SUM ? bytes * (peers - 1) : bytes;
+    *is_small = direct_bytes <= FRAGMENT_BYTES;
+    return *is_small || cue->parcel_kind != PARCEL_SUM ? direct_bytes : 2 * direct_bytes / peers;
+}
+
+/* A small parcel passes all of the others but those in the window. */
+static double travel(struct stage_play *play, struct route route, const struct cue *cue,
+                     double start_seconds)
+{
+    struct mapping_link link = link_of(play, route);
+    bool is_small;
+    double seconds = port_bytes(cue, &is_small) / link.bytes_per_second,
+           free_seconds = start_seconds;
+    for (int rank = 0; rank < play->count; rank++) {
+        if (route.senders & rank_bit(rank))
+            free_seconds = fmax(free_seconds, play->players[rank].sent_seconds);
+        if (route.receivers & rank_bit(rank))
+            free_seconds = fmax(free_seconds, play->players[rank].received_seconds);
+    }
+    for (int rank = 0; rank < play->count; rank++) {
+        if (route.senders & rank_bit(rank))
+            play->players[rank].sent_seconds = free_seconds + seconds;
+        if (route.receivers & rank_bit(rank))
+            play->players[rank].received_seconds = free_seconds + seconds;
+    }
+    if (is_small)
+        free_seconds = fmin(free_seconds, start_seconds + WINDOW_FRAGMENTS * FRAGMENT_BYTES /
+                                                              link.bytes_per_second);
+    int rounds = cue->parcel_kind == PARCEL_SUM && !is_small ? 2 : 1;
+    return free_seconds + seconds + rounds * link.latency_seconds;
+}
+
+static bool start(struct stage_play *play, int rank, const struct cue *cue)
+{
+    struct player *player = &play->players[rank];
+    struct route route = {cue->parcel_kind == PARCEL_SEND ? rank_bit(rank) : cue->peers,
+                          cue->parcel_kind == PARCEL_RECEIVE ? rank_bit(rank) : cue->peers};
+    uint64_t route_key = fingerprint(&route, sizeof route, 0), earlier = 0;
+    table_get(&player->started, route_key, &earlier);
+    uint64_t key = fingerprint(&earlier, sizeof earlier, route_key), number = play->trips.count;
+    if (!table_get(&play->trip_numbers, key, &number) &&
+        !(table_put(&play->trip_numbers, key, number) &&
+          vector_push(&play->trips, (struct trip){route.senders | route.receivers})))
+        return false;
+    struct trip *trip = &play->trips.items[number];
+    trip->seconds = fmax(trip->seconds, player->seconds);
+    trip->missing &= ~rank_bit(rank);
+    if (!trip->missing)
+        trip->seconds = travel(play, route, cue, trip->seconds);
+    bool is_small;
+    player->seconds += (cue->parcel_kind == PARCEL_SUM ? 2 : 1) * port_bytes(cue, &is_small) *
+                       link_of(play, route).cpu_seconds_per_byte;
+    return table_put(&player->started, route_key, earlier + 1) &&
+           vector_push(&player->trips, number);
+}
+
+/* When the board would be past its next cue; infinite while that waits for another board. */
+static double next_seconds(const struct stage_play *play, const struct script *script, int rank)
+{
+    const struct player *player = &play->players[rank];
+    if (player->next_cue == script->cues.count)
+        return INFINITY;
+    const struct cue *cue = &script->cues.items[player->next_cue];
+    if (cue->kind != CUE_AWAIT)
+        return player->seconds + cue->seconds;
+    const struct trip *trip = cue->parcel < player->trips.count
+                                  ? &play->trips.items[player->trips.items[cue->parcel]]
+                                  : NULL;
+    return !trip || trip->missing ? INFINITY : fmax(player->seconds + cue->seconds, trip->seconds);
+}
+
+static ebb_status play_all(struct stage_play *play, const struct script *scripts, double *seconds,
+                           ebb_error *error)
+{
+    for (*seconds = 0;;) {
+        int first = -1;
+        double first_seconds = INFINITY;
+        for (int rank = 0; rank < play->count; rank++) {
+            double own_seconds = next_seconds(play, &scripts[rank], rank);
+            first = own_seconds < first_seconds ? rank : first;
+            first_seconds = fmin(first_seconds, own_seconds);
+        }
+        if (first < 0)
+            break;
+        struct player *player = &play->players[first];
+        const struct cue *cue = &scripts[first].cues.items[player->next_cue++];
+        player->seconds = first_seconds;
+        *seconds = fmax(*seconds, first_seconds);
+        if (cue->kind == CUE_START && !start(play, first, cue))
+            return fail_memory(error);
+    }
+    for (int rank = 0; rank < play->count; rank++)
+        if (play->players[rank].next_cue < scripts[rank].cues.count)
+            return fail(error, EBB_FAILED,
+                        "the boards' plans do not fit together: board %d would wait for ever",
+                        rank);
+    return EBB_OK;
+}
+
+ebb_status rehearse(const struct script *scripts, int count, const struct mapping_link *links,
+                    double *seconds, ebb_error *error)
+{
+    struct stage_play play = {links, count};
+    ebb_status status = play_all(&play, scripts, seconds, error);
+    for (int rank = 0; rank < count; rank++) {
+        vector_free(&play.players[rank].trips);
+        table_free(&play.players[rank].started);
+    }
+    vector_free(&play.trips);
+    table_free(&play.trip_numbers);
+    return status;
+}
