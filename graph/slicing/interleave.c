@@ -84,8 +84,9 @@ static void time_node(struct ordering *ordering, const struct task *first, const
     for (const struct task *task = first; task < end; task++) {
         struct task_tiles tiles;
         task_tiles(tasks, task, &tiles);
-        double time =
-            fmax(ordering->stage + task->position / positions, earliest_time(ordering, &tiles));
+        /* Exchanges keep the order of their nodes, which other boards count on. */
+        double progress = node->chunk ? 0 : task->position / positions;
+        double time = fmax(ordering->stage + progress, earliest_time(ordering, &tiles));
         ordering->timed[task - tasks->list.items] = (struct timed_task){time, *task};
         for (size_t i = 0; i < tiles.read_count; i++) {
             double *last_read = &ordering->tiles[tiles.reads[i]].last_read;

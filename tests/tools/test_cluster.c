@@ -187,6 +187,15 @@ static void dropout_draws_the_same_masks(void)
                      "--layout 2,1x2 --micro-batches 2");
 }
 
+/* Sums, sends and receives of many parcels each, which wrap around the ring and share a link. */
+static void large_tensors_travel_in_chunks(void)
+{
+    if (has_mpi())
+        check_layout("zoo:bert-base,layers=1,heads=4,vocabulary=6000,width=128,length=128 --data "
+                     "synthetic --threads 1 --json --batch 8 --steps 2 --lr 0.1 --momentum 0.9",
+                     3, "--layout 2,1 --micro-batches 2");
+}
+
 /* The launcher's peak is that of the largest among itself and its ranks, and its own is small. */
 static void each_rank_pages_within_its_budget(void)
 {
@@ -307,7 +316,7 @@ static void a_bad_layout_is_refused(void)
 
 TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(tensor_parallelism_matches), TEST(mixtures_with_uneven_shares_match),
-          TEST(dropout_draws_the_same_masks), TEST(each_rank_pages_within_its_budget),
-          TEST(ranks_that_disagree_stop_with_one_message),
+          TEST(dropout_draws_the_same_masks), TEST(large_tensors_travel_in_chunks),
+          TEST(each_rank_pages_within_its_budget), TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
           TEST(a_bad_layout_is_refused))
