@@ -118,7 +118,7 @@ static inline int64_t mapping_boundary(int64_t count, uint64_t before, uint64_t 
 
 struct mapping {
     struct mapping_layout layout;
-    double seconds;       /* of a step */
+    double seconds;       /* of a step; infinite if a board that may not page has too much */
     double alone_seconds; /* on the best single board */
     size_t sentence_count;
     char sentences[MAPPING_MAX_SENTENCES][192]; /* why, and why a board is left out */
