@@ -42,17 +42,26 @@ static void finish_if_weight(struct sweep *sweep, struct value *value)
 void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
                          const struct autodiff *autodiff)
 {
+    graph_differentiate_all(graph, &value, &gradient, value->needs_gradient, autodiff);
+}
+
+void graph_differentiate_all(struct graph *graph, struct value *const *values,
+                             struct value *const *gradients, size_t count,
+                             const struct autodiff *autodiff)
+{
     struct sweep sweep = {graph, autodiff};
     sweep.gradients = graph_side_table(graph, sizeof *sweep.gradients);
     sweep.readers_left = graph_count_uses(graph);
     size_t forward_nodes = graph->nodes.count;
-    if (sweep.gradients && sweep.readers_left && value->needs_gradient) {
-        add_gradient(&sweep, value, gradient);
-        finish_if_weight(&sweep, value);
+    if (sweep.gradients && sweep.readers_left && count > 0) {
+        for (size_t i = 0; i < count; i++) {
+            add_gradient(&sweep, values[i], gradients[i]);
+            finish_if_weight(&sweep, values[i]);
+        }
         for (size_t n = forward_nodes; n-- > 0 && !graph_failed(graph);) {
             const struct node *node = graph->nodes.items[n];
             graph->current_name = node->name;
-            graph->current_forward = node->output_count ? node->outputs[0] : value;
+            graph->current_forward = node->output_count ? node->outputs[0] : values[0];
             differentiate_node(&sweep, node);
             for (int i = 0; i < node->input_count; i++) {
                 if (!node->inputs[i])

@@ -21,4 +21,9 @@ struct autodiff {
 void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
                          const struct autodiff *autodiff);
 
+/* The same from several distinct values at once. */
+void graph_differentiate_all(struct graph *graph, struct value *const *values,
+                             struct value *const *gradients, size_t count,
+                             const struct autodiff *autodiff);
+
 #endif

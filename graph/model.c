@@ -10,6 +10,7 @@ void model_free(struct model *model)
     vector_free(&model->tensors);
     vector_free(&model->stored);
     vector_free(&model->nodes);
+    vector_free(&model->bodies);
     vector_free(&model->inputs);
     vector_free(&model->outputs);
     vector_free(&model->files);
@@ -66,6 +67,26 @@ void model_unstore(struct model *model, struct model_tensor *tensor)
             model->stored.items[kept++] = *other;
     model->stored.count = kept;
     *tensor = (struct model_tensor){.index = tensor->index, .name = tensor->name};
+}
+
+ebb_status model_new_body(struct model *model, const struct model_body *parent,
+                          struct model_body **body, ebb_error *error)
+{
+    int depth = 1;
+    for (const struct model_body *outer = parent; outer; outer = outer->parent)
+        depth++;
+    if (depth > MAX_BODY_DEPTH || model->bodies.count == MAX_MODEL_BODIES)
+        return fail(error, EBB_INVALID, "the limit is %d subgraphs, nested at most %d deep",
+                    MAX_MODEL_BODIES, MAX_BODY_DEPTH);
+    struct model_body fresh = {(uint32_t)model->bodies.count, .parent = parent};
+    *body = region_copy(&model->region, &fresh, sizeof fresh);
+    return *body && vector_push(&model->bodies, *body) ? EBB_OK : fail_memory(error);
+}
+
+const struct model_body *model_node_body(const struct model_node *node, const char *name)
+{
+    const struct attribute *attribute = model_attribute(node, name);
+    return attribute ? attribute->body : NULL;
 }
 
 const struct attribute *model_attribute(const struct model_node *node, const char *name)

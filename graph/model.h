@@ -21,6 +21,8 @@
 #define MAX_NAME_BYTES 4096
 #define MAX_METADATA_KEYS 256
 #define MAX_METADATA_BYTES (1 << 20)
+#define MAX_MODEL_BODIES 16384
+#define MAX_BODY_DEPTH 16
 
 enum tensor_role {
     ROLE_COMPUTED,
@@ -90,6 +92,26 @@ struct model_tensor {
     bool flattened;                 /* PyTorch holds it as a vector */
     const char *recovered_name;     /* its name in PyTorch, where the exporter gave it another */
     struct kept_bytes *declaration; /* its ValueInfoProto in the file, while that holds */
+    const struct model_body *body;  /* the subgraph that defines it, or NULL */
+    bool is_body_input;
+};
+
+struct body_value {
+    struct model_tensor *tensor;
+    struct kept_bytes *type; /* as the file declares it, or NULL */
+};
+
+/*
+ * A subgraph of If, Loop or Scan. Its nodes and tensors are in the model's own lists, under names
+ * that are unique there, and the nodes that its outputs need come before the node that owns it.
+ */
+struct model_body {
+    uint32_t index;                  /* in model->bodies */
+    const char *name;                /* may be NULL */
+    const struct model_body *parent; /* NULL in the main graph */
+    size_t input_count, output_count;
+    struct body_value *inputs, *outputs;
+    bool is_owned; /* by a node, for which only the builder has to wait */
 };
 
 /* The numbers are ONNX's. A tensor attribute is a constant of the model. */
@@ -99,6 +121,7 @@ enum attribute_type {
     ATTRIBUTE_INT = 2,
     ATTRIBUTE_STRING = 3,
     ATTRIBUTE_TENSOR = 4,
+    ATTRIBUTE_GRAPH = 5,
     ATTRIBUTE_FLOATS = 6,
     ATTRIBUTE_INTS = 7,
 };
@@ -112,6 +135,7 @@ struct attribute {
     const char *text;
     struct model_tensor *tensor;
     struct kept_bytes *kept; /* all of an ATTRIBUTE_OTHER */
+    struct model_body *body;
 };
 
 /* Constant nodes do not appear: import turns them into stored tensors. */
@@ -125,6 +149,7 @@ struct model_node {
     const char *module; /* the PyTorch module that made it, such as "layer1.0.conv1", or NULL */
     struct kept_bytes *kept;
     bool is_refused; /* the first output needs it, and its operator is not supported */
+    const struct model_body *body; /* the subgraph that it is in, or NULL */
 };
 
 struct model_file {
@@ -152,6 +177,8 @@ struct model {
     VECTOR(struct model_tensor *) tensors;
     VECTOR(struct model_tensor *) stored; /* those of them that model_store() gave a payload */
     VECTOR(struct model_node *) nodes;    /* in a valid order */
+    VECTOR(struct model_body *) bodies;
+    struct model_body *open_body; /* where the builder is adding nodes, or NULL */
     VECTOR(struct model_tensor *) inputs;
     VECTOR(struct model_tensor *) outputs;
     VECTOR(struct model_file) files;
@@ -177,6 +204,13 @@ bool model_store(struct model *model, struct model_tensor *tensor, enum tensor_r
 
 /* Takes a stored tensor's contents away. */
 void model_unstore(struct model *model, struct model_tensor *tensor);
+
+/* Adds an empty subgraph inside `parent`, or inside the main graph if that is NULL. */
+ebb_status model_new_body(struct model *model, const struct model_body *parent,
+                          struct model_body **body, ebb_error *error);
+
+/* NULL if the node has no subgraph of that name. */
+const struct model_body *model_node_body(const struct model_node *node, const char *name);
 
 /* NULL if the node has none of that name. */
 const struct attribute *model_attribute(const struct model_node *node, const char *name);

@@ -86,6 +86,16 @@ enum port {
     PORT_OUTPUT = -2,          /* the model's first output */
     PORT_OUTPUT_GRADIENT = -3, /* from a caller's own loss */
     PORT_LOSS = -4,            /* F64 [3]: the summed loss, the labels counted, those correct */
+    PORT_SQUARED_NORM = -100,  /* F64: of gradients, sent in parts and received as their sum */
+};
+
+/* A value that crosses between segments has port PORTS_OF_KIND * kind + its binding's number. */
+#define PORTS_OF_KIND (1 << 20)
+enum crossing {
+    CROSSING_ENTRY = 1,
+    CROSSING_EXIT,
+    CROSSING_ENTRY_GRADIENT,
+    CROSSING_EXIT_GRADIENT
 };
 
 /* What differs from one step to the next. */
@@ -98,6 +108,8 @@ struct step_context {
                            ebb_error *error);
     void *context;
     struct links *links; /* to the other boards, or NULL */
+    /* If not NULL, in place of `update`: how many each of the model's tensors has had so far. */
+    const uint64_t *updates_done;
 };
 
 /*

@@ -62,6 +62,37 @@ void make_send(struct graph *graph, int port, struct value *x)
     graph_add_node(graph, &op_send, &(struct port_attributes){port}, INPUTS(x), NULL, 0);
 }
 
+static void entry_gradient(struct graph *graph, const struct node *node, struct value *const *dy,
+                           struct value **dx)
+{
+    (void)dx;
+    size_t binding =
+        (size_t)((const struct port_attributes *)node->attributes)->port % PORTS_OF_KIND;
+    make_send(graph, crossing_port(CROSSING_ENTRY_GRADIENT, binding), dy[0]);
+}
+
+static const struct op_def op_entry = {"Receive", PORT_OPERATOR, .loops = loops_elementwise,
+                                       .gradient = entry_gradient};
+
+struct value *make_entry(struct graph *graph, size_t binding, enum dtype dtype,
+                         const struct shape *shape, bool needs_gradient)
+{
+    struct port_attributes attributes = {crossing_port(CROSSING_ENTRY, binding), dtype,
+                                         shape->rank};
+    memcpy(attributes.dims, shape->dims, (size_t)shape->rank * sizeof *shape->dims);
+    struct value *value = graph_add(graph, &op_entry, &attributes, NULL, 0);
+    value->needs_gradient = needs_gradient;
+    return value;
+}
+
+bool is_entry(const struct node *node, size_t *binding)
+{
+    if (!node || node->op != &op_entry)
+        return false;
+    *binding = (size_t)((const struct port_attributes *)node->attributes)->port % PORTS_OF_KIND;
+    return true;
+}
+
 bool node_receives(const struct node *node, int port)
 {
     return (node->op == &op_receive || node->op == &op_receive_once) &&

@@ -9,4 +9,16 @@ struct value *make_receive(struct graph *graph, int port, enum dtype dtype,
                            const struct shape *shape, bool once);
 void make_send(struct graph *graph, int port, struct value *x);
 
+static inline int crossing_port(enum crossing kind, size_t binding)
+{
+    return (int)kind * PORTS_OF_KIND + (int)binding;
+}
+
+/* Receives what an earlier segment has made. Differentiating it sends its gradient back. */
+struct value *make_entry(struct graph *graph, size_t binding, enum dtype dtype,
+                         const struct shape *shape, bool needs_gradient);
+
+/* `node` may be NULL. */
+bool is_entry(const struct node *node, size_t *binding);
+
 #endif

@@ -7,6 +7,7 @@
 #include "ops/onnx/lower.h"
 #include "ops/port.h"
 #include "ops/rules.h"
+#include "ops/segment.h"
 #include "ops/training/loss.h"
 #include "ops/training/optimizer.h"
 
@@ -148,7 +149,7 @@ static ebb_status send_output(const struct step_request *request, struct graph *
 static ebb_status move_updates_last(struct graph *graph, ebb_error *error)
 {
     struct node **nodes = graph->nodes.items;
-    struct node **updates = calloc(graph->nodes.count, sizeof *updates);
+    struct node **updates = calloc(graph->nodes.count + 1, sizeof *updates);
     if (!updates)
         return fail_memory(error);
     size_t update_count = 0, other_count = 0;
@@ -158,41 +159,61 @@ static ebb_status move_updates_last(struct graph *graph, ebb_error *error)
         else
             nodes[other_count++] = nodes[i];
     }
-    memcpy(nodes + other_count, updates, update_count * sizeof *updates);
+    if (update_count > 0)
+        memcpy(nodes + other_count, updates, update_count * sizeof *updates);
     free(updates);
     return EBB_OK;
 }
 
+ebb_status step_refuse_untrainable(const struct model *model, ebb_error *error)
+{
+    return fail(error, EBB_INVALID,
+                "%s has nothing to train: no gradient leads from its first output, %s, to a "
+                "parameter that is not frozen. `ebbtrain inspect` shows the role of each "
+                "tensor, and --train changes it",
+                model->source, model->outputs.items[0]->name);
+}
+
+/* From `count` values that need a gradient, and have one. */
 static ebb_status add_backward(const struct step_request *request, struct graph *graph,
-                               const struct seed *seed, ebb_error *error)
+                               struct value *const *values, struct value *const *gradients,
+                               size_t count, ebb_error *error)
 {
     TRY(move_updates_last(graph, error));
     struct optimizer optimizer = {request->optimizer, request->only_accumulates};
     struct autodiff autodiff = {make_add, optimizer_add_weight, &optimizer};
-    if (seed->value->needs_gradient)
-        graph_differentiate(graph, seed->value, seed->gradient, &autodiff);
+    graph_differentiate_all(graph, values, gradients, count, &autodiff);
     optimizer_finish(graph, &optimizer);
     TRY(graph_status(graph, error));
-    if (optimizer.weight_count == 0)
-        return fail(error, EBB_INVALID,
-                    "%s has nothing to train: no gradient leads from its first output, %s, to a "
-                    "parameter that is not frozen. `ebbtrain inspect` shows the role of each "
-                    "tensor, and --train changes it",
-                    request->model->source, request->model->outputs.items[0]->name);
-    return EBB_OK;
+    return optimizer.weight_count > 0 || request->part.pass != PASS_WHOLE
+               ? EBB_OK
+               : step_refuse_untrainable(request->model, error);
 }
 
-/* ---- Entry points ---- */
+/* ---- The passes ---- */
 
-ebb_status step_build(const struct step_request *request, struct graph *graph, ebb_error *error)
+static struct lower_request lowering_for(const struct step_request *request,
+                                         struct lowering_end *end)
 {
-    struct lower_request lowering = {
+    const struct segment *segment = request->part.segment;
+    return (struct lower_request){
         .model = request->model,
         .batch = request->batch,
-        .training = request->kind == STEP_TRAIN || request->kind == STEP_OWN_LOSS,
-        .receives_once = request->kind == STEP_OWN_LOSS,
+        .training = step_trains(request),
+        .receives_once = request->kind == STEP_OWN_LOSS && !segment,
         .cut = request->cut,
+        .skips_statistics = request->part.pass == PASS_FORWARD,
+        .max_trips = request->max_trips,
+        .entry = segment ? &segment->entry : NULL,
+        .end = segment ? end : NULL,
     };
+}
+
+static ebb_status build_to_output(const struct step_request *request, struct graph *graph,
+                                  ebb_error *error)
+{
+    struct lowering_end end;
+    struct lower_request lowering = lowering_for(request, &end);
     struct lowered output;
     TRY(lower_first_output(&lowering, graph, &output, error));
     rules_apply(graph, &output.value, 1);
@@ -202,8 +223,83 @@ ebb_status step_build(const struct step_request *request, struct graph *graph, e
         TRY(send_loss(request, graph, &output, &seed, error));
     else
         TRY(send_output(request, graph, &output, &seed, error));
-    if (seed.value && lowering.training)
-        TRY(add_backward(request, graph, &seed, error));
+    if (!seed.value || !lowering.training)
+        return EBB_OK;
+    return add_backward(request, graph, &seed.value, &seed.gradient, seed.value->needs_gradient,
+                        error);
+}
+
+/* Both passes keep the same values through the rules, and so compute them in the same way. */
+static ebb_status build_to_exit(const struct step_request *request, struct graph *graph,
+                                ebb_error *error)
+{
+    const struct step_part *part = &request->part;
+    struct lowering_end end;
+    struct lower_request lowering = lowering_for(request, &end);
+    struct lowered unreached;
+    TRY(lower_model(&lowering, graph, &unreached, 1, error));
+    size_t bindings = end.boundary.count, count = 0;
+    struct value **values = region_alloc(&graph->region, 2 * bindings, sizeof *values);
+    if (!values)
+        return fail_memory(error);
+    for (size_t i = 0; i < bindings; i++)
+        if (end.values[i])
+            values[count++] = end.values[i];
+    rules_apply(graph, values, (int)count);
+    graph->current_name = "a later segment";
+    count = 0;
+    for (size_t i = 0; i < bindings; i++) {
+        struct value *value = end.values[i];
+        if (value && part->pass == PASS_FORWARD)
+            make_send(graph, crossing_port(CROSSING_EXIT, i), value);
+        if (!value || part->pass == PASS_FORWARD || !end.boundary.bindings[i].needs_gradient ||
+            (part->has_gradient && !part->has_gradient(part->context, i)))
+            continue;
+        values[count] = value;
+        values[bindings + count++] = make_receive(graph, crossing_port(CROSSING_EXIT_GRADIENT, i),
+                                                  DTYPE_F32, &value->shape, false);
+    }
+    return part->pass == PASS_FORWARD
+               ? EBB_OK
+               : add_backward(request, graph, values, values + bindings, count, error);
+}
+
+static ebb_status build_over_sums(const struct step_request *request, struct graph *graph,
+                                  ebb_error *error)
+{
+    const struct step_part *part = &request->part;
+    struct stored_layout *layouts = calloc(request->model->tensors.count, sizeof *layouts);
+    if (!layouts)
+        return fail_memory(error);
+    lower_stored_layouts(request->model, layouts);
+    struct optimizer optimizer = {request->optimizer};
+    if (part->pass == PASS_UPDATE && request->optimizer.clip_norm > 0)
+        optimizer.squared_norm =
+            make_receive(graph, PORT_SQUARED_NORM, DTYPE_F64, &(struct shape){0}, false);
+    for (const uint32_t *index = part->weights; index < part->weights + part->weight_count;
+         index++) {
+        const struct model_tensor *weight = request->model->tensors.items[*index];
+        graph->current_name = weight->name;
+        if (part->is_chosen[*index] && model_tensor_is_trained(weight))
+            (part->pass == PASS_NORM ? optimizer_measure_sum : optimizer_apply_sum)(
+                graph, &optimizer, *index, &layouts[*index].shape);
+    }
+    free(layouts);
+    if (part->pass == PASS_NORM && optimizer.squared_norm)
+        make_send(graph, PORT_SQUARED_NORM, optimizer.squared_norm);
+    return EBB_OK;
+}
+
+/* ---- Entry points ---- */
+
+ebb_status step_build(const struct step_request *request, struct graph *graph, ebb_error *error)
+{
+    static ebb_status (*const builders[])(const struct step_request *, struct graph *,
+                                          ebb_error *) = {
+        [PASS_WHOLE] = build_to_output, [PASS_FORWARD] = build_to_exit,
+        [PASS_LAST] = build_to_output,  [PASS_BACKWARD] = build_to_exit,
+        [PASS_NORM] = build_over_sums,  [PASS_UPDATE] = build_over_sums};
+    TRY(builders[request->part.pass](request, graph, error));
     graph_prune(graph, NULL, 0);
     return graph_status(graph, error);
 }
@@ -224,19 +320,35 @@ static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
     return EBB_OK;
 }
 
+static ebb_status describe_path(const struct lower_request *request, enum ebb_loss loss,
+                                struct step_interface *interface, ebb_error *error)
+{
+    struct graph graph = {0};
+    struct lowered output;
+    ebb_status status = lower_first_output(request, &graph, &output, error);
+    if (status == EBB_OK)
+        status = describe_output(request->model, loss, &output, interface, error);
+    graph_free(&graph);
+    return status;
+}
+
 ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, struct sequence_cut cut,
                              struct step_interface *interface, ebb_error *error)
 {
     /* The size that it was exported with always fits. Of the others, 1 might be squeezed away. */
-    struct lower_request request = {.model = model, .batch = 2, .cut = cut};
-    const struct shape *input = model->inputs.count ? &model->inputs.items[0]->shape : NULL;
-    if (input && input->rank > 0 && input->dims[0] > 0)
-        request.batch = input->dims[0];
-    struct graph graph = {0};
-    struct lowered output;
-    ebb_status status = lower_first_output(&request, &graph, &output, error);
-    if (status == EBB_OK)
-        status = describe_output(model, loss, &output, interface, error);
-    graph_free(&graph);
+    int64_t exported = model_exported_batch(model);
+    struct lower_request request = {.model = model,
+                                    .batch = exported > 0 ? exported : 2,
+                                    .cut = cut,
+                                    .max_trips = MAX_TRIPS,
+                                    .guess = GUESS_MOST};
+    ebb_status status = describe_path(&request, loss, interface, error);
+    /* Every path has the same output, but some may suit only one sample, or no data at all. */
+    for (int other = 1; other < 4 && status == EBB_INVALID && model->bodies.count > 0; other++) {
+        request.batch = exported > 0 ? exported : 2 - other % 2;
+        request.guess = other < 2 ? GUESS_MOST : GUESS_LEAST;
+        if (describe_path(&request, loss, interface, NULL) == EBB_OK)
+            return EBB_OK;
+    }
     return status;
 }

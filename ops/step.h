@@ -11,6 +11,11 @@ struct optimizer_settings {
     double momentum, weight_decay;
     double clip_norm;    /* 0 does not clip */
     unsigned accumulate; /* batches in one update, from 1 */
+    /*
+     * NULL but for a dynamic model. By the model's index: the weights whose gradient is summed over
+     * the segments of a step in their accumulator, and applied by a program of its own.
+     */
+    const bool *is_summed;
 };
 
 /* Whether a trained weight has state in `slot`. It is F32, of the weight's shape, and starts at 0.
@@ -28,6 +33,30 @@ enum step_kind {
     STEP_PREDICT,  /* sends PORT_OUTPUT */
 };
 
+/* The programs that a dynamic model's step is made of. See ops/segment.h. */
+enum step_pass {
+    PASS_WHOLE,    /* the one program of a static model */
+    PASS_FORWARD,  /* a segment, up to its exit */
+    PASS_LAST,     /* the last segment, with the loss and its own part of the backward pass */
+    PASS_BACKWARD, /* a segment again, and then back from its exit to its entry */
+    PASS_NORM,     /* sends the squared norm of summed gradients */
+    PASS_UPDATE,   /* applies them */
+};
+
+/* What this points to need last only while the graph is built. */
+struct step_part {
+    enum step_pass pass;
+    uint64_t key; /* tells it from every other part of that pass */
+    const struct segment *segment;
+    /* Whether an exit binding that needs a gradient has got one. NULL is all of them. */
+    bool (*has_gradient)(const void *context, size_t binding);
+    const void *context;
+    /* For the last two passes: those of these weights that are marked, by the model's index. */
+    const uint32_t *weights;
+    size_t weight_count;
+    const bool *is_chosen;
+};
+
 struct step_request {
     const struct model *model;
     enum step_kind kind;
@@ -38,7 +67,17 @@ struct step_request {
     struct sequence_cut cut;
     const struct partition
         *partition; /* this board's place in a cluster, or NULL; for the runtime */
+    uint64_t max_trips; /* of a loop; 0 is the default */
+    struct step_part part;
 };
+
+static inline bool step_trains(const struct step_request *request)
+{
+    return request->kind == STEP_TRAIN || request->kind == STEP_OWN_LOSS;
+}
+
+/* Fails, for a model in which no gradient reaches a weight. */
+ebb_status step_refuse_untrainable(const struct model *model, ebb_error *error);
 
 /* `graph` arrives empty, and the caller frees it whatever happens. */
 ebb_status step_build(const struct step_request *request, struct graph *graph, ebb_error *error);

@@ -147,6 +147,21 @@ ebb_status ebb_model_add_node(ebb_model *model, const char *op_type, const char 
     return model_add_node(&model->model, op_type, inputs, outputs, attributes, error);
 }
 
+ebb_status ebb_model_open_body(ebb_model *model, const char *name, const char *inputs,
+                               ebb_error *error)
+{
+    if (!model || !name || !inputs)
+        return fail_null(error);
+    return model_open_body(&model->model, name, inputs, error);
+}
+
+ebb_status ebb_model_close_body(ebb_model *model, const char *outputs, ebb_error *error)
+{
+    if (!model || !outputs)
+        return fail_null(error);
+    return model_close_body(&model->model, outputs, error);
+}
+
 /*
  * Declares the last output's type and shape, as a file would. A model that cannot be lowered yet,
  * as with an open dimension, keeps them undeclared: the trainer reports what is wrong with it.
@@ -161,7 +176,7 @@ static ebb_status declare_last_output(struct model *model, ebb_error *error)
     if (!lowered)
         return fail_memory(error);
     struct graph graph = {0};
-    struct lower_request request = {.model = model, .batch = PROBE_BATCH};
+    struct lower_request request = {.model = model, .batch = PROBE_BATCH, .guess = GUESS_MOST};
     ebb_status status = lower_model(&request, &graph, lowered, count, NULL);
     if (status == EBB_OK) {
         const struct value *value = lowered[count - 1].value;

@@ -81,6 +81,8 @@ struct arguments {
     const char *page_dir;
     const char *cache_dir;
     int io_backend;
+    int prefetch;
+    uint64_t max_trips;
     double io_timeout_seconds;
 
     uint64_t batch;

@@ -105,8 +105,12 @@ void forecast_print(FILE *stream, const struct job *job)
     print_line(stream, "time     %s a step, with %s of waiting; %s if nothing paged or ran twice",
                format_seconds(step.step_seconds).text, format_seconds(step.stall_seconds).text,
                format_seconds(step.compute_seconds).text);
-    print_line(stream, "bound    no schedule of these tasks in this budget beats %s a step",
-               format_seconds(step.lower_bound_seconds).text);
+    if (step.is_worst_case)
+        print_line(stream,
+                   "bound    the path depends on the data, and these figures are the worst case");
+    else
+        print_line(stream, "bound    no schedule of these tasks in this budget beats %s a step",
+                   format_seconds(step.lower_bound_seconds).text);
     print_line(stream, "energy   %s a step, %s: %s", format_joules(step.joules).text,
                forecast_energy_label(&step), step.power_source);
     for (size_t i = 0; job->arguments->explain && ebb_trainer_explanation(job->trainer, i); i++)
@@ -172,6 +176,7 @@ json_t *forecast_json(const struct job *job)
         {"power_source", json_text(step.power_source)},
         {"steps", job_steps(job) ? json_count(job_steps(job)) : json_null()},
         {"io_backend", json_text(step.io_backend)},
+        {"worst_case", json_boolean(step.is_worst_case)},
     };
     return json_with(json_object(), members, COUNT_OF(members));
 }

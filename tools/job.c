@@ -101,6 +101,8 @@ ebb_status job_start(struct job *job, const struct arguments *arguments, ebb_err
     options->profile_path = arguments->profile;
     options->page_dir = arguments->page_dir;
     options->io_backend = (enum ebb_io_backend)arguments->io_backend;
+    options->prefetch = (enum ebb_prefetch)arguments->prefetch;
+    options->max_trips = arguments->max_trips;
     options->batch = arguments->batch;
     options->loss = (enum ebb_loss)arguments->loss;
     options->weight_decay = arguments->weight_decay;

@@ -36,6 +36,15 @@ enum ebb_search {
     EBB_SEARCH_OFF,
 };
 
+/* Which weights a dynamic model fetches before its decisions are known. None changes a result. */
+enum ebb_prefetch {
+    EBB_PREFETCH_PILOT,    /* those that the pilot expects, or the next while it does no better */
+    EBB_PREFETCH_FREQUENT, /* those of the most frequent path */
+    EBB_PREFETCH_LAST,     /* those of the last path */
+    EBB_PREFETCH_NONE,
+    EBB_PREFETCH_ALL, /* those of every path, as far as there is room */
+};
+
 #define EBB_UNLIMITED UINT64_MAX
 
 /* Start from ebb_default_options(). Strings are copied. */
@@ -104,6 +113,9 @@ struct ebb_options {
     bool no_buckets;
 
     ebb_cluster *cluster; /* NULL is this board alone; see cluster.h */
+    /* Dynamic models */
+    uint64_t max_trips; /* a loop that would make more fails its step; 0 is 1024 */
+    enum ebb_prefetch prefetch;
 };
 
 static inline struct ebb_options ebb_default_options(void)
@@ -164,6 +176,7 @@ struct ebb_forecast {
     uint64_t output_elements;  /* of one sample of the model's first output */
     int output_rank;
     int64_t output_dims[EBB_MAX_RANK]; /* of one sample */
+    bool is_worst_case;                /* the model is dynamic, and a step may cost much less */
 };
 EBB_API void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast);
 
@@ -236,7 +249,10 @@ struct ebb_report {
     uint64_t paged_out_bytes;
     uint64_t paged_in_bytes;
     uint64_t recomputed_tasks;
-    double paced_seconds; /* part of `seconds` */
+    double paced_seconds;       /* part of `seconds` */
+    uint64_t wasted_read_bytes; /* fetched ahead for a path that was not taken */
+    double pilot_seconds;       /* part of `seconds`: predicting the path, and learning from it */
+    bool pilot_is_trusted; /* it was asked, and has lately done better than a frequency table */
 };
 
 /*
@@ -265,6 +281,16 @@ EBB_API ebb_status ebb_set_learning_rate(ebb_trainer *trainer, double rate, ebb_
  * are never half updated. Safe from any thread and from a signal handler.
  */
 EBB_API void ebb_cancel(ebb_trainer *trainer);
+
+/*
+ * A dynamic model's weights fall into blocks, which a path takes or leaves. This sets one byte for
+ * each, up to `capacity`, to whether the latest batch took it. Returns their number: 0 if static.
+ */
+EBB_API size_t ebb_trainer_path(const ebb_trainer *trainer, uint8_t *has_run, size_t capacity);
+
+/* Says which blocks the next batch will take, in place of `prefetch`. Being wrong costs only time.
+ */
+EBB_API void ebb_trainer_foretell(ebb_trainer *trainer, const uint8_t *will_run, size_t count);
 
 /* ---- Inference: Dropout off, running statistics on, any number of samples ---- */
 

@@ -82,6 +82,15 @@ EBB_API ebb_status ebb_model_add_node(ebb_model *model, const char *op_type, con
                                       const char *outputs, const char *attributes,
                                       ebb_error *error);
 
+/*
+ * The nodes that are added between these two calls form a subgraph, which may read every tensor in
+ * sight and may hold subgraphs of its own. An If, Loop or Scan then names it, as in
+ * "then_branch=NAME else_branch=OTHER" or "body=NAME". `inputs` are new names, and may be "".
+ */
+EBB_API ebb_status ebb_model_open_body(ebb_model *model, const char *name, const char *inputs,
+                                       ebb_error *error);
+EBB_API ebb_status ebb_model_close_body(ebb_model *model, const char *outputs, ebb_error *error);
+
 /* Names an output, after the last node. The loss applies to the first. */
 EBB_API ebb_status ebb_model_add_output(ebb_model *model, const char *name, ebb_error *error);
 

@@ -187,6 +187,49 @@ static ebb_status split_names(struct region *scratch, const char *given, struct 
     return EBB_OK;
 }
 
+static bool is_visible(const struct model *model, const struct model_tensor *tensor)
+{
+    const struct model_body *body = model->open_body;
+    while (body && body != tensor->body)
+        body = body->parent;
+    return body == tensor->body;
+}
+
+static ebb_status find_visible(struct model *model, const char *name, struct model_tensor **tensor,
+                               ebb_error *error)
+{
+    *tensor = model_find(model, name);
+    if (!*tensor)
+        return fail(error, EBB_INVALID, "nothing is named '%s' yet: add it before this node", name);
+    if (!is_visible(model, *tensor))
+        return fail(error, EBB_INVALID, "'%s' belongs to the subgraph '%s'", name,
+                    (*tensor)->body->name);
+    return EBB_OK;
+}
+
+/* An attribute that takes a subgraph names one that has been closed here, and is still free. */
+static ebb_status connect_bodies(const struct model *model, struct model_node *node,
+                                 ebb_error *error)
+{
+    for (size_t i = 0; i < node->attribute_count && model_node_is_among(node, "If Loop Scan");
+         i++) {
+        struct attribute *attribute = &node->attributes[i];
+        if (attribute->type != ATTRIBUTE_STRING)
+            continue;
+        FOR_EACH (body, &model->bodies)
+            if ((*body)->name && strcmp((*body)->name, attribute->text) == 0 &&
+                (*body)->parent == model->open_body && !(*body)->is_owned &&
+                (i == 0 || attribute[-1].body != *body))
+                attribute->body = *body;
+        if (!attribute->body)
+            return fail(error, EBB_INVALID, "no unused subgraph here is named '%s'",
+                        attribute->text);
+        attribute->type = ATTRIBUTE_GRAPH;
+        attribute->text = NULL;
+    }
+    return EBB_OK;
+}
+
 static ebb_status connect_inputs(struct model *model, const struct name_list *inputs,
                                  struct model_node *node, ebb_error *error)
 {
@@ -194,12 +237,9 @@ static ebb_status connect_inputs(struct model *model, const struct name_list *in
     node->inputs = region_alloc(&model->region, inputs->count, sizeof *node->inputs);
     if (!node->inputs)
         return fail_memory(error);
-    for (size_t i = 0; i < inputs->count; i++) {
-        node->inputs[i] = model_find(model, inputs->names[i]);
-        if (!node->inputs[i] && *inputs->names[i])
-            return fail(error, EBB_INVALID, "nothing is named '%s' yet: add it before this node",
-                        inputs->names[i]);
-    }
+    for (size_t i = 0; i < inputs->count; i++)
+        if (*inputs->names[i])
+            TRY(find_visible(model, inputs->names[i], &node->inputs[i], error));
     return EBB_OK;
 }
 
@@ -226,6 +266,7 @@ static ebb_status connect_outputs(struct model *model, const struct name_list *o
             continue;
         TRY(define(model, outputs->names[i], &node->outputs[i], error));
         node->outputs[i]->producer = node;
+        node->outputs[i]->body = model->open_body;
     }
     node->name = node->outputs[0]->name;
     return EBB_OK;
@@ -258,7 +299,12 @@ static ebb_status add_node(struct model *model, struct region *scratch, const ch
     if (attributes)
         TRY(parse_attributes(model, attributes, node, error));
     TRY(connect_inputs(model, &input_names, node, error));
+    TRY(connect_bodies(model, node, error));
     TRY(connect_outputs(model, &output_names, node, error));
+    node->body = model->open_body;
+    for (size_t i = 0; i < node->attribute_count; i++)
+        if (node->attributes[i].body)
+            node->attributes[i].body->is_owned = true;
     model->nodes.items[model->nodes.count++] = node;
     mark_statistics(node);
     return EBB_OK;
@@ -278,6 +324,8 @@ ebb_status model_add_node(struct model *model, const char *op_type, const char *
 ebb_status model_add_output(struct model *model, const char *name, ebb_error *error)
 {
     struct model_tensor *output = model_find(model, name);
+    if (model->open_body || (output && output->body))
+        return fail(error, EBB_INVALID, "output '%s' must be added outside every subgraph", name);
     if (!output)
         return fail(error, EBB_INVALID, "output '%s' is no tensor of the model: add its node first",
                     name);
@@ -285,4 +333,46 @@ ebb_status model_add_output(struct model *model, const char *name, ebb_error *er
         if (*other == output)
             return fail(error, EBB_INVALID, "'%s' is an output already", name);
     return vector_push(&model->outputs, output) ? EBB_OK : fail_memory(error);
+}
+
+/* ---- Subgraphs ---- */
+
+/* With `defines` the names are new ones, and else they are those of tensors in sight. */
+static ebb_status list_body_values(struct model *model, const char *names, bool defines,
+                                   struct body_value **values, size_t *count, ebb_error *error)
+{
+    struct name_list list;
+    TRY(split_names(&model->region, names, &list, error));
+    if (!(*values = region_alloc(&model->region, list.count, sizeof **values)))
+        return fail_memory(error);
+    for (size_t i = 0; i < list.count; i++)
+        TRY((defines ? define : find_visible)(model, list.names[i], &(*values)[i].tensor, error));
+    *count = list.count;
+    return EBB_OK;
+}
+
+ebb_status model_open_body(struct model *model, const char *name, const char *inputs,
+                           ebb_error *error)
+{
+    struct model_body *body;
+    TRY(model_new_body(model, model->open_body, &body, error));
+    TRY(list_body_values(model, inputs, true, &body->inputs, &body->input_count, error));
+    if (!(body->name = region_string(&model->region, name)))
+        return fail_memory(error);
+    for (size_t i = 0; i < body->input_count; i++) {
+        body->inputs[i].tensor->body = body;
+        body->inputs[i].tensor->is_body_input = true;
+    }
+    model->open_body = body;
+    return EBB_OK;
+}
+
+ebb_status model_close_body(struct model *model, const char *outputs, ebb_error *error)
+{
+    struct model_body *body = model->open_body;
+    if (!body)
+        return fail(error, EBB_INVALID, "no subgraph is open");
+    TRY(list_body_values(model, outputs, false, &body->outputs, &body->output_count, error));
+    model->open_body = body->parent ? model->bodies.items[body->parent->index] : NULL;
+    return EBB_OK;
 }

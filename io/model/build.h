@@ -26,6 +26,11 @@ ebb_status model_add_constant(struct model *model, const char *name, enum dtype 
 ebb_status model_add_node(struct model *model, const char *op_type, const char *inputs,
                           const char *outputs, const char *attributes, ebb_error *error);
 
+/* As ebb_model_open_body() and ebb_model_close_body(). Stored tensors stay in the main graph. */
+ebb_status model_open_body(struct model *model, const char *name, const char *inputs,
+                           ebb_error *error);
+ebb_status model_close_body(struct model *model, const char *outputs, ebb_error *error);
+
 /* The caller may then declare the tensor's type and shape. */
 ebb_status model_add_output(struct model *model, const char *name, ebb_error *error);
 

@@ -35,6 +35,12 @@ struct value *make_flat_indices(struct graph *graph, struct value *indices,
 struct value *make_one_hot(struct graph *graph, struct value *indices, struct value *values,
                            int axis, int64_t depth);
 
+/* The indices of the `count` largest or smallest along the last axis, the best first. */
+struct value *make_best_indices(struct graph *graph, struct value *x, int64_t count, bool largest);
+
+/* The row-major positions of the first `count` true elements. The mask is never sliced. */
+struct value *make_true_positions(struct graph *graph, struct value *mask, int64_t count);
+
 /* ---- For the kernels ---- */
 
 ebb_status check_index_type(const struct value *indices, ebb_error *error);

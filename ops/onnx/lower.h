@@ -5,6 +5,9 @@
 #include "graph/graph.h"
 #include "graph/model.h"
 
+struct boundary;
+struct lowering_end;
+
 /*
  * An ONNX tensor as the graph holds it: axis i of `value` is the tensor's axis order[i].
  * Transposing changes only the order, and costs nothing until a reader needs another one. That is
@@ -25,6 +28,11 @@ static inline bool sequence_cut_applies(struct sequence_cut cut, const struct mo
     return cut.length > 0 && input->shape.rank > 1 && model_dim_name(input, 1) &&
            model_dim_or_default(input, 1) == cut.padded;
 }
+#define DEFAULT_MAX_TRIPS 1024
+#define MAX_TRIPS 1000000 /* the highest bound; a lowering also unrolls no more in all */
+
+/* What to take for a decision that only running can tell, where any path will do. */
+enum guess { GUESS_NEVER, GUESS_MOST, GUESS_LEAST };
 
 struct lower_request {
     const struct model *model;
@@ -32,6 +40,12 @@ struct lower_request {
     bool training;      /* else Dropout is off, BatchNorm uses running statistics, nothing trains */
     bool receives_once; /* see make_receive() */
     struct sequence_cut cut;
+    bool skips_statistics; /* leaves the running statistics as they are */
+    uint64_t max_trips;    /* of a loop; 0 is DEFAULT_MAX_TRIPS */
+    enum guess guess;
+    /* With these it lowers one segment, and sets the outputs only if it does not stop. */
+    const struct boundary *entry;
+    struct lowering_end *end;
 };
 
 /* Lowers what the first `output_count` outputs need. Lists every unsupported node in one message.

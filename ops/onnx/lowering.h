@@ -16,6 +16,8 @@ struct lowering {
     const struct onnx_op *op;
     bool training;
     struct lowering_tables *tables; /* the driver's own */
+    const struct instruction *instruction;
+    uint64_t trips; /* unrolled so far: each draws random numbers of its own */
 };
 
 /* The driver checks that the first `required_inputs` are there, and that there is an output. */
@@ -30,8 +32,8 @@ struct onnx_op {
 /* Each family's table ends with a row of zeros, and is listed in registry.c. */
 extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
     onnx_part_ops[], onnx_generator_ops[], onnx_einsum_ops[], onnx_convolution_ops[],
-    onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[],
-    onnx_recurrent_ops[];
+    onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[], onnx_control_ops[],
+    onnx_selection_ops[], onnx_recurrent_ops[];
 
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);
@@ -104,8 +106,14 @@ struct lowered lowered_reshape(struct lowering *lowering, const struct lowered *
 
 struct sequence {
     struct lowered *items; /* from lowering_scratch() */
-    size_t count;
+    size_t count, capacity;
 };
+
+struct sequence sequence_empty(struct lowering *lowering);
+
+/* Copies of the sequence stay as they were. */
+void sequence_append(struct lowering *lowering, struct sequence *sequence,
+                     const struct lowered *item);
 
 /* Fails the graph, and is empty, if the input is a tensor. */
 struct sequence input_sequence(struct lowering *lowering, size_t index);

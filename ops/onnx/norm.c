@@ -41,7 +41,8 @@ static void lower_dropout(struct lowering *lowering)
     }
     /* A name is the same in every graph that is made of the model; a node's number is not. */
     const struct model_tensor *output = lowering->node->outputs[0];
-    uint64_t stream = fingerprint_text(output ? output->name : lowering->node->name, 0);
+    uint64_t stream =
+        fingerprint_text(output ? output->name : lowering->node->name, lowering->trips);
     y.value = make_dropout(graph, y.value, ratio, stream);
     output_as_held(lowering, 0, &y);
     if (output_is_needed(lowering, 1)) {

@@ -6,6 +6,7 @@
  */
 #include "ops/training/optimizer.h"
 
+#include "ops/basic/basic.h"
 #include "ops/rows.h"
 
 #include <string.h>
@@ -231,7 +232,9 @@ static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
         job.clip = (float)fmin(attributes->clip_norm / (norm + CLIP_EPSILON), 1);
     }
     if (job.state[SLOT_SECOND_MOMENT]) {
-        double update = (double)call->step->update;
+        const uint64_t *done = call->step->updates_done;
+        double update =
+            (double)(done ? done[call->node->inputs[0]->key.tensor] + 1 : call->step->update);
         rate /= 1 - pow(ADAM_BETA1, update);
         job.deviation_correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, update)));
     }
@@ -284,8 +287,7 @@ static void add_update(struct graph *graph, const struct optimizer *optimizer,
     inputs[count++] = update->gradient;
     if (optimizer->squared_norm)
         inputs[count++] = optimizer->squared_norm;
-    graph_add_node(graph,
-                   optimizer->only_accumulates ? &op_accumulate : &op_updates[settings->kind],
+    graph_add_node(graph, update->state[SLOT_WEIGHT] ? &op_updates[settings->kind] : &op_accumulate,
                    &attributes, inputs, count, outputs, state_count);
 }
 
@@ -295,9 +297,10 @@ void optimizer_add_weight(struct graph *graph, struct value *weight, struct valu
     struct optimizer *optimizer = context;
     const struct optimizer_settings *settings = &optimizer->settings;
     struct weight_update update = {.gradient = gradient};
+    bool only_accumulates = optimizer->only_accumulates ||
+                            (settings->is_summed && settings->is_summed[weight->key.tensor]);
     for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++) {
-        if (optimizer->only_accumulates ? slot != SLOT_ACCUMULATOR
-                                        : !optimizer_uses_slot(settings, slot))
+        if (only_accumulates ? slot != SLOT_ACCUMULATOR : !optimizer_uses_slot(settings, slot))
             continue;
         struct state_key key = {weight->key.tensor, slot};
         update.state[slot] = slot == SLOT_WEIGHT
@@ -305,7 +308,7 @@ void optimizer_add_weight(struct graph *graph, struct value *weight, struct valu
                                  : graph_state(graph, key, DTYPE_F32, &weight->shape, false);
     }
     optimizer->weight_count++;
-    if (optimizer->only_accumulates || settings->clip_norm == 0) {
+    if (only_accumulates || settings->clip_norm == 0) {
         add_update(graph, optimizer, &update);
         return;
     }
@@ -315,6 +318,31 @@ void optimizer_add_weight(struct graph *graph, struct value *weight, struct valu
                   INPUTS(gradient, update.state[SLOT_ACCUMULATOR], optimizer->squared_norm));
     if (!vector_push(&optimizer->deferred, update))
         graph_fail(graph, EBB_NO_MEMORY, "out of memory");
+}
+
+static struct value *slot_state(struct graph *graph, uint32_t weight, enum state_slot slot,
+                                const struct shape *shape)
+{
+    return graph_state(graph, (struct state_key){weight, slot}, DTYPE_F32, shape, false);
+}
+
+void optimizer_measure_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
+                           const struct shape *shape)
+{
+    optimizer->squared_norm = graph_add(
+        graph, &op_squared_norm, &(float){1},
+        INPUTS(slot_state(graph, weight, SLOT_ACCUMULATOR, shape), NULL, optimizer->squared_norm));
+}
+
+void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
+                         const struct shape *shape)
+{
+    struct weight_update update = {.gradient =
+                                       make_broadcast(graph, graph_scalar(graph, 0), shape)};
+    for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++)
+        if (slot == SLOT_ACCUMULATOR || optimizer_uses_slot(&optimizer->settings, slot))
+            update.state[slot] = slot_state(graph, weight, slot, shape);
+    add_update(graph, optimizer, &update);
 }
 
 void optimizer_finish(struct graph *graph, struct optimizer *optimizer)

@@ -18,6 +18,15 @@ struct optimizer {
 void optimizer_add_weight(struct graph *graph, struct value *weight, struct value *gradient,
                           void *context);
 
+/*
+ * For a weight whose gradient is whole in its accumulator. The first adds its square to
+ * `squared_norm`. The second updates the weight, clipped by `squared_norm` if that is set.
+ */
+void optimizer_measure_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
+                           const struct shape *shape);
+void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
+                         const struct shape *shape);
+
 /* Adds the deferred updates, and frees what the optimizer holds. */
 void optimizer_finish(struct graph *graph, struct optimizer *optimizer);
 

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "io/sensors/sysfs.h"
 #include "ops/blas.h"
+#include "ops/onnx/lower.h"
 #include "ops/simd.h"
 
 #include <inttypes.h>
@@ -66,6 +67,10 @@ static ebb_status check_options(const struct ebb_options *options, ebb_error *er
         (unsigned)options->search > EBB_SEARCH_OFF)
         return fail(error, EBB_INVALID,
                     "the optimizer, loss, search or I/O back end is not a known one");
+    if ((unsigned)options->prefetch > EBB_PREFETCH_ALL)
+        return fail(error, EBB_INVALID, "the policy of fetching ahead is not a known one");
+    if (options->max_trips > MAX_TRIPS)
+        return fail(error, EBB_INVALID, "the bound on a loop's trips may be at most %d", MAX_TRIPS);
     if (options->momentum > 0 && options->optimizer != EBB_SGD)
         return fail(error, EBB_INVALID,
                     "momentum is a setting of SGD, and the optimizer is not SGD");

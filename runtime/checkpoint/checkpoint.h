@@ -38,6 +38,15 @@ ebb_status parts_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint
 ebb_status metadata_save(struct ebb_trainer *trainer, struct archive_writer *writer,
                          ebb_error *error);
 
+/* ---- dynamic.c: one of those parts ---- */
+
+ebb_status dynamic_part_save(struct ebb_trainer *trainer, struct archive_writer *writer,
+                             ebb_error *error);
+ebb_status dynamic_part_check(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                              ebb_error *error);
+ebb_status dynamic_part_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                ebb_error *error);
+
 /* ---- tensors.c ---- */
 
 uint64_t tensors_saved_bytes(const struct ebb_trainer *trainer);

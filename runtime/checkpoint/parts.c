@@ -58,6 +58,7 @@ static ebb_status restore_progress(struct ebb_trainer *trainer, ebb_checkpoint *
 
 static const struct part parts[] = {
     {save_progress, check_progress, restore_progress},
+    {dynamic_part_save, dynamic_part_check, dynamic_part_restore},
     {metadata_save},
 };
 

@@ -118,7 +118,9 @@ uint64_t program_partner_bytes(const struct program *program)
     const struct step_request *request = &program->request;
     bool updates = (request->kind == STEP_TRAIN || request->kind == STEP_OWN_LOSS) &&
                    !request->only_accumulates;
-    return updates && request->optimizer.accumulate > 1 ? expected_bytes(program) : 0;
+    return updates && request->part.pass == PASS_WHOLE && request->optimizer.accumulate > 1
+               ? expected_bytes(program)
+               : 0;
 }
 
 static ebb_status assign_slots(struct program *program, const struct state *state, ebb_error *error)

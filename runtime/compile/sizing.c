@@ -76,7 +76,8 @@ static ebb_status cover_variants(const struct step_request *main, struct board *
     const int64_t batches[] = {main->batch,
                                (int64_t)(board->options.epoch_samples % (uint64_t)main->batch)};
     bool accumulates = main->kind == STEP_TRAIN && main->optimizer.accumulate > 1;
-    for (size_t variant = 1; variant < 4 && board->options.no_paging; variant++) {
+    for (size_t variant = 1;
+         variant < 4 && board->options.no_paging && main->part.pass == PASS_WHOLE; variant++) {
         struct step_request request = *main;
         request.batch = batches[variant / 2];
         request.only_accumulates = variant % 2;
@@ -99,8 +100,8 @@ ebb_status sizing_room_needed(struct program *program, struct board *board,
     return EBB_OK;
 }
 
-ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,
-                         struct sizing *sizing, ebb_error *error)
+ebb_status sizing_search(room_finder find, void *context, const struct board *board,
+                         uint64_t room_bytes, struct sizing *sizing, ebb_error *error)
 {
     uint64_t fixed_bytes = board->options.tile_bytes;
     uint64_t preferred_bytes = MIN(room_bytes / TILES_IN_ROOM, LARGEST_TILE_BYTES);
@@ -110,8 +111,7 @@ ebb_status sizing_choose(struct program *program, struct board *board, uint64_t 
          tile_bytes >= last_bytes; tile_bytes /= 2) {
         uint64_t needed_bytes, limit_bytes = MAX(room_bytes, sizing->least_room_bytes);
         ebb_error problem;
-        ebb_status status = sizing_room_needed(program, board, &(struct configuration){tile_bytes},
-                                               limit_bytes, &needed_bytes, &problem);
+        ebb_status status = find(context, tile_bytes, limit_bytes, &needed_bytes, &problem);
         if (status == EBB_NO_PLAN && sizing->least_room_bytes != UINT64_MAX)
             break;
         if (status != EBB_OK)
@@ -120,10 +120,36 @@ ebb_status sizing_choose(struct program *program, struct board *board, uint64_t 
         if (needed_bytes > room_bytes)
             continue;
         sizing->tile_bytes = tile_bytes;
+        sizing->room_bytes = needed_bytes;
         if (fixed_bytes || tile_bytes <= preferred_bytes)
             return EBB_OK;
     }
-    return sizing->tile_bytes
+    return EBB_OK;
+}
+
+struct subject {
+    struct program *program;
+    struct board *board;
+    uint64_t sliced_bytes; /* the tile size at which it was last sliced whole, or 0 */
+};
+
+static ebb_status room_of_subject(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
+                                  uint64_t *room_bytes, ebb_error *error)
+{
+    struct subject *subject = context;
+    subject->sliced_bytes = 0;
+    TRY(sizing_room_needed(subject->program, subject->board, &(struct configuration){tile_bytes},
+                           heap_limit_bytes, room_bytes, error));
+    subject->sliced_bytes = tile_bytes;
+    return EBB_OK;
+}
+
+ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,
+                         struct sizing *sizing, ebb_error *error)
+{
+    struct subject subject = {program, board};
+    TRY(sizing_search(room_of_subject, &subject, board, room_bytes, sizing, error));
+    return sizing->tile_bytes && sizing->tile_bytes != subject.sliced_bytes
                ? program_configure(program, board, &(struct configuration){sizing->tile_bytes},
                                    UINT64_MAX, error)
                : EBB_OK;

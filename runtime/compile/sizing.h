@@ -7,7 +7,14 @@
 struct sizing {
     uint64_t tile_bytes;       /* 0 if none fits */
     uint64_t least_room_bytes; /* over all tile sizes, if none fits */
+    uint64_t room_bytes;       /* what the chosen size needs */
 };
+
+/* Tells the room needed at a tile size. EBB_NO_PLAN if the heap would pass the limit. */
+typedef ebb_status (*room_finder)(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
+                                  uint64_t *room_bytes, ebb_error *error);
+ebb_status sizing_search(room_finder find, void *context, const struct board *board,
+                         uint64_t room_bytes, struct sizing *sizing, ebb_error *error);
 
 /* Leaves the program sliced at the size chosen. A room of 0 asks only for the least. */
 ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,

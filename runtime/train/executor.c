@@ -28,24 +28,54 @@ static bool stays_at_home(const struct execution *execution, const struct tile *
     return tile->state && !tensor_of(execution, tile)->is_paged;
 }
 
-static void start_transfer(struct execution *execution, uint32_t number, bool is_write,
-                           struct ebb_action_time *time)
+/* Ticket 0 is no transfer. */
+static ebb_status await(struct execution *execution, uint64_t ticket, ebb_error *error)
+{
+    if (ticket == 0)
+        return EBB_OK;
+    double start = clock_seconds();
+    TRY(pager_await(execution->board->pager, ticket, error));
+    execution->report.stall_seconds += clock_seconds() - start;
+    return EBB_OK;
+}
+
+static ebb_status copy_cached(struct execution *execution, struct cached_tile *cached,
+                              bool is_write, char *memory, ebb_error *error)
+{
+    TRY(await(execution, is_write ? cached->last_ticket : cached->read_ticket, error));
+    if (is_write)
+        tile_cache_put(&execution->state->cache, execution->board->pager, cached, memory);
+    else
+        tile_cache_get(&execution->state->cache, cached, memory);
+    cached->tile->is_dirty = false;
+    return EBB_OK;
+}
+
+static ebb_status start_transfer(struct execution *execution, uint32_t number, bool is_write,
+                                 struct ebb_action_time *time, ebb_error *error)
 {
     const struct tile *tile = tile_at(execution, number);
+    const struct state *state = execution->state;
     struct tile_traffic *traffic = &execution->program->traffic[number];
     struct pager *pager = execution->board->pager;
     char *memory = execution->program->addresses[number];
     uint64_t bytes = round_up(tile->bytes, pager_alignment());
     struct state_tile *home = home_of(execution, tile);
     if (home) {
+        struct cached_tile *cached =
+            tile_cache_find(&state->cache, (size_t)(home - state->tiles.items));
         home->resident = memory;
-        traffic->ticket = state_start_transfer(pager, home, is_write, memory, time);
+        traffic->ticket = cached ? 0 : state_start_transfer(pager, home, is_write, memory, time);
+        if (cached)
+            return copy_cached(execution, cached, is_write, memory, error);
     } else {
-        struct transfer transfer = {is_write,           memory, traffic->slot_offset, bytes,
-                                    &traffic->checksum, time};
+        struct transfer transfer = {
+            is_write,           memory, traffic->slot_offset + execution->slot_shift_bytes, bytes,
+            &traffic->checksum, time};
         traffic->ticket = pager_start(pager, &transfer);
     }
     *(is_write ? &execution->report.paged_out_bytes : &execution->report.paged_in_bytes) += bytes;
+    return EBB_OK;
 }
 
 /* A tile that is resident on entry may have been paged in somewhere else during the last step. */
@@ -59,6 +89,26 @@ static void point_at_residents(struct execution *execution)
                 execution->arena + residents[i].offset;
 }
 
+static ebb_status move_residents(struct execution *execution, bool leaves, ebb_error *error)
+{
+    size_t count;
+    uint64_t last_ticket = 0;
+    const struct ebb_resident *residents = ebb_plan_residents(execution->program->plan, &count);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t number = residents[i].tensor;
+        if (stays_at_home(execution, tile_at(execution, number)))
+            continue;
+        struct state_tile *home = home_of(execution, tile_at(execution, number));
+        if (!leaves || home->is_dirty) {
+            TRY(start_transfer(execution, number, leaves, NULL, error));
+            last_ticket = MAX(last_ticket, execution->program->traffic[number].ticket);
+        }
+        if (leaves)
+            home->resident = NULL;
+    }
+    return await(execution, last_ticket, error);
+}
+
 ebb_status executor_enter(struct execution *execution, ebb_error *error)
 {
     struct program *program = execution->program;
@@ -69,12 +119,26 @@ ebb_status executor_enter(struct execution *execution, ebb_error *error)
                 execution->state->home.memory + home_of(execution, tile)->home_offset;
     }
     point_at_residents(execution);
-    size_t count;
-    const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
-    for (size_t i = 0; i < count; i++)
-        if (!stays_at_home(execution, tile_at(execution, residents[i].tensor)))
-            start_transfer(execution, residents[i].tensor, false, NULL);
-    return execution->board->pager ? pager_drain(execution->board->pager, error) : EBB_OK;
+    return move_residents(execution, false, error);
+}
+
+ebb_status executor_leave(struct execution *execution, ebb_error *error)
+{
+    point_at_residents(execution);
+    return move_residents(execution, true, error);
+}
+
+void report_add(struct ebb_report *total, const struct ebb_report *part)
+{
+    total->seconds += part->seconds;
+    total->paced_seconds += part->paced_seconds;
+    total->stall_seconds += part->stall_seconds;
+    total->paged_out_bytes += part->paged_out_bytes;
+    total->paged_in_bytes += part->paged_in_bytes;
+    total->recomputed_tasks += part->recomputed_tasks;
+    total->wasted_read_bytes += part->wasted_read_bytes;
+    total->pilot_seconds += part->pilot_seconds;
+    total->pilot_is_trusted |= part->pilot_is_trusted;
 }
 
 static ebb_status run(struct execution *execution, const struct ebb_action *action,
@@ -106,14 +170,6 @@ static ebb_status run(struct execution *execution, const struct ebb_action *acti
                     &execution->step, error);
 }
 
-static ebb_status await(struct execution *execution, uint32_t number, ebb_error *error)
-{
-    double start = clock_seconds();
-    TRY(pager_await(execution->board->pager, execution->program->traffic[number].ticket, error));
-    execution->report.stall_seconds += clock_seconds() - start;
-    return EBB_OK;
-}
-
 static ebb_status perform(struct execution *execution, const struct ebb_action *action,
                           struct ebb_action_time *time, ebb_error *error)
 {
@@ -121,14 +177,12 @@ static ebb_status perform(struct execution *execution, const struct ebb_action *
     case EBB_ACTION_RUN:
         return run(execution, action, error);
     case EBB_ACTION_AWAIT:
-        return await(execution, action->subject, error);
+        return await(execution, execution->program->traffic[action->subject].ticket, error);
     case EBB_ACTION_PAGE_IN:
         execution->program->addresses[action->subject] = execution->arena + action->where;
-        start_transfer(execution, action->subject, false, time);
-        break;
+        return start_transfer(execution, action->subject, false, time, error);
     case EBB_ACTION_PAGE_OUT:
-        start_transfer(execution, action->subject, true, time);
-        break;
+        return start_transfer(execution, action->subject, true, time, error);
     case EBB_ACTION_FREE:
         if (tile_at(execution, action->subject)->state)
             home_of(execution, tile_at(execution, action->subject))->resident = NULL;

@@ -18,10 +18,18 @@ struct execution {
     uint32_t next_first_run; /* a task below this one is a replay */
     bool has_updated;        /* state has changed, so the step cannot be given up */
     struct ebb_report report;
+    uint64_t
+        slot_shift_bytes; /* what lies in the page file between the state and the plan's slots */
 };
 
 /* Brings in the state that the plan expects on entry. Each complete step leaves it so again. */
 ebb_status executor_enter(struct execution *execution, ebb_error *error);
+
+/* Undoes that after a complete step. It waits for its own writes, and for no later transfer. */
+ebb_status executor_leave(struct execution *execution, ebb_error *error);
+
+/* Adds up what was measured, which is all but the loss and its counts. */
+void report_add(struct ebb_report *total, const struct ebb_report *part);
 
 /*
  * Runs one segment: to the end of the step, or with `pauses` to just before the task that first

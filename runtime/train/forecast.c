@@ -11,10 +11,9 @@ static int compare_costs(const void *left, const void *right)
     return (a->seconds < b->seconds) - (a->seconds > b->seconds);
 }
 
-static ebb_status sum_operator_costs(struct ebb_trainer *trainer, const struct tasks *tasks,
-                                     const double *seconds, ebb_error *error)
+ebb_status trainer_add_operator_costs(struct ebb_trainer *trainer, const struct tasks *tasks,
+                                      const double *seconds, ebb_error *error)
 {
-    trainer->operator_costs.count = 0;
     FOR_EACH (task, &tasks->list) {
         struct ebb_operator_cost *cost = NULL, fresh = {.name = task_name(tasks, task)};
         FOR_EACH (known, &trainer->operator_costs)
@@ -106,22 +105,17 @@ void trainer_forecast_batches(struct ebb_trainer *trainer, const struct program 
         trainer->story.allowed_seconds > 0 ? sum->budget_bytes : MIN(ram_bytes, sum->budget_bytes);
 }
 
-ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
-                                 const struct planning *planning, ebb_error *error)
+ebb_status trainer_start_forecast(struct ebb_trainer *trainer, ebb_error *error)
 {
     /* Mean squared error suits any output, so this cannot fail for the sake of the loss. */
     struct step_interface interface;
     TRY(step_describe(trainer->model, EBB_LOSS_MSE, &interface, error));
-    TRY(sum_operator_costs(trainer, &program->tasks, planning->seconds, error));
-    trainer->power = planning->power;
-    trainer->usage =
-        usage_of(planning, program, allowance_step_seconds(&trainer->allowance, &program->summary));
     describe_bottleneck(trainer);
     trainer->forecast = (struct ebb_forecast){
         .batch = (size_t)trainer->main_request.batch,
         .threads = trainer->board.options.threads,
         .budget_bytes = trainer->board.options.budget_bytes,
-        .tile_bytes = program->configuration.tile_bytes,
+        .tile_bytes = trainer->configuration.tile_bytes,
         .bottleneck = resource_name(bottleneck_of(&trainer->usage)),
         .joules_are_measured = trainer->power.is_measured,
         .power_source = trainer->power.source,
@@ -130,6 +124,18 @@ ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct progr
         .output_rank = interface.output.rank,
     };
     memcpy(trainer->forecast.output_dims, interface.output.dims, sizeof interface.output.dims);
+    return EBB_OK;
+}
+
+ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
+                                 const struct planning *planning, ebb_error *error)
+{
+    trainer->operator_costs.count = 0;
+    TRY(trainer_add_operator_costs(trainer, &program->tasks, planning->seconds, error));
+    trainer->power = planning->power;
+    trainer->usage =
+        usage_of(planning, program, allowance_step_seconds(&trainer->allowance, &program->summary));
+    TRY(trainer_start_forecast(trainer, error));
     trainer_forecast_batches(trainer, program, planning);
     return team_note_plan(trainer, program, planning->seconds, error);
 }

@@ -87,6 +87,12 @@ ebb_status ledger_wait(struct ledger *ledger, const struct board *board,
     if (bytes == 0 &&
         (program->request.kind == STEP_EVALUATE || program->request.kind == STEP_PREDICT))
         return EBB_OK;
+    return ledger_wait_for(ledger, board, bytes, cancelled, waited_seconds, error);
+}
+
+ebb_status ledger_wait_for(struct ledger *ledger, const struct board *board, uint64_t bytes,
+                           const atomic_bool *cancelled, double *waited_seconds, ebb_error *error)
+{
     for (double start = clock_seconds(); !*cancelled; *waited_seconds = clock_seconds() - start) {
         TRY(book(ledger, board, 0, error));
         double seconds =

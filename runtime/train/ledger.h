@@ -29,6 +29,10 @@ ebb_status ledger_wait(struct ledger *ledger, const struct board *board,
                        const struct program *program, const atomic_bool *cancelled,
                        double *waited_seconds, ebb_error *error);
 
+/* The same for a step that is known to write `bytes` at least. */
+ebb_status ledger_wait_for(struct ledger *ledger, const struct board *board, uint64_t bytes,
+                           const atomic_bool *cancelled, double *waited_seconds, ebb_error *error);
+
 void ledger_close(struct ledger *ledger, const struct board *board);
 
 #endif

@@ -7,14 +7,15 @@
 #include "runtime/compile/plan_cache.h"
 
 #include "runtime/compile/sizing.h"
+#include "runtime/dynamic/dynamic.h"
 #include "runtime/profile/measure.h"
 #include "runtime/train/trainer.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-static ebb_status refuse_budget(const struct ebb_trainer *trainer, uint64_t room_bytes,
-                                ebb_error *error)
+ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, uint64_t room_bytes,
+                                 ebb_error *error)
 {
     const struct ebb_options *options = &trainer->board.options;
     char circumstances[128];
@@ -92,7 +93,7 @@ static ebb_status search_and_solve(struct ebb_trainer *trainer, struct planning 
     struct sizing sizing;
     TRY(sizing_choose(program, &trainer->board, planning->room_bytes, &sizing, error));
     if (sizing.tile_bytes == 0)
-        return refuse_budget(trainer, sizing.least_room_bytes, error);
+        return trainer_refuse_budget(trainer, sizing.least_room_bytes, error);
     TRY(try_plainly(trainer, planning, program, error));
     if (program->plan)
         return EBB_OK;
@@ -229,7 +230,8 @@ static ebb_status finish(struct ebb_trainer *trainer, struct planning *planning,
     return status;
 }
 
-ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status plan_static(struct ebb_trainer *trainer, struct ebb_plan_summary *summary,
+                              ebb_error *error)
 {
     const char *plan_path = trainer->board.options.plan_path;
     TRY(program_create(&trainer->main_request, &trainer->programs[0], error));
@@ -238,17 +240,37 @@ ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
     ebb_status status = plan_path ? load(trainer, &planning, program, &trainer->named_plan, error)
                                   : plan_through_cache(trainer, &planning, program, error);
     TRY(finish(trainer, &planning, program, status, error));
-    const struct ebb_plan_summary summary = program->summary;
+    *summary = program->summary;
     struct step_request accumulating = trainer->main_request;
     accumulating.only_accumulates =
         accumulating.kind == STEP_TRAIN && accumulating.optimizer.accumulate > 1;
     TRY(trainer_compile(trainer, &accumulating, error));
-    TRY(trainer_compile(trainer, &trainer->main_request, error));
+    return trainer_compile(trainer, &trainer->main_request, error);
+}
+
+ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)
+{
+    /* A dynamic model's steps are paced by what they write, and not by what the worst one would. */
+    struct ebb_plan_summary summary = {0};
+    TRY(trainer->dynamic ? dynamic_plan(trainer, error) : plan_static(trainer, &summary, error));
     /* A run that has begun goes on, even if its board has become too slow for the deadline. */
     if (trainer->batches_done == 0)
         TRY(check_deadline(trainer, error));
     return ledger_follow_plan(&trainer->ledger, &trainer->allowance, &trainer->board, &summary,
                               error);
+}
+
+ebb_status trainer_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error)
+{
+    if (trainer->dynamic)
+        return dynamic_least_room(trainer, bytes, error);
+    struct sizing sizing = {0};
+    ebb_status status = program_create(&trainer->main_request, &trainer->programs[0], error);
+    if (status == EBB_OK)
+        status = sizing_choose(trainer->programs[0], &trainer->board, 0, &sizing, error);
+    *bytes = sizing.least_room_bytes;
+    trainer_drop_programs(trainer);
+    return status;
 }
 
 ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,
@@ -263,6 +285,9 @@ ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *prog
 
 ebb_status ebb_trainer_save_plan(ebb_trainer *trainer, const char *path, ebb_error *error)
 {
+    if (trainer->dynamic)
+        return fail(error, EBB_INVALID, "%s decides by its data, so it has no one plan to save",
+                    trainer->model->source);
     TRY(trainer_deactivate(trainer, error));
     TRY(trainer_compile(trainer, &trainer->main_request, error));
     return plan_file_write(path, trainer->programs[0], &trainer->state, &trainer->story, 0, error);

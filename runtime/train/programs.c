@@ -1,6 +1,6 @@
 /* The trainer's cache of programs, and who has the arena. */
 #include "base/sizes.h"
-#include "runtime/train/trainer.h"
+#include "runtime/dynamic/dynamic.h"
 
 #include <malloc.h>
 #include <string.h>
@@ -8,7 +8,16 @@
 uint64_t trainer_room_bytes(const struct ebb_trainer *trainer)
 {
     uint64_t room_bytes = board_room_bytes(&trainer->board);
-    return room_bytes - MIN(state_ram_bytes(&trainer->state), room_bytes);
+    return room_bytes -
+           MIN(state_ram_bytes(&trainer->state) + dynamic_held_bytes(trainer), room_bytes);
+}
+
+static size_t cached_count(const struct ebb_trainer *trainer)
+{
+    size_t count = 0;
+    while (count < CACHED_PROGRAMS && trainer->programs[count])
+        count++;
+    return count;
 }
 
 static uint64_t cached_bytes(const struct ebb_trainer *trainer)
@@ -22,9 +31,10 @@ static uint64_t cached_bytes(const struct ebb_trainer *trainer)
 /* Drops the least recently used programs, but for the first `spared`, until `bytes` fit beside. */
 static void make_room(struct ebb_trainer *trainer, uint64_t bytes, size_t spared)
 {
-    for (size_t i = CACHED_PROGRAMS; i-- > spared;) {
-        if (!trainer->programs[i] || cached_bytes(trainer) + bytes <= trainer_room_bytes(trainer))
-            continue;
+    uint64_t needed_bytes = cached_bytes(trainer) + bytes;
+    for (size_t i = cached_count(trainer);
+         i-- > spared && needed_bytes > trainer_room_bytes(trainer);) {
+        needed_bytes -= program_kept_bytes(trainer->programs[i]);
         program_destroy(trainer->programs[i]);
         trainer->programs[i] = NULL;
         malloc_trim(0);
@@ -55,12 +65,25 @@ ebb_status trainer_deactivate(struct ebb_trainer *trainer, ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
     trainer->awaited_samples = 0;
-    if (!trainer->active)
+    if (!trainer->active && !trainer->state.cache.first)
         return EBB_OK;
     trainer->active = NULL;
     ebb_error cause;
     if (state_flush(&trainer->state, trainer->board.pager, &cause) != EBB_OK)
         return trainer_break(trainer, &cause, error);
+    return EBB_OK;
+}
+
+ebb_status trainer_leave_program(struct ebb_trainer *trainer, ebb_error *error)
+{
+    if (!trainer->active)
+        return EBB_OK;
+    ebb_error cause;
+    trainer->active = NULL;
+    trainer->execution.report = (struct ebb_report){0};
+    if (executor_leave(&trainer->execution, &cause) != EBB_OK)
+        return trainer_break(trainer, &cause, error);
+    report_add(&trainer->switching, &trainer->execution.report);
     return EBB_OK;
 }
 
@@ -78,7 +101,8 @@ static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
                        struct program *program, ebb_error *error)
 {
     const struct step_request *request = &program->request;
-    bool is_forecast = request->only_accumulates && request->kind == STEP_TRAIN &&
+    bool is_forecast = !trainer->dynamic && request->only_accumulates &&
+                       request->kind == STEP_TRAIN &&
                        request->batch == trainer->main_request.batch && !request->cut.length;
     if (is_forecast)
         TRY(planning_price_tasks(planning, program, error));
@@ -95,8 +119,9 @@ static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
 
 static bool same_step(const struct step_request *a, const struct step_request *b)
 {
-    return a->kind == b->kind && a->batch == b->batch &&
-           a->only_accumulates == b->only_accumulates && a->cut.length == b->cut.length;
+    return a->part.key == b->part.key && a->part.pass == b->part.pass && a->kind == b->kind &&
+           a->batch == b->batch && a->only_accumulates == b->only_accumulates &&
+           a->cut.length == b->cut.length;
 }
 
 bool trainer_is_main(const struct ebb_trainer *trainer, const struct program *program)
@@ -132,6 +157,32 @@ static ebb_status compile(struct ebb_trainer *trainer, struct program *program, 
     return status;
 }
 
+/* Every segment is planned for the same room, so that the cached ones stay. */
+static ebb_status compile_part(struct ebb_trainer *trainer, struct program *program,
+                               ebb_error *error)
+{
+    struct planning planning = planning_start(&trainer->board, &trainer->profile, &trainer->state,
+                                              trainer->dynamic->work_bytes);
+    uint64_t least_bytes;
+    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
+    make_room(trainer, program_planning_bytes(program), 0);
+    if (program_planning_bytes(program) <= planning.room_bytes &&
+        planning_fits_plainly(&planning, program))
+        return EBB_OK;
+    TRY(planning_least_room(&planning, program, &least_bytes, error));
+    /* One with shapes that no survey could foresee may have the cached programs' room too. */
+    if (least_bytes > trainer_room_bytes(trainer))
+        return board_refuse_budget(
+            &trainer->board,
+            board_room_bytes(&trainer->board) - trainer_room_bytes(trainer) + least_bytes,
+            trainer->model->source, " for the path that this batch takes", error);
+    planning.room_bytes = MAX(planning.room_bytes, least_bytes);
+    make_room(trainer, planning.room_bytes, 0);
+    ebb_status status = plan(trainer, &planning, program, error);
+    planning_end(&planning);
+    return status;
+}
+
 static void move_to_front(struct ebb_trainer *trainer, size_t index, struct program *program)
 {
     memmove(trainer->programs + 1, trainer->programs, index * sizeof *trainer->programs);
@@ -148,17 +199,20 @@ ebb_status trainer_compile(struct ebb_trainer *trainer, const struct step_reques
         }
     }
     arena_unmap(&trainer->arena);
-    make_room(trainer, trainer->main_planning_bytes, 0);
+    make_room(trainer,
+              trainer->dynamic ? trainer->dynamic->work_bytes : trainer->main_planning_bytes, 0);
     struct program *program;
     ebb_status status = program_create(request, &program, error);
     if (status == EBB_OK)
-        status = compile(trainer, program, error);
+        status = (trainer->dynamic ? compile_part : compile)(trainer, program, error);
     if (status != EBB_OK) {
         program_destroy(program);
         return status;
     }
-    program_destroy(trainer->programs[CACHED_PROGRAMS - 1]);
-    move_to_front(trainer, CACHED_PROGRAMS - 1, program);
+    size_t most = trainer->dynamic ? CACHED_PROGRAMS : CACHED_STEPS;
+    size_t last = MIN(cached_count(trainer), most - 1);
+    program_destroy(trainer->programs[last]);
+    move_to_front(trainer, last, program);
     return EBB_OK;
 }
 
@@ -171,7 +225,7 @@ static void start_execution(struct ebb_trainer *trainer)
 static ebb_status switch_program(struct ebb_trainer *trainer, const struct step_request *request,
                                  ebb_error *error)
 {
-    TRY(trainer_deactivate(trainer, error));
+    TRY((trainer->dynamic ? trainer_leave_program : trainer_deactivate)(trainer, error));
     TRY(ebb_trainer_load(trainer, error));
     TRY(trainer_compile(trainer, request, error));
     struct program *program = trainer->programs[0];
@@ -182,6 +236,7 @@ static ebb_status switch_program(struct ebb_trainer *trainer, const struct step_
     ebb_error cause;
     if (executor_enter(&trainer->execution, &cause) != EBB_OK)
         return trainer_break(trainer, &cause, error);
+    report_add(&trainer->switching, &trainer->execution.report);
     return EBB_OK;
 }
 

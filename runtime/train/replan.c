@@ -1,6 +1,5 @@
 /* Planning again between two steps: for another budget, or for speeds that have drifted. */
 #include "base/sizes.h"
-#include "runtime/compile/sizing.h"
 #include "runtime/train/trainer.h"
 
 #include <math.h>
@@ -145,12 +144,7 @@ ebb_status ebb_trainer_least_budget(ebb_trainer *trainer, uint64_t *bytes, ebb_e
 {
     TRY(trainer_deactivate(trainer, error));
     trainer_drop_programs(trainer);
-    struct sizing sizing;
-    ebb_status status = program_create(&trainer->main_request, &trainer->programs[0], error);
-    if (status == EBB_OK)
-        status = sizing_choose(trainer->programs[0], &trainer->board, 0, &sizing, error);
-    if (status == EBB_OK)
-        *bytes = board_least_budget(&trainer->board, sizing.least_room_bytes);
-    trainer_drop_programs(trainer);
-    return status;
+    TRY(trainer_least_room(trainer, bytes, error));
+    *bytes = board_least_budget(&trainer->board, *bytes);
+    return EBB_OK;
 }

@@ -39,8 +39,11 @@ static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
                     format_bytes(tile_bytes).text);
     tensor.cell_count = (uint32_t)cells;
     bool is_trained = optimizer && model_tensor_is_trained(tensor.source);
+    bool is_summed =
+        is_trained && optimizer->is_summed && optimizer->is_summed[tensor.source->index];
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
-        bool has_slot = slot == SLOT_WEIGHT || (is_trained && optimizer_uses_slot(optimizer, slot));
+        bool has_slot = slot == SLOT_WEIGHT || (slot == SLOT_ACCUMULATOR && is_summed) ||
+                        (is_trained && optimizer_uses_slot(optimizer, slot));
         tensor.first_tiles[slot] = has_slot ? (uint32_t)state->tiles.count : NO_STATE;
         if (has_slot)
             TRY(add_tiles(state, &tensor, error));
@@ -82,6 +85,7 @@ ebb_status state_lay_out(struct state *state, const struct model *model,
 void state_free(struct state *state)
 {
     free(state->by_model_index);
+    tile_cache_close(&state->cache);
     vector_free(&state->tensors);
     vector_free(&state->tiles);
     arena_unmap(&state->home);
@@ -116,6 +120,8 @@ uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool
 
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error)
 {
+    /* A resident tile is newer than its cached copy, and so is written after it. */
+    tile_cache_flush(&state->cache, pager);
     FOR_EACH (tile, &state->tiles) {
         if (tile->resident && tile->is_dirty)
             state_start_transfer(pager, tile, true, tile->resident, NULL);
@@ -144,6 +150,7 @@ static ebb_status page_tile(struct state *state, struct state_tile *tile, struct
 
 ebb_status state_page_all(struct state *state, struct pager *pager, char *staging, ebb_error *error)
 {
+    tile_cache_close(&state->cache);
     FOR_EACH (tensor, &state->tensors) {
         for (uint32_t slot = 0; slot < SLOT_COUNT && !tensor->is_paged; slot++)
             for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count;

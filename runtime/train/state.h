@@ -12,6 +12,7 @@
 #include "ops/step.h"
 #include "runtime/board/arena.h"
 #include "runtime/board/board.h"
+#include "runtime/dynamic/tile_cache.h"
 
 #define NO_STATE UINT32_MAX
 
@@ -40,7 +41,8 @@ struct state {
     VECTOR(struct state_tensor) tensors;
     VECTOR(struct state_tile) tiles;
     uint64_t home_bytes, file_bytes, largest_tile_bytes;
-    struct arena home; /* mapped once the weights are loaded */
+    struct arena home;       /* mapped once the weights are loaded */
+    struct tile_cache cache; /* open only for a dynamic model */
 };
 
 /*
@@ -66,7 +68,8 @@ struct state_tile *state_tile_at(const struct state *state, const struct state_t
 uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool is_write,
                               char *memory, struct ebb_action_time *time);
 
-/* Writes the dirty resident tiles home. Afterwards none is resident, and no transfer in flight. */
+/* Writes the dirty resident tiles home. Afterwards none is resident or cached, and no transfer in
+ * flight. */
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error);
 
 /* The size of the file with every tile in it. */

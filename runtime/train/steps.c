@@ -2,7 +2,7 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "runtime/cluster/team.h"
-#include "runtime/train/trainer.h"
+#include "runtime/dynamic/dynamic.h"
 
 #include <math.h>
 #include <string.h>
@@ -133,7 +133,8 @@ static ebb_status describe_labels(struct ebb_trainer *trainer, ebb_error *error)
         return EBB_OK;
     struct step_interface interface;
     TRY(step_describe(trainer->model, trainer->main_request.loss, &interface, error));
-    if (!trainer->board.options.no_buckets)
+    /* Padding could sway a decision, so a dynamic model sees all of it. */
+    if (!trainer->board.options.no_buckets && !trainer->dynamic)
         TRY(buckets_find(&trainer->main_request, &interface, &trainer->buckets, error));
     trainer->label_dtype = interface.label_dtype;
     trainer->label_elements = (uint64_t)shape_elements(&interface.labels);
@@ -153,12 +154,33 @@ static void note_drift(struct drift *drift, const struct ebb_report *report, dou
     drift->storage_seconds += storage_seconds;
 }
 
-/* Runs one segment of the current execution. A failure before any update leaves the state whole. */
+static ebb_status run_static(struct ebb_trainer *trainer, const struct step_context *step,
+                             bool pauses, ebb_error *error)
+{
+    struct execution *execution = &trainer->execution;
+    execution->step = *step;
+    if (execution->next_action == 0) {
+        TRY(ledger_wait(&trainer->ledger, &trainer->board, execution->program, &trainer->cancelled,
+                        &execution->report.paced_seconds, error));
+        execution->report.seconds = execution->report.paced_seconds;
+    }
+    double busy_seconds = storage_busy_seconds(trainer);
+    ebb_status status = team_run(trainer, pauses, error);
+    if (trainer_is_main(trainer, execution->program)) {
+        trainer->has_timed_main = status == EBB_OK;
+        if (status == EBB_OK)
+            note_drift(&trainer->drift, &execution->report,
+                       storage_busy_seconds(trainer) - busy_seconds);
+    }
+    return status;
+}
+
+/* Runs the step to its end, or to its pause. A failure before any update leaves the state whole. */
 static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
     const struct ebb_options *options = &trainer->board.options;
-    trainer->execution.step = (struct step_context){
+    struct step_context step = {
         .random_key = random_bits(options->seed, trainer->batches_done),
         .update = trainer->batches_done / options->accumulate + 1,
         .learning_rate = options->learning_rate,
@@ -167,23 +189,10 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     };
     /* A caller's reader or writer may fail without a word. */
     ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
-    struct execution *execution = &trainer->execution;
-    if (execution->next_action == 0) {
-        TRY(ledger_wait(&trainer->ledger, &trainer->board, execution->program, &trainer->cancelled,
-                        &execution->report.paced_seconds, error));
-        execution->report.seconds = execution->report.paced_seconds;
-    }
-    double busy_seconds = storage_busy_seconds(trainer);
-    cause.status = team_run(trainer, pauses, &cause);
-    if (trainer_is_main(trainer, execution->program)) {
-        trainer->has_timed_main = cause.status == EBB_OK;
-        if (cause.status == EBB_OK)
-            note_drift(&trainer->drift, &execution->report,
-                       storage_busy_seconds(trainer) - busy_seconds);
-    }
+    cause.status = (trainer->dynamic ? dynamic_run : run_static)(trainer, &step, pauses, &cause);
     if (cause.status == EBB_OK)
         return EBB_OK;
-    if (execution->has_updated)
+    if (trainer->execution.has_updated)
         return trainer_break(trainer, &cause, error);
     trainer_deactivate(trainer, NULL);
     return fail(error, cause.status, "%s", cause.message);
@@ -210,6 +219,8 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
     ports->cut = request.cut;
     int64_t full = trainer->main_request.batch;
     request.batch = trainer->batch_is_pinned ? full : (int64_t)ports->samples;
+    if (trainer->dynamic)
+        return dynamic_begin(trainer, &request, error);
     ebb_error cause;
     ebb_status status = trainer_activate(trainer, &request, &cause);
     if (status == EBB_INVALID && request.batch != full &&
@@ -299,13 +310,7 @@ static ebb_status run_part(struct ports *ports, enum step_kind kind, struct ebb_
     request.kind = kind;
     TRY(activate(ports, request, error));
     TRY(run_segment(ports, false, error));
-    const struct ebb_report *part = &ports->trainer->execution.report;
-    total->seconds += part->seconds;
-    total->paced_seconds += part->paced_seconds;
-    total->stall_seconds += part->stall_seconds;
-    total->paged_out_bytes += part->paged_out_bytes;
-    total->paged_in_bytes += part->paged_in_bytes;
-    total->recomputed_tasks += part->recomputed_tasks;
+    report_add(total, &ports->trainer->execution.report);
     return EBB_OK;
 }
 
@@ -334,7 +339,7 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
     for (; ports->first_sample < ports->batch.samples; ports->first_sample += ports->samples) {
         ports->samples = MIN((uint64_t)request.batch, ports->batch.samples - ports->first_sample);
         TRY(activate(ports, request, error));
-        bool has_repeats = ports->samples < (uint64_t)trainer->active->request.batch;
+        bool has_repeats = trainer->batch_is_pinned && ports->samples < (uint64_t)request.batch;
         TRY(kind == STEP_EVALUATE && has_repeats ? evaluate_singly(ports, &total, error)
                                                  : run_part(ports, kind, &total, error));
     }

@@ -4,7 +4,7 @@
 
 #include "base/sizes.h"
 
-#include "runtime/compile/sizing.h"
+#include "runtime/dynamic/dynamic.h"
 #include "runtime/model.h"
 #include "runtime/profile/measure_threads.h"
 
@@ -37,6 +37,7 @@ static struct step_request main_request(const struct model *model,
         .loss = options->loss,
         .optimizer = {options->optimizer, options->momentum, options->weight_decay,
                       options->clip_norm, options->accumulate},
+        .max_trips = options->max_trips,
     };
 }
 
@@ -55,7 +56,7 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
     if (settled->batch == 0)
         settled->batch = trainer->named_plan.batch;
     trainer->main_request = main_request(trainer->model, settled);
-    return EBB_OK;
+    return dynamic_open(trainer, error);
 }
 
 ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *options,
@@ -77,14 +78,12 @@ ebb_status ebb_least_budget(const ebb_model *model, const struct ebb_options *op
                             uint64_t *bytes, ebb_error *error)
 {
     ebb_trainer *trainer;
-    struct sizing sizing;
+    uint64_t room_bytes;
     ebb_status status = start(model, options, &trainer, error);
     if (status == EBB_OK)
-        status = program_create(&trainer->main_request, &trainer->programs[0], error);
+        status = trainer_least_room(trainer, &room_bytes, error);
     if (status == EBB_OK)
-        status = sizing_choose(trainer->programs[0], &trainer->board, 0, &sizing, error);
-    if (status == EBB_OK)
-        *bytes = board_least_budget(&trainer->board, sizing.least_room_bytes);
+        *bytes = board_least_budget(&trainer->board, room_bytes);
     ebb_trainer_destroy(trainer);
     return status;
 }
@@ -97,6 +96,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
     board_close(&trainer->board); /* first, so that no transfer outlives the memory */
 
     trainer_drop_programs(trainer);
+    dynamic_close(trainer->dynamic);
     state_free(&trainer->state);
     team_free(trainer);
     profile_free(&trainer->profile);

@@ -3,7 +3,7 @@
  *
  * 1. The budget is the board's fixed part, the state's RAM, the heap of the cached programs, and
  *    one arena. The arena is unmapped before anything else needs its room.
- * 2. At most one program is active: its resident state is in the arena. With none active, every
+ * 2. At most one program is active: its resident state is in the arena. Once deactivated, every
  *    tile is at home.
  * 3. Once `failure` is set the state may be half updated, and every call but a restore reports it.
  */
@@ -18,7 +18,8 @@
 #include "runtime/train/ledger.h"
 #include "runtime/train/stored.h"
 
-#define CACHED_PROGRAMS 24
+#define CACHED_STEPS 24      /* of a static model */
+#define CACHED_PROGRAMS 4096 /* of a dynamic one's segments, as far as the budget has room */
 
 /* The latest main steps, as measured. */
 struct drift {
@@ -62,6 +63,8 @@ struct ebb_trainer {
     uint64_t batches_done; /* with accumulation, several make an update */
     struct checkpoint_history checkpoints;
     struct team *team; /* NULL on one board */
+    struct dynamic *dynamic;     /* NULL for a model with one path */
+    struct ebb_report switching; /* what changes of program have moved, and waited for */
     atomic_bool cancelled;
     ebb_error failure;
 };
@@ -84,6 +87,9 @@ ebb_status trainer_compile(struct ebb_trainer *trainer, const struct step_reques
 ebb_status trainer_activate(struct ebb_trainer *trainer, const struct step_request *request,
                             ebb_error *error);
 
+/* Ends the turn of the active program, whose step is complete. Its tiles may stay cached. */
+ebb_status trainer_leave_program(struct ebb_trainer *trainer, ebb_error *error);
+
 /* Sends the state home, and gives up a step that has not begun to update. */
 ebb_status trainer_deactivate(struct ebb_trainer *trainer, ebb_error *error);
 
@@ -103,11 +109,22 @@ ebb_status trainer_break(struct ebb_trainer *trainer, const ebb_error *cause, eb
 /* With no programs, chooses the configuration and the state's homes, and plans the main program. */
 ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error);
 
+/* With no programs, the least room with which that succeeds. Leaves none. */
+ebb_status trainer_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error);
+ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, uint64_t room_bytes,
+                                 ebb_error *error);
+
 /* Plans it again in that configuration, at today's prices, after the cache has dropped it. */
 ebb_status trainer_replan_main(struct ebb_trainer *trainer, struct program *program,
                                ebb_error *error);
 
 /* ---- forecast.c ---- */
+
+ebb_status trainer_add_operator_costs(struct ebb_trainer *trainer, const struct tasks *tasks,
+                                      const double *seconds, ebb_error *error);
+
+/* All of the forecast but its costs, from the trainer's configuration, power and usage. */
+ebb_status trainer_start_forecast(struct ebb_trainer *trainer, ebb_error *error);
 
 ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct program *program,
                                  const struct planning *planning, ebb_error *error);

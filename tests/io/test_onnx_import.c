@@ -79,7 +79,7 @@ static void reads_nodes_in_any_order_with_their_attributes(void)
     CU_ASSERT(model_node_integer(odd, "zero", 1) == 0);
     CU_ASSERT_STRING_EQUAL(model_attribute(odd, "mode")->text, "edge");
     CU_ASSERT(model_attribute(odd, "scales")->floats[1] == 2);
-    CU_ASSERT(model_attribute(odd, "body")->type == ATTRIBUTE_OTHER);
+    CU_ASSERT(model_attribute(odd, "body")->type == ATTRIBUTE_GRAPH);
     CU_ASSERT(odd->inputs[2]->payload.kind == PAYLOAD_MEMORY && element_of(&model, "c", 1) == 5);
     CU_ASSERT(shape_equal(&model.inputs.items[0]->shape, &SHAPE(OPEN_DIM, 2)));
     CU_ASSERT_STRING_EQUAL(model_dim_name(model.inputs.items[0], 0), "batch");

@@ -80,6 +80,9 @@ static ebb_status bind_inputs(const char *folder, struct model *model, bool slic
 {
     const void **inputs = region_alloc(&model->region, model->inputs.count + 1, sizeof *inputs);
     run->inputs = inputs;
+    /* One graph has no decisions, so a mask whose count is a size must be a constant too. */
+    FOR_EACH (node, &model->nodes)
+        sliced &= !model_node_is(*node, "NonZero");
     for (size_t i = 0; i < model->inputs.count; i++) {
         struct model_tensor *input = model->inputs.items[i];
         struct tensor data;
@@ -140,7 +143,8 @@ enum outcome { PASSED, FAILED, OTHER_OPERATOR, OTHER_TYPE, RANDOM, OUTCOME_COUNT
 static enum outcome classify(const struct model *model, const char *name)
 {
     FOR_EACH (node, &model->nodes)
-        if (!lower_supports((*node)->op_type))
+        if (!lower_supports((*node)->op_type) ||
+            (model_node_is(*node, "Scan") && model->opset < 9)) /* another operator by that name */
             return OTHER_OPERATOR;
     FOR_EACH (input, &model->inputs)
         if (dtype_bytes((*input)->dtype) == 0)

@@ -89,7 +89,8 @@ static void check_fixture(const char *name)
     json_t *expected = select_fixture(name);
     check_training(expected, "--tile 1G", "trained.onnx");
     check_training(expected, SMALL_TILES, "trained.onnx");
-    check_inference(expected, "--batch 7 " SMALL_TILES);
+    bool decides_singly = strstr(text_of(expected, "flags"), "--batch 1 ");
+    check_inference(expected, decides_singly ? "--batch 1 " SMALL_TILES : "--batch 7 " SMALL_TILES);
     json_decref(expected);
 }
 
@@ -110,6 +111,11 @@ FIXTURE(accumulated)
 FIXTURE(sensor)
 FIXTURE(lstm)
 FIXTURE(gru)
+FIXTURE(skipping)
+FIXTURE(conditional)
+FIXTURE(experts)
+FIXTURE(experts_skipped)
+FIXTURE(looping)
 FIXTURE(unet)
 FIXTURE(vit)
 FIXTURE(bert)
@@ -126,5 +132,6 @@ static void safetensors_hold_the_state_dict(void)
 
 TEST_MAIN(TEST(resnet), TEST(resnet_folded), TEST(resnet_frozen_norm), TEST(vgg), TEST(mobilenet),
           TEST(regressor), TEST(clipped), TEST(accumulated), TEST(sensor), TEST(lstm), TEST(gru),
+          TEST(skipping), TEST(conditional), TEST(experts), TEST(experts_skipped), TEST(looping),
           TEST(unet), TEST(vit), TEST(bert), TEST(bert_lengths), TEST(gpt2), TEST(llama),
           TEST(safetensors_hold_the_state_dict))

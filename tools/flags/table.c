@@ -28,6 +28,10 @@ static const char *const target_names[] = {
     [TARGET_LABELS] = "labels", [TARGET_INPUT] = "input", NULL};
 static const char *const decimal_names[] = {
     [DECIMAL_AUTO] = "auto", [DECIMAL_POINT] = "point", [DECIMAL_COMMA] = "comma", NULL};
+static const char *const prefetch_names[] = {
+    [EBB_PREFETCH_PILOT] = "pilot", [EBB_PREFETCH_FREQUENT] = "frequent",
+    [EBB_PREFETCH_LAST] = "last",   [EBB_PREFETCH_NONE] = "none",
+    [EBB_PREFETCH_ALL] = "all",     NULL};
 static const char *const io_backend_names[] = {
     [EBB_IO_AUTO] = "auto", [EBB_IO_URING] = "uring", [EBB_IO_THREADS] = "threads", NULL};
 static const char *const checkpoint_names[] = {
@@ -61,6 +65,8 @@ const struct flag flags[] = {
      FIELD(as_number, step_deadline_seconds), "cap on a step's predicted time", .positive = true},
     {"--max-time", "DURATION", LIMITS, FOR_TRAIN, FIELD(as_duration, max_seconds),
      "validate, save and exit by then, such as 90s, 15m or 1h30m"},
+    {"--max-trips", "N", LIMITS, FOR_MODEL, FIELD(as_count, max_trips),
+     "a loop in the model that would make more fails (default: 1024)", .least = 1, .most = 1000000},
     {"--threads", "N", LIMITS, FOR_MODEL | FOR_EXPORT, FIELD(as_count, threads),
      "threads that compute (default: as profiled)", .least = 1, .most = 256},
     {"--numa", "NODE", LIMITS, FOR_TIMED, FIELD(as_text, numa),
@@ -105,6 +111,9 @@ const struct flag flags[] = {
      "where prepared data is kept (default: the user's cache folder)"},
     {"--io-backend", "NAME", STORAGE, FOR_TIMED, FIELD(as_choice, io_backend),
      "auto, uring or threads", .choices = io_backend_names},
+    {"--prefetch", "NAME", STORAGE, FOR_DATA, FIELD(as_choice, prefetch),
+     "pilot, frequent, last, none or all: for a dynamic model (default: pilot)",
+     .choices = prefetch_names},
     {"--io-timeout", "SECONDS", STORAGE, FOR_TIMED, FIELD(as_number, io_timeout_seconds),
      "give up on a page file that is silent this long (default: 120)", .positive = true},
 

@@ -4,7 +4,7 @@ enum progress { UNSEEN, OPEN, PLACED };
 
 struct visit {
     struct model_node *node;
-    size_t next_input;
+    size_t next_input, attribute, next_output;
 };
 
 /* A depth-first search with a stack of its own, since a chain can be as long as the model. */
@@ -17,7 +17,7 @@ struct search {
 
 static bool is_defined(const struct model_tensor *tensor)
 {
-    return tensor->producer || tensor->role != ROLE_COMPUTED;
+    return tensor->producer || tensor->is_body_input || tensor->role != ROLE_COMPUTED;
 }
 
 static void mark(struct search *search, const struct model_node *node, enum progress progress)
@@ -35,6 +35,24 @@ static bool is_placed(const struct search *search, const struct model_node *node
     return false;
 }
 
+/* A node waits for its inputs, and then for the outputs of its bodies. False past the last. */
+static bool next_dependency(struct visit *visit, const struct model_tensor **tensor)
+{
+    const struct model_node *node = visit->node;
+    if (visit->next_input < node->input_count) {
+        *tensor = node->inputs[visit->next_input++];
+        return true;
+    }
+    for (; visit->attribute < node->attribute_count; visit->attribute++, visit->next_output = 0) {
+        const struct model_body *body = node->attributes[visit->attribute].body;
+        if (body && visit->next_output < body->output_count) {
+            *tensor = body->outputs[visit->next_output++].tensor;
+            return true;
+        }
+    }
+    return false;
+}
+
 static ebb_status place(struct search *search, struct model_node *root, ebb_error *error)
 {
     size_t depth = 0;
@@ -43,13 +61,13 @@ static ebb_status place(struct search *search, struct model_node *root, ebb_erro
     while (depth > 0) {
         struct visit *visit = &search->stack[depth - 1];
         struct model_node *node = visit->node;
-        if (visit->next_input == node->input_count) {
+        const struct model_tensor *input;
+        if (!next_dependency(visit, &input)) {
             mark(search, node, PLACED);
             search->order[search->placed++] = node;
             depth--;
             continue;
         }
-        const struct model_tensor *input = node->inputs[visit->next_input++];
         if (input && !is_defined(input))
             return fail(error, EBB_INVALID, "node '%s' (%s) reads '%s', which nothing defines",
                         node->name, node->op_type, input->name);

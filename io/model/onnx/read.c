@@ -20,7 +20,12 @@ struct model_tensor *reader_tensor(struct reader *reader, const struct field *na
     const char *text = name->number ? wire_text(&reader->wire, name) : "";
     if (!*text)
         return NULL;
-    struct model_tensor *tensor = model_tensor_named(reader->model, text);
+    struct model_tensor *tensor = reader_find_local(reader, text);
+    if (tensor)
+        return tensor;
+    tensor = model_tensor_named(reader->model, text);
+    if (tensor && tensor->body)
+        wire_fail(&reader->wire, "'%s' is read outside the subgraph that defines it", tensor->name);
     if (reader->model->tensors.count > MAX_MODEL_TENSORS)
         wire_fail(&reader->wire, "it has more than the limit of %d tensors", MAX_MODEL_TENSORS);
     return wire_has_memory(&reader->wire, tensor) ? tensor : NULL;
@@ -28,7 +33,7 @@ struct model_tensor *reader_tensor(struct reader *reader, const struct field *na
 
 bool reader_claim(struct reader *reader, const struct model_tensor *tensor)
 {
-    if (tensor->producer || model_tensor_is_stored(tensor))
+    if (tensor->producer || tensor->is_body_input || model_tensor_is_stored(tensor))
         wire_fail(&reader->wire, "tensor '%s' is defined twice", tensor->name);
     return wire_is_good(&reader->wire);
 }
@@ -79,8 +84,7 @@ static void read_dimension(struct reader *reader, const struct field *message,
         tensor->open_dims->names[axis] = reader_copy_text(reader, &name);
 }
 
-/* Leaves DTYPE_NONE where there is no type that we have. Returns whether there is a shape. */
-static bool read_type(struct reader *reader, const struct field *value, struct model_tensor *tensor)
+bool reader_type(struct reader *reader, const struct field *value, struct model_tensor *tensor)
 {
     struct field type = reader_find(reader, value, VALUE_TYPE);
     type = reader_find(reader, &type, TYPE_TENSOR);
@@ -109,7 +113,7 @@ static void read_input(struct reader *reader, const struct field *value, struct 
         return;
     if (input->role == ROLE_INPUT || input->producer)
         wire_fail(wire, "tensor '%s' is defined twice", input->name);
-    bool has_shape = read_type(reader, value, input);
+    bool has_shape = reader_type(reader, value, input);
     if (input->dtype == DTYPE_NONE)
         wire_fail(wire, "input '%s' is not a tensor of floats, integers or booleans", input->name);
     if (!has_shape)
@@ -124,7 +128,7 @@ static void read_output(struct reader *reader, const struct field *value,
 {
     struct model *model = reader->model;
     if (!model_tensor_is_stored(output) && output->role != ROLE_INPUT)
-        read_type(reader, value, output);
+        reader_type(reader, value, output);
     if (model->outputs.count == MAX_NODE_OPERANDS)
         wire_fail(&reader->wire, "it has more than the limit of %d outputs", MAX_NODE_OPERANDS);
     wire_has_memory(&reader->wire, vector_push(&model->outputs, output));
@@ -170,8 +174,7 @@ static void read_initializer(struct reader *reader, const struct field *message)
                                                    record.dtype, &record.shape, record.payload));
 }
 
-/* Reads what defines tensors. Returns the stretch of the graph that declares values. */
-static struct field read_definitions(struct reader *reader, const struct field *graph)
+struct field reader_definitions(struct reader *reader, const struct field *graph)
 {
     struct field values = {.type = PB_WT_STRING};
     for (struct field field = fields_of(graph); wire_next(&reader->wire, &field);) {
@@ -191,11 +194,11 @@ static struct field read_definitions(struct reader *reader, const struct field *
             values.offset = values.end ? values.offset : field.start;
             values.end = field.end;
             break;
-        case GRAPH_METADATA:
-            read_graph_metadata(reader, &field);
-            reader_keep(reader, &field, &reader->model->graph_kept);
-            break;
         default:
+            if (reader->body)
+                break;
+            if (field.number == GRAPH_METADATA)
+                read_graph_metadata(reader, &field);
             reader_keep(reader, &field, &reader->model->graph_kept);
         }
     }
@@ -204,12 +207,13 @@ static struct field read_definitions(struct reader *reader, const struct field *
 
 static void read_graph(struct reader *reader, const struct field *graph)
 {
-    struct field values = read_definitions(reader, graph);
+    struct field values = reader_definitions(reader, graph);
     for (struct field field = fields_of(&values); wire_next(&reader->wire, &field);)
         if (field.number >= GRAPH_INPUT && field.number <= GRAPH_VALUE_INFO)
             read_value(reader, &field);
     if (reader->model->outputs.count == 0)
         wire_fail(&reader->wire, "its graph has no output");
+    read_bodies(reader);
 }
 
 static void read_opset(struct reader *reader, const struct field *message)
@@ -259,6 +263,8 @@ static ebb_status read_file(struct model *model, struct export_hints *hints, ebb
     wire_close(&reader.wire);
     table_free(&reader.data_files);
     table_free(&reader.op_types);
+    table_free(&reader.local_names);
+    vector_free(&reader.body_fields);
     return reader.wire.status;
 }
 

@@ -107,6 +107,10 @@ static void read_attribute(struct reader *reader, const struct field *message, c
     } else if (type == ATTRIBUTE_TENSOR) {
         attribute->type = ATTRIBUTE_TENSOR;
         read_attribute_tensor(reader, message, owner, attribute);
+    } else if (type == ATTRIBUTE_GRAPH) {
+        struct field graph = reader_find(reader, message, ATTRIBUTE_FIELD_GRAPH);
+        attribute->type = ATTRIBUTE_GRAPH;
+        reader_defer_body(reader, &graph, attribute);
     } else {
         attribute->text = read_words(reader, message);
     }
@@ -224,7 +228,7 @@ void read_node(struct reader *reader, const struct field *message)
     struct model *model = reader->model;
     if (model->nodes.count == MAX_MODEL_NODES)
         wire_fail(&reader->wire, "it has more than the limit of %d nodes", MAX_MODEL_NODES);
-    struct model_node read = {.op_type = read_op_type(reader, message)};
+    struct model_node read = {.op_type = read_op_type(reader, message), .body = reader->body};
     if (!allocate_operands(reader, message, &read))
         return;
     read_operands(reader, message, &read);

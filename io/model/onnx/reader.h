@@ -12,6 +12,10 @@ struct reader {
     struct export_hints *hints;
     struct table data_files; /* location -> index in model->files */
     struct table op_types;   /* text -> index of a node that holds a copy */
+
+    struct model_body *body;          /* being read; NULL in the main graph */
+    VECTOR(struct field) body_fields; /* by body: where it is in the file */
+    struct table local_names;         /* a body and a name -> index of the tensor */
 };
 
 /* A TensorProto, read but for its elements. */
@@ -41,6 +45,22 @@ struct field reader_find(struct reader *reader, const struct field *message, uin
 /* Reads a field of a repeated integer, packed or not. Counts past `room`, but stores no further. */
 void reader_integers(struct reader *reader, const struct field *field, int64_t *values, size_t room,
                      size_t *count);
+
+/* Leaves DTYPE_NONE where there is no type that we have. Returns whether there is a shape. */
+bool reader_type(struct reader *reader, const struct field *value, struct model_tensor *tensor);
+
+/* Reads what defines tensors. Returns the stretch of the graph that declares values. */
+struct field reader_definitions(struct reader *reader, const struct field *graph);
+
+/* ---- read_body.c ---- */
+
+/* Gives the attribute a body, which read_bodies() fills. */
+void reader_defer_body(struct reader *reader, const struct field *graph,
+                       struct attribute *attribute);
+void read_bodies(struct reader *reader);
+
+/* What the name means in the body being read, or in one around it. NULL if none defines it. */
+struct model_tensor *reader_find_local(struct reader *reader, const char *name);
 
 /* ---- read_node.c and read_tensor.c ---- */
 

@@ -35,8 +35,9 @@ static bool is_merged_duplicate(const struct survey *survey, const struct model_
     const struct model_tensor *source = model_node_input(node, 0);
     bool is_named_scalar = source && model_tensor_is_stored(source) && !source->from_node &&
                            source->shape.rank == 0 && !name_is_generated(source->name);
-    if (!model_node_is(node, "Identity") || !(is_float_initializer(source) || is_named_scalar) ||
-        node->output_count != 1 || !node->outputs[0] || node->outputs[0]->dtype != DTYPE_NONE)
+    if (!model_node_is(node, "Identity") || node->body ||
+        !(is_float_initializer(source) || is_named_scalar) || node->output_count != 1 ||
+        !node->outputs[0] || node->outputs[0]->dtype != DTYPE_NONE)
         return false;
     const struct use *all = &survey->uses[source->index];
     bool is_tied_head = (all->kinds & USE_TABLE) && (all->kinds & USE_MATRIX);

@@ -80,6 +80,9 @@ struct use use_through(const struct use *uses, struct model_node *node, size_t s
 struct use *uses_find(const struct model *model)
 {
     struct use *uses = calloc(model->tensors.count + 1, sizeof *uses);
+    FOR_EACH (body, &model->bodies)
+        for (size_t i = 0; uses && i < (*body)->output_count; i++)
+            uses[(*body)->outputs[i].tensor->index].kinds |= USE_OTHER;
     for (size_t i = model->nodes.count; uses && i-- > 0;) {
         struct model_node *node = model->nodes.items[i];
         for (size_t slot = 0; slot < node->input_count; slot++) {

@@ -133,6 +133,8 @@ static void tensor_contents(struct emitter *out, const void *item)
 
 /* ---- Nodes ---- */
 
+static void body_contents(struct emitter *out, const void *item);
+
 static void attribute_contents(struct emitter *out, const void *item)
 {
     const struct attribute *attribute = item;
@@ -150,6 +152,8 @@ static void attribute_contents(struct emitter *out, const void *item)
         emit_text(out, ATTRIBUTE_FIELD_STRING, attribute->text);
     if (attribute->tensor)
         emit_message(out, ATTRIBUTE_FIELD_TENSOR, tensor_contents, attribute->tensor);
+    if (attribute->body)
+        emit_message(out, ATTRIBUTE_FIELD_GRAPH, body_contents, attribute->body);
     emit_integer(out, ATTRIBUTE_FIELD_TYPE, attribute->type);
 }
 
@@ -239,18 +243,49 @@ static bool is_constant_node(const struct model_tensor *tensor)
     return tensor->from_node && tensor->role == ROLE_CONSTANT;
 }
 
+/* The nodes and stored tensors of a body, or with NULL those of the main graph. */
+static void emit_definitions(struct emitter *out, const struct model_body *body)
+{
+    const struct model_writer *writer = writer_of(out);
+    const struct model *model = writer->model;
+    FOR_EACH (tensor, &model->stored)
+        if ((*tensor)->body == body && has_mark(writer, *tensor, IS_READ) &&
+            is_constant_node(*tensor))
+            emit_message(out, GRAPH_NODE, constant_node_contents, *tensor);
+    FOR_EACH (node, &model->nodes)
+        if ((*node)->body == body)
+            emit_message(out, GRAPH_NODE, node_contents, *node);
+    FOR_EACH (tensor, &model->stored)
+        if ((*tensor)->body == body && has_mark(writer, *tensor, IS_READ) &&
+            !is_constant_node(*tensor))
+            emit_message(out, GRAPH_INITIALIZER, tensor_contents, *tensor);
+}
+
+static void body_value_contents(struct emitter *out, const void *item)
+{
+    const struct body_value *value = item;
+    emit_text(out, VALUE_NAME, value->tensor->name);
+    emit_kept(out, writer_of(out)->model, value->type);
+    if (!value->type && value->tensor->dtype != DTYPE_NONE)
+        emit_message(out, VALUE_TYPE, type_contents, value->tensor);
+}
+
+static void body_contents(struct emitter *out, const void *item)
+{
+    const struct model_body *body = item;
+    emit_definitions(out, body);
+    for (size_t i = 0; i < body->input_count; i++)
+        emit_message(out, GRAPH_INPUT, body_value_contents, &body->inputs[i]);
+    for (size_t i = 0; i < body->output_count; i++)
+        emit_message(out, GRAPH_OUTPUT, body_value_contents, &body->outputs[i]);
+    emit_text(out, GRAPH_NAME, body->name ? body->name : "body");
+}
+
 static void graph_contents(struct emitter *out, const void *item)
 {
     const struct model *model = item;
     const struct model_writer *writer = writer_of(out);
-    FOR_EACH (tensor, &model->stored)
-        if (has_mark(writer, *tensor, IS_READ) && is_constant_node(*tensor))
-            emit_message(out, GRAPH_NODE, constant_node_contents, *tensor);
-    FOR_EACH (node, &model->nodes)
-        emit_message(out, GRAPH_NODE, node_contents, *node);
-    FOR_EACH (tensor, &model->stored)
-        if (has_mark(writer, *tensor, IS_READ) && !is_constant_node(*tensor))
-            emit_message(out, GRAPH_INITIALIZER, tensor_contents, *tensor);
+    emit_definitions(out, NULL);
     FOR_EACH (tensor, &model->inputs)
         emit_message(out, GRAPH_INPUT, value_contents, *tensor);
     FOR_EACH (tensor, &model->outputs)
@@ -320,7 +355,10 @@ static void mark_tensors(const struct model *model, uint8_t *marks)
         for (size_t i = 0; i < (*node)->attribute_count; i++)
             has_subgraphs |= (*node)->attributes[i].kept != NULL;
     }
-    FOR_EACH (tensor, &model->stored) /* a subgraph may read any of them */
+    FOR_EACH (body, &model->bodies)
+        for (size_t i = 0; i < (*body)->output_count; i++)
+            marks[(*body)->outputs[i].tensor->index] |= IS_READ;
+    FOR_EACH (tensor, &model->stored) /* a list of subgraphs may read any of them */
         if (has_subgraphs && !(*tensor)->is_adapter)
             marks[(*tensor)->index] |= IS_READ;
     FOR_EACH (tensor, &model->inputs)

@@ -97,8 +97,8 @@ static const char *next_name(struct net *net, const char *op_type)
     return net_text(net, "%s%s_%zu", net->scope, op_type, net->model->nodes.count);
 }
 
-static void add_node(struct net *net, const char *op_type, const char *attributes,
-                     const char *const *inputs, const char *outputs)
+void net_add_node(struct net *net, const char *op_type, const char *attributes,
+                  const char *const *inputs, const char *outputs)
 {
     const char *list = inputs[0];
     while (*++inputs)
@@ -111,7 +111,7 @@ const char *net_node(struct net *net, const char *op_type, const char *attribute
                      const char *const *inputs)
 {
     const char *output = next_name(net, op_type);
-    add_node(net, op_type, attributes, inputs, output);
+    net_add_node(net, op_type, attributes, inputs, output);
     return output;
 }
 
@@ -142,8 +142,8 @@ struct flow net_batch_norm(struct net *net, const char *module, struct flow x)
     for (int i = 0; i < 4; i++)
         inputs[i + 1] = net_weight(net, module, parts[i], SHAPE(x.width), FILLED(starts[i]));
     const char *y = next_name(net, "BatchNormalization");
-    add_node(net, "BatchNormalization", "epsilon=1e-5 momentum=0.9 training_mode=1", inputs,
-             net_text(net, "%s,%s_mean,%s_var", y, y, y));
+    net_add_node(net, "BatchNormalization", "epsilon=1e-5 momentum=0.9 training_mode=1", inputs,
+                 net_text(net, "%s,%s_mean,%s_var", y, y, y));
     return (struct flow){y, x.width};
 }
 

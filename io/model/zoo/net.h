@@ -10,6 +10,7 @@
 /* An architecture has those whose default is not 0. */
 struct net_options {
     int64_t classes, channels, size, layers, width, heads, vocabulary, length, code;
+    int64_t experts;
     int64_t dropout; /* 0 leaves the Dropout nodes out */
 };
 
@@ -37,6 +38,9 @@ void net_unet(struct net *net);
 void net_bert(struct net *net);
 void net_gpt2(struct net *net);
 void net_llama(struct net *net);
+void net_skipnet(struct net *net);
+void net_moe(struct net *net);
+void net_looprnn(struct net *net);
 void net_mlp(struct net *net);
 void net_autoencoder(struct net *net);
 
@@ -69,6 +73,10 @@ const char *net_node(struct net *net, const char *op_type, const char *attribute
                      const char *const *inputs);
 #define NODE(net, op_type, attributes, ...)                                                        \
     net_node(net, op_type, attributes, (const char *[]){__VA_ARGS__, NULL})
+
+/* The same with outputs that the caller names, separated by commas. */
+void net_add_node(struct net *net, const char *op_type, const char *attributes,
+                  const char *const *inputs, const char *outputs);
 
 /* ---- How weights start. A bias that starts as ABSENT is left out. ---- */
 

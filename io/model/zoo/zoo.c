@@ -15,11 +15,12 @@ struct architecture {
 };
 
 #define IMAGENET .classes = 1000, .channels = 3, .size = 224
+#define MNIST .classes = 10, .channels = 1, .size = 28
 #define SERIES .channels = 3, .length = 32, .width = 64
 
 /* A default of -1 follows from the other options. */
 static const struct architecture architectures[] = {
-    {"smallcnn", net_smallcnn, 17, {.classes = 10, .channels = 1, .size = 28}},
+    {"smallcnn", net_smallcnn, 17, {MNIST}},
     {"resnet18", net_resnet18, 17, {IMAGENET}},
     {"resnet50", net_resnet50, 17, {IMAGENET}},
     {"vgg16", net_vgg16, 17, {IMAGENET, .dropout = 1}},
@@ -43,6 +44,9 @@ static const struct architecture architectures[] = {
      net_llama,
      20,
      {.layers = 16, .width = 2048, .heads = -1, .vocabulary = 128256, .length = 256}},
+    {"skipnet", net_skipnet, 17, {MNIST, .layers = 8, .width = 32}},
+    {"moe", net_moe, 17, {MNIST, .layers = 4, .width = 32, .experts = 8}},
+    {"looprnn", net_looprnn, 17, {MNIST, .layers = 16, .width = 256}},
     {"mlp", net_mlp, 17, {SERIES, .classes = 2, .layers = 2}, .fits_data = true},
     {"autoencoder", net_autoencoder, 17, {SERIES, .layers = 1, .code = -1}, .fits_data = true},
 };
@@ -61,6 +65,7 @@ static const struct option {
     {"vocabulary", offsetof(struct net_options, vocabulary), 1, 1 << 24},
     {"length", offsetof(struct net_options, length), 1, 1 << 20},
     {"code", offsetof(struct net_options, code), 1, 1 << 16},
+    {"experts", offsetof(struct net_options, experts), 1, 256},
     {"dropout", offsetof(struct net_options, dropout), 0, 1},
 };
 

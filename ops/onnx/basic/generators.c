@@ -113,7 +113,7 @@ static struct value *draw_uniform(struct lowering *lowering, const struct shape 
 {
     struct graph *graph = lowering->graph;
     struct value *range = make_broadcast(graph, graph_scalar(graph, high - low), shape);
-    uint64_t stream = fingerprint_text(lowering->node->outputs[0]->name, 0);
+    uint64_t stream = fingerprint_text(lowering->node->outputs[0]->name, lowering->trips);
     return make_add(graph, make_random_share(graph, range, stream), graph_scalar(graph, low));
 }
 

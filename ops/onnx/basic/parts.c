@@ -295,6 +295,23 @@ static void lower_sequence_construct(struct lowering *lowering)
     output_sequence(lowering, 0, inputs_as_sequence(lowering));
 }
 
+static void lower_sequence_empty(struct lowering *lowering)
+{
+    output_sequence(lowering, 0, sequence_empty(lowering));
+}
+
+static void lower_sequence_insert(struct lowering *lowering)
+{
+    struct sequence parts = input_sequence(lowering, 0);
+    struct lowered item = input_as_held(lowering, 1);
+    size_t count;
+    const int64_t *position = input_constant_ints(lowering, 2, &count);
+    if (position && (count != 1 || *position != (int64_t)parts.count))
+        graph_fail(lowering->graph, EBB_INVALID, "it may only insert at the end");
+    sequence_append(lowering, &parts, &item);
+    output_sequence(lowering, 0, parts);
+}
+
 static void lower_sequence_length(struct lowering *lowering)
 {
     int64_t count = (int64_t)input_sequence(lowering, 0).count;
@@ -319,6 +336,8 @@ const struct onnx_op onnx_part_ops[] = {
     {"Pad", lower_pad, 1},
     {"SequenceAt", lower_sequence_at, 2},
     {"SequenceConstruct", lower_sequence_construct, 1},
+    {"SequenceEmpty", lower_sequence_empty, 0},
+    {"SequenceInsert", lower_sequence_insert, 2},
     {"SequenceLength", lower_sequence_length, 1},
     {"Slice", lower_slice, 1},
     {"Split", lower_split, 1},

@@ -126,47 +126,20 @@ struct lowered slot_computed(struct lowering *lowering, const struct model_tenso
 
 /* ---- Nodes ---- */
 
-static bool is_needed(const struct slot *slots, const struct model_node *node)
+static bool is_refused(const bool *is_needed, const struct model_node *node)
 {
-    for (size_t i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && slots[node->outputs[i]->index].is_needed)
-            return true;
-    return false;
-}
-
-static void mark_slots(const struct model *model, size_t output_count, struct slot *slots)
-{
-    for (size_t i = 0; i < output_count; i++)
-        slots[model->outputs.items[i]->index].is_needed = true;
-    for (size_t n = model->nodes.count; n-- > 0;) {
-        const struct model_node *node = model->nodes.items[n];
-        if (has_convolution_weight(node))
-            slots[node->inputs[1]->index].channels_last = true;
-        if (!is_needed(slots, node))
-            continue;
-        const struct model_tensor *source = idiom_source(node);
-        if (source)
-            slots[source->index].is_needed = true;
-        for (size_t i = 0; !source && i < node->input_count; i++)
-            if (node->inputs[i])
-                slots[node->inputs[i]->index].is_needed = true;
-    }
-}
-
-static bool is_refused(const struct slot *slots, const struct model_node *node)
-{
-    return is_needed(slots, node) && !lower_supports(node->op_type);
+    return node_is_needed(is_needed, node) && !lower_supports(node->op_type);
 }
 
 ebb_status lower_mark_refused(struct model *model, ebb_error *error)
 {
-    struct slot *slots = calloc(model->tensors.count + 1, sizeof *slots);
-    if (!slots)
+    bool *is_needed = calloc(model->tensors.count + 1, sizeof *is_needed);
+    if (!is_needed)
         return fail_memory(error);
-    mark_slots(model, model->outputs.count > 0, slots);
+    mark_needed(model, model->outputs.count > 0, is_needed);
     FOR_EACH (node, &model->nodes)
-        (*node)->is_refused = is_refused(slots, *node);
-    free(slots);
+        (*node)->is_refused = is_refused(is_needed, *node);
+    free(is_needed);
     return EBB_OK;
 }
 
@@ -175,7 +148,7 @@ static void check_supported(struct lowering *lowering)
     const struct model_node *examples[MAX_LISTED_TYPES];
     size_t counts[MAX_LISTED_TYPES] = {0}, types = 0, unlisted = 0;
     FOR_EACH (node, &lowering->model->nodes) {
-        if (!is_refused(lowering->tables->slots, *node))
+        if (!is_refused(lowering->tables->listing.is_needed, *node))
             continue;
         size_t type = 0;
         while (type < types && !model_node_is(*node, examples[type]->op_type))
@@ -215,43 +188,85 @@ static void lower_operator(struct lowering *lowering)
         lowering->op->lower(lowering);
 }
 
-static void lower_node(struct lowering *lowering, const struct model_node *node)
+/* An Identity also passes on a sequence, as exporters have it do at the end of a body. */
+static bool passes_sequence(struct lowering *lowering)
+{
+    const struct model_tensor *input = model_node_input(lowering->node, 0);
+    if (!input || !lowering->tables->slots[input->index].sequence.items ||
+        !model_node_is(lowering->node, "Identity"))
+        return false;
+    output_sequence(lowering, 0, input_sequence(lowering, 0));
+    return true;
+}
+
+/* Returns the next position, or NO_POSITION if it has stopped at a decision. */
+static uint32_t lower_instruction(struct lowering *lowering, uint32_t position)
 {
     struct graph *graph = lowering->graph;
-    lowering->node = node;
+    lowering->instruction = &lowering->tables->listing.code.items[position];
+    const struct model_node *node = lowering->node = lowering->instruction->node;
     lowering->op = find_onnx_op(node->op_type);
     graph->current_name =
         region_format(&graph->region, "node '%.200s' (%s)", node->name, node->op_type);
     if (!graph->current_name)
         graph_fail(graph, EBB_NO_MEMORY, "out of memory");
-    (idiom_source(node) ? lower_idiom : lower_operator)(lowering);
+    if (lowering->instruction->kind == DO_COUNT) {
+        lower_count(lowering);
+        return position + 1;
+    }
+    if (lowering->instruction->kind != DO_NODE)
+        return lower_control(lowering, position);
+    if (lowering->tables->listing.has_decisions && !idiom_source(node) &&
+        !sizes_are_known(lowering))
+        return NO_POSITION;
+    if (!passes_sequence(lowering))
+        (idiom_source(node) ? lower_idiom : lower_operator)(lowering);
     if (!graph_failed(graph))
         batch_track_outputs(lowering);
+    return position + 1;
+}
+
+static bool make_tables(struct lowering *lowering, size_t output_count)
+{
+    struct lowering_tables *tables = lowering->tables;
+    ebb_error error;
+    if (listing_build(lowering->model, output_count, &tables->listing, &error) != EBB_OK) {
+        graph_fail(lowering->graph, error.status, "%s", error.message);
+        return false;
+    }
+    tables->slots =
+        lowering_scratch(lowering, tables->listing.registers.count, sizeof *tables->slots);
+    FOR_EACH (node, &lowering->model->nodes)
+        if (tables->slots && has_convolution_weight(*node))
+            tables->slots[(*node)->inputs[1]->index].channels_last = true;
+    return tables->slots != NULL;
 }
 
 /* Leaves the result in the graph and the tables, which the caller frees with free_tables(). */
 static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
                         struct lowered *outputs, size_t output_count)
 {
-    const struct model *model = tables->request->model;
-    struct lowering lowering = {graph, model, .training = tables->request->training,
+    const struct lower_request *request = tables->request;
+    struct lowering lowering = {graph, request->model, .training = request->training,
                                 .tables = tables};
-    tables->slots = lowering_scratch(&lowering, model->tensors.count, sizeof *tables->slots);
-    if (!tables->slots)
+    if (!make_tables(&lowering, output_count))
         return;
-    mark_slots(model, output_count, tables->slots);
     check_supported(&lowering);
-    FOR_EACH (node, &model->nodes)
-        if (!graph_failed(graph) && is_needed(tables->slots, *node))
-            lower_node(&lowering, *node);
-    add_statistic_updates(&lowering);
+    if (request->entry)
+        boundary_enter(&lowering, request->entry);
+    uint32_t position = request->entry ? request->entry->position : 0;
+    while (position < tables->listing.code.count && !graph_failed(graph))
+        position = lower_instruction(&lowering, position);
+    if (!request->skips_statistics)
+        add_statistic_updates(&lowering);
     graph->current_name = NULL;
-    for (size_t i = 0; i < output_count; i++)
-        outputs[i] = slot_computed(&lowering, model->outputs.items[i]);
+    for (size_t i = 0; i < output_count && position != NO_POSITION; i++)
+        outputs[i] = slot_computed(&lowering, request->model->outputs.items[i]);
 }
 
 static void free_tables(struct lowering_tables *tables)
 {
+    listing_free(&tables->listing);
     table_free(&tables->reordered);
     region_free(&tables->scratch);
 }
@@ -310,7 +325,7 @@ ebb_status lower_model(const struct lower_request *request, struct graph *graph,
     if (output_count > model->outputs.count)
         graph_fail(graph, EBB_INVALID, "the model has %zu outputs, and needs at least %zu",
                    model->outputs.count, output_count);
-    else if (request->batch > 0 && exported > 0 && exported != request->batch)
+    else if (request->batch > 0 && exported > 0 && exported != request->batch && !request->end)
         lower_at_other_batch(&tables, graph, outputs, output_count);
     else
         lower_nodes(&tables, graph, outputs, output_count);

@@ -85,6 +85,27 @@ struct sequence input_sequence(struct lowering *lowering, size_t index)
     return sequence;
 }
 
+struct sequence sequence_empty(struct lowering *lowering)
+{
+    return (struct sequence){lowering_scratch(lowering, 0, sizeof(struct lowered))};
+}
+
+void sequence_append(struct lowering *lowering, struct sequence *sequence,
+                     const struct lowered *item)
+{
+    /* The place after the last may have been taken by another sequence that shares the items. */
+    if (sequence->count >= sequence->capacity || sequence->items[sequence->count].value) {
+        size_t capacity = 2 * sequence->count + 1;
+        struct lowered *items = lowering_scratch(lowering, capacity, sizeof *items);
+        if (!items)
+            return;
+        for (size_t i = 0; i < sequence->count; i++)
+            items[i] = sequence->items[i];
+        *sequence = (struct sequence){items, sequence->count, capacity};
+    }
+    sequence->items[sequence->count++] = *item;
+}
+
 /* ---- Outputs ---- */
 
 bool output_is_named(const struct lowering *lowering, size_t index)
@@ -95,7 +116,7 @@ bool output_is_named(const struct lowering *lowering, size_t index)
 bool output_is_needed(const struct lowering *lowering, size_t index)
 {
     return output_is_named(lowering, index) &&
-           lowering->tables->slots[lowering->node->outputs[index]->index].is_needed;
+           lowering->tables->listing.is_needed[lowering->node->outputs[index]->index];
 }
 
 void output_as_held(struct lowering *lowering, size_t index, const struct lowered *tensor)

@@ -1,0 +1,31 @@
+/*
+ * A dynamic model runs as a chain of segments, each static, from one decision to the next. What a
+ * segment is follows from where it starts, the shapes and constants alive there, and the decision.
+ */
+#ifndef OPS_SEGMENT_H
+#define OPS_SEGMENT_H
+
+#include "ops/onnx/flow/boundary.h"
+#include "ops/step.h"
+
+struct segment {
+    uint64_t key;
+    struct boundary entry, exit;
+    bool is_last;                           /* it ends at the model's output, and has no exit */
+    bool trains;                            /* a gradient can leave it, or reach a weight in it */
+    bool has_statistics;                    /* it updates running ones */
+    struct shape output;                    /* of the last */
+    size_t weight_count, busy_weight_count; /* the first so many meet a tensor that is not empty */
+    uint32_t *weights;                      /* the state that it reads, by the model's indices */
+};
+
+/* Of the segment that follows `before`, which is NULL at the start, given its decision. */
+uint64_t segment_key(const struct step_request *request, const struct segment *before,
+                     const void *decision);
+
+/* Lowers it to learn what it is. It lives in `region`, and refers to `before`. */
+ebb_status segment_trace(const struct step_request *request, const struct segment *before,
+                         const void *decision, struct region *region, struct segment **segment,
+                         ebb_error *error);
+
+#endif

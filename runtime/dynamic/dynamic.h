@@ -1,0 +1,153 @@
+/*
+ * What a trainer holds for a model whose path depends on the data. Its programs are those of
+ * segments, and go through the trainer's cache, arena and executor like any others.
+ *
+ * 1. The budget has four more shares, fixed when it is planned: these tables with the pilot, the
+ *    records of segments and of the path, the tape, and the cache of tiles.
+ * 2. Any one program fits `work_bytes`, so every continuation of every path fits the budget.
+ * 3. The forward pass changes no state. The backward pass follows the recorded path in reverse, and
+ *    recomputes each segment from what the tape holds of its entry.
+ */
+#ifndef RUNTIME_DYNAMIC_DYNAMIC_H
+#define RUNTIME_DYNAMIC_DYNAMIC_H
+
+#include "ops/segment.h"
+#include "runtime/dynamic/pilot.h"
+#include "runtime/dynamic/tape.h"
+#include "runtime/train/trainer.h"
+
+#define NO_VALUE UINT32_MAX
+
+/* One that needs a gradient has room for it right behind. */
+struct tape_value {
+    uint64_t offset, bytes;
+    bool has_gradient;
+};
+
+/* A segment on the path. Its entry is the exit of the visit before. */
+struct visit {
+    const struct segment *segment;
+    size_t first_exit; /* in `bound` */
+};
+
+/* The step in progress. */
+struct path {
+    struct step_request request;
+    struct step_context caller;
+    VECTOR(struct visit) visits;
+    VECTOR(uint32_t) bound; /* for each binding of each exit: its value, or NO_VALUE */
+    VECTOR(struct tape_value) values;
+    size_t current;   /* the visit that is running */
+    bool holds_batch; /* the first values are copies of the model's inputs */
+    bool is_paused, has_updated;
+    double squared_norm;
+    struct ebb_report report;
+};
+
+struct dynamic {
+    struct blocks_of_model blocks;
+    uint64_t work_bytes, record_bytes, tape_bytes, cache_bytes;
+
+    struct region region; /* of the segments */
+    struct table by_key;  /* into `segments` */
+    VECTOR(const struct segment *) segments;
+
+    struct tape tape;
+    struct path path;
+
+    /* By the model's index. A weight that gets no gradient has no update, as in PyTorch. */
+    uint64_t *updates_done;
+    bool *has_sum;
+
+    struct pilot pilot;
+    struct sighting sighting;
+    /* By block: this step's path, the last one's, the caller's word, and what to fetch. */
+    uint8_t *has_run, *had_run, *foretold, *is_expected;
+    bool is_foretold;
+    uint32_t runner_up; /* a second guess at the next block, or NO_BLOCK */
+
+    /* How long the step computes between one question to the pilot and the next block. */
+    double lead_seconds[PILOT_STAGES], asked_seconds;
+    double read_bytes_per_second;
+};
+
+/* ---- dynamic.c ---- */
+
+/* Leaves trainer->dynamic NULL for a model with one path. */
+ebb_status dynamic_open(struct ebb_trainer *trainer, ebb_error *error);
+void dynamic_close(struct dynamic *dynamic);
+
+/* The first share, and all four. `dynamic` may be NULL for the second. */
+uint64_t dynamic_table_bytes(const struct ebb_trainer *trainer);
+uint64_t dynamic_held_bytes(const struct ebb_trainer *trainer);
+
+/* What the records take now. Forgetting the segments leaves their programs valid. */
+uint64_t dynamic_record_bytes(const struct dynamic *dynamic);
+void dynamic_forget_records(struct dynamic *dynamic);
+
+/* Finds or traces the segment that follows `before`, or with NULL the first. */
+ebb_status dynamic_segment(struct ebb_trainer *trainer, const struct step_request *request,
+                           const struct segment *before, const void *decision,
+                           const struct segment **segment, ebb_error *error);
+
+/* ---- survey.c ---- */
+
+/* Makes `segments` those of the main step: each side of every decision, and extreme sizes. */
+ebb_status dynamic_survey(struct ebb_trainer *trainer, ebb_error *error);
+
+/* Adds up a figure for each surveyed segment along the worst path. Negative if memory ran out. */
+double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figures);
+
+/* Gives a surveyed segment's number, or for an update their count, with each program in turn. */
+typedef ebb_status (*program_visitor)(void *context, struct program *program, size_t segment,
+                                      ebb_error *error);
+ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, program_visitor visit, void *context,
+                                  ebb_error *error);
+
+/* ---- shares.c ---- */
+
+ebb_status dynamic_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error);
+
+/* Chooses the tile size, the state's homes and the shares, and forecasts the worst step. */
+ebb_status dynamic_plan(struct ebb_trainer *trainer, ebb_error *error);
+
+/* ---- walk.c ---- */
+
+/* The first chooses the kind of step. The second runs it, or the rest of it after a pause. */
+ebb_status dynamic_begin(struct ebb_trainer *trainer, const struct step_request *request,
+                         ebb_error *error);
+ebb_status dynamic_run(struct ebb_trainer *trainer, const struct step_context *step, bool pauses,
+                       ebb_error *error);
+
+/* ---- crossing.c ---- */
+
+/* Adds a visit, and makes room on the tape for what it sends. */
+ebb_status path_extend(struct dynamic *dynamic, const struct segment *segment, ebb_error *error);
+
+/* Copies the model's inputs to the tape, for a step that outlasts its batch. */
+ebb_status path_hold_batch(struct ebb_trainer *trainer, ebb_error *error);
+
+/* The value of a binding at a visit's exit. NULL for a constant. */
+struct tape_value *path_value(const struct path *path, size_t visit, size_t binding);
+
+/* The `transfer` of a segment's program, with the trainer as its context. */
+ebb_status path_transfer(void *context, int port, uint64_t first, size_t count, void *elements,
+                         ebb_error *error);
+
+/* ---- prefetch.c ---- */
+
+/* Each starts the reads for what is about to run, and for what should follow it. */
+ebb_status prefetch_forward(struct ebb_trainer *trainer, ebb_error *error);
+void prefetch_backward(struct ebb_trainer *trainer, size_t visit);
+void prefetch_updates(struct ebb_trainer *trainer, size_t block, bool needs_sums_alone);
+
+/* Shows the pilot the path, once the forward pass has found it. */
+ebb_status prefetch_learn(struct ebb_trainer *trainer, ebb_error *error);
+
+/* ---- features.c ---- */
+
+/* Of the batch's first sample, and of the largest activation that the current visit starts from. */
+ebb_status measure_sample(struct ebb_trainer *trainer, float *features, ebb_error *error);
+ebb_status measure_activation(struct dynamic *dynamic, float *features, ebb_error *error);
+
+#endif

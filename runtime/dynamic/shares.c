@@ -1,0 +1,334 @@
+/* Dividing the budget for a dynamic model, and forecasting its worst step. */
+#include "runtime/compile/sizing.h"
+#include "runtime/dynamic/dynamic.h"
+
+#include <math.h>
+
+#define LEAST_TAPE_BYTES (4 * TAPE_BLOCK_BYTES)
+#define LEAST_PATH_BYTES (512 * KIB)       /* of records, beside the surveyed segments' */
+#define UNFORESEEN_RECORD_BYTES (32 * MIB) /* where there is room, for segments of other shapes */
+
+/* ---- What the segments need ---- */
+
+struct needs {
+    struct ebb_trainer *trainer;
+    uint64_t tile_bytes, heap_limit_bytes;
+    uint64_t least_bytes;   /* with the state, for the largest program */
+    uint64_t plain_bytes;   /* for it to neither page nor recompute */
+    uint64_t program_bytes; /* for all to stay cached */
+    uint64_t tape_bytes;    /* along the worst path */
+    uint64_t path_bytes;    /* for the record of that path */
+    uint64_t record_bytes;  /* at least */
+};
+
+static ebb_status find_path_needs(struct needs *needs, ebb_error *error)
+{
+    const struct dynamic *dynamic = needs->trainer->dynamic;
+    size_t count = dynamic->segments.count;
+    double *sent = calloc(2 * count + 1, sizeof *sent);
+    if (!sent)
+        return fail_memory(error);
+    double *recorded = sent + count;
+    for (size_t i = 0; i < count; i++) {
+        const struct boundary *exit = &dynamic->segments.items[i]->exit;
+        recorded[i] = (double)(sizeof(struct visit) +
+                               exit->count * (sizeof(uint32_t) + sizeof(struct tape_value)));
+        for (size_t b = 0; b < exit->count; b++)
+            if (exit->bindings[b].origin == BINDING_SENT)
+                sent[i] += (double)(round_up(binding_bytes(&exit->bindings[b]), 8)
+                                    << exit->bindings[b].needs_gradient);
+    }
+    double tape_bytes = dynamic_worst_case(needs->trainer, sent);
+    double path_bytes = dynamic_worst_case(needs->trainer, recorded);
+    free(sent);
+    if (tape_bytes < 0 || path_bytes < 0)
+        return fail_memory(error);
+    needs->tape_bytes = round_up((uint64_t)tape_bytes, TAPE_BLOCK_BYTES) + LEAST_TAPE_BYTES;
+    needs->path_bytes = (uint64_t)path_bytes;
+    return EBB_OK;
+}
+
+static ebb_status survey_needs(struct ebb_trainer *trainer, struct needs *needs, ebb_error *error)
+{
+    TRY(dynamic_survey(trainer, error));
+    *needs = (struct needs){trainer, .record_bytes = 2 * dynamic_record_bytes(trainer->dynamic) +
+                                                     LEAST_PATH_BYTES};
+    return find_path_needs(needs, error);
+}
+
+static uint64_t least_tape_bytes(const struct needs *needs)
+{
+    return needs->trainer->board.options.no_paging ? needs->tape_bytes : LEAST_TAPE_BYTES;
+}
+
+static uint64_t least_held_bytes(const struct needs *needs)
+{
+    return dynamic_table_bytes(needs->trainer) + needs->record_bytes + least_tape_bytes(needs);
+}
+
+static ebb_status cover_program(void *context, struct program *program, size_t segment,
+                                ebb_error *error)
+{
+    (void)segment;
+    struct needs *needs = context;
+    uint64_t bytes;
+    TRY(sizing_room_needed(program, &needs->trainer->board,
+                           &(struct configuration){needs->tile_bytes}, needs->heap_limit_bytes,
+                           &bytes, error));
+    needs->least_bytes = MAX(needs->least_bytes, bytes);
+    return EBB_OK;
+}
+
+static ebb_status room_at_tile_size(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
+                                    uint64_t *room_bytes, ebb_error *error)
+{
+    struct needs *needs = context;
+    needs->tile_bytes = tile_bytes;
+    needs->heap_limit_bytes = heap_limit_bytes;
+    needs->least_bytes = 0;
+    TRY(dynamic_visit_programs(needs->trainer, cover_program, needs, error));
+    *room_bytes = needs->least_bytes + least_held_bytes(needs);
+    return EBB_OK;
+}
+
+ebb_status dynamic_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error)
+{
+    struct needs needs;
+    struct sizing sizing;
+    TRY(survey_needs(trainer, &needs, error));
+    TRY(sizing_search(room_at_tile_size, &needs, &trainer->board, 0, &sizing, error));
+    *bytes = sizing.least_room_bytes;
+    return EBB_OK;
+}
+
+static ebb_status measure_plainly(void *context, struct program *program, size_t segment,
+                                  ebb_error *error)
+{
+    (void)segment;
+    struct needs *needs = context;
+    struct ebb_trainer *trainer = needs->trainer;
+    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
+    uint64_t room_bytes = board_room_bytes(&trainer->board),
+             expected_bytes = program_kept_bytes(program);
+    struct planning planning = planning_start(&trainer->board, NULL, &trainer->state, room_bytes);
+    bool fits = planning_fits_plainly(&planning, program);
+    needs->plain_bytes =
+        MAX(needs->plain_bytes, fits ? expected_bytes + program->summary.peak_bytes : room_bytes);
+    needs->program_bytes += program_kept_bytes(program);
+    return EBB_OK;
+}
+
+/* ---- The shares ---- */
+
+static ebb_status lay_out_state(struct ebb_trainer *trainer, bool pages, ebb_error *error)
+{
+    const struct step_request *request = &trainer->main_request;
+    state_free(&trainer->state);
+    return state_lay_out(&trainer->state, trainer->model, NULL,
+                         request->kind == STEP_TRAIN ? &request->optimizer : NULL,
+                         trainer->configuration.tile_bytes, pages, error);
+}
+
+/* Raises a share towards `wanted_bytes`, by no more than a part of what is spare. */
+static void grant(uint64_t *share_bytes, uint64_t wanted_bytes, uint64_t *spare_bytes, int parts)
+{
+    uint64_t bytes =
+        MIN(wanted_bytes - MIN(*share_bytes, wanted_bytes), *spare_bytes / (uint64_t)parts);
+    bytes -= bytes % TAPE_BLOCK_BYTES;
+    *share_bytes += bytes;
+    *spare_bytes -= bytes;
+}
+
+/*
+ * The state stays in RAM if that leaves a third of the spare room. Otherwise the cache of tiles has
+ * what the others do not need. What remains after all of them is for cached programs.
+ */
+static ebb_status divide(struct needs *needs, ebb_error *error)
+{
+    struct ebb_trainer *trainer = needs->trainer;
+    struct dynamic *dynamic = trainer->dynamic;
+    const struct state *state = &trainer->state;
+    TRY(lay_out_state(trainer, !trainer->board.options.no_paging, error));
+    uint64_t spare_bytes =
+        board_room_bytes(&trainer->board) - needs->least_bytes - least_held_bytes(needs);
+    dynamic->work_bytes = needs->least_bytes - state_ram_bytes(state);
+    if (state->file_bytes <= spare_bytes / 3 * 2) {
+        spare_bytes -= state->file_bytes;
+        TRY(lay_out_state(trainer, false, error));
+    }
+    TRY(dynamic_visit_programs(trainer, measure_plainly, needs, error));
+    uint64_t program_bytes = 0, table_bytes = state->tiles.count * sizeof(struct cached_tile);
+    dynamic->record_bytes = needs->record_bytes;
+    dynamic->tape_bytes = least_tape_bytes(needs);
+    dynamic->cache_bytes = 0;
+    grant(&dynamic->work_bytes, needs->plain_bytes + needs->plain_bytes / 8, &spare_bytes, 2);
+    grant(&program_bytes, needs->program_bytes + needs->program_bytes / 8, &spare_bytes, 2);
+    grant(&dynamic->tape_bytes, MIN(needs->tape_bytes, spare_bytes), &spare_bytes, 4);
+    grant(&dynamic->record_bytes, UNFORESEEN_RECORD_BYTES + 4 * needs->path_bytes, &spare_bytes,
+          state->file_bytes ? 32 : 4);
+    if (state->file_bytes && spare_bytes > table_bytes + 2 * TAPE_BLOCK_BYTES)
+        grant(&dynamic->cache_bytes, 2 * state->file_bytes + table_bytes + 2 * TAPE_BLOCK_BYTES,
+              &spare_bytes, 1);
+    return EBB_OK;
+}
+
+/* ---- The forecast ---- */
+
+enum figure { TASKS, REPLAYS, READ, WRITTEN, SECONDS, COMPUTING, STALLED, FIGURE_COUNT };
+
+struct pricing {
+    struct ebb_trainer *trainer;
+    size_t count;    /* the segments, and one more for the updates */
+    double *figures; /* [figure][count] */
+    uint64_t arena_bytes, page_file_bytes;
+    struct ebb_problem_storage storage;
+};
+
+/* At worst no tile is in the cache, and nothing hides the transfers on entry and on exit. */
+static void add_figures(struct pricing *pricing, const struct planning *planning,
+                        const struct program *program, size_t segment)
+{
+    const struct ebb_plan_summary *plan = &program->summary;
+    double read = 0, written = 0, stalled = plan->stall_seconds;
+    size_t count;
+    const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct tile *tile = &program->tasks.tiles.items[residents[i].tensor];
+        bool is_paged = state_find(planning->state, tile->state->key.tensor)->is_paged;
+        read += is_paged ? (double)tile->bytes : 0;
+        written += is_paged && residents[i].dirty ? (double)tile->bytes : 0;
+    }
+    stalled += read / pricing->storage.read_bytes_per_second +
+               written / pricing->storage.write_bytes_per_second;
+    const double figures[FIGURE_COUNT] = {(double)program->tasks.list.count,
+                                          (double)plan->recomputed_tasks,
+                                          (double)plan->paged_in_bytes + read,
+                                          (double)plan->paged_out_bytes + written,
+                                          plan->seconds - plan->stall_seconds + stalled,
+                                          usage_of(planning, program, plan->seconds).first_runs,
+                                          stalled};
+    for (size_t figure = 0; figure < FIGURE_COUNT; figure++)
+        pricing->figures[figure * pricing->count + segment] += figures[figure];
+    pricing->arena_bytes = MAX(pricing->arena_bytes, plan->peak_bytes);
+    pricing->page_file_bytes = MAX(pricing->page_file_bytes, program->page_file_bytes);
+}
+
+static ebb_status price_with(struct pricing *pricing, struct planning *planning,
+                             struct program *program, size_t segment, ebb_error *error)
+{
+    struct ebb_trainer *trainer = pricing->trainer;
+    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
+    TRY(planning_price_tasks(planning, program, error));
+    bool fits = planning_fits_plainly(planning, program);
+    if (!fits || trainer->state.file_bytes) {
+        TRY(planning_price_storage(planning, program, error));
+        trainer->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
+        pricing->storage = planning->storage;
+    }
+    if (!fits)
+        TRY(planning_plan(planning, program, NULL, error));
+    trainer->power = planning->power;
+    add_figures(pricing, planning, program, segment);
+    return trainer_add_operator_costs(trainer, &program->tasks, planning->seconds, error);
+}
+
+static ebb_status price_program(void *context, struct program *program, size_t segment,
+                                ebb_error *error)
+{
+    struct ebb_trainer *trainer = ((struct pricing *)context)->trainer;
+    struct planning planning = planning_start(&trainer->board, &trainer->profile, &trainer->state,
+                                              trainer->dynamic->work_bytes);
+    ebb_status status = price_with(context, &planning, program, segment, error);
+    planning_end(&planning);
+    return status;
+}
+
+static ebb_status fill_forecast(const struct pricing *pricing, const struct needs *needs,
+                                ebb_error *error)
+{
+    struct ebb_trainer *trainer = pricing->trainer;
+    const struct dynamic *dynamic = trainer->dynamic;
+    const struct power_profile *power = &trainer->power;
+    double sums[FIGURE_COUNT];
+    for (size_t figure = 0; figure < FIGURE_COUNT; figure++) {
+        const double *figures = pricing->figures + figure * pricing->count;
+        if ((sums[figure] = dynamic_worst_case(trainer, figures)) < 0)
+            return fail_memory(error);
+        sums[figure] = fmin(
+            sums[figure] * trainer->board.options.accumulate + figures[pricing->count - 1], 0x1p60);
+    }
+    trainer->usage =
+        (struct usage){sums[COMPUTING], fmax(sums[SECONDS] - sums[COMPUTING] - sums[STALLED], 0),
+                       sums[STALLED], sums[READ] / pricing->storage.read_bytes_per_second,
+                       sums[WRITTEN] / pricing->storage.write_bytes_per_second};
+    trainer->dynamic->read_bytes_per_second = pricing->storage.read_bytes_per_second;
+    TRY(trainer_start_forecast(trainer, error));
+    struct ebb_forecast *forecast = &trainer->forecast;
+    uint64_t wanted_bytes = trainer->board.fixed_bytes + state_ram_bytes(&trainer->state) +
+                            dynamic_held_bytes(trainer) + dynamic->work_bytes +
+                            needs->program_bytes;
+    forecast->is_worst_case = true;
+    forecast->ram_bytes = MIN(wanted_bytes, forecast->budget_bytes);
+    forecast->arena_bytes = trainer->state.home_bytes + pricing->arena_bytes;
+    forecast->page_file_bytes = pricing->page_file_bytes;
+    forecast->io_backend = pricing->page_file_bytes ? pager_backend(trainer->board.pager) : "none";
+    forecast->tasks = (uint64_t)sums[TASKS];
+    forecast->recomputed_tasks = (uint64_t)sums[REPLAYS];
+    forecast->paged_in_bytes = (uint64_t)sums[READ];
+    forecast->paged_out_bytes = (uint64_t)sums[WRITTEN];
+    forecast->step_seconds = sums[SECONDS];
+    forecast->stall_seconds = sums[STALLED];
+    forecast->lower_bound_seconds = forecast->compute_seconds = sums[COMPUTING];
+    forecast->joules = power->idle_watts * sums[SECONDS] + power->storage_watts * sums[STALLED] +
+                       power->compute_watts * (sums[SECONDS] - sums[STALLED]);
+    return EBB_OK;
+}
+
+static void tell_story(struct ebb_trainer *trainer)
+{
+    const struct dynamic *dynamic = trainer->dynamic;
+    struct search_story *story = &trainer->story;
+    *story = (struct search_story){.count = 2};
+    snprintf(story->lines[0], sizeof story->lines[0],
+             "The path depends on the data, so these figures are the worst case: the costlier side "
+             "of every decision, each loop at its bound, and no weight fetched ahead.");
+    snprintf(story->lines[1], sizeof story->lines[1],
+             "Each of its %zu segments fits %s. The tape between them has %s, and the cache of "
+             "weights %s.",
+             dynamic->segments.count, format_bytes(dynamic->work_bytes).text,
+             format_bytes(dynamic->tape_bytes).text, format_bytes(dynamic->cache_bytes).text);
+}
+
+static ebb_status forecast(const struct needs *needs, ebb_error *error)
+{
+    struct ebb_trainer *trainer = needs->trainer;
+    size_t count = trainer->dynamic->segments.count + 1;
+    struct pricing pricing = {trainer, count, calloc(FIGURE_COUNT * count, sizeof(double)),
+                              .storage = planning_start(&trainer->board, NULL, NULL, 0).storage};
+    trainer->operator_costs.count = 0;
+    trainer->allowance = (struct allowance){0};
+    ebb_status status = pricing.figures
+                            ? dynamic_visit_programs(trainer, price_program, &pricing, error)
+                            : fail_memory(error);
+    if (status == EBB_OK)
+        status = fill_forecast(&pricing, needs, error);
+    free(pricing.figures);
+    tell_story(trainer);
+    return status;
+}
+
+ebb_status dynamic_plan(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct needs needs;
+    struct sizing sizing;
+    uint64_t room_bytes = board_room_bytes(&trainer->board);
+    tape_close(&trainer->dynamic->tape);
+    TRY(survey_needs(trainer, &needs, error));
+    TRY(sizing_search(room_at_tile_size, &needs, &trainer->board, room_bytes, &sizing, error));
+    if (sizing.tile_bytes == 0)
+        return trainer_refuse_budget(trainer, sizing.least_room_bytes, error);
+    needs.least_bytes = sizing.room_bytes - least_held_bytes(&needs);
+    trainer->configuration = (struct configuration){sizing.tile_bytes};
+    TRY(divide(&needs, error));
+    return forecast(&needs, error);
+}

@@ -1,0 +1,182 @@
+/* Looking at the segments of every path before any runs, to size the budget and to forecast. */
+#include "ops/onnx/lower.h"
+#include "runtime/dynamic/dynamic.h"
+
+#include <math.h>
+
+/* Of the boundaries at one position. More arise only where shapes differ from path to path. */
+#define MAX_VARIANTS 8
+
+struct survey {
+    struct ebb_trainer *trainer;
+    struct table seen, variants; /* boundaries by their keys, and how many each position has */
+    ebb_error first_failure;
+};
+
+/* A path that cannot be lowered may be one that no data takes. It fails when, and if, it is taken.
+ */
+static ebb_status follow(struct survey *survey, const struct segment *before, int64_t number,
+                         ebb_error *error)
+{
+    int64_t decision[MAX_DECISION_ELEMENTS];
+    const struct segment *after;
+    ebb_error cause;
+    boundary_fill_decision(&before->exit, number, decision);
+    ebb_status status = dynamic_segment(survey->trainer, &survey->trainer->main_request, before,
+                                        decision, &after, &cause);
+    if (status != EBB_OK && status != EBB_INVALID)
+        return fail(error, status, "%s", cause.message);
+    if (status != EBB_OK && survey->first_failure.status == EBB_OK)
+        survey->first_failure = cause;
+    return EBB_OK;
+}
+
+static ebb_status explore(struct survey *survey, const struct segment *segment, ebb_error *error)
+{
+    const struct boundary *exit = &segment->exit;
+    uint64_t variants = 0;
+    table_get(&survey->variants, exit->position, &variants);
+    if (segment->is_last || variants == MAX_VARIANTS || table_get(&survey->seen, exit->key, NULL))
+        return EBB_OK;
+    if (!table_put(&survey->seen, exit->key, 0) ||
+        !table_put(&survey->variants, exit->position, variants + 1))
+        return fail_memory(error);
+    TRY(follow(survey, segment, exit->most, error));
+    return follow(survey, segment, 0, error);
+}
+
+static ebb_status check_ends(const struct survey *survey, ebb_error *error)
+{
+    const struct ebb_trainer *trainer = survey->trainer;
+    bool trains = trainer->main_request.kind != STEP_TRAIN, ends = false;
+    FOR_EACH (segment, &trainer->dynamic->segments) {
+        ends |= (*segment)->is_last;
+        trains |= (*segment)->is_last && (*segment)->trains;
+    }
+    if (!ends && survey->first_failure.status != EBB_OK)
+        return fail(error, EBB_INVALID, "%s", survey->first_failure.message);
+    return trains || !ends ? EBB_OK : step_refuse_untrainable(trainer->model, error);
+}
+
+ebb_status dynamic_survey(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct survey survey = {trainer};
+    const struct segment *first;
+    dynamic_forget_records(dynamic);
+    ebb_status status = dynamic_segment(trainer, &trainer->main_request, NULL, NULL, &first, error);
+    for (size_t i = 0; i < dynamic->segments.count && status == EBB_OK; i++)
+        status = explore(&survey, dynamic->segments.items[i], error);
+    table_free(&survey.seen);
+    table_free(&survey.variants);
+    return status == EBB_OK ? check_ends(&survey, error) : status;
+}
+
+/* ---- The worst case ---- */
+
+static double most_trips(const struct ebb_trainer *trainer, const struct model_node *loop)
+{
+    uint64_t bound = trainer->main_request.max_trips;
+    double trips = bound ? (double)bound : DEFAULT_MAX_TRIPS;
+    const struct model_tensor *most = model_node_is(loop, "Loop") ? loop->inputs[0] : NULL;
+    int64_t stated;
+    if (!most || most->payload.kind != PAYLOAD_MEMORY || shape_elements(&most->shape) != 1)
+        return trips;
+    dtype_convert(DTYPE_I64, &stated, most->dtype, most->payload.bytes, 1);
+    return fmin(trips, fmax((double)stated, 1));
+}
+
+/* Segments that start at one place exclude each other, but for a loop's trip and its end. */
+static size_t place_of(const struct ebb_trainer *trainer, const struct segment *segment,
+                       double *times)
+{
+    const struct instruction *code = trainer->dynamic->blocks.listing.code.items;
+    const struct instruction *at = &code[segment->entry.position];
+    *times = 1;
+    if (!segment->entry.decision)
+        return 0;
+    bool ends_loop =
+        at->kind == DO_BRANCH && at->body && *(const int64_t *)segment->entry.decision == 0;
+    for (uint32_t loop = ends_loop ? code[at->loop].loop : at->loop; loop != NO_POSITION;
+         loop = code[loop].loop)
+        *times *= most_trips(trainer, code[loop].node);
+    return 1 + 2 * (size_t)segment->entry.position + ends_loop;
+}
+
+double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figures)
+{
+    const struct dynamic *dynamic = trainer->dynamic;
+    size_t places = 1 + 2 * dynamic->blocks.listing.code.count;
+    double *worst = calloc(places, sizeof *worst), sum = 0, times;
+    if (!worst)
+        return -1;
+    for (size_t i = 0; i < dynamic->segments.count; i++) {
+        size_t place = place_of(trainer, dynamic->segments.items[i], &times);
+        worst[place] = fmax(worst[place], times * figures[i]);
+    }
+    for (size_t place = 0; place < places; place++)
+        sum += worst[place];
+    free(worst);
+    return fmin(sum, 0x1p60);
+}
+
+/* ---- Their programs ---- */
+
+struct tour {
+    struct ebb_trainer *trainer;
+    program_visitor visit;
+    void *context;
+};
+
+static ebb_status visit_part(const struct tour *tour, struct step_part part, size_t segment,
+                             ebb_error *error)
+{
+    struct step_request request = tour->trainer->main_request;
+    request.part = part;
+    struct program *program;
+    ebb_status status = program_create(&request, &program, error);
+    if (status == EBB_OK)
+        status = tour->visit(tour->context, program, segment, error);
+    program_destroy(program);
+    return status;
+}
+
+static ebb_status visit_updates(const struct tour *tour, const struct block *block,
+                                ebb_error *error)
+{
+    const struct dynamic *dynamic = tour->trainer->dynamic;
+    struct step_part part = {
+        PASS_UPDATE, .weights = dynamic->blocks.weights.items + block->first_weight,
+        .weight_count = block->weight_count, .is_chosen = dynamic->blocks.is_summed};
+    bool has_sums = false;
+    for (size_t i = 0; i < part.weight_count; i++)
+        has_sums |= part.is_chosen[part.weights[i]] &&
+                    model_tensor_is_trained(tour->trainer->model->tensors.items[part.weights[i]]);
+    if (!has_sums)
+        return EBB_OK;
+    TRY(visit_part(tour, part, dynamic->segments.count, error));
+    part.pass = PASS_NORM;
+    return tour->trainer->main_request.optimizer.clip_norm > 0
+               ? visit_part(tour, part, dynamic->segments.count, error)
+               : EBB_OK;
+}
+
+ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, program_visitor visit, void *context,
+                                  ebb_error *error)
+{
+    const struct dynamic *dynamic = trainer->dynamic;
+    const struct tour tour = {trainer, visit, context};
+    bool trains = step_trains(&trainer->main_request);
+    for (size_t i = 0; i < dynamic->segments.count; i++) {
+        const struct segment *segment = dynamic->segments.items[i];
+        struct step_part part = {segment->is_last ? PASS_LAST : PASS_FORWARD, .segment = segment};
+        TRY(visit_part(&tour, part, i, error));
+        part.pass = PASS_BACKWARD;
+        if (trains && !segment->is_last && (segment->trains || segment->has_statistics))
+            TRY(visit_part(&tour, part, i, error));
+    }
+    FOR_EACH (block, &dynamic->blocks.list)
+        if (trains)
+            TRY(visit_updates(&tour, block, error));
+    return EBB_OK;
+}

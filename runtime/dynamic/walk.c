@@ -1,0 +1,237 @@
+/* One step of a dynamic model: forward from decision to decision, back again, and the updates. */
+#include "base/clock.h"
+#include "base/random.h"
+#include "runtime/dynamic/dynamic.h"
+
+/* ---- One program ---- */
+
+/* What the program that has just run did to the weights. */
+static void note_updates(struct dynamic *dynamic, const struct program *program)
+{
+    FOR_EACH (node, &program->graph.nodes) {
+        if (!(*node)->op->is_update)
+            continue;
+        struct state_key key = (*node)->inputs[0]->key;
+        dynamic->has_sum[key.tensor] = key.slot == SLOT_ACCUMULATOR;
+        dynamic->updates_done[key.tensor] += key.slot == SLOT_WEIGHT;
+    }
+}
+
+static ebb_status execute(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct path *path = &dynamic->path;
+    struct execution *execution = &trainer->execution;
+    execution->step = path->caller;
+    /* Each visit draws numbers of its own, and the same ones when it is recomputed. */
+    execution->step.random_key = random_bits(path->caller.random_key, path->current);
+    execution->step.updates_done = dynamic->updates_done;
+    execution->step.transfer = path_transfer;
+    execution->step.context = trainer;
+    execution->has_updated = path->has_updated;
+    execution->slot_shift_bytes = dynamic->tape.file_bytes;
+    ebb_status status = executor_run(execution, pauses, error);
+    path->has_updated = execution->has_updated;
+    path->is_paused = pauses;
+    report_add(&path->report, &execution->report);
+    execution->report = (struct ebb_report){0};
+    if (status == EBB_OK && !pauses)
+        note_updates(dynamic, execution->program);
+    return status;
+}
+
+static ebb_status run_part(struct ebb_trainer *trainer, struct step_part part, bool pauses,
+                           ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct step_request request = dynamic->path.request;
+    request.part = part;
+    request.only_accumulates = false;
+    /* Only the last segment differs with the kind of step, and an update not with the batch. */
+    if (part.pass != PASS_LAST)
+        request.kind = step_trains(&request) ? STEP_TRAIN : STEP_PREDICT;
+    if (!part.segment)
+        request.batch = 1;
+    TRY(trainer_activate(trainer, &request, error));
+    if (dynamic->tape.file_bytes)
+        TRY(board_reserve_pages(
+            &trainer->board, trainer->active->page_file_bytes + dynamic->tape.file_bytes, error));
+    return execute(trainer, pauses, error);
+}
+
+/* ---- Forward ---- */
+
+static ebb_status check_output(const struct ebb_trainer *trainer, const struct segment *last,
+                               ebb_error *error)
+{
+    const struct ebb_forecast *forecast = &trainer->forecast;
+    struct shape wanted = {forecast->output_rank + 1, {trainer->dynamic->path.request.batch}};
+    memcpy(wanted.dims + 1, forecast->output_dims, (size_t)forecast->output_rank * sizeof(int64_t));
+    if (shape_equal(&last->output, &wanted))
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s: the first output, %s, has shape %s along this path, and %s along another. It "
+                "must have one shape",
+                trainer->model->source, trainer->model->outputs.items[0]->name,
+                format_shape(&last->output).text, format_shape(&wanted).text);
+}
+
+/* Runs all but the last segment, and leaves that one as the current visit. */
+static ebb_status go_forward(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct path *path = &dynamic->path;
+    int64_t decision[MAX_DECISION_ELEMENTS];
+    for (const struct segment *segment = NULL;;) {
+        TRY(dynamic_segment(trainer, &path->request, segment, decision, &segment, error));
+        TRY(path_extend(dynamic, segment, error));
+        TRY(prefetch_forward(trainer, error));
+        if (segment->is_last)
+            return check_output(trainer, segment, error);
+        TRY(run_part(trainer, (struct step_part){PASS_FORWARD, segment->key, segment}, false,
+                     error));
+        const struct tape_value *value = path_value(path, path->current, segment->exit.decided);
+        TRY(tape_access(&dynamic->tape, TAPE_READ, value->offset, value->bytes, decision, error));
+    }
+}
+
+/* ---- Backward ---- */
+
+static bool has_gradient(const void *context, size_t binding)
+{
+    const struct path *path = context;
+    return path->visits.items[path->current].segment->exit.bindings[binding].origin ==
+               BINDING_SENT &&
+           path_value(path, path->current, binding)->has_gradient;
+}
+
+static ebb_status go_backward(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct path *path = &trainer->dynamic->path;
+    while (path->current > 0) {
+        const struct segment *segment = path->visits.items[--path->current].segment;
+        struct step_part part = {PASS_BACKWARD, segment->key, segment, has_gradient, path};
+        bool is_needed = segment->has_statistics;
+        for (size_t i = 0; i < segment->exit.count; i++) {
+            if (has_gradient(path, i)) {
+                part.key = random_bits(part.key, i);
+                is_needed = true;
+            }
+        }
+        if (!is_needed)
+            continue;
+        prefetch_backward(trainer, path->current);
+        TRY(run_part(trainer, part, false, error));
+    }
+    return EBB_OK;
+}
+
+/* One program for each block, of those weights that have a summed gradient. */
+static ebb_status pass_over_sums(struct ebb_trainer *trainer, enum step_pass pass, ebb_error *error)
+{
+    const struct dynamic *dynamic = trainer->dynamic;
+    FOR_EACH (block, &dynamic->blocks.list) {
+        struct step_part part = {
+            pass, .weights = dynamic->blocks.weights.items + block->first_weight,
+            .weight_count = block->weight_count, .is_chosen = dynamic->has_sum};
+        bool has_sums = false;
+        for (size_t i = 0; i < part.weight_count; i++) {
+            if (dynamic->has_sum[part.weights[i]]) {
+                part.key = random_bits(part.key, part.weights[i]);
+                has_sums = true;
+            }
+        }
+        if (!has_sums)
+            continue;
+        prefetch_updates(trainer, (size_t)(block - dynamic->blocks.list.items), pass == PASS_NORM);
+        TRY(run_part(trainer, part, false, error));
+    }
+    return EBB_OK;
+}
+
+/* ---- The whole ---- */
+
+static ebb_status walk(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
+{
+    struct path *path = &trainer->dynamic->path;
+    if (path->is_paused) {
+        TRY(execute(trainer, false, error));
+    } else {
+        if (pauses)
+            TRY(path_hold_batch(trainer, error));
+        TRY(go_forward(trainer, error));
+        TRY(prefetch_learn(trainer, error));
+        const struct segment *last = path->visits.items[path->current].segment;
+        if (step_trains(&path->request))
+            prefetch_backward(trainer, path->current);
+        TRY(run_part(trainer, (struct step_part){PASS_LAST, last->key, last}, pauses, error));
+    }
+    if (pauses || !step_trains(&path->request))
+        return EBB_OK;
+    TRY(go_backward(trainer, error));
+    if (path->request.only_accumulates)
+        return EBB_OK;
+    if (path->request.optimizer.clip_norm > 0)
+        TRY(pass_over_sums(trainer, PASS_NORM, error));
+    return pass_over_sums(trainer, PASS_UPDATE, error);
+}
+
+ebb_status dynamic_run(struct ebb_trainer *trainer, const struct step_context *step, bool pauses,
+                       ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct path *path = &dynamic->path;
+    /* What a step writes is not known beforehand, and is booked when the next one begins. */
+    if (!path->is_paused && (step_trains(&path->request) || trainer->state.file_bytes)) {
+        TRY(ledger_wait_for(&trainer->ledger, &trainer->board, 0, &trainer->cancelled,
+                            &path->report.paced_seconds, error));
+        path->report.seconds = path->report.paced_seconds;
+    }
+    path->caller = *step;
+    double start = clock_seconds() - path->report.seconds;
+    ebb_status status = walk(trainer, pauses, error);
+    if (!pauses) {
+        report_add(&path->report, &trainer->switching);
+        report_add(&path->report, &dynamic->tape.traffic);
+        tile_cache_end_step(&trainer->state.cache, &path->report);
+    }
+    path->report.seconds = clock_seconds() - start;
+    trainer->execution.report = pauses ? (struct ebb_report){0} : path->report;
+    trainer->execution.has_updated = path->has_updated;
+    return status;
+}
+
+static ebb_status open_shares(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct state *state = &trainer->state;
+    if (!dynamic->tape.frames)
+        TRY(tape_open(&dynamic->tape, &trainer->board, dynamic->tape_bytes, state->file_bytes,
+                      error));
+    uint64_t table_bytes =
+        round_up(state->tiles.count * sizeof(struct cached_tile), TAPE_BLOCK_BYTES);
+    if (dynamic->cache_bytes <= table_bytes || state->cache.entries)
+        return EBB_OK;
+    return tile_cache_open(&state->cache, &trainer->board, state->tiles.count,
+                           dynamic->cache_bytes - table_bytes, error);
+}
+
+ebb_status dynamic_begin(struct ebb_trainer *trainer, const struct step_request *request,
+                         ebb_error *error)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    struct path *path = &dynamic->path;
+    TRY(trainer->awaited_samples ? trainer_deactivate(trainer, error)
+                                 : trainer_check(trainer, error));
+    TRY(ebb_trainer_load(trainer, error));
+    TRY(open_shares(trainer, error));
+    if (dynamic_record_bytes(dynamic) > dynamic->record_bytes / 4 * 3)
+        dynamic_forget_records(dynamic);
+    tape_rewind(&dynamic->tape);
+    *path = (struct path){*request, .visits = path->visits, .bound = path->bound,
+                          .values = path->values};
+    path->visits.count = path->bound.count = path->values.count = 0;
+    trainer->switching = (struct ebb_report){0};
+    trainer->execution.has_updated = false;
+    return EBB_OK;
+}
