@@ -7,3 +7,7 @@ add_subdirectory(../.. ebbtrain EXCLUDE_FROM_ALL)
 add_executable(bench_planner bench_planner.c ../../tests/planner/networks.c)
 target_include_directories(bench_planner PRIVATE ../..)
 target_link_libraries(bench_planner PRIVATE ebb_planner_archive)
+
+add_executable(bench_mapping bench_mapping.c ../../tests/planner/clusters.c)
+target_include_directories(bench_mapping PRIVATE ../..)
+target_link_libraries(bench_mapping PRIVATE ebb_planner_archive)

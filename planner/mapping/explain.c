@@ -4,7 +4,9 @@
 
 #include <stdio.h>
 
-#define NOTABLE_SHARE 0.05 /* of a step */
+/* Of a step. */
+#define NOTABLE_SHARE 0.05
+#define NEGLIGIBLE_SHARE 0.01
 
 static const char *const expense_names[EXPENSE_COUNT] = {
     [EXPENSE_PASSES] = "the forward and backward passes",
@@ -153,8 +155,8 @@ static void say_left_out(const struct chain *chain, const struct candidate *chos
     } else if (with.cost.missing_bytes > 0) {
         say(mapping, "%s is left out: its budget holds no part of the model, and it may not page.",
             name.text);
-    } else if (with.cost.seconds <= chosen->cost.seconds * 1.001) {
-        say(mapping, "%s is left out: it would save next to nothing.", name.text);
+    } else if (with.cost.seconds <= chosen->cost.seconds * (1 + NEGLIGIBLE_SHARE)) {
+        say(mapping, "%s is left out: with it a step would take about as long.", name.text);
     } else {
         char loss[96];
         describe_loss(chain, chosen, &with, board, loss, sizeof loss);
@@ -175,9 +177,9 @@ void explain_mapping(const struct chain *chain, const struct candidate *chosen, 
         return;
     if (chain->mixer && chain->board_count > 1)
         say(mapping,
-            "%.48s needs the whole batch at once, so the stages of a pipeline could not overlap. "
-            "--freeze-norm would let them.",
-            chain->mixer->name ? chain->mixer->name : "A layer");
+            "A pipeline's stages could not overlap, since %.64s needs the whole batch at once. "
+            "--freeze-norm lifts that.",
+            chain->mixer->name ? chain->mixer->name : "a layer");
     for (uint32_t board = 0; board < chain->board_count; board++)
         if (edit_find_board(&chosen->layout, board) == chosen->layout.member_count)
             say_left_out(chain, chosen, board, mapping);

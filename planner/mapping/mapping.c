@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define EFFORT_PER_BOARD 750000
-#define LEAPS_PER_BOARD 16
+#define LEAPS_PER_BOARD 32
 
 /* The dynamic program's estimates are rough, and a slower start may climb higher. */
 #define START_SLACK 1.5

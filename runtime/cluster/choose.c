@@ -115,7 +115,7 @@ static ebb_status solve(struct team *team, const struct mapping_problem *problem
 {
     const struct ebb_cluster *cluster = team->cluster;
     if (!cluster->is_forced)
-        return fail(error, EBB_INVALID, "name a layout");
+        return mapping_solve(problem, team->mapping, error);
     team->mapping->layout = cluster->forced;
     TRY(forced_complete(problem, cluster->forced_shares, &team->mapping->layout, error));
     return EBB_OK;
