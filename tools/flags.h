@@ -140,7 +140,7 @@ struct arguments {
     bool json;
 
     bool cluster;
-    const char *layout, *shares;
+    const char *layout, *shares, *boards;
     uint64_t micro_batches;
     double cluster_timeout_seconds;
 

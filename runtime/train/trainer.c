@@ -41,9 +41,8 @@ static struct step_request main_request(const struct model *model,
     };
 }
 
-/* All that comes before planning. The caller destroys the trainer whatever happens. */
-static ebb_status start(const ebb_model *model, const struct ebb_options *options,
-                        ebb_trainer **result, ebb_error *error)
+ebb_status trainer_start(const ebb_model *model, const struct ebb_options *options,
+                         ebb_trainer **result, ebb_error *error)
 {
     struct ebb_trainer *trainer = *result = calloc(1, sizeof *trainer);
     if (!trainer)
@@ -62,7 +61,7 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
 ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *options,
                               ebb_trainer **result, ebb_error *error)
 {
-    ebb_status status = start(model, options, result, error);
+    ebb_status status = trainer_start(model, options, result, error);
     if (status == EBB_OK)
         status = profile_open(&(*result)->profile, &(*result)->board, false, error);
     if (status == EBB_OK)
@@ -79,7 +78,7 @@ ebb_status ebb_least_budget(const ebb_model *model, const struct ebb_options *op
 {
     ebb_trainer *trainer;
     uint64_t room_bytes;
-    ebb_status status = start(model, options, &trainer, error);
+    ebb_status status = trainer_start(model, options, &trainer, error);
     if (status == EBB_OK)
         status = trainer_least_room(trainer, &room_bytes, error);
     if (status == EBB_OK)

@@ -98,6 +98,10 @@ ebb_status trainer_borrow_arena(struct ebb_trainer *trainer, uint64_t bytes, ebb
 
 /* ---- trainer.c ---- */
 
+/* All that comes before planning. The caller destroys the trainer whatever happens. */
+ebb_status trainer_start(const ebb_model *model, const struct ebb_options *options,
+                         ebb_trainer **result, ebb_error *error);
+
 /* The sticky failure, if there is one. */
 ebb_status trainer_check(const struct ebb_trainer *trainer, ebb_error *error);
 

@@ -1,4 +1,5 @@
 /* `ebbtrain plan`: what a step of a model would cost, or the schedule for a problem file. */
+#include "tools/boards/plan.h"
 #include "tools/commands/commands.h"
 #include "tools/forecast.h"
 #include "tools/problem/solve.h"
@@ -110,6 +111,8 @@ ebb_status command_plan(struct job *job, ebb_error *error)
     bool is_problem = has_suffix(arguments->model, ".json");
     if (is_problem)
         TRY(flags_check(arguments, FOR_PROBLEM, "a problem file", error));
+    if (arguments->boards)
+        return boards_plan(job, error);
     TRY(check_own_file(arguments, "--out", arguments->out, error));
     TRY(report_check_paths(arguments, error));
     TRY(is_problem ? solve_problem_file(arguments, error) : plan_model(job, error));

@@ -202,6 +202,8 @@ const struct flag flags[] = {
     {"--lora-targets", "LIST", FINE_TUNING, FOR_STEP, FIELD(as_text, lora_targets),
      "module names or globs, with commas (default: all but the head)", .needs = "--lora"},
 
+    {"--boards", "FILE", CLUSTER, FOR_PLAN, FIELD(as_text, boards),
+     "predict a cluster from the saved profiles that this file lists"},
     {"--cluster", NULL, CLUSTER, FOR_TRAIN, FIELD(as_switch, cluster),
      "train on all the boards that mpirun starts this command on"},
     {"--layout", "NAME", CLUSTER, FOR_TRAIN, FIELD(as_text, layout),

@@ -1,0 +1,9 @@
+/* `ebbtrain plan MODEL --boards FILE`: what a cluster would do with a step. */
+#ifndef TOOLS_BOARDS_PLAN_H
+#define TOOLS_BOARDS_PLAN_H
+
+#include "tools/job.h"
+
+ebb_status boards_plan(struct job *job, ebb_error *error);
+
+#endif
