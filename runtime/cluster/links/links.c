@@ -54,8 +54,9 @@ static bool poll_once(struct links *links)
     bool has_moved = false;
     if (!has_failed(links) && !traffic_move(&links->traffic, &has_moved)) {
         ebb_error failure;
-        error_set(&failure, EBB_FAILED, "board %d (%s) has lost its link to another",
-                  links->watch.rank, links->watch.own.host);
+        error_set(&failure, EBB_FAILED,
+                  "board %d (%s) has lost its link to another" RESUMING_ADVICE, links->watch.rank,
+                  links->watch.own.host);
         watch_fail(&links->watch, &failure);
     }
     if (clock_seconds() - links->watch.looked_seconds >= LONGEST_SLEEP_SECONDS)

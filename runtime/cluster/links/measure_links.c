@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#define ECHOES 9
+#define ECHOES 5
 #define FIRST_BYTES (32 * KIB)
 #define MOST_BYTES (16 * MIB)
 #define ENOUGH_SECONDS 0.1
@@ -27,13 +27,19 @@ static ebb_status add_both(struct links *links, int peer, char *ring, double *nu
 static ebb_status measure_latency(struct links *links, int peer, char *ring, double *seconds,
                                   ebb_error *error)
 {
-    /* The first also waits for the peer, and opens the connection. */
-    double start_seconds = 0, nothing = 0;
-    for (int i = 0; i <= ECHOES; i++) {
+    /* The median leaves out the first, which waits for the peer and opens the connection. */
+    double sorted[ECHOES], nothing = 0;
+    for (int i = 0; i < ECHOES; i++) {
+        double start_seconds = clock_seconds();
         TRY(add_both(links, peer, ring, &nothing, error));
-        start_seconds = i == 0 ? clock_seconds() : start_seconds;
+        TRY(add_both(links, peer, ring, &nothing, error));
+        double own_seconds = (clock_seconds() - start_seconds) / 2;
+        int place = i;
+        for (; place > 0 && sorted[place - 1] > own_seconds; place--)
+            sorted[place] = sorted[place - 1];
+        sorted[place] = own_seconds;
     }
-    *seconds = (clock_seconds() - start_seconds) / ECHOES;
+    *seconds = sorted[ECHOES / 2];
     return EBB_OK;
 }
 
@@ -49,29 +55,41 @@ static ebb_status swap(struct links *links, int peer, char *ring, uint64_t bytes
     return links_wait(links, &out, error);
 }
 
-/* The amount doubles until it takes long enough, so a slow link is measured as soon as a fast one.
+/* Keeps the better figures, and gives the time that both ends agree on. */
+static ebb_status time_swap(struct links *links, int peer, char *ring, uint64_t bytes,
+                            struct mapping_link *figures, double *seconds, ebb_error *error)
+{
+    double start_seconds = clock_seconds();
+    double start_cpu_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID);
+    TRY(swap(links, peer, ring, bytes, error));
+    double cpu_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_seconds;
+    *seconds = (clock_seconds() - start_seconds) / 2;
+    TRY(add_both(links, peer, ring, seconds, error));
+    if ((double)bytes > figures->bytes_per_second * *seconds) {
+        figures->bytes_per_second = (double)bytes / fmax(*seconds, 1e-9);
+        figures->cpu_seconds_per_byte = cpu_seconds / (2 * (double)bytes);
+    }
+    return EBB_OK;
+}
+
+/*
+ * The amount doubles until it takes long enough, so a slow link is measured as soon as a fast one.
+ * It is then timed again, in case something else had the board or the link.
  */
 static ebb_status measure_rate(struct links *links, int peer, char *ring, uint64_t ring_bytes,
                                struct mapping_link *figures, ebb_error *error)
 {
-    uint64_t own_bytes = floor_power_of_two(ring_bytes / 2), most_bytes;
-    double both_bytes = (double)own_bytes;
+    uint64_t own_bytes = floor_power_of_two(ring_bytes / 2), bytes = FIRST_BYTES;
+    double both_bytes = (double)own_bytes, seconds;
     TRY(add_both(links, peer, ring, &both_bytes, error));
-    most_bytes = MIN(MIN(own_bytes, (uint64_t)both_bytes - own_bytes), MOST_BYTES);
-    double both_seconds = 0;
-    for (uint64_t bytes = FIRST_BYTES; bytes <= most_bytes && both_seconds < 2 * ENOUGH_SECONDS;
-         bytes *= 2) {
-        double start_seconds = clock_seconds();
-        double start_cpu_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID);
-        TRY(swap(links, peer, ring, bytes, error));
-        both_seconds = clock_seconds() - start_seconds;
-        figures->bytes_per_second = (double)bytes / fmax(both_seconds, 1e-9);
-        figures->cpu_seconds_per_byte =
-            (clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_seconds) /
-            (2 * (double)bytes);
-        TRY(add_both(links, peer, ring, &both_seconds, error));
+    uint64_t most_bytes = MIN(MIN(own_bytes, (uint64_t)both_bytes - own_bytes), MOST_BYTES);
+    for (;; bytes *= 2) {
+        figures->bytes_per_second = 0;
+        TRY(time_swap(links, peer, ring, bytes, figures, &seconds, error));
+        if (seconds >= ENOUGH_SECONDS || 2 * bytes > most_bytes)
+            break;
     }
-    return EBB_OK;
+    return time_swap(links, peer, ring, bytes, figures, &seconds, error);
 }
 
 /* In each round a board has one partner, or none. */

@@ -45,10 +45,8 @@ static void lose(struct watch *watch, int rank, const char *how)
 {
     ebb_error failure;
     watch->ranks[rank].is_lost = true;
-    error_set(&failure, EBB_FAILED,
-              "board %d (%s) %s. The same command on the boards that remain goes on from the last "
-              "checkpoint",
-              rank, watch->ranks[rank].host[0] ? watch->ranks[rank].host : "name unknown", how);
+    error_set(&failure, EBB_FAILED, "board %d (%s) %s" RESUMING_ADVICE, rank,
+              watch->ranks[rank].host[0] ? watch->ranks[rank].host : "name unknown", how);
     watch_fail(watch, &failure);
 }
 

@@ -6,6 +6,9 @@
 
 #define HOST_BYTES 64
 
+#define RESUMING_ADVICE                                                                            \
+    ". The same command on the boards that remain goes on from the last checkpoint"
+
 enum pulse_kind { PULSE_ALIVE, PULSE_FAILED, PULSE_LEAVING };
 
 /* Ranks of different releases exchange it, so it never changes. */
