@@ -18,12 +18,14 @@ static bool add_cue(struct script *script, struct table *numbers, const struct n
            vector_push(&script->cues, cue);
 }
 
-/* Waits for storage are spread evenly over the tasks. */
+/* Waits for storage are spread evenly over the tasks, and hide what they can of a slower pace. */
 ebb_status team_note_plan(struct ebb_trainer *trainer, const struct program *program,
-                          const double *task_seconds, ebb_error *error)
+                          const struct planning *planning, ebb_error *error)
 {
     if (!trainer->team || trainer->team->is_rehearsed)
         return EBB_OK;
+    double pace;
+    TRY(planning_measure_pace(planning, program, &pace, error));
     struct script *script = &trainer->team->script;
     struct table numbers = {0};
     size_t count;
@@ -36,8 +38,8 @@ ebb_status team_note_plan(struct ebb_trainer *trainer, const struct program *pro
             continue;
         const struct task *task = &program->tasks.list.items[actions[i].subject];
         const struct node *node = task_node(&program->tasks, task);
-        seconds += task_seconds[actions[i].subject];
-        all_seconds += task_seconds[actions[i].subject];
+        seconds += planning->seconds[actions[i].subject];
+        all_seconds += planning->seconds[actions[i].subject];
         if (node->chunk && task->gathered_input == NOT_A_GATHER) {
             has_room = add_cue(script, &numbers, node, seconds);
             seconds = 0;
@@ -48,6 +50,7 @@ ebb_status team_note_plan(struct ebb_trainer *trainer, const struct program *pro
         return fail_memory(error);
     double scale =
         allowance_step_seconds(&trainer->allowance, &program->summary) / fmax(all_seconds, 1e-12);
+    scale = pace > 1 ? fmax(scale, pace) : scale + pace - 1;
     FOR_EACH (cue, &script->cues)
         cue->seconds *= scale;
     return EBB_OK;

@@ -13,6 +13,9 @@
 #define MOST_RING_BYTES (96 * MIB)
 #define RING_SHARE 8 /* of the room */
 
+/* Within this of the profile, a sample says less than the profile's medians do. */
+#define NOTABLE_PACE 1.1
+
 /* The units of a model whose reshapes ask for none in particular. */
 #define ANY_SPLIT_UNITS 48
 
@@ -240,6 +243,17 @@ static ebb_status slice_whole(struct program *program, struct board *board, ebb_
         program->request.model->source, " on each board of a cluster", error);
 }
 
+/* The slowest board sets the pace of all, so what counts is its speed today. */
+static ebb_status follow_pace(const struct planning *planning, const struct program *program,
+                              ebb_error *error)
+{
+    double pace;
+    TRY(planning_measure_pace(planning, program, &pace, error));
+    for (size_t i = 0; i < program->tasks.list.count && fmax(pace, 1 / pace) > NOTABLE_PACE; i++)
+        planning->seconds[i] *= pace;
+    return EBB_OK;
+}
+
 ebb_status survey_make(struct survey *survey, const struct step_request *request,
                        struct board *board, struct profile *profile, ebb_error *error)
 {
@@ -251,6 +265,8 @@ ebb_status survey_make(struct survey *survey, const struct step_request *request
         status = slice_whole(program, board, error);
     if (status == EBB_OK)
         status = planning_price_tasks(&planning, program, error);
+    if (status == EBB_OK && board->options.cluster)
+        status = follow_pace(&planning, program, error);
     if (status == EBB_OK)
         status = cut_into_pieces(survey, program, planning.seconds, error);
     program_destroy(program);

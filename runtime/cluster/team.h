@@ -24,7 +24,7 @@ ebb_status team_run(struct ebb_trainer *trainer, bool pauses, ebb_error *error);
 
 /* Hears of the main program's plan, while the times of its tasks are at hand. */
 ebb_status team_note_plan(struct ebb_trainer *trainer, const struct program *program,
-                          const double *task_seconds, ebb_error *error);
+                          const struct planning *planning, ebb_error *error);
 
 /* Adds to this board's own forecast what it will wait for the others. */
 void team_add_waits(const struct ebb_trainer *trainer, struct ebb_forecast *forecast);

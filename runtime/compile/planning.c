@@ -58,6 +58,14 @@ ebb_status planning_price_tasks(struct planning *planning, const struct program 
     return price_power(planning, program, error);
 }
 
+ebb_status planning_measure_pace(const struct planning *planning, const struct program *program,
+                                 double *pace, ebb_error *error)
+{
+    malloc_trim(0);
+    return measure_pace(planning->board, &program->tasks, measuring_room(planning, program),
+                        planning->seconds, pace, error);
+}
+
 ebb_status planning_price_storage(struct planning *planning, const struct program *program,
                                   ebb_error *error)
 {

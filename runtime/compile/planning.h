@@ -31,6 +31,10 @@ ebb_status planning_price_tasks(struct planning *planning, const struct program 
 ebb_status planning_price_storage(struct planning *planning, const struct program *program,
                                   ebb_error *error);
 
+/* measure_pace(), of tasks that have been priced. */
+ebb_status planning_measure_pace(const struct planning *planning, const struct program *program,
+                                 double *pace, ebb_error *error);
+
 /* The least that planning and running need beside the state. Needs no prices. */
 ebb_status planning_least_room(const struct planning *planning, const struct program *program,
                                uint64_t *bytes, ebb_error *error);

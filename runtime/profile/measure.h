@@ -13,6 +13,13 @@ ebb_status measure_tasks(struct profile *profile, const struct board *board,
                          const struct tasks *tasks, uint64_t room_bytes, double *seconds,
                          ebb_error *error);
 
+/*
+ * How many times their `seconds` a sample of the tasks takes now, one after another. Unlike the
+ * profile it sees a board that is hot, busy or under a quota. It is 1 for a step too short to tell.
+ */
+ebb_status measure_pace(const struct board *board, const struct tasks *tasks, uint64_t room_bytes,
+                        const double *seconds, double *pace, ebb_error *error);
+
 /* Of the page folder, without any I/O limit. Opens the board's pager. */
 ebb_status measure_storage(struct profile *profile, struct board *board, uint64_t room_bytes,
                            struct storage_profile *storage, ebb_error *error);

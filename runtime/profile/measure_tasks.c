@@ -19,6 +19,10 @@
 #define ENOUGH_SECONDS 0.06 /* for one signature, once it has had three runs */
 #define SLOW_SECONDS 0.25   /* with this much, fewer are exact enough */
 
+/* A sample of a step spans many of a scheduler's slices, and of a CPU quota's periods. */
+#define SAMPLE_SECONDS 1.5
+#define LEAST_SAMPLE_SECONDS 0.1
+
 /* A signature that the profile lacks. */
 struct subject {
     const struct task *task;
@@ -205,5 +209,42 @@ ebb_status measure_tasks(struct profile *profile, const struct board *board,
         time->is_used = true;
         seconds[i] = time->seconds;
     }
+    return status;
+}
+
+static ebb_status run_sample(struct bench *bench, const double *seconds, double *pace,
+                             ebb_error *error)
+{
+    const struct tasks *tasks = bench->tasks;
+    double taken_seconds = 0, priced_seconds = 0;
+    for (size_t i = 0; i < tasks->list.count && taken_seconds < SAMPLE_SECONDS; i++) {
+        uint64_t number = random_shuffle(0, i, tasks->list.count);
+        double own_seconds;
+        TRY(run_once(bench, &tasks->list.items[number], &own_seconds, error));
+        taken_seconds += own_seconds;
+        priced_seconds += seconds[number];
+    }
+    *pace = priced_seconds > 0 ? taken_seconds / priced_seconds : 1;
+    return EBB_OK;
+}
+
+ebb_status measure_pace(const struct board *board, const struct tasks *tasks, uint64_t room_bytes,
+                        const double *seconds, double *pace, ebb_error *error)
+{
+    double all_seconds = 0;
+    for (size_t i = 0; i < tasks->list.count; i++)
+        all_seconds += seconds[i];
+    *pace = 1;
+    if (all_seconds < LEAST_SAMPLE_SECONDS)
+        return EBB_OK;
+    struct bench bench = {board, tasks};
+    cpu_set_t before;
+    topology_enter(&board->topology, &before);
+    ebb_status status = open_bench(&bench, room_bytes, error);
+    if (status == EBB_OK)
+        status = run_sample(&bench, seconds, pace, error);
+    topology_leave(&board->topology, &before);
+    arena_unmap(&bench.arena);
+    free(bench.addresses);
     return status;
 }

@@ -137,7 +137,7 @@ ebb_status trainer_make_forecast(struct ebb_trainer *trainer, const struct progr
         usage_of(planning, program, allowance_step_seconds(&trainer->allowance, &program->summary));
     TRY(trainer_start_forecast(trainer, error));
     trainer_forecast_batches(trainer, program, planning);
-    return team_note_plan(trainer, program, planning->seconds, error);
+    return team_note_plan(trainer, program, planning, error);
 }
 
 void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast)
