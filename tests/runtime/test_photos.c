@@ -124,6 +124,29 @@ static void every_kind_matches_pillow(void)
     compare_kinds(true);
 }
 
+/* An editor's history and a thumbnail. This EXIF turns the photo upside down. */
+static void large_chunks_of_a_png_are_no_damage(void)
+{
+    static const uint8_t exif[512 * KIB] = "MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\3";
+    FILE *file = fopen(photo_path("edited.png"), "wb");
+    REQUIRE(file);
+    png_structp codec = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, NULL, NULL);
+    png_infop header = png_create_info_struct(codec);
+    png_init_io(codec, file);
+    png_set_IHDR(codec, header, 2, 2, 8, PNG_COLOR_TYPE_GRAY, 0, 0, 0);
+    png_write_info(codec, header);
+    png_write_chunk(codec, (png_const_bytep) "iTXt", exif, sizeof exif);
+    png_write_chunk(codec, (png_const_bytep) "eXIf", exif, sizeof exif);
+    png_write_image(codec, (png_bytep[]){(uint8_t[]){10, 10}, (uint8_t[]){200, 200}});
+    png_write_end(codec, NULL);
+    png_destroy_write_struct(&codec, &header);
+    fclose(file);
+
+    use_zoo("smallcnn", 2);
+    REQUIRE_OK(open_data("edited.png", PLAIN(.unlabelled = true)));
+    CHECK(shade_at(0) == 200, "its top is %d", shade_at(0));
+}
+
 static void normalization_is_applied_and_remembered(void)
 {
     use_zoo("smallcnn", 2);
@@ -356,8 +379,8 @@ static void augmenting_follows_seed_epoch_and_sample(void)
     close_all();
 }
 
-TEST_MAIN(TEST(every_kind_matches_pillow), TEST(normalization_is_applied_and_remembered),
-          TEST(classes_go_by_name_across_splits),
+TEST_MAIN(TEST(every_kind_matches_pillow), TEST(large_chunks_of_a_png_are_no_damage),
+          TEST(normalization_is_applied_and_remembered), TEST(classes_go_by_name_across_splits),
           TEST(a_growing_folder_keeps_its_sides_and_its_work), TEST(a_damaged_cache_is_made_again),
           TEST(bad_photos_are_all_named), TEST(masks_hold_classes),
           TEST(augmenting_follows_seed_epoch_and_sample))

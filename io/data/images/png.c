@@ -2,17 +2,22 @@
 #include "io/data/images/decoder.h"
 
 #include <png.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* zlib's window, a chunk of EXIF, and libpng's two rows at up to eight bytes a pixel. */
 #define TABLE_BYTES (256 * KIB)
 #define CODEC_BYTES_PER_COLUMN 16
 
+#define EXIF_CHUNK 0x65584966 /* "eXIf" */
+
 struct png {
     png_structp codec;
     png_infop info;
     struct decoding *decoding;
     ebb_status status;
+    size_t exif_bytes;
+    uint8_t exif[64 * KIB]; /* its start, where the orientation is */
 };
 
 static void on_error(png_structp codec, png_const_charp message)
@@ -35,6 +40,11 @@ static void read_bytes(png_structp codec, png_bytep buffer, size_t wanted)
     png->status = decoding_read(png->decoding, buffer, wanted, &bytes);
     if (png->status != EBB_OK || bytes < wanted)
         png_error(codec, "it is cut short");
+    if (png_get_io_chunk_type(codec) == EXIF_CHUNK && png_get_io_state(codec) & PNG_IO_CHUNK_DATA) {
+        bytes = MIN(bytes, sizeof png->exif - png->exif_bytes);
+        memcpy(png->exif + png->exif_bytes, buffer, bytes);
+        png->exif_bytes += bytes;
+    }
 }
 
 /* Returns the channels that rows then have. Alpha is dropped, as PIL's convert("RGB") does. */
@@ -76,18 +86,15 @@ static ebb_status read_image(const struct png *png)
 {
     struct decoding *decoding = png->decoding;
     bool is_mask = decoding->picture->is_mask;
+    /* libpng keeps no optional chunk, so it needs no limit, which before 1.6.39 refuses a file
+     * even for a chunk that is skipped. */
     png_set_keep_unknown_chunks(png->codec, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
-    png_set_keep_unknown_chunks(png->codec, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf",
-                                1);
-    png_set_chunk_malloc_max(png->codec, TABLE_BYTES / 2);
+    png_set_chunk_malloc_max(png->codec, PNG_UINT_31_MAX);
     png_read_info(png->codec, png->info);
-    png_uint_32 exif_bytes = 0;
-    png_bytep exif = NULL;
-    png_get_eXIf_1(png->codec, png->info, &exif_bytes, &exif);
     int channels = choose_transforms(png, is_mask);
     struct raster raster = {png_get_image_width(png->codec, png->info),
                             png_get_image_height(png->codec, png->info), 1, is_mask ? 1 : channels,
-                            exif_orientation(exif, exif_bytes)};
+                            exif_orientation(png->exif, png->exif_bytes)};
     TRY(decoding_start(decoding, &raster,
                        TABLE_BYTES + (uint64_t)raster.width * CODEC_BYTES_PER_COLUMN));
 
@@ -120,11 +127,15 @@ static ebb_status read_or_escape(struct png *png)
 
 static ebb_status decode_png(struct decoding *decoding)
 {
-    struct png png = {.decoding = decoding};
-    png.codec = png_create_read_struct(PNG_LIBPNG_VER_STRING, &png, on_error, on_warning);
-    png.info = png.codec ? png_create_info_struct(png.codec) : NULL;
-    ebb_status status = png.info ? read_or_escape(&png) : fail_memory(decoding->error);
-    png_destroy_read_struct(&png.codec, &png.info, NULL);
+    struct png *png = calloc(1, sizeof *png);
+    if (!png)
+        return fail_memory(decoding->error);
+    png->decoding = decoding;
+    png->codec = png_create_read_struct(PNG_LIBPNG_VER_STRING, png, on_error, on_warning);
+    png->info = png->codec ? png_create_info_struct(png->codec) : NULL;
+    ebb_status status = png->info ? read_or_escape(png) : fail_memory(decoding->error);
+    png_destroy_read_struct(&png->codec, &png->info, NULL);
+    free(png);
     return status;
 }
 
