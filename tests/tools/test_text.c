@@ -68,7 +68,8 @@ static void a_folder_equals_json_lines_and_follows_its_files(void)
     save("notes/empty.txt", "");
     save("notes/.git/x.txt", "hidden");
     save("notes/photo.jpg", "\xff\xd8");
-    save("notes.jsonl", "{\"q\":\"Насос\",\"a\":\"\"}\r\n\n{\"a\":\"changed\",\"q\":\"seal\"}");
+    save("notes.jsonl", "{\"q\":\"Насос\",\"a\":\"\"}\r\n\n{\"a\":\"changed\",\"q\":\"seal\"}"
+                        "\n{\"q\":null,\"a\":null}");
     struct ids folder, lines;
     REQUIRE_OK(read_ids("notes", TEXT(), &folder));
     REQUIRE_OK(read_ids("notes.jsonl", TEXT(.text_keys = "q,a"), &lines));
@@ -125,6 +126,7 @@ static void bad_text_is_refused_by_line_and_cause(void)
         {"a.jsonl", "{\"text\":\"a\"}\n\n{\"body\":\"b\"}\n",
          "line 3: it has no string named 'text'"},
         {"a.jsonl", "{\"text\":\"a\"}\n{\"text\":\n", "line 2: "},
+        {"a.jsonl", "{\"messages\":[{\"content\":\"a\"}]}", "a list of chat messages"},
         {"a.json", "[{\"text\":\"a\"}]", "not a JSON object"},
     };
     struct ids ids;

@@ -44,8 +44,20 @@ static ebb_status tokenize_text(struct text_reader *reader, struct tokenizer *to
     return place(tokenizer_end(tokenizer, error), reader, 0, error);
 }
 
+static bool holds_a_chat(const json_t *record)
+{
+    return json_is_array(json_object_get(record, "messages")) ||
+           json_is_array(json_object_get(record, "conversations"));
+}
+
 static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error)
 {
+    if (holds_a_chat(record))
+        return fail(error, EBB_INVALID,
+                    "it has a list of chat messages, and no string named '%.*s'. No chat template "
+                    "is applied: write each chat as one string, with the model's own markers. "
+                    "docs/text.md has a command for that",
+                    (int)key.length, key.bytes);
     error_set(error, EBB_INVALID,
               "it has no string named '%.*s'. Its strings are:", (int)key.length, key.bytes);
     const char *name;
@@ -69,8 +81,9 @@ static ebb_status tokenize_record(json_t *record, const char *keys, struct token
         end = strchrnul(keys, ',');
         char key[256];
         snprintf(key, sizeof key, "%.*s", (int)(end - keys), keys);
-        struct text text = json_text_of(json_object_get(record, key));
-        if (!text.bytes)
+        const json_t *value = json_object_get(record, key);
+        struct text text = json_text_of(value);
+        if (!text.bytes && !json_is_null(value))
             return fail_no_text(record, (struct text){key, strlen(key)}, error);
         if (!text.length)
             continue;
