@@ -32,6 +32,14 @@ static ebb_status choose_loss(ebb_data *data, const struct model *model, ebb_err
     const struct array *labels = &data->own_labels.array;
     if (labels->read && !dtype_is_float(labels->dtype)) {
         data->loss = EBB_LOSS_CROSS_ENTROPY;
+        size_t named = data->catalog.classes.count;
+        if (named ? named != 2 : !data->catalog.is_photos)
+            return EBB_OK;
+        /* Named classes and masks are no regression, so a single score tells two apart. */
+        struct step_interface interface;
+        TRY(step_describe(model, data->loss, &interface, error));
+        if (interface.classes == 1)
+            data->loss = EBB_LOSS_BCE;
         return EBB_OK;
     }
     struct shape output, given = sample_shape(&labels->shape);

@@ -40,6 +40,14 @@ static void a_saved_model_names_a_photo(void)
     CU_ASSERT(number_of(run->last, "accuracy") == 1);
 }
 
+static void one_score_tells_two_classes_apart(void)
+{
+    write_folder();
+    ebbtrain_ok("train zoo:smallcnn,size=8,classes=1 --data sky --out one.onnx" QUICK);
+    const struct outcome *run = ebbtrain_ok("eval one.onnx --data sky" QUICK);
+    CHECK(!strncmp(run->out, "bce loss", 8), "%s", run->out);
+}
+
 static void metadata_survives_saving(void)
 {
     static char names[9000];
@@ -62,4 +70,5 @@ static void metadata_survives_saving(void)
     ebb_model_close(model);
 }
 
-TEST_MAIN(TEST(a_saved_model_names_a_photo), TEST(metadata_survives_saving))
+TEST_MAIN(TEST(a_saved_model_names_a_photo), TEST(one_score_tells_two_classes_apart),
+          TEST(metadata_survives_saving))
