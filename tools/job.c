@@ -172,6 +172,7 @@ ebb_status job_open_model(struct job *job, ebb_error *error)
     struct ebb_data_options options = data_options(job);
     TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &job->model, error));
     if (arguments->new_head) {
+        options.counting_for = job->model;
         if (job->head_classes == 0)
             TRY(ebb_data_count_classes(arguments->data, &options, &job->head_classes, error));
         TRY(ebb_model_new_head(job->model, job->head_classes, error));

@@ -84,6 +84,9 @@ struct ebb_data_options {
     const char *normalize;  /* "imagenet", "half", "none", or "MEANS/DEVIATIONS" */
     bool augment;           /* crop, flip and shade at random, by seed, epoch and sample */
     bool no_flip;           /* but never mirror */
+
+    /* For ebb_data_count_classes(): the model whose metadata names a CSV's columns. May be NULL. */
+    const ebb_model *counting_for;
 };
 
 struct ebb_data_info {

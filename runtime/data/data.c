@@ -64,6 +64,7 @@ ebb_status data_make_request(const char *path, const struct model *model,
         options->budget_bytes ? options->budget_bytes : system_memory(NULL).available_bytes / 2;
     uint64_t held = PREPARING_BYTES + (options->budget_includes_host ? process_held_bytes() : 0);
     *request = (struct source_request){path, options, model, budget - MIN(held, budget), held};
+    request->recipe_model = model || !options->counting_for ? model : &options->counting_for->model;
     return EBB_OK;
 }
 

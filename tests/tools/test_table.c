@@ -1,6 +1,7 @@
 /* CSV through the public data set: what the model is given, and what is refused. */
 #include "base/sizes.h"
 #include "tests/support/test.h"
+#include "tests/tools/command.h"
 #include "tests/tools/files.h"
 
 #include <math.h>
@@ -82,6 +83,8 @@ static void a_spreadsheets_file_equals_a_clean_one(void)
         ",heat, load, note, state\n0, 1.5, 1.2e3, \"a,\nb\", \" run\"\n# restart\n"
         ",heat, load, note, state\n1, -225e-2, +30, c, idle\n2, 3., 4.5, d, run\n",
         "time,heat,load,state\nms,°C,W,text\n1,1.5,1200,run\n2,-2.25,30,idle\n3,3,4.5,run\n",
+        "\xef\xbb\xbfheat,load,state\n1.5,1200,run\n" /* two files, joined */
+        "\xef\xbb\xbf\"heat\",load,state\n-2.25,30,idle\n3,4.5,run\n",
         "Time (s)|heat|load|state\n1|1.5|1200|run\n2|-2.25|30|idle\n3|3|4.5|run\n",
     };
     uint64_t clean_fingerprint = 0;
@@ -106,6 +109,8 @@ static void a_bad_file_is_refused_by_line_and_cause(void)
         {"a,b\n1,2\n", "no column 'y', which --label names. Its header, line 1, has: a, b"},
         {"a,a,y\n1,2,0\n", "two columns are named 'a'"},
         {"a,y\n1,0\n\n,1\n2,1\n3,1\n", "line 4: the column 'a' has no value"},
+        {"a,y\n,0\n2,1\n3,1\n", "delete the rows before the column's first value"},
+        {"a,b,y\n1,2,0\nb,a,y\n2,1,1\n3,1,1\n4,1,1\n", "line 3: it is a header, and differs"},
         {"a,y\nn/a,0\n2,1\n3,1\n", "line 2: the column 'a' has no value, but 'n/a'"},
         {"a,b,y\n1,2 kg,0\n2,3 kg,1\n", "line 2: '2 kg' in the column 'b' is not a number"},
         {"a,y\n1,0\n1e39,1\n2,1\n3,1\n", "line 3: '1e39'"},
@@ -196,6 +201,37 @@ static void classes_keep_their_labels_in_a_file_that_lacks_one(void)
     ebb_model_close(model);
 }
 
+static void flags_never_mislead_a_trained_model(void)
+{
+    ebb_model *model = NULL;
+    struct contents got = {0};
+    const char *log = "a,b,c,y\n1,10,5,0\n3,30,7,1\n";
+    REQUIRE_OK(read_table(&model, log, OPTIONS(.label_column = "y", .columns = "a,b"), &got));
+    CHECK_FAILS(read_table(&model, log, OPTIONS(.columns = "B,a"), &got), EBB_INVALID,
+                "'a' as input 2, and the model learned it as input 1");
+    REQUIRE_OK(read_table(&model, log, OPTIONS(.columns = "c,b"), &got));
+    CHECK_VALUES(got.values, 3, -1, 5, 1);
+    REQUIRE_OK(read_table(&model, log, OPTIONS(.no_standardize = true), &got));
+    CHECK_VALUES(got.values, 1, 10, 3, 30);
+    ebb_model_close(model);
+}
+
+#define QUICK " --threads 1 --search off"
+
+static void a_saved_model_predicts_and_takes_a_new_head_without_flags(void)
+{
+    const char *first = "a,y\n1,0\n9,1\n",
+               *later = "y,spoilt,a\nlow,1 V,1\nhigh,2 V,9\nmid,3 V,5\n";
+    write_file("first.csv", first, strlen(first));
+    write_file("later.csv", later, strlen(later));
+    ebbtrain_ok("train zoo:mlp --data first.csv --label y --steps 20 --out first.onnx" QUICK);
+    const struct outcome *run = ebbtrain_ok("predict first.onnx --data first.csv" QUICK);
+    CHECK(strstr(run->out, "sample 0: class 0") && strstr(run->out, "sample 1: class 1"), "%s",
+          run->out);
+    ebbtrain_ok("train first.onnx --data later.csv --new-head --out later.onnx" QUICK);
+    CHECK_REFUSED(ebbtrain("eval later.onnx --data . --label y"), 2, "Join logs");
+}
+
 static void a_convolutions_input_sets_the_window_and_its_order(void)
 {
     ebb_model *model;
@@ -215,4 +251,6 @@ TEST_MAIN(TEST(a_spreadsheets_file_equals_a_clean_one),
           TEST(options_settle_what_the_file_leaves_open), TEST(numbers_are_classes_or_a_regression),
           TEST(the_held_out_rows_are_the_latest_and_teach_nothing),
           TEST(classes_keep_their_labels_in_a_file_that_lacks_one),
+          TEST(flags_never_mislead_a_trained_model),
+          TEST(a_saved_model_predicts_and_takes_a_new_head_without_flags),
           TEST(a_convolutions_input_sets_the_window_and_its_order))

@@ -51,7 +51,17 @@ static ebb_status fail_needs_file(ebb_error *error)
     return fail(
         error, EBB_INVALID,
         "predict needs --out FILE.npy. Without it, it prints the class of each photo, or of "
-        "any sample if the model names its classes");
+        "any sample if the model names its classes or learned them from a table");
+}
+
+/* A table has one label a sample, so several outputs are the scores of its classes. */
+static bool has_label_column(const ebb_model *model)
+{
+    json_t *recipe = json_loads(ebb_model_metadata(model, EBB_TABLE_KEY), 0, NULL);
+    bool has_label = json_is_string(json_object_get(recipe, "label")) &&
+                     !json_is_true(json_object_get(recipe, "targets_input"));
+    json_decref(recipe);
+    return has_label;
 }
 
 static bool gives_one_score_a_class(const struct ebb_forecast *forecast)
@@ -171,7 +181,8 @@ ebb_status command_predict(struct job *job, ebb_error *error)
     TRY(check_path(job->arguments, error));
     TRY(job_open_model(job, error));
     TRY(job_open_data(job, DATA_TO_PREDICT, error));
-    if (!out && !ebb_data_class_name(job->data, 0) && !ebb_data_sample_name(job->data, 0))
+    if (!out && !ebb_data_class_name(job->data, 0) && !ebb_data_sample_name(job->data, 0) &&
+        !has_label_column(job->model))
         return fail_needs_file(error);
     TRY(job_create_trainer(job, error));
     uint64_t samples = job_inference_samples(job);

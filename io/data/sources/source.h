@@ -21,6 +21,8 @@ struct source_request {
     const struct model *model;
     uint64_t room_bytes; /* what the budget leaves for preparing */
     uint64_t held_bytes; /* the rest of the budget */
+    /* Says how a table is read: `model`, or else the one that classes are counted for, or NULL. */
+    const struct model *recipe_model;
 };
 
 struct source {

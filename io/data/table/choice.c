@@ -170,6 +170,27 @@ static ebb_status add_numeric(const struct chooser *chooser, ebb_error *error)
     return EBB_OK;
 }
 
+/* A column that the model knows by name, but at another place, would feed the wrong input. */
+static ebb_status check_places(const struct chooser *chooser, ebb_error *error)
+{
+    const struct table_file *table = chooser->table;
+    const struct feature *features = table->recipe.features.items;
+    for (size_t known = 0; known < table->recipe.features.count; known++) {
+        size_t column = NO_COLUMN;
+        if (find_column(chooser, features[known].name, "", &column, NULL) != EBB_OK ||
+            column == table->columns.items[known])
+            continue;
+        for (size_t place = 0; place < table->columns.count; place++)
+            if (table->columns.items[place] == column)
+                return fail(error, EBB_INVALID,
+                            "--columns has '%s' as input %zu, and the model learned it as input "
+                            "%zu. Keep the model's order, or leave out --columns, and the "
+                            "columns are found by name",
+                            name_of(table, column), place + 1, known + 1);
+    }
+    return EBB_OK;
+}
+
 static ebb_status choose_features(const struct chooser *chooser, ebb_error *error)
 {
     struct table_file *table = chooser->table;
@@ -188,6 +209,11 @@ static ebb_status choose_features(const struct chooser *chooser, ebb_error *erro
     /* The model's statistics go by position, so that a file may call the columns otherwise. */
     table->has_statistics = recipe->features.count == table->columns.count;
     recipe->features.count = table->has_statistics ? recipe->features.count : 0;
+    if (table->layout.header_line)
+        TRY(check_places(chooser, error));
+    if (table->request->options->no_standardize)
+        FOR_EACH (feature, &recipe->features)
+            *feature = (struct feature){feature->name, 0, 1};
     for (size_t i = recipe->features.count; i < table->columns.count; i++)
         if (!vector_push(&recipe->features,
                          (struct feature){name_of(table, table->columns.items[i]), 0, 1}))

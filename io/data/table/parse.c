@@ -19,6 +19,15 @@ struct parser {
     unsigned long long total_line; /* if the latest row looks like a spreadsheet's sum */
 };
 
+static bool names_a_column(const struct table_layout *layout, const char *cell)
+{
+    struct name_key key = name_key(cell);
+    for (size_t i = 0; layout->header_line && i < layout->width; i++)
+        if (!strcmp(key.text, name_key(layout->columns[i].name).text))
+            return true;
+    return false;
+}
+
 static ebb_status fail_cell(const struct parser *parser, size_t column, ebb_error *error)
 {
     const struct table_file *table = parser->table;
@@ -29,15 +38,22 @@ static ebb_status fail_cell(const struct parser *parser, size_t column, ebb_erro
                          "'%.60s' in the column '%s' is not a number with '%c' as its decimal "
                          "mark, as the others are. --decimal sets the mark",
                          cell, name, table->decimal_mark);
+    if (kind != CELL_MISSING && names_a_column(&table->layout, cell))
+        return rows_fail(&parser->rows, error,
+                         "it is a header, and differs from the one on line %llu. Logs that are "
+                         "joined need the same columns, in the same order",
+                         table->layout.header_line);
     if (kind != CELL_MISSING)
         return rows_fail(&parser->rows, error,
                          "'%.60s' in the column '%s' is not a number. Correct it, or choose the "
                          "inputs with --columns",
                          cell, name);
-    bool can_fill = column != table->label_column && !table->request->options->fills_missing;
+    const char *advice = column == table->label_column ? ""
+                         : parser->summary.row_count
+                             ? ", or repeat the value before it with --fill-missing"
+                             : ", or delete the rows before the column's first value";
     return rows_fail(&parser->rows, error, "the column '%s' has no value%s%s%s. Correct the row%s",
-                     name, *cell ? ", but '" : "", cell, *cell ? "'" : "",
-                     can_fill ? ", or repeat the value before it with --fill-missing" : "");
+                     name, *cell ? ", but '" : "", cell, *cell ? "'" : "", advice);
 }
 
 static bool read_number(const struct parser *parser, size_t column, float *value)

@@ -76,7 +76,9 @@ static ebb_status read_row(struct rows *rows, bool *is_last, ebb_error *error)
             return rows_fail(rows, error, "a quotation mark opens a cell, and none closes it");
         if (memchr(line.bytes, 0, line.length))
             return rows_fail(rows, error, "it holds a zero byte. Save the file as UTF-8 CSV");
-        csv_parse(&rows->parser, line.bytes, line.length, end_cell, end_row, rows);
+        /* Files that are joined each bring their byte order mark. */
+        size_t mark = line.length >= 3 && !memcmp(line.bytes, "\xef\xbb\xbf", 3) ? 3 : 0;
+        csv_parse(&rows->parser, line.bytes + mark, line.length - mark, end_cell, end_row, rows);
         if (line.bytes[line.length - 1] != '\n')
             csv_parse(&rows->parser, "\n", 1, end_cell, end_row, rows);
         if (csv_error(&rows->parser) || rows->is_out_of_memory)

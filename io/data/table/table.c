@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* The rows that show the layout, the longest row, and the names of columns and classes. */
 #define PARSING_BYTES (3 * MIB)
@@ -15,7 +16,8 @@
 static bool claims(const struct source_request *request)
 {
     const struct ebb_data_options *options = request->options;
-    bool knows_tables = request->model && model_metadata(request->model, EBB_TABLE_KEY);
+    bool knows_tables =
+        request->recipe_model && model_metadata(request->recipe_model, EBB_TABLE_KEY);
     return path_has_suffix(request->path, ".csv .tsv") || options->label_column ||
            options->columns || options->window || options->stride || options->time_column ||
            (knows_tables && path_has_suffix(request->path, ".txt .log .dat"));
@@ -232,8 +234,14 @@ static ebb_status open_table(struct table_file *table, struct array *array, stru
                     "%s is not CSV, which --label, --columns, --time, --window and --stride are "
                     "for. Leave them out, or save the table as CSV",
                     request->path);
+    struct stat about;
+    if (!stat(request->path, &about) && S_ISDIR(about.st_mode))
+        return fail(error, EBB_INVALID,
+                    "%s is a folder, and a table is one file. Join logs that have the same "
+                    "columns, oldest first, as with: cat *.csv > ../all.csv",
+                    request->path);
     TRY(source_check_room(request, PARSING_BYTES, "reading a table", error));
-    TRY(recipe_read(request->model, &table->recipe, error));
+    TRY(recipe_read(request->recipe_model, &table->recipe, error));
     TRY(table_layout_find(request->path, &table->layout, error));
     TRY(table_choose(table, error));
     TRY(choose_window(table, error));
