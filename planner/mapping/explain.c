@@ -3,6 +3,7 @@
 #include "planner/mapping/search.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* Of a step. */
 #define NOTABLE_SHARE 0.05
@@ -30,6 +31,15 @@ PRINTF_LIKE(2) static void say(struct mapping *mapping, const char *format, ...)
     va_end(arguments);
 }
 
+/* How many of a name's bytes fit in `most`, in whole characters of UTF-8. */
+static int fitting_length(const char *name, size_t most)
+{
+    size_t length = strnlen(name, most);
+    while (length > 0 && ((unsigned char)name[length] & 0xc0) == 0x80)
+        length--;
+    return (int)length;
+}
+
 struct board_name {
     char text[48];
 };
@@ -38,7 +48,11 @@ static struct board_name name_of(const struct chain *chain, uint32_t board)
 {
     struct board_name name;
     const char *given = chain->problem->boards[board].name;
-    snprintf(name.text, sizeof name.text, given ? "board %u (%.24s)" : "board %u", board, given);
+    if (given)
+        snprintf(name.text, sizeof name.text, "board %u (%.*s)", board, fitting_length(given, 24),
+                 given);
+    else
+        snprintf(name.text, sizeof name.text, "board %u", board);
     return name;
 }
 
@@ -175,11 +189,12 @@ void explain_mapping(const struct chain *chain, const struct candidate *chosen, 
     say_bottleneck(chain, chosen, mapping);
     if (!searched || isinf(mapping->seconds))
         return;
+    const char *mixer = chain->mixer && chain->mixer->name ? chain->mixer->name : "a layer";
     if (chain->mixer && chain->board_count > 1)
         say(mapping,
-            "A pipeline's stages could not overlap, since %.64s needs the whole batch at once. "
+            "A pipeline's stages could not overlap, since %.*s needs the whole batch at once. "
             "--freeze-norm lifts that.",
-            chain->mixer->name ? chain->mixer->name : "a layer");
+            fitting_length(mixer, 64), mixer);
     for (uint32_t board = 0; board < chain->board_count; board++)
         if (edit_find_board(&chosen->layout, board) == chosen->layout.member_count)
             say_left_out(chain, chosen, board, mapping);

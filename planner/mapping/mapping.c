@@ -119,7 +119,7 @@ static void climb_from_starts(const struct chain *chain, struct starts *starts,
 
 static ebb_status search(const struct chain *chain, struct candidate *best, ebb_error *error)
 {
-    struct starts *starts = malloc(sizeof *starts);
+    struct starts *starts = calloc(1, sizeof *starts);
     if (!starts)
         return fail_memory(error);
     ebb_status status = find_starts(chain, starts, error);

@@ -165,6 +165,13 @@ static void tensor_parallelism_matches(void)
     check_kind("--layout tensor", jobs, "% of each split weight");
 }
 
+/* Which layout it is depends on the times measured, and any must match. */
+static void the_layout_that_the_search_chooses_matches(void)
+{
+    if (has_mpi())
+        check_says(check_layout(JOB("bert") SHORT_RUN, 3, "--explain"), "A step takes");
+}
+
 static void mixtures_with_uneven_shares_match(void)
 {
     if (!has_mpi())
@@ -316,7 +323,8 @@ static void a_bad_layout_is_refused(void)
 
 TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(tensor_parallelism_matches), TEST(mixtures_with_uneven_shares_match),
-          TEST(dropout_draws_the_same_masks), TEST(large_tensors_travel_in_chunks),
-          TEST(each_rank_pages_within_its_budget), TEST(ranks_that_disagree_stop_with_one_message),
+          TEST(the_layout_that_the_search_chooses_matches), TEST(dropout_draws_the_same_masks),
+          TEST(large_tensors_travel_in_chunks), TEST(each_rank_pages_within_its_budget),
+          TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
           TEST(a_bad_layout_is_refused))

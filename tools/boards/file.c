@@ -98,7 +98,7 @@ static ebb_status add_boards(const char *path, json_t *object, struct entry entr
     int folder_length = slash && entry.profile[0] != '/' ? (int)(slash + 1 - path) : 0;
     struct ebb_board_description board = {
         sizeof board,
-        region_string(&file->strings, entry.name ? entry.name : entry.profile),
+        region_string(&file->strings, entry.name ? entry.name : basename(entry.profile)),
         region_format(&file->strings, "%.*s%s", folder_length, path, entry.profile),
         entry.budget_bytes,
         entry.speed,
