@@ -18,6 +18,7 @@ struct lowering {
     struct lowering_tables *tables; /* the driver's own */
     const struct instruction *instruction;
     uint64_t trips; /* unrolled so far: each draws random numbers of its own */
+    int64_t batch;  /* as requested */
 };
 
 /* The driver checks that the first `required_inputs` are there, and that there is an output. */

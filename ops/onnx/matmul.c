@@ -114,6 +114,23 @@ static void lower_matmul(struct lowering *lowering)
 }
 
 /* A rewrite rule makes the sum a bias of the product where it can. */
+/*
+ * PyTorch's own attention flattens [positions, batch, ...] to rows, which hides the samples from
+ * a cluster. Its product is taken on the two axes instead.
+ */
+static struct value *with_samples_apart(struct lowering *lowering, struct operand a)
+{
+    const struct node *view = a.value->producer;
+    if (!view || !view->op->is_view || a.transposed || lowering->batch < 2)
+        return a.value;
+    const struct shape *from = &view->inputs[0]->shape, *rows = &a.value->shape;
+    if (from->rank < 3 || from->dims[1] != lowering->batch ||
+        from->dims[0] * from->dims[1] != rows->dims[0])
+        return a.value;
+    return make_reshape(lowering->graph, a.value,
+                        &SHAPE(from->dims[0], from->dims[1], rows->dims[1]));
+}
+
 static void lower_gemm(struct lowering *lowering)
 {
     struct graph *graph = lowering->graph;
@@ -124,16 +141,19 @@ static void lower_gemm(struct lowering *lowering)
     }
     a = transposed_if(attribute_int(lowering, "transA", 0) != 0, a);
     b = transposed_if(attribute_int(lowering, "transB", 0) != 0, b);
+    struct value *c = input_plain(lowering, 2);
+    struct shape sum,
+        product = SHAPE(a.value->shape.dims[a.transposed], b.value->shape.dims[!b.transposed]);
+    if (!c || c->shape.rank < 2)
+        a.value = with_samples_apart(lowering, a);
     struct value *y =
         scaled(graph, multiply(lowering, a, b), attribute_float(lowering, "alpha", 1));
-    struct value *c = input_plain(lowering, 2);
-    struct shape sum;
-    if (c && !(shape_broadcast(&y->shape, &c->shape, &sum) && shape_equal(&sum, &y->shape)))
+    if (c && !(shape_broadcast(&product, &c->shape, &sum) && shape_equal(&sum, &product)))
         graph_fail(graph, EBB_INVALID, "cannot add %s to a product of %s",
-                   format_shape(&c->shape).text, format_shape(&y->shape).text);
+                   format_shape(&c->shape).text, format_shape(&product).text);
     if (c)
         y = make_add(graph, y, scaled(graph, c, attribute_float(lowering, "beta", 1)));
-    output_plain(lowering, 0, y);
+    output_plain(lowering, 0, graph_failed(graph) ? y : make_reshape(graph, y, &product));
 }
 
 const struct onnx_op onnx_matmul_ops[] = {

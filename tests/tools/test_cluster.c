@@ -179,7 +179,7 @@ static void mixtures_with_uneven_shares_match(void)
     check_says(
         check_layout(JOB("resnet") SHORT_RUN " --tile 1500", 4, "--layout 2x2 --shares 3,1,1,1"),
         "3 of 4 samples, 75% of each split weight");
-    check_says(check_layout(JOB("bert") SHORT_RUN " --clip-norm 0.1", 4,
+    check_says(check_layout(JOB("vit") SHORT_RUN " --clip-norm 0.1", 4,
                             "--layout 1x2,1 --shares 0,1,2,2 --micro-batches 3"),
                "left out");
 }

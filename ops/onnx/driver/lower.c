@@ -248,7 +248,7 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
 {
     const struct lower_request *request = tables->request;
     struct lowering lowering = {graph, request->model, .training = request->training,
-                                .tables = tables};
+                                .tables = tables, .batch = request->batch};
     if (!make_tables(&lowering, output_count))
         return;
     check_supported(&lowering);
