@@ -85,6 +85,8 @@ static void a_spreadsheets_file_equals_a_clean_one(void)
         "time,heat,load,state\nms,°C,W,text\n1,1.5,1200,run\n2,-2.25,30,idle\n3,3,4.5,run\n",
         "\xef\xbb\xbfheat,load,state\n1.5,1200,run\n" /* two files, joined */
         "\xef\xbb\xbf\"heat\",load,state\n-2.25,30,idle\n3,4.5,run\n",
+        "heat,load,note,state\n1.5,1200,pipe 2\",run\n-2.25,30,\"a \"\"b\"\"\n\nc\" ,idle\n"
+        "3,4.5,,run\n",
         "Time (s)|heat|load|state\n1|1.5|1200|run\n2|-2.25|30|idle\n3|3|4.5|run\n",
     };
     uint64_t clean_fingerprint = 0;
@@ -118,6 +120,9 @@ static void a_bad_file_is_refused_by_line_and_cause(void)
         {"a;y\n1,5;0\n2,5;1\n3.5;1\n", "line 4: '3.5' in the column 'a' is not a number with ','"},
         {"a;y\n1,234;0\n2,345;1\n", "line 2: '1,234' in the column 'a' may have decimals or"},
         {"a,y\n1,0\n\"2,1\n3,1\n", "line 3: a quotation mark opens"},
+        {"a,y,note\n1,0,ok\n2,1,\"new\" seal\n3,1,ok\n4,0,\"ok\"\n",
+         "line 3: a quoted cell runs on to line 5"},
+        {"a,y,note\n1,0,\"ok\"\n2,1,\"cut\n3,1,\"ok\"\n", "line 3: a quoted cell runs on"},
         {"a,y\n1,0\n2,\xe9\n", "line 3: byte 0xe9 is not UTF-8"},
         {"time,a,y\n1,1,0\n2,1,1\n3,1,1\n4,1,1\nTotal,4,3\n", "line 6: the last row sums up"},
     };
@@ -148,6 +153,20 @@ static void options_settle_what_the_file_leaves_open(void)
     raw.fills_missing = true;
     REQUIRE_OK(read_once("a;b\n1,234;TRUE\nNaN;false\n2,345;\n3;true\n", raw, &got));
     CHECK_VALUES(got.values, 1.234f, 1, 1.234f, 0, 2.345f, 0, 3, 1);
+}
+
+/* A sensor may read whole numbers for longer than the rows that decide the layout. */
+static void a_doubtful_number_far_down_is_refused(void)
+{
+    char text[4096], *end = stpcpy(text, "a;y\n");
+    for (int row = 0; row < 500; row++)
+        end = stpcpy(end, row % 2 ? "0;1\n" : "0;0\n");
+    struct ebb_data_options options = {.label_column = "y", .part_from = 0.9, .part_to = 1};
+    struct contents got = {0};
+    stpcpy(end, "1,234;0\n");
+    CHECK_FAILS(read_once(text, options, &got), EBB_INVALID, "line 502: '1,234' in the column 'a'");
+    stpcpy(end, "0.5;0\n1.234;0\n");
+    REQUIRE_OK(read_once(text, options, &got));
 }
 
 static void numbers_are_classes_or_a_regression(void)
@@ -248,7 +267,8 @@ static void a_convolutions_input_sets_the_window_and_its_order(void)
 
 TEST_MAIN(TEST(a_spreadsheets_file_equals_a_clean_one),
           TEST(a_bad_file_is_refused_by_line_and_cause),
-          TEST(options_settle_what_the_file_leaves_open), TEST(numbers_are_classes_or_a_regression),
+          TEST(options_settle_what_the_file_leaves_open),
+          TEST(a_doubtful_number_far_down_is_refused), TEST(numbers_are_classes_or_a_regression),
           TEST(the_held_out_rows_are_the_latest_and_teach_nothing),
           TEST(classes_keep_their_labels_in_a_file_that_lacks_one),
           TEST(flags_never_mislead_a_trained_model),

@@ -68,7 +68,8 @@ static void a_folder_equals_json_lines_and_follows_its_files(void)
     save("notes/empty.txt", "");
     save("notes/.git/x.txt", "hidden");
     save("notes/photo.jpg", "\xff\xd8");
-    save("notes.jsonl", "{\"q\":\"Насос\",\"a\":\"\"}\r\n\n{\"a\":\"changed\",\"q\":\"seal\"}"
+    save("notes.jsonl", "{\"q\":\"Насос\",\"a\":\"\"}\r\n\n"
+                        "{\"hash\":18446744073709551615,\"a\":\"changed\",\"q\":\"seal\"}"
                         "\n{\"q\":null,\"a\":null}");
     struct ids folder, lines;
     REQUIRE_OK(read_ids("notes", TEXT(), &folder));

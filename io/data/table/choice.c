@@ -222,30 +222,35 @@ static ebb_status choose_features(const struct chooser *chooser, ebb_error *erro
 }
 
 /* "1.234" is taken as it stands, unless semicolons suggest a country where it is a thousand. */
-static ebb_status choose_decimal_mark(struct table_file *table, ebb_error *error)
+ebb_status table_check_doubtful(const struct table_file *table, const char *cell,
+                                unsigned long long line, size_t column, ebb_error *error)
 {
-    size_t points = 0, commas = 0;
-    const struct table_column *doubt = NULL;
-    for (size_t i = 0; i < table->layout.width; i++) {
-        const struct table_column *column = &table->layout.columns[i];
-        if (column->kind != CELL_NUMBER)
-            continue;
-        points += column->point_count;
-        commas += column->comma_count;
-        if (!doubt && column->ambiguous_cell &&
-            (table->layout.delimiter == ';' || strchr(column->ambiguous_cell, ',')))
-            doubt = column;
-    }
-    table->decimal_mark = table->request->options->decimal_mark;
-    if (table->decimal_mark)
-        return EBB_OK;
-    table->decimal_mark = commas > points ? ',' : '.';
-    if (points || commas || !doubt)
+    if (table->layout.delimiter != ';' && !strchr(cell, ','))
         return EBB_OK;
     return fail(error, EBB_INVALID,
                 "%s, line %llu: '%s' in the column '%s' may have decimals or thousands. Say which "
                 "mark is the decimal one, with --decimal point or --decimal comma",
-                table->request->path, doubt->ambiguous_line, doubt->ambiguous_cell, doubt->name);
+                table->request->path, line, cell, name_of(table, column));
+}
+
+static ebb_status choose_decimal_mark(struct table_file *table, ebb_error *error)
+{
+    table->decimal_mark = table->request->options->decimal_mark;
+    if (table->decimal_mark)
+        return EBB_OK;
+    const struct table_column *columns = table->layout.columns;
+    size_t points = 0, commas = 0;
+    for (size_t i = 0; i < table->layout.width; i++) {
+        points += columns[i].kind == CELL_NUMBER ? columns[i].point_count : 0;
+        commas += columns[i].kind == CELL_NUMBER ? columns[i].comma_count : 0;
+    }
+    table->decimal_mark = commas > points ? ',' : '.';
+    table->is_mark_guessed = !points && !commas;
+    for (size_t i = 0; i < table->layout.width && table->is_mark_guessed; i++)
+        if (columns[i].kind == CELL_NUMBER && columns[i].ambiguous_cell)
+            TRY(table_check_doubtful(table, columns[i].ambiguous_cell, columns[i].ambiguous_line, i,
+                                     error));
+    return EBB_OK;
 }
 
 static ebb_status choose(struct chooser *chooser, ebb_error *error)

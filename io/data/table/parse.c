@@ -15,6 +15,7 @@ struct parser {
     float *values;        /* of the latest row; NAN before the first */
     struct table classes; /* their places, by folded name */
     struct table_summary summary;
+    bool has_seen_point; /* in a number that a decimal comma cannot explain */
     char last_time[MAX_KEY_BYTES];
     unsigned long long total_line; /* if the latest row looks like a spreadsheet's sum */
 };
@@ -66,11 +67,26 @@ static bool read_number(const struct parser *parser, size_t column, float *value
     return true;
 }
 
+/* The first rows may have had only whole numbers. */
+static ebb_status check_mark(struct parser *parser, size_t column, ebb_error *error)
+{
+    const char *cell = rows_cell(&parser->rows, column);
+    double number;
+    if (!parser->table->is_mark_guessed || parser->has_seen_point || !strpbrk(cell, ".,") ||
+        !cell_number(cell, '.', &number))
+        return EBB_OK;
+    if (cell_number(cell, ',', &number))
+        return table_check_doubtful(parser->table, cell, parser->rows.line, column, error);
+    parser->has_seen_point = true;
+    return EBB_OK;
+}
+
 static ebb_status parse_values(struct parser *parser, ebb_error *error)
 {
     const struct table_file *table = parser->table;
     for (size_t i = 0; i < table->columns.count; i++) {
         size_t column = table->columns.items[i];
+        TRY(check_mark(parser, column, error));
         if (read_number(parser, column, &parser->values[i]))
             continue;
         if (!table->request->options->fills_missing || isnan(parser->values[i]) ||
@@ -106,6 +122,8 @@ static ebb_status find_class(struct parser *parser, float *label, ebb_error *err
 static ebb_status parse_label(struct parser *parser, ebb_error *error)
 {
     float label;
+    if (!parser->table->has_class_names)
+        TRY(check_mark(parser, parser->table->label_column, error));
     if (parser->table->has_class_names)
         TRY(find_class(parser, &label, error));
     else if (!read_number(parser, parser->table->label_column, &label))

@@ -6,12 +6,18 @@
 
 #define MAX_ROW_BYTES (256 * KIB)
 
+static void start_parser(struct csv_parser *parser, unsigned char options, char delimiter)
+{
+    csv_init(parser, options);
+    csv_set_delim(parser, (unsigned char)delimiter);
+    csv_set_blk_size(parser, 16 * KIB);
+}
+
 ebb_status rows_open(struct rows *rows, const char *path, char delimiter, ebb_error *error)
 {
     *rows = (struct rows){0};
-    csv_init(&rows->parser, CSV_REPALL_NL);
-    csv_set_delim(&rows->parser, (unsigned char)delimiter);
-    csv_set_blk_size(&rows->parser, 16 * KIB);
+    start_parser(&rows->parser, CSV_REPALL_NL, delimiter);
+    start_parser(&rows->strict, CSV_STRICT, delimiter);
     return text_reader_open(&rows->reader, path, error);
 }
 
@@ -19,6 +25,7 @@ void rows_close(struct rows *rows)
 {
     text_reader_close(&rows->reader);
     csv_free(&rows->parser);
+    csv_free(&rows->strict);
     vector_free(&rows->text);
     vector_free(&rows->starts);
 }
@@ -58,6 +65,19 @@ static void end_row(int terminator, void *context)
     ((struct rows *)context)->is_row_ended = true;
 }
 
+/* After a stray quotation mark libcsv stays in the cell, and would take later rows into it. */
+static ebb_status check_quotes(struct rows *rows, struct text line, ebb_error *error)
+{
+    if (!csv_error(&rows->strict))
+        csv_parse(&rows->strict, line.bytes, line.length, NULL, NULL, NULL);
+    if (rows->is_row_ended && csv_error(&rows->strict) == CSV_EPARSE)
+        return rows_fail(rows, error,
+                         "a quoted cell runs on to line %llu, past a stray quotation mark. Remove "
+                         "the marks, or quote the whole cell and double those inside it",
+                         rows->lines_read);
+    return csv_error(&rows->strict) > CSV_EPARSE ? fail_memory(error) : EBB_OK;
+}
+
 /* libcsv is given a line at a time, so at most one row ends in a call. */
 static ebb_status read_row(struct rows *rows, bool *is_last, ebb_error *error)
 {
@@ -83,6 +103,8 @@ static ebb_status read_row(struct rows *rows, bool *is_last, ebb_error *error)
             csv_parse(&rows->parser, "\n", 1, end_cell, end_row, rows);
         if (csv_error(&rows->parser) || rows->is_out_of_memory)
             return fail_memory(error);
+        if (!rows->is_row_ended || rows->lines_read > rows->line)
+            TRY(check_quotes(rows, (struct text){line.bytes + mark, line.length - mark}, error));
     }
     return EBB_OK;
 }

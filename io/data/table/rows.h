@@ -12,6 +12,7 @@
 struct rows {
     struct text_reader reader;
     struct csv_parser parser;
+    struct csv_parser strict; /* sees only the rows that span lines */
     unsigned long long lines_read;
     bool is_row_ended, is_out_of_memory;
 

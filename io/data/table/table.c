@@ -45,8 +45,12 @@ static ebb_status choose_window(struct table_file *table, ebb_error *error)
 static ebb_status open_cache(struct table_file *table, ebb_error *error)
 {
     const struct source_request *request = table->request;
-    uint64_t settings[] = {table->label_column, table->time_column, table->has_class_names,
-                           (uint64_t)table->decimal_mark, request->options->fills_missing};
+    uint64_t settings[] = {table->label_column,
+                           table->time_column,
+                           table->has_class_names,
+                           (uint64_t)table->decimal_mark,
+                           request->options->fills_missing,
+                           table->is_mark_guessed};
     struct cache_key key = {"csv1"};
     key.settings = fingerprint(table->columns.items, table->columns.count * sizeof(size_t),
                                fingerprint(settings, sizeof settings, 0));

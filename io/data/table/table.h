@@ -35,6 +35,7 @@ struct table_file {
     size_t label_column, time_column;
     bool has_class_names;
     char decimal_mark;
+    bool is_mark_guessed; /* neither a flag nor the first rows show it */
 
     struct cache cache;
     struct table_summary summary;
@@ -44,6 +45,10 @@ extern const struct source table_source;
 
 /* From the options, the model's recipe and the layout, sets all that comes before `cache`. */
 ebb_status table_choose(struct table_file *table, ebb_error *error);
+
+/* For a cell that either decimal mark reads, each as another number. */
+ebb_status table_check_doubtful(const struct table_file *table, const char *cell,
+                                unsigned long long line, size_t column, ebb_error *error);
 
 /* A cache_preparer, whose context is the table. */
 ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *error);

@@ -111,7 +111,8 @@ static ebb_status tokenize_line(struct text line, const char *keys, struct token
 {
     TRY(tokenizer_lend(tokenizer, bytes_to_parse(line), "so long a line", error));
     json_error_t outcome;
-    json_t *record = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, &outcome);
+    size_t flags = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL; /* ids and hashes overflow integers */
+    json_t *record = json_loadb(line.bytes, line.length, flags, &outcome);
     if (!record)
         return fail(error, EBB_INVALID, "%s. JSON Lines has one whole object a line", outcome.text);
     ebb_status status = tokenize_record(record, keys, tokenizer, error);
