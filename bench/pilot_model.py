@@ -76,7 +76,9 @@ def pretrain(images: Tensor, labels: Tensor) -> Network:
     layers = [layer for layer in network.layers if isinstance(layer, Layer)]
     norms = [nn.BatchNorm1d(CHANNELS, affine=False, momentum=0.3) for _ in layers]
     optimizer = torch.optim.Adam(network.parameters(), 1e-2)
-    batches = list(zip(images.split(PRETRAINING_BATCH), labels.split(PRETRAINING_BATCH), strict=True))
+    batches = list(
+        zip(images.split(PRETRAINING_BATCH), labels.split(PRETRAINING_BATCH), strict=True)
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for image, label in batches:
         x, loss = network.start(image), torch.zeros(())
@@ -107,7 +109,9 @@ def widen(narrow: Network, width: int) -> Network:
 
 
 def read_idx(path: Path, header_bytes: int) -> Tensor:
-    return torch.from_numpy(np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)[header_bytes:].copy())
+    return torch.from_numpy(
+        np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)[header_bytes:].copy()
+    )
 
 
 def main() -> None:
@@ -130,11 +134,15 @@ def main() -> None:
     seen, end = options.pretraining, options.pretraining + options.warm_up + 4 * options.steps
     pixels = (images[:end] / 255 - 0.286) / 0.353
     network = widen(pretrain(pixels[:seen], labels[:seen]), options.width)
-    torch.onnx.export(torch.jit.script(network.eval()), (pixels[:1],), folder / "model.onnx", dynamo=False)
+    torch.onnx.export(
+        torch.jit.script(network.eval()), (pixels[:1],), folder / "model.onnx", dynamo=False
+    )
 
     # No sample comes twice. After the measured steps, the garments lie on their side.
     shift = seen + options.warm_up + options.steps
-    torch.cat([pixels[seen:shift], pixels[shift:].rot90(dims=(2, 3))]).numpy().tofile(folder / "images")
+    torch.cat([pixels[seen:shift], pixels[shift:].rot90(dims=(2, 3))]).numpy().tofile(
+        folder / "images"
+    )
     labels[seen:end].numpy().tofile(folder / "labels")
     program = options.command.parent / "bench" / "dynamic" / "bench_pilot"
     numbers = (options.warm_up, options.steps, options.spare, options.io_limit)
