@@ -65,7 +65,7 @@ def route_batch(layer: Layer, norm: nn.BatchNorm1d, x: Tensor) -> tuple[Tensor, 
     share, choice = chances.max(1)
     order = choice.argsort()
     counts = choice.bincount(minlength=EXPERTS)
-    parts = zip(layer.experts, x[order].split(counts.tolist()), strict=True)
+    parts = zip(layer.experts, torch.split(x[order], counts.tolist()), strict=True)
     changes = torch.cat([expert(part) for expert, part in parts])[order.argsort()]
     return x + share[:, None, None, None] * changes, EXPERTS * (counts / len(x)) @ chances.mean(0)
 
@@ -77,7 +77,11 @@ def pretrain(images: Tensor, labels: Tensor) -> Network:
     norms = [nn.BatchNorm1d(CHANNELS, affine=False, momentum=0.3) for _ in layers]
     optimizer = torch.optim.Adam(network.parameters(), 1e-2)
     batches = list(
-        zip(images.split(PRETRAINING_BATCH), labels.split(PRETRAINING_BATCH), strict=True)
+        zip(
+            torch.split(images, PRETRAINING_BATCH),
+            torch.split(labels, PRETRAINING_BATCH),
+            strict=True,
+        )
     )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for image, label in batches:
@@ -103,7 +107,7 @@ def widen(narrow: Network, width: int) -> Network:
     with torch.no_grad():
         for (name, old), new in zip(narrow.named_parameters(), wide.parameters(), strict=True):
             if name.endswith(".2.weight"):
-                new *= 0.01
+                new.mul_(0.01)
             new[tuple(slice(length) for length in old.shape)] = old
     return wide
 

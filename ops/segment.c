@@ -72,14 +72,15 @@ static ebb_status trace(const struct step_request *request, struct graph *graph,
     return kept ? EBB_OK : fail_memory(error);
 }
 
-ebb_status segment_trace(const struct step_request *request, const struct segment *before,
-                         const void *decision, struct region *region, struct segment **result,
-                         ebb_error *error)
+ebb_status segment_trace(const struct step_request *request, const struct listing *listing,
+                         const struct segment *before, const void *decision, struct region *region,
+                         struct segment **result, ebb_error *error)
 {
     struct segment *segment = *result = region_alloc(region, 1, sizeof *segment);
     if (!segment)
         return fail_memory(error);
     segment->key = segment_key(request, before, decision);
+    segment->entry.listing = listing;
     if (before) {
         struct boundary *entry = &segment->entry;
         *entry = before->exit;

@@ -23,9 +23,9 @@ struct segment {
 uint64_t segment_key(const struct step_request *request, const struct segment *before,
                      const void *decision);
 
-/* Lowers it to learn what it is. It lives in `region`, and refers to `before`. */
-ebb_status segment_trace(const struct step_request *request, const struct segment *before,
-                         const void *decision, struct region *region, struct segment **segment,
-                         ebb_error *error);
+/* Lowers it to learn what it is. It lives in `region`, and refers to the other two. */
+ebb_status segment_trace(const struct step_request *request, const struct listing *listing,
+                         const struct segment *before, const void *decision, struct region *region,
+                         struct segment **segment, ebb_error *error);
 
 #endif

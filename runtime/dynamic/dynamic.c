@@ -13,10 +13,22 @@ static ebb_status has_one_path(struct ebb_trainer *trainer, bool *result, ebb_er
     request.batch = exported > 0 ? exported : request.batch;
     struct region region = {0};
     struct segment *first;
-    ebb_status status = segment_trace(&request, NULL, NULL, &region, &first, error);
+    ebb_status status = segment_trace(&request, &trainer->dynamic->blocks.listing, NULL, NULL,
+                                      &region, &first, error);
     *result = status == EBB_OK && first->is_last;
     region_free(&region);
     return status;
+}
+
+/* A model whose condition is one for each sample has the default batch of 1. */
+static ebb_status probe(struct ebb_trainer *trainer, bool *is_static, ebb_error *error)
+{
+    ebb_status status = has_one_path(trainer, is_static, error);
+    if (status != EBB_INVALID || trainer->board.options.batch > 0 ||
+        model_exported_batch(trainer->model) > 0)
+        return status;
+    trainer->main_request.batch = 1;
+    return has_one_path(trainer, is_static, error);
 }
 
 static ebb_status check_options(const struct ebb_trainer *trainer, ebb_error *error)
@@ -66,7 +78,7 @@ ebb_status dynamic_open(struct ebb_trainer *trainer, ebb_error *error)
     if (status == EBB_INVALID)
         error_prefix(error, "%s", trainer->model->source);
     if (status == EBB_OK && dynamic->blocks.listing.has_decisions)
-        status = has_one_path(trainer, &is_static, error);
+        status = probe(trainer, &is_static, error);
     if (status == EBB_OK && !is_static)
         return equip(trainer, error);
     dynamic_close(dynamic);
@@ -140,7 +152,8 @@ ebb_status dynamic_segment(struct ebb_trainer *trainer, const struct step_reques
     TRY(trainer_leave_program(trainer, error));
     arena_unmap(&trainer->arena);
     struct segment *traced;
-    TRY(segment_trace(request, before, decision, &dynamic->region, &traced, error));
+    TRY(segment_trace(request, &dynamic->blocks.listing, before, decision, &dynamic->region,
+                      &traced, error));
     *segment = traced;
     bool listed = vector_push(&dynamic->segments, traced) &&
                   table_put(&dynamic->by_key, key, dynamic->segments.count - 1);

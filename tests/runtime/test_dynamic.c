@@ -366,6 +366,19 @@ static void the_pilot_earns_its_trust_and_keeps_it_in_a_checkpoint(void)
     ebb_model_close(model);
 }
 
+static void the_pilot_steps_aside_where_the_table_is_as_good(void)
+{
+    ebb_model *model = routed_model();
+    ebb_trainer *trainer = trainer_of(model, paging_options(model));
+    for (int step = 0; step < 200; step++) {
+        struct ebb_report report = run_routed(trainer, 0, false);
+        CHECK(report.pilot_seconds > 0 && !report.pilot_is_trusted, "it is trusted at step %d",
+              step);
+    }
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+}
+
 /* Adam's count is each expert's own, and the checkpoint falls between two batches of an update. */
 static void a_checkpoint_and_another_budget_change_no_bit(void)
 {
@@ -396,6 +409,11 @@ static void a_condition_for_each_sample_asks_for_batch_1(void)
     struct ebb_options options = small_options(3);
     CHECK_FAILS(ebb_trainer_create(model, &options, &trainer, &test_error), EBB_INVALID,
                 "node 'y0' (If): 'c0' must be one bool");
+    struct ebb_forecast forecast = {sizeof forecast};
+    trainer = trainer_of(model, small_options(0));
+    ebb_trainer_forecast(trainer, &forecast);
+    CHECK(forecast.batch == 1, "the default batch is %zu", forecast.batch);
+    ebb_trainer_destroy(trainer);
     ebb_model_close(model);
 }
 
@@ -406,5 +424,6 @@ TEST_MAIN(TEST(a_loop_trains_as_its_unrolled_self),
           TEST(a_scan_may_decide_and_stacks_its_outputs),
           TEST(a_pilot_that_is_always_wrong_changes_no_bit),
           TEST(the_pilot_earns_its_trust_and_keeps_it_in_a_checkpoint),
+          TEST(the_pilot_steps_aside_where_the_table_is_as_good),
           TEST(a_checkpoint_and_another_budget_change_no_bit),
           TEST(a_condition_for_each_sample_asks_for_batch_1))

@@ -25,7 +25,7 @@ static void the_zoo_trains_saves_and_scores_alike(void)
 static void inspect_and_plan_tell_the_worst_case(void)
 {
     enter_test_folder();
-    ebbtrain_ok("inspect fixtures/looping/model.onnx --batch 1");
+    ebbtrain_ok("inspect fixtures/looping/model.onnx");
     const char *plan = "plan fixtures/looping/model.onnx --batch 1 --threads 1";
     double few = number_of(ebbtrain_ok("%s --json --max-trips 4", plan)->last, "tasks");
     double many = number_of(ebbtrain_ok("%s --json --max-trips 8", plan)->last, "tasks");
@@ -54,12 +54,13 @@ static void state_of_eight_times_the_budget_trains_inside_it(void)
     enter_test_folder();
     const char *job =
         "zoo:moe,size=8,width=112,layers=2,experts=16 --data synthetic --threads 1 --batch 1 "
-        "--budget 22M --tile 256K --json";
+        "--budget 22M --tile 128K --json";
     double state_bytes = number_of(ebbtrain_ok("plan %s", job)->last, "page_file_bytes");
     CHECK(state_bytes >= 8.0 * (double)budget_bytes, "the state is only %g bytes", state_bytes);
     const struct outcome *run =
         ebbtrain_ok("train %s --steps 6 --prefetch all --max-writes unlimited", job);
     check_peak_rss(run, budget_bytes);
+    CHECK(number_of(run->last, "wasted_read_bytes") > 0, "no read was a wrong one");
     CHECK(number_of(run->last, "paged_in_bytes") < state_bytes / 4,
           "a step reads idle experts too");
 }

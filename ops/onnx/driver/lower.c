@@ -229,8 +229,11 @@ static uint32_t lower_instruction(struct lowering *lowering, uint32_t position)
 static bool make_tables(struct lowering *lowering, size_t output_count)
 {
     struct lowering_tables *tables = lowering->tables;
+    const struct boundary *entry = tables->request->entry;
     ebb_error error;
-    if (listing_build(lowering->model, output_count, &tables->listing, &error) != EBB_OK) {
+    if (entry) {
+        tables->listing = *entry->listing;
+    } else if (listing_build(lowering->model, output_count, &tables->listing, &error) != EBB_OK) {
         graph_fail(lowering->graph, error.status, "%s", error.message);
         return false;
     }
@@ -251,7 +254,8 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
                                 .tables = tables, .batch = request->batch};
     if (!make_tables(&lowering, output_count))
         return;
-    check_supported(&lowering);
+    if (!request->entry || !request->entry->decision)
+        check_supported(&lowering);
     if (request->entry)
         boundary_enter(&lowering, request->entry);
     uint32_t position = request->entry ? request->entry->position : 0;
@@ -266,7 +270,8 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
 
 static void free_tables(struct lowering_tables *tables)
 {
-    listing_free(&tables->listing);
+    if (!tables->request->entry)
+        listing_free(&tables->listing);
     table_free(&tables->reordered);
     region_free(&tables->scratch);
 }

@@ -167,7 +167,7 @@ static void stop(struct lowering *lowering, uint32_t decided, int64_t most)
     struct lowering_end *end = tables->request->end;
     *end = (struct lowering_end){
         .has_stopped = true,
-        .boundary = {position,
+        .boundary = {tables->request->entry->listing, position,
                      .bindings = region_alloc(&graph->region, count, sizeof(struct binding)),
                      .most = most, .key = (uint64_t)position << 32 | decided},
         .values = region_alloc(&graph->region, count, sizeof *end->values)};

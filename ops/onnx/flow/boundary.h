@@ -29,9 +29,10 @@ struct binding {
     const void *constant;
 };
 
-/* All zeros is the start of the model. */
+/* Position 0 with no bindings is the start of the model. */
 struct boundary {
-    uint32_t position; /* in the listing */
+    const struct listing *listing; /* of the first output; the segments of a model share one */
+    uint32_t position;             /* in the listing */
     size_t count;
     struct binding *bindings;
     size_t decided;       /* the binding that must be known to go on */

@@ -117,6 +117,7 @@ ebb_status run_print_done(struct run *run, ebb_error *error)
         {"paged_out_bytes", median_count(&run->paged_out_bytes)},
         {"paged_in_bytes", median_count(&run->paged_in_bytes)},
         {"recomputed_tasks", median_count(&run->recomputed_tasks)},
+        {"wasted_read_bytes", json_count(run->wasted_read_bytes)},
         {"io_backend", json_text(job->forecast.io_backend)},
         {"budget_bytes", json_count(job->forecast.budget_bytes)},
         {"interrupted", json_boolean(run->ending == INTERRUPTED)},

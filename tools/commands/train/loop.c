@@ -42,6 +42,7 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     step->paged_out_bytes += report.paged_out_bytes;
     step->paged_in_bytes += report.paged_in_bytes;
     step->recomputed_tasks += report.recomputed_tasks;
+    step->wasted_read_bytes += report.wasted_read_bytes;
     return EBB_OK;
 }
 
@@ -65,6 +66,7 @@ static void count_step(struct run *run, const struct ebb_report *step, double ra
     median_add(&run->paged_out_bytes, (double)step->paged_out_bytes);
     median_add(&run->paged_in_bytes, (double)step->paged_in_bytes);
     median_add(&run->recomputed_tasks, (double)step->recomputed_tasks);
+    run->wasted_read_bytes += step->wasted_read_bytes;
 }
 
 static ebb_status train_step(struct run *run, ebb_error *error)

@@ -40,6 +40,7 @@ struct run {
     struct ebb_checkpoint_cost cost;
     struct ebb_report last_step;
     struct median step_seconds, stall_seconds, paged_out_bytes, paged_in_bytes, recomputed_tasks;
+    uint64_t wasted_read_bytes;
 };
 
 static inline bool run_is_finished(const struct run *run)
