@@ -92,6 +92,13 @@ def export(workload: Workload, folder: Path) -> None:
             print(json.dumps({"loss": loss_of(network.eval(), data, slice(workload.batch)).item()}))
 
 
+def fuse_gelus(network: torch.nn.Module) -> None:
+    """GPT-2 spells its GELU out in eight operations, and PyTorch has one kernel for it."""
+    for name, module in list(network.named_modules()):
+        if type(module).__name__ == "NewGELUActivation":
+            network.set_submodule(name, torch.nn.GELU(approximate="tanh"))
+
+
 def train(workload: Workload, folder: Path, steps: int) -> None:
     """Prints JSON lines as `ebbtrain train` does."""
     network = make_network(workload)
@@ -100,6 +107,7 @@ def train(workload: Workload, folder: Path, steps: int) -> None:
     rate = workload.learning_rate
     optimizer: torch.optim.Optimizer
     if workload.tokens:
+        fuse_gelus(network)
         optimizer = torch.optim.AdamW(network.parameters(), lr=rate, fused=True)
     else:
         network = network.to(memory_format=torch.channels_last)

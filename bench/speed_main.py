@@ -15,9 +15,11 @@ from typing import Any
 from compare import LOSS_TOLERANCE, MIB, CommandError, Contender, output_of, print_markdown
 from workloads import BATCHES_OF_DATA, MOMENTUM, SGEMM_TARGET, WORKLOADS, Workload, find_workload
 
-WARMUP_STEPS = 1
+WARMUP_STEPS = 3  # PyTorch's heap grows until then
 FALL_TOLERANCE = 0.1  # ResNet-50 magnifies rounding: PyTorch differs from itself by 1% of the fall
 PYTORCH_SIDE = [sys.executable, str(Path(__file__).with_name("pytorch_side.py"))]
+# Otherwise glibc gives large tensors back to the kernel, and PyTorch faults them in at every step.
+KEEP_FREED_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 40}"]
 COLUMNS = [
     "Workload",
     "Batch",
@@ -45,7 +47,7 @@ def make_contenders(
     pytorch: list[str], train: list[str], roomy: list[str], options: argparse.Namespace
 ) -> list[Contender]:
     steps = ["--steps", str(WARMUP_STEPS + options.steps)]
-    commands = {"PyTorch": pytorch, "": train + roomy}
+    commands = {"PyTorch": KEEP_FREED_MEMORY + pytorch, "": train + roomy}
     for budget in options.budget:
         limits = ["--budget", budget, "--io-limit", options.io_limit, "--max-writes", "unlimited"]
         commands[f" in {budget}"] = train + limits
@@ -136,7 +138,8 @@ def name_machine(outcome: Outcome, options: argparse.Namespace) -> str:
         f"{board}{profile['cpu']} ({platform.machine()}, {profile['instruction_set']}), "
         f"{options.threads} threads; {profile['blas']}.\n"
         f"PyTorch {outcome.pytorch.rounds[0].done['version']} with channels-last, fused optimizers "
-        f"and SDPA. Medians of {options.rounds} rounds of {options.steps} steps."
+        "and GELU, SDPA, and a heap that keeps freed memory, which raises its peak RSS. "
+        f"Medians of {options.rounds} rounds of {options.steps} steps."
     )
 
 
