@@ -59,6 +59,7 @@ uint64_t job_inference_samples(const struct job *job);
 uint64_t data_samples(const ebb_data *data);
 
 bool has_suffix(const char *path, const char *suffix);
+bool same_file(const char *a, const char *b);
 
 /* Checks the path of a result, which may be NULL: it can be written, and is no other flag's file.
  */

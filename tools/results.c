@@ -1,6 +1,7 @@
 #include "tools/results.h"
 
 #include "base/sizes.h"
+#include "tools/console.h"
 
 /* Checks each result, or with a trainer saves it, inside the folder that it needs. */
 static ebb_status check_or_save(const struct results *results, const ebb_model *model,
@@ -35,6 +36,19 @@ ebb_status results_choose(struct results *results, const struct job *job,
         if (possible[i].path)
             results->items[results->count++] = possible[i];
     return check_or_save(results, job->model, NULL, error);
+}
+
+void results_spare_model(struct results *results, const struct job *job)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < results->count; i++) {
+        const struct result *result = &results->items[i];
+        if (same_file(result->path, job->arguments->model))
+            print_line(stderr, "note: %s stays as it is until the run has finished", result->path);
+        else
+            results->items[count++] = *result;
+    }
+    results->count = count;
 }
 
 ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error)

@@ -21,6 +21,9 @@ struct results {
 ebb_status results_choose(struct results *results, const struct job *job,
                           const struct run_folder *folder, ebb_error *error);
 
+/* For a run that has yet to finish: its checkpoints need the model that it started from. */
+void results_spare_model(struct results *results, const struct job *job);
+
 ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error);
 
 #endif

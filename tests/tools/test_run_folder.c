@@ -67,6 +67,18 @@ static void a_time_limit_validates_saves_and_goes_on(void)
         CHECK_REFUSED(ebbtrain(NOISE " %s", bad[i]), 2, "duration");
 }
 
+static void training_in_place_spares_the_model_until_the_end(void)
+{
+    const char *train = "train mine.onnx --data fixtures/regressor/data.npz --steps 3 --threads 1 "
+                        "--tile 1M --out";
+    copy_replacing(MODEL, "mine.onnx", "Tanh", "Tanh");
+    ebbtrain_ok("%s apart.onnx", train);
+    ebbtrain_ok("%s ./mine.onnx --max-time 1ms", train);
+    CU_ASSERT(same_contents("mine.onnx", MODEL));
+    ebbtrain_ok("%s ./mine.onnx", train);
+    CU_ASSERT(same_contents("mine.onnx", "apart.onnx") && count_matches("mine.onnx.resume*") == 0);
+}
+
 static void export_rebuilds_the_head_the_adapters_and_the_metadata(void)
 {
     ebb_model *model;
@@ -148,6 +160,7 @@ static void the_page_stays_small_with_many_steps_and_classes(void)
 
 TEST_MAIN(TEST(early_stopping_keeps_the_best_weights),
           TEST(a_time_limit_validates_saves_and_goes_on),
+          TEST(training_in_place_spares_the_model_until_the_end),
           TEST(export_rebuilds_the_head_the_adapters_and_the_metadata),
           TEST(the_page_agrees_with_the_score_and_names_stay_text),
           TEST(the_page_stays_small_with_many_steps_and_classes))

@@ -67,6 +67,8 @@ static ebb_status keep(struct run *run, ebb_error *error)
         TRY(run_save_last(run, error));
     if (standing_prefers_best(standing, run->job->arguments->patience))
         TRY(run_restore_best(run, error));
+    if (run->folder.path && !run_is_finished(run))
+        results_spare_model(&run->results, run->job);
     return results_save(&run->results, run->job->trainer, error);
 }
 
