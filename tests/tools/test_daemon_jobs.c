@@ -142,6 +142,17 @@ static void a_failed_job_tells_why_and_can_be_put_right(void)
     daemon_stop(SIGTERM);
 }
 
+static void a_job_that_ends_short_tells_why_and_counts_its_last_checkpoint(void)
+{
+    daemon_start("");
+    int id = submit(ENDLESS " --max-time 1ms");
+    ebbtrain_ok("job wait %d", id);
+    CU_ASSERT(job_has(id, "message", "--max-time") && job_figure(id, "written_bytes") > 0);
+    const json_t *reply = daemon_ask(-1, "'op':'submit','name':null,'args':['m','--data','d']");
+    CU_ASSERT(json_is_true(json_object_get(reply, "ok")));
+    daemon_stop(SIGTERM);
+}
+
 static bool is_started_with(int id, const char *word)
 {
     char path[64], line[4096];
@@ -286,6 +297,7 @@ static void a_killed_or_stuck_job_goes_on_and_then_is_given_up(void)
 
 TEST_MAIN(TEST(a_job_gives_what_train_gives), TEST(inputs_bring_the_files_that_they_need),
           TEST(pause_resume_set_and_cancel), TEST(a_failed_job_tells_why_and_can_be_put_right),
+          TEST(a_job_that_ends_short_tells_why_and_counts_its_last_checkpoint),
           TEST(jobs_share_one_budget_and_one_allowance),
           TEST(writes_add_up_across_jobs_and_restarts), TEST(a_wait_outlasts_the_daemon),
           TEST(a_killed_daemon_loses_nothing_and_runs_nothing_twice),

@@ -36,10 +36,10 @@ static void prepare(void)
     write_labels("held/y.npy", 2);
 }
 
-static double new_files(void)
+static double standing_figure(const char *key)
 {
     const json_t *daemon = json_object_get(daemon_ask(-1, "'op':'status'"), "daemon");
-    return number_of(json_array_get(json_object_get(daemon, "standing"), 0), "new_files");
+    return number_of(json_array_get(json_object_get(daemon, "standing"), 0), key);
 }
 
 static bool is_promoted(int id)
@@ -60,7 +60,7 @@ static void a_better_model_is_promoted_and_a_worse_one_refused(void)
     REQUIRE(symlink("../../config.json", "incoming/day/link") == 0);
     write_text("incoming/day/.partial", "");
     write_inputs("incoming/day/x.npy");
-    EVENTUALLY(new_files() == 1);
+    EVENTUALLY(standing_figure("new_files") == 1);
     CU_ASSERT(!job_now(1));
     write_labels("incoming/day/y.npy", 2);
     CU_ASSERT(is_promoted(1) && job_figure(1, "new_score") < job_figure(1, "deployed_score"));
@@ -75,7 +75,7 @@ static void a_better_model_is_promoted_and_a_worse_one_refused(void)
     daemon_stop(SIGKILL);
     write_labels("incoming/day/y.npy", -50);
     daemon_restart();
-    EVENTUALLY(new_files() == 1);
+    EVENTUALLY(standing_figure("new_files") == 1);
     REQUIRE(mkdir("incoming/day/notes", 0777) == 0);
     write_text("incoming/day/notes/wrong.txt", "these labels are wrong");
     CU_ASSERT(!is_promoted(2) && job_has(2, "message", "refused"));
@@ -98,6 +98,28 @@ static void a_first_model_needs_no_rival_and_a_failed_hook_is_told(void)
     daemon_stop(SIGTERM);
 }
 
+static void a_failed_copy_is_tried_again_and_a_small_gain_refused(void)
+{
+    prepare();
+    REQUIRE(mkdir("arrived", 0777) == 0);
+    copy_file(MODEL, "rival.onnx");
+    daemon_start("'standing': [{'name':'late', 'watch':'@arrived', 'deploy':'@rival.onnx', "
+                 "'validation':'@late', 'settle_seconds':0.05, 'new_bytes':400, "
+                 "'min_improvement':1000, 'args':['--lr=0.01','--threads=1','--search=off']}]");
+    write_inputs("arrived/x.npy");
+    EVENTUALLY(standing_figure("new_files") == 1);
+    CU_ASSERT(standing_figure("failed") == 0);
+    write_labels("arrived/y.npy", 2);
+    EVENTUALLY(standing_figure("failed") > 0);
+
+    /* Nothing more happens in the watched folder. */
+    REQUIRE(symlink("held", "late") == 0);
+    CU_ASSERT(!is_promoted(1) && job_has(1, "message", "the margin to win by is 1000"));
+    CU_ASSERT(job_figure(1, "new_score") < job_figure(1, "deployed_score"));
+    CU_ASSERT(same_contents("rival.onnx", MODEL));
+    daemon_stop(SIGTERM);
+}
+
 static void a_bad_configuration_is_refused_with_its_cause(void)
 {
     static const char *const cases[][2] = {
@@ -115,6 +137,9 @@ static void a_bad_configuration_is_refused_with_its_cause(void)
         {"'standing': [{'name':'a','watch':'/a','deploy':'/a/m','validation':'/v'}]", "inside"},
         {"'standing': [{'name':'a','watch':'/a','deploy':'/m','validation':'/v','args':['--lr']}]",
          "--lr needs a value"},
+        {"'standing': [{'name':'a','watch':'/a','deploy':'/m','validation':'/v',"
+         "'metric':'accuracy','args':['--tokenizer','/t']}]",
+         "has an accuracy"},
     };
     for (size_t i = 0; i <= COUNT_OF(cases); i++) {
         bool is_sound = i == COUNT_OF(cases);
@@ -128,4 +153,5 @@ static void a_bad_configuration_is_refused_with_its_cause(void)
 
 TEST_MAIN(TEST(a_better_model_is_promoted_and_a_worse_one_refused),
           TEST(a_first_model_needs_no_rival_and_a_failed_hook_is_told),
+          TEST(a_failed_copy_is_tried_again_and_a_small_gain_refused),
           TEST(a_bad_configuration_is_refused_with_its_cause))

@@ -78,6 +78,13 @@ static double number_or(const json_t *object, const char *key, double otherwise)
 
 /* ---- Standing jobs ---- */
 
+/* As far as the flags tell: without them, the labels decide. */
+static bool has_accuracy(const struct arguments *arguments)
+{
+    return arguments->loss == EBB_LOSS_CROSS_ENTROPY ||
+           (arguments->loss == EBB_LOSS_AUTO && !arguments->tokenizer);
+}
+
 static ebb_status read_words(json_t *object, struct standing_config *standing, ebb_error *error)
 {
     const char *model = text_or(object, "model", standing->deploy);
@@ -98,6 +105,9 @@ static ebb_status read_words(json_t *object, struct standing_config *standing, e
         status = fail(error, EBB_INVALID, "--data is the watched folder; leave it out");
     if (status == EBB_OK && arguments.out)
         status = fail(error, EBB_INVALID, "the result goes to \"deploy\"; leave out --out");
+    if (status == EBB_OK && strcmp(standing->metric, "accuracy") == 0 && !has_accuracy(&arguments))
+        status = fail(error, EBB_INVALID,
+                      "only cross-entropy on labels has an accuracy; set \"metric\" to \"loss\"");
     if (status != EBB_OK)
         error_prefix(error, "\"args\"");
     flags_free(&arguments);

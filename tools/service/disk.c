@@ -91,13 +91,17 @@ void remove_tree(const char *root)
 ebb_status make_folder(const char *path, ebb_error *error)
 {
     struct path part = path_format("%s", path);
+    int cause = ENOENT; /* of the first parent that could not be made */
     for (char *slash = part.text; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
-        mkdir(part.text, 0777);
+        if (mkdir(part.text, 0777) != 0 && errno != EEXIST && cause == ENOENT)
+            cause = errno;
     }
-    if (mkdir(path, 0777) != 0 && errno != EEXIST)
-        return fail_errno(error, EBB_INVALID, errno, "cannot make the folder %s", path);
-    return EBB_OK;
+    if (mkdir(path, 0777) == 0 || errno == EEXIST)
+        return EBB_OK;
+    cause = errno == ENOENT ? cause : errno;
+    return fail_errno(error, cause == ENOSPC ? EBB_FAILED : EBB_INVALID, cause,
+                      "cannot make the folder %s", path);
 }
 
 ebb_status sync_folder(const char *path, ebb_error *error)

@@ -29,12 +29,18 @@ static void take_start(struct run *run, const json_t *event)
     run->step_joules = member_number(event, "predicted_joules");
 }
 
+static void take_writes(struct run *run, const json_t *event)
+{
+    run->job->progress.written_bytes =
+        run->earlier_written_bytes + member_count(event, "written_bytes");
+}
+
 static void take_step(struct run *run, const json_t *event)
 {
     struct job_progress *progress = &run->job->progress;
     progress->steps_done = member_count(event, "step");
     progress->loss = member_number(event, "loss");
-    progress->written_bytes = run->earlier_written_bytes + member_count(event, "written_bytes");
+    take_writes(run, event);
     progress->joules = (isnan(progress->joules) ? 0 : progress->joules) + run->step_joules;
     run->rss_bytes = member_count(event, "rss_bytes");
 
@@ -79,6 +85,8 @@ static void take_done(struct run *run, const json_t *event)
 {
     json_decref(run->done);
     run->done = json_deep_copy(event);
+    if (run->job->stage == STAGE_TRAIN) /* the last checkpoint comes after the last step */
+        take_writes(run, event);
 }
 
 static bool take_event(struct run *run, const json_t *event)

@@ -71,6 +71,14 @@ void runner_advance(struct daemon *daemon, struct job *job, enum job_stage stage
     record(daemon, job);
 }
 
+static const char *why_steps_are_left(const json_t *done)
+{
+    const char *ending = member_text(done, "ending");
+    if (strcmp(ending, "max-time") == 0)
+        return "stopped for --max-time; to go on, submit its result";
+    return strcmp(ending, "early-stop") == 0 ? "stopped early, for --patience" : "";
+}
+
 static void take_success(struct daemon *daemon, struct job *job, const json_t *done)
 {
     ebb_error error;
@@ -78,7 +86,7 @@ static void take_success(struct daemon *daemon, struct job *job, const json_t *d
     if (status == EBB_OK && job->is_standing)
         status = standing_next_stage(daemon, job, done, &error);
     else if (status == EBB_OK)
-        runner_end(daemon, job, 0, "%s", "");
+        runner_end(daemon, job, 0, "%s", why_steps_are_left(done));
     if (status != EBB_OK)
         end_with_error(daemon, job, &error);
 }
@@ -293,7 +301,7 @@ void runner_stop_all(struct daemon *daemon)
 
 static ebb_status refuse_in_state(const struct job *job, ebb_error *error)
 {
-    return fail(error, EBB_INVALID, "job %" PRIu64 " has ended: it is %s", job->id,
+    return fail(error, EBB_INVALID, "job %" PRIu64 " has ended, as %s", job->id,
                 job_state_names[job->state]);
 }
 

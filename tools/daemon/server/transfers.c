@@ -58,6 +58,8 @@ static ebb_status draft_job(const struct client *client, const struct arguments 
     TRY(job_flags_confine(arguments, error));
     TRY(runner_check_budget(client->daemon, arguments->budget_bytes, error));
     const json_t *given = json_object_get(client->request, "name");
+    if (json_is_null(given))
+        given = NULL;
     if (given && (!json_string_length(given) || json_string_length(given) > MOST_JOB_NAME_BYTES))
         return fail(error, EBB_INVALID, "a job's name is text of 1 to %d bytes",
                     MOST_JOB_NAME_BYTES);

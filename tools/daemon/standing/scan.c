@@ -156,10 +156,9 @@ ebb_status scan_folder(struct task *task, ebb_error *error)
     if (scan->new_files < scan->config->new_files || scan->new_bytes < scan->config->new_bytes ||
         (scan->has_unsettled && scan->may_postpone))
         return EBB_OK;
+    scan->is_due = true;
     TRY(draft_open(&scan->draft, scan->config->words, error));
     TRY(copy_validation(&pass, error));
     TRY(copy_data(&pass, error));
-    TRY(draft_seal(&scan->draft, error));
-    scan->is_sealed = true;
-    return EBB_OK;
+    return draft_seal(&scan->draft, error);
 }

@@ -13,11 +13,14 @@
 static void end_judged(struct daemon *daemon, struct job *job, const struct standing_config *config,
                        const char *verdict)
 {
+    char margin[48] = "";
+    if (config->min_improvement > 0)
+        snprintf(margin, sizeof margin, "; the margin to win by is %.6g", config->min_improvement);
     if (isnan(job->deployed_score))
         runner_end(daemon, job, 0, "%s: %s %.6g", verdict, config->metric, job->new_score);
     else
-        runner_end(daemon, job, 0, "%s: %s %.6g, against %.6g of the model that was deployed",
-                   verdict, config->metric, job->new_score, job->deployed_score);
+        runner_end(daemon, job, 0, "%s: %s %.6g, against %.6g of the model that was deployed%s",
+                   verdict, config->metric, job->new_score, job->deployed_score, margin);
 }
 
 /* A score that is not finite is NaN here, and loses to any other. */

@@ -11,6 +11,7 @@ struct standing {
     bool is_scanning;
     sd_event_source *watch, *settle_timer;
     unsigned postponements; /* scans in a row that found files still arriving */
+    double retry_seconds;   /* the latest wait after a job could not be queued, or 0 */
     uint64_t new_files;
     uint64_t promoted, refused, failed; /* since the daemon started */
 };
@@ -45,7 +46,7 @@ struct scan {
 
     uint64_t new_files, new_bytes;
     bool has_unsettled;
-    bool is_sealed; /* enough was new, and the draft is a whole job */
+    bool is_due; /* enough was new; unless the task has failed, the draft is a whole job */
 };
 
 /* The work of a scan's task. */

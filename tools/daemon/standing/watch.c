@@ -8,12 +8,14 @@
 #include "tools/service/wire.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
 #define MOST_POSTPONEMENTS 10
 #define KEPT_JOBS 5
+#define LONGEST_RETRY_SECONDS 86400
 
 static bool belongs_to(const struct job *job, const struct standing *standing)
 {
@@ -127,17 +129,35 @@ static void watch_or_wait(struct scan *scan)
     }
 }
 
+/*
+ * No event in the watched folder tells that a full disk has room again. Each try may copy much, so
+ * the waits double.
+ */
+static void retry_later(struct standing *standing)
+{
+    double seconds = fmax(2 * standing->retry_seconds, standing->config->settle_seconds);
+    standing->retry_seconds = fmin(seconds, LONGEST_RETRY_SECONDS);
+    standing->failed++;
+    if (!standing->settle_timer)
+        loop_set_timer(&standing->daemon->loop, &standing->settle_timer, standing->retry_seconds,
+                       on_settled, standing);
+}
+
 static void finish_scan(struct task *task)
 {
     struct scan *scan = (struct scan *)task;
     struct standing *standing = scan->standing;
-    if (task->status == EBB_OK && scan->is_sealed)
+    if (task->status == EBB_OK && scan->is_due)
         task->status = queue_draft(scan, &task->error);
     if (task->status != EBB_OK)
         complain(standing, &task->error);
-    bool is_queued = task->status == EBB_OK && scan->is_sealed;
+    bool is_queued = task->status == EBB_OK && scan->is_due;
     if (!is_queued)
         watch_or_wait(scan);
+    if (is_queued)
+        standing->retry_seconds = 0;
+    else if (scan->is_due)
+        retry_later(standing);
     standing->postponements = scan->has_unsettled && !is_queued ? standing->postponements + 1 : 0;
     standing->new_files = is_queued ? 0 : scan->new_files;
     standing->is_scanning = false;
@@ -165,6 +185,7 @@ static ebb_status prepare_scan(struct scan *scan, ebb_error *error)
 static void start_scan(struct standing *standing)
 {
     loop_drop(&standing->settle_timer);
+    loop_drop(&standing->watch);
     struct scan *scan = malloc(sizeof *scan);
     if (!scan) {
         scan_later(standing);
