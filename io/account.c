@@ -78,50 +78,66 @@ static ebb_status read_record(struct account *account, struct record *record, eb
     return EBB_OK;
 }
 
-static ebb_status write_record(struct account *account, uint64_t bytes_per_day, ebb_error *error)
+static ebb_status write_record(struct account *account, uint64_t bytes_per_day, double spent_bytes,
+                               ebb_error *error)
 {
     char text[RECORD_BYTES];
-    int length =
-        snprintf(text, sizeof text,
-                 MAGIC "%d\nboot %s\nmicroseconds %" PRIu64 "\nbytes_per_day %" PRIu64
-                       "\nspent_bytes %" PRIu64 "\n",
-                 VERSION, account->boot_id, (uint64_t)(1e6 * account->settled_seconds),
-                 bytes_per_day, (uint64_t)ceil(fmin(account->spent_bytes, MAX_SPENT_BYTES)));
+    int length = snprintf(text, sizeof text,
+                          MAGIC "%d\nboot %s\nmicroseconds %" PRIu64 "\nbytes_per_day %" PRIu64
+                                "\nspent_bytes %" PRIu64 "\n",
+                          VERSION, account->boot_id, (uint64_t)(1e6 * account->settled_seconds),
+                          bytes_per_day, (uint64_t)ceil(fmin(spent_bytes, MAX_SPENT_BYTES)));
     memset(text + length, ' ', sizeof text - (size_t)length);
     text[sizeof text - 1] = '\n';
     return file_write(&account->file, 0, text, sizeof text, error);
 }
 
+/* Brings this process's own figure up to date. */
+static void settle(struct account *account)
+{
+    double now = seconds_since_boot();
+    account->spent_bytes =
+        left_after(account->spent_bytes, account->bytes_per_day, now - account->settled_seconds);
+    account->settled_seconds = now;
+}
+
 /*
- * What a run with a larger allowance, or with none, has written costs the others a day at most.
- * After a reboot, all that is known to have passed is the time since it.
+ * What a run with a larger allowance, or with none, has written costs the others a day at most. The
+ * file keeps the larger account while it is above that, or a run with a tiny allowance would wipe
+ * it. After a reboot, all that is known to have passed is the time since it.
  */
 static ebb_status add_to_file(struct account *account, uint64_t bytes, ebb_error *error)
 {
     struct record record;
     TRY(read_record(account, &record, error));
-    uint64_t own = account->bytes_per_day, bytes_per_day = own ? own : record.bytes_per_day;
-    double seconds = account->settled_seconds = seconds_since_boot();
+    settle(account);
+    double seconds = account->settled_seconds;
     if (strcmp(record.boot_id, account->boot_id) == 0)
         seconds -= 1e-6 * (double)record.microseconds;
-    double spent_bytes = left_after((double)record.spent_bytes, record.bytes_per_day, seconds);
-    if (record.bytes_per_day > bytes_per_day)
-        spent_bytes = fmin(spent_bytes, (double)bytes_per_day);
-    account->spent_bytes = spent_bytes + (double)bytes;
+    double before = left_after((double)record.spent_bytes, record.bytes_per_day, seconds);
+    uint64_t own = account->bytes_per_day;
+    bool is_apart = own && record.bytes_per_day > own && before > (double)own;
+    uint64_t bytes_per_day = own && !is_apart ? own : record.bytes_per_day;
+    if (account->is_apart && !is_apart)
+        before = fmax(before, account->spent_bytes);
+    double after = before + (double)bytes;
     if (!own)
-        account->spent_bytes = fmin(account->spent_bytes, fmax(spent_bytes, (double)bytes_per_day));
+        after = fmin(after, fmax(before, (double)bytes_per_day));
+    if (is_apart)
+        account->spent_bytes =
+            (account->is_apart ? account->spent_bytes : (double)own) + (double)bytes;
+    else
+        account->spent_bytes = after;
+    account->is_apart = is_apart;
     bool is_news = bytes > 0 || seconds < 0 || bytes_per_day != record.bytes_per_day;
-    return is_news ? write_record(account, bytes_per_day, error) : EBB_OK;
+    return is_news ? write_record(account, bytes_per_day, after, error) : EBB_OK;
 }
 
 ebb_status account_add(struct account *account, uint64_t bytes, ebb_error *error)
 {
     if (!account->file.name) {
-        double now = seconds_since_boot();
-        account->spent_bytes =
-            (double)bytes + left_after(account->spent_bytes, account->bytes_per_day,
-                                       now - account->settled_seconds);
-        account->settled_seconds = now;
+        settle(account);
+        account->spent_bytes += (double)bytes;
         return EBB_OK;
     }
     while (flock(account->file.descriptor, LOCK_EX))

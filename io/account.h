@@ -16,7 +16,8 @@ struct account {
     uint64_t bytes_per_day; /* 0 is no limit */
     double spent_bytes;
     double settled_seconds; /* since the boot */
-    bool was_damaged;       /* the file was, and so a whole day's allowance is taken as spent */
+    bool is_apart; /* the file has a larger allowance's account, and `spent_bytes` is ours alone */
+    bool was_damaged; /* the file was, and so a whole day's allowance is taken as spent */
 };
 
 /* Keeps the account in this file from now on. Makes it if it is missing, and refuses any other. */

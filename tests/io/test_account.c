@@ -87,6 +87,17 @@ static void a_larger_allowance_costs_others_a_day_at_most(void)
     check_spent("unlimited", DAY_BYTES, DAY_BYTES);
 }
 
+static void a_smaller_allowance_wipes_nothing(void)
+{
+    add("smaller", DAY_BYTES, 80000);
+    struct account small = opened("smaller", 1000);
+    REQUIRE_OK(account_add(&small, 2000, &test_error));
+    REQUIRE_OK(account_add(&small, 3000, &test_error));
+    CU_ASSERT(small.spent_bytes > 5900 && small.spent_bytes <= 6000);
+    account_close(&small);
+    check_spent("smaller", DAY_BYTES, 85000);
+}
+
 static void a_damaged_file_is_a_spent_day(void)
 {
     static const char zeros[256], cut[] = "ebbtrain write ledger 1\nboot 12";
@@ -112,5 +123,6 @@ static void a_newer_file_is_left_alone(void)
 
 TEST_MAIN(TEST(processes_lose_none_of_each_others_writes),
           TEST(only_time_since_the_boot_is_credited),
-          TEST(a_larger_allowance_costs_others_a_day_at_most), TEST(a_damaged_file_is_a_spent_day),
+          TEST(a_larger_allowance_costs_others_a_day_at_most),
+          TEST(a_smaller_allowance_wipes_nothing), TEST(a_damaged_file_is_a_spent_day),
           TEST(a_newer_file_is_left_alone))
