@@ -1,5 +1,6 @@
 #include "io/files.h"
 
+#include "base/digest.h"
 #include "base/sizes.h"
 
 #include <errno.h>
@@ -210,6 +211,25 @@ void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes)
     if (bytes)
         posix_fadvise(file->descriptor, (off_t)first,
                       (off_t)(round_up(offset + bytes, page_bytes) - first), POSIX_FADV_DONTNEED);
+}
+
+ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error)
+{
+    const uint64_t stretch_bytes = 2 * MIB;
+    char piece[32 * KIB];
+    struct digest digest = {0};
+    for (uint64_t done = 0; done < file->bytes; done += sizeof piece) {
+        if (done % stretch_bytes == 0) {
+            if (done > stretch_bytes)
+                file_drop_cache(file, done - 2 * stretch_bytes, stretch_bytes);
+            file_prefetch(file, done, MIN(file->bytes - done, stretch_bytes));
+        }
+        size_t bytes = MIN(file->bytes - done, sizeof piece);
+        TRY(file_read(file, done, piece, bytes, error));
+        digest_add(&digest, piece, bytes);
+    }
+    *value = digest_value(&digest);
+    return EBB_OK;
 }
 
 /* The lock tells the leavings of a killed process from the work of a live one. */

@@ -47,6 +47,10 @@ void file_prefetch(const struct file *file, uint64_t offset, uint64_t bytes);
 /* Drops the pages that a range touches from the page cache. */
 void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes);
 
+/* The digest of all its bytes. At most its last 4 MiB stay in the page cache, for the next reader.
+ */
+ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error);
+
 /*
  * A result being written, through file_write(&output.file, ...). All zeros is a closed one. It has
  * no name until committed. A filesystem without unnamed files, such as exFAT, shows it as

@@ -58,6 +58,9 @@ typedef struct ebb_checkpoint ebb_checkpoint;
 /* Whether there is a file at `path`, or one before it, whole or not. */
 EBB_API bool ebb_checkpoint_exists(const char *path);
 
+/* Whether a later release wrote the file. It does not open here, and is not damaged: keep it. */
+EBB_API bool ebb_checkpoint_is_too_new(const char *path);
+
 /* Reads it through and checks every byte. If it is missing or damaged, opens the one before. */
 EBB_API ebb_status ebb_checkpoint_open(const char *path, ebb_checkpoint **checkpoint,
                                        ebb_error *error);
@@ -78,8 +81,8 @@ EBB_API ebb_status ebb_checkpoint_section(ebb_checkpoint *checkpoint, const char
                                           const void **contents, size_t *bytes, ebb_error *error);
 
 /*
- * Whether it was saved from this model: the same nodes, first weights, head and adapters. Reads all
- * of the model. A restore does so too, unless this has.
+ * Whether it was saved from this model: the same bytes in its files, or the same calls to build it,
+ * and the same head and adapters. Reads all of the model. A restore does so too, unless this has.
  */
 EBB_API ebb_status ebb_checkpoint_matches(ebb_checkpoint *checkpoint, const ebb_model *model,
                                           bool *matches, ebb_error *error);

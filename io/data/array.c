@@ -1,6 +1,7 @@
 /* Stored arrays: where their elements lie, and reading them. */
 #include "io/data/array.h"
 
+#include "base/digest.h"
 #include "base/sizes.h"
 #include "base/table.h"
 #include "io/data/formats.h"
@@ -300,13 +301,14 @@ ebb_status array_fingerprint(const struct array *array, uint64_t *value, ebb_err
     uint64_t piece[CONVERT_BYTES / sizeof(uint64_t)];
     size_t element_bytes = dtype_bytes(array->dtype), step = sizeof piece / element_bytes;
     uint64_t elements = (uint64_t)shape_elements(&array->shape);
-    *value = 0;
+    struct digest digest = {0};
     for (uint64_t first = 0; first < elements; first += step) {
         advise_pass(array, first);
         size_t count = MIN(elements - first, step);
         TRY(array->read(array, first, count, array->dtype, piece, error));
-        *value = fingerprint(piece, count * element_bytes, *value);
+        digest_add(&digest, piece, count * element_bytes);
     }
+    *value = digest_value(&digest);
     drop_from_cache(array);
     return EBB_OK;
 }

@@ -55,6 +55,9 @@ struct archive {
     struct region region;
 };
 
+/* 0 unless the file has a whole header. */
+uint32_t archive_version(const char *path);
+
 /* Checks every byte. Close it whatever happens. */
 ebb_status archive_open(const char *path, struct archive *archive, ebb_error *error);
 void archive_close(struct archive *archive);

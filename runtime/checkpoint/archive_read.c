@@ -125,6 +125,16 @@ static ebb_status check_sections(const struct archive *archive, char *buffer, eb
     return EBB_OK;
 }
 
+uint32_t archive_version(const char *path)
+{
+    struct archive archive = {0};
+    struct archive_header header;
+    if (file_open(path, &archive.file, NULL) == EBB_OK)
+        read_header(&archive, &header, NULL);
+    file_close(&archive.file);
+    return archive.version;
+}
+
 ebb_status archive_open(const char *path, struct archive *archive, ebb_error *error)
 {
     *archive = (struct archive){0};

@@ -1,12 +1,12 @@
 /*
- * Tells one model from another by what it computes, whatever its path, its metadata or the sizes
- * that data gives its inputs. The value is stored in checkpoints, and so must not change.
+ * Tells one model from another. The value is stored in checkpoints, so it follows what the user
+ * gave, and not what import makes of that: the bytes of the files, the name in the zoo, or the
+ * calls that built the model. To those come the names and shapes of the weights that start fresh.
  */
-#include "base/sizes.h"
-#include "io/model/model_files.h"
+#include "io/model/onnx/wire.h"
+#include "io/model/payload.h"
+#include "io/model/zoo/zoo.h"
 #include "runtime/checkpoint/checkpoint.h"
-
-#define PIECE_BYTES (256 * KIB)
 
 static uint64_t with_number(uint64_t key, int64_t number)
 {
@@ -38,42 +38,58 @@ static uint64_t with_node(uint64_t key, const struct model_node *node)
     return key;
 }
 
-/* Fresh weights count by their distribution, since the seed is the trainer's. */
-static ebb_status tensor_key(const struct model *model, const struct model_tensor *tensor,
-                             void *buffer, uint64_t *key, ebb_error *error)
+static bool is_fresh(const struct model_tensor *tensor)
 {
-    const struct payload *payload = &tensor->payload;
-    *key = with_number(fingerprint_text(tensor->name, 0), tensor->dtype);
-    *key = fingerprint(tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t), *key);
-    if (payload->kind == PAYLOAD_UNIFORM || payload->kind == PAYLOAD_NORMAL) {
-        const float figures[] = {payload->kind == PAYLOAD_NORMAL, payload->mean, payload->spread};
-        *key = fingerprint(figures, sizeof figures, *key);
-        return EBB_OK;
+    return tensor->payload.kind == PAYLOAD_UNIFORM || tensor->payload.kind == PAYLOAD_NORMAL;
+}
+
+static uint64_t outline_key(const struct model_tensor *tensor)
+{
+    return fingerprint(tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t),
+                       fingerprint_text(tensor->name, 0));
+}
+
+/* Fresh weights count by their distribution, since the seed is the trainer's. */
+static uint64_t built_key(const struct model *model)
+{
+    uint64_t key = 0;
+    FOR_EACH (node, &model->nodes)
+        key = with_node(key, *node);
+    FOR_EACH (item, &model->stored) {
+        const struct model_tensor *tensor = *item;
+        const float figures[] = {tensor->payload.mean, tensor->payload.spread};
+        if (tensor->payload.kind == PAYLOAD_MEMORY)
+            key += fingerprint(tensor->payload.bytes, payload_bytes(tensor), outline_key(tensor));
+        else if (!tensor->is_adapter && !tensor->is_new_head)
+            key += fingerprint(figures, sizeof figures, outline_key(tensor));
     }
-    uint64_t elements = (uint64_t)shape_elements(&tensor->shape);
-    size_t width = dtype_bytes(tensor->dtype);
-    for (uint64_t first = 0; first < elements; first += PIECE_BYTES / width) {
-        size_t count = MIN(elements - first, PIECE_BYTES / width);
-        TRY(payload_read(model, tensor, 0, first, count, tensor->dtype, buffer, error));
-        *key = fingerprint(buffer, count * width, *key);
+    return key;
+}
+
+static ebb_status files_key(const struct model *model, uint64_t *key, ebb_error *error)
+{
+    for (uint32_t i = 0; i < model->files.count; i++) {
+        struct file file = model_file_view(model, i);
+        uint64_t part;
+        TRY(file_fingerprint(&file, &part, error));
+        file_drop_cache(&file, 0, file.bytes);
+        *key += part;
     }
     return EBB_OK;
 }
 
+/* Parts are added up, so that their order does not count. */
 ebb_status model_key(const struct model *model, uint64_t *result, ebb_error *error)
 {
     uint64_t key = fingerprint(&model->lora_scale, sizeof model->lora_scale, 0);
-    FOR_EACH (node, &model->nodes)
-        key = with_node(key, *node);
-    void *buffer = malloc(PIECE_BYTES);
-    ebb_status status = buffer ? EBB_OK : fail_memory(error);
-    for (size_t i = 0; i < model->stored.count && status == EBB_OK; i++) {
-        uint64_t part;
-        status = tensor_key(model, model->stored.items[i], buffer, &part, error);
-        key += part;
-    }
-    free(buffer);
-    if (status == EBB_OK)
-        *result = MAX(key, 1);
-    return status;
+    if (model->files.count)
+        TRY(files_key(model, &key, error));
+    else if (strncmp(model->source, ZOO_PREFIX, strlen(ZOO_PREFIX)) == 0)
+        key += fingerprint_text(model->source, 0);
+    else
+        key += built_key(model);
+    FOR_EACH (tensor, &model->stored)
+        key += is_fresh(*tensor) ? outline_key(*tensor) : 0;
+    *result = key ? key : 1;
+    return EBB_OK;
 }

@@ -30,6 +30,12 @@ bool ebb_checkpoint_exists(const char *path)
     return path && !(is_absent(path) && is_absent(previous_of(path).text));
 }
 
+bool ebb_checkpoint_is_too_new(const char *path)
+{
+    return path &&
+           archive_version(is_absent(path) ? previous_of(path).text : path) > ARCHIVE_VERSION;
+}
+
 static ebb_status open_file(ebb_checkpoint *checkpoint, const char *path, ebb_error *error)
 {
     const void *record;

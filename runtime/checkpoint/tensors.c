@@ -150,9 +150,25 @@ ebb_status tensors_save(struct ebb_trainer *trainer, struct archive_writer *writ
 
 /* ---- Restoring: each tile is filled, and written to its home, once ---- */
 
+/* Or a model would be exported without part of its training. */
+static ebb_status check_all_have_places(const struct model *model, const struct archive *archive,
+                                        ebb_error *error)
+{
+    size_t length = strlen(slot_kinds[SLOT_WEIGHT]);
+    FOR_EACH (section, &archive->sections) {
+        const char *name = section->name;
+        if (strncmp(name, slot_kinds[SLOT_WEIGHT], length) == 0 && name[length] == '/' &&
+            !model_find(model, name + length + 1))
+            return fail(error, EBB_INVALID, "%s: %s fits no weight of %s", archive->file.name, name,
+                        model->source);
+    }
+    return EBB_OK;
+}
+
 ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint,
                          ebb_error *error)
 {
+    TRY(check_all_have_places(trainer->model, &checkpoint->archive, error));
     const struct archive *archive = &checkpoint->archive;
     bool trains = trainer->main_request.kind == STEP_TRAIN;
     FOR_EACH (item, &trainer->model->stored) {

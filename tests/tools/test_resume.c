@@ -184,28 +184,9 @@ static void a_run_with_only_out_resumes_and_tidies_up(void)
     CU_ASSERT(same_contents("alone.onnx", "unbroken.onnx"));
 }
 
-/* tests/fixtures/checkpoint_v1/make wrote it. Arithmetic differs a little between machines. */
-static void version_1_still_resumes(void)
-{
-    size_t bytes;
-    char *contents = read_file("fixtures/checkpoint_v1/last.ckpt", &bytes);
-    CU_ASSERT(memcmp(contents, "EBBCKPT\n\1\0\0\0", 12) == 0);
-    write_noise("v1", 1, 1, 0);
-    write_file("v1/last.ckpt", contents, bytes);
-    free(contents);
-    const char *train = PLAIN " --lr 0.01 --steps 9 --json";
-    CU_ASSERT(first_step(ebbtrain_ok("%s --run-dir v1", train)) == 4);
-    ebbtrain_ok("%s --out v2.onnx", train);
-    struct floats got = read_onnx_tensor("v1/model.onnx", "0.weight");
-    struct floats wanted = read_onnx_tensor("v2.onnx", "0.weight");
-    CU_ASSERT(relative_difference(got.values, wanted.values, wanted.count) < 1e-4);
-    free(got.values);
-    free(wanted.values);
-}
-
 TEST_MAIN(TEST(kills_change_no_bit), TEST(stops_change_no_bit),
           TEST(a_paged_run_resumes_in_another_budget), TEST(a_finished_run_trains_nothing),
           TEST(a_folder_takes_one_run), TEST(changes_are_noticed),
           TEST(a_damaged_checkpoint_falls_back_and_says_so),
           TEST(divergence_leaves_a_good_checkpoint),
-          TEST(a_run_with_only_out_resumes_and_tidies_up), TEST(version_1_still_resumes))
+          TEST(a_run_with_only_out_resumes_and_tidies_up))

@@ -157,7 +157,9 @@ static ebb_status try_open(struct record *record, const char *path, ebb_error *p
     if (!ebb_checkpoint_exists(path) || record_open(record, path, problem) == EBB_OK)
         return EBB_OK;
     record_close(record);
-    return problem->status == EBB_NO_MEMORY ? fail_memory(error) : EBB_OK;
+    if (problem->status == EBB_NO_MEMORY || ebb_checkpoint_is_too_new(path))
+        return fail(error, problem->status, "%s", problem->message);
+    return EBB_OK;
 }
 
 ebb_status record_open_newest(struct record *record, const struct run_folder *folder,
@@ -218,8 +220,7 @@ ebb_status record_compare(const struct record *record, const struct job *job, ch
                  " samples to train on, and %s has %" PRIu64,
                  record->samples, arguments->data, job->data_info.samples);
     else if (!is_same_model && record->head_classes == (uint64_t)job->head_classes)
-        snprintf(difference, capacity,
-                 "the model has changed: the nodes or weights of %s are not those that %s had",
+        snprintf(difference, capacity, "the model has changed: %s does not hold what %s held",
                  arguments->model, record->model);
     else if (!is_same_model || record->data_key != data_key(job->data))
         snprintf(difference, capacity, "the data set has changed: %s holds other samples or labels",

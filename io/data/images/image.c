@@ -120,8 +120,12 @@ ebb_status image_decode(const char *path, const struct picture *picture, uint64_
     TRY(file_open(path, &decoding.file, error));
     const struct image_format *format;
     ebb_status status = find_format(&decoding.file, &format, error);
+    uint64_t of_file = 0;
+    if (status == EBB_OK) /* first, so that the decoder finds most photos in the page cache */
+        status = file_fingerprint(&decoding.file, &of_file, error);
     if (status == EBB_OK)
         status = format->decode(&decoding);
+    facts->fingerprint = of_file;
     if (status == EBB_OK)
         resizer_finish(&decoding.resizer, picture, pixels);
     resizer_close(&decoding.resizer);

@@ -28,6 +28,7 @@ struct image_facts {
     uint32_t width, height; /* of the file's image, the right way up */
     uint32_t largest_value; /* of a mask, less 255 */
     uint64_t memory_bytes;  /* that decoding takes */
+    uint64_t fingerprint;   /* of the file, since decoders differ in their pixels */
 };
 
 /*

@@ -44,7 +44,7 @@ static ebb_status decode_one(struct filling *filling, const char *name, uint32_t
         image_decode(path.text, &pack->picture, filling->request->room_bytes - filling->held_bytes,
                      filling->pixels, &facts, &cause);
     if (status == EBB_OK) {
-        entry.fingerprint = fingerprint(filling->pixels, picture_bytes(&pack->picture), 0);
+        entry.fingerprint = facts.fingerprint;
         entry.width = facts.width;
         entry.height = facts.height;
         entry.largest_value = facts.largest_value;

@@ -14,7 +14,7 @@
 
 struct pack_entry {
     uint64_t key;         /* of the photo's name and stamp; 0 in an unused entry */
-    uint64_t fingerprint; /* of the picture */
+    uint64_t fingerprint; /* of the photo's file */
     uint32_t width, height, largest_value, reserved; /* as in struct image_facts */
 };
 

@@ -1,5 +1,6 @@
 #include "io/data/sources/cache.h"
 
+#include "base/digest.h"
 #include "base/sizes.h"
 
 #include <assert.h>
@@ -32,6 +33,7 @@ struct cache_writer {
     struct header header;
     struct {
         struct file waiting;
+        struct digest digest;
         size_t buffered_bytes;
         uint8_t buffer[BUFFER_BYTES];
     } streams[CACHE_SECTIONS];
@@ -97,7 +99,6 @@ ebb_status cache_locate(const struct source_request *request, const struct cache
 
 /* ---- Writing ---- */
 
-/* Only the last piece of a section is short, so its fingerprint does not depend on the calls. */
 static ebb_status flush(struct cache_writer *writer, int section, ebb_error *error)
 {
     struct cache_section *place = &writer->header.sections[section];
@@ -109,7 +110,8 @@ static ebb_status flush(struct cache_writer *writer, int section, ebb_error *err
     if (!file->name)
         TRY(file_open_scratch(writer->scratch_dir, file, error));
     TRY(file_write(file, place->offset + place->bytes, buffer, bytes, error));
-    place->fingerprint = fingerprint(buffer, bytes, place->fingerprint);
+    digest_add(&writer->streams[section].digest, buffer, bytes);
+    place->fingerprint = digest_value(&writer->streams[section].digest);
     place->bytes += bytes;
     writer->streams[section].buffered_bytes = 0;
     return EBB_OK;

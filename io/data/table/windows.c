@@ -185,8 +185,11 @@ ebb_status table_samples(const struct table_file *table, const struct windows *w
         view->entries[i].feature.scale = recipe->features.items[i].scale;
     }
     array->read = read_samples;
-    array->fingerprint =
-        fingerprint(view->entries, width * sizeof *view->entries, array->fingerprint);
+    /* As floats, so that the last bits of a sum do not count. */
+    FOR_EACH (feature, &recipe->features) {
+        const float figures[] = {(float)feature->mean, (float)feature->scale};
+        array->fingerprint = fingerprint(figures, sizeof figures, array->fingerprint);
+    }
     return EBB_OK;
 }
 
