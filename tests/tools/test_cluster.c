@@ -203,17 +203,25 @@ static void large_tensors_travel_in_chunks(void)
                      3, "--layout 2,1 --micro-batches 2");
 }
 
-/* The launcher's peak is that of the largest among itself and its ranks, and its own is small. */
-static void each_rank_pages_within_its_budget(void)
+#define LARGE_JOB                                                                                  \
+    ZOO_BERT "width=384,length=32 --data synthetic --threads 1 --json --batch 4 --steps 2 "        \
+             "--lr 0.01 --momentum 0.9 --search off"
+
+/* The peak is the largest among the launcher and its ranks, and the launcher's own is small. */
+static void each_rank_pages_within_the_budget_that_a_refusal_names(void)
 {
+    static const char advice[] = "Try --budget ";
     if (!has_mpi())
         return;
-    const struct outcome *run = check_layout(
-        ZOO_BERT "width=384,length=32 --data synthetic --threads 1 --json --batch 4 --steps 2 "
-                 "--lr 0.01 --momentum 0.9 --search off",
-        2, "--layout data --budget 44M");
+    const struct outcome *run =
+        launch_finish(start_ranks("-n 2 ./ebbtrain train " LARGE_JOB " --cluster --budget 1M"));
+    REQUIRE(run->status == 3 && strstr(run->err, advice));
+    unsigned long mib = strtoul(strstr(run->err, advice) + strlen(advice), NULL, 10);
+    char flags[64];
+    snprintf(flags, sizeof flags, "--layout data --budget %luM", mib);
+    run = check_layout(LARGE_JOB, 2, flags);
     CHECK(number_of(run->last, "paged_in_bytes") > 0, "nothing paged");
-    check_peak_rss(run, 44 * MIB);
+    check_peak_rss(run, mib * MIB);
 }
 
 /* ---- Failures ---- */
@@ -324,7 +332,8 @@ static void a_bad_layout_is_refused(void)
 TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(tensor_parallelism_matches), TEST(mixtures_with_uneven_shares_match),
           TEST(the_layout_that_the_search_chooses_matches), TEST(dropout_draws_the_same_masks),
-          TEST(large_tensors_travel_in_chunks), TEST(each_rank_pages_within_its_budget),
+          TEST(large_tensors_travel_in_chunks),
+          TEST(each_rank_pages_within_the_budget_that_a_refusal_names),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
           TEST(a_bad_layout_is_refused))
