@@ -19,7 +19,7 @@ struct player {
     struct table started; /* how many it has, by route */
 };
 
-struct stage_play {
+struct play {
     const struct mapping_link *links;
     int count;
     struct player players[MAX_RANKS];
@@ -32,7 +32,7 @@ struct route {
 };
 
 /* The slowest link of a route, by each of its figures. */
-static struct mapping_link link_of(const struct stage_play *play, struct route route)
+static struct mapping_link link_of(const struct play *play, struct route route)
 {
     struct mapping_link worst = {INFINITY};
     for (uint64_t senders = route.senders; senders; senders &= senders - 1) {
@@ -59,7 +59,7 @@ static double port_bytes(const struct cue *cue, bool *is_small)
 }
 
 /* A small parcel passes all of the others but those in the window. */
-static double travel(struct stage_play *play, struct route route, const struct cue *cue,
+static double travel(struct play *play, struct route route, const struct cue *cue,
                      double start_seconds)
 {
     struct mapping_link link = link_of(play, route);
@@ -85,7 +85,7 @@ static double travel(struct stage_play *play, struct route route, const struct c
     return free_seconds + seconds + rounds * link.latency_seconds;
 }
 
-static bool start(struct stage_play *play, int rank, const struct cue *cue)
+static bool start(struct play *play, int rank, const struct cue *cue)
 {
     struct player *player = &play->players[rank];
     struct route route = {cue->parcel_kind == PARCEL_SEND ? rank_bit(rank) : cue->peers,
@@ -93,7 +93,8 @@ static bool start(struct stage_play *play, int rank, const struct cue *cue)
     uint64_t route_key = fingerprint(&route, sizeof route, 0), earlier = 0;
     table_get(&player->started, route_key, &earlier);
     uint64_t key = fingerprint(&earlier, sizeof earlier, route_key), number = play->trips.count;
-    if (!table_get(&play->trip_numbers, key, &number) &&
+    table_get(&play->trip_numbers, key, &number);
+    if (number >= play->trips.count &&
         !(table_put(&play->trip_numbers, key, number) &&
           vector_push(&play->trips, (struct trip){route.senders | route.receivers})))
         return false;
@@ -110,7 +111,7 @@ static bool start(struct stage_play *play, int rank, const struct cue *cue)
 }
 
 /* When the board would be past its next cue; infinite while that waits for another board. */
-static double next_seconds(const struct stage_play *play, const struct script *script, int rank)
+static double next_seconds(const struct play *play, const struct script *script, int rank)
 {
     const struct player *player = &play->players[rank];
     if (player->next_cue == script->cues.count)
@@ -124,7 +125,7 @@ static double next_seconds(const struct stage_play *play, const struct script *s
     return !trip || trip->missing ? INFINITY : fmax(player->seconds + cue->seconds, trip->seconds);
 }
 
-static ebb_status play_all(struct stage_play *play, const struct script *scripts, double *seconds,
+static ebb_status play_all(struct play *play, const struct script *scripts, double *seconds,
                            ebb_error *error)
 {
     for (*seconds = 0;;) {
@@ -155,7 +156,7 @@ static ebb_status play_all(struct stage_play *play, const struct script *scripts
 ebb_status rehearse(const struct script *scripts, int count, const struct mapping_link *links,
                     double *seconds, ebb_error *error)
 {
-    struct stage_play play = {links, count};
+    struct play play = {links, count};
     ebb_status status = play_all(&play, scripts, seconds, error);
     for (int rank = 0; rank < count; rank++) {
         vector_free(&play.players[rank].trips);

@@ -72,12 +72,14 @@ static void note_node(struct surveyor *surveyor, const struct node *node, const 
     struct mapping_piece *piece = &survey->pieces[role->piece];
     struct loop_nest nest;
     node_loops(node, &nest);
-    for (int i = 0; i < node->input_count && !node->op->has_effect; i++)
-        if (node->inputs[i])
-            note_input(surveyor, role, node->inputs[i], nest.inputs[i]);
-    for (int i = 0; i < node->input_count && node->op->is_update; i++)
-        surveyor->update_bytes +=
-            (double)value_bytes(node->inputs[i]) * (1 + (i < node->output_count));
+    for (int i = 0; i < node->input_count && !node->op->has_effect; i++) {
+        if (!node->inputs[i])
+            continue;
+        note_input(surveyor, role, node->inputs[i], nest.inputs[i]);
+        if (node->op->is_update)
+            surveyor->update_bytes +=
+                (double)value_bytes(node->inputs[i]) * (1 + (i < node->output_count));
+    }
     if (!piece->name && role->sees_samples && !role->free_depth)
         piece->name = region_string(&survey->names, node->name);
     piece->mixes_samples |= role->mixes;
@@ -191,11 +193,11 @@ static void count_all(struct surveyor *surveyor, const struct tasks *tasks, cons
     for (size_t n = 0; n < graph->nodes.count; n++)
         note_node(surveyor, graph->nodes.items[n], &surveyor->roles.nodes[n]);
     FOR_EACH (value, &graph->values) {
-        const struct role *role = role_of_producer(&surveyor->roles, *value);
+        uint32_t producer = surveyor->roles.values[(*value)->index].producer;
         if ((*value)->kind == VALUE_STATE)
             count_state(surveyor, *value);
-        else if (role)
-            count_computed(surveyor, *value, role);
+        else if (producer != NO_NODE)
+            count_computed(surveyor, *value, &surveyor->roles.nodes[producer]);
     }
     for (size_t i = 0; i < tasks->list.count; i++)
         count_task(surveyor, tasks, i, seconds[i]);

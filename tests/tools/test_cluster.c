@@ -317,7 +317,7 @@ static void a_silent_rank_leaves_none_hanging(void)
     check_stopped(launch_finish(launcher), 1, "has not answered for 2 s");
 }
 
-static void a_bad_layout_is_refused(void)
+static void what_cannot_be_shared_is_refused(void)
 {
     if (!has_mpi())
         return;
@@ -327,6 +327,9 @@ static void a_bad_layout_is_refused(void)
     check_stopped(launch_finish(start_ranks("-n 2 ./ebbtrain train " JOB(
                       "resnet") " --cluster --layout pipeline --micro-batches 2")),
                   2, "Try --freeze-norm");
+    check_stopped(
+        launch_finish(start_ranks("-n 2 ./ebbtrain train " JOB("conditional") " --cluster")), 2,
+        "trains on one board alone");
 }
 
 TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
@@ -336,4 +339,4 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(each_rank_pages_within_the_budget_that_a_refusal_names),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
-          TEST(a_bad_layout_is_refused))
+          TEST(what_cannot_be_shared_is_refused))

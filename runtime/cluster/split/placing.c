@@ -39,11 +39,13 @@ ebb_status partition_hold(struct partition *partition, const struct graph *graph
     for (size_t n = 0; n < graph->nodes.count && status == EBB_OK; n++) {
         const struct node *node = graph->nodes.items[n];
         uint64_t stage = UINT64_C(1) << mesh_stage_of(layout, roles.nodes[n].piece);
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i] && node->inputs[i]->kind == VALUE_STATE)
-                holdings[node->inputs[i]->key.tensor].stages |= stage;
-        if (node->op->is_update) /* which comes after every reader */
-            holdings[node->inputs[0]->key.tensor].stages = stage;
+        for (int i = 0; i < node->input_count; i++) {
+            if (!node->inputs[i] || node->inputs[i]->kind != VALUE_STATE)
+                continue;
+            /* An update comes after every reader, and leaves its own stage alone. */
+            uint64_t *stages = &holdings[node->inputs[i]->key.tensor].stages;
+            *stages = node->op->is_update && i == 0 ? stage : *stages | stage;
+        }
     }
     roles_free(&roles);
     return status;
