@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("--pretraining", type=int, default=6400, help="samples")
     parser.add_argument("--warm-up", type=int, default=2000, help="steps before any is measured")
     parser.add_argument("--steps", type=int, default=300, help="measured for each policy")
-    parser.add_argument("--spare", type=int, default=11, help="MiB above the least budget")
+    parser.add_argument("--spare", type=int, default=9, help="MiB above the least budget")
     parser.add_argument("--io-limit", type=int, default=300, help="MiB a second")
     options = parser.parse_args()
     folder = options.command.parent / "bench" / "pilot-files"

@@ -212,7 +212,7 @@ static struct lower_request lowering_for(const struct step_request *request,
 static ebb_status build_to_output(const struct step_request *request, struct graph *graph,
                                   ebb_error *error)
 {
-    struct lowering_end end;
+    struct lowering_end end = {0};
     struct lower_request lowering = lowering_for(request, &end);
     struct lowered output;
     TRY(lower_first_output(&lowering, graph, &output, error));
@@ -234,7 +234,7 @@ static ebb_status build_to_exit(const struct step_request *request, struct graph
                                 ebb_error *error)
 {
     const struct step_part *part = &request->part;
-    struct lowering_end end;
+    struct lowering_end end = {0};
     struct lower_request lowering = lowering_for(request, &end);
     struct lowered unreached;
     TRY(lower_model(&lowering, graph, &unreached, 1, error));

@@ -8,9 +8,9 @@ static enum idiom idiom_of(const struct model_node *node)
         [IDIOM_TRANSPOSE] = "Transpose DepthToSpace SpaceToDepth",
         [IDIOM_GATHER] = "Gather GatherElements GatherND Compress NonZero Slice TopK",
         [IDIOM_SCATTER] = "Scatter ScatterElements ScatterND OneHot Pad",
-        [IDIOM_REDUCTION] = "Gemm MatMul Einsum Attention Softmax LogSoftmax ArgMax ArgMin "
-                            "ReduceSum ReduceMean ReduceMax ReduceMin GlobalAveragePool "
-                            "BatchNormalization LayerNormalization GroupNormalization LSTM GRU",
+        [IDIOM_REDUCTION] = ("Gemm MatMul Einsum Attention Softmax LogSoftmax ArgMax ArgMin "
+                             "ReduceSum ReduceMean ReduceMax ReduceMin GlobalAveragePool "
+                             "BatchNormalization LayerNormalization GroupNormalization LSTM GRU"),
         [IDIOM_STENCIL] = "Conv ConvTranspose MaxPool AveragePool Resize LRN",
     };
     for (enum idiom idiom = 0; idiom < IDIOM_COUNT; idiom++)

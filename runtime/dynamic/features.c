@@ -64,6 +64,8 @@ ebb_status measure_sample(struct ebb_trainer *trainer, float *features, ebb_erro
         count *= (uint64_t)model_dim_or_default(input, axis);
     uint64_t columns = rank > 2 ? (uint64_t)model_dim_or_default(input, rank - 1) : count;
     uint64_t rows = rank > 2 ? (uint64_t)model_dim_or_default(input, rank - 2) : 1;
+    if (rows == 0 || columns == 0)
+        return EBB_OK;
     for (uint64_t first = 0; first < count; first += MAX(PIECE_ELEMENTS, count / MOST_PIECES)) {
         int64_t given[PIECE_ELEMENTS];
         float values[PIECE_ELEMENTS];

@@ -43,8 +43,8 @@ static void declare_local(struct reader *reader, const struct field *name)
     for (size_t number = model->tensors.count; model_find(model, unique); number++)
         snprintf(unique, sizeof unique, "%s_%zu", text, number);
     struct model_tensor *tensor = model_tensor_named(model, unique);
-    if (wire_has_memory(&reader->wire,
-                        tensor && table_put(&reader->local_names, key, tensor->index)))
+    wire_has_memory(&reader->wire, tensor && table_put(&reader->local_names, key, tensor->index));
+    if (tensor)
         tensor->body = reader->body;
     if (model->tensors.count > MAX_MODEL_TENSORS)
         wire_fail(&reader->wire, "it has more than the limit of %d tensors", MAX_MODEL_TENSORS);
