@@ -39,9 +39,9 @@ ebb_status profile_may_measure(const struct profile *profile, const char *what, 
     if (!profile->is_foreign)
         return EBB_OK;
     return fail(error, EBB_INVALID,
-                "%s was measured on another board, thread count or release (%s), and lacks %s. Run "
-                "`ebbtrain profile` there, with the same model and flags",
-                profile->path, profile->cpu, what);
+                "%s lacks %s, and stands for another board, thread count or release (%s). Run "
+                "`ebbtrain profile` there, with the same model, --batch and training flags",
+                profile->path, what, profile->cpu);
 }
 
 void profile_discard(struct profile *profile, const struct board *board)

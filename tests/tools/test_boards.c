@@ -65,11 +65,13 @@ static void bad_files_are_refused(void)
         {TOP "'boards':[{'count':64},{}]}", "at most 64"},
         {TOP "'boards':[{'profile':'gone.json'}]}", "no profile gone.json"},
         {TOP "'boards':[{'profile':'boards.json'}]}", "is not a profile"},
-        {"{'version':1,'boards':[{'profile':'pi.json'}]}", "no \"budget\""},
+        {"{'version':1,'boards':[{'profile':'pi.json'}]}", "or give --budget"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         CHECK_REFUSED(plan(cases[i][0], ""), 2, cases[i][1]);
     CHECK_REFUSED(ebbtrain(PLAN " --out plan.bin"), 2, "for one board");
+    CHECK_REFUSED(ebbtrain(PLAN " --step-deadline 0.001"), 2, "fastest layout");
+    CHECK_REFUSED(ebbtrain(PLAN " --objective energy"), 2, "fastest layout");
 }
 
 TEST_MAIN(TEST(a_fast_link_shares_the_work), TEST(a_slow_link_is_explained),

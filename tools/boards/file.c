@@ -90,8 +90,11 @@ static ebb_status add_boards(const char *path, json_t *object, struct entry entr
                              struct boards_file *file, ebb_error *error)
 {
     TRY(read_entry(object, &entry, error));
-    if (!entry.profile || !entry.budget_bytes)
-        return fail(error, EBB_INVALID, "it has no \"%s\"", entry.profile ? "budget" : "profile");
+    if (!entry.profile)
+        return fail(error, EBB_INVALID, "it has no \"profile\"");
+    if (!entry.budget_bytes)
+        return fail(error, EBB_INVALID,
+                    "it has no \"budget\". Add one, as in \"budget\": \"1G\", or give --budget");
     if (file->count + (size_t)entry.count > EBB_MAX_BOARDS)
         return fail(error, EBB_INVALID, "a cluster has at most %d boards", EBB_MAX_BOARDS);
     const char *slash = strrchr(path, '/');

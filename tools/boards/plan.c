@@ -103,6 +103,10 @@ ebb_status boards_plan(struct job *job, ebb_error *error)
         return fail(error, EBB_INVALID,
                     "--out, --html, --trace, --plan, --profile and --threads are for one board, "
                     "and do not go with --boards");
+    if (arguments->step_deadline_seconds > 0 || arguments->objective == EBB_OBJECTIVE_ENERGY)
+        return fail(error, EBB_INVALID,
+                    "--boards finds the fastest layout, and takes neither --step-deadline nor "
+                    "--objective energy");
     struct boards_file file;
     ebb_boards *boards = NULL;
     ebb_status status = boards_file_read(arguments->boards, arguments->budget_bytes, &file, error);
