@@ -148,7 +148,7 @@ static struct ebb_data_options data_options(const struct job *job)
         .budget_bytes = job->options.budget_bytes,
         .budget_includes_host = true,
         .cache_dir = job->arguments->cache_dir,
-        .notify = print_notice,
+        .notify = job->options.notify,
         .image_size = job->arguments->image_size,
         .normalize = job->arguments->normalize,
         .targets_input = job->arguments->target == TARGET_INPUT,

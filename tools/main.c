@@ -6,6 +6,7 @@
 #include "tools/process.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -71,6 +72,17 @@ static ebb_status print_help(const struct command *command)
     return EBB_OK;
 }
 
+/* On separate boards nothing else would show that each trains a model of its own. */
+static void note_unjoined_ranks(void)
+{
+    const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");
+    if (ranks && strcmp(ranks, "1") != 0)
+        print_line(stderr,
+                   "note: mpirun started %s ranks, and each works alone. They share a run only "
+                   "with train --cluster",
+                   ranks);
+}
+
 static ebb_status run_command(const struct command *command, const struct arguments *arguments,
                               ebb_error *error)
 {
@@ -82,8 +94,11 @@ static ebb_status run_command(const struct command *command, const struct argume
         return fail(error, EBB_INVALID, "%s needs %s: ebbtrain %s %s", command->name, missing,
                     command->name, command->operands);
 
-    if (arguments->cluster)
+    if (arguments->cluster) {
+        process_drop_stalled_output_on_signal(); /* on Ctrl-C, mpirun stops reading at once */
         return cluster_run(arguments, command->run, error);
+    }
+    note_unjoined_ranks();
     struct job job;
     ebb_status status = job_start(&job, arguments, error);
     if (status == EBB_OK)

@@ -2,14 +2,19 @@
 
 #include "base/status.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static ebb_trainer *_Atomic trainer_to_cancel;
 static atomic_bool interrupted;
+static atomic_int null_descriptor = -1;
 
 void process_refuse_forced_huge_pages(void)
 {
@@ -25,10 +30,26 @@ ebb_status process_use_sensor_root(const char *folder, ebb_error *error)
     return setenv("EBB_SENSOR_ROOT", folder, 1) ? fail_memory(error) : EBB_OK;
 }
 
+void process_drop_stalled_output_on_signal(void)
+{
+    null_descriptor = open("/dev/null", O_WRONLY | O_CLOEXEC);
+}
+
+/* The write that the signal broke off is then restarted on the new descriptor. */
+static void drop_stalled_output(void)
+{
+    int saved_errno = errno;
+    struct pollfd output = {.fd = STDOUT_FILENO, .events = POLLOUT};
+    if (null_descriptor >= 0 && poll(&output, 1, 0) == 0)
+        dup2(null_descriptor, STDOUT_FILENO);
+    errno = saved_errno;
+}
+
 static void cancel(int signal_number)
 {
     (void)signal_number;
     interrupted = true;
+    drop_stalled_output();
     ebb_trainer *trainer = trainer_to_cancel;
     if (trainer)
         ebb_cancel(trainer);

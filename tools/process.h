@@ -9,6 +9,10 @@
 /* From now on SIGINT and SIGTERM cancel this trainer's work. With NULL they do nothing. */
 void process_cancel_on_signal(ebb_trainer *trainer);
 
+/* If such a signal finds standard output full, the rest of that output is dropped, so that a reader
+ * that has stopped cannot hold up the last checkpoint. */
+void process_drop_stalled_output_on_signal(void);
+
 /* Whether such a signal has come. */
 bool process_was_interrupted(void);
 
