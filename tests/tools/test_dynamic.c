@@ -34,6 +34,7 @@ static void inspect_and_plan_tell_the_worst_case(void)
     CHECK(strstr(ebbtrain_ok("%s", plan)->out, "worst case"),
           "the forecast does not say what it is");
     CHECK_REFUSED(ebbtrain("%s --out loop.plan", plan), 2, "no one plan");
+    CHECK_REFUSED(ebbtrain("%s --trace loop.json", plan), 2, "no one timeline");
     CHECK_REFUSED(ebbtrain("plan fixtures/conditional/model.onnx --batch 2"), 2, "--accumulate");
 }
 

@@ -99,6 +99,10 @@ static ebb_status plan_model(struct job *job, ebb_error *error)
     if (arguments->html)
         TRY(find_range(&replanner, &sweep, error));
     TRY(job_create_trainer(job, error));
+    if (job->forecast.is_worst_case && report_is_wanted(arguments))
+        return fail(error, EBB_INVALID,
+                    "%s decides by its data, so it has no one timeline for --html or --trace",
+                    arguments->model);
     if (arguments->out)
         TRY(ebb_trainer_save_plan(job->trainer, arguments->out, error));
     TRY(print_forecast(job, error));

@@ -173,8 +173,9 @@ void run_print_summary(struct run *run)
     if (run->reported_steps > 0)
         report_print_paths(stream, arguments);
     else if (report_is_wanted(arguments))
-        print_line(stderr,
-                   "note: no step ended on a full batch, so there is no timeline to report");
+        print_line(stderr, "note: %s, so there is no timeline to report",
+                   run->job->forecast.is_worst_case ? "the path depends on the data"
+                                                    : "no step ended on a full batch");
     if (run->test.samples)
         score_print(stream, "Test", &run->test);
 }
