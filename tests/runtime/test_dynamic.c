@@ -1,6 +1,7 @@
 /* Models whose path depends on the data, through the library. PyTorch's runs are in tests/tools. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "runtime/model.h"
 #include "tests/support/test.h"
 
 #include <ebbtrain/ebbtrain.h>
@@ -256,6 +257,48 @@ static void a_scan_may_decide_and_stacks_its_outputs(void)
     ebb_model_close(model);
 }
 
+/* Doubles x, at most int(x) times and until it passes 20, and adds up all its stages. */
+static ebb_model *doubling_model(void)
+{
+    ebb_model *model = model_with_input(1);
+    REQUIRE_OK(ebb_model_add_constant(model, "top", EBB_FLOAT, 0, NULL, &(float){20}, &test_error));
+    REQUIRE_OK(ebb_model_add_constant(model, "trip_axis", EBB_INTEGER, 1, (int64_t[]){1},
+                                      &(int64_t){0}, &test_error));
+    add_node(model, "ReduceMax", "x", "most", "keepdims=0");
+    REQUIRE_OK(ebb_model_open_body(model, "doubles", "i,goes,state", &test_error));
+    add_node(model, "Add", "state,state", "next", NULL);
+    add_node(model, "ReduceMax", "next", "largest", "keepdims=0");
+    add_node(model, "Less", "largest,top", "goes_on", NULL);
+    REQUIRE_OK(ebb_model_close_body(model, "goes_on,next,next", &test_error));
+    add_node(model, "Loop", "most,,x", "last,stages", "body=doubles");
+    add_node(model, "ReduceSum", "stages,trip_axis", "sum", "keepdims=0");
+    add_node(model, "Add", "sum,x", "y", NULL);
+    REQUIRE_OK(ebb_model_add_output(model, "y", &test_error));
+
+    /* A file declares the shape of a stage, and names its first axis as it does the input's. */
+    static struct open_dims open_dims = {.names = {"batch"}};
+    struct model_tensor *x = model_find(&model->model, "x");
+    struct model_tensor *stage = model_find(&model->model, "next");
+    stage->shape = x->shape;
+    stage->open_dims = x->open_dims = &open_dims;
+    return model;
+}
+
+static void a_loop_ends_by_its_count_or_by_its_body(void)
+{
+    ebb_model *model = doubling_model();
+    struct ebb_options options = small_options(1);
+    options.inference_only = true;
+    ebb_trainer *trainer = trainer_of(model, options);
+    float x[] = {0.5f, 2.5f, 6}, got[3], wanted[] = {0.5f, 2.5f + 5 + 10, 6 + 12 + 24};
+    struct ebb_batch batch = {sizeof batch, COUNT_OF(x), (const void *[]){x}};
+    REQUIRE_OK(ebb_predict(trainer, &batch, got, &test_error));
+    for (size_t i = 0; i < COUNT_OF(x); i++)
+        CHECK(got[i] == wanted[i], "%g gives %g, not %g", x[i], got[i], wanted[i]);
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+}
+
 /* ---- Experts and the pilot ---- */
 
 /* The largest of a sample's features picks one of the experts, of 432 KiB each with Adam's state.
@@ -421,6 +464,7 @@ TEST_MAIN(TEST(a_loop_trains_as_its_unrolled_self),
           TEST(a_loop_past_its_bound_names_the_node_and_changes_nothing),
           TEST(a_long_path_spills_and_gives_the_same_bits),
           TEST(a_callers_loss_trains_alike_and_outlasts_its_batch),
+          TEST(a_loop_ends_by_its_count_or_by_its_body),
           TEST(a_scan_may_decide_and_stacks_its_outputs),
           TEST(a_pilot_that_is_always_wrong_changes_no_bit),
           TEST(the_pilot_earns_its_trust_and_keeps_it_in_a_checkpoint),

@@ -5,6 +5,7 @@
 #include "ops/onnx/driver/driver.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* Each is a run of instructions in the listing, and has no function of its own. */
 const struct onnx_op onnx_control_ops[] = {{"If"}, {"Loop"}, {"Scan"}, {0}};
@@ -41,6 +42,9 @@ static struct value *as_scalar(struct lowering *lowering, const struct model_ten
                                enum dtype dtype)
 {
     struct value *value = slot_computed(lowering, tensor).value;
+    /* PyTorch's exporter leaves out the int() of `range(int(x))`. */
+    if (dtype == DTYPE_I64)
+        value = make_cast(lowering->graph, value, dtype);
     if (shape_elements(&value->shape) != 1 || value->dtype != dtype)
         return graph_fail(lowering->graph, EBB_INVALID,
                           "'%s' must be one %s, and is %s %s. A model that decides for each sample "
@@ -152,7 +156,8 @@ static void test(struct lowering *lowering)
     struct value *most = most_trips(lowering), *goes = make_integer(graph, DTYPE_BOOL, 1);
     if (most)
         goes = make_binary(graph, FN_LESS, counter, most);
-    if (!is_scan(lowering) && lowering->node->inputs[1])
+    /* As in ONNX Runtime, the body's condition counts even if the loop was given none. */
+    if (!is_scan(lowering))
         goes = both(graph, goes,
                     as_scalar(lowering, lowering->instruction->body->inputs[1].tensor, DTYPE_BOOL));
     struct value *bound = make_integer(graph, DTYPE_I64, trip_bound(lowering));
@@ -212,13 +217,25 @@ static void end_trip(struct lowering *lowering)
                    MAX_TRIPS);
 }
 
+/* Of an axis that the file leaves open. */
+static int64_t open_length(const struct lowering *lowering, const char *name)
+{
+    FOR_EACH (input, &lowering->model->inputs) {
+        const char *batch_name = (*input)->shape.rank > 0 ? model_dim_name(*input, 0) : NULL;
+        if (name && batch_name && strcmp(name, batch_name) == 0)
+            return lowering->tables->request->batch;
+    }
+    return 0;
+}
+
 /* After no trip, only the file's word tells what an item would have been. */
 static struct value *stack_of_none(struct lowering *lowering, const struct model_tensor *item,
                                    int64_t axis)
 {
     struct shape shape = item->shape;
     for (int i = 0; i < shape.rank; i++)
-        shape.dims[i] = shape.dims[i] == OPEN_DIM ? 0 : shape.dims[i];
+        if (shape.dims[i] == OPEN_DIM)
+            shape.dims[i] = open_length(lowering, model_dim_name(item, i));
     shape = shape_with_axis(lowering, &shape, resolve_axis(lowering, axis, shape.rank + 1), 0);
     enum dtype dtype = item->dtype == DTYPE_NONE ? DTYPE_F32 : dtype_computed(item->dtype);
     return make_broadcast(lowering->graph, make_integer(lowering->graph, dtype, 0), &shape);
