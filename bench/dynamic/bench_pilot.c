@@ -170,7 +170,11 @@ static bool judge(const struct means means[POLICY_COUNT])
         "step (target 1%%). The policies' losses %s.\n",
         100 * closed, beats_table ? "beats" : "does not beat", 100 * cost,
         is_same ? "are identical" : "DIFFER");
-    return closed >= 0.7 && beats_table && cost < 0.01 && is_same;
+    /* On a busy machine the oracle may stall the longer, and a share of that gap means nothing. */
+    bool has_gap = means[ORACLE].stall < means[DEMAND].stall;
+    if (!has_gap)
+        printf("The oracle stalls no less than demand paging, so nothing was measured.\n");
+    return has_gap && closed >= 0.7 && beats_table && cost < 0.01 && is_same;
 }
 
 static void set_up(struct bench *bench, char **argv)
