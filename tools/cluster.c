@@ -13,10 +13,17 @@ ebb_status cluster_add_data(const struct job *job, ebb_error *error)
     return EBB_OK;
 }
 
+/* Such as that it waits for its write allowance, and so keeps all the others waiting. */
+static void print_notice(void *cluster, const char *message)
+{
+    print_line(stderr, "note: board %d: %s", ebb_cluster_rank(cluster), message);
+}
+
 /* It outlives a SIGTERM, since rank 0 then needs it for a last checkpoint. */
 static ebb_status follow(struct job *job, ebb_error *error)
 {
-    job->options.notify = NULL;
+    job->options.notify = print_notice;
+    job->options.notify_context = job->options.cluster;
     if (job->arguments->background)
         priority_lower();
     TRY(job_open_model(job, error));

@@ -74,6 +74,10 @@ struct team {
     double batch_seconds; /* as rehearsed */
     char (*lines)[192];
     struct state whole; /* all tensors, in cells that travel */
+
+    bool is_training;     /* in the batch that is running */
+    double ready_seconds; /* rank 0's: when the others' write allowances permit a step */
+    double paced_seconds; /* that this batch has waited for them */
 };
 
 /* ---- cluster.c ---- */

@@ -1,8 +1,14 @@
 #include "runtime/cluster/team.h"
 
+#include "base/clock.h"
 #include "base/sizes.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/data/data.h"
+
+#include <math.h>
+#include <unistd.h>
+
+#define NAP_SECONDS 0.05 /* between two looks at the cancel flag */
 
 /* ---- Planning ---- */
 
@@ -140,12 +146,51 @@ void team_free(struct ebb_trainer *trainer)
     free(team);
 }
 
+/* ---- The others' write allowances ---- */
+
+double team_wait_seconds(const struct ebb_trainer *trainer)
+{
+    return trainer->team ? fmax(trainer->team->ready_seconds - clock_seconds(), 0) : 0;
+}
+
+/* Rank 0 waits in their place, since a step that has begun cannot be cancelled. */
+static void await_allowances(struct ebb_trainer *trainer)
+{
+    struct team *team = trainer->team;
+    for (double start = clock_seconds(), seconds;
+         (seconds = team_wait_seconds(trainer)) > 0 && !trainer->cancelled &&
+         links_status(team->cluster->links, NULL) == EBB_OK;
+         team->paced_seconds = clock_seconds() - start)
+        usleep((useconds_t)ceil(1e6 * fmin(seconds, NAP_SECONDS)));
+}
+
+static ebb_status gather_allowances(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct team *team = trainer->team;
+    const struct ebb_cluster *cluster = team->cluster;
+    struct ebb_writes writes = {sizeof writes};
+    double *seconds = &writes.wait_seconds;
+    if (cluster->rank > 0) {
+        TRY(ebb_trainer_writes(trainer, &writes, error));
+        return links_send(cluster->links, rank_bit(0), seconds, sizeof *seconds, error);
+    }
+    for (int rank = 1; rank < cluster->count; rank++) {
+        if (!(team->followers & rank_bit(rank)))
+            continue;
+        TRY(links_receive(cluster->links, rank, seconds, sizeof *seconds, error));
+        team->ready_seconds = fmax(team->ready_seconds, clock_seconds() + *seconds);
+    }
+    return EBB_OK;
+}
+
 /* ---- Steps ---- */
 
 ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
                       const struct ebb_batch *given, ebb_error *error)
 {
     struct team *team = trainer->team;
+    if (team)
+        team->is_training = kind == STEP_TRAIN;
     if (!team || team->cluster->rank > 0)
         return EBB_OK;
     const struct ebb_cluster *cluster = team->cluster;
@@ -157,6 +202,9 @@ ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
     if (set == cluster->set_count || batch.samples != cluster->sets[set]->batch.samples)
         return fail(error, EBB_INVALID,
                     "a cluster takes only the latest batch of a data set that was added to it");
+    team->paced_seconds = 0;
+    if (team->is_training)
+        await_allowances(trainer);
     if (atomic_exchange(&trainer->cancelled, false))
         return fail(error, EBB_CANCELLED, "cancelled");
     const ebb_data *data = cluster->sets[set];
@@ -169,7 +217,11 @@ ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
 
 ebb_status team_end(struct ebb_trainer *trainer, ebb_status status, ebb_error *error)
 {
-    return trainer->team ? cluster_check(trainer->team->cluster, status, error) : status;
+    if (!trainer->team)
+        return status;
+    if (status == EBB_OK && trainer->team->is_training)
+        status = gather_allowances(trainer, error);
+    return cluster_check(trainer->team->cluster, status, error);
 }
 
 ebb_status team_refuse(const struct ebb_trainer *trainer, const char *what, ebb_error *error)
@@ -188,6 +240,8 @@ ebb_status team_run(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
     double waited_seconds = links_waited_seconds(links);
     ebb_status status = executor_run(execution, pauses, error);
     execution->report.stall_seconds += links_waited_seconds(links) - waited_seconds;
+    execution->report.paced_seconds += trainer->team->paced_seconds;
+    execution->report.seconds += trainer->team->paced_seconds;
     /* At once, since the links point into the program until they have failed. */
     return cluster_check(trainer->team->cluster, status, error);
 }

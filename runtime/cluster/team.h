@@ -16,6 +16,9 @@ ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
 /* What follows team_begin() must end here, since one board cannot give up a step alone. */
 ebb_status team_end(struct ebb_trainer *trainer, ebb_status status, ebb_error *error);
 
+/* For how long a step that began now would wait for the other boards' write allowances. */
+double team_wait_seconds(const struct ebb_trainer *trainer);
+
 /* Refuses `what` in a cluster. */
 ebb_status team_refuse(const struct ebb_trainer *trainer, const char *what, ebb_error *error);
 

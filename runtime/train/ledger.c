@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "io/wear.h"
-#include "runtime/train/trainer.h"
+#include "runtime/cluster/team.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -130,6 +130,7 @@ ebb_status ebb_trainer_writes(ebb_trainer *trainer, struct ebb_writes *writes, e
         .wait_seconds =
             account_seconds_until(&ledger->account, fmin(ledger->credit_bytes, ledger->pace_bytes)),
     };
+    now.wait_seconds = fmax(now.wait_seconds, team_wait_seconds(trainer));
     sized_struct_write(writes, &now, sizeof now);
     return EBB_OK;
 }

@@ -224,6 +224,18 @@ static void each_rank_pages_within_the_budget_that_a_refusal_names(void)
     check_peak_rss(run, mib * MIB);
 }
 
+/* At 1 MiB a day, the second step is weeks away. */
+static void a_paced_board_is_named_and_the_time_limit_holds(void)
+{
+    if (!has_mpi())
+        return;
+    const struct outcome *run = finish_ok(
+        start_ranks("-n 1 ./ebbtrain train " LARGE_JOB " --cluster --layout data --max-time 4 : "
+                    "-n 1 ./ebbtrain train " LARGE_JOB " --cluster --budget 44M --max-writes 1M"));
+    check_says(run, "note: board 1: a step writes ");
+    CHECK(number_of(run->last, "steps") == 1, "it did not stop at the wait:\n%s", run->out);
+}
+
 /* ---- Failures ---- */
 
 static size_t count_messages(const char *text)
@@ -337,6 +349,7 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(the_layout_that_the_search_chooses_matches), TEST(dropout_draws_the_same_masks),
           TEST(large_tensors_travel_in_chunks),
           TEST(each_rank_pages_within_the_budget_that_a_refusal_names),
+          TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
           TEST(what_cannot_be_shared_is_refused))
