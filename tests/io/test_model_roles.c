@@ -15,6 +15,10 @@
 #define OLD NODE("Relu", "1'x' 2'h' 3'/Relu'") ENDS /* the older exporter names nodes so */
 #define PAIR(name) FLOATS(name, "2", "1 2")
 
+/* A scripted recurrent layer's weights have numbers for names, and their gates are reordered. */
+#define GATES(name) NODE("Slice", "1'" name "' 2's'") NODE("Concat", "1's' 1's' 2'w'")
+#define IN_NODE(name) NODE("Constant", "2'" name "' 5{1'value' 20:4 5{1<2 2> 2:1 9[1 2 3 4]}}")
+
 // clang-format off
 static const struct {
     const char *name;
@@ -55,6 +59,9 @@ static const struct {
     {"a.bias", ROLE_CONSTANT, OLD NODE("Mul", "1'h' 1'a.bias' 2'y'") FLOATS("a.bias", "2 2", "1 0 1 1")},
     {"a.weight_v", ROLE_CONSTANT, OLD NODE("MatMul", "1'h' 1'a.weight_v' 2'y'") PAIR("a.weight_u") PAIR("a.weight_v")},
     {"a.weight_v", ROLE_PARAMETER, OLD NODE("MatMul", "1'h' 1'a.weight_v' 2'y'") PAIR("a.weight_g") PAIR("a.weight_v")},
+    {"14", ROLE_PARAMETER, OLD IN_NODE("14") GATES("14") NODE("GRU", "1'h' 1'w' 1'r' 2'y'") PAIR("r")},
+    {"14", ROLE_PARAMETER, OLD GATES("14") NODE("LSTM", "1'h' 1'r' 1'r' 1'w' 2'y'") PAIR("r") PAIR("14")},
+    {"14", ROLE_CONSTANT, OLD IN_NODE("14") GATES("14") NODE("GRU", "1'h' 1'r' 1'r' 1'' 1'' 1'w' 2'y'") PAIR("r")},
 };
 
 static const char behind_identity[] = HIDDEN
@@ -117,6 +124,15 @@ static void buffers_follow_parameters_and_guesses_are_named(void)
     CU_ASSERT(has_note(&model, "not trained: 'center', 'prior'. "));
     CU_ASSERT(has_note(&model, "--freeze 'gain'") && has_note(&model, "--train 'center'"));
     CU_ASSERT(tensor_named(&model, "prior")->role == ROLE_CONSTANT);
+    model_free(&model);
+}
+
+static void a_recurrent_layers_bias_is_no_guess(void)
+{
+    struct model model = import_graph(OLD GATES("l.bias_ih_l0") NODE(
+        "GRU", "1'h' 1'r' 1'r' 1'w' 2'y'") PAIR("r") PAIR("l.bias_ih_l0"));
+    CU_ASSERT(tensor_named(&model, "l.bias_ih_l0")->role == ROLE_PARAMETER);
+    CU_ASSERT(model.notes.count == 0);
     model_free(&model);
 }
 
@@ -260,6 +276,7 @@ TEST_MAIN(TEST(buffers_follow_parameters_and_guesses_are_named), TEST(notices_a_
           TEST(judges_each_kind_of_tensor), TEST(splits_a_duplicate_behind_identity),
           TEST(splits_merged_ones_by_module), TEST(splits_shared_zeros_and_keeps_a_real_tie),
           TEST(restores_a_dropped_zero_bias), TEST(notices_a_bias_lost_in_folding),
-          TEST(notices_a_copied_head), TEST(a_group_norms_weight_is_the_one_after_it),
+          TEST(a_recurrent_layers_bias_is_no_guess), TEST(notices_a_copied_head),
+          TEST(a_group_norms_weight_is_the_one_after_it),
           TEST(real_exports_train_pytorchs_weights_and_nothing_else),
           TEST(both_exporters_transposed_weights_get_their_names_back))

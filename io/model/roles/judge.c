@@ -76,6 +76,8 @@ static struct verdict judge_by_use(const struct model_tensor *tensor, uint32_t k
         return PARAMETER("the weight of a layer");
     if (kinds & USE_LAYER_BIAS)
         return PARAMETER("the bias of a layer");
+    if (kinds & USE_RECURRENT)
+        return PARAMETER("part of a recurrent layer");
     if ((kinds & USE_NORM) && name_is_generated(tensor->name))
         return CONSTANT("stands in for the scale or shift that a norm lacks");
     if (kinds & USE_NORM)
@@ -149,7 +151,8 @@ static struct verdict judge_entry(const struct survey *survey, const struct list
     const char *name = tensor->name;
     if (leaf_matches(name, running) || is_spectral_norms_vector(survey->model, name))
         return CONSTANT("a running estimate that the file does not update");
-    if (is_named_as_weight(name) && (kinds & (USE_LAYER | USE_LAYER_BIAS | USE_NORM)))
+    if ((kinds & USE_RECURRENT) ||
+        (is_named_as_weight(name) && (kinds & (USE_LAYER | USE_LAYER_BIAS | USE_NORM))))
         return judge_by_use(tensor, kinds);
     if (is_named_as_batch_norms(survey->model, tensor))
         return GUESS(ROLE_CONSTANT, "part of a frozen BatchNorm");
@@ -198,7 +201,9 @@ static struct verdict judge(const struct survey *survey, const struct listing *l
         return CONSTANT("no node reads its elements");
     if (kinds & USE_STATISTIC)
         return (struct verdict){ROLE_STATISTIC, "a running statistic of BatchNorm"};
-    if (tensor->from_node && has_initializers) /* some converters keep weights in nodes */
+    /* Some converters keep all weights in nodes, and TorchScript keeps a recurrent layer's there.
+     */
+    if (tensor->from_node && has_initializers && !(kinds & USE_RECURRENT))
         return CONSTANT("the value of a Constant node");
     if (is_entry(listing, tensor))
         return judge_entry(survey, listing, tensor, kinds);

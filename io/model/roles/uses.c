@@ -16,7 +16,9 @@ static const struct reader_kinds {
     {"Concat", {PASSED | USE_JOINED}},
     {"Conv ConvTranspose", {USE_OTHER, USE_LAYER, USE_LAYER_BIAS}},
     {"PRelu", {USE_OTHER, USE_LAYER}},
-    {"LSTM GRU RNN", {USE_OTHER, USE_LAYER, USE_LAYER, USE_LAYER_BIAS, USE_SETTING}},
+    {"LSTM GRU RNN",
+     {USE_OTHER, USE_LAYER | USE_RECURRENT, USE_LAYER | USE_RECURRENT,
+      USE_LAYER_BIAS | USE_RECURRENT, USE_SETTING}},
     {"Gemm", {USE_MATRIX, USE_MATRIX, USE_LAYER_BIAS}},
     {"MatMul Einsum", {USE_MATRIX}},
     {"BatchNormalization", {USE_OTHER, USE_NORM, USE_NORM, USE_STATISTIC}},
@@ -64,7 +66,7 @@ struct use use_through(const struct use *uses, struct model_node *node, size_t s
     if (kinds == PASSED)
         return (struct use){after.kinds, 1, after.first, after.first_slot};
     if (kinds & PASSED)
-        kinds = (kinds & ~PASSED) | (after.kinds & (USE_SETTING | USE_ANGLE));
+        kinds = (kinds & ~PASSED) | (after.kinds & (USE_SETTING | USE_ANGLE | USE_RECURRENT));
     if (kinds & USE_ADDED)
         kinds |= after.kinds & USE_SOFTMAX;
     if (kinds & (USE_MULTIPLIED | USE_MATRIX))

@@ -21,6 +21,7 @@ enum use_kind {
     USE_OTHER = 1 << 13,
     USE_EXPONENT = 1 << 14,
     USE_STANDARDISES = 1 << 15, /* the m or the s of (input - m) / s */
+    USE_RECURRENT = 1 << 16,    /* all or part of a recurrent layer's weights or biases */
 };
 
 struct use {
