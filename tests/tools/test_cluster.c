@@ -329,6 +329,16 @@ static void a_silent_rank_leaves_none_hanging(void)
     check_stopped(launch_finish(launcher), 1, "has not answered for 2 s");
 }
 
+/* Not every launcher ends the others when one rank fails. */
+static void ranks_end_by_themselves_after_a_failure(void)
+{
+    if (has_mpi())
+        check_says(finish_ok(start_ranks("--mca orte_abort_on_non_zero_status 0 -n 4 ./ebbtrain "
+                                         "train " JOB("regressor") " --cluster --layout 3x2 "
+                                                                   "--cluster-timeout 5")),
+                   "needs more boards");
+}
+
 static void what_cannot_be_shared_is_refused(void)
 {
     if (!has_mpi())
@@ -352,4 +362,4 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
-          TEST(what_cannot_be_shared_is_refused))
+          TEST(ranks_end_by_themselves_after_a_failure), TEST(what_cannot_be_shared_is_refused))

@@ -59,6 +59,7 @@ static void hear(struct watch *watch, const struct pulse *pulse)
     other->silent_seconds = 0;
     other->has_left |= pulse->kind == PULSE_LEAVING;
     if (pulse->status != EBB_OK) {
+        other->has_ended = other->has_left;
         ebb_error failure;
         error_set(&failure, (ebb_status)pulse->status, "%.*s", (int)sizeof pulse->message,
                   pulse->message);
@@ -100,6 +101,12 @@ static void send_pulse(struct watch *watch, int rank, bool is_due)
                                                PULSE_TAG, false, &other->request);
 }
 
+/* Open MPI never completes a send to a process that has ended. */
+static bool may_listen(const struct watch *watch, int rank)
+{
+    return rank != watch->rank && !watch->ranks[rank].is_lost && !watch->ranks[rank].has_ended;
+}
+
 void watch_look(struct watch *watch)
 {
     double now = clock_seconds();
@@ -112,10 +119,12 @@ void watch_look(struct watch *watch)
     listen_to_pulses(watch);
     for (int rank = 0; rank < watch->count; rank++) {
         struct watched *other = &watch->ranks[rank];
-        if (rank == watch->rank || other->is_lost)
+        if (!may_listen(watch, rank))
             continue;
         send_pulse(watch, rank, is_due);
-        other->silent_seconds += other->has_left ? 0 : passed_seconds;
+        /* One that has left need not speak, but must still take what is sent to it. */
+        bool is_awaited = !other->has_left || other->is_sending;
+        other->silent_seconds = is_awaited ? other->silent_seconds + passed_seconds : 0;
         if (other->silent_seconds > watch->timeout_seconds) {
             char how[64];
             snprintf(how, sizeof how, "has not answered for %g s", watch->timeout_seconds);
@@ -128,7 +137,7 @@ bool watch_has_told_all(const struct watch *watch)
 {
     for (int rank = 0; rank < watch->count; rank++) {
         const struct watched *other = &watch->ranks[rank];
-        if (rank != watch->rank && !other->is_lost &&
+        if (may_listen(watch, rank) &&
             (other->is_sending || other->outgoing.kind != watch->own.kind))
             return false;
     }

@@ -22,6 +22,7 @@ struct watched {
     char host[HOST_BYTES];
     double silent_seconds;
     bool has_left, is_lost;
+    bool has_ended; /* it left after a failure, and so waits for nobody */
     struct pulse outgoing;
     transport_request request;
     bool is_sending;
