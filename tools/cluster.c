@@ -22,13 +22,14 @@ static void print_notice(void *cluster, const char *message)
 /* It outlives a SIGTERM, since rank 0 then needs it for a last checkpoint. */
 static ebb_status follow(struct job *job, ebb_error *error)
 {
-    job->options.notify = print_notice;
-    job->options.notify_context = job->options.cluster;
+    job->options.notify = NULL; /* rank 0 says the same of the model and the data */
     if (job->arguments->background)
         priority_lower();
     TRY(job_open_model(job, error));
     TRY(job_open_data(job, DATA_TO_TRAIN, error));
     TRY(cluster_add_data(job, error));
+    job->options.notify = print_notice;
+    job->options.notify_context = job->options.cluster;
     process_cancel_on_signal(NULL);
     return ebb_cluster_follow(job->options.cluster, job->model, &job->options, error);
 }
