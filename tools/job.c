@@ -139,6 +139,8 @@ void job_close(struct job *job)
 static struct ebb_data_options data_options(const struct job *job)
 {
     static const char decimal_marks[] = {[DECIMAL_POINT] = '.', [DECIMAL_COMMA] = ','};
+    /* Every board of a cluster has the same data, so rank 0 alone speaks of it. */
+    bool follows = job->options.cluster && ebb_cluster_rank(job->options.cluster) != 0;
     return (struct ebb_data_options){
         .size = sizeof(struct ebb_data_options),
         .loss = job->options.loss,
@@ -148,7 +150,7 @@ static struct ebb_data_options data_options(const struct job *job)
         .budget_bytes = job->options.budget_bytes,
         .budget_includes_host = true,
         .cache_dir = job->arguments->cache_dir,
-        .notify = job->options.notify,
+        .notify = follows ? NULL : print_notice,
         .image_size = job->arguments->image_size,
         .normalize = job->arguments->normalize,
         .targets_input = job->arguments->target == TARGET_INPUT,

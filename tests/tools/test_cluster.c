@@ -280,12 +280,17 @@ static void ranks_that_disagree_stop_with_one_message(void)
     check_stopped(run_odd_rank("./other-release", JOB("regressor")), 2, "runs ebbtrain X");
 }
 
+static void wait_for_file(pid_t launcher, const char *pattern)
+{
+    for (siginfo_t ended = {0}; count_matches(pattern) == 0; usleep(1000))
+        REQUIRE(waitid(P_PID, (id_t)launcher, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+                !ended.si_pid);
+}
+
 /* Waits for the run's first checkpoint, and then signals the rank that was started last. */
 static void signal_last_rank(pid_t launcher, const char *checkpoints, int signal_number)
 {
-    for (siginfo_t ended = {0}; count_matches(checkpoints) == 0; usleep(1000))
-        REQUIRE(waitid(P_PID, (id_t)launcher, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-                !ended.si_pid);
+    wait_for_file(launcher, checkpoints);
     char path[64], line[256] = "", *next = line;
     snprintf(path, sizeof path, "/proc/%d/task/%d/children", launcher, launcher);
     FILE *children = fopen(path, "re");
@@ -339,6 +344,40 @@ static void ranks_end_by_themselves_after_a_failure(void)
                    "needs more boards");
 }
 
+/* mpirun reads no more output from then on, and quick steps soon fill what rank 0 writes to. */
+static void ctrl_c_saves_a_checkpoint(void)
+{
+    if (!has_mpi())
+        return;
+    pid_t launcher = start_ranks("--mca odls_base_sigkill_timeout 2 -n 2 ./ebbtrain train " JOB(
+        "regressor") " --steps 10000000 --run-dir stopped --checkpoint-every 1h --cluster --layout "
+                     "data");
+    wait_for_file(launcher, "stopped/metrics.jsonl");
+    REQUIRE(kill(launcher, SIGINT) == 0);
+    launch_finish(launcher);
+    CU_ASSERT(exists("stopped/last.ckpt"));
+}
+
+static void a_note_on_the_data_is_printed_once(void)
+{
+    if (!has_mpi())
+        return;
+    FILE *table = fopen("rows.csv", "we");
+    REQUIRE(table && fputs("a,b,kind\n1,2,x\n2,1,y\n3,5,x\n", table) >= 0 && fclose(table) == 0);
+    const struct outcome *run = finish_ok(start_ranks(
+        "-n 2 ./ebbtrain train zoo:mlp --data rows.csv --label kind --threads 1 --cluster"));
+    const char *note = strstr(run->err, "note: rows.csv: 3 rows");
+    CHECK(note && !strstr(note + 1, "note: rows.csv: 3 rows"), "it said:\n%s", run->err);
+}
+
+static void ranks_without_the_flag_say_that_they_work_alone(void)
+{
+    if (has_mpi())
+        check_says(finish_ok(start_ranks(
+                       "-n 2 ./ebbtrain train zoo:mlp --data synthetic --steps 1 --threads 1")),
+                   "each works alone");
+}
+
 static void what_cannot_be_shared_is_refused(void)
 {
     if (!has_mpi())
@@ -362,4 +401,7 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
-          TEST(ranks_end_by_themselves_after_a_failure), TEST(what_cannot_be_shared_is_refused))
+          TEST(ranks_end_by_themselves_after_a_failure), TEST(ctrl_c_saves_a_checkpoint),
+          TEST(a_note_on_the_data_is_printed_once),
+          TEST(ranks_without_the_flag_say_that_they_work_alone),
+          TEST(what_cannot_be_shared_is_refused))
