@@ -66,7 +66,7 @@ struct step_request {
     bool only_accumulates; /* adds the gradients to the accumulators, and leaves the weights */
     struct sequence_cut cut;
     const struct partition
-        *partition; /* this board's place in a cluster, or NULL; for the runtime */
+        *partition;     /* this board's place in a cluster, or NULL; for the runtime */
     uint64_t max_trips; /* of a loop; 0 is the default */
     struct step_part part;
 };

@@ -62,7 +62,7 @@ struct ebb_trainer {
 
     uint64_t batches_done; /* with accumulation, several make an update */
     struct checkpoint_history checkpoints;
-    struct team *team; /* NULL on one board */
+    struct team *team;           /* NULL on one board */
     struct dynamic *dynamic;     /* NULL for a model with one path */
     struct ebb_report switching; /* what changes of program have moved, and waited for */
     atomic_bool cancelled;
