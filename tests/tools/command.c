@@ -20,12 +20,19 @@ static void redirect(int target, int descriptor, const char *name)
     dup2(descriptor ? descriptor : open(name, O_WRONLY | O_CREAT | O_TRUNC, 0666), target);
 }
 
-pid_t launch_start(const struct launch *launch, const char *arguments)
+static void forget_output(void)
 {
     free(latest.out);
     free(latest.err);
     json_decref(latest.lines);
-    latest = (struct outcome){0};
+    latest.out = latest.err = NULL;
+    latest.lines = NULL;
+    latest.last = NULL;
+}
+
+pid_t launch_start(const struct launch *launch, const char *arguments)
+{
+    forget_output();
     snprintf(latest.line, sizeof latest.line, "%s", arguments);
 
     const char *build_dir = getenv("EBB_BUILD_DIR");
@@ -64,6 +71,7 @@ const struct outcome *launch_finish(pid_t child)
     int status;
     struct rusage usage;
     REQUIRE(wait4(child, &status, 0, &usage) == child);
+    forget_output(); /* another command may have run meanwhile */
     latest.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     latest.peak_rss_bytes = (uint64_t)usage.ru_maxrss * KIB;
     latest.out = take_stream("stdout");

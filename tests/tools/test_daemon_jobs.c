@@ -150,6 +150,8 @@ static void a_job_that_ends_short_tells_why_and_counts_its_last_checkpoint(void)
     CU_ASSERT(job_has(id, "message", "--max-time") && job_figure(id, "written_bytes") > 0);
     const json_t *reply = daemon_ask(-1, "'op':'submit','name':null,'args':['m','--data','d']");
     CU_ASSERT(json_is_true(json_object_get(reply, "ok")));
+    /* That upload never comes. */
+    EVENTUALLY(strstr(ebbtrain_ok("job metrics")->out, "refused_requests_total 1"));
     daemon_stop(SIGTERM);
 }
 

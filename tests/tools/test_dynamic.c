@@ -51,6 +51,10 @@ static void a_loop_past_its_bound_stops_the_run(void)
 /* 32 experts with Adam's state take 184 MiB. Fetching everything makes most reads wrong ones. */
 static void state_of_eight_times_the_budget_trains_inside_it(void)
 {
+    #ifdef EBB_SANITIZED
+    test_skip("the sanitizer alone takes more than this budget");
+    return;
+#endif
     const uint64_t budget_bytes = 22 * MIB;
     enter_test_folder();
     const char *job =
