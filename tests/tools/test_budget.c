@@ -106,7 +106,7 @@ static void one_weight_and_one_activation_exceed_the_budget(void)
     save_oversized_model("oversized.onnx");
     const char *train = "train oversized.onnx --data synthetic --batch 32 --steps 2 --json "
                         "--optimizer sgd --lr 0.01";
-    double roomy_loss = number_of(json_array_get(ebbtrain_ok("%s", train)->lines, 2), "loss");
+    double roomy_loss = number_of(json_array_get(ebbtrain_ok("%s", train)->lines, 1), "loss");
 
     uint64_t budget_bytes = 28 * MIB;
 #ifdef EBB_SANITIZED
@@ -116,7 +116,7 @@ static void one_weight_and_one_activation_exceed_the_budget(void)
         ebbtrain_ok("%s --budget %" PRIu64 " --out trained.onnx", train, budget_bytes);
     check_peak_rss(run, budget_bytes);
     CU_ASSERT(number_of(run->last, "paged_out_bytes") > 0);
-    CU_ASSERT_DOUBLE_EQUAL(number_of(json_array_get(run->lines, 2), "loss"), roomy_loss, 1e-4);
+    CU_ASSERT_DOUBLE_EQUAL(number_of(json_array_get(run->lines, 1), "loss"), roomy_loss, 1e-4);
 
     run = ebbtrain_ok("predict trained.onnx --data synthetic --batch 32 --steps 1 --out wide.npy "
                       "--budget %" PRIu64,

@@ -316,7 +316,7 @@ static void a_run_that_loses_a_rank_resumes_on_fewer(void)
     const struct outcome *run = finish_ok(start_ranks(
         "-n 3 ./ebbtrain train " LONG_RUN " --run-dir lost --out all.safetensors --cluster "
         "--layout 1,1x2 --shares 1,1,3"));
-    double done = number_of(json_array_get(run->lines, 0), "steps_done");
+    double done = number_of(run->last, "resumed_steps");
     CHECK(done > 0 && done < 150, "it went on from step %g", done);
     ebbtrain_ok("train " LONG_RUN " --out one.safetensors");
     check_weights("resumed");

@@ -63,8 +63,8 @@ static void steps_and_epochs(void)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const struct outcome *run =
             ebbtrain_ok("train " REGRESSOR " --batch 4 --json --out out.onnx %s", cases[i].flags);
-        REQUIRE(json_array_size(run->lines) >= cases[i].steps + 2);
-        const json_t *step = json_array_get(run->lines, cases[i].steps);
+        REQUIRE(json_array_size(run->lines) == cases[i].steps + 1);
+        const json_t *step = json_array_get(run->lines, cases[i].steps - 1);
         CU_ASSERT_STRING_EQUAL(text_of(step, "event"), "step");
         CU_ASSERT(number_of(step, "step") == cases[i].steps && number_of(step, "seconds") > 0);
         CU_ASSERT(number_of(step, "epoch") == cases[i].epochs);
@@ -81,8 +81,8 @@ static void validation_agrees_with_eval_and_changes_nothing(void)
     ebbtrain_ok("%s --out plain.onnx", train);
     const struct outcome *run = ebbtrain_ok("%s --out out.onnx --val fixtures/vgg/data.npz", train);
     CU_ASSERT(same_contents("plain.onnx", "out.onnx"));
-    CU_ASSERT(!json_object_get(json_array_get(run->lines, 2), "validation_loss"));
-    CU_ASSERT(number_of(json_array_get(run->lines, 3), "validation_loss") > 0);
+    CU_ASSERT(!json_object_get(json_array_get(run->lines, 1), "validation_loss"));
+    CU_ASSERT(number_of(json_array_get(run->lines, 2), "validation_loss") > 0);
     double loss = number_of(run->last, "validation_loss");
     double accuracy = number_of(run->last, "validation_accuracy");
 

@@ -319,7 +319,7 @@ static void training_is_reported_inside_the_budget(void)
         CU_ASSERT(totals.peak_bytes <= number_of(done, "predicted_ram_bytes"));
         CU_ASSERT(totals.peak_bytes > 0.8 * (double)tight_budget());
     }
-    double second_step_seconds = number_of(json_array_get(run->lines, 2), "seconds");
+    double second_step_seconds = number_of(json_array_get(run->lines, 1), "seconds");
     CU_ASSERT(sum_trace("t.trace", 2).end_microseconds <= second_step_seconds * 1e6);
     check_page("t.html", "Measured");
 }

@@ -50,9 +50,9 @@ static void check_training(const json_t *expected, const char *flags, const char
         ebbtrain_ok("train fixture/model.onnx --data fixture/data.npz --json --out %s %s %s", out,
                     text_of(expected, "flags"), flags);
     const json_t *losses = json_object_get(expected, "losses");
-    REQUIRE(json_array_size(run->lines) == json_array_size(losses) + 2);
+    REQUIRE(json_array_size(run->lines) == json_array_size(losses) + 1);
     for (size_t step = 0; step < json_array_size(losses); step++) {
-        double got = number_of(json_array_get(run->lines, step + 1), "loss");
+        double got = number_of(json_array_get(run->lines, step), "loss");
         double wanted = json_number_value(json_array_get(losses, step));
         CHECK(agrees(got, wanted), "%s: the loss of step %zu is %.7g, and PyTorch's is %.7g", flags,
               step + 1, got, wanted);

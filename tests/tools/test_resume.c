@@ -20,10 +20,22 @@
 
 #define START "\"start\""
 
+/* Only a run with --control tells of its start and its checkpoints. This channel never ends. */
+static pid_t supervise_until(const char *arguments, const char *words, int *out)
+{
+    int ends[2];
+    char line[600];
+    REQUIRE(pipe(ends) == 0);
+    snprintf(line, sizeof line, "%s --control %d", arguments, ends[0]);
+    pid_t child = launch_until(line, words, out);
+    close(ends[0]);
+    close(ends[1]);
+    return child;
+}
+
 static double first_step(const struct outcome *run)
 {
-    CU_ASSERT_STRING_EQUAL(text_of(json_array_get(run->lines, 0), "event"), "start");
-    return number_of(json_array_get(run->lines, 0), "steps_done");
+    return number_of(run->last, "resumed_steps");
 }
 
 static void check_same_run(const char *folder, const char *other)
@@ -52,7 +64,7 @@ static void disturb(const char *folder, int signal_number, unsigned count, const
         int out;
         snprintf(line, sizeof line, BUSY " %s --steps %u --run-dir %s --budget %uM", flags, steps,
                  folder, 200 + 100 * (i % 3));
-        pid_t child = launch_until(line, i % 4 == 3 ? START : "\"step\"", &out);
+        pid_t child = supervise_until(line, i % 4 == 3 ? START : "\"step\"", &out);
         usleep((useconds_t)(4e6 * step_seconds * random_uniform(count, i)));
         kill(child, signal_number);
         const struct outcome *run = launch_drain(child, out);
@@ -105,7 +117,7 @@ static void a_finished_run_trains_nothing(void)
     REQUIRE(rename("done/model.onnx", "done.onnx") == 0);
     const struct outcome *run =
         ebbtrain_ok(PLAIN " --steps 4 --lr=1e-2 --seed 0 --run-dir done --json");
-    CU_ASSERT(first_step(run) == 4 && json_array_size(run->lines) == 2);
+    CU_ASSERT(first_step(run) == 4 && json_array_size(run->lines) == 1);
     CU_ASSERT(number_of(run->last, "steps") == 4 && same_contents("done/model.onnx", "done.onnx"));
 }
 
@@ -176,7 +188,7 @@ static void a_run_with_only_out_resumes_and_tidies_up(void)
 {
     int out;
     const char *train = PLAIN " --steps 1000 --checkpoint-every 20 --json --out alone.onnx";
-    pid_t child = launch_until(train, "\"checkpoint\"", &out);
+    pid_t child = supervise_until(train, "\"checkpoint\"", &out);
     kill(child, SIGKILL);
     launch_drain(child, out);
     CU_ASSERT(first_step(ebbtrain_ok("%s", train)) >= 20 && count_matches("alone.onnx*") == 1);

@@ -38,7 +38,7 @@ static void early_stopping_keeps_the_best_weights(void)
     CU_ASSERT(number_of(run->last, "validation_loss") == least);
     CU_ASSERT_DOUBLE_EQUAL(loss_of("early/model.onnx"), least, 1e-5);
 
-    CU_ASSERT(json_array_size(ebbtrain_ok("%s", train)->lines) == 2);
+    CU_ASSERT(json_array_size(ebbtrain_ok("%s", train)->lines) == 1);
     ebbtrain_ok("export early --out best.onnx");
     CU_ASSERT(same_contents("best.onnx", "early/model.onnx"));
     ebbtrain_ok("export early --checkpoint last --out last.onnx");

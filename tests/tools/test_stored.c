@@ -35,7 +35,7 @@ static void runs_of_each_kind_resume_and_export(void)
                     strchr(model, ':') ? "" : "--model ", strchr(model, ':') ? "" : model);
         const struct outcome *run = ebbtrain_ok(
             "train %s %s" QUICKLY " --steps 6 --json --run-dir runs/%s", model, line, name);
-        CHECK(number_of(json_array_get(run->lines, 0), "steps_done") == 4, "%s started over", name);
+        CHECK(number_of(run->last, "resumed_steps") == 4, "%s started over", name);
         CHECK(!strstr(run->err, "damaged") && !strstr(run->err, "cut short"), "%s", run->err);
     }
     free(list);

@@ -143,6 +143,7 @@ static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
         record_save(run->job, &run->standing, run->folder.files[file], file == RUN_LAST, error);
     if (status != EBB_OK)
         error_prefix(error, "the checkpoint after step %" PRIu64, run->standing.steps_done);
+    run->checkpoints++;
     run->checkpoint_seconds += clock_seconds() - start_seconds;
     run_price_checkpoints(run);
     return status;
@@ -160,7 +161,7 @@ ebb_status run_save_last(struct run *run, ebb_error *error)
     TRY(save(run, RUN_LAST, error));
     run->is_saved = true;
     schedule_next(run);
-    if (!run->job->arguments->json)
+    if (!run_is_supervised(run))
         return EBB_OK;
     const struct json_member members[] = {{"event", json_string("checkpoint")},
                                           {"step", json_count(run->standing.steps_done)}};

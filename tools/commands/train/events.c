@@ -53,7 +53,7 @@ ebb_status run_print_start(const struct run *run, ebb_error *error)
     if (run->resumed.checkpoint)
         print_line(stderr, "Resuming after step %" PRIu64 " of %" PRIu64 ", from %s",
                    run->first_step, run->steps, run->resumed.path);
-    if (!arguments->json)
+    if (!run_is_supervised(run))
         return EBB_OK;
 
     const struct json_member members[] = {
@@ -124,6 +124,9 @@ ebb_status run_print_done(struct run *run, ebb_error *error)
         {"saved", saved},
         {"ending", json_string(ending_names[run->ending])},
         {"best_step", standing->best_step ? json_count(standing->best_step) : json_null()},
+        {"resumed_steps", json_count(run->first_step)},
+        {"run_dir", json_text(run->folder.is_temporary ? NULL : run->folder.path)},
+        {"checkpoints", json_count(run->checkpoints)},
         {"total_checkpoint_seconds", json_number(run->checkpoint_seconds)},
     };
     json_t *line = json_with_footprint(json_with(json_object(), members, COUNT_OF(members)), job);

@@ -36,6 +36,7 @@ struct run {
     unsigned reported_steps;
     double start_seconds, due_seconds; /* by the clock; the next checkpoint is due then */
     double training_seconds, paced_seconds, checkpoint_seconds;
+    uint64_t checkpoints;
     double validation_seconds; /* of the latest */
     struct ebb_checkpoint_cost cost;
     struct ebb_report last_step;
@@ -93,5 +94,11 @@ json_t *run_step_json(const struct run *run);
 
 void run_print_summary(struct run *run);
 ebb_status run_print_done(struct run *run, ebb_error *error);
+
+/* Plain --json has steps and an end alone. A program that drives the run hears of more. */
+static inline bool run_is_supervised(const struct run *run)
+{
+    return run->job->arguments->json && run->job->arguments->control != NO_CONTROL;
+}
 
 #endif
