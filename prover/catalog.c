@@ -84,6 +84,9 @@ static const struct listed_claim claims[] = {
     {"split-concat", "before a product",
      "p[2,1], q[2,2], w[3,2], b[2];"
      "concat(p, q, 1) @ w + b == q @ slice(w, 0, 1, 3) + (p @ slice(w, 0, 0, 1) + b)"},
+    {"narrow-rows", "through a product, an activation, a residual and a norm",
+     "x[3,2], w[2,2], e[] > 0; r = slice(x, 0, 1, 2);"
+     "slice(layernorm(relu(x @ w) + x, e), 0, 1, 2) == layernorm(relu(r @ w) + r, e)"},
     {"fuse-residual", "added once, after the last range of the sum",
      "x[2,3], w[3,2], b[2], r[2,2], dy[2,2];"
      "y = r + (x @ w + b); p = pipeline(x, 1) @ pipeline(w, 0);"

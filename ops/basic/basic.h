@@ -97,6 +97,7 @@ struct value *make_gated(struct graph *graph, struct activation activation, stru
                          struct value *gate);
 
 /* For rewrite rules: whether a node is one of the above. `node` may be NULL. */
+bool is_elementwise(const struct node *node);
 bool is_function(const struct node *node, enum function function);
 bool is_add(const struct node *node);
 bool is_clamp(const struct node *node, float *low, float *high);
@@ -147,6 +148,9 @@ struct value *make_concat(struct graph *graph, struct value *const *parts, int c
 
 /* `node` may be NULL. */
 bool is_concat(const struct node *node, int *axis);
+
+/* Whether the node takes one index of one longer axis, and all of the other axes. */
+bool is_single_index(const struct node *node, int *axis, int64_t *index);
 
 /* Where a small tensor lies in a large one: its index i is first + i * step there, axis by axis. */
 struct lattice {

@@ -262,9 +262,14 @@ struct value *make_clamp_gradient(struct graph *graph, struct value *dy, struct 
     return make_map(graph, (struct map){FN_CLAMP, true, low, high}, INPUTS(dy, y));
 }
 
+bool is_elementwise(const struct node *node)
+{
+    return node && node->op->run == map_run;
+}
+
 bool is_function(const struct node *node, enum function function)
 {
-    if (!node || node->op->run != map_run)
+    if (!is_elementwise(node))
         return false;
     const struct map *map = node->attributes;
     return map->function == (int32_t)function && !map->backward;

@@ -272,3 +272,19 @@ bool is_concat(const struct node *node, int *axis)
     *axis = *(const int *)node->attributes;
     return true;
 }
+
+bool is_single_index(const struct node *node, int *axis, int64_t *index)
+{
+    if (node->op != &op_extract)
+        return false;
+    const struct shape *from = &node->inputs[0]->shape, *to = &node->outputs[0]->shape;
+    int cut_axes = 0;
+    for (int i = 0; i < from->rank; i++) {
+        if (to->dims[i] != from->dims[i]) {
+            *axis = i;
+            *index = ((const struct lattice *)node->attributes)->first[i];
+            cut_axes++;
+        }
+    }
+    return cut_axes == 1 && to->dims[*axis] == 1;
+}
