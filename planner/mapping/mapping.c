@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "planner/mapping/search.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -129,6 +130,32 @@ static ebb_status search(const struct chain *chain, struct candidate *best, ebb_
     return status;
 }
 
+/* Board 0 keeps the result, so a layout without it must gain what fetching the weights costs. */
+static void keep_home_if_cheaper(const struct chain *chain, const struct candidate *best,
+                                 struct mapping *mapping)
+{
+    const struct mapping_problem *problem = chain->problem;
+    struct mapping_link link = IDEAL_LINK;
+    for (uint32_t i = 0; i < best->layout.member_count; i++) {
+        if (best->layout.members[i].board == 0)
+            return;
+        chain_worsen_link(chain, best->layout.members[i].board, 0, &link);
+    }
+    double fetch_seconds = 0;
+    for (size_t i = 0; i < problem->piece_count; i++)
+        fetch_seconds += (double)problem->pieces[i].gradient_bytes / link.bytes_per_second;
+    struct candidate home = {edit_one_board(0)};
+    step_price(chain, &home.layout, &home.cost);
+    double gained_seconds = (home.cost.seconds - best->cost.seconds) * (double)problem->steps;
+    if (problem->steps == 0 || home.cost.missing_bytes > 0 || gained_seconds >= fetch_seconds)
+        return;
+    explain_mapping(chain, &home, false, mapping);
+    snprintf(mapping->sentences[mapping->sentence_count++], sizeof *mapping->sentences,
+             "The other boards are left out: they would save %.3g s in all, and fetching the "
+             "weights from them would take %.3g s.",
+             gained_seconds, fetch_seconds);
+}
+
 ebb_status mapping_solve(const struct mapping_problem *problem, struct mapping *mapping,
                          ebb_error *error)
 {
@@ -137,8 +164,10 @@ ebb_status mapping_solve(const struct mapping_problem *problem, struct mapping *
     ebb_status status = chain_make(&chain, problem, error);
     if (status == EBB_OK)
         status = search(&chain, &best, error);
-    if (status == EBB_OK)
+    if (status == EBB_OK) {
         explain_mapping(&chain, &best, true, mapping);
+        keep_home_if_cheaper(&chain, &best, mapping);
+    }
     chain_free(&chain);
     return status;
 }

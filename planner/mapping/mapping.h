@@ -83,6 +83,7 @@ struct mapping_problem {
     uint32_t batch;
     /* Column shares that add up to a divisor of this need no other exchanges than those counted. */
     uint32_t split_units;
+    uint64_t steps; /* of the run, after which board 0 needs the weights; 0 if unknown */
 };
 
 /* ---- The layout ---- */

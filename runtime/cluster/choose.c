@@ -132,13 +132,15 @@ static ebb_status lead(struct ebb_trainer *trainer, const struct survey *survey,
     if (!team->links || !team->mapping)
         return fail_memory(error);
     TRY(take_census(team, own, boards, error));
-    const struct mapping_problem problem = {survey->pieces,
-                                            survey->piece_count,
-                                            boards,
-                                            count,
-                                            team->links,
-                                            (uint32_t)trainer->main_request.batch,
-                                            survey->split_units};
+    const struct mapping_problem problem = {
+        survey->pieces,
+        survey->piece_count,
+        boards,
+        count,
+        team->links,
+        (uint32_t)trainer->main_request.batch,
+        survey->split_units,
+        board_planned_batches(&trainer->board, (uint64_t)trainer->main_request.batch)};
     TRY(solve(team, &problem, error));
     return describe(team, &problem, error);
 }

@@ -117,6 +117,13 @@ static void a_slow_link_leaves_one_board(void)
     REQUIRE(found.layout.member_count == 1 && found.layout.members[0].board == 1);
     REQUIRE(found.seconds == found.alone_seconds);
     REQUIRE(says("Board 0 is left out") && says("at 1.0 Mbit/s"));
+
+    made.problem.steps = 5;
+    solve();
+    REQUIRE(found.layout.members[0].board == 0 && says("fetching the weights"));
+    made.problem.steps = 1000000000;
+    solve();
+    REQUIRE(found.layout.members[0].board == 1);
 }
 
 static void a_half_speed_board_gets_a_smaller_share(void)
