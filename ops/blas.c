@@ -19,12 +19,20 @@ struct gemm gemm_block(const struct gemm *gemm, struct block rows, struct block 
     return block;
 }
 
+/* memset() can claim a cache line without reading it, which OpenBLAS's own loop cannot. */
+static void clear_result(const struct gemm *gemm)
+{
+    int64_t runs = gemm->c_stride == gemm->n ? 1 : gemm->m;
+    for (int64_t run = 0; run < runs; run++)
+        memset(gemm->c + run * gemm->c_stride, 0,
+               (size_t)(gemm->m / runs * gemm->n) * sizeof(float));
+}
+
 /* C is at most GEMM_MAX_SIDE each way. */
 static void multiply_block(const struct gemm *gemm)
 {
-    if (gemm->k == 0 && !gemm->accumulate)
-        for (int64_t row = 0; row < gemm->m; row++)
-            memset(gemm->c + row * gemm->c_stride, 0, (size_t)gemm->n * sizeof(float));
+    if (!gemm->accumulate)
+        clear_result(gemm);
     struct blocks depths = blocks_within(gemm->k, GEMM_MAX_DEPTH);
     for (int64_t i = 0; i < depths.count; i++) {
         struct block depth = block_at(&depths, i);
@@ -33,8 +41,7 @@ static void multiply_block(const struct gemm *gemm)
         cblas_sgemm(CblasRowMajor, gemm->a_transposed ? CblasTrans : CblasNoTrans,
                     gemm->b_transposed ? CblasTrans : CblasNoTrans, (blasint)gemm->m,
                     (blasint)gemm->n, (blasint)depth.size, gemm->alpha, a, (blasint)gemm->a_stride,
-                    b, (blasint)gemm->b_stride, gemm->accumulate || i > 0 ? 1 : 0, gemm->c,
-                    (blasint)gemm->c_stride);
+                    b, (blasint)gemm->b_stride, 1, gemm->c, (blasint)gemm->c_stride);
     }
 }
 
