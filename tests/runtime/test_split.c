@@ -162,9 +162,12 @@ static void boards_agree_on_every_parcel(void)
 
 static void each_kind_divides_the_work(void)
 {
-    struct load one = check_layout(BERT, "data", 1, 0), data = check_layout(BERT, "data", 4, 0);
-    struct load tensor = check_layout(BERT, "tensor", 4, 0);
-    struct load pipeline = check_layout(BERT, "pipeline", 2, 0);
+    /* All layers are priced alike here, so the last block, which is lighter, must be one of many.
+     */
+    const char *bert = "zoo:bert-base,layers=4,heads=4,vocabulary=900,width=32,length=16";
+    struct load one = check_layout(bert, "data", 1, 0), data = check_layout(bert, "data", 4, 0);
+    struct load tensor = check_layout(bert, "tensor", 4, 0);
+    struct load pipeline = check_layout(bert, "pipeline", 2, 0);
     CHECK(data.flops < 0.26 * one.flops, "data: %g of %g", data.flops, one.flops);
     CHECK(tensor.flops < 0.27 * one.flops, "tensor: %g of %g", tensor.flops, one.flops);
     CHECK(pipeline.flops < 0.7 * one.flops, "pipeline: %g of %g", pipeline.flops, one.flops);
