@@ -288,7 +288,8 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
     (void)error;
     const struct norm_attributes *norm = call->node->attributes;
     struct pass pass = pass_of(call);
-    pass.offset = (float *)call->scratch + pass.channels;
+    float *factor = call->scratch;
+    pass.offset = factor + pass.channels;
     pass.slope = pass.offset + pass.channels;
     memset(pass.offset, 0, 2 * (size_t)pass.channels * sizeof(float));
     const float *variance = call->inputs[INPUT_VARIANCE].data;
@@ -296,7 +297,7 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
     const float *of_bias = call->inputs[INPUT_BIAS_GRADIENT].data;
     float rows = (float)row_count(call->inputs[INPUT_X].whole);
     for (int64_t c = 0; norm->of_batch && c < pass.channels; c++) {
-        float share = pass.factor[c] / rows;
+        float share = factor[c] / rows;
         pass.offset[c] = share * of_bias[c];
         pass.slope[c] = share * of_scale[c] * inverse_deviation(variance[c], norm->epsilon);
     }

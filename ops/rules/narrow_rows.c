@@ -78,7 +78,7 @@ static struct value *narrowed(struct graph *graph, struct narrowing *narrowing, 
         return row->narrow = make_slice(graph, row->wide, row->axis, position, position + 1);
     const struct node *node = row->wide->producer;
     struct value *inputs[MAX_INPUTS] = {0}, *outputs[MAX_OUTPUTS];
-    int axes[MAX_INPUTS];
+    int axes[MAX_INPUTS] = {0};
     follow_axis(node, row->axis, axes);
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = axes[i] < 0

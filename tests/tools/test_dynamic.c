@@ -51,7 +51,7 @@ static void a_loop_past_its_bound_stops_the_run(void)
 /* 32 experts with Adam's state take 184 MiB. Fetching everything makes most reads wrong ones. */
 static void state_of_eight_times_the_budget_trains_inside_it(void)
 {
-    #ifdef EBB_SANITIZED
+#ifdef EBB_SANITIZED
     test_skip("the sanitizer alone takes more than this budget");
     return;
 #endif

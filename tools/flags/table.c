@@ -39,7 +39,7 @@ static const char *const checkpoint_names[] = {
 
 #define FOR_STEP (FOR_INSPECT | FOR_PROFILE | FOR_PLAN | FOR_TRAIN) /* these describe a step */
 #define FOR_DATA (FOR_TRAIN | FOR_EVAL | FOR_PREDICT)               /* these run the model */
-#define FOR_MODEL (FOR_STEP | FOR_DATA)
+#define FOR_MODEL (FOR_STEP | FOR_EVAL | FOR_PREDICT)
 #define FOR_TIMED (FOR_MODEL & ~FOR_INSPECT)
 #define FOR_RUN (FOR_PLAN | FOR_TRAIN) /* these plan a run of training */
 #define FOR_ALL (FOR_MODEL | FOR_PROBLEM)
