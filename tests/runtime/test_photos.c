@@ -106,7 +106,8 @@ static void compare_kinds(bool is_channels_last)
         read_sample(0, sample, 0, PIXELS * 3, pixels);
         for (size_t i = 0; i < PIXELS * 3; i++) {
             float got = 255 * pixels[is_channels_last ? i : i % 3 * PIXELS + i / 3];
-            worst = fmaxf(worst, fabsf(got - (float)expected[sample][i]));
+            /* GCC 12 for ARM crashes on fmaxf() here. */
+            worst = MAX(worst, fabsf(got - (float)expected[sample][i]));
         }
         const char *name = ebb_data_sample_name(data, sample);
         CHECK(worst < (strstr(name, "reduced") ? 3.5 : 1.5), "%s is off by %g", name, worst);
