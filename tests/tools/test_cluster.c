@@ -207,19 +207,24 @@ static void large_tensors_travel_in_chunks(void)
     ZOO_BERT "width=384,length=32 --data synthetic --threads 1 --json --batch 4 --steps 2 "        \
              "--lr 0.01 --momentum 0.9 --search off"
 
-/* The peak is the largest among the launcher and its ranks, and the launcher's own is small. */
-static void each_rank_pages_within_the_budget_that_a_refusal_names(void)
+static unsigned long least_mib_of_large_job(void)
 {
     static const char advice[] = "Try --budget ";
-    if (!has_mpi())
-        return;
     const struct outcome *run =
         launch_finish(start_ranks("-n 2 ./ebbtrain train " LARGE_JOB " --cluster --budget 1M"));
     REQUIRE(run->status == 3 && strstr(run->err, advice));
-    unsigned long mib = strtoul(strstr(run->err, advice) + strlen(advice), NULL, 10);
+    return strtoul(strstr(run->err, advice) + strlen(advice), NULL, 10);
+}
+
+/* The peak is the largest among the launcher and its ranks, and the launcher's own is small. */
+static void each_rank_pages_within_the_budget_that_a_refusal_names(void)
+{
+    if (!has_mpi())
+        return;
+    unsigned long mib = least_mib_of_large_job();
     char flags[64];
     snprintf(flags, sizeof flags, "--layout data --budget %luM", mib);
-    run = check_layout(LARGE_JOB, 2, flags);
+    const struct outcome *run = check_layout(LARGE_JOB, 2, flags);
     CHECK(number_of(run->last, "paged_in_bytes") > 0, "nothing paged");
     check_peak_rss(run, mib * MIB);
 }
@@ -229,9 +234,12 @@ static void a_paced_board_is_named_and_the_time_limit_holds(void)
 {
     if (!has_mpi())
         return;
-    const struct outcome *run = finish_ok(
-        start_ranks("-n 1 ./ebbtrain train " LARGE_JOB " --cluster --layout data --max-time 4 : "
-                    "-n 1 ./ebbtrain train " LARGE_JOB " --cluster --budget 44M --max-writes 1M"));
+    char line[700];
+    snprintf(line, sizeof line,
+             "-n 1 ./ebbtrain train " LARGE_JOB " --cluster --layout data --max-time 4 : "
+             "-n 1 ./ebbtrain train " LARGE_JOB " --cluster --budget %luM --max-writes 1M",
+             least_mib_of_large_job() + 2);
+    const struct outcome *run = finish_ok(start_ranks("%s", line));
     check_says(run, "note: board 1: a step writes ");
     CHECK(number_of(run->last, "steps") == 1, "it did not stop at the wait:\n%s", run->out);
 }
