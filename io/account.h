@@ -5,7 +5,7 @@
 #ifndef IO_ACCOUNT_H
 #define IO_ACCOUNT_H
 
-#include "io/files.h"
+#include "base/files.h"
 
 #define BOOT_ID_CHARS 36
 

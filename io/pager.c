@@ -18,9 +18,9 @@
 #include "io/pager.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/pool.h"
 #include "base/sizes.h"
-#include "io/files.h"
 #include "io/pager/backend.h"
 
 #include <assert.h>

@@ -11,7 +11,7 @@ target_link_options(ebbtrain_command PRIVATE LINKER:--as-needed)
 
 # The daemon starts that command and reads its table of flags, but links no training code.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS daemon/*.c flags/*.c service/*.c)
-add_executable(ebbtraind ${sources} console.c whole_file.c)
+add_executable(ebbtraind ${sources} console.c)
 ebb_expose_folder(ebbtraind tools)
 target_compile_definitions(ebbtraind PRIVATE EBB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ebbtraind PRIVATE ebb_base_archive PkgConfig::JANSSON PkgConfig::SYSTEMD)

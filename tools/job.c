@@ -1,9 +1,9 @@
 #include "tools/job.h"
 
+#include "base/output.h"
 #include "tools/cluster.h"
 #include "tools/console.h"
 #include "tools/process.h"
-#include "tools/whole_file.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -36,7 +36,7 @@ ebb_status check_own_file(const struct arguments *arguments, const char *flag, c
     if (uses > 1)
         return fail(error, EBB_INVALID, "%s %s: that file has another use here; give it its own",
                     flag, path);
-    return whole_file_check(path, error);
+    return output_check(path, error);
 }
 
 /* ---- Options ---- */

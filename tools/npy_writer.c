@@ -42,13 +42,13 @@ ebb_status npy_writer_open(struct npy_writer *writer, const char *path, uint64_t
 
     char header[MOST_HEADER_BYTES] = "\x93NUMPY\x01";
     writer->header_bytes = finish_header(header, samples, rank, dims);
-    TRY(whole_file_open(&writer->file, path, writer->header_bytes + bytes, error));
-    return whole_file_write(&writer->file, 0, header, writer->header_bytes, error);
+    TRY(output_open(path, writer->header_bytes + bytes, &writer->output, error));
+    return file_write(&writer->output.file, 0, header, writer->header_bytes, error);
 }
 
 ebb_status npy_writer_put(struct npy_writer *writer, uint64_t first, size_t count,
                           const float *elements, ebb_error *error)
 {
-    return whole_file_write(&writer->file, writer->header_bytes + first * sizeof(float), elements,
-                            count * sizeof(float), error);
+    return file_write(&writer->output.file, writer->header_bytes + first * sizeof(float), elements,
+                      count * sizeof(float), error);
 }

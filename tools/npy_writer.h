@@ -2,15 +2,15 @@
 #ifndef TOOLS_NPY_WRITER_H
 #define TOOLS_NPY_WRITER_H
 
-#include "tools/whole_file.h"
+#include "base/output.h"
 
 /* All zeros is a closed writer. */
 struct npy_writer {
-    struct whole_file file; /* to commit, and to close */
+    struct output output; /* to commit, and to close */
     uint64_t header_bytes;
 };
 
-/* Allocates the file under a temporary name. Its shape is `samples`, and then `dims`. */
+/* Allocates the file, which has no name yet. Its shape is `samples`, and then `dims`. */
 ebb_status npy_writer_open(struct npy_writer *writer, const char *path, uint64_t samples, int rank,
                            const int64_t *dims, ebb_error *error);
 

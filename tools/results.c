@@ -11,11 +11,11 @@ static ebb_status check_or_save(const struct results *results, const ebb_model *
     for (size_t i = 0; i < results->count && status == EBB_OK; i++) {
         const struct result *result = &results->items[i];
         struct new_folders made;
-        status = make_folders(&made, result->folder, error);
+        status = new_folders_make(&made, result->folder, error);
         if (status == EBB_OK)
             status = trainer ? result->save(trainer, result->path, error)
                              : result->check(model, result->path, error);
-        drop_empty_folders(&made);
+        new_folders_drop_empty(&made);
     }
     return status;
 }

@@ -2,8 +2,8 @@
 #ifndef IO_DATA_ARRAY_H
 #define IO_DATA_ARRAY_H
 
+#include "base/files.h"
 #include "graph/tensor.h"
-#include "io/files.h"
 
 typedef void (*file_advice)(const struct file *file, uint64_t offset, uint64_t bytes);
 

@@ -1,7 +1,6 @@
 /* The user's cache folder, where profiles and plans are kept. */
+#include "base/folders.h"
 #include "runtime/board/board.h"
-
-#include "io/files.h"
 
 #include <inttypes.h>
 

@@ -2,11 +2,11 @@
 #ifndef RUNTIME_CHECKPOINT_ARCHIVE_H
 #define RUNTIME_CHECKPOINT_ARCHIVE_H
 
+#include "base/files.h"
 #include "base/region.h"
 #include "base/table.h"
 #include "base/vector.h"
 #include "graph/tensor.h"
-#include "io/files.h"
 
 #define ARCHIVE_VERSION 1
 

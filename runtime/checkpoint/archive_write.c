@@ -1,4 +1,5 @@
 /* Writing an archive. It has no name until all of it is on the device. */
+#include "base/output.h"
 #include "base/sizes.h"
 #include "runtime/checkpoint/archive.h"
 #include "runtime/checkpoint/layout.h"

@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 
-#include "io/files.h"
+#include "base/output.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,8 +1,9 @@
 #include "runtime/profile/profile.h"
 
+#include "base/folders.h"
+#include "base/output.h"
 #include "base/sizes.h"
 #include "base/system.h"
-#include "io/files.h"
 #include "io/wear.h"
 #include "ops/blas.h"
 
@@ -295,7 +296,7 @@ ebb_status profile_save(struct profile *profile, const struct board *board, ebb_
     profile->has_changed = false;
     bool is_named = board->options.profile_path != NULL;
     if (!is_named)
-        make_private_folders(profile->path);
+        make_private_parents(profile->path);
     char *text = write_document(profile, board);
     ebb_error problem;
     ebb_status status =

@@ -3,9 +3,9 @@
  * where the state lives, and it alone has the caller's solver, deadline or saved plan.
  */
 #include "base/sizes.h"
-#include "io/files.h"
 #include "runtime/compile/plan_cache.h"
 
+#include "base/folders.h"
 #include "runtime/compile/sizing.h"
 #include "runtime/dynamic/dynamic.h"
 #include "runtime/profile/measure.h"
@@ -194,7 +194,7 @@ static ebb_status plan_through_cache(struct ebb_trainer *trainer, struct plannin
     trainer->allowance = (struct allowance){0};
     TRY(search_and_solve(trainer, planning, program, error));
     if (entry.path && trainer->story.allowed_seconds > 0) {
-        make_private_folders(entry.path);
+        make_private_parents(entry.path);
         plan_file_write(entry.path, program, &trainer->state, &trainer->story, entry.job_key, NULL);
     }
     return EBB_OK;

@@ -1,5 +1,6 @@
 /* The account of writes, shared through a file. */
 #include "base/clock.h"
+#include "base/output.h"
 #include "base/sizes.h"
 #include "io/account.h"
 #include "tests/support/test.h"

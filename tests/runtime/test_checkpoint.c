@@ -1,6 +1,6 @@
 /* Saving and restoring through the C API. */
+#include "base/output.h"
 #include "base/sizes.h"
-#include "io/files.h"
 #include "runtime/checkpoint/archive.h"
 #include "runtime/checkpoint/layout.h"
 #include "runtime/train/trainer.h"

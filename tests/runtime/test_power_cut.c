@@ -3,9 +3,9 @@
  * them, every folder that the disk could hold: data that was not synced is dropped, torn or kept,
  * and any of the changes of name since the folder's last sync may be missing.
  */
+#include "base/files.h"
 #include "base/random.h"
 #include "base/sizes.h"
-#include "io/files.h"
 #include "tests/runtime/pair.h"
 
 #include <fcntl.h>

@@ -2,7 +2,8 @@
 #ifndef TESTS_SUPPORT_PHOTO_FILES_H
 #define TESTS_SUPPORT_PHOTO_FILES_H
 
-#include "io/files.h"
+#include "base/folders.h"
+#include "base/output.h"
 #include "tests/support/test.h"
 
 #include <png.h>
@@ -11,7 +12,7 @@
 
 static inline const char *photo_path(const char *name)
 {
-    make_private_folders(test_path(name));
+    make_private_parents(test_path(name));
     return test_path(name);
 }
 

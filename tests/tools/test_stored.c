@@ -1,5 +1,5 @@
 /* What version 1 stored, in fixtures/stored_v1, still opens and goes on. Never make those anew. */
-#include "io/files.h"
+#include "base/files.h"
 #include "runtime/checkpoint/layout.h"
 #include "tests/tools/daemon.h"
 

@@ -1,16 +1,16 @@
 /* `ebbtrain eval`: the loss and the accuracy of a model, with nothing trained. */
+#include "base/output.h"
 #include "tools/commands/commands.h"
 #include "tools/process.h"
 #include "tools/score.h"
-#include "tools/whole_file.h"
 
-static ebb_status write_scores(const struct job *job, uint64_t samples, struct whole_file *file,
+static ebb_status write_scores(const struct job *job, uint64_t samples, struct output *file,
                                struct score *score, ebb_error *error)
 {
-    TRY(whole_file_open_stream(file, job->arguments->scores, error));
+    TRY(output_open_stream(job->arguments->scores, file, error));
     fputs("sample,loss\n", file->stream);
     TRY(score_measure_each(job, job->data, samples, file->stream, score, error));
-    return whole_file_commit(file, error);
+    return output_commit(file, error);
 }
 
 static ebb_status measure(const struct job *job, struct score *score, ebb_error *error)
@@ -18,9 +18,9 @@ static ebb_status measure(const struct job *job, struct score *score, ebb_error 
     uint64_t samples = job_inference_samples(job);
     if (!job->arguments->scores)
         return score_measure(job, job->data, samples, score, error);
-    struct whole_file file = {0};
+    struct output file = {0};
     ebb_status status = write_scores(job, samples, &file, score, error);
-    whole_file_close(&file);
+    output_close(&file);
     return status;
 }
 

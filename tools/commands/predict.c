@@ -172,7 +172,7 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
         if (!verdicts)
             progress_advance(&progress, NULL);
     }
-    return verdicts ? EBB_OK : whole_file_commit(&destination->writer.file, error);
+    return verdicts ? EBB_OK : output_commit(&destination->writer.output, error);
 }
 
 ebb_status command_predict(struct job *job, ebb_error *error)
@@ -188,7 +188,7 @@ ebb_status command_predict(struct job *job, ebb_error *error)
     uint64_t samples = job_inference_samples(job);
     struct destination destination = {job};
     ebb_status status = predict_all(&destination, samples, error);
-    whole_file_close(&destination.writer.file);
+    output_close(&destination.writer.output);
     free(destination.verdicts);
     TRY(status);
 

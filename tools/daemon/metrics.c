@@ -1,8 +1,8 @@
 /* The daemon's figures in Prometheus' text format. Only jobs that run have series of their own. */
+#include "base/output.h"
 #include "tools/daemon/daemon.h"
 #include "tools/daemon/server/describe.h"
 #include "tools/service/wire.h"
-#include "tools/whole_file.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -111,15 +111,15 @@ char *metrics_text(const struct daemon *daemon)
 
 static ebb_status write_file(const char *path, const char *text, ebb_error *error)
 {
-    struct whole_file file;
-    ebb_status status = whole_file_open(&file, path, 0, error);
+    struct output output;
+    ebb_status status = output_open(path, 0, &output, error);
     if (status == EBB_OK) {
-        fchmod(file.descriptor, 0644); /* the exporter is another user */
-        status = whole_file_write(&file, 0, text, strlen(text), error);
+        fchmod(output.file.descriptor, 0644); /* the exporter is another user */
+        status = file_write(&output.file, 0, text, strlen(text), error);
     }
     if (status == EBB_OK)
-        status = whole_file_commit(&file, error);
-    whole_file_close(&file);
+        status = output_commit_lazily(&output, error);
+    output_close(&output);
     return status;
 }
 

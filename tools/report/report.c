@@ -1,9 +1,9 @@
 #include "tools/report/report.h"
 
+#include "base/output.h"
 #include "tools/console.h"
 #include "tools/report/html/page.h"
 #include "tools/report/trace.h"
-#include "tools/whole_file.h"
 
 #include <string.h>
 
@@ -29,36 +29,36 @@ bool report_step_of_job(const struct job *job, struct step *step)
     return ebb_trainer_timeline(job->trainer, &step->timeline);
 }
 
-static ebb_status write_trace(struct whole_file *file, const char *path, const struct step *step,
+static ebb_status write_trace(struct output *file, const char *path, const struct step *step,
                               ebb_error *error)
 {
-    TRY(whole_file_open_stream(file, path, error));
+    TRY(output_open_stream(path, file, error));
     trace_print(file->stream, step);
-    return whole_file_commit(file, error);
+    return output_commit(file, error);
 }
 
-static ebb_status write_page(struct whole_file *file, const char *path, const struct step *step,
+static ebb_status write_page(struct output *file, const char *path, const struct step *step,
                              const struct sweep *sweep, ebb_error *error)
 {
-    TRY(whole_file_open_stream(file, path, error));
+    TRY(output_open_stream(path, file, error));
     page_print_step(file->stream, step);
     struct curve curve;
     if (sweep)
         TRY(curve_sweep(&curve, sweep, error));
     page_print_end(file->stream, sweep ? &curve : NULL);
-    return whole_file_commit(file, error);
+    return output_commit(file, error);
 }
 
 ebb_status report_write(const struct arguments *arguments, const struct step *step,
                         const struct sweep *sweep, ebb_error *error)
 {
-    struct whole_file file = {0};
+    struct output file = {0};
     ebb_status status =
         arguments->trace ? write_trace(&file, arguments->trace, step, error) : EBB_OK;
-    whole_file_close(&file);
+    output_close(&file);
     if (status == EBB_OK && arguments->html)
         status = write_page(&file, arguments->html, step, sweep, error);
-    whole_file_close(&file);
+    output_close(&file);
     return status;
 }
 

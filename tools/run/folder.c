@@ -82,7 +82,7 @@ ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, e
 
 /* ---- Holding ---- */
 
-/* NAME.PID.partial is what a killed run leaves of a whole_file. */
+/* A killed run can leave the partial file of an output that the next run does not write. */
 static void sweep_partial_files(const char *path)
 {
     DIR *listing = opendir(path);
@@ -90,7 +90,8 @@ static void sweep_partial_files(const char *path)
         return;
     for (const struct dirent *entry; (entry = readdir(listing));)
         for (size_t i = 0; i < RUN_FILE_COUNT; i++)
-            if (strncmp(entry->d_name, file_names[i], strlen(file_names[i])) == 0 &&
+            if (strncmp(entry->d_name + (entry->d_name[0] == '.'), file_names[i],
+                        strlen(file_names[i])) == 0 &&
                 has_suffix(entry->d_name, ".partial"))
                 unlinkat(dirfd(listing), entry->d_name, 0);
     closedir(listing);
@@ -98,7 +99,7 @@ static void sweep_partial_files(const char *path)
 
 ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
 {
-    TRY(make_folders(&folder->made, folder->path, error));
+    TRY(new_folders_make(&folder->made, folder->path, error));
     folder->descriptor = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder->descriptor < 0)
         return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder->path);
@@ -119,7 +120,7 @@ ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
 
 static void let_go(struct run_folder *folder)
 {
-    drop_empty_folders(&folder->made);
+    new_folders_drop_empty(&folder->made);
     if (folder->is_held)
         close(folder->descriptor);
     folder->is_held = false;

@@ -2,9 +2,9 @@
 #ifndef TOOLS_RUN_FOLDER_H
 #define TOOLS_RUN_FOLDER_H
 
+#include "base/folders.h"
 #include "base/region.h"
 #include "tools/job.h"
-#include "tools/run/new_folders.h"
 
 enum run_file {
     RUN_LAST,

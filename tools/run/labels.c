@@ -1,6 +1,6 @@
 #include "tools/run/labels.h"
 
-#include "tools/whole_file.h"
+#include "base/output.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -40,12 +40,12 @@ ebb_status labels_write(const struct job *job, const char *path, ebb_error *erro
 {
     if (!ebb_data_class_name(job->data, 0) && labels_count(job) == 0)
         return EBB_OK;
-    struct whole_file file;
-    ebb_status status = whole_file_open_stream(&file, path, error);
+    struct output file;
+    ebb_status status = output_open_stream(path, &file, error);
     if (status == EBB_OK) {
         print_names(file.stream, job);
-        status = whole_file_commit(&file, error);
+        status = output_commit(&file, error);
     }
-    whole_file_close(&file);
+    output_close(&file);
     return status;
 }

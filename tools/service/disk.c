@@ -1,7 +1,7 @@
 #include "tools/service/disk.h"
 
+#include "base/output.h"
 #include "base/sizes.h"
-#include "tools/whole_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -88,31 +88,6 @@ void remove_tree(const char *root)
     nftw(root, remove_found, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-ebb_status make_folder(const char *path, ebb_error *error)
-{
-    struct path part = path_format("%s", path);
-    int cause = ENOENT; /* of the first parent that could not be made */
-    for (char *slash = part.text; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        if (mkdir(part.text, 0777) != 0 && errno != EEXIST && cause == ENOENT)
-            cause = errno;
-    }
-    if (mkdir(path, 0777) == 0 || errno == EEXIST)
-        return EBB_OK;
-    cause = errno == ENOENT ? cause : errno;
-    return fail_errno(error, cause == ENOSPC ? EBB_FAILED : EBB_INVALID, cause,
-                      "cannot make the folder %s", path);
-}
-
-ebb_status sync_folder(const char *path, ebb_error *error)
-{
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int number = folder < 0 || fsync(folder) != 0 ? errno : 0;
-    if (folder >= 0)
-        close(folder);
-    return number ? fail_errno(error, EBB_FAILED, number, "cannot sync %s", path) : EBB_OK;
-}
-
 static ebb_status sync_entry(void *context, const struct tree_entry *entry, ebb_error *error)
 {
     (void)context;
@@ -141,7 +116,7 @@ static ebb_status check_room(const char *path, uint64_t bytes, uint64_t keep_fre
     return EBB_OK;
 }
 
-static ebb_status fill(struct whole_file *file, int from, uint64_t bytes, ebb_error *error)
+static ebb_status fill(struct output *output, int from, uint64_t bytes, ebb_error *error)
 {
     char piece[32 * KIB];
     for (uint64_t done = 0; done < bytes;) {
@@ -151,23 +126,23 @@ static ebb_status fill(struct whole_file *file, int from, uint64_t bytes, ebb_er
         if (got <= 0)
             return fail(error, EBB_FAILED, "only %s of a file of %s came", format_bytes(done).text,
                         format_bytes(bytes).text);
-        TRY(whole_file_write(file, done, piece, (size_t)got, error));
+        TRY(file_write(&output->file, done, piece, (size_t)got, error));
         done += (uint64_t)got;
     }
-    return whole_file_commit(file, error);
+    return output_commit_lazily(output, error);
 }
 
 ebb_status copy_into(int from, uint64_t bytes, const char *path, struct copy_rules rules,
                      ebb_error *error)
 {
     TRY(check_room(path, bytes, rules.keep_free_bytes, error));
-    struct whole_file file;
-    ebb_status status = whole_file_open(&file, path, bytes, error);
+    struct output output;
+    ebb_status status = output_open(path, bytes, &output, error);
     if (status == EBB_OK && rules.mode)
-        fchmod(file.descriptor, rules.mode); /* FAT has no modes, and is no worse for that */
+        fchmod(output.file.descriptor, rules.mode); /* FAT has no modes, and is no worse for that */
     if (status == EBB_OK)
-        status = fill(&file, from, bytes, error);
-    whole_file_close(&file);
+        status = fill(&output, from, bytes, error);
+    output_close(&output);
     return status;
 }
 
@@ -205,16 +180,16 @@ ebb_status save_json(const char *path, json_t *value, ebb_error *error)
 {
     if (!value)
         return fail_memory(error);
-    struct whole_file file;
-    ebb_status status = whole_file_open_stream(&file, path, error);
+    struct output output;
+    ebb_status status = output_open_stream(path, &output, error);
     if (status == EBB_OK) {
-        int failed = json_dumpf(value, file.stream, JSON_COMPACT);
-        bool for_memory = failed && !ferror(file.stream);
-        status = for_memory ? fail_memory(error) : whole_file_commit(&file, error);
+        int failed = json_dumpf(value, output.stream, JSON_COMPACT);
+        bool for_memory = failed && !ferror(output.stream);
+        status = for_memory ? fail_memory(error) : output_commit(&output, error);
     }
-    whole_file_close(&file);
+    output_close(&output);
     json_decref(value);
-    return status == EBB_OK ? sync_folder(path_parent(path).text, error) : EBB_FAILED;
+    return status == EBB_OK ? EBB_OK : EBB_FAILED;
 }
 
 ebb_status load_json(const char *path, int version, json_t **value, ebb_error *error)

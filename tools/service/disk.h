@@ -1,8 +1,8 @@
-/* Folders, and files that last through a power cut. */
+/* Paths, trees of files, and copies and records that last through a power cut. */
 #ifndef TOOLS_SERVICE_DISK_H
 #define TOOLS_SERVICE_DISK_H
 
-#include "base/status.h"
+#include "base/folders.h"
 
 #include <jansson.h>
 #include <limits.h>
@@ -39,11 +39,7 @@ ebb_status walk_tree(const char *root, unsigned how, tree_visitor *visit, void *
 /* Removes what it can, and follows no link. */
 void remove_tree(const char *root);
 
-/* Makes the folder and those above it, unless they exist. */
-ebb_status make_folder(const char *path, ebb_error *error);
-
-/* These make the names in a folder, and in all the folders of a tree, durable. */
-ebb_status sync_folder(const char *path, ebb_error *error);
+/* Makes the names in all the folders of a tree durable. */
 ebb_status sync_folders(const char *root, ebb_error *error);
 
 /* What a copy may take, and what it is given. All zeros is no reserve, and the usual mode. */

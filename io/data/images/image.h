@@ -2,7 +2,7 @@
 #ifndef IO_DATA_IMAGES_IMAGE_H
 #define IO_DATA_IMAGES_IMAGE_H
 
-#include "io/files.h"
+#include "base/files.h"
 
 #define MAX_PICTURE_SIDE 5120
 

@@ -1,6 +1,8 @@
 #include "io/data/sources/cache.h"
 
 #include "base/digest.h"
+#include "base/folders.h"
+#include "base/output.h"
 #include "base/sizes.h"
 
 #include <assert.h>
@@ -78,7 +80,7 @@ ebb_status cache_locate(const struct source_request *request, const struct cache
     if (!realpath(request->path, origin))
         return fail_errno(error, EBB_INVALID, errno, "cannot open %s", request->path);
     snprintf(folder, sizeof folder, "%s%s/%s", base, below, chosen ? "" : "data/");
-    make_private_folders(folder);
+    make_private_parents(folder);
     struct file probe;
     if (file_open_scratch(folder, &probe, NULL) != EBB_OK)
         return chosen ? fail(error, EBB_INVALID,

@@ -5,8 +5,8 @@
 #ifndef IO_DATA_TEXT_READER_H
 #define IO_DATA_TEXT_READER_H
 
+#include "base/files.h"
 #include "base/vector.h"
-#include "io/files.h"
 
 /* All zeros is a closed reader. */
 struct text_reader {

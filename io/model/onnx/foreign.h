@@ -2,7 +2,7 @@
 #ifndef IO_MODEL_ONNX_FOREIGN_H
 #define IO_MODEL_ONNX_FOREIGN_H
 
-#include "io/files.h"
+#include "base/files.h"
 
 /* Refuses a folder. */
 ebb_status foreign_check_path(const char *path, ebb_error *error);

@@ -5,8 +5,8 @@
 #ifndef IO_MODEL_ONNX_WIRE_H
 #define IO_MODEL_ONNX_WIRE_H
 
+#include "base/files.h"
 #include "graph/model.h"
-#include "io/files.h"
 
 #include <pb_decode.h>
 
@@ -32,7 +32,7 @@ struct field {
 /* Opens one more of the model's files. */
 ebb_status model_open_file(struct model *model, const char *path, ebb_error *error);
 
-/* The model's file as io/files.h takes it, still the model's to close. */
+/* The model's file as base/files.h takes it, still the model's to close. */
 struct file model_file_view(const struct model *model, uint32_t index);
 
 /* Needs wire_close() whatever happens; a failure shows in `status`. */

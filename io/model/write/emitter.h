@@ -5,8 +5,8 @@
 #ifndef IO_MODEL_WRITE_EMITTER_H
 #define IO_MODEL_WRITE_EMITTER_H
 
+#include "base/files.h"
 #include "graph/model.h"
-#include "io/files.h"
 
 #define EMITTER_BUFFER_BYTES 65536
 

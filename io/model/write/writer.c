@@ -1,6 +1,7 @@
 /* The life of a model's files, whatever their format: plan, open, fill, commit. */
 #include "io/model/write/writer.h"
 
+#include "base/folders.h"
 #include "base/sizes.h"
 
 #include <assert.h>
@@ -143,8 +144,9 @@ ebb_status model_writer_commit(struct model_writer *writer, ebb_error *error)
     for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++)
         if (file->path)
             TRY(output_commit(&file->output, error));
+    const char *made_folder = writer->made_folder;
     writer->made_folder = NULL;
-    return EBB_OK;
+    return made_folder ? sync_folder_name(made_folder, error) : EBB_OK;
 }
 
 void model_writer_close(struct model_writer *writer)

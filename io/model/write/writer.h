@@ -5,7 +5,7 @@
 #ifndef IO_MODEL_WRITE_WRITER_H
 #define IO_MODEL_WRITE_WRITER_H
 
-#include "io/files.h"
+#include "base/output.h"
 #include "io/model/model_files.h"
 
 /* The main file is committed last, since a reader starts from it. */

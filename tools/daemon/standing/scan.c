@@ -6,9 +6,9 @@
  * A job trains on a copy, since it may resume days later and must then find the same samples.
  */
 #include "base/clock.h"
+#include "base/output.h"
 #include "base/table.h"
 #include "tools/daemon/standing/standing.h"
-#include "tools/whole_file.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -135,16 +135,16 @@ static ebb_status copy_data(const struct pass *pass, ebb_error *error)
     const struct scan *scan = pass->scan;
     struct path to = path_format("%s/in/" STANDING_DATA, scan->draft.folder);
     struct path list_path = path_join(scan->draft.folder, SEEN_NAME);
-    struct whole_file list;
-    ebb_status status = whole_file_open_stream(&list, list_path.text, error);
+    struct output list;
+    ebb_status status = output_open_stream(list_path.text, &list, error);
     if (status == EBB_OK) {
         fputs(SEEN_HEADER, list.stream);
         struct pass listed = {pass->scan, pass->now_seconds, .to = to.text, .list = list.stream};
         status = walk_tree(scan->config->watch, WALK_SKIPS_HIDDEN, copy_settled, &listed, error);
     }
     if (status == EBB_OK)
-        status = whole_file_commit(&list, error);
-    whole_file_close(&list);
+        status = output_commit(&list, error);
+    output_close(&list);
     return status;
 }
 

@@ -1,9 +1,9 @@
 /* The page's summary. */
 #include "tools/run/page.h"
 
+#include "base/output.h"
 #include "tools/flags/settings.h"
 #include "tools/report/html/markup.h"
-#include "tools/whole_file.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -80,12 +80,12 @@ static ebb_status print_page(FILE *stream, const struct run_page *page, ebb_erro
 
 ebb_status run_page_write(const struct run_page *page, const char *path, ebb_error *error)
 {
-    struct whole_file file;
-    ebb_status status = whole_file_open_stream(&file, path, error);
+    struct output file;
+    ebb_status status = output_open_stream(path, &file, error);
     if (status == EBB_OK)
         status = print_page(file.stream, page, error);
     if (status == EBB_OK)
-        status = whole_file_commit(&file, error);
-    whole_file_close(&file);
+        status = output_commit(&file, error);
+    output_close(&file);
     return status;
 }

@@ -1,6 +1,7 @@
-/* Exact reads, scratch files, and outputs that are whole or absent. */
+/* Exact reads, scratch files, outputs that are whole or absent, and folders. */
+#include "base/folders.h"
+#include "base/output.h"
 #include "base/sizes.h"
-#include "io/files.h"
 #include "tests/support/test.h"
 
 #include <dirent.h>
@@ -12,6 +13,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -185,7 +187,89 @@ static void without_unnamed_files_the_next_writer_cleans_up(void)
     CHECK(count_files("card") == 1 && holds(test_path("card/result"), "text"), "and then not");
 }
 
+static void a_new_name_also_clears_what_a_killed_writer_left(void)
+{
+    REQUIRE_OK(make_folder(test_path("left"), &test_error));
+    REQUIRE_OK(output_whole(test_path("left/.result.partial"), "half", 4, &test_error));
+    REQUIRE_OK(output_whole(test_path("left/result"), "text", 4, &test_error));
+    CHECK(count_files("left") == 1 && holds(test_path("left/result"), "text"), "only the result");
+}
+
+/* Holds the partial name as a live writer does, until a second has had the time to ask for it. */
+static void race_for_the_partial_name(const char *folder, bool on_exfat)
+{
+    REQUIRE_OK(make_folder(test_path(folder), &test_error));
+    REQUIRE(!chdir(test_path(folder)));
+    REQUIRE_OK(output_whole("result", "old", 3, &test_error));
+    int first = open(".result.partial", O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+    REQUIRE(first >= 0 && !flock(first, LOCK_EX) && write(first, "first", 5) == 5);
+    pid_t child = fork();
+    if (child == 0) {
+        close(first);
+        _exit(write_in_child(folder, "second", on_exfat, false));
+    }
+    usleep(100000);
+    CHECK(!rename(".result.partial", "result"), "the first writer keeps its file");
+    close(first);
+    int status;
+    REQUIRE(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    if (WEXITSTATUS(status) == CHILD_HAS_NO_SECCOMP)
+        test_skip("no seccomp");
+    else
+        CHECK(WEXITSTATUS(status) == CHILD_FINISHED && holds("result", "second") &&
+                  count_files(folder) == 1,
+              "the second waits its turn in %s", folder);
+    REQUIRE(!chdir("/"));
+}
+
+static void writers_of_one_file_take_turns(void)
+{
+    race_for_the_partial_name("shared", false);
+    race_for_the_partial_name("shared-card", true);
+}
+
+static void a_stream_reports_its_failure_in_the_commit(void)
+{
+    const char *path = test_path("printed");
+    struct output output;
+    REQUIRE_OK(output_open_stream(path, &output, &test_error));
+    fprintf(output.stream, "%d lines", 2);
+    REQUIRE_OK(output_commit(&output, &test_error));
+    output_close(&output);
+
+    REQUIRE_OK(output_open_stream(path, &output, &test_error));
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){4, before.rlim_max});
+    fputs("too long", output.stream);
+    ebb_status status = output_commit(&output, &test_error);
+    setrlimit(RLIMIT_FSIZE, &before);
+    CHECK_FAILS(status, EBB_FAILED, "ulimit -f");
+    output_close(&output);
+    CHECK(holds(path, "2 lines"), "the old file stands");
+}
+
+static void only_new_and_empty_folders_are_taken_back(void)
+{
+    REQUIRE_OK(make_folder(test_path("tree/old/"), &test_error));
+    struct new_folders made;
+    REQUIRE_OK(new_folders_make(&made, test_path("tree/old/a//b/"), &test_error));
+    CU_ASSERT(count_files("tree/old/a/b") == 0);
+    new_folders_drop_empty(&made);
+    CU_ASSERT(count_files("tree/old") == 0);
+
+    struct stat about;
+    make_private_parents(test_path("tree/own/file"));
+    CU_ASSERT(!stat(test_path("tree/own"), &about) && (about.st_mode & 0777) == 0700);
+    REQUIRE_OK(output_whole(test_path("tree/own/file"), "", 0, &test_error));
+    CHECK_FAILS(make_folder(test_path("tree/own/file/a/b"), &test_error), EBB_INVALID, "Not a dir");
+    CHECK_FAILS(make_folder("", &test_error), EBB_INVALID, "cannot make the folder");
+}
+
 TEST_MAIN(TEST(reads_are_exact), TEST(a_scratch_file_has_no_name), TEST(scratch_in_ram_is_refused),
           TEST(an_output_replaces_only_when_committed),
           TEST(impossible_outputs_are_refused_at_once), TEST(a_killed_writer_leaves_nothing),
-          TEST(without_unnamed_files_the_next_writer_cleans_up))
+          TEST(without_unnamed_files_the_next_writer_cleans_up),
+          TEST(a_new_name_also_clears_what_a_killed_writer_left),
+          TEST(writers_of_one_file_take_turns), TEST(a_stream_reports_its_failure_in_the_commit),
+          TEST(only_new_and_empty_folders_are_taken_back))

@@ -1,6 +1,6 @@
-/* Exact reads and writes, scratch files, and results that appear whole or not at all. */
-#ifndef IO_FILES_H
-#define IO_FILES_H
+/* Exact reads and writes that leave little in the page cache, and scratch files. */
+#ifndef BASE_FILES_H
+#define BASE_FILES_H
 
 #include "base/status.h"
 
@@ -24,6 +24,9 @@ ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *e
 
 /* A second handle on an open file, to be closed by itself. */
 ebb_status file_share(const struct file *file, struct file *copy, ebb_error *error);
+
+/* Takes over the descriptor and the name, which is NULL if there was no memory for it. */
+ebb_status file_adopt(struct file *file, int descriptor, char *name, ebb_error *error);
 
 void file_close(struct file *file);
 
@@ -50,36 +53,5 @@ void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes);
 /* The digest of all its bytes. At most its last 4 MiB stay in the page cache, for the next reader.
  */
 ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error);
-
-/*
- * A result being written, through file_write(&output.file, ...). All zeros is a closed one. It has
- * no name until committed. A filesystem without unnamed files, such as exFAT, shows it as
- * ".NAME.partial", which the next attempt takes over if this one is killed.
- */
-struct output {
-    struct file file; /* its name is the destination */
-    int folder;
-    char *leaf, *partial_leaf;
-    bool is_partial_linked;
-};
-
-/* Reserves `bytes`, which may be 0; writing past them grows the file. Cleans up if it fails. */
-ebb_status output_open(const char *path, uint64_t bytes, struct output *output, ebb_error *error);
-
-/* Syncs the file and puts it in place of any other of that name. */
-ebb_status output_commit(struct output *output, ebb_error *error);
-
-/* Leaves nothing behind, unless committed. */
-void output_close(struct output *output);
-
-/* Open, write, commit and close, for contents that are in memory. */
-ebb_status output_whole(const char *path, const void *contents, size_t bytes, ebb_error *error);
-
-/* ebbtrain's cache folder is the result followed by `*below`. NULL if the user has none. */
-const char *user_cache_folder(const char **below);
-
-/* Makes each folder before a slash of `path`, for this user alone. Using the path shows a failure.
- */
-void make_private_folders(const char *path);
 
 #endif

@@ -1,4 +1,4 @@
-#include "io/files.h"
+#include "base/files.h"
 
 #include "base/digest.h"
 #include "base/sizes.h"
@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -20,19 +19,7 @@
 /* The kernel cuts a longer request for read-ahead down to the device's own window. */
 #define PREFETCH_PIECE_BYTES (128 * KIB)
 
-static char *format_text(const char *format, ...) PRINTF_LIKE(1);
-static char *format_text(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    char *text;
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    return length < 0 ? NULL : text;
-}
-
-/* Takes over the descriptor and the name, even when the name could not be made. */
-static ebb_status adopt(struct file *file, int descriptor, char *name, ebb_error *error)
+ebb_status file_adopt(struct file *file, int descriptor, char *name, ebb_error *error)
 {
     if (!name) {
         close(descriptor);
@@ -56,7 +43,7 @@ ebb_status file_open(const char *path, struct file *file, ebb_error *error)
         return number ? fail_errno(error, EBB_FAILED, number, "cannot read %s", path)
                       : fail(error, EBB_INVALID, "%s is not a regular file", path);
     }
-    TRY(adopt(file, descriptor, strdup(path), error));
+    TRY(file_adopt(file, descriptor, strdup(path), error));
     file->bytes = (uint64_t)about.st_size;
     return EBB_OK;
 }
@@ -64,8 +51,10 @@ ebb_status file_open(const char *path, struct file *file, ebb_error *error)
 /* The name lasts only for a moment. Unlike O_TMPFILE, this also works on exFAT. */
 static int open_and_unlink(const char *folder)
 {
-    char *path = format_text("%s/.ebbtrain-XXXXXX", folder);
-    int descriptor = path ? mkostemp(path, O_CLOEXEC) : -1;
+    char *path;
+    if (asprintf(&path, "%s/.ebbtrain-XXXXXX", folder) < 0)
+        return -1;
+    int descriptor = mkostemp(path, O_CLOEXEC);
     if (descriptor >= 0)
         unlink(path);
     free(path);
@@ -89,7 +78,9 @@ ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *e
     if (descriptor < 0)
         return fail_errno(error, errno == ENOSPC ? EBB_FAILED : EBB_INVALID, errno,
                           "cannot create a scratch file in %s", folder);
-    return adopt(file, descriptor, format_text("the scratch file in %s", folder), error);
+    char *name;
+    bool is_named = asprintf(&name, "the scratch file in %s", folder) >= 0;
+    return file_adopt(file, descriptor, is_named ? name : NULL, error);
 }
 
 ebb_status file_share(const struct file *file, struct file *copy, ebb_error *error)
@@ -98,7 +89,7 @@ ebb_status file_share(const struct file *file, struct file *copy, ebb_error *err
     int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
     if (descriptor < 0)
         return fail_errno(error, EBB_FAILED, errno, "cannot read %s", file->name);
-    TRY(adopt(copy, descriptor, strdup(file->name), error));
+    TRY(file_adopt(copy, descriptor, strdup(file->name), error));
     copy->bytes = file->bytes;
     return EBB_OK;
 }
@@ -230,139 +221,4 @@ ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error 
     }
     *value = digest_value(&digest);
     return EBB_OK;
-}
-
-/* The lock tells the leavings of a killed process from the work of a live one. */
-static int open_partial(struct output *output)
-{
-    int descriptor = openat(output->folder, output->partial_leaf,
-                            O_CREAT | O_RDWR | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (descriptor < 0)
-        return -1;
-    if (flock(descriptor, LOCK_EX | LOCK_NB) || ftruncate(descriptor, 0)) {
-        int number = errno == EWOULDBLOCK ? EBUSY : errno;
-        close(descriptor);
-        errno = number;
-        return -1;
-    }
-    output->is_partial_linked = true;
-    return descriptor;
-}
-
-static ebb_status open_destination(const char *path, struct output *output, ebb_error *error)
-{
-    const char *slash = strrchr(path, '/');
-    const char *leaf = slash ? slash + 1 : path;
-    struct stat about;
-    if (!*leaf || (!stat(path, &about) && !S_ISREG(about.st_mode)))
-        return fail(error, EBB_INVALID, "cannot write %s: it is a folder or a device, not a file",
-                    path);
-    output->leaf = strdup(leaf);
-    if (!output->leaf)
-        return fail_memory(error);
-    output->folder = -1;
-    output->partial_leaf = format_text(".%.200s.partial", leaf);
-    char *folder = format_text("%.*s.", (int)(leaf - path), path);
-    if (folder && output->partial_leaf)
-        output->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(folder);
-    if (output->folder < 0 || (fstatat(output->folder, leaf, &about, 0) && errno != ENOENT))
-        return fail_errno(error, errno == ENOMEM ? EBB_NO_MEMORY : EBB_INVALID, errno,
-                          "cannot write %s", path);
-
-    int descriptor = openat(output->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-    if (descriptor < 0 && errno == EOPNOTSUPP)
-        descriptor = open_partial(output);
-    if (descriptor < 0)
-        return fail_errno(error, errno == ENOSPC ? EBB_FAILED : EBB_INVALID, errno,
-                          "cannot write %s", path);
-    return adopt(&output->file, descriptor, strdup(path), error);
-}
-
-ebb_status output_open(const char *path, uint64_t bytes, struct output *output, ebb_error *error)
-{
-    *output = (struct output){0};
-    ebb_status status = open_destination(path, output, error);
-    if (status == EBB_OK)
-        status = file_reserve(&output->file, bytes, error);
-    if (status != EBB_OK)
-        output_close(output);
-    return status;
-}
-
-static int link_as(const struct output *output, const char *leaf)
-{
-    char source[32];
-    snprintf(source, sizeof source, "/proc/self/fd/%d", output->file.descriptor);
-    return linkat(AT_FDCWD, source, output->folder, leaf, AT_SYMLINK_FOLLOW);
-}
-
-/* A link cannot replace a file, so one that exists is replaced by way of the partial name. */
-static int give_name(struct output *output)
-{
-    if (!output->is_partial_linked) {
-        if (!link_as(output, output->leaf))
-            return 0;
-        if (errno != EEXIST)
-            return -1;
-        unlinkat(output->folder, output->partial_leaf, 0);
-        if (link_as(output, output->partial_leaf))
-            return -1;
-        output->is_partial_linked = true;
-    }
-    if (renameat(output->folder, output->partial_leaf, output->folder, output->leaf))
-        return -1;
-    output->is_partial_linked = false;
-    return 0;
-}
-
-ebb_status output_commit(struct output *output, ebb_error *error)
-{
-    if (fsync(output->file.descriptor) || give_name(output) ||
-        (fsync(output->folder) && errno != EINVAL))
-        return fail_errno(error, EBB_FAILED, errno, "cannot write %s", output->file.name);
-    file_drop_cache(&output->file, 0, output->file.bytes);
-    return EBB_OK;
-}
-
-void output_close(struct output *output)
-{
-    if (output->is_partial_linked)
-        unlinkat(output->folder, output->partial_leaf, 0);
-    if (output->leaf && output->folder >= 0)
-        close(output->folder);
-    file_close(&output->file);
-    free(output->leaf);
-    free(output->partial_leaf);
-    *output = (struct output){0};
-}
-
-ebb_status output_whole(const char *path, const void *contents, size_t bytes, ebb_error *error)
-{
-    struct output output;
-    TRY(output_open(path, bytes, &output, error));
-    ebb_status status = file_write(&output.file, 0, contents, bytes, error);
-    if (status == EBB_OK)
-        status = output_commit(&output, error);
-    output_close(&output);
-    return status;
-}
-
-const char *user_cache_folder(const char **below)
-{
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    bool has_cache = cache && cache[0] == '/';
-    *below = has_cache ? "/ebbtrain" : "/.cache/ebbtrain";
-    return has_cache ? cache : home && home[0] ? home : NULL;
-}
-
-void make_private_folders(const char *path)
-{
-    char *copy = strdup(path);
-    for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(copy, 0700);
-        *slash = '/';
-    }
-    free(copy);
 }
