@@ -45,7 +45,7 @@ static void print_overview(FILE *stream)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  ebbtrain %-7s %-30s %s\n", commands[i].name, commands[i].operands,
                 commands[i].summary);
-    fprintf(stream, "  ebbtrain %-7s %-29s %s\n", "job", "submit | list | status | ...",
+    fprintf(stream, "  ebbtrain %-7s %-30s %s\n", "job", "submit | list | status | ...",
             "train in the background, through ebbtraind");
     fputs("\nMODEL is an ONNX file, or zoo:NAME for a built-in architecture with fresh weights.\n"
           "`ebbtrain COMMAND --help` lists a command's flags. To try it:\n\n"

@@ -119,6 +119,26 @@ static void a_token_file_is_parted_by_position(void)
     CHECK_FAILS(read_ids("tokens.npy", OPTIONS(), &ids), EBB_INVALID, "tokenizer that goes with");
 }
 
+static void too_little_text_gets_advice_that_the_model_can_follow(void)
+{
+    write_npy("few.npy", "<u2", "1,", (uint16_t[]){1}, 2);
+    struct ids ids;
+    CHECK_FAILS(read_ids("few.npy", OPTIONS(), &ids), EBB_INVALID, "a shorter --seq-len");
+
+    ebb_model *fixed;
+    REQUIRE_OK(ebb_model_create(&fixed, &test_error));
+    REQUIRE_OK(
+        ebb_model_add_input(fixed, "input_ids", EBB_INTEGER, 1, (int64_t[]){2}, &test_error));
+    REQUIRE_OK(ebb_model_add_weight(fixed, "table", 2, (int64_t[]){4, 4}, 0, 1, &test_error));
+    REQUIRE_OK(ebb_model_add_node(fixed, "Gather", "table,input_ids", "logits", NULL, &test_error));
+    REQUIRE_OK(ebb_model_add_output(fixed, "logits", &test_error));
+    struct ebb_data_options options = OPTIONS(.size = sizeof options);
+    ebb_data *data;
+    CHECK_FAILS(ebb_data_open(fixed, "few.npy", &options, &data, &test_error), EBB_INVALID,
+                "export the model with a shorter length");
+    ebb_model_close(fixed);
+}
+
 static void bad_text_is_refused_by_line_and_cause(void)
 {
     static const char *const refusals[][3] = {
@@ -145,4 +165,6 @@ static void bad_text_is_refused_by_line_and_cause(void)
 TEST_MAIN(TEST(a_file_gives_the_references_ids),
           TEST(a_folder_equals_json_lines_and_follows_its_files),
           TEST(a_growing_folder_never_moves_a_note_between_parts),
-          TEST(a_token_file_is_parted_by_position), TEST(bad_text_is_refused_by_line_and_cause))
+          TEST(a_token_file_is_parted_by_position),
+          TEST(too_little_text_gets_advice_that_the_model_can_follow),
+          TEST(bad_text_is_refused_by_line_and_cause))

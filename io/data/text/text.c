@@ -57,17 +57,18 @@ static ebb_status offer_sequences(const struct source_request *request, double f
     int64_t length = sequence_length(request);
     bool is_whole = request->options->part_from == 0 && request->options->part_to == 1;
     const struct shape *input = request->model ? &request->model->inputs.items[0]->shape : NULL;
-    if (input && input->rank == 2 && input->dims[1] != OPEN_DIM && input->dims[1] != length)
+    bool is_length_fixed = input && input->rank == 2 && input->dims[1] != OPEN_DIM;
+    if (is_length_fixed && input->dims[1] != length)
         return fail(error, EBB_INVALID,
                     "%s takes sequences of %lld tokens. Leave out --seq-len, or export it with a "
                     "length of %lld",
                     request->model->source, (long long)input->dims[1], (long long)length);
     if (count < length)
-        return fail(error, EBB_INVALID,
-                    "%s has %lld tokens%s, and a sequence takes %lld. Give more text, or a shorter "
-                    "--seq-len",
-                    request->path, (long long)count, is_whole ? "" : " in this part",
-                    (long long)length);
+        return fail(
+            error, EBB_INVALID,
+            "%s has %lld tokens%s, and a sequence takes %lld. Give more text, or %s", request->path,
+            (long long)count, is_whole ? "" : " in this part", (long long)length,
+            is_length_fixed ? "export the model with a shorter length" : "a shorter --seq-len");
     struct shape shape = SHAPE(count / length, length);
     source_notify(request, "%s: %lld tokens%s, in %lld sequences of %lld", request->path,
                   (long long)count, is_whole ? "" : " in this part", (long long)shape.dims[0],
