@@ -58,3 +58,25 @@ function(ebb_add_library name)
     add_library(ebbtrain::${target} ALIAS ${target})
   endforeach()
 endfunction()
+
+# A library that is loaded on first use, so that no other run pays for `package` in RSS. It is left
+# out where pkg-config lacks that. It may include the folders in USES, and LOADED_BY loads it.
+function(ebb_add_module name source package)
+  cmake_parse_arguments(module "" "" "USES;LOADED_BY" ${ARGN})
+  pkg_check_modules(${name}_package QUIET IMPORTED_TARGET ${package})
+  if(NOT ${name}_package_FOUND)
+    return()
+  endif()
+  add_library(${name} MODULE ${source})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE PkgConfig::${name}_package)
+  foreach(folder ${module_USES})
+    ebb_expose_folder(${name} ${folder})
+  endforeach()
+
+  # Programs in the build folder find it there. RPATH, unlike RUNPATH, also serves their libraries.
+  foreach(library ${module_LOADED_BY})
+    target_link_options(${library} INTERFACE
+                        "$<BUILD_INTERFACE:LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR}>")
+  endforeach()
+endfunction()
