@@ -403,31 +403,22 @@ static ebb_status attention_run(const struct kernel_call *call, ebb_error *error
     return EBB_OK;
 }
 
+#define ATTENTION_KERNEL                                                                           \
+    .attribute_bytes = sizeof(struct attention_attributes), .loops = attention_loops,              \
+    .scratch_bytes = attention_scratch_bytes, .flops = attention_flops, .run = attention_run,      \
+    .halves_tiles = true, .is_heavy = true, .reads_step = true
+
 static const struct op_def op_attention = {
     .name = "Attention",
-    .attribute_bytes = sizeof(struct attention_attributes),
     .infer = attention_infer,
     .gradient = attention_gradient,
-    .loops = attention_loops,
-    .scratch_bytes = attention_scratch_bytes,
-    .flops = attention_flops,
-    .run = attention_run,
-    .halves_tiles = true,
-    .is_heavy = true,
-    .reads_step = true,
+    ATTENTION_KERNEL,
 };
 
 static const struct op_def op_attention_gradient = {
     .name = "AttentionGradient",
-    .attribute_bytes = sizeof(struct attention_attributes),
     .infer = gradient_infer,
-    .loops = attention_loops,
-    .scratch_bytes = attention_scratch_bytes,
-    .flops = attention_flops,
-    .run = attention_run,
-    .halves_tiles = true,
-    .is_heavy = true,
-    .reads_step = true,
+    ATTENTION_KERNEL,
 };
 
 struct value *make_attention(struct graph *graph, const struct attention *attention)

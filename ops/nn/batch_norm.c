@@ -70,26 +70,31 @@ static size_t coefficient_bytes(const struct kernel_call *call)
     return round_up(3 * sizeof(float) * (size_t)row_length(&call->inputs[INPUT_X].shape), 64);
 }
 
+static struct pass bare_pass_of(const struct kernel_call *call)
+{
+    const struct tensor *x = &call->inputs[INPUT_X];
+    int64_t channels = row_length(&x->shape);
+    return (struct pass){
+        .channels = channels,
+        .rows = blocks_of_rows(row_count(&x->shape), channels, call->threads),
+        .x = x->data,
+        .result = call->outputs[0].data,
+    };
+}
+
+/* Of a node that also takes the weights and the statistics. */
 static struct pass pass_of(const struct kernel_call *call)
 {
     const struct norm_attributes *norm = call->node->attributes;
     const struct tensor *inputs = call->inputs;
-    int64_t channels = row_length(&inputs[INPUT_X].shape);
-    struct pass pass = {
-        .channels = channels,
-        .rows = blocks_of_rows(row_count(&inputs[INPUT_X].shape), channels, call->threads),
-        .x = inputs[INPUT_X].data,
-        .result = call->outputs[0].data,
-    };
-    if (call->node->input_count == 1)
-        return pass;
+    struct pass pass = bare_pass_of(call);
     pass.clamp = norm->clamp;
     pass.bias = inputs[INPUT_BIAS].data;
     pass.mean = inputs[INPUT_MEAN].data;
     pass.beside = inputs[INPUT_DY].whole ? inputs[INPUT_DY].data : NULL;
     pass.factor = call->scratch;
     const float *scale = inputs[INPUT_SCALE].data, *variance = inputs[INPUT_VARIANCE].data;
-    for (int64_t c = 0; c < channels; c++)
+    for (int64_t c = 0; c < pass.channels; c++)
         pass.factor[c] = scale[c] * inverse_deviation(variance[c], norm->epsilon);
     return pass;
 }
@@ -179,7 +184,7 @@ SIMD_VARIANTS(sum_rows);
 static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    struct pass pass = pass_of(call);
+    struct pass pass = call->node->input_count == 1 ? bare_pass_of(call) : pass_of(call);
     pass.rows = summed_rows(call);
     pass.sums = (double *)((char *)call->scratch + coefficient_bytes(call));
     simd_run(call, (size_t)pass.rows.count, sum_rows, &pass);
@@ -288,8 +293,7 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
     (void)error;
     const struct norm_attributes *norm = call->node->attributes;
     struct pass pass = pass_of(call);
-    float *factor = call->scratch;
-    pass.offset = factor + pass.channels;
+    pass.offset = pass.factor + pass.channels;
     pass.slope = pass.offset + pass.channels;
     memset(pass.offset, 0, 2 * (size_t)pass.channels * sizeof(float));
     const float *variance = call->inputs[INPUT_VARIANCE].data;
@@ -297,7 +301,7 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
     const float *of_bias = call->inputs[INPUT_BIAS_GRADIENT].data;
     float rows = (float)row_count(call->inputs[INPUT_X].whole);
     for (int64_t c = 0; norm->of_batch && c < pass.channels; c++) {
-        float share = factor[c] / rows;
+        float share = pass.factor[c] / rows;
         pass.offset[c] = share * of_bias[c];
         pass.slope[c] = share * of_scale[c] * inverse_deviation(variance[c], norm->epsilon);
     }

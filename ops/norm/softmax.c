@@ -48,50 +48,36 @@ static const void *input_row(const struct kernel_call *call, int index, int64_t 
     return (const char *)input->data + offset;
 }
 
-SIMD_INLINE void forward_job(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct row_job *job = context;
-    const struct kernel_call *call = job->call;
-    const struct softmax_attributes *softmax = call->node->attributes;
-    int64_t length = row_length(&call->outputs[0].shape);
-    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
-        const float *x = (const float *)call->inputs[INPUT_X].data + r * length;
-        float *y = (float *)call->outputs[0].data + r * length;
-        struct mask_row mask = {input_row(call, INPUT_CONDITION, r),
-                                input_row(call, INPUT_ADDED, r)};
-        softmax_row(*softmax, mask, x, y, length);
-    }
-}
-SIMD_VARIANTS(forward_job);
-
-SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct row_job *job = context;
-    const struct kernel_call *call = job->call;
-    const struct softmax_attributes *softmax = call->node->attributes;
-    int64_t length = row_length(&call->outputs[0].shape);
-    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
-        const float *y = (const float *)call->inputs[INPUT_X].data + r * length;
-        const float *dy = (const float *)call->inputs[INPUT_DY].data + r * length;
-        float *dx = (float *)call->outputs[0].data + r * length;
-        softmax_gradient_row(*softmax, input_row(call, INPUT_CONDITION, r), y, dy, dx, length);
-    }
-}
-SIMD_VARIANTS(gradient_job);
-
 static const struct op_def op_softmax;
+
+SIMD_INLINE void softmax_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct row_job *job = context;
+    const struct kernel_call *call = job->call;
+    const struct softmax_attributes *softmax = call->node->attributes;
+    int64_t length = row_length(&call->outputs[0].shape);
+    for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
+        const float *in = (const float *)call->inputs[INPUT_X].data + r * length;
+        float *out = (float *)call->outputs[0].data + r * length;
+        const void *condition = input_row(call, INPUT_CONDITION, r);
+        if (call->node->op == &op_softmax) {
+            struct mask_row mask = {condition, input_row(call, INPUT_ADDED, r)};
+            softmax_row(*softmax, mask, in, out, length);
+        } else {
+            const float *dy = (const float *)call->inputs[INPUT_DY].data + r * length;
+            softmax_gradient_row(*softmax, condition, in, dy, out, length);
+        }
+    }
+}
+SIMD_VARIANTS(softmax_job);
 
 static ebb_status softmax_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     const struct shape *shape = &call->inputs[0].shape;
     struct row_job job = {call, fixed_blocks_of_rows(row_count(shape), row_length(shape))};
-    if (call->node->op == &op_softmax)
-        simd_run(call, (size_t)job.blocks.count, forward_job, &job);
-    else
-        simd_run(call, (size_t)job.blocks.count, gradient_job, &job);
+    simd_run(call, (size_t)job.blocks.count, softmax_job, &job);
     return EBB_OK;
 }
 
