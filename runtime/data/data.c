@@ -92,14 +92,7 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
     data->loss = options->loss;
     if (data->is_synthetic)
         data->batch.order.total = SYNTHETIC_SAMPLES;
-    else
-        TRY(source_open(data->request, &data->catalog, error));
-    if (!data->catalog.is_photos && (options->image_size || options->normalize || options->augment))
-        return fail(error, EBB_INVALID, "%s is for JPEG and PNG photos, and %s holds none",
-                    options->augment     ? "--augment"
-                    : options->normalize ? "--normalize"
-                                         : "--image-size",
-                    data->request->path);
+    TRY(source_open(data->request, &data->catalog, error));
     TRY(data_bind_inputs(data, model, error));
     if (data->inputs[data->main_slot].is_pixels && model_metadata(&model->model, PREPROCESSING_KEY))
         source_notify(data->request,

@@ -9,8 +9,6 @@
 
 #include <ebbtrain/data.h>
 
-#define SYNTHETIC_PATH "synthetic"
-
 /* Many batch sizes divide it: 2^10 · 3^2 · 5^3. */
 #define SYNTHETIC_SAMPLES 1152000
 

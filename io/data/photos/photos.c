@@ -308,4 +308,17 @@ static ebb_status open_photos(const struct source_request *request, struct catal
     return status;
 }
 
-const struct source photos_source = {claims_photos, open_photos};
+static ebb_status refuse_options(const struct source_request *request, ebb_error *error)
+{
+    const struct ebb_data_options *options = request->options;
+    const char *flag = options->augment      ? "--augment"
+                       : options->normalize  ? "--normalize"
+                       : options->image_size ? "--image-size"
+                                             : NULL;
+    if (!flag)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s is for JPEG and PNG photos, and %s holds none", flag,
+                request->path);
+}
+
+const struct source photos_source = {claims_photos, open_photos, refuse_options};

@@ -6,6 +6,7 @@
 #include "io/data/text/text.h"
 
 #include <jansson.h>
+#include <string.h>
 
 #define MAX_LISTED_CLASSES 8
 
@@ -21,9 +22,21 @@ void source_choose_split(const struct source_request *request, struct catalog *c
                          !options->unlabelled);
 }
 
+/* `chosen` is NULL if no source has the path. */
+static ebb_status refuse_unread_options(const struct source_request *request,
+                                        const struct source *chosen, ebb_error *error)
+{
+    for (const struct source *const *other = sources; *other; other++)
+        if (*other != chosen && (*other)->refuse_options)
+            TRY((*other)->refuse_options(request, error));
+    return EBB_OK;
+}
+
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error)
 {
+    if (!strcmp(request->path, SYNTHETIC_PATH))
+        return refuse_unread_options(request, NULL, error);
     const struct ebb_data_options *options = request->options;
     const struct source *const *source = sources;
     while (*source && !(*source)->claims(request))
@@ -35,7 +48,7 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
         TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
     }
     source_choose_split(request, catalog);
-    return EBB_OK;
+    return refuse_unread_options(request, *source, error);
 }
 
 static bool add_class(struct catalog *catalog, const char *name)

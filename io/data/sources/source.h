@@ -11,6 +11,8 @@
 
 #include <ebbtrain/data.h>
 
+#define SYNTHETIC_PATH "synthetic"
+
 struct source_request {
     const char *path;
     const struct ebb_data_options *options; /* with `scratch_dir` set, and a part that is valid */
@@ -35,9 +37,15 @@ struct source {
      */
     ebb_status (*open)(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error);
+
+    /* Optional. Refuses the options that only this source reads, for a path that is not its own. */
+    ebb_status (*refuse_options)(const struct source_request *request, ebb_error *error);
 };
 
-/* Opens any path, raw or of arrays, at the requested split. The caller closes the catalog. */
+/*
+ * Opens any path, raw or of arrays, at the requested split. SYNTHETIC_PATH offers nothing. The
+ * caller closes the catalog.
+ */
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error);
 
