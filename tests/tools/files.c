@@ -174,3 +174,21 @@ void save_model(const ebb_model *model, const char *path)
     REQUIRE_OK(ebb_save(trainer, test_path(path), &test_error));
     ebb_trainer_destroy(trainer);
 }
+
+void save_chain(const char *first_activation)
+{
+    ebb_model *model;
+    ebb_error *error = &test_error;
+    REQUIRE_OK(ebb_model_create(&model, error));
+    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 1, (int64_t[]){8}, error));
+    REQUIRE_OK(ebb_model_add_weight(model, "first", 2, (int64_t[]){8, 2048}, 0, 0.1f, error));
+    REQUIRE_OK(ebb_model_add_weight(model, "head", 2, (int64_t[]){2048, 4}, 0, 0.1f, error));
+    REQUIRE_OK(ebb_model_add_node(model, "MatMul", "x,first", first_activation, NULL, error));
+    REQUIRE_OK(ebb_model_add_node(model, "Tanh", first_activation, "b", NULL, error));
+    for (char from[] = "b", to[] = "c"; from[0] < 'i'; from[0]++, to[0]++)
+        REQUIRE_OK(ebb_model_add_node(model, "Tanh", from, to, NULL, error));
+    REQUIRE_OK(ebb_model_add_node(model, "MatMul", "i,head", "scores", NULL, error));
+    REQUIRE_OK(ebb_model_add_output(model, "scores", error));
+    save_model(model, "chain.onnx");
+    ebb_model_close(model);
+}

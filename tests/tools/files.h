@@ -30,6 +30,9 @@ void write_npy(const char *path, const char *type, const char *shape, const void
 /* With fresh weights. */
 void save_model(const ebb_model *model, const char *path);
 
+/* chain.onnx: few tasks, with nine activations of 8 KiB a sample that the backward pass needs. */
+void save_chain(const char *first_activation);
+
 /* To be freed. */
 struct floats {
     float *values;

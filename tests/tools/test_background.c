@@ -18,30 +18,12 @@
 #define ENDLESS " --steps 1000000000"
 #define LARGE TRAIN " --batch 448 --threads 1"
 
-/* With a large batch, its activations take most of the process's memory. */
-static void save_chain(void)
-{
-    ebb_model *model;
-    ebb_error *error = &test_error;
-    REQUIRE_OK(ebb_model_create(&model, error));
-    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 1, (int64_t[]){8}, error));
-    REQUIRE_OK(ebb_model_add_weight(model, "first", 2, (int64_t[]){8, 2048}, 0, 0.1f, error));
-    REQUIRE_OK(ebb_model_add_weight(model, "head", 2, (int64_t[]){2048, 4}, 0, 0.1f, error));
-    REQUIRE_OK(ebb_model_add_node(model, "MatMul", "x,first", "a", NULL, error));
-    for (char from[] = "a", to[] = "b"; from[0] < 'i'; from[0]++, to[0]++)
-        REQUIRE_OK(ebb_model_add_node(model, "Tanh", from, to, NULL, error));
-    REQUIRE_OK(ebb_model_add_node(model, "MatMul", "i,head", "scores", NULL, error));
-    REQUIRE_OK(ebb_model_add_output(model, "scores", error));
-    save_model(model, "chain.onnx");
-    ebb_model_close(model);
-}
-
-/* With this much, that batch pages; with twice as much, it need not. */
+/* With this much, the large batch pages; with twice as much, it need not. */
 static uint64_t tight_bytes(void)
 {
     static uint64_t bytes;
     if (bytes == 0) {
-        save_chain();
+        save_chain("a");
         bytes = named_least_budget(LARGE) + 12 * MIB;
     }
     return bytes;
@@ -315,7 +297,7 @@ static void the_allowance_holds_across_kills(void)
 
 static void bad_settings_are_refused(void)
 {
-    save_chain();
+    save_chain("a");
     CHECK_REFUSED(ebbtrain(SMALL " --control 900"), 2, "not open for reading");
     CHECK_REFUSED(ebbtrain(SMALL " --sensor-root nowhere"), 2, "no such folder");
     CHECK_REFUSED(ebbtrain(SMALL " --max-temperature 70"), 2, "needs --background");

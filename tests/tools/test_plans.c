@@ -19,34 +19,6 @@
     "--profile fixed.json --json"
 #define TRAIN "train " CHAIN " --data synthetic"
 
-/* Few tasks, whose activations of 1 MiB each are all needed by the backward pass. */
-static void save_chain(const char *path)
-{
-    static const char *const nodes[][3] = {
-        {"MatMul", "x,first", HOSTILE_NAME},
-        {"Tanh", HOSTILE_NAME, "b"},
-        {"Tanh", "b", "c"},
-        {"Tanh", "c", "d"},
-        {"Tanh", "d", "e"},
-        {"Tanh", "e", "f"},
-        {"Tanh", "f", "g"},
-        {"Tanh", "g", "h"},
-        {"Tanh", "h", "i"},
-        {"MatMul", "i,head", "scores"},
-    };
-    ebb_model *model;
-    ebb_error *error = &test_error;
-    REQUIRE_OK(ebb_model_create(&model, error));
-    REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 1, (int64_t[]){8}, error));
-    REQUIRE_OK(ebb_model_add_weight(model, "first", 2, (int64_t[]){8, 2048}, 0, 0.1f, error));
-    REQUIRE_OK(ebb_model_add_weight(model, "head", 2, (int64_t[]){2048, 4}, 0, 0.1f, error));
-    for (size_t i = 0; i < COUNT_OF(nodes); i++)
-        REQUIRE_OK(ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], NULL, error));
-    REQUIRE_OK(ebb_model_add_output(model, "scores", error));
-    save_model(model, path);
-    ebb_model_close(model);
-}
-
 static json_t *load_json(const char *path)
 {
     json_error_t failure;
@@ -78,7 +50,7 @@ static uint64_t tight_budget(void)
     static uint64_t budget_bytes;
     if (budget_bytes)
         return budget_bytes;
-    save_chain("chain.onnx");
+    save_chain(HOSTILE_NAME);
     budget_bytes = named_least_budget("plan " CHAIN) + MIB;
     ebbtrain_ok("plan " CHAIN " --budget %" PRIu64, budget_bytes);
     fix_costs("fixed.json");
