@@ -31,10 +31,12 @@ ebb_status score_measure_each(const struct job *job, ebb_data *data, uint64_t sa
         correct += (double)report.correct;
         progress_advance(&progress, &report);
     }
+    bool has_classes =
+        job->options.loss == EBB_LOSS_CROSS_ENTROPY || job->options.loss == EBB_LOSS_BCE;
     *score = (struct score){
         .samples = samples,
         .loss = loss_sum / labels,
-        .accuracy = job->options.loss == EBB_LOSS_CROSS_ENTROPY ? correct / labels : NAN,
+        .accuracy = has_classes ? correct / labels : NAN,
     };
     return EBB_OK;
 }

@@ -11,8 +11,8 @@ struct pointwise_job {
     enum ebb_loss kind;
     const float *x, *targets;
     struct blocks blocks;
-    double sums[MAX_FIXED_BLOCKS]; /* the summary's */
-    float *dx, weight;             /* the gradient's */
+    double sums[MAX_FIXED_BLOCKS], correct[MAX_FIXED_BLOCKS]; /* the summary's */
+    float *dx, weight;                                        /* the gradient's */
 };
 
 static struct pointwise_job job_of(const struct kernel_call *call)
@@ -59,15 +59,28 @@ SIMD_INLINE float chunk_loss(enum ebb_loss kind, const float *x, const float *t,
     return sum;
 }
 
+/* The logits whose probability lies on their target's side of a half. */
+SIMD_INLINE float chunk_correct(const float *x, const float *t, int64_t count)
+{
+    float sum = 0;
+    ROW_FOLD(sum, fold_sum, i, count, (x[i] > 0) == (t[i] > 0.5f) ? 1.0f : 0.0f);
+    return sum;
+}
+
 SIMD_INLINE void summary_job(void *context, size_t item, int worker)
 {
     (void)worker;
     struct pointwise_job *job = context;
-    double sum = 0;
+    double sum = 0, correct = 0;
     int64_t end = block_end(&job->blocks, item);
-    for (int64_t i = block_first(&job->blocks, item); i < end; i += CHUNK_ELEMENTS)
-        sum += chunk_loss(job->kind, job->x + i, job->targets + i, MIN(CHUNK_ELEMENTS, end - i));
+    for (int64_t i = block_first(&job->blocks, item); i < end; i += CHUNK_ELEMENTS) {
+        int64_t count = MIN(CHUNK_ELEMENTS, end - i);
+        sum += chunk_loss(job->kind, job->x + i, job->targets + i, count);
+        if (job->kind == EBB_LOSS_BCE)
+            correct += chunk_correct(job->x + i, job->targets + i, count);
+    }
     job->sums[item] = sum;
+    job->correct[item] = correct;
 }
 SIMD_VARIANTS(summary_job);
 
@@ -79,8 +92,10 @@ static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
     double *summary = call->outputs[0].data;
     if (!call->accumulate[0])
         memset(summary, 0, SUMMARY_LENGTH * sizeof *summary);
-    for (size_t item = 0; item < (size_t)job.blocks.count; item++)
+    for (size_t item = 0; item < (size_t)job.blocks.count; item++) {
         summary[SUMMARY_LOSS] += job.sums[item];
+        summary[SUMMARY_CORRECT] += job.correct[item];
+    }
     summary[SUMMARY_LABELS] += (double)job.blocks.extent;
     return EBB_OK;
 }

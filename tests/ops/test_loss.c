@@ -56,6 +56,8 @@ static void add_row(int row, int column, double shift, double *summary)
             summary[SUMMARY_LOSS] += fabs(score - t[c]);
         else if (problem.kind == EBB_LOSS_BCE)
             summary[SUMMARY_LOSS] += t[c] * log1p(exp(-score)) + (1 - t[c]) * log1p(exp(score));
+        if (problem.kind == EBB_LOSS_BCE)
+            summary[SUMMARY_CORRECT] += (1 / (1 + exp(-score)) > 0.5) == (t[c] > 0.5);
     }
     int64_t label = problem.labels[row];
     if (problem.kind != EBB_LOSS_CROSS_ENTROPY) {

@@ -45,7 +45,7 @@ static void one_score_tells_two_classes_apart(void)
     write_folder();
     ebbtrain_ok("train zoo:smallcnn,size=8,classes=1 --data sky --out one.onnx" QUICK);
     const struct outcome *run = ebbtrain_ok("eval one.onnx --data sky" QUICK);
-    CHECK(!strncmp(run->out, "bce loss", 8), "%s", run->out);
+    CHECK(!strncmp(run->out, "bce accuracy", 12), "%s", run->out);
 }
 
 static void metadata_survives_saving(void)

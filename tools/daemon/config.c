@@ -81,7 +81,7 @@ static double number_or(const json_t *object, const char *key, double otherwise)
 /* As far as the flags tell: without them, the labels decide. */
 static bool has_accuracy(const struct arguments *arguments)
 {
-    return arguments->loss == EBB_LOSS_CROSS_ENTROPY ||
+    return arguments->loss == EBB_LOSS_CROSS_ENTROPY || arguments->loss == EBB_LOSS_BCE ||
            (arguments->loss == EBB_LOSS_AUTO && !arguments->tokenizer);
 }
 
@@ -106,8 +106,9 @@ static ebb_status read_words(json_t *object, struct standing_config *standing, e
     if (status == EBB_OK && arguments.out)
         status = fail(error, EBB_INVALID, "the result goes to \"deploy\"; leave out --out");
     if (status == EBB_OK && strcmp(standing->metric, "accuracy") == 0 && !has_accuracy(&arguments))
-        status = fail(error, EBB_INVALID,
-                      "only cross-entropy on labels has an accuracy; set \"metric\" to \"loss\"");
+        status =
+            fail(error, EBB_INVALID,
+                 "only cross-entropy or bce on labels has an accuracy; set \"metric\" to \"loss\"");
     if (status != EBB_OK)
         error_prefix(error, "\"args\"");
     flags_free(&arguments);
