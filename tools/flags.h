@@ -146,7 +146,7 @@ struct arguments {
 
     VECTOR(struct given_flag) in_order;
     bool given[MAX_FLAGS];  /* by row of the table */
-    uint64_t settings_hash; /* of the flags that decide what is learned, in any order */
+    uint64_t settings_hash; /* of the flags that decide what is learned, as typed, in any order */
 };
 
 /* Indexed by the enums that they name. Each ends in NULL. */
@@ -168,6 +168,9 @@ void flags_print_help(unsigned use, const char *(*solver_name)(size_t index));
 
 /* Whether all of `text` is a plain decimal number that is not negative. */
 bool parse_number(const char *text, double *number);
+
+/* Whether it is such a number, or a percentage that is not also the name of a file. */
+bool parse_share(const char *text, double *share);
 
 uint64_t hash_text(uint64_t key, const char *text);
 

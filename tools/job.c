@@ -3,10 +3,13 @@
 #include "base/output.h"
 #include "tools/cluster.h"
 #include "tools/console.h"
+#include "tools/flags/settings.h"
 #include "tools/process.h"
 
 #include <string.h>
 #include <sys/stat.h>
+
+#define DEFAULT_BATCH 32 /* the library's */
 
 bool has_suffix(const char *path, const char *suffix)
 {
@@ -47,29 +50,16 @@ static void print_notice(void *context, const char *message)
     print_line(stderr, "note: %s", message);
 }
 
-/* Small enough to keep what a pretrained model knows. Fresh weights have nothing to keep. */
-static double default_learning_rate(const struct arguments *arguments, enum ebb_optimizer optimizer)
-{
-    double rate = optimizer == EBB_SGD ? 1e-3 : 1e-4;
-    if (arguments->lora_rank)
-        return 3 * rate;
-    return arguments->model && strncmp(arguments->model, "zoo:", 4) == 0 ? 10 * rate : rate;
-}
-
 static ebb_status choose_optimizer(const struct arguments *arguments, struct ebb_options *options,
                                    ebb_error *error)
 {
-    bool has_momentum = arguments->momentum >= 0;
-    options->optimizer = has_momentum ? EBB_SGD : EBB_ADAMW;
-    if (arguments->optimizer >= 0)
-        options->optimizer = (enum ebb_optimizer)arguments->optimizer;
+    options->optimizer = flags_optimizer(arguments);
     if (arguments->momentum > 0 && options->optimizer != EBB_SGD)
         return fail(error, EBB_INVALID, "--momentum is for --optimizer sgd, not %s",
                     optimizer_names[options->optimizer]);
-    options->momentum = has_momentum ? arguments->momentum : 0;
-    options->learning_rate = arguments->learning_rate >= 0
-                                 ? arguments->learning_rate
-                                 : default_learning_rate(arguments, options->optimizer);
+    options->momentum = arguments->momentum > 0 ? arguments->momentum : 0;
+    options->learning_rate = arguments->learning_rate >= 0 ? arguments->learning_rate
+                                                           : flags_default_learning_rate(arguments);
     return EBB_OK;
 }
 
@@ -243,10 +233,12 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
     }
 
     double number, share = 0;
-    if (arguments->val && parse_number(arguments->val, &number)) {
+    if (arguments->val && parse_share(arguments->val, &number)) {
         if (number <= 0 || number >= 1)
-            return fail(error, EBB_INVALID,
-                        "--val %s: expected a path, or a fraction between 0 and 1", arguments->val);
+            return fail(
+                error, EBB_INVALID,
+                "--val %s: expected a path, or a fraction between 0 and 1, such as 0.2 or 20%%",
+                arguments->val);
         share = number;
         options.part_to = 1 - share;
     }
@@ -311,6 +303,15 @@ ebb_status job_prepare(struct job *job, enum data_purpose purpose, ebb_error *er
     TRY(job_open_model(job, error));
     TRY(job_open_data(job, purpose, error));
     return job_create_trainer(job, error);
+}
+
+uint64_t job_default_batch(const struct job *job)
+{
+    struct ebb_tensor_info input = {.size = sizeof input};
+    if (job->arguments->plan)
+        return 0;
+    ebb_model_input(job->model, 0, &input);
+    return input.rank > 0 && input.dims[0] > 0 ? (uint64_t)input.dims[0] : DEFAULT_BATCH;
 }
 
 uint64_t job_batches(const struct job *job, uint64_t samples)

@@ -47,6 +47,9 @@ ebb_status job_prepare(struct job *job, enum data_purpose purpose, ebb_error *er
 
 bool job_is_synthetic(const struct job *job);
 
+/* What the open model takes without --batch. 0 if a --plan decides. */
+uint64_t job_default_batch(const struct job *job);
+
 /* How many batches hold `samples`. */
 uint64_t job_batches(const struct job *job, uint64_t samples);
 

@@ -243,7 +243,7 @@ struct ebb_report {
     size_t size;
     double loss;      /* a mean over `labels` */
     uint64_t labels;  /* those not ignored */
-    uint64_t correct; /* with cross-entropy, the labels whose class had the top score */
+    uint64_t correct; /* labels whose class had the top score, by cross-entropy or bce */
     double seconds;
     double stall_seconds;
     uint64_t paged_out_bytes;
@@ -321,7 +321,7 @@ EBB_API ebb_status ebb_set_weight(ebb_trainer *trainer, const char *name, uint64
 
 /*
  * Writes an inference model (.onnx) or the weights (.safetensors), with any LoRA adapters merged.
- * The file appears whole or not at all.
+ * The file appears whole or not at all. A weight that training has left not finite is EBB_FAILED.
  */
 EBB_API ebb_status ebb_save(ebb_trainer *trainer, const char *path, ebb_error *error);
 

@@ -5,18 +5,38 @@
 #include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
+#include <math.h>
+
 struct saving {
     const struct model *model;
     struct stored_access access;
     struct model_writer *writer;
     const struct state_tensor *tensor;
     uint64_t written_bytes;
+    bool has_trained;
 };
+
+/* No loss follows the last update, so nothing else would notice that it has diverged. */
+static ebb_status check_finite(const struct model_tensor *weight, const float *values, size_t count,
+                               ebb_error *error)
+{
+    bool is_finite = true;
+    for (size_t i = 0; i < count; i++)
+        is_finite &= isfinite(values[i]) != 0;
+    if (is_finite || !(model_tensor_is_trained(weight) || weight->lora_a))
+        return EBB_OK;
+    return fail(error, EBB_FAILED,
+                "%s is not finite, so the model is not saved: lower the learning rate, or look "
+                "for NaN in the data",
+                weight->name);
+}
 
 static ebb_status put_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
                                void *elements, ebb_error *error)
 {
     struct saving *saving = context;
+    if (saving->has_trained && dtype == DTYPE_F32)
+        TRY(check_finite(saving->tensor->source, elements, count, error));
     saving->written_bytes += count * dtype_bytes(saving->tensor->source->dtype);
     return model_writer_put(saving->writer, saving->tensor->source, first, count, dtype, elements,
                             error);
@@ -95,7 +115,7 @@ static ebb_status save_tensors(struct saving *saving, ebb_error *error)
 static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model_contents contents,
                        ebb_error *error)
 {
-    struct saving saving = {trainer->model};
+    struct saving saving = {trainer->model, .has_trained = trainer->batches_done > 0};
     uint64_t more_bytes = merging_bytes(team_whole_state(trainer));
     TRY(ebb_trainer_load(trainer, error));
     /* The writer has tables of its own, which take the place of a step's arena. */

@@ -121,6 +121,39 @@ static void a_finished_run_trains_nothing(void)
     CU_ASSERT(number_of(run->last, "steps") == 4 && same_contents("done/model.onnx", "done.onnx"));
 }
 
+static void a_default_may_be_spelled_out_or_not(void)
+{
+    const char *log = "a,y\n1,0.5\n2,1.5\n3,2\n4,2.5\n5,3\n";
+    write_file("log.csv", log, strlen(log));
+    const char *train = "train zoo:mlp,width=4 --data log.csv --label y --json --threads 1",
+               *spelled = "--lr 1e-3 --optimizer adamw --weight-decay 0.01 --batch 32 --stride 1 "
+                          "--epochs 1 --val 20%",
+               *by_data = "--loss mse --window 1 --columns a --decimal point";
+    ebbtrain_ok("%s --val 0.2 --run-dir terse", train);
+    CU_ASSERT(first_step(ebbtrain_ok("%s %s %s --run-dir terse", train, spelled, by_data)) == 1);
+    ebbtrain_ok("%s %s %s --run-dir wordy", train, spelled, by_data);
+    CU_ASSERT(first_step(ebbtrain_ok("%s --val 0.2 --run-dir wordy", train)) == 1);
+    ebbtrain_ok("%s %s", train, spelled);
+    CU_ASSERT(first_step(ebbtrain_ok("%s --val .2", train)) == 1);
+
+    static const char *const others[] = {"--momentum 0",     "--loss l1",  "--batch 2",
+                                         "--weight-decay 0", "--stride 2", "--lr 1e-4"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        CHECK_REFUSED(ebbtrain("%s --val 0.2 --run-dir terse %s", train, others[i]), 2,
+                      "the settings have changed from the default to");
+    CHECK_REFUSED(ebbtrain("%s --val 100%%", train), 2, "a fraction between 0 and 1");
+    write_file("50%", log, strlen(log));
+    CU_ASSERT(strstr(ebbtrain_ok("%s --val 50%%", train)->err, "5 to validate") != NULL);
+}
+
+static void a_run_is_never_shorter_than_what_it_has_done(void)
+{
+    ebbtrain_ok(PLAIN " --steps 5 --run-dir long");
+    const struct outcome *run = ebbtrain_ok(PLAIN " --steps 2 --run-dir long");
+    CHECK(strstr(run->err, "more than the 2 asked for") && strstr(run->err, "step 5 of 5"), "%s",
+          run->err);
+}
+
 static void a_folder_takes_one_run(void)
 {
     int out;
@@ -177,11 +210,18 @@ static void divergence_leaves_a_good_checkpoint(void)
     const struct outcome *run =
         ebbtrain(PLAIN " --optimizer sgd --lr 1e12 --steps 20 --checkpoint-every 1 --run-dir nan");
     CHECK_REFUSED(run, 1, "not finite");
+    CHECK(strstr(run->err, "step ") && strstr(run->err, "`ebbtrain export nan "), "%s", run->err);
     CU_ASSERT(!exists("nan/model.onnx"));
     ebbtrain_ok("export nan --out nan.onnx");
     struct floats weights = read_onnx_tensor("nan.onnx", "0.weight");
     CU_ASSERT(relative_difference(weights.values, weights.values, weights.count) == 0);
     free(weights.values);
+
+    /* The last update has no loss after it, and this run no checkpoint. */
+    copy_replacing(MODEL, "sound.onnx", "Tanh", "Tanh");
+    CHECK_REFUSED(ebbtrain(PLAIN " --optimizer sgd --lr 1e60 --steps 1 --out sound.onnx"), 1,
+                  "not finite");
+    CU_ASSERT(same_contents("sound.onnx", MODEL));
 }
 
 static void a_run_with_only_out_resumes_and_tidies_up(void)
@@ -198,7 +238,8 @@ static void a_run_with_only_out_resumes_and_tidies_up(void)
 
 TEST_MAIN(TEST(kills_change_no_bit), TEST(stops_change_no_bit),
           TEST(a_paged_run_resumes_in_another_budget), TEST(a_finished_run_trains_nothing),
-          TEST(a_folder_takes_one_run), TEST(changes_are_noticed),
-          TEST(a_damaged_checkpoint_falls_back_and_says_so),
+          TEST(a_default_may_be_spelled_out_or_not),
+          TEST(a_run_is_never_shorter_than_what_it_has_done), TEST(a_folder_takes_one_run),
+          TEST(changes_are_noticed), TEST(a_damaged_checkpoint_falls_back_and_says_so),
           TEST(divergence_leaves_a_good_checkpoint),
           TEST(a_run_with_only_out_resumes_and_tidies_up))

@@ -54,6 +54,13 @@ static void a_run_folder_keeps_its_name(void)
 {
     ebbtrain_ok("train zoo:mlp,width=4 --data synthetic --steps 1 --checkpoint-every 1" QUICKLY);
     CU_ASSERT(exists("ebbtrain-runs/mlp,width=4-56f0bd0c/last.ckpt"));
+
+    /* Version 1 hashed the flags as they were typed. */
+    REQUIRE(rename("ebbtrain-runs/mlp,width=4-56f0bd0c", "ebbtrain-runs/mlp,width=4-0a2e6049") ==
+            0);
+    const struct outcome *run = ebbtrain_ok("train zoo:mlp,width=4 --data synthetic --steps 1 "
+                                            "--checkpoint-every 1 --seed 0 --json" QUICKLY);
+    CU_ASSERT(number_of(run->last, "resumed_steps") == 1);
 }
 
 static void a_fingerprint_does_not_follow_the_size_of_a_buffer(void)

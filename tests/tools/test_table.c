@@ -251,6 +251,15 @@ static void a_saved_model_predicts_and_takes_a_new_head_without_flags(void)
     CHECK_REFUSED(ebbtrain("eval later.onnx --data . --label y"), 2, "Join logs");
 }
 
+static void labels_far_from_the_outputs_are_noted(void)
+{
+    const char *log = "a,pascals,bars\n1,101325,1.01\n2,101400,1.02\n";
+    write_file("air.csv", log, strlen(log));
+    const char *train = "train zoo:mlp,width=4 --data air.csv --columns a" QUICK " --label";
+    CU_ASSERT(strstr(ebbtrain_ok("%s pascals", train)->err, "from the labels") != NULL);
+    CU_ASSERT(strstr(ebbtrain_ok("%s bars", train)->err, "from the labels") == NULL);
+}
+
 static void a_convolutions_input_sets_the_window_and_its_order(void)
 {
     ebb_model *model;
@@ -273,4 +282,5 @@ TEST_MAIN(TEST(a_spreadsheets_file_equals_a_clean_one),
           TEST(classes_keep_their_labels_in_a_file_that_lacks_one),
           TEST(flags_never_mislead_a_trained_model),
           TEST(a_saved_model_predicts_and_takes_a_new_head_without_flags),
+          TEST(labels_far_from_the_outputs_are_noted),
           TEST(a_convolutions_input_sets_the_window_and_its_order))

@@ -81,9 +81,9 @@ static ebb_status add_model(struct parcel *parcel, const char *path, ebb_error *
 /* The values of a flag for an input that are not paths. */
 static bool is_keyword(const struct given_flag *given)
 {
-    double number;
+    double share;
     return strcmp(given->value, "synthetic") == 0 ||
-           (strstr(given->flag->value, "FRACTION") && parse_number(given->value, &number));
+           (strstr(given->flag->value, "FRACTION") && parse_share(given->value, &share));
 }
 
 /* Gives the input's name in the job. A file keeps its own, whose ending tells its format. */

@@ -11,7 +11,6 @@ struct exporting {
     const struct arguments *given; /* whose operand is the run */
     struct run_folder folder;
     struct record record;
-    VECTOR(char *) words;
     struct arguments arguments; /* the run's settings, with the given limits and results */
     struct results results;
 };
@@ -47,12 +46,7 @@ static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error
 {
     const struct arguments *given = exporting->given;
     struct arguments *arguments = &exporting->arguments;
-    FOR_EACH_SETTING(word, exporting->record.settings)
-    if (!vector_push(&exporting->words, (char *)word))
-        return fail_memory(error);
-    if (!vector_push(&exporting->words, NULL))
-        return fail_memory(error);
-    ebb_status status = flags_parse(exporting->words.items, arguments, error);
+    ebb_status status = flags_parse_settings(exporting->record.settings, arguments, error);
     if (status != EBB_OK) {
         error_prefix(error, "the settings in %s", exporting->record.path);
         return status;
@@ -135,7 +129,6 @@ ebb_status command_export(struct job *given, ebb_error *error)
     ebb_status status = export_model(&exporting, &job, error);
     job_close(&job);
     flags_free(&exporting.arguments);
-    vector_free(&exporting.words);
     record_close(&exporting.record);
     run_folder_close(&exporting.folder);
     return status;

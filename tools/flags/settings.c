@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#define ADAMW_WEIGHT_DECAY 0.01 /* the library's default */
+
 /* What a path holds is compared in its place. A run may be made longer or shorter. */
 static bool is_setting(const struct flag *flag)
 {
@@ -31,27 +33,33 @@ static struct short_text format_exactly(double number)
     return digits;
 }
 
-/* One spelling for each value, and no word for a default. */
-static void print_setting(FILE *stream, const struct given_flag *given,
-                          const struct arguments *arguments, const struct arguments *defaults)
+/* The flag's value number `index`, in its one spelling. NULL past the last, and for a default. */
+static const char *spell(const struct flag *flag, const struct arguments *arguments, size_t index,
+                         struct short_text *room)
 {
-    const struct flag *flag = given->flag;
     const void *field = (const char *)arguments + flag->offset;
-    size_t width = flag->parse == as_choice                              ? sizeof(int)
-                   : flag->parse == as_count || flag->parse == as_number ? sizeof(uint64_t)
-                                                                         : 0;
-    if (width && memcmp(field, (const char *)defaults + flag->offset, width) == 0)
-        return;
-    fputs(flag->name, stream);
+    if (flag->parse == as_list) {
+        const word_list *list = field;
+        return index < list->count ? list->items[index] : NULL;
+    }
+    if (index > 0)
+        return NULL;
+    if (flag->parse == as_switch)
+        return *(const bool *)field ? "" : NULL;
+    if (flag->parse == as_text)
+        return *(const char *const *)field;
+    struct arguments defaults;
+    flags_parse((char *[]){NULL}, &defaults, NULL);
+    size_t width = flag->parse == as_choice ? sizeof(int) : sizeof(uint64_t);
+    if (memcmp(field, (const char *)&defaults + flag->offset, width) == 0)
+        return NULL;
     if (flag->parse == as_choice)
-        fprintf(stream, "=%s", flag->choices[*(const int *)field]);
-    else if (flag->parse == as_count)
-        fprintf(stream, "=%" PRIu64, *(const uint64_t *)field);
-    else if (flag->parse == as_number)
-        fprintf(stream, "=%s", format_exactly(*(const double *)field).text);
-    else if (flag->value)
-        fprintf(stream, "=%s", given->value);
-    fputc('\0', stream);
+        return flag->choices[*(const int *)field];
+    if (flag->parse == as_number)
+        *room = format_exactly(*(const double *)field);
+    else
+        snprintf(room->text, sizeof room->text, "%" PRIu64, *(const uint64_t *)field);
+    return room->text;
 }
 
 char *flags_settings(const struct arguments *arguments, size_t *bytes)
@@ -60,25 +68,102 @@ char *flags_settings(const struct arguments *arguments, size_t *bytes)
     FILE *stream = open_memstream(&settings, bytes);
     if (!stream)
         return NULL;
-    struct arguments defaults;
-    flags_parse((char *[]){NULL}, &defaults, NULL);
-    for (const struct flag *flag = flags; flag < flags + flag_count; flag++) {
-        const struct given_flag *last = NULL;
-        FOR_EACH (given, &arguments->in_order) {
-            if (given->flag != flag || !is_setting(flag))
-                continue;
-            if (last && flag->parse == as_list)
-                print_setting(stream, last, arguments, &defaults);
-            last = given;
-        }
-        if (last)
-            print_setting(stream, last, arguments, &defaults);
-    }
+    struct short_text room;
+    const char *value;
+    for (const struct flag *flag = flags; flag < flags + flag_count; flag++)
+        for (size_t i = 0; is_setting(flag) && (value = spell(flag, arguments, i, &room)); i++)
+            fprintf(stream, "%s%s%s%c", flag->name, flag->value ? "=" : "", value, '\0');
     bool failed = ferror(stream);
     if (fclose(stream) == 0 && !failed)
         return settings;
     free(settings);
     return NULL;
+}
+
+ebb_status flags_parse_settings(const char *settings, struct arguments *arguments, ebb_error *error)
+{
+    *arguments = (struct arguments){0};
+    size_t count = 0;
+    FOR_EACH_SETTING(word, settings)
+    count++;
+    char **words = calloc(count + 1, sizeof *words), **next = words;
+    if (!words)
+        return fail_memory(error);
+    FOR_EACH_SETTING(word, settings)
+    *next++ = (char *)word;
+    ebb_status status = flags_parse(words, arguments, error);
+    free(words);
+    return status;
+}
+
+/* ---- Defaults that depend on other flags ---- */
+
+enum ebb_optimizer flags_optimizer(const struct arguments *arguments)
+{
+    if (arguments->optimizer >= 0)
+        return (enum ebb_optimizer)arguments->optimizer;
+    return arguments->momentum >= 0 ? EBB_SGD : EBB_ADAMW;
+}
+
+/* Small enough to keep what a pretrained model knows. Fresh weights have nothing to keep. */
+double flags_default_learning_rate(const struct arguments *arguments)
+{
+    double rate = flags_optimizer(arguments) == EBB_SGD ? 1e-3 : 1e-4;
+    if (arguments->lora_rank)
+        return 3 * rate;
+    return arguments->model && strncmp(arguments->model, "zoo:", 4) == 0 ? 10 * rate : rate;
+}
+
+/* A copy that shares the lists, as if no flag had spelled out its default. */
+static struct arguments without_defaults(const struct arguments *given)
+{
+    struct arguments plain = *given;
+    enum ebb_optimizer optimizer = flags_optimizer(given);
+    plain.momentum = given->momentum > 0 ? given->momentum : -1;
+    plain.optimizer = -1;
+    if (flags_optimizer(&plain) != optimizer)
+        plain.optimizer = (int)optimizer;
+    /* As floats, since 3 * 1e-4 is not quite 3e-4. */
+    if ((float)given->learning_rate == (float)flags_default_learning_rate(given))
+        plain.learning_rate = -1;
+    if (given->weight_decay == (optimizer == EBB_ADAMW ? ADAMW_WEIGHT_DECAY : 0))
+        plain.weight_decay = -1;
+    if (given->lora_alpha == (double)given->lora_rank)
+        plain.lora_alpha = 0;
+    if (given->stride == 1)
+        plain.stride = 0;
+    if (given->epochs == 1 && !given->steps && given->data && strcmp(given->data, "synthetic") != 0)
+        plain.epochs = 0;
+    return plain;
+}
+
+uint64_t flags_hash_meaning(const struct arguments *arguments)
+{
+    struct arguments plain = without_defaults(arguments);
+    struct short_text room, share_text;
+    double share;
+    if (plain.val && parse_share(plain.val, &share)) {
+        share_text = format_exactly(share);
+        plain.val = share_text.text;
+    }
+    uint64_t hash = 0;
+    const char *value;
+    for (const struct flag *flag = flags; flag < flags + flag_count; flag++)
+        if (flag->group == TRAINING || flag->group == FINE_TUNING)
+            for (size_t i = 0; (value = spell(flag, &plain, i, &room)); i++)
+                hash += hash_text(hash_text(0, flag->name), value);
+    return hash;
+}
+
+/* ---- Comparing ---- */
+
+void flags_forget_reading(struct arguments *arguments)
+{
+    arguments->image_size = arguments->normalize = arguments->text_keys = NULL;
+    arguments->label = arguments->columns = arguments->time_column = NULL;
+    arguments->window = arguments->sequence_length = 0;
+    arguments->target = TARGET_LABELS;
+    arguments->decimal = DECIMAL_AUTO;
 }
 
 static void list_missing(const char *settings, const char *others, ebb_error *list)
@@ -93,14 +178,24 @@ static void list_missing(const char *settings, const char *others, ebb_error *li
     }
 }
 
-void flags_compare_settings(const char *before, const char *now, char *difference, size_t capacity)
+ebb_status flags_compare_settings(const struct arguments *before, const struct arguments *now,
+                                  char *difference, size_t capacity, ebb_error *error)
 {
+    const struct arguments plain[] = {without_defaults(before), without_defaults(now)};
+    size_t bytes;
+    char *old_words = flags_settings(&plain[0], &bytes), *words = flags_settings(&plain[1], &bytes);
+    ebb_status status = old_words && words ? EBB_OK : fail_memory(error);
     ebb_error gone = {0}, added = {0};
-    list_missing(before, now, &gone);
-    list_missing(now, before, &added);
+    if (old_words && words) {
+        list_missing(old_words, words, &gone);
+        list_missing(words, old_words, &added);
+    }
+    free(old_words);
+    free(words);
     *difference = '\0';
     if (*gone.message || *added.message)
         snprintf(difference, capacity, "the settings have changed from%.300s to%.300s",
                  *gone.message ? gone.message : " the default",
                  *added.message ? added.message : " the default");
+    return status;
 }

@@ -15,7 +15,21 @@ char *flags_settings(const struct arguments *arguments, size_t *bytes);
 #define FOR_EACH_SETTING(word, settings)                                                           \
     for (const char *(word) = (settings); *(word); (word) += strlen(word) + 1)
 
-/* Names the words that only one of them has, or leaves "". */
-void flags_compare_settings(const char *before, const char *now, char *difference, size_t capacity);
+/* Reads those words, which must outlive the arguments. Free them after a failure too. */
+ebb_status flags_parse_settings(const char *settings, struct arguments *arguments,
+                                ebb_error *error);
+
+enum ebb_optimizer flags_optimizer(const struct arguments *arguments);
+double flags_default_learning_rate(const struct arguments *arguments);
+
+/* As `settings_hash`, but the same however the values are spelled, and with or without defaults. */
+uint64_t flags_hash_meaning(const struct arguments *arguments);
+
+/* Clears the flags that say how to read the data, and whose defaults lie in it or in the model. */
+void flags_forget_reading(struct arguments *arguments);
+
+/* Names the settings that only one of them has, or leaves "". A default is the same as none. */
+ebb_status flags_compare_settings(const struct arguments *before, const struct arguments *now,
+                                  char *difference, size_t capacity, ebb_error *error);
 
 #endif

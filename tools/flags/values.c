@@ -9,6 +9,7 @@
 #include <math.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* The end of the decimal number at the start of `text`, or NULL if there is none. */
 static const char *read_decimal(const char *text, double *number)
@@ -23,6 +24,15 @@ bool parse_number(const char *text, double *number)
 {
     const char *end = read_decimal(text, number);
     return end && !*end;
+}
+
+bool parse_share(const char *text, double *share)
+{
+    const char *end = read_decimal(text, share);
+    if (!end || strcmp(end, "%") != 0)
+        return end && !*end;
+    *share /= 100;
+    return access(text, F_OK) != 0;
 }
 
 ebb_status as_switch(const struct flag *flag, const char *text, void *field, ebb_error *error)

@@ -1,6 +1,7 @@
 #include "tools/run/folder.h"
 
 #include "base/sizes.h"
+#include "tools/flags/settings.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -61,6 +62,23 @@ static const char *named_after_result(struct region *strings, const char *result
     return region_format(strings, "%.*s.resume-%08" PRIx32, (int)length, result, hash);
 }
 
+static const char *name_of(struct region *strings, const struct arguments *arguments,
+                           const char *result, uint64_t settings_hash)
+{
+    uint32_t hash =
+        (uint32_t)hash_path(hash_path(settings_hash, arguments->model), arguments->data);
+    return result ? named_after_result(strings, result, hash)
+                  : named_after_model(strings, arguments->model, hash);
+}
+
+static uint64_t hash_settings(const struct job *job)
+{
+    struct arguments plain = *job->arguments;
+    if (plain.batch == job_default_batch(job))
+        plain.batch = 0;
+    return flags_hash_meaning(&plain);
+}
+
 ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, ebb_error *error)
 {
     const struct arguments *arguments = job->arguments;
@@ -71,12 +89,12 @@ ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, e
     if (!result && job_is_synthetic(job) && !every->steps && !every->seconds &&
         !arguments->patience)
         return EBB_OK;
-    uint32_t hash =
-        (uint32_t)hash_path(hash_path(arguments->settings_hash, arguments->model), arguments->data);
     folder->is_temporary = result != NULL;
     folder->number = 1;
-    folder->first_path = result ? named_after_result(&folder->strings, result, hash)
-                                : named_after_model(&folder->strings, arguments->model, hash);
+    /* The first releases named a folder after the flags as they were typed. */
+    folder->first_path = name_of(&folder->strings, arguments, result, arguments->settings_hash);
+    if (folder->first_path && access(folder->first_path, F_OK) != 0)
+        folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(job));
     return run_folder_at(folder, folder->first_path, error);
 }
 

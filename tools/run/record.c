@@ -44,6 +44,7 @@ static const struct field {
     JOB(patience, COUNT),
     JOB(batch, COUNT),
     JOB(head_classes, COUNT),
+    JOB(loss, COUNT),
     JOB(samples, KEY),
     JOB(data_key, KEY),
     JOB(validation_key, KEY),
@@ -86,6 +87,7 @@ static char *run_text(const struct job *job, const struct standing *standing)
         .patience = job->arguments->patience,
         .batch = job->forecast.batch,
         .head_classes = (uint64_t)job->head_classes,
+        .loss = job->options.loss,
         .samples = job->data_info.samples,
         .data_key = data_key(job->data),
         .validation_key = data_key(job->validation),
@@ -199,16 +201,33 @@ void record_close(struct record *record)
 
 /* ---- Comparing ---- */
 
+/* Where a default comes from the model or the data, what came of the flag is compared. */
+static ebb_status compare_settings(const struct record *record, const struct job *job,
+                                   struct arguments *before, char *difference, size_t capacity,
+                                   ebb_error *error)
+{
+    TRY(flags_parse_settings(record->settings, before, error));
+    struct arguments now = *job->arguments;
+    before->model = now.model;
+    if (record->batch == (now.batch ? now.batch : job_default_batch(job)))
+        before->batch = now.batch;
+    if ((before->loss ? (uint64_t)before->loss : record->loss) == job->options.loss)
+        before->loss = now.loss;
+    if (record->data_key == data_key(job->data)) {
+        flags_forget_reading(before);
+        flags_forget_reading(&now);
+    }
+    return flags_compare_settings(before, &now, difference, capacity, error);
+}
+
 ebb_status record_compare(const struct record *record, const struct job *job, char *difference,
                           size_t capacity, ebb_error *error)
 {
     const struct arguments *arguments = job->arguments;
-    size_t bytes;
-    char *settings = flags_settings(arguments, &bytes);
-    if (!settings)
-        return fail_memory(error);
-    flags_compare_settings(record->settings, settings, difference, capacity);
-    free(settings);
+    struct arguments before;
+    ebb_status status = compare_settings(record, job, &before, difference, capacity, error);
+    flags_free(&before);
+    TRY(status);
     if (*difference)
         return EBB_OK;
 

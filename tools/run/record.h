@@ -34,6 +34,7 @@ struct record {
     struct standing standing;
     uint64_t steps, patience; /* that were asked for */
     uint64_t batch, head_classes;
+    uint64_t loss; /* the enum ebb_loss in force; EBB_LOSS_AUTO in an early record */
     uint64_t samples, data_key, validation_key;
     const char *model;
     const char *settings; /* as flags_settings() gives them */

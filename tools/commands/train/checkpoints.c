@@ -50,7 +50,7 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
         TRY(run_folder_hold(folder, error));
     }
     run->standing = run->resumed.standing;
-    run->first_step = run->standing.steps_done;
+    run->first_step = run->saved_step = run->standing.steps_done;
     return EBB_OK;
 }
 
@@ -92,7 +92,12 @@ static ebb_status restore(struct run *run, ebb_error *error)
         return fail(error, EBB_INVALID,
                     "cannot resume the run in %s: its batch is %" PRIu64 ", and this plan's is %zu",
                     run->folder.path, record->batch, run->job->forecast.batch);
-    if (record->steps != run->steps)
+    if (job_steps(run->job) < run->first_step)
+        print_line(stderr,
+                   "note: the run has done %" PRIu64 " steps, more than the %" PRIu64
+                   " asked for, and ends there. For a shorter run, name another --run-dir",
+                   run->first_step, job_steps(run->job));
+    else if (record->steps != run->steps)
         print_line(stderr,
                    "note: the run's length has changed from %" PRIu64 " to %" PRIu64 " steps",
                    record->steps, run->steps);
@@ -141,7 +146,9 @@ static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
     run->standing.metrics_bytes = run->metrics.bytes;
     ebb_status status =
         record_save(run->job, &run->standing, run->folder.files[file], file == RUN_LAST, error);
-    if (status != EBB_OK)
+    if (status == EBB_OK)
+        run->saved_step = run->standing.steps_done;
+    else
         error_prefix(error, "the checkpoint after step %" PRIu64, run->standing.steps_done);
     run->checkpoints++;
     run->checkpoint_seconds += clock_seconds() - start_seconds;

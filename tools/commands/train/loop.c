@@ -16,6 +16,9 @@
 #define SECONDS_TO_EXIT 0.25
 #define MARGIN 1.25
 
+/* Weights move by about the learning rate a step, so outputs take long to cover such a distance. */
+#define FAR_FROM_LABELS 100
+
 /* ---- Steps ---- */
 
 /* Adds the cost of the next batch to `step`. */
@@ -231,6 +234,18 @@ ebb_status run_attend(struct run *run, ebb_error *error)
     return background_attend(&run->background, error);
 }
 
+static void note_far_labels(const struct run *run)
+{
+    enum ebb_loss loss = run->job->options.loss;
+    double distance = loss == EBB_LOSS_MSE ? sqrt(run->last_step.loss) : run->last_step.loss;
+    if ((loss == EBB_LOSS_MSE || loss == EBB_LOSS_L1) && distance > FAR_FROM_LABELS)
+        print_line(stderr,
+                   "note: the model's outputs are about %.0f from the labels, which are not "
+                   "standardized, so it will learn slowly. Subtract their mean from the labels, "
+                   "divide them by their deviation, and undo that on the predictions",
+                   distance);
+}
+
 static ebb_status take_step(struct run *run, struct progress *progress, ebb_error *error)
 {
     TRY(run_attend(run, error));
@@ -247,6 +262,8 @@ static ebb_status take_step(struct run *run, struct progress *progress, ebb_erro
         error_prefix(error, "step %" PRIu64, run->standing.steps_done + 1);
         return status;
     }
+    if (run->standing.steps_done == 1)
+        note_far_labels(run);
     progress_advance(progress, &run->last_step);
     TRY(run_report_step(run, error));
     return close_step(run, error);

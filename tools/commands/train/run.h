@@ -27,8 +27,9 @@ struct run {
     uint64_t steps;        /* in all */
     struct standing standing;
     enum ending ending;
-    bool is_saved;  /* the last checkpoint holds the standing */
-    bool uses_best; /* the trainer has been put back to the best checkpoint */
+    uint64_t saved_step; /* of the newest checkpoint; 0 if there is none */
+    bool is_saved;       /* the last checkpoint holds the standing */
+    bool uses_best;      /* the trainer has been put back to the best checkpoint */
     struct score test;
 
     /* Of this process alone. */

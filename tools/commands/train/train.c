@@ -1,5 +1,6 @@
 /* `ebbtrain train`: what comes before a run's first step, and after its last. */
 #include "base/clock.h"
+#include "base/sizes.h"
 #include "tools/commands/commands.h"
 #include "tools/commands/train/run.h"
 #include "tools/report/report.h"
@@ -32,7 +33,7 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
         job->options.search_seconds = arguments->max_seconds / 4;
     TRY(job_create_trainer(job, error));
-    run->steps = job_steps(job);
+    run->steps = MAX(job_steps(job), run->first_step);
     run_price_checkpoints(run);
     return EBB_OK;
 }
@@ -52,8 +53,8 @@ static ebb_status start(struct run *run, ebb_error *error)
 /* ---- After ---- */
 
 /*
- * The checkpoint comes first, since it refuses weights that are not finite. A temporary folder that
- * holds none has nothing to lose.
+ * The checkpoint comes first, since it checks the optimizer's state too. A temporary folder that
+ * holds none needs none once the run has finished.
  */
 static ebb_status keep(struct run *run, ebb_error *error)
 {
@@ -135,8 +136,15 @@ static ebb_status train(struct run *run, ebb_error *error)
 {
     TRY(prepare(run, error));
     TRY(start(run, error));
-    TRY(run_steps(run, error));
-    return finish(run, error);
+    ebb_status status = run_steps(run, error);
+    if (status == EBB_OK)
+        status = finish(run, error);
+    if (status == EBB_FAILED && run->saved_step)
+        error_append(error,
+                     ". The checkpoint of step %" PRIu64 " stands. To go on from it with other "
+                     "settings, train the model that `ebbtrain export %s --out FILE` makes",
+                     run->saved_step, run->folder.path);
+    return status;
 }
 
 ebb_status command_train(struct job *job, ebb_error *error)
