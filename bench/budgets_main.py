@@ -4,15 +4,14 @@ import argparse
 import json
 import math
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, Contender, print_markdown
+from driver import Parser, exit_with, output_of, scratch_in
 
 SEARCH = "--search-time 14"
 
@@ -54,8 +53,7 @@ LARGE = ("llama", "llama-lora")  # these need 20 GB of RAM to run unconstrained,
 def plan(words: list[str]) -> tuple[dict[str, Any], float]:
     """The forecast, and the seconds that the command took."""
     start = time.monotonic()
-    result = subprocess.run(words, stdout=subprocess.PIPE, check=True)
-    return json.loads(result.stdout), time.monotonic() - start
+    return json.loads(output_of(words)), time.monotonic() - start
 
 
 def words_for(verb: str, flags: str, folder: Path, options: argparse.Namespace) -> list[str]:
@@ -119,21 +117,15 @@ def compare_searches(name: str, folder: Path, options: argparse.Namespace) -> li
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="bench/budgets", description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", help=f"{', '.join(WORKLOADS)} (default: all but {', '.join(LARGE)})"
-    )
+    parser = Parser("budgets", __doc__)
+    parser.add_names("workload", WORKLOADS, default=f"all but {', '.join(LARGE)}")
     parser.add_argument("--searches", action="store_true", help="compare searches; run nothing")
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--command", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--work-dir", required=True, type=Path, help=argparse.SUPPRESS)
+    parser.add_work_dir()
     options = parser.parse_args()
-    for name in set(options.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workload {name}")
-    options.work_dir.mkdir(parents=True, exist_ok=True)
     rows = []
     for name in options.workloads or [name for name in WORKLOADS if name not in LARGE]:
-        with tempfile.TemporaryDirectory(dir=options.work_dir) as folder:
+        with scratch_in(options.work_dir) as folder:
             os.environ["XDG_CACHE_HOME"] = str(Path(folder).resolve())
             rows += (compare_searches if options.searches else time_budgets)(
                 name, Path(folder), options
@@ -143,4 +135,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -1,26 +1,15 @@
 """What the benchmarks share: timed runs of a trainer, and tables."""
 
 import json
-import shlex
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from driver import output_of
+
 LOSS_TOLERANCE = 1e-4
 MIB = 1 << 20
-
-
-class CommandError(Exception):
-    pass
-
-
-def output_of(command: list[str]) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise CommandError(f"{shlex.join(command)} gave {result.returncode}:\n{result.stderr}")
-    return result.stdout
 
 
 @dataclass(frozen=True)

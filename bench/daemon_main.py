@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from driver import Parser, exit_with, scratch_in
+
 TARGET_SECONDS = 0.05
 TARGET_RSS_KIB = 5 * 1024
 ENDLESS_JOB = ["zoo:resnet18", "--data=synthetic", "--steps=1000000000", "--batch=2", "--threads=1"]
@@ -106,20 +108,18 @@ def measure(path: Path, pid: int, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--daemon", type=Path, required=True)
-    parser.add_argument("--work-dir", type=Path, required=True)
+    parser = Parser("daemon", __doc__, program="--daemon")
+    parser.add_work_dir()
     parser.add_argument("--clients", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=1000, help="queued behind one that runs")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--idle-seconds", type=float, default=10)
     options = parser.parse_args()
 
-    options.work_dir.mkdir(parents=True, exist_ok=True)
     # A socket's path is short, and the state belongs on a real disk.
     with (
         tempfile.TemporaryDirectory() as near,
-        tempfile.TemporaryDirectory(dir=options.work_dir) as state,
+        scratch_in(options.work_dir) as state,
         Path(near, "log").open("w") as log,
     ):
         path, config = Path(near, "socket"), Path(near, "config.json")
@@ -140,4 +140,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

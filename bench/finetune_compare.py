@@ -7,13 +7,13 @@ import math
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, print_markdown
+from driver import Parser, exit_with, output_of
 from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, RESNET_STAGE, Job
 
 BUDGET_SHARE = 1 / 5  # of PyTorch's peak RSS
@@ -41,11 +41,9 @@ class Runner:
         print(f"{self.name}: {shlex.join(command)}", file=sys.stderr)
         rss_file = self.folder / "peak_rss_kib"
         timed = ["/usr/bin/time", "--format=%M", f"--output={rss_file}", *command]
-        result = subprocess.run(timed, cwd=self.folder, capture_output=True, text=True, check=False)
-        if result.returncode:
-            sys.exit(f"{self.name} failed:\n{result.stderr}")
+        printed = output_of(timed, cwd=self.folder)
         # PyTorch's exporter prints its progress among them.
-        lines = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+        lines = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
         lines[-1]["process_rss_bytes"] = int(rss_file.read_text()) << 10
         return lines
 
@@ -133,22 +131,16 @@ def compare(name: str, options: argparse.Namespace) -> tuple[dict[str, str], lis
 
 def parse_options() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ebbtrain-finetune"
-    parser = argparse.ArgumentParser(prog="bench/finetune", description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"{', '.join(JOBS)} (default: all)")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser = Parser("finetune", __doc__)
+    parser.add_names("job", JOBS)
+    parser.add_threads()
     parser.add_argument(
         "--cache-dir",
         type=lambda path: Path(path).resolve(),
         default=cache,
         help="keeps downloads, exports and PyTorch's results (default: %(default)s)",
     )
-    parser.add_argument("--command", required=True, type=os.path.abspath, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    for name in set(options.jobs) - set(JOBS):
-        parser.error(f"unknown job {name}")
-    if options.threads < 1:
-        parser.error("--threads must be at least 1")
-    return options
+    return parser.parse_args()
 
 
 def main() -> int:
@@ -163,4 +155,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

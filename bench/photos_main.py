@@ -1,6 +1,5 @@
 """Photos in a small budget: the peak, the cost of loading, and what stays flat as a run grows."""
 
-import argparse
 import contextlib
 import ctypes
 import json
@@ -8,7 +7,6 @@ import mmap
 import os
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -16,7 +14,8 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from compare import MIB, CommandError, output_of, print_markdown
+from compare import MIB, print_markdown
+from driver import CommandError, Parser, exit_with, output_of
 from photos_files import scene, turned, write_png
 from PIL import Image, ImageOps
 
@@ -40,7 +39,7 @@ def cached_bytes(path: Path) -> int:
         pages = (ctypes.c_ubyte * (len(mapping) // mmap.PAGESIZE + 1))()
         start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
         if libc.mincore(start, ctypes.c_size_t(len(mapping)), pages):
-            raise CommandError(f"mincore failed on {path}")
+            raise OSError(f"mincore failed on {path}")
     return sum(page & 1 for page in bytes(pages)) * mmap.PAGESIZE
 
 
@@ -63,7 +62,7 @@ def train(command: str, flags: str, watches_cache: bool = False) -> Run:
                     sizes = [cached_bytes(f) for f in files if f.is_file() and f.stat().st_size]
                     run.cached_bytes = max(run.cached_bytes, sum(sizes))
     if child.returncode:
-        raise CommandError(f"{' '.join(words)} gave {child.returncode}")
+        raise CommandError(words, child.returncode)
     return run
 
 
@@ -208,14 +207,11 @@ PARTS = {
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
-    parser.add_argument("--command", required=True, type=Path)
+    parser = Parser("photos", __doc__)
+    parser.add_names("part", PARTS)
     parser.add_argument("--folder", default="/var/tmp", help="on a disk, with 1 GB free")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
-    command = str(arguments.command.resolve())
+    command = arguments.command
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         os.chdir(folder)
         os.environ["XDG_CACHE_HOME"] = str(Path("cache").resolve())
@@ -225,4 +221,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -1,11 +1,12 @@
 """What the parts of the planning benchmark share: the models, the storage, and the command."""
 
 import json
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from driver import CommandError, output_of
 
 MIB = 1 << 20
 NO_PLAN = 3
@@ -86,12 +87,12 @@ class Model:
         words += ["--page-dir", str(self.bench.folder), "--profile", str(self.profile(storage))]
         words += ["--power", storage.watts] if storage else []
         words += f"{self.flags} {flags}".split()
-        result = subprocess.run(words, capture_output=True, text=True, check=False)
-        if result.returncode == NO_PLAN:
-            return None
-        if result.returncode:
-            sys.exit(f"{' '.join(words)} failed:\n{result.stderr}")
-        answer: Answer = json.loads(result.stdout.splitlines()[-1])
+        try:
+            answer: Answer = json.loads(output_of(words).splitlines()[-1])
+        except CommandError as error:
+            if error.status == NO_PLAN:
+                return None
+            raise
         return answer
 
     def require(self, verb: str, flags: str, storage: Storage | None = None) -> Answer:

@@ -1,14 +1,13 @@
 """The planner on real models: against baselines, against measurement, for energy, and for wear."""
 
 import argparse
-import os
 import sys
-import tempfile
 from pathlib import Path
 from statistics import mean
 
 import planning_solvers
 from compare import print_markdown
+from driver import Parser, exit_with, scratch_in
 from planning_bench import EXECUTED, MIB, NVME, PLANNED, SD, Answer, Bench, Model
 
 PARTS = ("solvers", "executed", "energy", "wear")
@@ -120,8 +119,8 @@ def run_part(part: str, bench: Bench, options: argparse.Namespace) -> bool:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/planning", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)} (default: all)")
+    parser = Parser("planning", __doc__)
+    parser.add_names("part", PARTS)
     parser.add_argument(
         "--model",
         action="append",
@@ -129,25 +128,20 @@ def parse_options() -> argparse.Namespace:
         help="may be repeated (default: all); energy and wear take the first",
     )
     parser.add_argument("--plot", type=Path, help="of solvers (default: build/bench/planning.svg)")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--command", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--work-dir", required=True, type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    for name in set(options.parts) - set(PARTS):
-        parser.error(f"unknown part {name}")
-    return options
+    parser.add_threads()
+    parser.add_work_dir()
+    return parser.parse_args()
 
 
 def main() -> int:
     options = parse_options()
-    options.work_dir.mkdir(parents=True, exist_ok=True)
     holds = True
     for part in options.parts or PARTS:
-        with tempfile.TemporaryDirectory(dir=options.work_dir) as folder:
+        with scratch_in(options.work_dir) as folder:
             holds &= run_part(part, Bench(options.command, Path(folder), options.threads), options)
         sys.stdout.flush()
     return 0 if holds else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -6,13 +6,13 @@ import math
 import os
 import platform
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from compare import LOSS_TOLERANCE, MIB, CommandError, Contender, output_of, print_markdown
+from compare import LOSS_TOLERANCE, MIB, Contender, print_markdown
+from driver import CommandError, Parser, exit_with, output_of, positive, scratch_in
 from workloads import BATCHES_OF_DATA, MOMENTUM, SGEMM_TARGET, WORKLOADS, Workload, find_workload
 
 WARMUP_STEPS = 3  # PyTorch's heap grows until then
@@ -144,31 +144,24 @@ def name_machine(outcome: Outcome, options: argparse.Namespace) -> str:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"{', '.join(WORKLOADS)} (default: all)")
+    parser = Parser("run", __doc__)
+    parser.add_names("workload", WORKLOADS)
     parser.add_argument("--budget", action="append", default=[], help="adds a row; may be repeated")
     parser.add_argument("--io-limit", default="1500M", help="with a budget (default: %(default)s)")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=2, help="timed in each round")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=positive, default=2)
+    parser.add_argument("--steps", type=positive, default=2, help="timed in each round")
+    parser.add_threads()
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the set-up")
-    parser.add_argument("--command", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--work-dir", required=True, type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    for name in set(options.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workload {name}")
-    if min(options.rounds, options.steps, options.threads) < 1:
-        parser.error("--rounds, --steps and --threads must be at least 1")
-    return options
+    parser.add_work_dir()
+    return parser.parse_args()
 
 
 def main() -> int:
     options = parse_options()
-    options.work_dir.mkdir(parents=True, exist_ok=True)
     rows, machine = [], ""
     for name in options.workloads or WORKLOADS:
         try:
-            with tempfile.TemporaryDirectory(dir=options.work_dir) as folder:
+            with scratch_in(options.work_dir) as folder:
                 outcome = measure(name, Path(folder), options)
         except CommandError as error:  # a board may have too little memory for one workload
             print(error, file=sys.stderr)
@@ -184,4 +177,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

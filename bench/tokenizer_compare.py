@@ -5,12 +5,9 @@ The ids come out of `ebbtrain predict`, through a model that returns its input.
 
 # ruff: noqa: RUF001 (the samples are in many scripts)
 
-import argparse
 import json
 import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
 import unicodedata
@@ -18,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from driver import Parser, exit_with, output_of
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
@@ -107,23 +105,20 @@ def compare(command: str, name: str, file: Path, data: Path, texts: list[str]) -
     line += ["--tokenizer", str(file), "--out", str(out), "--batch", "256", "--threads", "1"]
     environment = os.environ | {"XDG_CACHE_HOME": str(data.parent)}
     start = time.monotonic()
-    done = subprocess.run(line, capture_output=True, text=True, env=environment, check=False)
+    printed = output_of(line, env=environment)
     seconds = time.monotonic() - start
-    if done.returncode:
-        sys.exit(done.stderr)
     ours = np.load(out).ravel().astype(int).tolist()
     theirs = reference_ids(Tokenizer.from_file(str(file)), texts)
     first = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), "end")
     verdict = "equal" if ours == theirs else f"DIFFERENT from {first}"
-    peak_mib = json.loads(done.stdout)["peak_rss_bytes"] / 2**20
+    peak_mib = json.loads(printed)["peak_rss_bytes"] / 2**20
     print(f"| {name} | {data.name} | {len(theirs)} | {verdict} | {seconds:.2f} | {peak_mib:.0f} |")
     return bool(ours == theirs)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main() -> int:
+    parser = Parser("tokenizer", __doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="names on Hugging Face")
-    parser.add_argument("--command", required=True)
     parser.add_argument("--documents", type=int, default=2000)
     arguments = parser.parse_args()
     texts = documents(arguments.documents)
@@ -143,8 +138,8 @@ def main() -> None:
             for model, file in files.items()
             for data, contents in (("lines.jsonl", lines), ("whole.txt", ["".join(texts)]))
         ]
-    sys.exit(0 if all(results) else 1)
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    main()
+    exit_with(main)
