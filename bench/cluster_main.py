@@ -5,28 +5,31 @@ import contextlib
 import json
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 ADDRESSES = ("192.0.2.1", "192.0.2.2")
 NETWORK = "192.0.2.0/24"
 WORKLOADS = {
-    "resnet18": "zoo:resnet18 --batch 32",
-    "bert-base": "zoo:bert-base,length=128 --batch 16",
-    "small": "zoo:bert-base,layers=2,width=256,heads=4,vocabulary=2000,length=64 --batch 16",
+    "resnet18": "zoo:resnet18 --batch 32 --steps 7",
+    "bert-base": "zoo:bert-base,length=128 --batch 16 --steps 3",
+    "small": "zoo:bert-base,layers=2,width=256,heads=4,vocabulary=2000 --batch 16 --steps 7",
 }
 # The bucket must hold a large segment and a timer's tick, and should hide nothing more.
 SHAPES = {"1gbit": "burst 128kb latency 50ms", "1mbit": "burst 4kb latency 2s"}
+LOSS_TOLERANCE = 1e-3
 
 
 @dataclass
 class Result:
     seconds: float
     predicted_seconds: float
+    first_loss: float
     boards: list[str]
 
     @property
@@ -73,8 +76,8 @@ def rival_on(core: int) -> Iterator[None]:
 
 
 class Bench:
-    def __init__(self, command: str, steps: int, folder: Path, enter: str) -> None:
-        self.command, self.steps, self.folder, self.enter = command, steps, folder, enter
+    def __init__(self, command: str, folder: Path, enter: str) -> None:
+        self.command, self.folder, self.enter = command, folder, enter
         self.cores = sorted(os.sched_getaffinity(0))[:2]
         self.agent = folder / "agent"  # in place of ssh
         self.agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "$*"\n')
@@ -87,7 +90,7 @@ class Bench:
     def rank(self, number: int, profile: str, flags: str) -> list[str]:
         """Each board, at each speed, has a profile of its own."""
         cache = f"XDG_CACHE_HOME={self.folder / profile}"
-        train = f"train {flags} --data synthetic --threads 1 --steps {self.steps} --json"
+        train = f"train {flags} --data synthetic --threads 1 --json"
         return [
             "env",
             cache,
@@ -117,9 +120,11 @@ def measure(words: list[str]) -> Result:
     done = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         sys.exit(f"{' '.join(words)} gave {done.returncode}:\n{done.stderr}")
-    last = json.loads(done.stdout.splitlines()[-1])
+    *steps, last = map(json.loads, done.stdout.splitlines())
     boards = [line[9:] for line in done.stderr.splitlines() if line[9:].startswith("board ")]
-    result = Result(last["step_seconds"], last["predicted_step_seconds"], boards)
+    # The first step also faults its memory in.
+    seconds = statistics.median(step["seconds"] for step in steps[1:])
+    result = Result(seconds, last["predicted_step_seconds"], steps[0]["loss"], boards)
     print(f"{result.seconds:.3f} s, predicted {result.predicted_seconds:.3f} s", file=sys.stderr)
     print("".join(f"    {board}\n" for board in boards), end="", file=sys.stderr)
     return result
@@ -130,35 +135,64 @@ def report(name: str, what: str, measured: str, target: str, is_met: bool) -> bo
     return is_met
 
 
-def report_gain(name: str, what: str, slow: Result, fast: Result, target: float) -> bool:
-    gain = slow.seconds / fast.seconds
-    measured = f"{gain:.2f}x ({slow.seconds:.2f} s to {fast.seconds:.2f} s)"
+def take_turns(
+    rounds: int, slow: Callable[[], Result], fast: Callable[[], Result]
+) -> list[tuple[Result, Result]]:
+    """The two run back to back in each round, and swap places from one round to the next."""
+    pairs = []
+    for number in range(rounds):
+        first, second = (slow(), fast()) if number % 2 == 0 else (fast(), slow())
+        if abs(first.first_loss - second.first_loss) > LOSS_TOLERANCE:
+            sys.exit(f"The losses differ: {first.first_loss} and {second.first_loss}.")
+        pairs.append((first, second) if number % 2 == 0 else (second, first))
+    return pairs
+
+
+def report_gain(name: str, what: str, pairs: list[tuple[Result, Result]], target: float) -> bool:
+    gains = [slow.seconds / fast.seconds for slow, fast in pairs]
+    before, after = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
+    gain = statistics.median(gains)
+    measured = f"{gain:.2f}x ({min(gains):.2f}-{max(gains):.2f}; {before:.2f} s to {after:.2f} s)"
     return report(name, what, measured, f"{target}x", gain >= target)
 
 
-def compare(bench: Bench, name: str, extra_flags: str) -> bool:
+def report_prediction(name: str, what: str, results: list[Result]) -> bool:
+    errors = [result.error for result in results]
+    error = statistics.median(errors)
+    measured = f"{error:+.0%} ({min(errors):+.0%} to {max(errors):+.0%})"
+    return report(name, f"prediction, {what}", measured, "15%", abs(error) <= 0.15)
+
+
+def compare(bench: Bench, name: str, rounds: int, extra_flags: str) -> bool:
     flags = WORKLOADS[name]
+    planned = f"{flags} {extra_flags}"
     bench.shape("1gbit")
-    one, two = bench.alone(flags), bench.together(f"{flags} {extra_flags}")
-    met = [report_gain(name, "two ranks against one", one, two, 1.6)]
+    alike = take_turns(rounds, lambda: bench.alone(flags), lambda: bench.together(planned))
     with rival_on(bench.cores[1]):
-        equal = bench.together(f"{flags} --layout data", "slow")
-        planned = bench.together(f"{flags} {extra_flags}", "slow")
-    met.append(report_gain(name, "half speed: the plan against equal shares", equal, planned, 1.2))
+        unlike = take_turns(
+            rounds,
+            lambda: bench.together(f"{flags} --layout data", "slow"),
+            lambda: bench.together(planned, "slow"),
+        )
     bench.shape("1mbit")
     starved = bench.together(flags)
     used = sum("left out" not in board for board in starved.boards)
-    met.append(report(name, "boards used at 1 Mbit/s", str(used), "1", used == 1))
-    for what, result in {"1 Gbit/s": two, "half speed": planned, "1 Mbit/s": starved}.items():
-        error = result.error
-        met.append(report(name, f"prediction, {what}", f"{error:+.0%}", "15%", abs(error) <= 0.15))
-    return all(met)
+    return all(
+        [
+            report_gain(name, "two ranks against one", alike, 1.6),
+            report_gain(name, "half speed: the plan against equal shares", unlike, 1.2),
+            report(name, "boards used at 1 Mbit/s", str(used), "1", used == 1),
+            report_prediction(name, "1 Gbit/s", [two for _, two in alike]),
+            report_prediction(name, "half speed", [plan for _, plan in unlike]),
+            report_prediction(name, "1 Mbit/s", [starved]),
+        ]
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--command", required=True)
-    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--flags", default="", help="for the planned runs, such as a --layout")
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}")
     arguments = parser.parse_args()
@@ -166,9 +200,9 @@ def main() -> int:
     if set(names) - set(WORKLOADS) or len(os.sched_getaffinity(0)) < 2:
         parser.error(f"it needs two cores, and the workloads are {', '.join(WORKLOADS)}")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, far_board() as enter:
-        bench = Bench(arguments.command, arguments.steps, Path(folder), enter)
+        bench = Bench(arguments.command, Path(folder), enter)
         print("| Model | What | Measured | Target | Met |\n|---|---|---|---|---|")
-        met = [compare(bench, name, arguments.flags) for name in names]
+        met = [compare(bench, name, arguments.rounds, arguments.flags) for name in names]
     return 0 if all(met) else 1
 
 
