@@ -12,7 +12,7 @@
 static const char *const expense_names[EXPENSE_COUNT] = {
     [EXPENSE_PASSES] = "the forward and backward passes",
     [EXPENSE_UPDATE] = "updating weights",
-    [EXPENSE_MEMORY] = "paging and recomputing",
+    [EXPENSE_MEMORY] = "paging, recomputing and any wait for the write allowance",
     [EXPENSE_GRADIENT_SUM] = "summing gradients",
     [EXPENSE_COLUMN_EXCHANGES] = "joining split layers' results",
     [EXPENSE_STATISTICS] = "exchanging batch statistics",

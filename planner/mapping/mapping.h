@@ -66,6 +66,8 @@ struct mapping_board {
     double speed;        /* a piece takes its seconds divided by this */
     uint64_t room_bytes; /* for state, gradients and activations */
     double read_bytes_per_second, write_bytes_per_second; /* of its storage; 0 if it may not page */
+    uint64_t
+        allowed_bytes_per_day; /* of writes; a run with more keeps to that rate. 0 is no limit */
 };
 
 struct mapping_link {

@@ -5,6 +5,8 @@
 /* Adam keeps a weight and two moments for each gradient. Any further state is frozen. */
 #define MOST_STATE_PER_GRADIENT 3
 
+#define SECONDS_PER_DAY 86400.0
+
 /* ---- Seating ---- */
 
 static void share_rows(const struct chain *chain, struct seating *seating)
@@ -86,9 +88,19 @@ static double sum_seconds(double bytes, double sums, uint32_t count, struct mapp
     return sum_traffic(bytes, count) / link.bytes_per_second + 2 * sums * link.latency_seconds;
 }
 
+/* The least that a step takes if it writes so much. */
+static double paced_seconds(const struct mapping_problem *problem,
+                            const struct mapping_board *board, double written_bytes)
+{
+    double allowed_bytes = (double)board->allowed_bytes_per_day;
+    bool is_short = problem->steps > 0 && written_bytes * (double)problem->steps <= allowed_bytes;
+    return allowed_bytes == 0 || is_short ? 0 : written_bytes / allowed_bytes * SECONDS_PER_DAY;
+}
+
 /*
  * Activations leave first, each recomputed or paged so that the CPU and the storage end together.
- * State that leaves is read for every pass, and written when it changes.
+ * State that leaves is read for every pass, and written when it changes. A board that would wait
+ * for its write allowance may do better to recompute all activations.
  */
 static void price_memory(const struct duty *duty, const struct mapping_board *board, uint32_t row,
                          double column, struct board_cost *cost)
@@ -116,16 +128,24 @@ static void price_memory(const struct duty *duty, const struct mapping_board *bo
     double read = 1 / board->read_bytes_per_second, write = 1 / board->write_bytes_per_second;
     double changing = MIN(state, MOST_STATE_PER_GRADIENT * gradients);
     double weights = state - changing + MIN(changing, gradients);
-    double state_seconds = excess_state / MAX(state + sums, 1) *
-                           ((state + (2 * micro_batches - 1) * weights) * read + changing * write +
-                            (micro_batches - 1) * sums * (read + write));
+    double leaving = excess_state / MAX(state + sums, 1), resummed = (micro_batches - 1) * sums;
+    double state_written = leaving * (changing + resummed);
+    double state_seconds = leaving * (state + (2 * micro_batches - 1) * weights + resummed) * read +
+                           state_written * write;
     double paging_seconds = evicted * made * (read + write);
     double cpu_seconds = cost->passes_seconds + cost->update_seconds;
     double paged = (cpu_seconds + replay_seconds - state_seconds) /
                    MAX(paging_seconds + replay_seconds, 1e-30);
     paged = MIN(MAX(paged, 0), 1);
-    cost->memory_seconds =
-        MAX((1 - paged) * replay_seconds, state_seconds + paged * paging_seconds - cpu_seconds);
+    const double choices[] = {paged, 0};
+    cost->memory_seconds = INFINITY;
+    for (const double *share = choices; share < choices + COUNT_OF(choices); share++) {
+        double storage_seconds = fmax(
+            state_seconds + *share * paging_seconds,
+            paced_seconds(duty->chain->problem, board, state_written + *share * evicted * made));
+        cost->memory_seconds = MIN(cost->memory_seconds, MAX((1 - *share) * replay_seconds,
+                                                             storage_seconds - cpu_seconds));
+    }
 }
 
 static void price_board(const struct duty *duty, uint32_t row, uint32_t column_number,

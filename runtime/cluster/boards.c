@@ -31,6 +31,7 @@ struct ebb_boards {
     struct region strings;
     struct survey survey; /* the first board's */
     uint32_t batch;
+    uint64_t steps;
     struct appraisal last; /* boards that are alike follow one another */
     size_t count;
     struct mapping_board boards[EBB_MAX_BOARDS];
@@ -126,6 +127,8 @@ static void note_limits(const ebb_trainer *trainer, const struct survey *survey,
         fmin(storage->bytes_per_second[READING][EBB_TRANSFER_SIZES - 1], limit);
     board->write_bytes_per_second =
         fmin(storage->bytes_per_second[WRITING][EBB_TRANSFER_SIZES - 1], limit);
+    board->allowed_bytes_per_day =
+        allowance_bytes_per_day(options, storage->write_allowance_bytes_per_day);
 }
 
 static ebb_status appraise(struct ebb_boards *boards, const struct ebb_board_description *given,
@@ -148,6 +151,7 @@ static ebb_status appraise(struct ebb_boards *boards, const struct ebb_board_des
         note_limits(trainer, &survey, &appraisal.board);
         boards->last = appraisal;
         boards->batch = (uint32_t)trainer->main_request.batch;
+        boards->steps = board_planned_batches(&trainer->board, boards->batch);
     }
     if (status == EBB_OK && boards->count == 0)
         boards->survey = survey;
@@ -197,8 +201,8 @@ ebb_status ebb_boards_plan(ebb_boards *boards, struct ebb_boards_forecast *forec
     const struct survey *survey = &boards->survey;
     const struct mapping *mapping = &boards->mapping;
     struct mapping_problem problem = {
-        survey->pieces, survey->piece_count, boards->boards,     count,
-        links,          boards->batch,       survey->split_units};
+        survey->pieces, survey->piece_count, boards->boards,      count,
+        links,          boards->batch,       survey->split_units, boards->steps};
     ebb_status status = mapping_solve(&problem, &boards->mapping, error);
     free(links);
     TRY(status);
@@ -230,10 +234,7 @@ static void describe_seat(const struct ebb_boards *boards, struct seat seat,
         (seat.stage + 1 < layout->stage_count ? stage[1].first_piece
                                               : (uint32_t)boards->survey.piece_count) -
         stage->first_piece;
-    for (uint32_t i = 0; i < layout->micro_batches; i++) {
-        struct extent own = mesh_samples(layout, seat, boards->batch, i, layout->micro_batches);
-        part->samples += (uint32_t)(own.end - own.first);
-    }
+    part->samples = (uint32_t)mesh_sample_count(layout, seat, boards->batch);
     struct extent units = mesh_columns(layout, seat, boards->survey.split_units);
     part->weight_share = (double)(units.end - units.first) / boards->survey.split_units;
 }

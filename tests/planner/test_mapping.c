@@ -55,6 +55,19 @@ static void make_plain(void)
     made.links[1] = made.links[2] = (struct mapping_link){100};
 }
 
+static void a_long_run_keeps_to_the_write_allowance(void)
+{
+    make_plain();
+    made.pieces[0].activation_bytes = 1000;
+    made.boards[0] = (struct mapping_board){NULL, 1, 500, 1e6, 1e6, .allowed_bytes_per_day = 86400};
+    made.problem.steps = 10;
+    check_price(alone, 6);
+    made.problem.steps = 1000;
+    check_price(alone, 6 + 1); /* it recomputes instead */
+    made.pieces[0] = (struct mapping_piece){.state_bytes = 1500, .gradient_bytes = 500};
+    check_price(alone, 1000); /* weights must be written, at a byte a second */
+}
+
 static void a_pipeline_fills_and_drains(void)
 {
     make_plain();
@@ -189,7 +202,8 @@ static void bad_problems_and_layouts_are_refused(void)
 
 TEST_MAIN(TEST(a_pipeline_fills_and_drains), TEST(a_gradient_sum_hides_behind_earlier_layers),
           TEST(exchanges_overlap_nothing), TEST(what_does_not_fit_is_recomputed_or_paged),
-          TEST(the_search_is_near_exhaustive_search), TEST(a_slow_link_leaves_one_board),
-          TEST(a_half_speed_board_gets_a_smaller_share), TEST(every_further_good_board_helps),
-          TEST(a_very_slow_board_is_left_out), TEST(boards_hold_together_what_none_holds_alone),
+          TEST(a_long_run_keeps_to_the_write_allowance), TEST(the_search_is_near_exhaustive_search),
+          TEST(a_slow_link_leaves_one_board), TEST(a_half_speed_board_gets_a_smaller_share),
+          TEST(every_further_good_board_helps), TEST(a_very_slow_board_is_left_out),
+          TEST(boards_hold_together_what_none_holds_alone),
           TEST(bad_problems_and_layouts_are_refused))

@@ -51,6 +51,16 @@ struct extent mesh_samples(const struct mapping_layout *layout, struct seat seat
                            first + mapping_boundary(count, through, MAX(total, 1))};
 }
 
+int64_t mesh_sample_count(const struct mapping_layout *layout, struct seat seat, int64_t batch)
+{
+    int64_t count = 0;
+    for (uint32_t i = 0; i < layout->micro_batches; i++) {
+        struct extent own = mesh_samples(layout, seat, batch, i, layout->micro_batches);
+        count += own.end - own.first;
+    }
+    return count;
+}
+
 bool mesh_cuts(const struct mapping_layout *layout, uint32_t stage, int64_t length)
 {
     return layout->stages[stage].columns > 1 && length >= layout->stages[stage].columns;

@@ -22,6 +22,9 @@ uint32_t mesh_stage_of(const struct mapping_layout *layout, uint32_t piece);
 struct extent mesh_samples(const struct mapping_layout *layout, struct seat seat, int64_t batch,
                            uint32_t micro_batch, uint32_t micro_batches);
 
+/* How many it has of the whole batch. */
+int64_t mesh_sample_count(const struct mapping_layout *layout, struct seat seat, int64_t batch);
+
 /* Whether the stage's columns share a loop of this length. If not, each runs all of it. */
 bool mesh_cuts(const struct mapping_layout *layout, uint32_t stage, int64_t length);
 
