@@ -19,8 +19,9 @@
 #define ENOUGH_SECONDS 0.06 /* for one signature, once it has had three runs */
 #define SLOW_SECONDS 0.25   /* with this much, fewer are exact enough */
 
-/* A sample of a step spans many of a scheduler's slices, and of a CPU quota's periods. */
-#define SAMPLE_SECONDS 1.5
+/* A stretch of a sample spans many of a scheduler's slices, and a few of a CPU quota's periods. */
+#define STRETCHES 8
+#define STRETCH_SECONDS 0.25
 #define LEAST_SAMPLE_SECONDS 0.1
 
 /* A signature that the profile lacks. */
@@ -109,17 +110,21 @@ static ebb_status run_once(struct bench *bench, const struct task *task, double 
     return EBB_OK;
 }
 
+static void insert_sorted(double *sorted, int count, double number)
+{
+    for (; count > 0 && sorted[count - 1] > number; count--)
+        sorted[count] = sorted[count - 1];
+    sorted[count] = number;
+}
+
 static ebb_status run_again(struct bench *bench, struct subject *subject, ebb_error *error)
 {
     if (subject->total_seconds >= (subject->runs < 3 ? SLOW_SECONDS : ENOUGH_SECONDS))
         return EBB_OK;
-    double seconds, *sorted = subject->sorted_seconds;
+    double seconds;
     TRY(run_once(bench, subject->task, &seconds, error));
     subject->total_seconds += seconds;
-    int place = subject->runs++;
-    for (; place > 0 && sorted[place - 1] > seconds; place--)
-        sorted[place] = sorted[place - 1];
-    sorted[place] = seconds;
+    insert_sorted(subject->sorted_seconds, subject->runs++, seconds);
     return EBB_OK;
 }
 
@@ -212,19 +217,26 @@ ebb_status measure_tasks(struct profile *profile, const struct board *board,
     return status;
 }
 
+/* Other work only ever slows a stretch, so the lower quartile leaves out what does not last. */
 static ebb_status run_sample(struct bench *bench, const double *seconds, double *pace,
                              ebb_error *error)
 {
     const struct tasks *tasks = bench->tasks;
-    double taken_seconds = 0, priced_seconds = 0;
-    for (size_t i = 0; i < tasks->list.count && taken_seconds < SAMPLE_SECONDS; i++) {
+    double taken_seconds = 0, priced_seconds = 0, paces[STRETCHES] = {1};
+    int count = 0;
+    for (size_t i = 0; i < tasks->list.count && count < STRETCHES; i++) {
         uint64_t number = random_shuffle(0, i, tasks->list.count);
         double own_seconds;
         TRY(run_once(bench, &tasks->list.items[number], &own_seconds, error));
         taken_seconds += own_seconds;
         priced_seconds += seconds[number];
+        bool ends_short_step = count == 0 && i + 1 == tasks->list.count;
+        if (priced_seconds > 0 && (taken_seconds >= STRETCH_SECONDS || ends_short_step)) {
+            insert_sorted(paces, count++, taken_seconds / priced_seconds);
+            taken_seconds = priced_seconds = 0;
+        }
     }
-    *pace = priced_seconds > 0 ? taken_seconds / priced_seconds : 1;
+    *pace = paces[count / 4];
     return EBB_OK;
 }
 
