@@ -4,6 +4,30 @@
 #include "tools/console.h"
 #include "tools/process.h"
 
+#include <math.h>
+#include <signal.h>
+#include <unistd.h>
+
+/* Boards take their time to load MPI, so its start and its end get so many timeouts. */
+#define TIMEOUTS_TO_MEET 4
+#define LONGEST_ALARM_SECONDS 1e9
+
+static void give_up(int signal_number)
+{
+    static const char message[] = "ebbtrain: a board did not answer while MPI started or ended. "
+                                  "Check that each is up, and runs `train --cluster`\n";
+    (void)signal_number, (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(EBB_FAILED);
+}
+
+/* MPI's start and end wait for ever for a silent board, and cannot be interrupted. */
+static void limit_meeting(double timeout_seconds)
+{
+    double seconds = timeout_seconds > 0 ? timeout_seconds : EBB_CLUSTER_TIMEOUT_SECONDS;
+    signal(SIGALRM, give_up);
+    alarm((unsigned)ceil(fmin(TIMEOUTS_TO_MEET * seconds, LONGEST_ALARM_SECONDS)));
+}
+
 ebb_status cluster_add_data(const struct job *job, ebb_error *error)
 {
     ebb_data *const sets[] = {job->data, job->validation, job->test};
@@ -41,7 +65,9 @@ ebb_status cluster_run(const struct arguments *arguments,
                                           arguments->layout, arguments->shares,
                                           (unsigned)arguments->micro_batches};
     ebb_cluster *cluster;
+    limit_meeting(options.timeout_seconds);
     ebb_status status = ebb_cluster_open(&options, &cluster, error);
+    alarm(0);
     if (!cluster)
         return status;
     struct job job = {0};
@@ -61,6 +87,8 @@ ebb_status cluster_run(const struct arguments *arguments,
     if (status != EBB_OK && reports)
         print_line(stderr, "ebbtrain: %s", error->message);
     error->message[0] = '\0';
+    limit_meeting(options.timeout_seconds);
     ebb_cluster_close(cluster);
+    alarm(0);
     return status;
 }

@@ -20,19 +20,22 @@ struct ebb_trainer;
 
 typedef struct ebb_cluster ebb_cluster;
 
+#define EBB_CLUSTER_TIMEOUT_SECONDS 30.0
+
 struct ebb_cluster_options {
     size_t size;
-    double timeout_seconds; /* a board that is silent for so long is lost; 0 is 30 */
+    double timeout_seconds; /* a board that is silent for so long is lost; 0 is the above */
 
     /* Only rank 0's count. With `layout` NULL the search chooses all three. */
     const char *layout;     /* "data", "pipeline", "tensor", or stages as in "2x1,1x2" */
-    const char *shares;     /* of the work, by rank, as in "2,1,1"; NULL is equal ones */
+    const char *shares;     /* by rank, as in "2,1,1"; NULL is equal ones; "auto" follows speeds */
     unsigned micro_batches; /* 0 chooses */
 };
 
 /*
  * Starts MPI, unless the program has with MPI_THREAD_MULTIPLE. If it fails after that it still sets
- * `cluster`, which must then be settled and closed. `options` may be NULL.
+ * `cluster`, which must then be settled and closed. `options` may be NULL. MPI waits without a
+ * limit for a board that falls silent while it starts or ends, and so do this and the closing.
  */
 EBB_API ebb_status ebb_cluster_open(const struct ebb_cluster_options *options,
                                     ebb_cluster **cluster, ebb_error *error);
@@ -58,7 +61,7 @@ EBB_API ebb_status ebb_cluster_settle(ebb_cluster *cluster, ebb_status status, b
 /* After the trainer. If the cluster has failed, the process must then end with a failure. */
 EBB_API void ebb_cluster_close(ebb_cluster *cluster);
 
-/* Each board's part, in sentences. NULL past the last, and for a trainer on one board. */
+/* Each board's part at the start, in sentences. NULL past the last, and without a cluster. */
 EBB_API const char *ebb_trainer_layout(const struct ebb_trainer *trainer, size_t index);
 
 #ifdef __cplusplus

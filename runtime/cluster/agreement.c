@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Raise it when the commands, the parcels or the pass change within a release. */
-#define PROTOCOL 1
+#define PROTOCOL 2
 
 /* Ranks of different releases exchange it, so it never changes. */
 struct greeting {

@@ -6,15 +6,20 @@
 #include "runtime/cluster/forced.h"
 #include "runtime/cluster/links/measure_links.h"
 #include "runtime/cluster/split/mesh.h"
-#include "runtime/compile/planning.h"
+#include "runtime/compile/allowance.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+/* Boards of one kind that measure within this are taken as equal, until their steps say otherwise.
+ */
+#define NOTABLE_DIFFERENCE 1.25
+
 struct figures {
     double seconds;
+    uint64_t kind; /* of its processor and thread count */
     struct mapping_board board;
     struct mapping_link links[MAPPING_MAX_BOARDS];
 };
@@ -24,7 +29,9 @@ static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey
                                 struct figures *figures, ebb_error *error)
 {
     struct board *board = &trainer->board;
-    figures->seconds = survey->seconds;
+    figures->seconds = fmax(survey->seconds, 1e-9);
+    figures->kind = fingerprint(trainer->profile.cpu, strlen(trainer->profile.cpu),
+                                (uint64_t)board->options.threads);
     figures->board.room_bytes = board_room_bytes(board);
     if (board->options.no_paging)
         return EBB_OK;
@@ -39,7 +46,20 @@ static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey
         TRY(planning_price_storage(&planning, &none, error));
     figures->board.read_bytes_per_second = planning.storage.read_bytes_per_second;
     figures->board.write_bytes_per_second = planning.storage.write_bytes_per_second;
+    figures->board.allowed_bytes_per_day =
+        allowance_bytes_per_day(&board->options, planning.default_allowance_bytes);
     return EBB_OK;
+}
+
+static double settled_speed(const struct mapping_board *boards, const uint64_t *kinds, size_t rank,
+                            double speed)
+{
+    for (size_t other = 0; other < rank; other++) {
+        double ratio = speed / boards[other].speed;
+        if (kinds[other] == kinds[rank] && fmax(ratio, 1 / ratio) < NOTABLE_DIFFERENCE)
+            return boards[other].speed;
+    }
+    return speed;
 }
 
 static ebb_status take_census(struct team *team, const struct figures *own,
@@ -47,13 +67,15 @@ static ebb_status take_census(struct team *team, const struct figures *own,
 {
     struct ebb_cluster *cluster = team->cluster;
     size_t count = (size_t)cluster->count;
+    uint64_t kinds[MAPPING_MAX_BOARDS];
     for (size_t rank = 0; rank < count; rank++) {
         struct figures figures = *own;
         if (rank > 0)
             TRY(links_receive(cluster->links, (int)rank, &figures, sizeof figures, error));
         boards[rank] = figures.board;
         boards[rank].name = cluster->hosts[rank];
-        boards[rank].speed = fmax(own->seconds, 1e-9) / fmax(figures.seconds, 1e-9);
+        kinds[rank] = figures.kind;
+        boards[rank].speed = settled_speed(boards, kinds, rank, own->seconds / figures.seconds);
         memcpy(team->links + rank * count, figures.links, count * sizeof *figures.links);
     }
     return EBB_OK;
@@ -63,12 +85,8 @@ static void describe_member(const struct mapping_problem *problem,
                             const struct mapping_layout *layout, struct seat seat, FILE *line)
 {
     const struct mapping_stage *stage = &layout->stages[seat.stage];
-    int64_t samples = 0;
-    for (uint32_t i = 0; i < layout->micro_batches; i++) {
-        struct extent own = mesh_samples(layout, seat, problem->batch, i, layout->micro_batches);
-        samples += own.end - own.first;
-    }
-    fprintf(line, "%" PRId64 " of %" PRIu32 " samples", samples, problem->batch);
+    fprintf(line, "%" PRId64 " of %" PRIu32 " samples",
+            mesh_sample_count(layout, seat, problem->batch), problem->batch);
     if (layout->micro_batches > 1)
         fprintf(line, " in %" PRIu32 " micro-batches", layout->micro_batches);
     if (stage->columns > 1) {

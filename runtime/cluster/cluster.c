@@ -35,6 +35,7 @@ static ebb_status join(ebb_cluster *cluster, const struct ebb_cluster_options *o
     if (cluster->rank > 0)
         return EBB_OK;
     cluster->is_forced = options->layout != NULL;
+    cluster->follows_speeds = !cluster->is_forced || forced_shares_are_auto(options);
     if (cluster->is_forced)
         return forced_parse(options, cluster->count, &cluster->forced, cluster->forced_shares,
                             error);
@@ -56,7 +57,9 @@ ebb_status ebb_cluster_open(const struct ebb_cluster_options *given, ebb_cluster
     if (!cluster)
         return fail_memory(error);
     uint64_t before_bytes = process_held_bytes();
-    ebb_status status = links_open(options.timeout_seconds, &cluster->links, error);
+    ebb_status status = links_open(options.timeout_seconds > 0 ? options.timeout_seconds
+                                                               : EBB_CLUSTER_TIMEOUT_SECONDS,
+                                   &cluster->links, error);
     if (!cluster->links) {
         free(cluster);
         return status;
@@ -146,6 +149,8 @@ static ebb_status obey(ebb_cluster *cluster, const ebb_model *model,
         } else if (command.kind == COMMAND_DESTROY) {
             ebb_trainer_destroy(*trainer);
             *trainer = NULL;
+        } else if (command.kind == COMMAND_SHARE) {
+            TRY(balance_share(*trainer, &command, &(bool){false}, error));
         } else {
             TRY((command.kind == COMMAND_RUN ? run_batch : relay_serve)(*trainer, &command, error));
         }

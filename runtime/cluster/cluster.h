@@ -18,6 +18,7 @@ enum command_kind {
     COMMAND_RUN,
     COMMAND_READ,
     COMMAND_WRITE,
+    COMMAND_SHARE,
     COMMAND_DESTROY,
     COMMAND_END,
 };
@@ -42,6 +43,7 @@ struct command {
             uint32_t tensor, slot;
             int64_t origin[MAX_RANK], dims[MAX_RANK];
         } box;
+        uint32_t shares[MAPPING_MAX_BOARDS]; /* of the samples, by member */
     };
 };
 
@@ -50,12 +52,26 @@ struct ebb_cluster {
     int rank, count;
     uint64_t opened_bytes;             /* what MPI added to the RSS */
     char hosts[MAX_RANKS][NAME_BYTES]; /* rank 0 knows them all, and the others their own */
-    bool is_forced, has_trainer;
+    bool is_forced, follows_speeds, has_trainer;
     struct mapping_layout forced;
     uint32_t forced_shares[MAPPING_MAX_BOARDS];
     ebb_data *sets[MAX_DATA_SETS];
     size_t set_count;
     struct arena ring; /* it outlives a trainer that fails, whose parcels may still arrive */
+};
+
+/* The latest training batches, added up. */
+struct window {
+    uint64_t batches;
+    double seconds;
+    double busy_seconds[MAX_RANKS]; /* those in which a board waited for no other */
+};
+
+struct balance {
+    struct window window;
+    double planning_seconds; /* that the boards last took */
+    int patience;            /* a factor on the window's length */
+    bool has_told;
 };
 
 struct team {
@@ -71,11 +87,13 @@ struct team {
     /* Rank 0's. */
     struct mapping *mapping;
     struct mapping_link *links;
-    double batch_seconds; /* as rehearsed */
+    double batch_seconds, rehearsed_seconds[MAX_RANKS]; /* as rehearsed: in all, and each at work */
+    struct balance balance;
     char (*lines)[192];
     struct state whole; /* all tensors, in cells that travel */
 
     bool is_training;     /* in the batch that is running */
+    double busy_seconds;  /* of that batch, as in a window */
     double ready_seconds; /* rank 0's: when the others' write allowances permit a step */
     double paced_seconds; /* that this batch has waited for them */
 };
@@ -102,6 +120,15 @@ ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *surve
 
 /* All ranks of the layout together, once each has its plan. It also proves that none will hang. */
 ebb_status predict_step(struct ebb_trainer *trainer, ebb_error *error);
+
+/* ---- balance.c ---- */
+
+/* Rank 0, before a training batch: has the samples shared anew, if the window shows a gain. */
+ebb_status balance_keep(struct ebb_trainer *trainer, ebb_error *error);
+
+/* All ranks of the layout together. The earlier shares stay if a board has no room for these. */
+ebb_status balance_share(struct ebb_trainer *trainer, const struct command *command,
+                         bool *is_adopted, ebb_error *error);
 
 /* ---- relay.c ---- */
 

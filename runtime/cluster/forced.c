@@ -44,11 +44,11 @@ static ebb_status parse_shares(const char *given, int board_count, uint32_t *sha
     }
     if (is_valid && any && !(text && *text))
         return EBB_OK;
-    return fail(
-        error, EBB_INVALID,
-        "the shares \"%s\": expected %d whole numbers from 0 to %d, one for each rank, with "
-        "commas, and not all 0",
-        given, board_count, MOST_SHARE);
+    return fail(error, EBB_INVALID,
+                "the shares \"%s\": expected auto, or %d whole numbers from 0 to %d, one for each "
+                "rank, with "
+                "commas, and not all 0",
+                given, board_count, MOST_SHARE);
 }
 
 static void add_stage(struct mapping_layout *layout, uint32_t rows, uint32_t columns)
@@ -85,6 +85,11 @@ static ebb_status parse_meshes(const char *given, uint32_t board_count,
     return EBB_OK;
 }
 
+bool forced_shares_are_auto(const struct ebb_cluster_options *options)
+{
+    return options->shares && strcmp(options->shares, "auto") == 0;
+}
+
 ebb_status forced_parse(const struct ebb_cluster_options *options, int board_count,
                         struct mapping_layout *layout, uint32_t shares[MAPPING_MAX_BOARDS],
                         ebb_error *error)
@@ -93,7 +98,8 @@ ebb_status forced_parse(const struct ebb_cluster_options *options, int board_cou
     if (options->micro_batches > MAPPING_MAX_MICRO_BATCHES)
         return fail(error, EBB_INVALID, "there are %u micro-batches, and the limit is %d",
                     options->micro_batches, MAPPING_MAX_MICRO_BATCHES);
-    TRY(parse_shares(options->shares, board_count, shares, error));
+    TRY(parse_shares(forced_shares_are_auto(options) ? NULL : options->shares, board_count, shares,
+                     error));
     uint32_t boards[MAPPING_MAX_BOARDS] = {0}, working_count = 0;
     for (uint32_t rank = 0; rank < (uint32_t)board_count; rank++) {
         boards[working_count] = rank;

@@ -16,4 +16,7 @@ ebb_status forced_complete(const struct mapping_problem *problem,
                            const uint32_t shares[MAPPING_MAX_BOARDS], struct mapping_layout *layout,
                            ebb_error *error);
 
+/* Whether the shares start equal, and then follow the boards' speeds. */
+bool forced_shares_are_auto(const struct ebb_cluster_options *options);
+
 #endif

@@ -77,6 +77,11 @@ static ebb_status rehearse_all(struct team *team, ebb_error *error)
             status = receive_script(cluster->links, rank, &scripts[rank], error);
     if (status == EBB_OK)
         status = rehearse(scripts, cluster->count, team->links, &team->batch_seconds, error);
+    for (int rank = 0; rank < cluster->count; rank++) {
+        team->rehearsed_seconds[rank] = 0;
+        FOR_EACH (cue, &scripts[rank].cues)
+            team->rehearsed_seconds[rank] += cue->seconds;
+    }
     for (int rank = 1; rank < cluster->count; rank++)
         vector_free(&scripts[rank].cues);
     return status;
@@ -96,7 +101,8 @@ ebb_status predict_step(struct ebb_trainer *trainer, ebb_error *error)
     TRY(rehearse_all(team, error));
     const struct ebb_options *options = &trainer->board.options;
     double seconds = team->batch_seconds * options->accumulate;
-    if (options->step_deadline_seconds == 0 || seconds <= options->step_deadline_seconds)
+    if (options->step_deadline_seconds == 0 || trainer->batches_done > 0 ||
+        seconds <= options->step_deadline_seconds)
         return EBB_OK;
     return fail(error, EBB_NO_PLAN, "a step on these boards takes %.3g s, and the deadline is %g s",
                 seconds, options->step_deadline_seconds);

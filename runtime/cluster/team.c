@@ -100,8 +100,12 @@ static ebb_status join(struct ebb_trainer *trainer, ebb_error *error)
         return EBB_OK;
     if (cluster->rank == 0)
         TRY(relay_start(trainer, error));
+    double start_seconds = clock_seconds();
     TRY(plan_part(trainer, error));
-    return predict_step(trainer, error);
+    TRY(predict_step(trainer, error));
+    team->balance =
+        (struct balance){.planning_seconds = clock_seconds() - start_seconds, .patience = 1};
+    return EBB_OK;
 }
 
 ebb_status team_plan(struct ebb_trainer *trainer, ebb_error *error)
@@ -146,7 +150,7 @@ void team_free(struct ebb_trainer *trainer)
     free(team);
 }
 
-/* ---- The others' write allowances ---- */
+/* ---- Between steps ---- */
 
 double team_wait_seconds(const struct ebb_trainer *trainer)
 {
@@ -164,22 +168,38 @@ static void await_allowances(struct ebb_trainer *trainer)
         usleep((useconds_t)ceil(1e6 * fmin(seconds, NAP_SECONDS)));
 }
 
-static ebb_status gather_allowances(struct ebb_trainer *trainer, ebb_error *error)
+/* What a board tells rank 0 after a training batch. */
+struct news {
+    double wait_seconds; /* for its write allowance */
+    double busy_seconds;
+};
+
+static ebb_status gather_news(struct ebb_trainer *trainer, ebb_error *error)
 {
     struct team *team = trainer->team;
     const struct ebb_cluster *cluster = team->cluster;
-    struct ebb_writes writes = {sizeof writes};
-    double *seconds = &writes.wait_seconds;
     if (cluster->rank > 0) {
+        struct ebb_writes writes = {sizeof writes};
         TRY(ebb_trainer_writes(trainer, &writes, error));
-        return links_send(cluster->links, rank_bit(0), seconds, sizeof *seconds, error);
+        struct news news = {writes.wait_seconds, team->busy_seconds};
+        return links_send(cluster->links, rank_bit(0), &news, sizeof news, error);
     }
+    struct window *window = &team->balance.window;
+    const struct ebb_report *report = &trainer->execution.report;
+    window->batches++;
+    window->seconds += report->seconds;
+    window->busy_seconds[0] += team->busy_seconds;
     for (int rank = 1; rank < cluster->count; rank++) {
+        struct news news;
         if (!(team->followers & rank_bit(rank)))
             continue;
-        TRY(links_receive(cluster->links, rank, seconds, sizeof *seconds, error));
-        team->ready_seconds = fmax(team->ready_seconds, clock_seconds() + *seconds);
+        TRY(links_receive(cluster->links, rank, &news, sizeof news, error));
+        team->ready_seconds = fmax(team->ready_seconds, clock_seconds() + news.wait_seconds);
+        window->busy_seconds[rank] += news.busy_seconds;
     }
+    /* While an allowance sets the pace, the boards' speeds do not matter. */
+    if (report->paced_seconds > 0)
+        *window = (struct window){0};
     return EBB_OK;
 }
 
@@ -203,8 +223,10 @@ ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
         return fail(error, EBB_INVALID,
                     "a cluster takes only the latest batch of a data set that was added to it");
     team->paced_seconds = 0;
-    if (team->is_training)
+    if (team->is_training && !trainer->cancelled) {
+        TRY(cluster_check(team->cluster, balance_keep(trainer, error), error));
         await_allowances(trainer);
+    }
     if (atomic_exchange(&trainer->cancelled, false))
         return fail(error, EBB_CANCELLED, "cancelled");
     const ebb_data *data = cluster->sets[set];
@@ -220,7 +242,7 @@ ebb_status team_end(struct ebb_trainer *trainer, ebb_status status, ebb_error *e
     if (!trainer->team)
         return status;
     if (status == EBB_OK && trainer->team->is_training)
-        status = gather_allowances(trainer, error);
+        status = gather_news(trainer, error);
     return cluster_check(trainer->team->cluster, status, error);
 }
 
@@ -237,9 +259,11 @@ ebb_status team_run(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
         return executor_run(execution, pauses, error);
     struct links *links = execution->step.links = trainer->team->cluster->links;
     execution->cancelled = &trainer->team->is_never_cancelled;
-    double waited_seconds = links_waited_seconds(links);
+    double start_seconds = clock_seconds(), earlier_seconds = links_waited_seconds(links);
     ebb_status status = executor_run(execution, pauses, error);
-    execution->report.stall_seconds += links_waited_seconds(links) - waited_seconds;
+    double waited_seconds = links_waited_seconds(links) - earlier_seconds;
+    trainer->team->busy_seconds = clock_seconds() - start_seconds - waited_seconds;
+    execution->report.stall_seconds += waited_seconds;
     execution->report.paced_seconds += trainer->team->paced_seconds;
     execution->report.seconds += trainer->team->paced_seconds;
     /* At once, since the links point into the program until they have failed. */

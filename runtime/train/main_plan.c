@@ -230,6 +230,15 @@ static ebb_status finish(struct ebb_trainer *trainer, struct planning *planning,
     return status;
 }
 
+ebb_status trainer_compile_training(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct step_request accumulating = trainer->main_request;
+    accumulating.only_accumulates =
+        accumulating.kind == STEP_TRAIN && accumulating.optimizer.accumulate > 1;
+    TRY(trainer_compile(trainer, &accumulating, error));
+    return trainer_compile(trainer, &trainer->main_request, error);
+}
+
 static ebb_status plan_static(struct ebb_trainer *trainer, struct ebb_plan_summary *summary,
                               ebb_error *error)
 {
@@ -241,11 +250,7 @@ static ebb_status plan_static(struct ebb_trainer *trainer, struct ebb_plan_summa
                                   : plan_through_cache(trainer, &planning, program, error);
     TRY(finish(trainer, &planning, program, status, error));
     *summary = program->summary;
-    struct step_request accumulating = trainer->main_request;
-    accumulating.only_accumulates =
-        accumulating.kind == STEP_TRAIN && accumulating.optimizer.accumulate > 1;
-    TRY(trainer_compile(trainer, &accumulating, error));
-    return trainer_compile(trainer, &trainer->main_request, error);
+    return trainer_compile_training(trainer, error);
 }
 
 ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error)

@@ -113,6 +113,9 @@ ebb_status trainer_break(struct ebb_trainer *trainer, const ebb_error *cause, eb
 /* With no programs, chooses the configuration and the state's homes, and plans the main program. */
 ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error);
 
+/* With no program active, compiles those of an update that the cache lacks: the main one last. */
+ebb_status trainer_compile_training(struct ebb_trainer *trainer, ebb_error *error);
+
 /* With no programs, the least room with which that succeeds. Leaves none. */
 ebb_status trainer_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error);
 ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, uint64_t room_bytes,

@@ -4,6 +4,7 @@
 #include "runtime/cluster/rehearsal.h"
 #include "runtime/cluster/split/exchange.h"
 #include "runtime/cluster/split/mesh.h"
+#include "runtime/cluster/split/reshare.h"
 #include "runtime/cluster/split/roles.h"
 #include "runtime/compile/program.h"
 #include "runtime/model.h"
@@ -23,6 +24,7 @@ struct board_part {
     struct program *program;
     VECTOR(const struct parcel *) started;
     double flops;
+    size_t covered_sums; /* of statistics, that a heavy task follows before they are awaited */
     uint64_t state_bytes;
 };
 
@@ -38,8 +40,10 @@ static void follow_parcels(struct board_part *part)
 {
     const struct tasks *tasks = &part->program->tasks;
     VECTOR(const struct parcel *) flying = {0};
+    const struct parcel *last = NULL, *covered = NULL;
     FOR_EACH (task, &tasks->list) {
         const struct node *node = task_node(tasks, task);
+        covered = node->op->is_heavy ? last : covered;
         part->flops += task_flops(tasks, task);
         if (!node->chunk || task->gathered_input != NOT_A_GATHER)
             continue;
@@ -51,7 +55,9 @@ static void follow_parcels(struct board_part *part)
             REQUIRE(i == flying.count &&
                     parcel->data + parcel_room_bytes(parcel) <= ring + RING_BYTES);
             REQUIRE(vector_push(&flying, parcel) && vector_push(&part->started, parcel));
+            last = parcel;
         } else {
+            part->covered_sums += parcel == covered && parcel->dtype == DTYPE_F64;
             REQUIRE(i < flying.count && flying.items[i] == parcel);
             flying.items[i] = flying.items[--flying.count];
         }
@@ -113,6 +119,7 @@ static struct partition make_partition(const struct step_request *request, const
 /* The most that one board has of each. */
 struct load {
     double flops, state_bytes;
+    size_t covered_sums;
 };
 
 static struct load check_layout(const char *source, const char *name, int boards, double clip_norm)
@@ -140,7 +147,8 @@ static struct load check_layout(const char *source, const char *name, int boards
             program_configure(part->program, &board, &configuration, UINT64_MAX, &test_error));
         follow_parcels(part);
         load = (struct load){fmax(load.flops, part->flops),
-                             fmax(load.state_bytes, (double)part->state_bytes)};
+                             fmax(load.state_bytes, (double)part->state_bytes),
+                             MAX(load.covered_sums, part->covered_sums)};
         for (int other = 0; other < rank; other++)
             check_pair(parts, other, rank);
     }
@@ -173,6 +181,43 @@ static void each_kind_divides_the_work(void)
     CHECK(pipeline.flops < 0.7 * one.flops, "pipeline: %g of %g", pipeline.flops, one.flops);
     CHECK(MAX(tensor.state_bytes, pipeline.state_bytes) < 0.9 * one.state_bytes,
           "a board holds all the weights");
+}
+
+static void gradients_of_weights_fill_the_waits_for_batch_norm(void)
+{
+    size_t count = check_layout(fixture_path("resnet/model.onnx"), "data", 2, 0).covered_sums;
+    CHECK(count >= 3, "only %zu sums overlap a convolution", count);
+}
+
+static double reshare(const char *name, unsigned micro_batches, const double *busy_seconds,
+                      struct mapping_layout *layout)
+{
+    uint32_t shares[MAPPING_MAX_BOARDS];
+    struct ebb_cluster_options options = {
+        .layout = name, .shares = "auto", .micro_batches = micro_batches};
+    REQUIRE_OK(forced_parse(&options, 4, layout, shares, &test_error));
+    return reshare_samples(layout, BATCH, busy_seconds);
+}
+
+static int64_t samples_at(const struct mapping_layout *layout, uint32_t stage, uint32_t row)
+{
+    return mesh_sample_count(layout, (struct seat){stage, row}, BATCH);
+}
+
+static void samples_are_shared_anew_by_the_times_taken(void)
+{
+    struct mapping_layout layout;
+    CU_ASSERT(reshare("4", 1, (double[]){3, 3, 3, 3}, &layout) == 0);
+    CU_ASSERT(reshare("2", 1, (double[]){6, 12}, &layout) == 4 && samples_at(&layout, 0, 0) == 8);
+    /* A row is as slow as its slowest column. */
+    CU_ASSERT(reshare("2x2", 1, (double[]){6, 18, 6, 6}, &layout) == 9 &&
+              samples_at(&layout, 0, 0) == 3);
+    CU_ASSERT(layout.members[0].data_share == layout.members[1].data_share);
+    /* However slow, it keeps a sample of each micro-batch. */
+    CU_ASSERT(reshare("1,2", 3, (double[]){1, 6, 600}, &layout) == 300 &&
+              samples_at(&layout, 1, 1) == 3);
+    /* Nothing is gained while another stage sets the pace. */
+    CU_ASSERT(reshare("1,2", 1, (double[]){20, 6, 12}, &layout) == 0);
 }
 
 static void a_pipeline_keeps_few_micro_batches_alive(void)
@@ -234,5 +279,7 @@ static void a_rehearsal_overlaps_transfers_and_finds_a_hang(void)
 }
 
 TEST_MAIN(TEST(boards_agree_on_every_parcel), TEST(each_kind_divides_the_work),
+          TEST(gradients_of_weights_fill_the_waits_for_batch_norm),
+          TEST(samples_are_shared_anew_by_the_times_taken),
           TEST(a_pipeline_keeps_few_micro_batches_alive), TEST(mistyped_layouts_are_refused),
           TEST(a_rehearsal_overlaps_transfers_and_finds_a_hang))

@@ -288,17 +288,30 @@ static void ranks_that_disagree_stop_with_one_message(void)
     check_stopped(run_odd_rank("./other-release", JOB("regressor")), 2, "runs ebbtrain X");
 }
 
-static void wait_for_file(pid_t launcher, const char *pattern)
+static bool is_running(pid_t launcher)
 {
-    for (siginfo_t ended = {0}; count_matches(pattern) == 0; usleep(1000))
-        REQUIRE(waitid(P_PID, (id_t)launcher, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-                !ended.si_pid);
+    siginfo_t ended = {0};
+    return waitid(P_PID, (id_t)launcher, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && !ended.si_pid;
 }
 
-/* Waits for the run's first checkpoint, and then signals the rank that was started last. */
-static void signal_last_rank(pid_t launcher, const char *checkpoints, int signal_number)
+static void wait_for_file(pid_t launcher, const char *pattern)
 {
-    wait_for_file(launcher, checkpoints);
+    for (; count_matches(pattern) == 0; usleep(1000))
+        REQUIRE(is_running(launcher));
+}
+
+static void wait_for_growth(pid_t launcher, const char *path, off_t bytes)
+{
+    struct stat before, now;
+    REQUIRE(stat(path, &before) == 0);
+    for (; stat(path, &now) == 0 && now.st_size < before.st_size + bytes; usleep(1000))
+        REQUIRE(is_running(launcher));
+}
+
+/* The rank that was started last, once the run has made this file. */
+static pid_t last_rank(pid_t launcher, const char *pattern)
+{
+    wait_for_file(launcher, pattern);
     char path[64], line[256] = "", *next = line;
     snprintf(path, sizeof path, "/proc/%d/task/%d/children", launcher, launcher);
     FILE *children = fopen(path, "re");
@@ -307,7 +320,49 @@ static void signal_last_rank(pid_t launcher, const char *checkpoints, int signal
     long rank = 0;
     for (long child; (child = strtol(next, &next, 10)) > 0;)
         rank = child;
-    REQUIRE(rank > 0 && kill((pid_t)rank, signal_number) == 0);
+    REQUIRE(rank > 0);
+    return (pid_t)rank;
+}
+
+/* Lets the rank run for a part of the time, as if its board were throttled. */
+static void hinder_until_said(pid_t launcher, pid_t rank, const char *path, const char *words)
+{
+    while (is_running(launcher) && !file_holds(path, words)) {
+        kill(rank, SIGSTOP);
+        usleep(8000);
+        kill(rank, SIGCONT);
+        usleep(2000);
+    }
+}
+
+#define STEADY_JOB                                                                                 \
+    ZOO_BERT "width=64,length=16 --data synthetic --threads 1 --json --batch 12 --lr 0.001"
+
+static void a_board_that_slows_down_gives_up_samples(void)
+{
+    if (!has_mpi())
+        return;
+    FILE *notes = fopen("notes", "we");
+    REQUIRE(notes);
+    pid_t launcher = launch_start(
+        &(struct launch){"mpirun", .err_descriptor = fileno(notes), .is_system = true},
+        "-n 2 ./ebbtrain train " STEADY_JOB " --steps 3000 --run-dir slowed --checkpoint-every 1h "
+        "--cluster --layout data --shares auto");
+    fclose(notes);
+    hinder_until_said(launcher, last_rank(launcher, "slowed/metrics.jsonl"), "notes",
+                      "they now take");
+    REQUIRE(file_holds("notes", "they now take"));
+    wait_for_growth(launcher, "slowed/metrics.jsonl", 500);
+    REQUIRE(kill(launcher, SIGINT) == 0);
+    launch_finish(launcher);
+    json_t *steps = read_metrics("slowed/metrics.jsonl");
+    size_t count = json_array_size(steps);
+    const json_t *wanted = ebbtrain_ok("train " STEADY_JOB " --steps %zu", count)->lines;
+    for (size_t i = 0; i < count; i++)
+        CHECK(agrees(number_of(json_array_get(steps, i), "loss"),
+                     number_of(json_array_get(wanted, i), "loss")),
+              "step %zu of %zu differs", i + 1, count);
+    json_decref(steps);
 }
 
 #define LONG_RUN JOB("bert") " --batch 4 --steps 150 --lr 0.002 --momentum 0.5"
@@ -318,7 +373,7 @@ static void a_run_that_loses_a_rank_resumes_on_fewer(void)
         return;
     pid_t launcher = start_ranks("-n 4 ./ebbtrain train " LONG_RUN
                                  " --run-dir lost --checkpoint-every 1 --cluster --layout 1x2,2");
-    signal_last_rank(launcher, "lost/last.ckpt.previous", SIGKILL);
+    REQUIRE(kill(last_rank(launcher, "lost/last.ckpt.previous"), SIGKILL) == 0);
     CHECK(launch_finish(launcher)->status != 0, "the run outlived its rank");
 
     const struct outcome *run = finish_ok(start_ranks(
@@ -338,8 +393,16 @@ static void a_silent_rank_leaves_none_hanging(void)
     pid_t launcher = start_ranks("-n 3 ./ebbtrain train " JOB(
         "regressor") " --steps 100000 --run-dir silent --checkpoint-every 5 "
                      "--cluster --layout data --cluster-timeout 2");
-    signal_last_rank(launcher, "silent/last.ckpt", SIGSTOP);
+    REQUIRE(kill(last_rank(launcher, "silent/last.ckpt"), SIGSTOP) == 0);
     check_stopped(launch_finish(launcher), 1, "has not answered for 2 s");
+}
+
+static void a_rank_that_never_starts_mpi_leaves_none_hanging(void)
+{
+    if (has_mpi())
+        check_stopped(launch_finish(start_ranks("-n 1 ./ebbtrain train " JOB(
+                          "regressor") " --cluster --cluster-timeout 0.25 : -n 1 sleep 600")),
+                      1, "did not answer while MPI started");
 }
 
 /* Not every launcher ends the others when one rank fails. */
@@ -409,6 +472,8 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
+          TEST(a_board_that_slows_down_gives_up_samples),
+          TEST(a_rank_that_never_starts_mpi_leaves_none_hanging),
           TEST(ranks_end_by_themselves_after_a_failure), TEST(ctrl_c_saves_a_checkpoint),
           TEST(a_note_on_the_data_is_printed_once),
           TEST(ranks_without_the_flag_say_that_they_work_alone),

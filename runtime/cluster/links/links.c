@@ -14,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEFAULT_TIMEOUT_SECONDS 30.0
 #define STACK_BYTES (256 * KIB)
 
 /* A window of fragments lasts 4 ms on gigabit Ethernet, and must be refilled well within that. */
@@ -34,8 +33,8 @@ struct links {
     struct traffic traffic;
     struct watch watch;
     double waited_seconds;
-    char
-        buffer[FRAGMENT_BYTES]; /* stands in for a caller's memory, which a failure would outlast */
+    /* It stands in for a caller's memory, which a failure would outlast. */
+    _Alignas(double) char buffer[FRAGMENT_BYTES];
 };
 
 static struct timespec timespec_of(double seconds)
@@ -130,8 +129,7 @@ static ebb_status open_on(const struct transport *transport, double timeout_seco
     pthread_cond_init(&links->has_work, NULL);
     pthread_cond_init(&links->is_idle, NULL);
     links->traffic = (struct traffic){transport, rank, count};
-    links->watch = (struct watch){transport, rank, count,
-                                  timeout_seconds > 0 ? timeout_seconds : DEFAULT_TIMEOUT_SECONDS};
+    links->watch = (struct watch){transport, rank, count, timeout_seconds};
     if (count > MAX_RANKS)
         return fail(error, EBB_INVALID, "there are %d ranks, and the limit is %d", count,
                     MAX_RANKS);
@@ -300,6 +298,16 @@ ebb_status links_receive(struct links *links, int peer, void *data, uint64_t byt
 {
     return carry(links, (struct parcel){PARCEL_RECEIVE, .peers = rank_bit(peer)}, data, bytes,
                  error);
+}
+
+ebb_status links_add(struct links *links, uint64_t peers, double *number, ebb_error *error)
+{
+    struct parcel sum = {PARCEL_SUM, DTYPE_F64, peers, sizeof *number, links->buffer};
+    memcpy(sum.data, number, sizeof *number);
+    links_start(links, &sum);
+    TRY(links_wait(links, &sum, error));
+    memcpy(number, sum.data, sizeof *number);
+    return EBB_OK;
 }
 
 /* ---- The rest ---- */

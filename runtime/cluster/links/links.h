@@ -78,6 +78,9 @@ ebb_status links_send(struct links *links, uint64_t peers, const void *data, uin
 ebb_status links_receive(struct links *links, int peer, void *data, uint64_t bytes,
                          ebb_error *error);
 
+/* Each of the peers, this board among them, ends with the sum of their numbers. */
+ebb_status links_add(struct links *links, uint64_t peers, double *number, ebb_error *error);
+
 /* Stops every board with this failure, unless one came first. Nothing moves after it. */
 void links_fail(struct links *links, const ebb_error *failure);
 

@@ -12,27 +12,19 @@
 #define ENOUGH_SECONDS 0.1
 
 /* One link's ends agree on a number by adding theirs. */
-static ebb_status add_both(struct links *links, int peer, char *ring, double *number,
-                           ebb_error *error)
+static ebb_status add_both(struct links *links, int peer, double *number, ebb_error *error)
 {
-    struct parcel sum = {PARCEL_SUM, DTYPE_F64, rank_bit(peer) | rank_bit(links_rank(links)),
-                         sizeof *number, ring};
-    memcpy(ring, number, sizeof *number);
-    links_start(links, &sum);
-    TRY(links_wait(links, &sum, error));
-    memcpy(number, ring, sizeof *number);
-    return EBB_OK;
+    return links_add(links, rank_bit(peer) | rank_bit(links_rank(links)), number, error);
 }
 
-static ebb_status measure_latency(struct links *links, int peer, char *ring, double *seconds,
-                                  ebb_error *error)
+static ebb_status measure_latency(struct links *links, int peer, double *seconds, ebb_error *error)
 {
     /* The median leaves out the first, which waits for the peer and opens the connection. */
     double sorted[ECHOES], nothing = 0;
     for (int i = 0; i < ECHOES; i++) {
         double start_seconds = clock_seconds();
-        TRY(add_both(links, peer, ring, &nothing, error));
-        TRY(add_both(links, peer, ring, &nothing, error));
+        TRY(add_both(links, peer, &nothing, error));
+        TRY(add_both(links, peer, &nothing, error));
         double own_seconds = (clock_seconds() - start_seconds) / 2;
         int place = i;
         for (; place > 0 && sorted[place - 1] > own_seconds; place--)
@@ -64,7 +56,7 @@ static ebb_status time_swap(struct links *links, int peer, char *ring, uint64_t 
     TRY(swap(links, peer, ring, bytes, error));
     double cpu_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_seconds;
     *seconds = (clock_seconds() - start_seconds) / 2;
-    TRY(add_both(links, peer, ring, seconds, error));
+    TRY(add_both(links, peer, seconds, error));
     if ((double)bytes > figures->bytes_per_second * *seconds) {
         figures->bytes_per_second = (double)bytes / fmax(*seconds, 1e-9);
         figures->cpu_seconds_per_byte = cpu_seconds / (2 * (double)bytes);
@@ -81,7 +73,7 @@ static ebb_status measure_rate(struct links *links, int peer, char *ring, uint64
 {
     uint64_t own_bytes = floor_power_of_two(ring_bytes / 2), bytes = FIRST_BYTES;
     double both_bytes = (double)own_bytes, seconds;
-    TRY(add_both(links, peer, ring, &both_bytes, error));
+    TRY(add_both(links, peer, &both_bytes, error));
     uint64_t most_bytes = MIN(MIN(own_bytes, (uint64_t)both_bytes - own_bytes), MOST_BYTES);
     for (;; bytes *= 2) {
         figures->bytes_per_second = 0;
@@ -103,7 +95,7 @@ ebb_status measure_links(struct links *links, char *ring, uint64_t ring_bytes,
         figures[peer] = (struct mapping_link){0};
         if (peer == rank)
             continue;
-        TRY(measure_latency(links, peer, ring, &figures[peer].latency_seconds, error));
+        TRY(measure_latency(links, peer, &figures[peer].latency_seconds, error));
         TRY(measure_rate(links, peer, ring, ring_bytes, &figures[peer], error));
     }
     return EBB_OK;

@@ -252,9 +252,10 @@ static void look_ahead(const struct finder *finder)
 {
     const struct roles *roles = finder->roles;
     const struct graph *graph = roles->graph;
-    for (size_t n = 0; n < graph->nodes.count; n++)
-        roles->nodes[n].is_late =
-            roles->nodes[n].is_backward && roles->nodes[n].data_loop == NO_LOOP;
+    for (struct role *role = roles->nodes; role < roles->nodes + graph->nodes.count; role++) {
+        role->is_late = role->is_backward && role->data_loop == NO_LOOP;
+        role->is_aside = role->is_backward && role->data_loop != NO_LOOP;
+    }
     for (uint32_t n = (uint32_t)graph->nodes.count; n-- > 0;) {
         const struct node *node = graph->nodes.items[n];
         const struct role *role = &roles->nodes[n];
@@ -266,8 +267,11 @@ static void look_ahead(const struct finder *finder)
                 continue;
             uint32_t index = node->inputs[i]->index;
             finder->readers[index] = MIN(finder->readers[index], reader);
-            if (roles->values[index].producer != NO_NODE)
-                roles->nodes[roles->values[index].producer].is_late &= role->is_late;
+            if (roles->values[index].producer == NO_NODE)
+                continue;
+            struct role *source = &roles->nodes[roles->values[index].producer];
+            source->is_late &= role->is_late;
+            source->is_aside &= role->is_late;
         }
     }
 }

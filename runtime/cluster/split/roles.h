@@ -16,6 +16,7 @@ struct role {
     bool waits;          /* without a data loop: it needs the last micro-batch */
     bool is_backward;    /* as updates and effects count too */
     bool is_late;        /* nothing with a data loop depends on it, so it can wait for its inputs */
+    bool is_aside;       /* it has one, but only late nodes read it: a weight's gradient */
     bool mixes;          /* it has a data loop, and needs other samples than its own */
 };
 

@@ -146,14 +146,55 @@ static void visit(struct walk *walk, uint32_t number, uint32_t micro_batch)
     run_what_has_arrived(walk);
 }
 
+static bool is_in_turn(const struct placing *placing, const struct turn *turn, uint32_t number)
+{
+    return placing->stages[number] == turn->stage && !placing->is_last[number] &&
+           placing->roles.nodes[number].is_backward == turn->is_backward &&
+           placing_has_moment(placing, number, turn->micro_batch);
+}
+
+/* Whether the pass cannot go on until the rows have summed this node's result. */
+static bool holds_up_rows(const struct walk *walk, uint32_t number)
+{
+    const struct roles *roles = &walk->placing->roles;
+    const struct role *role = &roles->nodes[number];
+    const struct node *node = walk->whole->nodes.items[number];
+    return role->data_loop != NO_LOOP && !role->is_aside &&
+           roles->values[node->outputs[0]->index].data_axis == NO_AXIS;
+}
+
+/* Visits the node that was set aside, and the late ones since, which may need it. */
+static void take_up(struct walk *walk, const struct turn *turn, uint32_t aside, uint32_t end)
+{
+    for (uint32_t n = aside; n < end; n++)
+        if (n == aside ||
+            (walk->placing->roles.nodes[n].is_late && is_in_turn(walk->placing, turn, n)))
+            visit(walk, n, turn->micro_batch);
+}
+
+/*
+ * Rows meet at each BatchNorm's sums. A weight's gradient is set aside until the next of those has
+ * started, and so fills the wait for it. All boards do that alike, so the moments keep one order.
+ */
 static void take_turn(struct walk *walk, const struct turn *turn)
 {
     const struct placing *placing = walk->placing;
-    for (uint32_t n = 0; n < walk->whole->nodes.count && !graph_failed(walk->part.graph); n++)
-        if (placing->stages[n] == turn->stage && !placing->is_last[n] &&
-            placing->roles.nodes[n].is_backward == turn->is_backward &&
-            placing_has_moment(placing, n, turn->micro_batch))
+    bool rows_meet = placing->roles.mixes && placing->layout->stages[turn->stage].rows > 1;
+    uint32_t aside = NO_NODE, count = (uint32_t)walk->whole->nodes.count;
+    for (uint32_t n = 0; n < count && !graph_failed(walk->part.graph); n++) {
+        const struct role *role = &placing->roles.nodes[n];
+        if (!is_in_turn(placing, turn, n) || (role->is_late && aside != NO_NODE))
+            continue;
+        bool is_set_aside =
+            rows_meet && role->is_aside && walk->whole->nodes.items[n]->op->is_heavy;
+        if (!is_set_aside)
             visit(walk, n, turn->micro_batch);
+        if (is_set_aside || holds_up_rows(walk, n)) {
+            take_up(walk, turn, aside, n);
+            aside = is_set_aside ? n : NO_NODE;
+        }
+    }
+    take_up(walk, turn, aside, count);
 }
 
 static void walk_step(struct walk *walk, struct turn *turns, size_t turn_count)

@@ -1,0 +1,174 @@
+/*
+ * Keeping a board that has become slow from setting the pace. Rank 0 adds up how long each works,
+ * and between two updates has the rows share the samples anew. Layers and columns stay where they
+ * are, since their weights would have to travel, so of those it can only tell the user.
+ */
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/cluster/split/mesh.h"
+#include "runtime/cluster/split/reshare.h"
+#include "runtime/compile/planning.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+/* A window spans so many batches, and so many times what it takes the boards to plan. */
+#define WINDOW_BATCHES 8
+#define WINDOW_PLANNINGS 5
+
+/* Each change doubles the window, up to this factor, so that unsteady boards seldom plan. */
+#define MOST_PATIENCE 32
+
+#define LEAST_GAIN 0.07 /* of a step */
+#define NOTABLE_SLOWDOWN 1.5
+
+/* ---- On every board ---- */
+
+static void take_shares(struct ebb_trainer *trainer, const struct command *command)
+{
+    struct mapping_layout *layout = &trainer->team->partition.layout;
+    trainer_drop_programs(trainer);
+    for (uint32_t i = 0; i < layout->member_count; i++)
+        layout->members[i].data_share = command->shares[i];
+    trainer->team->is_rehearsed = false;
+}
+
+static struct command command_to_share(const struct mapping_layout *layout)
+{
+    struct command command = {COMMAND_SHARE};
+    for (uint32_t i = 0; i < layout->member_count; i++)
+        command.shares[i] = layout->members[i].data_share;
+    return command;
+}
+
+/* More samples make more tasks, and larger ones, which the room may not hold. */
+static ebb_status check_room(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct program *program;
+    uint64_t needed_bytes = 0, room_bytes = trainer_room_bytes(trainer);
+    struct planning planning =
+        planning_start(&trainer->board, &trainer->profile, &trainer->state, room_bytes);
+    ebb_status status = program_create(&trainer->main_request, &program, error);
+    if (status == EBB_OK)
+        status =
+            program_configure(program, &trainer->board, &trainer->configuration, room_bytes, error);
+    if (status == EBB_OK)
+        needed_bytes = program_planning_bytes(program);
+    if (status == EBB_OK && needed_bytes <= room_bytes)
+        status = planning_least_room(&planning, program, &needed_bytes, error);
+    program_destroy(program);
+    planning_end(&planning);
+    return status == EBB_OK && needed_bytes > room_bytes ? EBB_NO_PLAN : status;
+}
+
+ebb_status balance_share(struct ebb_trainer *trainer, const struct command *command,
+                         bool *is_adopted, ebb_error *error)
+{
+    struct team *team = trainer->team;
+    const struct command earlier = command_to_share(&team->partition.layout);
+    TRY(trainer_deactivate(trainer, error));
+    take_shares(trainer, command);
+    ebb_status status = check_room(trainer, error);
+    if (status == EBB_OK)
+        status = trainer_compile_training(trainer, error);
+    if (status != EBB_OK && status != EBB_NO_PLAN)
+        return status;
+    double refusals = status == EBB_NO_PLAN;
+    TRY(links_add(team->cluster->links, team->followers | rank_bit(0), &refusals, error));
+    *is_adopted = refusals == 0;
+    if (!*is_adopted) {
+        take_shares(trainer, &earlier);
+        TRY(trainer_compile_training(trainer, error));
+    }
+    return predict_step(trainer, error);
+}
+
+/* ---- On rank 0 ---- */
+
+static void tell_shares(const struct ebb_trainer *trainer)
+{
+    const struct team *team = trainer->team;
+    char counts[MAX_RANKS * 12] = "";
+    size_t length = 0;
+    for (int rank = 0; rank < team->cluster->count && length < sizeof counts; rank++) {
+        struct seat seat;
+        int64_t samples =
+            mesh_seat_of(&team->partition.layout, rank, &seat)
+                ? mesh_sample_count(&team->partition.layout, seat, trainer->main_request.batch)
+                : 0;
+        length += (size_t)snprintf(counts + length, sizeof counts - length, "%s%" PRId64,
+                                   rank ? ", " : "", samples);
+    }
+    board_notify(
+        &trainer->board,
+        "the boards' speeds have changed: they now take %s samples, for a predicted %.3g s a batch",
+        counts, team->batch_seconds);
+}
+
+/* Each board's time is held against its own rehearsal, since stages need not be equal. */
+static void tell_slowdown(const struct ebb_trainer *trainer, const double *busy_seconds)
+{
+    struct team *team = trainer->team;
+    const struct mapping_layout *layout = &team->partition.layout;
+    uint32_t busiest = layout->members[0].board;
+    double least = INFINITY, paces[MAX_RANKS] = {0};
+    for (uint32_t i = 0; i < layout->member_count; i++) {
+        uint32_t rank = layout->members[i].board;
+        paces[rank] = busy_seconds[rank] / fmax(team->rehearsed_seconds[rank], 1e-12);
+        least = fmin(least, paces[rank]);
+        busiest = busy_seconds[rank] > busy_seconds[busiest] ? rank : busiest;
+    }
+    if (team->balance.has_told || paces[busiest] < NOTABLE_SLOWDOWN * least)
+        return;
+    team->balance.has_told = true;
+    board_notify(&trainer->board,
+                 "board %" PRIu32 " (%s) has become %.1f times slower against the others, and sets "
+                 "the pace. Stop the run and start it again to have the layout chosen anew",
+                 busiest, team->cluster->hosts[busiest], paces[busiest] / least);
+}
+
+static bool is_worth_planning(const struct ebb_trainer *trainer, const struct window *window,
+                              double gained_seconds)
+{
+    uint64_t batches =
+        board_planned_batches(&trainer->board, (uint64_t)trainer->main_request.batch);
+    double left = batches ? (double)batches - (double)trainer->batches_done : INFINITY;
+    return gained_seconds > LEAST_GAIN * window->seconds &&
+           gained_seconds / (double)window->batches * left >
+               2 * trainer->team->balance.planning_seconds;
+}
+
+ebb_status balance_keep(struct ebb_trainer *trainer, ebb_error *error)
+{
+    struct team *team = trainer->team;
+    struct balance *balance = &team->balance;
+    const struct window window = balance->window;
+    if (!team->cluster->follows_speeds || window.batches < WINDOW_BATCHES ||
+        window.seconds < WINDOW_PLANNINGS * balance->planning_seconds * balance->patience ||
+        trainer->batches_done % trainer->board.options.accumulate != 0)
+        return EBB_OK;
+    balance->window = (struct window){0};
+    struct mapping_layout layout = team->partition.layout;
+    double gained_seconds =
+        reshare_samples(&layout, trainer->main_request.batch, window.busy_seconds);
+    if (gained_seconds <= LEAST_GAIN * window.seconds)
+        tell_slowdown(trainer, window.busy_seconds);
+    if (!is_worth_planning(trainer, &window, gained_seconds))
+        return EBB_OK;
+
+    const struct command command = command_to_share(&layout);
+    double start_seconds = clock_seconds();
+    bool is_adopted;
+    TRY(links_send(team->cluster->links, team->followers, &command, sizeof command, error));
+    TRY(balance_share(trainer, &command, &is_adopted, error));
+    balance->planning_seconds = clock_seconds() - start_seconds;
+    balance->patience = is_adopted ? MIN(2 * balance->patience, MOST_PATIENCE) : MOST_PATIENCE;
+    if (is_adopted)
+        tell_shares(trainer);
+    else
+        board_notify(&trainer->board, "a board sets the pace, and the budgets of the faster ones "
+                                      "have no room for more samples");
+    return EBB_OK;
+}
