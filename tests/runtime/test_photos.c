@@ -168,6 +168,7 @@ static void normalization_is_applied_and_remembered(void)
     CHECK_FAILS(open_data("one.png", OPTIONS(.image_size = "0")), EBB_INVALID, "WIDTHxHEIGHT");
     CHECK_FAILS(open_data("one.png", OPTIONS(.image_size = "64")), EBB_INVALID, "is fixed at");
     CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "a subfolder for each class");
+    CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "--target input");
     CHECK_FAILS(open_path("synthetic", OPTIONS(.augment = true)), EBB_INVALID, "is for JPEG");
 }
 
