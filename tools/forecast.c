@@ -4,7 +4,7 @@
 
 #define SECONDS_PER_DAY 86400
 
-uint64_t tensor_elements(const struct ebb_tensor_info *tensor)
+static uint64_t tensor_elements(const struct ebb_tensor_info *tensor)
 {
     uint64_t elements = 1;
     for (int axis = 0; axis < tensor->rank; axis++)

@@ -7,7 +7,6 @@
 
 /* The elements of the model's stored tensors that have this role. */
 uint64_t count_elements(const ebb_model *model, enum ebb_role role);
-uint64_t tensor_elements(const struct ebb_tensor_info *tensor);
 
 void print_notes(FILE *stream, const ebb_model *model);
 

@@ -45,8 +45,7 @@ struct value *make_true_positions(struct graph *graph, struct value *mask, int64
 
 ebb_status check_index_type(const struct value *indices, ebb_error *error);
 
-/* Each fails unless its indices are in [-length, length). */
-ebb_status check_index(int64_t index, int64_t length, ebb_error *error);
+/* Fails unless the indices are in [-length, length). */
 ebb_status check_indices(const struct tensor *indices, int64_t length, ebb_error *error);
 
 static inline int64_t index_from_start(int64_t index, int64_t length)

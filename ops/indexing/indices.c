@@ -13,7 +13,7 @@ ebb_status check_index_type(const struct value *indices, ebb_error *error)
                 dtype_name(indices->dtype));
 }
 
-ebb_status check_index(int64_t index, int64_t length, ebb_error *error)
+static ebb_status check_index(int64_t index, int64_t length, ebb_error *error)
 {
     if (index >= -length && index < length)
         return EBB_OK;

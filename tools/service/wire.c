@@ -89,7 +89,7 @@ ebb_status wire_receive(int socket, size_t most_bytes, json_t **message, ebb_err
     return status;
 }
 
-ebb_status wire_send_bytes(int socket, const void *bytes, size_t length, ebb_error *error)
+static ebb_status send_bytes(int socket, const void *bytes, size_t length, ebb_error *error)
 {
     for (const char *next = bytes; length > 0;) {
         ssize_t sent = send(socket, next, length, MSG_NOSIGNAL);
@@ -118,7 +118,7 @@ ebb_status wire_send(int socket, json_t *message, ebb_error *error)
     char *line = wire_format(message);
     if (!line)
         return fail_memory(error);
-    ebb_status status = wire_send_bytes(socket, line, strlen(line), error);
+    ebb_status status = send_bytes(socket, line, strlen(line), error);
     free(line);
     return status;
 }

@@ -40,7 +40,6 @@ ebb_status wire_read_some(int socket, struct partial_line *line, size_t most_byt
 /* For sockets that block. Sending frees the message, and takes NULL for lack of memory. */
 ebb_status wire_receive(int socket, size_t most_bytes, json_t **message, ebb_error *error);
 ebb_status wire_send(int socket, json_t *message, ebb_error *error);
-ebb_status wire_send_bytes(int socket, const void *bytes, size_t length, ebb_error *error);
 
 /* Frees the message, and gives its line, to be freed. NULL if memory ran out. */
 char *wire_format(json_t *message);
