@@ -34,12 +34,29 @@ static void swap_bytes(uint8_t *elements, size_t count, size_t element_bytes)
     }
 }
 
+/* How many of the shifts start at or before the sample. */
+static size_t shifts_until(const struct array *array, uint64_t sample)
+{
+    size_t low = 0, high = array->shift_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (array->shifts[middle].sample <= sample)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* Where an element lies in the file. */
 static uint64_t offset_of(const struct array *array, uint64_t index)
 {
-    uint64_t sample_elements = array_sample_elements(array);
+    uint64_t sample_elements = array_sample_elements(array), sample = index / sample_elements;
     if (array->sample_stride)
-        index = index / sample_elements * array->sample_stride + index % sample_elements;
+        index = sample * array->sample_stride + index % sample_elements;
+    size_t shifts = shifts_until(array, sample);
+    if (shifts)
+        index += (uint64_t)array->shifts[shifts - 1].elements;
     return array->offset + index * dtype_bytes(array->dtype);
 }
 
@@ -50,7 +67,8 @@ static void advise_stored(const struct array *array, uint64_t first, uint64_t co
         return;
     uint64_t from = offset_of(array, first), last = offset_of(array, first + count - 1);
     uint64_t sample_elements = array_sample_elements(array);
-    if (array->sample_stride && first % sample_elements + count > sample_elements) {
+    if ((array->sample_stride || array->shift_count) &&
+        first % sample_elements + count > sample_elements) {
         /* Windows overlap, so the lowest and highest elements need not be the first and last. */
         uint64_t next = first - first % sample_elements + sample_elements;
         uint64_t whole_end = first + count - (first + count) % sample_elements;
@@ -89,6 +107,9 @@ static ebb_status read_stored(const struct array *array, uint64_t first, size_t 
         run = count - done;
         if (array->sample_stride)
             run = MIN(run, sample_elements - (first + done) % sample_elements);
+        size_t next = shifts_until(array, (first + done) / sample_elements);
+        if (next < array->shift_count)
+            run = MIN(run, array->shifts[next].sample * sample_elements - (first + done));
         TRY(read_run(array, offset_of(array, first + done), run, dtype,
                      (char *)elements + done * dtype_bytes(dtype), error));
     }

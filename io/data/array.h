@@ -7,6 +7,12 @@
 
 typedef void (*file_advice)(const struct file *file, uint64_t offset, uint64_t bytes);
 
+/* The samples from `sample` on lie `elements` further than their stride says. */
+struct array_shift {
+    uint64_t sample;
+    int64_t elements;
+};
+
 /* All zeros is a closed array. */
 struct array {
     const char *name; /* for messages; not owned */
@@ -31,6 +37,8 @@ struct array {
     struct file file;
     uint64_t offset;
     uint64_t sample_stride; /* elements from the start of a sample to the next; 0 if end to end */
+    const struct array_shift *shifts; /* by sample, and they keep the samples in order; not owned */
+    size_t shift_count;
     bool is_big_endian, is_column_major;
 
     /* A generated one. Its integers take `period` different values. */

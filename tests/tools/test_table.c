@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define MAX_VALUES 256
 
@@ -20,18 +21,17 @@ struct contents {
     char first_class[32];
 };
 
-/* Opens `text` as a file for `*model`, which is made to fit if it is NULL, and reads all of it. */
-static ebb_status read_table(ebb_model **model, const char *text, struct ebb_data_options options,
-                             struct contents *contents)
+/* Opens it for `*model`, which is made to fit if it is NULL, and reads all of it. */
+static ebb_status read_path(ebb_model **model, const char *path, struct ebb_data_options options,
+                            struct contents *contents)
 {
-    write_file("table.csv", text, strlen(text));
     options.size = sizeof options;
     options.no_shuffle = true;
     if (!*model && ebb_model_open_for_data(options.targets_input ? "zoo:autoencoder" : "zoo:mlp",
-                                           "table.csv", &options, model, &test_error) != EBB_OK)
+                                           path, &options, model, &test_error) != EBB_OK)
         return test_error.status;
     ebb_data *data;
-    if (ebb_data_open(*model, "table.csv", &options, &data, &test_error) != EBB_OK)
+    if (ebb_data_open(*model, path, &options, &data, &test_error) != EBB_OK)
         return test_error.status;
     struct ebb_data_info info = {.size = sizeof info};
     struct ebb_tensor_info input = {.size = sizeof input};
@@ -53,6 +53,18 @@ static ebb_status read_table(ebb_model **model, const char *text, struct ebb_dat
     snprintf(contents->first_class, sizeof contents->first_class, "%s", name ? name : "");
     ebb_data_close(data);
     return EBB_OK;
+}
+
+static void write_text(const char *path, const char *text)
+{
+    write_file(path, text, strlen(text));
+}
+
+static ebb_status read_table(ebb_model **model, const char *text, struct ebb_data_options options,
+                             struct contents *contents)
+{
+    write_text("table.csv", text);
+    return read_path(model, "table.csv", options, contents);
 }
 
 static ebb_status read_once(const char *text, struct ebb_data_options options,
@@ -248,7 +260,53 @@ static void a_saved_model_predicts_and_takes_a_new_head_without_flags(void)
     CHECK(strstr(run->out, "sample 0: class 0") && strstr(run->out, "sample 1: class 1"), "%s",
           run->out);
     ebbtrain_ok("train first.onnx --data later.csv --new-head --out later.onnx" QUICK);
-    CHECK_REFUSED(ebbtrain("eval later.onnx --data . --label y"), 2, "Join logs");
+}
+
+static ebb_status read_days(struct ebb_data_options options, struct contents *contents)
+{
+    ebb_model *model = NULL;
+    options.label_column = "y";
+    options.no_standardize = true;
+    ebb_status status = read_path(&model, "days", options, contents);
+    ebb_model_close(model);
+    return status;
+}
+
+static void no_window_spans_two_files_of_a_folder(void)
+{
+    struct contents got = {0};
+    enter_test_folder();
+    REQUIRE(mkdir("days", 0777) == 0);
+    write_text("days/.day0.csv", "hidden");
+    write_text("days/notes.txt", "no log");
+    CHECK_FAILS(read_days(OPTIONS(0), &got), EBB_INVALID, "no .csv or .tsv file");
+    write_text("days/day1.csv", "t,a,b,y\n");
+    write_text("days/day2.csv", "t,a,b,y\n0,1,-1,0.5\n1,2,-2,1.5\n2,3,-3,2.5\n");
+    write_text("days/day3.csv", "");
+    write_text("days/day9.csv", "t,a,b,y\n0,4,-4,3.5\n");
+    write_text("days/day10.CSV", "Pump 3\r\nT,A,B,Y\r\n0,5,-5,4.5\r\n1,6,-6,5.5\r\n2,7,-7,6.5\r\n");
+    REQUIRE_OK(read_days(OPTIONS(.window = 2), &got));
+    CU_ASSERT(got.samples == 4);
+    CHECK_VALUES(got.values, 1, -1, 2, -2, 2, -2, 3, -3, 5, -5, 6, -6, 6, -6, 7, -7);
+    CHECK_VALUES(got.numbers, 1.5f, 2.5f, 5.5f, 6.5f);
+    REQUIRE_OK(read_days(OPTIONS(.window = 2, .stride = 2), &got));
+    CHECK_VALUES(got.values, 1, -1, 2, -2, 5, -5, 6, -6);
+    REQUIRE_OK(read_days(OPTIONS(.stride = 5), &got));
+    CHECK_VALUES(got.numbers, 0.5f, 3.5f, 4.5f);
+    REQUIRE_OK(read_days(OPTIONS(.window = 2, .part_from = 2 / 7.0, .part_to = 1), &got));
+    CU_ASSERT(got.samples == 2);
+    CHECK_VALUES(got.numbers, 5.5f, 6.5f);
+    CHECK_FAILS(read_days(OPTIONS(.window = 4), &got), EBB_INVALID, "3 rows a file at most");
+
+    ebbtrain_ok("train zoo:mlp,width=4 --data days --label y --window 2 --out days.onnx" QUICK);
+    write_text("days/day11.csv", "t,a,b,y\n0,8,-8,7.5\n1,9,-9,8.5\n");
+    CU_ASSERT(number_of(ebbtrain_ok("eval days.onnx --data days --json" QUICK)->last, "samples") ==
+              5);
+    write_text("days/day11.csv", "t,b,a,y\n0,-8,8,7.5\n");
+    CHECK_FAILS(read_days(OPTIONS(0), &got), EBB_INVALID,
+                "day11.csv lacks the header of days/day2");
+    write_text("days/day11.csv", "t,a,b,y\n0,8,x,7.5\n");
+    CHECK_FAILS(read_days(OPTIONS(0), &got), EBB_INVALID, "day11.csv, line 2: 'x'");
 }
 
 static void labels_far_from_the_outputs_are_noted(void)
@@ -282,5 +340,5 @@ TEST_MAIN(TEST(a_spreadsheets_file_equals_a_clean_one),
           TEST(classes_keep_their_labels_in_a_file_that_lacks_one),
           TEST(flags_never_mislead_a_trained_model),
           TEST(a_saved_model_predicts_and_takes_a_new_head_without_flags),
-          TEST(labels_far_from_the_outputs_are_noted),
+          TEST(no_window_spans_two_files_of_a_folder), TEST(labels_far_from_the_outputs_are_noted),
           TEST(a_convolutions_input_sets_the_window_and_its_order))

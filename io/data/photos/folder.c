@@ -124,17 +124,9 @@ static ebb_status walk_root(const char *path, const struct source_request *reque
     return walk_folder(&walk, 0, error);
 }
 
-static bool holds_arrays(const char *path)
-{
-    struct catalog catalog;
-    bool is_open = catalog_open(path, false, NULL, &catalog, NULL) == EBB_OK;
-    catalog_close(&catalog);
-    return is_open;
-}
-
 bool folder_holds_photos(const char *path)
 {
-    if (holds_arrays(path))
+    if (catalog_is_at(path))
         return false;
     struct photo_folder folder = {0};
     ebb_status status = walk_root(path, NULL, &folder, NULL);

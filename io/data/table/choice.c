@@ -16,7 +16,7 @@ static ebb_status fail_no_column(const struct table_file *table, const char *nam
                                  const char *asker, ebb_error *error)
 {
     const struct table_layout *layout = &table->layout;
-    error_set(error, EBB_INVALID, "%s has no column '%s', which %s names. ", table->request->path,
+    error_set(error, EBB_INVALID, "%s has no column '%s', which %s names. ", table->layout_path,
               name, asker);
     if (!layout->header_line) {
         error_append(error,
@@ -67,7 +67,7 @@ static ebb_status find_column(const struct chooser *chooser, const char *name, c
         return fail_no_column(table, name, asker, error);
     if (found == NO_COLUMN)
         return fail(error, EBB_INVALID, "%s, line %llu: two columns are named '%s'. Rename one",
-                    table->request->path, table->layout.header_line, name);
+                    table->layout_path, table->layout.header_line, name);
     *column = (size_t)found;
     return EBB_OK;
 }
@@ -204,7 +204,7 @@ static ebb_status choose_features(const struct chooser *chooser, ebb_error *erro
         return fail(
             error, EBB_INVALID,
             "%s has no column of numbers beside its label and time. Name some with --columns",
-            table->request->path);
+            table->layout_path);
 
     /* The model's statistics go by position, so that a file may call the columns otherwise. */
     table->has_statistics = recipe->features.count == table->columns.count;
@@ -222,7 +222,7 @@ static ebb_status choose_features(const struct chooser *chooser, ebb_error *erro
 }
 
 /* "1.234" is taken as it stands, unless semicolons suggest a country where it is a thousand. */
-ebb_status table_check_doubtful(const struct table_file *table, const char *cell,
+ebb_status table_check_doubtful(const struct table_file *table, const char *path, const char *cell,
                                 unsigned long long line, size_t column, ebb_error *error)
 {
     if (table->layout.delimiter != ';' && !strchr(cell, ','))
@@ -230,7 +230,7 @@ ebb_status table_check_doubtful(const struct table_file *table, const char *cell
     return fail(error, EBB_INVALID,
                 "%s, line %llu: '%s' in the column '%s' may have decimals or thousands. Say which "
                 "mark is the decimal one, with --decimal point or --decimal comma",
-                table->request->path, line, cell, name_of(table, column));
+                path, line, cell, name_of(table, column));
 }
 
 static ebb_status choose_decimal_mark(struct table_file *table, ebb_error *error)
@@ -248,8 +248,8 @@ static ebb_status choose_decimal_mark(struct table_file *table, ebb_error *error
     table->is_mark_guessed = !points && !commas;
     for (size_t i = 0; i < table->layout.width && table->is_mark_guessed; i++)
         if (columns[i].kind == CELL_NUMBER && columns[i].ambiguous_cell)
-            TRY(table_check_doubtful(table, columns[i].ambiguous_cell, columns[i].ambiguous_line, i,
-                                     error));
+            TRY(table_check_doubtful(table, table->layout_path, columns[i].ambiguous_cell,
+                                     columns[i].ambiguous_line, i, error));
     return EBB_OK;
 }
 

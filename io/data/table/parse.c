@@ -11,6 +11,7 @@
 struct parser {
     const struct table_file *table;
     struct cache_writer *writer;
+    size_t log; /* that is being read */
     struct rows rows;
     float *values;        /* of the latest row; NAN before the first */
     struct table classes; /* their places, by folded name */
@@ -76,7 +77,8 @@ static ebb_status check_mark(struct parser *parser, size_t column, ebb_error *er
         !cell_number(cell, '.', &number))
         return EBB_OK;
     if (cell_number(cell, ',', &number))
-        return table_check_doubtful(parser->table, cell, parser->rows.line, column, error);
+        return table_check_doubtful(parser->table, parser->rows.reader.file.name, cell,
+                                    parser->rows.line, column, error);
     parser->has_seen_point = true;
     return EBB_OK;
 }
@@ -143,8 +145,10 @@ static void note_time(struct parser *parser)
                     : strverscmp(time, parser->last_time);
     if (*time && *parser->last_time) {
         parser->summary.rises += order > 0;
-        if (order < 0 && !parser->summary.falls++)
+        if (order < 0 && !parser->summary.falls++) {
+            parser->summary.first_fall_log = parser->log;
             parser->summary.first_fall_line = parser->rows.line;
+        }
     }
     snprintf(parser->last_time, sizeof parser->last_time, "%s", time);
 }
@@ -178,22 +182,87 @@ static ebb_status parse_row(struct parser *parser, ebb_error *error)
     return EBB_OK;
 }
 
-static ebb_status parse_rows(struct parser *parser, ebb_error *error)
+static bool is_header(const struct table_layout *layout, const struct rows *rows)
+{
+    for (size_t i = 0; i < layout->width; i++)
+        if (strcmp(name_key(rows_cell(rows, i)).text, name_key(layout->columns[i].name).text) != 0)
+            return false;
+    return rows->width <= layout->width;
+}
+
+static size_t count_inputs(const struct parser *parser)
+{
+    size_t count = 0;
+    FOR_EACH (column, &parser->table->columns)
+        count += read_number(parser, *column, &(float){0});
+    return count;
+}
+
+static ebb_status fail_other_header(const struct parser *parser, ebb_error *error)
+{
+    const struct table_file *table = parser->table;
+    error_set(error, EBB_INVALID,
+              "%s lacks the header of %s. The files of a folder need the same columns, order and "
+              "delimiter, so correct it or move it away. That header has: ",
+              table->logs.paths.items[parser->log], table->layout_path);
+    for (size_t i = 0; i < table->layout.width; i++)
+        error_append(error, "%s%s", i ? ", " : "", table->layout.columns[i].name);
+    return EBB_INVALID;
+}
+
+/* In a log other than the layout's, goes past any titles, the header and its units. */
+static ebb_status pass_header(struct parser *parser, ebb_error *error)
+{
+    const struct table_layout *layout = &parser->table->layout;
+    struct rows *rows = &parser->rows;
+    if (!layout->header_line || !rows->width)
+        return EBB_OK;
+    while (!is_header(layout, rows)) {
+        if (!rows->width || count_inputs(parser) == parser->table->columns.count)
+            return fail_other_header(parser, error);
+        TRY(rows_next(rows, error));
+    }
+    unsigned long long first_line = rows->line + layout->first_line - layout->header_line;
+    do
+        TRY(rows_next(rows, error));
+    while (rows->width && rows->line < first_line && !count_inputs(parser));
+    return EBB_OK;
+}
+
+static ebb_status parse_log(struct parser *parser, ebb_error *error)
+{
+    const struct table_file *table = parser->table;
+    const char *path = table->logs.paths.items[parser->log];
+    struct table_layout layout = table->layout;
+    *parser->last_time = '\0';
+    TRY(rows_open(&parser->rows, path, layout.delimiter, error));
+    TRY(rows_next(&parser->rows, error));
+    if (path != table->layout_path) {
+        TRY(pass_header(parser, error));
+        layout.first_line = parser->rows.line;
+    }
+    while (parser->rows.width) {
+        if (!table_layout_skips(&layout, &parser->rows))
+            TRY(parse_row(parser, error));
+        TRY(rows_next(&parser->rows, error));
+    }
+    if (parser->total_line)
+        return fail(error, EBB_INVALID, "%s, line %llu: the last row sums up the others. Delete it",
+                    path, parser->total_line);
+    return cache_append(parser->writer, TABLE_SUMMARY, &parser->summary.row_count,
+                        sizeof parser->summary.row_count, error);
+}
+
+static ebb_status parse_logs(struct parser *parser, ebb_error *error)
 {
     const struct table_file *table = parser->table;
     for (size_t i = 0; i < table->columns.count; i++)
         parser->values[i] = NAN;
-    TRY(rows_open(&parser->rows, table->request->path, table->layout.delimiter, error));
-    for (;;) {
-        TRY(rows_next(&parser->rows, error));
-        if (!parser->rows.width)
-            break;
-        if (!table_layout_skips(&table->layout, &parser->rows))
-            TRY(parse_row(parser, error));
+    for (; parser->log < table->logs.paths.count; parser->log++) {
+        ebb_status status = parse_log(parser, error);
+        rows_close(&parser->rows);
+        TRY(status);
     }
-    if (parser->total_line)
-        return fail(error, EBB_INVALID, "%s, line %llu: the last row sums up the others. Delete it",
-                    table->request->path, parser->total_line);
     return cache_append(parser->writer, TABLE_SUMMARY, &parser->summary, sizeof parser->summary,
                         error);
 }
@@ -202,8 +271,7 @@ ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *er
 {
     struct parser parser = {context, writer};
     parser.values = calloc(parser.table->columns.count, sizeof *parser.values);
-    ebb_status status = parser.values ? parse_rows(&parser, error) : fail_memory(error);
-    rows_close(&parser.rows);
+    ebb_status status = parser.values ? parse_logs(&parser, error) : fail_memory(error);
     table_free(&parser.classes);
     free(parser.values);
     return status;

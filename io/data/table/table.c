@@ -1,11 +1,11 @@
 #include "io/data/table/table.h"
 
 #include "base/sizes.h"
+#include "io/data/photos/folder.h"
 
 #include <malloc.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* The rows that show the layout, the longest row, and the names of columns and classes. */
 #define PARSING_BYTES (3 * MIB)
@@ -18,9 +18,28 @@ static bool claims(const struct source_request *request)
     const struct ebb_data_options *options = request->options;
     bool knows_tables =
         request->recipe_model && model_metadata(request->recipe_model, EBB_TABLE_KEY);
-    return path_has_suffix(request->path, ".csv .tsv") || options->label_column ||
-           options->columns || options->window || options->stride || options->time_column ||
-           (knows_tables && path_has_suffix(request->path, ".txt .log .dat"));
+    if (path_has_suffix(request->path, TABLE_SUFFIXES) || options->label_column ||
+        options->columns || options->window || options->stride || options->time_column ||
+        (knows_tables && path_has_suffix(request->path, ".txt .log .dat")))
+        return true;
+    /* A CSV beside arrays, text or photos only describes them. */
+    return !options->tokenizer && folder_holds_logs(request->path) &&
+           !catalog_is_at(request->path) && (knows_tables || !folder_holds_photos(request->path));
+}
+
+/* A log that was just begun has no rows to judge by. Parsing refuses any that is worse. */
+static ebb_status find_layout(struct table_file *table, ebb_error *error)
+{
+    ebb_error first = {0}, later;
+    FOR_EACH (path, &table->logs.paths) {
+        ebb_error *cause = first.status == EBB_OK ? &first : &later;
+        table->layout_path = *path;
+        ebb_status status = table_layout_find(*path, &table->layout, cause);
+        if (status != EBB_INVALID)
+            return status == EBB_OK ? EBB_OK : fail(error, status, "%s", cause->message);
+        region_free(&table->layout.region);
+    }
+    return fail(error, EBB_INVALID, "%s", first.message);
 }
 
 /* A model's fixed input says how long a window is, and whether time or the features come first. */
@@ -51,13 +70,16 @@ static ebb_status open_cache(struct table_file *table, ebb_error *error)
                            (uint64_t)table->decimal_mark,
                            request->options->fills_missing,
                            table->is_mark_guessed};
-    struct cache_key key = {"csv1"};
+    struct cache_key key = {"csv2"};
     key.settings = fingerprint(table->columns.items, table->columns.count * sizeof(size_t),
                                fingerprint(settings, sizeof settings, 0));
-    TRY(cache_stamp(request->path, &key.stamp, error));
+    FOR_EACH (path, &table->logs.paths) {
+        key.stamp = fingerprint_text(basename(*path), key.stamp);
+        TRY(cache_stamp(*path, &key.stamp, error));
+    }
     TRY(cache_open(request, &key, table_parse, table, &table->cache, error));
-    return cache_read(&table->cache, TABLE_SUMMARY, 0, &table->summary, sizeof table->summary,
-                      error);
+    return cache_read(&table->cache, TABLE_SUMMARY, table->logs.paths.count * sizeof(uint64_t),
+                      &table->summary, sizeof table->summary, error);
 }
 
 static bool is_whole(const struct ebb_data_options *options)
@@ -74,7 +96,8 @@ static ebb_status check_order(const struct table_file *table, ebb_error *error)
     return fail(error, EBB_INVALID,
                 "%s, line %llu: the time in the column '%s' goes back, as it does in %llu of %llu "
                 "rows. Windows need the oldest row first: sort the file",
-                table->request->path, (unsigned long long)summary->first_fall_line,
+                table->logs.paths.items[summary->first_fall_log],
+                (unsigned long long)summary->first_fall_line,
                 table->layout.columns[table->time_column].name, (unsigned long long)summary->falls,
                 (unsigned long long)summary->row_count);
 }
@@ -84,20 +107,47 @@ static uint64_t row_at(const struct table_file *table, double share)
     return (uint64_t)llround(share * (double)table->summary.row_count);
 }
 
-/* Rows are parted first and windows cut afterwards, so no row is in two parts. */
+/* Adds those that fit in the rows [from, to), which lie after all earlier ones. */
+static ebb_status add_windows(struct windows *windows, uint64_t window, uint64_t from, uint64_t to,
+                              ebb_error *error)
+{
+    if (to < from + window)
+        return EBB_OK;
+    if (!windows->count)
+        windows->first_row = from;
+    size_t shifts = windows->shifts.count;
+    struct array_shift shift = {
+        windows->count,
+        (int64_t)from - (int64_t)(windows->first_row + windows->count * windows->stride)};
+    if (shift.elements != (shifts ? windows->shifts.items[shifts - 1].elements : 0) &&
+        !vector_push(&windows->shifts, shift))
+        return fail_memory(error);
+    windows->count += (to - from - window) / windows->stride + 1;
+    return EBB_OK;
+}
+
+/* Rows are parted first and windows cut afterwards, so none crosses into another part or log. */
 static ebb_status cut_windows(const struct table_file *table, struct windows *windows,
                               ebb_error *error)
 {
     const struct ebb_data_options *options = table->request->options;
-    *windows = (struct windows){row_at(table, options->part_from), MAX(options->stride, 1)};
-    uint64_t rows = row_at(table, options->part_to) - windows->first_row;
-    if (rows < table->recipe.window)
-        return fail(error, EBB_INVALID, "%s has %llu rows%s, and a window takes %llu",
-                    table->request->path, (unsigned long long)rows,
-                    is_whole(options) ? "" : " in this part",
-                    (unsigned long long)table->recipe.window);
-    windows->count = (rows - table->recipe.window) / windows->stride + 1;
-    return EBB_OK;
+    uint64_t from = row_at(table, options->part_from), to = row_at(table, options->part_to);
+    uint64_t most_rows = 0;
+    windows->stride = MAX(options->stride, 1);
+    for (size_t log = 0; log < table->logs.paths.count; log++) {
+        uint64_t end;
+        TRY(cache_read(&table->cache, TABLE_SUMMARY, log * sizeof end, &end, sizeof end, error));
+        end = MAX(from, MIN(end, to));
+        TRY(add_windows(windows, table->recipe.window, from, end, error));
+        most_rows = MAX(most_rows, end - from);
+        from = end;
+    }
+    if (windows->count)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s has %llu rows%s%s, and a window takes %llu",
+                table->request->path, (unsigned long long)most_rows,
+                table->logs.is_folder ? " a file at most" : "",
+                is_whole(options) ? "" : " in this part", (unsigned long long)table->recipe.window);
 }
 
 /* They are learned from rows that are trained on, and never from those that are scored. */
@@ -205,6 +255,9 @@ static void describe(const struct table_file *table, const struct catalog *catal
     error_set(&text, EBB_OK, "%s: %llu rows of %zu input%s", request->path,
               (unsigned long long)table->summary.row_count, table->columns.count,
               table->columns.count == 1 ? "" : "s");
+    if (table->logs.is_folder)
+        error_append(&text, ", from %zu file%s", table->logs.paths.count,
+                     table->logs.paths.count == 1 ? "" : "s");
     if (table->recipe.window > 1)
         error_append(&text, ", in windows of %llu", (unsigned long long)table->recipe.window);
     if (table->summary.filled_cells)
@@ -226,8 +279,8 @@ static ebb_status remember(const struct table_file *table, struct catalog *catal
     return status;
 }
 
-static ebb_status open_table(struct table_file *table, struct array *array, struct catalog *catalog,
-                             ebb_error *error)
+static ebb_status open_table(struct table_file *table, struct windows *windows, struct array *array,
+                             struct catalog *catalog, ebb_error *error)
 {
     const struct source_request *request = table->request;
     char mark = request->options->decimal_mark;
@@ -238,23 +291,17 @@ static ebb_status open_table(struct table_file *table, struct array *array, stru
                     "%s is not CSV, which --label, --columns, --time, --window and --stride are "
                     "for. Leave them out, or save the table as CSV",
                     request->path);
-    struct stat about;
-    if (!stat(request->path, &about) && S_ISDIR(about.st_mode))
-        return fail(error, EBB_INVALID,
-                    "%s is a folder, and a table is one file. Join logs that have the same "
-                    "columns, oldest first, as with: cat *.csv > ../all.csv",
-                    request->path);
     TRY(source_check_room(request, PARSING_BYTES, "reading a table", error));
     TRY(recipe_read(request->recipe_model, &table->recipe, error));
-    TRY(table_layout_find(request->path, &table->layout, error));
+    TRY(logs_list(request->path, &table->logs, error));
+    TRY(find_layout(table, error));
     TRY(table_choose(table, error));
     TRY(choose_window(table, error));
     TRY(open_cache(table, error));
     TRY(check_order(table, error));
-    struct windows windows;
-    TRY(cut_windows(table, &windows, error));
+    TRY(cut_windows(table, windows, error));
     TRY(choose_statistics(table, error));
-    TRY(offer(table, &windows, array, catalog, error));
+    TRY(offer(table, windows, array, catalog, error));
     describe(table, catalog);
     return remember(table, catalog, error);
 }
@@ -264,9 +311,12 @@ static ebb_status open_source(const struct source_request *request, struct catal
 {
     struct table_file table = {request};
     struct array array = {0};
-    ebb_status status = open_table(&table, &array, catalog, error);
+    struct windows windows = {0};
+    ebb_status status = open_table(&table, &windows, &array, catalog, error);
     array_close(&array);
     cache_close(&table.cache);
+    vector_free(&windows.shifts);
+    logs_free(&table.logs);
     vector_free(&table.columns);
     recipe_free(&table.recipe);
     region_free(&table.layout.region);

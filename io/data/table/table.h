@@ -7,6 +7,7 @@
 
 #include "io/data/sources/cache.h"
 #include "io/data/table/layout.h"
+#include "io/data/table/logs.h"
 #include "io/data/table/recipe.h"
 
 #define NO_COLUMN SIZE_MAX
@@ -15,18 +16,20 @@ enum table_section {
     TABLE_VALUES,  /* floats, [rows, features] */
     TABLE_LABELS,  /* a float a row: the number, or the class's place in TABLE_CLASSES */
     TABLE_CLASSES, /* names, each with a final zero, in the order in which they appear */
-    TABLE_SUMMARY,
+    TABLE_SUMMARY, /* for each log the row after its last, in 64 bits; then a table_summary */
 };
 
 struct table_summary {
     uint64_t row_count, filled_cells;
     uint64_t rises, falls; /* of the time, from a row to the next */
-    uint64_t first_fall_line;
+    uint64_t first_fall_log, first_fall_line;
 };
 
-/* One file, being opened. */
+/* One table, being opened. The rows of its logs follow each other. */
 struct table_file {
     const struct source_request *request;
+    struct logs logs;
+    const char *layout_path; /* the first log with rows, which speaks for all */
     struct table_layout layout;
     struct recipe recipe; /* the model's, and then the one in force */
     bool has_statistics;  /* the recipe's means and scales are the model's */
@@ -47,15 +50,17 @@ extern const struct source table_source;
 ebb_status table_choose(struct table_file *table, ebb_error *error);
 
 /* For a cell that either decimal mark reads, each as another number. */
-ebb_status table_check_doubtful(const struct table_file *table, const char *cell,
+ebb_status table_check_doubtful(const struct table_file *table, const char *path, const char *cell,
                                 unsigned long long line, size_t column, ebb_error *error);
 
 /* A cache_preparer, whose context is the table. */
 ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *error);
 
-/* `count` windows, which start at `first_row` and then every `stride` rows. */
+/* `count` windows, which start at `first_row` and then every `stride` rows, and anew in each log.
+ */
 struct windows {
     uint64_t first_row, stride, count;
+    VECTOR(struct array_shift) shifts; /* in rows */
 };
 
 /* Sets the recipe's means and scales from the first `row_count` rows. */

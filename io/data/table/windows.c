@@ -19,6 +19,7 @@
 struct view {
     struct array stored;
     uint64_t lingering[LINGERING_BYTES / LEAST_PAGE_BYTES]; /* pages, from 1; 0 is a free slot */
+    struct array_shift *shifts;                             /* of `stored` */
     bool is_channels_first;
     size_t count; /* of features or classes */
     union {
@@ -142,6 +143,7 @@ static void release(void *context)
     struct view *view = context;
     file_drop_cache(&view->stored.file, 0, view->stored.file.bytes);
     array_close(&view->stored);
+    free(view->shifts);
     free(view);
 }
 
@@ -165,6 +167,27 @@ static struct view *cover(struct array *array, size_t count)
     return view;
 }
 
+/* Moves the windows of each later log to its start. A row has `width` elements. */
+static ebb_status shift_windows(const struct windows *windows, size_t width, struct array *array,
+                                ebb_error *error)
+{
+    struct view *view = array->context;
+    size_t count = windows->shifts.count;
+    if (!count)
+        return EBB_OK;
+    if (!(view->shifts = calloc(count, sizeof *view->shifts)))
+        return fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        view->shifts[i] = windows->shifts.items[i];
+        view->shifts[i].elements *= (int64_t)width;
+    }
+    view->stored.shifts = view->shifts;
+    view->stored.shift_count = count;
+    array->fingerprint =
+        fingerprint(view->shifts, count * sizeof *view->shifts, array->fingerprint);
+    return EBB_OK;
+}
+
 ebb_status table_samples(const struct table_file *table, const struct windows *windows,
                          struct array *array, ebb_error *error)
 {
@@ -179,6 +202,7 @@ ebb_status table_samples(const struct table_file *table, const struct windows *w
     struct view *view = cover(array, width);
     if (!view)
         return fail_memory(error);
+    TRY(shift_windows(windows, width, array, error));
     view->is_channels_first = recipe->is_channels_first;
     for (size_t i = 0; i < width; i++) {
         view->entries[i].feature.mean = recipe->features.items[i].mean;
@@ -204,6 +228,7 @@ ebb_status table_labels(const struct table_file *table, const struct windows *wi
     struct view *view = cover(array, class_count);
     if (!view)
         return fail_memory(error);
+    TRY(shift_windows(windows, 1, array, error));
     array->read = numbers ? read_classes : read_numbers;
     if (!numbers)
         return EBB_OK;
