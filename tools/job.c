@@ -9,8 +9,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define DEFAULT_BATCH 32 /* the library's */
-
 bool has_suffix(const char *path, const char *suffix)
 {
     size_t length = strlen(path), suffix_length = strlen(suffix);
@@ -286,10 +284,15 @@ uint64_t job_steps(const struct job *job)
     return limit ? MIN(limit, steps) : steps;
 }
 
-ebb_status job_create_trainer(struct job *job, ebb_error *error)
+void job_set_length(struct job *job)
 {
     job->options.planned_batches = saturating_product(most_steps(job), job->arguments->accumulate);
     job->options.planned_samples = saturating_product(most_epochs(job), job->data_info.samples);
+}
+
+ebb_status job_create_trainer(struct job *job, ebb_error *error)
+{
+    job_set_length(job);
     TRY(cluster_add_data(job, error));
     TRY(ebb_trainer_create(job->model, &job->options, &job->trainer, error));
     process_cancel_on_signal(job->trainer);
@@ -311,7 +314,7 @@ uint64_t job_default_batch(const struct job *job)
     if (job->arguments->plan)
         return 0;
     ebb_model_input(job->model, 0, &input);
-    return input.rank > 0 && input.dims[0] > 0 ? (uint64_t)input.dims[0] : DEFAULT_BATCH;
+    return input.rank > 0 && input.dims[0] > 0 ? (uint64_t)input.dims[0] : EBB_DEFAULT_BATCH;
 }
 
 uint64_t job_batches(const struct job *job, uint64_t samples)

@@ -36,6 +36,9 @@ enum data_purpose {
 /* Comes before the trainer, whose budget counts what the process holds by then. */
 ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *error);
 
+/* Tells the options how long the run is, once the data is open. */
+void job_set_length(struct job *job);
+
 /* Plans. From then on SIGINT and SIGTERM make the trainer's calls return EBB_CANCELLED. */
 ebb_status job_create_trainer(struct job *job, ebb_error *error);
 

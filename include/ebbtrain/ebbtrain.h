@@ -46,6 +46,8 @@ enum ebb_prefetch {
 };
 
 #define EBB_UNLIMITED UINT64_MAX
+#define EBB_DEFAULT_BATCH 32
+#define EBB_ADAMW_WEIGHT_DECAY 0.01
 
 /* Start from ebb_default_options(). Strings are copied. */
 struct ebb_options {
@@ -89,12 +91,12 @@ struct ebb_options {
     enum ebb_io_backend io_backend;
 
     /* Training */
-    size_t batch; /* the most samples in a step; 0 is the model's own, or else 32 */
+    size_t batch; /* the most samples in a step; 0 is the model's own, or else the default */
     enum ebb_loss loss;
     enum ebb_optimizer optimizer;
     double learning_rate;
     double momentum;     /* SGD's */
-    double weight_decay; /* negative is the optimizer's default: 0.01 for AdamW, else 0 */
+    double weight_decay; /* negative is the optimizer's default: AdamW's above, else 0 */
     double clip_norm;    /* of all gradients together; 0 does not clip */
     unsigned accumulate; /* batches averaged into one update; 0 is 1 */
     uint64_t seed;

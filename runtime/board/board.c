@@ -101,7 +101,7 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
     if (given)
         sized_struct_read(options, sizeof *options, given);
     if (options->weight_decay < 0)
-        options->weight_decay = options->optimizer == EBB_ADAMW ? 0.01 : 0;
+        options->weight_decay = options->optimizer == EBB_ADAMW ? EBB_ADAMW_WEIGHT_DECAY : 0;
     TRY(check_options(options, error));
     if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
         !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||

@@ -10,8 +10,6 @@
 
 #include <malloc.h>
 
-#define DEFAULT_BATCH 32
-
 ebb_status trainer_check(const struct ebb_trainer *trainer, ebb_error *error)
 {
     if (trainer->failure.status == EBB_OK)
@@ -33,7 +31,7 @@ static struct step_request main_request(const struct model *model,
     return (struct step_request){
         .model = model,
         .kind = options->inference_only ? STEP_PREDICT : STEP_TRAIN,
-        .batch = batch > 0 ? batch : DEFAULT_BATCH,
+        .batch = batch > 0 ? batch : EBB_DEFAULT_BATCH,
         .loss = options->loss,
         .optimizer = {options->optimizer, options->momentum, options->weight_decay,
                       options->clip_norm, options->accumulate},

@@ -53,6 +53,28 @@ static void a_profile_serves_other_budgets_and_is_not_changed(void)
     CHECK_REFUSED(plan(TOP "'boards':[{'budget':'8M'}]}", ""), 3, "needs at least");
 }
 
+#define PAGING_JOB "zoo:bert-base,layers=2,heads=4,vocabulary=300,width=384,length=8 --batch 1"
+
+static double paging_step_seconds(int steps)
+{
+    return number_of(ebbtrain_ok("plan " PAGING_JOB
+                                 " --boards paging.json --max-writes 1G --steps %d --json",
+                                 steps)
+                         ->last,
+                     "predicted_step_seconds");
+}
+
+/* The weights and Adam's moments pass the budget, so each step writes megabytes. */
+static void a_long_run_waits_for_its_write_allowance(void)
+{
+    static const char boards[] =
+        "{\"version\":1,\"boards\":[{\"profile\":\"pager.json\",\"budget\":\"56M\"}]}";
+    ebbtrain_ok("profile " PAGING_JOB
+                " --threads 1 --budget 56M --search off --profile pager.json");
+    write_file("paging.json", boards, sizeof boards - 1);
+    CU_ASSERT(paging_step_seconds(100000) > 10 * paging_step_seconds(2));
+}
+
 static void bad_files_are_refused(void)
 {
     static const char *const cases[][2] = {
@@ -75,4 +97,5 @@ static void bad_files_are_refused(void)
 }
 
 TEST_MAIN(TEST(a_fast_link_shares_the_work), TEST(a_slow_link_is_explained),
-          TEST(a_profile_serves_other_budgets_and_is_not_changed), TEST(bad_files_are_refused))
+          TEST(a_profile_serves_other_budgets_and_is_not_changed),
+          TEST(a_long_run_waits_for_its_write_allowance), TEST(bad_files_are_refused))

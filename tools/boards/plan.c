@@ -114,8 +114,10 @@ ebb_status boards_plan(struct job *job, ebb_error *error)
         status = job_open_model(job, error);
     if (status == EBB_OK)
         status = job_open_data(job, DATA_TO_PLAN, error);
-    if (status == EBB_OK)
+    if (status == EBB_OK) {
+        job_set_length(job);
         status = ebb_boards_create(job->model, &job->options, &boards, error);
+    }
     if (status == EBB_OK)
         status = predict(arguments, &file, boards, error);
     ebb_boards_destroy(boards);

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define ADAMW_WEIGHT_DECAY 0.01 /* the library's default */
-
 /* What a path holds is compared in its place. A run may be made longer or shorter. */
 static bool is_setting(const struct flag *flag)
 {
@@ -126,7 +124,7 @@ static struct arguments without_defaults(const struct arguments *given)
     /* As floats, since 3 * 1e-4 is not quite 3e-4. */
     if ((float)given->learning_rate == (float)flags_default_learning_rate(given))
         plain.learning_rate = -1;
-    if (given->weight_decay == (optimizer == EBB_ADAMW ? ADAMW_WEIGHT_DECAY : 0))
+    if (given->weight_decay == (optimizer == EBB_ADAMW ? EBB_ADAMW_WEIGHT_DECAY : 0))
         plain.weight_decay = -1;
     if (given->lora_alpha == (double)given->lora_rank)
         plain.lora_alpha = 0;

@@ -209,7 +209,7 @@ const struct flag flags[] = {
     {"--layout", "NAME", CLUSTER, FOR_TRAIN, FIELD(as_text, layout),
      "data, pipeline, tensor, or stages as in 2x1,1x2 (default: search)", .needs = "--cluster"},
     {"--shares", "LIST", CLUSTER, FOR_TRAIN, FIELD(as_text, shares),
-     "of the work, by rank, as in 2,1,1 (default: equal)", .needs = "--layout"},
+     "of the work, by rank, as in 2,1,1, or auto (default: equal)", .needs = "--layout"},
     {"--micro-batches", "N", CLUSTER, FOR_TRAIN, FIELD(as_count, micro_batches),
      "parts of a batch in a pipeline (default: 4 a stage)", .least = 1, .most = 64,
      .needs = "--layout"},
