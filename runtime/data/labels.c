@@ -182,7 +182,12 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
     struct array *labels = &data->labels->array;
     if (!labels->read)
         data_generate(data, synthesize(data, interface.classes), &interface.labels, data->labels);
-    TRY(check_shape(labels, &interface, error));
+    if (check_shape(labels, &interface, error) != EBB_OK) {
+        struct shape sample = sample_shape(&tokens->array.shape);
+        if (sample_fits(&sample, &interface.output))
+            error_append(error, ". A model that rebuilds its input takes --target input");
+        return EBB_INVALID;
+    }
     if (data->is_synthetic) {
         if (uses_tokens)
             labels->period = MIN(labels->period, interface.classes);

@@ -74,5 +74,10 @@ ebb_status ebb_model_open_for_data(const char *source, const char *path,
     char *fitted = zoo_fitted(source, &survey.fit);
     status = fitted ? ebb_model_open(fitted, model, error) : fail_memory(error);
     free(fitted);
+    if (status == EBB_INVALID && survey.fit.channels > ZOO_MOST_CHANNELS)
+        error_append(error,
+                     ". It was fitted to %s, where a sample has %lld numbers; photos have fewer "
+                     "with --image-size",
+                     path, survey.fit.channels);
     return status;
 }

@@ -114,6 +114,12 @@ static void mismatched_data_and_labels_out_of_range(void)
     CHECK_REFUSED(ebbtrain("train " MODEL " --data samples --batch 1 --no-shuffle"), 2, "77");
     CHECK_REFUSED(ebbtrain("predict " MODEL " --data samples/x.npy --out samples/x.npy"), 2,
                   "has another use here");
+    write_npy("samples/x.npy", "<f4", "3, 2, 5", (float[30]){0}, sizeof(float[30]));
+    CHECK_REFUSED(ebbtrain("train zoo:autoencoder --data samples"), 2, "--target input");
+    static const float wide[70000];
+    write_npy("wide.npy", "<f4", "1, 70000", wide, sizeof wide);
+    CHECK_REFUSED(ebbtrain("train zoo:autoencoder --data wide.npy --target input"), 2,
+                  "70000 numbers");
     check_nothing_is_left();
 }
 

@@ -57,7 +57,7 @@ static const struct option {
     long long least, most;
 } options[] = {
     {"classes", offsetof(struct net_options, classes), 1, 1 << 24},
-    {"channels", offsetof(struct net_options, channels), 1, 1 << 16},
+    {"channels", offsetof(struct net_options, channels), 1, ZOO_MOST_CHANNELS},
     {"size", offsetof(struct net_options, size), 1, 1 << 16},
     {"layers", offsetof(struct net_options, layers), 1, 256},
     {"width", offsetof(struct net_options, width), 1, 1 << 16},

@@ -5,6 +5,7 @@
 #include "graph/model.h"
 
 #define ZOO_PREFIX "zoo:"
+#define ZOO_MOST_CHANNELS (1 << 16)
 
 /* `request` is like "resnet18,classes=10". Fills an empty model, which the caller frees. */
 ebb_status zoo_build(const char *request, struct model *model, ebb_error *error);
