@@ -1,5 +1,5 @@
 /*
- * The planner's own figures, as Markdown tables: `bench_planner scale|solvers|energy|limits`.
+ * The planner's own figures, as Markdown tables: `bench_planner scale|solvers`.
  * Step times are simulated, on the cost graphs of tests/planner/networks.h.
  */
 #include "../../tests/planner/networks.h"
@@ -15,22 +15,17 @@
 struct profile {
     const char *name;
     struct ebb_problem_storage storage;
-    struct ebb_problem_power power;
 };
 
 static const struct profile profiles[] = {
-    {"SD",
-     {sizeof(struct ebb_problem_storage), 45e6, 25e6, 1e-3, 2e-3, 2e-11},
-     {sizeof(struct ebb_problem_power), 2, 3, 0.15}},
-    {"NVMe",
-     {sizeof(struct ebb_problem_storage), 800e6, 700e6, 1e-4, 1e-4, 2e-11},
-     {sizeof(struct ebb_problem_power), 2.5, 3, 3}},
+    {"SD", {sizeof(struct ebb_problem_storage), 45e6, 25e6, 1e-3, 2e-3, 2e-11}},
+    {"NVMe", {sizeof(struct ebb_problem_storage), 800e6, 700e6, 1e-4, 1e-4, 2e-11}},
 };
 
-/* Its times are NaN if there is no plan. */
+/* Its time is NaN if there is no plan. */
 static struct ebb_plan_summary solve(const ebb_problem *problem, struct ebb_plan_options options)
 {
-    struct ebb_plan_summary summary = {sizeof summary, .seconds = NAN, .joules = NAN};
+    struct ebb_plan_summary summary = {sizeof summary, .seconds = NAN};
     ebb_plan *plan;
     ebb_error error;
     options.size = sizeof options;
@@ -50,7 +45,6 @@ static ebb_problem *make_problem(enum network network, unsigned tiles,
 {
     ebb_problem *problem = network_problem(network, tiles);
     ebb_problem_set_storage(problem, &profile->storage, NULL);
-    ebb_problem_set_power(problem, &profile->power, NULL);
     *plain = solve(problem, (struct ebb_plan_options){0});
     return problem;
 }
@@ -94,28 +88,24 @@ static const struct {
 };
 
 static void print_entrants(const ebb_problem *problem, const struct ebb_plan_summary *plain,
-                           unsigned percent, enum ebb_objective objective)
+                           unsigned percent)
 {
     for (size_t i = 0; i < COUNT_OF(entrants); i++) {
         struct ebb_plan_options options = entrants[i].options;
         options.budget_bytes = plain->peak_bytes * percent / 100;
-        options.objective = objective;
         struct ebb_plan_summary plan = solve(problem, options);
-        bool by_time = objective == EBB_OBJECTIVE_TIME;
-        double unit = by_time ? plain->seconds : plain->joules;
         if (i == 0)
-            printf(" %.3f |",
-                   (by_time ? plan.lower_bound_seconds : plan.lower_bound_joules) / unit);
+            printf(" %.3f |", plan.lower_bound_seconds / plain->seconds);
         if (isnan(plan.seconds))
             printf(" none |");
         else
-            printf(" %.3f |", (by_time ? plan.seconds : plan.joules) / unit);
+            printf(" %.3f |", plan.seconds / plain->seconds);
     }
     puts("");
 }
 
 /* Each figure is over that of the step without a budget. */
-static void print_solvers(enum ebb_objective objective)
+static void print_solvers(void)
 {
     static const unsigned percents[] = {10, 17, 25, 50, 75};
     printf("| Network | Storage | Budget | bound |");
@@ -132,43 +122,11 @@ static void print_solvers(enum ebb_objective objective)
             for (size_t i = 0; i < COUNT_OF(percents); i++) {
                 printf("| %s | %s | %u%% |", network_names[network], profiles[profile].name,
                        percents[i]);
-                print_entrants(problem, &plain, percents[i], objective);
+                print_entrants(problem, &plain, percents[i]);
             }
             ebb_problem_destroy(problem);
         }
     }
-}
-
-static struct ebb_plan_summary print_limited(const ebb_problem *problem, const char *goal,
-                                             struct ebb_plan_options options)
-{
-    struct ebb_plan_summary plan = solve(problem, options);
-    printf("| %s | %.4g | %s | %.4g | %.4g | %s | %d |\n", goal, options.deadline_seconds,
-           format_bytes(options.write_limit_bytes).text, plan.seconds, plan.joules,
-           format_bytes(plan.paged_out_bytes).text, (int)plan.recomputed_tasks);
-    return plan;
-}
-
-static void print_limits(void)
-{
-    struct ebb_plan_summary plain;
-    ebb_problem *problem = make_problem(RESNET_50, TILES, &profiles[1], &plain);
-    puts("| Least | Deadline | Write limit | Seconds | Joules | Written | Replays "
-         "|\n|---|--:|--:|--:|--:|--:|--:|");
-    struct ebb_plan_options options = {.budget_bytes = plain.peak_bytes / 4};
-    struct ebb_plan_summary fastest = print_limited(problem, "time", options);
-    for (options.write_limit_bytes = fastest.paged_out_bytes / 2;
-         options.write_limit_bytes > 16 * MIB; options.write_limit_bytes /= 4)
-        print_limited(problem, "time", options);
-    options.write_limit_bytes = 0;
-    options.objective = EBB_OBJECTIVE_ENERGY;
-    struct ebb_plan_summary thriftiest = print_limited(problem, "energy", options);
-    for (int quarters = 3; quarters > 0; quarters--) {
-        options.deadline_seconds =
-            fastest.seconds + (thriftiest.seconds - fastest.seconds) * quarters / 4;
-        print_limited(problem, "energy", options);
-    }
-    ebb_problem_destroy(problem);
 }
 
 int main(int argc, char **argv)
@@ -177,13 +135,9 @@ int main(int argc, char **argv)
     if (strcmp(table, "scale") == 0) {
         print_scale();
     } else if (strcmp(table, "solvers") == 0) {
-        print_solvers(EBB_OBJECTIVE_TIME);
-    } else if (strcmp(table, "energy") == 0) {
-        print_solvers(EBB_OBJECTIVE_ENERGY);
-    } else if (strcmp(table, "limits") == 0) {
-        print_limits();
+        print_solvers();
     } else {
-        fputs("usage: bench_planner scale|solvers|energy|limits\n", stderr);
+        fputs("usage: bench_planner scale|solvers\n", stderr);
         return 2;
     }
     return 0;
