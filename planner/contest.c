@@ -5,9 +5,12 @@
 #include <string.h>
 
 /* Rounds of paging around what could not be placed, before padding goes and everything is paged. */
-#define PADDED_ROUNDS 4
+#define PADDED_ROUNDS 7
 #define CUT_ROUNDS 8
 #define TIGHTENINGS 5
+
+/* Screening lets a draft through if it would lead with this share of the leader's exposure. */
+#define HOPED_EXPOSURE 0.55
 
 /* A layout that does not fit is tried in shuffled orders, up to this many stays placed in all. */
 #define SHUFFLED_STAYS 512
@@ -17,15 +20,17 @@ struct contest contest_begin(const ebb_problem *problem, const struct ebb_plan_o
                              ebb_error *error)
 {
     uint64_t unlimited = (uint64_t)1 << 62;
+    struct goal goal = {options->write_limit_bytes ? options->write_limit_bytes : UINT64_MAX,
+                        options->deadline_seconds ? options->deadline_seconds : INFINITY,
+                        options->objective};
     return (struct contest){
         .problem = problem,
         .options = options,
         .error = error,
         .budget_bytes = options->budget_bytes ? MIN(options->budget_bytes, unlimited) : unlimited,
         .paging = may_page(problem, options),
-        .goal = {options->write_limit_bytes ? options->write_limit_bytes : UINT64_MAX,
-                 options->deadline_seconds ? options->deadline_seconds : INFINITY,
-                 options->objective},
+        .goal = goal,
+        .aim = goal,
     };
 }
 
@@ -35,26 +40,26 @@ void contest_end(struct contest *contest)
     draft_free(&contest->winner.draft);
 }
 
-static double objective_of(const struct contest *contest, const struct timeline *timeline)
+static double objective_of(const struct contest *contest, const struct goal *goal,
+                           const struct timeline *timeline)
 {
-    return contest->goal.objective == EBB_OBJECTIVE_ENERGY
-               ? timeline_joules(timeline, contest->problem)
+    return goal->objective == EBB_OBJECTIVE_ENERGY
+               ? timeline_joules(timeline, contest->problem) + goal->haste_watts * timeline->seconds
                : timeline->seconds;
 }
 
-/* Below 0 if `timeline` beats the winner. Between equals, the one with less traffic does. */
-static double compare(const struct contest *contest, const struct timeline *timeline)
+/* Below 0 if `timeline` beats `best`. Between equals, the one with less traffic does. */
+static double compare(const struct contest *contest, const struct goal *goal,
+                      const struct timeline *timeline, const struct timeline *best)
 {
     if (!contest->has_winner)
         return -1;
-    const struct goal *goal = &contest->goal;
-    const struct timeline *best = &contest->winner.timeline;
     const double differences[] = {
         (double)MAX(timeline->paged_out_bytes, goal->write_limit_bytes) -
             (double)MAX(best->paged_out_bytes, goal->write_limit_bytes),
         MAX(timeline->seconds - goal->deadline_seconds, 0) -
             MAX(best->seconds - goal->deadline_seconds, 0),
-        objective_of(contest, timeline) - objective_of(contest, best),
+        objective_of(contest, goal, timeline) - objective_of(contest, goal, best),
     };
     for (size_t i = 0; i < COUNT_OF(differences); i++)
         if (differences[i] != 0)
@@ -62,23 +67,36 @@ static double compare(const struct contest *contest, const struct timeline *time
     return timeline->storage_seconds - best->storage_seconds;
 }
 
+static bool beats_winner(const struct contest *contest, const struct timeline *timeline)
+{
+    return compare(contest, &contest->goal, timeline, &contest->winner.timeline) < 0;
+}
+
+static double compare_with_leader(const struct contest *contest, const struct timeline *timeline)
+{
+    return compare(contest, &contest->aim, timeline, &contest->leader.timeline);
+}
+
 void contest_merge(struct contest *contest, struct contest *other)
 {
-    if (!other->has_winner || compare(contest, &other->winner.timeline) >= 0)
+    if (!other->has_winner || !beats_winner(contest, &other->winner.timeline))
         return;
     struct entry loser = contest->winner;
     contest->winner = other->winner;
+    contest->leader = other->leader;
     contest->has_winner = true;
     other->winner = loser;
 }
 
 bool contest_is_decided(const struct contest *contest)
 {
-    const struct timeline *best = &contest->winner.timeline;
-    double bound = contest->goal.objective == EBB_OBJECTIVE_ENERGY ? contest->bounds.joules
-                                                                   : contest->bounds.seconds;
-    return contest->has_winner && best->paged_out_bytes <= contest->goal.write_limit_bytes &&
-           objective_of(contest, best) <= bound * 1.0005;
+    const struct goal *aim = &contest->aim;
+    const struct timeline *best = &contest->leader.timeline;
+    double bound = aim->objective == EBB_OBJECTIVE_ENERGY
+                       ? contest->bounds.joules + aim->haste_watts * contest->bounds.seconds
+                       : contest->bounds.seconds;
+    return contest->has_winner && best->paged_out_bytes <= aim->write_limit_bytes &&
+           objective_of(contest, aim, best) <= bound * 1.0005;
 }
 
 /*
@@ -129,12 +147,37 @@ static ebb_status crown(struct contest *contest, const struct entry *entry)
     return EBB_OK;
 }
 
+/* What may fail to overlap: the lesser of CPU and storage time, discounted as the other outgrows
+ * it. */
+static double contended_seconds(const struct timeline *least)
+{
+    double seconds = MIN(least->cpu_seconds, least->storage_seconds);
+    return seconds > 0 ? seconds * seconds / least->seconds : 0;
+}
+
+static bool is_unpromising(const struct contest *contest, const struct timeline *least)
+{
+    struct timeline hoped = *least;
+    hoped.seconds += HOPED_EXPOSURE * contest->leader.exposure * contended_seconds(least);
+    return compare_with_leader(contest, &hoped) > 0;
+}
+
+static struct leader leader_of(const struct timeline *timeline, const struct timeline *drafted)
+{
+    double lost_seconds = timeline->seconds - drafted->seconds;
+    double contended = contended_seconds(drafted);
+    return (struct leader){*timeline, contended > 0 ? MIN(lost_seconds / contended, 1) : 0};
+}
+
 static ebb_status judge(struct contest *contest, struct layout *layout, struct terms terms,
                         struct result *result)
 {
     struct entry entry = {.terms = terms, .padded = terms.prefetch};
+    const struct timeline drafted = layout->least;
+    if (contest->screens && is_unpromising(contest, &drafted))
+        return EBB_OK;
     for (unsigned round = 0;; round++) {
-        double margin = compare(contest, &layout->least);
+        double margin = compare_with_leader(contest, &layout->least);
         if (margin >= 0) {
             result->tied = margin == 0 && round == 0;
             return EBB_OK;
@@ -153,15 +196,17 @@ static ebb_status judge(struct contest *contest, struct layout *layout, struct t
                                : layout_cut_all(layout));
     }
     TRY(layout_emit(layout, terms.prefetch, NULL, &entry.timeline));
-    double margin = compare(contest, &entry.timeline);
+    double margin = compare_with_leader(contest, &entry.timeline);
     *result = (struct result){.won = margin < 0, .tied = margin == 0};
-    return result->won ? crown(contest, &entry) : EBB_OK;
+    if (result->won)
+        contest->leader = leader_of(&entry.timeline, &drafted);
+    return beats_winner(contest, &entry.timeline) ? crown(contest, &entry) : EBB_OK;
 }
 
 ebb_status contest_enter(struct contest *contest, struct terms terms, struct result *result)
 {
     *result = (struct result){0};
-    struct layout layout = {contest->problem, &contest->draft, terms.paging};
+    struct layout layout = {contest->problem, &contest->draft, terms.paging, terms.manner};
     ebb_status status = layout_find_stays(&layout);
     if (status == EBB_OK && terms.keep_bytes)
         status = layout_keep_what_fits(&layout, terms.keep_bytes);
@@ -235,7 +280,8 @@ ebb_status contest_emit(struct contest *contest, ebb_plan *plan)
 {
     struct entry *winner = &contest->winner;
     draft_free(&contest->draft);
-    struct layout layout = {contest->problem, &winner->draft, winner->terms.paging};
+    struct layout layout = {contest->problem, &winner->draft, winner->terms.paging,
+                            winner->terms.manner};
     ebb_status status = layout_find_stays(&layout);
     if (status == EBB_OK && winner->padded)
         status = layout_pad(&layout, contest->budget_bytes);

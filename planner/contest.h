@@ -16,6 +16,7 @@ struct terms {
     bool no_cuts;        /* it may not page more than the draft does, to make the placement fit */
     bool prefetch;       /* transfers may start before a run waits for them */
     uint64_t keep_bytes; /* what is paged is kept instead, wherever no more is then in use */
+    struct manner manner;
 };
 
 /* All that is needed to lay a draft out again, the same way. */
@@ -32,6 +33,13 @@ struct goal {
     uint64_t write_limit_bytes;
     double deadline_seconds;
     enum ebb_objective objective;
+    double haste_watts; /* added to the idle power, so that time counts for more in the energy */
+};
+
+/* The best draft by the contest's aim. */
+struct leader {
+    struct timeline timeline;
+    double exposure; /* from 0 to 1: how much of what could overlap was lost to cuts and stalls */
 };
 
 struct contest {
@@ -40,15 +48,18 @@ struct contest {
     ebb_error *error;
     uint64_t budget_bytes;
     bool paging;
-    struct goal goal;
+    struct goal goal; /* picks the winner, among the drafts that are timed */
+    struct goal aim;  /* picks the leader; a search may set it apart from the goal */
+    bool screens;     /* a draft that is unlikely to lead is not laid out */
     struct bounds bounds;
     struct draft draft; /* what a solver fills, and then enters */
     bool has_winner;
     struct entry winner;
+    struct leader leader;
     uint64_t passes; /* sweeps and placements so far: the measure of effort */
 };
 
-/* What became of a draft. */
+/* What became of a draft, against the leader. */
 struct result {
     bool won, tied;
     uint64_t excess_bytes; /* by which it could not be placed, if it might have won */
@@ -62,8 +73,7 @@ void contest_end(struct contest *contest);
 /* Takes the other's winner, if it is better. */
 void contest_merge(struct contest *contest, struct contest *other);
 
-/* Whether the winner meets the goal's limits, and is so near the bound that nothing is left to
- * gain. */
+/* Whether the leader meets the write limit, and is too near the bound to be worth beating. */
 bool contest_is_decided(const struct contest *contest);
 
 ebb_status contest_enter(struct contest *contest, struct terms terms, struct result *result);

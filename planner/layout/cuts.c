@@ -59,13 +59,13 @@ static bool overflows(const struct cutter *cutter, const struct stay *stay)
     return stay->offset + stay_bytes(cutter->layout, stay) > cutter->budget_bytes;
 }
 
-/* The stay's time is halved, and again for each step of severity; a gap across a border goes. */
+/* The stay's time is halved for each step of severity; a gap across a border goes. */
 static bool divides_own_stay(struct cutter *cutter, struct gap gap)
 {
     const struct stay *stay = &cutter->layout->stays.items[gap.stay];
     if (!overflows(cutter, stay) || gap.wraps)
         return overflows(cutter, stay);
-    uint32_t part_runs = ((stay->used.last - stay->used.first) >> (1 + cutter->severity)) + 1;
+    uint32_t part_runs = ((stay->used.last - stay->used.first) >> cutter->severity) + 1;
     return (gap.start - 1 - stay->used.first) / part_runs !=
            (gap.end - stay->used.first) / part_runs;
 }

@@ -29,10 +29,17 @@ struct stay {
     bool loaded, written, on_entry, on_exit;
 };
 
+/* Ways to lay out transfers that suit some drafts, and not most. */
+struct manner {
+    bool wide_padding;
+    bool size_alone; /* LARGEST_FIRST takes no account of length */
+};
+
 struct layout {
     const ebb_problem *problem;
     struct draft *draft;
     bool paging;
+    struct manner manner;
     VECTOR(struct stay) stays; /* in order of first use, those resident on entry first */
     struct timeline least;     /* its totals, and the time if every transfer overlapped */
     uint64_t peak_bytes;       /* once placed */
@@ -72,7 +79,7 @@ ebb_status layout_pad(struct layout *layout, uint64_t budget_bytes);
 /* The most bytes in use at once, which no placement can go below. */
 ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes);
 
-/* Orders from STANDARD_ORDERS on are shuffles. */
+/* With transfers, the first favours long stays a little. From STANDARD_ORDERS on are shuffles. */
 enum { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, STANDARD_ORDERS };
 
 /* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */

@@ -1,6 +1,6 @@
 /*
  * Gives each stay the lowest address that is free for all its time. Padding is respected while that
- * leaves room for the smaller stays: a stay first gives up its own, then takes that of others.
+ * leaves room for later stays: a stay first gives up its own, in steps, then takes that of others.
  */
 #include "base/random.h"
 #include "planner/heap.h"
@@ -9,12 +9,15 @@
 
 #include <math.h>
 
+/* A stay that finds no room for its padding asks again for a third of it, this many times. */
+#define PADDING_RETRIES 2
+
 struct placer {
     struct layout *layout;
     uint64_t budget_bytes;
     struct occupancy *used;
     struct occupancy *padded; /* NULL if there are no transfers */
-    struct usage later;       /* with `padded`: of the stays after those of the current size */
+    struct usage later;       /* with `padded`: of the stays after the current run of one size */
 };
 
 /* The stay that shares this one's address across the step's boundary, or NULL. */
@@ -32,17 +35,36 @@ static struct tenancy tenancy_of(const struct layout *layout, const struct stay 
     return tenancy;
 }
 
+static double runs_of(struct tenancy tenancy)
+{
+    double runs = 0;
+    for (uint32_t i = 0; i < tenancy.count; i++)
+        runs += tenancy.spans[i].last - tenancy.spans[i].first + 1;
+    return runs;
+}
+
+/*
+ * Paging keeps the arena full throughout, so a long stay that comes late finds no address free from
+ * end to end, however small it is. Lengths count in powers of two, to keep like tiles together.
+ */
+static double weighted_bytes(const struct layout *layout, const struct stay *stay)
+{
+    double bytes = (double)stay_bytes(layout, stay);
+    if (!layout_has_transfers(layout) || layout->manner.size_alone)
+        return bytes;
+    return bytes * sqrt(sqrt(ldexp(1, ilogb(runs_of(tenancy_of(layout, stay, false))))));
+}
+
 static double urgency(const struct layout *layout, const struct stay *stay, unsigned order)
 {
     if (stay->on_entry && stay->on_exit)
         return INFINITY;
     if (order >= STANDARD_ORDERS)
         return random_uniform(order, (uint64_t)(stay - layout->stays.items));
-    struct tenancy tenancy = tenancy_of(layout, stay, true);
-    double bytes = (double)stay_bytes(layout, stay), runs = 0;
-    for (uint32_t i = 0; i < tenancy.count; i++)
-        runs += tenancy.spans[i].last - tenancy.spans[i].first + 1;
-    return order == LARGEST_FIRST ? bytes : order == LONGEST_FIRST ? runs : bytes * runs;
+    if (order == LARGEST_FIRST)
+        return weighted_bytes(layout, stay);
+    double runs = runs_of(tenancy_of(layout, stay, true));
+    return order == LONGEST_FIRST ? runs : (double)stay_bytes(layout, stay) * runs;
 }
 
 static bool leaves_room(const struct placer *placer, const struct tenancy *tenancy, uint64_t end)
@@ -55,16 +77,31 @@ static bool leaves_room(const struct placer *placer, const struct tenancy *tenan
     return true;
 }
 
+/* Leaves a third of the padding. False if that is none. */
+static bool shorten(struct tenancy *padded, const struct tenancy *used)
+{
+    for (uint32_t i = 0; i < used->count; i++) {
+        struct span *span = &padded->spans[i], core = used->spans[i];
+        span->first = core.first - (core.first - span->first) / 3;
+        span->last = core.last + (span->last - core.last) / 3;
+    }
+    return runs_of(*padded) > runs_of(*used);
+}
+
 static uint64_t choose_offset(const struct placer *placer, const struct stay *stay)
 {
     uint64_t bytes = stay_bytes(placer->layout, stay), budget_bytes = placer->budget_bytes;
     struct tenancy used = tenancy_of(placer->layout, stay, false);
     if (placer->padded) {
         struct tenancy padded = tenancy_of(placer->layout, stay, true);
-        uint64_t offset = occupancy_find(placer->padded, &padded, bytes, budget_bytes);
-        if (leaves_room(placer, &used, offset + bytes))
-            return offset;
-        offset = occupancy_find(placer->padded, &used, bytes, budget_bytes);
+        bool has_padding = runs_of(padded) > runs_of(used);
+        for (unsigned retry = 0; has_padding && retry <= PADDING_RETRIES; retry++) {
+            uint64_t offset = occupancy_find(placer->padded, &padded, bytes, budget_bytes);
+            if (leaves_room(placer, &used, offset + bytes))
+                return offset;
+            has_padding = shorten(&padded, &used);
+        }
+        uint64_t offset = occupancy_find(placer->padded, &used, bytes, budget_bytes);
         if (leaves_room(placer, &used, offset + bytes))
             return offset;
     }

@@ -5,7 +5,8 @@
 #include <math.h>
 
 /* Transfers are given this many times what they take, since reads and writes share the queue. */
-#define PADDING_MARGIN 2.0
+#define PADDING_MARGIN 1.3
+#define WIDE_PADDING_MARGIN 2.0
 
 ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes)
 {
@@ -100,20 +101,21 @@ static uint32_t run_at(const struct padder *padder, double seconds)
 static void find_wishes(const struct padder *padder, struct span *wishes)
 {
     const struct layout *layout = padder->layout;
+    double margin = layout->manner.wide_padding ? WIDE_PADDING_MARGIN : PADDING_MARGIN;
     double queue_seconds = INFINITY;
     for (size_t i = layout->stays.count; i-- > 0;) {
         const struct stay *stay = &layout->stays.items[i];
         if (!stay->loaded)
             continue;
         queue_seconds = MIN(queue_seconds, padder->starts[stay->used.first]) -
-                        PADDING_MARGIN * read_seconds(layout->problem, stay_bytes(layout, stay));
+                        margin * read_seconds(layout->problem, stay_bytes(layout, stay));
         wishes[i].first = run_at(padder, queue_seconds);
     }
     queue_seconds = 0;
     for (uint32_t i = 0; i < padder->write_count; i++) {
         const struct stay *stay = &layout->stays.items[padder->writes[i]];
         queue_seconds = MAX(queue_seconds, padder->starts[stay->final_from]) +
-                        PADDING_MARGIN * write_seconds(layout->problem, stay_bytes(layout, stay));
+                        margin * write_seconds(layout->problem, stay_bytes(layout, stay));
         wishes[padder->writes[i]].last = run_at(padder, queue_seconds);
     }
 }

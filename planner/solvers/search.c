@@ -9,7 +9,17 @@
 #include <math.h>
 #include <string.h>
 
-enum knob { PRICE, HEADROOM, DISTANCE_ROOTS, NEIGHBOUR_WEIGHT, WRITE_PREMIUM, KNOB_COUNT };
+enum knob {
+    PRICE,
+    HEADROOM,
+    DISTANCE_ROOTS,
+    NEIGHBOUR_WEIGHT,
+    REREADS,
+    WRITE_PREMIUM,
+    SIZE_ALONE,
+    WIDE_PADDING,
+    KNOB_COUNT
+};
 
 #define MAX_SETTINGS 7
 
@@ -23,7 +33,10 @@ static const struct {
     [HEADROOM] = {true, false, 6, {0.06, 0.15, 0.02, 0.3, 0, 0.5}},
     [DISTANCE_ROOTS] = {false, false, 3, {1, 0, 3}},
     [NEIGHBOUR_WEIGHT] = {false, true, 6, {0.1, 0.3, 1, 0.03, 0, 4}},
+    [REREADS] = {true, true, 2, {1, 0}},
     [WRITE_PREMIUM] = {true, false, 7, {1, 0.4, 3, 10, 40, 300, 1e6}},
+    [SIZE_ALONE] = {true, false, 2, {0, 1}},
+    [WIDE_PADDING] = {true, false, 2, {0, 1}},
 };
 
 /* The higher premiums serve only to meet a write limit. */
@@ -31,7 +44,7 @@ static const struct {
 
 struct search {
     struct contest *contest;
-    uint64_t pass_limit;
+    uint64_t pass_limit, extra_passes;
     double price_scale;
     unsigned choices[KNOB_COUNT];
     struct bias *biases, *kept_biases;
@@ -45,7 +58,7 @@ static double setting(const struct search *search, enum knob knob)
 
 static unsigned setting_count(const struct search *search, enum knob knob)
 {
-    bool unlimited = search->contest->goal.write_limit_bytes == UINT64_MAX;
+    bool unlimited = search->contest->aim.write_limit_bytes == UINT64_MAX;
     return knob == WRITE_PREMIUM && unlimited ? UNLIMITED_PREMIUMS : knobs[knob].count;
 }
 
@@ -64,6 +77,7 @@ static struct sweep_policy policy_of(const struct search *search)
     policy.write_price = policy.read_price * setting(search, WRITE_PREMIUM);
     policy.neighbour_weight = setting(search, NEIGHBOUR_WEIGHT);
     policy.distance_roots = (unsigned)setting(search, DISTANCE_ROOTS);
+    policy.rereads = setting(search, REREADS) != 0;
     policy.biases = search->biases;
     return policy;
 }
@@ -78,9 +92,9 @@ static uint64_t pass_cost(const ebb_problem *problem)
 static bool is_over(const struct search *search)
 {
     const struct contest *contest = search->contest;
-    uint64_t tasks = pass_cost(contest->problem), pass_limit = search->pass_limit;
-    if (contest->has_winner && contest->winner.timeline.seconds > 1.15 * contest->bounds.seconds)
-        pass_limit += MIN(tasks / 8, 300000 / (tasks + 1));
+    uint64_t pass_limit = search->pass_limit;
+    if (contest->has_winner && contest->leader.timeline.seconds > 1.15 * contest->bounds.seconds)
+        pass_limit += search->extra_passes;
     return contest->passes >= pass_limit || contest_is_decided(contest);
 }
 
@@ -89,7 +103,11 @@ static ebb_status try_policy(struct search *search, bool remat, struct result *r
     struct sweep_policy policy = policy_of(search);
     policy.remat &= remat;
     struct terms terms = {
-        .paging = policy.paging, .prefetch = true, .keep_bytes = policy.target_bytes};
+        .paging = policy.paging,
+        .prefetch = true,
+        .keep_bytes = policy.target_bytes,
+        .manner = {setting(search, WIDE_PADDING) != 0, setting(search, SIZE_ALONE) != 0},
+    };
     return contest_sweep(search->contest, &policy, terms, result);
 }
 
@@ -169,20 +187,24 @@ static ebb_status enter_sure_draft(struct search *search)
     return contest_enter(contest, (struct terms){0}, &result);
 }
 
-static void renew_effort(struct search *search)
+static void renew_effort(struct search *search, double share)
 {
     const struct contest *contest = search->contest;
-    uint64_t passes = 48 + 16000 / (8 + pass_cost(contest->problem));
-    search->pass_limit = contest->passes + passes * MAX(contest->options->effort, 1);
+    uint64_t tasks = pass_cost(contest->problem), passes = 56 + 16000 / (8 + tasks);
+    search->pass_limit =
+        contest->passes + (uint64_t)(share * (double)passes) * MAX(contest->options->effort, 1);
+    search->extra_passes = (uint64_t)(share * (double)MIN(tasks / 8, 300000 / (tasks + 1)));
 }
 
+/* Tunes the knobs in turn until none has moved since its own last turn, then perturbs. */
 static ebb_status improve(struct search *search)
 {
-    for (bool improved = true; improved;) {
-        improved = false;
-        for (enum knob knob = 0; knob < KNOB_COUNT; knob++)
-            if (applies(search, knob))
-                TRY(tune(search, knob, &improved));
+    for (unsigned turn = 0, settled = 0; settled < KNOB_COUNT; turn++) {
+        enum knob knob = (enum knob)(turn % KNOB_COUNT);
+        bool improved = false;
+        if (applies(search, knob))
+            TRY(tune(search, knob, &improved));
+        settled = improved ? 1 : settled + 1;
     }
     while (!is_over(search))
         TRY(try_perturbation(search));
@@ -194,13 +216,35 @@ static ebb_status price_for_energy(struct search *search)
 {
     const struct ebb_problem_power *power = &search->contest->problem->power;
     struct search before = *search;
-    search->price_scale =
-        (power->idle_watts + power->storage_watts) / (power->idle_watts + power->compute_watts);
+    double base_watts = power->idle_watts + search->contest->aim.haste_watts;
+    search->price_scale = (base_watts + power->storage_watts) / (base_watts + power->compute_watts);
     struct result result;
     TRY(try_policy(search, true, &result));
     TRY(tune(search, PRICE, &result.won));
     if (!result.won)
         *search = before;
+    return EBB_OK;
+}
+
+/*
+ * Walks from the fastest plan to the thriftiest, caring less for time at each leg. The deadline
+ * only picks among the plans met on the way, so a looser one never costs more energy.
+ */
+static ebb_status save_energy(struct search *search)
+{
+    static const struct {
+        double haste; /* in multiples of the power under load */
+        double share; /* of a stage's passes */
+    } legs[] = {{2, 0.3}, {0.4, 0.3}, {0, 0.7}};
+    struct contest *contest = search->contest;
+    const struct ebb_problem_power *power = &contest->problem->power;
+    contest->aim.objective = EBB_OBJECTIVE_ENERGY;
+    for (size_t i = 0; i < COUNT_OF(legs); i++) {
+        contest->aim.haste_watts = legs[i].haste * (power->idle_watts + power->compute_watts);
+        renew_effort(search, legs[i].share);
+        TRY(price_for_energy(search));
+        TRY(improve(search));
+    }
     return EBB_OK;
 }
 
@@ -211,26 +255,23 @@ static ebb_status price_for_energy(struct search *search)
 static ebb_status run_stages(struct search *search)
 {
     struct contest *contest = search->contest;
-    struct goal goal = contest->goal;
-    contest->goal = (struct goal){UINT64_MAX, INFINITY, EBB_OBJECTIVE_TIME};
+    const struct goal *goal = &contest->goal;
+    contest->aim = (struct goal){UINT64_MAX, INFINITY, EBB_OBJECTIVE_TIME};
+    contest->screens = true;
     struct result result;
-    renew_effort(search);
+    renew_effort(search, 1);
     TRY(try_policy(search, true, &result));
     if (!contest->has_winner)
         TRY(enter_sure_draft(search));
     TRY(improve(search));
-    contest->goal.write_limit_bytes = goal.write_limit_bytes;
-    if (contest->winner.timeline.paged_out_bytes > goal.write_limit_bytes) {
-        renew_effort(search);
+    contest->aim.write_limit_bytes = goal->write_limit_bytes;
+    if (contest->leader.timeline.paged_out_bytes > goal->write_limit_bytes) {
+        renew_effort(search, 1);
         TRY(tune(search, WRITE_PREMIUM, &result.won));
         TRY(improve(search));
     }
-    contest->goal = goal;
-    if (goal.objective != EBB_OBJECTIVE_ENERGY || !contest->paging)
-        return EBB_OK;
-    renew_effort(search);
-    TRY(price_for_energy(search));
-    return improve(search);
+    return goal->objective == EBB_OBJECTIVE_ENERGY && contest->paging ? save_energy(search)
+                                                                      : EBB_OK;
 }
 
 ebb_status solve_by_search(struct contest *contest)

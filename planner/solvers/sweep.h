@@ -36,8 +36,9 @@ struct sweep_policy {
     bool unit_costs; /* every task costs 1, so that the result depends on sizes alone */
     double read_price, write_price; /* of a second of storage, in seconds of CPU */
     double neighbour_weight;        /* of the replays that a drop would join into one */
-    unsigned distance_roots;        /* square roots taken of the distance to the next use */
-    const struct bias *biases;      /* by tensor, or NULL */
+    bool rereads; /* a replay pays to read an input that others need only much sooner or later */
+    unsigned distance_roots;   /* square roots taken of the distance to the next use */
+    const struct bias *biases; /* by tensor, or NULL */
 
     /* NULL, or what ranks tensors in place of cost for the room gained. */
     struct eviction (*judge)(const struct candidate *candidate, const void *context);

@@ -6,6 +6,9 @@
 /* A tensor with many readers is judged by its first few. */
 #define MAX_NEIGHBOURS 16
 
+/* However short memory is, a tensor that was read is taken to stay for this many tasks. */
+#define SHARED_READ_TASKS 20
+
 static double task_cost(const struct sweep_state *state, uint32_t task)
 {
     return state->policy->unit_costs ? 1 : state->problem->tasks.items[task].seconds;
@@ -144,6 +147,14 @@ struct drop {
     uint32_t due;
 };
 
+/* Whether a replay before task `due` can count on a read of its input that is made anyway. */
+static bool shares_read(const struct sweep_state *state, uint32_t input, uint32_t due)
+{
+    uint32_t need = next_need(state, input);
+    return need != NONE &&
+           (!state->policy->rereads || MAX(need, due) - MIN(need, due) <= SHARED_READ_TASKS);
+}
+
 /* False if the input cannot be had again. */
 static bool price_input(struct sweep_state *state, uint32_t id, struct drop *drop)
 {
@@ -177,7 +188,8 @@ static bool price_input(struct sweep_state *state, uint32_t id, struct drop *dro
     if (input->resident) {
         drop->held_area += is_extra ? (double)fixed->bytes * (drop->due - needed_until) : 0;
     } else if (input->stored) {
-        drop->cost += next_need(state, id) == NONE || is_extra ? read_cost(state, fixed->bytes) : 0;
+        bool is_shared = !is_extra && shares_read(state, id, drop->due);
+        drop->cost += is_shared ? 0 : read_cost(state, fixed->bytes);
     } else {
         double cost = group_cost(state, fixed->writer);
         drop->upstream_cost = MAX(drop->upstream_cost, cost);

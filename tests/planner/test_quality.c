@@ -85,6 +85,44 @@ static void a_deadline_binds_the_least_energy(void)
     ebb_problem_destroy(problem);
 }
 
+static void check_deadlines(uint64_t seed)
+{
+    ebb_problem *problem = random_problem(seed, (struct random_shape){60, .storage = true});
+    struct ebb_problem_power power = {sizeof power, 1, 6, 0.15};
+    REQUIRE_OK(ebb_problem_set_power(problem, &power, &test_error));
+    struct ebb_plan_options options = {0};
+    options.budget_bytes = 2 * least_budget_of(problem, options);
+    struct ebb_plan_summary fastest = solved(problem, options), last = fastest;
+    options.objective = EBB_OBJECTIVE_ENERGY;
+    for (int step = 0; step <= 4; step++) {
+        options.deadline_seconds = step < 4 ? fastest.seconds * (1 + 0.02 * step) : 0;
+        struct ebb_plan_summary plan = solved(problem, options);
+        CHECK(plan.joules <= last.joules, "seed %d: %g J within %g s, after %g J", (int)seed,
+              plan.joules, options.deadline_seconds, last.joules);
+        last = plan;
+    }
+    ebb_problem_destroy(problem);
+}
+
+static void a_looser_deadline_never_costs_more_energy(void)
+{
+    for (uint64_t seed = 224; seed < 228; seed++)
+        check_deadlines(seed);
+}
+
+/* Placement must not cut so much, or give up so much padding, that the transfers show. */
+static void a_full_arena_still_hides_its_transfers(void)
+{
+    ebb_problem *problem = network_problem(RESNET_50, 8);
+    add_storage(problem, 200e6, 1e-4);
+    struct ebb_plan_options options = {0};
+    options.budget_bytes = solved(problem, options).peak_bytes / 8;
+    struct ebb_plan_summary plan = solved(problem, options);
+    CHECK(plan.seconds <= 1.19 * plan.lower_bound_seconds, "%g s against %g s", plan.seconds,
+          plan.lower_bound_seconds);
+    ebb_problem_destroy(problem);
+}
+
 static void a_write_limit_turns_paging_into_replays(void)
 {
     struct ebb_plan_options options;
@@ -120,4 +158,6 @@ static void frozen_tensors_are_never_written(void)
 TEST_MAIN(TEST(a_chain_needs_about_its_square_root),
           TEST(placement_is_tight_and_fast_storage_is_hidden),
           TEST(both_means_together_beat_either), TEST(a_deadline_binds_the_least_energy),
+          TEST(a_looser_deadline_never_costs_more_energy),
+          TEST(a_full_arena_still_hides_its_transfers),
           TEST(a_write_limit_turns_paging_into_replays), TEST(frozen_tensors_are_never_written))
