@@ -92,6 +92,8 @@ static void inputs_bring_the_files_that_they_need(void)
 
     CHECK_REFUSED(ebbtrain("job submit -- " MODEL " --data absent.npz"), 2, "absent.npz");
     CHECK_REFUSED(ebbtrain("job submit -- " MODEL), 2, "--data");
+    CHECK_REFUSED(ebbtrain("job submit -- " SMALL_JOB " --out m.pt"), 2, ".onnx or .safetensors");
+    CHECK_DENIED(daemon_ask(-1, "'op':'submit','args':['m','--data','d','--out','m.pt']"), "m.pt");
     CHECK_REFUSED(ebbtrain("job set 1"), 2, "--budget SIZE");
     CHECK_REFUSED(ebbtrain("job pause 1 --follow"), 2, "--follow is not a flag");
     CHECK_REFUSED(ebbtrain("job list --socket absent"), 1, "cannot reach");
@@ -183,6 +185,16 @@ static void jobs_share_one_budget_and_one_allowance(void)
     CU_ASSERT(is_started_with(first, "/state/writes") && is_started_with(second, "/state/writes"));
     ebbtrain_ok("job pause %d", first);
     CU_ASSERT(job_has(third, "state", "running"));
+    daemon_stop(SIGTERM);
+}
+
+static void without_max_writes_a_job_chooses_its_allowance(void)
+{
+    daemon_start("");
+    board_set_celsius(95);
+    int id = submit(ENDLESS " --max-writes unlimited");
+    EVENTUALLY(job_has(id, "waiting_for", "hot"));
+    CU_ASSERT(is_started_with(id, "--max-writes=unlimited"));
     daemon_stop(SIGTERM);
 }
 
@@ -301,6 +313,7 @@ TEST_MAIN(TEST(a_job_gives_what_train_gives), TEST(inputs_bring_the_files_that_t
           TEST(pause_resume_set_and_cancel), TEST(a_failed_job_tells_why_and_can_be_put_right),
           TEST(a_job_that_ends_short_tells_why_and_counts_its_last_checkpoint),
           TEST(jobs_share_one_budget_and_one_allowance),
+          TEST(without_max_writes_a_job_chooses_its_allowance),
           TEST(writes_add_up_across_jobs_and_restarts), TEST(a_wait_outlasts_the_daemon),
           TEST(a_killed_daemon_loses_nothing_and_runs_nothing_twice),
           TEST(a_killed_or_stuck_job_goes_on_and_then_is_given_up))

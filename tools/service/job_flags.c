@@ -26,6 +26,12 @@ json_t *flag_word(const struct flag *flag, const char *value)
     return flag->value ? json_sprintf("%s=%s", flag->name, value) : json_string(flag->name);
 }
 
+static bool names_a_model_format(const char *path)
+{
+    const char *ending = strrchr(path, '.');
+    return ending && (strcmp(ending, ".onnx") == 0 || strcmp(ending, ".safetensors") == 0);
+}
+
 ebb_status job_flags_check(const struct arguments *arguments, ebb_error *error)
 {
     /* Some flags need these, which the daemon always adds. */
@@ -36,6 +42,10 @@ ebb_status job_flags_check(const struct arguments *arguments, ebb_error *error)
     TRY(flags_check(&whole, FOR_TRAIN, "train", error));
     if (!arguments->model || !arguments->data || arguments->help)
         return fail(error, EBB_INVALID, "a job takes `train`'s arguments: MODEL --data PATH ...");
+    if (arguments->out && !names_a_model_format(arguments->out))
+        return fail(error, EBB_INVALID,
+                    "--out: cannot tell the format of %s: end its name in .onnx or .safetensors",
+                    arguments->out);
     return EBB_OK;
 }
 
