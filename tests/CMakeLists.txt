@@ -50,6 +50,8 @@ ebb_add_tests(planner ebb_planner_archive)
 ebb_add_tests(io test_graph_support ebb_io_archive)
 ebb_add_tests(runtime ebb_runtime_archive)
 ebb_add_tests(tools ebb_runtime_archive)
+target_sources(tools_daemon_disk PRIVATE ../tools/service/disk.c)
+target_include_directories(tools_daemon_disk PRIVATE ${PROJECT_SOURCE_DIR})
 
 # In these, the library's calls to the system go by way of the wrappers in faults/.
 file(STRINGS faults/wrapped.txt wrapped)

@@ -27,6 +27,8 @@ struct daemon {
     unsigned running;    /* jobs with a child or a task */
     bool has_unkillable; /* a stuck child has outlived SIGKILL */
     uint64_t restarts;
+    bool awaits_room;            /* a job has met a full disk, and none starts */
+    sd_event_source *room_timer; /* only while that keeps a job waiting */
 
     /* server/ */
     sd_event_source *listener;

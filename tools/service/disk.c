@@ -3,9 +3,9 @@
 #include "base/output.h"
 #include "base/sizes.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <string.h>
@@ -38,42 +38,120 @@ struct path path_parent(const char *path)
 
 /* ---- Trees ---- */
 
-static ebb_status visit_found(FTS *walk, FTSENT *found, size_t root_length, unsigned how,
-                              tree_visitor *visit, void *context, ebb_error *error)
+/* Each level holds a descriptor and a buffer of names. */
+#define MOST_LEVELS 64
+
+struct walker {
+    unsigned how;
+    tree_visitor *visit;
+    void *context;
+    struct path path; /* of the present entry, to name it by; nothing is opened through it */
+    size_t root_length;
+    struct stat above[MOST_LEVELS]; /* the folders that it is in */
+    size_t depth;
+};
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
 {
-    bool is_root = found->fts_level == FTS_ROOTLEVEL;
-    if (!is_root && how & WALK_SKIPS_HIDDEN && found->fts_name[0] == '.') {
-        fts_set(walk, found, FTS_SKIP);
-        return EBB_OK;
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static ebb_status fail_to_read(const struct walker *walker, int number, ebb_error *error)
+{
+    return fail_errno(error, EBB_INVALID, number, "cannot read %s", walker->path.text);
+}
+
+static ebb_status walk_entry(struct walker *walker, int folder, const char *leaf, ebb_error *error);
+
+static ebb_status walk_contents(struct walker *walker, DIR *folder, ebb_error *error)
+{
+    char *path = walker->path.text;
+    size_t length = strlen(path), room = sizeof walker->path.text - length;
+    const char *slash = path[length - 1] == '/' ? "" : "/";
+    for (;;) {
+        path[length] = '\0';
+        errno = 0;
+        const struct dirent *found = readdir(folder);
+        if (!found)
+            return errno ? fail_to_read(walker, errno, error) : EBB_OK;
+        const char *leaf = found->d_name;
+        if (strcmp(leaf, ".") == 0 || strcmp(leaf, "..") == 0 ||
+            (leaf[0] == '.' && walker->how & WALK_SKIPS_HIDDEN))
+            continue;
+        if ((size_t)snprintf(path + length, room, "%s%s", slash, leaf) >= room)
+            return fail_to_read(walker, ENAMETOOLONG, error);
+        TRY(walk_entry(walker, dirfd(folder), leaf, error));
     }
-    if (found->fts_info == FTS_F || found->fts_info == FTS_D) {
-        const char *name = is_root ? "" : found->fts_path + root_length;
-        name += strspn(name, "/");
-        return visit(context, &(struct tree_entry){found->fts_path, name, found->fts_statp}, error);
+}
+
+/* A folder that leads back to one above it is passed over. */
+static ebb_status walk_open_folder(struct walker *walker, DIR *folder, struct tree_entry entry,
+                                   ebb_error *error)
+{
+    if (walker->depth == MOST_LEVELS)
+        return fail(error, EBB_INVALID, "folders are nested more than %d deep at %s", MOST_LEVELS,
+                    entry.path);
+    struct stat *about = &walker->above[walker->depth];
+    if (fstat(dirfd(folder), about) != 0)
+        return fail_to_read(walker, errno, error);
+    for (size_t i = 0; i < walker->depth; i++)
+        if (is_same_file(&walker->above[i], about))
+            return EBB_OK;
+    entry.about = about;
+    entry.folder = dirfd(folder);
+    entry.leaf = ".";
+    TRY(walker->visit(walker->context, &entry, error));
+    walker->depth++;
+    ebb_status status = walk_contents(walker, folder, error);
+    walker->depth--;
+    return status;
+}
+
+static ebb_status walk_folder(struct walker *walker, struct tree_entry entry, ebb_error *error)
+{
+    int descriptor = openat(entry.folder, entry.leaf, entry.open_flags | O_DIRECTORY);
+    if (descriptor < 0) {
+        bool is_gone = errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
+        return is_gone && walker->depth ? EBB_OK : fail_to_read(walker, errno, error);
     }
-    bool failed =
-        found->fts_info == FTS_DNR || found->fts_info == FTS_ERR || found->fts_info == FTS_NS;
-    if (failed && (is_root || found->fts_errno != ENOENT))
-        return fail_errno(error, EBB_INVALID, found->fts_errno, "cannot read %s", found->fts_path);
-    if (is_root && found->fts_info != FTS_DP)
-        return fail(error, EBB_INVALID, "%s is neither a file nor a folder", found->fts_path);
-    return EBB_OK;
+    DIR *folder = fdopendir(descriptor);
+    if (!folder) {
+        close(descriptor);
+        return fail_memory(error);
+    }
+    ebb_status status = walk_open_folder(walker, folder, entry, error);
+    closedir(folder);
+    return status;
+}
+
+static ebb_status walk_entry(struct walker *walker, int folder, const char *leaf, ebb_error *error)
+{
+    bool is_root = !walker->depth, follows = is_root || walker->how & WALK_FOLLOWS_LINKS;
+    struct stat about;
+    if (fstatat(folder, leaf, &about, follows ? 0 : AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT && !is_root ? EBB_OK : fail_to_read(walker, errno, error);
+    const char *name = walker->path.text + walker->root_length;
+    struct tree_entry entry = {
+        .path = walker->path.text,
+        .name = name + strspn(name, "/"),
+        .about = &about,
+        .folder = folder,
+        .leaf = leaf,
+        .open_flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | (follows ? 0 : O_NOFOLLOW),
+    };
+    if (S_ISDIR(about.st_mode))
+        return walk_folder(walker, entry, error);
+    if (S_ISREG(about.st_mode))
+        return walker->visit(walker->context, &entry, error);
+    return is_root ? fail(error, EBB_INVALID, "%s is neither a file nor a folder", entry.path)
+                   : EBB_OK;
 }
 
 ebb_status walk_tree(const char *root, unsigned how, tree_visitor *visit, void *context,
                      ebb_error *error)
 {
-    int options = how & WALK_FOLLOWS_LINKS ? FTS_LOGICAL : FTS_PHYSICAL | FTS_COMFOLLOW;
-    FTS *walk = fts_open((char *[]){(char *)root, NULL}, options | FTS_NOCHDIR, NULL);
-    if (!walk)
-        return fail_errno(error, EBB_INVALID, errno, "cannot read %s", root);
-    ebb_status status = EBB_OK;
-    for (FTSENT *found; status == EBB_OK && (found = fts_read(walk));)
-        status = visit_found(walk, found, strlen(root), how, visit, context, error);
-    if (status == EBB_OK && errno)
-        status = fail_errno(error, EBB_FAILED, errno, "cannot read %s", root);
-    fts_close(walk);
-    return status;
+    struct walker walker = {how, visit, context, path_format("%s", root), strlen(root)};
+    return walk_entry(&walker, AT_FDCWD, root, error);
 }
 
 static int remove_found(const char *path, const struct stat *about, int kind, struct FTW *place)
@@ -148,12 +226,11 @@ ebb_status copy_into(int from, uint64_t bytes, const char *path, struct copy_rul
 
 ebb_status open_entry(const struct tree_entry *entry, int *descriptor, ebb_error *error)
 {
-    int file = open(entry->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int file = openat(entry->folder, entry->leaf, entry->open_flags);
     if (file < 0)
         return fail_errno(error, EBB_INVALID, errno, "cannot read %s", entry->path);
     struct stat now;
-    if (fstat(file, &now) != 0 || now.st_dev != entry->about->st_dev ||
-        now.st_ino != entry->about->st_ino) {
+    if (fstat(file, &now) != 0 || !is_same_file(&now, entry->about)) {
         close(file);
         return fail(error, EBB_FAILED, "%s was replaced while its folder was read", entry->path);
     }

@@ -25,13 +25,18 @@ struct tree_entry {
     const char *path;
     const char *name; /* below the root; "" for the root, which may be a file */
     const struct stat *about;
+    int folder;       /* open during the visit: the folder itself, or the one that a file is in */
+    const char *leaf; /* its name in that */
+    int open_flags;
 };
 
 typedef ebb_status tree_visitor(void *context, const struct tree_entry *entry, ebb_error *error);
 
 enum walk { WALK_FOLLOWS_LINKS = 1, WALK_SKIPS_HIDDEN = 2 };
 
-/* Visits regular files, and folders before their contents. A link at the root is always followed.
+/*
+ * Visits regular files, and folders before their contents. A link at the root is always followed.
+ * Each entry is reached from its open folder, so a link put in a folder's place leads nowhere.
  */
 ebb_status walk_tree(const char *root, unsigned how, tree_visitor *visit, void *context,
                      ebb_error *error);

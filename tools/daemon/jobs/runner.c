@@ -11,9 +11,77 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define MOST_CRASHES 3
+#define ROOM_LOOK_SECONDS 5
+
+/* ---- A full disk ---- */
+
+static bool lacks_room(const char *folder, uint64_t keep_free_bytes)
+{
+    struct statvfs volume;
+    return folder && statvfs(folder, &volume) == 0 &&
+           ((uint64_t)volume.f_bavail * volume.f_frsize < keep_free_bytes ||
+            (volume.f_files && !volume.f_favail));
+}
+
+/* The folder on a full disk that jobs write to, or NULL. */
+static const char *full_folder(const struct daemon *daemon)
+{
+    const struct config *config = &daemon->config;
+    if (lacks_room(daemon->state_dir, config->keep_free_bytes))
+        return daemon->state_dir;
+    return lacks_room(config->page_dir, config->keep_free_bytes) ? config->page_dir : NULL;
+}
+
+/*
+ * True if a failure may be the disk's and not the job's, which then stays as it is. One that had
+ * another cause comes again when there is room, and counts then.
+ */
+static bool holds_for_room(struct daemon *daemon, const struct job *job, int exit_status,
+                           const char *message)
+{
+    const char *folder = full_folder(daemon);
+    if (!folder || (exit_status != EBB_FAILED && !strstr(message, strerrordesc_np(ENOSPC))))
+        return false;
+    job_report(job, "the disk of %s is full; no job starts until it has %s free", folder,
+               format_bytes(daemon->config.keep_free_bytes).text);
+    daemon->awaits_room = daemon->changed = true;
+    return true;
+}
+
+static int on_room_timer(sd_event_source *source, uint64_t now, void *context)
+{
+    (void)source, (void)now;
+    struct daemon *daemon = context;
+    if (full_folder(daemon))
+        loop_set_timer(&daemon->loop, &daemon->room_timer, ROOM_LOOK_SECONDS, on_room_timer,
+                       daemon);
+    else
+        daemon->changed = true;
+    return 0;
+}
+
+/* No event tells of room, so it is looked for, but only while a job is queued. */
+static void look_for_room(struct daemon *daemon)
+{
+    if (!daemon->awaits_room)
+        return;
+    bool is_wanted = false;
+    FOR_EACH (job, &daemon->queue.jobs)
+        is_wanted |= (*job)->state == JOB_QUEUED && !job_is_active(*job);
+    daemon->awaits_room = is_wanted && full_folder(daemon);
+    if (daemon->awaits_room) {
+        loop_set_timer(&daemon->loop, &daemon->room_timer, ROOM_LOOK_SECONDS, on_room_timer,
+                       daemon);
+        return;
+    }
+    loop_drop(&daemon->room_timer);
+    if (is_wanted)
+        print_line(stderr, "the disk has room again");
+}
 
 /* ---- Ends ---- */
 
@@ -87,7 +155,7 @@ static void take_success(struct daemon *daemon, struct job *job, const json_t *d
         status = standing_next_stage(daemon, job, done, &error);
     else if (status == EBB_OK)
         runner_end(daemon, job, 0, "%s", why_steps_are_left(done));
-    if (status != EBB_OK)
+    if (status != EBB_OK && !holds_for_room(daemon, job, (int)status, error.message))
         end_with_error(daemon, job, &error);
 }
 
@@ -123,6 +191,8 @@ static void take_end(const struct run *run, int exit_status, int signal)
     } else if (job->stage == STAGE_HOOK) {
         runner_end(daemon, job, EBB_FAILED, "the model was deployed, but the hook exited with %d",
                    exit_status);
+    } else if (holds_for_room(daemon, job, exit_status, run->failure)) {
+        return;
     } else if (job->stage == STAGE_TRAIN && *run->failure) {
         runner_end(daemon, job, exit_status, "%s", run->failure);
     } else {
@@ -212,6 +282,9 @@ static ebb_status start_run(struct daemon *daemon, struct job *job, ebb_error *e
 void runner_schedule(struct daemon *daemon)
 {
     const struct config *config = &daemon->config;
+    look_for_room(daemon);
+    if (daemon->awaits_room)
+        return;
     FOR_EACH (item, &daemon->queue.jobs) {
         struct job *job = *item;
         if (!daemon->may_run || daemon->stopping || daemon->running >= config->parallel_jobs)

@@ -42,6 +42,13 @@ static json_t *with_progress(json_t *object, const struct job *job)
                      {"energy", json_text(isnan(progress->joules) ? NULL : energy)});
 }
 
+static const char *awaited_by(const struct daemon *daemon, const struct job *job)
+{
+    if (job->run)
+        return *job->run->hold ? job->run->hold : NULL;
+    return daemon->awaits_room && shown_state(job) == JOB_QUEUED ? "disk-space" : NULL;
+}
+
 json_t *describe_job(const struct daemon *daemon, const struct job *job, bool with_message)
 {
     const struct run *run = job->run;
@@ -51,7 +58,7 @@ json_t *describe_job(const struct daemon *daemon, const struct job *job, bool wi
         {"owner", json_count(job->owner)}, {"standing", json_boolean(job->is_standing)},
         {"state", json_string(state_name(shown_state(job)))},
         {"stage", json_string(job_stage_names[job->stage])},
-        {"waiting_for", json_text(run && *run->hold ? run->hold : NULL)},
+        {"waiting_for", json_text(awaited_by(daemon, job))},
         {"pid", count_or_null(run ? (uint64_t)run->child.pid : 0)},
         {"rss_bytes", json_count(run ? run->rss_bytes : 0)},
         {"budget_bytes", json_count(run ? run->budget_bytes : runner_budget_of(daemon, job))},

@@ -79,7 +79,8 @@ static ebb_status count_entry(void *context, const struct tree_entry *entry, ebb
     struct pass *pass = context;
     struct scan *scan = pass->scan;
     if (S_ISDIR(entry->about->st_mode)) {
-        if (inotify_add_watch(scan->inotify, entry->path, WATCHED_EVENTS) < 0 && errno != ENOENT)
+        struct path opened = path_format("/proc/self/fd/%d", entry->folder);
+        if (inotify_add_watch(scan->inotify, opened.text, WATCHED_EVENTS) < 0 && errno != ENOENT)
             return fail_errno(error, EBB_FAILED, errno, "cannot watch %s", entry->path);
     } else if (!*entry->name) {
         return fail(error, EBB_INVALID, "%s is a file, and \"watch\" takes a folder", entry->path);
