@@ -56,7 +56,8 @@ install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
 if(TARGET ebbtrain_command)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(ebbtrain_command PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries}/ebbtrain)
+  set_target_properties(ebbtrain_command PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries}/ebbtrain
+                                                    BUILD_RPATH ${PROJECT_BINARY_DIR})
   install(TARGETS ebbtrain_command)
   install(FILES ${packaging}/man/ebbtrain.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
   install(FILES ${packaging}/completion.bash RENAME ebbtrain

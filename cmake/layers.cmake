@@ -75,8 +75,10 @@ function(ebb_add_module name source package)
   endforeach()
 
   # Programs in the build folder find it there. RPATH, unlike RUNPATH, also serves their libraries.
+  # One that is installed has a BUILD_RPATH instead, since installing removes only that.
+  set(stays "$<NOT:$<BOOL:$<TARGET_PROPERTY:INSTALL_RPATH>>>")
+  set(search "LINKER:--disable-new-dtags$<${stays}:,-rpath,${PROJECT_BINARY_DIR}>")
   foreach(library ${module_LOADED_BY})
-    target_link_options(${library} INTERFACE
-                        "$<BUILD_INTERFACE:LINKER:--disable-new-dtags,-rpath,${PROJECT_BINARY_DIR}>")
+    target_link_options(${library} INTERFACE "$<BUILD_INTERFACE:${search}>")
   endforeach()
 endfunction()
