@@ -130,7 +130,8 @@ void forecast_print_total(FILE *stream, const struct job *job)
     double batches = (double)steps * job->options.accumulate;
     double passes = batches / (double)job_batches(job, job->data_info.samples);
     if (!job_is_synthetic(job))
-        snprintf(epochs, sizeof epochs, " (%.3g epoch%s)", passes, passes == 1 ? "" : "s");
+        snprintf(epochs, sizeof epochs, passes < 100 ? " (%.3g epoch%s)" : " (%.0f epoch%s)",
+                 passes, passes == 1 ? "" : "s");
     const struct ebb_forecast *step = &job->forecast;
     print_line(stream,
                "total    %" PRIu64 " step%s%s, %s schedule: predicted to take %s and %s (%s), and "
