@@ -28,6 +28,13 @@ static void limit_meeting(double timeout_seconds)
     alarm((unsigned)ceil(fmin(TIMEOUTS_TO_MEET * seconds, LONGEST_ALARM_SECONDS)));
 }
 
+/* mpirun forwards SIGALRM, and one from outside has nothing to do with a silent board. */
+static void end_meeting(void)
+{
+    alarm(0);
+    signal(SIGALRM, SIG_DFL);
+}
+
 ebb_status cluster_add_data(const struct job *job, ebb_error *error)
 {
     ebb_data *const sets[] = {job->data, job->validation, job->test};
@@ -67,7 +74,7 @@ ebb_status cluster_run(const struct arguments *arguments,
     ebb_cluster *cluster;
     limit_meeting(options.timeout_seconds);
     ebb_status status = ebb_cluster_open(&options, &cluster, error);
-    alarm(0);
+    end_meeting();
     if (!cluster)
         return status;
     struct job job = {0};
@@ -89,6 +96,6 @@ ebb_status cluster_run(const struct arguments *arguments,
     error->message[0] = '\0';
     limit_meeting(options.timeout_seconds);
     ebb_cluster_close(cluster);
-    alarm(0);
+    end_meeting();
     return status;
 }
