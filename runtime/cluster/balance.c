@@ -30,6 +30,7 @@ static void take_shares(struct ebb_trainer *trainer, const struct command *comma
 {
     struct mapping_layout *layout = &trainer->team->partition.layout;
     trainer_drop_programs(trainer);
+    trainer->team->staged = NULL; /* it was in the arena */
     for (uint32_t i = 0; i < layout->member_count; i++)
         layout->members[i].data_share = command->shares[i];
     trainer->team->is_rehearsed = false;
@@ -63,6 +64,15 @@ static ebb_status check_room(struct ebb_trainer *trainer, ebb_error *error)
     return status == EBB_OK && needed_bytes > room_bytes ? EBB_NO_PLAN : status;
 }
 
+/* A board that came to wait for its write allowance would hold up all, for the rest of the run. */
+static ebb_status plan_shares(struct ebb_trainer *trainer, ebb_error *error)
+{
+    bool was_paced = trainer->forecast.paced_seconds > 0;
+    TRY(check_room(trainer, error));
+    TRY(trainer_compile_training(trainer, error));
+    return trainer->forecast.paced_seconds > 0 && !was_paced ? EBB_NO_PLAN : EBB_OK;
+}
+
 ebb_status balance_share(struct ebb_trainer *trainer, const struct command *command,
                          bool *is_adopted, ebb_error *error)
 {
@@ -70,9 +80,7 @@ ebb_status balance_share(struct ebb_trainer *trainer, const struct command *comm
     const struct command earlier = command_to_share(&team->partition.layout);
     TRY(trainer_deactivate(trainer, error));
     take_shares(trainer, command);
-    ebb_status status = check_room(trainer, error);
-    if (status == EBB_OK)
-        status = trainer_compile_training(trainer, error);
+    ebb_status status = plan_shares(trainer, error);
     if (status != EBB_OK && status != EBB_NO_PLAN)
         return status;
     double refusals = status == EBB_NO_PLAN;

@@ -338,31 +338,76 @@ static void hinder_until_said(pid_t launcher, pid_t rank, const char *path, cons
 #define STEADY_JOB                                                                                 \
     ZOO_BERT "width=64,length=16 --data synthetic --threads 1 --json --batch 12 --lr 0.001"
 
-static void a_board_that_slows_down_gives_up_samples(void)
+/* Hinders rank 1 until the note comes. The steps before and after it must be those of one board. */
+static void check_slowed_run(const char *job, const char *leader_flags, const char *words)
 {
-    if (!has_mpi())
-        return;
+    static int runs;
+    char line[1024], metrics[32];
+    snprintf(metrics, sizeof metrics, "slowed%d/metrics.jsonl", ++runs);
+    snprintf(line, sizeof line,
+             "-n 1 ./ebbtrain train %s %s --steps 3000 --max-time 200 --run-dir slowed%d "
+             "--checkpoint-every 1h --cluster --layout data --shares auto : "
+             "-n 1 ./ebbtrain train %s --cluster",
+             job, leader_flags, runs, job);
     FILE *notes = fopen("notes", "we");
     REQUIRE(notes);
     pid_t launcher = launch_start(
-        &(struct launch){"mpirun", .err_descriptor = fileno(notes), .is_system = true},
-        "-n 2 ./ebbtrain train " STEADY_JOB " --steps 3000 --run-dir slowed --checkpoint-every 1h "
-        "--cluster --layout data --shares auto");
+        &(struct launch){"mpirun", .err_descriptor = fileno(notes), .is_system = true}, line);
     fclose(notes);
-    hinder_until_said(launcher, last_rank(launcher, "slowed/metrics.jsonl"), "notes",
-                      "they now take");
-    REQUIRE(file_holds("notes", "they now take"));
-    wait_for_growth(launcher, "slowed/metrics.jsonl", 500);
+    hinder_until_said(launcher, last_rank(launcher, metrics), "notes", words);
+    REQUIRE(file_holds("notes", words));
+    wait_for_growth(launcher, metrics, 500);
     REQUIRE(kill(launcher, SIGINT) == 0);
     launch_finish(launcher);
-    json_t *steps = read_metrics("slowed/metrics.jsonl");
+    json_t *steps = read_metrics(metrics);
     size_t count = json_array_size(steps);
-    const json_t *wanted = ebbtrain_ok("train " STEADY_JOB " --steps %zu", count)->lines;
+    const json_t *wanted = ebbtrain_ok("train %s --steps %zu", job, count)->lines;
     for (size_t i = 0; i < count; i++)
         CHECK(agrees(number_of(json_array_get(steps, i), "loss"),
                      number_of(json_array_get(wanted, i), "loss")),
               "step %zu of %zu differs", i + 1, count);
     json_decref(steps);
+}
+
+static void a_board_that_slows_down_gives_up_samples(void)
+{
+    if (has_mpi())
+        check_slowed_run(STEADY_JOB, "", "they now take");
+}
+
+/* A sample keeps some 4 MiB of activations. */
+#define ROOMY_JOB                                                                                  \
+    "zoo:bert-base,layers=4,heads=4,vocabulary=300,width=64,length=256 --data synthetic "          \
+    "--threads 1 --json --batch 8 --lr 0.001 --search off"
+
+/* The budget in which rank 0 just holds half of the samples. */
+static unsigned long least_mib_of_half(void)
+{
+    static const char advice[] = "Try --budget ";
+    for (unsigned long mib = 1;;) {
+        const struct outcome *run = launch_finish(start_ranks(
+            "-n 1 ./ebbtrain train " ROOMY_JOB " --steps 1 --cluster --layout data --no-paging "
+            "--no-remat --budget %luM : -n 1 ./ebbtrain train " ROOMY_JOB " --cluster",
+            mib));
+        if (run->status == 0)
+            return mib;
+        REQUIRE(run->status == 3 && strstr(run->err, advice));
+        unsigned long advised_mib = strtoul(strstr(run->err, advice) + strlen(advice), NULL, 10);
+        REQUIRE(advised_mib > mib);
+        mib = advised_mib;
+    }
+}
+
+static void a_board_refuses_samples_that_it_could_neither_hold_nor_page(void)
+{
+    if (!has_mpi())
+        return;
+    unsigned long mib = least_mib_of_half();
+    char flags[64];
+    snprintf(flags, sizeof flags, "--no-remat --no-paging --budget %luM", mib + 1);
+    check_slowed_run(ROOMY_JOB, flags, "no room for more samples");
+    snprintf(flags, sizeof flags, "--no-remat --max-writes 1M --budget %luM", mib + 5);
+    check_slowed_run(ROOMY_JOB, flags, "no room for more samples");
 }
 
 #define LONG_RUN JOB("bert") " --batch 4 --steps 150 --lr 0.002 --momentum 0.5"
@@ -473,6 +518,7 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
           TEST(a_board_that_slows_down_gives_up_samples),
+          TEST(a_board_refuses_samples_that_it_could_neither_hold_nor_page),
           TEST(a_rank_that_never_starts_mpi_leaves_none_hanging),
           TEST(ranks_end_by_themselves_after_a_failure), TEST(ctrl_c_saves_a_checkpoint),
           TEST(a_note_on_the_data_is_printed_once),
