@@ -115,6 +115,15 @@ static void tell_shares(const struct ebb_trainer *trainer)
         counts, team->batch_seconds);
 }
 
+static bool can_give_up_samples(const struct ebb_trainer *trainer, uint32_t rank)
+{
+    const struct mapping_layout *layout = &trainer->team->partition.layout;
+    struct seat seat;
+    return trainer->team->cluster->follows_speeds && mesh_seat_of(layout, (int)rank, &seat) &&
+           layout->stages[seat.stage].rows > 1 &&
+           mesh_sample_count(layout, seat, trainer->main_request.batch) > layout->micro_batches;
+}
+
 /* Each board's time is held against its own rehearsal, since stages need not be equal. */
 static void tell_slowdown(const struct ebb_trainer *trainer, const double *busy_seconds)
 {
@@ -128,13 +137,15 @@ static void tell_slowdown(const struct ebb_trainer *trainer, const double *busy_
         least = fmin(least, paces[rank]);
         busiest = busy_seconds[rank] > busy_seconds[busiest] ? rank : busiest;
     }
-    if (team->balance.has_told || paces[busiest] < NOTABLE_SLOWDOWN * least)
+    if (team->balance.has_told || paces[busiest] < NOTABLE_SLOWDOWN * least ||
+        can_give_up_samples(trainer, busiest))
         return;
     team->balance.has_told = true;
     board_notify(&trainer->board,
                  "board %" PRIu32 " (%s) has become %.1f times slower against the others, and sets "
-                 "the pace. Stop the run and start it again to have the layout chosen anew",
-                 busiest, team->cluster->hosts[busiest], paces[busiest] / least);
+                 "the pace. Stop the run and start it again%s to have the layout chosen anew",
+                 busiest, team->cluster->hosts[busiest], paces[busiest] / least,
+                 team->cluster->is_forced ? " without --layout" : "");
 }
 
 static bool is_worth_planning(const struct ebb_trainer *trainer, const struct window *window,
@@ -153,17 +164,16 @@ ebb_status balance_keep(struct ebb_trainer *trainer, ebb_error *error)
     struct team *team = trainer->team;
     struct balance *balance = &team->balance;
     const struct window window = balance->window;
-    if (!team->cluster->follows_speeds || window.batches < WINDOW_BATCHES ||
+    if (window.batches < WINDOW_BATCHES ||
         window.seconds < WINDOW_PLANNINGS * balance->planning_seconds * balance->patience ||
         trainer->batches_done % trainer->board.options.accumulate != 0)
         return EBB_OK;
     balance->window = (struct window){0};
+    tell_slowdown(trainer, window.busy_seconds);
     struct mapping_layout layout = team->partition.layout;
     double gained_seconds =
         reshare_samples(&layout, trainer->main_request.batch, window.busy_seconds);
-    if (gained_seconds <= LEAST_GAIN * window.seconds)
-        tell_slowdown(trainer, window.busy_seconds);
-    if (!is_worth_planning(trainer, &window, gained_seconds))
+    if (!team->cluster->follows_speeds || !is_worth_planning(trainer, &window, gained_seconds))
         return EBB_OK;
 
     const struct command command = command_to_share(&layout);

@@ -1,6 +1,7 @@
 /* How a trainer joins its cluster: it agrees, is given its part, and plans that. */
 #include "base/clock.h"
 #include "runtime/cluster/cluster.h"
+#include "runtime/cluster/split/mesh.h"
 #include "runtime/cluster/team.h"
 
 #include <stdlib.h>
@@ -150,7 +151,10 @@ const char *team_explanation(const struct ebb_trainer *trainer, size_t *index)
     const struct mapping *mapping = trainer->team ? trainer->team->mapping : NULL;
     if (mapping && *index < mapping->sentence_count)
         return mapping->sentences[*index];
-    *index -= mapping ? mapping->sentence_count : 0;
+    if (mapping && !mesh_seat_of(&mapping->layout, 0, &(struct seat){0}))
+        *index = SIZE_MAX; /* a board that is left out has nothing to say of its own plan */
+    else if (mapping)
+        *index -= mapping->sentence_count;
     return NULL;
 }
 

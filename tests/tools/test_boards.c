@@ -51,6 +51,7 @@ static void a_profile_serves_other_budgets_and_is_not_changed(void)
                   "lacks this model's tasks");
     REQUIRE(same_contents("pi.json", "before.json"));
     CHECK_REFUSED(plan(TOP "'boards':[{'budget':'8M'}]}", ""), 3, "needs at least");
+    CHECK_REFUSED(plan(TOP "'boards':[{}]}", "--no-remat"), 2, "no --no-remat");
 }
 
 #define PAGING_JOB "zoo:bert-base,layers=2,heads=4,vocabulary=300,width=384,length=8 --batch 1"

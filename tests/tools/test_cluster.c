@@ -17,7 +17,7 @@
     "fixtures/" fixture "/model.onnx --data fixtures/" fixture "/data.npz --threads 1 --json"
 #define SHORT_RUN " --batch 4 --steps 5 --lr 0.01 --momentum 0.9"
 
-/* Makes ./ebbtrain the command, and keeps MPI on loopback. False if it was built without. */
+/* Makes ./command ebbtrain, and keeps MPI on loopback. False if it was built without. */
 static bool has_mpi(void)
 {
     static const char *const settings[][2] = {
@@ -42,7 +42,7 @@ static bool has_mpi(void)
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         setenv(settings[i][0], settings[i][1], true);
     snprintf(path, sizeof path, "%s/ebbtrain", getenv("EBB_BUILD_DIR"));
-    REQUIRE(exists("ebbtrain") || symlink(path, "ebbtrain") == 0);
+    REQUIRE(exists("command") || symlink(path, "command") == 0);
     return true;
 }
 
@@ -115,7 +115,7 @@ static const struct outcome *check_layout(const char *job, int ranks, const char
     json_t *wanted = json_incref(ebbtrain_ok("train %s --out one.safetensors", job)->lines);
     remove("all.safetensors");
     const struct outcome *run = finish_ok(start_ranks(
-        "-n %d ./ebbtrain train %s --out all.safetensors --cluster %s", ranks, job, layout));
+        "-n %d ./command train %s --out all.safetensors --cluster %s", ranks, job, layout));
     check_events(wanted, run);
     check_weights(run->line);
     json_decref(wanted);
@@ -211,7 +211,7 @@ static unsigned long least_mib_of_large_job(void)
 {
     static const char advice[] = "Try --budget ";
     const struct outcome *run =
-        launch_finish(start_ranks("-n 2 ./ebbtrain train " LARGE_JOB " --cluster --budget 1M"));
+        launch_finish(start_ranks("-n 2 ./command train " LARGE_JOB " --cluster --budget 1M"));
     REQUIRE(run->status == 3 && strstr(run->err, advice));
     return strtoul(strstr(run->err, advice) + strlen(advice), NULL, 10);
 }
@@ -236,8 +236,8 @@ static void a_paced_board_is_named_and_the_time_limit_holds(void)
         return;
     char line[700];
     snprintf(line, sizeof line,
-             "-n 1 ./ebbtrain train " LARGE_JOB " --cluster --layout data --max-time 4 : "
-             "-n 1 ./ebbtrain train " LARGE_JOB " --cluster --budget %luM --max-writes 1M",
+             "-n 1 ./command train " LARGE_JOB " --cluster --layout data --max-time 4 : "
+             "-n 1 ./command train " LARGE_JOB " --cluster --budget %luM --max-writes 1M",
              least_mib_of_large_job() + 2);
     const struct outcome *run = finish_ok(start_ranks("%s", line));
     check_says(run, "note: board 1: a step writes ");
@@ -264,8 +264,8 @@ static void check_stopped(const struct outcome *run, int status, const char *wor
 static const struct outcome *run_odd_rank(const char *program, const char *job)
 {
     return launch_finish(
-        start_ranks("-n 2 ./ebbtrain train " JOB("regressor") " --cluster --layout data : "
-                                                              "-n 1 %s train %s --cluster",
+        start_ranks("-n 2 ./command train " JOB("regressor") " --cluster --layout data : "
+                                                             "-n 1 %s train %s --cluster",
                     program, job));
 }
 
@@ -274,16 +274,16 @@ static void ranks_that_disagree_stop_with_one_message(void)
     if (!has_mpi())
         return;
     ebbtrain_ok("train " JOB("regressor") " --out other.onnx");
-    check_stopped(run_odd_rank("./ebbtrain", "other.onnx --data fixtures/regressor/data.npz"), 2,
+    check_stopped(run_odd_rank("./command", "other.onnx --data fixtures/regressor/data.npz"), 2,
                   "has another model than board 0");
     write_noise("noise", 10, 3, 1);
-    check_stopped(run_odd_rank("./ebbtrain", "fixtures/regressor/model.onnx --data noise"), 2,
+    check_stopped(run_odd_rank("./command", "fixtures/regressor/model.onnx --data noise"), 2,
                   "has other data than board 0");
-    check_stopped(run_odd_rank("./ebbtrain", "absent.onnx --data noise"), 2, "board 2 (");
+    check_stopped(run_odd_rank("./command", "absent.onnx --data noise"), 2, "board 2 (");
 
     char release[32];
     snprintf(release, sizeof release, "X%s", ebb_version() + 1);
-    copy_replacing("ebbtrain", "other-release", ebb_version(), release);
+    copy_replacing("command", "other-release", ebb_version(), release);
     REQUIRE(chmod("other-release", 0755) == 0);
     check_stopped(run_odd_rank("./other-release", JOB("regressor")), 2, "runs ebbtrain X");
 }
@@ -345,9 +345,9 @@ static void check_slowed_run(const char *job, const char *leader_flags, const ch
     char line[1024], metrics[32];
     snprintf(metrics, sizeof metrics, "slowed%d/metrics.jsonl", ++runs);
     snprintf(line, sizeof line,
-             "-n 1 ./ebbtrain train %s %s --steps 3000 --max-time 200 --run-dir slowed%d "
-             "--checkpoint-every 1h --cluster --layout data --shares auto : "
-             "-n 1 ./ebbtrain train %s --cluster",
+             "-n 1 ./command train %s %s --steps 3000 --max-time 200 --run-dir slowed%d "
+             "--checkpoint-every 1h --cluster : "
+             "-n 1 ./command train %s --cluster",
              job, leader_flags, runs, job);
     FILE *notes = fopen("notes", "we");
     REQUIRE(notes);
@@ -369,10 +369,20 @@ static void check_slowed_run(const char *job, const char *leader_flags, const ch
     json_decref(steps);
 }
 
+#define FOLLOWING "--layout data --shares auto "
+
 static void a_board_that_slows_down_gives_up_samples(void)
 {
     if (has_mpi())
-        check_slowed_run(STEADY_JOB, "", "they now take");
+        check_slowed_run(STEADY_JOB, FOLLOWING, "they now take");
+}
+
+static void a_stage_that_slows_down_is_named(void)
+{
+    if (!has_mpi())
+        return;
+    check_slowed_run(STEADY_JOB, "--layout pipeline", "without --layout");
+    CU_ASSERT(file_holds("notes", "times slower"));
 }
 
 /* A sample keeps some 4 MiB of activations. */
@@ -386,8 +396,8 @@ static unsigned long least_mib_of_half(void)
     static const char advice[] = "Try --budget ";
     for (unsigned long mib = 1;;) {
         const struct outcome *run = launch_finish(start_ranks(
-            "-n 1 ./ebbtrain train " ROOMY_JOB " --steps 1 --cluster --layout data --no-paging "
-            "--no-remat --budget %luM : -n 1 ./ebbtrain train " ROOMY_JOB " --cluster",
+            "-n 1 ./command train " ROOMY_JOB " --steps 1 --cluster --layout data --no-paging "
+            "--no-remat --budget %luM : -n 1 ./command train " ROOMY_JOB " --cluster",
             mib));
         if (run->status == 0)
             return mib;
@@ -403,10 +413,10 @@ static void a_board_refuses_samples_that_it_could_neither_hold_nor_page(void)
     if (!has_mpi())
         return;
     unsigned long mib = least_mib_of_half();
-    char flags[64];
-    snprintf(flags, sizeof flags, "--no-remat --no-paging --budget %luM", mib + 1);
+    char flags[128];
+    snprintf(flags, sizeof flags, FOLLOWING "--no-remat --no-paging --budget %luM", mib + 1);
     check_slowed_run(ROOMY_JOB, flags, "no room for more samples");
-    snprintf(flags, sizeof flags, "--no-remat --max-writes 1M --budget %luM", mib + 5);
+    snprintf(flags, sizeof flags, FOLLOWING "--no-remat --max-writes 1M --budget %luM", mib + 5);
     check_slowed_run(ROOMY_JOB, flags, "no room for more samples");
 }
 
@@ -416,13 +426,13 @@ static void a_run_that_loses_a_rank_resumes_on_fewer(void)
 {
     if (!has_mpi())
         return;
-    pid_t launcher = start_ranks("-n 4 ./ebbtrain train " LONG_RUN
+    pid_t launcher = start_ranks("-n 4 ./command train " LONG_RUN
                                  " --run-dir lost --checkpoint-every 1 --cluster --layout 1x2,2");
     REQUIRE(kill(last_rank(launcher, "lost/last.ckpt.previous"), SIGKILL) == 0);
     CHECK(launch_finish(launcher)->status != 0, "the run outlived its rank");
 
     const struct outcome *run = finish_ok(start_ranks(
-        "-n 3 ./ebbtrain train " LONG_RUN " --run-dir lost --out all.safetensors --cluster "
+        "-n 3 ./command train " LONG_RUN " --run-dir lost --out all.safetensors --cluster "
         "--layout 1,1x2 --shares 1,1,3"));
     double done = number_of(run->last, "resumed_steps");
     CHECK(done > 0 && done < 150, "it went on from step %g", done);
@@ -435,7 +445,7 @@ static void a_silent_rank_leaves_none_hanging(void)
 {
     if (!has_mpi())
         return;
-    pid_t launcher = start_ranks("-n 3 ./ebbtrain train " JOB(
+    pid_t launcher = start_ranks("-n 3 ./command train " JOB(
         "regressor") " --steps 100000 --run-dir silent --checkpoint-every 5 "
                      "--cluster --layout data --cluster-timeout 2");
     REQUIRE(kill(last_rank(launcher, "silent/last.ckpt"), SIGSTOP) == 0);
@@ -445,7 +455,7 @@ static void a_silent_rank_leaves_none_hanging(void)
 static void a_rank_that_never_starts_mpi_leaves_none_hanging(void)
 {
     if (has_mpi())
-        check_stopped(launch_finish(start_ranks("-n 1 ./ebbtrain train " JOB(
+        check_stopped(launch_finish(start_ranks("-n 1 ./command train " JOB(
                           "regressor") " --cluster --cluster-timeout 0.25 : -n 1 sleep 600")),
                       1, "did not answer while MPI started");
 }
@@ -454,7 +464,7 @@ static void a_rank_that_never_starts_mpi_leaves_none_hanging(void)
 static void ranks_end_by_themselves_after_a_failure(void)
 {
     if (has_mpi())
-        check_says(finish_ok(start_ranks("--mca orte_abort_on_non_zero_status 0 -n 4 ./ebbtrain "
+        check_says(finish_ok(start_ranks("--mca orte_abort_on_non_zero_status 0 -n 4 ./command "
                                          "train " JOB("regressor") " --cluster --layout 3x2 "
                                                                    "--cluster-timeout 5")),
                    "needs more boards");
@@ -465,7 +475,7 @@ static void ctrl_c_saves_a_checkpoint(void)
 {
     if (!has_mpi())
         return;
-    pid_t launcher = start_ranks("--mca odls_base_sigkill_timeout 2 -n 2 ./ebbtrain train " JOB(
+    pid_t launcher = start_ranks("--mca odls_base_sigkill_timeout 2 -n 2 ./command train " JOB(
         "regressor") " --steps 10000000 --run-dir stopped --checkpoint-every 1h --cluster --layout "
                      "data");
     wait_for_file(launcher, "stopped/metrics.jsonl");
@@ -481,7 +491,7 @@ static void a_note_on_the_data_is_printed_once(void)
     FILE *table = fopen("rows.csv", "we");
     REQUIRE(table && fputs("a,b,kind\n1,2,x\n2,1,y\n3,5,x\n", table) >= 0 && fclose(table) == 0);
     const struct outcome *run = finish_ok(start_ranks(
-        "-n 2 ./ebbtrain train zoo:mlp --data rows.csv --label kind --threads 1 --cluster"));
+        "-n 2 ./command train zoo:mlp --data rows.csv --label kind --threads 1 --cluster"));
     const char *note = strstr(run->err, "note: rows.csv: 3 rows");
     CHECK(note && !strstr(note + 1, "note: rows.csv: 3 rows"), "it said:\n%s", run->err);
 }
@@ -490,7 +500,7 @@ static void ranks_without_the_flag_say_that_they_work_alone(void)
 {
     if (has_mpi())
         check_says(finish_ok(start_ranks(
-                       "-n 2 ./ebbtrain train zoo:mlp --data synthetic --steps 1 --threads 1")),
+                       "-n 2 ./command train zoo:mlp --data synthetic --steps 1 --threads 1")),
                    "each works alone");
 }
 
@@ -498,14 +508,14 @@ static void what_cannot_be_shared_is_refused(void)
 {
     if (!has_mpi())
         return;
-    check_stopped(launch_finish(start_ranks(
-                      "-n 2 ./ebbtrain train " JOB("resnet") " --cluster --layout 2x2")),
-                  2, "needs more boards than the 2 here");
-    check_stopped(launch_finish(start_ranks("-n 2 ./ebbtrain train " JOB(
+    check_stopped(
+        launch_finish(start_ranks("-n 2 ./command train " JOB("resnet") " --cluster --layout 2x2")),
+        2, "needs more boards than the 2 here");
+    check_stopped(launch_finish(start_ranks("-n 2 ./command train " JOB(
                       "resnet") " --cluster --layout pipeline --micro-batches 2")),
                   2, "Try --freeze-norm");
     check_stopped(
-        launch_finish(start_ranks("-n 2 ./ebbtrain train " JOB("conditional") " --cluster")), 2,
+        launch_finish(start_ranks("-n 2 ./command train " JOB("conditional") " --cluster")), 2,
         "trains on one board alone");
 }
 
@@ -517,7 +527,7 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),
           TEST(a_run_that_loses_a_rank_resumes_on_fewer), TEST(a_silent_rank_leaves_none_hanging),
-          TEST(a_board_that_slows_down_gives_up_samples),
+          TEST(a_board_that_slows_down_gives_up_samples), TEST(a_stage_that_slows_down_is_named),
           TEST(a_board_refuses_samples_that_it_could_neither_hold_nor_page),
           TEST(a_rank_that_never_starts_mpi_leaves_none_hanging),
           TEST(ranks_end_by_themselves_after_a_failure), TEST(ctrl_c_saves_a_checkpoint),

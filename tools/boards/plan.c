@@ -107,6 +107,9 @@ ebb_status boards_plan(struct job *job, ebb_error *error)
         return fail(error, EBB_INVALID,
                     "--boards finds the fastest layout, and takes neither --step-deadline nor "
                     "--objective energy");
+    if (arguments->no_remat)
+        return fail(error, EBB_INVALID,
+                    "--boards takes it that boards may recompute, so it has no --no-remat");
     struct boards_file file;
     ebb_boards *boards = NULL;
     ebb_status status = boards_file_read(arguments->boards, arguments->budget_bytes, &file, error);

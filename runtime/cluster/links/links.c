@@ -341,8 +341,9 @@ int links_count(const struct links *links)
 
 uint64_t links_working_bytes(const struct links *links)
 {
-    /* Open MPI's free lists of fragments, and a window from each peer that comes too early. */
-    return 2 * MIB + (uint64_t)(links->traffic.count - 1) * WINDOW_FRAGMENTS * FRAGMENT_BYTES;
+    /* Open MPI's free lists of fragments, and each lane's window from a peer that is early. */
+    return 2 * MIB +
+           (uint64_t)(links->traffic.count - 1) * LANE_COUNT * WINDOW_FRAGMENTS * FRAGMENT_BYTES;
 }
 
 double links_waited_seconds(const struct links *links)
