@@ -20,8 +20,9 @@
 #define SLOW_SECONDS 0.25   /* with this much, fewer are exact enough */
 
 /* A stretch of a sample spans many of a scheduler's slices, and a few of a CPU quota's periods. */
-#define STRETCHES 8
+#define STRETCHES 12
 #define STRETCH_SECONDS 0.25
+#define MOST_SAMPLED_STEPS 3
 #define LEAST_SAMPLE_SECONDS 0.1
 
 /* A signature that the profile lacks. */
@@ -224,13 +225,14 @@ static ebb_status run_sample(struct bench *bench, const double *seconds, double 
     const struct tasks *tasks = bench->tasks;
     double taken_seconds = 0, priced_seconds = 0, paces[STRETCHES] = {1};
     int count = 0;
-    for (size_t i = 0; i < tasks->list.count && count < STRETCHES; i++) {
-        uint64_t number = random_shuffle(0, i, tasks->list.count);
+    size_t end = MOST_SAMPLED_STEPS * tasks->list.count;
+    for (size_t i = 0; i < end && count < STRETCHES; i++) {
+        uint64_t number = random_shuffle(0, i % tasks->list.count, tasks->list.count);
         double own_seconds;
         TRY(run_once(bench, &tasks->list.items[number], &own_seconds, error));
         taken_seconds += own_seconds;
         priced_seconds += seconds[number];
-        bool ends_short_step = count == 0 && i + 1 == tasks->list.count;
+        bool ends_short_step = count == 0 && i + 1 == end;
         if (priced_seconds > 0 && (taken_seconds >= STRETCH_SECONDS || ends_short_step)) {
             insert_sorted(paces, count++, taken_seconds / priced_seconds);
             taken_seconds = priced_seconds = 0;
