@@ -91,7 +91,7 @@ static ebb_status survey_any_tiles(ebb_trainer *trainer, struct survey *survey, 
 {
     struct board *board = &trainer->board;
     ebb_status status =
-        survey_make(survey, &trainer->main_request, board, &trainer->profile, error);
+        survey_make(survey, &trainer->main_request, board, &trainer->profile, NULL, error);
     if (status != EBB_INVALID || board->options.tile_bytes)
         return status;
     uint64_t budget_bytes = board->options.budget_bytes;
@@ -101,7 +101,7 @@ static ebb_status survey_any_tiles(ebb_trainer *trainer, struct survey *survey, 
         ebb_error problem;
         survey_free(survey);
         board->options.tile_bytes = bytes;
-        if (survey_make(survey, &trainer->main_request, board, &trainer->profile, &problem) ==
+        if (survey_make(survey, &trainer->main_request, board, &trainer->profile, NULL, &problem) ==
             EBB_OK)
             status = EBB_OK;
     }

@@ -17,21 +17,54 @@
  */
 #define NOTABLE_DIFFERENCE 1.25
 
+struct timing {
+    double seconds; /* of the whole step */
+    uint64_t kind;  /* of the processor and the thread count */
+};
+
 struct figures {
-    double seconds;
-    uint64_t kind; /* of its processor and thread count */
+    struct timing timing;
     struct mapping_board board;
     struct mapping_link links[MAPPING_MAX_BOARDS];
 };
+
+static struct timing timing_of(const struct ebb_trainer *trainer, double seconds)
+{
+    const char *cpu = trainer->profile.cpu;
+    return (struct timing){fmax(seconds, 1e-9),
+                           fingerprint(cpu, strlen(cpu), (uint64_t)trainer->board.options.threads)};
+}
+
+static bool are_near(struct timing a, struct timing b)
+{
+    return fmax(a.seconds, b.seconds) < NOTABLE_DIFFERENCE * fmin(a.seconds, b.seconds);
+}
+
+/* One of them may only be busy for the moment, and would get too small a share. */
+ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error)
+{
+    const struct ebb_trainer *trainer = context;
+    const struct ebb_cluster *cluster = trainer->team->cluster;
+    struct timing timings[MAX_RANKS];
+    *differ = false;
+    for (int rank = 0; rank < cluster->count; rank++) {
+        struct timing *timing = &timings[rank];
+        *timing = timing_of(trainer, seconds);
+        TRY(rank == cluster->rank
+                ? links_send(cluster->links, cluster_others(cluster), timing, sizeof *timing, error)
+                : links_receive(cluster->links, rank, timing, sizeof *timing, error));
+        for (const struct timing *other = timings; other < timing; other++)
+            *differ |= other->kind == timing->kind && !are_near(*other, *timing);
+    }
+    return EBB_OK;
+}
 
 /* Storage is measured, which writes to it, only if the board alone would page. */
 static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey *survey,
                                 struct figures *figures, ebb_error *error)
 {
     struct board *board = &trainer->board;
-    figures->seconds = fmax(survey->seconds, 1e-9);
-    figures->kind = fingerprint(trainer->profile.cpu, strlen(trainer->profile.cpu),
-                                (uint64_t)board->options.threads);
+    figures->timing = timing_of(trainer, survey->seconds);
     figures->board.room_bytes = board_room_bytes(board);
     if (board->options.no_paging)
         return EBB_OK;
@@ -51,15 +84,13 @@ static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey
     return EBB_OK;
 }
 
-static double settled_speed(const struct mapping_board *boards, const uint64_t *kinds, size_t rank,
-                            double speed)
+/* That of the first board which counts as its equal. */
+static struct timing settled(const struct timing *earlier, size_t count, struct timing own)
 {
-    for (size_t other = 0; other < rank; other++) {
-        double ratio = speed / boards[other].speed;
-        if (kinds[other] == kinds[rank] && fmax(ratio, 1 / ratio) < NOTABLE_DIFFERENCE)
-            return boards[other].speed;
-    }
-    return speed;
+    for (size_t i = 0; i < count; i++)
+        if (earlier[i].kind == own.kind && are_near(earlier[i], own))
+            return earlier[i];
+    return own;
 }
 
 static ebb_status take_census(struct team *team, const struct figures *own,
@@ -67,15 +98,15 @@ static ebb_status take_census(struct team *team, const struct figures *own,
 {
     struct ebb_cluster *cluster = team->cluster;
     size_t count = (size_t)cluster->count;
-    uint64_t kinds[MAPPING_MAX_BOARDS];
+    struct timing timings[MAX_RANKS];
     for (size_t rank = 0; rank < count; rank++) {
         struct figures figures = *own;
         if (rank > 0)
             TRY(links_receive(cluster->links, (int)rank, &figures, sizeof figures, error));
         boards[rank] = figures.board;
         boards[rank].name = cluster->hosts[rank];
-        kinds[rank] = figures.kind;
-        boards[rank].speed = settled_speed(boards, kinds, rank, own->seconds / figures.seconds);
+        timings[rank] = settled(timings, rank, figures.timing);
+        boards[rank].speed = own->timing.seconds / timings[rank].seconds;
         memcpy(team->links + rank * count, figures.links, count * sizeof *figures.links);
     }
     return EBB_OK;

@@ -112,6 +112,9 @@ ebb_status agree_on_job(struct ebb_trainer *trainer, ebb_error *error);
 
 /* ---- choose.c ---- */
 
+/* A second opinion for all ranks together, with the trainer as its context. */
+ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error);
+
 /* All ranks together: measures boards and links, and sets the partition's layout. */
 ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey,
                          ebb_error *error);

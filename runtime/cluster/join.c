@@ -54,8 +54,8 @@ static ebb_status partition(struct ebb_trainer *trainer, ebb_error *error)
     board->fixed_bytes += links_working_bytes(team->cluster->links) +
                           (board->options.budget_includes_host ? 0 : team->cluster->opened_bytes);
     struct survey survey;
-    ebb_status status =
-        survey_make(&survey, &trainer->main_request, board, &trainer->profile, error);
+    ebb_status status = survey_make(&survey, &trainer->main_request, board, &trainer->profile,
+                                    &(struct second_opinion){like_boards_differ, trainer}, error);
     if (status == EBB_OK) {
         team->partition.chunk_bytes = survey_chunk_bytes(&survey);
         status = map_ring(trainer, survey_ring_bytes(&survey, board_room_bytes(board)), error);

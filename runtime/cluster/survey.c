@@ -15,6 +15,7 @@
 
 /* Within this of the profile, a sample says less than the profile's medians do. */
 #define NOTABLE_PACE 1.1
+#define MOST_SAMPLES 3
 
 /* The units of a model whose reshapes ask for none in particular. */
 #define ANY_SPLIT_UNITS 48
@@ -247,17 +248,26 @@ static ebb_status slice_whole(struct program *program, struct board *board, ebb_
 
 /* The slowest board sets the pace of all, so what counts is its speed today. */
 static ebb_status follow_pace(const struct planning *planning, const struct program *program,
-                              ebb_error *error)
+                              const struct second_opinion *opinion, ebb_error *error)
 {
-    double pace;
-    TRY(planning_measure_pace(planning, program, &pace, error));
+    double pace = INFINITY, seconds = 0;
+    for (size_t i = 0; i < program->tasks.list.count; i++)
+        seconds += planning->seconds[i];
+    bool is_wanted = true;
+    for (int sample = 0; sample < MOST_SAMPLES && is_wanted; sample++) {
+        double sampled;
+        TRY(planning_measure_pace(planning, program, &sampled, error));
+        pace = fmin(pace, sampled);
+        TRY(opinion->is_wanted(opinion->context, pace * seconds, &is_wanted, error));
+    }
     for (size_t i = 0; i < program->tasks.list.count && fmax(pace, 1 / pace) > NOTABLE_PACE; i++)
         planning->seconds[i] *= pace;
     return EBB_OK;
 }
 
 ebb_status survey_make(struct survey *survey, const struct step_request *request,
-                       struct board *board, struct profile *profile, ebb_error *error)
+                       struct board *board, struct profile *profile,
+                       const struct second_opinion *opinion, ebb_error *error)
 {
     *survey = (struct survey){0};
     struct program *program;
@@ -267,8 +277,8 @@ ebb_status survey_make(struct survey *survey, const struct step_request *request
         status = slice_whole(program, board, error);
     if (status == EBB_OK)
         status = planning_price_tasks(&planning, program, error);
-    if (status == EBB_OK && board->options.cluster)
-        status = follow_pace(&planning, program, error);
+    if (status == EBB_OK && opinion)
+        status = follow_pace(&planning, program, opinion, error);
     if (status == EBB_OK)
         status = cut_into_pieces(survey, program, planning.seconds, error);
     program_destroy(program);

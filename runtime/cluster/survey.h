@@ -15,12 +15,20 @@ struct survey {
     struct region names;
 };
 
+/* Hears what the step takes by the samples so far, and may ask for another. */
+struct second_opinion {
+    ebb_status (*is_wanted)(void *context, double seconds, bool *is_wanted, ebb_error *error);
+    void *context;
+};
+
 /*
  * Prices the whole step by the profile, which may be another board's if it has the tasks; what it
- * lacks is measured. It works within the board's room, and needs no MPI. Free it whatever happens.
+ * lacks is measured. With an `opinion`, samples of the step then correct those prices. It works
+ * within the board's room, and needs no MPI. Free it whatever happens.
  */
 ebb_status survey_make(struct survey *survey, const struct step_request *request,
-                       struct board *board, struct profile *profile, ebb_error *error);
+                       struct board *board, struct profile *profile,
+                       const struct second_opinion *opinion, ebb_error *error);
 void survey_free(struct survey *survey);
 
 /* The size of a parcel: it balances the ring's bytes against those that describe the parcels. */
