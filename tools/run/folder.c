@@ -91,7 +91,7 @@ ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, e
         return EBB_OK;
     folder->is_temporary = result != NULL;
     folder->number = 1;
-    /* The first releases named a folder after the flags as they were typed. */
+    /* One that is named after the flags as they were typed resumes too. */
     folder->first_path = name_of(&folder->strings, arguments, result, arguments->settings_hash);
     if (folder->first_path && access(folder->first_path, F_OK) != 0)
         folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(job));
