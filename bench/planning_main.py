@@ -1,6 +1,7 @@
 """The planner on real models: against baselines, against measurement, for energy, and for wear."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 from statistics import mean
@@ -69,18 +70,20 @@ def sweep_deadline(bench: Bench, name: str) -> bool:
     low, high = (plan["predicted_step_seconds"] for plan in (fastest, thriftiest))
 
     rows = [{"Objective": "time", "Deadline, s": "none"} | describe(fastest)]
+    joules = []
     for index in range(DEADLINES):
-        deadline = f"{low + (high - low) * index / DEADLINES + 0.001:.3f}"
+        deadline = f"{low + abs(high - low) * index / DEADLINES + 0.001:.3f}"
         plan = model.attempt("plan", f"{budget} --objective energy --step-deadline {deadline}", SD)
         row = {"Objective": "energy", "Deadline, s": deadline}
         rows.append(row | (describe(plan) if plan else {"Step, s": "no plan"}))
+        joules.append(plan["joules"] if plan else math.inf)
     rows.append({"Objective": "energy", "Deadline, s": "none"} | describe(thriftiest))
 
     print(f"\n{model} with {budget}, SD-like storage and --power {SD.watts}; all modelled.\n")
     print_markdown(rows)
     saving = 1 - thriftiest["joules"] / fastest["joules"]
     print(f"\nThe least energy is {saving:.1%} below the fastest's, in {high / low:.2f}x the time.")
-    return bool(saving > 0)
+    return bool(saving > 0) and joules == sorted(joules, reverse=True)
 
 
 def sweep_allowance(bench: Bench, name: str) -> bool:

@@ -10,8 +10,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* This library and those below it, once loaded. */
-#define LOADED_BYTES (17 * MIB / 2)
+/*
+ * This library and those below it, once loaded, with room for what that varies by. A host that
+ * holds more is charged as measured, and then gets a slightly different plan in each run.
+ */
+#define LOADED_BYTES (37 * MIB / 4)
 
 /* What running adds outside any plan: code first used later, I/O buffers, slack in the heap. */
 #define RUNNING_BYTES (3 * MIB)
