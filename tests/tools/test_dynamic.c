@@ -55,11 +55,12 @@ static void state_of_eight_times_the_budget_trains_inside_it(void)
     test_skip("the sanitizer alone takes more than this budget");
     return;
 #endif
-    const uint64_t budget_bytes = 22 * MIB;
+    /* Some MiB above the least, so that the cache has room to fetch ahead. */
+    const uint64_t budget_bytes = 26 * MIB;
     enter_test_folder();
     const char *job =
-        "zoo:moe,size=8,width=112,layers=2,experts=16 --data synthetic --threads 1 --batch 1 "
-        "--budget 22M --tile 128K --json";
+        "zoo:moe,size=8,width=128,layers=2,experts=16 --data synthetic --threads 1 --batch 1 "
+        "--budget 26M --tile 128K --json";
     double state_bytes = number_of(ebbtrain_ok("plan %s", job)->last, "page_file_bytes");
     CHECK(state_bytes >= 8.0 * (double)budget_bytes, "the state is only %g bytes", state_bytes);
     const struct outcome *run =

@@ -195,7 +195,12 @@ static void the_allowance_turns_paging_into_recomputation(void)
         forecast = answer_of(run_tight("plan " CHAIN, long_runs[i]));
         CU_ASSERT(number_of(forecast, "recomputed_tasks") > 0);
         CU_ASSERT(number_of(forecast, "paced_seconds") == 0);
-        CU_ASSERT(number_of(forecast, "written_bytes_per_day") <= (double)GIB);
+        /* A run keeps to the daily rate, unless all of it writes less than a day's allowance. */
+        double bytes = number_of(forecast, "written_bytes_per_day");
+        if (!json_is_null(json_object_get(forecast, "steps")))
+            bytes =
+                MIN(bytes, number_of(forecast, "steps") * number_of(forecast, "paged_out_bytes"));
+        CHECK(bytes <= (double)GIB, "%s writes %g bytes in a day", long_runs[i], bytes);
     }
 }
 
