@@ -40,8 +40,10 @@ function(ebb_add_library name)
   target_link_libraries(${name} PRIVATE ${libraries})
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/symbols.map)
+  # A library with a RUNPATH ignores its program's RPATH, so its own must lead to the modules.
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
-                                           SOVERSION ${PROJECT_VERSION_MAJOR})
+                                           SOVERSION ${PROJECT_VERSION_MAJOR}
+                                           BUILD_RPATH ${PROJECT_BINARY_DIR})
 
   set(merged ${PROJECT_BINARY_DIR}/${name}_merged.o)
   add_custom_command(OUTPUT ${merged}
