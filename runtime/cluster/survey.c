@@ -250,17 +250,18 @@ static ebb_status slice_whole(struct program *program, struct board *board, ebb_
 static ebb_status follow_pace(const struct planning *planning, const struct program *program,
                               const struct second_opinion *opinion, ebb_error *error)
 {
-    double pace = INFINITY, seconds = 0;
+    double best = INFINITY, pace = 1, seconds = 0;
     for (size_t i = 0; i < program->tasks.list.count; i++)
         seconds += planning->seconds[i];
     bool is_wanted = true;
     for (int sample = 0; sample < MOST_SAMPLES && is_wanted; sample++) {
         double sampled;
         TRY(planning_measure_pace(planning, program, &sampled, error));
-        pace = fmin(pace, sampled);
+        best = fmin(best, sampled);
+        pace = fmax(best, 1 / best) > NOTABLE_PACE ? best : 1;
         TRY(opinion->is_wanted(opinion->context, pace * seconds, &is_wanted, error));
     }
-    for (size_t i = 0; i < program->tasks.list.count && fmax(pace, 1 / pace) > NOTABLE_PACE; i++)
+    for (size_t i = 0; i < program->tasks.list.count; i++)
         planning->seconds[i] *= pace;
     return EBB_OK;
 }
