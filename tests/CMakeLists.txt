@@ -52,6 +52,12 @@ ebb_add_tests(runtime ebb_runtime_archive)
 ebb_add_tests(tools ebb_runtime_archive)
 target_sources(tools_daemon_disk PRIVATE ../tools/service/disk.c)
 target_include_directories(tools_daemon_disk PRIVATE ${PROJECT_SOURCE_DIR})
+if(TARGET ebbmpi)
+  pkg_check_modules(MPI REQUIRED IMPORTED_TARGET ompi-c)
+  add_executable(mpi_host programs/mpi_host.c)
+  target_link_libraries(mpi_host PRIVATE ebbtrain PkgConfig::MPI)
+  add_dependencies(tools_cluster_library mpi_host)
+endif()
 
 # In these, the library's calls to the system go by way of the wrappers in faults/.
 file(STRINGS faults/wrapped.txt wrapped)

@@ -36,6 +36,8 @@ struct ebb_cluster_options {
  * Starts MPI, unless the program has with MPI_THREAD_MULTIPLE. If it fails after that it still sets
  * `cluster`, which must then be settled and closed. `options` may be NULL. MPI waits without a
  * limit for a board that falls silent while it starts or ends, and so do this and the closing.
+ * One cluster is open at a time. Open MPI installs handlers for crashes, and may itself print and
+ * end the process if it cannot start or a connection breaks.
  */
 EBB_API ebb_status ebb_cluster_open(const struct ebb_cluster_options *options,
                                     ebb_cluster **cluster, ebb_error *error);
@@ -58,7 +60,10 @@ EBB_API ebb_status ebb_cluster_follow(ebb_cluster *cluster, const ebb_model *mod
 EBB_API ebb_status ebb_cluster_settle(ebb_cluster *cluster, ebb_status status, bool *reports,
                                       ebb_error *error);
 
-/* After the trainer. If the cluster has failed, the process must then end with a failure. */
+/*
+ * After the trainer. If the cluster has failed, its buffers stay allocated, and the process must
+ * then end with a failure and without MPI_Finalize(), which would wait for a lost board.
+ */
 EBB_API void ebb_cluster_close(ebb_cluster *cluster);
 
 /* Each board's part at the start, in sentences. NULL past the last, and without a cluster. */

@@ -92,6 +92,14 @@ ebb_status ebb_cluster_add_data(ebb_cluster *cluster, ebb_data *data, ebb_error 
 
 /* ---- Following ---- */
 
+static ebb_status receive_command(ebb_cluster *cluster, struct command *command, ebb_error *error)
+{
+    if (!cluster->is_dismissed)
+        TRY(links_receive(cluster->links, 0, command, sizeof *command, error));
+    cluster->is_dismissed = cluster->is_dismissed || command->kind == COMMAND_END;
+    return EBB_OK;
+}
+
 static ebb_status create(ebb_cluster *cluster, const ebb_model *model,
                          const struct ebb_options *given, const struct settings *settings,
                          ebb_trainer **trainer, ebb_error *error)
@@ -139,8 +147,8 @@ static ebb_status obey(ebb_cluster *cluster, const ebb_model *model,
 {
     for (;;) {
         struct command command;
-        TRY(links_receive(cluster->links, 0, &command, sizeof command, error));
-        if (command.kind == COMMAND_END)
+        TRY(receive_command(cluster, &command, error));
+        if (cluster->is_dismissed)
             return EBB_OK;
         if (command.kind == COMMAND_CREATE) {
             TRY(create(cluster, model, options, &command.settings, trainer, error));
@@ -174,12 +182,25 @@ ebb_status ebb_cluster_follow(ebb_cluster *cluster, const ebb_model *model,
 
 /* ---- The end ---- */
 
+/* Rank 0 waits until each command is taken, even by a board that never followed. */
+static void await_dismissal(ebb_cluster *cluster)
+{
+    struct command command;
+    if (cluster->rank == 0 || links_status(cluster->links, NULL) != EBB_OK ||
+        receive_command(cluster, &command, NULL) != EBB_OK || cluster->is_dismissed)
+        return;
+    ebb_error error;
+    error_set(&error, EBB_INVALID, "it was given work, and did not call ebb_cluster_follow()");
+    cluster_check(cluster, EBB_INVALID, &error);
+}
+
 ebb_status ebb_cluster_settle(ebb_cluster *cluster, ebb_status status, bool *reports,
                               ebb_error *error)
 {
     /* Rank 0's own message may say more than the cluster's, such as at which step. */
     ebb_error failure = error ? *error : (ebb_error){0};
     cluster_check(cluster, status, &failure);
+    await_dismissal(cluster);
     links_await_reporter(cluster->links);
     *reports = links_reports(cluster->links);
     return cluster->rank == 0 && status != EBB_OK ? status : links_status(cluster->links, error);
@@ -192,7 +213,8 @@ void ebb_cluster_close(ebb_cluster *cluster)
     struct command end = {COMMAND_END};
     if (cluster->rank == 0 && links_status(cluster->links, NULL) == EBB_OK)
         links_send(cluster->links, cluster_others(cluster), &end, sizeof end, NULL);
-    links_close(cluster->links);
-    arena_unmap(&cluster->ring);
+    await_dismissal(cluster);
+    if (links_close(cluster->links))
+        arena_unmap(&cluster->ring);
     free(cluster);
 }

@@ -53,6 +53,7 @@ struct ebb_cluster {
     uint64_t opened_bytes;             /* what MPI added to the RSS */
     char hosts[MAX_RANKS][NAME_BYTES]; /* rank 0 knows them all, and the others their own */
     bool is_forced, follows_speeds, has_trainer;
+    bool is_dismissed; /* a follower that has had COMMAND_END */
     struct mapping_layout forced;
     uint32_t forced_shares[MAPPING_MAX_BOARDS];
     ebb_data *sets[MAX_DATA_SETS];

@@ -8,24 +8,27 @@ _Static_assert(sizeof(MPI_Request) <= sizeof(transport_request), "a request is k
 
 static MPI_Comm world;
 static int host_uses_mpi; /* and so it has started it, and will end it */
+static bool is_open;      /* for good, once a cluster has failed */
 
 static bool open_world(int *rank, int *count)
 {
     int level = MPI_THREAD_SINGLE, has_ended;
-    if (MPI_Finalized(&has_ended) || has_ended || MPI_Initialized(&host_uses_mpi))
+    if (is_open || MPI_Finalized(&has_ended) || has_ended || MPI_Initialized(&host_uses_mpi))
         return false;
     if (host_uses_mpi ? MPI_Query_thread(&level)
                       : MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level))
         return false;
-    return level >= (host_uses_mpi ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED) &&
-           !MPI_Comm_dup(MPI_COMM_WORLD, &world) &&
-           !MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN) && !MPI_Comm_rank(world, rank) &&
-           !MPI_Comm_size(world, count);
+    is_open = level >= (host_uses_mpi ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED) &&
+              !MPI_Comm_dup(MPI_COMM_WORLD, &world) &&
+              !MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN) && !MPI_Comm_rank(world, rank) &&
+              !MPI_Comm_size(world, count);
+    return is_open;
 }
 
 static void close_world(void)
 {
     MPI_Comm_free(&world);
+    is_open = false;
     if (!host_uses_mpi)
         MPI_Finalize();
 }

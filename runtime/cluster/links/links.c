@@ -121,7 +121,9 @@ static ebb_status open_on(const struct transport *transport, double timeout_seco
     int rank, count;
     *result = NULL;
     if (!transport->open(&rank, &count))
-        return fail(error, EBB_FAILED, "MPI did not start, or does not allow threads");
+        return fail(error, EBB_FAILED,
+                    "MPI did not start or does not allow threads, or an earlier cluster is "
+                    "still open, has failed, or has ended MPI");
     struct links *links = *result = calloc(1, sizeof *links);
     if (!links)
         return fail_memory(error);
@@ -215,18 +217,20 @@ static void leave(struct links *links)
         links->watch.transport->close();
 }
 
-void links_close(struct links *links)
+bool links_close(struct links *links)
 {
-    if (!links)
-        return;
-    if (links->has_thread)
+    if (links->has_thread) {
         leave(links);
+        if (has_failed(links))
+            return false;
+    }
     pthread_cond_destroy(&links->has_work);
     pthread_cond_destroy(&links->is_idle);
     pthread_mutex_destroy(&links->lock);
     free(links->traffic.queues);
     free(links->watch.ranks);
     free(links);
+    return true;
 }
 
 /* ---- Parcels ---- */

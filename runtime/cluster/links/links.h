@@ -55,8 +55,12 @@ bool links_reports(struct links *links);
 /* Waits until that rank has closed its links, or is this one. */
 void links_await_reporter(struct links *links);
 
-/* Waits for the others to close theirs, unless something has failed: the process must then end. */
-void links_close(struct links *links);
+/*
+ * Waits for the others to close theirs. After a failure it returns false and frees nothing, nor may
+ * the parcels' data be freed: a send cannot be called off, and any later call of the program's to
+ * MPI may move what was in flight.
+ */
+bool links_close(struct links *links);
 
 int links_rank(const struct links *links);
 int links_count(const struct links *links);
@@ -64,8 +68,7 @@ int links_count(const struct links *links);
 /* What the transport may come to hold beyond what it does on opening. */
 uint64_t links_working_bytes(const struct links *links);
 
-/* The parcel stays in place until a wait for it returns. If that fails, its data outlives the
- * links. */
+/* The parcel stays in place until a wait for it returns. If that fails, its data stays for good. */
 void links_start(struct links *links, struct parcel *parcel);
 ebb_status links_wait(struct links *links, const struct parcel *parcel, ebb_error *error);
 
