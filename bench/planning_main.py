@@ -118,7 +118,9 @@ def run_part(part: str, bench: Bench, options: argparse.Namespace) -> bool:
         return planning_solvers.run(bench, names, plot_path)
     if part == "executed":
         return execute(bench, names)
-    return (sweep_deadline if part == "energy" else sweep_allowance)(bench, names[0])
+    if part == "energy":
+        return sweep_deadline(bench, names[0] if options.model else "unet")
+    return sweep_allowance(bench, names[0])
 
 
 def parse_options() -> argparse.Namespace:
@@ -128,7 +130,7 @@ def parse_options() -> argparse.Namespace:
         "--model",
         action="append",
         choices=PLANNED,
-        help="may be repeated (default: all); energy and wear take the first",
+        help="may be repeated (default: all); energy (unet) and wear (resnet18) take one",
     )
     parser.add_argument("--plot", type=Path, help="of solvers (default: build/bench/planning.svg)")
     parser.add_threads()
