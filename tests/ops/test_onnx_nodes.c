@@ -1,6 +1,7 @@
 /*
- * ONNX's own node tests, read where the package libonnx-testdata installs them. Each runs twice:
- * with its inputs as constants, and sliced with its larger inputs arriving channels-last.
+ * ONNX's own node tests, read where the package libonnx-testdata installs them, or from the folder
+ * that EBB_ONNX_NODE_TESTS names. Each runs twice: with its inputs as constants, and sliced with
+ * its larger inputs arriving channels-last.
  */
 #include "base/sizes.h"
 #include "io/model/build.h"
@@ -8,20 +9,31 @@
 #include "io/model/onnx/reader.h"
 #include "io/model/payload.h"
 #include "tests/ops/model_run.h"
+#include "tests/ops/model_text.h"
 #include "tests/support/test.h"
 
 #include <glob.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#define NODE_TESTS "/usr/share/libonnx-testdata/data/node/"
+#define NODE_TESTS "/usr/share/libonnx-testdata/data/node"
 
 /* Its expected result is one draw of NumPy's generator. */
 static bool is_random(const char *name)
 {
     return strstr(name, "bernoulli") ||
            (strstr(name, "training_dropout") && !strstr(name, "zero_ratio"));
+}
+
+/*
+ * ONNX 1.17 divides a last, partial window by its whole size, though `pads` gives it no padding to
+ * count. ONNX 1.18 corrected the data, to what ONNX Runtime and PyTorch compute.
+ */
+static bool has_wrong_data(const char *name)
+{
+    return strstr(name, "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True");
 }
 
 /* Reads a file of one TensorProto, in the type that it is computed in. */
@@ -92,9 +104,11 @@ static ebb_status bind_inputs(const char *folder, struct model *model, bool slic
             run->tile_bytes = MAX(run->tile_bytes, MAX(tensor_bytes(&data) / 6, 16));
         } else {
             input->role = ROLE_CONSTANT;
-            input->payload = (struct payload){PAYLOAD_MEMORY, data.data};
+            size_t count = (size_t)shape_elements(&data.shape);
+            void *elements = region_alloc(&model->region, count + 1, dtype_bytes(input->dtype));
+            dtype_convert(input->dtype, elements, data.dtype, data.data, count);
+            input->payload = (struct payload){PAYLOAD_MEMORY, elements};
         }
-        input->dtype = data.dtype;
         input->shape = data.shape;
         inputs[i] = data.data;
     }
@@ -137,11 +151,19 @@ static ebb_status run_model(const char *folder, struct model *model, bool sliced
     return EBB_OK;
 }
 
-enum outcome { PASSED, FAILED, OTHER_OPERATOR, OTHER_TYPE, RANDOM, OUTCOME_COUNT };
+enum outcome { PASSED, FAILED, OTHER_OPERATOR, OTHER_TYPE, RANDOM, WRONG_DATA, OUTCOME_COUNT };
+
+static const char *const reasons_to_leave_out[OUTCOME_COUNT] = {
+    [OTHER_TYPE] = "an input or output is not a tensor of numbers or bools",
+    [RANDOM] = "it is random",
+    [WRONG_DATA] = "its data contradicts the specification",
+};
 
 /* PASSED stands for a case that should run. */
 static enum outcome classify(const struct model *model, const char *name)
 {
+    if (model->opset == 0 && model->ir_version > 0) /* it imports only another domain */
+        return OTHER_OPERATOR;
     FOR_EACH (node, &model->nodes)
         if (!lower_supports((*node)->op_type) ||
             (model_node_is(*node, "Scan") && model->opset < 9)) /* another operator by that name */
@@ -152,12 +174,12 @@ static enum outcome classify(const struct model *model, const char *name)
     FOR_EACH (output, &model->outputs)
         if (dtype_bytes((*output)->dtype) == 0)
             return OTHER_TYPE;
-    return is_random(name) ? RANDOM : PASSED;
+    return is_random(name) ? RANDOM : has_wrong_data(name) ? WRONG_DATA : PASSED;
 }
 
 static enum outcome run_case(const char *folder, bool sliced)
 {
-    const char *name = folder + strlen(NODE_TESTS);
+    const char *name = strrchr(folder, '/') + 1;
     struct model model = {0};
     struct model_run run = {.training = strstr(name, "training") != NULL};
     ebb_status status =
@@ -168,10 +190,8 @@ static enum outcome run_case(const char *folder, bool sliced)
     if (outcome == PASSED &&
         !CHECK(status == EBB_OK, "%s%s: %s", name, sliced ? ", sliced" : "", test_error.message))
         outcome = FAILED;
-    if (outcome == OTHER_TYPE || outcome == RANDOM)
-        printf("\n    left out %s: %s", name,
-               outcome == RANDOM ? "it is random"
-                                 : "an input or output is not a tensor of numbers or bools");
+    if (reasons_to_leave_out[outcome])
+        printf("\n    left out %s: %s", name, reasons_to_leave_out[outcome]);
     graph_free(&run.graph);
     model_free(&model);
     return outcome;
@@ -179,8 +199,11 @@ static enum outcome run_case(const char *folder, bool sliced)
 
 static void every_case_of_a_supported_operator(void)
 {
+    const char *root = getenv("EBB_ONNX_NODE_TESTS");
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s/test_*", root ? root : NODE_TESTS);
     glob_t folders;
-    if (glob(NODE_TESTS "test_*", 0, NULL, &folders) != 0) {
+    if (glob(pattern, 0, NULL, &folders) != 0) {
         test_skip("the package libonnx-testdata is not installed");
         return;
     }
@@ -190,10 +213,46 @@ static void every_case_of_a_supported_operator(void)
         counts[outcome == PASSED ? run_case(folders.gl_pathv[i], true) : outcome]++;
     }
     printf("\n    ONNX node tests: %zu passed, %zu failed, %zu left out, %zu of other operators\n",
-           counts[PASSED], counts[FAILED], counts[OTHER_TYPE] + counts[RANDOM],
+           counts[PASSED], counts[FAILED], counts[OTHER_TYPE] + counts[RANDOM] + counts[WRONG_DATA],
            counts[OTHER_OPERATOR]);
     CHECK(counts[PASSED] > folders.gl_pathc / 2, "too few cases ran");
     globfree(&folders);
 }
 
-TEST_MAIN(TEST(every_case_of_a_supported_operator))
+static void check_output(const char *text, const double *wanted, size_t count)
+{
+    struct model model = model_from_text(text);
+    struct model_run run = {0};
+    REQUIRE_OK(model_run(&model, &run, &test_error));
+    const struct tensor *y = &run.outputs[0];
+    REQUIRE(shape_elements(&y->shape) == (int64_t)count);
+    for (size_t i = 0; i < count; i++) {
+        double got;
+        dtype_convert(DTYPE_F64, &got, y->dtype, (char *)y->data + i * dtype_bytes(y->dtype), 1);
+        CHECK(fabs(got - wanted[i]) < 1e-5, "%s gives %g, and not %g", text, got, wanted[i]);
+    }
+    graph_free(&run.graph);
+    model_free(&model);
+}
+
+/* In place of the case whose data is wrong. With `pads`, a tap in the padding counts as a 0. */
+static void a_partial_window_counts_only_real_padding(void)
+{
+#define VOLUME                                                                                     \
+    "a Reshape [1.,2.,3.,4.,5.,6.] [1,1,6,1,1]; x Expand a [1,1,6,6,6]; "                          \
+    "y AveragePool x kernel_shape=[2,2,2] dilations=[2,2,2] strides=[4,4,4] ceil_mode=1 "          \
+    "count_include_pad=1"
+    check_output(VOLUME ";", (double[]){2, 2, 2, 2, 5, 5, 5, 5}, 8);
+    check_output(VOLUME " pads=[0,0,0,1,0,0];", (double[]){2, 2, 2, 2, 2.5, 2.5, 2.5, 2.5}, 8);
+}
+
+static void narrow_integers_wrap_around(void)
+{
+    check_output("a Cast [1,200] to=2; b Identity a; y BitwiseNot b;", (double[]){254, 55}, 2);
+    check_output("a Cast [1,200] to=2; y Add a a;", (double[]){2, 144}, 2);
+    check_output("a Cast [1] to=3; y CastLike [1,200] a;", (double[]){1, -56}, 2);
+    check_output("a Cast [1,200] to=2; n Size a; y BitwiseNot n;", (double[]){-3}, 1);
+}
+
+TEST_MAIN(TEST(every_case_of_a_supported_operator), TEST(a_partial_window_counts_only_real_padding),
+          TEST(narrow_integers_wrap_around))

@@ -6,6 +6,43 @@
 #include <inttypes.h>
 #include <math.h>
 
+/* How far back the type of an integer is looked for, so that a search from each node is linear. */
+#define MAX_TYPE_HOPS 256
+
+/* ---- Narrow integers, which are computed as I64 ---- */
+
+/* The type that the file gives an integer: that of the input, constant or cast it comes from. */
+static enum dtype integer_type_of(const struct model_tensor *tensor)
+{
+    for (int hops = 0; tensor && hops < MAX_TYPE_HOPS; hops++) {
+        const struct model_node *node = tensor->producer;
+        if (!node)
+            return tensor->dtype;
+        if (model_node_is(node, "Cast"))
+            return (enum dtype)model_node_integer(node, "to", DTYPE_I64);
+        if (tensor != node->outputs[0] ||
+            model_node_is_among(node, "ArgMax ArgMin ConstantOfShape If Loop NonZero Shape Size"))
+            break;
+        tensor = model_node_input(
+            node, model_node_is(node, "OneHot") ? 2 : model_node_is_among(node, "CastLike Where"));
+    }
+    return DTYPE_I64;
+}
+
+/* The node's result, wrapped around as an unsigned type, or one of 8 or 16 bits, does. */
+static struct value *wrapped(struct lowering *lowering, struct value *result)
+{
+    if (result->dtype != DTYPE_I64)
+        return result;
+    enum dtype dtype = integer_type_of(lowering->node->outputs[0]);
+    bool wraps = dtype == DTYPE_U8 || dtype == DTYPE_I8 || dtype == DTYPE_U16 ||
+                 dtype == DTYPE_I16 || dtype == DTYPE_U32;
+    return wraps ? make_cast(lowering->graph, make_cast(lowering->graph, result, dtype), DTYPE_I64)
+                 : result;
+}
+
+/* ---- Operands ---- */
+
 /* The node's inputs, lined up in one layout. */
 struct operands {
     struct layout layout;
@@ -38,7 +75,7 @@ static bool line_up(struct lowering *lowering, size_t count, struct operands *op
 static void apply(struct lowering *lowering, enum function function, float alpha, float beta)
 {
     struct lowered x = input_as_held(lowering, 0);
-    x.value = make_activation(lowering->graph, function, x.value, alpha, beta);
+    x.value = wrapped(lowering, make_activation(lowering->graph, function, x.value, alpha, beta));
     output_as_held(lowering, 0, &x);
 }
 
@@ -157,7 +194,10 @@ static void lower_cast(struct lowering *lowering)
 
 static void lower_cast_like(struct lowering *lowering)
 {
-    cast_to(lowering, input_as_held(lowering, 1).value->dtype);
+    struct lowered x = input_as_held(lowering, 0);
+    enum dtype dtype = input_as_held(lowering, 1).value->dtype;
+    x.value = wrapped(lowering, make_cast(lowering->graph, x.value, dtype));
+    output_as_held(lowering, 0, &x);
 }
 
 /* ---- Of several operands ---- */
@@ -171,7 +211,8 @@ static void combine(struct lowering *lowering, enum function function, size_t co
     struct value *y = in.values[0];
     for (size_t i = 1; i < count; i++)
         y = make_binary(lowering->graph, function, y, in.values[i]);
-    output_in_layout(lowering, 0, &in.layout, make_scale(lowering->graph, y, scale));
+    y = wrapped(lowering, make_scale(lowering->graph, y, scale));
+    output_in_layout(lowering, 0, &in.layout, y);
 }
 
 static void lower_binary(struct lowering *lowering)
