@@ -1,4 +1,4 @@
-# The system libraries. All are packages of Debian 12 and Ubuntu 22.04.
+# The system libraries. All are packages of Debian 12 and 13 and Ubuntu 22.04.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET GLOBAL openblas)
@@ -14,9 +14,11 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET GLOBAL libsystemd)
 
 find_library(NANOPB_LIBRARY protobuf-nanopb)
-if(NOT NANOPB_LIBRARY)
+find_path(NANOPB_INCLUDE_DIR pb_decode.h PATH_SUFFIXES nanopb) # the suffix is Debian 13's
+if(NOT NANOPB_LIBRARY OR NOT NANOPB_INCLUDE_DIR)
   message(FATAL_ERROR "nanopb is missing: install libnanopb-dev")
 endif()
+include_directories(SYSTEM ${NANOPB_INCLUDE_DIR})
 find_library(CSV_LIBRARY csv)
 if(NOT CSV_LIBRARY)
   message(FATAL_ERROR "libcsv is missing: install libcsv-dev")

@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_dir=${EBB_BUILD_DIR:-$root/build}
 
-# Debian 12 and Ubuntu 22.04 have them all.
+# Debian 12 and 13 and Ubuntu 22.04 have them all.
 build_tools=(gcc libc6-dev make cmake pkg-config)
 libraries=(libopenblas-dev liburing-dev libnuma-dev libjansson-dev libxxhash-dev zlib1g-dev
     libzip-dev libnanopb-dev libcunit1-dev libsystemd-dev libpcre2-dev libutf8proc-dev libcsv-dev
@@ -33,7 +33,25 @@ install_packages() {
     # One unreachable source fails the update, and may have nothing that is needed here.
     as_root apt-get update -qq || true
     as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq --no-install-recommends --no-remove "${missing[@]}" >&2
+        apt-get install -qq -o Dpkg::Use-Pty=0 --no-install-recommends --no-remove "${missing[@]}" >&2
+}
+
+# debian_suite 12|13: that release's name in the archive.
+debian_suite() {
+    case $1 in
+    12) echo bookworm ;;
+    13) echo trixie ;;
+    *) echo "The releases of Debian are 12 and 13, not $1." >&2 && return 2 ;;
+    esac
+}
+
+# make_debian SUITE FOLDER [MMDEBSTRAP_FLAG...]: a new root filesystem. DEBIAN_MIRROR names another mirror.
+make_debian() {
+    install_packages mmdebstrap debian-archive-keyring
+    echo "Making a Debian $1 in $2" >&2
+    as_root rm -rf --one-file-system "$2"
+    as_root mmdebstrap --quiet --mode=root --format=directory --dpkgopt=force-unsafe-io "${@:3}" "$1" "$2" \
+        "${DEBIAN_MIRROR:-http://deb.debian.org/debian}"
 }
 
 # build FOLDER 'TARGET...' [CMAKE_FLAG...]
@@ -52,9 +70,10 @@ build_command() {
     build "$build_dir" ebbtrain_command
 }
 
-# run_tests FOLDER [CTEST_FLAG...]
+# run_tests FOLDER [CTEST_FLAG...]: ends with the checks that were skipped, which ctest would hide.
 run_tests() {
-    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}")
+    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}") || return
+    { grep -ao 'skipped ([^)]*)' "$1/Testing/Temporary/LastTest.log" || true; } | sort | uniq -c
 }
 
 # build_and_test FOLDER [CMAKE_FLAG...]
