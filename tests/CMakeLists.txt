@@ -68,6 +68,10 @@ target_link_options(faults_test_helpers INTERFACE ${wrapped} ${wrappers})
 
 if(TARGET ebb_prover)
   ebb_add_tests(prover ebb_prover)
+else()
+  add_executable(prover_absent programs/prover_absent.c)
+  target_link_libraries(prover_absent PRIVATE test_support)
+  add_test(NAME prover_absent COMMAND prover_absent)
 endif()
 
 # libFuzzer links these, as their first comments say. They are compiled here so that they keep working.

@@ -66,9 +66,17 @@ const char *fixture_path(const char *name)
     return region_format(&strings, "%s/%s", FIXTURE_DIR, name);
 }
 
+static bool is_listed(const char *list, const char *item)
+{
+    return strstr(region_format(&strings, ";%s;", list), region_format(&strings, ";%s;", item));
+}
+
 void test_skip(const char *reason)
 {
+    const char *expected = getenv("EBB_EXPECTED_SKIPS");
     printf("skipped (%s) ", reason);
+    CHECK(!expected || is_listed(expected, reason), "EBB_EXPECTED_SKIPS does not list \"%s\"",
+          reason);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

@@ -57,7 +57,10 @@ const char *test_path(const char *name);
 /* The same for a file under tests/fixtures. */
 const char *fixture_path(const char *name);
 
-/* Reports that this machine cannot run a check. The test then returns. */
+/*
+ * Reports that this machine cannot run a check. The test then returns. Where EBB_EXPECTED_SKIPS is
+ * set, it lists reasons between semicolons, and any other is a failure.
+ */
 void test_skip(const char *reason);
 
 #endif
