@@ -1,11 +1,11 @@
 #include "base/files.h"
 
 #include "base/digest.h"
+#include "base/ram_disk.h"
 #include "base/sizes.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,17 +67,20 @@ ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *e
     struct statfs about;
     if (statfs(folder, &about))
         return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder);
-    if (about.f_type == TMPFS_MAGIC || about.f_type == RAMFS_MAGIC)
-        return fail(error, EBB_INVALID,
-                    "%s is on %s, whose files stay in RAM. Choose a folder on a disk or card with "
-                    "--page-dir",
-                    folder, about.f_type == TMPFS_MAGIC ? "tmpfs" : "ramfs");
     int descriptor = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
     if (descriptor < 0 && errno == EOPNOTSUPP)
         descriptor = open_and_unlink(folder);
     if (descriptor < 0)
         return fail_errno(error, errno == ENOSPC ? EBB_FAILED : EBB_INVALID, errno,
                           "cannot create a scratch file in %s", folder);
+    const char *ram_disk = ram_disk_under(descriptor, &about);
+    if (ram_disk) {
+        close(descriptor);
+        return fail(error, EBB_INVALID,
+                    "%s is on %s, whose files stay in RAM. Choose a folder on a disk or card with "
+                    "--page-dir",
+                    folder, ram_disk);
+    }
     char *name;
     bool is_named = asprintf(&name, "the scratch file in %s", folder) >= 0;
     return file_adopt(file, descriptor, is_named ? name : NULL, error);

@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #define LIFE_DAYS (5 * 365)
 #define SECTOR_BYTES 512
@@ -51,25 +52,54 @@ static bool is_named(const char *disk, const char *prefix)
     return strncmp(strrchr(disk, '/') + 1, prefix, strlen(prefix)) == 0;
 }
 
+/*
+ * Linux calls every SCSI disk rotational that does not deny it, and USB flash seldom does. A disk
+ * that spins gives its turns a minute in the page of block device characteristics (SBC-3).
+ */
+static bool reports_rotation_rate(const char *disk)
+{
+    unsigned char page[6];
+    int descriptor = sysfs_open(disk, "device/vpd_pgb1");
+    if (descriptor < 0)
+        return false;
+    bool is_read = read(descriptor, page, sizeof page) == sizeof page;
+    close(descriptor);
+    unsigned turns_per_minute = is_read ? page[4] << 8 | page[5] : 0;
+    return turns_per_minute > 0x400 && turns_per_minute < 0xffff;
+}
+
+static bool is_solid_state(const char *disk)
+{
+    return strstr(sysfs_line(disk, "device/model").text, "SSD") ||
+           sysfs_number(disk, "queue/rotational", -1) == 0;
+}
+
+/* Sticks and card readers are removable, and whatever says nothing of itself counts as one. */
+static const struct medium *medium_on_usb(const char *disk)
+{
+    if (sysfs_number(disk, "removable", 0) == 1 &&
+        !strstr(sysfs_line(disk, "device/model").text, "SSD"))
+        return &usb_flash;
+    return is_solid_state(disk) ? &ssd : reports_rotation_rate(disk) ? &hard_disk : &usb_flash;
+}
+
 /* `disk` is a whole disk's real path, which passes through the buses that lead to it. */
 static const struct medium *medium_of(const char *disk)
 {
     if (is_named(disk, "mmcblk"))
         return strcmp(sysfs_line(disk, "device/type").text, "MMC") == 0 ? &emmc : &sd_card;
+    const char *buses = strstr(disk, "/sys/devices/");
+    if (buses && strstr(buses, "/usb"))
+        return medium_on_usb(disk);
     if (is_emulated(disk))
         return &unknown;
     if (is_named(disk, "nvme"))
         return &ssd;
-    const char *buses = strstr(disk, "/sys/devices/");
     if (!is_named(disk, "sd") || !buses || strstr(buses, "/virtio"))
         return &unknown;
-    /* Sticks and many USB enclosures claim to rotate, so that claim is heard last. */
-    if (strstr(sysfs_line(disk, "device/model").text, "SSD"))
+    if (is_solid_state(disk))
         return &ssd;
-    if (strstr(buses, "/usb") && sysfs_number(disk, "removable", 0) == 1)
-        return &usb_flash;
-    double rotational = sysfs_number(disk, "queue/rotational", -1);
-    return rotational == 0 ? &ssd : rotational == 1 ? &hard_disk : &unknown;
+    return sysfs_number(disk, "queue/rotational", -1) == 1 ? &hard_disk : &unknown;
 }
 
 static struct wear wear_of_disk(const char *disk)
@@ -83,6 +113,8 @@ static struct wear wear_of_disk(const char *disk)
                          medium == &sd_card || medium == &emmc};
 }
 
+static void find_under_file(const char *file, int *devices_left, struct wear *wear);
+
 /* Lowers `wear` to that of the frailest disk under the block device at `path`. */
 static void find_frailest(const char *path, int *devices_left, struct wear *wear)
 {
@@ -95,7 +127,10 @@ static void find_frailest(const char *path, int *devices_left, struct wear *wear
     glob_t below = sysfs_find(disk, "slaves/*");
     for (size_t i = 0; i < below.gl_pathc; i++)
         find_frailest(below.gl_pathv[i], devices_left, wear);
-    if (below.gl_pathc == 0) {
+    struct sysfs_line image = sysfs_line(disk, "loop/backing_file");
+    if (image.text[0]) {
+        find_under_file(image.text, devices_left, wear);
+    } else if (below.gl_pathc == 0) {
         struct wear own = wear_of_disk(disk);
         if (!wear->bytes_per_day || (own.bytes_per_day && own.bytes_per_day < wear->bytes_per_day))
             *wear = own;

@@ -143,6 +143,45 @@ static void disks_have_a_kind_and_an_allowance(void)
     check_wear("dm-1", WEAR_UNKNOWN_KIND, 0);
 }
 
+static void write_rotation_rate(const char *disk, unsigned rate)
+{
+    const unsigned char page[64] = {0, 0xb1, 0, 60, rate >> 8, rate & 0xff};
+    FILE *file = fopen(tree_path(disk, "device/vpd_pgb1"), "w");
+    REQUIRE(file && fwrite(page, sizeof page, 1, file) == 1 && fclose(file) == 0);
+}
+
+static void a_usb_disk_has_an_allowance_unless_it_is_known_to_spin(void)
+{
+    const char *disk = "sys/devices/usb1/block/sda", *device = "usb1/block/sda";
+    tree_start("usb");
+    tree_write(disk, "removable=0,queue/rotational=1,size=125000000");
+    check_wear(device, "USB flash", 10.5);
+    tree_write(disk, "device/vendor=Amazon"); /* a hypervisor's make elsewhere */
+    check_wear(device, "USB flash", 10.5);
+    write_rotation_rate(disk, 0); /* not reported */
+    check_wear(device, "USB flash", 10.5);
+    write_rotation_rate(disk, 5400);
+    check_wear(device, "hard disk", 0);
+    tree_write(disk, "device/model=Portable SSD");
+    check_wear(device, "SSD", 21);
+    write_rotation_rate(disk, 1); /* does not rotate */
+    tree_write(disk, "device/model=Bridge,queue/rotational=0");
+    check_wear(device, "SSD", 21);
+}
+
+static void a_loop_device_wears_the_disk_under_its_image(void)
+{
+    struct stat image;
+    char number[32];
+    tree_start("loop");
+    REQUIRE(stat("/proc/version", &image) == 0); /* any file of another filesystem */
+    snprintf(number, sizeof number, "%u:%u", major(image.st_dev), minor(image.st_dev));
+    tree_write("sys/devices/mmc0/block/mmcblk0", "device/type=SD,size=125000000");
+    link_device("sys/dev/block", number, "mmc0/block/mmcblk0");
+    tree_write("sys/devices/virtual/block/loop0", "loop/backing_file=/proc/version");
+    check_wear("virtual/block/loop0", "SD card", 17.5);
+}
+
 static const char *kind_with_mount(const char *source, const char *folder)
 {
     FILE *mounts = fopen(tree_path("proc/self", "mounts"), "w");
@@ -166,4 +205,6 @@ static void a_folder_without_a_device_is_found_among_the_mounts(void)
 TEST_MAIN(TEST(jetson_in_both_layouts), TEST(hwmon_needs_a_readable_power),
           TEST(counters_wrap_and_reset), TEST(pmic_rails_pair_by_name),
           TEST(boards_are_known_by_model), TEST(disks_have_a_kind_and_an_allowance),
+          TEST(a_usb_disk_has_an_allowance_unless_it_is_known_to_spin),
+          TEST(a_loop_device_wears_the_disk_under_its_image),
           TEST(a_folder_without_a_device_is_found_among_the_mounts))

@@ -1,11 +1,10 @@
 /* The daemon and the disk: folders that change while they are walked, and a disk that fills. */
+#include "tests/support/mounts.h"
 #include "tests/tools/daemon.h"
 #include "tools/service/disk.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 static ebb_status copy_to(void *folder, const struct tree_entry *entry, ebb_error *error)
@@ -38,27 +37,6 @@ static void a_folder_swapped_for_a_link_leads_nowhere(void)
     CU_ASSERT(!exists("followed/circle") && exists("followed/cats/key"));
 }
 
-static bool write_setting(const char *path, const char *text)
-{
-    int file = open(path, O_WRONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    bool written = write(file, text, strlen(text)) > 0;
-    close(file);
-    return written;
-}
-
-/* Only this process and its children see it. */
-static bool mount_small_disk(const char *folder)
-{
-    struct path user = path_format("0 %u 1", geteuid()), group = path_format("0 %u 1", getegid());
-    return unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 &&
-           write_setting("/proc/self/setgroups", "deny") &&
-           write_setting("/proc/self/uid_map", user.text) &&
-           write_setting("/proc/self/gid_map", group.text) &&
-           mount("small", folder, "tmpfs", 0, "size=8m") == 0;
-}
-
 static void fill_disk(const char *path)
 {
     static const char zeros[4096];
@@ -73,7 +51,7 @@ static void a_full_disk_holds_the_queue_until_there_is_room(void)
 {
     daemon_start("'keep_free': '1M', 'page_dir': '@'");
     daemon_stop(SIGTERM);
-    if (!mount_small_disk("state")) {
+    if (!enter_own_mounts() || mount("small", "state", "tmpfs", 0, "size=8m") != 0) {
         test_skip("a small disk needs user namespaces");
         return;
     }
