@@ -90,6 +90,7 @@ struct model_tensor {
     bool from_node;                 /* the value of a Constant node */
     bool transposed;                /* PyTorch holds the transpose of this matrix */
     bool flattened;                 /* PyTorch holds it as a vector */
+    bool is_derived;                /* the exporter computed it, so PyTorch holds no such tensor */
     const char *recovered_name;     /* its name in PyTorch, where the exporter gave it another */
     struct kept_bytes *declaration; /* its ValueInfoProto in the file, while that holds */
     const struct model_body *body;  /* the subgraph that defines it, or NULL */
@@ -156,6 +157,7 @@ struct model_file {
     const char *path;
     int descriptor;
     uint64_t bytes;
+    uint64_t stamp;       /* of its size and its time of writing, when it was opened */
     const char *location; /* of external data, as the model names it; else NULL */
 };
 
@@ -170,6 +172,7 @@ struct model {
     int opset;
     bool norms_frozen;    /* BatchNorm uses its running statistics, whatever the node says */
     bool trained_by_name; /* a choice of what to train has frozen the rest */
+    int class_axis;       /* of the first output, if the labels' shape has told it; else 0 */
     float lora_scale;
     const char *wrapper; /* what names start with and an adapter leaves out, or NULL */
     int64_t ir_version;
