@@ -13,6 +13,7 @@
 #include "runtime/checkpoint/history.h"
 #include "runtime/compile/bottleneck.h"
 #include "runtime/compile/plan_file.h"
+#include "runtime/train/accumulation.h"
 #include "runtime/train/buckets.h"
 #include "runtime/train/executor.h"
 #include "runtime/train/ledger.h"
@@ -61,6 +62,7 @@ struct ebb_trainer {
     bool has_timed_main; /* the main program's measured times are those of a whole step */
 
     uint64_t batches_done; /* with accumulation, several make an update */
+    struct accumulation accumulation;
     struct checkpoint_history checkpoints;
     struct team *team;           /* NULL on one board */
     struct dynamic *dynamic;     /* NULL for a model with one path */
