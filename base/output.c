@@ -11,11 +11,15 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* A writer waits about ten seconds for the partial name. */
 #define PAUSE_MICROSECONDS 2000
 #define MOST_PAUSES 5000
+
+#define ACL_NAME "system.posix_acl_access"
+#define MOST_ACL_BYTES 4096
 
 /* ---- The partial name. These return 0, or -1 with errno, where EEXIST is "not yet". ---- */
 
@@ -58,8 +62,8 @@ static int remove_abandoned(const struct output *output)
 /* Between its creation and its lock, another writer may take the file for abandoned. */
 static int create_partial(struct output *output)
 {
-    int descriptor =
-        openat(output->folder, output->partial_leaf, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+    int descriptor = openat(output->folder, output->partial_leaf,
+                            O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, output->first_mode);
     if (descriptor < 0)
         return -1;
     if (lock_partial(output, descriptor)) {
@@ -97,6 +101,37 @@ static int take_partial_name(struct output *output, int (*attempt)(struct output
     return -1;
 }
 
+/* ---- Permissions ---- */
+
+/* Whether the file now has the access list of the one at `path`, or has none as that one has. */
+static bool copy_access_list(int descriptor, const char *path)
+{
+    char list[MOST_ACL_BYTES];
+    ssize_t bytes = getxattr(path, ACL_NAME, list, sizeof list);
+    if (bytes >= 0)
+        return !fsetxattr(descriptor, ACL_NAME, list, (size_t)bytes, 0);
+    bool has_none = errno == ENODATA || errno == EOPNOTSUPP;
+    fremovexattr(descriptor, ACL_NAME); /* the folder's default */
+    return has_none;
+}
+
+/*
+ * The file starts private, so a step that fails, as all do on exFAT, opens it to nobody. Another
+ * group than the old one gets no more than everybody had.
+ */
+static void copy_permissions(int descriptor, const char *path, const struct stat *old,
+                             bool is_private)
+{
+    bool keeps_group = !fchown(descriptor, old->st_uid, old->st_gid) ||
+                       !fchown(descriptor, (uid_t)-1, old->st_gid);
+    if (is_private)
+        return;
+    mode_t mode = old->st_mode & ACCESSPERMS;
+    if (!keeps_group || !copy_access_list(descriptor, path))
+        mode &= ~(mode_t)S_IRWXG | (mode & S_IRWXO) << 3;
+    fchmod(descriptor, mode);
+}
+
 /* ---- Opening ---- */
 
 static ebb_status open_folder(const char *path, struct output *output, ebb_error *error)
@@ -128,7 +163,8 @@ static ebb_status open_destination(const char *path, struct output *output, ebb_
     char *name = strdup(path);
     if (!name)
         return fail_memory(error);
-    output->file.descriptor = openat(output->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    output->file.descriptor =
+        openat(output->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, output->first_mode);
     if (output->file.descriptor >= 0 ||
         (errno == EOPNOTSUPP && !take_partial_name(output, create_partial)))
         return file_adopt(&output->file, output->file.descriptor, name, error);
@@ -138,15 +174,37 @@ static ebb_status open_destination(const char *path, struct output *output, ebb_
                       path);
 }
 
-ebb_status output_open(const char *path, uint64_t bytes, struct output *output, ebb_error *error)
+static ebb_status open_output(const char *path, const char *leader, bool is_private, uint64_t bytes,
+                              struct output *output, ebb_error *error)
 {
-    *output = (struct output){0};
+    struct stat old;
+    const char *pattern = !stat(path, &old) ? path : leader && !stat(leader, &old) ? leader : NULL;
+    *output = (struct output){.first_mode = pattern || is_private ? 0600 : 0666};
     ebb_status status = open_destination(path, output, error);
+    if (status == EBB_OK && pattern)
+        copy_permissions(output->file.descriptor, pattern, &old, is_private);
     if (status == EBB_OK)
         status = file_reserve(&output->file, bytes, error);
     if (status != EBB_OK)
         output_close(output);
     return status;
+}
+
+ebb_status output_open(const char *path, uint64_t bytes, struct output *output, ebb_error *error)
+{
+    return open_output(path, NULL, false, bytes, output, error);
+}
+
+ebb_status output_open_private(const char *path, uint64_t bytes, struct output *output,
+                               ebb_error *error)
+{
+    return open_output(path, NULL, true, bytes, output, error);
+}
+
+ebb_status output_open_beside(const char *path, const char *leader, uint64_t bytes,
+                              struct output *output, ebb_error *error)
+{
+    return open_output(path, leader, false, bytes, output, error);
 }
 
 static ssize_t append(void *context, const char *text, size_t bytes)

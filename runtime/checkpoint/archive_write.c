@@ -28,7 +28,7 @@ ebb_status archive_create(const char *path, uint64_t least_bytes, struct archive
     if (!writer)
         return fail_memory(error);
     writer->buffered_bytes = sizeof(struct archive_header); /* zeros, until the commit */
-    return output_open(path, least_bytes, &writer->output, error);
+    return output_open_private(path, least_bytes, &writer->output, error);
 }
 
 static uint64_t position(const struct archive_writer *writer)
