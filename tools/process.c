@@ -62,6 +62,10 @@ void process_cancel_on_signal(ebb_trainer *trainer)
     struct sigaction action = {.sa_handler = cancel, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    /* Under nohup the run is meant to go on. */
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
 }
 
 bool process_was_interrupted(void)

@@ -6,7 +6,7 @@
 
 #include <ebbtrain/ebbtrain.h>
 
-/* From now on SIGINT and SIGTERM cancel this trainer's work. With NULL they do nothing. */
+/* From now on SIGINT, SIGTERM and SIGHUP cancel this trainer's work. With NULL they do nothing. */
 void process_cancel_on_signal(ebb_trainer *trainer);
 
 /* If such a signal finds standard output full, the rest of that output is dropped, so that a reader
