@@ -2,7 +2,7 @@
 #include "runtime/model.h"
 
 #include "io/model/layers.h"
-#include "io/model/roles/uses.h"
+#include "io/model/readers.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -26,18 +26,18 @@ static const char *module_of(struct region *region, const struct model_tensor *w
     return region_format(region, "%.*s", (int)(strlen(name) - suffix), name);
 }
 
-/* A weight that is also an embedding is left out: its adapter would change that too. */
+/* An adapter acts only in products. Merging it would change an embedding or other reader too. */
 static ebb_status list_layers(struct choice *choice, ebb_error *error)
 {
-    struct use *uses = uses_find(choice->model);
-    bool listed = uses != NULL;
+    struct readers *readers = readers_find(choice->model);
+    bool listed = readers != NULL;
     FOR_EACH (node, &choice->model->nodes) {
         struct layer layer;
         if (listed && layer_is_linear(*node, &layer) && layer.weight->role == ROLE_PARAMETER &&
-            !layer.weight->is_new_head && !(uses[layer.weight->index].kinds & USE_TABLE))
+            !layer.weight->is_new_head && !readers[layer.weight->index].has_others)
             listed = vector_push(&choice->layers, layer);
     }
-    free(uses);
+    free(readers);
     choice->is_chosen = region_alloc(&choice->scratch, choice->layers.count, sizeof(bool));
     return listed && choice->is_chosen ? EBB_OK : fail_memory(error);
 }

@@ -10,6 +10,12 @@ ebb_status payload_read(const struct model *model, const struct model_tensor *te
                         uint64_t first, size_t count, enum dtype dtype, void *elements,
                         ebb_error *error);
 
+/*
+ * Changes when the open file is written. With `sees_all` it does so even if the writer puts the
+ * time back, but then for a new name or mode too.
+ */
+uint64_t model_file_stamp(const struct model_file *file, bool sees_all);
+
 struct model_writer;
 
 enum model_contents {
@@ -28,6 +34,10 @@ ebb_status model_writer_check(const struct model *model, const char *path,
 
 /* Whether the caller must supply this tensor: a parameter or a statistic, and never a constant. */
 bool model_writer_wants(const struct model_writer *writer, const struct model_tensor *tensor);
+
+/* What so many of its elements take in the file. */
+uint64_t model_writer_bytes(const struct model_writer *writer, const struct model_tensor *tensor,
+                            uint64_t count);
 
 /* Takes elements [first, first + count), in the file's layout. Pieces come in any order. */
 ebb_status model_writer_put(struct model_writer *writer, const struct model_tensor *tensor,

@@ -7,11 +7,22 @@
 
 #include <assert.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define CONVERSION_BYTES (64 * KIB)
 #define READ_BYTES MIB /* the most that is in the page cache at once */
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are little-endian");
+
+uint64_t model_file_stamp(const struct model_file *file, bool sees_all)
+{
+    struct stat about;
+    if (fstat(file->descriptor, &about))
+        return 0;
+    struct timespec time = sees_all ? about.st_ctim : about.st_mtim;
+    const int64_t figures[] = {about.st_size, time.tv_sec, time.tv_nsec};
+    return fingerprint(figures, sizeof figures, 0);
+}
 
 static ebb_status read_uncached(const struct file *file, uint64_t offset, uint8_t *bytes,
                                 uint64_t length, ebb_error *error)

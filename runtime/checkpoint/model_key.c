@@ -93,3 +93,42 @@ ebb_status model_key(const struct model *model, uint64_t *result, ebb_error *err
     *result = key ? key : 1;
     return EBB_OK;
 }
+
+/* ---- Files that change under a trainer. One that is renamed or replaced stays open as it was. */
+
+ebb_status history_name_model(struct checkpoint_history *history, const struct model *model,
+                              ebb_error *error)
+{
+    TRY(history_check_model(history, model, error));
+    return history->model_key ? EBB_OK : model_key(model, &history->model_key, error);
+}
+
+/* Once there is a key to compare with, the bytes decide: `touch` and `chmod` stop nothing. */
+ebb_status history_check_model(struct checkpoint_history *history, const struct model *model,
+                               ebb_error *error)
+{
+    const struct model_file *written = NULL;
+    uint64_t stamp = 0;
+    FOR_EACH (file, &model->files) {
+        stamp += model_file_stamp(file, true);
+        if (model_file_stamp(file, false) != file->stamp)
+            written = file;
+    }
+    if (stamp == history->files_stamp)
+        return EBB_OK;
+    bool has_changed = written != NULL;
+    if (history->files_stamp && history->model_key) {
+        uint64_t key = 0;
+        ebb_status status = model_key(model, &key, error);
+        if (status != EBB_OK && status != EBB_INVALID) /* which is a file that was cut short */
+            return status;
+        has_changed = key != history->model_key;
+    }
+    if (has_changed)
+        return fail(error, EBB_INVALID,
+                    "%s has changed since the model was loaded. Checkpoints fit the model as it "
+                    "was, so put that back to go on",
+                    written ? written->path : model->source);
+    history->files_stamp = stamp;
+    return EBB_OK;
+}

@@ -128,8 +128,7 @@ static ebb_status check_model(struct ebb_trainer *trainer, const ebb_checkpoint 
     uint64_t *key = &trainer->checkpoints.model_key;
     if (!*key && checkpoint->matched_model == trainer->model)
         *key = checkpoint->progress.model_key;
-    if (!*key)
-        TRY(model_key(trainer->model, key, error));
+    TRY(history_name_model(&trainer->checkpoints, trainer->model, error));
     if (*key == checkpoint->progress.model_key)
         return EBB_OK;
     return fail(error, EBB_INVALID,
@@ -158,7 +157,8 @@ static ebb_status replace_state(struct ebb_trainer *trainer, ebb_checkpoint *che
         (trainer->board.pager && pager_drain(trainer->board.pager, NULL) != EBB_OK))
         TRY(revive(trainer, error));
     TRY(parts_restore(trainer, checkpoint, error));
-    return tensors_restore(trainer, &checkpoint->archive, error);
+    TRY(tensors_restore(trainer, &checkpoint->archive, error));
+    return history_check_model(&trainer->checkpoints, trainer->model, error);
 }
 
 ebb_status ebb_checkpoint_restore(ebb_trainer *trainer, ebb_checkpoint *checkpoint,

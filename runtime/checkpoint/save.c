@@ -72,7 +72,7 @@ ebb_status ebb_checkpoint_save(ebb_trainer *trainer, const char *path,
     TRY(check_sections(&options, error));
     TRY(ebb_trainer_load(trainer, error));
     if (!history->model_key)
-        TRY(model_key(trainer->model, &history->model_key, error));
+        TRY(history_name_model(history, trainer->model, error));
 
     bool replaces_damaged = history->damaged_key == fingerprint_text(path, 0);
     options.keeps_previous &= !replaces_damaged;
@@ -81,7 +81,11 @@ ebb_status ebb_checkpoint_save(ebb_trainer *trainer, const char *path,
     history->save_seconds = clock_seconds() - start_seconds;
     if (replaces_damaged)
         history->damaged_key = 0;
-    return EBB_OK;
+    /* The checkpoint needs nothing from the model's files, but a saved model would. */
+    ebb_status status = history_check_model(history, trainer->model, error);
+    if (status != EBB_OK)
+        error_prefix(error, "%s is saved", path);
+    return status;
 }
 
 /*
@@ -100,6 +104,14 @@ static double interval_for_wear(const struct ebb_trainer *trainer, double bytes,
     return spare_bytes > 0 ? fmin(seconds * bytes / (spare_bytes / 2), when_paced) : when_paced;
 }
 
+/* What has been trained is saved as float32 at least. */
+static uint64_t saved_bytes(const struct model_tensor *tensor)
+{
+    uint64_t wide_bytes = (uint64_t)shape_elements(&tensor->shape) * sizeof(float);
+    return MAX(payload_bytes(tensor),
+               model_tensor_is_trained(tensor) || tensor->lora_a ? wide_bytes : 0);
+}
+
 void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
                              struct ebb_checkpoint_cost *result)
 {
@@ -112,7 +124,7 @@ void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
     else
         rate = fmax(rate, (double)cost.bytes / cost.seconds);
     FOR_EACH (tensor, &trainer->model->stored)
-        cost.model_seconds += (double)payload_bytes(*tensor) / rate;
+        cost.model_seconds += (double)saved_bytes(*tensor) / rate;
     cost.interval_seconds = fmax(cost.seconds / TIME_SHARE, LEAST_INTERVAL_SECONDS);
 
     uint64_t day_bytes = trainer->board.options.max_writes_bytes;

@@ -37,7 +37,7 @@ static ebb_status put_elements(void *context, uint64_t first, size_t count, enum
     struct saving *saving = context;
     if (saving->has_trained && dtype == DTYPE_F32)
         TRY(check_finite(saving->tensor->source, elements, count, error));
-    saving->written_bytes += count * dtype_bytes(saving->tensor->source->dtype);
+    saving->written_bytes += model_writer_bytes(saving->writer, saving->tensor->source, count);
     return model_writer_put(saving->writer, saving->tensor->source, first, count, dtype, elements,
                             error);
 }
@@ -109,7 +109,7 @@ static ebb_status save_tensors(struct saving *saving, ebb_error *error)
         if (model_writer_wants(saving->writer, tensor->source))
             TRY(save_tensor(saving, error));
     }
-    return model_writer_commit(saving->writer, error);
+    return EBB_OK;
 }
 
 static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model_contents contents,
@@ -123,8 +123,14 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
     arena_unmap(&trainer->arena);
     TRY(team_open_stored(trainer, more_bytes, &saving.access, error));
 
+    /* An ONNX file is copied in part from the model's own. */
+    TRY(history_check_model(&trainer->checkpoints, trainer->model, error));
     TRY(model_writer_open(trainer->model, path, contents, &saving.writer, error));
-    ebb_status status = save_tensors(&saving, error);
+    ebb_status status = history_check_model(&trainer->checkpoints, trainer->model, error);
+    if (status == EBB_OK)
+        status = save_tensors(&saving, error);
+    if (status == EBB_OK)
+        status = model_writer_commit(saving.writer, error);
     trainer->ledger.written_bytes += saving.written_bytes;
     model_writer_close(saving.writer);
     return status;

@@ -105,9 +105,16 @@ ebb_status trainer_load_cell(void *context, const struct stored_access *access,
 ebb_status ebb_trainer_load(struct ebb_trainer *trainer, ebb_error *error)
 {
     TRY(trainer_check(trainer, error));
-    return trainer->state.home.memory
-               ? EBB_OK
-               : trainer_fill_state(trainer, 0, trainer_load_cell, trainer, error);
+    if (trainer->state.home.memory)
+        return EBB_OK;
+    /* By the first checkpoint, the files may hold another model. */
+    if (trainer->model->files.count && !trainer->board.options.inference_only)
+        TRY(history_name_model(&trainer->checkpoints, trainer->model, error));
+    TRY(trainer_fill_state(trainer, 0, trainer_load_cell, trainer, error));
+    ebb_status status = history_check_model(&trainer->checkpoints, trainer->model, error);
+    if (status != EBB_OK)
+        arena_unmap(&trainer->state.home);
+    return status;
 }
 
 struct exchange {

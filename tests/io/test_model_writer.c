@@ -125,6 +125,7 @@ static void onnx_keeps_types_declarations_and_what_it_cannot_read(void)
                 OUTPUT("y"));
     struct model model = import_file(path);
     model.inputs.items[0]->shape.dims[1] = 5;
+    tensor_named(&model, "w")->frozen = true;
     struct model copy = round_trip(&model, ONNX_MESSAGE_LIMIT_BYTES);
     CU_ASSERT(tensor_named(&copy, "w")->dtype == DTYPE_F16 && element_of(&copy, "w", 1) == 2);
     CU_ASSERT(copy.inputs.items[0]->shape.dims[1] == 2);
@@ -148,6 +149,7 @@ static void safetensors_restores_pytorchs_layout(void)
         REQUIRE_OK(model_add_weight(&model, "half", &SHAPE(3), start, &test_error));
         REQUIRE_OK(model_add_weight(&model, "val_1", &SHAPE(rows, columns), start, &test_error));
         tensor_named(&model, "half")->dtype = DTYPE_F16;
+        tensor_named(&model, "half")->frozen = true;
         tensor_named(&model, "val_1")->recovered_name = "fc.weight";
         tensor_named(&model, "val_1")->transposed = true;
         const char *path = test_path("weights.safetensors");

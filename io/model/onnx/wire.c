@@ -1,6 +1,7 @@
 #include "io/model/onnx/wire.h"
 
 #include "base/sizes.h"
+#include "io/model/model_files.h"
 
 #include <string.h>
 
@@ -14,8 +15,9 @@ ebb_status model_open_file(struct model *model, const char *path, ebb_error *err
     struct file file;
     TRY(file_open(path, &file, error));
     free(file.name);
-    model->files.items[model->files.count++] =
-        (struct model_file){copy, file.descriptor, file.bytes};
+    struct model_file *opened = &model->files.items[model->files.count++];
+    *opened = (struct model_file){copy, file.descriptor, file.bytes};
+    opened->stamp = model_file_stamp(opened, false);
     return EBB_OK;
 }
 

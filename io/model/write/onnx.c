@@ -3,9 +3,7 @@
 #include "io/model/layers.h"
 #include "io/model/onnx/fields.h"
 #include "io/model/onnx/wire.h"
-#include "io/model/payload.h"
-#include "io/model/write/emitter.h"
-#include "io/model/write/writer.h"
+#include "io/model/write/widen.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -59,11 +57,12 @@ static bool leaves_training_mode(const struct model_writer *writer, const struct
 static void copy_constant(struct emitter *out, const struct model_tensor *tensor, struct file *file,
                           uint64_t offset)
 {
-    uint64_t width = dtype_bytes(tensor->dtype), step = EMITTER_BUFFER_BYTES / width;
+    enum dtype dtype = widened_dtype(writer_of(out), tensor);
+    uint64_t width = dtype_bytes(dtype), step = EMITTER_BUFFER_BYTES / width;
     uint64_t elements = (uint64_t)shape_elements(&tensor->shape);
     for (uint64_t done = 0; done < elements && out->status == EBB_OK; done += step) {
         size_t count = MIN(step, elements - done);
-        out->status = payload_read(writer_of(out)->model, tensor, 0, done, count, tensor->dtype,
+        out->status = payload_read(writer_of(out)->model, tensor, 0, done, count, dtype,
                                    out->buffer, out->error);
         if (out->status == EBB_OK)
             out->status =
@@ -94,7 +93,7 @@ static void emit_external_data(struct emitter *out, const struct model_tensor *t
     emit_message(out, TENSOR_EXTERNAL_DATA, entry_contents,
                  (const char *[]){"location", slash ? slash + 1 : data->path});
     emit_external_number(out, "offset", offset);
-    emit_external_number(out, "length", payload_bytes(tensor));
+    emit_external_number(out, "length", saved_bytes(writer, tensor));
     emit_integer(out, TENSOR_DATA_LOCATION, LOCATION_EXTERNAL);
     if (out->file && tensor->role == ROLE_CONSTANT) {
         emit_gap(out, 0);
@@ -104,9 +103,10 @@ static void emit_external_data(struct emitter *out, const struct model_tensor *t
 
 static void emit_raw_data(struct emitter *out, const struct model_tensor *tensor)
 {
-    uint64_t bytes = payload_bytes(tensor);
+    uint64_t bytes = saved_bytes(writer_of(out), tensor);
     emit_length(out, TENSOR_RAW_DATA, bytes);
-    if (tensor->role == ROLE_CONSTANT && tensor->payload.kind == PAYLOAD_MEMORY) {
+    if (tensor->role == ROLE_CONSTANT && tensor->payload.kind == PAYLOAD_MEMORY &&
+        widened_dtype(writer_of(out), tensor) == tensor->dtype) {
         emit_bytes(out, tensor->payload.bytes, bytes);
         return;
     }
@@ -123,7 +123,7 @@ static void tensor_contents(struct emitter *out, const void *item)
     const struct model_tensor *tensor = item;
     for (int axis = 0; axis < tensor->shape.rank; axis++)
         emit_integer(out, TENSOR_DIMS, tensor->shape.dims[axis]);
-    emit_integer(out, TENSOR_DATA_TYPE, tensor->dtype);
+    emit_integer(out, TENSOR_DATA_TYPE, widened_dtype(writer_of(out), tensor));
     emit_text(out, TENSOR_NAME, tensor->name);
     if (has_mark(writer_of(out), tensor, IS_EXTERNAL))
         emit_external_data(out, tensor);
@@ -157,19 +157,28 @@ static void attribute_contents(struct emitter *out, const void *item)
     emit_integer(out, ATTRIBUTE_FIELD_TYPE, attribute->type);
 }
 
+static void emit_operand(struct emitter *out, uint32_t number, const struct model_tensor *tensor)
+{
+    emit_text(out, number, tensor ? widened_name(writer_of(out), tensor) : "");
+}
+
 static void node_contents(struct emitter *out, const void *item)
 {
     const struct model_node *node = item;
     const struct model *model = writer_of(out)->model;
     bool stops_training = leaves_training_mode(writer_of(out), node);
     for (size_t i = 0; i < written_inputs(node); i++)
-        emit_text(out, NODE_INPUT, node->inputs[i] ? node->inputs[i]->name : "");
+        emit_operand(out, NODE_INPUT, node->inputs[i]);
     for (size_t i = 0; i < node->output_count && !(i > 0 && stops_training); i++)
-        emit_text(out, NODE_OUTPUT, node->outputs[i] ? node->outputs[i]->name : "");
+        emit_operand(out, NODE_OUTPUT, node->outputs[i]);
     for (size_t i = 0; i < node->attribute_count; i++) {
         const struct attribute *attribute = &node->attributes[i];
         if (attribute->kept)
             emit_kept(out, model, attribute->kept);
+        else if (widens_attribute(writer_of(out), node, attribute))
+            emit_message(
+                out, NODE_ATTRIBUTE, attribute_contents,
+                &(struct attribute){attribute->name, ATTRIBUTE_INT, 1, &(int64_t){DTYPE_F32}});
         else if (!stops_training || strcmp(attribute->name, "training_mode") != 0)
             emit_message(out, NODE_ATTRIBUTE, attribute_contents, attribute);
     }
@@ -216,7 +225,8 @@ static void shape_contents(struct emitter *out, const void *item)
 static void tensor_type_contents(struct emitter *out, const void *item)
 {
     const struct model_tensor *tensor = item;
-    emit_integer(out, TENSOR_TYPE_ELEMENT, tensor->dtype == DTYPE_NONE ? DTYPE_F32 : tensor->dtype);
+    emit_integer(out, TENSOR_TYPE_ELEMENT,
+                 tensor->dtype == DTYPE_NONE ? DTYPE_F32 : widened_dtype(writer_of(out), tensor));
     if (tensor->dtype != DTYPE_NONE)
         emit_message(out, TENSOR_TYPE_SHAPE, shape_contents, tensor);
 }
@@ -229,7 +239,7 @@ static void type_contents(struct emitter *out, const void *tensor)
 static void value_contents(struct emitter *out, const void *item)
 {
     const struct model_tensor *tensor = item;
-    emit_kept(out, writer_of(out)->model, tensor->declaration);
+    emit_declaration(out, tensor, tensor->declaration);
     if (!tensor->declaration) {
         emit_text(out, VALUE_NAME, tensor->name);
         emit_message(out, VALUE_TYPE, type_contents, tensor);
@@ -252,9 +262,13 @@ static void emit_definitions(struct emitter *out, const struct model_body *body)
         if ((*tensor)->body == body && has_mark(writer, *tensor, IS_READ) &&
             is_constant_node(*tensor))
             emit_message(out, GRAPH_NODE, constant_node_contents, *tensor);
+    if (!body)
+        emit_casts(out, false);
     FOR_EACH (node, &model->nodes)
         if ((*node)->body == body)
             emit_message(out, GRAPH_NODE, node_contents, *node);
+    if (!body)
+        emit_casts(out, true);
     FOR_EACH (tensor, &model->stored)
         if ((*tensor)->body == body && has_mark(writer, *tensor, IS_READ) &&
             !is_constant_node(*tensor))
@@ -264,8 +278,10 @@ static void emit_definitions(struct emitter *out, const struct model_body *body)
 static void body_value_contents(struct emitter *out, const void *item)
 {
     const struct body_value *value = item;
-    emit_text(out, VALUE_NAME, value->tensor->name);
-    emit_kept(out, writer_of(out)->model, value->type);
+    emit_operand(out, VALUE_NAME, value->tensor);
+    if (widened_name(writer_of(out), value->tensor) != value->tensor->name)
+        return; /* the type that it declares is not its alias's */
+    emit_declaration(out, value->tensor, value->type);
     if (!value->type && value->tensor->dtype != DTYPE_NONE)
         emit_message(out, VALUE_TYPE, type_contents, value->tensor);
 }
@@ -310,8 +326,9 @@ static void training_names(struct emitter *out, const void *item)
     FOR_EACH (tensor, &model->tensors) {
         if (!has_mark(writer_of(out), *tensor, LEAVES_TRAINING))
             continue;
+        const char *name = widened_name(writer_of(out), *tensor);
         emit_bytes(out, "'", 1);
-        emit_bytes(out, (*tensor)->name, strlen((*tensor)->name));
+        emit_bytes(out, name, strlen(name));
         emit_bytes(out, "' ", 2);
     }
 }
@@ -378,13 +395,14 @@ static void move_to_data_file(struct model_writer *writer)
 {
     uint64_t *bytes = &writer->files[SIDE_FILE].bytes;
     FOR_EACH (tensor, &writer->model->stored) {
-        if (!has_mark(writer, *tensor, IS_READ) || payload_bytes(*tensor) < EXTERNAL_MIN_BYTES)
+        if (!has_mark(writer, *tensor, IS_READ) ||
+            saved_bytes(writer, *tensor) < EXTERNAL_MIN_BYTES)
             continue;
         *bytes = round_up(*bytes, EXTERNAL_ALIGNMENT);
         writer->onnx_marks[(*tensor)->index] |= IS_EXTERNAL;
         writer->destinations[(*tensor)->index] =
             (struct destination){(*tensor)->role != ROLE_CONSTANT, SIDE_FILE, *bytes};
-        *bytes += payload_bytes(*tensor);
+        *bytes += saved_bytes(writer, *tensor);
     }
 }
 
@@ -395,6 +413,7 @@ ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t lim
     if (!writer->onnx_marks)
         return fail_memory(error);
     mark_tensors(writer->model, writer->onnx_marks);
+    TRY(widening_plan(writer, error));
     if (count_bytes(writer) > limit_bytes) {
         writer->files[SIDE_FILE].path = region_format(&writer->region, "%s.data", path);
         if (!writer->files[SIDE_FILE].path)
@@ -413,9 +432,17 @@ ebb_status onnx_write(struct model_writer *writer, ebb_error *error)
                           .context = writer};
     if (!out.buffer)
         return fail_memory(error);
+    struct wire *wire =
+        writer->widening && writer->model->files.count ? &writer->widening->wire : NULL;
+    if (wire)
+        *wire = wire_open(model_file_view(writer->model, 0), error);
     emit_model(&out, writer->model);
     emit_gap(&out, 0);
     free(out.buffer);
+    if (wire) {
+        out.status = wire_is_good(wire) ? out.status : wire->status;
+        wire_close(wire);
+    }
     if (writer->model->files.count) {
         struct file source = model_file_view(writer->model, 0);
         file_drop_cache(&source, 0, source.bytes);

@@ -1,8 +1,7 @@
 /* Plans a safetensors file: a length, a JSON header, and the tensors with no gap between them. */
 #include "base/sizes.h"
-#include "io/model/payload.h"
 #include "io/model/write/json.h"
-#include "io/model/write/writer.h"
+#include "io/model/write/widen.h"
 
 #include <string.h>
 
@@ -30,14 +29,15 @@ static json_t *torch_shape(const struct model_tensor *tensor)
     return dims;
 }
 
-static ebb_status add_entry(json_t *header, const char *name, const struct model_tensor *tensor,
-                            uint64_t offset, ebb_error *error)
+static ebb_status add_entry(const struct model_writer *writer, json_t *header, const char *name,
+                            const struct model_tensor *tensor, uint64_t offset, ebb_error *error)
 {
     if (json_object_get(header, name))
         return fail(error, EBB_INVALID, "two tensors would be named '%s': save as .onnx", name);
-    json_t *entry = json_pack("{s:s, s:o, s:[I,I]}", "dtype", type_name(tensor->dtype), "shape",
-                              torch_shape(tensor), "data_offsets", (json_int_t)offset,
-                              (json_int_t)offset + (json_int_t)payload_bytes(tensor));
+    json_t *entry =
+        json_pack("{s:s, s:o, s:[I,I]}", "dtype", type_name(widened_dtype(writer, tensor)), "shape",
+                  torch_shape(tensor), "data_offsets", (json_int_t)offset,
+                  (json_int_t)offset + (json_int_t)saved_bytes(writer, tensor));
     if (!entry)
         return fail_memory(error);
     if (json_object_set_new(header, name, entry) != 0)
@@ -53,11 +53,11 @@ static ebb_status list_tensors(struct model_writer *writer, int file, const char
     for (size_t width = 8; width >= 2; width /= 2) {
         FOR_EACH (tensor, &writer->model->stored) {
             uint32_t index = (*tensor)->index;
-            if (!names[index] || dtype_bytes((*tensor)->dtype) != width)
+            if (!names[index] || model_writer_bytes(writer, *tensor, 1) != width)
                 continue;
-            TRY(add_entry(header, names[index], *tensor, *bytes, error));
+            TRY(add_entry(writer, header, names[index], *tensor, *bytes, error));
             writer->destinations[index] = (struct destination){true, (uint8_t)file, *bytes};
-            *bytes += payload_bytes(*tensor);
+            *bytes += saved_bytes(writer, *tensor);
         }
     }
     return EBB_OK;
@@ -73,7 +73,7 @@ static void place_after_header(struct model_writer *writer, struct planned_file 
         if (destination->is_wanted && (*tensor)->transposed) {
             destination->final_offset = destination->offset;
             destination->offset = planned->bytes + planned->spare_bytes;
-            planned->spare_bytes += payload_bytes(*tensor);
+            planned->spare_bytes += saved_bytes(writer, *tensor);
         }
     }
 }

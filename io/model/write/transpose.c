@@ -52,10 +52,10 @@ static ebb_status gather_band(const struct transposition *job, uint64_t first, u
 }
 
 ebb_status transpose_in_file(struct file *file, uint64_t from, uint64_t to,
-                             const struct model_tensor *matrix, ebb_error *error)
+                             const struct shape *shape, uint64_t width, ebb_error *error)
 {
-    uint64_t rows = (uint64_t)matrix->shape.dims[0], columns = (uint64_t)matrix->shape.dims[1];
-    uint64_t width = dtype_bytes(matrix->dtype), buffer_bytes = MAX(BAND_BYTES, rows * width);
+    uint64_t rows = (uint64_t)shape->dims[0], columns = (uint64_t)shape->dims[1];
+    uint64_t buffer_bytes = MAX(BAND_BYTES, rows * width);
     if (rows == 0 || columns == 0)
         return EBB_OK;
     char *buffers = malloc(2 * buffer_bytes);

@@ -3,6 +3,7 @@
 
 #include "base/folders.h"
 #include "base/sizes.h"
+#include "io/model/write/widen.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -35,12 +36,38 @@ static ebb_status plan(struct model_writer *writer, const char *path, enum model
                 "cannot tell the format of %s: end its name in .onnx or .safetensors", path);
 }
 
+static bool is_source(const struct model *model, size_t index, const char *path)
+{
+    struct stat source, named;
+    return index < model->files.count && !stat(path, &named) &&
+           !fstat(model->files.items[index].descriptor, &source) && source.st_dev == named.st_dev &&
+           source.st_ino == named.st_ino;
+}
+
+/* A model may be saved in its own place. Otherwise it still needs its data files. */
+static ebb_status spare_data_files(const struct model_writer *writer, const char *path,
+                                   ebb_error *error)
+{
+    const struct model *model = writer->model;
+    if (is_source(model, 0, writer->files[MAIN_FILE].path))
+        return EBB_OK;
+    for (size_t i = 0; i < model->files.count; i++)
+        if (is_source(model, i, path))
+            return fail(error, EBB_INVALID,
+                        "cannot write %s: it holds the weights of %s. Choose another name", path,
+                        model->source);
+    return EBB_OK;
+}
+
 static ebb_status open_files(struct model_writer *writer, ebb_error *error)
 {
     for (int i = FILE_COUNT - 1; i >= 0; i--) {
         struct planned_file *file = &writer->files[i];
-        if (file->path)
-            TRY(output_open(file->path, file->bytes + file->spare_bytes, &file->output, error));
+        if (!file->path)
+            continue;
+        TRY(spare_data_files(writer, file->path, error));
+        TRY(output_open_beside(file->path, writer->files[MAIN_FILE].path,
+                               file->bytes + file->spare_bytes, &file->output, error));
     }
     return EBB_OK;
 }
@@ -101,6 +128,12 @@ bool model_writer_wants(const struct model_writer *writer, const struct model_te
     return writer->destinations[tensor->index].is_wanted;
 }
 
+uint64_t model_writer_bytes(const struct model_writer *writer, const struct model_tensor *tensor,
+                            uint64_t count)
+{
+    return count * dtype_bytes(widened_dtype(writer, tensor));
+}
+
 ebb_status model_writer_put(struct model_writer *writer, const struct model_tensor *tensor,
                             uint64_t first, size_t count, enum dtype dtype, const void *elements,
                             ebb_error *error)
@@ -108,9 +141,10 @@ ebb_status model_writer_put(struct model_writer *writer, const struct model_tens
     const struct destination *destination = &writer->destinations[tensor->index];
     assert(destination->is_wanted && first + count <= (uint64_t)shape_elements(&tensor->shape));
     struct file *file = &writer->files[destination->file].output.file;
-    size_t width = dtype_bytes(tensor->dtype);
+    enum dtype saved = widened_dtype(writer, tensor);
+    size_t width = dtype_bytes(saved);
     uint64_t offset = destination->offset + first * width;
-    if (dtype == tensor->dtype || count == 0)
+    if (dtype == saved || count == 0)
         return file_write(file, offset, elements, count * width, error);
 
     size_t step = MIN(count, CONVERSION_BYTES / width);
@@ -118,8 +152,8 @@ ebb_status model_writer_put(struct model_writer *writer, const struct model_tens
     ebb_status status = buffer ? EBB_OK : fail_memory(error);
     for (size_t done = 0; done < count && status == EBB_OK; done += step) {
         size_t piece = MIN(count - done, step);
-        dtype_convert(tensor->dtype, buffer, dtype,
-                      (const char *)elements + done * dtype_bytes(dtype), piece);
+        dtype_convert(saved, buffer, dtype, (const char *)elements + done * dtype_bytes(dtype),
+                      piece);
         status = file_write(file, offset + done * width, buffer, piece * width, error);
     }
     free(buffer);
@@ -132,7 +166,8 @@ ebb_status model_writer_commit(struct model_writer *writer, ebb_error *error)
         const struct destination *destination = &writer->destinations[(*tensor)->index];
         if (destination->final_offset)
             TRY(transpose_in_file(&writer->files[destination->file].output.file,
-                                  destination->offset, destination->final_offset, *tensor, error));
+                                  destination->offset, destination->final_offset, &(*tensor)->shape,
+                                  model_writer_bytes(writer, *tensor, 1), error));
     }
     /* Both files are on the device before either takes the place of an older one. */
     for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++) {

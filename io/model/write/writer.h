@@ -33,11 +33,29 @@ struct model_writer {
     struct planned_file files[FILE_COUNT];
     struct destination *destinations; /* by tensor */
     uint8_t *onnx_marks;              /* by tensor, if the format is ONNX */
+    struct widening *widening;        /* if that is a narrow model that has been trained */
     const char *made_folder;          /* to remove, unless committed */
 };
 
+static inline bool is_narrow_float(enum dtype dtype)
+{
+    return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
+}
+
+/* Such a tensor was scored in float32, and is saved in no less. */
+static inline bool is_changed_by_training(const struct model_tensor *tensor)
+{
+    return model_tensor_is_trained(tensor) || tensor->lora_a || tensor->role == ROLE_STATISTIC;
+}
+
 /* The most that protobuf reads as one message. */
 #define ONNX_MESSAGE_LIMIT_BYTES ((uint64_t)INT32_MAX)
+
+static inline uint64_t saved_bytes(const struct model_writer *writer,
+                                   const struct model_tensor *tensor)
+{
+    return model_writer_bytes(writer, tensor, (uint64_t)shape_elements(&tensor->shape));
+}
 
 /* model_writer_open(), with the size past which an ONNX model keeps its weights in a second file.
  */
@@ -58,8 +76,8 @@ ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error
 
 ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_error *error);
 
-/* Moves a matrix within a file, transposing it. What was at `from` is lost. */
+/* Moves a matrix of `width`-byte elements within a file, transposing it. `from` is spoiled. */
 ebb_status transpose_in_file(struct file *file, uint64_t from, uint64_t to,
-                             const struct model_tensor *matrix, ebb_error *error);
+                             const struct shape *shape, uint64_t width, ebb_error *error);
 
 #endif
