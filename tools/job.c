@@ -1,44 +1,12 @@
 #include "tools/job.h"
 
-#include "base/output.h"
+#include "base/sizes.h"
 #include "tools/cluster.h"
 #include "tools/console.h"
 #include "tools/flags/settings.h"
 #include "tools/process.h"
 
 #include <string.h>
-#include <sys/stat.h>
-
-bool has_suffix(const char *path, const char *suffix)
-{
-    size_t length = strlen(path), suffix_length = strlen(suffix);
-    return length >= suffix_length && strcmp(path + length - suffix_length, suffix) == 0;
-}
-
-bool same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return strcmp(a, b) == 0 || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
-                                 first.st_dev == second.st_dev && first.st_ino == second.st_ino);
-}
-
-ebb_status check_own_file(const struct arguments *arguments, const char *flag, const char *path,
-                          ebb_error *error)
-{
-    if (!path)
-        return EBB_OK;
-    const char *named[] = {arguments->trace,    arguments->html,    arguments->out,
-                           arguments->model,    arguments->data,    arguments->val,
-                           arguments->plan,     arguments->profile, arguments->scores,
-                           arguments->tokenizer};
-    int uses = 0;
-    for (size_t i = 0; i < COUNT_OF(named); i++)
-        uses += named[i] && same_file(named[i], path);
-    if (uses > 1)
-        return fail(error, EBB_INVALID, "%s %s: that file has another use here; give it its own",
-                    flag, path);
-    return output_check(path, error);
-}
 
 /* ---- Options ---- */
 
@@ -120,6 +88,7 @@ void job_close(struct job *job)
     ebb_data_close(job->validation);
     ebb_data_close(job->data);
     ebb_model_close(job->model);
+    free(job->model_path);
 }
 
 /* ---- The model ---- */
@@ -161,6 +130,8 @@ ebb_status job_open_model(struct job *job, ebb_error *error)
     const struct arguments *arguments = job->arguments;
     struct ebb_data_options options = data_options(job);
     TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &job->model, error));
+    job->model_path = realpath(arguments->model, NULL);
+    TRY(check_model_files(arguments, job->model, error));
     if (arguments->new_head) {
         options.counting_for = job->model;
         if (job->head_classes == 0)

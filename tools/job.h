@@ -3,6 +3,7 @@
 #define TOOLS_JOB_H
 
 #include "tools/flags.h"
+#include "tools/paths.h"
 
 /* How many steps synthetic data gives when the user names no length. */
 #define SYNTHETIC_STEPS 10
@@ -11,6 +12,7 @@ struct job {
     const struct arguments *arguments;
     struct ebb_options options;
     ebb_model *model;
+    char *model_path;     /* absolute, with links resolved when it was opened; NULL for the zoo's */
     int64_t head_classes; /* of --new-head; counted in the data unless set beforehand */
     ebb_data *data;
     struct ebb_data_info data_info;
@@ -39,7 +41,7 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
 /* Tells the options how long the run is, once the data is open. */
 void job_set_length(struct job *job);
 
-/* Plans. From then on SIGINT and SIGTERM make the trainer's calls return EBB_CANCELLED. */
+/* Plans. From then on the stopping signals make the trainer's calls return EBB_CANCELLED. */
 ebb_status job_create_trainer(struct job *job, ebb_error *error);
 
 /* From then on those signals only set process_was_interrupted(). */
@@ -63,13 +65,5 @@ uint64_t job_steps(const struct job *job);
 uint64_t job_inference_samples(const struct job *job);
 
 uint64_t data_samples(const ebb_data *data);
-
-bool has_suffix(const char *path, const char *suffix);
-bool same_file(const char *a, const char *b);
-
-/* Checks the path of a result, which may be NULL: it can be written, and is no other flag's file.
- */
-ebb_status check_own_file(const struct arguments *arguments, const char *flag, const char *path,
-                          ebb_error *error);
 
 #endif

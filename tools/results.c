@@ -2,19 +2,46 @@
 
 #include "base/sizes.h"
 #include "tools/console.h"
+#include "tools/run/ownership.h"
 
-/* Checks each result, or with a trainer saves it, inside the folder that it needs. */
-static ebb_status check_or_save(const struct results *results, const ebb_model *model,
-                                ebb_trainer *trainer, ebb_error *error)
+#include <sys/stat.h>
+
+/* The user may have put a file there while the run went on. */
+static ebb_status save_in_run_folder(const struct result *result, const struct job *job,
+                                     ebb_error *error)
+{
+    if (run_file_is_foreign(result->owner, RUN_MODEL))
+        return fail_foreign_file(result->path, EBB_FAILED, error);
+    TRY(receipt_withdraw(result->owner, error));
+    mode_t mask = umask(PRIVATE_UMASK);
+    ebb_status status = result->save(job->trainer, result->path, error);
+    umask(mask);
+    return status == EBB_OK ? receipt_write(result->owner, error) : status;
+}
+
+static ebb_status save(const struct result *result, const struct job *job, ebb_error *error)
+{
+    return result->owner ? save_in_run_folder(result, job, error)
+                         : result->save(job->trainer, result->path, error);
+}
+
+static ebb_status check(const struct result *result, const struct job *job, ebb_error *error)
+{
+    return result->check(job->model, result->path, error);
+}
+
+/* Checks or saves each result, inside the folder that it needs. */
+static ebb_status for_each(const struct results *results, const struct job *job,
+                           ebb_status (*act)(const struct result *, const struct job *,
+                                             ebb_error *),
+                           ebb_error *error)
 {
     ebb_status status = EBB_OK;
     for (size_t i = 0; i < results->count && status == EBB_OK; i++) {
-        const struct result *result = &results->items[i];
         struct new_folders made;
-        status = new_folders_make(&made, result->folder, error);
+        status = new_folders_make(&made, results->items[i].folder, error);
         if (status == EBB_OK)
-            status = trainer ? result->save(trainer, result->path, error)
-                             : result->check(model, result->path, error);
+            status = act(&results->items[i], job, error);
         new_folders_drop_empty(&made);
     }
     return status;
@@ -25,8 +52,9 @@ ebb_status results_choose(struct results *results, const struct job *job,
 {
     const struct arguments *arguments = job->arguments;
     const char *kept = folder && !folder->is_temporary ? folder->path : NULL;
+    bool has_own_model = kept && run_folder_keeps_model(folder, arguments);
     const struct result possible[] = {
-        {kept ? folder->files[RUN_MODEL] : NULL, kept, ebb_check_output, ebb_save},
+        {has_own_model ? folder->files[RUN_MODEL] : NULL, kept, ebb_check_output, ebb_save, folder},
         {arguments->out, kept, ebb_check_output, ebb_save},
         {arguments->adapter_out, arguments->adapter_out, ebb_check_adapter_output,
          ebb_save_adapter},
@@ -35,7 +63,8 @@ ebb_status results_choose(struct results *results, const struct job *job,
     for (size_t i = 0; i < COUNT_OF(possible); i++)
         if (possible[i].path)
             results->items[results->count++] = possible[i];
-    return check_or_save(results, job->model, NULL, error);
+    TRY(check_result_paths(arguments, error));
+    return for_each(results, job, check, error);
 }
 
 void results_spare_model(struct results *results, const struct job *job)
@@ -51,7 +80,7 @@ void results_spare_model(struct results *results, const struct job *job)
     results->count = count;
 }
 
-ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error)
+ebb_status results_save(const struct results *results, const struct job *job, ebb_error *error)
 {
-    return check_or_save(results, NULL, trainer, error);
+    return for_each(results, job, save, error);
 }

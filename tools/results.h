@@ -9,6 +9,7 @@ struct result {
     const char *folder; /* to make first, with its parents; or NULL */
     ebb_status (*check)(const ebb_model *model, const char *path, ebb_error *error);
     ebb_status (*save)(ebb_trainer *trainer, const char *path, ebb_error *error);
+    const struct run_folder *owner; /* of a run folder's own model; else NULL */
 };
 
 /* All zeros is none. */
@@ -24,6 +25,6 @@ ebb_status results_choose(struct results *results, const struct job *job,
 /* For a run that has yet to finish: its checkpoints need the model that it started from. */
 void results_spare_model(struct results *results, const struct job *job);
 
-ebb_status results_save(const struct results *results, ebb_trainer *trainer, ebb_error *error);
+ebb_status results_save(const struct results *results, const struct job *job, ebb_error *error);
 
 #endif

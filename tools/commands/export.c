@@ -118,7 +118,7 @@ static ebb_status export_model(struct exporting *exporting, struct job *job, ebb
     TRY(results_choose(&exporting->results, job, NULL, error));
     TRY(job_create_trainer(job, error));
     TRY(ebb_checkpoint_restore(job->trainer, exporting->record.checkpoint, error));
-    TRY(results_save(&exporting->results, job->trainer, error));
+    TRY(results_save(&exporting->results, job, error));
     return print_outcome(exporting, error);
 }
 

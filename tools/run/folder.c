@@ -3,10 +3,10 @@
 #include "base/sizes.h"
 #include "tools/flags/settings.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -17,10 +17,11 @@
 #define LONGEST_LEAF 200
 
 static const char *const file_names[RUN_FILE_COUNT] = {
-    [RUN_LAST] = "last.ckpt",    [RUN_PREVIOUS] = ("last.ckpt" EBB_PREVIOUS_SUFFIX),
-    [RUN_BEST] = "best.ckpt",    [RUN_METRICS] = "metrics.jsonl",
-    [RUN_LABELS] = "labels.txt", [RUN_PAGE] = "report.html",
-    [RUN_MODEL] = "model.onnx",
+    [RUN_LAST] = "last.ckpt",           [RUN_PREVIOUS] = ("last.ckpt" EBB_PREVIOUS_SUFFIX),
+    [RUN_BEST] = "best.ckpt",           [RUN_METRICS] = "metrics.jsonl",
+    [RUN_LABELS] = "labels.txt",        [RUN_PAGE] = "report.html",
+    [RUN_MODEL] = "model.onnx",         [RUN_MODEL_DATA] = "model.onnx.data",
+    [RUN_RECEIPT] = ".ebbtrain-result",
 };
 
 /* ---- Names ---- */
@@ -101,18 +102,13 @@ ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, e
 /* ---- Holding ---- */
 
 /* A killed run can leave the partial file of an output that the next run does not write. */
-static void sweep_partial_files(const char *path)
+static void sweep_partial_files(const struct run_folder *folder)
 {
-    DIR *listing = opendir(path);
-    if (!listing)
-        return;
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        for (size_t i = 0; i < RUN_FILE_COUNT; i++)
-            if (strncmp(entry->d_name + (entry->d_name[0] == '.'), file_names[i],
-                        strlen(file_names[i])) == 0 &&
-                has_suffix(entry->d_name, ".partial"))
-                unlinkat(dirfd(listing), entry->d_name, 0);
-    closedir(listing);
+    for (size_t i = 0; i < RUN_FILE_COUNT; i++) {
+        char name[NAME_MAX + 1];
+        snprintf(name, sizeof name, ".%s.partial", file_names[i]);
+        unlinkat(folder->descriptor, name, 0);
+    }
 }
 
 ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
@@ -123,7 +119,7 @@ ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
         return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder->path);
     if (flock(folder->descriptor, LOCK_EX | LOCK_NB) == 0) {
         folder->is_held = true;
-        sweep_partial_files(folder->path);
+        sweep_partial_files(folder);
         return EBB_OK;
     }
     int number = errno;
@@ -161,9 +157,8 @@ bool run_folder_has_checkpoint(const struct run_folder *folder)
 /* The best checkpoint goes last: a run that is killed in between must not resume without it. */
 void run_folder_remove(const struct run_folder *folder)
 {
-    for (size_t i = RUN_FILE_COUNT; i-- > 0;)
-        if (i != RUN_BEST && i != RUN_LAST)
-            unlink(folder->files[i]);
+    unlink(folder->files[RUN_METRICS]);
+    unlink(folder->files[RUN_PREVIOUS]);
     unlink(folder->files[RUN_LAST]);
     unlink(folder->files[RUN_BEST]);
     rmdir(folder->path);

@@ -14,6 +14,8 @@ enum run_file {
     RUN_LABELS,
     RUN_PAGE,
     RUN_MODEL,
+    RUN_MODEL_DATA,
+    RUN_RECEIPT,
     RUN_FILE_COUNT
 };
 
@@ -42,7 +44,7 @@ ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error);
 
 bool run_folder_has_checkpoint(const struct run_folder *folder);
 
-/* Removes the run's files, and the folder if they were all that it held. */
+/* Removes the checkpoints and the metrics, and the folder if they were all that it held. */
 void run_folder_remove(const struct run_folder *folder);
 
 /* A folder that was made and is still empty goes. */

@@ -31,7 +31,7 @@ static uint64_t end_of_lines(int descriptor, uint64_t bytes)
 ebb_status metrics_open(struct metrics *metrics, const char *path, uint64_t kept_bytes,
                         ebb_error *error)
 {
-    int descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    int descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (descriptor < 0)
         return fail_errno(error, EBB_INVALID, errno, "cannot write %s", path);
     off_t end = lseek(descriptor, 0, SEEK_END);

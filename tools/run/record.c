@@ -105,9 +105,9 @@ ebb_status record_save(const struct job *job, const struct standing *standing, c
                        bool keeps_previous, ebb_error *error)
 {
     size_t settings_bytes;
-    char *run = run_text(job, standing), *absolute = realpath(job->arguments->model, NULL);
+    char *run = run_text(job, standing);
     char *settings = flags_settings(job->arguments, &settings_bytes);
-    const char *model = absolute ? absolute : ebb_model_source(job->model);
+    const char *model = job->model_path ? job->model_path : ebb_model_source(job->model);
     ebb_status status = run && settings ? EBB_OK : fail_memory(error);
     if (run && settings) {
         const struct ebb_section sections[] = {{"run", run, strlen(run)},
@@ -118,7 +118,6 @@ ebb_status record_save(const struct job *job, const struct standing *standing, c
         status = ebb_checkpoint_save(job->trainer, path, &options, error);
     }
     free(run);
-    free(absolute);
     free(settings);
     return status;
 }

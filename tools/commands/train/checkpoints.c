@@ -1,11 +1,11 @@
 /* Resuming a run, and when it saves. */
 #include "base/clock.h"
 #include "tools/commands/train/run.h"
+#include "tools/run/ownership.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <sys/statvfs.h>
-#include <unistd.h>
 
 /* The last, the one before it, the best, and one that is being written. */
 #define MOST_CHECKPOINTS 4
@@ -18,15 +18,17 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
 {
     const struct run_folder *folder = &run->folder;
     *difference = '\0';
-    if (!run_folder_has_checkpoint(folder)) {
-        if (folder->first_path && access(folder->files[RUN_MODEL], F_OK) == 0)
-            snprintf(difference, capacity, "it has a result and no checkpoint");
+    const char *foreign = run_folder_foreign_file(folder, run->job);
+    if (foreign && !folder->first_path)
+        return fail_foreign_file(foreign, EBB_INVALID, error);
+    if (foreign)
+        snprintf(difference, capacity, "%s is not that run's own", foreign);
+    if (foreign || !run_folder_has_checkpoint(folder))
         return EBB_OK;
-    }
     ebb_status status = record_open_newest(&run->resumed, folder, error);
     if (status == EBB_OK)
         return record_compare(&run->resumed, run->job, difference, capacity, error);
-    error_append(error, ". To start over, remove %s or name another --run-dir", folder->path);
+    error_append(error, ". To start over, name another --run-dir");
     return status;
 }
 
@@ -40,8 +42,7 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
             break;
         if (!folder->first_path)
             return fail(error, EBB_INVALID,
-                        "cannot resume the run in %s: %s. To start over, remove that folder or "
-                        "name another --run-dir",
+                        "cannot resume the run in %s: %s. To start over, name another --run-dir",
                         folder->path, difference);
         print_line(stderr, "note: not resuming the run in %s: %s", folder->path, difference);
         record_close(&run->resumed);

@@ -5,9 +5,12 @@
 #include "tools/commands/train/run.h"
 #include "tools/report/report.h"
 #include "tools/run/labels.h"
+#include "tools/run/ownership.h"
 #include "tools/run/page.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* The search's own limit is at most this, and a quarter of the run. */
 #define LONGEST_SEARCH_SECONDS 14
@@ -26,6 +29,7 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     TRY(results_choose(&run->results, job, &run->folder, error));
     if (run->folder.path)
         TRY(run_folder_hold(&run->folder, error));
+    TRY(run_folder_check_flags(&run->folder, arguments, error));
     TRY(job_open_data(job, DATA_TO_TRAIN, error));
     if (arguments->patience && !job->validation)
         return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
@@ -38,14 +42,29 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     return EBB_OK;
 }
 
+/* A resumed run has the classes that it had, and the user may have named them since. */
+static ebb_status write_labels(const struct run *run, bool resumes, ebb_error *error)
+{
+    const char *path = run->folder.files[RUN_LABELS];
+    if (resumes && access(path, F_OK) == 0)
+        return EBB_OK;
+    mode_t mask = umask(PRIVATE_UMASK);
+    ebb_status status = labels_write(run->job, path, error);
+    umask(mask);
+    return status;
+}
+
 static ebb_status start(struct run *run, ebb_error *error)
 {
     const struct job *job = run->job;
+    bool resumes = run->resumed.checkpoint != NULL;
     TRY(run_print_start(run, error));
     TRY(run_attend(run, error));
     TRY(run_load(run, error));
-    if (run_keeps_page(run))
-        TRY(labels_write(job, run->folder.files[RUN_LABELS], error));
+    if (run_keeps_page(run)) {
+        TRY(write_labels(run, resumes, error));
+        TRY(receipt_start(&run->folder, error));
+    }
     /* Where no batch will be full, there is only the planned timeline. */
     return job->data_info.samples < job->forecast.batch ? run_report_step(run, error) : EBB_OK;
 }
@@ -70,7 +89,10 @@ static ebb_status keep(struct run *run, ebb_error *error)
         TRY(run_restore_best(run, error));
     if (run->folder.path && !run_is_finished(run))
         results_spare_model(&run->results, run->job);
-    return results_save(&run->results, run->job->trainer, error);
+    ebb_status status = results_save(&run->results, run->job, error);
+    if (status == EBB_INVALID && !run_folder_has_checkpoint(&run->folder))
+        run_save_last(run, &(ebb_error){0}); /* such as when the model's file has changed */
+    return status;
 }
 
 /* A run that is out of time has had its validation, and only without one is tested. */
@@ -95,6 +117,20 @@ static ebb_status examine(struct run *run, struct confusion *confusion, ebb_erro
     return EBB_OK;
 }
 
+static ebb_status write_page(const struct run *run, const struct confusion *confusion,
+                             ebb_error *error)
+{
+    const char *path = run->folder.files[RUN_PAGE];
+    if (run_file_is_foreign(&run->folder, RUN_PAGE))
+        return fail_foreign_file(path, EBB_FAILED, error);
+    const struct run_page page = {run->job,   &run->standing, run->steps,
+                                  &run->test, &run->metrics,  confusion};
+    mode_t mask = umask(PRIVATE_UMASK);
+    ebb_status status = run_page_write(&page, path, error);
+    umask(mask);
+    return status;
+}
+
 static ebb_status finish(struct run *run, ebb_error *error)
 {
     struct confusion confusion = {0};
@@ -104,10 +140,8 @@ static ebb_status finish(struct run *run, ebb_error *error)
         run->ending = INTERRUPTED;
         status = EBB_OK;
     }
-    const struct run_page page = {run->job,   &run->standing, run->steps,
-                                  &run->test, &run->metrics,  &confusion};
     if (status == EBB_OK && run_keeps_page(run))
-        status = run_page_write(&page, run->folder.files[RUN_PAGE], error);
+        status = write_page(run, &confusion, error);
     confusion_free(&confusion);
     TRY(status);
     run_print_summary(run);
@@ -124,12 +158,18 @@ static ebb_status finish(struct run *run, ebb_error *error)
 static void tidy_folder(const struct run *run, ebb_status status)
 {
     const struct run_folder *folder = &run->folder;
-    if (!folder->is_held)
+    if (!run->metrics.path) /* it has written nothing there */
         return;
     bool is_blank = !run_folder_has_checkpoint(folder);
-    if (folder->is_temporary ? is_blank || (status == EBB_OK && run_is_finished(run))
-                             : is_blank && folder->made.first_length && !run->metrics.bytes)
+    if (folder->is_temporary && (is_blank || (status == EBB_OK && run_is_finished(run))))
         run_folder_remove(folder);
+    if (folder->is_temporary || !is_blank || !folder->made.first_length || run->metrics.bytes)
+        return;
+    static const enum run_file reports[] = {RUN_LABELS, RUN_PAGE, RUN_RECEIPT};
+    for (size_t i = 0; i < COUNT_OF(reports); i++)
+        if (!run_file_is_foreign(folder, reports[i]))
+            unlink(folder->files[reports[i]]);
+    run_folder_remove(folder);
 }
 
 static ebb_status train(struct run *run, ebb_error *error)

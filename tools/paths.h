@@ -1,0 +1,26 @@
+/* Keeping a command's outputs away from its inputs, and from each other. */
+#ifndef TOOLS_PATHS_H
+#define TOOLS_PATHS_H
+
+#include "tools/flags.h"
+
+bool has_suffix(const char *path, const char *suffix);
+
+/* Whether two paths lead to one file, or will once it is made. Either may be NULL. */
+bool same_file(const char *a, const char *b);
+
+/* Whether the command reads that file, by one of its flags or as its model. */
+bool is_input(const struct arguments *arguments, const char *path);
+
+/* Checks the path of a result, which may be NULL: it can be written, and has no other use. */
+ebb_status check_own_file(const struct arguments *arguments, const char *flag, const char *path,
+                          ebb_error *error);
+
+/* Checks --out and --adapter-out of a trained model. The first may be the model itself. */
+ebb_status check_result_paths(const struct arguments *arguments, ebb_error *error);
+
+/* Checks that no output is one of the files in which the model keeps its weights. */
+ebb_status check_model_files(const struct arguments *arguments, const ebb_model *model,
+                             ebb_error *error);
+
+#endif
