@@ -78,6 +78,28 @@ def score(job: Job, model: torch.nn.Module, folder: Path) -> float:
     return total / job.held_out
 
 
+def export_for_training(model: torch.nn.Module, example: torch.Tensor, path: Path) -> None:
+    """Tracing moves the running statistics, so the pretrained ones are put back in the file."""
+    import onnx
+
+    buffers = {name: buffer.numpy().copy() for name, buffer in model.named_buffers()}
+    torch.onnx.export(
+        model.train(),
+        (example,),
+        path,
+        dynamo=False,
+        training=torch.onnx.TrainingMode.TRAINING,
+        do_constant_folding=False,
+        input_names=["x"],
+        dynamic_axes={"x": {0: "batch"}},
+    )
+    exported = onnx.load(path)
+    for tensor in exported.graph.initializer:
+        if tensor.name in buffers:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(buffers[tensor.name], tensor.name))
+    onnx.save(exported, path)
+
+
 def export(job: Job, folder: Path) -> Report:
     """Writes the data, and the model by the recipes of docs/exporting.md."""
     write_samples(job, folder)
@@ -85,16 +107,7 @@ def export(job: Job, folder: Path) -> Report:
     example = inputs_of(read_batch(folder / "train", 0, EXAMPLE_BATCH))
     path = folder / "model.onnx"
     if job.task == "images":
-        torch.onnx.export(
-            model.train(),
-            (example["x"],),
-            path,
-            dynamo=False,
-            training=torch.onnx.TrainingMode.TRAINING,
-            do_constant_folding=False,
-            input_names=["x"],
-            dynamic_axes={"x": {0: "batch"}},
-        )
+        export_for_training(model, example["x"], path)
     else:
         torch.onnx.export(model.eval(), (), path, kwargs=example, optimize=False)
     return {"version": torch.__version__}
@@ -106,9 +119,8 @@ def load_start(job: Job, folder: Path) -> torch.nn.Module:
     if job.lora:
         return with_adapter(model, start)
     if job.task == "images":
-        # The running statistics too, which the export has moved.
         state = safetensors.torch.load_file(start)
-        state = {key: state[key] for key in state if key.startswith("fc.") or ".running_" in key}
+        state = {key: state[key] for key in state if key.startswith("fc.")}
         model.load_state_dict(state, strict=False)
         for name, parameter in model.named_parameters():
             parameter.requires_grad = name.startswith((RESNET_STAGE, "fc"))
