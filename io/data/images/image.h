@@ -26,12 +26,16 @@ static inline size_t picture_bytes(const struct picture *picture)
 
 struct image_facts {
     uint32_t width, height; /* of the file's image, the right way up */
-    uint32_t largest_value; /* of a mask, less 255 */
-    uint64_t memory_bytes;  /* that decoding takes */
-    uint64_t fingerprint;   /* of the file, since decoders differ in their pixels */
+    uint32_t largest_value; /* of a mask, less 255 and 65535 */
+    bool is_16_bit;
+    uint64_t memory_bytes; /* that decoding takes */
+    uint64_t fingerprint;  /* of the file, since decoders differ in their pixels */
 };
 
 /*
+ * `pixels` has room for two pictures. An image of 16 bits fills both, the first with the high byte
+ * of each value and the second with the low one.
+ *
  * EBB_NO_PLAN, with the facts and no message, if it would take more than `room_bytes`.
  * EBB_INVALID names the file and what is wrong with it.
  */

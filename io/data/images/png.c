@@ -51,32 +51,29 @@ static void read_bytes(png_structp codec, png_bytep buffer, size_t wanted)
 static int choose_transforms(const struct png *png, bool is_mask)
 {
     int type = png_get_color_type(png->codec, png->info);
-    if (is_mask) {
+    if (is_mask)
         png_set_packing(png->codec);
-    } else {
+    else
         png_set_expand(png->codec);
-        png_set_scale_16(png->codec);
-    }
     png_set_strip_alpha(png->codec);
     return type & PNG_COLOR_MASK_COLOR && !(is_mask && type == PNG_COLOR_TYPE_PALETTE) ? 3 : 1;
 }
 
-/* In place, from grey of 8 or 16 bits, or from colour that is grey, to a byte a pixel. */
+/* In place, from grey of 8 or 16 bits, or from colour that is grey, to one value a pixel. */
 static ebb_status to_classes(struct decoding *decoding, size_t pixels, size_t channels,
                              size_t value_bytes)
 {
     size_t pixel_bytes = channels * value_bytes;
     for (size_t x = 0; x < pixels; x++) {
         const uint8_t *pixel = decoding->row + x * pixel_bytes;
-        if ((value_bytes == 2 && pixel[0]) ||
-            (channels == 3 && memcmp(pixel, pixel + value_bytes, 2 * value_bytes) != 0))
+        if (channels == 3 && memcmp(pixel, pixel + value_bytes, 2 * value_bytes) != 0)
             return fail(decoding->error, EBB_INVALID,
-                        "%s has %s. A mask is grey or has a palette, and its pixels are class "
-                        "numbers up to 255",
-                        decoding->file.name, channels == 3 ? "colours" : "values over 255");
-        uint8_t value = pixel[value_bytes - 1];
-        decoding->row[x] = value;
-        if (value != UINT8_MAX)
+                        "%s has colours. A mask is grey or has a palette, and its pixels are class "
+                        "numbers",
+                        decoding->file.name);
+        uint32_t value = value_bytes == 2 ? (uint32_t)pixel[0] << 8 | pixel[1] : pixel[0];
+        memmove(decoding->row + x * value_bytes, pixel, value_bytes);
+        if (value != UINT8_MAX && value != UINT16_MAX)
             decoding->facts->largest_value = MAX(decoding->facts->largest_value, value);
     }
     return EBB_OK;
@@ -93,8 +90,11 @@ static ebb_status read_image(const struct png *png)
     png_read_info(png->codec, png->info);
     int channels = choose_transforms(png, is_mask);
     struct raster raster = {png_get_image_width(png->codec, png->info),
-                            png_get_image_height(png->codec, png->info), 1, is_mask ? 1 : channels,
-                            exif_orientation(png->exif, png->exif_bytes)};
+                            png_get_image_height(png->codec, png->info),
+                            1,
+                            is_mask ? 1 : channels,
+                            exif_orientation(png->exif, png->exif_bytes),
+                            png_get_bit_depth(png->codec, png->info) == 16};
     TRY(decoding_start(decoding, &raster,
                        TABLE_BYTES + (uint64_t)raster.width * CODEC_BYTES_PER_COLUMN));
 

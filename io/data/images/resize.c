@@ -100,6 +100,7 @@ bool resizer_open(struct resizer *resizer, const struct raster *raster,
     size_t row_values = (size_t)across.results * (size_t)raster->channels;
     *resizer = (struct resizer){.channels = raster->channels,
                                 .is_transposed = raster_is_transposed(raster),
+                                .is_16_bit = raster->is_16_bit,
                                 .row = calloc(row_values, sizeof(float)),
                                 .sums = calloc(row_values * down.results, sizeof(float))};
     return resizer->row && resizer->sums &&
@@ -118,20 +119,35 @@ void resizer_close(struct resizer *resizer)
     *resizer = (struct resizer){0};
 }
 
-/* Inlined for each number of channels. */
-static inline void filter_row(const struct resize_axis *axis, size_t channels, const uint8_t *row,
-                              float *out)
+static inline float value_at(const uint8_t *row, size_t index, bool is_16_bit)
+{
+    return (float)(is_16_bit ? row[2 * index] << 8 | row[2 * index + 1] : row[index]);
+}
+
+/* Inlined for each kind of row. */
+static inline void filter_row(const struct resize_axis *axis, size_t channels, bool is_16_bit,
+                              const uint8_t *row, float *out)
 {
     for (size_t i = 0; i < axis->results; i++) {
-        const uint8_t *from = row + axis->first[i] * channels;
+        const uint8_t *from = row + axis->first[i] * channels * (is_16_bit ? 2 : 1);
         const float *weights = axis->weights + i * axis->taps;
         float sums[3] = {0};
         for (size_t tap = 0; tap < axis->taps; tap++)
             for (size_t channel = 0; channel < channels; channel++)
-                sums[channel] += weights[tap] * (float)from[tap * channels + channel];
+                sums[channel] += weights[tap] * value_at(from, tap * channels + channel, is_16_bit);
         for (size_t channel = 0; channel < channels; channel++)
             out[i * channels + channel] = sums[channel];
     }
+}
+
+static void filter_across(struct resizer *resizer, const uint8_t *row)
+{
+    if (resizer->is_16_bit)
+        filter_row(&resizer->across, resizer->channels == 3 ? 3 : 1, true, row, resizer->row);
+    else if (resizer->channels == 3)
+        filter_row(&resizer->across, 3, false, row, resizer->row);
+    else
+        filter_row(&resizer->across, 1, false, row, resizer->row);
 }
 
 void resizer_add(struct resizer *resizer, uint32_t y, const uint8_t *row)
@@ -142,10 +158,8 @@ void resizer_add(struct resizer *resizer, uint32_t y, const uint8_t *row)
     for (size_t i = 0; i < down->results; i++) {
         if (y < down->first[i] || y - down->first[i] >= down->taps)
             continue;
-        if (!is_filtered && resizer->channels == 3)
-            filter_row(&resizer->across, 3, row, resizer->row);
-        else if (!is_filtered)
-            filter_row(&resizer->across, 1, row, resizer->row);
+        if (!is_filtered)
+            filter_across(resizer, row);
         is_filtered = true;
         float weight = down->weights[i * down->taps + (y - down->first[i])];
         for (size_t k = 0; k < values; k++)
@@ -153,9 +167,13 @@ void resizer_add(struct resizer *resizer, uint32_t y, const uint8_t *row)
     }
 }
 
-static uint8_t to_byte(float value)
+static void store(const struct resizer *resizer, const struct picture *picture, float value,
+                  uint8_t *to)
 {
-    return (uint8_t)MIN(value + 0.5f, 255);
+    unsigned level = (unsigned)MIN(value + 0.5f, resizer->is_16_bit ? UINT16_MAX : UINT8_MAX);
+    *to = (uint8_t)(resizer->is_16_bit ? level >> 8 : level);
+    if (resizer->is_16_bit)
+        to[picture_bytes(picture)] = (uint8_t)level;
 }
 
 void resizer_finish(const struct resizer *resizer, const struct picture *picture, uint8_t *pixels)
@@ -166,10 +184,11 @@ void resizer_finish(const struct resizer *resizer, const struct picture *picture
             const float *sum =
                 resizer->sums + (resizer->is_transposed ? x * width + y : y * width + x) * channels;
             if (channels == 3 && picture->channels == 1) /* the luma of ITU-R 601 */
-                *pixels++ = to_byte(0.299f * sum[0] + 0.587f * sum[1] + 0.114f * sum[2]);
+                store(resizer, picture, 0.299f * sum[0] + 0.587f * sum[1] + 0.114f * sum[2],
+                      pixels++);
             else
                 for (int channel = 0; channel < picture->channels; channel++)
-                    *pixels++ = to_byte(sum[channels == 3 ? channel : 0]);
+                    store(resizer, picture, sum[channels == 3 ? channel : 0], pixels++);
         }
     }
 }

@@ -14,6 +14,7 @@ struct raster {
     uint32_t reduction;     /* the rows are this many times smaller, rounded up */
     int channels;           /* 1 or 3 */
     int orientation;        /* EXIF's */
+    bool is_16_bit;         /* a value is two bytes, the high one first */
 };
 
 /* Result i along an axis is the sum of `taps` weighted sources, starting at first[i]. */
@@ -27,7 +28,7 @@ struct resize_axis {
 struct resizer {
     struct resize_axis across, down;
     int channels;
-    bool is_transposed;
+    bool is_transposed, is_16_bit;
     float *row, *sums;
 };
 
@@ -49,6 +50,7 @@ void resizer_close(struct resizer *resizer);
 /* A row may come several times, with zeros for the pixels that another time brings. */
 void resizer_add(struct resizer *resizer, uint32_t y, const uint8_t *row);
 
+/* `pixels` is as image_decode() describes. */
 void resizer_finish(const struct resizer *resizer, const struct picture *picture, uint8_t *pixels);
 
 #endif

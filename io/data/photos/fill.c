@@ -48,8 +48,10 @@ static ebb_status decode_one(struct filling *filling, const char *name, uint32_t
         entry.width = facts.width;
         entry.height = facts.height;
         entry.largest_value = facts.largest_value;
-        *slot = (uint32_t)pack->entries.count;
-        return pack_add(pack, &entry, filling->pixels, error);
+        entry.is_16_bit = facts.is_16_bit;
+        TRY(pack_add(pack, &entry, filling->pixels, error));
+        *slot = (uint32_t)pack->entries.count - 1;
+        return EBB_OK;
     }
     if (status == EBB_NO_PLAN) {
         filling->too_large++;
@@ -110,7 +112,7 @@ ebb_status pack_fill(const struct source_request *request, const struct photo_fo
 {
     size_t photos = folder->photos.count, missing = 0;
     struct filling filling = {request, folder, pack,
-                              .held_bytes = folder_bytes(folder) + picture_bytes(picture) +
+                              .held_bytes = folder_bytes(folder) + 2 * picture_bytes(picture) +
                                             photos * BYTES_PER_ENTRY};
     TRY(source_check_room(request, filling.held_bytes, "preparing the photos", error));
     bool is_kept = !request->options->unlabelled; /* predicting reads each photo once */
@@ -124,7 +126,7 @@ ebb_status pack_fill(const struct source_request *request, const struct photo_fo
         source_notify(request, "decoding %zu of %zu %s, into %s of %s", missing, count,
                       picture->is_mask ? "masks" : "photos",
                       format_bytes(missing * picture_bytes(picture)).text, pack->file.name);
-    filling.pixels = malloc(picture_bytes(picture));
+    filling.pixels = malloc(2 * picture_bytes(picture));
     ebb_status status = filling.pixels
                             ? decode_missing(&filling, names, count, missing, slots, error)
                             : fail_memory(error);

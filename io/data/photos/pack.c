@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define MAGIC "ebbpack1"
+#define LOW_BYTES_KEY 2
 #define PAGE_BYTES (PACK_GROUP * sizeof(struct pack_entry))
 
 static uint64_t group_offset(const struct picture *picture, uint64_t group)
@@ -77,8 +78,13 @@ static ebb_status open_locked(const struct source_request *request, const char *
 static bool is_worth_keeping(const struct pack *pack, size_t photos)
 {
     char magic[sizeof MAGIC] = "";
+    uint64_t first_key;
+    bool is_16_bit =
+        file_read(&pack->file, PAGE_BYTES, &first_key, sizeof first_key, NULL) == EBB_OK &&
+        first_key == LOW_BYTES_KEY;
     return file_read(&pack->file, 0, magic, sizeof magic, NULL) == EBB_OK &&
-           !memcmp(magic, MAGIC, sizeof magic) && !holds_picture(pack, 2 * photos + PACK_GROUP);
+           !memcmp(magic, MAGIC, sizeof magic) &&
+           !holds_picture(pack, (is_16_bit ? 4 : 2) * photos + PACK_GROUP);
 }
 
 static ebb_status open_kept(const struct source_request *request, const char *path, size_t photos,
@@ -101,7 +107,7 @@ ebb_status pack_open(const struct source_request *request, const struct picture 
     *pack = (struct pack){.picture = *picture};
     int settings[] = {picture->width, picture->height, picture->channels, (int)picture->fit,
                       picture->is_mask};
-    struct cache_key key = {"photos1", fingerprint(settings, sizeof settings, 0)};
+    struct cache_key key = {"photos2", fingerprint(settings, sizeof settings, 0)};
     char *path = NULL;
     if (is_kept)
         TRY(cache_locate(request, &key, &path, error));
@@ -127,13 +133,22 @@ ebb_status pack_commit(struct pack *pack, ebb_error *error)
     return file_flush(&pack->file, error);
 }
 
-ebb_status pack_add(struct pack *pack, const struct pack_entry *entry, const uint8_t *pixels,
-                    ebb_error *error)
+static ebb_status add_slot(struct pack *pack, const struct pack_entry *entry, const uint8_t *pixels,
+                           ebb_error *error)
 {
     TRY(file_write(&pack->file, pack_offset(&pack->picture, pack->entries.count), pixels,
                    picture_bytes(&pack->picture), error));
     TRY(remember(pack, entry, error));
     return pack->entries.count % PACK_GROUP ? EBB_OK : pack_commit(pack, error);
+}
+
+ebb_status pack_add(struct pack *pack, const struct pack_entry *entry, const uint8_t *pixels,
+                    ebb_error *error)
+{
+    if (entry->is_16_bit)
+        TRY(add_slot(pack, &(struct pack_entry){LOW_BYTES_KEY},
+                     pixels + picture_bytes(&pack->picture), error));
+    return add_slot(pack, entry, pixels, error);
 }
 
 void pack_unlock(const struct pack *pack)

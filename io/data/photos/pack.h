@@ -4,6 +4,7 @@
  *
  * After a page of header come groups: a page of entries, then a picture for each. An entry is
  * written only once its picture is on the device, so a crash loses the latest and damages nothing.
+ * A picture of 16 bits has its high bytes in its own slot, and its low ones in the slot before.
  */
 #ifndef IO_DATA_PHOTOS_PACK_H
 #define IO_DATA_PHOTOS_PACK_H
@@ -13,9 +14,9 @@
 #define PACK_GROUP 128
 
 struct pack_entry {
-    uint64_t key;         /* of the photo's name and stamp; 0 in an unused entry */
+    uint64_t key;         /* odd, of the photo's name and stamp; 0 in an unused entry */
     uint64_t fingerprint; /* of the photo's file */
-    uint32_t width, height, largest_value, reserved; /* as in struct image_facts */
+    uint32_t width, height, largest_value, is_16_bit; /* as in struct image_facts */
 };
 
 /* All zeros is a closed one. */
@@ -39,6 +40,8 @@ ebb_status pack_fill(const struct source_request *request, const struct photo_fo
  */
 ebb_status pack_open(const struct source_request *request, const struct picture *picture,
                      size_t photos, bool is_kept, struct pack *pack, ebb_error *error);
+
+/* Its slot is then the last. `pixels` is as image_decode() gives them. */
 ebb_status pack_add(struct pack *pack, const struct pack_entry *entry, const uint8_t *pixels,
                     ebb_error *error);
 ebb_status pack_commit(struct pack *pack, ebb_error *error);

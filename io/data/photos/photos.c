@@ -221,11 +221,13 @@ static ebb_status deliver_masks(struct album *album, ebb_error *error)
     const struct ebb_data_options *options = album->request->options;
     TRY(fill(album, true, &album->mask_pack, album->mask_slots, error));
     table_free(&album->mask_pack.slots);
-    bool is_binary = true;
+    uint32_t largest = 0;
     for (size_t i = 0; i < album->chosen.count; i++)
-        is_binary &= !album->mask_pack.entries.items[album->mask_slots[i]].largest_value;
-    if (!album->recipe.is_inherited || (!options->held_out && !options->part_from))
-        album->recipe.has_binary_masks = is_binary;
+        largest = MAX(largest, album->mask_pack.entries.items[album->mask_slots[i]].largest_value);
+    if (!album->recipe.is_inherited || (!options->held_out && !options->part_from)) {
+        album->recipe.has_binary_masks = largest == 0;
+        album->recipe.has_class_255 = largest > UINT8_MAX;
+    }
     return deliver_view(album, &album->mask_pack, album->mask_slots,
                         catalog_find_labels(album->catalog, NULL), error);
 }
@@ -311,10 +313,7 @@ static ebb_status open_photos(const struct source_request *request, struct catal
 static ebb_status refuse_options(const struct source_request *request, ebb_error *error)
 {
     const struct ebb_data_options *options = request->options;
-    const char *flag = options->augment      ? "--augment"
-                       : options->normalize  ? "--normalize"
-                       : options->image_size ? "--image-size"
-                                             : NULL;
+    const char *flag = options->augment ? "--augment" : options->image_size ? "--image-size" : NULL;
     if (!flag)
         return EBB_OK;
     return fail(error, EBB_INVALID, "%s is for JPEG and PNG photos, and %s holds none", flag,

@@ -102,16 +102,18 @@ static ebb_status read_metadata(const struct model *model, struct preprocessing 
         return EBB_OK;
     struct picture *picture = &recipe->picture;
     json_t *object = json_loads(text, 0, NULL), *mean, *deviation;
-    int has_binary_masks = 0;
+    int has_binary_masks = 0, has_class_255 = 0;
     recipe->is_inherited =
-        !json_unpack(object, "{s:i,s:i,s:i,s:s,s:o,s:o,s?b}", "width", &picture->width, "height",
-                     &picture->height, "channels", &picture->channels, "fit", &fit, "mean", &mean,
-                     "std", &deviation, "binary_masks", &has_binary_masks) &&
+        !json_unpack(object, "{s:i,s:i,s:i,s:s,s:o,s:o,s?b,s?b}", "width", &picture->width,
+                     "height", &picture->height, "channels", &picture->channels, "fit", &fit,
+                     "mean", &mean, "std", &deviation, "binary_masks", &has_binary_masks,
+                     "class_255", &has_class_255) &&
         (picture->channels == 1 || picture->channels == 3) &&
         read_numbers(mean, picture->channels, recipe->mean) &&
         read_numbers(deviation, picture->channels, recipe->deviation) && is_in_range(recipe);
     picture->fit = strcmp(fit, "stretch") ? FIT_CROP : FIT_STRETCH;
     recipe->has_binary_masks = has_binary_masks;
+    recipe->has_class_255 = has_class_255;
     json_decref(object);
     return recipe->is_inherited ? EBB_OK
                                 : fail(error, EBB_INVALID, "%s: its metadata %s is damaged",
@@ -223,12 +225,12 @@ ebb_status preprocessing_remember(const struct source_request *request,
                       "otherwise, give that flag",
                       picture->width, picture->height,
                       picture->channels == 3 ? "imagenet" : "none");
-    json_t *object = json_pack("{s:i,s:i,s:i,s:s,s:o,s:o,s:b}", "width", picture->width, "height",
-                               picture->height, "channels", picture->channels, "fit",
-                               picture->fit == FIT_CROP ? "crop" : "stretch", "mean",
-                               list_numbers(recipe->mean, picture->channels), "std",
-                               list_numbers(recipe->deviation, picture->channels), "binary_masks",
-                               recipe->has_binary_masks);
+    json_t *object = json_pack(
+        "{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*}", "width", picture->width, "height", picture->height,
+        "channels", picture->channels, "fit", picture->fit == FIT_CROP ? "crop" : "stretch", "mean",
+        list_numbers(recipe->mean, picture->channels), "std",
+        list_numbers(recipe->deviation, picture->channels), "binary_masks",
+        recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL);
     char *text = json_dumps(object, JSON_REAL_PRECISION(9));
     json_decref(object);
     ebb_status status =

@@ -12,6 +12,7 @@ struct preprocessing {
     bool is_channels_last;
     double mean[3], deviation[3]; /* of values from 0 to 1 */
     bool has_binary_masks;        /* in which 255 is class 1, and not a pixel to ignore */
+    bool has_class_255;           /* the masks have 16 bits and larger classes, so 255 is one too */
     bool is_inherited;            /* the model came with a recipe */
 };
 
