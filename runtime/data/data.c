@@ -4,9 +4,7 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "base/system.h"
-#include "io/data/photos/preprocessing.h"
 #include "io/pager.h"
-#include "ops/training/loss.h"
 
 #include <math.h>
 #include <string.h>
@@ -94,11 +92,7 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
         data->batch.order.total = SYNTHETIC_SAMPLES;
     TRY(source_open(data->request, &data->catalog, error));
     TRY(data_bind_inputs(data, model, error));
-    if (data->inputs[data->main_slot].is_pixels && model_metadata(&model->model, PREPROCESSING_KEY))
-        source_notify(data->request,
-                      "the model was trained on photos, and the bytes of %s are only divided by "
-                      "255. If it needs them normalised, give photos or floats",
-                      data->request->path);
+    TRY(data_bind_scaling(data, &model->model, error));
     TRY(choose_part(data, error));
     if (!options->unlabelled)
         TRY(data_bind_labels(data, &model->model, error));
@@ -159,6 +153,7 @@ void ebb_data_close(ebb_data *data)
         array_close(&data->inputs[slot].array);
     array_close(&data->own_labels.array);
     catalog_close(&data->catalog);
+    vector_free(&data->scaling.features);
     free(data);
 }
 
@@ -177,21 +172,6 @@ void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
 const char *ebb_data_class_name(const ebb_data *data, size_t label)
 {
     return data && label < data->catalog.classes.count ? data->catalog.classes.items[label] : NULL;
-}
-
-static ebb_status ignore_padding(ebb_data *data, uint64_t first, size_t count, int64_t *labels,
-                                 ebb_error *error)
-{
-    int64_t elements[256];
-    double mask[COUNT_OF(elements)];
-    for (size_t done = 0, length; done < count; done += length) {
-        length = MIN(count - done, COUNT_OF(elements));
-        TRY(column_read(data->padding_mask, &data->batch, first + done, length, elements, error));
-        dtype_convert(DTYPE_F64, mask, data->padding_mask->dtype, elements, length);
-        for (size_t i = 0; i < length; i++)
-            labels[done + i] = mask[i] == 0 ? IGNORED_LABEL : labels[done + i];
-    }
-    return EBB_OK;
 }
 
 const char *ebb_data_sample_name(const ebb_data *data, uint64_t position)
@@ -216,9 +196,8 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
                     "a batch of %s has %llu elements, and %zu were asked for from element %llu. "
                     "Open the data with the model and the loss that use it",
                     column->array.name, (unsigned long long)held, count, (unsigned long long)first);
-    TRY(column_read(column, &data->batch, first, count, elements, error));
-    if (slot == EBB_LABELS && data->padding_mask)
-        return ignore_padding(data, first, count, elements, error);
+    TRY(data_read_padded(data, column, slot == EBB_LABELS, first, count, elements, error));
+    data_scale(data, column, first, count, elements);
     return EBB_OK;
 }
 

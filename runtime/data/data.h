@@ -5,12 +5,20 @@
 #include "io/data/catalog.h"
 #include "io/data/column.h"
 #include "io/data/sources/source.h"
+#include "io/data/table/recipe.h"
 #include "runtime/model.h"
 
 #include <ebbtrain/data.h>
 
 /* Many batch sizes divide it: 2^10 · 3^2 · 5^3. */
 #define SYNTHETIC_SAMPLES 1152000
+
+/* What the model's saved preprocessing does to an array. All zeros does nothing. */
+struct scaling {
+    VECTOR(struct feature) features; /* columns or channels, which repeat through a sample */
+    uint64_t run;                    /* elements in a row that belong to one feature */
+    bool scales_labels;              /* they are an autoencoder's copy of the samples */
+};
 
 struct ebb_data {
     struct catalog catalog;
@@ -24,10 +32,13 @@ struct ebb_data {
     const struct member *main_member; /* feeds the main input; NULL in synthetic data */
     size_t main_slot;                 /* the first input that the data itself feeds */
     int64_t vocabulary;               /* if the main input takes token ids, or else 0 */
+    struct scaling scaling;           /* of the main input */
 
     struct column *labels; /* `own_labels`, the main input, or NULL */
     struct column own_labels;
-    struct column *padding_mask; /* hides padding from labels that are the main input; or NULL */
+    struct column *padding_mask;   /* hides padding from labels that are the main input; or NULL */
+    struct column *attention_mask; /* if the data has one, of the main input's shape; or NULL */
+    struct column *positions;      /* if they are supplied, and follow that mask; or NULL */
     size_t input_count;
     struct column inputs[];
 };
@@ -37,6 +48,18 @@ ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error);
 
 /* After the inputs, sets `labels`, and `loss` if it is EBB_LOSS_AUTO. */
 ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error *error);
+
+/* After the inputs, sets `scaling`, and notes what training will change in the model's metadata. */
+ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error);
+
+/* Scales elements [first, first + count) of a batch of the column, if it is one to be scaled. */
+void data_scale(const ebb_data *data, const struct column *column, uint64_t first, size_t count,
+                void *elements);
+
+/* As column_read() on the latest batch, with the positions and labels that its padding calls for.
+ */
+ebb_status data_read_padded(ebb_data *data, struct column *column, bool as_labels, uint64_t first,
+                            size_t count, void *elements, ebb_error *error);
 
 /* Opens a member as a column's array, and checks that it is as long as those opened before. */
 ebb_status data_take(ebb_data *data, struct member *member, struct column *column,

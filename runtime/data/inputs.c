@@ -219,6 +219,9 @@ static ebb_status bind_supplied(ebb_data *data, ebb_model *model, size_t slot, e
                       ? array_of_positions(sample.rank ? sample.dims[sample.rank - 1] : 1)
                       : array_of_value(supply == SUPPLY_ONES),
                   &sample, &data->inputs[slot]);
+    if (supply == SUPPLY_POSITIONS && data->attention_mask &&
+        shape_equal(&data->inputs[slot].array.shape, &data->attention_mask->array.shape))
+        data->positions = &data->inputs[slot];
     return EBB_OK;
 }
 
@@ -282,6 +285,10 @@ ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error)
             data->main_slot = slot;
     for (size_t slot = 0; slot < data->input_count; slot++)
         TRY(bind_input(data, model, slot, needed <= 1, error));
+    int mask = model_padding_mask(&model->model);
+    if (mask >= 0 && data->inputs[mask].array.advise && data->inputs[mask].array.shape.rank == 2 &&
+        shape_equal(&data->inputs[mask].array.shape, &data->inputs[data->main_slot].array.shape))
+        data->attention_mask = &data->inputs[mask];
     for (size_t slot = 0; slot < data->input_count; slot++)
         if (!data->inputs[slot].array.read)
             TRY(bind_supplied(data, model, slot, error));
