@@ -16,6 +16,17 @@ static void add_gradient(struct sweep *sweep, const struct value *value, struct 
     *sum = *sum ? sweep->autodiff->add(sweep->graph, *sum, gradient) : gradient;
 }
 
+static void refuse_lost_gradient(struct graph *graph, const struct node *node, int index)
+{
+    const struct node *source = node->inputs[index]->producer;
+    graph_fail(
+        graph, EBB_INVALID,
+        "training needs a gradient for input %d of %s, which %s%s, and there is none. Freeze "
+        "the parameters that this input depends on",
+        index + 1, node->op->name, source ? "comes from " : "is a trained weight",
+        source ? source->name : "");
+}
+
 static void differentiate_node(struct sweep *sweep, const struct node *node)
 {
     struct value *output_gradients[MAX_OUTPUTS] = {0}, *input_gradients[MAX_INPUTS] = {0};
@@ -24,12 +35,18 @@ static void differentiate_node(struct sweep *sweep, const struct node *node)
         output_gradients[i] = sweep->gradients[node->outputs[i]->index];
         reached |= output_gradients[i] != NULL;
     }
-    if (!reached || !node->op->gradient)
+    if (!reached)
         return;
-    node->op->gradient(sweep->graph, node, output_gradients, input_gradients);
-    for (int i = 0; i < node->input_count && !graph_failed(sweep->graph); i++)
-        if (input_gradients[i] && node->inputs[i]->needs_gradient)
+    if (node->op->gradient)
+        node->op->gradient(sweep->graph, node, output_gradients, input_gradients);
+    for (int i = 0; i < node->input_count && !graph_failed(sweep->graph); i++) {
+        if (!node_input_needs_gradient(node, i))
+            continue;
+        if (input_gradients[i])
             add_gradient(sweep, node->inputs[i], input_gradients[i]);
+        else
+            refuse_lost_gradient(sweep->graph, node, i);
+    }
 }
 
 static void finish_if_weight(struct sweep *sweep, struct value *value)

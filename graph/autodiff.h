@@ -17,7 +17,10 @@ struct autodiff {
     void *context;
 };
 
-/* Propagates `gradient`, of `value`, back through every node that the graph has now. */
+/*
+ * Propagates `gradient`, of `value`, back through every node that the graph has now. An input that
+ * needs a gradient and gets none fails the graph.
+ */
 void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
                          const struct autodiff *autodiff);
 

@@ -148,11 +148,11 @@ static void keep(struct graph *graph, const struct node *draft)
     }
     bool flows = false;
     for (int i = 0; i < node->input_count; i++)
-        flows |= node->inputs[i] && node->inputs[i]->needs_gradient;
+        flows |= node_input_needs_gradient(node, i);
     for (int i = 0; i < node->output_count; i++) {
         struct value *output = node->outputs[i];
         output->producer = node;
-        output->needs_gradient = flows && node->op->gradient && output->dtype == DTYPE_F32;
+        output->needs_gradient = flows && dtype_is_float(output->dtype);
     }
 }
 

@@ -63,6 +63,13 @@ struct node {
     const struct node_chunk *chunk;
 };
 
+/* Whether the node owes that input a gradient, once its own result has one. */
+static inline bool node_input_needs_gradient(const struct node *node, int index)
+{
+    return node->inputs[index] && node->inputs[index]->needs_gradient &&
+           !(node->op->inputs_without_gradient >> index & 1);
+}
+
 /* All zeros is an empty graph. It must not move once it has failed. */
 struct graph {
     struct region region;

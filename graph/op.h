@@ -110,6 +110,9 @@ struct step_context {
     struct links *links; /* to the other boards, or NULL */
     /* If not NULL, in place of `update`: how many each of the model's tensors has had so far. */
     const uint64_t *updates_done;
+    /* Factors on the loss's gradient, and on the sum of an update's gradients. 0 stands for 1. */
+    double batch_factor, update_factor;
+    bool repeats_one_sample; /* to fill the batch, whose statistics then say nothing */
 };
 
 /*
@@ -142,11 +145,18 @@ struct op_def {
 
     /*
      * Adds nodes and computes nothing. Sets input_gradients[i], of that input's shape, for inputs
-     * that have `needs_gradient`; one left NULL gets none. An output's gradient is NULL if the loss
-     * does not depend on it, but one at least is not. Without this function no gradient passes.
+     * that have `needs_gradient`. One that is left NULL fails the graph, as does the lack of this
+     * function. An output's gradient is NULL if the loss does not depend on it, but one at least is
+     * not.
      */
     void (*gradient)(struct graph *graph, const struct node *node,
                      struct value *const *output_gradients, struct value **input_gradients);
+
+    /*
+     * Bit i excuses float input i from that: the true gradient is zero, as Floor's is, or it
+     * arrives another way, as a norm's gradient includes that of its statistics.
+     */
+    unsigned inputs_without_gradient;
 
     /* `nest` arrives zeroed. Without this function the operator is never sliced. */
     void (*loops)(const struct node *node, struct loop_nest *nest);

@@ -150,15 +150,15 @@ static double map_flops(const struct kernel_call *call)
     return (double)shape_elements(&call->outputs[0].shape);
 }
 
-/* For the functions that pass no gradient, and for derivatives. */
-static const struct op_def op_map_forward = {
-    .name = "Elementwise",
-    .attribute_bytes = sizeof(struct map),
-    .infer = map_infer,
-    .loops = loops_elementwise,
-    .flops = map_flops,
-    .run = map_run,
-};
+#define MAP_KERNEL                                                                                 \
+    .name = "Elementwise", .attribute_bytes = sizeof(struct map), .infer = map_infer,              \
+    .loops = loops_elementwise, .flops = map_flops, .run = map_run
+
+/* For the functions that give no floats, and for derivatives. */
+static const struct op_def op_map_forward = {MAP_KERNEL};
+
+/* For those that are level between their steps. */
+static const struct op_def op_map_in_steps = {MAP_KERNEL, .inputs_without_gradient = 1};
 
 static void map_gradient(struct graph *graph, const struct node *node,
                          struct value *const *output_gradients, struct value **input_gradients)
@@ -178,22 +178,17 @@ static void map_gradient(struct graph *graph, const struct node *node,
                                                    &node->inputs[i]->shape);
 }
 
-static const struct op_def op_map = {
-    .name = "Elementwise",
-    .attribute_bytes = sizeof(struct map),
-    .infer = map_infer,
-    .gradient = map_gradient,
-    .loops = loops_elementwise,
-    .flops = map_flops,
-    .run = map_run,
-};
+static const struct op_def op_map = {MAP_KERNEL, .gradient = map_gradient};
 
 static struct value *make_map(struct graph *graph, struct map map, struct value *const *operands,
                               int count)
 {
     const struct function_row *row = &function_rows[map.function];
     bool passes_gradient = !map.backward && (row->backward || row->gradient);
-    return graph_add(graph, passes_gradient ? &op_map : &op_map_forward, &map, operands, count);
+    const struct op_def *op = passes_gradient    ? &op_map
+                              : row->is_in_steps ? &op_map_in_steps
+                                                 : &op_map_forward;
+    return graph_add(graph, op, &map, operands, count);
 }
 
 struct value *make_unary(struct graph *graph, enum function function, struct value *x)

@@ -20,6 +20,7 @@ struct function_row {
     const char *name;
     const pool_job *on_floats, *on_integers, *on_bools; /* NULL where it is not defined */
     bool gives_bool;
+    bool is_in_steps; /* as Floor is, so that its derivative is zero */
 
     /* With one operand: a kernel for dx from dy and one saved tensor, which is x or else y. */
     const pool_job *backward;

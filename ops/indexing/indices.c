@@ -1,4 +1,5 @@
 /* Checks on indices, and the operators that turn them into flat positions or one-hot rows. */
+#include "ops/basic/basic.h"
 #include "ops/indexing/indexing.h"
 #include "ops/rows.h"
 
@@ -157,10 +158,25 @@ static ebb_status one_hot_run(const struct kernel_call *call, ebb_error *error)
     return EBB_OK;
 }
 
+static void one_hot_gradient(struct graph *graph, const struct node *node, struct value *const *dy,
+                             struct value **dx)
+{
+    struct value *sums[2];
+    for (int i = 0; i < 2; i++) {
+        struct value *alone =
+            graph_constant(graph, DTYPE_F32, &SHAPE(2), (float[]){i == 0, i == 1});
+        struct value *places =
+            graph_add(graph, node->op, node->attributes, INPUTS(node->inputs[0], alone));
+        sums[i] = make_sum_to_shape(graph, make_multiply(graph, dy[0], places), &SHAPE(1));
+    }
+    dx[1] = make_reshape(graph, make_concat(graph, sums, 2, 0), &node->inputs[1]->shape);
+}
+
 static const struct op_def op_one_hot = {
     .name = "OneHot",
     .attribute_bytes = sizeof(struct one_hot_attributes),
     .infer = one_hot_infer,
+    .gradient = one_hot_gradient,
     .loops = one_hot_loops,
     .run = one_hot_run,
 };

@@ -90,24 +90,62 @@ static ebb_status scatter_run(const struct kernel_call *call, ebb_error *error)
     return EBB_OK;
 }
 
+static struct value *filled_like(struct graph *graph, const struct value *like, float number)
+{
+    return make_broadcast(graph, graph_scalar(graph, number), &like->shape);
+}
+
+/* 1 where they are equal, and 0 elsewhere. */
+static struct value *matches(struct graph *graph, struct value *a, struct value *b)
+{
+    return make_cast(graph, make_binary(graph, FN_EQUAL, a, b), DTYPE_F32);
+}
+
+/* Equal extremes share the gradient. */
+static void extreme_gradient(struct graph *graph, const struct node *node, struct value *dy,
+                             struct value **dx)
+{
+    struct value *indices = node->inputs[1], *y = node->outputs[0];
+    struct value *stayed = matches(graph, node->inputs[0], y);
+    struct value *won = matches(graph, node->inputs[2], make_gather(graph, y, indices, 0));
+    struct value *share =
+        make_divide(graph, dy, make_scatter(graph, stayed, indices, won, SCATTER_ADD));
+    dx[0] = make_multiply(graph, stayed, share);
+    dx[2] = make_multiply(graph, won, make_gather(graph, share, indices, 0));
+}
+
+/* An update's slope is the product of the other factors. Zeros are counted, and not divided by. */
+static void product_gradient(struct graph *graph, const struct node *node, struct value *dy,
+                             struct value **dx)
+{
+    struct value *table = node->inputs[0], *indices = node->inputs[1], *updates = node->inputs[2];
+    dx[0] = make_scatter(graph, dy, indices, updates, SCATTER_MULTIPLY);
+    struct value *is_zero = matches(graph, updates, graph_scalar(graph, 0));
+    struct value *factors = make_add(graph, updates, is_zero);
+    struct value *zeros =
+        make_scatter(graph, filled_like(graph, table, 0), indices, is_zero, SCATTER_ADD);
+    struct value *all =
+        make_scatter(graph, make_multiply(graph, dy, table), indices, factors, SCATTER_MULTIPLY);
+    struct value *others = make_divide(graph, make_gather(graph, all, indices, 0), factors);
+    dx[2] = make_multiply(graph, others,
+                          matches(graph, make_gather(graph, zeros, indices, 0), is_zero));
+}
+
 static void scatter_gradient(struct graph *graph, const struct node *node, struct value *const *dy,
                              struct value **dx)
 {
     struct value *indices = node->inputs[1], *updates = node->inputs[2];
-    if (mode_of(node) != SCATTER_REPLACE && mode_of(node) != SCATTER_ADD) {
-        graph_fail(graph, EBB_INVALID,
-                   "a scatter that reduces by mul, max or min has no gradient. Freeze the "
-                   "parameters that come before it");
+    enum scatter_mode mode = mode_of(node);
+    if (mode != SCATTER_REPLACE && mode != SCATTER_ADD) {
+        (mode == SCATTER_MULTIPLY ? product_gradient : extreme_gradient)(graph, node, dy[0], dx);
         return;
     }
     if (updates->needs_gradient)
         dx[2] = make_gather(graph, dy[0], indices, 0);
-    if (node->inputs[0]->needs_gradient && mode_of(node) == SCATTER_ADD) {
-        dx[0] = dy[0];
-    } else if (node->inputs[0]->needs_gradient) {
-        struct value *zeros = make_broadcast(graph, graph_scalar(graph, 0), &updates->shape);
-        dx[0] = make_scatter(graph, dy[0], indices, zeros, SCATTER_REPLACE);
-    }
+    if (node->inputs[0]->needs_gradient)
+        dx[0] = mode == SCATTER_ADD ? dy[0]
+                                    : make_scatter(graph, dy[0], indices,
+                                                   filled_like(graph, updates, 0), SCATTER_REPLACE);
 }
 
 static const struct op_def op_scatter = {

@@ -3,6 +3,7 @@
  * which is exact over the whole batch however that is sliced, and then an elementwise pass. The
  * backward passes read x and not y: they recompute where the clamp cut.
  */
+#include "ops/basic/basic.h"
 #include "ops/nn/epilogue.h"
 #include "ops/nn/nn.h"
 #include "ops/rows.h"
@@ -202,7 +203,9 @@ static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
     .infer = sums_infer, .loops = norm_loops, .scratch_bytes = sums_scratch_bytes,                 \
     .run = sums_run, .sums = always_sums
 
-static const struct op_def op_sums = {.name = "BatchNormSums", SUMS_KERNEL};
+/* The norm's own gradient includes that of the batch's statistics. */
+static const struct op_def op_sums = {
+    .name = "BatchNormSums", SUMS_KERNEL, .inputs_without_gradient = 1};
 static const struct op_def op_gradient_sums = {.name = "BatchNormGradientSums",
                                                .attribute_bytes = sizeof(struct norm_attributes),
                                                SUMS_KERNEL};
@@ -333,6 +336,19 @@ static ebb_status norm_infer(struct node *node, ebb_error *error)
     return epilogue_check(node, error);
 }
 
+/* For a given mean and variance that are computed or trained, from those of the bias and scale. */
+static void statistic_gradients(struct graph *graph, struct value *const *inputs, float epsilon,
+                                struct value **input_gradients)
+{
+    struct value *variance = make_add(graph, inputs[INPUT_VARIANCE], graph_scalar(graph, epsilon));
+    struct value *negated = make_scale(graph, inputs[INPUT_SCALE], -1);
+    struct value *of_mean = make_multiply(graph, negated, inputs[INPUT_BIAS_GRADIENT]);
+    struct value *of_variance = make_multiply(graph, negated, inputs[INPUT_SCALE_GRADIENT]);
+    input_gradients[INPUT_MEAN] = make_divide(graph, of_mean, make_unary(graph, FN_SQRT, variance));
+    input_gradients[INPUT_VARIANCE] =
+        make_divide(graph, of_variance, make_scale(graph, variance, 2));
+}
+
 static void norm_gradient(struct graph *graph, const struct node *node,
                           struct value *const *output_gradients, struct value **input_gradients)
 {
@@ -348,8 +364,10 @@ static void norm_gradient(struct graph *graph, const struct node *node,
             input_gradients[INPUT_RESIDUAL] = inputs[INPUT_DY];
     }
     bool needs_dx = inputs[INPUT_X]->needs_gradient;
+    bool moves_statistics =
+        inputs[INPUT_MEAN]->needs_gradient || inputs[INPUT_VARIANCE]->needs_gradient;
     if (inputs[INPUT_SCALE]->needs_gradient || inputs[INPUT_BIAS]->needs_gradient ||
-        (needs_dx && norm.of_batch)) {
+        moves_statistics || (needs_dx && norm.of_batch)) {
         struct value *sums = graph_add(graph, &op_gradient_sums, &norm, inputs, INPUT_VARIANCE + 1);
         graph_add_node(graph, &op_parameter_gradients, &norm.epsilon,
                        INPUTS(sums, inputs[INPUT_VARIANCE]), &inputs[INPUT_SCALE_GRADIENT], 2);
@@ -361,6 +379,8 @@ static void norm_gradient(struct graph *graph, const struct node *node,
         input_gradients[INPUT_SCALE] = inputs[INPUT_SCALE_GRADIENT];
     if (inputs[INPUT_BIAS]->needs_gradient)
         input_gradients[INPUT_BIAS] = inputs[INPUT_BIAS_GRADIENT];
+    if (moves_statistics)
+        statistic_gradients(graph, inputs, norm.epsilon, input_gradients);
 }
 
 SIMD_INLINE void normalize_row(const struct pass *pass, int64_t at, bool has_residual)

@@ -140,6 +140,7 @@ static const struct op_def op_sums = {
     .loops = loop_over_pixels,
     .scratch_bytes = sums_scratch,
     .run = sums_run,
+    .inputs_without_gradient = 3, /* the norm's own gradient includes that of its statistics */
 };
 
 /* ---- The affine pass: result = (x - mean) * slope + shift, plus w * gain if there is a w ---- */

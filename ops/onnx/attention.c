@@ -93,25 +93,45 @@ static struct value *apply_mask(struct graph *graph, struct value *mask, struct 
     return make_add(graph, scores, mask);
 }
 
+/* Each query's place among the keys. Queries follow any past keys, or end with the counted ones. */
+static struct value *query_places(struct lowering *lowering, struct value *counts, int64_t queries)
+{
+    struct graph *graph = lowering->graph;
+    const struct value *past = input_plain(lowering, PAST_KEYS);
+    struct value *first =
+        counts && !past ? make_subtract(graph, counts, make_integer(graph, DTYPE_I64, queries))
+                        : make_integer(graph, DTYPE_I64, past ? past->shape.dims[2] : 0);
+    return make_add(graph, make_indices(graph, 2, 0, queries), first);
+}
+
+/* Keeps the scores where `later` is at most `reach` past `earlier`. A negative reach has no end. */
+static struct value *keep_within(struct graph *graph, struct value *earlier, struct value *later,
+                                 int64_t reach, struct value *scores)
+{
+    if (reach < 0)
+        return scores;
+    if (reach > 0)
+        earlier =
+            make_add(graph, earlier, make_integer(graph, DTYPE_I64, MIN(reach, MAX_ELEMENTS)));
+    return keep_where(graph, make_binary(graph, FN_LESS_OR_EQUAL, later, earlier), scores);
+}
+
 static struct value *masked_scores(struct lowering *lowering, struct value *scores)
 {
     struct graph *graph = lowering->graph;
-    struct value *mask = input_plain(lowering, MASK), *past = input_plain(lowering, PAST_KEYS);
-    struct value *counts = input_plain(lowering, KEY_COUNTS);
+    struct value *mask = input_plain(lowering, MASK), *counts = input_plain(lowering, KEY_COUNTS);
     struct value *key = make_indices(graph, 2, 1, scores->shape.dims[3]);
     if (mask)
         scores = apply_mask(graph, mask, scores);
-    if (attribute_int(lowering, "is_causal", 0)) {
-        struct value *query = make_indices(graph, 2, 0, scores->shape.dims[2]);
-        query =
-            make_add(graph, query, make_integer(graph, DTYPE_I64, past ? past->shape.dims[2] : 0));
-        scores = keep_where(graph, make_binary(graph, FN_LESS_OR_EQUAL, key, query), scores);
-    }
-    if (counts) {
+    if (counts)
         counts = make_reshape(graph, counts, &SHAPE(scores->shape.dims[0], 1, 1, 1));
-        scores = keep_where(graph, make_binary(graph, FN_LESS, key, counts), scores);
-    }
-    return scores;
+    struct value *query = query_places(lowering, counts, scores->shape.dims[2]);
+    int64_t ahead = attribute_int(lowering, "right_window_size", -1);
+    scores =
+        keep_within(graph, query, key, attribute_int(lowering, "is_causal", 0) ? 0 : ahead, scores);
+    scores =
+        keep_within(graph, key, query, attribute_int(lowering, "left_window_size", -1), scores);
+    return counts ? keep_where(graph, make_binary(graph, FN_LESS, key, counts), scores) : scores;
 }
 
 void lower_attention(struct lowering *lowering)
@@ -125,22 +145,23 @@ void lower_attention(struct lowering *lowering)
     float cap = attribute_float(lowering, "softcap", 0);
 
     struct value *raw = multiply_heads(graph, make_scale(graph, queries, scale), keys, true);
-    struct value *scores = raw;
+    struct value *capped = raw;
     /* Before the masks, since capping minus infinity would undo them. */
-    if (cap > 0)
-        scores =
+    if (cap != 0)
+        capped =
             make_scale(graph, make_unary(graph, FN_TANH, make_scale(graph, raw, 1 / cap)), cap);
-    scores = masked_scores(lowering, scores);
+    struct value *scores = masked_scores(lowering, capped);
     struct value *weights = make_softmax(graph, scores);
     heads = (struct lowered){multiply_heads(graph, weights, values, false), {0, 1, 2, 3}};
     if (graph_failed(graph))
         return;
     output_heads(lowering, &heads);
-    if (output_is_named(lowering, 3)) {
-        struct value *stages[] = {raw, masked_scores(lowering, raw), scores, weights};
-        int64_t stage = attribute_int(lowering, "qk_matmul_output_mode", 0);
-        output_plain(lowering, 3, stages[stage > 0 && stage <= 3 ? stage : 0]);
-    }
+    struct value *stages[] = {raw, capped, scores, weights};
+    int64_t stage = attribute_int(lowering, "qk_matmul_output_mode", 0);
+    if (stage < 0 || stage >= (int64_t)COUNT_OF(stages))
+        graph_fail(graph, EBB_INVALID, "qk_matmul_output_mode must be from 0 to 3");
+    else
+        output_plain(lowering, 3, stages[stage]);
 }
 
 /* ---- Rotary embeddings ---- */

@@ -153,14 +153,17 @@ static void lower_one_hot(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_indexing_ops[] = {
-    {"Gather", lower_gather, 2},
-    {"GatherElements", lower_flat_gather, 2, BY_ELEMENT},
-    {"GatherND", lower_flat_gather, 2, BY_COORDINATES},
-    {"Scatter", lower_scatter, 3, BY_ELEMENT},
-    {"ScatterElements", lower_scatter, 3, BY_ELEMENT},
-    {"ScatterND", lower_scatter, 3, BY_COORDINATES},
-    {"OneHot", lower_one_hot, 3},
-    {"Resize", lower_resize, 1, 0},
-    {"Upsample", lower_resize, 1, 1},
+    {"Gather", lower_gather, 2, .attributes = "axis"},
+    {"GatherElements", lower_flat_gather, 2, BY_ELEMENT, .attributes = "axis"},
+    {"GatherND", lower_flat_gather, 2, BY_COORDINATES, .attributes = "batch_dims>=12"},
+    {"Scatter", lower_scatter, 3, BY_ELEMENT, .attributes = "axis"},
+    {"ScatterElements", lower_scatter, 3, BY_ELEMENT, .attributes = "axis reduction>=16"},
+    {"ScatterND", lower_scatter, 3, BY_COORDINATES, .attributes = "reduction>=16"},
+    {"OneHot", lower_one_hot, 3, .attributes = "axis"},
+    {"Resize", lower_resize, 1, 0, .optional_inputs = 3,
+     .attributes = "antialias>=18 axes>=18 coordinate_transformation_mode>=11 cubic_coeff_a>=11 "
+                   "exclude_outside>=11 extrapolation_value>=11 keep_aspect_ratio_policy>=18 mode "
+                   "nearest_mode>=11"},
+    {"Upsample", lower_resize, 1, 1, .optional_inputs = 1, .attributes = "mode scales<9"},
     {0},
 };

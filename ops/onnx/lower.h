@@ -5,6 +5,9 @@
 #include "graph/graph.h"
 #include "graph/model.h"
 
+/* The rows of the operators' tables know what every opset up to this one changed. */
+#define NEWEST_OPSET 29
+
 struct boundary;
 struct lowering_end;
 
@@ -46,6 +49,7 @@ struct lower_request {
     /* With these it lowers one segment, and sets the outputs only if it does not stop. */
     const struct boundary *entry;
     struct lowering_end *end;
+    const struct model_node **lone_norm; /* if not NULL: set to one that sees one value a channel */
 };
 
 /* Lowers what the first `output_count` outputs need. Lists every unsupported node in one message.
@@ -60,6 +64,16 @@ struct value *lowered_in_order(struct graph *graph, const struct lowered *tensor
 struct shape lowered_shape(const struct lowered *tensor);
 
 bool lower_supports(const char *op_type);
+
+/* Fails, and lists the right names, unless a supported operator has that attribute. */
+ebb_status lower_check_attribute_name(const char *op_type, int opset, const char *name,
+                                      size_t length, ebb_error *error);
+
+/*
+ * Fails if a training-mode BatchNorm would see one value a channel in every full batch. Where only
+ * some steps give it so few, as a short last batch may, it uses its running statistics in those.
+ */
+ebb_status lower_check_batch_norms(const struct model *model, int64_t batch, ebb_error *error);
 
 /* Sets `is_refused` of each node, for a lowering of the first output. */
 ebb_status lower_mark_refused(struct model *model, ebb_error *error);

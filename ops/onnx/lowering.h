@@ -21,13 +21,23 @@ struct lowering {
     int64_t batch;  /* as requested */
 };
 
-/* The driver checks that the first `required_inputs` are there, and that there is an output. */
+#define ANY_NUMBER MAX_NODE_OPERANDS
+
+/* The driver refuses a node that lacks a required input or an output, or has more than its row. */
 struct onnx_op {
     const char *op_type;
     void (*lower)(struct lowering *lowering);
     int required_inputs;
     int variant; /* for a function that serves several operators */
     bool has_optional_first_output;
+    int optional_inputs;  /* after the required ones */
+    int optional_outputs; /* after the first */
+    int first_opset;      /* if the operator meant something else before it */
+    /*
+     * Those that `lower` follows, or that change nothing here, separated by spaces. "mode>=11" came
+     * with opset 11, and "axes<13" went with opset 13, where it became an input.
+     */
+    const char *attributes;
 };
 
 /* Each family's table ends with a row of zeros, and is listed in registry.c. */
@@ -38,6 +48,10 @@ extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_s
 
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);
+
+/* Fails for an attribute, an input or an output that the row does not have. */
+ebb_status schema_check_node(const struct onnx_op *op, const struct model_node *node, int opset,
+                             ebb_error *error);
 
 /* Zeroed, and freed when the model is lowered. NULL, after failing the graph, if memory ran out. */
 void *lowering_scratch(struct lowering *lowering, size_t count, size_t item_bytes);
@@ -77,6 +91,9 @@ void output_channels_last(struct lowering *lowering, size_t index, struct value 
  */
 void blend_into_statistic(struct lowering *lowering, size_t input, size_t output,
                           const struct blend *blend);
+
+/* The current node is a training-mode BatchNorm that has too few values to take statistics of. */
+void note_lone_value(struct lowering *lowering);
 
 /* ---- Working in the order that tensors are held in ---- */
 

@@ -157,7 +157,7 @@ static void lower_gemm(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_matmul_ops[] = {
-    {"Gemm", lower_gemm, 2},
+    {"Gemm", lower_gemm, 2, .optional_inputs = 1, .attributes = "alpha beta transA transB"},
     {"MatMul", lower_matmul, 2},
     {0},
 };

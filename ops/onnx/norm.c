@@ -16,11 +16,11 @@
 
 static bool dropout_is_on(struct lowering *lowering)
 {
-    if (!lowering->training || lowering->model->opset < 12)
-        return lowering->training;
+    if (!lowering->training)
+        return false;
     struct value *mode = input_plain(lowering, 2);
     if (!mode)
-        return false;
+        return lowering->model->opset < 12;
     mode = make_cast(lowering->graph, mode, DTYPE_I64);
     if (mode->kind != VALUE_CONSTANT || shape_elements(&mode->shape) != 1) {
         graph_fail(lowering->graph, EBB_INVALID, "training_mode must be one constant");
@@ -242,6 +242,18 @@ static void lower_local_response_norm(struct lowering *lowering)
 
 /* ---- Over the batch ---- */
 
+/* The batch's mean (0) or variance (1), in operators that pass on a gradient of their own. */
+static struct value *spelled_out_statistic(struct graph *graph, struct value *x, size_t i)
+{
+    int last = x->shape.rank - 1;
+    struct value *statistic = make_mean(graph, x, (1u << last) - 1);
+    if (i == 1)
+        statistic =
+            make_mean(graph, make_unary(graph, FN_SQUARE, make_subtract(graph, x, statistic)),
+                      (1u << last) - 1);
+    return make_reshape(graph, statistic, &SHAPE(x->shape.dims[last]));
+}
+
 /* Input 3 + i is a running statistic, and output 1 + i its next value. */
 static void pass_on_statistic(struct lowering *lowering, size_t i, struct value *of_batch,
                               float correction)
@@ -254,8 +266,11 @@ static void pass_on_statistic(struct lowering *lowering, size_t i, struct value 
                    format_shape(&of_batch->shape).text);
     float momentum = attribute_float(lowering, "momentum", 0.9F);
     struct blend blend = {of_batch, momentum, 1 - momentum};
-    if (output_is_needed(lowering, 1 + i))
-        output_plain(lowering, 1 + i, make_blended(graph, old, blend));
+    if (output_is_needed(lowering, 1 + i) && !graph_failed(graph)) {
+        struct blend visible = blend;
+        visible.value = spelled_out_statistic(graph, input_channels_last(lowering, 0), i);
+        output_plain(lowering, 1 + i, make_blended(graph, old, visible));
+    }
     blend.share *= correction;
     blend_into_statistic(lowering, 3 + i, 1 + i, &blend);
 }
@@ -271,7 +286,14 @@ static void lower_batch_norm(struct lowering *lowering)
     bool exported_training = lowering->model->opset >= 14
                                  ? attribute_int(lowering, "training_mode", 0) != 0
                                  : lowering->node->output_count > 1;
-    if (!exported_training || !lowering->training || lowering->model->norms_frozen) {
+    if (!attribute_int(lowering, "spatial", 1) && x->shape.rank > 2)
+        graph_fail(lowering->graph, EBB_INVALID, "spatial=0 is not supported");
+    bool uses_batch = exported_training && lowering->training && !lowering->model->norms_frozen;
+    double rows = (double)shape_product(&x->shape, 0, x->shape.rank - 1);
+    if (uses_batch && rows == 1 && x->shape.rank > 1)
+        note_lone_value(lowering);
+    /* One value would come out as the bias whatever it was, and has no variance to remember. */
+    if (!uses_batch || rows < 2) {
         output_channels_last(lowering, 0, make_frozen_batch_norm(lowering->graph, x, &norm));
         output_plain(lowering, 1, norm.mean);
         output_plain(lowering, 2, norm.variance);
@@ -280,23 +302,29 @@ static void lower_batch_norm(struct lowering *lowering)
     output_channels_last(lowering, 0, make_training_batch_norm(lowering->graph, x, &norm));
 
     /* The stored variance is the unbiased one, as in PyTorch. ONNX's output is the biased one. */
-    double rows = (double)shape_product(&x->shape, 0, x->shape.rank - 1);
     pass_on_statistic(lowering, 0, norm.mean, 1);
-    pass_on_statistic(lowering, 1, norm.variance, (float)(rows / fmax(rows - 1, 1)));
+    pass_on_statistic(lowering, 1, norm.variance, (float)(rows / (rows - 1)));
 }
 
 const struct onnx_op onnx_norm_ops[] = {
-    {"BatchNormalization", lower_batch_norm, 5},
-    {"Dropout", lower_dropout, 1},
-    {"Softmax", lower_softmax, 1, 0},
-    {"LogSoftmax", lower_softmax, 1, 1},
-    {"RMSNormalization", lower_layer_norm, 2, 0},
-    {"LayerNormalization", lower_layer_norm, 2, 1},
-    {"LpNormalization", lower_lp_norm, 1},
-    {"InstanceNormalization", lower_group_norm, 3, 0},
-    {"GroupNormalization", lower_group_norm, 3, 1},
-    {"LRN", lower_local_response_norm, 1},
-    {"Attention", lower_attention, 3},
-    {"RotaryEmbedding", lower_rotary_embedding, 3},
+    {"BatchNormalization", lower_batch_norm, 5, .optional_outputs = 4,
+     .attributes = "epsilon momentum spatial<9 training_mode>=14"},
+    {"Dropout", lower_dropout, 1, .optional_inputs = 2, .optional_outputs = 1,
+     .attributes = "ratio<12 seed>=12"},
+    {"Softmax", lower_softmax, 1, 0, .attributes = "axis"},
+    {"LogSoftmax", lower_softmax, 1, 1, .attributes = "axis"},
+    {"RMSNormalization", lower_layer_norm, 2, 0, .attributes = "axis epsilon stash_type"},
+    {"LayerNormalization", lower_layer_norm, 2, 1, .optional_inputs = 1, .optional_outputs = 2,
+     .attributes = "axis epsilon stash_type"},
+    {"LpNormalization", lower_lp_norm, 1, .attributes = "axis p"},
+    {"InstanceNormalization", lower_group_norm, 3, 0, .attributes = "epsilon"},
+    {"GroupNormalization", lower_group_norm, 3, 1,
+     .attributes = "epsilon num_groups stash_type>=21"},
+    {"LRN", lower_local_response_norm, 1, .attributes = "alpha beta bias size"},
+    {"Attention", lower_attention, 3, .optional_inputs = 4, .optional_outputs = 3,
+     .attributes = "is_causal kv_num_heads left_window_size>=25 q_num_heads qk_matmul_output_mode "
+                   "right_window_size>=25 scale softcap softmax_precision"},
+    {"RotaryEmbedding", lower_rotary_embedding, 3, .optional_inputs = 1,
+     .attributes = "interleaved num_heads rotary_embedding_dim"},
     {0},
 };

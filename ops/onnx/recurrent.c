@@ -171,6 +171,9 @@ static void lower_recurrent(struct lowering *lowering)
     };
     if (!is_reversed && layer.directions == 1 && strcmp(direction, "forward") != 0)
         graph_fail(lowering->graph, EBB_INVALID, "there is no direction %s", direction);
+    if (attribute_int(lowering, "hidden_size", layer.units) != layer.units)
+        graph_fail(lowering->graph, EBB_INVALID, "hidden_size is not the %lld of its weights",
+                   (long long)layer.units);
     layer.x = input_batch_first(lowering, &layer, X);
     layer.samples = layer.x->shape.dims[0];
     for (int i = 0; i < cell_states(layer.cell); i++)
@@ -184,8 +187,14 @@ static void lower_recurrent(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_recurrent_ops[] = {
-    {"RNN", lower_recurrent, 3, CELL_TANH, true},
-    {"LSTM", lower_recurrent, 3, CELL_LSTM, true},
-    {"GRU", lower_recurrent, 3, CELL_GRU, true},
+    {"RNN", lower_recurrent, 3, CELL_TANH, true, .optional_inputs = 3, .optional_outputs = 1,
+     .attributes =
+         "activation_alpha activation_beta activations clip direction hidden_size layout>=14"},
+    {"LSTM", lower_recurrent, 3, CELL_LSTM, true, .optional_inputs = 5, .optional_outputs = 2,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
+                   "input_forget layout>=14"},
+    {"GRU", lower_recurrent, 3, CELL_GRU, true, .optional_inputs = 3, .optional_outputs = 1,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size "
+                   "layout>=14 linear_before_reset"},
     {0},
 };

@@ -175,7 +175,7 @@ static struct resampling resampling_of(const struct resize *resize, const struct
     case ALIGN_CORNERS:
     case CROP_AND_RESIZE:
         how.numerator = (axis->end - axis->start) * last;
-        how.denominator = axis->to > 1 ? unrounded - 1 : 1;
+        how.denominator = axis->to > 1 ? (double)(axis->to - 1) : 1;
         how.after = axis->start * last;
         if (resize->coordinates == CROP_AND_RESIZE && axis->to == 1)
             how.after += how.numerator / 2;

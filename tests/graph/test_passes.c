@@ -72,6 +72,40 @@ static void a_weight_finishes_once_after_its_last_reader(void)
     graph_free(&graph);
 }
 
+static void forgetful_gradient(struct graph *graph, const struct node *node,
+                               struct value *const *dy, struct value **dx)
+{
+    (void)graph, (void)node;
+    dx[0] = dy[0];
+}
+
+/* Of op(weight, -weight), with names for its nodes. */
+static ebb_status differentiate_through(const struct op_def *op)
+{
+    struct graph graph = {.current_name = "the negation"};
+    struct value *weight = graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(1), true);
+    struct value *negated = make_unary(&graph, FN_NEGATE, weight);
+    graph.current_name = "the layer";
+    struct value *y = graph_add(&graph, op, NULL, INPUTS(weight, negated));
+    graph_differentiate(&graph, y, graph_constant(&graph, DTYPE_F32, &SHAPE(1), &(float){1}),
+                        &(struct autodiff){make_add, note_finished, &(struct finishing){0}});
+    ebb_status status = graph_status(&graph, &test_error);
+    graph_free(&graph);
+    return status;
+}
+
+static void a_gradient_is_given_or_excused(void)
+{
+    struct op_def op = {"Odd", .infer = infer_like_input};
+    CHECK_FAILS(differentiate_through(&op), EBB_INVALID,
+                "the layer: training needs a gradient for input 1 of Odd, which is a trained");
+    op.gradient = forgetful_gradient;
+    CHECK_FAILS(differentiate_through(&op), EBB_INVALID,
+                "input 2 of Odd, which comes from the negation");
+    op.inputs_without_gradient = 1 << 1;
+    REQUIRE_OK(differentiate_through(&op));
+}
+
 static void add_chain(struct graph *graph)
 {
     struct value *x = make_receive(graph, 0, DTYPE_F32, &SHAPE(8, 16, 16), false);
@@ -113,5 +147,5 @@ static void slicing_stops_at_its_heap_limit(void)
 }
 
 TEST_MAIN(TEST(constants_fold_and_dead_nodes_go), TEST(the_first_failure_sticks_and_names_its_node),
-          TEST(a_weight_finishes_once_after_its_last_reader),
+          TEST(a_weight_finishes_once_after_its_last_reader), TEST(a_gradient_is_given_or_excused),
           TEST(slices_go_through_a_chain_one_by_one), TEST(slicing_stops_at_its_heap_limit))

@@ -149,7 +149,7 @@ static void a_malformed_node_is_named_with_its_fault(void)
         {"y Add x", "node 'y' (Add): input 2 is missing"},
         {"y Sum x _ x", "input 2 is missing"},
         {"y Add x [1.,2.]", "do not broadcast"},
-        {"y Add x x axis=1", "opset 6"},
+        {"y Add x x axis=1", "Add has no attribute 'axis'"},
         {"y Reshape x [5,-1]", "cannot reshape [2, 3, 4] to [5, ?]"},
         {"y Reshape x [-1,-1]", "cannot reshape"},
         {"y Reshape x [5,5]", "cannot reshape"},

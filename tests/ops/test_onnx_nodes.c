@@ -28,12 +28,15 @@ static bool is_random(const char *name)
 }
 
 /*
- * ONNX 1.17 divides a last, partial window by its whole size, though `pads` gives it no padding to
- * count. ONNX 1.18 corrected the data, to what ONNX Runtime and PyTorch compute.
+ * Later releases of ONNX corrected these, to what ONNX Runtime and PyTorch compute. The pool
+ * divides a last, partial window by its whole size, though `pads` gives it no padding to count. The
+ * two Resizes align a corner with the end of a length that is not rounded, and so with no element.
  */
 static bool has_wrong_data(const char *name)
 {
-    return strstr(name, "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True");
+    return strstr(name,
+                  "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True") ||
+           (strstr(name, "resize_downsample_scales") && strstr(name, "align_corners"));
 }
 
 /* Reads a file of one TensorProto, in the type that it is computed in. */
@@ -235,7 +238,15 @@ static void check_output(const char *text, const double *wanted, size_t count)
     model_free(&model);
 }
 
-/* In place of the case whose data is wrong. With `pads`, a tap in the padding counts as a 0. */
+/* In place of the cases whose data is wrong. */
+static void aligned_corners_are_elements(void)
+{
+    check_output("y Resize [1.,2.,3.,4.] _ [0.6] mode=linear "
+                 "coordinate_transformation_mode=align_corners;",
+                 (double[]){1, 4}, 2);
+}
+
+/* With `pads`, a tap in the padding counts as a 0. */
 static void a_partial_window_counts_only_real_padding(void)
 {
 #define VOLUME                                                                                     \
@@ -255,4 +266,4 @@ static void narrow_integers_wrap_around(void)
 }
 
 TEST_MAIN(TEST(every_case_of_a_supported_operator), TEST(a_partial_window_counts_only_real_padding),
-          TEST(narrow_integers_wrap_around))
+          TEST(aligned_corners_are_elements), TEST(narrow_integers_wrap_around))

@@ -205,6 +205,13 @@ static bool store_constant(struct reader *reader, const struct model_node *node)
     if (node->attribute_count != 1 || node->output_count != 1 || !node->outputs[0])
         return false;
     const struct attribute *value = node->attributes;
+    static const char *const names[] = {[ATTRIBUTE_FLOAT] = "value_float",
+                                        [ATTRIBUTE_INT] = "value_int",
+                                        [ATTRIBUTE_TENSOR] = "value",
+                                        [ATTRIBUTE_FLOATS] = "value_floats",
+                                        [ATTRIBUTE_INTS] = "value_ints"};
+    if (!names[value->type] || strcmp(value->name, names[value->type]) != 0)
+        return false;
     struct tensor_record record = {
         .dtype = value->ints ? DTYPE_I64 : DTYPE_F32,
         .payload = {PAYLOAD_MEMORY, value->ints ? (const void *)value->ints : value->floats}};

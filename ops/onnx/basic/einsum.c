@@ -208,6 +208,6 @@ static void lower_einsum(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_einsum_ops[] = {
-    {"Einsum", lower_einsum, 1},
+    {"Einsum", lower_einsum, 1, .optional_inputs = ANY_NUMBER, .attributes = "equation"},
     {0},
 };

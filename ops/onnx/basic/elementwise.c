@@ -1,5 +1,6 @@
 /* ONNX's elementwise operators. Each works in the order that its largest input is held in. */
 #include "ops/basic/basic.h"
+#include "ops/basic/straight_through.h"
 #include "ops/onnx/batch.h"
 #include "ops/onnx/choice.h"
 
@@ -61,9 +62,6 @@ static bool line_up(struct lowering *lowering, size_t count, struct operands *op
         if (!held[i].value)
             held[i].value = graph_fail(lowering->graph, EBB_INVALID, "input %zu is missing", i + 1);
     }
-    if (model_attribute(lowering->node, "axis"))
-        graph_fail(lowering->graph, EBB_INVALID,
-                   "broadcasting along an axis ended with opset 6. Export with opset 11 or later");
     operands->layout = common_layout(held, count);
     for (size_t i = 0; i < count; i++)
         operands->values[i] = value_in_layout(lowering, &held[i], &operands->layout);
@@ -111,6 +109,15 @@ static void lower_selu(struct lowering *lowering)
 static void lower_with_alpha(struct lowering *lowering)
 {
     apply(lowering, lowering->op->variant, attribute_float(lowering, "alpha", 1), 1);
+}
+
+/* ONNX has no such operator, but tf2onnx writes one for Keras's gelu. */
+static void lower_erfc(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct lowered x = input_as_held(lowering, 0);
+    x.value = make_subtract(graph, graph_scalar(graph, 1), make_unary(graph, FN_ERF, x.value));
+    output_as_held(lowering, 0, &x);
 }
 
 static void lower_gelu(struct lowering *lowering)
@@ -220,6 +227,30 @@ static void lower_binary(struct lowering *lowering)
     combine(lowering, lowering->op->variant, 2, 1);
 }
 
+/* Whether `difference` is hard - soft, where only `soft` has a gradient. */
+static bool undoes(const struct value *difference, const struct value *soft)
+{
+    const struct node *node = difference->producer;
+    return soft->needs_gradient && is_function(node, FN_SUBTRACT) && node->inputs[1] == soft &&
+           !node->inputs[0]->needs_gradient && shape_equal(&difference->shape, &soft->shape);
+}
+
+/*
+ * An export keeps no detach() or stop_gradient(). So soft + (hard - soft), which is only ever
+ * written with one, would pass a gradient of exactly zero.
+ */
+static void lower_add(struct lowering *lowering)
+{
+    struct operands in;
+    if (!line_up(lowering, 2, &in))
+        return;
+    struct value *sum = wrapped(lowering, make_add(lowering->graph, in.values[0], in.values[1]));
+    for (int side = 0; side < 2; side++)
+        if (undoes(in.values[1 - side], in.values[side]))
+            sum = make_straight_through(lowering->graph, sum, in.values[side]);
+    output_in_layout(lowering, 0, &in.layout, sum);
+}
+
 static void lower_variadic(struct lowering *lowering)
 {
     combine(lowering, lowering->op->variant, lowering->node->input_count, 1);
@@ -299,51 +330,52 @@ static void lower_where(struct lowering *lowering)
 
 const struct onnx_op onnx_elementwise_ops[] = {
     {"Abs", lower_unary, 1, FN_ABS},
-    {"Add", lower_binary, 2, FN_ADD},
+    {"Add", lower_add, 2},
     {"And", lower_binary, 2, FN_AND},
     {"BitwiseAnd", lower_binary, 2, FN_AND},
     {"BitwiseNot", lower_unary, 1, FN_NOT},
     {"BitwiseOr", lower_binary, 2, FN_OR},
     {"BitwiseXor", lower_binary, 2, FN_XOR},
-    {"Cast", lower_cast, 1},
-    {"CastLike", lower_cast_like, 2},
+    {"Cast", lower_cast, 1, .attributes = "round_mode>=24 saturate>=19 to"},
+    {"CastLike", lower_cast_like, 2, .attributes = "round_mode>=24 saturate>=19"},
     {"Ceil", lower_unary, 1, FN_CEIL},
-    {"Celu", lower_with_alpha, 1, FN_CELU},
-    {"Clip", lower_clip, 1},
+    {"Celu", lower_with_alpha, 1, FN_CELU, .attributes = "alpha"},
+    {"Clip", lower_clip, 1, .optional_inputs = 2, .attributes = "max<11 min<11"},
     {"Cos", lower_unary, 1, FN_COS},
     {"Div", lower_binary, 2, FN_DIVIDE},
-    {"Elu", lower_with_alpha, 1, FN_SELU},
+    {"Elu", lower_with_alpha, 1, FN_SELU, .attributes = "alpha"},
     {"Equal", lower_binary, 2, FN_EQUAL},
     {"Erf", lower_unary, 1, FN_ERF},
+    {"Erfc", lower_erfc, 1},
     {"Exp", lower_unary, 1, FN_EXP},
     {"Floor", lower_unary, 1, FN_FLOOR},
-    {"Gelu", lower_gelu, 1},
+    {"Gelu", lower_gelu, 1, .attributes = "approximate"},
     {"Greater", lower_swapped, 2, FN_LESS},
     {"GreaterOrEqual", lower_swapped, 2, FN_LESS_OR_EQUAL},
-    {"HardSigmoid", lower_hard_sigmoid, 1},
+    {"HardSigmoid", lower_hard_sigmoid, 1, .attributes = "alpha beta"},
     {"HardSwish", lower_unary, 1, FN_HARD_SWISH},
     {"Identity", lower_identity, 1},
-    {"IsInf", lower_is_inf, 1},
+    {"IsInf", lower_is_inf, 1, .attributes = "detect_negative detect_positive"},
     {"IsNaN", lower_unary, 1, FN_IS_NAN},
-    {"LeakyRelu", lower_leaky_relu, 1},
+    {"LeakyRelu", lower_leaky_relu, 1, .attributes = "alpha"},
     {"Less", lower_binary, 2, FN_LESS},
     {"LessOrEqual", lower_binary, 2, FN_LESS_OR_EQUAL},
     {"Log", lower_unary, 1, FN_LOG},
-    {"Max", lower_variadic, 1, FN_MAX},
-    {"Mean", lower_mean, 1},
-    {"Min", lower_variadic, 1, FN_MIN},
+    {"Max", lower_variadic, 1, FN_MAX, .optional_inputs = ANY_NUMBER},
+    {"Mean", lower_mean, 1, .optional_inputs = ANY_NUMBER},
+    {"Min", lower_variadic, 1, FN_MIN, .optional_inputs = ANY_NUMBER},
     {"Mish", lower_unary, 1, FN_MISH},
-    {"Mod", lower_mod, 2},
+    {"Mod", lower_mod, 2, .attributes = "fmod"},
     {"Mul", lower_binary, 2, FN_MULTIPLY},
     {"Neg", lower_unary, 1, FN_NEGATE},
     {"Not", lower_unary, 1, FN_NOT},
     {"Or", lower_binary, 2, FN_OR},
     {"Pow", lower_pow, 2},
-    {"PRelu", lower_prelu, 2},
+    {"PRelu", lower_prelu, 2, .first_opset = 7},
     {"Reciprocal", lower_unary, 1, FN_RECIPROCAL},
     {"Relu", lower_relu, 1},
     {"Round", lower_unary, 1, FN_ROUND},
-    {"Selu", lower_selu, 1},
+    {"Selu", lower_selu, 1, .attributes = "alpha gamma"},
     {"Sigmoid", lower_unary, 1, FN_SIGMOID},
     {"Sign", lower_unary, 1, FN_SIGN},
     {"Sin", lower_unary, 1, FN_SIN},
@@ -351,8 +383,8 @@ const struct onnx_op onnx_elementwise_ops[] = {
     {"Softsign", lower_unary, 1, FN_SOFTSIGN},
     {"Sqrt", lower_unary, 1, FN_SQRT},
     {"Sub", lower_binary, 2, FN_SUBTRACT},
-    {"Sum", lower_variadic, 1, FN_ADD},
-    {"Swish", lower_with_alpha, 1, FN_SWISH},
+    {"Sum", lower_variadic, 1, FN_ADD, .optional_inputs = ANY_NUMBER},
+    {"Swish", lower_with_alpha, 1, FN_SWISH, .attributes = "alpha"},
     {"Tanh", lower_unary, 1, FN_TANH},
     {"Where", lower_where, 3},
     {"Xor", lower_binary, 2, FN_XOR},

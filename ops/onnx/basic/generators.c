@@ -152,14 +152,14 @@ static void lower_bernoulli(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_generator_ops[] = {
-    {"Bernoulli", lower_bernoulli, 1},
-    {"ConstantOfShape", lower_constant_of_shape, 1},
-    {"EyeLike", lower_eye_like, 1},
-    {"RandomUniform", lower_random_uniform, 0, 1},
-    {"RandomUniformLike", lower_random_uniform, 1, 0},
-    {"Range", lower_range, 3},
-    {"Shape", lower_shape, 1},
+    {"Bernoulli", lower_bernoulli, 1, .attributes = "dtype seed"},
+    {"ConstantOfShape", lower_constant_of_shape, 1, .attributes = "value"},
+    {"EyeLike", lower_eye_like, 1, .attributes = "dtype k"},
+    {"RandomUniform", lower_random_uniform, 0, 1, .attributes = "dtype high low seed shape"},
+    {"RandomUniformLike", lower_random_uniform, 1, 0, .attributes = "dtype high low seed"},
+    {"Range", lower_range, 3, .attributes = "stash_type>=27"},
+    {"Shape", lower_shape, 1, .attributes = "end>=15 start>=15"},
     {"Size", lower_size, 1},
-    {"Trilu", lower_trilu, 1},
+    {"Trilu", lower_trilu, 1, .optional_inputs = 1, .attributes = "upper"},
     {0},
 };

@@ -203,6 +203,10 @@ static void lower_split(struct lowering *lowering)
                    count);
         return;
     }
+    int64_t declared = attribute_int(lowering, "num_outputs", (int64_t)count);
+    if (declared != (int64_t)count)
+        graph_fail(lowering->graph, EBB_INVALID,
+                   "num_outputs is %" PRId64 ", and it has %zu outputs", declared, count);
     struct sequence parts = split(lowering, axis, count, listed ? lengths : NULL,
                                   ceil_div(shape.dims[axis], (int64_t)count));
     for (size_t i = 0; i < parts.count; i++)
@@ -331,16 +335,18 @@ static void lower_sequence_at(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_part_ops[] = {
-    {"Concat", lower_concat, 1},
-    {"ConcatFromSequence", lower_concat_from_sequence, 1},
-    {"Pad", lower_pad, 1},
+    {"Concat", lower_concat, 1, .optional_inputs = ANY_NUMBER, .attributes = "axis"},
+    {"ConcatFromSequence", lower_concat_from_sequence, 1, .attributes = "axis new_axis"},
+    {"Pad", lower_pad, 1, .optional_inputs = 3, .attributes = "mode pads<11 value<11"},
     {"SequenceAt", lower_sequence_at, 2},
-    {"SequenceConstruct", lower_sequence_construct, 1},
-    {"SequenceEmpty", lower_sequence_empty, 0},
-    {"SequenceInsert", lower_sequence_insert, 2},
+    {"SequenceConstruct", lower_sequence_construct, 1, .optional_inputs = ANY_NUMBER},
+    {"SequenceEmpty", lower_sequence_empty, 0, .attributes = "dtype"},
+    {"SequenceInsert", lower_sequence_insert, 2, .optional_inputs = 1},
     {"SequenceLength", lower_sequence_length, 1},
-    {"Slice", lower_slice, 1},
-    {"Split", lower_split, 1},
-    {"SplitToSequence", lower_split_to_sequence, 1},
+    {"Slice", lower_slice, 1, .optional_inputs = 4, .attributes = "axes<10 ends<10 starts<10"},
+    {"Split", lower_split, 1, .optional_inputs = 1, .optional_outputs = ANY_NUMBER,
+     .attributes = "axis num_outputs>=18 split<13"},
+    {"SplitToSequence", lower_split_to_sequence, 1, .optional_inputs = 1,
+     .attributes = "axis keepdims"},
     {0},
 };

@@ -166,9 +166,10 @@ static void lower_block_shuffle(struct lowering *lowering)
                    side, format_shape(&shape).text);
         return;
     }
-    bool depth_first = to_space && ATTRIBUTE_CHOICE(lowering, "mode", "DCR", "CRD");
+    bool depth_first = ATTRIBUTE_CHOICE(lowering, "mode", "DCR", "CRD");
 
-    static const int swap_middle[] = {0, 1, 3, 2, 4, 5}, interleave[] = {0, 1, 4, 2, 5, 3};
+    static const int swap_middle[] = {0, 1, 3, 2, 4, 5}, interleave[] = {0, 1, 4, 2, 5, 3},
+                     collect[] = {0, 1, 3, 5, 2, 4};
     int64_t depth = to_space ? c / (side * side) : c * side * side;
     struct shape split = !to_space     ? SHAPE(n, h / side, side, w / side, side, c)
                          : depth_first ? SHAPE(n, h, w, depth, side, side)
@@ -176,7 +177,9 @@ static void lower_block_shuffle(struct lowering *lowering)
     struct shape joined =
         to_space ? SHAPE(n, h * side, w * side, depth) : SHAPE(n, h / side, w / side, depth);
     x = make_transpose(graph, make_reshape(graph, x, &split),
-                       depth_first ? interleave : swap_middle);
+                       !depth_first ? swap_middle
+                       : to_space   ? interleave
+                                    : collect);
     output_channels_last(lowering, 0, make_reshape(graph, x, &joined));
 }
 
@@ -221,14 +224,14 @@ static void lower_tile(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_shape_ops[] = {
-    {"DepthToSpace", lower_block_shuffle, 1, DEPTH_TO_SPACE},
+    {"DepthToSpace", lower_block_shuffle, 1, DEPTH_TO_SPACE, .attributes = "blocksize mode>=11"},
     {"Expand", lower_expand, 2},
-    {"Flatten", lower_flatten, 1},
-    {"Reshape", lower_reshape, 2},
-    {"SpaceToDepth", lower_block_shuffle, 1, SPACE_TO_DEPTH},
-    {"Squeeze", lower_squeeze, 1},
+    {"Flatten", lower_flatten, 1, .attributes = "axis"},
+    {"Reshape", lower_reshape, 2, .attributes = "allowzero>=14"},
+    {"SpaceToDepth", lower_block_shuffle, 1, SPACE_TO_DEPTH, .attributes = "blocksize mode>=28"},
+    {"Squeeze", lower_squeeze, 1, .optional_inputs = 1, .attributes = "axes<13"},
     {"Tile", lower_tile, 2},
-    {"Transpose", lower_transpose, 1},
-    {"Unsqueeze", lower_unsqueeze, 1},
+    {"Transpose", lower_transpose, 1, .attributes = "perm"},
+    {"Unsqueeze", lower_unsqueeze, 1, .optional_inputs = 1, .attributes = "axes<13"},
     {0},
 };

@@ -126,19 +126,17 @@ struct lowered slot_computed(struct lowering *lowering, const struct model_tenso
 
 /* ---- Nodes ---- */
 
-static bool is_refused(const bool *is_needed, const struct model_node *node)
-{
-    return node_is_needed(is_needed, node) && !lower_supports(node->op_type);
-}
-
 ebb_status lower_mark_refused(struct model *model, ebb_error *error)
 {
     bool *is_needed = calloc(model->tensors.count + 1, sizeof *is_needed);
     if (!is_needed)
         return fail_memory(error);
     mark_needed(model, model->outputs.count > 0, is_needed);
-    FOR_EACH (node, &model->nodes)
-        (*node)->is_refused = is_refused(is_needed, *node);
+    FOR_EACH (node, &model->nodes) {
+        const struct onnx_op *op = find_onnx_op((*node)->op_type);
+        (*node)->is_refused = node_is_needed(is_needed, *node) &&
+                              (!op || schema_check_node(op, *node, model->opset, NULL) != EBB_OK);
+    }
     free(is_needed);
     return EBB_OK;
 }
@@ -148,7 +146,8 @@ static void check_supported(struct lowering *lowering)
     const struct model_node *examples[MAX_LISTED_TYPES];
     size_t counts[MAX_LISTED_TYPES] = {0}, types = 0, unlisted = 0;
     FOR_EACH (node, &lowering->model->nodes) {
-        if (!is_refused(lowering->tables->listing.is_needed, *node))
+        if (!node_is_needed(lowering->tables->listing.is_needed, *node) ||
+            lower_supports((*node)->op_type))
             continue;
         size_t type = 0;
         while (type < types && !model_node_is(*node, examples[type]->op_type))
@@ -168,6 +167,28 @@ static void check_supported(struct lowering *lowering)
     if (unlisted)
         error_append(error, ", and those of %zu more nodes", unlisted);
     error_append(error, ". Export the model without them; docs/operators.md lists the others");
+}
+
+/* Of every path, so that a branch which is first taken in mid-run holds no surprise. */
+static void check_schemas(struct lowering *lowering)
+{
+    const struct model *model = lowering->model;
+    if (model->opset > NEWEST_OPSET)
+        graph_fail(lowering->graph, EBB_INVALID,
+                   "it has opset %d, and this release knows the operators up to opset %d. Export "
+                   "the model with that opset or an earlier one",
+                   model->opset, NEWEST_OPSET);
+    if (model->opset < 1 && model->nodes.count > 0)
+        graph_fail(lowering->graph, EBB_INVALID, "it names no opset for ONNX's own operators");
+    FOR_EACH (node, &model->nodes) {
+        ebb_error error;
+        if (!graph_failed(lowering->graph) &&
+            node_is_needed(lowering->tables->listing.is_needed, *node) &&
+            schema_check_node(find_onnx_op((*node)->op_type), *node, model->opset, &error) !=
+                EBB_OK)
+            graph_fail(lowering->graph, error.status, "node '%.200s' (%s): %s", (*node)->name,
+                       (*node)->op_type, error.message);
+    }
 }
 
 static void lower_operator(struct lowering *lowering)
@@ -254,8 +275,10 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
                                 .tables = tables, .batch = request->batch};
     if (!make_tables(&lowering, output_count))
         return;
-    if (!request->entry || !request->entry->decision)
+    if (!request->entry || !request->entry->decision) {
         check_supported(&lowering);
+        check_schemas(&lowering);
+    }
     if (request->entry)
         boundary_enter(&lowering, request->entry);
     uint32_t position = request->entry ? request->entry->position : 0;
@@ -283,6 +306,7 @@ static ebb_status learn_exported_shapes(const struct lower_request *request,
 {
     struct lower_request exported = *request;
     exported.batch = change->exported;
+    exported.lone_norm = NULL;
     struct lowering_tables tables = {&exported};
     struct graph graph = {0};
     lower_nodes(&tables, &graph, outputs, output_count);

@@ -1,5 +1,8 @@
-/* Gathers what the nodes do to each running statistic into its one update of the step. */
+/* BatchNorm over a whole model: one update for each running statistic, and a batch to take it of.
+ */
 #include "ops/onnx/driver/driver.h"
+
+#include <inttypes.h>
 
 void blend_into_statistic(struct lowering *lowering, size_t input, size_t output,
                           const struct blend *blend)
@@ -30,4 +33,46 @@ void add_statistic_updates(struct lowering *lowering)
             make_statistic_update(lowering->graph, update->state, update->blend);
         }
     }
+}
+
+/* ---- Batches that are too small ---- */
+
+void note_lone_value(struct lowering *lowering)
+{
+    const struct model_node **found = lowering->tables->request->lone_norm;
+    if (found && !*found)
+        *found = lowering->node;
+}
+
+/* What else is wrong with the model is left for the step to report. */
+static ebb_status find_lone_norm(const struct model *model, int64_t batch, enum guess guess,
+                                 const struct model_node **found, ebb_error *error)
+{
+    struct lower_request request = {
+        model, batch, .training = true, .max_trips = MAX_TRIPS, .guess = guess, .lone_norm = found};
+    struct graph graph = {0};
+    struct lowered output;
+    ebb_status status = lower_model(&request, &graph, &output, 1, NULL);
+    graph_free(&graph);
+    return status == EBB_NO_MEMORY ? fail_memory(error) : EBB_OK;
+}
+
+ebb_status lower_check_batch_norms(const struct model *model, int64_t batch, ebb_error *error)
+{
+    bool has_norm = false;
+    FOR_EACH (node, &model->nodes)
+        has_norm |= model_node_is(*node, "BatchNormalization");
+    if (!has_norm || model->norms_frozen)
+        return EBB_OK;
+    const struct model_node *norm = NULL;
+    TRY(find_lone_norm(model, batch, GUESS_MOST, &norm, error));
+    if (!norm && model->bodies.count > 0)
+        TRY(find_lone_norm(model, batch, GUESS_LEAST, &norm, error));
+    if (!norm)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s: at batch %" PRId64 ", the BatchNorm '%.200s' would see one value a channel, "
+                "which has no variance. Use a larger --batch (--accumulate does not help), or "
+                "--freeze-norm to use its running statistics",
+                model->source, batch, norm->name);
 }

@@ -8,7 +8,15 @@
 #include <string.h>
 
 /* Each is a run of instructions in the listing, and has no function of its own. */
-const struct onnx_op onnx_control_ops[] = {{"If"}, {"Loop"}, {"Scan"}, {0}};
+const struct onnx_op onnx_control_ops[] = {
+    {"If", .optional_inputs = 1, .optional_outputs = ANY_NUMBER,
+     .attributes = "else_branch then_branch"},
+    {"Loop", .optional_inputs = ANY_NUMBER, .optional_outputs = ANY_NUMBER, .attributes = "body"},
+    {"Scan", .optional_inputs = ANY_NUMBER, .optional_outputs = ANY_NUMBER, .first_opset = 9,
+     .attributes = "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+                   "scan_output_directions"},
+    {0},
+};
 
 static struct slot *own_register(struct lowering *lowering, size_t number)
 {

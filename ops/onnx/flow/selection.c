@@ -81,9 +81,10 @@ static void lower_compress(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_selection_ops[] = {
-    {"Compress", lower_compress, 2},
+    {"Compress", lower_compress, 2, .attributes = "axis"},
     {"NonZero", lower_non_zero, 1},
-    {"TopK", lower_top_k, 1},
+    {"TopK", lower_top_k, 1, .optional_inputs = 1, .optional_outputs = 1,
+     .attributes = "axis k<10 largest>=11 sorted>=11"},
     {0},
 };
 

@@ -139,7 +139,10 @@ static void lower_conv_transpose(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_convolution_ops[] = {
-    {"Conv", lower_conv, 2},
-    {"ConvTranspose", lower_conv_transpose, 2},
+    {"Conv", lower_conv, 2, .optional_inputs = 1,
+     .attributes = "auto_pad dilations group kernel_shape pads strides"},
+    {"ConvTranspose", lower_conv_transpose, 2, .optional_inputs = 1,
+     .attributes =
+         "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
     {0},
 };

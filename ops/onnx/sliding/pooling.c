@@ -178,8 +178,12 @@ static void lower_global_pool(struct lowering *lowering)
 }
 
 const struct onnx_op onnx_pooling_ops[] = {
-    {"MaxPool", lower_pool, 1, POOL_MAX},
-    {"AveragePool", lower_pool, 1, POOL_AVERAGE},
+    {"MaxPool", lower_pool, 1, POOL_MAX, .optional_outputs = 1,
+     .attributes =
+         "auto_pad ceil_mode>=10 dilations>=10 kernel_shape pads storage_order>=8 strides"},
+    {"AveragePool", lower_pool, 1, POOL_AVERAGE,
+     .attributes =
+         "auto_pad ceil_mode>=10 count_include_pad dilations>=19 kernel_shape pads strides"},
     {"GlobalMaxPool", lower_global_pool, 1, POOL_MAX},
     {"GlobalAveragePool", lower_global_pool, 1, POOL_AVERAGE},
     {0},
