@@ -112,7 +112,7 @@ struct step_context {
     const uint64_t *updates_done;
     /* Factors on the loss's gradient, and on the sum of an update's gradients. 0 stands for 1. */
     double batch_factor, update_factor;
-    bool repeats_one_sample; /* to fill the batch, whose statistics then say nothing */
+    int64_t real_samples; /* if not 0, those after them only fill the batch up, and have no loss */
 };
 
 /*

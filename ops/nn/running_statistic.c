@@ -9,9 +9,10 @@ struct running_attributes {
 static ebb_status running_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
+    /* A batch that is filled up with repeats of one sample says nothing of the variance. */
     static const struct running_attributes unchanged = {.keep = 1};
     const struct running_attributes *running =
-        call->step && call->step->repeats_one_sample ? &unchanged : call->node->attributes;
+        call->step && call->step->real_samples == 1 ? &unchanged : call->node->attributes;
     const float *old = call->inputs[0].data, *of_batch = call->inputs[1].data;
     float *next = call->outputs[0].data;
     for (int64_t c = 0; c < call->outputs[0].shape.dims[0]; c++)
