@@ -28,7 +28,7 @@ static void find_adapter(const struct model_tensor *tensor, struct operand *oper
         const struct attribute *order = model_attribute(node, "perm");
         if (model_node_is(node, "Transpose"))
             swapped ^= !order || order->count == 0 || !order->ints || order->ints[0] == 1;
-        else if (!model_node_is(node, "Identity") && !model_node_is(node, "Cast"))
+        else if (!model_node_is_among(node, "Identity Cast CastLike"))
             break;
         tensor = model_node_input(node, 0);
     }
