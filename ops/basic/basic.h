@@ -116,6 +116,8 @@ struct value *make_reduce(struct graph *graph, enum reduction reduction, struct 
 struct value *make_sum(struct graph *graph, struct value *x, unsigned axes);
 struct value *make_mean(struct graph *graph, struct value *x, unsigned axes);
 
+bool is_reduction(const struct node *node, enum reduction reduction);
+
 /* Whether `node`, which may be NULL, is a mean over the last axis alone. */
 bool is_row_mean(const struct node *node);
 
@@ -125,6 +127,9 @@ struct value *make_sum_to_shape(struct graph *graph, struct value *x, const stru
 /* Running sums from the start of the axis or from its end, with or without the element itself. */
 struct value *make_running_sum(struct graph *graph, struct value *x, int axis, bool from_end,
                                bool exclusive);
+
+/* Whether the node is such a sum, from the start. */
+bool is_running_sum(const struct node *node);
 
 /* 0, 1, ... as I64 along one axis of a tensor whose other axes have length 1. */
 struct value *make_indices(struct graph *graph, int rank, int axis, int64_t count);

@@ -370,6 +370,12 @@ struct value *make_mean(struct graph *graph, struct value *x, unsigned axes)
     return make_reduce(graph, REDUCE_MEAN, x, axes);
 }
 
+bool is_reduction(const struct node *node, enum reduction reduction)
+{
+    return node->op == &op_reduce &&
+           ((const struct reduce *)node->attributes)->reduction == reduction;
+}
+
 bool is_row_mean(const struct node *node)
 {
     const struct reduce *reduce = node && node->op == &op_reduce ? node->attributes : NULL;
