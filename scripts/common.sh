@@ -83,13 +83,12 @@ build_and_test() {
     run_tests "$1"
 }
 
-# exec_benchmark SCRIPT 'PACKAGE...' [ARGUMENT...]: runs bench/SCRIPT with $EBB_PYTHON, or else in a
-# conda-forge environment that has PyTorch and these packages.
-exec_benchmark() {
-    local script=$1 environment=$build_dir/bench/environment-${1%.py} packages
-    local python=${EBB_PYTHON:-$environment/bin/python}
+# find_pytorch FOLDER 'PACKAGE...': sets $python to $EBB_PYTHON, or else to the Python of a conda-forge
+# environment in that folder, which has PyTorch and these packages.
+find_pytorch() {
+    local environment=$1 packages
+    python=${EBB_PYTHON:-$environment/bin/python}
     read -ra packages <<<"$2"
-    shift 2
     if [[ -z ${EBB_PYTHON:-} && ! -x $python ]]; then
         if ! command -v micromamba >/dev/null; then
             echo "Install micromamba, or set EBB_PYTHON to a Python with ${packages[*]}." >&2
@@ -98,6 +97,13 @@ exec_benchmark() {
         micromamba create --yes --quiet --prefix "$environment" --override-channels \
             --channel conda-forge pytorch-cpu "${packages[@]}" >&2
     fi
+}
+
+# exec_benchmark SCRIPT 'PACKAGE...' [ARGUMENT...]: runs bench/SCRIPT with PyTorch and these packages.
+exec_benchmark() {
+    local script=$1
+    find_pytorch "$build_dir/bench/environment-${1%.py}" "$2"
+    shift 2
     # These make OpenBLAS use other kernels than those that it picks for this CPU.
     unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
     exec "$python" "$root/bench/$script" --command "$build_dir/ebbtrain" "$@"
