@@ -1,6 +1,7 @@
 #include "tests/tools/ranks.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 bool has_mpi(void)
@@ -8,15 +9,19 @@ bool has_mpi(void)
     static const char *const settings[][2] = {
         {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
         {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-        {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-        {"OMPI_MCA_hwloc_base_binding_policy", "none"},
-        {"OMPI_MCA_plm", "isolated"},
         {"OMPI_MCA_pml", "ob1"},
         {"OMPI_MCA_btl", "tcp,self"},
         {"OMPI_MCA_btl_tcp_if_include", "lo"},
+        {"ASAN_OPTIONS", "detect_leaks=0"}, /* Open MPI frees little */
+        /* The launcher of Open MPI 4 */
+        {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
+        {"OMPI_MCA_hwloc_base_binding_policy", "none"},
+        {"OMPI_MCA_plm_rsh_agent", "false"}, /* so that it needs no ssh */
         {"OMPI_MCA_oob_tcp_if_include", "lo"},
         {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
-        {"ASAN_OPTIONS", "detect_leaks=0"}, /* Open MPI frees little */
+        /* That of Open MPI 5 */
+        {"PRTE_MCA_rmaps_default_mapping_policy", "slot:oversubscribe"},
+        {"PRTE_MCA_hwloc_default_binding_policy", "none"},
     };
     char path[4096];
     snprintf(path, sizeof path, "%s/libebbmpi.so", getenv("EBB_BUILD_DIR"));
@@ -31,6 +36,25 @@ bool has_mpi(void)
     return true;
 }
 
+pid_t launch_ranks(const char *line, int err_descriptor)
+{
+    /* Debian 13's mpirun crashes on a colon without this. */
+    if (strstr(line, " : "))
+        setenv("PMIX_MCA_pmdl", "^ompi", true);
+    else
+        unsetenv("PMIX_MCA_pmdl");
+    return launch_start(
+        &(struct launch){"mpirun", .err_descriptor = err_descriptor, .is_system = true}, line);
+}
+
+int open_mpi_release(void)
+{
+    static const char name[] = "(Open MPI) ";
+    const char *version = strstr(finish_ok(launch_ranks("--version", 0))->out, name);
+    REQUIRE(version);
+    return (int)strtol(version + strlen(name), NULL, 10);
+}
+
 pid_t start_ranks(const char *format, ...)
 {
     char line[1024];
@@ -38,7 +62,7 @@ pid_t start_ranks(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    return launch_start(&(struct launch){"mpirun", .is_system = true}, line);
+    return launch_ranks(line, 0);
 }
 
 const struct outcome *finish_ok(pid_t launcher)

@@ -263,20 +263,19 @@ static void wait_for_growth(pid_t launcher, const char *path, off_t bytes)
         REQUIRE(is_running(launcher));
 }
 
-/* The rank that was started last, once the run has made this file. */
-static pid_t last_rank(pid_t launcher, const char *pattern)
+/* mpirun starts the ranks in order. */
+static pid_t process_of_rank(pid_t launcher, int rank)
 {
-    wait_for_file(launcher, pattern);
     char path[64], line[256] = "", *next = line;
     snprintf(path, sizeof path, "/proc/%d/task/%d/children", launcher, launcher);
     FILE *children = fopen(path, "re");
     REQUIRE(children && fgets(line, sizeof line, children));
     fclose(children);
-    long rank = 0;
-    for (long child; (child = strtol(next, &next, 10)) > 0;)
-        rank = child;
-    REQUIRE(rank > 0);
-    return (pid_t)rank;
+    long child = 0;
+    for (int i = 0; i <= rank; i++)
+        child = strtol(next, &next, 10);
+    REQUIRE(child > 0);
+    return (pid_t)child;
 }
 
 /* Lets the rank run for a part of the time, as if its board were throttled. */
@@ -306,10 +305,10 @@ static void check_slowed_run(const char *job, const char *leader_flags, const ch
              job, leader_flags, runs, job);
     FILE *notes = fopen("notes", "we");
     REQUIRE(notes);
-    pid_t launcher = launch_start(
-        &(struct launch){"mpirun", .err_descriptor = fileno(notes), .is_system = true}, line);
+    pid_t launcher = launch_ranks(line, fileno(notes));
     fclose(notes);
-    hinder_until_said(launcher, last_rank(launcher, metrics), "notes", words);
+    wait_for_file(launcher, metrics);
+    hinder_until_said(launcher, process_of_rank(launcher, 1), "notes", words);
     REQUIRE(file_holds("notes", words));
     wait_for_growth(launcher, metrics, 500);
     REQUIRE(kill(launcher, SIGINT) == 0);
@@ -383,7 +382,8 @@ static void a_run_that_loses_a_rank_resumes_on_fewer(void)
         return;
     pid_t launcher = start_ranks("-n 4 ./command train " LONG_RUN
                                  " --run-dir lost --checkpoint-every 1 --cluster --layout 1x2,2");
-    REQUIRE(kill(last_rank(launcher, "lost/last.ckpt.previous"), SIGKILL) == 0);
+    wait_for_file(launcher, "lost/last.ckpt.previous");
+    REQUIRE(kill(process_of_rank(launcher, 3), SIGKILL) == 0);
     CHECK(launch_finish(launcher)->status != 0, "the run outlived its rank");
 
     const struct outcome *run = finish_ok(start_ranks(
@@ -403,7 +403,8 @@ static void a_silent_rank_leaves_none_hanging(void)
     pid_t launcher = start_ranks("-n 3 ./command train " JOB(
         "regressor") " --steps 100000 --run-dir silent --checkpoint-every 5 "
                      "--cluster --layout data --cluster-timeout 2");
-    REQUIRE(kill(last_rank(launcher, "silent/last.ckpt"), SIGSTOP) == 0);
+    wait_for_file(launcher, "silent/last.ckpt");
+    REQUIRE(kill(process_of_rank(launcher, 2), SIGSTOP) == 0);
     check_stopped(launch_finish(launcher), 1, "has not answered for 2 s");
 }
 
@@ -418,25 +419,49 @@ static void a_rank_that_never_starts_mpi_leaves_none_hanging(void)
 /* Not every launcher ends the others when one rank fails. */
 static void ranks_end_by_themselves_after_a_failure(void)
 {
-    if (has_mpi())
-        check_says(finish_ok(start_ranks("--mca orte_abort_on_non_zero_status 0 -n 4 ./command "
-                                         "train " JOB("regressor") " --cluster --layout 3x2 "
-                                                                   "--cluster-timeout 5")),
-                   "needs more boards");
+    if (!has_mpi())
+        return;
+    const char *lenient = open_mpi_release() < 5 ? "--mca orte_abort_on_non_zero_status 0"
+                                                 : "--runtime-options error-nonzero-status=false";
+    const struct outcome *run = launch_finish(start_ranks(
+        "%s -n 4 ./command train " JOB("regressor") " --cluster --layout 3x2 --cluster-timeout 5",
+        lenient));
+    check_says(run, "needs more boards");
+    CHECK(count_messages(run->err) == 1 && !strstr(run->err, "MPI_ERRORS_ARE_FATAL") &&
+              !strstr(run->err, "terminated"),
+          "a rank was ended by force:\n%s", run->err);
 }
 
-/* mpirun reads no more output from then on, and quick steps soon fill what rank 0 writes to. */
-static void ctrl_c_saves_a_checkpoint(void)
+#define ENDLESS_RUN                                                                                \
+    "-n 2 ./command train " JOB("regressor") " --steps 10000000 --cluster --layout data"
+
+/*
+ * mpirun reads no more output from then on, and quick steps soon fill what rank 0 writes to.
+ * Open MPI 5 kills the ranks a quarter of a second later, so only earlier checkpoints are certain.
+ */
+static void ctrl_c_leaves_a_checkpoint_to_resume(void)
 {
     if (!has_mpi())
         return;
-    pid_t launcher = start_ranks("--mca odls_base_sigkill_timeout 2 -n 2 ./command train " JOB(
-        "regressor") " --steps 10000000 --run-dir stopped --checkpoint-every 1h --cluster --layout "
-                     "data");
-    wait_for_file(launcher, "stopped/metrics.jsonl");
+    bool allows_time = open_mpi_release() < 5;
+    pid_t launcher = start_ranks("%s" ENDLESS_RUN " --run-dir stopped --checkpoint-every %s",
+                                 allows_time ? "--mca odls_base_sigkill_timeout 2 " : "",
+                                 allows_time ? "1h" : "20");
+    wait_for_file(launcher, allows_time ? "stopped/metrics.jsonl" : "stopped/last.ckpt");
     REQUIRE(kill(launcher, SIGINT) == 0);
     launch_finish(launcher);
-    CU_ASSERT(exists("stopped/last.ckpt"));
+    ebbtrain_ok("export stopped --out stopped.onnx");
+}
+
+static void sigterm_to_rank_0_saves_a_checkpoint(void)
+{
+    if (!has_mpi())
+        return;
+    pid_t launcher = start_ranks(ENDLESS_RUN " --run-dir told --checkpoint-every 1h");
+    wait_for_file(launcher, "told/metrics.jsonl");
+    REQUIRE(kill(process_of_rank(launcher, 0), SIGTERM) == 0);
+    check_stopped(launch_finish(launcher), 1, "interrupted");
+    CU_ASSERT(exists("told/last.ckpt"));
 }
 
 static void a_note_on_the_data_is_printed_once(void)
@@ -485,7 +510,7 @@ TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(a_board_that_slows_down_gives_up_samples), TEST(a_stage_that_slows_down_is_named),
           TEST(a_board_refuses_samples_that_it_could_neither_hold_nor_page),
           TEST(a_rank_that_never_starts_mpi_leaves_none_hanging),
-          TEST(ranks_end_by_themselves_after_a_failure), TEST(ctrl_c_saves_a_checkpoint),
-          TEST(a_note_on_the_data_is_printed_once),
+          TEST(ranks_end_by_themselves_after_a_failure), TEST(ctrl_c_leaves_a_checkpoint_to_resume),
+          TEST(sigterm_to_rank_0_saves_a_checkpoint), TEST(a_note_on_the_data_is_printed_once),
           TEST(ranks_without_the_flag_say_that_they_work_alone),
           TEST(what_cannot_be_shared_is_refused))

@@ -25,6 +25,9 @@
 #define SHORTEST_SLEEP_SECONDS 2e-5
 #define LONGEST_SLEEP_SECONDS 5e-3
 
+/* After a failure, a board stays so long, so that the others stop polling before it exits. */
+#define LINGER_SECONDS 1
+
 struct links {
     pthread_mutex_t lock; /* of all below, and of the transport */
     pthread_cond_t has_work, is_idle;
@@ -155,11 +158,6 @@ ebb_status links_open(double timeout_seconds, struct links **links, ebb_error *e
     return open_on(transport, timeout_seconds, links, error);
 }
 
-static bool is_gone(const struct links *links, int rank)
-{
-    return links->watch.ranks[rank].has_left || links->watch.ranks[rank].is_lost;
-}
-
 /* The lowest rank that is not lost. */
 static int reporter(const struct links *links)
 {
@@ -181,16 +179,14 @@ bool links_reports(struct links *links)
 static bool reporter_has_left(const struct links *links, const void *context)
 {
     (void)context;
-    return reporter(links) == links->watch.rank || is_gone(links, reporter(links));
+    return reporter(links) == links->watch.rank || links->watch.ranks[reporter(links)].has_left ||
+           watch_is_over(&links->watch);
 }
 
 static bool all_have_left(const struct links *links, const void *context)
 {
     (void)context;
-    for (int rank = 0; rank < links->watch.count && !has_failed(links); rank++)
-        if (rank != links->watch.rank && !is_gone(links, rank))
-            return false;
-    return watch_has_told_all(&links->watch);
+    return watch_is_over(&links->watch);
 }
 
 void links_await_reporter(struct links *links)
@@ -215,6 +211,8 @@ static void leave(struct links *links)
         links->watch.transport->cancel(&links->watch.request);
     if (!has_failed(links))
         links->watch.transport->close();
+    if (links->watch.first_to_leave)
+        nanosleep(&(struct timespec){LINGER_SECONDS}, NULL);
 }
 
 bool links_close(struct links *links)

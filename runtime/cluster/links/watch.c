@@ -59,11 +59,14 @@ static void hear(struct watch *watch, const struct pulse *pulse)
     other->silent_seconds = 0;
     other->has_left |= pulse->kind == PULSE_LEAVING;
     if (pulse->status != EBB_OK) {
-        other->has_ended = other->has_left;
         ebb_error failure;
         error_set(&failure, (ebb_status)pulse->status, "%.*s", (int)sizeof pulse->message,
                   pulse->message);
         watch_fail(watch, &failure);
+        if (other->has_left && watch->own.kind != PULSE_LEAVING) {
+            watch->first_to_leave = other;
+            watch_leave(watch);
+        }
     }
 }
 
@@ -99,16 +102,25 @@ static void send_pulse(struct watch *watch, int rank, bool is_due)
     other->outgoing = watch->own;
     other->is_sending = watch->transport->send(&other->outgoing, sizeof other->outgoing, rank,
                                                PULSE_TAG, false, &other->request);
+    /* The last one is seen off at once: by the next look, its receiver may have exited. */
+    if (other->is_sending && watch->first_to_leave &&
+        watch->transport->test(&other->request, &is_done))
+        other->is_sending = !is_done;
 }
 
-/* Open MPI never completes a send to a process that has ended. */
+/* Open MPI may never complete a send to a board that has stopped polling. */
 static bool may_listen(const struct watch *watch, int rank)
 {
-    return rank != watch->rank && !watch->ranks[rank].is_lost && !watch->ranks[rank].has_ended;
+    const struct watched *other = &watch->ranks[rank];
+    if (watch->first_to_leave && other != watch->first_to_leave)
+        return false;
+    return rank != watch->rank && !other->is_lost;
 }
 
 void watch_look(struct watch *watch)
 {
+    if (watch_is_over(watch))
+        return;
     double now = clock_seconds();
     /* Time for which this board was itself stopped does not count against the others. */
     double passed_seconds = MIN(now - watch->looked_seconds, period_seconds(watch));
@@ -133,13 +145,13 @@ void watch_look(struct watch *watch)
     }
 }
 
-bool watch_has_told_all(const struct watch *watch)
+bool watch_is_over(const struct watch *watch)
 {
     for (int rank = 0; rank < watch->count; rank++) {
         const struct watched *other = &watch->ranks[rank];
         if (may_listen(watch, rank) &&
-            (other->is_sending || other->outgoing.kind != watch->own.kind))
+            (other->is_sending || other->outgoing.kind != PULSE_LEAVING || !other->has_left))
             return false;
     }
-    return true;
+    return watch->own.kind == PULSE_LEAVING;
 }

@@ -1,4 +1,10 @@
-/* Who is alive. Every board sends every other a pulse, and its last says why it stops. */
+/*
+ * Who is alive. Every board sends every other a pulse, and its last says why it stops.
+ *
+ * Open MPI 5 aborts a process that polls a connection whose other end has exited. So after a
+ * failure, the first board to leave waits for the others' answers, and a board that has answered
+ * polls no more.
+ */
 #ifndef RUNTIME_CLUSTER_LINKS_WATCH_H
 #define RUNTIME_CLUSTER_LINKS_WATCH_H
 
@@ -22,7 +28,6 @@ struct watched {
     char host[HOST_BYTES];
     double silent_seconds;
     bool has_left, is_lost;
-    bool has_ended; /* it left after a failure, and so waits for nobody */
     struct pulse outgoing;
     transport_request request;
     bool is_sending;
@@ -36,6 +41,7 @@ struct watch {
     struct pulse own, incoming;
     transport_request request;
     bool is_listening;
+    const struct watched *first_to_leave; /* after a failure, if it is another board */
     ebb_error failure;
 };
 
@@ -50,7 +56,7 @@ void watch_fail(struct watch *watch, const ebb_error *failure);
 /* From now on the pulses say so. */
 void watch_leave(struct watch *watch);
 
-/* Whether the latest pulse has gone to all who may still listen. */
-bool watch_has_told_all(const struct watch *watch);
+/* Whether this board has left, and has nothing more to tell or to hear. */
+bool watch_is_over(const struct watch *watch);
 
 #endif
