@@ -4,6 +4,7 @@
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 #include "tools/process.h"
+#include "tools/relocations.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -75,12 +76,10 @@ static ebb_status print_help(const struct command *command)
 /* On separate boards nothing else would show that each trains a model of its own. */
 static void note_unjoined_ranks(void)
 {
-    const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");
-    if (ranks && strcmp(ranks, "1") != 0)
-        print_line(stderr,
-                   "note: mpirun started %s ranks, and each works alone. They share a run only "
-                   "with train --cluster",
-                   ranks);
+    const char *rank = getenv("PMIX_RANK");
+    if (rank && strcmp(rank, "1") == 0)
+        print_line(stderr, "note: mpirun started several ranks, and each works alone. They share a "
+                           "run only with train --cluster");
 }
 
 static ebb_status run_command(const struct command *command, const struct arguments *arguments,
@@ -141,6 +140,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     console_fill_closed_streams();
     process_refuse_forced_huge_pages();
+    release_relocation_tables();
     if (argc < 2) {
         print_overview(stderr);
         return EBB_INVALID;
