@@ -11,7 +11,15 @@ pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET GLOBAL libjpeg)
 pkg_check_modules(PNG REQUIRED IMPORTED_TARGET GLOBAL libpng)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
-pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET GLOBAL libsystemd)
+pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET GLOBAL libsystemd>=247)
+
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_DEFINITIONS -D_GNU_SOURCE)
+check_symbol_exists(strerrordesc_np string.h EBB_HAS_GLIBC_2_32)
+unset(CMAKE_REQUIRED_DEFINITIONS)
+if(NOT EBB_HAS_GLIBC_2_32)
+  message(FATAL_ERROR "ebbtrain needs glibc 2.32 or later")
+endif()
 
 find_library(NANOPB_LIBRARY protobuf-nanopb)
 find_path(NANOPB_INCLUDE_DIR pb_decode.h PATH_SUFFIXES nanopb) # the suffix is Debian 13's

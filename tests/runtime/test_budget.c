@@ -81,7 +81,7 @@ static void it_trains_and_saves_inside_the_budget(void)
     ebb_model_close(model);
 #ifdef EBB_SANITIZED
     (void)peak_rss_bytes;
-    test_skip("the sanitizer's memory hides ours");
+    test_skip("RSS under sanitizers");
 #else
     uint64_t peak_bytes = peak_rss_bytes();
     CHECK(peak_bytes > 0 && peak_bytes <= BUDGET_BYTES, "the peak is %s",

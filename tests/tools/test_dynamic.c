@@ -52,7 +52,7 @@ static void a_loop_past_its_bound_stops_the_run(void)
 static void state_of_eight_times_the_budget_trains_inside_it(void)
 {
 #ifdef EBB_SANITIZED
-    test_skip("the sanitizer alone takes more than this budget");
+    test_skip("RSS under sanitizers");
     return;
 #endif
     /* Some MiB above the least, so that the cache has room to fetch ahead. */
