@@ -107,7 +107,7 @@ struct ebb_node_info {
     size_t size;
     const char *name;
     const char *op_type;
-    bool supported; /* false only if the first output needs the node, and its operator is unknown */
+    bool supported; /* false only if the first output needs the node, and it is refused */
 };
 EBB_API bool ebb_model_node(const ebb_model *model, size_t index, struct ebb_node_info *info);
 
