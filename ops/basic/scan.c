@@ -93,6 +93,11 @@ static const struct op_def op_running_sum = {
     .run = running_sum_run,
 };
 
+bool is_running_sum(const struct node *node)
+{
+    return node->op == &op_running_sum && !((const struct scan *)node->attributes)->from_end;
+}
+
 struct value *make_running_sum(struct graph *graph, struct value *x, int axis, bool from_end,
                                bool exclusive)
 {

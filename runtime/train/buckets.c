@@ -1,6 +1,7 @@
 #include "runtime/train/buckets.h"
 
 #include "base/sizes.h"
+#include "ops/padding/proof.h"
 #include "ops/training/loss.h"
 
 #define SHORTEST_BUCKET 8
@@ -27,7 +28,10 @@ ebb_status buckets_find(const struct step_request *request, const struct step_in
     bool cuts_labels = shorter.label_dtype == DTYPE_I64 &&
                        shape_equal(&shorter.labels, &SHAPE(cut.length)) &&
                        shape_equal(&interface->labels, &SHAPE(padded));
+    bool is_ignored = false;
     if (cuts_labels || shape_equal(&shorter.output, &interface->output))
+        TRY(prove_padding_ignored(model, slot, step_trains(request), &is_ignored, error));
+    if (is_ignored)
         *buckets = (struct buckets){padded, slot, dtype_computed(mask->dtype), cuts_labels};
     return EBB_OK;
 }
@@ -37,7 +41,8 @@ struct scan {
     uint64_t samples;
     ebb_batch_reader read;
     void *context;
-    int64_t used; /* positions that some sample needs */
+    int64_t used;       /* positions that some sample needs */
+    bool starts_masked; /* some sample does, and may have positions that see no token at all */
 };
 
 static ebb_status scan_slot(struct scan *scan, int slot, enum dtype dtype, double padding,
@@ -50,9 +55,13 @@ static ebb_status scan_slot(struct scan *scan, int slot, enum dtype dtype, doubl
         size_t count = MIN(SCAN_ELEMENTS, end - first);
         TRY(scan->read(scan->context, slot, first, count, elements, error));
         dtype_convert(DTYPE_F64, values, dtype, elements, count);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
+            int64_t position = (int64_t)((first + i) % padded);
             if (values[i] != padding)
-                scan->used = MAX(scan->used, (int64_t)((first + i) % padded) + 1);
+                scan->used = MAX(scan->used, position + 1);
+            else if (position == 0 && slot != EBB_LABELS)
+                scan->starts_masked = true;
+        }
     }
     return EBB_OK;
 }
@@ -76,7 +85,7 @@ ebb_status buckets_choose(const struct buckets *buckets, uint64_t samples, ebb_b
     TRY(scan_slot(&scan, buckets->mask_slot, buckets->mask_dtype, 0, error));
     if (buckets->cuts_labels)
         TRY(scan_slot(&scan, EBB_LABELS, DTYPE_I64, IGNORED_LABEL, error));
-    if (bucket_for(scan.used) < buckets->padded)
+    if (!scan.starts_masked && bucket_for(scan.used) < buckets->padded)
         *cut = (struct sequence_cut){buckets->padded, bucket_for(scan.used)};
     return EBB_OK;
 }

@@ -1,6 +1,7 @@
 /*
  * Sequences arrive padded to one length. A batch whose last positions are all padding runs without
- * them, at the next of a few lengths, each of which has its own program.
+ * them, at the next of a few lengths, each of which has its own program. That is only
+ * for a model which provably gives the same result then.
  */
 #ifndef RUNTIME_TRAIN_BUCKETS_H
 #define RUNTIME_TRAIN_BUCKETS_H
