@@ -93,7 +93,8 @@ bool cell_truth(const char *cell, double *number)
 
 static bool is_missing(const char *cell)
 {
-    static const char *const words[] = {"", "-", "?", "nan", "-nan", "na", "n/a", "#n/a", "null"};
+    static const char *const words[] = {"",   "-",   "?",    "nan",  "-nan",
+                                        "na", "n/a", "#n/a", "null", "<na>"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (!strcasecmp(cell, words[i]))
             return true;

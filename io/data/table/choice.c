@@ -39,9 +39,15 @@ struct chooser {
 
 enum { AS_SPELLED, AS_FOLDED };
 
+/* NumPy's savetxt() starts its header with "# ". */
+static struct name_key column_key(const char *name)
+{
+    return name_key(strncmp(name, "# ", 2) ? name : name + 2);
+}
+
 static uint64_t key_of(const char *name, int form)
 {
-    return fingerprint_text(form == AS_FOLDED ? name_key(name).text : name, (uint64_t)form);
+    return fingerprint_text(form == AS_FOLDED ? column_key(name).text : name, (uint64_t)form);
 }
 
 static ebb_status index_names(struct chooser *chooser, ebb_error *error)
@@ -76,7 +82,7 @@ static ebb_status find_column(const struct chooser *chooser, const char *name, c
 static bool is_named(const char *name, const char *const *words)
 {
     static const char *const units[] = {"", "_s", "_ms", "_us", "_ns", "_sec", "_seconds", "_utc"};
-    struct name_key key = name_key(name);
+    struct name_key key = column_key(name);
     size_t length = strcspn(key.text, "([");
     key.text[length - (length && key.text[length - 1] == '_')] = 0;
     for (; *words; words++)

@@ -17,7 +17,7 @@
 
 struct sampled_row {
     unsigned long long line;
-    size_t width;
+    size_t width, cell_count; /* the latter counts empty cells at the end too */
     const char **cells;
 };
 
@@ -45,7 +45,7 @@ static bool is_value(const char *cell)
 
 static bool keep_row(struct sample *sample, const struct rows *rows)
 {
-    struct sampled_row row = {rows->line, rows->width,
+    struct sampled_row row = {rows->line, rows->width, rows->starts.count,
                               region_alloc(&sample->region, rows->width, sizeof *row.cells)};
     char *text = region_copy(&sample->region, rows->text.items, rows->text.count);
     if (!row.cells || !text)
@@ -154,12 +154,37 @@ static bool is_units_of(const struct sampled_row *row, const struct sampled_row 
            bytes < header_bytes && bytes <= MEAN_UNIT_BYTES * row->width;
 }
 
+static bool recurs_below(const struct sample *sample, const struct sampled_row *row, size_t column)
+{
+    for (const struct sampled_row *below = row + 1; below < sample->rows.items + sample->rows.count;
+         below++)
+        if (!strcmp(cell_of(below, column), row->cells[column]) && count_values(sample, below))
+            return true;
+    return false;
+}
+
+/* A row with gaps is data all the same, if its only words are ones that later rows have too. */
+static bool is_data_with_gaps(const struct sample *sample, const struct sampled_row *row)
+{
+    for (size_t column = 0; column < row->width; column++) {
+        const char *cell = row->cells[column];
+        if (cell_kind(cell) == CELL_MISSING || is_value(cell))
+            continue;
+        if ((column < sample->width && sample->has_values[column]) ||
+            !recurs_below(sample, row, column))
+            return false;
+    }
+    return row->cell_count >= sample->width;
+}
+
 static void find_header(struct sample *sample)
 {
     const struct sampled_row *rows = sample->rows.items, *end = rows + sample->rows.count;
     const struct sampled_row *row = rows;
     for (size_t most_names = 1; row < end && count_values(sample, row) < sample->value_count;
          row++) {
+        if (is_data_with_gaps(sample, row))
+            break;
         /* Below a header, a row with any value is data, however spoilt. */
         size_t names = sample->header && count_values(sample, row) ? 0 : count_names(sample, row);
         if (names > most_names || (names == most_names && !is_units_of(row, sample->header))) {
@@ -170,7 +195,7 @@ static void find_header(struct sample *sample)
     if (!sample->header && row < end && (counts_columns(row) || names_its_label(row)))
         sample->header = row;
     row = sample->header ? sample->header + 1 : rows;
-    while (row < end && !count_values(sample, row))
+    while (row < end && !count_values(sample, row) && !is_data_with_gaps(sample, row))
         row++;
     sample->first = (size_t)(row - rows);
 }
@@ -238,6 +263,22 @@ static bool describe_column(const struct sample *sample, size_t index, struct re
     return column->name && column->ambiguous_cell;
 }
 
+/* R, and pandas with index_label=False, write row numbers and leave their name out of the header.
+ */
+static bool may_lack_first_name(const struct sample *sample)
+{
+    const struct sampled_row *first = &sample->rows.items[sample->first];
+    if (!sample->header || sample->header->cell_count + 1 != first->width)
+        return false;
+    for (size_t i = 0; sample->first + i < sample->rows.count; i++) {
+        double start, number;
+        if (!cell_number(cell_of(first, 0), '.', &start) ||
+            !cell_number(cell_of(first + i, 0), '.', &number) || number != start + (double)i)
+            return false;
+    }
+    return true;
+}
+
 static ebb_status describe(const struct sample *sample, struct table_layout *layout,
                            ebb_error *error)
 {
@@ -245,7 +286,8 @@ static ebb_status describe(const struct sample *sample, struct table_layout *lay
     layout->delimiter = sample->delimiter;
     layout->header_line = sample->header ? sample->header->line : 0;
     layout->first_line = first->line;
-    layout->width = MAX(first->width, sample->header ? sample->header->width : 0);
+    layout->width = MAX(first->width, sample->header ? sample->header->width
+                                                     : MIN(first->cell_count, sample->width));
     layout->columns = region_alloc(&layout->region, layout->width, sizeof *layout->columns);
     if (!layout->columns)
         return fail_memory(error);
@@ -255,16 +297,29 @@ static ebb_status describe(const struct sample *sample, struct table_layout *lay
     return EBB_OK;
 }
 
+/* Whether the delimiter cuts the later rows alike, and into several cells. */
+static bool cuts_evenly(const struct sample *sample)
+{
+    const struct sampled_row *last = &sample->rows.items[sample->rows.count - 1];
+    for (size_t i = sample->rows.count / 2; i < sample->rows.count; i++)
+        if (sample->rows.items[i].cell_count != last->cell_count)
+            return false;
+    return last->cell_count > 1;
+}
+
 ebb_status table_layout_find(const char *path, struct table_layout *layout, ebb_error *error)
 {
     *layout = (struct table_layout){0};
     ebb_error cause = {0};
     size_t best_merit = 0;
+    bool is_well_formed = false, is_header_short = false;
     for (const char *delimiter = ";\t|,"; *delimiter; delimiter++) {
         struct sample sample = {.delimiter = *delimiter};
         ebb_status status = take_sample(&sample, path, &cause);
+        is_well_formed |= status == EBB_OK && cuts_evenly(&sample);
         if (status == EBB_OK && merit(&sample) > best_merit) {
             best_merit = merit(&sample);
+            is_header_short = may_lack_first_name(&sample);
             region_free(&layout->region);
             status = describe(&sample, layout, &cause);
         }
@@ -272,25 +327,54 @@ ebb_status table_layout_find(const char *path, struct table_layout *layout, ebb_
         if (status != EBB_OK && status != EBB_INVALID)
             return fail(error, status, "%s", cause.message);
     }
+    if (is_header_short)
+        return fail(error, EBB_INVALID,
+                    "%s, line %llu: the header has one name fewer than the rows have cells. If "
+                    "their first cell is a row number, start the header with '%c'; or else name "
+                    "the last column",
+                    path, layout->header_line, layout->delimiter);
     if (best_merit)
         return EBB_OK;
-    if (cause.status != EBB_OK)
+    /* To a wrong delimiter, the quotation marks of a good file seem out of place. */
+    if (cause.status != EBB_OK && !is_well_formed)
         return fail(error, cause.status, "%s", cause.message);
     return fail(error, EBB_INVALID,
                 "%s has no column of numbers in its first %d rows. Cells are separated by commas, "
-                "semicolons, tabs or bars, and hold numbers without units",
+                "semicolons, tabs or bars, and hold numbers without units. Words serve only as "
+                "labels; text goes in JSON Lines, with --tokenizer",
                 path, MAX_SAMPLE_ROWS);
 }
 
-bool table_layout_skips(const struct table_layout *layout, const struct rows *rows)
+/* "#1 pump" and "#ff0000" start rows of data, where the first column has words and numbers follow.
+ */
+static bool is_comment(const struct table_layout *layout, const struct rows *rows)
 {
     const char *start = rows_cell(rows, 0);
-    if (rows->line < layout->first_line || (*start == '#' && cell_kind(start) != CELL_MISSING))
+    if (*start != '#' || cell_kind(start) == CELL_MISSING)
+        return false;
+    enum cell_kind first = layout->columns[0].kind;
+    if (first == CELL_NUMBER || first == CELL_TIME ||
+        (start[1] == ' ' && rows->starts.count != layout->width))
         return true;
+    for (size_t i = 1; i < layout->width; i++)
+        if (layout->columns[i].kind == CELL_NUMBER && is_value(rows_cell(rows, i)))
+            return false;
+    return true;
+}
+
+static bool is_header(const struct table_layout *layout, const struct rows *rows)
+{
     if (!layout->header_line || rows->width > layout->width)
         return false;
     for (size_t i = 0; i < layout->width; i++)
         if (strcmp(rows_cell(rows, i), layout->columns[i].name) != 0)
             return false;
     return true;
+}
+
+enum row_kind table_row_kind(const struct table_layout *layout, const struct rows *rows)
+{
+    if (is_header(layout, rows))
+        return ROW_HEADER;
+    return rows->line < layout->first_line || is_comment(layout, rows) ? ROW_OTHER : ROW_DATA;
 }

@@ -30,7 +30,12 @@ struct table_layout {
 /* The caller frees the region whatever happens. */
 ebb_status table_layout_find(const char *path, struct table_layout *layout, ebb_error *error);
 
-/* Whether the row is no data: above the first line, a comment, or the header once more. */
-bool table_layout_skips(const struct table_layout *layout, const struct rows *rows);
+enum row_kind {
+    ROW_DATA,
+    ROW_HEADER, /* the header, perhaps once more */
+    ROW_OTHER,  /* above the first line, or a comment */
+};
+
+enum row_kind table_row_kind(const struct table_layout *layout, const struct rows *rows);
 
 #endif

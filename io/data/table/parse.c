@@ -210,6 +210,18 @@ static ebb_status fail_other_header(const struct parser *parser, ebb_error *erro
     return EBB_INVALID;
 }
 
+static void note_skipped(struct parser *parser, struct line_tally rows)
+{
+    struct table_summary *summary = &parser->summary;
+    bool is_earlier =
+        summary->first_skipped_log == parser->log && rows.first_line < summary->first_skipped_line;
+    if (rows.count && (!summary->skipped_rows || is_earlier)) {
+        summary->first_skipped_log = parser->log;
+        summary->first_skipped_line = rows.first_line;
+    }
+    summary->skipped_rows += rows.count;
+}
+
 /* In a log other than the layout's, goes past any titles, the header and its units. */
 static ebb_status pass_header(struct parser *parser, ebb_error *error)
 {
@@ -220,12 +232,15 @@ static ebb_status pass_header(struct parser *parser, ebb_error *error)
     while (!is_header(layout, rows)) {
         if (!rows->width || count_inputs(parser) == parser->table->columns.count)
             return fail_other_header(parser, error);
+        note_skipped(parser, (struct line_tally){1, rows->line});
         TRY(rows_next(rows, error));
     }
     unsigned long long first_line = rows->line + layout->first_line - layout->header_line;
-    do
+    TRY(rows_next(rows, error));
+    while (rows->width && rows->line < first_line && !count_inputs(parser)) {
+        note_skipped(parser, (struct line_tally){1, rows->line});
         TRY(rows_next(rows, error));
-    while (rows->width && rows->line < first_line && !count_inputs(parser));
+    }
     return EBB_OK;
 }
 
@@ -242,10 +257,14 @@ static ebb_status parse_log(struct parser *parser, ebb_error *error)
         layout.first_line = parser->rows.line;
     }
     while (parser->rows.width) {
-        if (!table_layout_skips(&layout, &parser->rows))
+        enum row_kind kind = table_row_kind(&layout, &parser->rows);
+        if (kind == ROW_DATA)
             TRY(parse_row(parser, error));
+        if (kind == ROW_OTHER)
+            note_skipped(parser, (struct line_tally){1, parser->rows.line});
         TRY(rows_next(&parser->rows, error));
     }
+    note_skipped(parser, parser->rows.empty_rows);
     if (parser->total_line)
         return fail(error, EBB_INVALID, "%s, line %llu: the last row sums up the others. Delete it",
                     path, parser->total_line);

@@ -96,16 +96,18 @@ static ebb_status read_row(struct rows *rows, bool *is_last, ebb_error *error)
             return rows_fail(rows, error, "a quotation mark opens a cell, and none closes it");
         if (memchr(line.bytes, 0, line.length))
             return rows_fail(rows, error, "it holds a zero byte. Save the file as UTF-8 CSV");
-        /* Files that are joined each bring their byte order mark. */
-        size_t mark = line.length >= 3 && !memcmp(line.bytes, "\xef\xbb\xbf", 3) ? 3 : 0;
-        csv_parse(&rows->parser, line.bytes + mark, line.length - mark, end_cell, end_row, rows);
-        if (line.bytes[line.length - 1] != '\n')
+        bool is_ended = line.bytes[line.length - 1] == '\n';
+        line = text_without_bom(line);
+        csv_parse(&rows->parser, line.bytes, line.length, end_cell, end_row, rows);
+        if (!is_ended)
             csv_parse(&rows->parser, "\n", 1, end_cell, end_row, rows);
         if (csv_error(&rows->parser) || rows->is_out_of_memory)
             return fail_memory(error);
         if (!rows->is_row_ended || rows->lines_read > rows->line)
-            TRY(check_quotes(rows, (struct text){line.bytes + mark, line.length - mark}, error));
+            TRY(check_quotes(rows, line, error));
     }
+    if (!rows->width && rows->starts.count && !rows->empty_rows.count++)
+        rows->empty_rows.first_line = rows->line;
     return EBB_OK;
 }
 

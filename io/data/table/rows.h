@@ -8,12 +8,18 @@
 
 #define MAX_COLUMNS 8192
 
+/* How many rows are of some kind, and the line of the first. */
+struct line_tally {
+    uint64_t count, first_line;
+};
+
 /* All zeros is closed. */
 struct rows {
     struct text_reader reader;
     struct csv_parser parser;
     struct csv_parser strict; /* sees only the rows that span lines */
     unsigned long long lines_read;
+    struct line_tally empty_rows; /* that have delimiters or quotation marks; no blank lines */
     bool is_row_ended, is_out_of_memory;
 
     /* The current row. */

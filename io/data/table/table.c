@@ -70,7 +70,7 @@ static ebb_status open_cache(struct table_file *table, ebb_error *error)
                            (uint64_t)table->decimal_mark,
                            request->options->fills_missing,
                            table->is_mark_guessed};
-    struct cache_key key = {"csv2"};
+    struct cache_key key = {"csv3"};
     key.settings = fingerprint(table->columns.items, table->columns.count * sizeof(size_t),
                                fingerprint(settings, sizeof settings, 0));
     FOR_EACH (path, &table->logs.paths) {
@@ -267,6 +267,14 @@ static void describe(const struct table_file *table, const struct catalog *catal
         error_append(&text, "%s%s", i ? ", " : "; classes: ", catalog->classes.items[i]);
     source_notify(request, "%s%s", text.message,
                   catalog->classes.count > MAX_LISTED_CLASSES ? " and more" : "");
+    const struct table_summary *summary = &table->summary;
+    if (summary->skipped_rows)
+        source_notify(
+            request,
+            "skipping %llu row%s of titles, units, comments or empty cells, such as %s, line %llu",
+            (unsigned long long)summary->skipped_rows, summary->skipped_rows == 1 ? "" : "s",
+            table->logs.paths.items[summary->first_skipped_log],
+            (unsigned long long)summary->first_skipped_line);
 }
 
 static ebb_status remember(const struct table_file *table, struct catalog *catalog,

@@ -23,6 +23,8 @@ struct table_summary {
     uint64_t row_count, filled_cells;
     uint64_t rises, falls; /* of the time, from a row to the next */
     uint64_t first_fall_log, first_fall_line;
+    uint64_t skipped_rows; /* that are neither data nor a header */
+    uint64_t first_skipped_log, first_skipped_line;
 };
 
 /* One table, being opened. The rows of its logs follow each other. */

@@ -1,6 +1,7 @@
 #include "io/data/text/documents.h"
 
 #include "base/sizes.h"
+#include "io/data/text/json_mend.h"
 #include "io/data/text/json_walk.h"
 
 #include <string.h>
@@ -111,8 +112,8 @@ static ebb_status tokenize_line(struct text line, const char *keys, struct token
 {
     TRY(tokenizer_lend(tokenizer, bytes_to_parse(line), "so long a line", error));
     json_error_t outcome;
-    size_t flags = JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL; /* ids and hashes overflow integers */
-    json_t *record = json_loadb(line.bytes, line.length, flags, &outcome);
+    json_mend((char *)line.bytes, line.length); /* in the reader's window, which has passed it */
+    json_t *record = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, &outcome);
     if (!record)
         return fail(error, EBB_INVALID, "%s. JSON Lines has one whole object a line", outcome.text);
     ebb_status status = tokenize_record(record, keys, tokenizer, error);
@@ -152,6 +153,7 @@ static ebb_status tokenize_lines(struct text_reader *reader, const char *keys,
         TRY(text_reader_line(reader, MAX_LINE_BYTES, &line, error));
         if (!line.length)
             return EBB_OK;
+        line = text_without_bom(line);
         if (text_trimmed_left(line).length)
             TRY(place(tokenize_line(line, keys, tokenizer, error), reader, number, error));
     }

@@ -8,6 +8,8 @@
 #include "base/files.h"
 #include "base/vector.h"
 
+#include <string.h>
+
 /* All zeros is a closed reader. */
 struct text_reader {
     struct file file;
@@ -53,6 +55,13 @@ int32_t character_before(const char *text, size_t *position);
 
 /* Unicode's White_Space. */
 bool character_is_space(int32_t character);
+
+/* Files that are joined each bring their byte-order mark, to the start of a line. */
+static inline struct text text_without_bom(struct text line)
+{
+    size_t mark = line.length >= 3 && !memcmp(line.bytes, "\xef\xbb\xbf", 3) ? 3 : 0;
+    return (struct text){line.bytes + mark, line.length - mark};
+}
 
 struct text text_trimmed_left(struct text text);
 struct text text_trimmed_right(struct text text);
