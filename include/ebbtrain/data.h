@@ -72,7 +72,7 @@ struct ebb_data_options {
     uint64_t window, stride; /* rows in a sample, and from the start of one to the next */
     char decimal_mark;       /* '.' or ',' */
     bool fills_missing;      /* a cell without a value repeats the one above it */
-    bool no_standardize;
+    bool no_standardize;     /* for arrays too */
 
     /* For text, and for an .npy of token ids in one dimension. */
     const char *tokenizer;    /* the tokenizer.json of a byte-level BPE, or its folder */
@@ -81,7 +81,7 @@ struct ebb_data_options {
 
     /* For photos. What is left out comes from the model's metadata, or else has a default. */
     const char *image_size; /* "224", or "WIDTHxHEIGHT" */
-    const char *normalize;  /* "imagenet", "half", "none", or "MEANS/DEVIATIONS" */
+    const char *normalize;  /* "imagenet", "half", "none", or "MEANS/DEVIATIONS"; for arrays too */
     bool augment;           /* crop, flip and shade at random, by seed, epoch and sample */
     bool no_flip;           /* but never mirror */
 
@@ -104,7 +104,8 @@ struct ebb_data_info {
  * `path` is an .npz, an .npy or IDX file or a folder of them, raw data such as a folder of photos,
  * or "synthetic". Fixes the dimensions that the model leaves open, and checks every shape, label
  * and token id against the model. Raw data takes its classes' order and its preprocessing from the
- * model's metadata, and records them there. One thread at a time uses a data set and its batch.
+ * model's metadata, and records them there. Arrays get that preprocessing too. One thread at a time
+ * uses a data set and its batch.
  */
 EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
                                  const struct ebb_data_options *options, ebb_data **data,

@@ -61,6 +61,8 @@ static void rows_that_hold_no_data_are_counted(void)
     REQUIRE_OK(read_table(
         "kind,a,b\nx,1,2\n,,\n# gain, 5\n\n#restart\ny,3,4\nx,5,6\ny,7,8\nx,1,3\n", "kind"));
     CHECK(samples == 5 && strstr(notes, "skipping 3 rows") && strstr(notes, "line 3"), "%s", notes);
+    REQUIRE_OK(read_table("id,a,kind\n,-,\n1,2,x\n#2,3,y\n#B7,4,y\n4,5,x\n5,6,y\n6,7,x\n", "kind"));
+    CHECK(samples == 5 && strstr(notes, "skipping 2 rows"), "%s", notes);
 }
 
 static void a_first_row_with_gaps_is_neither_header_nor_title(void)

@@ -163,12 +163,13 @@ static bool recurs_below(const struct sample *sample, const struct sampled_row *
     return false;
 }
 
-/* A row with gaps is data all the same, if its only words are ones that later rows have too. */
+/* A row with gaps is data all the same, if its only words are ones that later rows have too. Dashes
+ * may stand for units. */
 static bool is_data_with_gaps(const struct sample *sample, const struct sampled_row *row)
 {
     for (size_t column = 0; column < row->width; column++) {
         const char *cell = row->cells[column];
-        if (cell_kind(cell) == CELL_MISSING || is_value(cell))
+        if ((cell_kind(cell) == CELL_MISSING && strcmp(cell, "-") != 0) || is_value(cell))
             continue;
         if ((column < sample->width && sample->has_values[column]) ||
             !recurs_below(sample, row, column))
@@ -345,16 +346,16 @@ ebb_status table_layout_find(const char *path, struct table_layout *layout, ebb_
                 path, MAX_SAMPLE_ROWS);
 }
 
-/* "#1 pump" and "#ff0000" start rows of data, where the first column has words and numbers follow.
- */
+/* "#1 pump" and "#ff0000" start rows of data, if numbers follow. "#1.5" is a row commented out. */
 static bool is_comment(const struct table_layout *layout, const struct rows *rows)
 {
     const char *start = rows_cell(rows, 0);
     if (*start != '#' || cell_kind(start) == CELL_MISSING)
         return false;
     enum cell_kind first = layout->columns[0].kind;
-    if (first == CELL_NUMBER || first == CELL_TIME ||
-        (start[1] == ' ' && rows->starts.count != layout->width))
+    bool hides_value =
+        (first == CELL_NUMBER || first == CELL_TIME) && is_value(start + strspn(start, "# "));
+    if (hides_value || (start[1] == ' ' && rows->starts.count != layout->width))
         return true;
     for (size_t i = 1; i < layout->width; i++)
         if (layout->columns[i].kind == CELL_NUMBER && is_value(rows_cell(rows, i)))
