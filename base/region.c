@@ -1,5 +1,6 @@
 #include "base/region.h"
 
+#include "base/ceiling.h"
 #include "base/sizes.h"
 
 #include <stdalign.h>
@@ -16,7 +17,7 @@ struct region_block {
 
 static void *add_block(struct region *region, size_t bytes)
 {
-    struct region_block *block = calloc(1, sizeof *block + bytes);
+    struct region_block *block = ceiling_allows(bytes) ? calloc(1, sizeof *block + bytes) : NULL;
     if (!block)
         return NULL;
     block->previous = region->blocks;

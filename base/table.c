@@ -1,5 +1,6 @@
 #include "base/table.h"
 
+#include "base/ceiling.h"
 #include "base/random.h"
 
 #include <stdlib.h>
@@ -40,7 +41,8 @@ static bool grow(struct table *table)
 {
     struct table larger = {.count = table->count};
     larger.capacity = table->capacity ? 2 * table->capacity : 16;
-    larger.entries = calloc(larger.capacity, sizeof *larger.entries);
+    if (ceiling_allows(table_bytes(&larger)))
+        larger.entries = calloc(larger.capacity, sizeof *larger.entries);
     if (!larger.entries)
         return false;
     for (size_t i = 0; i < table->capacity; i++)

@@ -1,5 +1,6 @@
 #include "base/vector.h"
 
+#include "base/ceiling.h"
 #include "base/sizes.h"
 
 static void *resized(void *items, size_t *capacity, size_t count, size_t item_bytes)
@@ -13,7 +14,8 @@ static void *resized(void *items, size_t *capacity, size_t count, size_t item_by
 
 void *vector_grown(void *items, size_t *capacity, size_t wanted, size_t item_bytes)
 {
-    return resized(items, capacity, MAX(wanted, *capacity + *capacity / 2 + 8), item_bytes);
+    size_t count = MAX(wanted, *capacity + *capacity / 2 + 8);
+    return ceiling_allows(count * item_bytes) ? resized(items, capacity, count, item_bytes) : items;
 }
 
 void *vector_shrunk(void *items, size_t *capacity, size_t count, size_t item_bytes)

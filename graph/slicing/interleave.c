@@ -5,6 +5,7 @@
  * needs nearly all of what came before (BatchNorm), or where the weights and sums that all its
  * slices share would crowd the memory. The order changes no result: accumulations are chains.
  */
+#include "base/ceiling.h"
 #include "base/sizes.h"
 #include "graph/slicing/tasks.h"
 
@@ -154,6 +155,10 @@ ebb_status tasks_interleave(struct tasks *tasks, ebb_error *error)
 {
     size_t count = tasks->list.count;
     struct ordering ordering = {.tasks = tasks, .next_exchange = INFINITY};
+    /* qsort() may take a copy of what it sorts. */
+    if (!ceiling_allows(2 * count * sizeof *ordering.timed +
+                        tasks->tiles.count * sizeof *ordering.tiles))
+        return fail_memory(error);
     ordering.timed = calloc(count + 1, sizeof *ordering.timed);
     ordering.tiles = calloc(tasks->tiles.count + 1, sizeof *ordering.tiles);
     bool allocated = ordering.timed && ordering.tiles;

@@ -1,4 +1,5 @@
 /* The slicing pass: each node in turn is cut, and gets a task for each position of its cut. */
+#include "base/ceiling.h"
 #include "base/sizes.h"
 #include "base/table.h"
 #include "graph/share.h"
@@ -235,6 +236,8 @@ ebb_status graph_slice(const struct graph *graph, const struct slicing *slicing,
 {
     *tasks = (struct tasks){graph, *slicing};
     struct slicer slicer = {.tasks = tasks, .error = error};
+    if (!ceiling_allows(tasks_bytes(tasks)))
+        return fail_memory(error);
     tasks->cuts = calloc(graph->nodes.count + 1, sizeof *tasks->cuts);
     tasks->grids = calloc(graph->values.count + 1, sizeof *tasks->grids);
     slicer.cells = region_alloc(&slicer.region, graph->values.count, sizeof *slicer.cells);

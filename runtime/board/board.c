@@ -8,6 +8,7 @@
 #include "ops/simd.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <math.h>
 
 /*
@@ -124,9 +125,13 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
 static void charge_fixed(struct board *board, uint64_t model_bytes)
 {
     uint64_t start_bytes = LOADED_BYTES + model_bytes;
+    malloc_trim(0); /* what has been freed is no part of it */
     uint64_t held_bytes = board->options.budget_includes_host ? process_held_bytes() : 0;
     if (held_bytes + MIB / 4 > start_bytes)
         board->unsteady_bytes = MIB / 2;
+    uint64_t peak_bytes = board->options.budget_includes_host ? process_peak_rss_bytes() : 0;
+    if (peak_bytes > board->options.budget_bytes)
+        board->opening_bytes = round_up(peak_bytes + peak_bytes / 8 + 2 * MIB, MIB);
     uint64_t thread_bytes = blas_bytes_per_thread() + STACK_BYTES;
     if (system_forces_huge_pages())
         thread_bytes += HUGE_PAGE_BYTES;
@@ -239,15 +244,33 @@ uint64_t board_least_budget(const struct board *board, uint64_t room_bytes)
     return round_up(board->fixed_bytes + board->unsteady_bytes + room_bytes, MIB);
 }
 
+static uint64_t named_mib(const struct board *board, uint64_t room_bytes)
+{
+    return MAX(board_least_budget(board, room_bytes), board->opening_bytes) / MIB;
+}
+
 ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
                                const char *circumstances, ebb_error *error)
 {
-    uint64_t least_mib = board_least_budget(board, room_bytes) / MIB;
+    uint64_t least_mib = named_mib(board, room_bytes);
     return fail(error, EBB_NO_PLAN,
                 "%s needs at least %" PRIu64 " MiB%s, and the budget is %s. Try --budget %" PRIu64
                 "M",
                 subject, least_mib, circumstances, format_bytes(board->options.budget_bytes).text,
                 least_mib);
+}
+
+ebb_status board_refuse_by_estimate(const struct board *board, uint64_t room_bytes,
+                                    const char *subject, const char *circumstances,
+                                    ebb_error *error)
+{
+    uint64_t enough_mib = named_mib(board, room_bytes);
+    return fail(error, EBB_NO_PLAN,
+                "%s needs up to %" PRIu64
+                " MiB%s, and the budget is %s. That is too small to find the least in, which "
+                "`ebbtrain inspect` tells. Try --budget %" PRIu64 "M",
+                subject, enough_mib, circumstances, format_bytes(board->options.budget_bytes).text,
+                enough_mib);
 }
 
 void board_notify(const struct board *board, const char *format, ...)

@@ -24,6 +24,7 @@ struct board {
     uint64_t
         fixed_bytes; /* of the budget, taken whatever the plan: code, stacks, BLAS, the model */
     uint64_t unsteady_bytes; /* how much more that may be in another run of the same program */
+    uint64_t opening_bytes;  /* a budget for opening the model and the data, if this one was none */
 };
 
 /* `model_bytes` is what the model holds of the heap. Close the board whatever happens. */
@@ -58,6 +59,11 @@ uint64_t board_room_bytes(const struct board *board);
 uint64_t board_least_budget(const struct board *board, uint64_t room_bytes);
 ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
                                const char *circumstances, ebb_error *error);
+
+/* The same for a room that is enough, where the budget was too small to find the least. */
+ebb_status board_refuse_by_estimate(const struct board *board, uint64_t room_bytes,
+                                    const char *subject, const char *circumstances,
+                                    ebb_error *error);
 
 /* A file in the user's cache folder, or NULL if there is none. It lives with the board. */
 const char *board_cache_path(struct board *board, const char *kind, uint64_t key,

@@ -12,7 +12,11 @@
 static ebb_status build_graph(struct program *program, ebb_error *error)
 {
     const struct step_request *request = &program->request;
-    TRY(step_build(request, &program->graph, error));
+    ebb_status status = step_build(request, &program->graph, error);
+    if (status != EBB_OK) {
+        graph_free(&program->graph);
+        return status;
+    }
     return request->partition
                ? partition_apply(request->partition, request->batch, &program->graph, error)
                : EBB_OK;

@@ -1,9 +1,11 @@
 /*
  * Smaller tiles lower the largest task, and raise the number of tasks and the heap that describes
- * and plans them. The sizes are tried from the largest down, until the heap alone is too much.
+ * and plans them. The sizes are tried from the largest down, until the heap alone is too much
+ * or they have stopped helping.
  */
 #include "runtime/compile/sizing.h"
 
+#include "base/ceiling.h"
 #include "base/sizes.h"
 #include "runtime/profile/measure.h"
 
@@ -15,6 +17,8 @@
  */
 #define TILES_IN_ROOM 8
 
+#define MAX_SETBACKS 2
+
 ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
                                 ebb_error *error)
 {
@@ -25,25 +29,37 @@ ebb_status sizing_lay_out_state(const struct program *program, bool pages, struc
                          program->tasks.slicing.tile_bytes, pages, error);
 }
 
+ebb_status sizing_room_beside(struct program *program, struct board *board,
+                              const struct state *state, uint64_t heap_limit_bytes,
+                              uint64_t *room_bytes, ebb_error *error)
+{
+    uint64_t tile_bytes = program->configuration.tile_bytes;
+    uint64_t planning_bytes = program_planning_bytes(program);
+    if (planning_bytes + state_ram_bytes(state) > heap_limit_bytes)
+        return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
+                    format_bytes(tile_bytes).text);
+    /* Without paging the least room takes a solver to find, whose arrays nothing else watches. */
+    if (board->options.no_paging && planning_bytes > board_room_bytes(board) &&
+        !ceiling_allows(planning_bytes - program_kept_bytes(program)))
+        return fail_memory(error);
+    struct planning planning = planning_start(board, NULL, state, 0);
+    TRY(planning_least_room(&planning, program, room_bytes, error));
+    /* The spare tile is for the trainer's other programs, whose largest task may differ a little.
+     */
+    *room_bytes +=
+        state_ram_bytes(state) + MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+    return EBB_OK;
+}
+
 static ebb_status room_of_program(struct program *program, struct board *board,
                                   const struct configuration *configuration,
                                   uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
-    uint64_t tile_bytes = configuration->tile_bytes;
     TRY(program_configure(program, board, configuration, heap_limit_bytes, error));
-    if (program_planning_bytes(program) > heap_limit_bytes)
-        return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
-                    format_bytes(tile_bytes).text);
     struct state state = {0};
-    struct planning planning = planning_start(board, NULL, &state, 0);
     ebb_status status = sizing_lay_out_state(program, !board->options.no_paging, &state, error);
     if (status == EBB_OK)
-        status = planning_least_room(&planning, program, room_bytes, error);
-    /* The spare tile is for the trainer's other programs, whose largest task may differ a little.
-     */
-    if (status == EBB_OK)
-        *room_bytes +=
-            state_ram_bytes(&state) + MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+        status = sizing_room_beside(program, board, &state, heap_limit_bytes, room_bytes, error);
     state_free(&state);
     return status;
 }
@@ -100,30 +116,55 @@ ebb_status sizing_room_needed(struct program *program, struct board *board,
     return EBB_OK;
 }
 
+struct descent {
+    size_t tasks; /* at the size before */
+    int setbacks; /* sizes in a row that made clearly more tasks, and did not help */
+};
+
+/* Each halving takes longer to size than all before it, so those that are in vain are counted. */
+static void descend(struct descent *descent, struct need need, uint64_t least_bytes,
+                    uint64_t room_bytes)
+{
+    if (need.room_bytes <= MAX(room_bytes, least_bytes - least_bytes / 64))
+        descent->setbacks = 0;
+    else if (need.tasks > descent->tasks + descent->tasks / 2)
+        descent->setbacks++;
+    descent->tasks = need.tasks;
+}
+
 ebb_status sizing_search(room_finder find, void *context, const struct board *board,
                          uint64_t room_bytes, struct sizing *sizing, ebb_error *error)
 {
     uint64_t fixed_bytes = board->options.tile_bytes;
     uint64_t preferred_bytes = MIN(room_bytes / TILES_IN_ROOM, LARGEST_TILE_BYTES);
     uint64_t last_bytes = fixed_bytes ? fixed_bytes : SMALLEST_TILE_BYTES;
+    struct descent descent = {0};
     *sizing = (struct sizing){.least_room_bytes = UINT64_MAX};
     for (uint64_t tile_bytes = fixed_bytes ? fixed_bytes : LARGEST_TRIED_BYTES;
-         tile_bytes >= last_bytes; tile_bytes /= 2) {
-        uint64_t needed_bytes, limit_bytes = MAX(room_bytes, sizing->least_room_bytes);
+         tile_bytes >= last_bytes && descent.setbacks < MAX_SETBACKS; tile_bytes /= 2) {
+        uint64_t limit_bytes = MAX(room_bytes, sizing->least_room_bytes);
+        struct need need;
         ebb_error problem;
-        ebb_status status = find(context, tile_bytes, limit_bytes, &needed_bytes, &problem);
-        if (status == EBB_NO_PLAN && sizing->least_room_bytes != UINT64_MAX)
+        ebb_status status = find(context, tile_bytes, limit_bytes, &need, &problem);
+        if (sizing->least_room_bytes != UINT64_MAX &&
+            (status == EBB_NO_PLAN || ceiling_stopped(status))) {
+            sizing->is_cut_short = status != EBB_NO_PLAN && descent.setbacks == 0;
             break;
+        }
         if (status != EBB_OK)
             return fail(error, status, "%s", problem.message);
-        sizing->least_room_bytes = MIN(sizing->least_room_bytes, needed_bytes);
-        if (needed_bytes > room_bytes)
+        descend(&descent, need, sizing->least_room_bytes, room_bytes);
+        sizing->least_room_bytes = MIN(sizing->least_room_bytes, need.room_bytes);
+        if (need.room_bytes > room_bytes)
             continue;
         sizing->tile_bytes = tile_bytes;
-        sizing->room_bytes = needed_bytes;
+        sizing->room_bytes = need.room_bytes;
         if (fixed_bytes || tile_bytes <= preferred_bytes)
-            return EBB_OK;
+            break;
     }
+    /* From here on, everything is accounted for. */
+    if (sizing->tile_bytes)
+        ceiling_lift();
     return EBB_OK;
 }
 
@@ -134,12 +175,13 @@ struct subject {
 };
 
 static ebb_status room_of_subject(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
-                                  uint64_t *room_bytes, ebb_error *error)
+                                  struct need *need, ebb_error *error)
 {
     struct subject *subject = context;
     subject->sliced_bytes = 0;
     TRY(sizing_room_needed(subject->program, subject->board, &(struct configuration){tile_bytes},
-                           heap_limit_bytes, room_bytes, error));
+                           heap_limit_bytes, &need->room_bytes, error));
+    need->tasks = subject->program->tasks.list.count;
     subject->sliced_bytes = tile_bytes;
     return EBB_OK;
 }

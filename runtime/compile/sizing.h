@@ -8,11 +8,19 @@ struct sizing {
     uint64_t tile_bytes;       /* 0 if none fits */
     uint64_t least_room_bytes; /* over all tile sizes, if none fits */
     uint64_t room_bytes;       /* what the chosen size needs */
+    bool is_cut_short;         /* the ceiling kept it from smaller tiles, which may need less */
+};
+
+struct need {
+    uint64_t room_bytes;
+    size_t tasks;
 };
 
 /* Tells the room needed at a tile size. EBB_NO_PLAN if the heap would pass the limit. */
 typedef ebb_status (*room_finder)(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
-                                  uint64_t *room_bytes, ebb_error *error);
+                                  struct need *need, ebb_error *error);
+
+/* Lifts the ceiling if a size fits. */
 ebb_status sizing_search(room_finder find, void *context, const struct board *board,
                          uint64_t room_bytes, struct sizing *sizing, ebb_error *error);
 
@@ -23,6 +31,11 @@ ebb_status sizing_choose(struct program *program, struct board *board, uint64_t 
 /* Configures the program, and tells what it needs. EBB_NO_PLAN if its heap would pass the limit. */
 ebb_status sizing_room_needed(struct program *program, struct board *board,
                               const struct configuration *configuration, uint64_t heap_limit_bytes,
+                              uint64_t *room_bytes, ebb_error *error);
+
+/* The same for a sliced program alone, with a state that is laid out at its tile size. */
+ebb_status sizing_room_beside(struct program *program, struct board *board,
+                              const struct state *state, uint64_t heap_limit_bytes,
                               uint64_t *room_bytes, ebb_error *error);
 
 /* Frees the state, and lays it out for the trainer that this program is the main one of. */

@@ -1,6 +1,7 @@
 /* Built-in models that take their shape from the data. */
 #include "runtime/data/data.h"
 
+#include "base/ceiling.h"
 #include "io/model/zoo/zoo.h"
 
 #include <string.h>
@@ -56,17 +57,14 @@ static ebb_status survey_data(const struct source_request *request, struct surve
     return count_outputs(request, catalog, &survey->labels, &survey->fit.classes, error);
 }
 
-ebb_status ebb_model_open_for_data(const char *source, const char *path,
-                                   const struct ebb_data_options *options, ebb_model **model,
-                                   ebb_error *error)
+static ebb_status open_fitted(const char *source, const struct source_request *request,
+                              ebb_model **model, ebb_error *error)
 {
-    if (!source || !path || !zoo_fits_data(source) || !strcmp(path, SYNTHETIC_PATH))
+    const char *path = request->path;
+    if (!zoo_fits_data(source) || !strcmp(path, SYNTHETIC_PATH))
         return ebb_model_open(source, model, error);
-    struct ebb_data_options chosen;
-    struct source_request request;
-    TRY(data_make_request(path, NULL, options, &chosen, &request, error));
     struct survey survey = {0};
-    ebb_status status = survey_data(&request, &survey, error);
+    ebb_status status = survey_data(request, &survey, error);
     array_close(&survey.samples);
     array_close(&survey.labels);
     catalog_close(&survey.catalog);
@@ -80,4 +78,24 @@ ebb_status ebb_model_open_for_data(const char *source, const char *path,
                      "with --image-size",
                      path, survey.fit.channels);
     return status;
+}
+
+ebb_status ebb_model_open_for_data(const char *source, const char *path,
+                                   const struct ebb_data_options *options, ebb_model **model,
+                                   ebb_error *error)
+{
+    if (!source || !model)
+        return fail_null(error);
+    struct ebb_data_options chosen;
+    struct source_request request;
+    TRY(data_make_request(path ? path : SYNTHETIC_PATH, NULL, options, &chosen, &request, error));
+    ceiling_set(chosen.budget_includes_host ? chosen.budget_bytes : 0);
+    ebb_status status = open_fitted(source, &request, model, error);
+    /* A new head and adapters come next, and nothing watches them. */
+    if (status == EBB_OK && !ceiling_allows(model_bytes(&(*model)->model) / 2)) {
+        ebb_model_close(*model);
+        *model = NULL;
+        status = fail_memory(error);
+    }
+    return ceiling_end(status, "opening", source, error);
 }

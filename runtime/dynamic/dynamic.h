@@ -98,11 +98,19 @@ ebb_status dynamic_survey(struct ebb_trainer *trainer, ebb_error *error);
 /* Adds up a figure for each surveyed segment along the worst path. Negative if memory ran out. */
 double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figures);
 
+/* Which programs a visit takes. They are numbered in its order, which is always the same. */
+struct selection {
+    struct table passed_over; /* by number */
+    uint64_t current;
+};
+
 /* Gives a surveyed segment's number, or for an update their count, with each program in turn. */
 typedef ebb_status (*program_visitor)(void *context, struct program *program, size_t segment,
                                       ebb_error *error);
-ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, program_visitor visit, void *context,
-                                  ebb_error *error);
+
+/* Without a `selection` it takes all. */
+ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection *selection,
+                                  program_visitor visit, void *context, ebb_error *error);
 
 /* ---- shares.c ---- */
 

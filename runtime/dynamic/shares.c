@@ -12,13 +12,13 @@
 
 struct needs {
     struct ebb_trainer *trainer;
-    uint64_t tile_bytes, heap_limit_bytes;
-    uint64_t least_bytes;   /* with the state, for the largest program */
-    uint64_t plain_bytes;   /* for it to neither page nor recompute */
-    uint64_t program_bytes; /* for all to stay cached */
-    uint64_t tape_bytes;    /* along the worst path */
-    uint64_t path_bytes;    /* for the record of that path */
-    uint64_t record_bytes;  /* at least */
+    struct selection selection; /* while sizing: one of each set of like programs */
+    uint64_t least_bytes;       /* with the state, for the largest program */
+    uint64_t plain_bytes;       /* for it to neither page nor recompute */
+    uint64_t program_bytes;     /* for all to stay cached */
+    uint64_t tape_bytes;        /* along the worst path */
+    uint64_t path_bytes;        /* for the record of that path */
+    uint64_t record_bytes;      /* at least */
 };
 
 static ebb_status find_path_needs(struct needs *needs, ebb_error *error)
@@ -66,37 +66,87 @@ static uint64_t least_held_bytes(const struct needs *needs)
     return dynamic_table_bytes(needs->trainer) + needs->record_bytes + least_tape_bytes(needs);
 }
 
+static ebb_status lay_out(const struct ebb_trainer *trainer, uint64_t tile_bytes, bool pages,
+                          struct state *state, ebb_error *error)
+{
+    const struct step_request *request = &trainer->main_request;
+    state_free(state);
+    return state_lay_out(state, trainer->model, NULL,
+                         request->kind == STEP_TRAIN ? &request->optimizer : NULL, tile_bytes,
+                         pages, error);
+}
+
+/* Programs that agree in this, as experts do, need the same at every tile size. */
+static uint64_t likeness(const struct program *program)
+{
+    const struct tasks *tasks = &program->tasks;
+    return fingerprint(tasks->operands.items, tasks->operands.count * sizeof(struct operand),
+                       tasks_fingerprint(tasks) ^ graph_bytes(&program->graph));
+}
+
+/* One pass over the programs, at one tile size. */
+struct cover {
+    struct needs *needs;
+    uint64_t tile_bytes, heap_limit_bytes;
+    struct state state;
+    size_t tasks;
+    struct table likenesses;
+};
+
 static ebb_status cover_program(void *context, struct program *program, size_t segment,
                                 ebb_error *error)
 {
     (void)segment;
-    struct needs *needs = context;
-    uint64_t bytes;
-    TRY(sizing_room_needed(program, &needs->trainer->board,
-                           &(struct configuration){needs->tile_bytes}, needs->heap_limit_bytes,
-                           &bytes, error));
+    struct cover *cover = context;
+    struct needs *needs = cover->needs;
+    struct board *board = &needs->trainer->board;
+    TRY(program_configure(program, board, &(struct configuration){cover->tile_bytes},
+                          cover->heap_limit_bytes, error));
+    uint64_t key = likeness(program), bytes;
+    if (table_get(&cover->likenesses, key, NULL))
+        return table_put(&needs->selection.passed_over, needs->selection.current, 0)
+                   ? EBB_OK
+                   : fail_memory(error);
+    if (!table_put(&cover->likenesses, key, 0))
+        return fail_memory(error);
+    TRY(sizing_room_beside(program, board, &cover->state, cover->heap_limit_bytes, &bytes, error));
     needs->least_bytes = MAX(needs->least_bytes, bytes);
+    cover->tasks += program->tasks.list.count;
     return EBB_OK;
 }
 
 static ebb_status room_at_tile_size(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
-                                    uint64_t *room_bytes, ebb_error *error)
+                                    struct need *need, ebb_error *error)
 {
     struct needs *needs = context;
-    needs->tile_bytes = tile_bytes;
-    needs->heap_limit_bytes = heap_limit_bytes;
+    struct ebb_trainer *trainer = needs->trainer;
+    struct cover cover = {needs, tile_bytes, heap_limit_bytes};
     needs->least_bytes = 0;
-    TRY(dynamic_visit_programs(needs->trainer, cover_program, needs, error));
-    *room_bytes = needs->least_bytes + least_held_bytes(needs);
-    return EBB_OK;
+    ebb_status status =
+        lay_out(trainer, tile_bytes, !trainer->board.options.no_paging, &cover.state, error);
+    if (status == EBB_OK)
+        status = dynamic_visit_programs(trainer, &needs->selection, cover_program, &cover, error);
+    state_free(&cover.state);
+    table_free(&cover.likenesses);
+    *need = (struct need){needs->least_bytes + least_held_bytes(needs), cover.tasks};
+    return status;
+}
+
+static ebb_status size(struct ebb_trainer *trainer, uint64_t room_bytes, struct needs *needs,
+                       struct sizing *sizing, ebb_error *error)
+{
+    TRY(survey_needs(trainer, needs, error));
+    ebb_status status =
+        sizing_search(room_at_tile_size, needs, &trainer->board, room_bytes, sizing, error);
+    table_free(&needs->selection.passed_over);
+    return status;
 }
 
 ebb_status dynamic_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error)
 {
     struct needs needs;
     struct sizing sizing;
-    TRY(survey_needs(trainer, &needs, error));
-    TRY(sizing_search(room_at_tile_size, &needs, &trainer->board, 0, &sizing, error));
+    TRY(size(trainer, 0, &needs, &sizing, error));
     *bytes = sizing.least_room_bytes;
     return EBB_OK;
 }
@@ -122,11 +172,7 @@ static ebb_status measure_plainly(void *context, struct program *program, size_t
 
 static ebb_status lay_out_state(struct ebb_trainer *trainer, bool pages, ebb_error *error)
 {
-    const struct step_request *request = &trainer->main_request;
-    state_free(&trainer->state);
-    return state_lay_out(&trainer->state, trainer->model, NULL,
-                         request->kind == STEP_TRAIN ? &request->optimizer : NULL,
-                         trainer->configuration.tile_bytes, pages, error);
+    return lay_out(trainer, trainer->configuration.tile_bytes, pages, &trainer->state, error);
 }
 
 /* Raises a share towards `wanted_bytes`, by no more than a part of what is spare. */
@@ -156,7 +202,7 @@ static ebb_status divide(struct needs *needs, ebb_error *error)
         spare_bytes -= state->file_bytes;
         TRY(lay_out_state(trainer, false, error));
     }
-    TRY(dynamic_visit_programs(trainer, measure_plainly, needs, error));
+    TRY(dynamic_visit_programs(trainer, NULL, measure_plainly, needs, error));
     uint64_t program_bytes = 0, table_bytes = state->tiles.count * sizeof(struct cached_tile);
     dynamic->record_bytes = needs->record_bytes;
     dynamic->tape_bytes = least_tape_bytes(needs);
@@ -308,7 +354,7 @@ static ebb_status forecast(const struct needs *needs, ebb_error *error)
     trainer->operator_costs.count = 0;
     trainer->allowance = (struct allowance){0};
     ebb_status status = pricing.figures
-                            ? dynamic_visit_programs(trainer, price_program, &pricing, error)
+                            ? dynamic_visit_programs(trainer, NULL, price_program, &pricing, error)
                             : fail_memory(error);
     if (status == EBB_OK)
         status = fill_forecast(&pricing, needs, error);
@@ -323,10 +369,9 @@ ebb_status dynamic_plan(struct ebb_trainer *trainer, ebb_error *error)
     struct sizing sizing;
     uint64_t room_bytes = board_room_bytes(&trainer->board);
     tape_close(&trainer->dynamic->tape);
-    TRY(survey_needs(trainer, &needs, error));
-    TRY(sizing_search(room_at_tile_size, &needs, &trainer->board, room_bytes, &sizing, error));
+    TRY(size(trainer, room_bytes, &needs, &sizing, error));
     if (sizing.tile_bytes == 0)
-        return trainer_refuse_budget(trainer, sizing.least_room_bytes, error);
+        return trainer_refuse_budget(trainer, &sizing, error);
     needs.least_bytes = sizing.room_bytes - least_held_bytes(&needs);
     trainer->configuration = (struct configuration){sizing.tile_bytes};
     TRY(divide(&needs, error));

@@ -124,6 +124,7 @@ double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figur
 
 struct tour {
     struct ebb_trainer *trainer;
+    struct selection *selection;
     program_visitor visit;
     void *context;
 };
@@ -131,6 +132,8 @@ struct tour {
 static ebb_status visit_part(const struct tour *tour, struct step_part part, size_t segment,
                              ebb_error *error)
 {
+    if (table_get(&tour->selection->passed_over, ++tour->selection->current, NULL))
+        return EBB_OK;
     struct step_request request = tour->trainer->main_request;
     request.part = part;
     struct program *program;
@@ -161,11 +164,13 @@ static ebb_status visit_updates(const struct tour *tour, const struct block *blo
                : EBB_OK;
 }
 
-ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, program_visitor visit, void *context,
-                                  ebb_error *error)
+ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection *selection,
+                                  program_visitor visit, void *context, ebb_error *error)
 {
     const struct dynamic *dynamic = trainer->dynamic;
-    const struct tour tour = {trainer, visit, context};
+    struct selection all = {0};
+    const struct tour tour = {trainer, selection ? selection : &all, visit, context};
+    tour.selection->current = 0;
     bool trains = step_trains(&trainer->main_request);
     for (size_t i = 0; i < dynamic->segments.count; i++) {
         const struct segment *segment = dynamic->segments.items[i];

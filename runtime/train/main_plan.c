@@ -2,6 +2,7 @@
  * Planning the main program, which is the step of a full batch. It decides the configuration and
  * where the state lives, and it alone has the caller's solver, deadline or saved plan.
  */
+#include "base/ceiling.h"
 #include "base/sizes.h"
 #include "runtime/compile/plan_cache.h"
 
@@ -14,7 +15,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, uint64_t room_bytes,
+ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, const struct sizing *sizing,
                                  ebb_error *error)
 {
     const struct ebb_options *options = &trainer->board.options;
@@ -23,8 +24,8 @@ ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, uint64_t roo
              trainer->main_request.batch, options->tile_bytes ? " with this --tile" : "",
              options->no_paging ? " with --no-paging" : "",
              options->no_paging && options->no_remat ? " and --no-remat" : "");
-    return board_refuse_budget(&trainer->board, room_bytes, trainer->model->source, circumstances,
-                               error);
+    return (sizing->is_cut_short ? board_refuse_by_estimate : board_refuse_budget)(
+        &trainer->board, sizing->least_room_bytes, trainer->model->source, circumstances, error);
 }
 
 static struct planning start_planning(struct ebb_trainer *trainer, struct program *program,
@@ -93,7 +94,7 @@ static ebb_status search_and_solve(struct ebb_trainer *trainer, struct planning 
     struct sizing sizing;
     TRY(sizing_choose(program, &trainer->board, planning->room_bytes, &sizing, error));
     if (sizing.tile_bytes == 0)
-        return trainer_refuse_budget(trainer, sizing.least_room_bytes, error);
+        return trainer_refuse_budget(trainer, &sizing, error);
     TRY(try_plainly(trainer, planning, program, error));
     if (program->plan)
         return EBB_OK;
@@ -130,6 +131,7 @@ static ebb_status load(struct ebb_trainer *trainer, struct planning *planning,
                        struct program *program, const struct plan_file *file, ebb_error *error)
 {
     const struct ebb_options *options = &trainer->board.options;
+    ceiling_lift(); /* only loading a plan tells what it needs */
     TRY(plan_file_configure(file, program, &trainer->board, error));
     planning->options.no_paging = !file->pages;
     TRY(lay_out_state(trainer, program, file->state_pages, planning, error));
@@ -274,7 +276,8 @@ ebb_status trainer_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_
     if (status == EBB_OK)
         status = sizing_choose(trainer->programs[0], &trainer->board, 0, &sizing, error);
     *bytes = sizing.least_room_bytes;
-    trainer_drop_programs(trainer);
+    if (!ceiling_stopped(status))
+        trainer_drop_programs(trainer);
     return status;
 }
 

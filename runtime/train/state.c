@@ -1,16 +1,11 @@
 #include "runtime/train/state.h"
 
+#include "base/ceiling.h"
 #include "base/sizes.h"
 #include "graph/slicing/tasks.h"
 #include "runtime/cluster/split/partition.h"
 
 #include <string.h>
-
-/*
- * A tensor up to this size never pages. Norms and biases are hundreds of tensors and a thousandth
- * of the bytes; packed in RAM they cost less than the blocks and requests that would move them.
- */
-#define SMALL_TENSOR_BYTES (16 * KIB)
 
 static ebb_status add_tiles(struct state *state, const struct state_tensor *tensor,
                             ebb_error *error)
@@ -59,6 +54,8 @@ ebb_status state_lay_out(struct state *state, const struct model *model,
 {
     *state = (struct state){.model = model};
     size_t count = model->tensors.count;
+    if (!ceiling_allows(count * sizeof(struct stored_layout)))
+        return fail_memory(error);
     state->by_model_index = calloc(count + 1, sizeof *state->by_model_index);
     struct stored_layout *layouts = calloc(count + 1, sizeof *layouts);
     ebb_status status = state->by_model_index && layouts ? EBB_OK : fail_memory(error);

@@ -14,6 +14,12 @@
 #include "runtime/board/board.h"
 #include "runtime/dynamic/tile_cache.h"
 
+/*
+ * A tensor up to this size never pages. Norms and biases are hundreds of tensors and a thousandth
+ * of the bytes; packed in RAM they cost less than the blocks and requests that would move them.
+ */
+#define SMALL_TENSOR_BYTES 16384
+
 #define NO_STATE UINT32_MAX
 
 struct state_tensor {

@@ -13,6 +13,7 @@
 #include "runtime/checkpoint/history.h"
 #include "runtime/compile/bottleneck.h"
 #include "runtime/compile/plan_file.h"
+#include "runtime/compile/sizing.h"
 #include "runtime/train/accumulation.h"
 #include "runtime/train/buckets.h"
 #include "runtime/train/executor.h"
@@ -100,6 +101,14 @@ ebb_status trainer_borrow_arena(struct ebb_trainer *trainer, uint64_t bytes, ebb
 
 /* ---- trainer.c ---- */
 
+/* `options` are a board's. `model` may be NULL, for an estimate. */
+struct step_request trainer_main_request(const struct model *model,
+                                         const struct ebb_options *options);
+
+/* As ebb_least_budget(), but within the budget of the options, and so perhaps an estimate. */
+ebb_status trainer_sufficient_budget(const ebb_model *model, const struct ebb_options *options,
+                                     uint64_t *bytes, ebb_error *error);
+
 /* All that comes before planning. The caller destroys the trainer whatever happens. */
 ebb_status trainer_start(const ebb_model *model, const struct ebb_options *options,
                          ebb_trainer **result, ebb_error *error);
@@ -118,9 +127,10 @@ ebb_status trainer_plan_main(struct ebb_trainer *trainer, ebb_error *error);
 /* With no program active, compiles those of an update that the cache lacks: the main one last. */
 ebb_status trainer_compile_training(struct ebb_trainer *trainer, ebb_error *error);
 
-/* With no programs, the least room with which that succeeds. Leaves none. */
+/* With no programs, the least room with which that succeeds. Leaves none, unless the ceiling stops
+ * it. */
 ebb_status trainer_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error);
-ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, uint64_t room_bytes,
+ebb_status trainer_refuse_budget(const struct ebb_trainer *trainer, const struct sizing *sizing,
                                  ebb_error *error);
 
 /* Plans it again in that configuration, at today's prices, after the cache has dropped it. */

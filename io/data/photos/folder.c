@@ -11,6 +11,9 @@
 
 #define MAX_DEPTH 16
 
+/* Made at any budget, so that a model can be fitted to the classes and be sized. */
+#define SHORT_LIST_BYTES MIB
+
 /* What file managers, archivers and file systems leave. So are all names that start with a dot. */
 static const char *const litter[] = {"Thumbs.db",
                                      "desktop.ini",
@@ -21,8 +24,10 @@ static const char *const litter[] = {"Thumbs.db",
                                      "System Volume Information"};
 
 struct walk {
-    const struct source_request *request; /* NULL to stop at the first image */
+    const struct source_request *request; /* without it or `visit`, stops at the first image */
     struct photo_folder *folder;
+    photo_visitor *visit; /* if set, takes the photos in place of the list */
+    void *context;
     size_t root_bytes;
     char path[PATH_MAX];
     struct stat above[MAX_DEPTH];
@@ -52,12 +57,17 @@ static ebb_status add_file(struct walk *walk, ebb_error *error)
             strays->example = region_string(&folder->region, name);
         return strays->example ? EBB_OK : fail_memory(error);
     }
+    if (walk->visit) {
+        walk->visit(walk->context, walk->path);
+        return EBB_OK;
+    }
     struct photo photo = {region_string(&folder->region, name)};
     if (!photo.name || !vector_push(&folder->photos, photo))
         return fail_memory(error);
 
     /* Twice that, for sorting the list and for what is made from it. */
-    if (walk->request && 2 * folder_bytes(folder) > walk->request->room_bytes)
+    if (walk->request &&
+        2 * folder_bytes(folder) > MAX(walk->request->room_bytes, SHORT_LIST_BYTES))
         return fail(error, EBB_NO_PLAN,
                     "listing the photos in %s fills the budget at number %zu. Raise --budget: "
                     "100,000 photos take about 25 MiB",
@@ -67,7 +77,8 @@ static ebb_status add_file(struct walk *walk, ebb_error *error)
 
 static bool has_found_enough(const struct walk *walk)
 {
-    return !walk->request && (walk->folder->photos.count || walk->folder->foreign.count);
+    return !walk->request && !walk->visit &&
+           (walk->folder->photos.count || walk->folder->foreign.count);
 }
 
 /* A link to a folder above would list the same photos over and over. */
@@ -111,17 +122,16 @@ static ebb_status walk_folder(struct walk *walk, int depth, ebb_error *error)
     return status;
 }
 
-static ebb_status walk_root(const char *path, const struct source_request *request,
-                            struct photo_folder *folder, ebb_error *error)
+static ebb_status walk_root(const char *path, struct walk *walk, ebb_error *error)
 {
-    struct walk walk = {request, folder};
+    struct photo_folder *folder = walk->folder;
     folder->root =
         region_format(&folder->region, "%s%s", path, model_name_ends_with(path, "/") ? "" : "/");
     if (!folder->root)
         return fail_memory(error);
-    snprintf(walk.path, sizeof walk.path, "%s", folder->root);
-    walk.root_bytes = strlen(walk.path);
-    return walk_folder(&walk, 0, error);
+    snprintf(walk->path, sizeof walk->path, "%s", folder->root);
+    walk->root_bytes = strlen(walk->path);
+    return walk_folder(walk, 0, error);
 }
 
 bool folder_holds_photos(const char *path)
@@ -129,10 +139,23 @@ bool folder_holds_photos(const char *path)
     if (catalog_is_at(path))
         return false;
     struct photo_folder folder = {0};
-    ebb_status status = walk_root(path, NULL, &folder, NULL);
+    ebb_status status = walk_root(path, &(struct walk){.folder = &folder}, NULL);
     bool has_images = status != EBB_OK || folder.photos.count || folder.foreign.count;
     folder_close(&folder);
     return has_images; /* after a failure, listing it again gives the message */
+}
+
+ebb_status folder_visit(const char *path, photo_visitor *visit, void *context, ebb_error *error)
+{
+    struct stat about;
+    if (stat(path, &about) || !S_ISDIR(about.st_mode)) {
+        visit(context, path);
+        return EBB_OK;
+    }
+    struct photo_folder folder = {0};
+    ebb_status status = walk_root(path, &(struct walk){NULL, &folder, visit, context}, error);
+    folder_close(&folder);
+    return status;
 }
 
 static int compare_photos(const void *a, const void *b)
@@ -148,7 +171,7 @@ ebb_status folder_list(const struct source_request *request, struct photo_folder
     if (stat(request->path, &about) || !S_ISDIR(about.st_mode))
         return vector_push(&folder->photos, (struct photo){request->path}) ? EBB_OK
                                                                            : fail_memory(error);
-    TRY(walk_root(request->path, request, folder, error));
+    TRY(walk_root(request->path, &(struct walk){request, folder}, error));
     if (!folder->photos.count)
         return fail(error, EBB_INVALID,
                     "%s holds no JPEG or PNG photos. Convert %s and any like it", request->path,

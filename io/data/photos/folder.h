@@ -39,6 +39,10 @@ ebb_status folder_list(const struct source_request *request, struct photo_folder
                        ebb_error *error);
 void folder_close(struct photo_folder *folder);
 
+/* Gives `visit` the path of each photo that folder_list() would list, and holds none of them. */
+typedef void photo_visitor(void *context, const char *path);
+ebb_status folder_visit(const char *path, photo_visitor *visit, void *context, ebb_error *error);
+
 /* What it holds of the heap. */
 uint64_t folder_bytes(const struct photo_folder *folder);
 

@@ -1,5 +1,6 @@
 #include "io/data/sources/source.h"
 
+#include "base/ceiling.h"
 #include "base/sizes.h"
 #include "io/data/photos/photos.h"
 #include "io/data/table/table.h"
@@ -9,6 +10,10 @@
 #include <string.h>
 
 #define MAX_LISTED_CLASSES 8
+
+/* A list of names is in jansson's values, and in its text, whose buffer doubles. */
+#define COPIES_OF_A_NAME 4
+#define JSON_VALUE_BYTES 80
 
 static const struct source *const sources[] = {
     &table_source, &token_file_source, &text_source, &photos_source, NULL,
@@ -32,23 +37,29 @@ static ebb_status refuse_unread_options(const struct source_request *request,
     return EBB_OK;
 }
 
+const struct source *source_of(const struct source_request *request)
+{
+    const struct source *const *source = sources;
+    while (*source && !(*source)->claims(request))
+        source++;
+    return *source;
+}
+
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error)
 {
     if (!strcmp(request->path, SYNTHETIC_PATH))
         return refuse_unread_options(request, NULL, error);
     const struct ebb_data_options *options = request->options;
-    const struct source *const *source = sources;
-    while (*source && !(*source)->claims(request))
-        source++;
-    if (*source) {
+    const struct source *source = source_of(request);
+    if (source) {
         TRY(catalog_start(request->path, options->scratch_dir, catalog, error));
-        TRY((*source)->open(request, catalog, error));
+        TRY(source->open(request, catalog, error));
     } else {
         TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
     }
     source_choose_split(request, catalog);
-    return refuse_unread_options(request, *source, error);
+    return refuse_unread_options(request, source, error);
 }
 
 static bool add_class(struct catalog *catalog, const char *name)
@@ -63,6 +74,8 @@ ebb_status source_adopt_classes(const struct model *model, struct catalog *catal
     const char *text = model ? model_metadata(model, EBB_CLASSES_KEY) : NULL;
     if (!text || catalog->classes.count)
         return EBB_OK;
+    if (!ceiling_allows(COPIES_OF_A_NAME * strlen(text)))
+        return fail_memory(error);
     json_t *list = json_loads(text, 0, NULL);
     bool is_list = json_is_array(list), has_memory = true;
     for (size_t i = 0; i < json_array_size(list) && is_list && has_memory; i++) {
@@ -111,6 +124,11 @@ static ebb_status match_classes(const struct source_request *request, const char
 
 static ebb_status remember_classes(struct catalog *catalog, ebb_error *error)
 {
+    uint64_t bytes = 0;
+    FOR_EACH (name, &catalog->classes)
+        bytes += COPIES_OF_A_NAME * strlen(*name) + JSON_VALUE_BYTES;
+    if (!ceiling_allows(bytes))
+        return fail_memory(error);
     json_t *list = json_array();
     FOR_EACH (name, &catalog->classes) {
         if (list && json_array_append_new(list, json_string(*name))) {

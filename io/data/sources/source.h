@@ -49,6 +49,9 @@ struct source {
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error);
 
+/* The source that claims the path, or NULL for arrays. */
+const struct source *source_of(const struct source_request *request);
+
 /* Sets the catalog's split, from those on offer so far. source_open() ends with it. */
 void source_choose_split(const struct source_request *request, struct catalog *catalog);
 
