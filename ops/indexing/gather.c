@@ -9,13 +9,14 @@
 #include <string.h>
 
 struct gather_attributes {
-    int64_t axis;
-    int64_t rows; /* of the table */
+    int32_t axis;
+    int32_t padding_row_plus_one; /* that row gets no gradient */
+    int64_t rows;                 /* of the table */
 };
 
 static int axis_of(const struct node *node)
 {
-    return (int)((const struct gather_attributes *)node->attributes)->axis;
+    return ((const struct gather_attributes *)node->attributes)->axis;
 }
 
 /* The rows' loop is outside the picks', so that each block of the table is visited once. */
@@ -41,6 +42,7 @@ struct gather_job {
     const int64_t *indices;
     int64_t outer, rows, picks, inner;
     int64_t first_row, whole_rows;
+    int64_t padding_row; /* counted from the start of the block, as a pick's is */
     size_t element_bytes;
     bool accumulate;
     struct blocks blocks;
@@ -49,7 +51,8 @@ struct gather_job {
 static struct gather_job job_of(const struct kernel_call *call, const struct tensor *table,
                                 const struct tensor *picked)
 {
-    int axis = axis_of(call->node);
+    const struct gather_attributes *attributes = call->node->attributes;
+    int axis = attributes->axis;
     return (struct gather_job){
         .table = table->data,
         .picked = picked->data,
@@ -60,6 +63,7 @@ static struct gather_job job_of(const struct kernel_call *call, const struct ten
         .inner = shape_product(&table->shape, axis + 1, table->shape.rank),
         .first_row = table->origin[axis],
         .whole_rows = table->whole->dims[axis],
+        .padding_row = attributes->padding_row_plus_one - 1 - table->origin[axis],
         .element_bytes = dtype_bytes(table->dtype),
         .accumulate = call->accumulate[0],
     };
@@ -109,7 +113,7 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
         int64_t low = MAX(first - start, 0), high = MIN(end - start, job->rows);
         for (int64_t pick = 0; pick < job->picks; pick++) {
             int64_t row = row_of_pick(job, pick);
-            if (row < low || row >= high)
+            if (row < low || row >= high || row == job->padding_row)
                 continue;
             const float *from = (const float *)job->picked + (outer * job->picks + pick) * inner;
             float *to = table + (start + row) * inner;
@@ -205,8 +209,14 @@ static const struct op_def op_gather = {
     .run = gather_run,
 };
 
+struct value *make_padded_gather(struct graph *graph, struct value *table, struct value *indices,
+                                 int axis, int32_t padding_row)
+{
+    struct gather_attributes attributes = {axis, padding_row + 1, table->shape.dims[axis]};
+    return graph_add(graph, &op_gather, &attributes, INPUTS(table, indices));
+}
+
 struct value *make_gather(struct graph *graph, struct value *table, struct value *indices, int axis)
 {
-    struct gather_attributes attributes = {axis, table->shape.dims[axis]};
-    return graph_add(graph, &op_gather, &attributes, INPUTS(table, indices));
+    return make_padded_gather(graph, table, indices, axis, -1);
 }

@@ -11,11 +11,15 @@
 struct value *make_gather(struct graph *graph, struct value *table, struct value *indices,
                           int axis);
 
+/* The same, but that `padding_row` gets no gradient, as with PyTorch's padding_idx. -1 is none. */
+struct value *make_padded_gather(struct graph *graph, struct value *table, struct value *indices,
+                                 int axis, int32_t padding_row);
+
 enum scatter_mode { SCATTER_REPLACE, SCATTER_ADD, SCATTER_MULTIPLY, SCATTER_MAX, SCATTER_MIN };
 
 /*
  * `table` [rows, ...] with `updates` [picks..., ...] put into the rows that `indices` [picks...]
- * name. Replacing and adding have gradients.
+ * name.
  */
 struct value *make_scatter(struct graph *graph, struct value *table, struct value *indices,
                            struct value *updates, enum scatter_mode mode);
