@@ -112,6 +112,15 @@ bool model_shape_is_valid(const struct shape *shape)
     return shape_is_valid(&closed);
 }
 
+ebb_status model_check_flaws(const struct model *model, ebb_error *error)
+{
+    for (const struct model_flaw *flaw = model->flaws; flaw; flaw = flaw->next)
+        if (!flaw->frozen)
+            return fail(error, EBB_INVALID, "%s cannot be trained as it is. %s", model->source,
+                        flaw->message);
+    return EBB_OK;
+}
+
 bool model_note(struct model *model, const char *format, ...)
 {
     ebb_error text; /* for its treatment of names from files */

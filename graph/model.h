@@ -87,11 +87,13 @@ struct model_tensor {
     int out_axis;
     bool is_adapter;                /* it is an A or a B */
     bool is_new_head;               /* a fresh weight in place of the file's */
+    bool is_held_back;              /* frozen by import, and a constant to the user's globs */
     bool from_node;                 /* the value of a Constant node */
     bool transposed;                /* PyTorch holds the transpose of this matrix */
     bool flattened;                 /* PyTorch holds it as a vector */
     bool is_derived;                /* the exporter computed it, so PyTorch holds no such tensor */
     const char *recovered_name;     /* its name in PyTorch, where the exporter gave it another */
+    const char *tied_name;          /* another that PyTorch has for it, or NULL */
     struct kept_bytes *declaration; /* its ValueInfoProto in the file, while that holds */
     const struct model_body *body;  /* the subgraph that defines it, or NULL */
     bool is_body_input;
@@ -149,7 +151,8 @@ struct model_node {
     struct attribute *attributes;
     const char *module; /* the PyTorch module that made it, such as "layer1.0.conv1", or NULL */
     struct kept_bytes *kept;
-    bool is_refused; /* the first output needs it, and its operator is not supported */
+    bool is_refused;              /* the first output needs it, and its operator is not supported */
+    int32_t padding_row_plus_one; /* of a Gather: that row gets no gradient from it. Else 0 */
     const struct model_body *body; /* the subgraph that it is in, or NULL */
 };
 
@@ -165,6 +168,14 @@ struct metadata_entry {
     const char *key, *value;
 };
 
+/* A known way in which the file would train otherwise than the model that it was exported from. */
+struct model_flaw {
+    const char *parameter; /* PyTorch's name, or NULL if the flaw is the whole model's */
+    bool frozen;           /* the user does not train that parameter, so the flaw does no harm */
+    const char *message;
+    struct model_flaw *next;
+};
+
 /* All zeros is an empty model. */
 struct model {
     struct region region;
@@ -173,6 +184,9 @@ struct model {
     bool norms_frozen;    /* BatchNorm uses its running statistics, whatever the node says */
     bool trained_by_name; /* a choice of what to train has frozen the rest */
     int class_axis;       /* of the first output, if the labels' shape has told it; else 0 */
+    struct model_flaw *flaws;
+    uint32_t roles_revision; /* the latest of import's rules that made a difference to this model */
+    bool is_regrouped;       /* the first rules give it other weights, or fewer that train */
     float lora_scale;
     const char *wrapper; /* what names start with and an adapter leaves out, or NULL */
     int64_t ir_version;
@@ -229,6 +243,9 @@ bool model_shape_is_valid(const struct shape *shape);
 
 /* Adds a sentence for the user. False if memory ran out. */
 bool model_note(struct model *model, const char *format, ...) PRINTF_LIKE(2);
+
+/* Fails with the first flaw that is not frozen. */
+ebb_status model_check_flaws(const struct model *model, ebb_error *error);
 
 /* NULL if there is no such key. */
 const char *model_metadata(const struct model *model, const char *key);

@@ -55,6 +55,21 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
     return status;
 }
 
+ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error)
+{
+    struct model other = {.opset = BUILD_OPSET};
+    other.source = region_string(&other.region, model->source);
+    ebb_status status = other.source
+                            ? onnx_import_by_rules(other.source, roles_revision, &other, error)
+                            : fail_memory(error);
+    if (status == EBB_OK)
+        status = lower_mark_refused(&other, error);
+    model_free(status == EBB_OK ? model : &other);
+    if (status == EBB_OK)
+        *model = other;
+    return status;
+}
+
 void ebb_model_close(ebb_model *model)
 {
     if (model)

@@ -12,6 +12,9 @@ struct ebb_model {
 
 #define fail_null(error) fail(error, EBB_INVALID, "%s() was given NULL", __func__)
 
+/* Imports the file again, by an earlier `enum roles_revision`. A failure changes nothing. */
+ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error);
+
 /* Whether its own name, or PyTorch's for it, matches. */
 bool model_tensor_matches(const struct model_tensor *tensor, const char *glob);
 

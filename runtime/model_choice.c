@@ -13,13 +13,44 @@ bool model_tensor_matches(const struct model_tensor *tensor, const char *glob)
            fnmatch(glob, model_torch_name(tensor), 0) == 0;
 }
 
-static size_t count_matches(const struct model *model, const char *glob, enum tensor_role role)
+/* What a glob may mean. It means the first of these that it matches. */
+enum meaning { MEANS_PARAMETER, MEANS_TIED_NAME, MEANS_CONSTANT, MEANS_STATISTIC, MEANS_NOTHING };
+
+static bool name_matches(const char *name, const char *glob)
 {
-    size_t count = 0;
-    FOR_EACH (tensor, &model->stored)
-        count += (*tensor)->role == role && dtype_is_float((*tensor)->dtype) &&
-                 model_tensor_matches(*tensor, glob);
-    return count;
+    return name && fnmatch(glob, name, 0) == 0;
+}
+
+static enum meaning meaning_for(const struct model_tensor *tensor, const char *glob)
+{
+    bool is_parameter = tensor->role == ROLE_PARAMETER && !tensor->is_held_back;
+    if (!dtype_is_float(tensor->dtype) || !model_tensor_matches(tensor, glob))
+        return is_parameter && name_matches(tensor->tied_name, glob) ? MEANS_TIED_NAME
+                                                                     : MEANS_NOTHING;
+    return is_parameter                     ? MEANS_PARAMETER
+           : tensor->role == ROLE_STATISTIC ? MEANS_STATISTIC
+                                            : MEANS_CONSTANT;
+}
+
+/* A parameter that the exporter lost still answers to its name. */
+static enum meaning meaning_of(const struct model *model, const char *glob)
+{
+    enum meaning first = MEANS_NOTHING;
+    FOR_EACH (tensor, &model->stored) {
+        enum meaning meaning = meaning_for(*tensor, glob);
+        first = meaning < first ? meaning : first;
+    }
+    for (const struct model_flaw *flaw = model->flaws; flaw; flaw = flaw->next)
+        if (name_matches(flaw->parameter, glob))
+            return MEANS_PARAMETER;
+    return first;
+}
+
+static void freeze_flaws(struct model *model, const char *glob, bool frozen)
+{
+    for (struct model_flaw *flaw = model->flaws; flaw; flaw = flaw->next)
+        if (name_matches(flaw->parameter, glob))
+            flaw->frozen = frozen;
 }
 
 static ebb_status fail_no_match(const struct model *model, const char *glob, ebb_error *error)
@@ -30,7 +61,7 @@ static ebb_status fail_no_match(const struct model *model, const char *glob, ebb
         first = first ? first : last;
     }
     error_set(error, EBB_INVALID, "'%s' matches no weight of %s%s", glob, model->source,
-              count_matches(model, glob, ROLE_STATISTIC) ? " but running statistics" : "");
+              meaning_of(model, glob) == MEANS_STATISTIC ? " but running statistics" : "");
     if (first && last)
         error_append(error, ". A glob matches whole names, such as '%s' and '%s'",
                      model_torch_name(first), model_torch_name(last));
@@ -42,6 +73,8 @@ void model_freeze_unchosen(struct model *model)
     FOR_EACH (tensor, &model->stored)
         if (!model->trained_by_name && !(*tensor)->is_adapter && !(*tensor)->is_new_head)
             (*tensor)->frozen = (*tensor)->role == ROLE_PARAMETER;
+    if (!model->trained_by_name)
+        freeze_flaws(model, "*", true);
     model->trained_by_name = true;
 }
 
@@ -51,18 +84,18 @@ ebb_status ebb_model_train(ebb_model *handle, const char *glob, ebb_error *error
     if (!handle || !glob)
         return fail_null(error);
     struct model *model = &handle->model;
-    enum tensor_role role =
-        count_matches(model, glob, ROLE_PARAMETER) ? ROLE_PARAMETER : ROLE_CONSTANT;
-    if (!count_matches(model, glob, role))
+    enum meaning meaning = meaning_of(model, glob);
+    if (meaning > MEANS_CONSTANT)
         return fail_no_match(model, glob, error);
     model_freeze_unchosen(model);
+    freeze_flaws(model, glob, false);
     FOR_EACH (item, &model->stored) {
         struct model_tensor *tensor = *item;
-        if (tensor->role != role || !dtype_is_float(tensor->dtype) ||
-            !model_tensor_matches(tensor, glob))
+        if (meaning_for(tensor, glob) != meaning)
             continue;
-        if (role == ROLE_CONSTANT)
+        if (meaning == MEANS_CONSTANT)
             tensor->reason = "a constant that was chosen by name";
+        tensor->is_held_back = false;
         tensor->role = ROLE_PARAMETER;
         tensor->frozen = tensor->lora_a != NULL;
     }
@@ -74,10 +107,12 @@ ebb_status ebb_model_freeze(ebb_model *handle, const char *glob, ebb_error *erro
     if (!handle || !glob)
         return fail_null(error);
     struct model *model = &handle->model;
-    if (!count_matches(model, glob, ROLE_PARAMETER) && !count_matches(model, glob, ROLE_CONSTANT))
+    enum meaning meaning = meaning_of(model, glob);
+    if (meaning > MEANS_CONSTANT)
         return fail_no_match(model, glob, error);
+    freeze_flaws(model, glob, true);
     FOR_EACH (tensor, &model->stored)
-        if ((*tensor)->role == ROLE_PARAMETER && model_tensor_matches(*tensor, glob))
+        if ((*tensor)->role == ROLE_PARAMETER && meaning_for(*tensor, glob) == meaning)
             (*tensor)->frozen = true;
     return EBB_OK;
 }
@@ -111,10 +146,13 @@ ebb_status ebb_model_freeze_norm(ebb_model *handle, ebb_error *error)
     struct use *uses = uses_find(model);
     if (!uses)
         return fail_memory(error);
-    FOR_EACH (tensor, &model->stored)
-        if ((*tensor)->role == ROLE_PARAMETER &&
-            (belongs_to_norm(uses, *tensor) || is_named_as_batch_norms(model, *tensor)))
-            (*tensor)->frozen = true;
+    FOR_EACH (tensor, &model->stored) {
+        if ((*tensor)->role != ROLE_PARAMETER ||
+            !(belongs_to_norm(uses, *tensor) || is_named_as_batch_norms(model, *tensor)))
+            continue;
+        (*tensor)->frozen = true;
+        freeze_flaws(model, model_torch_name(*tensor), true);
+    }
     free(uses);
     model->norms_frozen = true;
     return EBB_OK;

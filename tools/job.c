@@ -132,6 +132,8 @@ ebb_status job_open_model(struct job *job, ebb_error *error)
     TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &job->model, error));
     job->model_path = realpath(arguments->model, NULL);
     TRY(check_model_files(arguments, job->model, error));
+    if (job->roles_from)
+        TRY(ebb_checkpoint_apply_roles(job->roles_from, job->model, error));
     if (arguments->new_head) {
         options.counting_for = job->model;
         if (job->head_classes == 0)
@@ -219,6 +221,15 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
     job->options.loss = job->data_info.loss;
     job->options.epoch_samples = job->data_info.samples;
     return purpose == DATA_TO_TRAIN ? open_held_out(job, share, error) : EBB_OK;
+}
+
+ebb_status job_reopen(struct job *job, const ebb_checkpoint *roles_from, ebb_error *error)
+{
+    job_close(job);
+    *job = (struct job){job->arguments, job->options, .roles_from = roles_from,
+                        .head_classes = job->head_classes};
+    TRY(job_open_model(job, error));
+    return job_open_data(job, DATA_TO_TRAIN, error);
 }
 
 /* ---- The trainer ---- */

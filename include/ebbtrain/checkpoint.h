@@ -35,7 +35,8 @@ struct ebb_checkpoint_options {
 /*
  * Saves between two batches. The file is synced, and appears whole or not at all. A weight that is
  * not finite is EBB_FAILED, and replaces nothing. `options` may be NULL. One process at a time may
- * save to a path.
+ * save to a path. Only its owner may read it. If the model's file has changed since it was loaded,
+ * the checkpoint is saved and the status is EBB_INVALID.
  */
 EBB_API ebb_status ebb_checkpoint_save(struct ebb_trainer *trainer, const char *path,
                                        const struct ebb_checkpoint_options *options,
@@ -86,6 +87,16 @@ EBB_API ebb_status ebb_checkpoint_section(ebb_checkpoint *checkpoint, const char
  */
 EBB_API ebb_status ebb_checkpoint_matches(ebb_checkpoint *checkpoint, const ebb_model *model,
                                           bool *matches, ebb_error *error);
+
+/*
+ * Releases differ in which of an ONNX file's tensors they train or tie, and a run keeps the choice
+ * that it began with. The first says whether the checkpoint's is not this model's. The second then
+ * opens the model anew with that choice, so call it before anything else changes or uses the model.
+ */
+EBB_API bool ebb_checkpoint_has_earlier_roles(const ebb_checkpoint *checkpoint,
+                                              const ebb_model *model);
+EBB_API ebb_status ebb_checkpoint_apply_roles(const ebb_checkpoint *checkpoint, ebb_model *model,
+                                              ebb_error *error);
 
 /*
  * Gives a model, before it has a trainer, what the saved one had from its data: the metadata, such

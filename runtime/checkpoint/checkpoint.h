@@ -38,6 +38,12 @@ ebb_status parts_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint
 ebb_status metadata_save(struct ebb_trainer *trainer, struct archive_writer *writer,
                          ebb_error *error);
 
+/* ---- roles.c ---- */
+
+ebb_status roles_save(const struct model *model, struct archive_writer *writer, ebb_error *error);
+ebb_status roles_check(const struct model *model, const ebb_checkpoint *checkpoint,
+                       ebb_error *error);
+
 /* ---- dynamic.c: one of those parts ---- */
 
 ebb_status dynamic_part_save(struct ebb_trainer *trainer, struct archive_writer *writer,

@@ -138,6 +138,7 @@ ebb_status tensors_save(struct ebb_trainer *trainer, struct archive_writer *writ
                         ebb_error *error)
 {
     struct saving saving = {writer, .slab_bytes = slab_bytes(trainer)};
+    TRY(roles_save(trainer->model, writer, error));
     TRY(team_open_stored(trainer, saving.slab_bytes, &saving.access, error));
     FOR_EACH (tensor, &team_whole_state(trainer)->tensors) {
         saving.tensor = tensor;
@@ -168,6 +169,7 @@ static ebb_status check_all_have_places(const struct model *model, const struct 
 ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint,
                          ebb_error *error)
 {
+    TRY(roles_check(trainer->model, checkpoint, error));
     TRY(check_all_have_places(trainer->model, &checkpoint->archive, error));
     const struct archive *archive = &checkpoint->archive;
     bool trains = trainer->main_request.kind == STEP_TRAIN;

@@ -15,6 +15,18 @@
 #define OUTPUT(name) " 12" VALUE(name, "1", "1{2'batch'} 1{1:2}")
 #define SIGNATURE(lines) " 16{1'pkg.torch.export.ExportedProgram.graph_signature' 2'" lines "'}"
 
+/* What PyTorch's newer exporter says of a parameter, of a node's call, and of what it folded. */
+#define PARAMETER_LINE(placeholder, name) "p_" placeholder ": PARAMETER target=`" name "`\n"
+#define BUFFER_LINE(placeholder, name) "b_" placeholder ": BUFFER target=`" name "`\n"
+#define CALL(function, arguments)                                                                  \
+    " 9{1'pkg.torch.onnx.fx_node' 2'[target=torch.ops.aten." function "](args = (" arguments       \
+    "), kwargs = {})'}"
+#define FOLDED(name, sources)                                                                      \
+    " 13{1'" name "' 4{1'pkg.onnxscript.optimizer.folded_from' 2'[" sources "]'}}"
+
+/* Comes last, since it closes the graph. */
+#define PRODUCER(name) "} 2'" name "' 6{"
+
 /* Writes a model of opset 17 around the graph, and returns its path. A ` in a text becomes a '. */
 const char *write_graph(const char *name, const char *graph);
 

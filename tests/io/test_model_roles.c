@@ -9,8 +9,6 @@
 #define HIDDEN NODE("Relu", "1'x' 2'h'") ENDS
 #define SCOPE(module) " 9{1'pkg.torch.onnx.name_scopes' 2'[``, `" module "`, `call`]'}"
 #define DECLARED(name) "p: PARAMETER target=`" name "`\n"
-#define FOLDED(name, sources)                                                                      \
-    " 13{1'" name "' 4{1'pkg.onnxscript.optimizer.folded_from' 2'[" sources "]'}}"
 
 #define OLD NODE("Relu", "1'x' 2'h' 3'/Relu'") ENDS /* the older exporter names nodes so */
 #define PAIR(name) FLOATS(name, "2", "1 2")
@@ -97,12 +95,6 @@ static const char listed_in_order[] = OLD
     NODE("Sub", "1'x' 1'center' 2'i'") NODE("Mul", "1'i' 1'gain' 2'j'") NODE("Add", "1'j' 1'prior' 2'k'")
     NODE("Add", "1'k' 1'child.shift' 2'y'") PAIR("gain") PAIR("center") PAIR("prior") PAIR("child.shift");
 
-#define ONE_NORM(other) HIDDEN NODE("LayerNormalization", "1'h' 1'norm1.weight' 2'y'") \
-    PAIR("norm1.weight") SIGNATURE(DECLARED("norm1.weight") DECLARED(other))
-
-#define COPIED_HEAD(values) ENDS \
-    NODE("Gather", "1'embed.weight' 1'x' 2'h'") NODE("MatMul", "1'h' 1'val_9' 2'y'") \
-    FLOATS("embed.weight", "3 2", "1 2 3 4 5 6") FLOATS("val_9", "2 3", values)
 // clang-format on
 
 static void judges_each_kind_of_tensor(void)
@@ -120,9 +112,9 @@ static void judges_each_kind_of_tensor(void)
 static void buffers_follow_parameters_and_guesses_are_named(void)
 {
     struct model model = import_graph(listed_in_order);
-    CU_ASSERT(has_note(&model, "and trained: 'gain', 'child.shift'. "));
-    CU_ASSERT(has_note(&model, "not trained: 'center', 'prior'. "));
-    CU_ASSERT(has_note(&model, "--freeze 'gain'") && has_note(&model, "--train 'center'"));
+    CU_ASSERT(has_note(&model, "not trained: 'gain', 'center', 'prior' and 1 more"));
+    CU_ASSERT(has_note(&model, "--train '*' --train 'gain'"));
+    CU_ASSERT(tensor_named(&model, "gain")->is_held_back);
     CU_ASSERT(tensor_named(&model, "prior")->role == ROLE_CONSTANT);
     model_free(&model);
 }
@@ -132,17 +124,6 @@ static void a_recurrent_layers_bias_is_no_guess(void)
     struct model model = import_graph(OLD GATES("l.bias_ih_l0") NODE(
         "GRU", "1'h' 1'r' 1'r' 1'w' 2'y'") PAIR("r") PAIR("l.bias_ih_l0"));
     CU_ASSERT(tensor_named(&model, "l.bias_ih_l0")->role == ROLE_PARAMETER);
-    CU_ASSERT(model.notes.count == 0);
-    model_free(&model);
-}
-
-static void notices_a_merged_norm(void)
-{
-    struct model model = import_graph(ONE_NORM("norm2.weight"));
-    CU_ASSERT(has_note(&model, "lacks PyTorch's 'norm2.weight'."));
-    model_free(&model);
-
-    model = import_graph(ONE_NORM("unused.weight"));
     CU_ASSERT(model.notes.count == 0);
     model_free(&model);
 }
@@ -181,7 +162,7 @@ static void splits_shared_zeros_and_keeps_a_real_tie(void)
     struct model model = import_graph(FOLDED_CONVS("0 0"));
     const struct model_tensor *second = model.nodes.items[2]->inputs[2];
     CU_ASSERT(second != model.nodes.items[1]->inputs[2] && second->role == ROLE_PARAMETER);
-    CU_ASSERT(has_note(&model, "folded BatchNorm"));
+    CU_ASSERT(has_note(&model, "folded BatchNorm") && second->is_derived && !model.flaws);
     CU_ASSERT_STRING_EQUAL(model_torch_name(tensor_named(&model, "onnx::Conv_1")),
                            "net.0.1.conv.weight");
     model_free(&model);
@@ -210,26 +191,10 @@ static void notices_a_bias_lost_in_folding(void)
 {
     struct model model = import_graph(TWO_LAYERS_WITH("x_bias"));
     CU_ASSERT(has_note(&model, "gave 'p' and 'q' the one bias 'x_bias'"));
+    CU_ASSERT(model_check_flaws(&model, &test_error) == EBB_INVALID);
     model_free(&model);
 
     model = import_graph(TWO_LAYERS_WITH("tied_bias"));
-    CU_ASSERT(model.notes.count == 0);
-    model_free(&model);
-}
-
-static void notices_a_copied_head(void)
-{
-    struct model model = import_graph(COPIED_HEAD("1 3 5 2 4 6"));
-    CU_ASSERT(has_note(&model, "train apart") && !tensor_named(&model, "val_9")->producer);
-    model_free(&model);
-
-    model = import_graph(COPIED_HEAD("1 3 5 2 4 6") FOLDED("val_9", "`embed.weight`")
-                             SIGNATURE(DECLARED("embed.weight")));
-    CU_ASSERT(has_note(&model, "tied again") && model.stored.count == 1);
-    CU_ASSERT(model_node_is(tensor_named(&model, "val_9")->producer, "Transpose"));
-    model_free(&model);
-
-    model = import_graph(COPIED_HEAD("1 2 3 4 5 6"));
     CU_ASSERT(model.notes.count == 0);
     model_free(&model);
 }
@@ -272,11 +237,10 @@ static void both_exporters_transposed_weights_get_their_names_back(void)
     }
 }
 
-TEST_MAIN(TEST(buffers_follow_parameters_and_guesses_are_named), TEST(notices_a_merged_norm),
-          TEST(judges_each_kind_of_tensor), TEST(splits_a_duplicate_behind_identity),
-          TEST(splits_merged_ones_by_module), TEST(splits_shared_zeros_and_keeps_a_real_tie),
-          TEST(restores_a_dropped_zero_bias), TEST(notices_a_bias_lost_in_folding),
-          TEST(a_recurrent_layers_bias_is_no_guess), TEST(notices_a_copied_head),
+TEST_MAIN(TEST(buffers_follow_parameters_and_guesses_are_named), TEST(judges_each_kind_of_tensor),
+          TEST(splits_a_duplicate_behind_identity), TEST(splits_merged_ones_by_module),
+          TEST(splits_shared_zeros_and_keeps_a_real_tie), TEST(restores_a_dropped_zero_bias),
+          TEST(notices_a_bias_lost_in_folding), TEST(a_recurrent_layers_bias_is_no_guess),
           TEST(a_group_norms_weight_is_the_one_after_it),
           TEST(real_exports_train_pytorchs_weights_and_nothing_else),
           TEST(both_exporters_transposed_weights_get_their_names_back))

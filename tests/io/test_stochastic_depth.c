@@ -55,12 +55,12 @@ static void stochastic_depth_is_off_in_inference(void)
         struct model model = import_graph(graphs[i]);
         check_coins(&model, true, 1.25f, 0.8);
         check_coins(&model, false, 1, 1);
-        CU_ASSERT(model.notes.count == 0);
+        CU_ASSERT(model.notes.count == 0 && !model.flaws);
         model_free(&model);
     }
 }
 
-static void other_noise_stays_on_with_a_note(void)
+static void other_coins_stay_on_and_are_not_trained_with(void)
 {
     static const char *const graphs[] = {START LIKE COMPARED OVER("two"),
                                          START SHAPED COMPARED OVER("two"),
@@ -69,8 +69,10 @@ static void other_noise_stays_on_with_a_note(void)
         struct model model = import_graph(graphs[i]);
         check_coins(&model, false, 0.5f, 0.8);
         CU_ASSERT(has_note(&model, "draws random numbers"));
+        CU_ASSERT(model_check_flaws(&model, &test_error) == EBB_INVALID);
         model_free(&model);
     }
 }
 
-TEST_MAIN(TEST(stochastic_depth_is_off_in_inference), TEST(other_noise_stays_on_with_a_note))
+TEST_MAIN(TEST(stochastic_depth_is_off_in_inference),
+          TEST(other_coins_stay_on_and_are_not_trained_with))

@@ -10,4 +10,8 @@
  */
 ebb_status onnx_import(const char *path, struct model *model, ebb_error *error);
 
+/* The same by an earlier `enum roles_revision`, for a run that began with it. */
+ebb_status onnx_import_by_rules(const char *path, uint32_t roles_revision, struct model *model,
+                                ebb_error *error);
+
 #endif

@@ -226,6 +226,14 @@ static void read_opset(struct reader *reader, const struct field *message)
     }
 }
 
+static void read_producer(struct reader *reader, const struct field *field)
+{
+    const char *name = wire_text(&reader->wire, field);
+    reader->hints->producer = strcmp(name, "pytorch") == 0   ? PRODUCER_PYTORCH
+                              : strcmp(name, "tf2onnx") == 0 ? PRODUCER_TF2ONNX
+                                                             : OTHER_PRODUCER;
+}
+
 static void read_model(struct reader *reader)
 {
     struct model *model = reader->model;
@@ -239,6 +247,8 @@ static void read_model(struct reader *reader)
             model->ir_version = (int64_t)field.value;
         else if (field.number != MODEL_METADATA || !read_model_metadata(reader, &field))
             reader_keep(reader, &field, &model->kept);
+        if (field.number == MODEL_PRODUCER && field.type == PB_WT_STRING)
+            read_producer(reader, &field);
         if (field.number == MODEL_OPSET) {
             has_opsets = true;
             read_opset(reader, &field);
@@ -268,7 +278,8 @@ static ebb_status read_file(struct model *model, struct export_hints *hints, ebb
     return reader.wire.status;
 }
 
-ebb_status onnx_import(const char *path, struct model *model, ebb_error *error)
+ebb_status onnx_import_by_rules(const char *path, uint32_t roles_revision, struct model *model,
+                                ebb_error *error)
 {
     TRY(foreign_check_path(path, error));
     TRY(model_open_file(model, path, error));
@@ -277,9 +288,14 @@ ebb_status onnx_import(const char *path, struct model *model, ebb_error *error)
     if (status == EBB_OK)
         status = order_nodes(model, error);
     if (status == EBB_OK)
-        status = roles_decide(model, &hints, error);
+        status = roles_decide(model, &hints, (enum roles_revision)roles_revision, error);
     hints_free(&hints);
     if (status != EBB_OK)
         error_prefix(error, "%s", path);
     return status;
+}
+
+ebb_status onnx_import(const char *path, struct model *model, ebb_error *error)
+{
+    return onnx_import_by_rules(path, ROLES_LATEST, model, error);
 }

@@ -5,7 +5,9 @@
  */
 #include "io/model/onnx/reader.h"
 
-#include <fnmatch.h>
+#include "base/sizes.h"
+
+#include <stdio.h>
 #include <string.h>
 
 #define WORD_BYTES 512 /* longer names are cut, and then match nothing */
@@ -73,15 +75,18 @@ bool read_model_metadata(struct reader *reader, const struct field *entry)
     return value.number != 0 || read_plain_entry(reader, entry);
 }
 
-static void remember_if_norm_weight(struct reader *reader, const char *name)
+static void declare(struct reader *reader, const struct quotes *line, enum declared_kind kind)
 {
     struct export_hints *hints = reader->hints;
-    if (hints->norm_weights.count >= MAX_MODEL_TENSORS ||
-        (fnmatch("*norm*.weight", name, FNM_CASEFOLD) != 0 &&
-         fnmatch("*ln_*.weight", name, 0) != 0))
-        return;
-    const char *copy = region_string(&reader->model->region, name);
-    wire_has_memory(&reader->wire, copy && vector_push(&hints->norm_weights, copy));
+    const char *newline = strrchr(line->before, '\n');
+    const char *placeholder = newline ? newline + 1 : line->before;
+    const char *name = region_string(&hints->region, line->name);
+    wire_has_memory(&reader->wire,
+                    name && table_put(&hints->declared, fingerprint_text(name, 0), kind) &&
+                        table_put(&hints->by_placeholder,
+                                  fingerprint(placeholder, strcspn(placeholder, ":"), 0),
+                                  hints->names.count) &&
+                        vector_push(&hints->names, name));
 }
 
 /* Lines like "p_fc_weight: PARAMETER target='fc.weight'". */
@@ -95,13 +100,9 @@ void read_graph_metadata(struct reader *reader, const struct field *entry)
         if (!is_parameter && !strstr(quotes.before, ": BUFFER ") &&
             !strstr(quotes.before, ": CONSTANT_TENSOR "))
             continue;
-        if (is_parameter)
-            remember_if_norm_weight(reader, quotes.name);
         hints->batch_norm_count += strstr(quotes.name, "running_mean") != NULL;
-        if (hints->declared.count < MAX_MODEL_TENSORS)
-            wire_has_memory(&reader->wire,
-                            table_put(&hints->declared, fingerprint_text(quotes.name, 0),
-                                      is_parameter ? DECLARED_PARAMETER : DECLARED_BUFFER));
+        if (hints->names.count < MAX_MODEL_TENSORS)
+            declare(reader, &quotes, is_parameter ? DECLARED_PARAMETER : DECLARED_BUFFER);
     }
 }
 
@@ -117,9 +118,43 @@ static void set_module(struct reader *reader, struct model_node *node, const cha
     wire_has_memory(&reader->wire, node->module);
 }
 
+/* A line like "%y : ... [target=torch.ops.aten.embedding.default](args = (%p_weight, %x, 0), ...".
+ */
+static void read_call(struct reader *reader, const struct field *value,
+                      const struct model_node *node)
+{
+    static const char embedding[] = "aten.embedding.default](args = (";
+    struct export_hints *hints = reader->hints;
+    char text[4 * WORD_BYTES] = "";
+    if (!node->output_count || !node->outputs[0] || hints->calls.count >= MAX_MODEL_NODES ||
+        !wire_bytes(&reader->wire, value->offset, text,
+                    MIN(value->end - value->offset, sizeof text - 1)))
+        return;
+    struct call call = {.padding_row = -1};
+    for (const char *at = strstr(text, "(args = "); at && (at = strchr(at, '%'));) {
+        at++;
+        if (call.argument_count < MAX_CALL_ARGUMENTS && *at && strchr("pbc", *at) && at[1] == '_')
+            call.arguments[call.argument_count++] = fingerprint(at, strcspn(at, ",)]}"), 0);
+    }
+    const char *argument = strstr(text, embedding);
+    for (int skipped = 0; argument && skipped < 2; skipped++) {
+        argument += strcspn(argument, ",)");
+        argument = *argument == ',' ? argument + 1 : NULL;
+    }
+    if (argument)
+        call.padding_row = strtoll(argument, NULL, 10);
+    wire_has_memory(&reader->wire, vector_push(&hints->calls, call) &&
+                                       table_put(&hints->call_by_output,
+                                                 fingerprint_text(node->outputs[0]->name, 0),
+                                                 hints->calls.count - 1));
+}
+
 /* A list like ['', 'layer1', 'layer1.0', 'conv2d'], which ends with the call itself. */
 void read_node_metadata(struct reader *reader, const struct field *entry, struct model_node *node)
 {
+    struct field call = value_of(reader, entry, "pkg.torch.onnx.fx_node");
+    if (call.type == PB_WT_STRING)
+        read_call(reader, &call, node);
     struct field value = value_of(reader, entry, "pkg.torch.onnx.name_scopes");
     char module[WORD_BYTES] = "", last[WORD_BYTES] = "";
     for (struct quotes quotes = {value.offset, value.end}; next_quoted(&reader->wire, &quotes);) {
@@ -153,6 +188,34 @@ void read_module_from_name(struct reader *reader, struct model_node *node)
     set_module(reader, node, module);
 }
 
+/* A value in PyTorch's graph is named after the function that made it, and then numbered. */
+static uint32_t foldings_of(const char *name)
+{
+    static const struct {
+        const char *functions;
+        uint32_t foldings;
+    } rows[] = {
+        {" slice select narrow ", FOLDING_PICKS},
+        {" expand expand_as repeat tile ", FOLDING_REPEATS},
+        {" embedding index_select ", FOLDING_PICKS | FOLDING_REPEATS},
+        {" add sub rsub mul div neg reciprocal exp log pow sqrt rsqrt abs clamp clamp_min "
+         "clamp_max "
+         "sin cos tanh sigmoid softplus softmax relu gelu silu sum mean cumsum norm layer_norm "
+         "linalg_vector_norm _weight_norm linear matmul mm bmm addmm einsum where masked_fill tril "
+         "triu pad index gather upsample_bilinear2d upsample_bicubic2d ",
+         FOLDING_COMPUTES},
+    };
+    char word[WORD_BYTES + 2];
+    const char *number = strrchr(name, '_');
+    bool is_numbered = number && !number[1 + strspn(number + 1, "0123456789")];
+    size_t length = MIN(is_numbered ? (size_t)(number - name) : strlen(name), WORD_BYTES - 1);
+    snprintf(word, sizeof word, " %.*s ", (int)length, name);
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        if (strstr(rows[i].functions, word))
+            return rows[i].foldings;
+    return 0;
+}
+
 /* A list of the names that went into a tensor. It means nothing without the list of parameters. */
 void read_value_metadata(struct reader *reader, const struct field *entry,
                          struct model_tensor *tensor)
@@ -160,18 +223,21 @@ void read_value_metadata(struct reader *reader, const struct field *entry,
     struct export_hints *hints = reader->hints;
     struct wire *wire = &reader->wire;
     struct field value = value_of(reader, entry, "pkg.onnxscript.optimizer.folded_from");
-    uint64_t key = fingerprint_text(tensor->name, 0);
     if (!value.number || !hints->declared.count || !model_tensor_is_stored(tensor) ||
-        !dtype_is_float(tensor->dtype) || table_get(&hints->origin_by_tensor, key, NULL))
+        !dtype_is_float(tensor->dtype) || hints_origin(hints, tensor))
         return;
-    struct origin origin = {0};
+    struct origin origin = {.foldings = foldings_of(tensor->name)};
     for (struct quotes quotes = {value.offset, value.end}; next_quoted(wire, &quotes);
          origin.source_count++) {
-        if (hints_declared(hints, quotes.name) != DECLARED_PARAMETER || origin.parameter_count++)
+        enum declared_kind kind = hints_declared(hints, quotes.name);
+        origin.foldings |= kind ? 0 : foldings_of(quotes.name);
+        if (kind != DECLARED_PARAMETER || origin.parameter_count++)
             continue;
         origin.parameter = region_string(&reader->model->region, quotes.name);
         wire_has_memory(wire, origin.parameter);
     }
-    wire_has_memory(wire, vector_push(&hints->origins, origin) &&
-                              table_put(&hints->origin_by_tensor, key, hints->origins.count - 1));
+    /* What comes before a lookup is arithmetic on its indices. */
+    if (foldings_of(tensor->name) == (FOLDING_PICKS | FOLDING_REPEATS))
+        origin.foldings = FOLDING_PICKS | FOLDING_REPEATS;
+    wire_has_memory(wire, hints_add_origin(hints, tensor, origin));
 }

@@ -1,33 +1,13 @@
 /* Tells parameters from masks, tables and statistics: by the exporter's word, else by their use. */
-#include "io/model/roles/survey.h"
+#include "io/model/roles/verdict.h"
 
 #include "base/sizes.h"
 #include "io/model/layers.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
 #define MAX_NAMED_GUESSES 3
-
-struct verdict {
-    enum tensor_role role;
-    const char *reason;
-    bool is_guess; /* PyTorch may as well have it the other way */
-};
-
-#define PARAMETER(reason) ((struct verdict){ROLE_PARAMETER, reason})
-#define CONSTANT(reason) ((struct verdict){ROLE_CONSTANT, reason})
-#define GUESS(role, reason) ((struct verdict){role, "a guess: " reason, true})
-
-static bool leaf_matches(const char *name, const char *const *globs)
-{
-    const char *dot = strrchr(name, '.');
-    for (; *globs; globs++)
-        if (fnmatch(*globs, dot ? dot + 1 : name, FNM_CASEFOLD) == 0)
-            return true;
-    return false;
-}
 
 static bool is_named_as_buffer(const char *name)
 {
@@ -35,12 +15,6 @@ static bool is_named_as_buffer(const char *name)
                                         "cos",   "sin",       "cos_*",  "sin_*",     "*_cos",
                                         "*_sin", "running_*", "*_mean", "*_std",     "mean",
                                         "std",   "pe",        "window", "filt",      NULL};
-    return leaf_matches(name, globs);
-}
-
-static bool is_named_as_weight(const char *name)
-{
-    static const char *const globs[] = {"*weight", "weight_*", "*bias", "gamma*", "beta", NULL};
     return leaf_matches(name, globs);
 }
 
@@ -211,6 +185,8 @@ static struct verdict judge(const struct survey *survey, const struct listing *l
     if (declared)
         return declared == DECLARED_PARAMETER ? PARAMETER("a parameter in PyTorch")
                                               : CONSTANT("a buffer in PyTorch");
+    if (survey->hints->declared.count && model_name_ends_with(tensor->name, ROWS_SUFFIX))
+        return PARAMETER("the rows of a parameter that the exporter kept");
     const struct origin *origin = hints_origin(survey->hints, tensor);
     return origin ? judge_by_origin(tensor, origin, kinds) : judge_by_use(tensor, kinds);
 }
@@ -232,22 +208,24 @@ static void add_guess(struct guesses *guesses, const char *name)
                  name);
 }
 
-static bool note_guesses(struct model *model, const struct guesses *guesses, const char *taken_for,
-                         const char *remedy)
+static bool note_guesses(const struct survey *survey, const struct guesses *guesses)
 {
     char more[64] = "";
     if (guesses->count > MAX_NAMED_GUESSES)
         snprintf(more, sizeof more, " and %zu more, which inspect lists",
                  guesses->count - MAX_NAMED_GUESSES);
     return !guesses->count ||
-           model_note(model,
-                      "The file does not tell parameters from buffers. Taken for %s: %s%s. If that "
-                      "is wrong, use %s '%s'.",
-                      taken_for, guesses->names, more, remedy, guesses->first);
+           model_note(survey->model,
+                      "The file does not tell parameters from buffers and constants. These are not "
+                      "trained: %s%s. To train one too, use --train '*' --train '%s'.%s",
+                      guesses->names, more, guesses->first,
+                      survey->hints->producer == PRODUCER_PYTORCH
+                          ? " An export with optimize=False leaves no doubt."
+                          : "");
 }
 
 /* Only the older exporter names its nodes like paths. */
-static bool is_from_older_exporter(const struct survey *survey)
+bool is_from_older_exporter(const struct survey *survey)
 {
     FOR_EACH (node, &survey->model->nodes)
         if ((*node)->name[0] == '/')
@@ -255,21 +233,39 @@ static bool is_from_older_exporter(const struct survey *survey)
     return false;
 }
 
-ebb_status assign_roles(struct survey *survey)
+static ebb_status look_again(struct survey *survey, const struct listing *listing,
+                             const struct keras_names *keras, const struct model_tensor *tensor,
+                             struct verdict *verdict)
+{
+    bool was_parameter = verdict->role == ROLE_PARAMETER;
+    if (survey->hints->producer == PRODUCER_TF2ONNX)
+        *verdict = review_keras(survey, keras, tensor, *verdict);
+    else
+        TRY(review(survey, tensor, listing->is_state_dict, verdict));
+    bool is_promoted = verdict->role == ROLE_PARAMETER && !was_parameter;
+    if (is_promoted || verdict->is_held_back)
+        mark_revised(survey, is_promoted);
+    return EBB_OK;
+}
+
+static ebb_status judge_all(struct survey *survey, const struct keras_names *keras)
 {
     struct model *model = survey->model;
     struct listing listing = {is_from_older_exporter(survey)};
-    struct guesses trained = {0}, kept = {0};
+    struct guesses untrained = {0};
     bool has_initializers = false;
     FOR_EACH (tensor, &model->stored)
         has_initializers |= !(*tensor)->from_node && dtype_is_float((*tensor)->dtype);
     FOR_EACH (item, &model->stored) {
         struct model_tensor *tensor = *item;
         struct verdict verdict = judge(survey, &listing, tensor, has_initializers);
+        if (survey->revision > ROLES_BY_USE)
+            TRY(look_again(survey, &listing, keras, tensor, &verdict));
         tensor->role = verdict.role;
         tensor->reason = verdict.reason;
-        if (verdict.is_guess)
-            add_guess(verdict.role == ROLE_PARAMETER ? &trained : &kept, tensor->name);
+        tensor->frozen = tensor->is_held_back = verdict.is_held_back;
+        if (verdict.is_guess && !model_tensor_is_trained(tensor))
+            add_guess(&untrained, tensor->name);
         if (is_entry(&listing, tensor) && tensor->payload.offset > listing.last_buffer_offset &&
             (!dtype_is_float(tensor->dtype) || verdict.role == ROLE_STATISTIC ||
              normalises_input(tensor, survey->uses[tensor->index].kinds))) {
@@ -277,8 +273,16 @@ ebb_status assign_roles(struct survey *survey)
             listing.last_buffer_offset = tensor->payload.offset;
         }
     }
-    if (!note_guesses(model, &trained, "parameters, and trained", "--freeze") ||
-        !note_guesses(model, &kept, "buffers, and not trained", "--train '*' --train"))
-        return fail_memory(survey->error);
-    return recover_names(survey);
+    return note_guesses(survey, &untrained) ? EBB_OK : fail_memory(survey->error);
+}
+
+ebb_status assign_roles(struct survey *survey)
+{
+    struct keras_names keras = {0};
+    ebb_status status =
+        survey->hints->producer == PRODUCER_TF2ONNX ? keras_names_find(survey, &keras) : EBB_OK;
+    if (status == EBB_OK)
+        status = judge_all(survey, &keras);
+    table_free(&keras.norm_scopes);
+    return status == EBB_OK ? recover_names(survey) : status;
 }

@@ -5,7 +5,6 @@
 #include "io/model/roles/survey.h"
 
 #include "base/sizes.h"
-#include "io/model/build.h"
 #include "io/model/layers.h"
 
 #include <math.h>
@@ -13,19 +12,6 @@
 #define MAX_CASTS 4
 #define DROPOUT_MODE_OPSET 12
 #define BATCH_NORM_MODE_OPSET 14
-
-static ebb_status add_constant(struct survey *survey, enum dtype dtype, const struct shape *shape,
-                               const void *values, struct model_tensor **constant)
-{
-    struct model *model = survey->model;
-    const char *name = NULL;
-    for (size_t number = model->tensors.count; !name || model_find(model, name); number++)
-        if (!(name = region_format(&survey->scratch, "onnx::setting_%zu", number)))
-            return fail_memory(survey->error);
-    TRY(model_add_constant(model, name, dtype, shape, values, survey->error));
-    *constant = model_find(model, name);
-    return EBB_OK;
-}
 
 static ebb_status add_true(struct survey *survey, struct model_tensor **constant)
 {
@@ -38,6 +24,14 @@ static ebb_status set_inputs(struct survey *survey, struct model_node *node, siz
     node->inputs = region_copy(&survey->model->region, inputs, count * sizeof *inputs);
     node->input_count = node->inputs ? count : 0;
     return node->inputs ? EBB_OK : fail_memory(survey->error);
+}
+
+bool has_training_nodes(const struct model *model)
+{
+    FOR_EACH (node, &model->nodes)
+        if (is_in_training_mode(model, *node))
+            return true;
+    return false;
 }
 
 /* ---- A model that ebbtrain saved ---- */

@@ -1,8 +1,9 @@
 /* Recovers PyTorch's names for the weights that an exporter renamed. */
-#include "io/model/roles/survey.h"
+#include "io/model/roles/verdict.h"
 
 #include "base/sizes.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 bool name_is_generated(const char *name)
@@ -13,6 +14,41 @@ bool name_is_generated(const char *name)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
     return !name[strspn(name, "0123456789")];
+}
+
+bool leaf_matches(const char *name, const char *const *globs)
+{
+    const char *dot = strrchr(name, '.');
+    for (; *globs; globs++)
+        if (fnmatch(*globs, dot ? dot + 1 : name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+bool is_named_as_weight(const char *name)
+{
+    static const char *const globs[] = {"*weight", "weight_*", "*bias", "gamma*", "beta", NULL};
+    return leaf_matches(name, globs);
+}
+
+bool is_later_call(const char *own, const char *name)
+{
+    const char *leaf = strrchr(own, '.');
+    size_t length = leaf ? (size_t)(leaf - own) : 0;
+    if (!leaf || strncmp(own, name, length) != 0 || name[length] != '_')
+        return false;
+    return strcmp(name + length + 1 + strspn(name + length + 1, "0123456789"), leaf) == 0;
+}
+
+bool starts_alike(const char *text, const char *start, size_t length)
+{
+    static const char skipped[] = "0123456789_";
+    for (const char *end = start + length; (start += strspn(start, skipped)) < end;) {
+        text += strspn(text, skipped);
+        if (*text++ != *start++)
+            return false;
+    }
+    return true;
 }
 
 bool is_vector_like(const struct shape *shape)
@@ -33,10 +69,10 @@ static bool is_inside_group_norm(const struct model_node *node)
     return model_node_is(node, "InstanceNormalization") && model_node_is(before, "Reshape");
 }
 
-static const char *leaf_for_use(const struct use *use)
+const char *leaf_for_use(const struct use *use)
 {
     static const char *const leaves[] = {NULL, "weight", "bias", "running_mean", "running_var"};
-    if (is_inside_group_norm(use->first))
+    if (is_inside_group_norm(use->first) || (use->kinds & USE_RECURRENT))
         return NULL;
     if (model_node_is(use->first, "Add"))
         return "bias";
@@ -47,8 +83,7 @@ static const char *leaf_for_use(const struct use *use)
     return is_layer && use->first_slot < COUNT_OF(leaves) ? leaves[use->first_slot] : NULL;
 }
 
-/* The other of a layer's weight and bias, or NULL. A MatMul's bias is in the Add that follows. */
-static const struct model_tensor *partner(const struct survey *survey, const struct use *use)
+const struct model_tensor *partner(const struct survey *survey, const struct use *use)
 {
     const struct model_node *node = use->first;
     if (use->kinds & (USE_LAYER | USE_LAYER_BIAS) || model_node_is(node, "Gemm"))
@@ -83,12 +118,23 @@ ebb_status name_for_use(struct survey *survey, const struct use *use, const char
 static bool is_rearranged(const struct model_tensor *tensor, const struct origin *origin,
                           const struct use *use)
 {
+    if (origin->foldings)
+        return false;
     if (use->kinds & USE_MATRIX)
         return origin->source_count == 1 && tensor->shape.rank == 2;
     return origin->parameter_count == 1 && tensor->shape.rank > 1 &&
            is_vector_like(&tensor->shape) &&
            (model_name_ends_with(origin->parameter, ".weight") ||
             model_name_ends_with(origin->parameter, ".bias"));
+}
+
+/* A module's own scale, such as ConvNeXt's gamma, need not be called "weight" as a norm's is. */
+static bool is_unnamed_operand(const struct survey *survey, const struct model_tensor *tensor)
+{
+    const struct use *use = &survey->uses[tensor->index];
+    return tensor->is_held_back ||
+           (survey->revision > ROLES_BY_USE && !survey->hints->declared.count &&
+            model_node_is(use->first, "Mul") && !follows_norm(use));
 }
 
 static ebb_status propose_name(struct survey *survey, struct model_tensor *tensor)
@@ -99,6 +145,8 @@ static ebb_status propose_name(struct survey *survey, struct model_tensor *tenso
     const char *name = NULL;
     if (origin && origin->parameter)
         name = is_rearranged(tensor, origin, use) ? origin->parameter : NULL;
+    else if (model_name_ends_with(tensor->name, ROWS_SUFFIX) || is_unnamed_operand(survey, tensor))
+        return EBB_OK;
     else if (has_list ? !hints_declared(survey->hints, tensor->name)
                       : name_is_generated(tensor->name))
         TRY(name_for_use(survey, use, &name));
@@ -133,10 +181,29 @@ static ebb_status drop_contested_names(struct model *model, ebb_error *error)
     return counted ? EBB_OK : fail_memory(error);
 }
 
+/* A weight that two modules share has the name of one, and answers to that of the other too. */
+static ebb_status name_tie(struct survey *survey, struct model_node *node, size_t slot)
+{
+    struct model_tensor *tensor = node->inputs[slot];
+    struct use use = use_through(survey->uses, node, slot);
+    if (!tensor || tensor->role != ROLE_PARAMETER || tensor->tied_name ||
+        survey->uses[tensor->index].reader_count < 2)
+        return EBB_OK;
+    const char *name, *own = model_torch_name(tensor);
+    TRY(name_for_use(survey, &use, &name));
+    if (!name || strcmp(name, own) == 0 || is_later_call(own, name))
+        return EBB_OK;
+    tensor->tied_name = region_string(&survey->model->region, name);
+    return tensor->tied_name ? EBB_OK : fail_memory(survey->error);
+}
+
 ebb_status recover_names(struct survey *survey)
 {
     FOR_EACH (tensor, &survey->model->stored)
         if ((*tensor)->role != ROLE_CONSTANT)
             TRY(propose_name(survey, *tensor));
+    FOR_EACH (node, &survey->model->nodes)
+        for (size_t slot = 0; slot < (*node)->input_count; slot++)
+            TRY(name_tie(survey, *node, slot));
     return drop_contested_names(survey->model, survey->error);
 }

@@ -26,6 +26,9 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
     if (foreign || !run_folder_has_checkpoint(folder))
         return EBB_OK;
     ebb_status status = record_open_newest(&run->resumed, folder, error);
+    if (status == EBB_OK &&
+        ebb_checkpoint_has_earlier_roles(run->resumed.checkpoint, run->job->model))
+        TRY(job_reopen(run->job, run->resumed.checkpoint, error));
     if (status == EBB_OK)
         return record_compare(&run->resumed, run->job, difference, capacity, error);
     error_append(error, ". To start over, name another --run-dir");
@@ -45,6 +48,8 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
                         "cannot resume the run in %s: %s. To start over, name another --run-dir",
                         folder->path, difference);
         print_line(stderr, "note: not resuming the run in %s: %s", folder->path, difference);
+        if (run->job->roles_from)
+            TRY(job_reopen(run->job, NULL, error));
         record_close(&run->resumed);
         TRY(run_folder_next(folder, error));
         TRY(results_choose(&run->results, run->job, folder, error));
