@@ -122,8 +122,10 @@ static bool copy_access_list(int descriptor, const char *path)
 static void copy_permissions(int descriptor, const char *path, const struct stat *old,
                              bool is_private)
 {
+    struct stat now; /* a service may not call fchown() at all, and may have the group already */
     bool keeps_group = !fchown(descriptor, old->st_uid, old->st_gid) ||
-                       !fchown(descriptor, (uid_t)-1, old->st_gid);
+                       !fchown(descriptor, (uid_t)-1, old->st_gid) ||
+                       (!fstat(descriptor, &now) && now.st_gid == old->st_gid);
     if (is_private)
         return;
     mode_t mode = old->st_mode & ACCESSPERMS;

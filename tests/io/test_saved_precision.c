@@ -101,7 +101,8 @@ static void safetensors_widens_only_what_was_trained(void)
         CU_ASSERT_STRING_EQUAL(type_in(header, "a.weight"), narrow->name);
         CU_ASSERT_STRING_EQUAL(type_in(header, "b.weight"), "F32");
         REQUIRE(length == offset + 4 * (4 + 2));
-        CU_ASSERT(memcmp(bytes + offset, (float[]){TRAINED, 0, 0, 1}, 4 * sizeof(float)) == 0);
+        CU_ASSERT(relative_difference((const float *)(bytes + offset), (float[]){TRAINED, 0, 0, 1},
+                                      4) == 0);
         free(bytes);
         json_decref(header);
         model_free(&model);

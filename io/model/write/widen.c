@@ -68,7 +68,7 @@ static bool give_aliases(struct model_writer *writer)
 {
     bool is_done = true;
     FOR_EACH (node, &writer->model->nodes) {
-        if (model_node_is(*node, "Cast"))
+        if (strcmp((*node)->op_type, "Cast") == 0)
             continue;
         for (size_t i = 0; i < (*node)->input_count; i++)
             is_done &= give_alias(writer, (*node)->inputs[i]);

@@ -39,7 +39,7 @@ static ebb_status plan(struct model_writer *writer, const char *path, enum model
 static bool is_source(const struct model *model, size_t index, const char *path)
 {
     struct stat source, named;
-    return index < model->files.count && !stat(path, &named) &&
+    return path && index < model->files.count && !stat(path, &named) &&
            !fstat(model->files.items[index].descriptor, &source) && source.st_dev == named.st_dev &&
            source.st_ino == named.st_ino;
 }
