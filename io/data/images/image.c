@@ -122,7 +122,9 @@ ebb_status image_decode(const char *path, const struct picture *picture, uint64_
     const struct image_format *format;
     ebb_status status = find_format(&decoding.file, &format, error);
     uint64_t of_file = 0;
-    if (status == EBB_OK) /* first, so that the decoder finds most photos in the page cache */
+    /* First, so that the decoder finds most photos in the page cache. No room reads only the
+     * header. */
+    if (status == EBB_OK && room_bytes > 0)
         status = file_fingerprint(&decoding.file, &of_file, error);
     if (status == EBB_OK)
         status = format->decode(&decoding);
