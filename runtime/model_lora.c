@@ -34,7 +34,8 @@ static ebb_status list_layers(struct choice *choice, ebb_error *error)
     FOR_EACH (node, &choice->model->nodes) {
         struct layer layer;
         if (listed && layer_is_linear(*node, &layer) && layer.weight->role == ROLE_PARAMETER &&
-            !layer.weight->is_new_head && !readers[layer.weight->index].has_others)
+            !layer.weight->is_new_head && !layer.weight->is_held_back &&
+            !readers[layer.weight->index].has_others)
             listed = vector_push(&choice->layers, layer);
     }
     free(readers);

@@ -171,6 +171,21 @@ static void safetensors_restores_pytorchs_layout(void)
     }
 }
 
+static void safetensors_refuses_a_trained_weight_whose_name_is_a_bad_guess(void)
+{
+    struct model model = {0};
+    struct payload start = {PAYLOAD_UNIFORM, .spread = 1};
+    REQUIRE_OK(model_add_weight(&model, "block.fc.weight", &SHAPE(2, 2), start, &test_error));
+    REQUIRE_OK(model_add_weight(&model, "onnx::Mul_1", &SHAPE(2), start, &test_error));
+    tensor_named(&model, "onnx::Mul_1")->recovered_name = "block.weight";
+    const char *path = test_path("guess.safetensors");
+    CHECK_FAILS(model_writer_check(&model, path, CONTENTS_MODEL, &test_error), EBB_INVALID,
+                "could not load 'block.weight'");
+    tensor_named(&model, "onnx::Mul_1")->frozen = true;
+    REQUIRE_OK(model_writer_check(&model, path, CONTENTS_MODEL, &test_error));
+    model_free(&model);
+}
+
 static void leaves_nothing_unless_committed(void)
 {
     struct model model = from_zoo("smallcnn");
@@ -191,4 +206,6 @@ static void leaves_nothing_unless_committed(void)
 
 TEST_MAIN(TEST(onnx_trains_again_as_it_did), TEST(onnx_comes_back_the_same),
           TEST(onnx_is_for_inference), TEST(onnx_keeps_types_declarations_and_what_it_cannot_read),
-          TEST(safetensors_restores_pytorchs_layout), TEST(leaves_nothing_unless_committed))
+          TEST(safetensors_restores_pytorchs_layout),
+          TEST(safetensors_refuses_a_trained_weight_whose_name_is_a_bad_guess),
+          TEST(leaves_nothing_unless_committed))

@@ -121,7 +121,8 @@ static void a_weight_without_a_name_is_refused_before_training(void)
 {
     static const char *const names[] = {"fc.weight", "onnx::MatMul_7"};
     save_layers(names, COUNT_OF(names));
-    const struct outcome *run = ebbtrain("train layers.onnx --json" FLAGS);
+    const struct outcome *run =
+        ebbtrain("train layers.onnx --json --data synthetic --lora 2 --adapter-out unnamed");
     CHECK_REFUSED(run, 2, "PEFT could not load 'onnx::MatMul_7'");
     CU_ASSERT(json_array_size(run->lines) == 0);
 }

@@ -2,6 +2,7 @@
 
 #include "io/model/layers.h"
 #include "io/model/readers.h"
+#include "io/model/write/writer.h"
 
 #include <stdlib.h>
 
@@ -112,23 +113,11 @@ static bool changes(const struct model *model, const struct readers *readers,
 
 /* ---- Names. PEFT skips a tensor whose name it does not find, without a word. ---- */
 
-/* A weight that is named after the node's module may really belong to one of its children. */
-static bool is_guessed_badly(const struct adapter_layout *layout, const struct adapter_entry *entry)
-{
-    if (!entry->tensor->recovered_name || !has_leaf(entry, "weight"))
-        return false;
-    FOR_EACH (other, &layout->entries)
-        if (other->tensor->role != ROLE_CONSTANT && holds(module_of(entry), other) &&
-            other->module_length > entry->module_length)
-            return true;
-    return false;
-}
-
-static ebb_status check_name(const struct adapter_layout *layout, const struct adapter_entry *entry,
+static ebb_status check_name(const struct model *model, const struct adapter_entry *entry,
                              ebb_error *error)
 {
     const struct model_tensor *tensor = entry->tensor;
-    if (tensor->is_derived || strpbrk(entry->name, "/:") || is_guessed_badly(layout, entry))
+    if (!has_place_in_pytorch(model, tensor) || strpbrk(entry->name, "/:"))
         return fail(error, EBB_INVALID,
                     "PEFT could not load '%s': it was computed or renamed, so PyTorch has "
                     "no such weight. Save the merged model with --out, or export with "
@@ -260,7 +249,7 @@ ebb_status adapter_lay_out(const struct model *model, struct adapter_layout *lay
     TRY(status);
     FOR_EACH (entry, &layout->entries) {
         if (entry->way != LEFT_OUT)
-            TRY(check_name(layout, entry, error));
+            TRY(check_name(model, entry, error));
         if (entry->tensor->lora_a && entry->is_called && has_leaf(entry, "weight"))
             entry->way = AS_LORA;
     }

@@ -1,5 +1,6 @@
 /* Plans a safetensors file: a length, a JSON header, and the tensors with no gap between them. */
 #include "base/sizes.h"
+#include "io/model/layers.h"
 #include "io/model/write/json.h"
 #include "io/model/write/widen.h"
 
@@ -100,14 +101,47 @@ ebb_status safetensors_plan(struct model_writer *writer, int file, const char *p
     return EBB_OK;
 }
 
+/*
+ * A name that was recovered from a node is "weight" or "bias" in the node's module. That holds for
+ * a layer, but a module with children has names of its own, as ConvNeXt's block has "gamma".
+ */
+bool has_place_in_pytorch(const struct model *model, const struct model_tensor *tensor)
+{
+    const char *name = tensor->recovered_name;
+    if (tensor->is_derived)
+        return false;
+    if (!name || !(model_name_ends_with(name, ".weight") || model_name_ends_with(name, ".bias")))
+        return true;
+    size_t length = module_name_length(name);
+    FOR_EACH (other, &model->stored) {
+        const char *other_name = model_torch_name(*other);
+        if ((*other)->role != ROLE_CONSTANT && !(*other)->is_adapter &&
+            strncmp(other_name, name, length) == 0 && strchr(other_name + length, '.'))
+            return false;
+    }
+    return true;
+}
+
 ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error *error)
 {
     const struct model *model = writer->model;
     const char **names = region_alloc(&writer->region, model->tensors.count, sizeof *names);
     if (!names)
         return fail_memory(error);
-    FOR_EACH (tensor, &model->stored)
-        if ((*tensor)->role != ROLE_CONSTANT && !(*tensor)->is_adapter)
-            names[(*tensor)->index] = model_torch_name(*tensor);
+    FOR_EACH (item, &model->stored) {
+        const struct model_tensor *tensor = *item;
+        if (tensor->role == ROLE_CONSTANT || tensor->is_adapter)
+            continue;
+        /* PyTorch's own weights stay right for a derived one that does not change. */
+        if (has_place_in_pytorch(model, tensor) || tensor->is_new_head ||
+            tensor->role == ROLE_STATISTIC)
+            names[tensor->index] = model_torch_name(tensor);
+        else if (model_tensor_is_trained(tensor) || tensor->lora_a)
+            return fail(error, EBB_INVALID,
+                        "PyTorch could not load '%s', which the exporter computed or renamed. Save "
+                        "as .onnx, or export with optimize=False, or with dynamo=False and "
+                        "do_constant_folding=False",
+                        model_torch_name(tensor));
+    }
     return safetensors_plan(writer, MAIN_FILE, path, names, error);
 }

@@ -71,6 +71,9 @@ ebb_status onnx_write(struct model_writer *writer, ebb_error *error);
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
                             const char *const *names, ebb_error *error);
 
+/* False if the exporter computed the tensor, or its recovered name cannot be trusted. */
+bool has_place_in_pytorch(const struct model *model, const struct model_tensor *tensor);
+
 /* Names the parameters and running statistics as PyTorch does. */
 ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error *error);
 
