@@ -122,6 +122,7 @@ static struct ebb_data_options data_options(const struct job *job)
         .tokenizer = job->arguments->tokenizer,
         .text_keys = job->arguments->text_keys,
         .sequence_length = job->arguments->sequence_length,
+        .splits_by_position = job->splits_by_position,
     };
 }
 
@@ -164,6 +165,21 @@ uint64_t data_samples(const ebb_data *data)
     struct ebb_data_info info = {.size = sizeof info};
     ebb_data_describe(data, &info);
     return info.samples;
+}
+
+bool job_splits_data(const struct job *job)
+{
+    return job->arguments->val && parse_share(job->arguments->val, &(double){0});
+}
+
+ebb_status job_check_held_out(const struct job *job, ebb_error *error)
+{
+    if (job_is_synthetic(job))
+        return EBB_OK;
+    struct ebb_data_options options = data_options(job);
+    options.counting_for = job->model;
+    return ebb_data_check_held_out(
+        job->arguments->data, job_splits_data(job) ? NULL : job->arguments->val, &options, error);
 }
 
 /* `share` is the part of --data that is kept for validation, or 0. */
@@ -227,7 +243,8 @@ ebb_status job_reopen(struct job *job, const ebb_checkpoint *roles_from, ebb_err
 {
     job_close(job);
     *job = (struct job){job->arguments, job->options, .roles_from = roles_from,
-                        .head_classes = job->head_classes};
+                        .head_classes = job->head_classes,
+                        .splits_by_position = job->splits_by_position};
     TRY(job_open_model(job, error));
     return job_open_data(job, DATA_TO_TRAIN, error);
 }

@@ -43,6 +43,10 @@ EBB_API ebb_status ebb_cluster_open(const struct ebb_cluster_options *options,
                                     ebb_cluster **cluster, ebb_error *error);
 EBB_API int ebb_cluster_rank(const ebb_cluster *cluster);
 
+/* Gives every rank the `value` of rank 0. All ranks call it, before the trainer or the following.
+ */
+EBB_API ebb_status ebb_cluster_broadcast(ebb_cluster *cluster, uint64_t *value, ebb_error *error);
+
 /* A cluster's trainer takes only batches of these, from ebb_data_batch(). There may be 8. */
 EBB_API ebb_status ebb_cluster_add_data(ebb_cluster *cluster, ebb_data *data, ebb_error *error);
 

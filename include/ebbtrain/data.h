@@ -49,9 +49,10 @@ struct ebb_data_options {
     uint64_t seed;
     const char *scratch_dir; /* for unpacking compressed files; NULL is the default page folder */
     /*
-     * Take this part of the samples, as fractions of their number. 0 and 0 is all. Parts are cut
-     * from one fixed shuffle, whatever the seed, so that two which meet at a fraction share
-     * nothing.
+     * Take the samples whose places lie between these fractions. 0 and 0 is all. A place follows
+     * from a sample's contents, or from its time in a series, and never from the seed. So two parts
+     * that meet at a fraction share nothing, and no sample moves to the later one as the data
+     * grows. A part's size is near its share, and not exact.
      */
     double part_from, part_to;
     bool validation; /* with `held_out`: take the validation split, if there is a test split too */
@@ -87,6 +88,12 @@ struct ebb_data_options {
 
     /* For ebb_data_count_classes(): the model whose metadata names a CSV's columns. May be NULL. */
     const ebb_model *counting_for;
+
+    /*
+     * Place samples by their positions and names, which gives arrays a part of the exact size. It
+     * is only for data that never changes, and for a run that was begun that way.
+     */
+    bool splits_by_position;
 };
 
 struct ebb_data_info {
@@ -112,6 +119,15 @@ EBB_API ebb_status ebb_data_open(ebb_model *model, const char *path,
                                  ebb_error *error);
 EBB_API void ebb_data_close(ebb_data *data);
 EBB_API void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info);
+
+/*
+ * Refuses held-out data that is read from a file that training on `path` reads too, by whatever
+ * name or link. `validation` is another path, or NULL; the splits of `path` itself are always
+ * checked. Naming `path` twice is taken as deliberate, and only notified. Nothing is prepared.
+ */
+EBB_API ebb_status ebb_data_check_held_out(const char *path, const char *validation,
+                                           const struct ebb_data_options *options,
+                                           ebb_error *error);
 
 /* From the data, or else the model's metadata. NULL past the last, or if there are no names. */
 EBB_API const char *ebb_data_class_name(const ebb_data *data, size_t label);
@@ -146,7 +162,8 @@ EBB_API ebb_status ebb_data_count_classes(const char *path, const struct ebb_dat
 
 /*
  * The batch of up to `samples` samples that starts at `position` in the order of `epoch`. It is
- * short at the end of the data, and valid until the next call.
+ * short at the end of the data, and valid until the next call. Its reader fails if a file has been
+ * written to since the data was opened, and so never delivers other samples than those.
  */
 EBB_API ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, size_t samples,
                                   struct ebb_batch *batch, ebb_error *error);

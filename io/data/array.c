@@ -271,6 +271,8 @@ static ebb_status move_to_scratch(struct array *array, const char *scratch_dir,
     file_drop_cache(&array->file, 0, array->file.bytes);
     file_close(&array->file);
     array->file = scratch;
+    array->is_copy = true;
+    array->crc.is_known = false;
     return status;
 }
 
@@ -290,6 +292,8 @@ ebb_status array_make_row_major(struct array *array, const char *scratch_dir, eb
                     "numpy.ascontiguousarray(array) instead",
                     array->name, format_bytes(MAX_COLUMN_MAJOR_SAMPLE_BYTES).text);
     array->is_column_major = false;
+    if (array->crc.is_known)
+        TRY(array_verify(array, &(struct array_sums){0}, error));
     return move_to_scratch(array, scratch_dir, transpose, NULL, error);
 }
 
@@ -300,38 +304,57 @@ static bool obeys(const struct value_rule *rule, double value)
            value == rule->exempt;
 }
 
-/* For a pass from start to end that has reached element `first`, a power of two at a time. */
-static void advise_pass(const struct array *array, uint64_t first)
-{
-    uint64_t step = MIB / dtype_bytes(array->dtype);
-    if (first % step || !array->advise)
-        return;
-    array->advise(array, first - MIN(first, step), MIN(first, step), file_drop_cache);
-    array->advise(array, first, MIN(2 * step, (uint64_t)shape_elements(&array->shape) - first),
-                  file_prefetch);
-}
-
 static void drop_from_cache(const struct array *array)
 {
     if (array->advise)
         array->advise(array, 0, (uint64_t)shape_elements(&array->shape), file_drop_cache);
 }
 
-ebb_status array_fingerprint(const struct array *array, uint64_t *value, ebb_error *error)
+ebb_status array_read_in_pass(const struct array *array, uint64_t first, size_t count,
+                              enum dtype dtype, void *elements, ebb_error *error)
+{
+    uint64_t step = MIB / dtype_bytes(array->dtype), mark = round_up(first, step);
+    uint64_t total = (uint64_t)shape_elements(&array->shape);
+    if (array->advise && mark < first + count)
+        array->advise(array, mark, MIN(2 * step, total - mark), file_prefetch);
+    TRY(array->read(array, first, count, dtype, elements, error));
+    if (first + count == total)
+        drop_from_cache(array);
+    else if (array->advise && mark && mark < first + count)
+        array->advise(array, mark - step, step, file_drop_cache);
+    return EBB_OK;
+}
+
+static ebb_status digest_elements(const struct array *array, uint64_t *value, ebb_error *error)
 {
     uint64_t piece[CONVERT_BYTES / sizeof(uint64_t)];
     size_t element_bytes = dtype_bytes(array->dtype), step = sizeof piece / element_bytes;
     uint64_t elements = (uint64_t)shape_elements(&array->shape);
     struct digest digest = {0};
     for (uint64_t first = 0; first < elements; first += step) {
-        advise_pass(array, first);
         size_t count = MIN(elements - first, step);
-        TRY(array->read(array, first, count, array->dtype, piece, error));
+        TRY(array_read_in_pass(array, first, count, array->dtype, piece, error));
         digest_add(&digest, piece, count * element_bytes);
     }
     *value = digest_value(&digest);
-    drop_from_cache(array);
     return EBB_OK;
+}
+
+ebb_status array_verify(const struct array *array, struct array_sums *sums, ebb_error *error)
+{
+    uint32_t crc = 0, *wanted = array->crc.is_known ? &crc : NULL;
+    struct extent header = {array->offset - array->crc.header_bytes, array->crc.header_bytes};
+    if (wanted)
+        TRY(seal_digest(&array->file, header, &sums->digest, wanted, error));
+    TRY(seal_digest(&array->file, (struct extent){array->offset, array_bytes(array)}, &sums->digest,
+                    wanted, error));
+    if (wanted && crc != array->crc.value)
+        return fail(error, EBB_INVALID,
+                    "%s is damaged: it fails its checksum. Copy or save it again", array->name);
+    sums->fingerprint = sums->digest;
+    bool is_converted =
+        array->dtype == DTYPE_BOOL || (array->is_big_endian && dtype_bytes(array->dtype) > 1);
+    return is_converted ? digest_elements(array, &sums->fingerprint, error) : EBB_OK;
 }
 
 ebb_status array_check(const struct array *array, const struct value_rule *rule,
@@ -340,10 +363,9 @@ ebb_status array_check(const struct array *array, const struct value_rule *rule,
     *report = (struct value_report){.largest = -INFINITY};
     uint64_t elements = (uint64_t)shape_elements(&array->shape);
     for (uint64_t first = 0; first < elements; first += CHECK_ELEMENTS) {
-        advise_pass(array, first);
         double values[CHECK_ELEMENTS];
         size_t count = MIN(elements - first, CHECK_ELEMENTS);
-        TRY(array->read(array, first, count, DTYPE_F64, values, error));
+        TRY(array_read_in_pass(array, first, count, DTYPE_F64, values, error));
         for (size_t i = 0; i < count; i++) {
             if (!obeys(rule, values[i])) {
                 *report = (struct value_report){true, (first + i) / array_sample_elements(array),
@@ -353,7 +375,6 @@ ebb_status array_check(const struct array *array, const struct value_rule *rule,
             report->largest = MAX(report->largest, values[i]);
         }
     }
-    drop_from_cache(array);
     return EBB_OK;
 }
 

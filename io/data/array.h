@@ -2,8 +2,11 @@
 #ifndef IO_DATA_ARRAY_H
 #define IO_DATA_ARRAY_H
 
-#include "base/files.h"
 #include "graph/tensor.h"
+#include "io/data/seal.h"
+
+/* Reading through so much is quicker than keeping the outcome in the cache. */
+#define QUICK_PASS_BYTES (UINT64_C(16) << 20)
 
 typedef void (*file_advice)(const struct file *file, uint64_t offset, uint64_t bytes);
 
@@ -40,6 +43,13 @@ struct array {
     const struct array_shift *shifts; /* by sample, and they keep the samples in order; not owned */
     size_t shift_count;
     bool is_big_endian, is_column_major;
+    uint64_t stamp; /* of the file that it comes from, when that was opened; see seal_stamp() */
+    bool is_copy;   /* `file` is a scratch file, and no longer that one */
+    struct {
+        bool is_known;
+        uint32_t value;
+        uint64_t header_bytes; /* it covers these too, which lie before `offset` */
+    } crc;                     /* that its container gives, for array_verify() */
 
     /* A generated one. Its integers take `period` different values. */
     uint64_t key;
@@ -67,8 +77,17 @@ ebb_status array_of_file(const struct file *file, uint64_t offset, enum dtype dt
 void array_cut_windows(struct array *array, uint64_t first, uint64_t stride,
                        const struct shape *shape);
 
-/* Reads through a stored array. */
-ebb_status array_fingerprint(const struct array *array, uint64_t *value, ebb_error *error);
+struct array_sums {
+    uint64_t fingerprint; /* of its elements */
+    uint64_t digest;      /* of the bytes that store them */
+};
+
+/* Reads through an array that lies end to end in a file, and refuses one that fails its CRC. */
+ebb_status array_verify(const struct array *array, struct array_sums *sums, ebb_error *error);
+
+/* As its `read`, in a pass from start to end, which leaves little of it in the page cache. */
+ebb_status array_read_in_pass(const struct array *array, uint64_t first, size_t count,
+                              enum dtype dtype, void *elements, ebb_error *error);
 
 /* Leaves none of it in the page cache. */
 void array_close(struct array *array);

@@ -150,15 +150,13 @@ static ebb_status list_path(struct catalog *catalog, ebb_error *error)
             region_format(&catalog->region, "%s%s", path, *leaf_of(path) ? "/" : "");
         return folder ? list_folder(catalog, folder, NULL, error) : fail_memory(error);
     }
-    struct file file;
-    TRY(file_open(path, &file, error));
+    TRY(file_open(path, &catalog->container, error));
     const struct container_format *container;
-    ebb_status status = find_container(&file, &container, error);
-    if (status == EBB_OK)
-        status = container && container->list ? container->list(&file, catalog, error)
-                                              : list_one_array(catalog, error);
-    file_close(&file);
-    return status;
+    TRY(find_container(&catalog->container, &container, error));
+    if (container && container->list)
+        return container->list(&catalog->container, catalog, error);
+    file_close(&catalog->container);
+    return list_one_array(catalog, error);
 }
 
 /* By name, which also puts a file ahead of its gzipped twin. */
@@ -235,6 +233,11 @@ void catalog_close(struct catalog *catalog)
     FOR_EACH (member, &catalog->members)
         if (member->offered)
             array_close(member->offered);
+    FOR_EACH (seal, &catalog->seals)
+        file_close(&seal->file);
+    vector_free(&catalog->seals);
+    file_close(&catalog->container);
+    subset_free(&catalog->part);
     vector_free(&catalog->classes);
     vector_free(&catalog->sample_names);
     vector_free(&catalog->notes);
@@ -305,12 +308,40 @@ ebb_status catalog_take(const struct catalog *catalog, struct member *member, st
         return EBB_OK;
     }
     *array = (struct array){.name = member->place};
-    TRY(file_open(member->path, &array->file, error));
+    TRY(catalog->container.name ? file_share(&catalog->container, &array->file, error)
+                                : file_open(member->path, &array->file, error));
+    array->stamp = seal_stamp(&array->file);
     const struct container_format *container;
     TRY(find_container(&array->file, &container, error));
     TRY(container ? container->open(member->index, catalog->scratch_dir, array, error)
                   : array_store_in_place(array, 0, array->file.bytes, error));
     return array_make_row_major(array, catalog->scratch_dir, error);
+}
+
+ebb_status catalog_seal(struct catalog *catalog, struct seal seal, ebb_error *error)
+{
+    struct file file = seal.file;
+    TRY(file_share(&file, &seal.file, error));
+    if (vector_push(&catalog->seals, seal))
+        return EBB_OK;
+    file_close(&seal.file);
+    return fail_memory(error);
+}
+
+ebb_status catalog_seal_array(struct catalog *catalog, struct array *array,
+                              const struct array_sums *sums, ebb_error *error)
+{
+    array->fingerprint = sums->fingerprint;
+    struct seal seal = {
+        array->file, {array->offset, array_bytes(array)}, sums->digest, array->stamp};
+    return array->is_copy ? EBB_OK : catalog_seal(catalog, seal, error);
+}
+
+ebb_status catalog_check_seals(struct catalog *catalog, bool *is_disturbed, ebb_error *error)
+{
+    FOR_EACH (seal, &catalog->seals)
+        TRY(seal_check(seal, is_disturbed, error));
+    return EBB_OK;
 }
 
 void catalog_append_names(const struct catalog *catalog, ebb_error *error)

@@ -6,6 +6,7 @@
 #include "base/vector.h"
 #include "io/data/array.h"
 #include "io/data/names.h"
+#include "io/data/subset.h"
 
 #define MAX_MEMBERS 1024
 
@@ -31,7 +32,10 @@ struct catalog {
     struct region region;
     const char *path, *scratch_dir;
     VECTOR(struct member) members;
-    enum split split; /* searches see this one alone */
+    struct file container;     /* stays open, so that all its arrays come from one version of it */
+    VECTOR(struct seal) seals; /* on all that the arrays read, but for photos */
+    struct subset part;        /* the requested samples, unless they are all or a range */
+    enum split split;          /* searches see this one alone */
     bool has_held_out;
     bool has_validation;       /* besides a test split, or of photos */
     bool has_unlabelled_split; /* which the two above leave out */
@@ -71,6 +75,16 @@ struct member *catalog_find_labels(const struct catalog *catalog, const struct m
 /* The caller closes the array whatever happens. */
 ebb_status catalog_take(const struct catalog *catalog, struct member *member, struct array *array,
                         ebb_error *error);
+
+/* Takes a handle of its own on the seal's file. */
+ebb_status catalog_seal(struct catalog *catalog, struct seal seal, ebb_error *error);
+
+/* Seals an array that lies end to end in its file, and gives it its fingerprint. */
+ebb_status catalog_seal_array(struct catalog *catalog, struct array *array,
+                              const struct array_sums *sums, ebb_error *error);
+
+/* seal_check() on every seal. */
+ebb_status catalog_check_seals(struct catalog *catalog, bool *is_disturbed, ebb_error *error);
 
 /* Appends the names of the arrays to the message. */
 void catalog_append_names(const struct catalog *catalog, ebb_error *error);

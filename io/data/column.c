@@ -13,13 +13,15 @@
 /* An array this small, as labels usually are, is left in the page cache until it is closed. */
 #define SMALL_ARRAY_BYTES (512 * KIB)
 
-/* Parts are cut from one fixed shuffle, since files are often sorted by class. */
+/* Parts by position are cut from one fixed shuffle, since files are often sorted by class. */
 #define PART_KEY 0
 
 static uint64_t sample_at(const struct order *order, uint64_t position)
 {
     if (order->is_shuffled)
         position = random_shuffle(order->key, position, order->count);
+    if (order->subset)
+        return subset_member(order->subset, position);
     if (order->count == order->total)
         return position;
     return random_shuffle(PART_KEY, order->first + position, order->total);

@@ -3,13 +3,15 @@
 #define IO_DATA_COLUMN_H
 
 #include "io/data/array.h"
+#include "io/data/subset.h"
 
-/* Which samples an epoch visits, and when. It takes no memory, however many there are. */
+/* Which samples an epoch visits, and when. A shuffle takes no memory. */
 struct order {
     uint64_t total;        /* samples in the arrays */
-    uint64_t first, count; /* the part that is used */
+    uint64_t first, count; /* the part that is used, of one fixed shuffle */
     bool is_shuffled;
     uint64_t key;
+    const struct subset *subset; /* if set, the part instead, of `count` samples; not owned */
 };
 
 /* Positions [first, first + samples) of an order. */

@@ -6,7 +6,6 @@
 #include "base/system.h"
 #include "io/pager.h"
 
-#include <math.h>
 #include <string.h>
 
 /* Streams below the user's seed. Their numbers keep them apart from the trainer's. */
@@ -15,6 +14,9 @@ enum { STREAM_DATA = 0x64617461, STREAM_ORDER = 0x6f726465, STREAM_DRAW = 0x6472
 /* Of the budget, for code that preparing a source uses first, its buffers, and slack in the heap.
  */
 #define PREPARING_BYTES (3 * MIB)
+
+/* Of a piece of a batch, while its file is being touched. */
+#define MAX_READINGS 8
 
 ebb_status data_take(ebb_data *data, struct member *member, struct column *column, ebb_error *error)
 {
@@ -29,7 +31,7 @@ ebb_status data_take(ebb_data *data, struct member *member, struct column *colum
                         array->name, (long long)array->shape.dims[0], other->array.name,
                         (long long)other->array.shape.dims[0]);
     data->batch.order.total = (uint64_t)array->shape.dims[0];
-    return data_fingerprint_array(data->request, member, &column->array, error);
+    return data_seal_array(data, member, &column->array, error);
 }
 
 void data_generate(const ebb_data *data, struct array array, const struct shape *sample,
@@ -66,22 +68,6 @@ ebb_status data_make_request(const char *path, const struct model *model,
     return EBB_OK;
 }
 
-static ebb_status choose_part(ebb_data *data, ebb_error *error)
-{
-    const struct ebb_data_options *options = data->request->options;
-    struct order *order = &data->batch.order;
-    double from = data->catalog.is_parted ? 0 : options->part_from;
-    double to = data->catalog.is_parted ? 1 : options->part_to;
-    order->first = (uint64_t)llround(from * (double)order->total);
-    order->count = (uint64_t)llround(to * (double)order->total) - order->first;
-    order->is_shuffled = !options->no_shuffle;
-    if (!order->count)
-        return fail(error, EBB_INVALID,
-                    "%s has %llu samples, and the part from %g to %g holds none of them",
-                    data->request->path, (unsigned long long)order->total, from, to);
-    return EBB_OK;
-}
-
 static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
 {
     const struct ebb_data_options *options = data->request->options;
@@ -93,7 +79,9 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
     TRY(source_open(data->request, &data->catalog, error));
     TRY(data_bind_inputs(data, model, error));
     TRY(data_bind_scaling(data, &model->model, error));
-    TRY(choose_part(data, error));
+    TRY(data_choose_part(data, &model->model, error));
+    if (!options->unlabelled)
+        TRY(data_check_finite(data, &model->model, error));
     if (!options->unlabelled)
         TRY(data_bind_labels(data, &model->model, error));
     TRY(source_adopt_classes(&model->model, &data->catalog, error));
@@ -201,6 +189,21 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
     return EBB_OK;
 }
 
+/* The seals are checked afterwards, since a file may change at any moment before. */
+static ebb_status read_sealed(void *context, int slot, uint64_t first, size_t count, void *elements,
+                              ebb_error *error)
+{
+    ebb_data *data = context;
+    for (int reading = 0; reading < MAX_READINGS; reading++) {
+        ebb_status status = read_batch(data, slot, first, count, elements, error);
+        bool is_disturbed = false;
+        TRY(catalog_check_seals(&data->catalog, &is_disturbed, error));
+        if (!is_disturbed)
+            return status;
+    }
+    return fail(error, EBB_FAILED, "%s keeps being changed while it is read", data->catalog.path);
+}
+
 ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, size_t samples,
                           struct ebb_batch *batch, ebb_error *error)
 {
@@ -219,7 +222,7 @@ ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, siz
     data->batch.first = position;
     data->batch.samples = MIN(samples, order->count - position);
     struct ebb_batch ours = {
-        .size = sizeof ours, .samples = data->batch.samples, .read = read_batch, .context = data};
+        .size = sizeof ours, .samples = data->batch.samples, .read = read_sealed, .context = data};
     sized_struct_write(batch, &ours, sizeof ours);
     return EBB_OK;
 }

@@ -70,9 +70,15 @@ ebb_status data_make_request(const char *path, const struct model *model,
                              const struct ebb_data_options *given, struct ebb_data_options *options,
                              struct source_request *request, ebb_error *error);
 
-/* Sets the fingerprint of a member's array, unless its source has. */
-ebb_status data_fingerprint_array(const struct source_request *request, const struct member *member,
-                                  struct array *array, ebb_error *error);
+/* After the inputs, sets the order's part. */
+ebb_status data_choose_part(ebb_data *data, const struct model *model, ebb_error *error);
+
+/* Refuses a stored input that holds a NaN or an infinity, unless the model may expect one. */
+ebb_status data_check_finite(const ebb_data *data, const struct model *model, ebb_error *error);
+
+/* Verifies and seals a member's array, and sets its fingerprint, unless its source has. */
+ebb_status data_seal_array(ebb_data *data, const struct member *member, struct array *array,
+                           ebb_error *error);
 uint64_t data_fingerprint(const ebb_data *data);
 
 /* Gives a generated array its shape, and puts it in a column. */

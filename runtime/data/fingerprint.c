@@ -5,33 +5,38 @@
 #include "base/sizes.h"
 #include "io/data/sources/cache.h"
 
-/* A larger array is read through once, and its fingerprint is kept until its file changes. */
-#define REMEMBERED_BYTES (16 * MIB)
-
-static ebb_status write_fingerprint(void *array, struct cache_writer *writer, ebb_error *error)
+static ebb_status write_sums(void *array, struct cache_writer *writer, ebb_error *error)
 {
-    uint64_t value;
-    TRY(array_fingerprint(array, &value, error));
-    return cache_append(writer, 0, &value, sizeof value, error);
+    struct array_sums sums;
+    TRY(array_verify(array, &sums, error));
+    return cache_append(writer, 0, &sums, sizeof sums, error);
 }
 
-ebb_status data_fingerprint_array(const struct source_request *request, const struct member *member,
-                                  struct array *array, ebb_error *error)
+/* A large array is read through once, and what that gives is kept until its file changes. */
+static ebb_status find_sums(const struct source_request *request, const struct member *member,
+                            struct array *array, struct array_sums *sums, ebb_error *error)
 {
-    if (member->offered || request->options->unlabelled)
-        return EBB_OK;
-    if (array_bytes(array) <= REMEMBERED_BYTES)
-        return array_fingerprint(array, &array->fingerprint, error);
+    if (array_bytes(array) <= QUICK_PASS_BYTES)
+        return array_verify(array, sums, error);
     struct source_request of_file = *request;
     of_file.path = member->path;
-    struct cache_key key = {"fingerprint1", .settings = member->index};
-    TRY(cache_stamp(member->path, &key.stamp, error));
+    struct cache_key key = {"fingerprint2", member->index, array->stamp};
     struct cache cache;
-    ebb_status status = cache_open(&of_file, &key, write_fingerprint, array, &cache, error);
+    ebb_status status = cache_open(&of_file, &key, write_sums, array, &cache, error);
     if (status == EBB_OK)
-        status = cache_read(&cache, 0, 0, &array->fingerprint, sizeof array->fingerprint, error);
+        status = cache_read(&cache, 0, 0, sums, sizeof *sums, error);
     cache_close(&cache);
     return status;
+}
+
+ebb_status data_seal_array(ebb_data *data, const struct member *member, struct array *array,
+                           ebb_error *error)
+{
+    if (member->offered)
+        return EBB_OK;
+    struct array_sums sums;
+    TRY(find_sums(data->request, member, array, &sums, error));
+    return catalog_seal_array(&data->catalog, array, &sums, error);
 }
 
 static uint64_t mix_array(const struct array *array, uint64_t seed)
@@ -45,6 +50,9 @@ uint64_t data_fingerprint(const ebb_data *data)
 {
     uint64_t part[] = {data->batch.order.first, data->batch.order.count};
     uint64_t value = fingerprint(part, sizeof part, 0);
+    const struct subset *subset = data->batch.order.subset;
+    if (subset)
+        value = fingerprint(subset->words, subset->word_count * sizeof *subset->words, value);
     for (size_t slot = 0; slot < data->input_count; slot++)
         value = mix_array(&data->inputs[slot].array, value);
     return mix_array(&data->own_labels.array, value);

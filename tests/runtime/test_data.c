@@ -284,12 +284,15 @@ static void epochs_are_shuffles_and_parts_share_nothing(void)
     CHECK(memcmp(first, other, sizeof first) != 0, "seeds differ");
 
     REQUIRE_OK(open_data(path, OPTIONS(.seed = 1, .part_to = 0.8)));
-    REQUIRE(describe().samples == 40);
+    uint64_t trained = describe().samples;
+    REQUIRE(trained > 30 && trained < 50);
     run_epoch(0, first);
     REQUIRE_OK(open_data(path, OPTIONS(.no_shuffle = true, .part_from = 0.8, .part_to = 1)));
-    run_epoch(0, first + 40);
+    REQUIRE(describe().samples == 50 - trained);
+    run_epoch(0, first + trained);
     CHECK(is_permutation(first), "two parts make the whole");
-    CHECK(memcmp(first + 40, counts + 40, 10 * sizeof *first) != 0, "a part is not the file's end");
+    CHECK(memcmp(first + trained, counts + trained, (50 - trained) * sizeof *first) != 0,
+          "a part is not the file's end");
     CHECK_FAILS(open_data(path, OPTIONS(.part_to = 0.001)), EBB_INVALID, "holds none");
     CHECK_FAILS(open_data(path, OPTIONS(.part_to = 2)), EBB_INVALID, "between 0 and 1");
     close_all();

@@ -72,8 +72,9 @@ static void inputs_bring_the_files_that_they_need(void)
     REQUIRE(mkdir("arrays", 0777) == 0);
     write_npy("arrays/x.npy", "<f4", "4, 11", zeros, sizeof zeros);
     write_npy("arrays/y.npy", "<f4", "4, 3", zeros, sizeof *zeros * 4 * 3);
-    int beside = submit(MODEL " --data arrays/x.npy --val arrays/ --out /no/such/w.safetensors "
-                              "--trace t.json --batch 4 --max-temperature 90" QUICKLY);
+    int beside =
+        submit(MODEL " --data arrays/x.npy --val arrays/x.npy --out /no/such/w.safetensors "
+                     "--trace t.json --batch 4 --max-temperature 90" QUICKLY);
     int external = submit("fixtures/gpt2/model.onnx --data fixtures/gpt2/data.npz --steps 1 --lora "
                           "2 --adapter-out lora/ --val 0.5" QUICKLY);
     ebbtrain_ok("job wait %d", beside);

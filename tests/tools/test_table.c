@@ -293,7 +293,9 @@ static void no_window_spans_two_files_of_a_folder(void)
     CHECK_VALUES(got.values, 1, -1, 2, -2, 5, -5, 6, -6);
     REQUIRE_OK(read_days(OPTIONS(.stride = 5), &got));
     CHECK_VALUES(got.numbers, 0.5f, 3.5f, 4.5f);
-    REQUIRE_OK(read_days(OPTIONS(.window = 2, .part_from = 2 / 7.0, .part_to = 1), &got));
+    REQUIRE_OK(read_days(
+        OPTIONS(.window = 2, .part_from = 2 / 7.0, .part_to = 1, .splits_by_position = true),
+        &got));
     CU_ASSERT(got.samples == 2);
     CHECK_VALUES(got.numbers, 5.5f, 6.5f);
     CHECK_FAILS(read_days(OPTIONS(.window = 4), &got), EBB_INVALID, "3 rows a file at most");

@@ -4,6 +4,7 @@
  */
 #include "base/region.h"
 #include "tools/client/client.h"
+#include "tools/job.h"
 #include "tools/service/job_flags.h"
 #include "tools/service/transfer.h"
 
@@ -59,10 +60,9 @@ static struct path without_empty_parts(const char *location)
     return name;
 }
 
-static ebb_status add_model(struct parcel *parcel, const char *path, ebb_error *error)
+static ebb_status add_model(struct parcel *parcel, const char *path, const ebb_model *model,
+                            ebb_error *error)
 {
-    ebb_model *model;
-    TRY(ebb_model_open(path, &model, error));
     bool is_file = strncmp(path, "zoo:", 4) != 0;
     parcel->folder = "model";
     ebb_status status = is_file ? add_input(parcel, path, basename(path), error) : EBB_OK;
@@ -70,7 +70,6 @@ static ebb_status add_model(struct parcel *parcel, const char *path, ebb_error *
     for (size_t i = 0; status == EBB_OK && (location = ebb_model_data_file(model, i)); i++)
         status = add_input(parcel, path_join(path_parent(path).text, location).text,
                            without_empty_parts(location).text, error);
-    ebb_model_close(model);
     TRY(status);
     return add_word(parcel, json_string(is_file ? parcel->inputs.items[0].name : path), path,
                     error);
@@ -142,7 +141,13 @@ static ebb_status add_flag(struct parcel *parcel, const struct given_flag *given
 static ebb_status pack(struct parcel *parcel, const struct arguments *arguments, ebb_error *error)
 {
     TRY(job_flags_check(arguments, error));
-    TRY(add_model(parcel, arguments->model, error));
+    struct job job = {arguments};
+    TRY(ebb_model_open(arguments->model, &job.model, error));
+    ebb_status status = add_model(parcel, arguments->model, job.model, error);
+    if (status == EBB_OK) /* the job gets copies, which no longer show what the two share */
+        status = job_check_held_out(&job, error);
+    job_close(&job);
+    TRY(status);
     FOR_EACH (given, &arguments->in_order)
         if (!is_overridden(arguments, given))
             TRY(add_flag(parcel, given, error));

@@ -88,12 +88,11 @@ static bool has_accuracy(const struct arguments *arguments)
 static ebb_status read_words(json_t *object, struct standing_config *standing, ebb_error *error)
 {
     const char *model = text_or(object, "model", standing->deploy);
-    const char *data = text_or(object, "data", NULL);
     if (strncmp(model, "zoo:", 4) != 0)
         TRY(check_absolute("model", model, error));
-    if (data)
-        TRY(transfer_check_name(data, error));
-    struct path path = path_join(STANDING_DATA, data ? data : "");
+    if (json_object_get(object, "data"))
+        TRY(transfer_check_name(standing->data, error));
+    struct path path = path_join(STANDING_DATA, standing->data);
     standing->words = json_pack("[sss]", model, "--data", path.text);
     json_t *extra = json_object_get(object, "args");
     if (!standing->words || (extra && json_array_extend(standing->words, extra) != 0))
@@ -132,6 +131,29 @@ static bool is_inside(const char *path, const char *folder)
            (!path[length] || path[length] == '/' || folder[length - 1] == '/');
 }
 
+/* With its links followed, if it exists yet. */
+static struct path resolved(const char *path)
+{
+    struct path real;
+    return realpath(path, real.text) ? real : path_format("%s", path);
+}
+
+/* Links further down are looked for whenever a job is due. */
+static ebb_status check_validation(const struct standing_config *standing, ebb_error *error)
+{
+    struct path data = resolved(path_join(resolved(standing->watch).text, standing->data).text);
+    struct path validation = resolved(standing->validation);
+    if (is_inside(validation.text, data.text))
+        return fail(error, EBB_INVALID,
+                    "\"validation\" is inside the training data, so it would be trained on. Move "
+                    "it, or let \"data\" name the part of \"watch\" to train on");
+    if (is_inside(data.text, validation.text))
+        return fail(error, EBB_INVALID,
+                    "the training data is inside \"validation\", so it would be scored. Keep the "
+                    "two apart");
+    return EBB_OK;
+}
+
 static ebb_status check_standing(const struct standing_config *standing, ebb_error *error)
 {
     if (!*standing->name || strlen(standing->name) > MOST_NAME_BYTES)
@@ -142,6 +164,7 @@ static ebb_status check_standing(const struct standing_config *standing, ebb_err
     if (is_inside(standing->deploy, standing->watch))
         return fail(error, EBB_INVALID,
                     "\"deploy\" is inside \"watch\", where each new model would count as new data");
+    TRY(check_validation(standing, error));
     if (strcmp(standing->metric, "loss") != 0 && strcmp(standing->metric, "accuracy") != 0)
         return fail(error, EBB_INVALID, "\"metric\" is \"loss\" or \"accuracy\"");
     TRY(check_range("min_improvement", standing->min_improvement, 0, 1e30, error));
@@ -166,6 +189,7 @@ static ebb_status read_standing(json_t *object, struct config *config, ebb_error
         .watch = member_text(object, "watch"),
         .deploy = member_text(object, "deploy"),
         .validation = member_text(object, "validation"),
+        .data = text_or(object, "data", ""),
         .metric = text_or(object, "metric", "loss"),
         .min_improvement = number_or(object, "min_improvement", 0),
         .new_files = (uint64_t)new_files,

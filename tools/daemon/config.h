@@ -18,6 +18,7 @@
 struct standing_config {
     const char *name;
     const char *watch, *deploy, *validation;
+    const char *data;   /* below `watch`; "" is all of it */
     const char *metric; /* "loss" or "accuracy" */
     double min_improvement;
     uint64_t new_files, new_bytes;

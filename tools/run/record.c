@@ -48,6 +48,7 @@ static const struct field {
     JOB(samples, KEY),
     JOB(data_key, KEY),
     JOB(validation_key, KEY),
+    JOB(splits_by_contents, COUNT),
 };
 
 static json_t *field_json(const struct record *record, const struct field *field)
@@ -91,6 +92,7 @@ static char *run_text(const struct job *job, const struct standing *standing)
         .samples = job->data_info.samples,
         .data_key = data_key(job->data),
         .validation_key = data_key(job->validation),
+        .splits_by_contents = !job->splits_by_position,
     };
     json_t *object = json_object();
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)

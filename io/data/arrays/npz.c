@@ -162,7 +162,11 @@ static ebb_status store_member(struct archive *archive, uint64_t index, const ch
     size_t bytes;
     TRY(read_member(archive, &first, 1, &bytes, error));
     uint64_t offset = archive->position - bytes;
-    return array_store_in_place(array, offset, MIN(about.size, array->file.bytes - offset), error);
+    TRY(array_store_in_place(array, offset, MIN(about.size, array->file.bytes - offset), error));
+    array->crc.is_known = true;
+    array->crc.value = about.crc;
+    array->crc.header_bytes = array->offset - offset;
+    return EBB_OK;
 }
 
 static ebb_status open_npz(uint64_t index, const char *scratch_dir, struct array *array,

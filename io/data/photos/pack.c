@@ -138,7 +138,9 @@ static ebb_status add_slot(struct pack *pack, const struct pack_entry *entry, co
 {
     TRY(file_write(&pack->file, pack_offset(&pack->picture, pack->entries.count), pixels,
                    picture_bytes(&pack->picture), error));
-    TRY(remember(pack, entry, error));
+    struct pack_entry summed = *entry;
+    summed.checksum = (uint32_t)fingerprint(pixels, picture_bytes(&pack->picture), 0);
+    TRY(remember(pack, &summed, error));
     return pack->entries.count % PACK_GROUP ? EBB_OK : pack_commit(pack, error);
 }
 

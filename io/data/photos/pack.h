@@ -14,9 +14,11 @@
 #define PACK_GROUP 128
 
 struct pack_entry {
-    uint64_t key;         /* odd, of the photo's name and stamp; 0 in an unused entry */
-    uint64_t fingerprint; /* of the photo's file */
-    uint32_t width, height, largest_value, is_16_bit; /* as in struct image_facts */
+    uint64_t key;           /* odd, of the photo's name and stamp; 0 in an unused entry */
+    uint64_t fingerprint;   /* of the photo's file */
+    uint32_t width, height; /* these four as in struct image_facts */
+    uint16_t largest_value, is_16_bit;
+    uint32_t checksum; /* of its slot's bytes; pack_add() sets it */
 };
 
 /* All zeros is a closed one. */

@@ -1,6 +1,7 @@
 #include "io/data/photos/photos.h"
 
 #include "base/sizes.h"
+#include "io/data/photos/part.h"
 #include "io/data/photos/view.h"
 
 #include <malloc.h>
@@ -78,13 +79,6 @@ static ebb_status choose_split(struct album *album, ebb_error *error)
     return EBB_OK;
 }
 
-/* By its name alone, so that a photo stays on its side however the folder grows. */
-static bool is_in_part(const struct photo *photo, const struct ebb_data_options *options)
-{
-    double place = (double)(fingerprint_text(photo->name, 0) >> 11) * 0x1p-53;
-    return place >= options->part_from && place < options->part_to;
-}
-
 static void tell_of_strays(const struct album *album, const struct strays *strays, const char *why)
 {
     const struct ebb_data_options *options = album->request->options;
@@ -101,7 +95,6 @@ static ebb_status choose_photos(struct album *album, ebb_error *error)
     const struct source_request *request = album->request;
     const struct photo_folder *folder = &album->folder;
     struct strays loose = {0};
-    size_t in_split = 0;
     FOR_EACH (photo, &folder->photos) {
         bool is_in_split = photo->split == album->catalog->split;
         if (photo->is_mask || (!is_in_split && photo->split))
@@ -115,21 +108,38 @@ static ebb_status choose_photos(struct album *album, ebb_error *error)
             loose.example = photo->name;
             continue;
         }
-        in_split++;
-        if (is_in_part(photo, request->options) && !vector_push(&album->chosen, photo))
+        if (!vector_push(&album->chosen, photo))
             return fail_memory(error);
     }
     tell_of_strays(album, &folder->foreign, "to be converted to JPEG or PNG first");
     tell_of_strays(album, &folder->others, "of other kinds");
     tell_of_strays(album, &loose, "outside the folders of the splits and classes");
     album->catalog->is_parted = true;
-    if (!album->chosen.count)
-        return fail(error, EBB_INVALID,
-                    "%s has %zu photos, and by their names none falls in the part from %g to %g. "
-                    "Add photos, or change the share",
-                    request->path, in_split, request->options->part_from,
-                    request->options->part_to);
+    return photos_keep_part(request, folder, album->chosen.items, &album->chosen.count, error);
+}
+
+static ebb_status visit_chosen(struct album *album, const struct file_visitor *visitor,
+                               ebb_error *error)
+{
+    const struct catalog *catalog = album->catalog;
+    TRY(folder_list(album->request, &album->folder, error));
+    TRY(choose_split(album, error));
+    FOR_EACH (photo, &album->folder.photos)
+        if (photo->split == catalog->split && !photo->is_mask &&
+            (!album->is_labelled || has_label(photo)))
+            TRY(visitor->visit(visitor->context, folder_path(&album->folder, photo->name).text, 0,
+                               error));
     return EBB_OK;
+}
+
+static ebb_status visit_photos(const struct source_request *request, struct catalog *catalog,
+                               const struct file_visitor *visitor, ebb_error *error)
+{
+    struct album album = {request, catalog};
+    catalog->is_photos = true;
+    ebb_status status = visit_chosen(&album, visitor, error);
+    folder_close(&album.folder);
+    return status;
 }
 
 static void deliver(struct album *album, struct member *member, struct array *array)
@@ -320,4 +330,4 @@ static ebb_status refuse_options(const struct source_request *request, ebb_error
                 request->path);
 }
 
-const struct source photos_source = {claims_photos, open_photos, refuse_options};
+const struct source photos_source = {claims_photos, open_photos, refuse_options, visit_photos};

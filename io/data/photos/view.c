@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "io/data/photos/guard.h"
 
 #define ENLARGEMENT 1.25
 #define SHADE_SPREAD 0.2f /* of brightness and of contrast */
@@ -28,6 +29,7 @@ struct view {
     bool is_augmented, may_flip;
     struct band band;
     struct band *low_band; /* NULL unless a picture has 16 bits */
+    struct pack_guard *guard;
     uint32_t slots[];
 };
 
@@ -118,6 +120,7 @@ static ebb_status fetch_rows(const struct array *array, struct band *band, uint3
         offset + MIN(2 * row_bytes, left_bytes) > band->offset + band->length) {
         band->length = 0;
         TRY(file_read(&array->file, offset, band->bytes, MIN(left_bytes, BAND_BYTES), error));
+        TRY(pack_guard_check(view->guard, &array->file, slot, error));
         band->offset = offset;
         band->length = MIN(left_bytes, BAND_BYTES);
     }
@@ -249,6 +252,7 @@ static void advise_view(const struct array *array, uint64_t first, uint64_t coun
 static void release_view(void *context)
 {
     struct view *view = context;
+    pack_guard_close(view->guard);
     free(view->low_band);
     free(view);
 }
@@ -296,8 +300,10 @@ ebb_status view_open(const struct pack *pack, const uint32_t *slots, size_t coun
         opened.fingerprint =
             random_bits(opened.fingerprint, pack->entries.items[slots[i]].fingerprint);
     ebb_status status = note_slots(view, pack, slots, count)
-                            ? file_share(&pack->file, &opened.file, error)
+                            ? pack_guard_open(pack, &view->guard, error)
                             : fail_memory(error);
+    if (status == EBB_OK)
+        status = file_share(&pack->file, &opened.file, error);
     if (status == EBB_OK)
         *array = opened;
     else

@@ -20,7 +20,8 @@
 #define SUFFIX ".ebbcache"
 #define BUFFER_BYTES (64 * KIB)
 #define SECTION_ALIGNMENT (4 * KIB)
-#define UNUSED_SECONDS ((time_t)30 * 86400)
+#define DAY_SECONDS ((time_t)86400)
+#define UNUSED_SECONDS (30 * DAY_SECONDS)
 
 struct header {
     char magic[8];
@@ -94,7 +95,9 @@ ebb_status cache_locate(const struct source_request *request, const struct cache
         *path = NULL;
         return fail_memory(error);
     }
-    utimensat(AT_FDCWD, *path, NULL, 0);
+    struct stat about; /* each touch makes the runs that read the file verify it again */
+    if (!stat(*path, &about) && about.st_mtime < time(NULL) - DAY_SECONDS)
+        utimensat(AT_FDCWD, *path, NULL, 0);
     remove_unused(folder);
     return EBB_OK;
 }
@@ -177,18 +180,27 @@ static ebb_status fill(const struct source_request *request, uint64_t stamp, cac
 
 /* ---- Reading ---- */
 
+static bool is_whole(const struct file *file, const struct cache_section *place)
+{
+    uint64_t end, digest;
+    if (!place->bytes)
+        return !place->fingerprint;
+    return checked_add(place->offset, place->bytes, &end) && end <= file->bytes &&
+           seal_digest(file, (struct extent){place->offset, place->bytes}, &digest, NULL, NULL) ==
+               EBB_OK &&
+           digest == place->fingerprint;
+}
+
 static bool open_current(const char *path, uint64_t stamp, struct cache *cache)
 {
     struct header header = {0};
     bool is_current = file_open(path, &cache->file, NULL) == EBB_OK &&
                       file_read(&cache->file, 0, &header, sizeof header, NULL) == EBB_OK &&
                       !memcmp(header.magic, MAGIC, sizeof header.magic) && header.stamp == stamp;
+    cache->seal_stamp = is_current ? seal_stamp(&cache->file) : 0;
     for (int section = 0; is_current && section < CACHE_SECTIONS; section++) {
-        const struct cache_section *place = &header.sections[section];
-        uint64_t end;
-        is_current = !place->bytes ||
-                     (checked_add(place->offset, place->bytes, &end) && end <= cache->file.bytes);
-        cache->sections[section] = *place;
+        cache->sections[section] = header.sections[section];
+        is_current = is_whole(&cache->file, &header.sections[section]);
     }
     if (!is_current)
         cache_close(cache);
@@ -203,18 +215,22 @@ ebb_status cache_open(const struct source_request *request, const struct cache_k
     TRY(cache_locate(request, key, &path, error));
     if (!path) {
         TRY(file_open_scratch(request->options->scratch_dir, &cache->file, error));
-        return fill(request, key->stamp, prepare, context, &cache->file, cache, error);
+        TRY(fill(request, key->stamp, prepare, context, &cache->file, cache, error));
+        cache->seal_stamp = seal_stamp(&cache->file);
+        return EBB_OK;
     }
     struct output output = {0};
     ebb_status status = EBB_OK;
     if (!open_current(path, key->stamp, cache)) {
-        status = output_open(path, 0, &output, error);
+        status = output_open_private(path, 0, &output, error);
         if (status == EBB_OK)
             status = fill(request, key->stamp, prepare, context, &output.file, cache, error);
         if (status == EBB_OK)
             status = output_commit(&output, error);
         if (status == EBB_OK)
             status = file_share(&output.file, &cache->file, error);
+        if (status == EBB_OK)
+            cache->seal_stamp = seal_stamp(&cache->file);
     }
     output_close(&output);
     free(path);
@@ -247,4 +263,13 @@ ebb_status cache_array(const struct cache *cache, int section, enum dtype dtype,
     TRY(array_of_file(&cache->file, place->offset, dtype, &shape, array, error));
     array->fingerprint = place->fingerprint;
     return EBB_OK;
+}
+
+ebb_status cache_seal(const struct cache *cache, int section, struct catalog *catalog,
+                      ebb_error *error)
+{
+    const struct cache_section *place = &cache->sections[section];
+    struct seal seal = {
+        cache->file, {place->offset, place->bytes}, place->fingerprint, cache->seal_stamp};
+    return catalog_seal(catalog, seal, error);
 }

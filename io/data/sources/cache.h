@@ -1,6 +1,7 @@
 /*
  * What a source has prepared, kept on storage between runs: one file of a few sections of bytes,
- * which appears whole or not at all. It is made again when its stamp no longer matches.
+ * which appears whole or not at all. It is made again when its stamp no longer matches, or a
+ * section fails its fingerprint.
  */
 #ifndef IO_DATA_SOURCES_CACHE_H
 #define IO_DATA_SOURCES_CACHE_H
@@ -24,6 +25,7 @@ struct cache_section {
 struct cache {
     struct file file;
     struct cache_section sections[CACHE_SECTIONS];
+    uint64_t seal_stamp; /* of `file`, from when the sections were known to be whole */
 };
 
 struct cache_writer;
@@ -51,6 +53,10 @@ ebb_status cache_read(const struct cache *cache, int section, uint64_t offset, v
  */
 ebb_status cache_array(const struct cache *cache, int section, enum dtype dtype,
                        struct array *array, ebb_error *error);
+
+/* For a section that the catalog's arrays go on reading. */
+ebb_status cache_seal(const struct cache *cache, int section, struct catalog *catalog,
+                      ebb_error *error);
 
 /*
  * Where the file for `key`, but for its stamp, belongs; NULL if the user has no cache folder. Makes

@@ -27,6 +27,12 @@ struct source_request {
     const struct model *recipe_model;
 };
 
+/* Hears of each file that samples are read from. `member` tells the arrays of an .npz apart. */
+struct file_visitor {
+    ebb_status (*visit)(void *context, const char *path, uint64_t member, ebb_error *error);
+    void *context;
+};
+
 struct source {
     /* By names and options alone. The first in the table that says yes opens the path. */
     bool (*claims)(const struct source_request *request);
@@ -40,6 +46,13 @@ struct source {
 
     /* Optional. Refuses the options that only this source reads, for a path that is not its own. */
     ebb_status (*refuse_options)(const struct source_request *request, ebb_error *error);
+
+    /*
+     * Lists the files of the requested split, and prepares nothing. `catalog` is empty, and first
+     * learns of any splits. NULL in a source that reads its path alone.
+     */
+    ebb_status (*visit_files)(const struct source_request *request, struct catalog *catalog,
+                              const struct file_visitor *visitor, ebb_error *error);
 };
 
 /*

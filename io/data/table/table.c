@@ -2,9 +2,9 @@
 
 #include "base/sizes.h"
 #include "io/data/photos/folder.h"
+#include "io/data/split.h"
 
 #include <malloc.h>
-#include <math.h>
 #include <string.h>
 
 /* The rows that show the layout, the longest row, and the names of columns and classes. */
@@ -82,16 +82,10 @@ static ebb_status open_cache(struct table_file *table, ebb_error *error)
                       &table->summary, sizeof table->summary, error);
 }
 
-static bool is_whole(const struct ebb_data_options *options)
-{
-    return options->part_from == 0 && options->part_to == 1;
-}
-
-/* A clock is set back now and then, but not in one row of five. */
 static ebb_status check_order(const struct table_file *table, ebb_error *error)
 {
     const struct table_summary *summary = &table->summary;
-    if (table->recipe.window == 1 || summary->falls < 2 || 4 * summary->falls < summary->rises)
+    if (table->recipe.window == 1 || table_is_in_order(table))
         return EBB_OK;
     return fail(error, EBB_INVALID,
                 "%s, line %llu: the time in the column '%s' goes back, as it does in %llu of %llu "
@@ -100,11 +94,6 @@ static ebb_status check_order(const struct table_file *table, ebb_error *error)
                 (unsigned long long)summary->first_fall_line,
                 table->layout.columns[table->time_column].name, (unsigned long long)summary->falls,
                 (unsigned long long)summary->row_count);
-}
-
-static uint64_t row_at(const struct table_file *table, double share)
-{
-    return (uint64_t)llround(share * (double)table->summary.row_count);
 }
 
 /* Adds those that fit in the rows [from, to), which lie after all earlier ones. */
@@ -131,23 +120,18 @@ static ebb_status cut_windows(const struct table_file *table, struct windows *wi
                               ebb_error *error)
 {
     const struct ebb_data_options *options = table->request->options;
-    uint64_t from = row_at(table, options->part_from), to = row_at(table, options->part_to);
     uint64_t most_rows = 0;
     windows->stride = MAX(options->stride, 1);
-    for (size_t log = 0; log < table->logs.paths.count; log++) {
-        uint64_t end;
-        TRY(cache_read(&table->cache, TABLE_SUMMARY, log * sizeof end, &end, sizeof end, error));
-        end = MAX(from, MIN(end, to));
-        TRY(add_windows(windows, table->recipe.window, from, end, error));
-        most_rows = MAX(most_rows, end - from);
-        from = end;
+    FOR_EACH (range, &table->part.ranges) {
+        TRY(add_windows(windows, table->recipe.window, range->from, range->to, error));
+        most_rows = MAX(most_rows, range->to - range->from);
     }
     if (windows->count)
         return EBB_OK;
-    return fail(error, EBB_INVALID, "%s has %llu rows%s%s, and a window takes %llu",
-                table->request->path, (unsigned long long)most_rows,
-                table->logs.is_folder ? " a file at most" : "",
-                is_whole(options) ? "" : " in this part", (unsigned long long)table->recipe.window);
+    return fail(
+        error, EBB_INVALID, "%s has %llu rows%s%s, and a window takes %llu", table->request->path,
+        (unsigned long long)most_rows, table->logs.is_folder ? " a file at most" : "",
+        split_is_whole(options) ? "" : " in this part", (unsigned long long)table->recipe.window);
 }
 
 /* They are learned from rows that are trained on, and never from those that are scored. */
@@ -164,8 +148,10 @@ static ebb_status choose_statistics(struct table_file *table, ebb_error *error)
                       request->model->source, request->path);
         return EBB_OK;
     }
-    double share = options->part_from > 0 ? options->part_from : options->part_to;
-    return table_learn_statistics(table, MAX(row_at(table, share), 1), error);
+    struct ebb_data_options trained = *options;
+    trained.part_from = 0;
+    trained.part_to = options->part_from > 0 ? options->part_from : options->part_to;
+    return table_learn_statistics(table, &trained, error);
 }
 
 struct class_entry {
@@ -234,6 +220,8 @@ static ebb_status offer(struct table_file *table, const struct windows *windows,
     TRY(table_samples(table, windows, array, error));
     TRY(catalog_offer(catalog, "x", array, error));
     catalog->is_parted = true;
+    catalog->part = table->part.rows;
+    table->part.rows = (struct subset){0};
     catalog->targets_input = table->recipe.targets_input;
     if (table->label_column == NO_COLUMN)
         return EBB_OK;
@@ -307,6 +295,9 @@ static ebb_status open_table(struct table_file *table, struct windows *windows, 
     TRY(choose_window(table, error));
     TRY(open_cache(table, error));
     TRY(check_order(table, error));
+    TRY(cache_seal(&table->cache, TABLE_VALUES, catalog, error));
+    TRY(cache_seal(&table->cache, TABLE_LABELS, catalog, error));
+    TRY(table_choose_part(table, request->options, &table->part, error));
     TRY(cut_windows(table, windows, error));
     TRY(choose_statistics(table, error));
     TRY(offer(table, windows, array, catalog, error));
@@ -326,10 +317,24 @@ static ebb_status open_source(const struct source_request *request, struct catal
     vector_free(&windows.shifts);
     logs_free(&table.logs);
     vector_free(&table.columns);
+    table_part_free(&table.part);
     recipe_free(&table.recipe);
     region_free(&table.layout.region);
     malloc_trim(0); /* or the trainer would be charged for it */
     return status;
 }
 
-const struct source table_source = {claims, open_source};
+static ebb_status visit_logs(const struct source_request *request, struct catalog *catalog,
+                             const struct file_visitor *visitor, ebb_error *error)
+{
+    (void)catalog;
+    struct logs logs;
+    ebb_status status = logs_list(request->path, &logs, error);
+    FOR_EACH (path, &logs.paths)
+        if (status == EBB_OK)
+            status = visitor->visit(visitor->context, *path, 0, error);
+    logs_free(&logs);
+    return status;
+}
+
+const struct source table_source = {claims, open_source, .visit_files = visit_logs};

@@ -27,6 +27,16 @@ struct table_summary {
     uint64_t first_skipped_log, first_skipped_line;
 };
 
+struct row_range {
+    uint64_t from, to;
+};
+
+/* Some rows of a table. All zeros is none. */
+struct table_part {
+    VECTOR(struct row_range) ranges; /* one for each log */
+    struct subset rows;              /* if it has words, only these rows of the ranges */
+};
+
 /* One table, being opened. The rows of its logs follow each other. */
 struct table_file {
     const struct source_request *request;
@@ -44,6 +54,7 @@ struct table_file {
 
     struct cache cache;
     struct table_summary summary;
+    struct table_part part; /* that was asked for */
 };
 
 extern const struct source table_source;
@@ -58,6 +69,14 @@ ebb_status table_check_doubtful(const struct table_file *table, const char *path
 /* A cache_preparer, whose context is the table. */
 ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *error);
 
+/* Whether the time rises from row to row, as it does where there is none. */
+bool table_is_in_order(const struct table_file *table);
+
+/* The part that `options` names. The caller frees it whatever happens. */
+ebb_status table_choose_part(const struct table_file *table, const struct ebb_data_options *options,
+                             struct table_part *part, ebb_error *error);
+void table_part_free(struct table_part *part);
+
 /* `count` windows, which start at `first_row` and then every `stride` rows, and anew in each log.
  */
 struct windows {
@@ -65,8 +84,9 @@ struct windows {
     VECTOR(struct array_shift) shifts; /* in rows */
 };
 
-/* Sets the recipe's means and scales from the first `row_count` rows. */
-ebb_status table_learn_statistics(struct table_file *table, uint64_t row_count, ebb_error *error);
+/* Sets the recipe's means and scales from the part that `trained` names. */
+ebb_status table_learn_statistics(struct table_file *table, const struct ebb_data_options *trained,
+                                  ebb_error *error);
 
 /* The caller closes each array whatever happens. A window has the label of its last row. */
 ebb_status table_samples(const struct table_file *table, const struct windows *windows,

@@ -29,28 +29,45 @@ struct view {
 };
 
 /* Welford's method. Until the end, `scale` holds the sum of squared deviations. */
-ebb_status table_learn_statistics(struct table_file *table, uint64_t row_count, ebb_error *error)
+static ebb_status learn_range(struct table_file *table, struct row_range range,
+                              const struct subset *rows, uint64_t *row_count, ebb_error *error)
 {
     size_t width = table->recipe.features.count;
-    FOR_EACH (feature, &table->recipe.features)
-        feature->mean = feature->scale = 0;
     float values[PIECE_ELEMENTS];
-    for (uint64_t first = 0, count; first < row_count * width; first += count) {
-        count = MIN(PIECE_ELEMENTS, row_count * width - first);
+    for (uint64_t first = range.from * width, count; first < range.to * width; first += count) {
+        count = MIN(PIECE_ELEMENTS, range.to * width - first);
         uint64_t offset = first * sizeof(float), bytes = count * sizeof(float);
         TRY(cache_read(&table->cache, TABLE_VALUES, offset, values, bytes, error));
         file_drop_cache(&table->cache.file, table->cache.sections[TABLE_VALUES].offset + offset,
                         bytes);
         for (uint64_t i = 0; i < count; i++) {
+            if (rows->words && !subset_has(rows, (first + i) / width))
+                continue;
             struct feature *feature = &table->recipe.features.items[(first + i) % width];
-            uint64_t rows_seen = (first + i) / width + 1;
+            *row_count += (first + i) % width == 0;
             double deviation = values[i] - feature->mean;
-            feature->mean += deviation / (double)rows_seen;
+            feature->mean += deviation / (double)*row_count;
             feature->scale += deviation * (values[i] - feature->mean);
         }
     }
+    return EBB_OK;
+}
+
+ebb_status table_learn_statistics(struct table_file *table, const struct ebb_data_options *trained,
+                                  ebb_error *error)
+{
+    FOR_EACH (feature, &table->recipe.features)
+        feature->mean = feature->scale = 0;
+    uint64_t row_count = 0;
+    struct table_part part;
+    ebb_status status = table_choose_part(table, trained, &part, error);
+    FOR_EACH (range, &part.ranges)
+        if (status == EBB_OK)
+            status = learn_range(table, *range, &part.rows, &row_count, error);
+    table_part_free(&part);
+    TRY(status);
     FOR_EACH (feature, &table->recipe.features) {
-        double deviation = sqrt(feature->scale / (double)row_count);
+        double deviation = sqrt(feature->scale / (double)MAX(row_count, 1));
         feature->scale = deviation > LEAST_RELATIVE_DEVIATION * fabs(feature->mean) ? deviation : 1;
     }
     return EBB_OK;

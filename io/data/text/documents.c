@@ -1,6 +1,7 @@
 #include "io/data/text/documents.h"
 
 #include "base/sizes.h"
+#include "io/data/split.h"
 #include "io/data/text/json_mend.h"
 #include "io/data/text/json_walk.h"
 
@@ -71,6 +72,29 @@ static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error
     return EBB_INVALID;
 }
 
+/* The member that the first of the keys names. */
+static const json_t *first_member(const json_t *record, const char *keys)
+{
+    return json_object_getn(record, keys, strcspn(keys, ","));
+}
+
+/* By its text alone, so that copies with other ids or dates are on one side. */
+static bool is_in_part(const json_t *record, const char *keys,
+                       const struct ebb_data_options *options)
+{
+    if (!split_is_by_contents(options))
+        return true;
+    uint64_t key = 0;
+    for (const char *end = keys; *end; keys = end + 1) {
+        end = strchrnul(keys, ',');
+        struct text text = json_text_of(first_member(record, keys));
+        if (!text.bytes && !json_is_null(first_member(record, keys)))
+            return true; /* to be refused */
+        key = text.length ? fingerprint(text.bytes, text.length, key) : key;
+    }
+    return split_holds(options, split_place(key));
+}
+
 /* The texts of several keys are joined by line ends. */
 static ebb_status tokenize_record(json_t *record, const char *keys, struct tokenizer *tokenizer,
                                   ebb_error *error)
@@ -107,8 +131,8 @@ static uint64_t bytes_to_parse(struct text line)
     return COPIES_OF_A_LINE * line.length + VALUE_BYTES * values;
 }
 
-static ebb_status tokenize_line(struct text line, const char *keys, struct tokenizer *tokenizer,
-                                ebb_error *error)
+static ebb_status tokenize_line(struct text line, const struct ebb_data_options *options,
+                                struct tokenizer *tokenizer, ebb_error *error)
 {
     TRY(tokenizer_lend(tokenizer, bytes_to_parse(line), "so long a line", error));
     json_error_t outcome;
@@ -116,7 +140,10 @@ static ebb_status tokenize_line(struct text line, const char *keys, struct token
     json_t *record = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, &outcome);
     if (!record)
         return fail(error, EBB_INVALID, "%s. JSON Lines has one whole object a line", outcome.text);
-    ebb_status status = tokenize_record(record, keys, tokenizer, error);
+    const char *keys = options->text_keys ? options->text_keys : "text";
+    ebb_status status = is_in_part(record, keys, options)
+                            ? tokenize_record(record, keys, tokenizer, error)
+                            : EBB_OK;
     json_decref(record);
     return status;
 }
@@ -144,7 +171,7 @@ static ebb_status make_room_for_line(struct text_reader *reader, struct tokenize
         reader, 0, error);
 }
 
-static ebb_status tokenize_lines(struct text_reader *reader, const char *keys,
+static ebb_status tokenize_lines(struct text_reader *reader, const struct ebb_data_options *options,
                                  struct tokenizer *tokenizer, ebb_error *error)
 {
     for (unsigned long long number = 1;; number++) {
@@ -155,18 +182,18 @@ static ebb_status tokenize_lines(struct text_reader *reader, const char *keys,
             return EBB_OK;
         line = text_without_bom(line);
         if (text_trimmed_left(line).length)
-            TRY(place(tokenize_line(line, keys, tokenizer, error), reader, number, error));
+            TRY(place(tokenize_line(line, options, tokenizer, error), reader, number, error));
     }
 }
 
-ebb_status documents_tokenize(const char *path, const char *keys, struct tokenizer *tokenizer,
-                              ebb_error *error)
+ebb_status documents_tokenize(const char *path, const struct ebb_data_options *options,
+                              struct tokenizer *tokenizer, ebb_error *error)
 {
     struct text_reader reader;
     ebb_status status = text_reader_open(&reader, path, error);
     if (status == EBB_OK)
-        status = path_has_suffix(path, ".jsonl .ndjson .json")
-                     ? tokenize_lines(&reader, keys ? keys : "text", tokenizer, error)
+        status = path_has_suffix(path, RECORD_SUFFIXES)
+                     ? tokenize_lines(&reader, options, tokenizer, error)
                      : tokenize_text(&reader, tokenizer, error);
     text_reader_close(&reader);
     return status;

@@ -5,10 +5,13 @@
 
 #include "io/data/text/tokenizer.h"
 
-#define DOCUMENT_SUFFIXES ".txt .text .md .markdown .rst .org .jsonl .ndjson"
+#include <ebbtrain/data.h>
 
-/* `keys` names the members of a line that hold its text, with commas; NULL is "text". */
-ebb_status documents_tokenize(const char *path, const char *keys, struct tokenizer *tokenizer,
-                              ebb_error *error);
+#define DOCUMENT_SUFFIXES ".txt .text .md .markdown .rst .org .jsonl .ndjson"
+#define RECORD_SUFFIXES ".jsonl .ndjson .json"
+
+/* Of JSON Lines, it takes the options' `text_keys` of the records in the options' part. */
+ebb_status documents_tokenize(const char *path, const struct ebb_data_options *options,
+                              struct tokenizer *tokenizer, ebb_error *error);
 
 #endif

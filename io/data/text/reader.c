@@ -1,6 +1,7 @@
 #include "io/data/text/reader.h"
 
 #include "base/sizes.h"
+#include "io/data/seal.h"
 
 #include <string.h>
 #include <utf8proc.h>
@@ -12,10 +13,12 @@ ebb_status text_reader_open(struct text_reader *reader, const char *path, ebb_er
 {
     *reader = (struct text_reader){0};
     TRY(file_open(path, &reader->file, error));
+    reader->stamp = seal_stamp(&reader->file);
     char mark[3] = {0};
     TRY(file_read(&reader->file, 0, mark, MIN(sizeof mark, reader->file.bytes), error));
     if (!memcmp(mark, "\xef\xbb\xbf", sizeof mark))
         reader->offset = sizeof mark;
+    digest_add(&reader->digest, mark, reader->offset);
     return vector_reserve(&reader->window, PIECE_BYTES) ? EBB_OK : fail_memory(error);
 }
 
@@ -58,6 +61,19 @@ static ebb_status decode(struct text_reader *reader, size_t bytes, ebb_error *er
     return EBB_OK;
 }
 
+/* A file may grow while it is read. One that is overwritten would give parts of two versions. */
+static ebb_status check_piece(struct text_reader *reader, const char *piece, size_t bytes,
+                              ebb_error *error)
+{
+    size_t known_bytes = reader->digest.bytes - reader->offset;
+    digest_add(&reader->digest, piece + known_bytes, bytes - known_bytes);
+    if (reader->digest.bytes < reader->file.bytes)
+        return EBB_OK;
+    struct seal seal = {
+        reader->file, {0, reader->file.bytes}, digest_value(&reader->digest), reader->stamp};
+    return seal_check(&seal, &(bool){false}, error);
+}
+
 static ebb_status read_piece(struct text_reader *reader, ebb_error *error)
 {
     if (reader->taken) {
@@ -71,6 +87,7 @@ static ebb_status read_piece(struct text_reader *reader, ebb_error *error)
         return fail_memory(error);
     char *end = reader->window.items + reader->window.count;
     TRY(file_read(&reader->file, offset, end, bytes, error));
+    TRY(check_piece(reader, end, bytes, error));
     file_drop_cache(&reader->file, offset, bytes);
     file_prefetch(&reader->file, offset + bytes - MIN(bytes, MAX_CHARACTER_BYTES), PIECE_BYTES);
     return decode(reader, bytes, error);

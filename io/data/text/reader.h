@@ -5,6 +5,7 @@
 #ifndef IO_DATA_TEXT_READER_H
 #define IO_DATA_TEXT_READER_H
 
+#include "base/digest.h"
 #include "base/files.h"
 #include "base/vector.h"
 
@@ -16,6 +17,8 @@ struct text_reader {
     uint64_t offset;        /* of the first byte of the file that has not been in the window */
     uint64_t decoded_lines; /* the line ends before `offset` */
     bool follows_return;
+    uint64_t stamp;       /* of the file when it was opened; see seal_stamp() */
+    struct digest digest; /* of the bytes that have been read */
     VECTOR(char) window;
     size_t taken; /* of the window */
 };

@@ -1,7 +1,8 @@
 /*
- * A file is parted by position, and a folder by a hash of each file's name. So text that was
- * trained on never moves into the held-out part, when a file grows at its end or a folder gains
- * files.
+ * A text file is parted by position, a folder by a hash of each file's name, and JSON Lines by a
+ * hash of each record's text. So text that was trained on never moves into the held-out part, when
+ * a file grows at its end, a folder's files change or grow in number, or records are added
+ * anywhere.
  */
 #include "io/data/text/text.h"
 
@@ -9,6 +10,7 @@
 #include "base/sizes.h"
 #include "io/data/formats.h"
 #include "io/data/sources/cache.h"
+#include "io/data/split.h"
 #include "io/data/text/documents.h"
 
 #include <errno.h>
@@ -18,6 +20,7 @@
 #include <sys/stat.h>
 
 #define DEFAULT_LENGTH 128
+#define PLACE_BITS 24
 
 struct corpus {
     const struct source_request *request;
@@ -25,11 +28,13 @@ struct corpus {
     bool is_folder;
     uint64_t stamp;
     unsigned long long file_count, part_count, stray_count; /* of a folder */
+    struct table places; /* by a file's contents: the lowest place among its copies */
     struct tokenizer *tokenizer;
+    const struct file_visitor *visitor;
 };
 
-typedef ebb_status file_visitor(struct corpus *corpus, const char *path, const char *name,
-                                ebb_error *error);
+typedef ebb_status file_action(struct corpus *corpus, const char *path, const char *name,
+                               ebb_error *error);
 
 static bool is_folder(const char *path)
 {
@@ -55,7 +60,7 @@ static ebb_status offer_sequences(const struct source_request *request, double f
     double total = (double)ids->shape.dims[0];
     int64_t first = llround(from * total), count = llround(to * total) - first;
     int64_t length = sequence_length(request);
-    bool is_whole = request->options->part_from == 0 && request->options->part_to == 1;
+    bool is_whole = split_is_whole(request->options);
     const struct shape *input = request->model ? &request->model->inputs.items[0]->shape : NULL;
     bool is_length_fixed = input && input->rank == 2 && input->dims[1] != OPEN_DIM;
     if (is_length_fixed && input->dims[1] != length)
@@ -95,13 +100,16 @@ static ebb_status read_token_file(const struct source_request *request, struct a
                     "--tokenizer, or save the ids in one dimension as an .npy",
                     request->path);
     TRY(file_open(request->path, &ids->file, error));
+    ids->stamp = seal_stamp(&ids->file);
     TRY(array_store_in_place(ids, 0, ids->file.bytes, error));
     if (ids->shape.rank != 1)
         return fail(error, EBB_INVALID,
                     "%s has the shape %s, so it is cut into sequences already. Leave out --seq-len "
                     "and --tokenizer, or save the ids in one dimension",
                     request->path, format_shape(&ids->shape).text);
-    TRY(array_fingerprint(ids, &ids->fingerprint, error));
+    struct array_sums sums;
+    TRY(array_verify(ids, &sums, error));
+    TRY(catalog_seal_array(catalog, ids, &sums, error));
     ids->name = NULL;
     return offer_sequences(request, request->options->part_from, request->options->part_to, ids,
                            catalog, error);
@@ -125,7 +133,7 @@ static int compare_entries(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-static ebb_status visit_entry(struct corpus *corpus, const FTSENT *entry, file_visitor *visit,
+static ebb_status visit_entry(struct corpus *corpus, const FTSENT *entry, file_action *visit,
                               ebb_error *error)
 {
     if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS)
@@ -136,19 +144,13 @@ static ebb_status visit_entry(struct corpus *corpus, const FTSENT *entry, file_v
         corpus->stray_count++;
         return EBB_OK;
     }
-    const struct ebb_data_options *options = corpus->request->options;
     const char *name = entry->fts_path + strlen(corpus->request->path);
     name += strspn(name, "/");
-    double place = random_uniform(fingerprint_text(name, 0), 0);
-    corpus->file_count++;
-    if (place < options->part_from || place >= options->part_to)
-        return EBB_OK;
-    corpus->part_count++;
     return visit(corpus, entry->fts_path, name, error);
 }
 
-/* The files of the requested part, in the order of their names, but for hidden ones. */
-static ebb_status visit_files(struct corpus *corpus, file_visitor *visit, ebb_error *error)
+/* The files, in the order of their names, but for hidden ones. */
+static ebb_status visit_files(struct corpus *corpus, file_action *visit, ebb_error *error)
 {
     const char *path = corpus->request->path;
     if (!corpus->is_folder)
@@ -157,7 +159,7 @@ static ebb_status visit_files(struct corpus *corpus, file_visitor *visit, ebb_er
         fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, compare_entries);
     if (!tree)
         return fail_errno(error, EBB_INVALID, errno, "cannot list %s", path);
-    corpus->file_count = corpus->part_count = corpus->stray_count = 0;
+    corpus->stray_count = 0;
     ebb_status status = EBB_OK;
     for (FTSENT *entry; status == EBB_OK && (entry = fts_read(tree));) {
         if (entry->fts_level > 0 && entry->fts_name[0] == '.')
@@ -169,18 +171,54 @@ static ebb_status visit_files(struct corpus *corpus, file_visitor *visit, ebb_er
     return status;
 }
 
+static bool is_parted_by_records(const struct corpus *corpus, const char *path)
+{
+    return split_is_by_contents(corpus->request->options) && path_has_suffix(path, RECORD_SUFFIXES);
+}
+
+static uint64_t place_of_name(const char *name)
+{
+    return random_bits(fingerprint_text(name, 0), 0) >> (64 - PLACE_BITS);
+}
+
+static bool is_in_part(const struct corpus *corpus, const char *path, uint64_t place)
+{
+    return !corpus->is_folder || is_parted_by_records(corpus, path) ||
+           split_holds(corpus->request->options, ldexp((double)place, -PLACE_BITS));
+}
+
 static ebb_status stamp_file(struct corpus *corpus, const char *path, const char *name,
                              ebb_error *error)
 {
+    corpus->file_count++;
+    corpus->part_count += is_in_part(corpus, path, place_of_name(name));
     corpus->stamp = fingerprint_text(name, corpus->stamp);
     return cache_stamp(path, &corpus->stamp, error);
+}
+
+/* Copies share the lowest of their places, so a new one never takes trained text to validation. */
+static ebb_status place_file(struct corpus *corpus, const char *path, const char *name,
+                             ebb_error *error)
+{
+    uint64_t key, lowest = UINT64_MAX;
+    TRY(split_hash_file(path, &key, error));
+    table_get(&corpus->places, key, &lowest);
+    return table_put(&corpus->places, key, MIN(lowest, place_of_name(name))) ? EBB_OK
+                                                                             : fail_memory(error);
 }
 
 static ebb_status tokenize_file(struct corpus *corpus, const char *path, const char *name,
                                 ebb_error *error)
 {
-    (void)name;
-    return documents_tokenize(path, corpus->request->options->text_keys, corpus->tokenizer, error);
+    const struct ebb_data_options *options = corpus->request->options;
+    uint64_t key, place = place_of_name(name);
+    if (corpus->places.count) {
+        TRY(split_hash_file(path, &key, error));
+        table_get(&corpus->places, key, &place);
+    }
+    if (!is_in_part(corpus, path, place))
+        return EBB_OK;
+    return documents_tokenize(path, options, corpus->tokenizer, error);
 }
 
 static ebb_status put_id(void *writer, uint32_t id, ebb_error *error)
@@ -191,8 +229,12 @@ static ebb_status put_id(void *writer, uint32_t id, ebb_error *error)
 static ebb_status prepare(void *context, struct cache_writer *writer, ebb_error *error)
 {
     struct corpus *corpus = context;
-    TRY(tokenizer_open(corpus->tokenizer_path, corpus->request->room_bytes,
-                       (struct id_sink){put_id, writer}, &corpus->tokenizer, error));
+    if (corpus->is_folder && split_is_by_contents(corpus->request->options))
+        TRY(visit_files(corpus, place_file, error));
+    uint64_t room_bytes = corpus->request->room_bytes;
+    room_bytes -= MIN(room_bytes, table_bytes(&corpus->places));
+    TRY(tokenizer_open(corpus->tokenizer_path, room_bytes, (struct id_sink){put_id, writer},
+                       &corpus->tokenizer, error));
     ebb_status status = visit_files(corpus, tokenize_file, error);
     tokenizer_close(corpus->tokenizer);
     return status;
@@ -227,15 +269,17 @@ static ebb_status read_text(struct corpus *corpus, struct cache *cache, struct a
     TRY(visit_files(corpus, stamp_file, error));
     struct cache_key key = {"text1", .stamp = corpus->stamp};
     key.settings = fingerprint_text(options->text_keys ? options->text_keys : "", 0);
-    double part[] = {options->part_from, options->part_to};
-    if (corpus->is_folder) {
+    if (corpus->is_folder)
         TRY(check_folder(corpus, error));
+    double part[] = {options->part_from, options->part_to, split_is_by_contents(options)};
+    bool is_parted = corpus->is_folder || is_parted_by_records(corpus, request->path);
+    if (is_parted)
         key.settings = fingerprint(part, sizeof part, key.settings);
-    }
     TRY(cache_open(request, &key, prepare, corpus, cache, error));
+    TRY(cache_seal(cache, 0, catalog, error));
     TRY(cache_array(cache, 0, DTYPE_I32, ids, error));
-    return offer_sequences(request, corpus->is_folder ? 0 : part[0],
-                           corpus->is_folder ? 1 : part[1], ids, catalog, error);
+    return offer_sequences(request, is_parted ? 0 : part[0], is_parted ? 1 : part[1], ids, catalog,
+                           error);
 }
 
 static bool claims_text(const struct source_request *request)
@@ -262,7 +306,23 @@ static ebb_status open_text(const struct source_request *request, struct catalog
     ebb_status status = read_text(&corpus, &cache, &ids, catalog, error);
     array_close(&ids);
     cache_close(&cache);
+    table_free(&corpus.places);
     return status;
 }
 
-const struct source text_source = {claims_text, open_text};
+static ebb_status report_file(struct corpus *corpus, const char *path, const char *name,
+                              ebb_error *error)
+{
+    (void)name;
+    return corpus->visitor->visit(corpus->visitor->context, path, 0, error);
+}
+
+static ebb_status report_files(const struct source_request *request, struct catalog *catalog,
+                               const struct file_visitor *visitor, ebb_error *error)
+{
+    (void)catalog;
+    struct corpus corpus = {request, .is_folder = is_folder(request->path), .visitor = visitor};
+    return visit_files(&corpus, report_file, error);
+}
+
+const struct source text_source = {claims_text, open_text, .visit_files = report_files};

@@ -1,5 +1,6 @@
 /* Resuming a run, and when it saves. */
 #include "base/clock.h"
+#include "tools/cluster.h"
 #include "tools/commands/train/run.h"
 #include "tools/run/ownership.h"
 
@@ -12,12 +13,36 @@
 
 /* ---- Resuming ---- */
 
+/* A run keeps the split that it began with. */
+static ebb_status open_data(struct run *run, ebb_error *error)
+{
+    struct job *job = run->job;
+    bool splits_by_position =
+        job_splits_data(job) && run->resumed.checkpoint && !run->resumed.splits_by_contents;
+    if (job->data && splits_by_position == job->splits_by_position)
+        return EBB_OK;
+    if (job->data && job->options.cluster)
+        return fail(
+            error, EBB_INVALID,
+            "the folders at %s hold runs that split their data differently. Name a --run-dir",
+            run->folder.first_path);
+    job->splits_by_position = splits_by_position;
+    if (job->data)
+        return job_reopen(job, NULL, error);
+    TRY(cluster_share_split(job, error));
+    return job_open_data(job, DATA_TO_TRAIN, error);
+}
+
 /* Leaves `difference` empty if this job may use the folder. */
 static ebb_status inspect_folder(struct run *run, char *difference, size_t capacity,
                                  ebb_error *error)
 {
     const struct run_folder *folder = &run->folder;
     *difference = '\0';
+    ebb_status status = run_folder_has_checkpoint(folder)
+                            ? record_open_newest(&run->resumed, folder, error)
+                            : EBB_OK;
+    TRY(open_data(run, error));
     const char *foreign = run_folder_foreign_file(folder, run->job);
     if (foreign && !folder->first_path)
         return fail_foreign_file(foreign, EBB_INVALID, error);
@@ -25,7 +50,6 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
         snprintf(difference, capacity, "%s is not that run's own", foreign);
     if (foreign || !run_folder_has_checkpoint(folder))
         return EBB_OK;
-    ebb_status status = record_open_newest(&run->resumed, folder, error);
     if (status == EBB_OK &&
         ebb_checkpoint_has_earlier_roles(run->resumed.checkpoint, run->job->model))
         TRY(job_reopen(run->job, run->resumed.checkpoint, error));
@@ -55,6 +79,7 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
         TRY(results_choose(&run->results, run->job, folder, error));
         TRY(run_folder_hold(folder, error));
     }
+    TRY(open_data(run, error));
     run->standing = run->resumed.standing;
     run->first_step = run->saved_step = run->standing.steps_done;
     return EBB_OK;

@@ -169,8 +169,15 @@ static ebb_status validate(struct run *run, ebb_error *error)
     const struct job *job = run->job;
     struct standing *standing = &run->standing;
     double start_seconds = clock_seconds();
-    TRY(score_measure(job, job->validation, run_scored_samples(run, job->validation),
-                      &standing->validation, error));
+    struct score score;
+    TRY(score_measure(job, job->validation, run_scored_samples(run, job->validation), &score,
+                      error));
+    if (!isfinite(score.loss))
+        return fail(error, EBB_FAILED,
+                    "the validation loss after step %" PRIu64 " is not finite. Either a validation "
+                    "sample is not, or the training has diverged: try a lower --lr",
+                    standing->steps_done);
+    standing->validation = score;
     run->validation_seconds = clock_seconds() - start_seconds;
     standing->validated_step = standing->steps_done;
     char title[48];
@@ -183,7 +190,7 @@ static ebb_status validate(struct run *run, ebb_error *error)
 static bool judge(struct standing *standing)
 {
     double loss = standing->validation.loss;
-    bool is_best = isfinite(loss) && (!standing->best_step || loss < standing->best_loss);
+    bool is_best = !standing->best_step || loss < standing->best_loss;
     standing->stale_validations = is_best ? 0 : standing->stale_validations + 1;
     if (is_best) {
         standing->best_step = standing->steps_done;
@@ -215,8 +222,7 @@ static ebb_status close_step(struct run *run, ebb_error *error)
         run->ending = OUT_OF_TIME;
         return EBB_OK;
     }
-    bool is_suspect = is_due && !isfinite(standing->validation.loss);
-    return run_checkpoint_is_due(run) && !is_suspect ? run_save_last(run, error) : EBB_OK;
+    return run_checkpoint_is_due(run) ? run_save_last(run, error) : EBB_OK;
 }
 
 static enum ending find_ending(const struct run *run)

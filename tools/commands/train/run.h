@@ -70,9 +70,9 @@ ebb_status run_steps(struct run *run, ebb_error *error);
 /* Writes --trace and --html, if the latest step is one to report on. */
 ebb_status run_report_step(struct run *run, ebb_error *error);
 
-/* ---- checkpoints.c. Without a folder, these do nothing. ---- */
+/* ---- checkpoints.c. Without a folder, these save and restore nothing. ---- */
 
-/* With the data open, finds the checkpoint to resume from, and a folder that is this job's. */
+/* Finds a folder that is this job's and the checkpoint to resume, and opens the data to suit. */
 ebb_status run_find_checkpoint(struct run *run, ebb_error *error);
 
 /* Gives the trainer its first weights, or the checkpoint's. */

@@ -30,10 +30,10 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     if (run->folder.path)
         TRY(run_folder_hold(&run->folder, error));
     TRY(run_folder_check_flags(&run->folder, arguments, error));
-    TRY(job_open_data(job, DATA_TO_TRAIN, error));
+    TRY(job_check_held_out(job, error));
+    TRY(run_find_checkpoint(run, error));
     if (arguments->patience && !job->validation)
         return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
-    TRY(run_find_checkpoint(run, error));
     if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
         job->options.search_seconds = arguments->max_seconds / 4;
     TRY(job_create_trainer(job, error));

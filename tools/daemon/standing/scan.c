@@ -158,6 +158,7 @@ ebb_status scan_folder(struct task *task, ebb_error *error)
         (scan->has_unsettled && scan->may_postpone))
         return EBB_OK;
     scan->is_due = true;
+    TRY(standing_check_apart(scan->config, error));
     TRY(draft_open(&scan->draft, scan->config->words, error));
     TRY(copy_validation(&pass, error));
     TRY(copy_data(&pass, error));

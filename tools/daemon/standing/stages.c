@@ -40,7 +40,10 @@ static ebb_status take_score(struct daemon *daemon, struct job *job,
         return fail(error, EBB_INVALID, "%s: the evaluation gives no %s for this model and loss",
                     job_stage_names[job->stage], config->metric);
     bool is_new = job->stage == STAGE_SCORE_NEW;
-    *(is_new ? &job->new_score : &job->deployed_score) = member_number(done, config->metric);
+    /* Outputs that are not finite still have an accuracy, which means nothing. */
+    bool is_finite = isfinite(member_number(done, "loss"));
+    *(is_new ? &job->new_score : &job->deployed_score) =
+        is_finite ? member_number(done, config->metric) : NAN;
     if (is_new && (access(config->deploy, F_OK) == 0 || errno != ENOENT))
         runner_advance(daemon, job, STAGE_SCORE_DEPLOYED);
     else if (is_better(job, config))

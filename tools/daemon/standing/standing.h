@@ -59,6 +59,11 @@ struct path standing_seen_path(const char *name);
 /* The name of the copy of its validation set, in STANDING_VALIDATION. */
 struct path standing_validation(const struct standing_config *config);
 
+/* ---- apart.c ---- */
+
+/* Refuses validation data that shares a file with the training data, by whatever name or link. */
+ebb_status standing_check_apart(const struct standing_config *config, ebb_error *error);
+
 /* ---- stages.c ---- */
 
 /* After a stage's child has succeeded, with `done` as its last event. */
