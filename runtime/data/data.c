@@ -1,6 +1,7 @@
 /* The public data set: opening one for a model, and cutting it into batches. */
 #include "runtime/data/data.h"
 
+#include "base/ceiling.h"
 #include "base/random.h"
 #include "base/sizes.h"
 #include "base/system.h"
@@ -124,7 +125,9 @@ ebb_status ebb_data_open(ebb_model *model, const char *path, const struct ebb_da
         return fail_memory(error);
     data->input_count = count;
     data->request = &request;
-    ebb_status status = bind_or_restore(data, model, error);
+    ceiling_set(chosen.budget_includes_host ? chosen.budget_bytes : 0);
+    ebb_status status =
+        ceiling_end(bind_or_restore(data, model, error), "fitting the model to", path, error);
     data->request = NULL;
     if (status == EBB_OK)
         *result = data;

@@ -287,7 +287,9 @@ static ebb_status open_table(struct table_file *table, struct windows *windows, 
                     "%s is not CSV, which --label, --columns, --time, --window and --stride are "
                     "for. Leave them out, or save the table as CSV",
                     request->path);
-    TRY(source_check_room(request, PARSING_BYTES, "reading a table", error));
+    /* Few tables take that much, and a budget that includes the host has a ceiling on them. */
+    if (!request->options->budget_includes_host)
+        TRY(source_check_room(request, PARSING_BYTES, "reading a table", error));
     TRY(recipe_read(request->recipe_model, &table->recipe, error));
     TRY(logs_list(request->path, &table->logs, error));
     TRY(find_layout(table, error));
