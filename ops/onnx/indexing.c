@@ -46,7 +46,9 @@ static void lower_gather(struct lowering *lowering)
     enum dtype dtype = table->dtype;
     if (is_cast(table->producer) && dtype_bytes(table->producer->inputs[0]->dtype) == 2)
         table = table->producer->inputs[0];
-    output_plain(lowering, 0, make_cast(graph, make_gather(graph, table, indices, axis), dtype));
+    struct value *picked =
+        make_padded_gather(graph, table, indices, axis, lowering->node->padding_row_plus_one - 1);
+    output_plain(lowering, 0, make_cast(graph, picked, dtype));
 }
 
 /* ---- By element, and by coordinates ---- */
