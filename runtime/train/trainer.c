@@ -57,6 +57,8 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
     if (settled->batch == 0)
         settled->batch = trainer->named_plan.batch;
     trainer->main_request = trainer_main_request(trainer->model, settled);
+    if (!settled->inference_only)
+        TRY(model_check_flaws(trainer->model, error));
     /* The boards of a cluster size their parts together, and none may stop alone. */
     if (keeps_budget && settled->budget_includes_host && !settled->cluster && !settled->plan_path)
         ceiling_set(settled->budget_bytes);
