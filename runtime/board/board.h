@@ -18,6 +18,7 @@ struct board {
     enum instruction_set isa;
     struct pool *pool;
     bool threads_are_open;       /* the profile may lower their count from one a core */
+    bool evaluates;              /* it is for inference, and the options name a loss */
     struct pager *pager;         /* NULL until something pages */
     struct pager_history paging; /* of that pager, and all others that the board has had */
     double task_slowdown, storage_slowdown; /* as seen in this run, against the profile */

@@ -44,10 +44,12 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
         return fail_memory(error);
     struct planning planning = planning_start(board, NULL, state, 0);
     TRY(planning_least_room(&planning, program, room_bytes, error));
+    uint64_t saving_bytes =
+        state_merging_bytes(state) + (state->file_bytes ? state->largest_tile_bytes : 0);
     /* The spare tile is for the trainer's other programs, whose largest task may differ a little.
      */
-    *room_bytes +=
-        state_ram_bytes(state) + MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+    *room_bytes += MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+    *room_bytes = state_ram_bytes(state) + MAX(*room_bytes, saving_bytes);
     return EBB_OK;
 }
 
@@ -82,25 +84,54 @@ static ebb_status cover_variant(const struct step_request *request, struct board
 }
 
 /*
- * With paging, the largest task decides, and the main program's is the largest. Without it the
- * least room is that of a heuristic's schedule, and a short or accumulating step can need more.
+ * With paging, the largest task decides, and the main program's is the largest, unless it only
+ * predicts and a loss is to follow. Without paging the least room is that of a heuristic's
+ * schedule, and a short or accumulating step can need more.
  */
 static ebb_status cover_variants(const struct step_request *main, struct board *board,
                                  uint64_t tile_bytes, uint64_t heap_limit_bytes,
                                  uint64_t *room_bytes, ebb_error *error)
 {
-    const int64_t batches[] = {main->batch,
-                               (int64_t)(board->options.epoch_samples % (uint64_t)main->batch)};
-    bool accumulates = main->kind == STEP_TRAIN && main->optimizer.accumulate > 1;
-    for (size_t variant = 1;
-         variant < 4 && board->options.no_paging && main->part.pass == PASS_WHOLE; variant++) {
-        struct step_request request = *main;
+    bool no_paging = board->options.no_paging;
+    uint64_t left_over = no_paging ? board->options.epoch_samples % (uint64_t)main->batch : 0;
+    const int64_t batches[] = {main->batch, (int64_t)left_over};
+    struct step_request other = *main;
+    other.only_accumulates =
+        no_paging && main->kind == STEP_TRAIN && main->optimizer.accumulate > 1;
+    other.kind = board->evaluates ? STEP_EVALUATE : main->kind;
+    for (size_t variant = 1; variant < 4; variant++) {
+        struct step_request request = variant % 2 ? other : *main;
         request.batch = batches[variant / 2];
-        request.only_accumulates = variant % 2;
-        if (request.batch > 0 && (accumulates || !request.only_accumulates))
+        if (request.batch > 0 && (variant % 2 == 0 || other.only_accumulates || board->evaluates))
             TRY(cover_variant(&request, board, tile_bytes, heap_limit_bytes, room_bytes, error));
     }
     return EBB_OK;
+}
+
+bool sizing_leaves_room(const struct planning *planning, const struct program *main)
+{
+    if (planning->room_bytes <
+        MAX(program_planning_bytes(main), state_merging_bytes(planning->state)))
+        return false;
+    if (!planning->board->evaluates)
+        return true;
+    struct step_request request = main->request;
+    request.kind = STEP_EVALUATE;
+    struct planning unpriced =
+        planning_start(planning->board, NULL, planning->state, planning->room_bytes);
+    struct program *program;
+    uint64_t least_bytes;
+    ebb_status status = program_create(&request, &program, NULL);
+    if (status == EBB_OK)
+        status = program_configure(program, planning->board,
+                                   &(struct configuration){main->configuration.tile_bytes},
+                                   UINT64_MAX, NULL);
+    if (status == EBB_OK)
+        status = planning_least_room(&unpriced, program, &least_bytes, NULL);
+    bool fits = status != EBB_OK || least_bytes <= unpriced.room_bytes ||
+                planning_fits_plainly(&unpriced, program);
+    program_destroy(program);
+    return fits;
 }
 
 ebb_status sizing_room_needed(struct program *program, struct board *board,

@@ -38,6 +38,9 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
                               const struct state *state, uint64_t heap_limit_bytes,
                               uint64_t *room_bytes, ebb_error *error);
 
+/* Whether the room beside this state would do for planning, for saving and for evaluating. */
+bool sizing_leaves_room(const struct planning *planning, const struct program *main);
+
 /* Frees the state, and lays it out for the trainer that this program is the main one of. */
 ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
                                 ebb_error *error);

@@ -108,7 +108,7 @@ struct selection {
 typedef ebb_status (*program_visitor)(void *context, struct program *program, size_t segment,
                                       ebb_error *error);
 
-/* Without a `selection` it takes all. */
+/* With a `selection` it is for sizing, and also takes the evaluation that follows a prediction. */
 ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection *selection,
                                   program_visitor visit, void *context, ebb_error *error);
 

@@ -127,6 +127,7 @@ struct tour {
     struct selection *selection;
     program_visitor visit;
     void *context;
+    enum step_kind kind;
 };
 
 static ebb_status visit_part(const struct tour *tour, struct step_part part, size_t segment,
@@ -135,6 +136,7 @@ static ebb_status visit_part(const struct tour *tour, struct step_part part, siz
     if (table_get(&tour->selection->passed_over, ++tour->selection->current, NULL))
         return EBB_OK;
     struct step_request request = tour->trainer->main_request;
+    request.kind = tour->kind;
     request.part = part;
     struct program *program;
     ebb_status status = program_create(&request, &program, error);
@@ -169,13 +171,18 @@ ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection 
 {
     const struct dynamic *dynamic = trainer->dynamic;
     struct selection all = {0};
-    const struct tour tour = {trainer, selection ? selection : &all, visit, context};
+    const struct tour tour = {trainer, selection ? selection : &all, visit, context,
+                              trainer->main_request.kind};
+    struct tour scoring = tour;
+    scoring.kind = STEP_EVALUATE;
     tour.selection->current = 0;
     bool trains = step_trains(&trainer->main_request);
     for (size_t i = 0; i < dynamic->segments.count; i++) {
         const struct segment *segment = dynamic->segments.items[i];
         struct step_part part = {segment->is_last ? PASS_LAST : PASS_FORWARD, .segment = segment};
         TRY(visit_part(&tour, part, i, error));
+        if (selection && segment->is_last && trainer->board.evaluates)
+            TRY(visit_part(&scoring, part, i, error));
         part.pass = PASS_BACKWARD;
         if (trains && !segment->is_last && (segment->trains || segment->has_statistics))
             TRY(visit_part(&tour, part, i, error));

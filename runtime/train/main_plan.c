@@ -70,7 +70,7 @@ static ebb_status try_plainly(struct ebb_trainer *trainer, struct planning *plan
 {
     TRY(planning_price_tasks(planning, program, error));
     TRY(lay_out_state(trainer, program, false, planning, error));
-    if (planning->room_bytes >= program_planning_bytes(program))
+    if (sizing_leaves_room(planning, program))
         planning_fits_plainly(planning, program);
     return EBB_OK;
 }

@@ -96,14 +96,18 @@ ebb_status trainer_borrow_arena(struct ebb_trainer *trainer, uint64_t bytes, ebb
     return provide_arena(trainer, bytes, 0, error);
 }
 
+static bool request_is_forecast(const struct ebb_trainer *trainer,
+                                const struct step_request *request)
+{
+    return !trainer->dynamic && request->only_accumulates && request->kind == STEP_TRAIN &&
+           request->batch == trainer->main_request.batch && !request->cut.length;
+}
+
 /* Tasks are measured only if something must be paged or recomputed, or the forecast needs them. */
 static ebb_status plan(struct ebb_trainer *trainer, struct planning *planning,
                        struct program *program, ebb_error *error)
 {
-    const struct step_request *request = &program->request;
-    bool is_forecast = !trainer->dynamic && request->only_accumulates &&
-                       request->kind == STEP_TRAIN &&
-                       request->batch == trainer->main_request.batch && !request->cut.length;
+    bool is_forecast = request_is_forecast(trainer, &program->request);
     if (is_forecast)
         TRY(planning_price_tasks(planning, program, error));
     if (!planning_fits_plainly(planning, program)) {
@@ -143,9 +147,16 @@ static ebb_status compile(struct ebb_trainer *trainer, struct program *program, 
                           error));
     make_room(trainer, program_planning_bytes(program), 0);
     TRY(planning_least_room(&planning, program, &least_bytes, error));
-    if (least_bytes > planning.room_bytes)
+    if (least_bytes > planning.room_bytes) {
+        /* Measuring takes room even for tiles with a home in RAM, and a plain plan needs none. */
+        make_room(trainer, planning.room_bytes, 0);
+        if (!request_is_forecast(trainer, &program->request) &&
+            program_planning_bytes(program) <= planning.room_bytes &&
+            planning_fits_plainly(&planning, program))
+            return EBB_OK;
         return board_refuse_budget(&trainer->board, state_ram_bytes(&trainer->state) + least_bytes,
                                    trainer->model->source, " for this kind of step", error);
+    }
     /* The cached programs stay if they take little from this one, or if it takes turns with them.
      */
     uint64_t wanted_bytes =

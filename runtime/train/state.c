@@ -95,6 +95,18 @@ uint64_t state_ram_bytes(const struct state *state)
            state->model->tensors.count * sizeof *state->by_model_index;
 }
 
+uint64_t state_merging_bytes(const struct state *state)
+{
+    int64_t most = 0;
+    FOR_EACH (tensor, &state->tensors) {
+        if (!tensor->source->lora_a)
+            continue;
+        int64_t rows = tensor->grid.lengths[0], columns = tensor->grid.lengths[1];
+        most = MAX(most, rows * columns + tensor->source->lora_a->shape.dims[0] * (rows + columns));
+    }
+    return (uint64_t)most * sizeof(float);
+}
+
 const struct state_tensor *state_find(const struct state *state, uint32_t model_index)
 {
     uint32_t index = state->by_model_index[model_index];

@@ -65,6 +65,9 @@ void state_free(struct state *state);
 /* The home arena and the tables. */
 uint64_t state_ram_bytes(const struct state *state);
 
+/* What saving takes to merge an adapter: a cell as floats, and the parts of A and B for it. */
+uint64_t state_merging_bytes(const struct state *state);
+
 /* NULL if the tensor is not state. */
 const struct state_tensor *state_find(const struct state *state, uint32_t model_index);
 struct state_tile *state_tile_at(const struct state *state, const struct state_tensor *tensor,
