@@ -300,7 +300,8 @@ static ebb_status replace_copies(struct tying *tying)
         if (!copy->kept)
             continue;
         struct model_tensor *kept = copy->kept->tensor;
-        if (copy->name && !(kept->tied_name = region_string(&model->region, copy->name)))
+        if (copy->name && !has_same_name(copy->kept, copy) &&
+            !(kept->tied_name = region_string(&model->region, copy->name)))
             return fail_memory(survey->error);
         if (copy->is_transposed)
             TRY(compute_from(survey, copy->tensor, "Transpose", kept, NULL));
