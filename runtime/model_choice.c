@@ -46,6 +46,17 @@ static enum meaning meaning_of(const struct model *model, const char *glob)
     return first;
 }
 
+/* The file's name for a copy that import has tied again stands for the weight itself. */
+static const char *through_copy(const struct model *model, const char *glob)
+{
+    const struct model_tensor *copy = model_find(model, glob);
+    const struct model_tensor *weight = copy ? model_node_input(copy->producer, 0) : NULL;
+    return weight && model_node_is_among(copy->producer, "Transpose Expand") &&
+                   weight->role == ROLE_PARAMETER
+               ? weight->name
+               : glob;
+}
+
 static void freeze_flaws(struct model *model, const char *glob, bool frozen)
 {
     for (struct model_flaw *flaw = model->flaws; flaw; flaw = flaw->next)
@@ -84,6 +95,7 @@ ebb_status ebb_model_train(ebb_model *handle, const char *glob, ebb_error *error
     if (!handle || !glob)
         return fail_null(error);
     struct model *model = &handle->model;
+    glob = through_copy(model, glob);
     enum meaning meaning = meaning_of(model, glob);
     if (meaning > MEANS_CONSTANT)
         return fail_no_match(model, glob, error);
@@ -107,6 +119,7 @@ ebb_status ebb_model_freeze(ebb_model *handle, const char *glob, ebb_error *erro
     if (!handle || !glob)
         return fail_null(error);
     struct model *model = &handle->model;
+    glob = through_copy(model, glob);
     enum meaning meaning = meaning_of(model, glob);
     if (meaning > MEANS_CONSTANT)
         return fail_no_match(model, glob, error);

@@ -18,7 +18,7 @@ static const struct {
     bool is_trained;
     const char *graph;
 } cases[] = {
-#define CASE(is_trained, op_type, name, site, values, end) {name, is_trained, APPLIED(op_type, name, site) values(name) end}
+#define CASE(is_trained, op_type, name, site, values, ...) {name, is_trained, APPLIED(op_type, name, site) values(name) __VA_ARGS__}
     CASE(false, "Mul", "ConstantFolding/net/normalization/truediv_recip:0", "net/normalization/truediv", PAIR, KERAS),
     CASE(false, "Mul", "net/normalization/Reshape/ReadVariableOp:0", "net/normalization/mul", PAIR, KERAS),
     CASE(false, "Mul", "ConstantFolding/net/prepare/truediv_recip:0", "net/prepare/truediv", PAIR, KERAS),

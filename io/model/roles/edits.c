@@ -5,13 +5,6 @@
 
 #include <string.h>
 
-bool is_float_initializer(const struct model_tensor *tensor)
-{
-    return tensor && model_tensor_is_stored(tensor) && !tensor->from_node &&
-           dtype_is_float(tensor->dtype) && tensor->shape.rank > 0 &&
-           shape_elements(&tensor->shape) > 0;
-}
-
 bool store_copy(struct model *model, struct model_tensor *copy, const struct model_tensor *original)
 {
     copy->producer = NULL;

@@ -24,9 +24,15 @@ static inline void mark_revised(struct survey *survey, bool is_regrouped)
     survey->model->is_regrouped |= is_regrouped;
 }
 
+static inline bool is_float_initializer(const struct model_tensor *tensor)
+{
+    return tensor && model_tensor_is_stored(tensor) && !tensor->from_node &&
+           dtype_is_float(tensor->dtype) && tensor->shape.rank > 0 &&
+           shape_elements(&tensor->shape) > 0;
+}
+
 /* ---- edits.c ---- */
 
-bool is_float_initializer(const struct model_tensor *tensor);
 bool is_same_payload(const struct model_tensor *a, const struct model_tensor *b);
 
 /* Gives `copy` the contents of `original`. False if memory ran out. */
