@@ -145,8 +145,10 @@ static void a_large_array_is_split_through_the_cache(void)
     REQUIRE(values);
     start();
     for (size_t count = 66; count <= 80; count += 14) {
-        for (size_t i = 0; i < count * ELEMENTS; i++)
-            values[i] = (float)(count - 1 - i / ELEMENTS);
+        for (size_t i = 0; i < count * ELEMENTS; i++) {
+            size_t sample = i / ELEMENTS;
+            values[i] = (float)(count - 1 - sample);
+        }
         write_arrays(values, count, ELEMENTS, "65536");
         check_share(check_split("zoo:mlp,width=1", "x.npy", OPTIONS(0)), count);
     }
@@ -269,6 +271,14 @@ static void records_and_copied_notes_keep_their_sides(void)
             fprintf(file, "{\"id\": %d, \"text\": \"%c\"}\n", line, letters[line % count]);
         fclose(file);
         check_share(check_split(LANGUAGE_MODEL, "records.jsonl", options), 2 * (uint64_t)count);
+    }
+    for (const char *first = letters; first < letters + 40; first += 8) { /* few records */
+        start();
+        FILE *file = create("few.jsonl");
+        for (int line = 0; line < 4; line++)
+            fprintf(file, "{\"text\": \"%c\"}\n", first[line]);
+        fclose(file);
+        CU_ASSERT(check_split(LANGUAGE_MODEL, "few.jsonl", options).held > 0);
     }
     start();
     for (int copies = 1; copies <= 2; copies++) {

@@ -79,11 +79,8 @@ static const json_t *first_member(const json_t *record, const char *keys)
 }
 
 /* By its text alone, so that copies with other ids or dates are on one side. */
-static bool is_in_part(const json_t *record, const char *keys,
-                       const struct ebb_data_options *options)
+static bool is_in_part(const json_t *record, const char *keys, struct record_choice *choice)
 {
-    if (!split_is_by_contents(options))
-        return true;
     uint64_t key = 0;
     for (const char *end = keys; *end; keys = end + 1) {
         end = strchrnul(keys, ',');
@@ -92,7 +89,8 @@ static bool is_in_part(const json_t *record, const char *keys,
             return true; /* to be refused */
         key = text.length ? fingerprint(text.bytes, text.length, key) : key;
     }
-    return split_holds(options, split_place(key));
+    choice->highest = MAX(choice->highest, split_place(key));
+    return split_place(key) >= choice->from && split_place(key) < choice->to;
 }
 
 /* The texts of several keys are joined by line ends. */
@@ -131,7 +129,7 @@ static uint64_t bytes_to_parse(struct text line)
     return COPIES_OF_A_LINE * line.length + VALUE_BYTES * values;
 }
 
-static ebb_status tokenize_line(struct text line, const struct ebb_data_options *options,
+static ebb_status tokenize_line(struct text line, struct record_choice *choice,
                                 struct tokenizer *tokenizer, ebb_error *error)
 {
     TRY(tokenizer_lend(tokenizer, bytes_to_parse(line), "so long a line", error));
@@ -140,10 +138,9 @@ static ebb_status tokenize_line(struct text line, const struct ebb_data_options 
     json_t *record = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, &outcome);
     if (!record)
         return fail(error, EBB_INVALID, "%s. JSON Lines has one whole object a line", outcome.text);
-    const char *keys = options->text_keys ? options->text_keys : "text";
-    ebb_status status = is_in_part(record, keys, options)
-                            ? tokenize_record(record, keys, tokenizer, error)
-                            : EBB_OK;
+    const char *keys = choice->keys ? choice->keys : "text";
+    ebb_status status =
+        is_in_part(record, keys, choice) ? tokenize_record(record, keys, tokenizer, error) : EBB_OK;
     json_decref(record);
     return status;
 }
@@ -171,7 +168,7 @@ static ebb_status make_room_for_line(struct text_reader *reader, struct tokenize
         reader, 0, error);
 }
 
-static ebb_status tokenize_lines(struct text_reader *reader, const struct ebb_data_options *options,
+static ebb_status tokenize_lines(struct text_reader *reader, struct record_choice *choice,
                                  struct tokenizer *tokenizer, ebb_error *error)
 {
     for (unsigned long long number = 1;; number++) {
@@ -182,18 +179,18 @@ static ebb_status tokenize_lines(struct text_reader *reader, const struct ebb_da
             return EBB_OK;
         line = text_without_bom(line);
         if (text_trimmed_left(line).length)
-            TRY(place(tokenize_line(line, options, tokenizer, error), reader, number, error));
+            TRY(place(tokenize_line(line, choice, tokenizer, error), reader, number, error));
     }
 }
 
-ebb_status documents_tokenize(const char *path, const struct ebb_data_options *options,
+ebb_status documents_tokenize(const char *path, struct record_choice *choice,
                               struct tokenizer *tokenizer, ebb_error *error)
 {
     struct text_reader reader;
     ebb_status status = text_reader_open(&reader, path, error);
     if (status == EBB_OK)
         status = path_has_suffix(path, RECORD_SUFFIXES)
-                     ? tokenize_lines(&reader, options, tokenizer, error)
+                     ? tokenize_lines(&reader, choice, tokenizer, error)
                      : tokenize_text(&reader, tokenizer, error);
     text_reader_close(&reader);
     return status;

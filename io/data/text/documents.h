@@ -5,13 +5,17 @@
 
 #include "io/data/text/tokenizer.h"
 
-#include <ebbtrain/data.h>
-
 #define DOCUMENT_SUFFIXES ".txt .text .md .markdown .rst .org .jsonl .ndjson"
 #define RECORD_SUFFIXES ".jsonl .ndjson .json"
 
-/* Of JSON Lines, it takes the options' `text_keys` of the records in the options' part. */
-ebb_status documents_tokenize(const char *path, const struct ebb_data_options *options,
+/* Which of the records of JSON Lines are read. */
+struct record_choice {
+    const char *keys; /* the members that hold the text, with commas; NULL is "text" */
+    double from, to;  /* of their places, which follow from their text; see split.h */
+    double highest;   /* rises to the place of each record, chosen or not */
+};
+
+ebb_status documents_tokenize(const char *path, struct record_choice *choice,
                               struct tokenizer *tokenizer, ebb_error *error);
 
 #endif

@@ -29,6 +29,7 @@ struct corpus {
     uint64_t stamp;
     unsigned long long file_count, part_count, stray_count; /* of a folder */
     struct table places; /* by a file's contents: the lowest place among its copies */
+    struct record_choice records;
     struct tokenizer *tokenizer;
     const struct file_visitor *visitor;
 };
@@ -210,7 +211,6 @@ static ebb_status place_file(struct corpus *corpus, const char *path, const char
 static ebb_status tokenize_file(struct corpus *corpus, const char *path, const char *name,
                                 ebb_error *error)
 {
-    const struct ebb_data_options *options = corpus->request->options;
     uint64_t key, place = place_of_name(name);
     if (corpus->places.count) {
         TRY(split_hash_file(path, &key, error));
@@ -218,7 +218,29 @@ static ebb_status tokenize_file(struct corpus *corpus, const char *path, const c
     }
     if (!is_in_part(corpus, path, place))
         return EBB_OK;
-    return documents_tokenize(path, options, corpus->tokenizer, error);
+    return documents_tokenize(path, &corpus->records, corpus->tokenizer, error);
+}
+
+static ebb_status survey_records(struct corpus *corpus, const char *path, const char *name,
+                                 ebb_error *error)
+{
+    (void)name;
+    return is_parted_by_records(corpus, path)
+               ? documents_tokenize(path, &corpus->records, corpus->tokenizer, error)
+               : EBB_OK;
+}
+
+/* A first pass chooses none, and finds the highest place. As with arrays, no cut lies above it. */
+static ebb_status choose_records(struct corpus *corpus, ebb_error *error)
+{
+    const struct ebb_data_options *options = corpus->request->options;
+    struct record_choice *records = &corpus->records;
+    *records = (struct record_choice){options->text_keys};
+    TRY(visit_files(corpus, survey_records, error));
+    bool is_parted = split_is_by_contents(options);
+    records->from = is_parted ? MIN(options->part_from, records->highest) : 0;
+    records->to = is_parted && options->part_to < 1 ? MIN(options->part_to, records->highest) : 1;
+    return EBB_OK;
 }
 
 static ebb_status put_id(void *writer, uint32_t id, ebb_error *error)
@@ -235,7 +257,9 @@ static ebb_status prepare(void *context, struct cache_writer *writer, ebb_error 
     room_bytes -= MIN(room_bytes, table_bytes(&corpus->places));
     TRY(tokenizer_open(corpus->tokenizer_path, room_bytes, (struct id_sink){put_id, writer},
                        &corpus->tokenizer, error));
-    ebb_status status = visit_files(corpus, tokenize_file, error);
+    ebb_status status = choose_records(corpus, error);
+    if (status == EBB_OK)
+        status = visit_files(corpus, tokenize_file, error);
     tokenizer_close(corpus->tokenizer);
     return status;
 }
