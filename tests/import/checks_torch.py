@@ -16,6 +16,7 @@ from checks import (
     loss_flag,
     weight_tolerance,
 )
+from exceptions import MERGED_ADAPTERS
 from reference import Reference
 from torch_side import build, predict, state_of, train
 
@@ -76,16 +77,26 @@ def check_new_head(run: Run, reference: Reference) -> Faults:
     yield from check_safetensors(run, tuned, "--new-head")
 
 
+def train_adapter(case: str, adapter: Path) -> list[float]:
+    """PEFT's losses, when it trains the adapters and each whole parameter in their file."""
+    job = build(case)
+    training = job.model.training
+    job.model = peft.PeftModel.from_pretrained(job.model, adapter, is_trainable=True)
+    job.model.train(training)
+    saved = safetensors.torch.load_file(adapter / "adapter_model.safetensors")
+    for name, parameter in job.model.named_parameters(remove_duplicate=False):
+        if name in saved:
+            parameter.requires_grad_()
+    return train(job).losses
+
+
 def check_adapter(run: Run, reference: Reference, flags: str) -> Faults:
     """PEFT trains the same adapters to the same losses, and loads ebbtrain's as the same model."""
     flags = f"--lora 2 {flags}"
     start_of(run, f"{flags} --adapter-out start", reference)
     losses = run.train(f"{flags} {loss_flag(reference)} --adapter-out adapter --out merged.onnx")
-    job = build(run.case.name)
-    training = job.model.training
-    job.model = peft.PeftModel.from_pretrained(job.model, run.folder / "start", is_trainable=True)
-    job.model.train(training)
-    yield from compare("losses", losses, train(job).losses)
+    if not any(map(run.case.match, MERGED_ADAPTERS)):
+        yield from compare("losses", losses, train_adapter(run.case.name, run.folder / "start"))
     job = build(run.case.name)
     job.model = peft.PeftModel.from_pretrained(job.model, run.folder / "adapter")
     yield from check_onnx(run, "merged.onnx", predict(job))

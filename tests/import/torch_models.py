@@ -258,3 +258,13 @@ MODELS: dict[Callable[[], Job], str] = {
     handwritten: "traced training scripted default unoptimized",
     unet: "opset11 traced training scripted default unoptimized",
 }
+
+# With dynamo=False nothing tells these parameters from buffers, so they must stay as they are.
+# Folding makes a nameless constant of the rows of `wpe`.
+UNSETTLED = {
+    "torch-signal-traced": ["temperature"],
+    "torch-signal-training": ["temperature"],
+    "torch-handwritten-traced": ["gain", "wpe.weight"],
+    "torch-handwritten-scripted": ["gain", "wpe.weight"],
+    "torch-handwritten-training": ["gain"],
+}

@@ -33,6 +33,8 @@ def build(name: str) -> Job:
     torch.manual_seed(0)
     job = make()
     job.model.train(export == "training")
+    for parameter in torch_models.UNSETTLED.get(name, []):
+        job.model.get_parameter(parameter).requires_grad_(False)
     return job
 
 
