@@ -4,12 +4,32 @@
 # neither the export nor the result.
 INVALID_EXPORTS = ("keras-gelu-export", "keras-gelu-v2")
 
-# PyTorch does not call these models' linear layers, so their adapters are saved merged. PEFT loads
-# them, but could not train them as adapters.
-MERGED_ADAPTERS = ("torch-attention-*", "torch-encoder-*")
+# An adapter is saved merged unless the file shows that PyTorch calls its layer. PEFT loads it, but
+# could not train it as an adapter.
+MERGED_ADAPTERS = (
+    "torch-attention-*",  # nn.MultiheadAttention reads its layers' weights itself.
+    "torch-encoder-*",
+    "torch-bert-default",  # In dropping a bias of zeros, the exporter forgets the layer's module.
+)
 
 # The trials that must be refused: a glob of CASE/TRIAL, and words that the message must have.
 REFUSALS = {
     # Keras's own export turns the layer's mean and variance into inputs, and loses their values.
     "keras-normalization-export/*": "normalization/Sub/y:0",
-}
+    # In folding BatchNorm, onnxscript gives two convolutions one bias, and loses the other.
+    "torch-resnet-default/all": "does not compute what the PyTorch model does",
+    # The exporter multiplies out weight_norm's two parameters.
+    "torch-signal-default/*": "turned the parameter",
+    # These train and save as ONNX, but PyTorch has no place for a convolution with BatchNorm folded
+    # in, for some rows of an embedding, for reordered gates, or for a reshaped scale.
+    **{
+        f"torch-{case}/{trial}": "PyTorch could not load"
+        for case in (
+            "cnn-default", "cnn-traced", "resnet-default", "resnet-traced",
+            "bert-default", "distilbert-default", "gpt2-default", "handwritten-default",
+            "recurrent-traced", "recurrent-scripted",
+            "convnext-traced",
+        )
+        for trial in ("safetensors", "head")
+    },
+}  # fmt: skip
