@@ -1,5 +1,6 @@
 /* The public calls on a model's metadata. */
 #include "runtime/model.h"
+#include "runtime/model_classes.h"
 
 const char *ebb_model_metadata(const ebb_model *model, const char *key)
 {
@@ -15,5 +16,8 @@ ebb_status ebb_model_set_metadata(ebb_model *model, const char *key, const char 
         return fail(error, EBB_INVALID,
                     "'%s' does not fit the metadata of %s, whose limits are %d keys and 1 MiB", key,
                     model->model.source, MAX_METADATA_KEYS);
-    return model_set_metadata(&model->model, key, value) ? EBB_OK : fail_memory(error);
+    bool names_classes = value && strcmp(key, EBB_CLASSES_KEY) == 0;
+    bool is_set = model_set_metadata(&model->model, key, value) &&
+                  (!names_classes || model_rename_classes(&model->model, value));
+    return is_set ? EBB_OK : fail_memory(error);
 }

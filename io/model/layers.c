@@ -43,38 +43,6 @@ bool layer_is_convolution(struct model_node *node, struct layer *layer)
            shape_elements(&layer->weight->shape) > 0;
 }
 
-/* The input of an Add that is a stored vector, or NULL. */
-static struct model_tensor **added_bias(const struct model_node *node)
-{
-    for (size_t i = 0; model_node_is(node, "Add") && node->input_count == 2 && i < 2; i++)
-        if (stored_behind(node->inputs[i], &(int){0}))
-            return &node->inputs[i];
-    return NULL;
-}
-
-bool find_head(const struct model *model, struct head *head)
-{
-    *head = (struct head){0};
-    const struct model_tensor *tensor = model->outputs.count ? model->outputs.items[0] : NULL;
-    for (int step = 0; tensor && tensor->producer && step < MAX_STEPS; step++) {
-        struct model_node *node = tensor->producer;
-        if (layer_is_linear(node, &head->layer) || layer_is_convolution(node, &head->layer)) {
-            if (!head->bias && stored_behind(model_node_input(node, 2), &(int){0}))
-                head->bias = &node->inputs[2];
-            return model_node_integer(node, "group", 1) == 1;
-        }
-        struct model_tensor **bias = head->bias ? NULL : added_bias(node);
-        if (!bias && !model_node_is_among(node, "Identity Cast Reshape Flatten Squeeze Unsqueeze "
-                                                "Transpose Dropout Softmax LogSoftmax Sigmoid Relu "
-                                                "GlobalAveragePool AveragePool ReduceMean Resize "
-                                                "Gather GatherND"))
-            return false;
-        head->bias = bias ? bias : head->bias;
-        tensor = model_node_input(node, bias && bias == node->inputs);
-    }
-    return false;
-}
-
 static const struct model_node *producer_of_input(const struct model_node *node, size_t index)
 {
     const struct model_tensor *input = model_node_input(node, index);

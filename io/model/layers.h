@@ -21,7 +21,11 @@ bool layer_is_convolution(struct model_node *node, struct layer *layer);
 struct head {
     struct layer layer;
     struct model_tensor **bias; /* the input of a node that takes it, or NULL */
+    bool is_reshaped; /* the weight is stored in another shape, so `out_axis` is not known */
 };
+
+/* The stored float tensor behind any casts, transpositions and reshapes; or NULL. */
+struct model_tensor *stored_behind_moves(struct model_tensor *tensor);
 
 /* False if that output does not come from one linear layer or ungrouped convolution. */
 bool find_head(const struct model *model, struct head *head);

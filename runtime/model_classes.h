@@ -1,0 +1,15 @@
+/* Metadata in which other programs have named or counted a model's classes. */
+#ifndef RUNTIME_MODEL_CLASSES_H
+#define RUNTIME_MODEL_CLASSES_H
+
+#include "graph/model.h"
+
+/*
+ * Each rewrites such entries in the form that they have, and drops one that it cannot rewrite. The
+ * first takes a JSON list, and the second names the classes by their numbers. False if memory ran
+ * out.
+ */
+bool model_rename_classes(struct model *model, const char *names);
+bool model_number_classes(struct model *model, int64_t count);
+
+#endif
