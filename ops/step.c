@@ -3,7 +3,6 @@
 
 #include "graph/autodiff.h"
 #include "ops/basic/basic.h"
-#include "ops/norm/norm.h"
 #include "ops/onnx/lower.h"
 #include "ops/port.h"
 #include "ops/rules.h"
@@ -15,14 +14,6 @@
 #include <string.h>
 
 /* ---- The model's output ---- */
-
-static struct shape without_axis(struct shape shape, int axis)
-{
-    for (shape.rank--; axis < shape.rank; axis++)
-        shape.dims[axis] = shape.dims[axis + 1];
-    shape.dims[shape.rank] = 0;
-    return shape;
-}
 
 static ebb_status lower_first_output(const struct lower_request *request, struct graph *graph,
                                      struct lowered *output, ebb_error *error)
@@ -54,38 +45,64 @@ static bool has_classes(enum ebb_loss loss)
     return loss == EBB_LOSS_AUTO || loss == EBB_LOSS_CROSS_ENTROPY || loss == EBB_LOSS_CAUSAL_LM;
 }
 
-/*
- * Scores of rank 3 are [N, C, L] from a convolution and [N, T, C] from a transformer. The first are
- * held channels-last, so how they are held tells the two apart.
- */
-static ebb_status find_class_axis(const struct model *model, enum ebb_loss loss,
-                                  const struct lowered *output, int *axis, ebb_error *error)
+/* Fails unless the loss can take the output. Sets the class axis for a loss that has classes. */
+static ebb_status check_ending(const struct model *model, enum ebb_loss loss,
+                               const struct shape *shape, struct ending *ending, ebb_error *error)
 {
-    struct shape shape = lowered_shape(output);
-    if (loss == EBB_LOSS_CAUSAL_LM && (shape.rank != 3 || shape.dims[1] < 2))
+    const char *reason = has_classes(loss)      ? ending->against_classes
+                         : loss == EBB_LOSS_BCE ? ending->against_bce
+                                                : NULL;
+    if (loss == EBB_LOSS_CAUSAL_LM && (shape->rank != 3 || shape->dims[1] < 2))
         return fail(error, EBB_INVALID,
                     "%s: causal-lm needs an output of [batch, positions, vocabulary] with at least "
                     "2 positions, and this one is %s",
-                    model->source, format_shape(&shape).text);
-    if (shape.rank < 2)
+                    model->source, format_shape(shape).text);
+    if (loss == EBB_LOSS_CAUSAL_LM && !reason && ending->is_softmax && ending->class_axis != 2)
+        reason = "is a softmax over the positions, and not over the vocabulary";
+    if (reason)
+        return fail(error, EBB_INVALID,
+                    "%s: the first output, %s, %s. Export the model with its logits as the first "
+                    "output",
+                    model->source, model->outputs.items[0]->name, reason);
+    if (has_classes(loss) && shape->rank < 2)
         return fail(error, EBB_INVALID,
                     "%s: cross-entropy needs a score for each class, and the output is one number "
                     "a sample. Use the loss bce, mse or l1",
                     model->source);
-    *axis = loss == EBB_LOSS_CAUSAL_LM || (shape.rank == 3 && output->order[2] == 2) ? 2 : 1;
+    if (loss == EBB_LOSS_CAUSAL_LM)
+        ending->class_axis = 2;
     return EBB_OK;
 }
 
-/* The scores with the classes last, from before any Softmax over them that ends the model. */
-static struct value *logits_of(struct graph *graph, struct lowered output, int class_axis)
+/* Puts the logits in the place of an output that a softmax or a sigmoid has made of them. */
+static ebb_status take_ending_off(const struct step_request *request, struct graph *graph,
+                                  struct lowered *output, int *class_axis, ebb_error *error)
 {
-    int rank = output.value->shape.rank, order[MAX_RANK];
-    if (output.order[rank - 1] == class_axis && is_softmax(output.value->producer))
-        output.value = output.value->producer->inputs[0];
+    if (!has_classes(request->loss) && request->loss != EBB_LOSS_BCE)
+        return EBB_OK;
+    struct ending ending;
+    struct shape shape = lowered_shape(output);
+    TRY(ending_read(request->model, graph, output, &ending, error));
+    if (ending.is_cut_off) {
+        struct step_interface whole;
+        TRY(step_describe(request->model, request->loss, &whole, error));
+        ending = whole.ending;
+    }
+    TRY(check_ending(request->model, request->loss, &shape, &ending, error));
+    output->value = (has_classes(request->loss) ? ending_class_logits : ending_binary_logits)(
+        graph, &ending, output->value);
+    *class_axis = ending.class_axis;
+    return graph_status(graph, error);
+}
+
+static struct value *with_classes_last(struct graph *graph, const struct lowered *logits,
+                                       int class_axis)
+{
+    int rank = logits->value->shape.rank, order[MAX_RANK];
     for (int axis = 0; axis < rank - 1; axis++)
         order[axis] = axis < class_axis ? axis : axis + 1;
     order[rank - 1] = class_axis;
-    return lowered_in_order(graph, &output, order);
+    return lowered_in_order(graph, logits, order);
 }
 
 /* [N, T]: each position gets the label of the next, and the last is ignored. */
@@ -105,26 +122,24 @@ struct seed {
 };
 
 static ebb_status send_loss(const struct step_request *request, struct graph *graph,
-                            const struct lowered *output, struct seed *seed, ebb_error *error)
+                            const struct lowered *output, int class_axis, struct seed *seed,
+                            ebb_error *error)
 {
     struct shape shape = lowered_shape(output);
     struct loss loss;
     if (has_classes(request->loss)) {
-        int class_axis;
-        TRY(find_class_axis(request->model, request->loss, output, &class_axis, error));
-        seed->value = logits_of(graph, *output, class_axis);
-        shape = without_axis(shape, class_axis);
+        seed->value = with_classes_last(graph, output, class_axis);
+        shape = shape_without_axis(shape, class_axis);
         struct value *labels = make_receive(graph, PORT_LABELS, DTYPE_I64, &shape, false);
         if (request->loss == EBB_LOSS_CAUSAL_LM)
             labels = next_labels(graph, labels);
         loss = make_cross_entropy(graph, seed->value, labels);
     } else {
         struct value *targets = make_receive(graph, PORT_LABELS, DTYPE_F32, &shape, false);
-        seed->value = output->value;
-        if (request->loss == EBB_LOSS_BCE && is_function(seed->value->producer, FN_SIGMOID))
-            seed->value = seed->value->producer->inputs[0];
+        const int *order = output->order[0] == 0 ? output->order : NULL;
+        seed->value = lowered_in_order(graph, output, order);
         loss = make_pointwise_loss(graph, request->loss, seed->value,
-                                   make_transpose(graph, targets, output->order));
+                                   order ? make_transpose(graph, targets, order) : targets);
     }
     make_send(graph, PORT_LOSS, loss.summary);
     seed->gradient = loss.gradient;
@@ -216,11 +231,15 @@ static ebb_status build_to_output(const struct step_request *request, struct gra
     struct lower_request lowering = lowering_for(request, &end);
     struct lowered output;
     TRY(lower_first_output(&lowering, graph, &output, error));
+    bool has_loss = request->kind == STEP_TRAIN || request->kind == STEP_EVALUATE;
+    int class_axis = 0;
+    if (has_loss)
+        TRY(take_ending_off(request, graph, &output, &class_axis, error));
     rules_apply(graph, &output.value, 1);
     graph->current_name = "loss";
     struct seed seed = {0};
-    if (request->kind == STEP_TRAIN || request->kind == STEP_EVALUATE)
-        TRY(send_loss(request, graph, &output, &seed, error));
+    if (has_loss)
+        TRY(send_loss(request, graph, &output, class_axis, &seed, error));
     else
         TRY(send_output(request, graph, &output, &seed, error));
     if (!seed.value || !lowering.training)
@@ -305,17 +324,19 @@ ebb_status step_build(const struct step_request *request, struct graph *graph, e
 }
 
 static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
-                                  const struct lowered *output, struct step_interface *interface,
-                                  ebb_error *error)
+                                  struct graph *graph, const struct lowered *output,
+                                  struct step_interface *interface, ebb_error *error)
 {
-    struct shape sample = without_axis(lowered_shape(output), 0);
+    struct shape shape = lowered_shape(output), sample = shape_without_axis(shape, 0);
     *interface = (struct step_interface){sample, DTYPE_F32, sample};
+    struct ending *ending = &interface->ending;
+    TRY(ending_read(model, graph, output, ending, error));
+    ending->logits = NULL;
+    TRY(check_ending(model, loss, &shape, ending, error));
     if (has_classes(loss)) {
-        int class_axis;
-        TRY(find_class_axis(model, loss, output, &class_axis, error));
         interface->label_dtype = DTYPE_I64;
-        interface->labels = without_axis(sample, class_axis - 1);
-        interface->classes = sample.dims[class_axis - 1];
+        interface->labels = shape_without_axis(sample, ending->class_axis - 1);
+        interface->classes = shape.dims[ending->class_axis];
     }
     return EBB_OK;
 }
@@ -327,7 +348,7 @@ static ebb_status describe_path(const struct lower_request *request, enum ebb_lo
     struct lowered output;
     ebb_status status = lower_first_output(request, &graph, &output, error);
     if (status == EBB_OK)
-        status = describe_output(request->model, loss, &output, interface, error);
+        status = describe_output(request->model, loss, &graph, &output, interface, error);
     graph_free(&graph);
     return status;
 }

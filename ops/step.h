@@ -3,6 +3,7 @@
 #define OPS_STEP_H
 
 #include "ops/onnx/lower.h"
+#include "ops/output/ending.h"
 
 #include <ebbtrain/ebbtrain.h>
 
@@ -90,8 +91,17 @@ struct step_interface {
     struct shape output;
     enum dtype label_dtype;
     struct shape labels;
-    int64_t classes; /* 0 for a loss without classes */
+    int64_t classes;      /* 0 for a loss without classes */
+    struct ending ending; /* without its logits */
 };
+
+static inline struct shape shape_without_axis(struct shape shape, int axis)
+{
+    for (shape.rank--; axis < shape.rank; axis++)
+        shape.dims[axis] = shape.dims[axis + 1];
+    shape.dims[shape.rank] = 0;
+    return shape;
+}
 
 ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, struct sequence_cut cut,
                              struct step_interface *interface, ebb_error *error);

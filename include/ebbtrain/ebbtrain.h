@@ -98,7 +98,7 @@ struct ebb_options {
     double momentum;     /* SGD's */
     double weight_decay; /* negative is the optimizer's default: AdamW's above, else 0 */
     double clip_norm;    /* of all gradients together; 0 does not clip */
-    unsigned accumulate; /* batches averaged into one update; 0 is 1 */
+    unsigned accumulate; /* batches in one update, each weighed by its labels; 0 is 1 */
     uint64_t seed;
     bool inference_only; /* plan for ebb_evaluate() and ebb_predict() alone */
 
@@ -150,6 +150,14 @@ EBB_API ebb_status ebb_trainer_load(ebb_trainer *trainer, ebb_error *error);
 EBB_API ebb_status ebb_least_budget(const ebb_model *model, const struct ebb_options *options,
                                     uint64_t *bytes, ebb_error *error);
 
+/* What the numbers of a model's first output are, as far as its graph tells. */
+enum ebb_output_kind {
+    EBB_OUTPUT_LOGITS,            /* any scores, or the logarithm of a softmax */
+    EBB_OUTPUT_DISTRIBUTION,      /* a softmax, or a blend of several: one class is right */
+    EBB_OUTPUT_PROBABILITIES,     /* each by itself, as after a sigmoid */
+    EBB_OUTPUT_LOG_PROBABILITIES, /* the logarithms of those */
+};
+
 /* What one update, of `accumulate` full batches, is predicted to cost. */
 struct ebb_forecast {
     size_t size;
@@ -179,6 +187,8 @@ struct ebb_forecast {
     int output_rank;
     int64_t output_dims[EBB_MAX_RANK]; /* of one sample */
     bool is_worst_case;                /* the model is dynamic, and a step may cost much less */
+    enum ebb_output_kind output_kind;
+    int class_axis; /* among `output_dims`, where cross-entropy takes the classes; or -1 */
 };
 EBB_API void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast);
 
@@ -255,6 +265,7 @@ struct ebb_report {
     uint64_t wasted_read_bytes; /* fetched ahead for a path that was not taken */
     double pilot_seconds;       /* part of `seconds`: predicting the path, and learning from it */
     bool pilot_is_trusted; /* it was asked, and has lately done better than a frequency table */
+    double update_loss; /* of ebb_step(): the mean over all labels that its update has had so far */
 };
 
 /*
@@ -265,10 +276,14 @@ struct ebb_report {
 EBB_API ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch,
                             struct ebb_report *report, ebb_error *error);
 
+/* Makes the next batch the last of its update, though fewer than `accumulate` have come. */
+EBB_API void ebb_end_update(ebb_trainer *trainer);
+
 /*
  * A step with the caller's own loss. ebb_forward() writes the model's first output; ebb_backward()
  * takes the gradient of the loss with respect to it, and updates. The batch is not read after
- * ebb_forward() returns. Any other work in between abandons the step.
+ * ebb_forward() returns. Any other work in between abandons the step. Under `accumulate`, such
+ * batches all weigh the same.
  */
 EBB_API ebb_status ebb_forward(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
                                ebb_error *error);
@@ -324,10 +339,12 @@ EBB_API ebb_status ebb_set_weight(ebb_trainer *trainer, const char *name, uint64
 /*
  * Writes an inference model (.onnx) or the weights (.safetensors), with any LoRA adapters merged.
  * The file appears whole or not at all. A weight that training has left not finite is EBB_FAILED.
+ * What was trained is saved as float32 at least. EBB_INVALID if the file of the model has changed
+ * since it was loaded.
  */
 EBB_API ebb_status ebb_save(ebb_trainer *trainer, const char *path, ebb_error *error);
 
-/* Writes the LoRA adapters alone, as a folder that PEFT loads. */
+/* Writes the LoRA adapters, and whatever else training changes, as a folder that PEFT loads. */
 EBB_API ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *folder, ebb_error *error);
 
 /* Whether ebb_save() could write `path` now: its suffix, its folder and the free space. */

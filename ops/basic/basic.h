@@ -116,6 +116,7 @@ struct value *make_reduce(struct graph *graph, enum reduction reduction, struct 
 struct value *make_sum(struct graph *graph, struct value *x, unsigned axes);
 struct value *make_mean(struct graph *graph, struct value *x, unsigned axes);
 
+/* `node` may be NULL. */
 bool is_reduction(const struct node *node, enum reduction reduction);
 
 /* Whether `node`, which may be NULL, is a mean over the last axis alone. */
@@ -138,6 +139,9 @@ struct value *make_indices(struct graph *graph, int rank, int axis, int64_t coun
 
 struct value *make_reshape(struct graph *graph, struct value *x, const struct shape *shape);
 struct value *make_broadcast(struct graph *graph, struct value *x, const struct shape *shape);
+
+/* `node` may be NULL. */
+bool is_broadcast(const struct node *node);
 
 /* Axis i of the result is axis permutation[i] of `x`. */
 struct value *make_transpose(struct graph *graph, struct value *x, const int *permutation);

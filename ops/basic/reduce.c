@@ -372,7 +372,7 @@ struct value *make_mean(struct graph *graph, struct value *x, unsigned axes)
 
 bool is_reduction(const struct node *node, enum reduction reduction)
 {
-    return node->op == &op_reduce &&
+    return node && node->op == &op_reduce &&
            ((const struct reduce *)node->attributes)->reduction == reduction;
 }
 

@@ -158,6 +158,11 @@ struct value *make_broadcast(struct graph *graph, struct value *x, const struct 
     return add_with_target(graph, &op_broadcast, x, shape);
 }
 
+bool is_broadcast(const struct node *node)
+{
+    return node && node->op == &op_broadcast;
+}
+
 /* ---- Transpose. Its attributes are the permutation, as MAX_RANK ints. ---- */
 
 static struct shape permuted(const struct shape *shape, const int *permutation)

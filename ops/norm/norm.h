@@ -24,6 +24,7 @@ struct value *make_masked_softmax(struct graph *graph, struct value *x,
 /* The first is for make_softmax() alone, and the second takes masks too. `node` may be NULL. */
 bool is_softmax(const struct node *node);
 bool is_any_softmax(const struct node *node);
+bool is_log_softmax(const struct node *node);
 struct masking softmax_masking(const struct node *node);
 
 /* Makes such a node give zeros for a row that would be NaN. */

@@ -139,6 +139,11 @@ bool is_any_softmax(const struct node *node)
            !((const struct softmax_attributes *)node->attributes)->logarithm;
 }
 
+bool is_log_softmax(const struct node *node)
+{
+    return node && node->op == &op_softmax && !is_any_softmax(node);
+}
+
 bool is_softmax(const struct node *node)
 {
     const struct softmax_attributes *softmax = is_any_softmax(node) ? node->attributes : NULL;

@@ -58,7 +58,7 @@ static struct value *take_scale(const struct rewriting *rewriting, struct value 
 
 static void fuse_softmax(struct rewriting *rewriting, struct node *node)
 {
-    /* The loss takes its scores from before a Softmax that ends the model. */
+    /* A Softmax that ends the model is no part of attention. */
     if (!is_softmax(node) || is_kept(rewriting, node->outputs[0]))
         return;
     struct masking masking = {.scale = 1};

@@ -47,7 +47,7 @@ struct ebb_data {
 ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error);
 
 /* After the inputs, sets `labels`, and `loss` if it is EBB_LOSS_AUTO. */
-ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error *error);
+ebb_status data_bind_labels(ebb_data *data, struct model *model, ebb_error *error);
 
 /* After the inputs, sets `scaling`, and notes what training will change in the model's metadata. */
 ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error);

@@ -5,19 +5,12 @@
 #include "base/sizes.h"
 #include "ops/step.h"
 #include "ops/training/loss.h"
+#include "runtime/data/label_scans.h"
 
 #include <float.h>
 #include <string.h>
 
 #define MAX_CLASSES (1 << 24)
-
-static ebb_status describe_output(const struct model *model, struct shape *output, ebb_error *error)
-{
-    struct step_interface interface;
-    TRY(step_describe(model, EBB_LOSS_MSE, &interface, error));
-    *output = interface.output;
-    return EBB_OK;
-}
 
 /* Token ids go in, and a score for every token comes out at each position. */
 static bool is_language_model(const ebb_data *data, const struct shape *output)
@@ -26,26 +19,29 @@ static bool is_language_model(const ebb_data *data, const struct shape *output)
            output->dims[0] == (int64_t)array_sample_elements(&data->inputs[data->main_slot].array);
 }
 
+/* Whether whole numbers that have the output's shape say yes or no to each of its scores. */
+static bool answers_yes_or_no(const struct catalog *catalog, enum ebb_output_kind kind)
+{
+    size_t named = catalog->classes.count;
+    return kind == EBB_OUTPUT_PROBABILITIES || kind == EBB_OUTPUT_LOG_PROBABILITIES ||
+           (named ? named == 2 : catalog->is_photos);
+}
+
 /* Leaves EBB_LOSS_AUTO if a file has no labels and the model cannot do without. */
 static ebb_status choose_loss(ebb_data *data, const struct model *model, ebb_error *error)
 {
     const struct array *labels = &data->own_labels.array;
-    if (labels->read && !dtype_is_float(labels->dtype)) {
+    struct step_interface interface;
+    TRY(step_describe(model, EBB_LOSS_MSE, &interface, error));
+    struct shape output = interface.output, given = sample_shape(&labels->shape);
+    if (labels->read && !sample_fits(&given, &output))
         data->loss = EBB_LOSS_CROSS_ENTROPY;
-        size_t named = data->catalog.classes.count;
-        if (named ? named != 2 : !data->catalog.is_photos)
-            return EBB_OK;
-        /* Named classes and masks are no regression, so a single score tells two apart. */
-        struct step_interface interface;
-        TRY(step_describe(model, data->loss, &interface, error));
-        if (interface.classes == 1)
-            data->loss = EBB_LOSS_BCE;
-        return EBB_OK;
-    }
-    struct shape output, given = sample_shape(&labels->shape);
-    TRY(describe_output(model, &output, error));
-    if (labels->read)
-        data->loss = sample_fits(&given, &output) ? EBB_LOSS_MSE : EBB_LOSS_CROSS_ENTROPY;
+    else if (labels->read && dtype_is_float(labels->dtype))
+        data->loss = EBB_LOSS_MSE;
+    else if (labels->read)
+        data->loss = answers_yes_or_no(&data->catalog, interface.ending.kind)
+                         ? EBB_LOSS_BCE
+                         : EBB_LOSS_CROSS_ENTROPY;
     else if (is_language_model(data, &output))
         data->loss = EBB_LOSS_CAUSAL_LM;
     else if (data->is_synthetic)
@@ -53,6 +49,63 @@ static ebb_status choose_loss(ebb_data *data, const struct model *model, ebb_err
                          ? EBB_LOSS_MSE
                          : EBB_LOSS_CROSS_ENTROPY;
     return EBB_OK;
+}
+
+/* A language model's labels are often its tokens over again, and may be shifted only once. */
+static ebb_status follow_tokens(ebb_data *data, const struct model *model,
+                                const struct step_interface *interface, bool may_choose,
+                                ebb_error *error)
+{
+    if (interface->output.rank != 2 || interface->ending.class_axis != 2 ||
+        (data->loss != EBB_LOSS_CAUSAL_LM && !may_choose))
+        return EBB_OK;
+    enum token_match match;
+    TRY(data_match_tokens(data, model, &match, error));
+    if (match == LABELS_ARE_NEXT_TOKENS && data->loss == EBB_LOSS_CAUSAL_LM)
+        return fail(error, EBB_INVALID,
+                    "%s: each label is the next token already, and causal-lm would shift them "
+                    "again. Use --loss cross-entropy for these labels",
+                    data->own_labels.array.name);
+    if (match == LABELS_COPY_TOKENS)
+        data->loss = EBB_LOSS_CAUSAL_LM;
+    return EBB_OK;
+}
+
+static bool fits_without_axis(const struct shape *labels, const struct shape *output, int axis)
+{
+    struct shape wanted = shape_without_axis(*output, axis);
+    return sample_fits(labels, &wanted);
+}
+
+/*
+ * Where the graph leaves the class axis open, it is the one that the labels lack. In an image they
+ * also overrule the last layer, which may be a resizing that is written as a matrix product.
+ */
+static ebb_status follow_label_shape(const struct array *labels, struct model *model,
+                                     struct step_interface *interface, ebb_error *error)
+{
+    const struct shape given = sample_shape(&labels->shape), *output = &interface->output;
+    const struct ending *ending = &interface->ending;
+    bool is_open = ending->evidence == CLASSES_BY_CONVENTION;
+    if (!is_open && (ending->evidence != CLASSES_BY_LAYER || output->rank < 3 ||
+                     fits_without_axis(&given, output, ending->class_axis - 1)))
+        return EBB_OK;
+    int found = -1;
+    for (int axis = 0; axis < output->rank; axis++) {
+        if (!fits_without_axis(&given, output, axis) || (!is_open && output->dims[axis] == 1))
+            continue;
+        if (found >= 0 && output->dims[axis] > 1)
+            return fail(error, EBB_INVALID,
+                        "%s: its output is %s a sample, and neither its graph nor the shape of %s "
+                        "tells which axis holds the classes. Export it with a closing Softmax over "
+                        "that axis",
+                        model->source, format_shape(output).text, labels->name);
+        found = axis;
+    }
+    if (found < 0 || found + 1 == ending->class_axis)
+        return EBB_OK;
+    model->class_axis = found + 1;
+    return step_describe(model, EBB_LOSS_CROSS_ENTROPY, interface, error);
 }
 
 static ebb_status fail_no_labels(const struct catalog *catalog, ebb_error *error)
@@ -91,8 +144,11 @@ static ebb_status check_shape(const struct array *labels, const struct step_inte
         error_append(error, ". For cross-entropy, save class numbers (the argmax of one-hot "
                             "labels); or use --loss bce or --loss mse");
     else
-        error_append(error, ". It needs floats of that shape, or class numbers of shape %s",
-                     format_shape(&wanted).text);
+        error_append(error, ". It needs floats of that shape, or class numbers of shape %s%s",
+                     format_shape(&wanted).text,
+                     interface->ending.is_softmax && output.rank > 1
+                         ? ", since its softmax is over the other axis"
+                         : "");
     return EBB_INVALID;
 }
 
@@ -150,14 +206,35 @@ static ebb_status bind_input_as_labels(ebb_data *data, const struct model *model
     return EBB_OK;
 }
 
-ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error *error)
+/* Labels that are generated, or are the tokens themselves, have no shape or values to tell more. */
+static ebb_status describe_for_labels(ebb_data *data, struct model *model,
+                                      struct step_interface *interface, ebb_error *error)
+{
+    TRY(step_describe(model, data->loss, interface, error));
+    data->own_labels.dtype = interface->label_dtype;
+    if (!data->own_labels.array.read || !interface->classes)
+        return EBB_OK;
+    if (data->loss == EBB_LOSS_CROSS_ENTROPY)
+        TRY(follow_label_shape(&data->own_labels.array, model, interface, error));
+    size_t named = data->catalog.classes.count;
+    if (named && interface->classes > 1 && (int64_t)named != interface->classes)
+        return fail(error, EBB_INVALID,
+                    "%s has %zu class%s, and the model has %lld. Train with --new-head, which "
+                    "replaces its last layer by one that fits",
+                    data->catalog.path, named, named == 1 ? "" : "es",
+                    (long long)interface->classes);
+    return EBB_OK;
+}
+
+ebb_status data_bind_labels(ebb_data *data, struct model *model, ebb_error *error)
 {
     if (data->catalog.targets_input || data->request->options->targets_input)
         return bind_input_as_labels(data, model, error);
     struct member *member = catalog_find_labels(&data->catalog, data->main_member);
     if (member)
         TRY(data_take(data, member, &data->own_labels, error));
-    if (data->loss == EBB_LOSS_AUTO)
+    bool may_choose = data->loss == EBB_LOSS_AUTO;
+    if (may_choose)
         TRY(choose_loss(data, model, error));
     struct column *tokens = &data->inputs[data->main_slot];
     bool uses_tokens = !member && data->loss == EBB_LOSS_CAUSAL_LM && tokens->dtype == DTYPE_I64;
@@ -165,15 +242,7 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
         return fail_no_labels(&data->catalog, error);
 
     struct step_interface interface;
-    TRY(step_describe(model, data->loss, &interface, error));
-    size_t named = data->catalog.classes.count;
-    if (named && interface.classes > 1 && (int64_t)named != interface.classes)
-        return fail(error, EBB_INVALID,
-                    "%s has %zu class%s, and the model has %lld. Train with --new-head, which "
-                    "replaces its last layer by one that fits",
-                    data->catalog.path, named, named == 1 ? "" : "es",
-                    (long long)interface.classes);
-    data->own_labels.dtype = interface.label_dtype;
+    TRY(describe_for_labels(data, model, &interface, error));
     data->labels = uses_tokens ? tokens : &data->own_labels;
     int mask = model_padding_mask(model);
     if (uses_tokens && mask >= 0 && data->inputs[mask].array.advise &&
@@ -194,7 +263,10 @@ ebb_status data_bind_labels(ebb_data *data, const struct model *model, ebb_error
         return EBB_OK;
     }
     double largest;
-    return check_values(labels, data->loss, interface.classes, &largest, error);
+    TRY(check_values(labels, data->loss, interface.classes, &largest, error));
+    if (interface.classes && member)
+        TRY(follow_tokens(data, model, &interface, may_choose, error));
+    return interface.classes ? data_require_label(data, error) : EBB_OK;
 }
 
 static ebb_status count_classes(const struct catalog *catalog, struct array *labels,

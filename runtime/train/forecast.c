@@ -122,6 +122,8 @@ ebb_status trainer_start_forecast(struct ebb_trainer *trainer, ebb_error *error)
         .max_writes_bytes = trainer->allowance.bytes_per_day,
         .output_elements = (uint64_t)shape_elements(&interface.output),
         .output_rank = interface.output.rank,
+        .output_kind = interface.ending.kind,
+        .class_axis = interface.ending.class_axis - 1,
     };
     memcpy(trainer->forecast.output_dims, interface.output.dims, sizeof interface.output.dims);
     return EBB_OK;

@@ -11,13 +11,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* Scores that are not negative, and sum to 1 within this, have been through a softmax already. */
-#define SUM_TOLERANCE 1e-4
-
 /* Of one sample's scores, which arrive in any order. */
 struct verdict {
     uint64_t seen, label;
-    double best, least, sum;
+    double best, sum;
     double exponentials; /* the sum of exp(score - best) */
 };
 
@@ -83,34 +80,47 @@ static ebb_status judge_piece(void *context, uint64_t first, size_t count, const
         uint64_t label = (first + i) % classes;
         double score = elements[i];
         if (!verdict->seen++)
-            *verdict = (struct verdict){1, label, score, score};
+            *verdict = (struct verdict){1, label, score};
         if (score > verdict->best || (score == verdict->best && label < verdict->label)) {
             verdict->exponentials *= exp(verdict->best - score);
             verdict->best = score;
             verdict->label = label;
         }
         verdict->exponentials += exp(score - verdict->best);
-        verdict->least = fmin(verdict->least, score);
         verdict->sum += score;
     }
     return EBB_OK;
 }
 
-/* A single score is the logit of the second of two classes. */
-static double settle(struct verdict *verdict)
+/* The probability of the best score's class. */
+static double best_probability(const struct verdict *verdict, enum ebb_output_kind kind)
 {
-    if (verdict->seen == 1) {
-        verdict->label = verdict->best > 0;
-        return 1 / (1 + exp(-fabs(verdict->best)));
+    switch (kind) {
+    case EBB_OUTPUT_DISTRIBUTION:
+        return verdict->best / verdict->sum;
+    case EBB_OUTPUT_PROBABILITIES:
+        return verdict->best;
+    case EBB_OUTPUT_LOG_PROBABILITIES:
+        return exp(verdict->best);
+    default:
+        return 1 / (verdict->seen == 1 ? 1 + exp(-verdict->best) : verdict->exponentials);
     }
-    bool is_softmax = verdict->least >= 0 && fabs(verdict->sum - 1) < SUM_TOLERANCE;
-    return is_softmax ? verdict->best : 1 / verdict->exponentials;
+}
+
+/* A single score is that of the second of two classes. */
+static double settle(struct verdict *verdict, enum ebb_output_kind kind)
+{
+    double probability = best_probability(verdict, kind);
+    if (verdict->seen > 1)
+        return probability;
+    verdict->label = probability > 0.5;
+    return verdict->label ? probability : 1 - probability;
 }
 
 static ebb_status print_verdict(const struct job *job, uint64_t sample, struct verdict *verdict,
                                 ebb_error *error)
 {
-    double probability = settle(verdict);
+    double probability = settle(verdict, job->forecast.output_kind);
     const char *file = ebb_data_sample_name(job->data, sample);
     const char *name = ebb_data_class_name(job->data, verdict->label);
     if (job->arguments->json) {
@@ -143,6 +153,7 @@ static ebb_status open_destination(struct destination *destination, uint64_t sam
         return npy_writer_open(&destination->writer, job->arguments->out, samples,
                                forecast->output_rank, forecast->output_dims, error);
     if (!gives_one_score_a_class(forecast) ||
+        (forecast->output_kind == EBB_OUTPUT_DISTRIBUTION && forecast->class_axis < 0) ||
         (forecast->output_elements == 1 && !ebb_data_class_name(job->data, 1)))
         return fail(error, EBB_INVALID,
                     "predict needs --out FILE.npy, since the model's output is not one score for "

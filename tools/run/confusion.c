@@ -15,10 +15,12 @@ struct guess {
     uint32_t label;
 };
 
-/* The output is [samples, classes, places]. A place is a pixel, or the one of a plain classifier.
+/*
+ * The output is [rows, classes, row_places]. A place is a pixel, a position, or the one of a plain
+ * classifier. A sample has `places` of them, in one row if its classes come first.
  */
 struct guessing {
-    uint64_t classes, places, stride;
+    uint64_t classes, places, row_places, stride;
     struct guess *guesses; /* for every stride-th place of the batch */
 };
 
@@ -28,11 +30,12 @@ static ebb_status take_scores(void *context, uint64_t first, size_t count, const
     (void)error;
     const struct guessing *guessing = context;
     for (uint64_t i = 0; i < count;) {
-        uint64_t plane = (first + i) / guessing->places, within = (first + i) % guessing->places;
-        uint64_t place = plane / guessing->classes * guessing->places + within;
+        uint64_t plane = (first + i) / guessing->row_places;
+        uint64_t within = (first + i) % guessing->row_places;
+        uint64_t place = plane / guessing->classes * guessing->row_places + within;
         uint64_t skipped = round_up(place, guessing->stride) - place;
         if (skipped > 0) {
-            i += MIN(skipped, guessing->places - within);
+            i += MIN(skipped, guessing->row_places - within);
             continue;
         }
         struct guess *guess = &guessing->guesses[place / guessing->stride];
@@ -111,7 +114,9 @@ ebb_status confusion_measure(struct confusion *confusion, const struct job *job,
     *confusion = (struct confusion){0};
     if (classes == 0 || classes > MOST_CONFUSED_CLASSES)
         return EBB_OK;
-    struct guessing guessing = {classes, job->forecast.output_elements / classes, 1};
+    struct guessing guessing = {classes, job->forecast.output_elements / classes, 1, 1};
+    for (int axis = job->forecast.class_axis + 1; axis < job->forecast.output_rank; axis++)
+        guessing.row_places *= (uint64_t)job->forecast.output_dims[axis];
     uint64_t places = job->forecast.batch * guessing.places;
     /* An odd stride does not keep to the same columns of an image. */
     if (guessing.places > 1)

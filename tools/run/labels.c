@@ -5,12 +5,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* An output of two axes is [classes, length] from a convolution, and else [length, classes]. */
 uint64_t labels_count(const struct job *job)
 {
-    int rank = job->forecast.output_rank;
-    bool is_known = job->options.loss == EBB_LOSS_CROSS_ENTROPY && (rank == 1 || rank > 2);
-    return is_known ? (uint64_t)job->forecast.output_dims[0] : 0;
+    int axis = job->forecast.class_axis;
+    bool has_classes = job->options.loss == EBB_LOSS_CROSS_ENTROPY && axis >= 0;
+    return has_classes ? (uint64_t)job->forecast.output_dims[axis] : 0;
 }
 
 struct label labels_name(const struct job *job, uint64_t label)
