@@ -1,6 +1,7 @@
 #include "tools/forecast.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #define SECONDS_PER_DAY 86400
 
@@ -127,8 +128,8 @@ void forecast_print_total(FILE *stream, const struct job *job)
     if (!steps)
         return;
     char epochs[48] = "";
-    double batches = (double)steps * job->options.accumulate;
-    double passes = batches / (double)job_batches(job, job->data_info.samples);
+    uint64_t batches = job_batches(job, job->data_info.samples);
+    double passes = (double)steps / ceil((double)batches / job->options.accumulate);
     if (!job_is_synthetic(job))
         snprintf(epochs, sizeof epochs, passes < 100 ? " (%.3g epoch%s)" : " (%.0f epoch%s)",
                  passes, passes == 1 ? "" : "s");

@@ -272,14 +272,14 @@ static uint64_t most_epochs(const struct job *job)
     return MAX(job->arguments->epochs, by_default);
 }
 
-/* A last step that the final epoch cannot fill takes its other batches from the next. */
+/* An epoch's last step may have fewer batches than the others. */
 uint64_t job_steps(const struct job *job)
 {
     uint64_t limit = most_steps(job), epochs = most_epochs(job);
     if (!epochs)
         return limit;
-    uint64_t batches = saturating_product(job_batches(job, job->data_info.samples), epochs);
-    uint64_t steps = (batches - 1) / job->arguments->accumulate + 1;
+    uint64_t batches = job_batches(job, job->data_info.samples);
+    uint64_t steps = saturating_product((batches - 1) / job->arguments->accumulate + 1, epochs);
     return limit ? MIN(limit, steps) : steps;
 }
 

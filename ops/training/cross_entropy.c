@@ -187,7 +187,7 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
     const int64_t *labels = job->call->inputs[1].data;
     const struct row_statistics *rows = job->call->inputs[2].data;
     const double *summary = job->call->inputs[3].data;
-    float weight = (float)(1 / fmax(summary[SUMMARY_LABELS], 1));
+    float weight = (float)(batch_factor(job->call->step) / fmax(summary[SUMMARY_LABELS], 1));
     int64_t classes = row_length(&logits->shape);
     for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)logits->data + r * classes;
@@ -220,6 +220,7 @@ static const struct op_def op_gradient = {
     .infer = infer_like_input,
     .loops = gradient_loops,
     .run = gradient_run,
+    .reads_step = true,
 };
 
 struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct value *labels)

@@ -2,7 +2,8 @@
  * SGD, Adam and AdamW as torch.optim has them, each one pass over a weight and its state.
  *
  * The gradient of an update is the batch's, divided by the number of batches, plus the accumulator
- * if there is one. That sum is never stored: the norm and the update each form it as they go.
+ * if there is one. That sum is never stored: the norm and the update each form it as they go. The
+ * step's `update_factor` corrects it for batches that have not weighed the same.
  */
 #include "ops/training/optimizer.h"
 
@@ -141,7 +142,8 @@ struct update_job {
     float *state[SLOT_COUNT];
     const float *gradient;
     struct blocks blocks;
-    float batch_weight, clip;
+    float batch_weight;
+    float scale;  /* of the whole gradient, with any clipping */
     float decay;  /* of the weight, added to the gradient */
     float shrink; /* multiplies the weight */
     float rate, momentum;
@@ -159,13 +161,13 @@ SIMD_INLINE void step_sgd(struct update_job job, const float *g, int64_t first, 
     if (!job.state[SLOT_MOMENT]) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            w[i] -= job.rate * (job.clip * g[i] + job.decay * w[i]);
+            w[i] -= job.rate * (job.scale * g[i] + job.decay * w[i]);
         return;
     }
     float *m = job.state[SLOT_MOMENT] + first;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-        m[i] = flush_moment(job.momentum * m[i] + (job.clip * g[i] + job.decay * w[i]));
+        m[i] = flush_moment(job.momentum * m[i] + (job.scale * g[i] + job.decay * w[i]));
         w[i] -= job.rate * m[i];
     }
 }
@@ -176,7 +178,7 @@ SIMD_INLINE void step_adam(struct update_job job, const float *g, int64_t first,
     float *m = job.state[SLOT_MOMENT] + first, *v = job.state[SLOT_SECOND_MOMENT] + first;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-        float slope = job.clip * g[i] + job.decay * w[i];
+        float slope = job.scale * g[i] + job.decay * w[i];
         m[i] = flush_moment(m[i] + (float)(1 - ADAM_BETA1) * (slope - m[i]));
         v[i] = flush_moment((float)ADAM_BETA2 * v[i] + (float)(1 - ADAM_BETA2) * slope * slope);
         float deviation = sqrtf(v[i]) * job.deviation_correction + ADAM_EPSILON;
@@ -217,7 +219,6 @@ static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
     struct update_job job = {
         .blocks = fixed_blocks_of_rows(shape_elements(&call->outputs[0].shape), 1),
         .batch_weight = (float)attributes->batch_weight,
-        .clip = 1,
         .decay = attributes->decoupled ? 0 : (float)decay,
         .shrink = attributes->decoupled ? (float)(1 - rate * decay) : 1,
         .momentum = (float)attributes->momentum,
@@ -227,10 +228,12 @@ static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
         if (attributes->slots >> slot & 1)
             job.state[slot] = call->outputs[next++].data;
     job.gradient = call->inputs[next++].data;
+    double scale = call->step->update_factor > 0 ? call->step->update_factor : 1;
     if (next < call->node->input_count) {
-        double norm = sqrt(*(const double *)call->inputs[next].data);
-        job.clip = (float)fmin(attributes->clip_norm / (norm + CLIP_EPSILON), 1);
+        double norm = scale * sqrt(*(const double *)call->inputs[next].data);
+        scale *= fmin(attributes->clip_norm / (norm + CLIP_EPSILON), 1);
     }
+    job.scale = (float)scale;
     if (job.state[SLOT_SECOND_MOMENT]) {
         const uint64_t *done = call->step->updates_done;
         double update =

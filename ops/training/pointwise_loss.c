@@ -15,13 +15,24 @@ struct pointwise_job {
     float *dx, weight;                                        /* the gradient's */
 };
 
+/* Of the tensor whose axis 0 is [origin, origin + dims[0]): the elements before any filling. */
+static int64_t real_elements(const struct kernel_call *call, const struct shape *shape,
+                             int64_t origin)
+{
+    int64_t samples = call->step ? call->step->real_samples : 0;
+    if (samples == 0 || shape->rank == 0)
+        return shape_elements(shape);
+    return MIN(MAX(samples - origin, 0), shape->dims[0]) * shape_product(shape, 1, shape->rank);
+}
+
 static struct pointwise_job job_of(const struct kernel_call *call)
 {
+    const struct tensor *x = &call->inputs[0];
     return (struct pointwise_job){
         .kind = *(const enum ebb_loss *)call->node->attributes,
-        .x = call->inputs[0].data,
+        .x = x->data,
         .targets = call->inputs[1].data,
-        .blocks = fixed_blocks_of_rows(shape_elements(&call->inputs[0].shape), 1),
+        .blocks = fixed_blocks_of_rows(real_elements(call, &x->shape, x->origin[0]), 1),
     };
 }
 
@@ -107,6 +118,7 @@ static const struct op_def op_summary = {
     .loops = summary_loops,
     .run = summary_run,
     .sums = always_sums,
+    .reads_step = true,
 };
 
 /* ---- (output, targets) -> gradient ---- */
@@ -149,7 +161,10 @@ static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
     (void)error;
     struct pointwise_job job = job_of(call);
     job.dx = call->outputs[0].data;
-    job.weight = (float)(1 / (double)shape_elements(call->inputs[0].whole));
+    job.weight =
+        (float)(batch_factor(call->step) / (double)real_elements(call, call->inputs[0].whole, 0));
+    int64_t filling = shape_elements(&call->outputs[0].shape) - job.blocks.extent;
+    memset(job.dx + job.blocks.extent, 0, (size_t)filling * sizeof *job.dx);
     simd_run(call, (size_t)job.blocks.count, gradient_job, &job);
     return EBB_OK;
 }
@@ -160,6 +175,7 @@ static const struct op_def op_gradient = {
     .infer = infer_like_input,
     .loops = loops_elementwise,
     .run = gradient_run,
+    .reads_step = true,
 };
 
 struct loss make_pointwise_loss(struct graph *graph, enum ebb_loss kind, struct value *output,

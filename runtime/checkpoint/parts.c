@@ -54,10 +54,51 @@ static ebb_status restore_progress(struct ebb_trainer *trainer, ebb_checkpoint *
     return EBB_OK;
 }
 
+/* ---- The batches that the next update has had ---- */
+
+static ebb_status save_accumulation(struct ebb_trainer *trainer, struct archive_writer *writer,
+                                    ebb_error *error)
+{
+    if (trainer->batches_done % trainer->board.options.accumulate == 0)
+        return EBB_OK;
+    return archive_add(writer, KIND_TRAINER, "accumulation", &trainer->accumulation,
+                       sizeof trainer->accumulation, error);
+}
+
+/* Without the section, each batch so far weighs as much as the next. */
+static ebb_status read_accumulation(ebb_checkpoint *checkpoint, struct accumulation *sum,
+                                    ebb_error *error)
+{
+    const struct progress_record *progress = &checkpoint->progress;
+    *sum = (struct accumulation){
+        .weight = (double)(progress->batches_done % MAX(progress->accumulate, 1))};
+    if (!archive_find(&checkpoint->archive, KIND_TRAINER, "accumulation"))
+        return EBB_OK;
+    const void *contents;
+    size_t bytes;
+    TRY(archive_load(&checkpoint->archive, KIND_TRAINER, "accumulation", &contents, &bytes, error));
+    memcpy(sum, contents, MIN(bytes, sizeof *sum));
+    return EBB_OK;
+}
+
+static ebb_status check_accumulation(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                     ebb_error *error)
+{
+    (void)trainer;
+    return read_accumulation(checkpoint, &(struct accumulation){0}, error);
+}
+
+static ebb_status restore_accumulation(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                       ebb_error *error)
+{
+    return read_accumulation(checkpoint, &trainer->accumulation, error);
+}
+
 /* ---- All of them ---- */
 
 static const struct part parts[] = {
     {save_progress, check_progress, restore_progress},
+    {save_accumulation, check_accumulation, restore_accumulation},
     {dynamic_part_save, dynamic_part_check, dynamic_part_restore},
     {metadata_save},
 };

@@ -134,6 +134,7 @@ static ebb_status run_batch(ebb_trainer *trainer, const struct command *command,
     TRY(ebb_data_batch(trainer->team->cluster->sets[given->set], given->epoch, given->position,
                        given->samples, &batch, error));
     trainer->batches_done = given->batches_done;
+    trainer->accumulation = given->accumulation;
     trainer->board.options.seed = given->seed;
     trainer->board.options.learning_rate = given->learning_rate;
     trainer->team->staged = NULL;

@@ -38,6 +38,7 @@ struct command {
             uint64_t step_kind, set, epoch, position, samples;
             uint64_t batches_done, seed;
             double learning_rate;
+            struct accumulation accumulation;
         } batch;
         struct box_command {
             uint32_t tensor, slot;

@@ -92,9 +92,10 @@ ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
         return fail(error, EBB_CANCELLED, "cancelled");
     const ebb_data *data = cluster->sets[set];
     const struct ebb_options *options = &trainer->board.options;
-    struct command command = {COMMAND_RUN, .batch = {kind, set, data->epoch, data->batch.first,
-                                                     batch.samples, trainer->batches_done,
-                                                     options->seed, options->learning_rate}};
+    struct command command = {COMMAND_RUN,
+                              .batch = {kind, set, data->epoch, data->batch.first, batch.samples,
+                                        trainer->batches_done, options->seed,
+                                        options->learning_rate, trainer->accumulation}};
     return links_send(cluster->links, team->followers, &command, sizeof command, error);
 }
 

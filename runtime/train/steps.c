@@ -1,6 +1,7 @@
 /* The calls that run the model: they connect the caller's memory to a program's ports. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "ops/training/loss.h"
 #include "runtime/cluster/team.h"
 #include "runtime/dynamic/dynamic.h"
 
@@ -12,13 +13,16 @@ enum { LOSS_SUM, LOSS_LABELS, LOSS_CORRECT, LOSS_FIELDS };
 struct ports {
     struct ebb_trainer *trainer;
     struct ebb_batch batch;
-    /* The part of the batch that is running. A program that takes more sees it over and over. */
+    /* The part of the batch that is running. A program that takes more sees it over and over,
+     * and takes the loss of the first time alone. */
     uint64_t first_sample, samples;
     struct sequence_cut cut;
     ebb_output_writer write;
     void *write_context;
     const float *output_gradient;
     double loss[LOSS_FIELDS];
+    struct step_context step;
+    struct accumulation accumulation; /* the trainer's once this batch has been trained on */
 };
 
 static uint64_t sample_elements(const struct model_tensor *input)
@@ -72,8 +76,13 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
         uint64_t sample = ports->first_sample + (first + done) / run % runs;
         uint64_t within = (first + done) % run;
         length = MIN(count - done, run - within);
-        TRY(read_elements(ports, slot, sample * per_sample + within, length, element_bytes,
-                          (char *)elements + done * element_bytes, error));
+        void *piece = (char *)elements + done * element_bytes;
+        if (!input && trainer->label_dtype == DTYPE_I64 && first + done >= runs * run)
+            for (size_t i = 0; i < length; i++)
+                ((int64_t *)piece)[i] = IGNORED_LABEL;
+        else
+            TRY(read_elements(ports, slot, sample * per_sample + within, length, element_bytes,
+                              piece, error));
     }
     return EBB_OK;
 }
@@ -180,16 +189,18 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
 {
     struct ebb_trainer *trainer = ports->trainer;
     const struct ebb_options *options = &trainer->board.options;
-    struct step_context step = {
-        .random_key = random_bits(options->seed, trainer->batches_done),
-        .update = trainer->batches_done / options->accumulate + 1,
-        .learning_rate = options->learning_rate,
-        .transfer = transfer,
-        .context = ports,
-    };
+    struct step_context *step = &ports->step;
+    step->random_key = random_bits(options->seed, trainer->batches_done);
+    step->update = trainer->batches_done / options->accumulate + 1;
+    step->learning_rate = options->learning_rate;
+    bool is_filled =
+        trainer->batch_is_pinned && (int64_t)ports->samples < trainer->main_request.batch;
+    step->real_samples = is_filled ? (int64_t)ports->samples : 0;
+    step->transfer = transfer;
+    step->context = ports;
     /* A caller's reader or writer may fail without a word. */
     ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
-    cause.status = (trainer->dynamic ? dynamic_run : run_static)(trainer, &step, pauses, &cause);
+    cause.status = (trainer->dynamic ? dynamic_run : run_static)(trainer, step, pauses, &cause);
     if (cause.status == EBB_OK)
         return EBB_OK;
     if (trainer->execution.has_updated)
@@ -230,11 +241,48 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
         trainer->batch_is_pinned = true;
         board_notify(&trainer->board,
                      "%s runs only at the batch size that it was exported with, so a shorter batch "
-                     "is filled up with repeats of its samples",
+                     "is filled up with repeats of its samples, which add nothing to the loss",
                      trainer->model->source);
         return EBB_OK;
     }
     return status == EBB_OK ? EBB_OK : fail(error, status, "%s", cause.message);
+}
+
+/* The labels of the batch that the loss does not ignore. */
+static ebb_status count_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
+{
+    const struct ebb_trainer *trainer = ports->trainer;
+    uint64_t total = ports->samples * trainer->label_elements;
+    bool skips_first = trainer->main_request.loss == EBB_LOSS_CAUSAL_LM;
+    int64_t labels[256];
+    *count = total;
+    for (uint64_t first = 0; trainer->label_dtype == DTYPE_I64 && first < total;
+         first += COUNT_OF(labels)) {
+        size_t length = MIN(COUNT_OF(labels), total - first);
+        TRY(read_elements(ports, EBB_LABELS, first, length, sizeof *labels, labels, error));
+        for (size_t i = 0; i < length; i++)
+            *count -= labels[i] == IGNORED_LABEL ||
+                      (skips_first && (first + i) % trainer->label_elements == 0);
+    }
+    return EBB_OK;
+}
+
+/* The count is needed before the step runs, and on every board, so the step's own will not do. */
+static ebb_status weigh_batch(struct ports *ports, bool has_labels, ebb_error *error)
+{
+    unsigned batches = ports->trainer->board.options.accumulate;
+    ports->accumulation = ports->trainer->accumulation;
+    if (batches == 1 || !has_labels) {
+        accumulation_add_uncounted(&ports->accumulation, batches, &ports->step);
+        return EBB_OK;
+    }
+    uint64_t labels;
+    ebb_error cause = {.message = "the batch's reader failed"};
+    ebb_status status = count_labels(ports, &labels, &cause);
+    if (status != EBB_OK)
+        return fail(error, status, "%s", cause.message);
+    accumulation_add(&ports->accumulation, labels, batches, &ports->step);
+    return EBB_OK;
 }
 
 static ebb_status begin_training(struct ports *ports, enum step_kind kind,
@@ -252,16 +300,31 @@ static ebb_status begin_training(struct ports *ports, enum step_kind kind,
     request.kind = kind;
     ports->samples = ports->batch.samples;
     request.only_accumulates = (trainer->batches_done + 1) % request.optimizer.accumulate != 0;
+    TRY(weigh_batch(ports, kind == STEP_TRAIN, error));
     TRY(trainer_follow_drift(trainer, error));
     return activate(ports, request, error);
 }
 
 static ebb_status finish_training(struct ports *ports, struct ebb_report *report, ebb_error *error)
 {
+    struct ebb_trainer *trainer = ports->trainer;
+    struct accumulation *sum = &ports->accumulation;
     TRY(run_segment(ports, false, error));
-    ports->trainer->batches_done++;
-    report_to_caller(ports, ports->trainer->execution.report, report);
+    sum->labels += ports->loss[LOSS_LABELS];
+    sum->loss_sum += ports->loss[LOSS_SUM];
+    bool has_updated = ++trainer->batches_done % trainer->board.options.accumulate == 0;
+    trainer->accumulation = has_updated ? (struct accumulation){0} : *sum;
+    struct ebb_report measured = trainer->execution.report;
+    measured.update_loss = sum->labels > 0 ? sum->loss_sum / sum->labels : 0;
+    report_to_caller(ports, measured, report);
     return EBB_OK;
+}
+
+/* The batches that are skipped weigh nothing, and the update corrects for that. */
+void ebb_end_update(ebb_trainer *trainer)
+{
+    trainer->batches_done =
+        round_up(trainer->batches_done + 1, trainer->board.options.accumulate) - 1;
 }
 
 ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch, struct ebb_report *report,
@@ -300,31 +363,8 @@ ebb_status ebb_backward(ebb_trainer *trainer, const float *output_gradient,
             return fail(error, EBB_INVALID, "element %zu of the output's gradient is not finite",
                         i);
     trainer->awaited_samples = 0;
+    TRY(weigh_batch(&ports, false, error));
     return finish_training(&ports, report, error);
-}
-
-static ebb_status run_part(struct ports *ports, enum step_kind kind, struct ebb_report *total,
-                           ebb_error *error)
-{
-    struct step_request request = ports->trainer->main_request;
-    request.kind = kind;
-    TRY(activate(ports, request, error));
-    TRY(run_segment(ports, false, error));
-    report_add(total, &ports->trainer->execution.report);
-    return EBB_OK;
-}
-
-/* Repeats would weigh samples unevenly, so each of a pinned model's last few fills a batch alone.
- */
-static ebb_status evaluate_singly(struct ports *ports, struct ebb_report *total, ebb_error *error)
-{
-    for (uint64_t i = 0; i < ports->samples; i++) {
-        struct ports single = {ports->trainer, ports->batch, ports->first_sample + i, 1};
-        TRY(run_part(&single, STEP_EVALUATE, total, error));
-        for (int field = 0; field < LOSS_FIELDS; field++)
-            ports->loss[field] += single.loss[field] / (double)ports->trainer->main_request.batch;
-    }
-    return EBB_OK;
 }
 
 /* Samples are independent here, so a large batch runs as several of the trainer's size. */
@@ -339,9 +379,8 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
     for (; ports->first_sample < ports->batch.samples; ports->first_sample += ports->samples) {
         ports->samples = MIN((uint64_t)request.batch, ports->batch.samples - ports->first_sample);
         TRY(activate(ports, request, error));
-        bool has_repeats = trainer->batch_is_pinned && ports->samples < (uint64_t)request.batch;
-        TRY(kind == STEP_EVALUATE && has_repeats ? evaluate_singly(ports, &total, error)
-                                                 : run_part(ports, kind, &total, error));
+        TRY(run_segment(ports, false, error));
+        report_add(&total, &trainer->execution.report);
     }
     report_to_caller(ports, total, report);
     return EBB_OK;

@@ -57,7 +57,7 @@ static void steps_and_epochs(void)
         {"--epochs 2", 6, 2},
         {"--steps 7", 7, 3},
         {"--steps 7 --epochs 2", 6, 2},
-        {"--epochs 2 --accumulate 2", 3, 2},
+        {"--epochs 2 --accumulate 2", 4, 2},
         {"--val 0.4", 2, 1},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -30,13 +30,17 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     struct ebb_report report = {.size = sizeof report};
     TRY(ebb_data_batch(job->data, standing->epoch, standing->position, job->forecast.batch, &batch,
                        error));
+    bool ends_epoch = standing->position + batch.samples >= job->data_info.samples;
+    if (ends_epoch)
+        ebb_end_update(job->trainer);
     TRY(ebb_step(job->trainer, &batch, &report, error));
     run->is_saved = false;
     if (standing->step_batches++ == 0)
         standing->step_epoch = standing->epoch + 1;
-    standing->step_loss += report.loss / job->options.accumulate;
+    standing->step_loss = report.update_loss;
     standing->position += batch.samples;
-    if (standing->position >= job->data_info.samples) {
+    if (ends_epoch) { /* and so the step, as it would end one large batch */
+        standing->step_batches = job->options.accumulate;
         standing->epoch++;
         standing->position = 0;
     }
