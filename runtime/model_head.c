@@ -1,9 +1,9 @@
 /* Replacing a model's last layer by a fresh one with another number of classes. */
 #include "runtime/model.h"
 
+#include "io/model/classes.h"
 #include "io/model/roles/uses.h"
 #include "ops/onnx/lower.h"
-#include "runtime/model_classes.h"
 #include "runtime/model_head_shapes.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* The public calls on a model's metadata. */
+#include "io/model/classes.h"
 #include "runtime/model.h"
-#include "runtime/model_classes.h"
 
 const char *ebb_model_metadata(const ebb_model *model, const char *key)
 {

@@ -110,5 +110,33 @@ static void metadata_names_the_new_classes(void)
     ebb_model_close(model);
 }
 
+static void classes_keep_the_order_that_the_metadata_gives(void)
+{
+    static const char *const entries[][2] = {
+        {"names", "{0: 'dog', 1: \"cat\"}"},
+        {"id2label", "{\"1\": \"cat\", \"0\": \"dog\"}"},
+        {"class_to_idx", "{\"cat\": 1, \"dog\": 0}"},
+    };
+    write_shade("pets/cat/0.png", 40);
+    write_shade("pets/dog/0.png", 250);
+    for (size_t i = 0; i < COUNT_OF(entries); i++) {
+        ebb_model *model =
+            open_text_model("x input [-1,1,4,4]; w weight [16,2]; f Flatten x; y MatMul f w");
+        REQUIRE_OK(ebb_model_set_metadata(model, entries[i][0], entries[i][1], &test_error));
+        struct ebb_data_options options = {sizeof options, .no_shuffle = true, .normalize = "none"};
+        ebb_data *data;
+        REQUIRE_OK(ebb_data_open(model, test_path("pets"), &options, &data, &test_error));
+        struct ebb_batch batch = {sizeof batch};
+        int64_t labels[2];
+        REQUIRE_OK(ebb_data_batch(data, 0, 0, 2, &batch, &test_error));
+        REQUIRE_OK(batch.read(batch.context, EBB_LABELS, 0, 2, labels, &test_error));
+        CHECK(labels[0] == 1 && labels[1] == 0, "%s is not followed", entries[i][0]);
+        CU_ASSERT_STRING_EQUAL(ebb_data_class_name(data, 0), "dog");
+        ebb_data_close(data);
+        ebb_model_close(model);
+    }
+}
+
 TEST_MAIN(TEST(the_head_is_found_behind_any_ending),
-          TEST(a_head_that_cannot_be_replaced_is_refused), TEST(metadata_names_the_new_classes))
+          TEST(a_head_that_cannot_be_replaced_is_refused), TEST(metadata_names_the_new_classes),
+          TEST(classes_keep_the_order_that_the_metadata_gives))

@@ -119,10 +119,12 @@ static void data_without_any_label_is_refused(void)
     labels[0] = 1; /* which nothing comes before */
     write_text(labels);
     CHECK_REFUSED(ebbtrain("eval language.onnx --data text --loss causal-lm"), 2, "is ignored");
-    labels[3] = 0; /* one sample has a label, so one half of the data has none */
+    write_samples("blank", "1,6", (float[]){4, 4, 3, 3, 2, 2});
+    write_labels("blank", "1,6", labels + 6, 0);
+    labels[3] = 0;
     write_text(labels);
     ebbtrain_ok("eval language.onnx --data text" QUICKLY);
-    CHECK_REFUSED(ebbtrain("train language.onnx --data text --val 0.5 --out t.onnx"), 2,
+    CHECK_REFUSED(ebbtrain("train language.onnx --data text --val blank --out t.onnx"), 2,
                   "is ignored");
 }
 

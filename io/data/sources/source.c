@@ -5,6 +5,7 @@
 #include "io/data/photos/photos.h"
 #include "io/data/table/table.h"
 #include "io/data/text/text.h"
+#include "io/model/classes.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -68,10 +69,9 @@ static bool add_class(struct catalog *catalog, const char *name)
     return copy && vector_push(&catalog->classes, copy);
 }
 
-ebb_status source_adopt_classes(const struct model *model, struct catalog *catalog,
-                                ebb_error *error)
+static ebb_status adopt_list(const struct model *model, const char *text, struct catalog *catalog,
+                             ebb_error *error)
 {
-    const char *text = model ? model_metadata(model, EBB_CLASSES_KEY) : NULL;
     if (!text || catalog->classes.count)
         return EBB_OK;
     if (!ceiling_allows(COPIES_OF_A_NAME * strlen(text)))
@@ -88,6 +88,12 @@ ebb_status source_adopt_classes(const struct model *model, struct catalog *catal
         return fail(error, EBB_INVALID, "%s: its metadata %s is not a JSON list of names",
                     model->source, EBB_CLASSES_KEY);
     return has_memory ? EBB_OK : fail_memory(error);
+}
+
+ebb_status source_adopt_classes(const struct model *model, struct catalog *catalog,
+                                ebb_error *error)
+{
+    return adopt_list(model, model ? model_metadata(model, EBB_CLASSES_KEY) : NULL, catalog, error);
 }
 
 static ebb_status fail_unknown_class(const struct source_request *request, const char *name,
@@ -153,6 +159,15 @@ ebb_status source_number_classes(const struct source_request *request, const cha
     TRY(source_adopt_classes(request->model, catalog, error));
     if (catalog->classes.count)
         return match_classes(request, names, count, catalog, numbers, error);
+    /* Another program's list that has all these names is the order that the model learned. */
+    char *listed = request->model ? model_find_class_list(request->model, names, count) : NULL;
+    ebb_status status = adopt_list(request->model, listed, catalog, error);
+    free(listed);
+    TRY(status);
+    if (catalog->classes.count) {
+        TRY(match_classes(request, names, count, catalog, numbers, error));
+        return remember_classes(catalog, error);
+    }
     for (size_t i = 0; i < count; i++) {
         if (!add_class(catalog, names[i]))
             return fail_memory(error);

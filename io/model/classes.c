@@ -1,4 +1,4 @@
-#include "runtime/model_classes.h"
+#include "io/model/classes.h"
 
 #include <ctype.h>
 #include <jansson.h>
@@ -210,4 +210,80 @@ bool model_number_classes(struct model *model, int64_t count)
     is_done = is_done && rewrite_entries(model, &(struct classes){count, list});
     json_decref(list);
     return is_done;
+}
+
+/* ---- Reading ---- */
+
+/* The names of a JSON list, or of an object that maps numbers to names or names to numbers. */
+static json_t *names_in_json(json_t *value)
+{
+    if (!json_is_object(value))
+        return json_is_array(value) ? json_incref(value) : NULL;
+    json_t *names = json_array(), *member;
+    for (size_t i = 0; i < json_object_size(value); i++)
+        json_array_append_new(names, json_null());
+    const char *key;
+    json_object_foreach (value, key, member) {
+        if (json_is_integer(member))
+            json_array_set_new(names, (size_t)json_integer_value(member), json_string(key));
+        else
+            json_array_set(names, strtoul(key, NULL, 10), member);
+    }
+    return names;
+}
+
+/* The strings of a Python list, or of a dictionary whose keys count from 0. Escapes give NULL. */
+static json_t *names_in_python(const char *text)
+{
+    json_t *names = strchr(text, '\\') ? NULL : json_array();
+    for (const char *c = text + 1, *start, *end; names && (start = strpbrk(c, "'\""));
+         c = end + 1) {
+        end = strchr(start + 1, *start);
+        const char *key = c + strcspn(c, "0123456789");
+        if (!end ||
+            (*text == '{' && (key > start || strtoul(key, NULL, 10) != json_array_size(names))) ||
+            json_array_append_new(names, json_stringn(start + 1, (size_t)(end - start - 1)))) {
+            json_decref(names);
+            return NULL;
+        }
+    }
+    return names;
+}
+
+static json_t *names_in(const char *text)
+{
+    json_t *value = json_loads(text, 0, NULL);
+    json_t *names =
+        value || (*text != '{' && *text != '[') ? names_in_json(value) : names_in_python(text);
+    json_decref(value);
+    return names;
+}
+
+static bool has_each_once(const json_t *list, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        size_t found = 0;
+        for (size_t k = 0; k < json_array_size(list); k++) {
+            const char *name = json_string_value(json_array_get(list, k));
+            if (!name)
+                return false;
+            found += strcmp(name, names[i]) == 0;
+        }
+        if (found != 1)
+            return false;
+    }
+    return count > 0;
+}
+
+char *model_find_class_list(const struct model *model, const char *const *names, size_t count)
+{
+    char *text = NULL;
+    FOR_EACH (entry, &model->metadata) {
+        enum meaning meaning = meaning_of(entry->key);
+        json_t *list = !text && meaning >= NAMES_BY_NUMBER ? names_in(entry->value) : NULL;
+        if (has_each_once(list, names, count))
+            text = json_dumps(list, 0);
+        json_decref(list);
+    }
+    return text;
 }

@@ -1,6 +1,6 @@
 /* Metadata in which other programs have named or counted a model's classes. */
-#ifndef RUNTIME_MODEL_CLASSES_H
-#define RUNTIME_MODEL_CLASSES_H
+#ifndef IO_MODEL_CLASSES_H
+#define IO_MODEL_CLASSES_H
 
 #include "graph/model.h"
 
@@ -11,5 +11,8 @@
  */
 bool model_rename_classes(struct model *model, const char *names);
 bool model_number_classes(struct model *model, int64_t count);
+
+/* Such an entry's names as a JSON list, to be freed, if it has all of `names`; or else NULL. */
+char *model_find_class_list(const struct model *model, const char *const *names, size_t count);
 
 #endif
