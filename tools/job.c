@@ -5,6 +5,7 @@
 #include "tools/console.h"
 #include "tools/flags/settings.h"
 #include "tools/process.h"
+#include "tools/refusal.h"
 
 #include <string.h>
 
@@ -126,7 +127,7 @@ static struct ebb_data_options data_options(const struct job *job)
     };
 }
 
-ebb_status job_open_model(struct job *job, ebb_error *error)
+static ebb_status open_model(struct job *job, ebb_error *error)
 {
     const struct arguments *arguments = job->arguments;
     struct ebb_data_options options = data_options(job);
@@ -151,6 +152,12 @@ ebb_status job_open_model(struct job *job, ebb_error *error)
     FOR_EACH (glob, &arguments->freeze)
         TRY(ebb_model_freeze(job->model, *glob, error));
     return arguments->freeze_norm ? ebb_model_freeze_norm(job->model, error) : EBB_OK;
+}
+
+ebb_status job_open_model(struct job *job, ebb_error *error)
+{
+    struct ebb_data_options options = data_options(job);
+    return refusal_cover_job(job, NULL, &options, open_model(job, error), error);
 }
 
 /* ---- The data ---- */
@@ -208,7 +215,7 @@ static ebb_status open_held_out(struct job *job, double share, ebb_error *error)
     return status;
 }
 
-ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *error)
+static ebb_status open_data(struct job *job, enum data_purpose purpose, ebb_error *error)
 {
     const struct arguments *arguments = job->arguments;
     struct ebb_data_options options = data_options(job);
@@ -237,6 +244,14 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
     job->options.loss = job->data_info.loss;
     job->options.epoch_samples = job->data_info.samples;
     return purpose == DATA_TO_TRAIN ? open_held_out(job, share, error) : EBB_OK;
+}
+
+ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *error)
+{
+    struct ebb_data_options options = data_options(job);
+    options.augment = job->arguments->augment;
+    options.unlabelled = purpose == DATA_TO_PREDICT;
+    return refusal_cover_job(job, job->model, &options, open_data(job, purpose, error), error);
 }
 
 ebb_status job_reopen(struct job *job, const ebb_checkpoint *roles_from, ebb_error *error)
