@@ -31,6 +31,12 @@ void census_add_weight(struct census *census, double bytes)
     census->largest_weight_bytes = fmax(census->largest_weight_bytes, bytes);
 }
 
+/* Two products, a scaling and a sum, with their gradients. */
+void census_add_adapters(struct census *census, double matrices)
+{
+    census->step_nodes += 8 * matrices;
+}
+
 /* Returns the length of the longest axis, or 0 if one is still open. */
 static double add_inputs(struct census *census, const struct model *model)
 {
@@ -74,6 +80,7 @@ struct census census_of_model(const struct model *model)
         if (!model_tensor_is_state(*tensor))
             continue;
         census_add_weight(&census, (double)shape_elements(shape) * sizeof(float));
+        census_add_adapters(&census, (*tensor)->lora_a != NULL);
         for (int axis = 0; axis < shape->rank; axis++)
             census.widest_axis = fmax(census.widest_axis, (double)shape->dims[axis]);
     }

@@ -18,6 +18,9 @@ struct census {
 void census_add_node(struct census *census, const char *op_type, size_t operands, double times);
 void census_add_weight(struct census *census, double bytes);
 
+/* For LoRA on that many matrices, beside the adapters' own weights. */
+void census_add_adapters(struct census *census, double matrices);
+
 struct census census_of_model(const struct model *model);
 
 #endif

@@ -26,8 +26,13 @@ ebb_status refusal_cover_job(const struct job *job, ebb_model *model,
         return status;
     const struct arguments *arguments = job->arguments;
     const char *paths[2];
-    struct ebb_job whole = {sizeof whole, arguments->model, model, paths, 0,
-                            options,      &job->options};
+    struct ebb_job whole = {sizeof whole,
+                            arguments->model,
+                            model,
+                            paths,
+                            .data_options = options,
+                            .options = &job->options,
+                            .adds_adapters = arguments->lora_rank > 0};
     double share;
     if (!job_is_synthetic(job))
         paths[whole.data_count++] = arguments->data;

@@ -16,6 +16,7 @@ struct ebb_job {
     size_t data_count;
     const struct ebb_data_options *data_options;
     const struct ebb_options *options;
+    bool adds_adapters; /* LoRA is to be added to the model, once it can be opened */
 };
 
 /*

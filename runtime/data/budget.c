@@ -124,6 +124,10 @@ ebb_status ebb_sufficient_budget(const struct ebb_job *given, uint64_t *bytes, e
         struct census census;
         TRY(take_census(job.source, options.budget_includes_host ? options.budget_bytes : 0,
                         &census, error));
+        if (job.adds_adapters) {
+            census_add_adapters(&census, census.weights);
+            census.weights *= 2; /* A and B train, and the matrix is frozen */
+        }
         TRY(estimate_unopened(&census, &options, &running_bytes, error));
         data.preparing_bytes += (uint64_t)MIN(census.step_nodes * MODEL_NODE_BYTES, 0x1p60);
     }
