@@ -45,7 +45,7 @@ void ceiling_set(uint64_t budget_bytes)
 
 void ceiling_lift(void)
 {
-    ceiling.limit_bytes = 0;
+    ceiling = (struct ceiling){0};
 }
 
 /* What has been allocated counts at once, though it is resident only when it is written. */
@@ -80,6 +80,6 @@ ebb_status ceiling_end(ebb_status status, const char *task, const char *subject,
     if (ceiling_stopped(status))
         status = fail(error, EBB_NO_PLAN, "%s %s takes more than the budget of %s. Raise --budget",
                       task, subject, format_bytes(ceiling.budget_bytes).text);
-    ceiling = (struct ceiling){0};
+    ceiling_lift();
     return status;
 }

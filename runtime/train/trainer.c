@@ -92,11 +92,11 @@ ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *
         status = profile_open(&(*result)->profile, &(*result)->board, false, error);
     if (status == EBB_OK)
         status = team_plan(*result, error);
-    if (ceiling_stopped(status)) {
+    if (*result && ceiling_stopped(status)) {
         struct sizing sizing = {.least_room_bytes = estimate_room(*result), .is_cut_short = true};
         status = trainer_refuse_budget(*result, &sizing, error);
     }
-    ceiling_set(0);
+    ceiling_lift();
     if (status != EBB_OK) {
         ebb_trainer_destroy(*result);
         *result = NULL;
@@ -113,11 +113,11 @@ static ebb_status find_budget(const ebb_model *model, const struct ebb_options *
     ebb_status status = start(model, options, keeps_budget, &trainer, &cause);
     if (status == EBB_OK)
         status = trainer_least_room(trainer, &room_bytes, &cause);
-    if (ceiling_stopped(status)) {
+    if (trainer && ceiling_stopped(status)) {
         room_bytes = estimate_room(trainer);
         status = EBB_OK;
     }
-    ceiling_set(0);
+    ceiling_lift();
     if (status == EBB_OK)
         *bytes = board_least_budget(&trainer->board, room_bytes);
     ebb_trainer_destroy(trainer);
