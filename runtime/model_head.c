@@ -14,7 +14,6 @@ struct surgery {
     struct model *model;
     struct head head;
     struct shape taken; /* the weight as the layer takes it */
-    int taken_out_axis;
     int64_t old_classes, classes;
     struct payload start;
     struct use *uses; /* of the model as it was */
@@ -89,7 +88,7 @@ static bool give_own_tensor(const struct surgery *surgery, struct model_tensor *
     if (torch_name && !model_find(model, torch_name)) {
         tensor->recovered_name = torch_name;
         tensor->transposed =
-            input == &layer->inputs[1] && surgery->taken_out_axis == 1 && shape->rank == 2;
+            input == &layer->inputs[1] && surgery->head.class_axis == 1 && shape->rank == 2;
     }
     tensor->is_derived = !tensor->recovered_name;
     return torch_name || !layer->module;
@@ -116,7 +115,7 @@ static bool renew_weight(const struct surgery *surgery)
     struct model_tensor **input = &layer->node->inputs[1];
     struct source source = source_of(surgery, *input);
     struct shape shape = surgery->taken;
-    shape.dims[surgery->taken_out_axis] = surgery->classes;
+    shape.dims[surgery->head.class_axis] = surgery->classes;
     if (source.is_shared)
         return give_own_tensor(surgery, input, "weight", source.dtype, &shape);
     if (surgery->head.is_reshaped) {
@@ -177,12 +176,10 @@ static ebb_status examine(struct surgery *surgery, ebb_error *error)
         return fail_no_head(model, error);
     const struct layer *layer = &surgery->head.layer;
     TRY(shape_as_taken(model, layer->node->inputs[1], &surgery->taken, error));
-    bool is_linear = model_node_is_among(layer->node, "Gemm MatMul");
+    bool is_linear = model_node_is_among(layer->node, "Gemm MatMul Einsum");
     if (is_linear ? surgery->taken.rank != 2 : surgery->taken.rank < 3)
         return fail_no_head(model, error);
-    surgery->taken_out_axis = is_linear ? !model_node_integer(layer->node, "transB", 0)
-                                        : model_node_is(layer->node, "ConvTranspose");
-    surgery->old_classes = surgery->taken.dims[surgery->taken_out_axis];
+    surgery->old_classes = surgery->taken.dims[surgery->head.class_axis];
     int64_t fan_in = shape_elements(&surgery->taken) / surgery->old_classes;
     int64_t classes = surgery->classes;
     if (classes < 1 || classes > MAX_CLASSES || fan_in > MAX_ELEMENTS / classes)

@@ -66,7 +66,7 @@ static void read_target(struct model_tensor **input, int steps, struct target *t
     const struct model_tensor *tensor = *input;
     struct model_node *node = tensor && steps > 0 ? tensor->producer : NULL;
     struct shape *shape = &target->shape;
-    if (model_node_is_among(node, "Concat Cast Identity Unsqueeze Reshape")) {
+    if (node && model_node_is_among(node, "Concat Cast Identity Unsqueeze Reshape")) {
         for (size_t i = 0; i < (model_node_is(node, "Concat") ? node->input_count : 1); i++)
             read_target(&node->inputs[i], steps - 1, target);
     } else if (tensor && tensor->payload.kind == PAYLOAD_MEMORY) {
@@ -114,7 +114,7 @@ static bool update_target(struct update *update, struct model_node *node, struct
     if (axis < 0)
         return true;
     place->axis = axis == rank - 1 ? LAST_AXIS : axis;
-    return update->classes == update->old_classes ||
+    return update->classes == update->old_classes || !target.constants[axis] ||
            write_classes(update, target.constants[axis], target.offsets[axis]);
 }
 

@@ -28,6 +28,30 @@ struct search {
     int visits;
 };
 
+/* For an Einsum like "ntd,dc->ntc", whose classes come last: their axis in input 1. Else -1. */
+static int einsum_class_axis(const struct model_node *node)
+{
+    const struct attribute *equation = model_attribute(node, "equation");
+    const char *text = equation ? equation->text : NULL;
+    const char *second = text ? strchr(text, ',') : NULL;
+    if (!second)
+        return -1;
+    second += 1 + strspn(second + 1, " ");
+    if (node->input_count != 2 || strcspn(second, " -") != 2 || !strstr(second, "->"))
+        return -1;
+    char last = text[strlen(text) - 1];
+    const char *first = strchr(text, last);
+    return first == second || first == second + 1 ? (int)(first - second) : -1;
+}
+
+static int taken_class_axis(const struct model_node *node)
+{
+    if (model_node_is(node, "Einsum"))
+        return einsum_class_axis(node);
+    return model_node_is_among(node, "Gemm MatMul") ? !model_node_integer(node, "transB", 0)
+                                                    : model_node_is(node, "ConvTranspose");
+}
+
 static bool take_layer(struct search *search, struct model_node *node)
 {
     struct head *head = search->head;
@@ -39,7 +63,9 @@ static bool take_layer(struct search *search, struct model_node *node)
     }
     if (stored_behind_moves(model_node_input(node, 2)))
         head->bias = &node->inputs[2];
-    return head->layer.weight && shape_elements(&head->layer.weight->shape) > 0 &&
+    head->class_axis = taken_class_axis(node);
+    return head->class_axis >= 0 && head->layer.weight &&
+           shape_elements(&head->layer.weight->shape) > 0 &&
            model_node_integer(node, "group", 1) == 1;
 }
 
@@ -79,9 +105,9 @@ static bool operands_lead_to_layer(struct search *search, struct model_node *nod
 static bool leads_to_layer(struct search *search, const struct model_tensor *tensor)
 {
     struct model_node *node = tensor ? tensor->producer : NULL;
-    if (++search->visits > MAX_VISITS)
+    if (!node || ++search->visits > MAX_VISITS)
         return false;
-    if (model_node_is_among(node, "Gemm MatMul Conv ConvTranspose"))
+    if (model_node_is_among(node, "Gemm MatMul Einsum Conv ConvTranspose"))
         return take_layer(search, node);
     if (model_node_is_among(node, OF_ALL_INPUTS))
         return operands_lead_to_layer(search, node);

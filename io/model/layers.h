@@ -21,7 +21,8 @@ bool layer_is_convolution(struct model_node *node, struct layer *layer);
 struct head {
     struct layer layer;
     struct model_tensor **bias; /* the input of a node that takes it, or NULL */
-    bool is_reshaped; /* the weight is stored in another shape, so `out_axis` is not known */
+    bool is_reshaped;           /* the stored weight's `out_axis` is not known */
+    int class_axis;             /* of the weight as the node takes it */
 };
 
 /* The stored float tensor behind any casts, transpositions and reshapes; or NULL. */

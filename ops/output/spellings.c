@@ -132,7 +132,7 @@ static bool find_total(const struct value *value, int steps, struct total *total
 static bool find_total_through(const struct node *node, const struct value *input, int steps,
                                struct total *total)
 {
-    if (!input || !find_total(input, steps - 1, total))
+    if (!find_total(input, steps - 1, total))
         return false;
     total->kept_axes = axes_through(node, input, total->kept_axes, NULL);
     return true;
@@ -140,11 +140,11 @@ static bool find_total_through(const struct node *node, const struct value *inpu
 
 static bool find_total(const struct value *value, int steps, struct total *total)
 {
-    const struct node *node = value->producer;
+    const struct node *node = value ? value->producer : NULL;
     float low, high;
-    if (steps == 0 || shape_elements(&value->shape) == 0)
+    if (!node || steps == 0 || shape_elements(&value->shape) == 0)
         return false;
-    if (is_reduction(node, REDUCE_SUM)) {
+    if (is_reduction(node, REDUCE_SUM) && node->inputs[0]) {
         const struct value *terms = node->inputs[0];
         *total =
             (struct total){terms, shape_elements(&terms->shape) / shape_elements(&value->shape),

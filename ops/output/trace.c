@@ -204,10 +204,31 @@ static bool takes_softmax(const struct trace *traces, const struct node *node)
     return false;
 }
 
+static bool is_given(const struct trace *trace)
+{
+    return trace->varies && !trace->is_learned && !trace->is_cut_off;
+}
+
+/* Probabilities stay such if the data masks them, and if their sum is divided by the mask's. */
+static bool find_masked(const struct trace *traces, const struct node *node, struct squash *result)
+{
+    bool divides = is_function(node, FN_DIVIDE);
+    for (int side = 0; side < 2 - divides && (divides || is_function(node, FN_MULTIPLY)); side++) {
+        struct squash p = carried(traces, node, node->inputs[side]);
+        if (p.form == FORM_PROBABILITY && p.offset == 0 &&
+            traces[node->inputs[side]->index].is_learned &&
+            is_given(&traces[node->inputs[1 - side]->index])) {
+            *result = between(p, 0, divides ? 1 : p.scale);
+            return true;
+        }
+    }
+    return false;
+}
+
 static struct squash of_arithmetic(const struct trace *traces, const struct node *node)
 {
     struct squash result;
-    if (find_with_number(traces, node, &result))
+    if (find_with_number(traces, node, &result) || find_masked(traces, node, &result))
         return result;
     result = node->input_count == 1 ? of_one_operand(node, carried(traces, node, node->inputs[0]))
                                     : of_all_operands(traces, node);
@@ -253,9 +274,11 @@ static struct squash squash_of(const struct trace *traces, const struct node *no
 static int output_axis(const struct trace *traces, const struct node *node)
 {
     int last = node->outputs[0]->shape.rank - 1;
+    const struct value *first = node->input_count > 0 ? node->inputs[0] : NULL;
+    bool first_varies = first && traces[first->index].varies;
     if (node->op == &op_matmul)
-        return traces[node->inputs[0]->index].varies ? last : last - 1;
-    if (strcmp(node->op->name, "Gather") == 0 && !traces[node->inputs[0]->index].varies)
+        return first_varies ? last : last - 1;
+    if (strcmp(node->op->name, "Gather") == 0 && !first_varies)
         return last;
     return node->op == &op_conv || strcmp(node->op->name, "ConvInputGradient") == 0 ? last : -1;
 }
@@ -271,6 +294,7 @@ static struct trace trace_node(const struct trace *traces, const struct node *no
         if (!input || !input->varies)
             continue;
         trace.varies = true;
+        trace.is_learned |= input->is_learned;
         trace.is_cut_off |= input->is_cut_off;
         if (!trace.features)
             trace.features = axes_through(node, node->inputs[i], input->features, NULL);
@@ -278,6 +302,7 @@ static struct trace trace_node(const struct trace *traces, const struct node *no
     int axis = output_axis(traces, node);
     if (axis >= 0) {
         trace.features = long_axes(&node->outputs[0]->shape) & 1u << axis;
+        trace.is_learned = true;
         trace.is_cut_off = false;
     }
     return trace;
@@ -294,7 +319,8 @@ struct trace *trace_graph(struct graph *graph)
         struct trace trace = traces[(*node)->outputs[0]->index] = trace_node(traces, *node);
         for (int i = 1; i < (*node)->output_count; i++)
             if ((*node)->outputs[i])
-                traces[(*node)->outputs[i]->index].varies = trace.varies;
+                traces[(*node)->outputs[i]->index] =
+                    (struct trace){.varies = trace.varies, .is_learned = trace.is_learned};
     }
     return traces;
 }

@@ -41,6 +41,7 @@ struct trace {
     struct squash squash;
     unsigned features; /* the axes along which the latest layer has put its outputs */
     bool varies;       /* with the batch, unlike a weight */
+    bool is_learned;   /* a layer has had a part in it, unlike in a mask that the data gives */
     bool is_cut_off;   /* no layer stands between it and an earlier segment's value */
 };
 

@@ -148,6 +148,11 @@ static void blended_probabilities_are_taken_as_they_are(void)
         {DENSE, " y Softmax z", EBB_LOSS_BCE, 3},
         {DENSE, " p Softmax z; y Gather p 1 axis=1", EBB_LOSS_BCE, 1},
         {SEQUENCE, " p Sigmoid z; y ReduceMean p [1]", EBB_LOSS_BCE, 3},
+        {SEQUENCE,
+         " a Abs x; m ReduceMax a [2]; p Softmax z; q Mul p m; s ReduceSum q [1] keepdims=0;"
+         " n ReduceSum m [1] keepdims=0; y Div s n",
+         EBB_LOSS_CROSS_ENTROPY, 1},
+        {DENSE, " a Abs x; m ReduceMax a [1]; p Sigmoid z; y Mul m p", EBB_LOSS_BCE, 3},
         {DENSE, " y HardSigmoid z", EBB_LOSS_BCE, 3},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -40,6 +40,7 @@ static void the_head_is_found_behind_any_ending(void)
          5, SHAPE(5)},
         {"x input [-1,4]; w weight [3,4,1,1]; r Flatten w; t Transpose r; y MatMul x t", 5,
          SHAPE(5)},
+        {"x input [-1,2,4]; w weight [3,4]; y Einsum x w equation=ntd,cd->ntc", 5, SHAPE(2, 5)},
         {SINGLE " y Sigmoid z", 5, SHAPE(5)},
         {SINGLE " p Sigmoid z; y Squeeze p [1]", 2, {0}},
     };

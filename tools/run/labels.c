@@ -1,6 +1,7 @@
 #include "tools/run/labels.h"
 
 #include "base/output.h"
+#include "tools/run/confusion.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -9,7 +10,9 @@ uint64_t labels_count(const struct job *job)
 {
     int axis = job->forecast.class_axis;
     bool has_classes = job->options.loss == EBB_LOSS_CROSS_ENTROPY && axis >= 0;
-    return has_classes ? (uint64_t)job->forecast.output_dims[axis] : 0;
+    uint64_t classes = has_classes ? (uint64_t)job->forecast.output_dims[axis] : 0;
+    bool is_vocabulary = job->forecast.output_rank == 2 && classes > MOST_CONFUSED_CLASSES;
+    return is_vocabulary ? 0 : classes;
 }
 
 struct label labels_name(const struct job *job, uint64_t label)
