@@ -13,9 +13,21 @@ import numpy as np
 import onnx
 import onnxruntime
 from exceptions import INVALID_EXPORTS
-from reference import BATCH, LEARNING_RATE, STEPS, Array, Arrays, Reference, batches, inputs_of
+from reference import (
+    BATCH,
+    LEARNING_RATE,
+    STEPS,
+    Array,
+    Arrays,
+    Reference,
+    batches,
+    inputs_of,
+    integers,
+)
 
 Faults = Iterator[str]
+OTHER_CLASSES = 11
+onnxruntime.set_default_logger_severity(3)  # errors only
 
 
 class CommandError(Exception):
@@ -99,7 +111,7 @@ def same_values(a: Array, b: Array, tolerance: float) -> bool:
     """In any order, since exporters transpose weights and reorder gates."""
     if a.size != b.size:
         return False
-    return bool(np.allclose(np.sort(a, None), np.sort(b, None), rtol=0, atol=tolerance))
+    return bool(np.allclose(np.sort(a, None), np.sort(b, None), 0, tolerance, equal_nan=True))
 
 
 def holds(tensor: Array, weight: Array, tolerance: float) -> bool:
@@ -127,7 +139,6 @@ def onnx_runtime_output(run: Run, path: str) -> Array:
     onnx.checker.check_model(run.folder / path)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(run.folder / path, options)
     return session.run(None, inputs_of(next(batches(dict(np.load(run.case / "data.npz"))))))[0]
 
@@ -152,3 +163,19 @@ def check_training(run: Run, reference: Reference, flags: str = "") -> Faults:
     yield from compare("losses", losses, reference.losses)
     yield from check_onnx(run, "run/model.onnx", reference.output)
     yield from check_checkpoint(run, "run/model.onnx")
+
+
+def check_other_classes(run: Run, reference: Reference) -> Faults:
+    """A head for other classes is scored by the cross-entropy of ONNX Runtime's output."""
+    data = dict(np.load(run.case / "data.npz"))
+    data["labels"] = integers(OTHER_CLASSES, *data["labels"].shape[1:])
+    np.savez(run.folder / "other.npz", **data)
+    run.train("--data other.npz --new-head --out tuned.onnx")
+    output = onnx_runtime_output(run, "tuned.onnx")
+    (axis,) = np.flatnonzero(np.array(output.shape) != reference.output.shape)
+    scores = np.moveaxis(output, axis, -1).reshape(-1, OTHER_CLASSES)
+    if not (reference.output.min() >= 0 and np.allclose(reference.output.sum(axis), 1)):
+        scores = np.exp(scores) / np.exp(scores).sum(1, keepdims=True)
+    chances = scores[np.arange(len(scores)), data["labels"][:BATCH].ravel()]
+    (scored,) = run.ebbtrain(f"eval tuned.onnx --data other.npz --batch {BATCH} --steps 1")
+    yield from compare("the loss", scored["loss"], -np.log(chances).mean())

@@ -18,6 +18,11 @@ REFUSALS = {
     "keras-normalization-export/*": "normalization/Sub/y:0",
     # In folding BatchNorm, onnxscript gives two convolutions one bias, and loses the other.
     "torch-resnet-default/all": "does not compute what the PyTorch model does",
+    "torch-resnet-default/classes": "does not compute what the PyTorch model does",
+    # The head is an Einsum, or a buffer with one number for each class is added to it.
+    "jax-plain/classes": "has no head to replace",
+    "jax-transformer/classes": "has no head to replace",
+    "torch-buffers-*/classes": "has no head to replace",
     # The exporter multiplies out weight_norm's two parameters.
     "torch-signal-default/*": "turned the parameter",
     # These train and save as ONNX, but PyTorch has no place for a convolution with BatchNorm folded

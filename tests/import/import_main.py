@@ -7,8 +7,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from checks import CommandError, Faults, Run, check_training, check_weights_by_value
-from exceptions import REFUSALS
+from checks import (
+    CommandError,
+    Faults,
+    Run,
+    check_other_classes,
+    check_training,
+    check_weights_by_value,
+)
+from exceptions import INVALID_EXPORTS, REFUSALS
 from reference import Reference
 
 Trial = Callable[[Run, Reference], Faults]
@@ -19,8 +26,10 @@ def by_value(run: Run, reference: Reference) -> Faults:
     yield from check_weights_by_value(run, reference)
 
 
-def trials_of(case: str) -> Iterator[tuple[str, Trial]]:
-    framework, model, *_ = case.split("-")
+def trials_of(case: Path) -> Iterator[tuple[str, Trial]]:
+    framework, model, *_ = case.name.split("-")
+    if Reference.load(case).loss == "cross-entropy" and case.name not in INVALID_EXPORTS:
+        yield "classes", check_other_classes
     if framework != "torch":
         yield "all", by_value
         return
@@ -58,7 +67,7 @@ def main() -> int:
     cases = [path.parent for path in sorted(options.cases.glob("*/reference.npz"))]
     count = failures = 0
     for case in (case for case in cases if any(map(case.match, options.globs))):
-        for name, trial in trials_of(case.name):
+        for name, trial in trials_of(case):
             faults = faults_of(trial, Run(options.command.resolve(), case, name))
             print(f"{'FAIL' if faults else 'ok':5}{case.name}/{name}", *faults, sep="\n       ")
             count += 1
