@@ -48,7 +48,8 @@ void program_unslice(struct program *program)
 {
     forget_plan(program);
     tasks_free(&program->tasks);
-    malloc_trim(0);
+    if (!program->keeps_freed_heap)
+        malloc_trim(0);
 }
 
 void program_destroy(struct program *program)

@@ -25,6 +25,7 @@ struct program {
     struct ebb_plan_summary summary;
     uint64_t page_file_bytes; /* the state's part and this program's */
 
+    bool keeps_freed_heap; /* it is one of many that are only sized, and the next will reuse it */
     bool records_timeline;
     struct ebb_action_time *planned_times, *measured_times; /* by action */
 

@@ -2,6 +2,7 @@
 #include "runtime/compile/sizing.h"
 #include "runtime/dynamic/dynamic.h"
 
+#include <malloc.h>
 #include <math.h>
 
 #define LEAST_TAPE_BYTES (4 * TAPE_BLOCK_BYTES)
@@ -100,6 +101,7 @@ static ebb_status cover_program(void *context, struct program *program, size_t s
     struct cover *cover = context;
     struct needs *needs = cover->needs;
     struct board *board = &needs->trainer->board;
+    program->keeps_freed_heap = true;
     TRY(program_configure(program, board, &(struct configuration){cover->tile_bytes},
                           cover->heap_limit_bytes, error));
     uint64_t key = likeness(program), bytes;
@@ -128,6 +130,7 @@ static ebb_status room_at_tile_size(void *context, uint64_t tile_bytes, uint64_t
         status = dynamic_visit_programs(trainer, &needs->selection, cover_program, &cover, error);
     state_free(&cover.state);
     table_free(&cover.likenesses);
+    malloc_trim(0);
     *need = (struct need){needs->least_bytes + least_held_bytes(needs), cover.tasks};
     return status;
 }

@@ -236,6 +236,13 @@ static ebb_status list_nodes(struct lister *lister, const struct model_body *bod
     return EBB_OK;
 }
 
+bool node_has_convolution_weight(const struct model_node *node)
+{
+    const struct model_tensor *weight = model_node_input(node, 1);
+    return weight && model_tensor_is_state(weight) && weight->shape.rank >= 3 &&
+           (model_node_is(node, "Conv") || model_node_is(node, "ConvTranspose"));
+}
+
 static ebb_status list_model(struct lister *lister, size_t output_count)
 {
     const struct model *model = lister->model;
@@ -248,6 +255,10 @@ static ebb_status list_model(struct lister *lister, size_t output_count)
     }
     for (size_t i = 0; i < model->tensors.count; i++)
         if (!vector_push(&lister->listing->registers, (struct lifetime){0}))
+            return fail_memory(lister->error);
+    FOR_EACH (node, &model->nodes)
+        if (node_has_convolution_weight(*node) &&
+            !vector_push(&lister->listing->convolution_weights, (*node)->inputs[1]->index))
             return fail_memory(lister->error);
     mark_needed(model, output_count, lister->listing->is_needed);
     TRY(list_nodes(lister, NULL));
@@ -274,6 +285,7 @@ void listing_free(struct listing *listing)
 {
     vector_free(&listing->code);
     vector_free(&listing->registers);
+    vector_free(&listing->convolution_weights);
     free(listing->is_needed);
     listing->is_needed = NULL;
 }

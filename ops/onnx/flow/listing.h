@@ -46,7 +46,8 @@ struct lifetime {
 struct listing {
     VECTOR(struct instruction) code;
     VECTOR(struct lifetime) registers;
-    bool *is_needed; /* by tensor */
+    VECTOR(uint32_t) convolution_weights; /* found once, and not by every segment */
+    bool *is_needed;                      /* by tensor */
     bool has_decisions;
 };
 
@@ -58,6 +59,9 @@ void listing_free(struct listing *listing);
 /* Sets the marks, which arrive false, of the tensors that those outputs need. */
 void mark_needed(const struct model *model, size_t output_count, bool *is_needed);
 bool node_is_needed(const bool *is_needed, const struct model_node *node);
+
+/* Whether its input 1 is state that is held channels-last. */
+bool node_has_convolution_weight(const struct model_node *node);
 
 /* Where a Loop or a Scan has the values that it carries from trip to trip. */
 struct loop_form {
