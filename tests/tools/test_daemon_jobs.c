@@ -84,6 +84,16 @@ static void inputs_bring_the_files_that_they_need(void)
     ebbtrain_ok("job fetch %d --out got", external);
     CU_ASSERT(exists("got/lora/adapter_config.json"));
 
+    REQUIRE(mkdir("mine", 0700) == 0);
+    write_file("mine/w.safetensors", "mine", 4);
+    CHECK_REFUSED(ebbtrain("job fetch %d --out mine", beside), 2, "mine/w.safetensors would be");
+    CU_ASSERT(file_has("mine/w.safetensors", "mine") && count_matches("mine/[a-z]*") == 1 &&
+              count_matches("mine/.ebb*") == 0);
+    struct stat about;
+    REQUIRE(chmod("got/metrics.jsonl", 0640) == 0);
+    ebbtrain_ok("job fetch %d --out got", beside);
+    CU_ASSERT(stat("got/metrics.jsonl", &about) == 0 && (about.st_mode & ACCESSPERMS) == 0640);
+
     board_set_celsius(95);
     submit(ENDLESS);
     CU_ASSERT(submit(MODEL " --data fixtures/photos --tokenizer fixtures/text/tokenizer.json") ==

@@ -1,7 +1,6 @@
 /* The actions of `ebbtrain job`, and its command line. */
 #include "tools/client/client.h"
 #include "tools/flags/table.h"
-#include "tools/service/transfer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -92,32 +91,6 @@ static ebb_status job_wait(const struct call *call, ebb_error *error)
                   *message ? ": " : "", message);
     TRY(print_member(call, reply, "job", NULL, error));
     return status;
-}
-
-static void print_path(const char *path)
-{
-    print_line(stdout, "%s", path);
-}
-
-static ebb_status job_fetch(const struct call *call, ebb_error *error)
-{
-    /* Not the current folder, where "model.onnx" may well be the model that was submitted. */
-    struct path folder = call->out ? path_format("%s", call->out)
-                                   : path_format("ebbtrain-runs/job-%" PRIu64, call->id);
-    const char *ending = strrchr(basename(folder.text), '.');
-    if (ending && (strcmp(ending, ".onnx") == 0 || strcmp(ending, ".safetensors") == 0))
-        return fail(error, EBB_INVALID,
-                    "--out %s: fetch takes a folder; the files keep the names that they were "
-                    "submitted with",
-                    folder.text);
-    int socket;
-    TRY(call_open(call, json_object(), &socket, error));
-    ebb_status status = call_read_reply(socket, NULL, error);
-    if (status == EBB_OK)
-        status = transfer_receive(socket, folder.text, (struct copy_rules){0}, print_path, error);
-    close(socket);
-    /* The daemon's copy may be removed next. */
-    return status == EBB_OK ? sync_folder(folder.text, error) : status;
 }
 
 /* Those that only change a job. */

@@ -33,6 +33,9 @@ ebb_status call_read_reply(int socket, json_t **reply, ebb_error *error);
 /* submit.c */
 ebb_status job_submit(const struct call *call, ebb_error *error);
 
+/* fetch.c */
+ebb_status job_fetch(const struct call *call, ebb_error *error);
+
 /* show.c: for people. */
 void show_job(const json_t *job);
 void show_daemon(const json_t *daemon);

@@ -96,8 +96,7 @@ ebb_status transfer_send_end(int socket, ebb_error *error)
 /* ---- Receiving ---- */
 
 static ebb_status receive_entry(int socket, const json_t *header, const char *folder,
-                                struct copy_rules rules, void (*received)(const char *path),
-                                ebb_error *error)
+                                struct copy_rules rules, ebb_error *error)
 {
     const json_t *bytes = json_object_get(header, "bytes");
     bool is_file = *member_text(header, "file");
@@ -110,21 +109,17 @@ static ebb_status receive_entry(int socket, const json_t *header, const char *fo
     if (!is_file)
         return make_folder(path.text, error);
     TRY(make_folder(path_parent(path.text).text, error));
-    TRY(copy_into(socket, member_count(header, "bytes"), path.text, rules, error));
-    if (received)
-        received(path.text);
-    return EBB_OK;
+    return copy_into(socket, member_count(header, "bytes"), path.text, rules, error);
 }
 
 ebb_status transfer_receive(int socket, const char *folder, struct copy_rules rules,
-                            void (*received)(const char *path), ebb_error *error)
+                            ebb_error *error)
 {
     for (int count = 0; count <= MOST_ENTRIES; count++) {
         json_t *header;
         TRY(wire_receive(socket, MOST_REQUEST_BYTES, &header, error));
         bool is_end = json_is_true(json_object_get(header, "end"));
-        ebb_status status =
-            is_end ? EBB_OK : receive_entry(socket, header, folder, rules, received, error);
+        ebb_status status = is_end ? EBB_OK : receive_entry(socket, header, folder, rules, error);
         json_decref(header);
         if (is_end || status != EBB_OK)
             return status;

@@ -15,8 +15,8 @@ ebb_status transfer_send(int socket, const char *path, const char *name, unsigne
                          ebb_error *error);
 ebb_status transfer_send_end(int socket, ebb_error *error);
 
-/* Makes only regular files and folders, until the end is sent. `received` may be NULL. */
+/* Makes only regular files and folders, until the end is sent. */
 ebb_status transfer_receive(int socket, const char *folder, struct copy_rules rules,
-                            void (*received)(const char *path), ebb_error *error);
+                            ebb_error *error);
 
 #endif

@@ -29,7 +29,7 @@ static ebb_status receive_job(struct task *task, ebb_error *error)
     TRY(draft_open(&upload->draft, json_object_get(client->request, "args"), error));
     TRY(send_go_ahead(client->socket, error));
     TRY(transfer_receive(client->socket, path_join(upload->draft.folder, "in").text, upload->rules,
-                         NULL, error));
+                         error));
     return draft_seal(&upload->draft, error);
 }
 
