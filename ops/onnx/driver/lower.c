@@ -10,13 +10,6 @@
 
 /* ---- Inputs and stored tensors ---- */
 
-static bool has_convolution_weight(const struct model_node *node)
-{
-    const struct model_tensor *weight = model_node_input(node, 1);
-    return weight && model_tensor_is_state(weight) && weight->shape.rank >= 3 &&
-           (model_node_is(node, "Conv") || model_node_is(node, "ConvTranspose"));
-}
-
 static struct stored_layout stored_layout_of(const struct model_tensor *tensor, bool channels_last)
 {
     struct stored_layout stored = {dtype_computed(tensor->dtype), channels_last, tensor->shape};
@@ -36,7 +29,7 @@ void lower_stored_layouts(const struct model *model, struct stored_layout *layou
                                         ? stored_layout_of(*tensor, false)
                                         : (struct stored_layout){0};
     FOR_EACH (node, &model->nodes)
-        if (has_convolution_weight(*node))
+        if (node_has_convolution_weight(*node))
             layouts[(*node)->inputs[1]->index] = stored_layout_of((*node)->inputs[1], true);
 }
 
@@ -260,9 +253,9 @@ static bool make_tables(struct lowering *lowering, size_t output_count)
     }
     tables->slots =
         lowering_scratch(lowering, tables->listing.registers.count, sizeof *tables->slots);
-    FOR_EACH (node, &lowering->model->nodes)
-        if (tables->slots && has_convolution_weight(*node))
-            tables->slots[(*node)->inputs[1]->index].channels_last = true;
+    FOR_EACH (index, &tables->listing.convolution_weights)
+        if (tables->slots)
+            tables->slots[*index].channels_last = true;
     return tables->slots != NULL;
 }
 
