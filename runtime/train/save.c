@@ -76,19 +76,6 @@ static ebb_status merge_adapter(const struct saving *saving, struct tensor *cell
     return EBB_OK;
 }
 
-/* Room for a cell as floats, and for the parts of A and B that it needs. */
-static uint64_t merging_bytes(const struct state *state)
-{
-    int64_t most = 0;
-    FOR_EACH (tensor, &state->tensors) {
-        if (!tensor->source->lora_a)
-            continue;
-        int64_t rows = tensor->grid.lengths[0], columns = tensor->grid.lengths[1];
-        most = MAX(most, rows * columns + tensor->source->lora_a->shape.dims[0] * (rows + columns));
-    }
-    return (uint64_t)most * sizeof(float);
-}
-
 static ebb_status save_tensor(struct saving *saving, ebb_error *error)
 {
     const struct state_tensor *tensor = saving->tensor;
@@ -116,7 +103,7 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
                        ebb_error *error)
 {
     struct saving saving = {trainer->model, .has_trained = trainer->batches_done > 0};
-    uint64_t more_bytes = merging_bytes(team_whole_state(trainer));
+    uint64_t more_bytes = state_merging_bytes(team_whole_state(trainer));
     TRY(ebb_trainer_load(trainer, error));
     /* The writer has tables of its own, which take the place of a step's arena. */
     TRY(trainer_deactivate(trainer, error));
