@@ -23,8 +23,9 @@ REFUSALS = {
     "jax-plain/classes": "has no head to replace",
     "jax-transformer/classes": "has no head to replace",
     "torch-buffers-*/classes": "has no head to replace",
-    # The exporter multiplies out weight_norm's two parameters.
+    # The exporter multiplies out weight_norm's two parameters, and adds up Gemma's 1 + weight.
     "torch-signal-default/*": "turned the parameter",
+    "torch-gemma-default/*": "turned the parameter",
     # These train and save as ONNX, but PyTorch has no place for a convolution with BatchNorm folded
     # in, for some rows of an embedding, for reordered gates, or for a reshaped scale.
     **{
@@ -32,6 +33,7 @@ REFUSALS = {
         for case in (
             "cnn-default", "cnn-traced", "resnet-default", "resnet-traced",
             "bert-default", "distilbert-default", "gpt2-default", "handwritten-default",
+            "albert-default",
             "recurrent-traced", "recurrent-scripted",
             "convnext-traced",
         )

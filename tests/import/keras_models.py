@@ -128,6 +128,16 @@ def separable() -> Job:
     )
 
 
+def hard_swish() -> Job:
+    """As in MobileNetV3. The exporter gives the shared 3 a shape, and puts it where a bias goes."""
+    h = x = keras.Input((6, 6, 3), name="x")
+    for channels, use_bias in ((4, True), (4, False), (1, True)):
+        h = layers.Conv2D(channels, 3, padding="same", use_bias=use_bias)(h)
+        h = h * layers.ReLU(6)(h + 3.0) / 6
+    model = keras.Model(x, layers.Dense(3, activation="softmax")(layers.Flatten()(h)))
+    return Job(model, normal(6, 6, 3), integers(3), fresh=False)
+
+
 def conv1d() -> Job:
     """It gives a class to each time step."""
     x = normal(8, 2)
@@ -206,6 +216,7 @@ MODELS: dict[Callable[[], Job], str] = {
     conv_batch_norm: "export",
     cnn: "export recipe v2",
     separable: "recipe v2",
+    hard_swish: "export v2",
     conv1d: "export v2",
     unet_softmax: "export recipe v2",
     unet_logits: "export",

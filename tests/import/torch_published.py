@@ -97,12 +97,46 @@ def mobilenet() -> Job:
     return classifier(as_if_trained(model), normal(3, 32, 32))
 
 
+def padded_classifier(config: object) -> Job:
+    """The padding token is 1, its row is no longer zeros, and no mask hides it."""
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
+    data = {"input_ids": padded_tokens(39, 6) + 1, "labels": integers(3)}
+    return Job(as_if_trained(model), data)
+
+
+def roberta() -> Job:
+    config = transformers.RobertaConfig(
+        vocab_size=40, max_position_embeddings=10, num_labels=3, **TRANSFORMER, **NO_DROPOUT
+    )
+    return padded_classifier(config)
+
+
+def albert() -> Job:
+    """Its layers share their weights."""
+    config = transformers.AlbertConfig(
+        vocab_size=40, embedding_size=8, max_position_embeddings=8, num_labels=3,
+        classifier_dropout_prob=0.0, **(TRANSFORMER | {"num_hidden_layers": 2}),
+    )  # fmt: skip
+    return padded_classifier(config)
+
+
+def gemma() -> Job:
+    """Its norms multiply by 1 + weight, and it caps its logits."""
+    config = transformers.Gemma2Config(
+        vocab_size=40, num_key_value_heads=1, head_dim=8, use_cache=False, **TRANSFORMER
+    )
+    return language_model(config)
+
+
 MODELS: dict[Callable[[], Job], str] = {
     bert: "traced default unoptimized",
     gpt2: "default unoptimized",
     llama: "default unoptimized",
     distilbert: "traced training default unoptimized",
     mobilenet: "training unoptimized",
+    roberta: "unoptimized",  # dynamo=False does not record a padding row that is not zeros
+    albert: "traced default unoptimized",
+    gemma: "default unoptimized",
     vit: "default unoptimized",
     resnet: "training traced default",
     convnext: "traced training unoptimized",
