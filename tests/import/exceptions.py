@@ -19,9 +19,7 @@ REFUSALS = {
     # In folding BatchNorm, onnxscript gives two convolutions one bias, and loses the other.
     "torch-resnet-default/all": "does not compute what the PyTorch model does",
     "torch-resnet-default/classes": "does not compute what the PyTorch model does",
-    # The head is an Einsum, or a buffer with one number for each class is added to it.
-    "jax-plain/classes": "has no head to replace",
-    "jax-transformer/classes": "has no head to replace",
+    # A buffer with one number for each class is added to the head.
     "torch-buffers-*/classes": "has no head to replace",
     # The exporter multiplies out weight_norm's two parameters, and adds up Gemma's 1 + weight.
     "torch-signal-default/*": "turned the parameter",
