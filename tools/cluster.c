@@ -35,12 +35,12 @@ static void end_meeting(void)
     signal(SIGALRM, SIG_DFL);
 }
 
-ebb_status cluster_share_split(struct job *job, ebb_error *error)
+ebb_status cluster_share_version(struct job *job, ebb_error *error)
 {
-    uint64_t splits_by_position = job->splits_by_position;
+    uint64_t is_of_version_1 = job->is_of_version_1;
     if (job->options.cluster)
-        TRY(ebb_cluster_broadcast(job->options.cluster, &splits_by_position, error));
-    job->splits_by_position = splits_by_position;
+        TRY(ebb_cluster_broadcast(job->options.cluster, &is_of_version_1, error));
+    job->is_of_version_1 = is_of_version_1;
     return EBB_OK;
 }
 
@@ -66,7 +66,7 @@ static ebb_status follow(struct job *job, ebb_error *error)
     if (job->arguments->background)
         priority_lower();
     TRY(job_open_model(job, error));
-    TRY(cluster_share_split(job, error));
+    TRY(cluster_share_version(job, error));
     TRY(job_open_data(job, DATA_TO_TRAIN, error));
     TRY(cluster_add_data(job, error));
     job->options.notify = print_notice;

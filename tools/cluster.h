@@ -10,8 +10,8 @@
 ebb_status cluster_run(const struct arguments *arguments,
                        ebb_status (*lead)(struct job *job, ebb_error *error), ebb_error *error);
 
-/* Before the data is opened, gives every board rank 0's way of splitting it. */
-ebb_status cluster_share_split(struct job *job, ebb_error *error);
+/* Before the data is opened, tells every board whether version 1 began the run. */
+ebb_status cluster_share_version(struct job *job, ebb_error *error);
 
 /* Tells the job's cluster, if it has one, of the data that has been opened. */
 ebb_status cluster_add_data(const struct job *job, ebb_error *error);

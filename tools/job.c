@@ -123,7 +123,8 @@ static struct ebb_data_options data_options(const struct job *job)
         .tokenizer = job->arguments->tokenizer,
         .text_keys = job->arguments->text_keys,
         .sequence_length = job->arguments->sequence_length,
-        .splits_by_position = job->splits_by_position,
+        .splits_by_position = job->is_of_version_1,
+        .ignores_metadata_hints = job->is_of_version_1,
     };
 }
 
@@ -174,7 +175,7 @@ uint64_t data_samples(const ebb_data *data)
     return info.samples;
 }
 
-bool job_splits_data(const struct job *job)
+static bool splits_data(const struct job *job)
 {
     return job->arguments->val && parse_share(job->arguments->val, &(double){0});
 }
@@ -185,8 +186,8 @@ ebb_status job_check_held_out(const struct job *job, ebb_error *error)
         return EBB_OK;
     struct ebb_data_options options = data_options(job);
     options.counting_for = job->model;
-    return ebb_data_check_held_out(
-        job->arguments->data, job_splits_data(job) ? NULL : job->arguments->val, &options, error);
+    return ebb_data_check_held_out(job->arguments->data,
+                                   splits_data(job) ? NULL : job->arguments->val, &options, error);
 }
 
 /* `share` is the part of --data that is kept for validation, or 0. */
@@ -258,8 +259,7 @@ ebb_status job_reopen(struct job *job, const ebb_checkpoint *roles_from, ebb_err
 {
     job_close(job);
     *job = (struct job){job->arguments, job->options, .roles_from = roles_from,
-                        .head_classes = job->head_classes,
-                        .splits_by_position = job->splits_by_position};
+                        .head_classes = job->head_classes, .is_of_version_1 = job->is_of_version_1};
     TRY(job_open_model(job, error));
     return job_open_data(job, DATA_TO_TRAIN, error);
 }
@@ -287,14 +287,18 @@ static uint64_t most_epochs(const struct job *job)
     return MAX(job->arguments->epochs, by_default);
 }
 
-/* An epoch's last step may have fewer batches than the others. */
+/* An epoch's last step may have fewer batches than the others. Version 1 filled it from the next.
+ */
 uint64_t job_steps(const struct job *job)
 {
     uint64_t limit = most_steps(job), epochs = most_epochs(job);
     if (!epochs)
         return limit;
     uint64_t batches = job_batches(job, job->data_info.samples);
-    uint64_t steps = saturating_product((batches - 1) / job->arguments->accumulate + 1, epochs);
+    uint64_t accumulate = job->arguments->accumulate;
+    uint64_t steps = job->is_of_version_1
+                         ? (saturating_product(batches, epochs) - 1) / accumulate + 1
+                         : saturating_product((batches - 1) / accumulate + 1, epochs);
     return limit ? MIN(limit, steps) : steps;
 }
 

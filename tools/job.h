@@ -15,7 +15,8 @@ struct job {
     char *model_path; /* absolute, with links resolved when it was opened; NULL for the zoo's */
     const ebb_checkpoint *roles_from; /* whose choice of weights job_open_model() takes, or NULL */
     int64_t head_classes;             /* of --new-head; counted in the data unless set beforehand */
-    bool splits_by_position; /* as the run that is resumed did; see struct ebb_data_options */
+    /* A run that version 1 began keeps its split, scaling, order of classes and steps. */
+    bool is_of_version_1;
     ebb_data *data;
     struct ebb_data_info data_info;
     ebb_data *validation, *test; /* NULL where there is none */
@@ -32,9 +33,6 @@ ebb_status job_open_model(struct job *job, ebb_error *error);
 
 /* Refuses a validation or test set that shares a file with the training data. */
 ebb_status job_check_held_out(const struct job *job, ebb_error *error);
-
-/* Whether --val holds back a share of --data. */
-bool job_splits_data(const struct job *job);
 
 enum data_purpose {
     DATA_TO_PLAN,     /* only for its shapes and its loss; synthetic without --data */

@@ -94,6 +94,12 @@ struct ebb_data_options {
      * is only for data that never changes, and for a run that was begun that way.
      */
     bool splits_by_position;
+
+    /*
+     * Give arrays none of the model's saved preprocessing, and pass over another program's list of
+     * classes. It is for a run that was begun that way. Training saves what was really done.
+     */
+    bool ignores_metadata_hints;
 };
 
 struct ebb_data_info {

@@ -56,6 +56,9 @@ ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_erro
 void data_scale(const ebb_data *data, const struct column *column, uint64_t first, size_t count,
                 void *elements);
 
+/* Mixes into a fingerprint whatever scaling changes the values. */
+uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed);
+
 /* As column_read() on the latest batch, with the positions and labels that its padding calls for.
  */
 ebb_status data_read_padded(ebb_data *data, struct column *column, bool as_labels, uint64_t first,

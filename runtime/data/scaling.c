@@ -46,7 +46,42 @@ void data_scale(const ebb_data *data, const struct column *column, uint64_t firs
     }
 }
 
+uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed)
+{
+    FOR_EACH (feature, &data->scaling.features) {
+        const float facts[] = {(float)feature->mean, (float)feature->scale,
+                               (float)(feature - data->scaling.features.items)};
+        if (feature->mean != 0 || feature->scale != 1)
+            seed = fingerprint(facts, sizeof facts, seed);
+    }
+    return seed;
+}
+
 /* ---- A table's standardization ---- */
+
+/* Leaves in the recipe what is done to the column. */
+static ebb_status scale_features(ebb_data *data, struct column *column, struct recipe *recipe,
+                                 ebb_error *error)
+{
+    const struct ebb_data_options *options = data->request->options;
+    column->is_pixels &= options->ignores_metadata_hints;
+    if (options->no_standardize || options->ignores_metadata_hints) {
+        FOR_EACH (feature, &recipe->features)
+            *feature = (struct feature){feature->name, 0, column->is_pixels ? UINT8_MAX : 1};
+        return EBB_OK;
+    }
+    data->scaling.run = recipe->is_channels_first ? recipe->window : 1;
+    FOR_EACH (feature, &recipe->features)
+        if (!vector_push(&data->scaling.features,
+                         (struct feature){NULL, feature->mean, feature->scale}))
+            return fail_memory(error);
+    if (options->part_from == 0)
+        source_notify(data->request,
+                      "%s is standardized as the model's table was. If it is so already, give "
+                      "--no-standardize",
+                      column->array.name);
+    return EBB_OK;
+}
 
 static ebb_status follow_table(ebb_data *data, const struct model *model, struct recipe *recipe,
                                ebb_error *error)
@@ -61,20 +96,7 @@ static ebb_status follow_table(ebb_data *data, const struct model *model, struct
                     model->source, recipe->features.count, column->array.name,
                     (unsigned long long)elements);
     recipe->window = elements / recipe->features.count;
-    column->is_pixels = false;
-    data->scaling.run = recipe->is_channels_first ? recipe->window : 1;
-    FOR_EACH (feature, &recipe->features) {
-        if (request->options->no_standardize)
-            *feature = (struct feature){feature->name, 0, 1};
-        if (!vector_push(&data->scaling.features,
-                         (struct feature){NULL, feature->mean, feature->scale}))
-            return fail_memory(error);
-    }
-    if (!request->options->no_standardize && request->options->part_from == 0)
-        source_notify(request,
-                      "%s is standardized as the model's table was. If it is so already, give "
-                      "--no-standardize",
-                      column->array.name);
+    TRY(scale_features(data, column, recipe, error));
     if (recipe->targets_input && !catalog_find_labels(&data->catalog, data->main_member))
         data->catalog.targets_input = true;
     data->scaling.scales_labels = recipe->targets_input;
@@ -119,6 +141,12 @@ static ebb_status find_range(const struct array *array, float *least, float *mos
     return EBB_OK;
 }
 
+static void forget_normalization(struct preprocessing *recipe)
+{
+    for (int i = 0; i < recipe->picture.channels; i++)
+        recipe->mean[i] = 0, recipe->deviation[i] = 1;
+}
+
 static ebb_status forget_photos(ebb_data *data, ebb_error *error)
 {
     if (!is_for_training(data->request->options))
@@ -150,8 +178,7 @@ static ebb_status record_floats(ebb_data *data, struct preprocessing *recipe, eb
                       "%s has floats from 0 to 1, so the trained model will take photos with "
                       "--normalize none",
                       data->request->path);
-        for (int i = 0; i < recipe->picture.channels; i++)
-            recipe->mean[i] = 0, recipe->deviation[i] = 1;
+        forget_normalization(recipe);
     } else if (least < lowest || most > highest) {
         return forget_photos(data, error);
     }
@@ -171,7 +198,10 @@ static ebb_status follow_photos(ebb_data *data, ebb_error *error)
                           "--normalize is for images, and the samples of %s are none",
                           request->path)
                    : forget_photos(data, error);
-    bool is_16_bit = column->array.dtype == DTYPE_U16;
+    bool takes_hints = !request->options->ignores_metadata_hints;
+    bool is_16_bit = column->array.dtype == DTYPE_U16 && takes_hints;
+    if (column->is_pixels && !takes_hints && !request->options->normalize)
+        forget_normalization(&recipe);
     if (column->is_pixels || is_16_bit || request->options->normalize) {
         TRY(scale_channels(&recipe, &column->array, is_16_bit ? UINT16_MAX : 1, &data->scaling,
                            error));

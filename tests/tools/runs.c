@@ -87,3 +87,11 @@ void write_noise(const char *folder, size_t samples, int64_t classes, uint64_t s
     free(x);
     free(y);
 }
+
+void copy_fixture(const char *from_and_to)
+{
+    char line[128];
+    enter_test_folder();
+    snprintf(line, sizeof line, "-r fixtures/%s", from_and_to);
+    REQUIRE(!launch_finish(launch_start(&(struct launch){"cp", .is_system = true}, line))->status);
+}

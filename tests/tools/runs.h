@@ -9,6 +9,9 @@
 json_t *read_metrics(const char *path);
 bool same_metrics(const char *path, const char *other_path);
 
+/* As `cp -r fixtures/FROM TO`. */
+void copy_fixture(const char *from_and_to);
+
 bool file_holds(const char *path, const char *words);
 
 /* Starts the command, and returns once a line of its output holds `words`, or it has ended. */

@@ -2,6 +2,7 @@
 #include "base/files.h"
 #include "runtime/checkpoint/layout.h"
 #include "tests/tools/daemon.h"
+#include "tests/tools/runs.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -15,19 +16,10 @@
     "train regressor.onnx --data regressor.npz --val regressor.npz --batch 4 --lr 0.01 --freeze "  \
     "2.*" QUICKLY
 
-static void copy_tree(const char *from_and_to)
-{
-    char line[256];
-    enter_test_folder();
-    snprintf(line, sizeof line, "-r " STORED "/%s", from_and_to);
-    REQUIRE(launch_finish(launch_start(&(struct launch){"cp", .is_system = true}, line))->status ==
-            0);
-}
-
 static void runs_of_each_kind_resume_and_export(void)
 {
-    copy_tree("in/. .");
-    copy_tree("runs .");
+    copy_fixture("stored_v1/in/. .");
+    copy_fixture("stored_v1/runs .");
     char *list = read_file(STORED "/runs.txt", NULL), *rest = list;
     for (char *line; (line = strsep(&rest, "\n")) && *line;) {
         const char *name = strsep(&line, " "), *model = strsep(&line, " ");
@@ -82,8 +74,8 @@ static void a_fingerprint_does_not_follow_the_size_of_a_buffer(void)
 
 static void a_later_version_is_not_taken_for_damage(void)
 {
-    copy_tree("in/. .");
-    copy_tree("runs/arrays later");
+    copy_fixture("stored_v1/in/. .");
+    copy_fixture("stored_v1/runs/arrays later");
     size_t bytes;
     char *contents = read_file("later/last.ckpt", &bytes);
     struct archive_header header;
@@ -102,8 +94,8 @@ static void a_later_version_is_not_taken_for_damage(void)
 
 static void the_queue_opens_and_its_jobs_go_on(void)
 {
-    copy_tree("in/. .");
-    copy_tree("state kept-state");
+    copy_fixture("stored_v1/in/. .");
+    copy_fixture("stored_v1/state kept-state");
     REQUIRE(mkdir("watched", 0777) == 0);
     copy_file("regressor.npz", "watched/regressor.npz");
     const struct timespec times[] = {{1000000000}, {1000000000}};

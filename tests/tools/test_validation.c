@@ -152,17 +152,9 @@ static void a_model_without_a_finite_loss_is_not_promoted(void)
     daemon_stop(SIGTERM);
 }
 
-static void copy_fixture(const char *from_and_to)
-{
-    char line[128];
-    snprintf(line, sizeof line, "-r fixtures/%s", from_and_to);
-    REQUIRE(!launch_finish(launch_start(&(struct launch){"cp", .is_system = true}, line))->status);
-}
-
 /* A checkpoint holds the fingerprints of both parts, so it resumes with no other split. */
 static void a_run_of_version_1_keeps_its_split(void)
 {
-    enter_test_folder();
     copy_fixture("stored_v1/in/. .");
     copy_fixture("stored_v1_splits stored");
     char *list = read_file("stored/runs.txt", NULL), *rest = list;

@@ -48,7 +48,7 @@ static const struct field {
     JOB(samples, KEY),
     JOB(data_key, KEY),
     JOB(validation_key, KEY),
-    JOB(splits_by_contents, COUNT),
+    JOB(is_after_version_1, COUNT),
 };
 
 static json_t *field_json(const struct record *record, const struct field *field)
@@ -92,7 +92,7 @@ static char *run_text(const struct job *job, const struct standing *standing)
         .samples = job->data_info.samples,
         .data_key = data_key(job->data),
         .validation_key = data_key(job->validation),
-        .splits_by_contents = !job->splits_by_position,
+        .is_after_version_1 = !job->is_of_version_1,
     };
     json_t *object = json_object();
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
@@ -221,6 +221,18 @@ static ebb_status compare_settings(const struct record *record, const struct job
     return flags_compare_settings(before, &now, difference, capacity, error);
 }
 
+/* Version 1 dropped the rows of a CSV that start with '#', and a first row with gaps. */
+static void describe_other_count(const struct record *record, const struct job *job,
+                                 char *difference, size_t capacity)
+{
+    bool may_have_skipped = job->is_of_version_1 && record->samples < job->data_info.samples;
+    snprintf(
+        difference, capacity,
+        "the data set has changed%s: it had %" PRIu64 " samples to train on, and %s has %" PRIu64,
+        may_have_skipped ? ", or the earlier ebbtrain that began the run dropped rows of it" : "",
+        record->samples, job->arguments->data, job->data_info.samples);
+}
+
 ebb_status record_compare(const struct record *record, const struct job *job, char *difference,
                           size_t capacity, ebb_error *error)
 {
@@ -235,10 +247,7 @@ ebb_status record_compare(const struct record *record, const struct job *job, ch
     bool is_same_model;
     TRY(ebb_checkpoint_matches(record->checkpoint, job->model, &is_same_model, error));
     if (record->samples != job->data_info.samples)
-        snprintf(difference, capacity,
-                 "the data set has changed: it had %" PRIu64
-                 " samples to train on, and %s has %" PRIu64,
-                 record->samples, arguments->data, job->data_info.samples);
+        describe_other_count(record, job, difference, capacity);
     else if (!is_same_model && record->head_classes == (uint64_t)job->head_classes)
         snprintf(difference, capacity, "the model has changed: %s does not hold what %s held",
                  arguments->model, record->model);
@@ -247,6 +256,10 @@ ebb_status record_compare(const struct record *record, const struct job *job, ch
                  arguments->data);
     else if (record->validation_key != data_key(job->validation))
         snprintf(difference, capacity, "the validation data has changed");
+    else if (record->loss == EBB_LOSS_CROSS_ENTROPY && job->options.loss == EBB_LOSS_CAUSAL_LM)
+        snprintf(difference, capacity,
+                 "its labels copy its tokens, so its loss, cross-entropy, has been teaching the "
+                 "model to repeat them. A new run takes causal-lm");
     return EBB_OK;
 }
 

@@ -36,7 +36,7 @@ struct record {
     uint64_t batch, head_classes;
     uint64_t loss; /* the enum ebb_loss in force; EBB_LOSS_AUTO in an early record */
     uint64_t samples, data_key, validation_key;
-    uint64_t splits_by_contents; /* else --val FRACTION goes by positions and names */
+    uint64_t is_after_version_1; /* of the release that began the run */
     const char *model;
     const char *settings; /* as flags_settings() gives them */
 };

@@ -160,7 +160,8 @@ ebb_status source_number_classes(const struct source_request *request, const cha
     if (catalog->classes.count)
         return match_classes(request, names, count, catalog, numbers, error);
     /* Another program's list that has all these names is the order that the model learned. */
-    char *listed = request->model ? model_find_class_list(request->model, names, count) : NULL;
+    bool takes_hints = request->model && !request->options->ignores_metadata_hints;
+    char *listed = takes_hints ? model_find_class_list(request->model, names, count) : NULL;
     ebb_status status = adopt_list(request->model, listed, catalog, error);
     free(listed);
     TRY(status);

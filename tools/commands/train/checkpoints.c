@@ -13,23 +13,22 @@
 
 /* ---- Resuming ---- */
 
-/* A run keeps the split that it began with. */
+/* Opens it as the release that began the run did. */
 static ebb_status open_data(struct run *run, ebb_error *error)
 {
     struct job *job = run->job;
-    bool splits_by_position =
-        job_splits_data(job) && run->resumed.checkpoint && !run->resumed.splits_by_contents;
-    if (job->data && splits_by_position == job->splits_by_position)
+    bool is_of_version_1 = run->resumed.checkpoint && !run->resumed.is_after_version_1;
+    if (job->data && is_of_version_1 == job->is_of_version_1)
         return EBB_OK;
     if (job->data && job->options.cluster)
         return fail(
             error, EBB_INVALID,
-            "the folders at %s hold runs that split their data differently. Name a --run-dir",
+            "an earlier ebbtrain has left a run at %s that is not this one. Name a --run-dir",
             run->folder.first_path);
-    job->splits_by_position = splits_by_position;
+    job->is_of_version_1 = is_of_version_1;
     if (job->data)
         return job_reopen(job, NULL, error);
-    TRY(cluster_share_split(job, error));
+    TRY(cluster_share_version(job, error));
     return job_open_data(job, DATA_TO_TRAIN, error);
 }
 
@@ -69,7 +68,8 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
             break;
         if (!folder->first_path)
             return fail(error, EBB_INVALID,
-                        "cannot resume the run in %s: %s. To start over, name another --run-dir",
+                        "cannot resume the run in %s: %s. To start over, name another --run-dir. "
+                        "`ebbtrain export` gives this run's weights",
                         folder->path, difference);
         print_line(stderr, "note: not resuming the run in %s: %s", folder->path, difference);
         if (run->job->roles_from)
@@ -132,6 +132,10 @@ static ebb_status restore(struct run *run, ebb_error *error)
         print_line(stderr,
                    "note: the run's length has changed from %" PRIu64 " to %" PRIu64 " steps",
                    record->steps, run->steps);
+    if (run->job->is_of_version_1 && run->first_step < run->steps)
+        print_line(stderr, "note: an earlier ebbtrain began this run. It keeps its split, scaling, "
+                           "classes and steps, and goes on with the corrected losses, gradients "
+                           "and 16-bit photos that CHANGELOG.md lists");
     TRY(ebb_checkpoint_restore(run->job->trainer, record->checkpoint, error));
     run->is_saved = strcmp(record->path, run->folder.files[RUN_LAST]) == 0;
     record_close(record);

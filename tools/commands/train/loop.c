@@ -31,7 +31,8 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     TRY(ebb_data_batch(job->data, standing->epoch, standing->position, job->forecast.batch, &batch,
                        error));
     bool ends_epoch = standing->position + batch.samples >= job->data_info.samples;
-    if (ends_epoch)
+    bool ends_step = ends_epoch && !job->is_of_version_1; /* as it would end one large batch */
+    if (ends_step)
         ebb_end_update(job->trainer);
     TRY(ebb_step(job->trainer, &batch, &report, error));
     run->is_saved = false;
@@ -39,8 +40,9 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
         standing->step_epoch = standing->epoch + 1;
     standing->step_loss = report.update_loss;
     standing->position += batch.samples;
-    if (ends_epoch) { /* and so the step, as it would end one large batch */
+    if (ends_step)
         standing->step_batches = job->options.accumulate;
+    if (ends_epoch) {
         standing->epoch++;
         standing->position = 0;
     }
