@@ -40,8 +40,7 @@ ebb_status cluster_share_version(struct job *job, ebb_error *error)
     uint64_t is_of_version_1 = job->is_of_version_1;
     if (job->options.cluster)
         TRY(ebb_cluster_broadcast(job->options.cluster, &is_of_version_1, error));
-    job->is_of_version_1 = is_of_version_1;
-    return EBB_OK;
+    return job_set_version(job, is_of_version_1, error);
 }
 
 ebb_status cluster_add_data(const struct job *job, ebb_error *error)

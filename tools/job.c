@@ -135,8 +135,8 @@ static ebb_status open_model(struct job *job, ebb_error *error)
     TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &job->model, error));
     job->model_path = realpath(arguments->model, NULL);
     TRY(check_model_files(arguments, job->model, error));
-    if (job->roles_from)
-        TRY(ebb_checkpoint_apply_roles(job->roles_from, job->model, error));
+    if (job->is_of_version_1)
+        TRY(ebb_model_apply_earlier_roles(job->model, error));
     if (arguments->new_head) {
         options.counting_for = job->model;
         if (job->head_classes == 0)
@@ -255,13 +255,14 @@ ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *
     return refusal_cover_job(job, job->model, &options, open_data(job, purpose, error), error);
 }
 
-ebb_status job_reopen(struct job *job, const ebb_checkpoint *roles_from, ebb_error *error)
+ebb_status job_set_version(struct job *job, bool is_of_version_1, ebb_error *error)
 {
+    if (is_of_version_1 == job->is_of_version_1)
+        return EBB_OK;
     job_close(job);
-    *job = (struct job){job->arguments, job->options, .roles_from = roles_from,
-                        .head_classes = job->head_classes, .is_of_version_1 = job->is_of_version_1};
-    TRY(job_open_model(job, error));
-    return job_open_data(job, DATA_TO_TRAIN, error);
+    *job = (struct job){job->arguments, job->options, .head_classes = job->head_classes,
+                        .is_of_version_1 = is_of_version_1};
+    return job_open_model(job, error);
 }
 
 /* ---- The trainer ---- */

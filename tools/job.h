@@ -12,10 +12,9 @@ struct job {
     const struct arguments *arguments;
     struct ebb_options options;
     ebb_model *model;
-    char *model_path; /* absolute, with links resolved when it was opened; NULL for the zoo's */
-    const ebb_checkpoint *roles_from; /* whose choice of weights job_open_model() takes, or NULL */
-    int64_t head_classes;             /* of --new-head; counted in the data unless set beforehand */
-    /* A run that version 1 began keeps its split, scaling, order of classes and steps. */
+    char *model_path;     /* absolute, with links resolved when it was opened; NULL for the zoo's */
+    int64_t head_classes; /* of --new-head; counted in the data unless set beforehand */
+    /* A run that version 1 began keeps its roles, split, scaling, order of classes and steps. */
     bool is_of_version_1;
     ebb_data *data;
     struct ebb_data_info data_info;
@@ -44,9 +43,8 @@ enum data_purpose {
 /* Comes before the trainer, whose budget counts what the process holds by then. */
 ebb_status job_open_data(struct job *job, enum data_purpose purpose, ebb_error *error);
 
-/* Opens the model and the data to train on again, with `roles_from` set. There is no trainer yet.
- */
-ebb_status job_reopen(struct job *job, const ebb_checkpoint *roles_from, ebb_error *error);
+/* Sets `is_of_version_1`. If that changes it, closes any data and opens the model again. */
+ebb_status job_set_version(struct job *job, bool is_of_version_1, ebb_error *error);
 
 /* Tells the options how long the run is, once the data is open. */
 void job_set_length(struct job *job);

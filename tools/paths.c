@@ -1,5 +1,6 @@
 #include "tools/paths.h"
 
+#include "base/identity.h"
 #include "base/output.h"
 #include "base/sizes.h"
 
@@ -25,20 +26,19 @@ static struct path_text beside(const char *file, const char *name)
     return path;
 }
 
-static bool same_inode(const char *a, const char *b)
+static bool both_lead_to_one(const char *a, const char *b)
 {
     struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && is_same_inode(&first, &second);
 }
 
 bool same_file(const char *a, const char *b)
 {
     if (!a || !b)
         return false;
-    return strcmp(a, b) == 0 || same_inode(a, b) ||
+    return strcmp(a, b) == 0 || both_lead_to_one(a, b) ||
            (strcmp(basename(a), basename(b)) == 0 &&
-            same_inode(beside(a, ".").text, beside(b, ".").text));
+            both_lead_to_one(beside(a, ".").text, beside(b, ".").text));
 }
 
 /* Whether it is an existing file of a kind that data comes in, anywhere below that folder. */

@@ -90,13 +90,13 @@ EBB_API ebb_status ebb_checkpoint_matches(ebb_checkpoint *checkpoint, const ebb_
 
 /*
  * Releases differ in which of an ONNX file's tensors they train or tie, and a run keeps the choice
- * that it began with. The first says whether the checkpoint's is not this model's. The second then
- * opens the model anew with that choice, so call it before anything else changes or uses the model.
+ * that it began with. The first says whether the checkpoint has an earlier choice than this model.
+ * The second opens the model anew with that choice, so call it before anything else changes or uses
+ * the model.
  */
 EBB_API bool ebb_checkpoint_has_earlier_roles(const ebb_checkpoint *checkpoint,
                                               const ebb_model *model);
-EBB_API ebb_status ebb_checkpoint_apply_roles(const ebb_checkpoint *checkpoint, ebb_model *model,
-                                              ebb_error *error);
+EBB_API ebb_status ebb_model_apply_earlier_roles(ebb_model *model, ebb_error *error);
 
 /*
  * Gives a model, before it has a trainer, what the saved one had from its data: the metadata, such

@@ -1,8 +1,8 @@
 #include "io/data/seal.h"
 
 #include "base/digest.h"
+#include "base/identity.h"
 #include "base/sizes.h"
-#include "base/table.h"
 
 #include <sys/stat.h>
 #include <time.h>
@@ -16,11 +16,7 @@
 uint64_t seal_stamp(const struct file *file)
 {
     struct stat about;
-    if (fstat(file->descriptor, &about))
-        return 0;
-    int64_t facts[] = {about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec,
-                       about.st_ctim.tv_sec, about.st_ctim.tv_nsec};
-    return fingerprint(facts, sizeof facts, 0);
+    return fstat(file->descriptor, &about) ? 0 : inode_stamp(&about, 0);
 }
 
 ebb_status seal_digest(const struct file *file, struct extent extent, uint64_t *digest,

@@ -142,20 +142,46 @@ static void add_windows(const struct ebb_data_options *options, const recordings
              i++)
             subset_add(part, recording->first + i);
     }
-    subset_count(part);
+}
+
+struct windows_part {
+    const struct source_request *request;
+    const struct search *search;
+    struct slide slide;
+    struct subset *part;
+};
+
+static ebb_status mark_windows(const void *context, ebb_error *error)
+{
+    const struct windows_part *windows = context;
+    recordings list = {0};
+    ebb_status status =
+        list_recordings(windows->request, windows->search, &windows->slide, &list, error);
+    if (status == EBB_OK)
+        add_windows(windows->request->options, &list, &windows->slide, windows->part);
+    vector_free(&list);
+    return status;
 }
 
 static ebb_status choose(const struct source_request *request, const struct search *search,
-                         recordings *list, struct subset *part, ebb_error *error)
+                         struct subset *part, ebb_error *error)
 {
-    struct slide slide = {0};
-    TRY(find_slide(search, &slide, error));
-    if (!slide.stride)
+    struct windows_part windows = {request, search, .part = part};
+    TRY(find_slide(search, &windows.slide, error));
+    if (!windows.slide.stride)
         return EBB_OK;
-    TRY(list_recordings(request, search, &slide, list, error));
     if (!subset_create(part, search->samples))
         return fail_memory(error);
-    add_windows(request->options, list, &slide, part);
+    const struct array *array = search->array;
+    const double fractions[] = {request->options->part_from, request->options->part_to};
+    struct cache_key key = {"windows1", fingerprint(fractions, sizeof fractions, 0),
+                            fingerprint(array->shape.dims,
+                                        (size_t)array->shape.rank * sizeof(int64_t),
+                                        array->fingerprint)};
+    bool is_slow = array_bytes(array) > QUICK_PASS_BYTES;
+    TRY(split_mark(request, (struct split_marking){mark_windows, &windows, part, is_slow, key},
+                   error));
+    subset_count(part);
     if (part->count)
         return EBB_OK;
     return fail(error, EBB_INVALID,
@@ -173,9 +199,7 @@ ebb_status series_choose_windows(const struct source_request *request, const str
         return EBB_OK;
     if (!(search.pair = calloc(2 * search.elements, sizeof *search.pair)))
         return fail_memory(error);
-    recordings list = {0};
-    ebb_status status = choose(request, &search, &list, part, error);
-    vector_free(&list);
+    ebb_status status = choose(request, &search, part, error);
     free(search.pair);
     return status;
 }

@@ -2,7 +2,6 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
-#include "io/data/sources/cache.h"
 
 #include <string.h>
 
@@ -23,6 +22,29 @@ ebb_status split_hash_file(const char *path, uint64_t *key, ebb_error *error)
         *key = fingerprint(ends, 2 * bytes, file.bytes);
     file_drop_cache(&file, 0, file.bytes);
     file_close(&file);
+    return status;
+}
+
+static ebb_status write_marks(void *context, struct cache_writer *writer, ebb_error *error)
+{
+    const struct split_marking *marking = context;
+    TRY(marking->mark(marking->context, error));
+    return cache_append(writer, 0, marking->subset->words,
+                        marking->subset->word_count * sizeof *marking->subset->words, error);
+}
+
+ebb_status split_mark(const struct source_request *request, struct split_marking marking,
+                      ebb_error *error)
+{
+    if (!marking.is_slow)
+        return marking.mark(marking.context, error);
+    const struct subset *subset = marking.subset;
+    struct cache cache;
+    ebb_status status = cache_open(request, &marking.key, write_marks, &marking, &cache, error);
+    if (status == EBB_OK)
+        status = cache_read(&cache, 0, 0, subset->words, subset->word_count * sizeof *subset->words,
+                            error);
+    cache_close(&cache);
     return status;
 }
 
@@ -55,18 +77,12 @@ static ebb_status mark_below(const struct cut *cut, double limit, double *highes
  * In a small set every place may lie below the fraction, and the cut then moves down to the highest
  * one. New samples can only raise that, so none that was below the cut comes to lie above it.
  */
-static ebb_status make_cut(const struct cut *cut, ebb_error *error)
+static ebb_status make_cut(const void *context, ebb_error *error)
 {
+    const struct cut *cut = context;
     double highest = 0;
     TRY(mark_below(cut, cut->fraction, &highest, error));
     return highest < cut->fraction ? mark_below(cut, highest, &highest, error) : EBB_OK;
-}
-
-static ebb_status write_cut(void *context, struct cache_writer *writer, ebb_error *error)
-{
-    const struct cut *cut = context;
-    TRY(make_cut(cut, error));
-    return cache_append(writer, 0, cut->below->words, subset_bytes(cut->samples->count), error);
 }
 
 /* The two parts that meet at a fraction share what the cache has for it. */
@@ -79,16 +95,10 @@ static ebb_status find_below(const struct source_request *request, struct cut cu
         subset_add(cut.below, sample);
     if (cut.fraction == 0 || cut.fraction == 1)
         return EBB_OK;
-    if (!samples->is_slow)
-        return make_cut(&cut, error);
     struct cache_key key = {"split1", fingerprint(&cut.fraction, sizeof cut.fraction, 0),
                             random_bits(samples->stamp, samples->count)};
-    struct cache cache;
-    ebb_status status = cache_open(request, &key, write_cut, &cut, &cache, error);
-    if (status == EBB_OK)
-        status = cache_read(&cache, 0, 0, cut.below->words, subset_bytes(samples->count), error);
-    cache_close(&cache);
-    return status;
+    return split_mark(
+        request, (struct split_marking){make_cut, &cut, cut.below, samples->is_slow, key}, error);
 }
 
 ebb_status split_choose(const struct source_request *request, const struct split_samples *samples,

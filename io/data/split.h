@@ -6,6 +6,7 @@
 #ifndef IO_DATA_SPLIT_H
 #define IO_DATA_SPLIT_H
 
+#include "io/data/sources/cache.h"
 #include "io/data/sources/source.h"
 
 static inline bool split_is_whole(const struct ebb_data_options *options)
@@ -31,6 +32,18 @@ static inline bool split_holds(const struct ebb_data_options *options, double pl
 
 /* A key that a file's copies share. It reads the two ends alone. */
 ebb_status split_hash_file(const char *path, uint64_t *key, ebb_error *error);
+
+struct split_marking {
+    ebb_status (*mark)(const void *context, ebb_error *error); /* adds samples to `subset` */
+    const void *context;
+    struct subset *subset;
+    bool is_slow; /* so the outcome is kept in the cache, under `key` */
+    struct cache_key key;
+};
+
+/* Fills the subset, which is empty and has its size. */
+ebb_status split_mark(const struct source_request *request, struct split_marking marking,
+                      ebb_error *error);
 
 struct split_samples {
     uint64_t count;

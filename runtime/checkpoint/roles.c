@@ -28,16 +28,15 @@ ebb_status roles_check(const struct model *model, const ebb_checkpoint *checkpoi
         return EBB_OK;
     return fail(error, EBB_INVALID,
                 "%s was saved by a release that found other weights in %s. Call "
-                "ebb_checkpoint_apply_roles() on the model when it has been opened",
+                "ebb_model_apply_earlier_roles() on the model when it has been opened",
                 checkpoint->archive.file.name, model->source);
 }
 
-ebb_status ebb_checkpoint_apply_roles(const ebb_checkpoint *checkpoint, ebb_model *model,
-                                      ebb_error *error)
+ebb_status ebb_model_apply_earlier_roles(ebb_model *model, ebb_error *error)
 {
-    if (!checkpoint || !model)
+    if (!model)
         return fail_null(error);
-    if (!ebb_checkpoint_has_earlier_roles(checkpoint, model))
+    if (model->model.roles_revision == ROLES_BY_USE)
         return EBB_OK;
     TRY(model_reopen(&model->model, ROLES_BY_USE, error));
     bool noted = model_note(&model->model,

@@ -1,7 +1,7 @@
 /* Whether held-out data is read from a file that training reads too, under any name. */
 #include "runtime/data/data.h"
 
-#include <sys/stat.h>
+#include "base/identity.h"
 
 struct overlap {
     const struct source_request *request;
@@ -14,10 +14,7 @@ struct overlap {
 static uint64_t file_key(const char *path, uint64_t member)
 {
     struct stat about;
-    if (stat(path, &about))
-        return 0;
-    const uint64_t facts[] = {about.st_dev, about.st_ino, member};
-    return fingerprint(facts, sizeof facts, 0);
+    return stat(path, &about) ? 0 : inode_key(&about, member);
 }
 
 static ebb_status note_trained(void *context, const char *path, uint64_t member, ebb_error *error)

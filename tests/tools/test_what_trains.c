@@ -1,13 +1,11 @@
 /* What `train` changes in an export, and that a run keeps the choice that it began with. */
 #include "tests/io/onnx_text.h"
-#include "tests/tools/command.h"
-#include "tests/tools/files.h"
+#include "tests/tools/runs.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define STORED "fixtures/stored_roles"
 #define STEPS " --optimizer sgd --lr 0.1 --batch 2 --no-shuffle --threads 1 --search off --tile 1M"
 
 // clang-format off
@@ -116,17 +114,9 @@ static const struct {
     {"folded", "", "exp"},
 };
 
-static void copy_stored(void)
-{
-    enter_test_folder();
-    REQUIRE(
-        launch_finish(launch_start(&(struct launch){"cp", .is_system = true}, "-r " STORED " ."))
-            ->status == 0);
-}
-
 static void a_stored_run_exports_whole_and_resumes(void)
 {
-    copy_stored();
+    copy_fixture("stored_roles .");
     for (size_t i = 0; i < COUNT_OF(stored); i++) {
         char folder[64], trained[80];
         snprintf(folder, sizeof folder, "stored_roles/%s", stored[i].name);
@@ -155,7 +145,7 @@ static ebb_status restore_tied(bool applies_roles)
     REQUIRE_OK(ebb_model_open("stored_roles/tied/model.onnx", &model, &test_error));
     REQUIRE_OK(ebb_checkpoint_open("stored_roles/tied/run/last.ckpt", &checkpoint, &test_error));
     if (applies_roles)
-        REQUIRE_OK(ebb_checkpoint_apply_roles(checkpoint, model, &test_error));
+        REQUIRE_OK(ebb_model_apply_earlier_roles(model, &test_error));
     CU_ASSERT(ebb_checkpoint_has_earlier_roles(checkpoint, model) == !applies_roles);
     struct ebb_options options = ebb_default_options();
     options.threads = 1;
@@ -171,9 +161,9 @@ static ebb_status restore_tied(bool applies_roles)
 
 static void the_library_restores_such_a_run_whole_or_not_at_all(void)
 {
-    copy_stored();
+    copy_fixture("stored_roles .");
     CU_ASSERT(restore_tied(false) == EBB_INVALID);
-    CU_ASSERT(strstr(test_error.message, "ebb_checkpoint_apply_roles()") != NULL);
+    CU_ASSERT(strstr(test_error.message, "ebb_model_apply_earlier_roles()") != NULL);
     CU_ASSERT(restore_tied(true) == EBB_OK);
 }
 

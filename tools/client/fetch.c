@@ -5,6 +5,7 @@
 #include "tools/client/client.h"
 
 #include "base/files.h"
+#include "base/identity.h"
 #include "tools/service/transfer.h"
 
 #include <errno.h>
@@ -22,13 +23,10 @@ struct fetch {
 
 static ebb_status fingerprint(const char *path, json_int_t *value, ebb_error *error)
 {
-    struct file file;
-    uint64_t digest = 0;
-    TRY(file_open(path, &file, error));
-    ebb_status status = file_fingerprint(&file, &digest, error);
-    file_close(&file);
+    uint64_t digest;
+    TRY(path_fingerprint(path, &digest, error));
     *value = (json_int_t)(digest >> 11); /* as many bits as any reader of JSON keeps */
-    return status;
+    return EBB_OK;
 }
 
 static ebb_status check_place(void *context, const struct tree_entry *entry, ebb_error *error)

@@ -70,7 +70,7 @@ static ebb_status rebuild_model(struct exporting *exporting, struct job *job, eb
     TRY(job_start(job, &exporting->arguments, error));
     job->head_classes = (int64_t)record->head_classes;
     job->options.inference_only = true;
-    job->roles_from = record->checkpoint;
+    job->is_of_version_1 = !record->is_after_version_1;
     bool matches = false;
     ebb_status status = job_open_model(job, error);
     if (status == EBB_OK)

@@ -1,5 +1,6 @@
 #include "tools/run/ownership.h"
 
+#include "base/identity.h"
 #include "base/output.h"
 #include "base/sizes.h"
 
@@ -55,11 +56,8 @@ static struct receipt stamp_of(const char *path)
 /* 0 for a file that cannot be read. */
 static uint64_t fingerprint_of(const char *path)
 {
-    struct file file;
     uint64_t value = 0;
-    if (file_open(path, &file, NULL) == EBB_OK && file_fingerprint(&file, &value, NULL) == EBB_OK)
-        file_drop_cache(&file, 0, file.bytes);
-    file_close(&file);
+    path_fingerprint(path, &value, NULL);
     return value;
 }
 

@@ -1,5 +1,6 @@
 #include "tools/service/disk.h"
 
+#include "base/identity.h"
 #include "base/output.h"
 #include "base/sizes.h"
 
@@ -51,11 +52,6 @@ struct walker {
     size_t depth;
 };
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 static ebb_status fail_to_read(const struct walker *walker, int number, ebb_error *error)
 {
     return fail_errno(error, EBB_INVALID, number, "cannot read %s", walker->path.text);
@@ -95,7 +91,7 @@ static ebb_status walk_open_folder(struct walker *walker, DIR *folder, struct tr
     if (fstat(dirfd(folder), about) != 0)
         return fail_to_read(walker, errno, error);
     for (size_t i = 0; i < walker->depth; i++)
-        if (is_same_file(&walker->above[i], about))
+        if (is_same_inode(&walker->above[i], about))
             return EBB_OK;
     entry.about = about;
     entry.folder = dirfd(folder);
@@ -230,7 +226,7 @@ ebb_status open_entry(const struct tree_entry *entry, int *descriptor, ebb_error
     if (file < 0)
         return fail_errno(error, EBB_INVALID, errno, "cannot read %s", entry->path);
     struct stat now;
-    if (fstat(file, &now) != 0 || !is_same_file(&now, entry->about)) {
+    if (fstat(file, &now) != 0 || !is_same_inode(&now, entry->about)) {
         close(file);
         return fail(error, EBB_FAILED, "%s was replaced while its folder was read", entry->path);
     }

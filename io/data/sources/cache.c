@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/folders.h"
+#include "base/identity.h"
 #include "base/output.h"
 #include "base/sizes.h"
 
@@ -47,9 +48,7 @@ ebb_status cache_stamp(const char *path, uint64_t *stamp, ebb_error *error)
     struct stat about;
     if (stat(path, &about))
         return fail_errno(error, EBB_INVALID, errno, "cannot open %s", path);
-    int64_t facts[] = {about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec,
-                       about.st_ctim.tv_sec, about.st_ctim.tv_nsec};
-    *stamp = fingerprint(facts, sizeof facts, *stamp);
+    *stamp = inode_stamp(&about, *stamp);
     return EBB_OK;
 }
 
@@ -191,6 +190,21 @@ static bool is_whole(const struct file *file, const struct cache_section *place)
            digest == place->fingerprint;
 }
 
+/* A command opens its data several times in a row, and reads through a large file only once. */
+static bool has_whole_sections(const struct cache *cache)
+{
+    static _Thread_local uint64_t latest_key;
+    uint64_t key = fingerprint(cache->sections, sizeof cache->sections, cache->seal_stamp);
+    if (key == latest_key)
+        return true;
+    for (int section = 0; section < CACHE_SECTIONS; section++)
+        if (!is_whole(&cache->file, &cache->sections[section]))
+            return false;
+    if (cache->file.bytes > QUICK_PASS_BYTES)
+        latest_key = key;
+    return true;
+}
+
 static bool open_current(const char *path, uint64_t stamp, struct cache *cache)
 {
     struct header header = {0};
@@ -198,13 +212,11 @@ static bool open_current(const char *path, uint64_t stamp, struct cache *cache)
                       file_read(&cache->file, 0, &header, sizeof header, NULL) == EBB_OK &&
                       !memcmp(header.magic, MAGIC, sizeof header.magic) && header.stamp == stamp;
     cache->seal_stamp = is_current ? seal_stamp(&cache->file) : 0;
-    for (int section = 0; is_current && section < CACHE_SECTIONS; section++) {
-        cache->sections[section] = header.sections[section];
-        is_current = is_whole(&cache->file, &header.sections[section]);
-    }
-    if (!is_current)
-        cache_close(cache);
-    return is_current;
+    memcpy(cache->sections, header.sections, sizeof cache->sections);
+    if (is_current && has_whole_sections(cache))
+        return true;
+    cache_close(cache);
+    return false;
 }
 
 ebb_status cache_open(const struct source_request *request, const struct cache_key *key,

@@ -13,7 +13,7 @@
 
 /* ---- Resuming ---- */
 
-/* Opens it as the release that began the run did. */
+/* Opens the model and the data as the release that began the run did. */
 static ebb_status open_data(struct run *run, ebb_error *error)
 {
     struct job *job = run->job;
@@ -25,9 +25,7 @@ static ebb_status open_data(struct run *run, ebb_error *error)
             error, EBB_INVALID,
             "an earlier ebbtrain has left a run at %s that is not this one. Name a --run-dir",
             run->folder.first_path);
-    job->is_of_version_1 = is_of_version_1;
-    if (job->data)
-        return job_reopen(job, NULL, error);
+    TRY(job_set_version(job, is_of_version_1, error));
     TRY(cluster_share_version(job, error));
     return job_open_data(job, DATA_TO_TRAIN, error);
 }
@@ -49,9 +47,6 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
         snprintf(difference, capacity, "%s is not that run's own", foreign);
     if (foreign || !run_folder_has_checkpoint(folder))
         return EBB_OK;
-    if (status == EBB_OK &&
-        ebb_checkpoint_has_earlier_roles(run->resumed.checkpoint, run->job->model))
-        TRY(job_reopen(run->job, run->resumed.checkpoint, error));
     if (status == EBB_OK)
         return record_compare(&run->resumed, run->job, difference, capacity, error);
     error_append(error, ". To start over, name another --run-dir");
@@ -72,8 +67,6 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
                         "`ebbtrain export` gives this run's weights",
                         folder->path, difference);
         print_line(stderr, "note: not resuming the run in %s: %s", folder->path, difference);
-        if (run->job->roles_from)
-            TRY(job_reopen(run->job, NULL, error));
         record_close(&run->resumed);
         TRY(run_folder_next(folder, error));
         TRY(results_choose(&run->results, run->job, folder, error));

@@ -2,26 +2,21 @@
  * That a standing job does not train on what it is judged by. Its child sees only copies, so the
  * originals are compared here, before they are copied.
  */
+#include "base/identity.h"
 #include "base/table.h"
 #include "tools/daemon/standing/standing.h"
 #include "tools/service/job_flags.h"
 
 #include <unistd.h>
 
-static uint64_t file_key(const struct stat *about)
-{
-    const uint64_t facts[] = {about->st_dev, about->st_ino};
-    return fingerprint(facts, sizeof facts, 0);
-}
-
 static ebb_status note_trained(void *trained, const struct tree_entry *entry, ebb_error *error)
 {
-    return table_put(trained, file_key(entry->about), 0) ? EBB_OK : fail_memory(error);
+    return table_put(trained, inode_key(entry->about, 0), 0) ? EBB_OK : fail_memory(error);
 }
 
 static ebb_status refuse_trained(void *trained, const struct tree_entry *entry, ebb_error *error)
 {
-    if (!table_get(trained, file_key(entry->about), NULL))
+    if (!table_get(trained, inode_key(entry->about, 0), NULL))
         return EBB_OK;
     return fail(error, EBB_INVALID,
                 "the validation data overlaps the training data: %s is inside both, so it would be "
