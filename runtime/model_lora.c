@@ -125,7 +125,7 @@ static ebb_status add_adapter(struct choice *choice, const struct layer *layer, 
 
 /*
  * Models are often exported through a module that only holds them, to pick an output. Its one child
- * is then in front of every name, the head's too, and PEFT is given the child. A numbered child of
+ * is then in front of every name, the head's too, and PEFT may be given either. A numbered child of
  * that one marks a Sequential, which is no model of its own.
  */
 static size_t wrapper_length(const struct choice *choice, const char *head_module)
@@ -164,7 +164,7 @@ static ebb_status find_wrapper(struct choice *choice, ebb_error *error)
     bool noted = model->wrapper &&
                  model_note(model,
                             "Every name starts with '%s', as under a wrapper module. A saved "
-                            "adapter leaves that out, and so fits the model inside.",
+                            "adapter has each tensor with that and without, to fit either model.",
                             model->wrapper);
     return noted ? EBB_OK : fail_memory(error);
 }

@@ -44,14 +44,14 @@ static void check_setting(const char *key, const char *wanted)
 }
 
 /* Saves layers.onnx: a square matrix for each name, one after another, and then a head. */
-static void save_layers(const char *const *names, size_t count)
+static void save_layers(const char *const *names, size_t count, const char *head)
 {
     ebb_model *model;
     REQUIRE_OK(ebb_model_create(&model, &test_error));
     REQUIRE_OK(ebb_model_add_input(model, "x0", EBB_FLOAT, 1, (int64_t[]){4}, &test_error));
     char inputs[256], output[32];
     for (size_t i = 0; i <= count; i++) {
-        const char *name = i < count ? names[i] : "head.weight";
+        const char *name = i < count ? names[i] : head;
         REQUIRE_OK(ebb_model_add_weight(model, name, 2, (int64_t[]){4, 4}, 0, 1, &test_error));
         snprintf(inputs, sizeof inputs, "x%zu,%s", i, name);
         snprintf(output, sizeof output, "x%zu", i + 1);
@@ -84,7 +84,7 @@ static void layers_that_pytorch_does_not_call_are_merged(void)
 {
     static const char *const names[] = {"a.self_attn.in_proj_weight", "a.self_attn.out_proj.weight",
                                         "a.linear1.weight", "b.out_proj.weight"};
-    save_layers(names, COUNT_OF(names));
+    save_layers(names, COUNT_OF(names), "head.weight");
     ebbtrain_ok("train layers.onnx" FLAGS);
     check_setting("target_modules", "[\"b.out_proj\"]");
     for (size_t i = 0; i < 3; i++)
@@ -102,7 +102,7 @@ static void layers_that_pytorch_does_not_call_are_merged(void)
 static void names_that_end_alike_stay_apart(void)
 {
     static const char *const names[] = {"fc.weight", "block.fc.weight", "overhead.a.weight"};
-    save_layers(names, COUNT_OF(names));
+    save_layers(names, COUNT_OF(names), "head.weight");
     ebbtrain_ok("train layers.onnx --lora-targets fc,a --train head.weight" FLAGS);
     check_setting("target_modules", "\"fc|block\\\\.fc|overhead\\\\.a\"");
     check_setting("modules_to_save", "null");
@@ -120,14 +120,35 @@ static void a_trained_bias_follows_its_layer_into_the_target(void)
 static void a_weight_without_a_name_is_refused_before_training(void)
 {
     static const char *const names[] = {"fc.weight", "onnx::MatMul_7"};
-    save_layers(names, COUNT_OF(names));
+    save_layers(names, COUNT_OF(names), "head.weight");
     const struct outcome *run =
         ebbtrain("train layers.onnx --json --data synthetic --lora 2 --adapter-out unnamed");
     CHECK_REFUSED(run, 2, "PEFT could not load 'onnx::MatMul_7'");
     CU_ASSERT(json_array_size(run->lines) == 0);
 }
 
+/* PEFT may be given the module that holds everything, or the one around it. */
+static void an_adapter_fits_with_and_without_a_wrapper(void)
+{
+    static const char *const names[] = {"net.fc.weight", "net.block.fc.weight"};
+    save_layers(names, COUNT_OF(names), "net.head.weight");
+    ebbtrain_ok("train layers.onnx --train net.head.weight" FLAGS);
+    check_setting("target_modules", "\"net\\\\.fc|net\\\\.block\\\\.fc|fc|block\\\\.fc\"");
+    check_holds("head.weight", "net.head.weight");
+    check_holds("net.head.weight", "net.head.weight");
+    struct floats inner = read_safetensor(ADAPTER, "base_model.model.fc.lora_B.weight");
+    struct floats outer = read_safetensor(ADAPTER, "base_model.model.net.fc.lora_B.weight");
+    CU_ASSERT(inner.count == 8 && outer.count == 8 && inner.values[0] != 0 &&
+              relative_difference(inner.values, outer.values, 8) == 0);
+    free(inner.values);
+    free(outer.values);
+
+    save_layers((const char *[]){"net.fc.weight", "net.net.fc.weight"}, 2, "net.head.weight");
+    CHECK_REFUSED(ebbtrain("train layers.onnx" FLAGS), 2, "could mistake 'net.net.fc.weight'");
+}
+
 TEST_MAIN(TEST(a_tied_head_stays_tied), TEST(running_statistics_that_moved_are_saved),
           TEST(layers_that_pytorch_does_not_call_are_merged), TEST(names_that_end_alike_stay_apart),
           TEST(a_trained_bias_follows_its_layer_into_the_target),
-          TEST(a_weight_without_a_name_is_refused_before_training))
+          TEST(a_weight_without_a_name_is_refused_before_training),
+          TEST(an_adapter_fits_with_and_without_a_wrapper))

@@ -7,9 +7,14 @@
 #include <math.h>
 #include <string.h>
 
+#define PEFT_PREFIX "base_model.model."
+#define MAX_WRAPPERS 8
+
 struct adapter {
     struct model_writer *writer;
-    const char **names; /* in the file, by tensor */
+    const char **names; /* by tensor, within the innermost model */
+    /* What PEFT puts before them when it is given that model, and each wrapper around it. */
+    const char *prefixes[MAX_WRAPPERS + 2];
     json_t *targets, *saved_modules;
     struct adapter_layout layout;
     int64_t rank;
@@ -20,9 +25,8 @@ struct adapter {
 static bool set_name(struct adapter *adapter, const struct model_tensor *tensor,
                      const struct adapter_entry *entry, const char *middle, const char *end)
 {
-    adapter->names[tensor->index] =
-        region_format(&adapter->writer->region, "base_model.model.%.*s%s%s",
-                      (int)entry->module_length, entry->name, middle, end);
+    adapter->names[tensor->index] = region_format(
+        &adapter->writer->region, "%.*s%s%s", (int)entry->module_length, entry->name, middle, end);
     return adapter->names[tensor->index] != NULL;
 }
 
@@ -54,22 +58,46 @@ static bool add_entry(struct adapter *adapter, const struct adapter_entry *entry
            set_name(adapter, entry->tensor, entry, entry->is_in_target ? ".base_layer" : "", end);
 }
 
+/* The file does not tell which of them PEFT will be given, and PEFT ignores the others' names. */
+static bool list_prefixes(struct adapter *adapter)
+{
+    const char *wrapper = adapter->writer->model->wrapper ? adapter->writer->model->wrapper : "";
+    for (int i = 0; i <= MAX_WRAPPERS; i++) {
+        adapter->prefixes[i] = region_format(&adapter->writer->region, PEFT_PREFIX "%s", wrapper);
+        if (!adapter->prefixes[i] || !*wrapper)
+            return adapter->prefixes[i] != NULL;
+        wrapper = i + 1 < MAX_WRAPPERS ? strchr(wrapper, '.') + 1 : "";
+    }
+    return true;
+}
+
+/* Writes up to twice its length, and returns the end. */
+static char *put_escaped(char *next, const char *text)
+{
+    for (; *text; *next++ = *text++)
+        if (ispunct((unsigned char)*text) && *text != '_')
+            *next++ = '\\';
+    return next;
+}
+
 /* A name in a list is also the end of longer names. A regular expression matches whole ones. */
 static bool make_targets_exact(struct adapter *adapter)
 {
     size_t index, bytes = 0;
     const json_t *target;
-    json_array_foreach (adapter->targets, index, target)
-        bytes += 2 * json_string_length(target) + 1;
+    for (const char **prefix = adapter->prefixes; *prefix; prefix++)
+        json_array_foreach (adapter->targets, index, target)
+            bytes += 2 * (strlen(*prefix) + json_string_length(target)) + 1;
     char *pattern = region_alloc(&adapter->writer->region, bytes + 1, 1), *next = pattern;
     if (!pattern)
         return false;
-    json_array_foreach (adapter->targets, index, target) {
-        if (index > 0)
-            *next++ = '|';
-        for (const char *letter = json_string_value(target); *letter; *next++ = *letter++)
-            if (ispunct((unsigned char)*letter) && *letter != '_')
-                *next++ = '\\';
+    for (const char **prefix = adapter->prefixes; *prefix; prefix++) {
+        json_array_foreach (adapter->targets, index, target) {
+            if (next > pattern)
+                *next++ = '|';
+            next = put_escaped(next, *prefix + strlen(PEFT_PREFIX));
+            next = put_escaped(next, json_string_value(target));
+        }
     }
     json_decref(adapter->targets);
     adapter->targets = json_string_nocheck(pattern);
@@ -112,9 +140,9 @@ static ebb_status plan_files(struct adapter *adapter, const char *folder, ebb_er
     FOR_EACH (entry, &adapter->layout.entries)
         if (!add_entry(adapter, entry))
             return fail_memory(error);
-    if (adapter->layout.has_namesakes && !make_targets_exact(adapter))
+    if (!list_prefixes(adapter) || (adapter->layout.has_namesakes && !make_targets_exact(adapter)))
         return fail_memory(error);
-    TRY(safetensors_plan(writer, SIDE_FILE, path, adapter->names, error));
+    TRY(safetensors_plan(writer, SIDE_FILE, path, adapter->prefixes, adapter->names, error));
     FOR_EACH (entry, &adapter->layout.entries)
         if (entry->way == IN_IDLE_TARGET) /* what nobody writes stays zero */
             writer->destinations[entry->tensor->lora_b->index].is_wanted = false;
@@ -125,7 +153,7 @@ ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_err
 {
     struct adapter adapter = {
         writer, region_alloc(&writer->region, writer->model->tensors.count, sizeof *adapter.names),
-        json_array(), json_array()};
+        .targets = json_array(), .saved_modules = json_array()};
     ebb_status status = plan_files(&adapter, folder, error);
     json_decref(adapter.targets);
     json_decref(adapter.saved_modules);

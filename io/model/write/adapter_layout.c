@@ -48,8 +48,7 @@ static const char *last_part(const char *name, size_t length)
 
 /* ---- Who reads a tensor ---- */
 
-/* Only the last parts are compared: the older exporter leaves out containers that are not called.
- */
+/* Compares the last parts, since the older exporter omits containers that are not called. */
 static bool is_read_by_its_module(const struct adapter_entry *entry, const struct model_node *node)
 {
     if (!node->module)
@@ -128,6 +127,27 @@ static ebb_status check_name(const struct model *model, const struct adapter_ent
                     "PEFT would take '%s' for a part of the adapter. Merge the model's own "
                     "adapter before exporting it",
                     entry->name);
+    return EBB_OK;
+}
+
+/* The file has each name with the wrapper and without, so neither may be another module's. */
+static ebb_status check_wrapper(const struct model *model, const struct adapter_layout *layout,
+                                ebb_error *error)
+{
+    FOR_EACH (inner, &layout->entries) {
+        const char *name = without_wrapper(model, inner->name);
+        if (name == inner->name)
+            continue;
+        FOR_EACH (outer, &layout->entries)
+            if ((inner->way != LEFT_OUT || outer->way != LEFT_OUT) &&
+                strcmp(name, outer->name) == 0)
+                return fail(error, EBB_INVALID,
+                            "PEFT could mistake '%s' for '%s', since every name starts with '%s'. "
+                            "Export the model without that wrapper, or save the merged model with "
+                            "--out",
+                            model_torch_name(inner->tensor), model_torch_name(outer->tensor),
+                            model->wrapper);
+    }
     return EBB_OK;
 }
 
@@ -255,6 +275,7 @@ ebb_status adapter_lay_out(const struct model *model, struct adapter_layout *lay
     }
     choose_whole_modules(model, layout);
     TRY(ensure_target(layout, error));
+    TRY(check_wrapper(model, layout, error));
     FOR_EACH (entry, &layout->entries)
         if (adapter_is_target(entry))
             mark_target(layout, module_of(entry));

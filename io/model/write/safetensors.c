@@ -47,8 +47,8 @@ static ebb_status add_entry(const struct model_writer *writer, json_t *header, c
 }
 
 /* The widest types come first, so that every tensor is aligned. Offsets count from the first. */
-static ebb_status list_tensors(struct model_writer *writer, int file, const char *const *names,
-                               json_t *header, ebb_error *error)
+static ebb_status list_tensors(struct model_writer *writer, int file, const char *const *prefixes,
+                               const char *const *names, json_t *header, ebb_error *error)
 {
     uint64_t *bytes = &writer->files[file].bytes;
     for (size_t width = 8; width >= 2; width /= 2) {
@@ -56,9 +56,16 @@ static ebb_status list_tensors(struct model_writer *writer, int file, const char
             uint32_t index = (*tensor)->index;
             if (!names[index] || model_writer_bytes(writer, *tensor, 1) != width)
                 continue;
-            TRY(add_entry(writer, header, names[index], *tensor, *bytes, error));
             writer->destinations[index] = (struct destination){true, (uint8_t)file, *bytes};
-            *bytes += saved_bytes(writer, *tensor);
+            for (uint8_t i = 0; prefixes[i]; i++) {
+                const char *name =
+                    region_format(&writer->region, "%s%s", prefixes[i], names[index]);
+                if (!name)
+                    return fail_memory(error);
+                TRY(add_entry(writer, header, name, *tensor, *bytes, error));
+                writer->destinations[index].copies = i;
+                *bytes += saved_bytes(writer, *tensor);
+            }
         }
     }
     return EBB_OK;
@@ -80,11 +87,11 @@ static void place_after_header(struct model_writer *writer, struct planned_file 
 }
 
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
-                            const char *const *names, ebb_error *error)
+                            const char *const *prefixes, const char *const *names, ebb_error *error)
 {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     ebb_status status =
-        header ? list_tensors(writer, file, names, header, error) : fail_memory(error);
+        header ? list_tensors(writer, file, prefixes, names, header, error) : fail_memory(error);
     size_t length;
     char *bytes = dump_json(&writer->region, header, JSON_COMPACT, sizeof(uint64_t), &length);
     TRY(status);
@@ -143,5 +150,5 @@ ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error
                         "do_constant_folding=False",
                         model_torch_name(tensor));
     }
-    return safetensors_plan(writer, MAIN_FILE, path, names, error);
+    return safetensors_plan(writer, MAIN_FILE, path, (const char *const[]){"", NULL}, names, error);
 }

@@ -160,15 +160,40 @@ ebb_status model_writer_put(struct model_writer *writer, const struct model_tens
     return status;
 }
 
+/* Repeats the `bytes` at `offset` straight after themselves. */
+static ebb_status repeat_in_file(struct file *file, uint64_t offset, uint64_t bytes, int copies,
+                                 ebb_error *error)
+{
+    void *buffer = malloc(CONVERSION_BYTES);
+    ebb_status status = buffer ? EBB_OK : fail_memory(error);
+    for (uint64_t done = 0; done < bytes && status == EBB_OK; done += CONVERSION_BYTES) {
+        size_t piece = MIN(bytes - done, CONVERSION_BYTES);
+        status = file_read(file, offset + done, buffer, piece, error);
+        for (int copy = 1; copy <= copies && status == EBB_OK; copy++)
+            status = file_write(file, offset + (uint64_t)copy * bytes + done, buffer, piece, error);
+    }
+    free(buffer);
+    return status;
+}
+
+static ebb_status finish_tensor(struct model_writer *writer, const struct model_tensor *tensor,
+                                ebb_error *error)
+{
+    const struct destination *destination = &writer->destinations[tensor->index];
+    struct file *file = &writer->files[destination->file].output.file;
+    uint64_t offset = destination->final_offset ? destination->final_offset : destination->offset;
+    if (destination->final_offset)
+        TRY(transpose_in_file(file, destination->offset, offset, &tensor->shape,
+                              model_writer_bytes(writer, tensor, 1), error));
+    return destination->copies ? repeat_in_file(file, offset, saved_bytes(writer, tensor),
+                                                destination->copies, error)
+                               : EBB_OK;
+}
+
 ebb_status model_writer_commit(struct model_writer *writer, ebb_error *error)
 {
-    FOR_EACH (tensor, &writer->model->stored) {
-        const struct destination *destination = &writer->destinations[(*tensor)->index];
-        if (destination->final_offset)
-            TRY(transpose_in_file(&writer->files[destination->file].output.file,
-                                  destination->offset, destination->final_offset, &(*tensor)->shape,
-                                  model_writer_bytes(writer, *tensor, 1), error));
-    }
+    FOR_EACH (tensor, &writer->model->stored)
+        TRY(finish_tensor(writer, *tensor, error));
     /* Both files are on the device before either takes the place of an older one. */
     for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++) {
         if (file->spare_bytes && ftruncate(file->output.file.descriptor, (off_t)file->bytes) != 0)

@@ -16,6 +16,7 @@ struct destination {
     uint8_t file;
     uint64_t offset;
     uint64_t final_offset; /* if not 0, it is transposed from `offset` to here at the end */
+    uint8_t copies;        /* for its other names; they are made at the end, and follow it */
 };
 
 struct planned_file {
@@ -67,9 +68,13 @@ ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t lim
                      ebb_error *error);
 ebb_status onnx_write(struct model_writer *writer, ebb_error *error);
 
-/* `names` has one for each of the model's tensors: NULL for those to leave out. */
+/*
+ * `names` has one for each of the model's tensors: NULL for those to leave out. Each tensor is
+ * saved once under each of the `prefixes`, which end in NULL.
+ */
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
-                            const char *const *names, ebb_error *error);
+                            const char *const *prefixes, const char *const *names,
+                            ebb_error *error);
 
 /* False if the exporter computed the tensor, or its recovered name cannot be trusted. */
 bool has_place_in_pytorch(const struct model *model, const struct model_tensor *tensor);
