@@ -95,6 +95,9 @@ void blend_into_statistic(struct lowering *lowering, size_t input, size_t output
 /* The current node is a training-mode BatchNorm that has too few values to take statistics of. */
 void note_lone_value(struct lowering *lowering);
 
+/* How much of x's axis 0 holds samples rather than repeats that fill the batch. 0 if unknown. */
+int64_t real_length(const struct lowering *lowering, const struct value *x);
+
 /* ---- Working in the order that tensors are held in ---- */
 
 /* Axis i of a value in this layout is the tensor's axis order[i]. */
@@ -158,5 +161,9 @@ int resolve_axis(struct lowering *lowering, int64_t axis, int rank);
 
 /* The same for a list, as a set of bits. An axis that is named twice fails the graph. */
 unsigned resolve_axes(struct lowering *lowering, const int64_t *axes, size_t count, int rank);
+
+/* The result of the current Add or Sub, with the gradient of a straight-through estimator if so. */
+struct value *pass_straight_through(struct lowering *lowering, const struct layout *layout,
+                                    struct value *result);
 
 #endif

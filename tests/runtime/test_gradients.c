@@ -355,24 +355,50 @@ static void a_gradient_that_is_lost_is_found(void)
     CU_ASSERT_FALSE(text_agrees(STEPS "v weight [8]; y Add c v;", 18));
 }
 
-/* No finite difference can check this one. With one output, dL/dw is the mean of 2 y x. */
-static void rounding_passes_its_gradient_straight_through(void)
+/* The slope that training takes y to have in h = 0.7 x. With one output, dL/dw is its 2 y x. */
+static void check_slope(const char *ending, double slope)
 {
-    ebb_model *model = import_text("x input [-1,1]; w weight [1,1]; h MatMul x w; r Round h; "
-                                   "d Sub r h; stopped Identity d; y Add h stopped;",
-                                   18);
-    float x[BATCH] = {1, 2, 3, 4}, targets[BATCH] = {0}, w = 0.7f;
+    char text[512];
+    snprintf(text, sizeof text, "x input [-1,1]; w weight [1,1]; h MatMul x w; %s", ending);
+    ebb_model *model = import_text(text, 18);
+    float x[BATCH] = {1, 2, 3, 4}, targets[BATCH] = {0}, y[BATCH], w = 0.7f;
     struct trial trial = {create_trainer(model, EBB_LOSS_MSE, BATCH),
                           {sizeof trial.batch, BATCH, (const void *[]){x}, targets}};
     REQUIRE_OK(ebb_set_weight(trial.trainer, "w", 0, 1, &w, &test_error));
-    CU_ASSERT_DOUBLE_EQUAL(step(&trial, 1), (1 + 1 + 4 + 9) / 4.0, 1e-5);
+    REQUIRE_OK(ebb_predict(trial.trainer, &trial.batch, y, &test_error));
+    double gradient = 0;
+    for (int i = 0; i < BATCH; i++)
+        gradient += 2 * y[i] * x[i] / BATCH;
+    REQUIRE(gradient > 1);
+    step(&trial, 1);
     REQUIRE_OK(ebb_get_weight(trial.trainer, "w", 0, 1, &w, &test_error));
-    CU_ASSERT_DOUBLE_EQUAL(w, 0.7 - 2 * (1 + 2 + 6 + 12) / 4.0, 1e-5);
+    CHECK(fabs((0.7 - w) / gradient - slope) < 1e-5, "%s: %g", ending, (0.7 - w) / gradient);
     ebb_trainer_destroy(trial.trainer);
     ebb_model_close(model);
+}
+
+/* No finite difference can check these. */
+static void rounding_passes_its_gradient_straight_through(void)
+{
+    check_slope("r Round h; d Sub r h; stopped Identity d; y Add h stopped;", 1);
+    check_slope("r Round h; d Sub h r; y Sub h d;", 1);
+    check_slope("r Round h; s Add r h; stopped Identity h; y Sub s stopped;", 1);
+    check_slope("r Round h; d Sub h h; y Add r d;", 1);
+    /* A scale that follows the data, and a codebook that trains. */
+    check_slope("m Mul h 0.3; u Div h m; r Round u; q Mul r m; d Sub q h; y Add h d;", 1);
+    check_slope("book weight [2,1]; b Exp book; t Transpose b; e Sub h t; a Abs e; "
+                "i ArgMin a axis=1 keepdims=0; q Gather b i; d Sub q h; y Add d h;",
+                1);
+}
+
+static void sums_that_merely_cancel_keep_their_gradient(void)
+{
+    check_slope("f Mul h 3.; d Sub f h; y Add h d;", 3);
+    check_slope("r Round h; m Mul h 3.; f Add m r; s Add f h; y Sub s h;", 3);
 }
 
 TEST_MAIN(TEST(pytorch_exports), TEST(layers_as_tf2onnx_spells_them),
           TEST(layers_as_jax_spells_them), TEST(settings_that_are_trained),
           TEST(a_gradient_that_is_lost_is_found),
-          TEST(rounding_passes_its_gradient_straight_through))
+          TEST(rounding_passes_its_gradient_straight_through),
+          TEST(sums_that_merely_cancel_keep_their_gradient))

@@ -1,6 +1,5 @@
 /* ONNX's elementwise operators. Each works in the order that its largest input is held in. */
 #include "ops/basic/basic.h"
-#include "ops/basic/straight_through.h"
 #include "ops/onnx/batch.h"
 #include "ops/onnx/choice.h"
 
@@ -227,28 +226,14 @@ static void lower_binary(struct lowering *lowering)
     combine(lowering, lowering->op->variant, 2, 1);
 }
 
-/* Whether `difference` is hard - soft, where only `soft` has a gradient. */
-static bool undoes(const struct value *difference, const struct value *soft)
-{
-    const struct node *node = difference->producer;
-    return soft->needs_gradient && is_function(node, FN_SUBTRACT) && node->inputs[1] == soft &&
-           !node->inputs[0]->needs_gradient && shape_equal(&difference->shape, &soft->shape);
-}
-
-/*
- * An export keeps no detach() or stop_gradient(). So soft + (hard - soft), which is only ever
- * written with one, would pass a gradient of exactly zero.
- */
-static void lower_add(struct lowering *lowering)
+static void lower_add_or_subtract(struct lowering *lowering)
 {
     struct operands in;
     if (!line_up(lowering, 2, &in))
         return;
-    struct value *sum = wrapped(lowering, make_add(lowering->graph, in.values[0], in.values[1]));
-    for (int side = 0; side < 2; side++)
-        if (undoes(in.values[1 - side], in.values[side]))
-            sum = make_straight_through(lowering->graph, sum, in.values[side]);
-    output_in_layout(lowering, 0, &in.layout, sum);
+    struct value *y = wrapped(
+        lowering, make_binary(lowering->graph, lowering->op->variant, in.values[0], in.values[1]));
+    output_in_layout(lowering, 0, &in.layout, pass_straight_through(lowering, &in.layout, y));
 }
 
 static void lower_variadic(struct lowering *lowering)
@@ -330,7 +315,7 @@ static void lower_where(struct lowering *lowering)
 
 const struct onnx_op onnx_elementwise_ops[] = {
     {"Abs", lower_unary, 1, FN_ABS},
-    {"Add", lower_add, 2},
+    {"Add", lower_add_or_subtract, 2, FN_ADD},
     {"And", lower_binary, 2, FN_AND},
     {"BitwiseAnd", lower_binary, 2, FN_AND},
     {"BitwiseNot", lower_unary, 1, FN_NOT},
@@ -382,7 +367,7 @@ const struct onnx_op onnx_elementwise_ops[] = {
     {"Softplus", lower_unary, 1, FN_SOFTPLUS},
     {"Softsign", lower_unary, 1, FN_SOFTSIGN},
     {"Sqrt", lower_unary, 1, FN_SQRT},
-    {"Sub", lower_binary, 2, FN_SUBTRACT},
+    {"Sub", lower_add_or_subtract, 2, FN_SUBTRACT},
     {"Sum", lower_variadic, 1, FN_ADD, .optional_inputs = ANY_NUMBER},
     {"Swish", lower_with_alpha, 1, FN_SWISH, .attributes = "alpha"},
     {"Tanh", lower_unary, 1, FN_TANH},
