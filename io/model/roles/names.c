@@ -197,6 +197,35 @@ static ebb_status name_tie(struct survey *survey, struct model_node *node, size_
     return tensor->tied_name ? EBB_OK : fail_memory(survey->error);
 }
 
+/* The older exporter calls "fc.weight" "fc.weight.1" if a branch hands it on unchanged. */
+static ebb_status drop_number(struct survey *survey, struct model_tensor *tensor)
+{
+    const char *dot = strrchr(tensor->name, '.');
+    if (!dot || !dot[1] || dot[1 + strspn(dot + 1, "0123456789")])
+        return EBB_OK;
+    int length = (int)(dot - tensor->name);
+    const char *first_of_list = region_format(&survey->scratch, "%.*s.0", length, tensor->name);
+    if (first_of_list && model_find(survey->model, first_of_list))
+        return EBB_OK;
+    tensor->recovered_name = region_format(&survey->model->region, "%.*s", length, tensor->name);
+    return first_of_list && tensor->recovered_name ? EBB_OK : fail_memory(survey->error);
+}
+
+ebb_status name_branch_results(struct survey *survey)
+{
+    if (!is_from_older_exporter(survey))
+        return EBB_OK;
+    FOR_EACH (body, &survey->model->bodies) {
+        for (size_t i = 0; i < (*body)->output_count; i++) {
+            const struct model_tensor *result = (*body)->outputs[i].tensor;
+            const struct model_node *node = result ? result->producer : NULL;
+            if (model_node_is(node, "Identity") && is_float_initializer(model_node_input(node, 0)))
+                TRY(drop_number(survey, node->inputs[0]));
+        }
+    }
+    return EBB_OK;
+}
+
 ebb_status recover_names(struct survey *survey)
 {
     FOR_EACH (tensor, &survey->model->stored)

@@ -57,6 +57,7 @@ static const struct step {
     {restore_zero_biases},
     {tie_copies},
     {restore_folded_rows, ROLES_BY_EVIDENCE},
+    {name_branch_results},
     {assign_roles},
     {find_derived},
     {find_padding_rows},

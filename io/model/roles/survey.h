@@ -107,6 +107,7 @@ const struct model_tensor *partner(const struct survey *survey, const struct use
 /* PyTorch's name for what is used so, or NULL if the graph does not tell. It is in the scratch. */
 ebb_status name_for_use(struct survey *survey, const struct use *use, const char **name);
 
+ebb_status name_branch_results(struct survey *survey);
 ebb_status recover_names(struct survey *survey);
 
 /* ---- notes.c ---- */
