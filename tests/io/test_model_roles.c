@@ -112,7 +112,7 @@ static void judges_each_kind_of_tensor(void)
 static void buffers_follow_parameters_and_guesses_are_named(void)
 {
     struct model model = import_graph(listed_in_order);
-    CU_ASSERT(has_note(&model, "not trained: 'gain', 'center', 'prior' and 1 more"));
+    CU_ASSERT(has_note(&model, "by default: 'gain', 'center', 'prior' and 1 more"));
     CU_ASSERT(has_note(&model, "--train '*' --train 'gain'"));
     CU_ASSERT(tensor_named(&model, "gain")->is_held_back);
     CU_ASSERT(tensor_named(&model, "prior")->role == ROLE_CONSTANT);

@@ -94,7 +94,37 @@ static ebb_status holds_sines(const struct survey *survey, const struct model_te
     return scan.status;
 }
 
+/* Whether it holds two numbers at most, as one that keeps or hides scores does. */
+static ebb_status holds_mask(const struct survey *survey, const struct model_tensor *tensor,
+                             bool *result)
+{
+    struct scan scan = {survey->model, tensor, survey->error};
+    float first = 0, second = 0;
+    *result = true;
+    while (*result && scan_next(&scan)) {
+        if (scan.first == 0)
+            first = second = scan.values[0];
+        for (size_t i = 0; i < scan.count; i++) {
+            second = second == first ? scan.values[i] : second;
+            *result &= scan.values[i] == first || scan.values[i] == second;
+        }
+    }
+    *result &= first != second;
+    return scan.status;
+}
+
 /* ---- PyTorch, where the file has no list of parameters ---- */
+
+/* A fixed gain or temperature is one number. NFNet and XCiT learn one for each channel or head. */
+static bool is_learned_factor(const struct model *model, const struct model_tensor *tensor)
+{
+    static const char *const gain[] = {"gain", NULL}, *const temperature[] = {"temperature", NULL};
+    if (shape_elements(&tensor->shape) == 1)
+        return false;
+    return leaf_matches(tensor->name, gain)
+               ? has_sibling(model, tensor->name, "weight")
+               : leaf_matches(tensor->name, temperature) && tensor->shape.rank > 2;
+}
 
 /* A tensor under its name in the state_dict. */
 static ebb_status review_entry(const struct survey *survey, const struct model_tensor *tensor,
@@ -107,7 +137,7 @@ static ebb_status review_entry(const struct survey *survey, const struct model_t
         "*token",      "*tokens",  "cls",         "*emb",    "*embed*", "pos",
         "*pos*enc*",   "rel_pos*", "*bias_*",     "latents", "*quer*",  "*layer*scale*",
         "logit_scale", "*lambda*", "alpha*",      "*_gamma", "*_beta",  "original*",
-        "lora_*",      "[wbp]",    "[wb][0-9_]*", NULL};
+        "lora_*",      "[wbp]",    "[wb][0-9_]*", "*biases", NULL};
     const struct use *use = &survey->uses[tensor->index];
     /* A buffer would hold the result. */
     bool is_squashed = model_node_is_among(use->first, "Tanh Sigmoid Exp Softplus Softmax");
@@ -119,7 +149,7 @@ static ebb_status review_entry(const struct survey *survey, const struct model_t
         TRY(holds_sines(survey, tensor, &is_fixed));
     if (is_fixed)
         *verdict = IN_DOUBT("named or filled as a fixed table");
-    else if (leaf_matches(tensor->name, learned))
+    else if (leaf_matches(tensor->name, learned) || is_learned_factor(survey->model, tensor))
         *verdict = PARAMETER("named as a learned token, embedding or scale");
     else if (is_squashed)
         *verdict = PARAMETER("goes through an activation, as a learned gate or state does");
@@ -132,24 +162,31 @@ static ebb_status review_entry(const struct survey *survey, const struct model_t
     return EBB_OK;
 }
 
-/* The exporter made it from the state_dict. A norm's plain vector would have kept its name. */
-static struct verdict review_generated(const struct survey *survey,
-                                       const struct model_tensor *tensor, struct verdict verdict)
+/*
+ * An initializer with such a name was computed from the state_dict: what comes from constants alone
+ * is the value of a Constant node. A norm's plain vector would have kept its name.
+ */
+static ebb_status review_generated(const struct survey *survey, const struct model_tensor *tensor,
+                                   struct verdict *verdict)
 {
     const struct use *use = &survey->uses[tensor->index];
+    struct verdict folded =
+        DOUBTED(DOUBT_FOLDED, "folded by the exporter from a parameter or a buffer");
     bool is_layers = (use->kinds & (USE_LAYER | USE_LAYER_BIAS | USE_MATRIX | USE_RECURRENT)) ||
                      layer_before_bias(use);
     bool is_reshaped =
         tensor->shape.rank > 1 && (follows_norm(use) || is_layer_scale(survey, tensor));
-    if (verdict.role == ROLE_PARAMETER)
-        return is_layers || is_reshaped
-                   ? verdict
-                   : IN_DOUBT("folded by the exporter from a parameter or a buffer");
-    bool is_operand = use->kinds && !(use->kinds & ~(USE_ADDED | USE_MULTIPLIED | USE_JOINED));
-    return is_operand && !tensor->from_node && shape_elements(&tensor->shape) > 1 &&
-                   strncmp(tensor->name, "onnx::", strlen("onnx::")) == 0
-               ? GUESS(ROLE_CONSTANT, "folded by the exporter from a parameter or a buffer")
-               : verdict;
+    if (verdict->role == ROLE_PARAMETER && !is_layers && !is_reshaped)
+        *verdict = folded;
+    if (verdict->role != ROLE_CONSTANT || !use->kinds || tensor->from_node ||
+        strncmp(tensor->name, "onnx::", strlen("onnx::")) != 0)
+        return EBB_OK;
+    bool is_mask = false;
+    if (use->kinds & USE_SOFTMAX)
+        TRY(holds_mask(survey, tensor, &is_mask));
+    if (!is_mask)
+        *verdict = (struct verdict){ROLE_CONSTANT, folded.reason, folded.doubt};
+    return EBB_OK;
 }
 
 /* ---- PyTorch, with the list ---- */
@@ -177,10 +214,8 @@ ebb_status review(struct survey *survey, const struct model_tensor *tensor, bool
     const struct export_hints *hints = survey->hints;
     const struct use *use = &survey->uses[tensor->index];
     bool is_pytorch = !hints->declared.count && (is_older || hints->producer == PRODUCER_PYTORCH);
-    if (is_pytorch && name_is_generated(tensor->name) && dtype_is_float(tensor->dtype)) {
-        *verdict = review_generated(survey, tensor, *verdict);
-        return EBB_OK;
-    }
+    if (is_pytorch && name_is_generated(tensor->name) && dtype_is_float(tensor->dtype))
+        return review_generated(survey, tensor, verdict);
     if (verdict->role != ROLE_PARAMETER || hints_declared(hints, tensor->name))
         return EBB_OK;
     if (hints->declared.count)

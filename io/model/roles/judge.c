@@ -208,16 +208,29 @@ static void add_guess(struct guesses *guesses, const char *name)
                  name);
 }
 
-static bool note_guesses(const struct survey *survey, const struct guesses *guesses)
+static bool note_guesses(const struct survey *survey, enum doubt doubt,
+                         const struct guesses *guesses)
 {
     char more[64] = "";
     if (guesses->count > MAX_NAMED_GUESSES)
         snprintf(more, sizeof more, " and %zu more, which inspect lists",
                  guesses->count - MAX_NAMED_GUESSES);
-    return !guesses->count ||
-           model_note(survey->model,
-                      "The file does not tell parameters from buffers and constants. These are not "
-                      "trained: %s%s. To train one too, use --train '*' --train '%s'.%s",
+    if (doubt == DOUBT_FOLDED)
+        return model_note(
+            survey->model,
+            "The exporter computed tensors in advance from parameters or buffers. "
+            "These are not trained: %s%s. To train the parameters behind them, export "
+            "with do_constant_folding=False.",
+            guesses->names, more);
+    if (doubt == DOUBT_BATCH_NORM)
+        return model_note(survey->model,
+                          "The file does not say whether its folded BatchNormalization layers were "
+                          "trainable. These do not train by default: %s%s. To train them too, use "
+                          "--train '*' --train '*/folded_*'.",
+                          guesses->names, more);
+    return model_note(survey->model,
+                      "The file does not tell parameters from buffers and constants. These do not "
+                      "train by default: %s%s. To train one too, use --train '*' --train '%s'.%s",
                       guesses->names, more, guesses->first,
                       survey->hints->producer == PRODUCER_PYTORCH
                           ? " An export with optimize=False leaves no doubt."
@@ -234,7 +247,7 @@ bool is_from_older_exporter(const struct survey *survey)
 }
 
 static ebb_status look_again(struct survey *survey, const struct listing *listing,
-                             const struct keras_names *keras, const struct model_tensor *tensor,
+                             const struct keras_names *keras, struct model_tensor *tensor,
                              struct verdict *verdict)
 {
     bool was_parameter = verdict->role == ROLE_PARAMETER;
@@ -242,6 +255,10 @@ static ebb_status look_again(struct survey *survey, const struct listing *listin
         *verdict = review_keras(survey, keras, tensor, *verdict);
     else
         TRY(review(survey, tensor, listing->is_state_dict, verdict));
+    if (verdict->doubt == DOUBT_BATCH_NORM) {
+        TRY(name_folded_norm(survey, tensor));
+        verdict->doubt = tensor->recovered_name ? DOUBT_BATCH_NORM : DOUBT_UNMARKED;
+    }
     bool is_promoted = verdict->role == ROLE_PARAMETER && !was_parameter;
     if (is_promoted || verdict->is_held_back)
         mark_revised(survey, is_promoted);
@@ -252,7 +269,7 @@ static ebb_status judge_all(struct survey *survey, const struct keras_names *ker
 {
     struct model *model = survey->model;
     struct listing listing = {is_from_older_exporter(survey)};
-    struct guesses untrained = {0};
+    struct guesses untrained[DOUBT_COUNT] = {0};
     bool has_initializers = false;
     FOR_EACH (tensor, &model->stored)
         has_initializers |= !(*tensor)->from_node && dtype_is_float((*tensor)->dtype);
@@ -264,8 +281,8 @@ static ebb_status judge_all(struct survey *survey, const struct keras_names *ker
         tensor->role = verdict.role;
         tensor->reason = verdict.reason;
         tensor->frozen = tensor->is_held_back = verdict.is_held_back;
-        if (verdict.is_guess && !model_tensor_is_trained(tensor))
-            add_guess(&untrained, tensor->name);
+        if (verdict.doubt && !model_tensor_is_trained(tensor))
+            add_guess(&untrained[verdict.doubt], model_torch_name(tensor));
         if (is_entry(&listing, tensor) && tensor->payload.offset > listing.last_buffer_offset &&
             (!dtype_is_float(tensor->dtype) || verdict.role == ROLE_STATISTIC ||
              normalises_input(tensor, survey->uses[tensor->index].kinds))) {
@@ -273,7 +290,10 @@ static ebb_status judge_all(struct survey *survey, const struct keras_names *ker
             listing.last_buffer_offset = tensor->payload.offset;
         }
     }
-    return note_guesses(survey, &untrained) ? EBB_OK : fail_memory(survey->error);
+    for (enum doubt doubt = DOUBT_UNMARKED; doubt < DOUBT_COUNT; doubt++)
+        if (untrained[doubt].count && !note_guesses(survey, doubt, &untrained[doubt]))
+            return fail_memory(survey->error);
+    return EBB_OK;
 }
 
 ebb_status assign_roles(struct survey *survey)

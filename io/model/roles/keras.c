@@ -80,19 +80,26 @@ static bool is_norms_own(const struct model_tensor *tensor, const struct use *us
            !MATCHES(use->first->name, "*layer_norm*");
 }
 
+/* The name that says best which layer and operation read the tensor. */
+static const char *site_of(const struct model_tensor *tensor, const struct use *use)
+{
+    return scope_length(use->first->name) ? use->first->name : tensor->name;
+}
+
 /* For a tensor that no layer takes as its weight. */
 static struct verdict judge_operand(const struct keras_names *names,
                                     const struct model_tensor *tensor, const struct use *use,
                                     bool is_own_variable)
 {
-    const char *site = scope_length(use->first->name) ? use->first->name : tensor->name;
+    const char *site = site_of(tensor, use);
     bool is_in_norm = table_get(&names->norm_scopes, scope_key(site), NULL);
     bool is_scalar = shape_elements(&tensor->shape) == 1;
     if (MATCHES(site, "normalization[/_]*", "*/normalization/*", "*/normalization_[0-9]*",
                 "rescaling[/_]*", "*/rescaling/*", "*/rescaling_[0-9]*"))
         return HELD_BACK("part of a Normalization or Rescaling layer");
     if (!is_in_norm && MATCHES(site, "*/batchnorm/*", "*/batchnorm_[0-9]*"))
-        return IN_DOUBT("a BatchNorm that the exporter folded with its statistics");
+        return DOUBTED(DOUBT_BATCH_NORM,
+                       "a BatchNorm that the exporter folded with its statistics");
     if (is_own_variable)
         return PARAMETER("a variable in TensorFlow");
     bool may_be_variable = !names->has_variables || !is_literal(tensor->name);
@@ -136,6 +143,19 @@ struct verdict review_keras(const struct survey *survey, const struct keras_name
     if (verdict.role == ROLE_PARAMETER)
         return second.is_held_back ? second : verdict;
     return second.is_held_back || tensor->from_node ? verdict : second;
+}
+
+/* One that was merged with an equal one belongs to no single layer, and keeps its name. */
+ebb_status name_folded_norm(struct survey *survey, struct model_tensor *tensor)
+{
+    const struct use *use = &survey->uses[tensor->index];
+    if (use->reader_count != 1)
+        return EBB_OK;
+    const char *site = site_of(tensor, use);
+    tensor->recovered_name =
+        region_format(&survey->model->region, "%.*s/folded_%s", (int)scope_length(site), site,
+                      use->kinds & USE_MULTIPLIED ? "scale" : "shift");
+    return tensor->recovered_name ? EBB_OK : fail_memory(survey->error);
 }
 
 /* ---- Fresh variables, and the constants that they were merged with ---- */

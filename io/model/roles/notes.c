@@ -4,10 +4,14 @@
  */
 #include "io/model/roles/survey.h"
 
+#include "base/sizes.h"
 #include "io/model/layers.h"
 
 #include <fnmatch.h>
 #include <string.h>
+
+#define MAX_ADVISED_GLOBS 6
+#define MAX_TRIED_GLOBS 1000 /* each is matched against every tensor */
 
 /* Makes a flaw of the latest note. False if memory ran out. */
 static bool make_flaw(struct survey *survey, const char *parameter)
@@ -106,24 +110,85 @@ static const char *parameter_folded_into(const struct survey *survey,
                : NULL;
 }
 
-/* Here and below, each flaw has a message of its own, and only the first stays as a note. */
+/* "layers.*.scale" for "layers.3.scale". It is in the scratch; NULL if memory ran out. */
+static const char *for_every_layer(struct survey *survey, const char *name)
+{
+    char *glob = region_alloc(&survey->scratch, strlen(name) + 1, 1), *end = glob;
+    for (const char *next = name; glob && *next;) {
+        size_t digits = next == name || next[-1] == '.' ? strspn(next, "0123456789") : 0;
+        if (digits && next[digits] == '.') {
+            *end++ = '*';
+            next += digits;
+        }
+        *end++ = *next++;
+    }
+    return glob;
+}
+
+static bool matches_trained(const struct model *model, const char *glob)
+{
+    FOR_EACH (tensor, &model->stored)
+        if (model_tensor_is_trained(*tensor) && fnmatch(glob, model_torch_name(*tensor), 0) == 0)
+            return true;
+    return false;
+}
+
+/* What to freeze so as to leave out the lost parameters that were seen last, the latest first. */
+struct advice {
+    const char *globs[MAX_ADVISED_GLOBS];
+    size_t count, tried;
+    const char *flags; /* the same as text */
+};
+
+/* False if memory ran out. */
+static bool advise_freezing(struct survey *survey, struct advice *advice, const char *parameter)
+{
+    const char *glob = for_every_layer(survey, parameter);
+    if (!glob)
+        return false;
+    if (advice->tried++ >= MAX_TRIED_GLOBS || matches_trained(survey->model, glob))
+        glob = parameter;
+    size_t place = 0;
+    while (place < advice->count && strcmp(advice->globs[place], glob) != 0)
+        place++;
+    advice->count = MIN(MAX(advice->count, place + 1), MAX_ADVISED_GLOBS);
+    memmove(advice->globs + 1, advice->globs,
+            MIN(place, advice->count - 1) * sizeof *advice->globs);
+    advice->globs[0] = glob;
+    advice->flags = "";
+    for (size_t i = 0; i < advice->count && advice->flags; i++)
+        advice->flags =
+            region_format(&survey->scratch, "%s --freeze '%s'", advice->flags, advice->globs[i]);
+    return advice->flags != NULL;
+}
+
+/*
+ * A refusal gives the message of the latest flaw that is not frozen, so each also says how to leave
+ * out those before it. The note is for a run that leaves out all.
+ */
 static bool note_precomputed(struct survey *survey)
 {
     struct model *model = survey->model;
-    size_t first = model->notes.count;
+    struct advice advice = {0};
+    const char *first = NULL;
     FOR_EACH (tensor, &model->stored) {
         const char *parameter = parameter_folded_into(survey, *tensor);
         if (!parameter)
             continue;
-        if (!model_note(model,
+        first = first ? first : parameter;
+        if (!advise_freezing(survey, &advice, parameter) ||
+            !model_note(model,
                         "The exporter turned the parameter '%s' into a constant. Export with "
-                        "optimize=False to train it, or leave it out with --freeze '%s'.",
-                        parameter, parameter) ||
+                        "optimize=False to train it, or leave %s out with%s.",
+                        parameter, advice.tried > 1 ? "all such" : "it", advice.flags) ||
             !make_flaw(survey, parameter))
             return false;
-        model->notes.count = first + 1;
+        model->notes.count--;
     }
-    return true;
+    return !first || model_note(model,
+                                "The exporter turned '%s'%s into a constant, which does not train. "
+                                "Export with optimize=False to train it.",
+                                first, advice.tried > 1 ? ", among others," : "");
 }
 
 /* The length of the name of the module that holds the name's own, with its last dot. */
@@ -158,7 +223,10 @@ static bool list_present(const struct survey *survey, struct table *names, struc
     return true;
 }
 
-/* Of two fresh norms that read one input, as in GPT-NeoX, the exporter keeps only the first. */
+/*
+ * Of two fresh norms that read one input, as in GPT-NeoX, the exporter keeps only the first. Each
+ * flaw has a message of its own, and only the first stays as a note.
+ */
 static bool note_lost_norms(struct survey *survey)
 {
     struct table names = {0}, forks = {0};

@@ -4,18 +4,28 @@
 
 #include "io/model/roles/survey.h"
 
+/* Why the framework may as well have a tensor's role the other way. Each has a note of its own. */
+enum doubt {
+    NO_DOUBT,
+    DOUBT_UNMARKED,   /* the file does not mark its parameters */
+    DOUBT_FOLDED,     /* PyTorch's older exporter computed it from the state_dict */
+    DOUBT_BATCH_NORM, /* tf2onnx computed it from a BatchNormalization, which may be frozen */
+    DOUBT_COUNT,
+};
+
 struct verdict {
     enum tensor_role role;
     const char *reason;
-    bool is_guess;     /* the framework may as well have it the other way */
+    enum doubt doubt;
     bool is_held_back; /* it looks like a parameter, and is frozen until the user names it */
 };
 
 #define PARAMETER(reason) ((struct verdict){ROLE_PARAMETER, reason})
 #define CONSTANT(reason) ((struct verdict){ROLE_CONSTANT, reason})
-#define GUESS(role, reason) ((struct verdict){role, "a guess: " reason, true})
-#define HELD_BACK(reason) ((struct verdict){ROLE_PARAMETER, reason, false, true})
-#define IN_DOUBT(reason) ((struct verdict){ROLE_PARAMETER, "a guess: " reason, true, true})
+#define GUESS(role, reason) ((struct verdict){role, "a guess: " reason, DOUBT_UNMARKED})
+#define HELD_BACK(reason) ((struct verdict){ROLE_PARAMETER, reason, NO_DOUBT, true})
+#define DOUBTED(doubt, reason) ((struct verdict){ROLE_PARAMETER, "a guess: " reason, doubt, true})
+#define IN_DOUBT(reason) DOUBTED(DOUBT_UNMARKED, reason)
 
 /* ---- doubts.c ---- */
 
@@ -42,5 +52,8 @@ ebb_status keras_names_find(const struct survey *survey, struct keras_names *nam
 
 struct verdict review_keras(const struct survey *survey, const struct keras_names *names,
                             const struct model_tensor *tensor, struct verdict verdict);
+
+/* Calls the factor or the term of a folded BatchNorm "LAYER/folded_scale" or ".../folded_shift". */
+ebb_status name_folded_norm(struct survey *survey, struct model_tensor *tensor);
 
 #endif
