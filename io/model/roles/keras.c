@@ -103,9 +103,9 @@ static struct verdict judge_operand(const struct keras_names *names,
     if (is_own_variable)
         return PARAMETER("a variable in TensorFlow");
     bool may_be_variable = !names->has_variables || !is_literal(tensor->name);
+    /* One number after a layer may be hard swish's 3, to which the exporter gives a shape. */
     if (MATCHES(site + scope_length(site), "/BiasAdd*") ||
-        (layer_before_bias(use) && may_be_variable && tensor->shape.rank > 0 &&
-         is_vector_like(&tensor->shape)))
+        (layer_before_bias(use) && may_be_variable && !is_scalar && is_vector_like(&tensor->shape)))
         return PARAMETER("the bias of a layer");
     if (!is_scalar && (is_in_norm || (follows_norm(use) && may_be_variable)))
         return PARAMETER("the scale or shift of a norm");
