@@ -114,6 +114,25 @@ static void a_folded_mask(void)
     }
 }
 
+/* The older exporter's zeros of [layers * directions, batch, width], both of them 2 here. */
+static void a_first_state_with_as_many_layers_as_samples(void)
+{
+    static const float zeros[2 * 2 * 3];
+    struct model model = model_from_text(
+        "x input [2,2,3]; n Shape x end=1; to Concat [2] n [3] axis=0; first Expand [0.] to;"
+        "t Transpose first perm=[1,0,2]; y Add x t;");
+    struct model_tensor *state = model_find(&model, "first")->producer->inputs[0];
+    state->shape = SHAPE(2, 2, 3);
+    state->payload.bytes = (const void *)zeros;
+    REQUIRE_OK(find_equal_rows(&model, state, &test_error));
+    for (int64_t batch = 1; batch <= SAMPLES; batch++) {
+        float got[MOST_ELEMENTS];
+        REQUIRE_OK(run_samples(&model, 0, batch, got));
+        CU_ASSERT_TRUE(got[6 * batch - 1] == random_uniform(7, 6 * (uint64_t)batch - 1));
+    }
+    model_free(&model);
+}
+
 /* As Hugging Face's masks, and its choice of each sequence's last token, are exported. */
 static void indices_with_the_number_of_the_sample(void)
 {
@@ -154,4 +173,5 @@ static void a_fixed_choice_of_samples_is_refused(void)
 TEST_MAIN(TEST(flattened_features), TEST(tokens_as_rows), TEST(tokens_before_the_batch),
           TEST(a_class_token), TEST(repeated_heads_and_whole_slices),
           TEST(shapes_that_the_model_computes), TEST(a_folded_mask),
+          TEST(a_first_state_with_as_many_layers_as_samples),
           TEST(indices_with_the_number_of_the_sample), TEST(a_fixed_choice_of_samples_is_refused))

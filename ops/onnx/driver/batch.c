@@ -248,6 +248,14 @@ struct value *batch_carry_to_expand(struct lowering *lowering, struct shape *tar
     const struct batch_change *change = lowering->tables->change;
     const struct batch_place *place = input_place(lowering, 0);
     struct value *x = input_plain(lowering, 0);
+    if (place && lowering->node->inputs[0]->has_equal_rows) {
+        /* A first state's layers and directions look like samples when they are as many. */
+        struct value *row = is_broadcast(x->producer) ? x->producer->inputs[0]
+                                                      : make_slice(lowering->graph, x, 0, 0, 1);
+        struct value *state = without_exported_batch(lowering, row, target);
+        if (state != row)
+            return state;
+    }
     if (place) {
         int axis = place->axis + target->rank - x->shape.rank;
         if (axis >= 0 && target->dims[axis] == place->exported.dims[place->axis])
