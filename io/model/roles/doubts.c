@@ -141,15 +141,15 @@ static ebb_status review_entry(const struct survey *survey, const struct model_t
     const struct use *use = &survey->uses[tensor->index];
     /* A buffer would hold the result. */
     bool is_squashed = model_node_is_among(use->first, "Tanh Sigmoid Exp Softplus Softmax");
-    bool is_fixed = leaf_matches(tensor->name, fixed);
-    if (!is_fixed &&
-        (is_named_as_weight(tensor->name) || (use->kinds & (USE_RECURRENT | USE_NORM))))
+    const char *name = model_torch_name(tensor);
+    bool is_fixed = leaf_matches(name, fixed);
+    if (!is_fixed && (is_named_as_weight(name) || (use->kinds & (USE_RECURRENT | USE_NORM))))
         return EBB_OK;
     if (!is_fixed)
         TRY(holds_sines(survey, tensor, &is_fixed));
     if (is_fixed)
         *verdict = IN_DOUBT("named or filled as a fixed table");
-    else if (leaf_matches(tensor->name, learned) || is_learned_factor(survey->model, tensor))
+    else if (leaf_matches(name, learned) || is_learned_factor(survey->model, tensor))
         *verdict = PARAMETER("named as a learned token, embedding or scale");
     else if (is_squashed)
         *verdict = PARAMETER("goes through an activation, as a learned gate or state does");
