@@ -134,6 +134,42 @@ static void lower_scatter(struct lowering *lowering)
     output_plain(lowering, 0, make_reshape(graph, table, &shape));
 }
 
+static bool all_equal(const struct value *lengths, int64_t length)
+{
+    bool are_equal = lengths->kind == VALUE_CONSTANT;
+    for (int64_t i = 0; are_equal && i < shape_elements(&lengths->shape); i++)
+        are_equal = ((const int64_t *)lengths->data)[i] == length;
+    return are_equal;
+}
+
+/* Reverses the first lengths[b] steps of each sample b. tf2onnx writes tf.reverse() so. */
+static void lower_reverse_sequence(struct lowering *lowering)
+{
+    struct graph *graph = lowering->graph;
+    struct value *x = input_plain(lowering, 0), *lengths = input_plain(lowering, 1);
+    int64_t time = attribute_int(lowering, "time_axis", 0);
+    if (x->shape.rank < 2 || time < 0 || time > 1 ||
+        attribute_int(lowering, "batch_axis", 1) != 1 - time || lengths->dtype != DTYPE_I64 ||
+        lengths->shape.rank != 1) {
+        graph_fail(graph, EBB_INVALID,
+                   "needs time and batch as axes 0 and 1, and a list of lengths");
+        return;
+    }
+    if (all_equal(lengths, x->shape.dims[time])) {
+        output_plain(lowering, 0, make_flip(graph, x, (int)time));
+        return;
+    }
+    struct shape by_sample = SHAPE(x->shape.dims[0], x->shape.dims[1], 1);
+    by_sample.dims[time] = 1;
+    lengths = make_reshape(graph, lengths, &by_sample);
+    struct value *steps = make_indices(graph, 3, (int)time, x->shape.dims[time]);
+    struct value *last = make_subtract(graph, lengths, make_integer(graph, DTYPE_I64, 1));
+    struct value *sources = make_where(graph, make_binary(graph, FN_LESS, steps, lengths),
+                                       make_subtract(graph, last, steps), steps);
+    struct flat_view flat = flatten(lowering, x, sources, (int)time, 2);
+    output_plain(lowering, 0, make_gather(graph, flat.table, flat.indices, 0));
+}
+
 static void lower_one_hot(struct lowering *lowering)
 {
     struct graph *graph = lowering->graph;
@@ -162,6 +198,7 @@ const struct onnx_op onnx_indexing_ops[] = {
     {"ScatterElements", lower_scatter, 3, BY_ELEMENT, .attributes = "axis reduction>=16"},
     {"ScatterND", lower_scatter, 3, BY_COORDINATES, .attributes = "reduction>=16"},
     {"OneHot", lower_one_hot, 3, .attributes = "axis"},
+    {"ReverseSequence", lower_reverse_sequence, 2, .attributes = "batch_axis time_axis"},
     {"Resize", lower_resize, 1, 0, .optional_inputs = 3,
      .attributes = "antialias>=18 axes>=18 coordinate_transformation_mode>=11 cubic_coeff_a>=11 "
                    "exclude_outside>=11 extrapolation_value>=11 keep_aspect_ratio_policy>=18 mode "
