@@ -187,6 +187,7 @@ struct model {
     struct model_flaw *flaws;
     uint32_t roles_revision; /* the latest of import's rules that made a difference to this model */
     bool is_regrouped;       /* the first rules give it other weights, or fewer that train */
+    bool is_of_version_1; /* it serves a run of that release, and gets the same head and adapters */
     float lora_scale;
     const char *wrapper; /* what names start with and an adapter leaves out, or NULL */
     int64_t ir_version;

@@ -3,6 +3,7 @@
 
 #include "io/model/layers.h"
 #include "io/model/readers.h"
+#include "io/model/roles/uses.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -30,15 +31,18 @@ static const char *module_of(struct region *region, const struct model_tensor *w
 static ebb_status list_layers(struct choice *choice, ebb_error *error)
 {
     struct readers *readers = readers_find(choice->model);
-    bool listed = readers != NULL;
+    struct use *uses = uses_find(choice->model); /* version 1 left out embeddings alone */
+    bool listed = readers && uses;
     FOR_EACH (node, &choice->model->nodes) {
         struct layer layer;
         if (listed && layer_is_linear(*node, &layer) && layer.weight->role == ROLE_PARAMETER &&
             !layer.weight->is_new_head && !layer.weight->is_held_back &&
-            !readers[layer.weight->index].has_others)
+            !(choice->model->is_of_version_1 ? uses[layer.weight->index].kinds & USE_TABLE
+                                             : readers[layer.weight->index].has_others))
             listed = vector_push(&choice->layers, layer);
     }
     free(readers);
+    free(uses);
     choice->is_chosen = region_alloc(&choice->scratch, choice->layers.count, sizeof(bool));
     return listed && choice->is_chosen ? EBB_OK : fail_memory(error);
 }

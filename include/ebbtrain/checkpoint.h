@@ -89,10 +89,10 @@ EBB_API ebb_status ebb_checkpoint_matches(ebb_checkpoint *checkpoint, const ebb_
                                           bool *matches, ebb_error *error);
 
 /*
- * Releases differ in which of an ONNX file's tensors they train or tie, and a run keeps the choice
- * that it began with. The first says whether the checkpoint has an earlier choice than this model.
- * The second opens the model anew with that choice, so call it before anything else changes or uses
- * the model.
+ * Releases differ in which tensors they train, tie, take for the head or give adapters, and a run
+ * keeps the choice that it began with. The first says whether the checkpoint has an earlier choice
+ * than this model. The second opens the model anew with that choice, so call it before anything
+ * else changes or uses the model.
  */
 EBB_API bool ebb_checkpoint_has_earlier_roles(const ebb_checkpoint *checkpoint,
                                               const ebb_model *model);

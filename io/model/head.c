@@ -115,8 +115,36 @@ static bool leads_to_layer(struct search *search, const struct model_tensor *ten
            leads_to_layer(search, model_node_input(node, 0));
 }
 
+/* Version 1 looked behind one bias and these nodes alone. */
+#define PLAIN_ENDINGS                                                                              \
+    "Identity Cast Transpose Dropout Softmax LogSoftmax Sigmoid Relu GlobalAveragePool "           \
+    "AveragePool ReduceMean Resize Gather GatherND " RESHAPES
+
+static bool find_plain_head(const struct model_tensor *tensor, struct head *head)
+{
+    for (int step = 0; tensor && tensor->producer && step < MAX_STEPS; step++) {
+        struct model_node *node = tensor->producer;
+        struct model_tensor **bias = head->bias;
+        if (model_node_is_among(node, "Gemm MatMul Conv ConvTranspose")) {
+            bool is_found = take_layer(&(struct search){head}, node) && !head->is_reshaped;
+            head->bias = bias ? bias : head->bias;
+            return is_found;
+        }
+        bool may_add_bias = !bias && model_node_is(node, "Add") && node->input_count == 2;
+        for (size_t i = 0; may_add_bias && !head->bias && i < 2; i++)
+            if (stored_behind_moves(node->inputs[i]))
+                head->bias = &node->inputs[i];
+        if (head->bias == bias && !model_node_is_among(node, PLAIN_ENDINGS))
+            return false;
+        tensor = model_node_input(node, head->bias == node->inputs);
+    }
+    return false;
+}
+
 bool find_head(const struct model *model, struct head *head)
 {
     *head = (struct head){0};
-    return model->outputs.count && leads_to_layer(&(struct search){head}, model->outputs.items[0]);
+    const struct model_tensor *output = model->outputs.count ? model->outputs.items[0] : NULL;
+    return model->is_of_version_1 ? find_plain_head(output, head)
+                                  : leads_to_layer(&(struct search){head}, output);
 }

@@ -8,15 +8,15 @@
 
 ebb_status roles_save(const struct model *model, struct archive_writer *writer, ebb_error *error)
 {
-    return model->roles_revision == ROLES_BY_USE
-               ? EBB_OK
-               : archive_add(writer, KIND_TRAINER, SECTION_ROLES, &model->roles_revision,
-                             sizeof model->roles_revision, error);
+    const uint32_t revision = ROLES_LATEST;
+    return model->is_of_version_1 ? EBB_OK
+                                  : archive_add(writer, KIND_TRAINER, SECTION_ROLES, &revision,
+                                                sizeof revision, error);
 }
 
 bool ebb_checkpoint_has_earlier_roles(const ebb_checkpoint *checkpoint, const ebb_model *model)
 {
-    return checkpoint && model && model->model.roles_revision > ROLES_BY_USE &&
+    return checkpoint && model && !model->model.is_of_version_1 &&
            !archive_find(&checkpoint->archive, KIND_TRAINER, SECTION_ROLES);
 }
 
@@ -36,10 +36,12 @@ ebb_status ebb_model_apply_earlier_roles(ebb_model *model, ebb_error *error)
 {
     if (!model)
         return fail_null(error);
-    if (model->model.roles_revision == ROLES_BY_USE)
-        return EBB_OK;
-    TRY(model_reopen(&model->model, ROLES_BY_USE, error));
-    bool noted = model_note(&model->model,
+    bool has_other_roles = model->model.roles_revision > ROLES_BY_USE;
+    if (has_other_roles)
+        TRY(model_reopen(&model->model, ROLES_BY_USE, error));
+    model->model.is_of_version_1 = true;
+    bool noted = !has_other_roles ||
+                 model_note(&model->model,
                             "This run began with an earlier ebbtrain, and goes on with the weights "
                             "that that one chose to train. A new run would train other ones: "
                             "`ebbtrain inspect` shows which.");

@@ -81,6 +81,13 @@ static void arrays_stay_unscaled_and_the_saved_model_says_so(void)
     check_goes_on("wide_pixels", "of_photos.onnx --data wide_pixels.npz");
 }
 
+static void adapters_stay_on_their_layers(void)
+{
+    check_goes_on("adapted", "odd.onnx --data rows.npz --lora 1");
+    ebbtrain_ok("export adapted --model odd.onnx --out adapted.onnx --threads 1");
+    CU_ASSERT(same_contents("adapted.onnx", "adapted/model.onnx"));
+}
+
 static void a_run_that_went_wrong_is_refused_and_exports(void)
 {
     copy_fixture("stored_v1_defaults/. .");
@@ -94,6 +101,9 @@ static void a_run_that_went_wrong_is_refused_and_exports(void)
         ebbtrain("train rows.onnx --data hashes.csv --label label --run-dir hashes" FLAGS);
     CHECK(run->status == 2 && strstr(run->err, "dropped rows of it: it had 6"), "%s", run->err);
     ebbtrain_ok("export hashes --model rows.onnx --out hashes.onnx --threads 1");
+
+    CHECK_REFUSED(ebbtrain("train unknown.onnx --data rows.npz --run-dir unknown" FLAGS), 2,
+                  "no attribute 'slope'");
 }
 
 static void a_new_run_does_not_resume_with_other_scaling(void)
@@ -108,5 +118,5 @@ static void a_new_run_does_not_resume_with_other_scaling(void)
 
 TEST_MAIN(TEST(steps_still_span_epochs), TEST(classes_keep_their_order_and_the_metadata_follows),
           TEST(arrays_stay_unscaled_and_the_saved_model_says_so),
-          TEST(a_run_that_went_wrong_is_refused_and_exports),
+          TEST(adapters_stay_on_their_layers), TEST(a_run_that_went_wrong_is_refused_and_exports),
           TEST(a_new_run_does_not_resume_with_other_scaling))

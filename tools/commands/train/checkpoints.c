@@ -13,6 +13,28 @@
 
 /* ---- Resuming ---- */
 
+static bool holds_run_of_version_1(const struct run_folder *folder)
+{
+    struct record record = {0};
+    bool holds = folder->path && record_open(&record, folder->files[RUN_LAST], NULL) == EBB_OK &&
+                 !record.is_after_version_1;
+    record_close(&record);
+    return holds;
+}
+
+/* Version 1 took some fine-tuning flags that a new run is refused. */
+ebb_status run_open_model(struct run *run, ebb_error *error)
+{
+    struct job *job = run->job;
+    ebb_status status = job_open_model(job, error);
+    if (status != EBB_OK && (status != EBB_INVALID || !job->model))
+        return status;
+    TRY(run_folder_of_job(&run->folder, job, error));
+    return status != EBB_OK && holds_run_of_version_1(&run->folder)
+               ? job_set_version(job, true, error)
+               : status;
+}
+
 /* Opens the model and the data as the release that began the run did. */
 static ebb_status open_data(struct run *run, ebb_error *error)
 {

@@ -72,6 +72,9 @@ ebb_status run_report_step(struct run *run, ebb_error *error);
 
 /* ---- checkpoints.c. Without a folder, these save and restore nothing. ---- */
 
+/* Opens the model, and names the folder. */
+ebb_status run_open_model(struct run *run, ebb_error *error);
+
 /* Finds a folder that is this job's and the checkpoint to resume, and opens the data to suit. */
 ebb_status run_find_checkpoint(struct run *run, ebb_error *error);
 

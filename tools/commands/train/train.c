@@ -24,8 +24,7 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     const struct arguments *arguments = job->arguments;
     TRY(background_start(&run->background, job, error));
     TRY(report_check_paths(arguments, error));
-    TRY(job_open_model(job, error));
-    TRY(run_folder_of_job(&run->folder, job, error));
+    TRY(run_open_model(run, error));
     TRY(results_choose(&run->results, job, &run->folder, error));
     if (run->folder.path)
         TRY(run_folder_hold(&run->folder, error));
@@ -181,8 +180,9 @@ static ebb_status train(struct run *run, ebb_error *error)
         status = finish(run, error);
     if (status == EBB_FAILED && run->saved_step)
         error_append(error,
-                     ". The checkpoint of step %" PRIu64 " stands. To go on from it with other "
-                     "settings, train the model that `ebbtrain export %s --out FILE` makes",
+                     ". The checkpoint of step %" PRIu64 " stands, for the same command once "
+                     "the cause is gone. For other settings, train the model that `ebbtrain export "
+                     "%s --out FILE` makes",
                      run->saved_step, run->folder.path);
     return status;
 }
