@@ -33,6 +33,10 @@ static const struct {
     CASE(true, "Mul", "net/groups/Reshape_1:0", "net/groups/mul", MATRIX, NODE("Sqrt", "1'h' 2's' 3'net/groups/Rsqrt'") KERAS),
     {"net/dense/BiasAdd/ReadVariableOp:0", true, HIDDEN DENSE("p") FLOATS("net/dense/BiasAdd/ReadVariableOp:0", "1", "3")
         NODE("Add", "1'p' 1'net/dense/BiasAdd/ReadVariableOp:0' 2'y'") KERAS},
+    {"const_fold_opt__9", false, HIDDEN DENSE("p") FLOATS("const_fold_opt__9", "1 1", "3")
+        NODE("Add", "1'p' 1'const_fold_opt__9' 2'y' 3'net/activation/add'") KERAS},
+    {"const_fold_opt__9", true, HIDDEN DENSE("p") FLOATS("const_fold_opt__9", "1 1", "3")
+        NODE("Add", "1'p' 1'const_fold_opt__9' 2'y' 3'net/dense/BiasAdd'") KERAS},
     {"net/ln/ones/Const:0", false, HIDDEN NODE("Expand", "1'net/ln/ones/Const:0' 1'x' 2's'") FLOATS("net/ln/ones/Const:0", "", "1")
         NODE("BatchNormalization", "1'h' 1's' 1's' 1'h' 1'h' 2'y'") KERAS},
 
