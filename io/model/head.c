@@ -136,7 +136,7 @@ static bool find_plain_head(const struct model_tensor *tensor, struct head *head
                 head->bias = &node->inputs[i];
         if (head->bias == bias && !model_node_is_among(node, PLAIN_ENDINGS))
             return false;
-        tensor = model_node_input(node, head->bias == node->inputs);
+        tensor = model_node_input(node, head->bias != bias && head->bias == node->inputs);
     }
     return false;
 }
