@@ -84,7 +84,9 @@ static void check_in_child(bool (*body)(struct run *run, uint64_t number), struc
     pid_t child = fork();
     if (child == 0) {
         alarm(200);
-        bool passed = body(&run, number);
+        unsigned earlier_failures = CU_get_number_of_failures();
+        /* A check that fails here, as an unexpected skip does, is lost with this process. */
+        bool passed = body(&run, number) && CU_get_number_of_failures() == earlier_failures;
         if (!passed)
             printf("%s ", test_error.message);
         _exit(!passed);
