@@ -1,7 +1,6 @@
 #include "base/files.h"
 
 #include "base/digest.h"
-#include "base/ram_disk.h"
 #include "base/sizes.h"
 
 #include <errno.h>
@@ -61,26 +60,15 @@ static int open_and_unlink(const char *folder)
     return descriptor;
 }
 
-ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *error)
+ebb_status file_open_unnamed(const char *folder, struct file *file, ebb_error *error)
 {
     *file = (struct file){0};
-    struct statfs about;
-    if (statfs(folder, &about))
-        return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder);
     int descriptor = open(folder, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
     if (descriptor < 0 && errno == EOPNOTSUPP)
         descriptor = open_and_unlink(folder);
     if (descriptor < 0)
         return fail_errno(error, errno == ENOSPC ? EBB_FAILED : EBB_INVALID, errno,
                           "cannot create a scratch file in %s", folder);
-    const char *ram_disk = ram_disk_under(descriptor, &about);
-    if (ram_disk) {
-        close(descriptor);
-        return fail(error, EBB_INVALID,
-                    "%s is on %s, whose files stay in RAM. Choose a folder on a disk or card with "
-                    "--page-dir",
-                    folder, ram_disk);
-    }
     char *name;
     bool is_named = asprintf(&name, "the scratch file in %s", folder) >= 0;
     return file_adopt(file, descriptor, is_named ? name : NULL, error);

@@ -19,8 +19,8 @@ struct file {
 /* A regular file, to read. The kernel reads no further ahead than it is asked to. */
 ebb_status file_open(const char *path, struct file *file, ebb_error *error);
 
-/* An empty file with no name. Refuses a folder whose files would stay in RAM. */
-ebb_status file_open_scratch(const char *folder, struct file *file, ebb_error *error);
+/* An empty file with no name. */
+ebb_status file_open_unnamed(const char *folder, struct file *file, ebb_error *error);
 
 /* A second handle on an open file, to be closed by itself. */
 ebb_status file_share(const struct file *file, struct file *copy, ebb_error *error);

@@ -22,6 +22,7 @@
 #include "base/pool.h"
 #include "base/sizes.h"
 #include "io/pager/backend.h"
+#include "io/scratch.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -481,8 +482,8 @@ ebb_status pager_open_backend(const struct pager_options *options, const struct 
     pager->doorbell = -1;
     pager->seconds_per_byte = limit ? 1 / limit : 0;
 
-    ebb_status status = file_open_scratch(options->folder ? options->folder : DEFAULT_PAGE_DIR,
-                                          &pager->file, error);
+    ebb_status status =
+        scratch_open(options->folder ? options->folder : DEFAULT_PAGE_DIR, &pager->file, error);
     if (status == EBB_OK)
         status = start_thread(pager, error);
     if (status == EBB_OK)

@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "base/table.h"
 #include "io/data/formats.h"
+#include "io/scratch.h"
 
 #include <assert.h>
 #include <math.h>
@@ -262,7 +263,7 @@ static ebb_status move_to_scratch(struct array *array, const char *scratch_dir,
                                   const void *context, ebb_error *error)
 {
     struct file scratch;
-    TRY(file_open_scratch(scratch_dir, &scratch, error));
+    TRY(scratch_open(scratch_dir, &scratch, error));
     uint8_t *buffer = malloc(COPY_BYTES);
     ebb_status status = buffer ? copy(array, context, buffer, &scratch, error) : fail_memory(error);
     free(buffer);

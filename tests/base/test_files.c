@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -18,7 +17,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -66,7 +64,7 @@ static void a_scratch_file_has_no_name(void)
     struct file file;
     char *zeros = calloc(1, 5 * MIB), text[3] = "";
     REQUIRE(zeros);
-    REQUIRE_OK(file_open_scratch(test_path("scratch"), &file, &test_error));
+    REQUIRE_OK(file_open_unnamed(test_path("scratch"), &file, &test_error));
     REQUIRE_OK(file_write(&file, 0, zeros, 5 * MIB, &test_error));
     REQUIRE_OK(file_write(&file, 6 * MIB, "ab", 2, &test_error));
     REQUIRE_OK(file_read(&file, 6 * MIB, text, 2, &test_error));
@@ -75,16 +73,6 @@ static void a_scratch_file_has_no_name(void)
     CHECK(count_files("scratch") == 0, "the folder stays empty");
     file_close(&file);
     free(zeros);
-}
-
-static void scratch_in_ram_is_refused(void)
-{
-    struct statfs about;
-    struct file file;
-    if (statfs("/dev/shm", &about) || about.f_type != TMPFS_MAGIC)
-        test_skip("no tmpfs");
-    else
-        CHECK_FAILS(file_open_scratch("/dev/shm", &file, &test_error), EBB_INVALID, "stay in RAM");
 }
 
 static void an_output_replaces_only_when_committed(void)
@@ -152,7 +140,7 @@ static int write_in_child(const char *folder, const char *text, bool on_exfat, b
             _exit(CHILD_HAS_NO_SECCOMP);
         struct output output;
         struct file scratch;
-        if (chdir(test_path(folder)) || file_open_scratch(".", &scratch, NULL) ||
+        if (chdir(test_path(folder)) || file_open_unnamed(".", &scratch, NULL) ||
             output_open("result", strlen(text), &output, NULL) ||
             file_write(&output.file, 0, text, strlen(text), NULL))
             _exit(CHILD_FAILED);
@@ -266,7 +254,7 @@ static void only_new_and_empty_folders_are_taken_back(void)
     CHECK_FAILS(make_folder("", &test_error), EBB_INVALID, "cannot make the folder");
 }
 
-TEST_MAIN(TEST(reads_are_exact), TEST(a_scratch_file_has_no_name), TEST(scratch_in_ram_is_refused),
+TEST_MAIN(TEST(reads_are_exact), TEST(a_scratch_file_has_no_name),
           TEST(an_output_replaces_only_when_committed),
           TEST(impossible_outputs_are_refused_at_once), TEST(a_killed_writer_leaves_nothing),
           TEST(without_unnamed_files_the_next_writer_cleans_up),

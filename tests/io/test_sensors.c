@@ -1,13 +1,11 @@
-/* Sensors and disks, on trees laid out as the kernel lays them out. */
+/* Sensors, on trees laid out as the kernel lays them out. */
 #include "base/sizes.h"
 #include "io/sensors/boards.h"
 #include "io/sensors/meter.h"
 #include "io/sensors/pmic.h"
-#include "io/wear.h"
 #include "tests/support/tree.h"
 
 #include <math.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 static void check_sensor(const char *name, double wanted_watts)
@@ -99,112 +97,6 @@ static void boards_are_known_by_model(void)
     CHECK(strstr(typical_power_of("Raspberry Pi Zero W").source, "generic"), "Zero W");
 }
 
-static void link_device(const char *folder, const char *name, const char *device)
-{
-    char target[PATH_MAX];
-    snprintf(target, sizeof target, "%s/sys/devices/%s", sysfs_root(), device);
-    unlink(tree_path(folder, name));
-    REQUIRE(symlink(target, tree_path(folder, name)) == 0);
-}
-
-static void check_wear(const char *device, const char *kind, double gigabytes_per_day)
-{
-    struct stat about;
-    char number[32];
-    REQUIRE(stat(test_path(""), &about) == 0);
-    snprintf(number, sizeof number, "%u:%u", major(about.st_dev), minor(about.st_dev));
-    link_device("sys/dev/block", number, device);
-    struct wear wear = wear_of_folder(test_path(""));
-    CHECK(strcmp(wear.kind, kind) == 0 &&
-              fabs((double)wear.bytes_per_day / 1e9 - gigabytes_per_day) <= gigabytes_per_day / 100,
-          "%s is a %s, with %s a day", device, wear.kind, format_bytes(wear.bytes_per_day).text);
-}
-
-static void disks_have_a_kind_and_an_allowance(void)
-{
-    tree_start("disks");
-    tree_write("sys/devices/mmc0/block/mmcblk0",
-               "device/type=SD,size=125000000,mmcblk0p2/partition=2");
-    check_wear("mmc0/block/mmcblk0/mmcblk0p2", "SD card", 17.5);
-    tree_write("sys/devices/mmc1/block/mmcblk1", "device/type=MMC");
-    check_wear("mmc1/block/mmcblk1", "eMMC", 17.5);
-    tree_write("sys/devices/usb2/block/sda", "removable=1,queue/rotational=1");
-    check_wear("usb2/block/sda", "USB flash", 5.26);
-    tree_write("sys/devices/ata1/block/sdb", "queue/rotational=1");
-    check_wear("ata1/block/sdb", "hard disk", 0);
-    tree_write("sys/devices/ata1/block/sdb", "queue/rotational=0,device/model=QEMU HARDDISK");
-    check_wear("ata1/block/sdb", WEAR_UNKNOWN_KIND, 0);
-    tree_write("sys/devices/nvme0/nvme0n1", "size=1000000000");
-    check_wear("nvme0/nvme0n1", "SSD", 168);
-    link_device("sys/devices/dm-0/slaves", "mmcblk0p2", "mmc0/block/mmcblk0/mmcblk0p2");
-    link_device("sys/devices/dm-0/slaves", "nvme0n1", "nvme0/nvme0n1");
-    check_wear("dm-0", "SD card", 17.5);
-    link_device("sys/devices/dm-1/slaves", "dm-1", "dm-1");
-    check_wear("dm-1", WEAR_UNKNOWN_KIND, 0);
-}
-
-static void write_rotation_rate(const char *disk, unsigned rate)
-{
-    const unsigned char page[64] = {0, 0xb1, 0, 60, rate >> 8, rate & 0xff};
-    FILE *file = fopen(tree_path(disk, "device/vpd_pgb1"), "w");
-    REQUIRE(file && fwrite(page, sizeof page, 1, file) == 1 && fclose(file) == 0);
-}
-
-static void a_usb_disk_has_an_allowance_unless_it_is_known_to_spin(void)
-{
-    const char *disk = "sys/devices/usb1/block/sda", *device = "usb1/block/sda";
-    tree_start("usb");
-    tree_write(disk, "removable=0,queue/rotational=1,size=125000000");
-    check_wear(device, "USB flash", 10.5);
-    tree_write(disk, "device/vendor=Amazon"); /* a hypervisor's make elsewhere */
-    check_wear(device, "USB flash", 10.5);
-    write_rotation_rate(disk, 0); /* not reported */
-    check_wear(device, "USB flash", 10.5);
-    write_rotation_rate(disk, 5400);
-    check_wear(device, "hard disk", 0);
-    tree_write(disk, "device/model=Portable SSD");
-    check_wear(device, "SSD", 21);
-    write_rotation_rate(disk, 1); /* does not rotate */
-    tree_write(disk, "device/model=Bridge,queue/rotational=0");
-    check_wear(device, "SSD", 21);
-}
-
-static void a_loop_device_wears_the_disk_under_its_image(void)
-{
-    struct stat image;
-    char number[32];
-    tree_start("loop");
-    REQUIRE(stat("/proc/version", &image) == 0); /* any file of another filesystem */
-    snprintf(number, sizeof number, "%u:%u", major(image.st_dev), minor(image.st_dev));
-    tree_write("sys/devices/mmc0/block/mmcblk0", "device/type=SD,size=125000000");
-    link_device("sys/dev/block", number, "mmc0/block/mmcblk0");
-    tree_write("sys/devices/virtual/block/loop0", "loop/backing_file=/proc/version");
-    check_wear("virtual/block/loop0", "SD card", 17.5);
-}
-
-static const char *kind_with_mount(const char *source, const char *folder)
-{
-    FILE *mounts = fopen(tree_path("proc/self", "mounts"), "w");
-    REQUIRE(mounts);
-    fprintf(mounts, "overlay / overlay rw 0 0\n%s %s btrfs rw 0 0\n", source, folder);
-    fclose(mounts);
-    return wear_of_folder(test_path("")).kind;
-}
-
-static void a_folder_without_a_device_is_found_among_the_mounts(void)
-{
-    const char *same_filesystem = tree_start("mounts");
-    tree_write("sys/devices/mmc0/block/mmcblk0", "device/type=SD,mmcblk0p2/partition=2");
-    link_device("sys/class/block", "mmcblk0p2", "mmc0/block/mmcblk0/mmcblk0p2");
-    CU_ASSERT_STRING_EQUAL(kind_with_mount("/dev/mmcblk0p2", same_filesystem), "SD card");
-    CU_ASSERT_STRING_EQUAL(kind_with_mount("/dev/mmcblk0p2", "/proc"), WEAR_UNKNOWN_KIND);
-    link_device("dev/mapper", "home", "mmc0/block/mmcblk0/mmcblk0p2");
-    CU_ASSERT_STRING_EQUAL(kind_with_mount("/dev/mapper/home", same_filesystem), "SD card");
-}
-
 TEST_MAIN(TEST(jetson_in_both_layouts), TEST(hwmon_needs_a_readable_power),
           TEST(counters_wrap_and_reset), TEST(pmic_rails_pair_by_name),
-          TEST(boards_are_known_by_model), TEST(disks_have_a_kind_and_an_allowance),
-          TEST(a_usb_disk_has_an_allowance_unless_it_is_known_to_spin),
-          TEST(a_loop_device_wears_the_disk_under_its_image),
-          TEST(a_folder_without_a_device_is_found_among_the_mounts))
+          TEST(boards_are_known_by_model))

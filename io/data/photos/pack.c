@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "io/data/sources/cache.h"
+#include "io/scratch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -112,7 +113,7 @@ ebb_status pack_open(const struct source_request *request, const struct picture 
     if (is_kept)
         TRY(cache_locate(request, &key, &path, error));
     ebb_status status = path ? open_kept(request, path, photos, pack, error)
-                             : file_open_scratch(request->options->scratch_dir, &pack->file, error);
+                             : scratch_open(request->options->scratch_dir, &pack->file, error);
     free(path);
     return status;
 }

@@ -5,6 +5,7 @@
 #include "base/identity.h"
 #include "base/output.h"
 #include "base/sizes.h"
+#include "io/scratch.h"
 
 #include <assert.h>
 #include <dirent.h>
@@ -82,7 +83,7 @@ ebb_status cache_locate(const struct source_request *request, const struct cache
     snprintf(folder, sizeof folder, "%s%s/%s", base, below, chosen ? "" : "data/");
     make_private_parents(folder);
     struct file probe;
-    if (file_open_scratch(folder, &probe, NULL) != EBB_OK)
+    if (scratch_open(folder, &probe, NULL) != EBB_OK)
         return chosen ? fail(error, EBB_INVALID,
                              "cannot keep prepared data in %s. --cache-dir takes a writable folder "
                              "on a disk or card, and not on tmpfs",
@@ -112,7 +113,7 @@ static ebb_status flush(struct cache_writer *writer, int section, ebb_error *err
     if (!bytes)
         return EBB_OK;
     if (!file->name)
-        TRY(file_open_scratch(writer->scratch_dir, file, error));
+        TRY(scratch_open(writer->scratch_dir, file, error));
     TRY(file_write(file, place->offset + place->bytes, buffer, bytes, error));
     digest_add(&writer->streams[section].digest, buffer, bytes);
     place->fingerprint = digest_value(&writer->streams[section].digest);
@@ -226,7 +227,7 @@ ebb_status cache_open(const struct source_request *request, const struct cache_k
     char *path;
     TRY(cache_locate(request, key, &path, error));
     if (!path) {
-        TRY(file_open_scratch(request->options->scratch_dir, &cache->file, error));
+        TRY(scratch_open(request->options->scratch_dir, &cache->file, error));
         TRY(fill(request, key->stamp, prepare, context, &cache->file, cache, error));
         cache->seal_stamp = seal_stamp(&cache->file);
         return EBB_OK;
