@@ -32,11 +32,12 @@ static ebb_status open_ledger(struct ledger *ledger, const struct allowance *all
 {
     const struct ebb_options *options = &board->options;
     struct account *account = &ledger->account;
-    /* Storage is priced only for a plan that pages, and any run may write checkpoints. */
-    uint64_t bytes_per_day = account->bytes_per_day =
-        allowance->bytes_per_day
-            ? allowance->bytes_per_day
-            : allowance_bytes_per_day(options, wear_of_folder(options->page_dir).bytes_per_day);
+    /* The plan's allowance is 0 if it does not page, and may come from another board's profile. */
+    uint64_t bytes_per_day =
+        allowance_bytes_per_day(options, wear_of_folder(options->page_dir).bytes_per_day);
+    if (!bytes_per_day || (allowance->bytes_per_day && allowance->bytes_per_day < bytes_per_day))
+        bytes_per_day = allowance->bytes_per_day;
+    account->bytes_per_day = bytes_per_day;
     if (options->write_ledger_path)
         TRY(account_open(account, options->write_ledger_path, error));
     if (account->was_damaged)
