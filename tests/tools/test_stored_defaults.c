@@ -104,6 +104,7 @@ static void a_run_that_went_wrong_is_refused_and_exports(void)
 
     CHECK_REFUSED(ebbtrain("train unknown.onnx --data rows.npz --run-dir unknown" FLAGS), 2,
                   "no attribute 'slope'");
+    ebbtrain_ok("export unknown --model unknown.onnx --out known.onnx --threads 1");
 }
 
 static void a_new_run_does_not_resume_with_other_scaling(void)

@@ -166,6 +166,8 @@ static void check_supported(struct lowering *lowering)
 static void check_schemas(struct lowering *lowering)
 {
     const struct model *model = lowering->model;
+    if (model->is_of_version_1 && !lowering->training) /* its run's weights can still be saved */
+        return;
     if (model->opset > NEWEST_OPSET)
         graph_fail(lowering->graph, EBB_INVALID,
                    "it has opset %d, and this release knows the operators up to opset %d. Export "
