@@ -20,6 +20,9 @@ struct ids {
 
 static struct ids ever_trained;
 
+/* If set, each model is saved there once it has its data, as after training on it. */
+static const char *saved_path;
+
 static void note_id(struct ids *ids, long id)
 {
     if (id < 0 || id >= IDS)
@@ -53,6 +56,8 @@ static struct ids read_ids(const char *source, const char *path, struct ebb_data
                           : lroundf(((float *)elements)[i] * (options.image_size ? 255.0f : 1.0f)));
     free(elements);
     ebb_data_close(data);
+    if (saved_path && !options.part_from)
+        save_model(model, saved_path);
     ebb_model_close(model);
     return ids;
 }
@@ -90,6 +95,7 @@ static void start(void)
 {
     enter_test_folder();
     ever_trained = (struct ids){0};
+    saved_path = NULL;
 }
 
 static FILE *create(const char *name)
@@ -292,6 +298,50 @@ static void records_and_copied_notes_keep_their_sides(void)
     }
 }
 
+static const char *note_path(const char *folder, int naming, int note)
+{
+    static char path[64];
+    snprintf(path, sizeof path, "%s/%d-%d.txt", folder, naming, note);
+    return path;
+}
+
+/* Each round renames or edits every note, and adds two. A note's sequences start with its letter.
+ */
+static void notes_that_are_renamed_and_edited_in_turn_stay_in_training(void)
+{
+    struct ebb_data_options options =
+        OPTIONS(.tokenizer = fixture_path("text"), .sequence_length = 2);
+    start();
+    saved_path = "tuned.onnx";
+    int added = 0;
+    for (int round = 0; round < 4; round++) {
+        char folder[16];
+        snprintf(folder, sizeof folder, "diary%d", round);
+        for (int note = 0; note < 20 + added; note++) {
+            char letter = (char)('A' + note), text[] = {letter, '\n', letter};
+            write_bytes(note_path(folder, (round + 1) / 2, note), text, round < 2 ? 1 : 3);
+        }
+        struct sizes sizes = check_split(round ? saved_path : LANGUAGE_MODEL, folder, options);
+        CU_ASSERT(sizes.trained > sizes.held && sizes.held > 0);
+        added += 2;
+    }
+}
+
+static void a_few_notes_hold_one_back(void)
+{
+    for (int naming = 0; naming < 8; naming++) {
+        start();
+        char folder[16];
+        snprintf(folder, sizeof folder, "few%d", naming);
+        for (int note = 0; note < 4; note++)
+            write_bytes(note_path(folder, naming, note), &"abcd"[note], 1);
+        struct sizes sizes =
+            check_split(LANGUAGE_MODEL, folder,
+                        OPTIONS(.tokenizer = fixture_path("text"), .sequence_length = 2));
+        CU_ASSERT(sizes.held > 0 && sizes.trained + sizes.held == 4);
+    }
+}
+
 TEST_MAIN(TEST(arrays_that_grow_in_any_order_keep_their_sides),
           TEST(a_small_set_holds_a_sample_back_and_leaks_none),
           TEST(a_large_array_is_split_through_the_cache), TEST(windows_in_an_array_do_not_straddle),
@@ -299,4 +349,6 @@ TEST_MAIN(TEST(arrays_that_grow_in_any_order_keep_their_sides),
           TEST(a_table_keeps_its_sides_when_rows_are_inserted),
           TEST(statistics_come_from_the_trained_rows),
           TEST(logs_keep_their_sides_as_any_grows_or_arrives),
-          TEST(records_and_copied_notes_keep_their_sides))
+          TEST(records_and_copied_notes_keep_their_sides),
+          TEST(notes_that_are_renamed_and_edited_in_turn_stay_in_training),
+          TEST(a_few_notes_hold_one_back))

@@ -1,8 +1,7 @@
 /*
- * A text file is parted by position, a folder by a hash of each file's name, and JSON Lines by a
- * hash of each record's text. So text that was trained on never moves into the held-out part, when
- * a file grows at its end, a folder's files change or grow in number, or records are added
- * anywhere.
+ * A text file is parted by position, a folder by whole files (sides.h), and JSON Lines by a hash of
+ * each record's text. So text that was trained on never moves into the held-out part, when a file
+ * grows at its end, a folder's files change, move or grow in number, or records are added anywhere.
  */
 #include "io/data/text/text.h"
 
@@ -12,6 +11,7 @@
 #include "io/data/sources/cache.h"
 #include "io/data/split.h"
 #include "io/data/text/documents.h"
+#include "io/data/text/sides.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -20,7 +20,6 @@
 #include <sys/stat.h>
 
 #define DEFAULT_LENGTH 128
-#define PLACE_BITS 24
 
 struct corpus {
     const struct source_request *request;
@@ -28,7 +27,8 @@ struct corpus {
     bool is_folder;
     uint64_t stamp;
     unsigned long long file_count, part_count, stray_count; /* of a folder */
-    struct table places; /* by a file's contents: the lowest place among its copies */
+    struct sides sides; /* of its files that are not parted by records */
+    bool has_records;
     struct record_choice records;
     struct tokenizer *tokenizer;
     const struct file_visitor *visitor;
@@ -177,48 +177,40 @@ static bool is_parted_by_records(const struct corpus *corpus, const char *path)
     return split_is_by_contents(corpus->request->options) && path_has_suffix(path, RECORD_SUFFIXES);
 }
 
-static uint64_t place_of_name(const char *name)
+static bool is_parted_whole(const struct corpus *corpus, const char *path)
 {
-    return random_bits(fingerprint_text(name, 0), 0) >> (64 - PLACE_BITS);
+    return corpus->is_folder && !is_parted_by_records(corpus, path);
 }
 
-static bool is_in_part(const struct corpus *corpus, const char *path, uint64_t place)
+static bool is_in_part(const struct corpus *corpus, const char *path, const char *name)
 {
-    return !corpus->is_folder || is_parted_by_records(corpus, path) ||
-           split_holds(corpus->request->options, ldexp((double)place, -PLACE_BITS));
+    return !is_parted_whole(corpus, path) || sides_hold(&corpus->sides, name);
 }
 
-static ebb_status stamp_file(struct corpus *corpus, const char *path, const char *name,
-                             ebb_error *error)
-{
-    corpus->file_count++;
-    corpus->part_count += is_in_part(corpus, path, place_of_name(name));
-    corpus->stamp = fingerprint_text(name, corpus->stamp);
-    return cache_stamp(path, &corpus->stamp, error);
-}
-
-/* Copies share the lowest of their places, so a new one never takes trained text to validation. */
 static ebb_status place_file(struct corpus *corpus, const char *path, const char *name,
                              ebb_error *error)
 {
-    uint64_t key, lowest = UINT64_MAX;
-    TRY(split_hash_file(path, &key, error));
-    table_get(&corpus->places, key, &lowest);
-    return table_put(&corpus->places, key, MIN(lowest, place_of_name(name))) ? EBB_OK
-                                                                             : fail_memory(error);
+    corpus->file_count++;
+    corpus->has_records |= is_parted_by_records(corpus, path);
+    return is_parted_whole(corpus, path) ? sides_add(&corpus->sides, path, name, error) : EBB_OK;
+}
+
+/* The model has a say in which files are chosen, so the stamp covers the choice too. */
+static ebb_status stamp_file(struct corpus *corpus, const char *path, const char *name,
+                             ebb_error *error)
+{
+    bool is_chosen = is_in_part(corpus, path, name);
+    corpus->part_count += is_chosen;
+    corpus->stamp = fingerprint_text(name, random_bits(corpus->stamp, is_chosen));
+    return cache_stamp(path, &corpus->stamp, error);
 }
 
 static ebb_status tokenize_file(struct corpus *corpus, const char *path, const char *name,
                                 ebb_error *error)
 {
-    uint64_t key, place = place_of_name(name);
-    if (corpus->places.count) {
-        TRY(split_hash_file(path, &key, error));
-        table_get(&corpus->places, key, &place);
-    }
-    if (!is_in_part(corpus, path, place))
-        return EBB_OK;
-    return documents_tokenize(path, &corpus->records, corpus->tokenizer, error);
+    return is_in_part(corpus, path, name)
+               ? documents_tokenize(path, &corpus->records, corpus->tokenizer, error)
+               : EBB_OK;
 }
 
 static ebb_status survey_records(struct corpus *corpus, const char *path, const char *name,
@@ -251,10 +243,8 @@ static ebb_status put_id(void *writer, uint32_t id, ebb_error *error)
 static ebb_status prepare(void *context, struct cache_writer *writer, ebb_error *error)
 {
     struct corpus *corpus = context;
-    if (corpus->is_folder && split_is_by_contents(corpus->request->options))
-        TRY(visit_files(corpus, place_file, error));
     uint64_t room_bytes = corpus->request->room_bytes;
-    room_bytes -= MIN(room_bytes, table_bytes(&corpus->places));
+    room_bytes -= MIN(room_bytes, vector_bytes(&corpus->sides.files));
     TRY(tokenizer_open(corpus->tokenizer_path, room_bytes, (struct id_sink){put_id, writer},
                        &corpus->tokenizer, error));
     ebb_status status = choose_records(corpus, error);
@@ -273,7 +263,7 @@ static ebb_status check_folder(const struct corpus *corpus, ebb_error *error)
     if (!corpus->part_count)
         return fail(error, EBB_INVALID,
                     "%s is parted by whole files, and none of its %llu falls in the part from %g "
-                    "to %g. Give --val another fraction, or a file of its own",
+                    "to %g. Add files, or give --val another fraction or a file of its own",
                     request->path, corpus->file_count, request->options->part_from,
                     request->options->part_to);
     if (corpus->stray_count && request->options->part_from == 0)
@@ -290,6 +280,8 @@ static ebb_status read_text(struct corpus *corpus, struct cache *cache, struct a
     const struct source_request *request = corpus->request;
     const struct ebb_data_options *options = request->options;
     TRY(cache_stamp(corpus->tokenizer_path, &corpus->stamp, error));
+    TRY(visit_files(corpus, place_file, error));
+    sides_settle(&corpus->sides, !corpus->has_records);
     TRY(visit_files(corpus, stamp_file, error));
     struct cache_key key = {"text1", .stamp = corpus->stamp};
     key.settings = fingerprint_text(options->text_keys ? options->text_keys : "", 0);
@@ -301,6 +293,7 @@ static ebb_status read_text(struct corpus *corpus, struct cache *cache, struct a
         key.settings = fingerprint(part, sizeof part, key.settings);
     TRY(cache_open(request, &key, prepare, corpus, cache, error));
     TRY(cache_seal(cache, 0, catalog, error));
+    TRY(sides_remember(&corpus->sides, catalog, error));
     TRY(cache_array(cache, 0, DTYPE_I32, ids, error));
     return offer_sequences(request, is_parted ? 0 : part[0], is_parted ? 1 : part[1], ids, catalog,
                            error);
@@ -324,13 +317,13 @@ static ebb_status open_text(const struct source_request *request, struct catalog
     if (is_folder(tokenizer) &&
         !(tokenizer = region_format(&catalog->region, "%s/tokenizer.json", tokenizer)))
         return fail_memory(error);
-    struct corpus corpus = {request, tokenizer, is_folder(request->path)};
+    struct corpus corpus = {request, tokenizer, is_folder(request->path), .sides = {request}};
     struct cache cache = {0};
     struct array ids = {0};
     ebb_status status = read_text(&corpus, &cache, &ids, catalog, error);
     array_close(&ids);
     cache_close(&cache);
-    table_free(&corpus.places);
+    vector_free(&corpus.sides.files);
     return status;
 }
 
