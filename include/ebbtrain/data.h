@@ -128,8 +128,9 @@ EBB_API void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
 
 /*
  * Refuses held-out data that is read from a file that training on `path` reads too, by whatever
- * name or link. `validation` is another path, or NULL; the splits of `path` itself are always
- * checked. Naming `path` twice is taken as deliberate, and only notified. Nothing is prepared.
+ * name or link, or from a copy of one. `validation` is another path, or NULL; the splits of `path`
+ * itself are always checked. Naming `path` twice is taken as deliberate, and only notified. Nothing
+ * is prepared.
  */
 EBB_API ebb_status ebb_data_check_held_out(const char *path, const char *validation,
                                            const struct ebb_data_options *options,

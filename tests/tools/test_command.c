@@ -92,12 +92,12 @@ static void validation_agrees_with_eval_and_changes_nothing(void)
 }
 
 /* Sample i has one feature set, and its class is that feature. */
-static void write_split(const char *samples_path, const char *labels_path)
+static void write_split(const char *samples_path, const char *labels_path, uint8_t level)
 {
     uint8_t samples[12 + 7 * 11] = {0, 0, 8, 2, 0, 0, 0, 7, 0, 0, 0, 11};
     uint8_t labels[8 + 7] = {0, 0, 8, 1, 0, 0, 0, 7};
     for (int i = 0; i < 7; i++) {
-        samples[12 + i * 11 + i] = 255;
+        samples[12 + i * 11 + i] = level;
         labels[8 + i] = (uint8_t)i;
     }
     write_file(samples_path, samples, sizeof samples);
@@ -107,8 +107,8 @@ static void write_split(const char *samples_path, const char *labels_path)
 static void a_new_head_learns_and_the_test_split_is_scored(void)
 {
     REQUIRE(mkdir(test_path("idx"), 0777) == 0);
-    write_split("idx/train-images-idx3-ubyte", "idx/train-labels-idx1-ubyte");
-    write_split("idx/t10k-images-idx3-ubyte", "idx/t10k-labels-idx1-ubyte");
+    write_split("idx/train-images-idx3-ubyte", "idx/train-labels-idx1-ubyte", 255);
+    write_split("idx/t10k-images-idx3-ubyte", "idx/t10k-labels-idx1-ubyte", 250);
     const struct outcome *run = ebbtrain_ok("train fixtures/regressor/model.onnx --data idx "
                                             "--new-head --lr 0.02 --steps 60 --out seven.onnx");
     CU_ASSERT(strstr(run->out, "Test accuracy 100.00%") != NULL);

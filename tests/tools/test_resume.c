@@ -142,7 +142,8 @@ static void a_default_may_be_spelled_out_or_not(void)
         CHECK_REFUSED(ebbtrain("%s --val 0.2 --run-dir terse %s", train, others[i]), 2,
                       "the settings have changed from the default to");
     CHECK_REFUSED(ebbtrain("%s --val 100%%", train), 2, "a fraction between 0 and 1");
-    write_file("50%", log, strlen(log));
+    const char *later = "a,y\n6,3.5\n7,4\n8,4.5\n9,5\n10,5.5\n";
+    write_file("50%", later, strlen(later));
     CU_ASSERT(strstr(ebbtrain_ok("%s --val 50%%", train)->err, "5 to validate") != NULL);
 }
 

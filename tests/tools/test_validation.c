@@ -15,10 +15,12 @@
 
 static void write_album(const char *folder)
 {
+    static int albums; /* so that no two share a photo */
+    albums++;
     for (int shade = 0; shade < 4; shade++) {
         char name[64];
         snprintf(name, sizeof name, "%s/%c/%d.png", folder, "ab"[shade % 2], shade);
-        write_shade(name, shade);
+        write_shade(name, 4 * albums + shade);
     }
 }
 
@@ -64,6 +66,58 @@ static void what_training_does_not_read_may_lie_in_its_folder(void)
     ebbtrain_ok(TRAIN " --data arrays --val arrays/held");
     const struct outcome *run = ebbtrain_ok(TRAIN " --data arrays --val ./arrays/ --json");
     CU_ASSERT(strstr(run->err, "are trained on") && number_of(run->last, "validation_loss") > 0);
+}
+
+static void a_copy_of_a_training_file_is_refused(void)
+{
+    enter_test_folder();
+    write_album("copied/train");
+    write_album("copied/test");
+    write_album("apart");
+    copy_file("copied/train/a/2.png", "apart/b/9.png");
+    CHECK_REFUSED(ebbtrain(PHOTOS " --data copied --val apart"), 2,
+                  "apart/b/9.png is held out, and is a copy of copied/train/a/2.png");
+    copy_file("copied/train/a/0.png", "copied/test/a/8.png");
+    copy_file("copied/train/b/1.png", "copied/test/a/9.png");
+    const struct outcome *run = ebbtrain(PHOTOS " --data copied");
+    CHECK(run->status == 2 && strstr(run->err, "test/a/8.png is held out") &&
+              strstr(run->err, "test/a/9.png is a copy"),
+          "%s", run->err);
+
+    write_bytes("days/1.csv", LOG, strlen(LOG));
+    copy_file("days/1.csv", "day.csv");
+    CHECK_REFUSED(ebbtrain(TRAIN " --label y --data days --val day.csv"), 2, "of days/1.csv");
+
+    write_noise("once", 8, 2, 1);
+    write_noise("twice", 8, 2, 1);
+    CHECK_REFUSED(ebbtrain(TRAIN " --data once --val twice"), 2, "is a copy of once/x.npy");
+}
+
+static void files_that_are_only_alike_are_no_copies(void)
+{
+    enter_test_folder();
+    write_bytes("old/1.csv", LOG, strlen(LOG));
+    write_bytes("new/1.csv", "a,y\n3,0\n4,1\n", strlen(LOG));
+    write_bytes("old/2.csv", "a,y\n", 4);
+    write_bytes("new/2.csv", "a,y\n", 4);
+    ebbtrain_ok(TRAIN " --label y --data old --val new");
+
+    /* The masks are the same, and the ids differ in the middle alone. */
+    static int64_t ids[64 * 64], mask[64 * 64], labels[64] = {1};
+    for (size_t i = 0; i < COUNT_OF(mask); i++)
+        mask[i] = 1;
+    for (int side = 0; side < 2; side++) {
+        const char *folder = side ? "second" : "first";
+        ids[COUNT_OF(ids) / 2] = side;
+        REQUIRE(!mkdir(folder, 0777) && !chdir(folder));
+        write_npy("input_ids.npy", "<i8", "64, 64", ids, sizeof ids);
+        write_npy("attention_mask.npy", "<i8", "64, 64", mask, sizeof mask);
+        write_npy("labels.npy", "<i8", "64,", labels, sizeof labels);
+        REQUIRE(!chdir(".."));
+    }
+    CU_ASSERT(ebb_data_check_held_out("first", "second", NULL, &test_error) == EBB_OK);
+    copy_file("first/input_ids.npy", "second/input_ids.npy");
+    CU_ASSERT(ebb_data_check_held_out("first", "second", NULL, &test_error) == EBB_INVALID);
 }
 
 /* Four samples for MODEL, of which the third holds `value`. */
@@ -169,9 +223,24 @@ static void a_run_of_version_1_keeps_its_split(void)
     free(list);
 }
 
+static void a_run_of_version_1_goes_on_though_it_validates_on_a_copy(void)
+{
+#define ON_A_COPY                                                                                  \
+    "train regressor.onnx --data regressor.npz --val copy.npz --batch 4 --lr 0.01 --freeze 2.* "   \
+    "--steps 50 --json" QUICKLY " --run-dir "
+    copy_fixture("stored_v1/in/. .");
+    copy_fixture("stored_v1/runs/arrays begun");
+    copy_file("regressor.npz", "copy.npz");
+    const struct outcome *run = ebbtrain_ok(ON_A_COPY "begun");
+    CU_ASSERT(number_of(run->last, "resumed_steps") > 0 && strstr(run->err, "is a copy of"));
+    CHECK_REFUSED(ebbtrain(ON_A_COPY "fresh"), 2, "is a copy of");
+}
+
 TEST_MAIN(TEST(validation_inside_the_training_data_is_refused),
           TEST(what_training_does_not_read_may_lie_in_its_folder),
+          TEST(a_copy_of_a_training_file_is_refused), TEST(files_that_are_only_alike_are_no_copies),
           TEST(a_score_that_is_not_finite_is_no_convergence),
           TEST(the_daemon_refuses_validation_inside_the_training_data),
           TEST(a_model_without_a_finite_loss_is_not_promoted),
-          TEST(a_run_of_version_1_keeps_its_split))
+          TEST(a_run_of_version_1_keeps_its_split),
+          TEST(a_run_of_version_1_goes_on_though_it_validates_on_a_copy))

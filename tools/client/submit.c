@@ -5,6 +5,7 @@
 #include "base/region.h"
 #include "tools/client/client.h"
 #include "tools/job.h"
+#include "tools/paths.h"
 #include "tools/service/job_flags.h"
 #include "tools/service/transfer.h"
 
@@ -16,6 +17,7 @@
 
 struct input {
     const char *path, *name;
+    bool is_of_flag; /* and not a file that comes with another */
 };
 
 struct parcel {
@@ -93,6 +95,13 @@ static ebb_status add_path(struct parcel *parcel, const struct given_flag *given
     if (stat(given->value, &about) != 0)
         return fail_errno(error, EBB_INVALID, errno, "%s: cannot read %s", given->flag->name,
                           given->value);
+    /* What is named twice is sent once, so that the job too sees one file and not a copy. */
+    FOR_EACH (input, &parcel->inputs) {
+        if (input->is_of_flag && same_file(input->path, given->value)) {
+            *name = input->name;
+            return EBB_OK;
+        }
+    }
     size_t first = parcel->inputs.count;
     parcel->folder = region_format(&parcel->strings, "%s-%zu", given->flag->name + 2, first);
     if (!parcel->folder)
@@ -101,6 +110,7 @@ static ebb_status add_path(struct parcel *parcel, const struct given_flag *given
     bool has_own_name = leaf[strspn(leaf, ".")];
     TRY(add_input(parcel, given->value, has_own_name ? leaf : "folder", error));
     *name = parcel->inputs.items[first].name;
+    parcel->inputs.items[first].is_of_flag = true;
     return S_ISREG(about.st_mode)
                ? ebb_data_visit_companions(given->value, add_companion, parcel, error)
                : EBB_OK;

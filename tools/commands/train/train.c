@@ -17,6 +17,24 @@
 
 /* ---- Before ---- */
 
+/*
+ * Held-out data is checked before it is prepared, unless a run may be there to resume. One that
+ * version 1 began cannot change its data now, so it goes on.
+ */
+static ebb_status check_and_open_data(struct run *run, ebb_error *error)
+{
+    if (!run->folder.path || !run_folder_has_checkpoint(&run->folder)) {
+        TRY(job_check_held_out(run->job, error));
+        return run_find_checkpoint(run, error);
+    }
+    TRY(run_find_checkpoint(run, error));
+    ebb_status status = job_check_held_out(run->job, error);
+    if (status != EBB_INVALID || !run->job->is_of_version_1)
+        return status;
+    print_line(stderr, "note: this run goes on as it began, but for the next: %s", error->message);
+    return EBB_OK;
+}
+
 /* The folder is held before the data is opened, which may take long and much memory. */
 static ebb_status prepare(struct run *run, ebb_error *error)
 {
@@ -29,8 +47,7 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     if (run->folder.path)
         TRY(run_folder_hold(&run->folder, error));
     TRY(run_folder_check_flags(&run->folder, arguments, error));
-    TRY(job_check_held_out(job, error));
-    TRY(run_find_checkpoint(run, error));
+    TRY(check_and_open_data(run, error));
     if (arguments->patience && !job->validation)
         return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
     if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
