@@ -120,7 +120,10 @@ def difference_from_pillow(command: str, paths: list[Path]) -> float:
 def measure_budget(command: str) -> list[dict[str, str]]:
     paths = write_large()
     link_classes("phone/train", paths, 20)
-    link_classes("phone/val", paths, 10)
+    others = [Path(f"other-{path.name}") for path in paths]
+    for path, other in zip(paths, others, strict=True):
+        other.write_bytes(path.read_bytes() + b"\0")  # a copy of a training photo is refused
+    link_classes("phone/val", others, 10)
     flags = "--new-head --augment --batch 10 --epochs 2 --search off --out phone.onnx"
     start = time.monotonic()
     run = train(command, f"zoo:resnet18 --data phone --budget {BUDGET_MIB}M {flags}")

@@ -192,7 +192,7 @@ static void a_refused_photo_names_what_validation_needs_too(void)
     static const char job[] = "train zoo:smallcnn,classes=2 --data photos --val later --steps 1";
     write_photos();
     write_progressive_photo("later/a/2.jpg", 4000, 3000);
-    write_shade("later/b/2.png", 9);
+    write_shade("later/b/2.png", 10);
     check_works(job, refuse(job, 16, "photos/a/1.jpg"));
 }
 
