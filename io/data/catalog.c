@@ -352,11 +352,3 @@ void catalog_append_names(const struct catalog *catalog, ebb_error *error)
     if (listed < count)
         error_append(error, " and %zu more", count - listed);
 }
-
-bool catalog_is_at(const char *path)
-{
-    struct catalog catalog;
-    bool is_open = catalog_open(path, false, NULL, &catalog, NULL) == EBB_OK;
-    catalog_close(&catalog);
-    return is_open;
-}

@@ -57,9 +57,6 @@ ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir
                         struct catalog *catalog, ebb_error *error);
 void catalog_close(struct catalog *catalog);
 
-/* Whether catalog_open() would find arrays there. */
-bool catalog_is_at(const char *path);
-
 enum wanted_split { WANTED_TRAINING, WANTED_TEST, WANTED_VALIDATION };
 
 /* Chooses again. The test and validation splits stand in for each other. */

@@ -48,6 +48,19 @@ static void one_score_tells_two_classes_apart(void)
     CHECK(!strncmp(run->out, "bce accuracy", 12), "%s", run->out);
 }
 
+static void predictions_in_the_folder_do_not_hide_its_photos(void)
+{
+    write_folder();
+    ebbtrain_ok("predict zoo:smallcnn,size=8,classes=2 --data sky --out sky/scores.npy" QUICK);
+    const char *eval = "eval zoo:smallcnn,size=8,classes=2 --data sky --json" QUICK;
+    CU_ASSERT(number_of(ebbtrain_ok("%s", eval)->last, "samples") == 16);
+
+    /* Arrays that are data still come first. */
+    write_npy("sky/x.npy", "<f4", "1, 1, 8, 8", (float[64]){1}, 64 * sizeof(float));
+    write_npy("sky/y.npy", "<i8", "1,", (int64_t[]){1}, sizeof(int64_t));
+    CU_ASSERT(number_of(ebbtrain_ok("%s", eval)->last, "samples") == 1);
+}
+
 static void metadata_survives_saving(void)
 {
     static char names[9000];
@@ -71,4 +84,4 @@ static void metadata_survives_saving(void)
 }
 
 TEST_MAIN(TEST(a_saved_model_names_a_photo), TEST(one_score_tells_two_classes_apart),
-          TEST(metadata_survives_saving))
+          TEST(metadata_survives_saving), TEST(predictions_in_the_folder_do_not_hide_its_photos))

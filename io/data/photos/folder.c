@@ -136,8 +136,6 @@ static ebb_status walk_root(const char *path, struct walk *walk, ebb_error *erro
 
 bool folder_holds_photos(const char *path)
 {
-    if (catalog_is_at(path))
-        return false;
     struct photo_folder folder = {0};
     ebb_status status = walk_root(path, &(struct walk){.folder = &folder}, NULL);
     bool has_images = status != EBB_OK || folder.photos.count || folder.foreign.count;

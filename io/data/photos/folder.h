@@ -31,7 +31,7 @@ struct photo_folder {
     struct strays foreign, others;
 };
 
-/* Whether it has an image anywhere below it, and no arrays of its own. */
+/* Whether it has an image anywhere below it. */
 bool folder_holds_photos(const char *path);
 
 /* The request's path is a folder, or one photo. The caller closes it whatever happens. */

@@ -36,7 +36,7 @@ static bool claims_photos(const struct source_request *request)
     if (stat(request->path, &about))
         return false;
     if (S_ISDIR(about.st_mode))
-        return folder_holds_photos(request->path);
+        return !source_finds_arrays(request) && folder_holds_photos(request->path);
     return image_kind_of_name(request->path) != IMAGE_NONE || image_is_readable(request->path);
 }
 

@@ -46,6 +46,25 @@ const struct source *source_of(const struct source_request *request)
     return *source;
 }
 
+static bool is_named_as_data(const struct member *member, const struct model *model)
+{
+    bool is_data = member->role != ARRAY_OTHER;
+    for (size_t i = 0; model && i < model->inputs.count; i++)
+        is_data |= !strcmp(member->key, name_meaning(model->inputs.items[i]->name).key);
+    return is_data;
+}
+
+bool source_finds_arrays(const struct source_request *request)
+{
+    struct catalog catalog;
+    bool is_found = false;
+    if (catalog_open(request->path, false, NULL, &catalog, NULL) == EBB_OK)
+        FOR_EACH (member, &catalog.members)
+            is_found |= is_named_as_data(member, request->recipe_model);
+    catalog_close(&catalog);
+    return is_found;
+}
+
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error)
 {

@@ -65,6 +65,12 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
 /* The source that claims the path, or NULL for arrays. */
 const struct source *source_of(const struct source_request *request);
 
+/*
+ * Whether the folder holds arrays that are named as data is, and so come before its photos or logs.
+ * Others, such as predictions that were saved there, do not count.
+ */
+bool source_finds_arrays(const struct source_request *request);
+
 /* Sets the catalog's split, from those on offer so far. source_open() ends with it. */
 void source_choose_split(const struct source_request *request, struct catalog *catalog);
 

@@ -24,7 +24,7 @@ static bool claims(const struct source_request *request)
         return true;
     /* A CSV beside arrays, text or photos only describes them. */
     return !options->tokenizer && folder_holds_logs(request->path) &&
-           !catalog_is_at(request->path) && (knows_tables || !folder_holds_photos(request->path));
+           !source_finds_arrays(request) && (knows_tables || !folder_holds_photos(request->path));
 }
 
 /* A log that was just begun has no rows to judge by. Parsing refuses any that is worse. */
