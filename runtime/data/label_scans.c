@@ -8,6 +8,9 @@
 /* So many labels settle how they all stand to the tokens. */
 #define ENOUGH_LABELS 65536
 
+/* A model with more has a head for other data, or one that no set covers. */
+#define MAX_TOLD_CLASSES 256
+
 /* All of the part that is used, as one batch in the file's order. */
 static struct span whole_part(const ebb_data *data)
 {
@@ -130,4 +133,40 @@ ebb_status data_require_label(ebb_data *data, ebb_error *error)
                  : data->catalog.is_photos ? ", and 255 in a mask"
                                            : " and no other");
     return EBB_INVALID;
+}
+
+ebb_status data_tell_of_untrained_classes(ebb_data *data, int64_t classes, ebb_error *error)
+{
+    const struct ebb_data_options *options = data->request->options;
+    if (options->part_from > 0 || options->part_to == 1 || data->catalog.is_photos ||
+        classes > MAX_TOLD_CLASSES || array_sample_elements(&data->labels->array) != 1)
+        return EBB_OK;
+    struct span span = whole_part(data);
+    bool is_seen[MAX_TOLD_CLASSES] = {0};
+    int64_t unseen = classes;
+    for (uint64_t first = 0; first < span.samples && unseen; first += CHUNK_ELEMENTS) {
+        double labels[CHUNK_ELEMENTS];
+        size_t count = MIN(CHUNK_ELEMENTS, span.samples - first);
+        TRY(read_numbers(data->labels, &span, first, count, labels, error));
+        for (size_t i = 0; i < count; i++) {
+            if (labels[i] >= 0 && labels[i] < (double)classes && !is_seen[(size_t)labels[i]]) {
+                is_seen[(size_t)labels[i]] = true;
+                unseen--;
+            }
+        }
+    }
+    ebb_error names = {0};
+    for (size_t label = 0; label < (size_t)classes; label++) {
+        const char *comma = *names.message ? ", " : "";
+        if (!is_seen[label] && label < data->catalog.classes.count)
+            error_append(&names, "%s%s", comma, data->catalog.classes.items[label]);
+        else if (!is_seen[label])
+            error_append(&names, "%s%zu", comma, label);
+    }
+    if (unseen)
+        source_notify(
+            data->request,
+            "beside what --val holds back, %s has no sample to train on for these classes: %s",
+            data->catalog.path, names.message);
+    return EBB_OK;
 }

@@ -18,4 +18,7 @@ ebb_status data_match_tokens(ebb_data *data, const struct model *model, enum tok
 /* Fails if the loss would ignore every one of the class labels in the part that is used. */
 ebb_status data_require_label(ebb_data *data, ebb_error *error);
 
+/* Tells of classes that --val's cut leaves without a sample to train on. */
+ebb_status data_tell_of_untrained_classes(ebb_data *data, int64_t classes, ebb_error *error);
+
 #endif

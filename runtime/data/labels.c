@@ -266,7 +266,10 @@ ebb_status data_bind_labels(ebb_data *data, struct model *model, ebb_error *erro
     TRY(check_values(labels, data->loss, interface.classes, &largest, error));
     if (interface.classes && member)
         TRY(follow_tokens(data, model, &interface, may_choose, error));
-    return interface.classes ? data_require_label(data, error) : EBB_OK;
+    if (!interface.classes)
+        return EBB_OK;
+    TRY(data_require_label(data, error));
+    return data_tell_of_untrained_classes(data, interface.classes, error);
 }
 
 static ebb_status count_classes(const struct catalog *catalog, struct array *labels,

@@ -120,6 +120,16 @@ static void files_that_are_only_alike_are_no_copies(void)
     CU_ASSERT(ebb_data_check_held_out("first", "second", NULL, &test_error) == EBB_INVALID);
 }
 
+static void a_class_that_is_held_back_whole_is_named(void)
+{
+    static const char log[] = "time,a,y\n1,1,idle\n2,2,run\n3,3,idle\n4,4,fault\n5,5,fault\n";
+    enter_test_folder();
+    write_bytes("states.csv", log, strlen(log));
+    const char *train = TRAIN " --label y --data states.csv --val";
+    CU_ASSERT(strstr(ebbtrain_ok("%s 0.4", train)->err, "these classes: fault\n") != NULL);
+    CU_ASSERT(!strstr(ebbtrain_ok("%s 0.2", train)->err, "these classes"));
+}
+
 /* Four samples for MODEL, of which the third holds `value`. */
 static void write_samples(const char *folder, float value)
 {
@@ -239,6 +249,7 @@ static void a_run_of_version_1_goes_on_though_it_validates_on_a_copy(void)
 TEST_MAIN(TEST(validation_inside_the_training_data_is_refused),
           TEST(what_training_does_not_read_may_lie_in_its_folder),
           TEST(a_copy_of_a_training_file_is_refused), TEST(files_that_are_only_alike_are_no_copies),
+          TEST(a_class_that_is_held_back_whole_is_named),
           TEST(a_score_that_is_not_finite_is_no_convergence),
           TEST(the_daemon_refuses_validation_inside_the_training_data),
           TEST(a_model_without_a_finite_loss_is_not_promoted),
