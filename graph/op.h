@@ -98,6 +98,16 @@ enum crossing {
     CROSSING_EXIT_GRADIENT
 };
 
+/*
+ * Makes several updates of a running statistic give the same result when they run last to first.
+ * The first to run keeps as much of the old value as all do together, and the others keep all of
+ * it.
+ */
+struct reverse_blend {
+    float keep;       /* in place of the next update's own */
+    float later_keep; /* the product of the own keeps of those that have run; it scales the share */
+};
+
 /* What differs from one step to the next. */
 struct step_context {
     uint64_t random_key; /* of the seed and the step; a kernel adds its node and the element */
@@ -110,6 +120,8 @@ struct step_context {
     struct links *links; /* to the other boards, or NULL */
     /* If not NULL, in place of `update`: how many each of the model's tensors has had so far. */
     const uint64_t *updates_done;
+    /* If not NULL, by the model's index: how running statistics are updated, last call first. */
+    const struct reverse_blend *reverse_blends;
     /* Factors on the loss's gradient, and on the sum of an update's gradients. 0 stands for 1. */
     double batch_factor, update_factor;
     int64_t real_samples; /* if not 0, those after them only fill the batch up, and have no loss */

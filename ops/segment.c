@@ -1,11 +1,13 @@
 #include "ops/segment.h"
 
+#include "ops/nn/nn.h"
 #include "ops/onnx/lower.h"
 
 uint64_t segment_key(const struct step_request *request, const struct segment *before,
                      const void *decision)
 {
-    const uint64_t traits[] = {(uint64_t)request->batch, step_trains(request)};
+    const uint64_t traits[] = {(uint64_t)request->batch, step_trains(request),
+                               (uint64_t)request->real_samples};
     uint64_t key = fingerprint(traits, sizeof traits, before ? before->exit.key : 0);
     return before ? fingerprint(decision,
                                 binding_bytes(&before->exit.bindings[before->exit.decided]), key)
@@ -32,7 +34,6 @@ static bool list_weights(struct graph *graph, struct region *region, struct segm
         return false;
     FOR_EACH (item, &graph->nodes) {
         const struct node *node = *item;
-        segment->has_statistics |= node->op->is_update;
         for (int i = 0; i < node->input_count; i++)
             if (node->inputs[i] && value_bytes(node->outputs[0]) > 0)
                 is_busy[node->inputs[i]->index] = true;
@@ -50,14 +51,34 @@ static bool list_weights(struct graph *graph, struct region *region, struct segm
     return segment->weights != NULL;
 }
 
+static bool list_statistics(const struct graph *graph, struct region *region,
+                            struct segment *segment)
+{
+    size_t count = 0;
+    float keep;
+    FOR_EACH (node, &graph->nodes)
+        count += is_statistic_update(*node, &keep);
+    if (count && !(segment->statistics = region_alloc(region, count, sizeof *segment->statistics)))
+        return false;
+    FOR_EACH (node, &graph->nodes)
+        if (is_statistic_update(*node, &keep))
+            segment->statistics[segment->statistic_count++] =
+                (struct segment_statistic){(*node)->inputs[0]->key.tensor, keep};
+    return true;
+}
+
 static ebb_status trace(const struct step_request *request, struct graph *graph,
                         struct region *region, struct segment *segment, ebb_error *error)
 {
     struct lowering_end end = {0};
     struct lowered output;
-    struct lower_request lowering = {request->model,           request->batch,
-                                     step_trains(request),     .max_trips = request->max_trips,
-                                     .entry = &segment->entry, .end = &end};
+    struct lower_request lowering = {request->model,
+                                     request->batch,
+                                     step_trains(request),
+                                     .max_trips = request->max_trips,
+                                     .real_samples = request->real_samples,
+                                     .entry = &segment->entry,
+                                     .end = &end};
     TRY(lower_model(&lowering, graph, &output, 1, error));
     segment->is_last = !end.has_stopped;
     segment->exit = end.boundary;
@@ -68,7 +89,7 @@ static ebb_status trace(const struct step_request *request, struct graph *graph,
     for (size_t i = 0; i < end.boundary.count; i++)
         segment->trains |= end.values[i] && end.values[i]->needs_gradient;
     bool kept = (segment->is_last || keep_boundary(region, &segment->exit)) &&
-                list_weights(graph, region, segment);
+                list_weights(graph, region, segment) && list_statistics(graph, region, segment);
     return kept ? EBB_OK : fail_memory(error);
 }
 

@@ -8,15 +8,22 @@
 #include "ops/onnx/flow/boundary.h"
 #include "ops/step.h"
 
+/* A running statistic that a segment updates, and the share of its old value that stays. */
+struct segment_statistic {
+    uint32_t tensor;
+    float keep;
+};
+
 struct segment {
     uint64_t key;
     struct boundary entry, exit;
     bool is_last;                           /* it ends at the model's output, and has no exit */
     bool trains;                            /* a gradient can leave it, or reach a weight in it */
-    bool has_statistics;                    /* it updates running ones */
     struct shape output;                    /* of the last */
     size_t weight_count, busy_weight_count; /* the first so many meet a tensor that is not empty */
     uint32_t *weights;                      /* the state that it reads, by the model's indices */
+    size_t statistic_count;
+    struct segment_statistic *statistics;
 };
 
 /* Of the segment that follows `before`, which is NULL at the start, given its decision. */

@@ -66,6 +66,7 @@ struct step_request {
     struct optimizer_settings optimizer;
     bool only_accumulates; /* adds the gradients to the accumulators, and leaves the weights */
     struct sequence_cut cut;
+    int64_t real_samples; /* as in struct lower_request */
     const struct partition
         *partition;     /* this board's place in a cluster, or NULL; for the runtime */
     uint64_t max_trips; /* of a loop; 0 is the default */

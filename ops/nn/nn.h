@@ -81,5 +81,6 @@ struct blend make_combined_blend(struct graph *graph, struct blend first, struct
 /* The first leaves the statistic as it is. The second updates it, and a step has one at most. */
 struct value *make_blended(struct graph *graph, struct value *statistic, struct blend blend);
 void make_statistic_update(struct graph *graph, struct value *state, struct blend blend);
+bool is_statistic_update(const struct node *node, float *keep);
 
 #endif

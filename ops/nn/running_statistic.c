@@ -9,14 +9,15 @@ struct running_attributes {
 static ebb_status running_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    /* A batch that is filled up with repeats of one sample says nothing of the variance. */
-    static const struct running_attributes unchanged = {.keep = 1};
-    const struct running_attributes *running =
-        call->step && call->step->real_samples == 1 ? &unchanged : call->node->attributes;
+    struct running_attributes running = *(const struct running_attributes *)call->node->attributes;
+    if (call->step && call->step->reverse_blends) {
+        struct reverse_blend blend = call->step->reverse_blends[call->node->inputs[0]->key.tensor];
+        running = (struct running_attributes){blend.keep, running.share * blend.later_keep};
+    }
     const float *old = call->inputs[0].data, *of_batch = call->inputs[1].data;
     float *next = call->outputs[0].data;
     for (int64_t c = 0; c < call->outputs[0].shape.dims[0]; c++)
-        next[c] = running->keep * old[c] + running->share * of_batch[c];
+        next[c] = running.keep * old[c] + running.share * of_batch[c];
     return EBB_OK;
 }
 
@@ -45,4 +46,12 @@ void make_statistic_update(struct graph *graph, struct value *state, struct blen
 {
     struct running_attributes running = {blend.keep, blend.share};
     graph_add(graph, &op_running_statistic, &running, INPUTS(state, blend.value));
+}
+
+bool is_statistic_update(const struct node *node, float *keep)
+{
+    if (node->op != &op_running_statistic)
+        return false;
+    *keep = ((const struct running_attributes *)node->attributes)->keep;
+    return true;
 }

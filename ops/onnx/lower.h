@@ -43,6 +43,7 @@ struct lower_request {
     bool training;      /* else Dropout is off, BatchNorm uses running statistics, nothing trains */
     bool receives_once; /* see make_receive() */
     struct sequence_cut cut;
+    int64_t real_samples;  /* if not 0, BatchNorm leaves out the repeats that follow them */
     bool skips_statistics; /* leaves the running statistics as they are */
     uint64_t max_trips;    /* of a loop; 0 is DEFAULT_MAX_TRIPS */
     enum guess guess;

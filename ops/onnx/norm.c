@@ -255,8 +255,8 @@ static struct value *spelled_out_statistic(struct graph *graph, struct value *x,
 }
 
 /* Input 3 + i is a running statistic, and output 1 + i its next value. */
-static void pass_on_statistic(struct lowering *lowering, size_t i, struct value *of_batch,
-                              float correction)
+static void pass_on_statistic(struct lowering *lowering, size_t i, struct value *x,
+                              struct value *of_batch, float correction)
 {
     struct graph *graph = lowering->graph;
     struct value *old = input_plain(lowering, 3 + i);
@@ -268,11 +268,29 @@ static void pass_on_statistic(struct lowering *lowering, size_t i, struct value 
     struct blend blend = {of_batch, momentum, 1 - momentum};
     if (output_is_needed(lowering, 1 + i) && !graph_failed(graph)) {
         struct blend visible = blend;
-        visible.value = spelled_out_statistic(graph, input_channels_last(lowering, 0), i);
+        visible.value = spelled_out_statistic(graph, x, i);
         output_plain(lowering, 1 + i, make_blended(graph, old, visible));
     }
     blend.share *= correction;
     blend_into_statistic(lowering, 3 + i, 1 + i, &blend);
+}
+
+/* The statistics are those of the first `length` indices of axis 0. */
+static void lower_training_batch_norm(struct lowering *lowering, struct value *x, int64_t length,
+                                      struct batch_norm norm)
+{
+    struct graph *graph = lowering->graph;
+    struct value *real = make_slice(graph, x, 0, 0, length);
+    struct value *parts[2] = {make_training_batch_norm(graph, real, &norm)};
+    if (length < x->shape.dims[0])
+        parts[1] =
+            make_frozen_batch_norm(graph, make_slice(graph, x, 0, length, x->shape.dims[0]), &norm);
+    output_channels_last(lowering, 0, make_concat(graph, parts, parts[1] ? 2 : 1, 0));
+
+    /* The stored variance is the unbiased one, as in PyTorch. ONNX's output is the biased one. */
+    double rows = (double)shape_product(&real->shape, 0, real->shape.rank - 1);
+    pass_on_statistic(lowering, 0, real, norm.mean, 1);
+    pass_on_statistic(lowering, 1, real, norm.variance, (float)(rows / (rows - 1)));
 }
 
 static void lower_batch_norm(struct lowering *lowering)
@@ -286,24 +304,23 @@ static void lower_batch_norm(struct lowering *lowering)
     bool exported_training = lowering->model->opset >= 14
                                  ? attribute_int(lowering, "training_mode", 0) != 0
                                  : lowering->node->output_count > 1;
-    if (!attribute_int(lowering, "spatial", 1) && x->shape.rank > 2)
+    /* MXNet writes spatial=0 beside the usual parameters, one for each channel. */
+    if (!attribute_int(lowering, "spatial", 1) && norm.scale->shape.rank > 1)
         graph_fail(lowering->graph, EBB_INVALID, "spatial=0 is not supported");
-    bool uses_batch = exported_training && lowering->training && !lowering->model->norms_frozen;
-    double rows = (double)shape_product(&x->shape, 0, x->shape.rank - 1);
-    if (uses_batch && rows == 1 && x->shape.rank > 1)
-        note_lone_value(lowering);
-    /* One value would come out as the bias whatever it was, and has no variance to remember. */
-    if (!uses_batch || rows < 2) {
-        output_channels_last(lowering, 0, make_frozen_batch_norm(lowering->graph, x, &norm));
-        output_plain(lowering, 1, norm.mean);
-        output_plain(lowering, 2, norm.variance);
+    bool uses_batch = exported_training && lowering->training && !lowering->model->norms_frozen &&
+                      x->shape.rank > 1;
+    int64_t length = uses_batch ? real_length(lowering, x) : 0;
+    int64_t rows = length * shape_product(&x->shape, 1, x->shape.rank - 1);
+    if (rows > 1) {
+        lower_training_batch_norm(lowering, x, length, norm);
         return;
     }
-    output_channels_last(lowering, 0, make_training_batch_norm(lowering->graph, x, &norm));
-
-    /* The stored variance is the unbiased one, as in PyTorch. ONNX's output is the biased one. */
-    pass_on_statistic(lowering, 0, norm.mean, 1);
-    pass_on_statistic(lowering, 1, norm.variance, (float)(rows / (rows - 1)));
+    /* One value would come out as the bias whatever it was, and has no variance to remember. */
+    if (rows == 1)
+        note_lone_value(lowering);
+    output_channels_last(lowering, 0, make_frozen_batch_norm(lowering->graph, x, &norm));
+    output_plain(lowering, 1, norm.mean);
+    output_plain(lowering, 2, norm.variance);
 }
 
 const struct onnx_op onnx_norm_ops[] = {

@@ -58,8 +58,10 @@ static ebb_status equip(struct ebb_trainer *trainer, ebb_error *error)
     trainer->main_request.optimizer.is_summed = dynamic->blocks.is_summed;
     dynamic->updates_done = calloc(tensors, sizeof *dynamic->updates_done);
     dynamic->has_sum = calloc(tensors, sizeof *dynamic->has_sum);
+    dynamic->reverse_blends = calloc(tensors, sizeof *dynamic->reverse_blends);
     dynamic->has_run = calloc(BLOCK_LISTS * blocks + 1, 1);
-    if (!dynamic->updates_done || !dynamic->has_sum || !dynamic->has_run)
+    if (!dynamic->updates_done || !dynamic->has_sum || !dynamic->reverse_blends ||
+        !dynamic->has_run)
         return fail_memory(error);
     dynamic->had_run = dynamic->has_run + blocks;
     dynamic->foretold = dynamic->had_run + blocks;
@@ -95,6 +97,7 @@ void dynamic_close(struct dynamic *dynamic)
     pilot_close(&dynamic->pilot);
     blocks_free(&dynamic->blocks);
     free(dynamic->updates_done);
+    free(dynamic->reverse_blends);
     free(dynamic->has_sum);
     free(dynamic->has_run);
     free(dynamic);
@@ -104,7 +107,8 @@ uint64_t dynamic_table_bytes(const struct ebb_trainer *trainer)
 {
     const struct dynamic *dynamic = trainer->dynamic;
     return sizeof *dynamic + blocks_bytes(&dynamic->blocks) + pilot_bytes(&dynamic->pilot) +
-           trainer->model->tensors.count * (sizeof(uint64_t) + sizeof(bool)) +
+           trainer->model->tensors.count *
+               (sizeof(uint64_t) + sizeof(bool) + sizeof(struct reverse_blend)) +
            dynamic->blocks.list.count * BLOCK_LISTS;
 }
 

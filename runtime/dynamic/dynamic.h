@@ -58,6 +58,7 @@ struct dynamic {
     /* By the model's index. A weight that gets no gradient has no update, as in PyTorch. */
     uint64_t *updates_done;
     bool *has_sum;
+    struct reverse_blend *reverse_blends;
 
     struct pilot pilot;
     struct sighting sighting;

@@ -184,7 +184,7 @@ ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection 
         if (selection && segment->is_last && trainer->board.evaluates)
             TRY(visit_part(&scoring, part, i, error));
         part.pass = PASS_BACKWARD;
-        if (trains && !segment->is_last && (segment->trains || segment->has_statistics))
+        if (trains && !segment->is_last && (segment->trains || segment->statistic_count))
             TRY(visit_part(&tour, part, i, error));
     }
     FOR_EACH (block, &dynamic->blocks.list)

@@ -1,17 +1,23 @@
 /* One step of a dynamic model: forward from decision to decision, back again, and the updates. */
 #include "base/clock.h"
 #include "base/random.h"
+#include "ops/nn/nn.h"
 #include "runtime/dynamic/dynamic.h"
 
 /* ---- One program ---- */
 
-/* What the program that has just run did to the weights. */
+/* What the program that has just run did to the weights and the running statistics. */
 static void note_updates(struct dynamic *dynamic, const struct program *program)
 {
     FOR_EACH (node, &program->graph.nodes) {
         if (!(*node)->op->is_update)
             continue;
         struct state_key key = (*node)->inputs[0]->key;
+        float keep;
+        if (is_statistic_update(*node, &keep)) {
+            struct reverse_blend *blend = &dynamic->reverse_blends[key.tensor];
+            *blend = (struct reverse_blend){1, blend->later_keep * keep};
+        }
         dynamic->has_sum[key.tensor] = key.slot == SLOT_ACCUMULATOR;
         dynamic->updates_done[key.tensor] += key.slot == SLOT_WEIGHT;
     }
@@ -26,6 +32,7 @@ static ebb_status execute(struct ebb_trainer *trainer, bool pauses, ebb_error *e
     /* Each visit draws numbers of its own, and the same ones when it is recomputed. */
     execution->step.random_key = random_bits(path->caller.random_key, path->current);
     execution->step.updates_done = dynamic->updates_done;
+    execution->step.reverse_blends = dynamic->reverse_blends;
     execution->step.transfer = path_transfer;
     execution->step.context = trainer;
     execution->has_updated = path->has_updated;
@@ -50,8 +57,10 @@ static ebb_status run_part(struct ebb_trainer *trainer, struct step_part part, b
     /* Only the last segment differs with the kind of step, and an update not with the batch. */
     if (part.pass != PASS_LAST)
         request.kind = step_trains(&request) ? STEP_TRAIN : STEP_PREDICT;
-    if (!part.segment)
+    if (!part.segment) {
         request.batch = 1;
+        request.real_samples = 0;
+    }
     TRY(trainer_activate(trainer, &request, error));
     if (dynamic->tape.file_bytes)
         TRY(board_reserve_pages(
@@ -97,6 +106,19 @@ static ebb_status go_forward(struct ebb_trainer *trainer, ebb_error *error)
 
 /* ---- Backward ---- */
 
+/* Running statistics are updated on the way back, so the last call of a norm comes first. */
+static void start_reverse_blends(struct ebb_trainer *trainer)
+{
+    struct dynamic *dynamic = trainer->dynamic;
+    FOR_EACH (tensor, &trainer->model->stored)
+        dynamic->reverse_blends[(*tensor)->index] = (struct reverse_blend){1, 1};
+    FOR_EACH (visit, &dynamic->path.visits) {
+        const struct segment_statistic *statistics = visit->segment->statistics;
+        for (size_t i = 0; i < visit->segment->statistic_count; i++)
+            dynamic->reverse_blends[statistics[i].tensor].keep *= statistics[i].keep;
+    }
+}
+
 static bool has_gradient(const void *context, size_t binding)
 {
     const struct path *path = context;
@@ -111,7 +133,7 @@ static ebb_status go_backward(struct ebb_trainer *trainer, ebb_error *error)
     while (path->current > 0) {
         const struct segment *segment = path->visits.items[--path->current].segment;
         struct step_part part = {PASS_BACKWARD, segment->key, segment, has_gradient, path};
-        bool is_needed = segment->has_statistics;
+        bool is_needed = segment->statistic_count > 0;
         for (size_t i = 0; i < segment->exit.count; i++) {
             if (has_gradient(path, i)) {
                 part.key = random_bits(part.key, i);
@@ -162,8 +184,10 @@ static ebb_status walk(struct ebb_trainer *trainer, bool pauses, ebb_error *erro
         TRY(go_forward(trainer, error));
         TRY(prefetch_learn(trainer, error));
         const struct segment *last = path->visits.items[path->current].segment;
-        if (step_trains(&path->request))
+        if (step_trains(&path->request)) {
+            start_reverse_blends(trainer);
             prefetch_backward(trainer, path->current);
+        }
         TRY(run_part(trainer, (struct step_part){PASS_LAST, last->key, last}, pauses, error));
     }
     if (pauses || !step_trains(&path->request))

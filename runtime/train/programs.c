@@ -125,7 +125,7 @@ static bool same_step(const struct step_request *a, const struct step_request *b
 {
     return a->part.key == b->part.key && a->part.pass == b->part.pass && a->kind == b->kind &&
            a->batch == b->batch && a->only_accumulates == b->only_accumulates &&
-           a->cut.length == b->cut.length;
+           a->cut.length == b->cut.length && a->real_samples == b->real_samples;
 }
 
 bool trainer_is_main(const struct ebb_trainer *trainer, const struct program *program)

@@ -1,6 +1,7 @@
 /* The calls that run the model: they connect the caller's memory to a program's ports. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "io/model/layers.h"
 #include "ops/training/loss.h"
 #include "runtime/cluster/team.h"
 #include "runtime/dynamic/dynamic.h"
@@ -218,8 +219,23 @@ static void report_to_caller(const struct ports *ports, struct ebb_report measur
     sized_struct_write(report, &measured, sizeof measured);
 }
 
-/* A model that only lowers at the batch size of its export runs a shorter one filled with repeats.
- */
+static bool has_batch_statistics(const struct model *model)
+{
+    FOR_EACH (node, &model->nodes)
+        if (model_node_is(*node, "BatchNormalization") && is_in_training_mode(model, *node))
+            return !model->norms_frozen;
+    return false;
+}
+
+/* A model that lowers only at its exported batch size runs a shorter batch filled with repeats. */
+static void fill_batch(const struct ebb_trainer *trainer, struct step_request *request)
+{
+    int64_t full = trainer->main_request.batch;
+    if (request->batch < full && step_trains(request) && has_batch_statistics(trainer->model))
+        request->real_samples = request->batch;
+    request->batch = full;
+}
+
 static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
@@ -229,19 +245,21 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
                            error));
     ports->cut = request.cut;
     int64_t full = trainer->main_request.batch;
-    request.batch = trainer->batch_is_pinned ? full : (int64_t)ports->samples;
+    request.batch = (int64_t)ports->samples;
+    if (trainer->batch_is_pinned)
+        fill_batch(trainer, &request);
     if (trainer->dynamic)
         return dynamic_begin(trainer, &request, error);
     ebb_error cause;
     ebb_status status = trainer_activate(trainer, &request, &cause);
     if (status == EBB_INVALID && request.batch != full &&
         model_exported_batch(trainer->model) == full) {
-        request.batch = full;
+        fill_batch(trainer, &request);
         TRY(trainer_activate(trainer, &request, error));
         trainer->batch_is_pinned = true;
         board_notify(&trainer->board,
                      "%s runs only at the batch size that it was exported with, so a shorter batch "
-                     "is filled up with repeats of its samples, which add nothing to the loss",
+                     "is filled up with repeats of its samples, which do not count",
                      trainer->model->source);
         return EBB_OK;
     }

@@ -34,7 +34,7 @@ static void what_would_be_passed_over_is_refused(void)
         {17, "y Softmax x axis=1 axis=2", "'axis' is given twice"},
         {17, "y LeakyRelu x alpha=1", "'alpha' must be a float"},
         {13, "y BatchNormalization x c c c c training_mode=1", "'training_mode' in opset 13"},
-        {7, "y BatchNormalization x c c c c spatial=0", "spatial=0"},
+        {7, "e Unsqueeze c axes=[1]; y BatchNormalization x e e e e spatial=0", "spatial=0"},
         {10, "y Resize x [1.,1.,2.] coordinate_transformation_mode=align_corners", "in opset 10"},
         {18, "y ReduceMean x axes=[1]", "'axes' in opset 18"},
         {17, "y ReduceMean x [2] axes=[1]", "both the attribute 'axes' and the input"},
@@ -61,6 +61,7 @@ static void what_changes_nothing_is_accepted(void)
         {17, "y Relu x _ __note=any"},
         {17, "unused Relu x alpha=0.1; y Relu x"},
         {17, "y LayerNormalization x [1.] stash_type=1"},
+        {7, "y BatchNormalization x c c c c spatial=0"},
         {5, "y BatchNormalization x c c c c is_test=1 spatial=1 consumed_inputs=[0,0,0,1,1]"},
     };
     for (size_t i = 0; i < COUNT_OF(examples); i++)

@@ -2,6 +2,7 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "runtime/model.h"
+#include "runtime/train/trainer.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"
 
@@ -129,6 +130,43 @@ static void repeats_of_one_sample_leave_the_statistics(void)
     finish(&run);
 }
 
+static void check_same_step(const char *open, const char *pinned, size_t samples)
+{
+    static const char *const names[] = {"w", "g", "mean", "variance"};
+    struct run runs[2];
+    struct ebb_options options = at_batch(BATCH);
+    options.optimizer = EBB_SGD;
+    options.learning_rate = 0.5;
+    struct ebb_batch batch = batch_of(samples);
+    for (int i = 0; i < 2; i++) {
+        REQUIRE_OK(start(&runs[i], i ? pinned : open, options));
+        REQUIRE_OK(ebb_step(runs[i].trainer, &batch, NULL, &test_error));
+    }
+    CU_ASSERT(runs[1].trainer->batch_is_pinned && !runs[0].trainer->batch_is_pinned);
+    for (size_t k = 0; k < COUNT_OF(names); k++) {
+        float values[2][CHANNELS];
+        for (int i = 0; i < 2; i++)
+            REQUIRE_OK(
+                ebb_get_weight(runs[i].trainer, names[k], 0, CHANNELS, values[i], &test_error));
+        CHECK(relative_difference(values[1], values[0], CHANNELS) < 1e-5,
+              "%s differs after %zu samples of %s", names[k], samples, pinned);
+    }
+    finish(&runs[0]);
+    finish(&runs[1]);
+}
+
+static void repeats_have_no_part_in_the_statistics(void)
+{
+#define ROWS(batch) "x input [" batch ",3,2]; w weight [2,2]; h MatMul x w; " NORM
+#define DECIDES "p Less 0. x; i NonZero p; c Cast i to=1; s ReduceSum c; z Mul s 0.; y Add n z;"
+    for (size_t samples = 1; samples < BATCH; samples++) {
+        check_same_step(DENSE("-1") "y Identity n;",
+                        DENSE("4") "c Reshape [0.0,1e-9,3e-9,7e-9] [4,1]; y Add n c;", samples);
+        check_same_step(ROWS("-1") "y Identity n;", ROWS("4") DECIDES, samples);
+    }
+}
+
 TEST_MAIN(TEST(one_value_in_every_batch_is_refused), TEST(other_runs_at_batch_1_go_ahead),
           TEST(a_lone_last_sample_uses_the_running_statistics),
-          TEST(repeats_of_one_sample_leave_the_statistics))
+          TEST(repeats_of_one_sample_leave_the_statistics),
+          TEST(repeats_have_no_part_in_the_statistics))

@@ -11,8 +11,22 @@ enum { BATCH = 6, CHANNELS = 3, CALLS = 3, STEPS = 2 };
 static const double momenta[CALLS] = {0.9, 0.5, 0.75};
 
 /* The later calls reach the statistics in the two indirect ways that exporters have. */
-static ebb_model *build_model(void)
+static ebb_model *build_model(bool decides)
 {
+    static const char *const with_decisions[][4] = {
+        {"BatchNormalization", "a,scale,shift,mean,variance", "p,m,v", "training_mode=1"},
+        {"NonZero", "p", "i"},
+        {"Size", "i", "n"},
+        {"BatchNormalization", "b,scale,shift,mean,variance", "q,m2,v2",
+         "training_mode=1 momentum=0.5"},
+        {"NonZero", "q", "j"},
+        {"Size", "j", "o"},
+        {"BatchNormalization", "c,scale,shift,mean,variance", "r,m3,v3",
+         "training_mode=1 momentum=0.75"},
+        {"Sub", "n,o", "d"},
+        {"CastLike", "d,p", "e"},
+        {"Sum", "p,q,r,e", "y"},
+    };
     static const char *const nodes[][4] = {
         {"BatchNormalization", "a,scale,shift,mean,variance", "p,m,v", "training_mode=1"},
         {"Identity", "variance", "same"},
@@ -31,9 +45,10 @@ static ebb_model *build_model(void)
         REQUIRE_OK(ebb_model_add_input(model, inputs[i], EBB_FLOAT, 1, &channels, error));
     for (size_t i = 0; i < COUNT_OF(weights); i++)
         REQUIRE_OK(ebb_model_add_weight(model, weights[i], 1, &channels, (float)(i % 2), 0, error));
-    for (size_t i = 0; i < COUNT_OF(nodes); i++)
-        REQUIRE_OK(
-            ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], nodes[i][3], error));
+    for (size_t i = 0; i < (decides ? COUNT_OF(with_decisions) : COUNT_OF(nodes)); i++) {
+        const char *const *node = decides ? with_decisions[i] : nodes[i];
+        REQUIRE_OK(ebb_model_add_node(model, node[0], node[1], node[2], node[3], error));
+    }
     REQUIRE_OK(ebb_model_add_output(model, "y", error));
     return model;
 }
@@ -50,7 +65,7 @@ static void follow_call(const float *x, double momentum, double *mean, double *v
     *variance = momentum * *variance + (1 - momentum) * squares / (BATCH - 1);
 }
 
-static void each_call_moves_the_statistics_in_turn(void)
+static void check_calls(bool decides)
 {
     float x[CALLS][BATCH * CHANNELS], targets[BATCH * CHANNELS] = {0};
     for (size_t call = 0; call < CALLS; call++)
@@ -60,7 +75,7 @@ static void each_call_moves_the_statistics_in_turn(void)
     struct ebb_options options = ebb_default_options();
     options.batch = BATCH;
     options.loss = EBB_LOSS_MSE;
-    ebb_model *model = build_model();
+    ebb_model *model = build_model(decides);
     ebb_trainer *trainer;
     REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
     struct ebb_report report = {sizeof report};
@@ -82,4 +97,16 @@ static void each_call_moves_the_statistics_in_turn(void)
     ebb_model_close(model);
 }
 
-TEST_MAIN(TEST(each_call_moves_the_statistics_in_turn))
+static void each_call_moves_the_statistics_in_turn(void)
+{
+    check_calls(false);
+}
+
+/* The backward pass of a dynamic model meets the calls in reverse. */
+static void calls_between_decisions_keep_their_order(void)
+{
+    check_calls(true);
+}
+
+TEST_MAIN(TEST(each_call_moves_the_statistics_in_turn),
+          TEST(calls_between_decisions_keep_their_order))

@@ -1,5 +1,4 @@
-/* BatchNorm over a whole model: one update for each running statistic, and a batch to take it of.
- */
+/* BatchNorm over a whole model: the updates of running statistics, and very small batches. */
 #include "ops/onnx/driver/driver.h"
 
 #include <inttypes.h>
@@ -42,6 +41,14 @@ void note_lone_value(struct lowering *lowering)
     const struct model_node **found = lowering->tables->request->lone_norm;
     if (found && !*found)
         *found = lowering->node;
+}
+
+int64_t real_length(const struct lowering *lowering, const struct value *x)
+{
+    const struct lower_request *request = lowering->tables->request;
+    if (request->real_samples == 0)
+        return x->shape.dims[0];
+    return x->shape.dims[0] == request->batch ? request->real_samples : 0;
 }
 
 /* What else is wrong with the model is left for the step to report. */
