@@ -160,6 +160,10 @@ static void check_supported(struct lowering *lowering)
     if (unlisted)
         error_append(error, ", and those of %zu more nodes", unlisted);
     error_append(error, ". Export the model without them; docs/operators.md lists the others");
+    for (size_t type = 0; type < types; type++)
+        if (model_node_is(examples[type], "StatefulPartitionedCall"))
+            error_append(error,
+                         ". In TensorFlow, call tf.config.run_functions_eagerly(True) first");
 }
 
 /* Of every path, so that a branch which is first taken in mid-run holds no surprise. */
