@@ -49,7 +49,7 @@ foreach(library ebbtrain ebbplanner)
                      ${library})
 endforeach()
 install(FILES ${packaging}/man/libebbtrain.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
 # ---- Programs ----
