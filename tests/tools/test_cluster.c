@@ -105,7 +105,8 @@ static void pipeline_parallelism_matches(void)
     static const char *const jobs[][2] = {
         {JOB("resnet") SHORT_RUN " --freeze-norm", JOB("gpt2") SHORT_RUN " --loss causal-lm"},
         {JOB("unet") SHORT_RUN, JOB("bert") SHORT_RUN " --clip-norm 0.1 --val 0.3"},
-        {JOB("resnet_folded") SHORT_RUN, JOB("llama") SHORT_RUN " --loss causal-lm --lora 2"},
+        {JOB("mobilenet") SHORT_RUN " --freeze-norm",
+         JOB("llama") SHORT_RUN " --loss causal-lm --lora 2"},
     };
     check_kind("--layout pipeline", jobs, "layers 1 to ");
 }
@@ -459,6 +460,7 @@ static void sigterm_to_rank_0_saves_a_checkpoint(void)
         return;
     pid_t launcher = start_ranks(ENDLESS_RUN " --run-dir told --checkpoint-every 1h");
     wait_for_file(launcher, "told/metrics.jsonl");
+    wait_for_growth(launcher, "told/metrics.jsonl", 1);
     REQUIRE(kill(process_of_rank(launcher, 0), SIGTERM) == 0);
     check_stopped(launch_finish(launcher), 1, "interrupted");
     CU_ASSERT(exists("told/last.ckpt"));

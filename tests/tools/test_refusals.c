@@ -149,6 +149,17 @@ static void the_named_budget_covers_merging_an_adapter(void)
 
 /* ---- Data ---- */
 
+/* A sanitizer keeps what a reader has freed, which the reader's estimate cannot know. */
+static void check_estimate(const char *job, uint64_t budget_mib)
+{
+#ifdef EBB_SANITIZED
+    (void)job, (void)budget_mib;
+    test_skip("RSS under sanitizers");
+#else
+    check_works(job, budget_mib);
+#endif
+}
+
 static void write_progressive_photo(const char *name, unsigned width, unsigned height)
 {
     struct jpeg_error_mgr errors;
@@ -184,7 +195,7 @@ static void a_refused_photo_names_what_the_model_needs_too(void)
     static const char job[] =
         "plan zoo:mlp,width=2048 --data photos --image-size 32 --batch 2 --no-paging";
     write_photos();
-    check_works(job, refuse(job, 16, "photos/a/1.jpg"));
+    check_estimate(job, refuse(job, 16, "photos/a/1.jpg"));
 }
 
 static void a_refused_photo_names_what_validation_needs_too(void)
@@ -193,7 +204,7 @@ static void a_refused_photo_names_what_validation_needs_too(void)
     write_photos();
     write_progressive_photo("later/a/2.jpg", 4000, 3000);
     write_shade("later/b/2.png", 10);
-    check_works(job, refuse(job, 16, "photos/a/1.jpg"));
+    check_estimate(job, refuse(job, 16, "photos/a/1.jpg"));
 }
 
 static void many_class_names_are_refused_once(void)
@@ -209,7 +220,7 @@ static void many_class_names_are_refused_once(void)
     fclose(table);
     static const uint64_t budgets_mib[] = {1, 11, 14};
     for (size_t i = 0; i < COUNT_OF(budgets_mib); i++)
-        check_works(job, refuse(job, budgets_mib[i], "Try --budget"));
+        check_estimate(job, refuse(job, budgets_mib[i], "Try --budget"));
 }
 
 /* The text uses only the first two tokens, so that a small model takes it. */
@@ -239,7 +250,7 @@ static void a_large_tokenizer_and_a_long_line_are_refused_once(void)
         fputs(word < 100 ? "ab ba " : "   c  ", file);
     fputs("\"}\n", file);
     fclose(file);
-    check_works(job, refuse(job, 16, "the tokenizer"));
+    check_estimate(job, refuse(job, 16, "the tokenizer"));
 }
 
 TEST_MAIN(TEST(a_large_graph_is_refused_within_the_budget),
