@@ -61,7 +61,7 @@ ebb_status scratch_open(const char *folder, struct file *file, ebb_error *error)
         return EBB_OK;
     file_close(file);
     return fail(error, EBB_INVALID,
-                "%s is on %s, whose files stay in RAM. Choose a folder on a disk or card with "
-                "--page-dir",
+                "%s is on %s, whose files stay in RAM. Paging and prepared data need a folder on a "
+                "disk or card: name one with --page-dir",
                 folder, kind);
 }

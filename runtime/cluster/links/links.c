@@ -154,7 +154,9 @@ ebb_status links_open(double timeout_seconds, struct links **links, ebb_error *e
     *links = NULL;
     if (!transport)
         return fail(error, EBB_INVALID,
-                    "a cluster needs MPI: install libopenmpi-dev and build again (%s)", dlerror());
+                    "a cluster needs MPI: install the package ebbtrain-mpi, or build again with "
+                    "libopenmpi-dev installed (%s)",
+                    dlerror());
     return open_on(transport, timeout_seconds, links, error);
 }
 
