@@ -30,9 +30,11 @@ if(NOT CSV_LIBRARY)
   message(FATAL_ERROR "libcsv is missing: install libcsv-dev")
 endif()
 
-set(EBB_IO_LIBRARIES ${NANOPB_LIBRARY} PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB
-                     PkgConfig::ZIP PkgConfig::PCRE2 PkgConfig::UTF8PROC ${CSV_LIBRARY}
-                     PkgConfig::JPEG PkgConfig::PNG)
+set(EBB_IO_LIBRARIES PkgConfig::XXHASH)
+set(EBB_MODEL_LIBRARIES ${NANOPB_LIBRARY} PkgConfig::JANSSON PkgConfig::XXHASH)
+set(EBB_DATA_LIBRARIES PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZLIB PkgConfig::ZIP
+                       PkgConfig::PCRE2 PkgConfig::UTF8PROC ${CSV_LIBRARY} PkgConfig::JPEG
+                       PkgConfig::PNG)
 if(EBB_URING)
   pkg_check_modules(URING IMPORTED_TARGET GLOBAL liburing>=2.0) # as 2.1 calls itself
 endif()

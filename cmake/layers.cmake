@@ -3,33 +3,39 @@
 # Makes `folder` includable, as "folder/file.h", by `target` and by whatever links it. The include
 # path holds a link to that folder alone, so including a folder that is not in USES fails the build.
 function(ebb_expose_folder target folder)
-  set(path ${PROJECT_BINARY_DIR}/layers/${folder})
-  file(MAKE_DIRECTORY ${path})
+  string(REPLACE / _ name ${folder})
+  set(path ${PROJECT_BINARY_DIR}/layers/${name})
+  get_filename_component(parent ${path}/${folder} DIRECTORY)
+  file(MAKE_DIRECTORY ${parent})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${path}/${folder} SYMBOLIC)
   target_include_directories(${target} PUBLIC ${path} ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 
-# ebb_<folder> is its objects. ebb_<folder>_archive adds all below it, for tests to link.
+# ebb_<folder> is its objects, as in ebb_runtime_engine. ebb_<folder>_archive adds all below it, for
+# tests to link.
 function(ebb_add_layer folder)
   cmake_parse_arguments(layer "" "" "USES;LIBRARIES" ${ARGN})
+  string(REPLACE / _ target ebb_${folder})
+  list(TRANSFORM layer_USES REPLACE / _)
   list(TRANSFORM layer_USES PREPEND ebb_)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
   list(FILTER sources EXCLUDE REGEX "/${folder}/modules/")
-  add_library(ebb_${folder} OBJECT ${sources})
-  ebb_expose_folder(ebb_${folder} ${folder})
-  target_link_libraries(ebb_${folder} PUBLIC ${layer_USES} PRIVATE ${layer_LIBRARIES})
-  set_target_properties(ebb_${folder} PROPERTIES EBB_LIBRARIES "${layer_LIBRARIES}")
+  add_library(${target} OBJECT ${sources})
+  ebb_expose_folder(${target} ${folder})
+  target_link_libraries(${target} PUBLIC ${layer_USES} PRIVATE ${layer_LIBRARIES})
+  set_target_properties(${target} PROPERTIES EBB_LIBRARIES "${layer_LIBRARIES}")
 
   list(TRANSFORM layer_USES APPEND _archive)
-  add_library(ebb_${folder}_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ebb_${folder}>)
-  ebb_expose_folder(ebb_${folder}_archive ${folder})
-  target_link_libraries(ebb_${folder}_archive PUBLIC ${layer_USES} ${layer_LIBRARIES})
+  add_library(${target}_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:${target}>)
+  ebb_expose_folder(${target}_archive ${folder})
+  target_link_libraries(${target}_archive PUBLIC ${layer_USES} ${layer_LIBRARIES})
 endfunction()
 
 # <name> is the shared library and <name>_static the static one. The latter is one object with its
 # hidden symbols made local, so that only ebb_ names can meet a program's own.
 function(ebb_add_library name)
-  foreach(folder ${ARGN})
+  string(REPLACE / _ folders "${ARGN}")
+  foreach(folder ${folders})
     get_target_property(own ebb_${folder} EBB_LIBRARIES)
     list(APPEND libraries ${own})
     list(APPEND layers ebb_${folder})

@@ -1,7 +1,5 @@
 #include "ops/port.h"
 
-#include "ops/step.h"
-
 #include <string.h>
 
 struct port_attributes {

@@ -18,6 +18,9 @@ static inline int crossing_port(enum crossing kind, size_t binding)
 struct value *make_entry(struct graph *graph, size_t binding, enum dtype dtype,
                          const struct shape *shape, bool needs_gradient);
 
+/* Whether the node receives `port`. The executor pauses before the first of a caller's gradient. */
+bool node_receives(const struct node *node, int port);
+
 /* `node` may be NULL. */
 bool is_entry(const struct node *node, size_t *binding);
 

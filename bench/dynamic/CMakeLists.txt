@@ -5,4 +5,4 @@ set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 
 add_subdirectory(../.. ebbtrain EXCLUDE_FROM_ALL)
 add_executable(bench_pilot bench_pilot.c)
-target_link_libraries(bench_pilot PRIVATE ebb_runtime_archive)
+target_link_libraries(bench_pilot PRIVATE ebb_runtime_train_archive)

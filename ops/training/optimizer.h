@@ -2,7 +2,25 @@
 #ifndef OPS_TRAINING_OPTIMIZER_H
 #define OPS_TRAINING_OPTIMIZER_H
 
-#include "ops/step.h"
+#include "graph/graph.h"
+
+#include <ebbtrain/ebbtrain.h>
+
+struct optimizer_settings {
+    enum ebb_optimizer kind;
+    double momentum, weight_decay;
+    double clip_norm;    /* 0 does not clip */
+    unsigned accumulate; /* batches in one update, from 1 */
+    /*
+     * NULL but for a dynamic model. By the model's index: the weights whose gradient is summed over
+     * the segments of a step in their accumulator, and applied by a program of its own.
+     */
+    const bool *is_summed;
+};
+
+/* Whether a trained weight has state in `slot`. It is F32, of the weight's shape, and starts at 0.
+ */
+bool optimizer_uses_slot(const struct optimizer_settings *settings, enum state_slot slot);
 
 /* Set the first two members, and zero the rest. */
 struct optimizer {

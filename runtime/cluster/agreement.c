@@ -1,12 +1,11 @@
 /* That all boards have the same release, model and data. Rank 0 names the first that differs. */
-#include "runtime/checkpoint/checkpoint.h"
+#include "data/binding/data.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/data/data.h"
 
 #include <stdio.h>
 #include <string.h>
 
-/* Raise it when the commands, the parcels or the pass change within a release. */
+/* Raise it when the commands, the messages or the pass change within a release. */
 #define PROTOCOL 2
 
 /* Ranks of different releases exchange it, so it never changes. */
@@ -48,11 +47,11 @@ static uint64_t with_number(uint64_t key, uint64_t number)
     return fingerprint(&number, sizeof number, key);
 }
 
-static ebb_status describe_job(struct ebb_trainer *trainer, uint64_t *keys, ebb_error *error)
+static ebb_status describe_job(struct engine *engine, uint64_t *keys, ebb_error *error)
 {
-    const struct ebb_cluster *cluster = trainer->team->cluster;
-    TRY(model_key(trainer->model, &trainer->checkpoints.model_key, error));
-    keys[TOPIC_MODEL] = trainer->checkpoints.model_key;
+    const struct ebb_cluster *cluster = team_of(engine)->cluster;
+    TRY(model_key(engine->model, &engine->identity.key, error));
+    keys[TOPIC_MODEL] = engine->identity.key;
     for (size_t i = 0; i < cluster->set_count; i++) {
         const ebb_data *data = cluster->sets[i];
         const struct order *order = &data->batch.order;
@@ -63,26 +62,26 @@ static ebb_status describe_job(struct ebb_trainer *trainer, uint64_t *keys, ebb_
         keys[TOPIC_SAMPLES] =
             fingerprint(choice, sizeof choice, with_number(keys[TOPIC_SAMPLES], info.fingerprint));
     }
-    FOR_EACH (input, &trainer->model->inputs)
+    FOR_EACH (input, &engine->model->inputs)
         keys[TOPIC_SAMPLES] =
             fingerprint((*input)->shape.dims, (size_t)(*input)->shape.rank * sizeof(int64_t),
                         keys[TOPIC_SAMPLES]);
     struct graph graph = {0};
-    ebb_status status = step_build(&trainer->main_request, &graph, error);
+    ebb_status status = step_build(&engine->main_request, &graph, error);
     FOR_EACH (node, &graph.nodes)
         keys[TOPIC_TRAINED] = fingerprint_text((*node)->op->name, keys[TOPIC_TRAINED]);
-    FOR_EACH (tensor, &trainer->model->stored)
+    FOR_EACH (tensor, &engine->model->stored)
         keys[TOPIC_TRAINED] = with_number(keys[TOPIC_TRAINED], model_tensor_is_trained(*tensor));
     graph_free(&graph);
     return status;
 }
 
-ebb_status agree_on_job(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status agree_on_job(struct engine *engine, ebb_error *error)
 {
-    struct ebb_cluster *cluster = trainer->team->cluster;
+    struct ebb_cluster *cluster = team_of(engine)->cluster;
     uint64_t own[TOPIC_COUNT] = {0}, other[TOPIC_COUNT];
     char verdict = 0; /* none measures before it, so that all stop at once */
-    TRY(describe_job(trainer, own, error));
+    TRY(describe_job(engine, own, error));
     if (cluster->rank > 0) {
         TRY(links_send(cluster->links, rank_bit(0), own, sizeof own, error));
         return links_receive(cluster->links, 0, &verdict, sizeof verdict, error);

@@ -8,7 +8,7 @@
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/split/mesh.h"
 #include "runtime/cluster/split/reshare.h"
-#include "runtime/compile/planning.h"
+#include "runtime/engine/compile/planning.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -26,14 +26,14 @@
 
 /* ---- On every board ---- */
 
-static void take_shares(struct ebb_trainer *trainer, const struct command *command)
+static void take_shares(struct engine *engine, const struct command *command)
 {
-    struct mapping_layout *layout = &trainer->team->partition.layout;
-    trainer_drop_programs(trainer);
-    trainer->team->staged = NULL; /* it was in the arena */
+    struct mapping_layout *layout = &team_of(engine)->partition.layout;
+    engine_drop_programs(engine);
+    team_of(engine)->staged = NULL; /* it was in the arena */
     for (uint32_t i = 0; i < layout->member_count; i++)
         layout->members[i].data_share = command->shares[i];
-    trainer->team->is_rehearsed = false;
+    team_of(engine)->is_simulated = false;
 }
 
 static struct command command_to_share(const struct mapping_layout *layout)
@@ -45,16 +45,16 @@ static struct command command_to_share(const struct mapping_layout *layout)
 }
 
 /* More samples make more tasks, and larger ones, which the room may not hold. */
-static ebb_status check_room(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status check_room(struct engine *engine, ebb_error *error)
 {
     struct program *program;
-    uint64_t needed_bytes = 0, room_bytes = trainer_room_bytes(trainer);
+    uint64_t needed_bytes = 0, room_bytes = engine_room_bytes(engine);
     struct planning planning =
-        planning_start(&trainer->board, &trainer->profile, &trainer->state, room_bytes);
-    ebb_status status = program_create(&trainer->main_request, &program, error);
+        planning_start(&engine->board, &engine->profile, &engine->state, room_bytes);
+    ebb_status status = program_create(&engine->main_request, &program, error);
     if (status == EBB_OK)
         status =
-            program_configure(program, &trainer->board, &trainer->configuration, room_bytes, error);
+            program_configure(program, &engine->board, &engine->configuration, room_bytes, error);
     if (status == EBB_OK)
         needed_bytes = program_planning_bytes(program);
     if (status == EBB_OK && needed_bytes <= room_bytes)
@@ -65,128 +65,127 @@ static ebb_status check_room(struct ebb_trainer *trainer, ebb_error *error)
 }
 
 /* A board that came to wait for its write allowance would hold up all, for the rest of the run. */
-static ebb_status plan_shares(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status plan_shares(struct engine *engine, ebb_error *error)
 {
-    bool was_paced = trainer->forecast.paced_seconds > 0;
-    TRY(check_room(trainer, error));
-    TRY(trainer_compile_training(trainer, error));
-    return trainer->forecast.paced_seconds > 0 && !was_paced ? EBB_NO_PLAN : EBB_OK;
+    bool was_paced = engine->forecast.paced_seconds > 0;
+    TRY(check_room(engine, error));
+    TRY(static_compile_training(engine, error));
+    return engine->forecast.paced_seconds > 0 && !was_paced ? EBB_NO_PLAN : EBB_OK;
 }
 
-ebb_status balance_share(struct ebb_trainer *trainer, const struct command *command,
-                         bool *is_adopted, ebb_error *error)
+ebb_status balance_share(struct engine *engine, const struct command *command, bool *is_adopted,
+                         ebb_error *error)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     const struct command earlier = command_to_share(&team->partition.layout);
-    TRY(trainer_deactivate(trainer, error));
-    take_shares(trainer, command);
-    ebb_status status = plan_shares(trainer, error);
+    TRY(engine_deactivate(engine, error));
+    take_shares(engine, command);
+    ebb_status status = plan_shares(engine, error);
     if (status != EBB_OK && status != EBB_NO_PLAN)
         return status;
     double refusals = status == EBB_NO_PLAN;
     TRY(links_add(team->cluster->links, team->followers | rank_bit(0), &refusals, error));
     *is_adopted = refusals == 0;
     if (!*is_adopted) {
-        take_shares(trainer, &earlier);
-        TRY(trainer_compile_training(trainer, error));
+        take_shares(engine, &earlier);
+        TRY(static_compile_training(engine, error));
     }
-    return predict_step(trainer, error);
+    return predict_step(engine, error);
 }
 
 /* ---- On rank 0 ---- */
 
-static void tell_shares(const struct ebb_trainer *trainer)
+static void tell_shares(const struct engine *engine)
 {
-    const struct team *team = trainer->team;
+    const struct team *team = team_of(engine);
     char counts[MAX_RANKS * 12] = "";
     size_t length = 0;
     for (int rank = 0; rank < team->cluster->count && length < sizeof counts; rank++) {
         struct seat seat;
         int64_t samples =
             mesh_seat_of(&team->partition.layout, rank, &seat)
-                ? mesh_sample_count(&team->partition.layout, seat, trainer->main_request.batch)
+                ? mesh_sample_count(&team->partition.layout, seat, engine->main_request.batch)
                 : 0;
         length += (size_t)snprintf(counts + length, sizeof counts - length, "%s%" PRId64,
                                    rank ? ", " : "", samples);
     }
     board_notify(
-        &trainer->board,
+        &engine->board,
         "the boards' speeds have changed: they now take %s samples, for a predicted %.3g s a batch",
         counts, team->batch_seconds);
 }
 
-static bool can_give_up_samples(const struct ebb_trainer *trainer, uint32_t rank)
+static bool can_give_up_samples(const struct engine *engine, uint32_t rank)
 {
-    const struct mapping_layout *layout = &trainer->team->partition.layout;
+    const struct mapping_layout *layout = &team_of(engine)->partition.layout;
     struct seat seat;
-    return trainer->team->cluster->follows_speeds && mesh_seat_of(layout, (int)rank, &seat) &&
+    return team_of(engine)->cluster->follows_speeds && mesh_seat_of(layout, (int)rank, &seat) &&
            layout->stages[seat.stage].rows > 1 &&
-           mesh_sample_count(layout, seat, trainer->main_request.batch) > layout->micro_batches;
+           mesh_sample_count(layout, seat, engine->main_request.batch) > layout->micro_batches;
 }
 
-/* Each board's time is held against its own rehearsal, since stages need not be equal. */
-static void tell_slowdown(const struct ebb_trainer *trainer, const double *busy_seconds)
+/* Each board's time is held against its own simulation, since stages need not be equal. */
+static void tell_slowdown(const struct engine *engine, const double *busy_seconds)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     const struct mapping_layout *layout = &team->partition.layout;
     uint32_t busiest = layout->members[0].board;
     double least = INFINITY, paces[MAX_RANKS] = {0};
     for (uint32_t i = 0; i < layout->member_count; i++) {
         uint32_t rank = layout->members[i].board;
-        paces[rank] = busy_seconds[rank] / fmax(team->rehearsed_seconds[rank], 1e-12);
+        paces[rank] = busy_seconds[rank] / fmax(team->simulated_seconds[rank], 1e-12);
         least = fmin(least, paces[rank]);
         busiest = busy_seconds[rank] > busy_seconds[busiest] ? rank : busiest;
     }
     if (team->balance.has_told || paces[busiest] < NOTABLE_SLOWDOWN * least ||
-        can_give_up_samples(trainer, busiest))
+        can_give_up_samples(engine, busiest))
         return;
     team->balance.has_told = true;
-    board_notify(&trainer->board,
+    board_notify(&engine->board,
                  "board %" PRIu32 " (%s) has become %.1f times slower against the others, and sets "
                  "the pace. Stop the run and start it again%s to have the layout chosen anew",
                  busiest, team->cluster->hosts[busiest], paces[busiest] / least,
                  team->cluster->is_forced ? " without --layout" : "");
 }
 
-static bool is_worth_planning(const struct ebb_trainer *trainer, const struct window *window,
+static bool is_worth_planning(const struct engine *engine, const struct window *window,
                               double gained_seconds)
 {
-    uint64_t batches =
-        board_planned_batches(&trainer->board, (uint64_t)trainer->main_request.batch);
-    double left = batches ? (double)batches - (double)trainer->batches_done : INFINITY;
+    uint64_t batches = board_planned_batches(&engine->board, (uint64_t)engine->main_request.batch);
+    double left = batches ? (double)batches - (double)engine->progress.batches_done : INFINITY;
     return gained_seconds > LEAST_GAIN * window->seconds &&
            gained_seconds / (double)window->batches * left >
-               2 * trainer->team->balance.planning_seconds;
+               2 * team_of(engine)->balance.planning_seconds;
 }
 
-ebb_status balance_keep(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status balance_keep(struct engine *engine, ebb_error *error)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     struct balance *balance = &team->balance;
     const struct window window = balance->window;
     if (window.batches < WINDOW_BATCHES ||
         window.seconds < WINDOW_PLANNINGS * balance->planning_seconds * balance->patience ||
-        trainer->batches_done % trainer->board.options.accumulate != 0)
+        engine->progress.batches_done % engine->board.options->accumulate != 0)
         return EBB_OK;
     balance->window = (struct window){0};
-    tell_slowdown(trainer, window.busy_seconds);
+    tell_slowdown(engine, window.busy_seconds);
     struct mapping_layout layout = team->partition.layout;
     double gained_seconds =
-        reshare_samples(&layout, trainer->main_request.batch, window.busy_seconds);
-    if (!team->cluster->follows_speeds || !is_worth_planning(trainer, &window, gained_seconds))
+        reshare_samples(&layout, engine->main_request.batch, window.busy_seconds);
+    if (!team->cluster->follows_speeds || !is_worth_planning(engine, &window, gained_seconds))
         return EBB_OK;
 
     const struct command command = command_to_share(&layout);
     double start_seconds = clock_seconds();
     bool is_adopted;
     TRY(links_send(team->cluster->links, team->followers, &command, sizeof command, error));
-    TRY(balance_share(trainer, &command, &is_adopted, error));
+    TRY(balance_share(engine, &command, &is_adopted, error));
     balance->planning_seconds = clock_seconds() - start_seconds;
     balance->patience = is_adopted ? MIN(2 * balance->patience, MOST_PATIENCE) : MOST_PATIENCE;
     if (is_adopted)
-        tell_shares(trainer);
+        tell_shares(engine);
     else
-        board_notify(&trainer->board, "a board sets the pace, and the budgets of the faster ones "
-                                      "have no room for more samples");
+        board_notify(&engine->board, "a board sets the pace, and the budgets of the faster ones "
+                                     "have no room for more samples");
     return EBB_OK;
 }

@@ -1,7 +1,7 @@
 /* Telling the other boards what rank 0 alone knows, such as what its checkpoint says. */
 #include "runtime/cluster/cluster.h"
 
-#include "runtime/model.h"
+#include "model/handle.h"
 
 ebb_status ebb_cluster_broadcast(ebb_cluster *cluster, uint64_t *value, ebb_error *error)
 {

@@ -6,7 +6,7 @@
 #include "runtime/cluster/forced.h"
 #include "runtime/cluster/links/measure_links.h"
 #include "runtime/cluster/split/mesh.h"
-#include "runtime/compile/allowance.h"
+#include "runtime/engine/compile/allowance.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -28,11 +28,11 @@ struct figures {
     struct mapping_link links[MAPPING_MAX_BOARDS];
 };
 
-static struct timing timing_of(const struct ebb_trainer *trainer, double seconds)
+static struct timing timing_of(const struct engine *engine, double seconds)
 {
-    const char *cpu = trainer->profile.cpu;
+    const char *cpu = engine->profile.cpu;
     return (struct timing){fmax(seconds, 1e-9),
-                           fingerprint(cpu, strlen(cpu), (uint64_t)trainer->board.options.threads)};
+                           fingerprint(cpu, strlen(cpu), (uint64_t)engine->board.threads)};
 }
 
 static bool are_near(struct timing a, struct timing b)
@@ -43,13 +43,13 @@ static bool are_near(struct timing a, struct timing b)
 /* One of them may only be busy for the moment, and would get too small a share. */
 ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error)
 {
-    const struct ebb_trainer *trainer = context;
-    const struct ebb_cluster *cluster = trainer->team->cluster;
+    const struct engine *engine = context;
+    const struct ebb_cluster *cluster = team_of(engine)->cluster;
     struct timing timings[MAX_RANKS];
     *differ = false;
     for (int rank = 0; rank < cluster->count; rank++) {
         struct timing *timing = &timings[rank];
-        *timing = timing_of(trainer, seconds);
+        *timing = timing_of(engine, seconds);
         TRY(rank == cluster->rank
                 ? links_send(cluster->links, cluster_others(cluster), timing, sizeof *timing, error)
                 : links_receive(cluster->links, rank, timing, sizeof *timing, error));
@@ -60,13 +60,13 @@ ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_e
 }
 
 /* Storage is measured, which writes to it, only if the board alone would page. */
-static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey *survey,
+static ebb_status measure_board(struct engine *engine, const struct survey *survey,
                                 struct figures *figures, ebb_error *error)
 {
-    struct board *board = &trainer->board;
-    figures->timing = timing_of(trainer, survey->seconds);
+    struct board *board = &engine->board;
+    figures->timing = timing_of(engine, survey->seconds);
     figures->board.room_bytes = board_room_bytes(board);
-    if (board->options.no_paging)
+    if (board->options->no_paging)
         return EBB_OK;
     uint64_t bytes = 0;
     for (size_t i = 0; i < survey->piece_count; i++)
@@ -74,13 +74,13 @@ static ebb_status measure_board(struct ebb_trainer *trainer, const struct survey
                  survey->pieces[i].activation_bytes;
     struct program none = {.tasks.graph = &none.graph};
     struct planning planning =
-        planning_start(board, &trainer->profile, NULL, board_room_bytes(board));
+        planning_start(board, &engine->profile, NULL, board_room_bytes(board));
     if (bytes > figures->board.room_bytes)
         TRY(planning_price_storage(&planning, &none, error));
     figures->board.read_bytes_per_second = planning.storage.read_bytes_per_second;
     figures->board.write_bytes_per_second = planning.storage.write_bytes_per_second;
     figures->board.allowed_bytes_per_day =
-        allowance_bytes_per_day(&board->options, planning.default_allowance_bytes);
+        allowance_bytes_per_day(board->options, planning.default_allowance_bytes);
     return EBB_OK;
 }
 
@@ -170,10 +170,10 @@ static ebb_status solve(struct team *team, const struct mapping_problem *problem
     return EBB_OK;
 }
 
-static ebb_status lead(struct ebb_trainer *trainer, const struct survey *survey,
+static ebb_status lead(struct engine *engine, const struct survey *survey,
                        const struct figures *own, ebb_error *error)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     size_t count = (size_t)team->cluster->count;
     struct mapping_board boards[MAPPING_MAX_BOARDS];
     team->links = calloc(count * count, sizeof *team->links);
@@ -187,24 +187,25 @@ static ebb_status lead(struct ebb_trainer *trainer, const struct survey *survey,
         boards,
         count,
         team->links,
-        (uint32_t)trainer->main_request.batch,
+        (uint32_t)engine->main_request.batch,
         survey->split_units,
-        board_planned_batches(&trainer->board, (uint64_t)trainer->main_request.batch)};
+        board_planned_batches(&engine->board, (uint64_t)engine->main_request.batch)};
     TRY(solve(team, &problem, error));
     return describe(team, &problem, error);
 }
 
-ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey, ebb_error *error)
+ebb_status choose_layout(struct engine *engine, const struct survey *survey, ebb_error *error)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     struct ebb_cluster *cluster = team->cluster;
     struct mapping_layout *layout = &team->partition.layout;
     struct figures own = {0};
-    TRY(measure_board(trainer, survey, &own, error));
+    TRY(measure_board(engine, survey, &own, error));
     TRY(measure_links(cluster->links, cluster->ring.memory, team->partition.ring_bytes, own.links,
                       error));
-    /* The thread that moves the parcels takes nothing from the tasks if it has a core to itself. */
-    int threads = trainer->board.options.threads;
+    /* The thread that moves the messages takes nothing from the tasks if it has a core to itself.
+     */
+    int threads = engine->board.threads;
     for (int peer = 0; peer < cluster->count; peer++)
         own.links[peer].cpu_seconds_per_byte *=
             threads < pool_available_cores() ? 0 : 1.0 / threads;
@@ -212,7 +213,7 @@ ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *surve
         TRY(links_send(cluster->links, rank_bit(0), &own, sizeof own, error));
         return links_receive(cluster->links, 0, layout, sizeof *layout, error);
     }
-    TRY(lead(trainer, survey, &own, error));
+    TRY(lead(engine, survey, &own, error));
     *layout = team->mapping->layout;
     return links_send(cluster->links, cluster_others(cluster), layout, sizeof *layout, error);
 }

@@ -6,9 +6,9 @@
 #define RUNTIME_CLUSTER_CLUSTER_H
 
 #include "runtime/cluster/links/links.h"
-#include "runtime/cluster/rehearsal.h"
+#include "runtime/cluster/simulation.h"
 #include "runtime/cluster/survey.h"
-#include "runtime/train/trainer.h"
+#include "runtime/static/static.h"
 
 #define MAX_DATA_SETS 8
 #define NAME_BYTES 64
@@ -59,7 +59,7 @@ struct ebb_cluster {
     uint32_t forced_shares[MAPPING_MAX_BOARDS];
     ebb_data *sets[MAX_DATA_SETS];
     size_t set_count;
-    struct arena ring; /* it outlives a trainer that fails, whose parcels may still arrive */
+    struct arena ring; /* it outlives a trainer that fails, whose messages may still arrive */
 };
 
 /* The latest training batches, added up. */
@@ -76,20 +76,22 @@ struct balance {
     bool has_told;
 };
 
+/* This board's place in the cluster, while it has a trainer. */
 struct team {
     struct ebb_cluster *cluster;
     struct partition partition;
-    uint64_t followers; /* the ranks but 0 that are in the layout */
+    struct portion portion; /* that partition, as the engine sees it */
+    uint64_t followers;     /* the ranks but 0 that are in the layout */
     atomic_bool is_never_cancelled;
-    struct script script;
-    bool is_rehearsed;
+    struct timeline timeline;
+    bool is_simulated;
     struct stored_access access; /* to this board's own state */
     const struct state_tile *staged;
 
     /* Rank 0's. */
     struct mapping *mapping;
     struct mapping_link *links;
-    double batch_seconds, rehearsed_seconds[MAX_RANKS]; /* as rehearsed: in all, and each at work */
+    double batch_seconds, simulated_seconds[MAX_RANKS]; /* as simulated: in all, and each at work */
     struct balance balance;
     char (*lines)[192];
     struct state whole; /* all tensors, in cells that travel */
@@ -100,48 +102,72 @@ struct team {
     double paced_seconds; /* that this batch has waited for them */
 };
 
+extern const struct stepper cluster_stepper;
+
+static inline struct team *team_of(const struct engine *engine)
+{
+    return engine->stepper_data;
+}
+
 /* ---- cluster.c ---- */
+
+/* Once a follower has been dismissed, this receives nothing. */
+ebb_status cluster_receive_command(ebb_cluster *cluster, struct command *command, ebb_error *error);
 
 uint64_t cluster_others(const struct ebb_cluster *cluster);
 
 /* Ends every board's work if `status` is a failure, and gives the first of any board. */
 ebb_status cluster_check(struct ebb_cluster *cluster, ebb_status status, ebb_error *error);
 
+/* ---- join.c ---- */
+
+/* Gives the engine this stepper: agrees, measures, chooses the layout and plans this board's part.
+ */
+ebb_status team_join(struct engine *engine, ebb_error *error);
+void team_free(struct engine *engine);
+const char *team_explanation(const struct engine *engine, size_t *index);
+
 /* ---- agreement.c: all ranks call these together, and rank 0 judges ---- */
 
 ebb_status agree_on_release(struct ebb_cluster *cluster, ebb_error *error);
-ebb_status agree_on_job(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status agree_on_job(struct engine *engine, ebb_error *error);
 
 /* ---- choose.c ---- */
 
-/* A second opinion for all ranks together, with the trainer as its context. */
+/* A second opinion for all ranks together, with the engine as its context. */
 ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error);
 
 /* All ranks together: measures boards and links, and sets the partition's layout. */
-ebb_status choose_layout(struct ebb_trainer *trainer, const struct survey *survey,
-                         ebb_error *error);
+ebb_status choose_layout(struct engine *engine, const struct survey *survey, ebb_error *error);
 
 /* ---- prediction.c ---- */
 
 /* All ranks of the layout together, once each has its plan. It also proves that none will hang. */
-ebb_status predict_step(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status predict_step(struct engine *engine, ebb_error *error);
+
+ebb_status team_note_plan(struct engine *engine, const struct program *program,
+                          const struct planning *planning, ebb_error *error);
+void team_add_waits(const struct engine *engine, struct ebb_forecast *forecast);
 
 /* ---- balance.c ---- */
 
 /* Rank 0, before a training batch: has the samples shared anew, if the window shows a gain. */
-ebb_status balance_keep(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status balance_keep(struct engine *engine, ebb_error *error);
 
 /* All ranks of the layout together. The earlier shares stay if a board has no room for these. */
-ebb_status balance_share(struct ebb_trainer *trainer, const struct command *command,
-                         bool *is_adopted, ebb_error *error);
+ebb_status balance_share(struct engine *engine, const struct command *command, bool *is_adopted,
+                         ebb_error *error);
 
 /* ---- relay.c ---- */
 
 /* Does what a COMMAND_READ or COMMAND_WRITE asks of a follower. */
-ebb_status relay_serve(struct ebb_trainer *trainer, const struct command *command,
-                       ebb_error *error);
+ebb_status relay_serve(struct engine *engine, const struct command *command, ebb_error *error);
 
 /* Lays out the whole state, on rank 0. */
-ebb_status relay_start(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status relay_start(struct engine *engine, ebb_error *error);
+
+const struct state *team_whole_state(const struct engine *engine);
+ebb_status team_open_stored(struct engine *engine, uint64_t more_bytes,
+                            struct stored_access *access, ebb_error *error);
 
 #endif

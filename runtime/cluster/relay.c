@@ -6,7 +6,6 @@
 #include "base/sizes.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/split/placing.h"
-#include "runtime/cluster/team.h"
 
 #include <string.h>
 
@@ -32,28 +31,28 @@ static ebb_status move_own(struct team *team, uint32_t index, uint32_t slot, str
     return EBB_OK;
 }
 
-static ebb_status carry(struct team *team, enum parcel_kind kind, int peer,
+static ebb_status carry(struct team *team, enum message_kind kind, int peer,
                         const struct tensor *box, ebb_error *error)
 {
-    struct parcel parcel = {kind, box->dtype, rank_bit(peer), tensor_bytes(box), box->data};
-    links_start(team->cluster->links, &parcel);
-    return links_wait(team->cluster->links, &parcel, error);
+    struct message message = {kind, box->dtype, rank_bit(peer), tensor_bytes(box), box->data};
+    links_start(team->cluster->links, &message);
+    return links_wait(team->cluster->links, &message, error);
 }
 
-ebb_status relay_serve(struct ebb_trainer *trainer, const struct command *command, ebb_error *error)
+ebb_status relay_serve(struct engine *engine, const struct command *command, ebb_error *error)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     const struct box_command *asked = &command->box;
-    const struct stored_layout *layout = &state_find(&trainer->state, asked->tensor)->layout;
+    const struct stored_layout *layout = &state_find(&engine->state, asked->tensor)->layout;
     struct tensor box = tensor_whole(layout->dtype, &layout->shape, team->partition.ring);
     memcpy(box.origin, asked->origin, sizeof box.origin);
     memcpy(box.shape.dims, asked->dims, sizeof box.shape.dims);
     bool is_write = command->kind == COMMAND_WRITE;
-    TRY(trainer_open_stored(trainer, 0, &team->access, error));
+    TRY(engine_open_stored(engine, 0, &team->access, error));
     if (is_write)
-        TRY(carry(team, PARCEL_RECEIVE, 0, &box, error));
+        TRY(carry(team, MESSAGE_RECEIVE, 0, &box, error));
     TRY(move_own(team, asked->tensor, asked->slot, box, is_write, error));
-    return is_write ? EBB_OK : carry(team, PARCEL_SEND, 0, &box, error);
+    return is_write ? EBB_OK : carry(team, MESSAGE_SEND, 0, &box, error);
 }
 
 static ebb_status move_part(struct team *team, int rank, struct box_command asked,
@@ -70,7 +69,7 @@ static ebb_status move_part(struct team *team, int rank, struct box_command aske
         memcpy(command.box.origin, part.origin, sizeof part.origin);
         memcpy(command.box.dims, part.shape.dims, sizeof part.shape.dims);
         TRY(links_send(team->cluster->links, rank_bit(rank), &command, sizeof command, error));
-        TRY(carry(team, is_write ? PARCEL_SEND : PARCEL_RECEIVE, rank, &part, error));
+        TRY(carry(team, is_write ? MESSAGE_SEND : MESSAGE_RECEIVE, rank, &part, error));
     }
     if (!is_write)
         tensor_copy_overlap(cell, &part);
@@ -98,33 +97,31 @@ static ebb_status move_cell(void *context, const struct state_tensor *tensor, ui
     return EBB_OK;
 }
 
-ebb_status relay_start(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status relay_start(struct engine *engine, ebb_error *error)
 {
-    struct team *team = trainer->team;
-    TRY(state_lay_out(&team->whole, trainer->model, NULL, &trainer->main_request.optimizer,
+    struct team *team = team_of(engine);
+    TRY(state_lay_out(&team->whole, engine->model, NULL, &engine->main_request.optimizer,
                       LEAST_RING_CHUNKS * team->partition.chunk_bytes / 2, true, error));
     FOR_EACH (tensor, &team->whole.tensors)
         tensor->is_paged = true;
     team->whole.home_bytes = 0;
-    trainer->board.fixed_bytes += state_ram_bytes(&team->whole);
+    engine->board.fixed_bytes += state_ram_bytes(&team->whole);
     return EBB_OK;
 }
 
-const struct state *team_whole_state(const struct ebb_trainer *trainer)
+const struct state *team_whole_state(const struct engine *engine)
 {
-    return trainer->team ? &trainer->team->whole : &trainer->state;
+    return &team_of(engine)->whole;
 }
 
-ebb_status team_open_stored(struct ebb_trainer *trainer, uint64_t more_bytes,
+ebb_status team_open_stored(struct engine *engine, uint64_t more_bytes,
                             struct stored_access *access, ebb_error *error)
 {
-    struct team *team = trainer->team;
-    if (!team)
-        return trainer_open_stored(trainer, more_bytes, access, error);
+    struct team *team = team_of(engine);
     uint64_t cell_bytes = round_up(team->whole.largest_tile_bytes, pager_alignment());
     TRY(links_status(team->cluster->links, error));
-    TRY(ebb_trainer_load(trainer, error));
-    TRY(trainer_open_stored(trainer, cell_bytes + more_bytes, &team->access, error));
+    TRY(engine_load(engine, error));
+    TRY(engine_open_stored(engine, cell_bytes + more_bytes, &team->access, error));
     team->staged = NULL;
     *access = (struct stored_access){
         &team->whole, NULL, team->access.more, team->access.more + cell_bytes, move_cell, team};

@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "runtime/cluster/split/roles.h"
-#include "runtime/compile/sizing.h"
+#include "runtime/engine/compile/sizing.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -235,10 +235,11 @@ static ebb_status cut_into_pieces(struct survey *survey, const struct program *p
 static ebb_status slice_whole(struct program *program, struct board *board, ebb_error *error)
 {
     struct sizing sizing;
-    bool no_paging = board->options.no_paging;
-    board->options.no_paging = false;
-    ebb_status status = sizing_choose(program, board, board_room_bytes(board), &sizing, error);
-    board->options.no_paging = no_paging;
+    struct ebb_options options = *board->options;
+    options.no_paging = false;
+    struct board paging = *board;
+    paging.options = &options;
+    ebb_status status = sizing_choose(program, &paging, board_room_bytes(board), &sizing, error);
     if (status != EBB_OK || sizing.tile_bytes > 0)
         return status;
     return board_refuse_budget(

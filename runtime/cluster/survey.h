@@ -2,9 +2,9 @@
 #ifndef RUNTIME_CLUSTER_SURVEY_H
 #define RUNTIME_CLUSTER_SURVEY_H
 
-#include "ops/step.h"
+#include "model/step/step.h"
 #include "runtime/cluster/split/partition.h"
-#include "runtime/profile/profile.h"
+#include "runtime/engine/profile/profile.h"
 
 struct survey {
     struct mapping_piece *pieces; /* at this board's speed. The cuts are the same on every board */
@@ -31,10 +31,10 @@ ebb_status survey_make(struct survey *survey, const struct step_request *request
                        const struct second_opinion *opinion, ebb_error *error);
 void survey_free(struct survey *survey);
 
-/* The size of a parcel: it balances the ring's bytes against those that describe the parcels. */
+/* The size of a message: it balances the ring's bytes against those that describe the messages. */
 uint64_t survey_chunk_bytes(const struct survey *survey);
 
-/* What a board with so much room gives to the ring of parcels. */
+/* What a board with so much room gives to the ring of messages. */
 uint64_t survey_ring_bytes(const struct survey *survey, uint64_t room_bytes);
 
 #endif

@@ -1,10 +1,9 @@
-/* A trainer's steps in a cluster: rank 0 calls each, and hears afterwards how it went. */
-#include "runtime/cluster/team.h"
+/* The stepper of a cluster: rank 0 calls each step, and hears afterwards how it went. */
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "data/binding/data.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/data/data.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -13,17 +12,17 @@
 
 /* ---- Between steps ---- */
 
-double team_wait_seconds(const struct ebb_trainer *trainer)
+static double team_wait_seconds(const struct engine *engine)
 {
-    return trainer->team ? fmax(trainer->team->ready_seconds - clock_seconds(), 0) : 0;
+    return fmax(team_of(engine)->ready_seconds - clock_seconds(), 0);
 }
 
 /* Rank 0 waits in their place, since a step that has begun cannot be cancelled. */
-static void await_allowances(struct ebb_trainer *trainer)
+static void await_allowances(struct engine *engine)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     for (double start = clock_seconds(), seconds;
-         (seconds = team_wait_seconds(trainer)) > 0 && !trainer->cancelled &&
+         (seconds = team_wait_seconds(engine)) > 0 && !engine->cancelled &&
          links_status(team->cluster->links, NULL) == EBB_OK;
          team->paced_seconds = clock_seconds() - start)
         usleep((useconds_t)ceil(1e6 * fmin(seconds, NAP_SECONDS)));
@@ -35,18 +34,18 @@ struct news {
     double busy_seconds;
 };
 
-static ebb_status gather_news(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status gather_news(struct engine *engine, ebb_error *error)
 {
-    struct team *team = trainer->team;
+    struct team *team = team_of(engine);
     const struct ebb_cluster *cluster = team->cluster;
     if (cluster->rank > 0) {
-        struct ebb_writes writes = {sizeof writes};
-        TRY(ebb_trainer_writes(trainer, &writes, error));
+        struct ebb_writes writes;
+        TRY(ledger_describe(&engine->ledger, &engine->board, &writes, error));
         struct news news = {writes.wait_seconds, team->busy_seconds};
         return links_send(cluster->links, rank_bit(0), &news, sizeof news, error);
     }
     struct window *window = &team->balance.window;
-    const struct ebb_report *report = &trainer->execution.report;
+    const struct ebb_report *report = &engine->execution.report;
     window->batches++;
     window->seconds += report->seconds;
     window->busy_seconds[0] += team->busy_seconds;
@@ -66,13 +65,13 @@ static ebb_status gather_news(struct ebb_trainer *trainer, ebb_error *error)
 
 /* ---- Steps ---- */
 
-ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
-                      const struct ebb_batch *given, ebb_error *error)
+/* Has the others run this batch too. A cancellation counts here, and never once they have begun. */
+static ebb_status team_begin(struct engine *engine, enum step_kind kind,
+                             const struct ebb_batch *given, ebb_error *error)
 {
-    struct team *team = trainer->team;
-    if (team)
-        team->is_training = kind == STEP_TRAIN;
-    if (!team || team->cluster->rank > 0)
+    struct team *team = team_of(engine);
+    team->is_training = kind == STEP_TRAIN;
+    if (team->cluster->rank > 0)
         return EBB_OK;
     const struct ebb_cluster *cluster = team->cluster;
     struct ebb_batch batch;
@@ -84,50 +83,61 @@ ebb_status team_begin(struct ebb_trainer *trainer, enum step_kind kind,
         return fail(error, EBB_INVALID,
                     "a cluster takes only the latest batch of a data set that was added to it");
     team->paced_seconds = 0;
-    if (team->is_training && !trainer->cancelled) {
-        TRY(cluster_check(team->cluster, balance_keep(trainer, error), error));
-        await_allowances(trainer);
+    if (team->is_training && !engine->cancelled) {
+        TRY(cluster_check(team->cluster, balance_keep(engine, error), error));
+        await_allowances(engine);
     }
-    if (atomic_exchange(&trainer->cancelled, false))
+    if (atomic_exchange(&engine->cancelled, false))
         return fail(error, EBB_CANCELLED, "cancelled");
     const ebb_data *data = cluster->sets[set];
-    const struct ebb_options *options = &trainer->board.options;
-    struct command command = {COMMAND_RUN,
-                              .batch = {kind, set, data->epoch, data->batch.first, batch.samples,
-                                        trainer->batches_done, options->seed,
-                                        options->learning_rate, trainer->accumulation}};
+    struct command command = {
+        COMMAND_RUN, .batch = {kind, set, data->epoch, data->batch.first, batch.samples,
+                               engine->progress.batches_done, engine->progress.seed,
+                               engine->progress.learning_rate, engine->progress.accumulation}};
     return links_send(cluster->links, team->followers, &command, sizeof command, error);
 }
 
-ebb_status team_end(struct ebb_trainer *trainer, ebb_status status, ebb_error *error)
+/* One board cannot give up a step alone, so a failure ends the work of all. */
+static ebb_status team_end(struct engine *engine, ebb_status status, ebb_error *error)
 {
-    if (!trainer->team)
-        return status;
-    if (status == EBB_OK && trainer->team->is_training)
-        status = gather_news(trainer, error);
-    return cluster_check(trainer->team->cluster, status, error);
+    if (status == EBB_OK && team_of(engine)->is_training)
+        status = gather_news(engine, error);
+    return cluster_check(team_of(engine)->cluster, status, error);
 }
 
-ebb_status team_refuse(const struct ebb_trainer *trainer, const char *what, ebb_error *error)
+/* Counts waits for other boards as stalls. */
+static ebb_status execute(struct engine *engine, bool pauses, ebb_error *error)
 {
-    return trainer->team ? fail(error, EBB_INVALID, "%s is for one board, not a cluster", what)
-                         : EBB_OK;
-}
-
-ebb_status team_run(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
-{
-    struct execution *execution = &trainer->execution;
-    if (!trainer->team)
-        return executor_run(execution, pauses, error);
-    struct links *links = execution->step.links = trainer->team->cluster->links;
-    execution->cancelled = &trainer->team->is_never_cancelled;
+    struct execution *execution = &engine->execution;
+    struct links *links = execution->step.links = team_of(engine)->cluster->links;
+    execution->cancelled = &team_of(engine)->is_never_cancelled;
     double start_seconds = clock_seconds(), earlier_seconds = links_waited_seconds(links);
     ebb_status status = executor_run(execution, pauses, error);
     double waited_seconds = links_waited_seconds(links) - earlier_seconds;
-    trainer->team->busy_seconds = clock_seconds() - start_seconds - waited_seconds;
+    team_of(engine)->busy_seconds = clock_seconds() - start_seconds - waited_seconds;
     execution->report.stall_seconds += waited_seconds;
-    execution->report.paced_seconds += trainer->team->paced_seconds;
-    execution->report.seconds += trainer->team->paced_seconds;
+    execution->report.paced_seconds += team_of(engine)->paced_seconds;
+    execution->report.seconds += team_of(engine)->paced_seconds;
     /* At once, since the links point into the program until they have failed. */
-    return cluster_check(trainer->team->cluster, status, error);
+    return cluster_check(team_of(engine)->cluster, status, error);
 }
+
+static ebb_status run(struct engine *engine, const struct step_context *step, bool pauses,
+                      ebb_error *error)
+{
+    return static_run_with(engine, step, pauses, execute, error);
+}
+
+const struct stepper cluster_stepper = {
+    STATIC_PLANNING,
+    .run = run,
+    .open_weights = team_open_stored,
+    .note_plan = team_note_plan,
+    .announce_batch = team_begin,
+    .settle_batch = team_end,
+    .whole_state = team_whole_state,
+    .wait_seconds = team_wait_seconds,
+    .add_waits = team_add_waits,
+    .explanation = team_explanation,
+    .close = team_free,
+};

@@ -5,7 +5,7 @@
 #ifndef RUNTIME_DYNAMIC_BLOCKS_H
 #define RUNTIME_DYNAMIC_BLOCKS_H
 
-#include "ops/onnx/flow/listing.h"
+#include "model/lower/flow/listing.h"
 
 #define NO_BLOCK UINT32_MAX
 

@@ -51,11 +51,11 @@ static size_t input_element_bytes(const struct model_tensor *input)
     return dtype_bytes(dtype_computed(input->dtype));
 }
 
-static ebb_status hold_input(struct ebb_trainer *trainer, size_t port, ebb_error *error)
+static ebb_status hold_input(struct engine *engine, size_t port, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct path *path = &dynamic->path;
-    const struct model_tensor *input = trainer->model->inputs.items[port];
+    const struct model_tensor *input = engine->model->inputs.items[port];
     uint64_t count = dynamic->blocks.listing.is_needed[input->index],
              width = input_element_bytes(input);
     for (int axis = 0; axis < input->shape.rank; axis++)
@@ -73,11 +73,11 @@ static ebb_status hold_input(struct ebb_trainer *trainer, size_t port, ebb_error
     return EBB_OK;
 }
 
-ebb_status path_hold_batch(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status path_hold_batch(struct engine *engine, ebb_error *error)
 {
-    for (size_t port = 0; port < trainer->model->inputs.count; port++)
-        TRY(hold_input(trainer, port, error));
-    trainer->dynamic->path.holds_batch = true;
+    for (size_t port = 0; port < engine->model->inputs.count; port++)
+        TRY(hold_input(engine, port, error));
+    dynamic_of(engine)->path.holds_batch = true;
     return EBB_OK;
 }
 
@@ -104,21 +104,21 @@ static ebb_status cross(struct dynamic *dynamic, enum crossing kind, size_t numb
 ebb_status path_transfer(void *context, int port, uint64_t first, size_t count, void *elements,
                          ebb_error *error)
 {
-    const struct ebb_trainer *trainer = context;
-    struct dynamic *dynamic = trainer->dynamic;
+    const struct engine *engine = context;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct path *path = &dynamic->path;
     if (port >= PORTS_OF_KIND)
         return cross(dynamic, port / PORTS_OF_KIND, (size_t)port % PORTS_OF_KIND, first, count,
                      elements, error);
     if (port >= 0 && path->holds_batch) {
-        uint64_t width = input_element_bytes(trainer->model->inputs.items[port]);
+        uint64_t width = input_element_bytes(engine->model->inputs.items[port]);
         return tape_access(&dynamic->tape, TAPE_READ,
                            path->values.items[port].offset + first * width, count * width, elements,
                            error);
     }
     if (port != PORT_SQUARED_NORM)
         return path->caller.transfer(path->caller.context, port, first, count, elements, error);
-    if (trainer->active->request.part.pass == PASS_NORM)
+    if (engine->active->request.part.pass == PASS_NORM)
         path->squared_norm += *(double *)elements;
     else
         *(double *)elements = path->squared_norm;

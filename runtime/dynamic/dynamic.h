@@ -1,6 +1,6 @@
 /*
- * What a trainer holds for a model whose path depends on the data. Its programs are those of
- * segments, and go through the trainer's cache, arena and executor like any others.
+ * The stepper for a model whose path depends on the data. Its programs are those of segments, and
+ * go through the engine's cache, arena and executor like any others.
  *
  * 1. The budget has four more shares, fixed when it is planned: these tables with the pilot, the
  *    records of segments and of the path, the tape, and the cache of tiles.
@@ -11,10 +11,10 @@
 #ifndef RUNTIME_DYNAMIC_DYNAMIC_H
 #define RUNTIME_DYNAMIC_DYNAMIC_H
 
-#include "ops/segment.h"
+#include "model/step/segment.h"
 #include "runtime/dynamic/pilot.h"
 #include "runtime/dynamic/tape.h"
-#include "runtime/train/trainer.h"
+#include "runtime/engine/engine.h"
 
 #define NO_VALUE UINT32_MAX
 
@@ -55,10 +55,7 @@ struct dynamic {
     struct tape tape;
     struct path path;
 
-    /* By the model's index. A weight that gets no gradient has no update, as in PyTorch. */
-    uint64_t *updates_done;
-    bool *has_sum;
-    struct reverse_blend *reverse_blends;
+    struct reverse_blend *reverse_blends; /* by the model's index */
 
     struct pilot pilot;
     struct sighting sighting;
@@ -72,32 +69,47 @@ struct dynamic {
     double read_bytes_per_second;
 };
 
+/* ---- stepper.c ---- */
+
+extern const struct stepper dynamic_stepper;
+
+/* NULL if the engine has another stepper. */
+static inline struct dynamic *dynamic_if_any(const struct engine *engine)
+{
+    return engine->stepper == &dynamic_stepper ? engine->stepper_data : NULL;
+}
+
+static inline struct dynamic *dynamic_of(const struct engine *engine)
+{
+    return engine->stepper_data;
+}
+
 /* ---- dynamic.c ---- */
 
-/* Leaves trainer->dynamic NULL for a model with one path. */
-ebb_status dynamic_open(struct ebb_trainer *trainer, ebb_error *error);
-void dynamic_close(struct dynamic *dynamic);
+/* Gives the engine this stepper, unless its model has one path. */
+ebb_status dynamic_open(struct engine *engine, ebb_error *error);
+void dynamic_close(struct engine *engine);
 
-/* The first share, and all four. `dynamic` may be NULL for the second. */
-uint64_t dynamic_table_bytes(const struct ebb_trainer *trainer);
-uint64_t dynamic_held_bytes(const struct ebb_trainer *trainer);
+/* The first share, and all four. */
+uint64_t dynamic_table_bytes(const struct engine *engine);
+uint64_t dynamic_held_bytes(const struct engine *engine);
 
 /* What the records take now. Forgetting the segments leaves their programs valid. */
 uint64_t dynamic_record_bytes(const struct dynamic *dynamic);
 void dynamic_forget_records(struct dynamic *dynamic);
 
 /* Finds or traces the segment that follows `before`, or with NULL the first. */
-ebb_status dynamic_segment(struct ebb_trainer *trainer, const struct step_request *request,
+ebb_status dynamic_segment(struct engine *engine, const struct step_request *request,
                            const struct segment *before, const void *decision,
                            const struct segment **segment, ebb_error *error);
 
 /* ---- survey.c ---- */
 
 /* Makes `segments` those of the main step: each side of every decision, and extreme sizes. */
-ebb_status dynamic_survey(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status dynamic_survey(struct engine *engine, ebb_error *error);
 
 /* Adds up a figure for each surveyed segment along the worst path. Negative if memory ran out. */
-double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figures);
+double dynamic_worst_case(const struct engine *engine, const double *figures);
 
 /* Which programs a visit takes. They are numbered in its order, which is always the same. */
 struct selection {
@@ -110,22 +122,22 @@ typedef ebb_status (*program_visitor)(void *context, struct program *program, si
                                       ebb_error *error);
 
 /* With a `selection` it is for sizing, and also takes the evaluation that follows a prediction. */
-ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection *selection,
+ebb_status dynamic_visit_programs(struct engine *engine, struct selection *selection,
                                   program_visitor visit, void *context, ebb_error *error);
 
 /* ---- shares.c ---- */
 
-ebb_status dynamic_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error);
+ebb_status dynamic_least_room(struct engine *engine, uint64_t *bytes, ebb_error *error);
 
 /* Chooses the tile size, the state's homes and the shares, and forecasts the worst step. */
-ebb_status dynamic_plan(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status dynamic_plan(struct engine *engine, ebb_error *error);
 
 /* ---- walk.c ---- */
 
 /* The first chooses the kind of step. The second runs it, or the rest of it after a pause. */
-ebb_status dynamic_begin(struct ebb_trainer *trainer, const struct step_request *request,
+ebb_status dynamic_begin(struct engine *engine, const struct step_request *request,
                          ebb_error *error);
-ebb_status dynamic_run(struct ebb_trainer *trainer, const struct step_context *step, bool pauses,
+ebb_status dynamic_run(struct engine *engine, const struct step_context *step, bool pauses,
                        ebb_error *error);
 
 /* ---- crossing.c ---- */
@@ -134,29 +146,29 @@ ebb_status dynamic_run(struct ebb_trainer *trainer, const struct step_context *s
 ebb_status path_extend(struct dynamic *dynamic, const struct segment *segment, ebb_error *error);
 
 /* Copies the model's inputs to the tape, for a step that outlasts its batch. */
-ebb_status path_hold_batch(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status path_hold_batch(struct engine *engine, ebb_error *error);
 
 /* The value of a binding at a visit's exit. NULL for a constant. */
 struct tape_value *path_value(const struct path *path, size_t visit, size_t binding);
 
-/* The `transfer` of a segment's program, with the trainer as its context. */
+/* The `transfer` of a segment's program, with the engine as its context. */
 ebb_status path_transfer(void *context, int port, uint64_t first, size_t count, void *elements,
                          ebb_error *error);
 
 /* ---- prefetch.c ---- */
 
 /* Each starts the reads for what is about to run, and for what should follow it. */
-ebb_status prefetch_forward(struct ebb_trainer *trainer, ebb_error *error);
-void prefetch_backward(struct ebb_trainer *trainer, size_t visit);
-void prefetch_updates(struct ebb_trainer *trainer, size_t block, bool needs_sums_alone);
+ebb_status prefetch_forward(struct engine *engine, ebb_error *error);
+void prefetch_backward(struct engine *engine, size_t visit);
+void prefetch_updates(struct engine *engine, size_t block, bool needs_sums_alone);
 
 /* Shows the pilot the path, once the forward pass has found it. */
-ebb_status prefetch_learn(struct ebb_trainer *trainer, ebb_error *error);
+ebb_status prefetch_learn(struct engine *engine, ebb_error *error);
 
 /* ---- features.c ---- */
 
 /* Of the batch's first sample, and of the largest activation that the current visit starts from. */
-ebb_status measure_sample(struct ebb_trainer *trainer, float *features, ebb_error *error);
+ebb_status measure_sample(struct engine *engine, float *features, ebb_error *error);
 ebb_status measure_activation(struct dynamic *dynamic, float *features, ebb_error *error);
 
 #endif

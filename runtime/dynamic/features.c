@@ -51,12 +51,12 @@ static void pool_sample(const float *values, uint64_t first, size_t count, uint6
     }
 }
 
-ebb_status measure_sample(struct ebb_trainer *trainer, float *features, ebb_error *error)
+ebb_status measure_sample(struct engine *engine, float *features, ebb_error *error)
 {
-    const struct model *model = trainer->model;
+    const struct model *model = engine->model;
     const struct model_tensor *input = model->inputs.count ? model->inputs.items[0] : NULL;
     memset(features, 0, SAMPLE_FEATURES * sizeof *features);
-    if (!input || !trainer->dynamic->blocks.listing.is_needed[input->index])
+    if (!input || !dynamic_of(engine)->blocks.listing.is_needed[input->index])
         return EBB_OK;
     int rank = input->shape.rank;
     uint64_t count = 1;
@@ -70,7 +70,7 @@ ebb_status measure_sample(struct ebb_trainer *trainer, float *features, ebb_erro
         int64_t given[PIECE_ELEMENTS];
         float values[PIECE_ELEMENTS];
         size_t length = MIN(count - first, PIECE_ELEMENTS);
-        TRY(path_transfer(trainer, 0, first, length, given, error));
+        TRY(path_transfer(engine, 0, first, length, given, error));
         dtype_convert(DTYPE_F32, values, dtype_computed(input->dtype), given, length);
         pool_sample(values, first, length, rows, columns, features);
     }

@@ -1,10 +1,10 @@
 #include "runtime/dynamic/network.h"
 
 #include "base/sizes.h"
-#include "io/model/build.h"
-#include "io/model/model_files.h"
-#include "runtime/compile/planning.h"
-#include "runtime/train/stored.h"
+#include "model/build.h"
+#include "model/formats/formats.h"
+#include "runtime/engine/compile/planning.h"
+#include "runtime/engine/stored.h"
 
 #include <math.h>
 
@@ -69,8 +69,10 @@ static struct execution execution_of(struct network *network, struct program *pr
 ebb_status network_open(struct network *network, const struct board *board, size_t inputs,
                         size_t outputs, ebb_error *error)
 {
-    *network = (struct network){
-        .board = {.options.threads = 1, .isa = board->isa}, .inputs = inputs, .outputs = outputs};
+    static const struct ebb_options no_options;
+    *network = (struct network){.board = {.options = &no_options, .threads = 1, .isa = board->isa},
+                                .inputs = inputs,
+                                .outputs = outputs};
     TRY(build_model(&network->model, (int64_t)inputs, (int64_t)outputs, error));
     struct step_request request = {
         &network->model, STEP_TRAIN, NETWORK_BATCH, EBB_LOSS_BCE, {EBB_ADAM, .accumulate = 1}};

@@ -5,7 +5,7 @@
 #ifndef RUNTIME_DYNAMIC_NETWORK_H
 #define RUNTIME_DYNAMIC_NETWORK_H
 
-#include "runtime/train/executor.h"
+#include "runtime/engine/executor.h"
 
 #define NETWORK_BATCH 32
 

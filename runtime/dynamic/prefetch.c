@@ -18,24 +18,24 @@
 #define ALL_SLOTS (SLOT(SLOT_COUNT) - 1)
 
 /* This and the next return false once the cache will take no more. */
-static bool expect_weight(struct ebb_trainer *trainer, uint32_t weight, unsigned slots)
+static bool expect_weight(struct engine *engine, uint32_t weight, unsigned slots)
 {
-    struct state *state = &trainer->state;
+    struct state *state = &engine->state;
     const struct state_tensor *tensor = state_find(state, weight);
     for (uint32_t slot = 0; tensor->is_paged && slot < SLOT_COUNT; slot++) {
         uint32_t first = tensor->first_tiles[slot];
         for (uint32_t i = 0; slots & SLOT(slot) && first != NO_STATE && i < tensor->cell_count; i++)
-            if (!tile_cache_expect(&state->cache, trainer->board.pager, first + i,
+            if (!tile_cache_expect(&state->cache, engine->board.pager, first + i,
                                    &state->tiles.items[first + i]))
                 return false;
     }
     return true;
 }
 
-static bool expect_weights(struct ebb_trainer *trainer, const uint32_t *weights, size_t count)
+static bool expect_weights(struct engine *engine, const uint32_t *weights, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (!expect_weight(trainer, weights[i], SLOT(SLOT_WEIGHT)))
+        if (!expect_weight(engine, weights[i], SLOT(SLOT_WEIGHT)))
             return false;
     return true;
 }
@@ -79,11 +79,11 @@ static size_t end_of_choice(const struct dynamic *dynamic, uint32_t block, size_
 }
 
 /* What fetching a block would read. */
-static double missing_bytes(const struct ebb_trainer *trainer, size_t number)
+static double missing_bytes(const struct engine *engine, size_t number)
 {
-    const struct blocks_of_model *blocks = &trainer->dynamic->blocks;
+    const struct blocks_of_model *blocks = &dynamic_of(engine)->blocks;
     const struct block *block = &blocks->list.items[number];
-    const struct state *state = &trainer->state;
+    const struct state *state = &engine->state;
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < block->weight_count; i++) {
         const struct state_tensor *tensor =
@@ -97,9 +97,9 @@ static double missing_bytes(const struct ebb_trainer *trainer, size_t number)
 }
 
 /* The next choice's second likeliest block, if half of it would arrive before it is needed. */
-static uint32_t find_runner_up(const struct ebb_trainer *trainer, size_t first)
+static uint32_t find_runner_up(const struct engine *engine, size_t first)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(engine);
     const struct block *blocks = dynamic->blocks.list.items;
     const float *chances = dynamic->pilot.chances;
     double bytes = dynamic->lead_seconds[dynamic->pilot.stage - 1] * dynamic->read_bytes_per_second;
@@ -110,25 +110,25 @@ static uint32_t find_runner_up(const struct ebb_trainer *trainer, size_t first)
                 end = end_of_choice(dynamic, (uint32_t)first, dynamic->blocks.list.count);
          b < end; b++) {
         if (dynamic->is_expected[b])
-            bytes -= missing_bytes(trainer, b);
+            bytes -= missing_bytes(engine, b);
         else if (!blocks[b].is_certain &&
                  chances[b] > (best == NO_BLOCK ? RUNNER_UP_CHANCE : chances[best]))
             best = (uint32_t)b;
     }
-    return best != NO_BLOCK && missing_bytes(trainer, best) / 2 <= bytes ? best : NO_BLOCK;
+    return best != NO_BLOCK && missing_bytes(engine, best) / 2 <= bytes ? best : NO_BLOCK;
 }
 
 /* A clock that stands still while the step waits for storage. */
-static double computing_seconds(const struct ebb_trainer *trainer)
+static double computing_seconds(const struct engine *engine)
 {
-    return clock_seconds() - trainer->dynamic->path.report.stall_seconds -
-           trainer->switching.stall_seconds;
+    return clock_seconds() - dynamic_of(engine)->path.report.stall_seconds -
+           engine->switching.stall_seconds;
 }
 
-static void measure_lead(struct ebb_trainer *trainer)
+static void measure_lead(struct engine *engine)
 {
-    struct dynamic *dynamic = trainer->dynamic;
-    double now = computing_seconds(trainer);
+    struct dynamic *dynamic = dynamic_of(engine);
+    double now = computing_seconds(engine);
     if (dynamic->pilot.stage > 0 && dynamic->asked_seconds > 0) {
         double *lead = &dynamic->lead_seconds[dynamic->pilot.stage - 1];
         *lead += (now - dynamic->asked_seconds - *lead) / LEAD_STEPS;
@@ -136,10 +136,9 @@ static void measure_lead(struct ebb_trainer *trainer)
     dynamic->asked_seconds = 0;
 }
 
-static ebb_status ask_pilot(struct ebb_trainer *trainer, uint32_t entered, size_t first,
-                            ebb_error *error)
+static ebb_status ask_pilot(struct engine *engine, uint32_t entered, size_t first, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct sighting *sighting = &dynamic->sighting;
     double start = clock_seconds();
     sighting->has_run = dynamic->has_run;
@@ -148,12 +147,12 @@ static ebb_status ask_pilot(struct ebb_trainer *trainer, uint32_t entered, size_
     /* An activation tells more than the sample does, and the two together are learned more slowly.
      */
     if (dynamic->path.current == 0)
-        TRY(measure_sample(trainer, sighting->features, error));
+        TRY(measure_sample(engine, sighting->features, error));
     else
         memset(sighting->features, 0, SAMPLE_FEATURES * sizeof(float));
     TRY(measure_activation(dynamic, sighting->features + SAMPLE_FEATURES, error));
     TRY(pilot_ask(&dynamic->pilot, sighting, error));
-    dynamic->asked_seconds = computing_seconds(trainer);
+    dynamic->asked_seconds = computing_seconds(engine);
     dynamic->path.report.pilot_seconds += clock_seconds() - start;
     return EBB_OK;
 }
@@ -166,16 +165,16 @@ static bool has_uncertain_block(const struct dynamic *dynamic, size_t first)
     return false;
 }
 
-static ebb_status apply_policy(struct ebb_trainer *trainer, uint32_t entered, size_t first,
+static ebb_status apply_policy(struct engine *engine, uint32_t entered, size_t first,
                                ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     const struct pilot *pilot = &dynamic->pilot;
-    enum ebb_prefetch policy = trainer->board.options.prefetch;
+    enum ebb_prefetch policy = engine->board.options->prefetch;
     /* A choice's other blocks are still ahead when one of them runs, and are unlikely to follow. */
     size_t count = dynamic->blocks.list.count, next = end_of_choice(dynamic, entered, first);
     next = MAX(next, first);
-    measure_lead(trainer);
+    measure_lead(engine);
     dynamic->runner_up = NO_BLOCK;
     memset(dynamic->is_expected, policy == EBB_PREFETCH_ALL, count);
     if (dynamic->is_foretold || policy == EBB_PREFETCH_LAST) {
@@ -187,7 +186,7 @@ static ebb_status apply_policy(struct ebb_trainer *trainer, uint32_t entered, si
         return EBB_OK;
     bool asks = policy == EBB_PREFETCH_PILOT && has_uncertain_block(dynamic, next);
     if (asks)
-        TRY(ask_pilot(trainer, entered, first, error));
+        TRY(ask_pilot(engine, entered, first, error));
     if (!asks || !pilot_is_trusted(pilot)) {
         choose_likeliest(dynamic, next, pilot->frequencies, 0, 0);
         return EBB_OK;
@@ -195,36 +194,35 @@ static ebb_status apply_policy(struct ebb_trainer *trainer, uint32_t entered, si
     for (size_t b = first; b < next; b++)
         dynamic->is_expected[b] = pilot->chances[b] >= 0.5f;
     choose_likeliest(dynamic, next, pilot->chances, NEXT_CHANCE, LATER_CHANCE);
-    dynamic->runner_up = find_runner_up(trainer, next);
+    dynamic->runner_up = find_runner_up(engine, next);
     return EBB_OK;
 }
 
 /* ---- The passes ---- */
 
-static bool expect_block(struct ebb_trainer *trainer, size_t number)
+static bool expect_block(struct engine *engine, size_t number)
 {
-    const struct blocks_of_model *blocks = &trainer->dynamic->blocks;
+    const struct blocks_of_model *blocks = &dynamic_of(engine)->blocks;
     const struct block *block = &blocks->list.items[number];
-    return expect_weights(trainer, blocks->weights.items + block->first_weight,
-                          block->weight_count);
+    return expect_weights(engine, blocks->weights.items + block->first_weight, block->weight_count);
 }
 
 /* In the order in which they would run, but that the runner-up follows the first guess. */
-static void expect_blocks(struct ebb_trainer *trainer, size_t first)
+static void expect_blocks(struct engine *engine, size_t first)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(engine);
     uint32_t runner_up = dynamic->runner_up < first ? NO_BLOCK : dynamic->runner_up;
     for (size_t b = first; b < dynamic->blocks.list.count; b++) {
         bool is_certain = dynamic->blocks.list.items[b].is_certain;
-        if ((is_certain || dynamic->is_expected[b]) && !expect_block(trainer, b))
+        if ((is_certain || dynamic->is_expected[b]) && !expect_block(engine, b))
             return;
         if (runner_up != NO_BLOCK && !is_certain && dynamic->is_expected[b]) {
-            expect_block(trainer, runner_up);
+            expect_block(engine, runner_up);
             runner_up = NO_BLOCK;
         }
     }
     if (runner_up != NO_BLOCK)
-        expect_block(trainer, runner_up);
+        expect_block(engine, runner_up);
 }
 
 /* Returns the last block that the segment is the first to take, of those that it could have left.
@@ -242,9 +240,9 @@ static uint32_t note_blocks(struct dynamic *dynamic, const struct segment *segme
     return entered;
 }
 
-ebb_status prefetch_forward(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status prefetch_forward(struct engine *engine, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     const struct path *path = &dynamic->path;
     const struct segment *segment = path->visits.items[path->current].segment;
     const struct block *blocks = dynamic->blocks.list.items;
@@ -254,26 +252,26 @@ ebb_status prefetch_forward(struct ebb_trainer *trainer, ebb_error *error)
         pilot_begin_step(&dynamic->pilot);
     }
     uint32_t entered = note_blocks(dynamic, segment);
-    if (!trainer->state.cache.entries || (path->current > 0 && segment->busy_weight_count == 0))
+    if (!engine->state.cache.entries || (path->current > 0 && segment->busy_weight_count == 0))
         return EBB_OK;
-    tile_cache_expect_afresh(&trainer->state.cache);
-    bool has_room = expect_weights(trainer, segment->weights, segment->busy_weight_count);
+    tile_cache_expect_afresh(&engine->state.cache);
+    bool has_room = expect_weights(engine, segment->weights, segment->busy_weight_count);
     while (first < count && (segment->is_last || blocks[first].position < segment->exit.position))
         first++;
     if (path->current == 0 || entered != NO_BLOCK)
-        TRY(apply_policy(trainer, entered, first, error));
+        TRY(apply_policy(engine, entered, first, error));
     if (has_room)
-        expect_blocks(trainer, first);
+        expect_blocks(engine, first);
     return EBB_OK;
 }
 
-ebb_status prefetch_learn(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status prefetch_learn(struct engine *engine, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct ebb_report *report = &dynamic->path.report;
     memcpy(dynamic->had_run, dynamic->has_run, dynamic->blocks.list.count);
     dynamic->is_foretold = false;
-    if (!trainer->state.cache.entries)
+    if (!engine->state.cache.entries)
         return EBB_OK;
     double start = clock_seconds();
     report->pilot_is_trusted = dynamic->pilot.stage > 0 && pilot_is_trusted(&dynamic->pilot);
@@ -282,17 +280,17 @@ ebb_status prefetch_learn(struct ebb_trainer *trainer, ebb_error *error)
     return EBB_OK;
 }
 
-void prefetch_backward(struct ebb_trainer *trainer, size_t visit)
+void prefetch_backward(struct engine *engine, size_t visit)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
-    if (!trainer->state.cache.entries)
+    const struct dynamic *dynamic = dynamic_of(engine);
+    if (!engine->state.cache.entries)
         return;
-    tile_cache_expect_afresh(&trainer->state.cache);
+    tile_cache_expect_afresh(&engine->state.cache);
     for (size_t ahead = 0; ahead <= MIN(visit, VISITS_AHEAD); ahead++) {
         const struct segment *segment = dynamic->path.visits.items[visit - ahead].segment;
         for (size_t i = 0; segment->trains && i < segment->weight_count; i++) {
             uint32_t weight = segment->weights[i];
-            if (!expect_weight(trainer, weight,
+            if (!expect_weight(engine, weight,
                                dynamic->blocks.is_summed[weight]
                                    ? SLOT(SLOT_WEIGHT) | SLOT(SLOT_ACCUMULATOR)
                                    : ALL_SLOTS))
@@ -301,14 +299,14 @@ void prefetch_backward(struct ebb_trainer *trainer, size_t visit)
     }
 }
 
-void prefetch_updates(struct ebb_trainer *trainer, size_t block, bool needs_sums_alone)
+void prefetch_updates(struct engine *engine, size_t block, bool needs_sums_alone)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(engine);
     const struct blocks_of_model *blocks = &dynamic->blocks;
-    tile_cache_expect_afresh(&trainer->state.cache);
+    tile_cache_expect_afresh(&engine->state.cache);
     for (size_t i = blocks->list.items[block].first_weight; i < blocks->weights.count; i++)
-        if (dynamic->has_sum[blocks->weights.items[i]] &&
-            !expect_weight(trainer, blocks->weights.items[i],
+        if (engine->progress.has_sum[blocks->weights.items[i]] &&
+            !expect_weight(engine, blocks->weights.items[i],
                            needs_sums_alone ? SLOT(SLOT_ACCUMULATOR) : ALL_SLOTS))
             return;
 }

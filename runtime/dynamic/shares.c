@@ -1,6 +1,6 @@
 /* Dividing the budget for a dynamic model, and forecasting its worst step. */
-#include "runtime/compile/sizing.h"
 #include "runtime/dynamic/dynamic.h"
+#include "runtime/engine/compile/sizing.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -12,7 +12,7 @@
 /* ---- What the segments need ---- */
 
 struct needs {
-    struct ebb_trainer *trainer;
+    struct engine *engine;
     struct selection selection; /* while sizing: one of each set of like programs */
     uint64_t least_bytes;       /* with the state, for the largest program */
     uint64_t plain_bytes;       /* for it to neither page nor recompute */
@@ -24,7 +24,7 @@ struct needs {
 
 static ebb_status find_path_needs(struct needs *needs, ebb_error *error)
 {
-    const struct dynamic *dynamic = needs->trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(needs->engine);
     size_t count = dynamic->segments.count;
     double *sent = calloc(2 * count + 1, sizeof *sent);
     if (!sent)
@@ -39,8 +39,8 @@ static ebb_status find_path_needs(struct needs *needs, ebb_error *error)
                 sent[i] += (double)(round_up(binding_bytes(&exit->bindings[b]), 8)
                                     << exit->bindings[b].needs_gradient);
     }
-    double tape_bytes = dynamic_worst_case(needs->trainer, sent);
-    double path_bytes = dynamic_worst_case(needs->trainer, recorded);
+    double tape_bytes = dynamic_worst_case(needs->engine, sent);
+    double path_bytes = dynamic_worst_case(needs->engine, recorded);
     free(sent);
     if (tape_bytes < 0 || path_bytes < 0)
         return fail_memory(error);
@@ -49,30 +49,30 @@ static ebb_status find_path_needs(struct needs *needs, ebb_error *error)
     return EBB_OK;
 }
 
-static ebb_status survey_needs(struct ebb_trainer *trainer, struct needs *needs, ebb_error *error)
+static ebb_status survey_needs(struct engine *engine, struct needs *needs, ebb_error *error)
 {
-    TRY(dynamic_survey(trainer, error));
-    *needs = (struct needs){trainer, .record_bytes = 2 * dynamic_record_bytes(trainer->dynamic) +
-                                                     LEAST_PATH_BYTES};
+    TRY(dynamic_survey(engine, error));
+    *needs = (struct needs){engine, .record_bytes = 2 * dynamic_record_bytes(dynamic_of(engine)) +
+                                                    LEAST_PATH_BYTES};
     return find_path_needs(needs, error);
 }
 
 static uint64_t least_tape_bytes(const struct needs *needs)
 {
-    return needs->trainer->board.options.no_paging ? needs->tape_bytes : LEAST_TAPE_BYTES;
+    return needs->engine->board.options->no_paging ? needs->tape_bytes : LEAST_TAPE_BYTES;
 }
 
 static uint64_t least_held_bytes(const struct needs *needs)
 {
-    return dynamic_table_bytes(needs->trainer) + needs->record_bytes + least_tape_bytes(needs);
+    return dynamic_table_bytes(needs->engine) + needs->record_bytes + least_tape_bytes(needs);
 }
 
-static ebb_status lay_out(const struct ebb_trainer *trainer, uint64_t tile_bytes, bool pages,
+static ebb_status lay_out(const struct engine *engine, uint64_t tile_bytes, bool pages,
                           struct state *state, ebb_error *error)
 {
-    const struct step_request *request = &trainer->main_request;
+    const struct step_request *request = &engine->main_request;
     state_free(state);
-    return state_lay_out(state, trainer->model, NULL,
+    return state_lay_out(state, engine->model, NULL,
                          request->kind == STEP_TRAIN ? &request->optimizer : NULL, tile_bytes,
                          pages, error);
 }
@@ -100,7 +100,7 @@ static ebb_status cover_program(void *context, struct program *program, size_t s
     (void)segment;
     struct cover *cover = context;
     struct needs *needs = cover->needs;
-    struct board *board = &needs->trainer->board;
+    struct board *board = &needs->engine->board;
     program->keeps_freed_heap = true;
     TRY(program_configure(program, board, &(struct configuration){cover->tile_bytes},
                           cover->heap_limit_bytes, error));
@@ -121,13 +121,13 @@ static ebb_status room_at_tile_size(void *context, uint64_t tile_bytes, uint64_t
                                     struct need *need, ebb_error *error)
 {
     struct needs *needs = context;
-    struct ebb_trainer *trainer = needs->trainer;
+    struct engine *engine = needs->engine;
     struct cover cover = {needs, tile_bytes, heap_limit_bytes};
     needs->least_bytes = 0;
     ebb_status status =
-        lay_out(trainer, tile_bytes, !trainer->board.options.no_paging, &cover.state, error);
+        lay_out(engine, tile_bytes, !engine->board.options->no_paging, &cover.state, error);
     if (status == EBB_OK)
-        status = dynamic_visit_programs(trainer, &needs->selection, cover_program, &cover, error);
+        status = dynamic_visit_programs(engine, &needs->selection, cover_program, &cover, error);
     state_free(&cover.state);
     table_free(&cover.likenesses);
     malloc_trim(0);
@@ -135,21 +135,21 @@ static ebb_status room_at_tile_size(void *context, uint64_t tile_bytes, uint64_t
     return status;
 }
 
-static ebb_status size(struct ebb_trainer *trainer, uint64_t room_bytes, struct needs *needs,
+static ebb_status size(struct engine *engine, uint64_t room_bytes, struct needs *needs,
                        struct sizing *sizing, ebb_error *error)
 {
-    TRY(survey_needs(trainer, needs, error));
+    TRY(survey_needs(engine, needs, error));
     ebb_status status =
-        sizing_search(room_at_tile_size, needs, &trainer->board, room_bytes, sizing, error);
+        sizing_search(room_at_tile_size, needs, &engine->board, room_bytes, sizing, error);
     table_free(&needs->selection.passed_over);
     return status;
 }
 
-ebb_status dynamic_least_room(struct ebb_trainer *trainer, uint64_t *bytes, ebb_error *error)
+ebb_status dynamic_least_room(struct engine *engine, uint64_t *bytes, ebb_error *error)
 {
     struct needs needs;
     struct sizing sizing;
-    TRY(size(trainer, 0, &needs, &sizing, error));
+    TRY(size(engine, 0, &needs, &sizing, error));
     *bytes = sizing.least_room_bytes;
     return EBB_OK;
 }
@@ -159,11 +159,11 @@ static ebb_status measure_plainly(void *context, struct program *program, size_t
 {
     (void)segment;
     struct needs *needs = context;
-    struct ebb_trainer *trainer = needs->trainer;
-    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
-    uint64_t room_bytes = board_room_bytes(&trainer->board),
+    struct engine *engine = needs->engine;
+    TRY(program_configure(program, &engine->board, &engine->configuration, UINT64_MAX, error));
+    uint64_t room_bytes = board_room_bytes(&engine->board),
              expected_bytes = program_kept_bytes(program);
-    struct planning planning = planning_start(&trainer->board, NULL, &trainer->state, room_bytes);
+    struct planning planning = planning_start(&engine->board, NULL, &engine->state, room_bytes);
     bool fits = planning_fits_plainly(&planning, program);
     needs->plain_bytes =
         MAX(needs->plain_bytes, fits ? expected_bytes + program->summary.peak_bytes : room_bytes);
@@ -173,9 +173,9 @@ static ebb_status measure_plainly(void *context, struct program *program, size_t
 
 /* ---- The shares ---- */
 
-static ebb_status lay_out_state(struct ebb_trainer *trainer, bool pages, ebb_error *error)
+static ebb_status lay_out_state(struct engine *engine, bool pages, ebb_error *error)
 {
-    return lay_out(trainer, trainer->configuration.tile_bytes, pages, &trainer->state, error);
+    return lay_out(engine, engine->configuration.tile_bytes, pages, &engine->state, error);
 }
 
 /* Raises a share towards `wanted_bytes`, by no more than a part of what is spare. */
@@ -194,18 +194,18 @@ static void grant(uint64_t *share_bytes, uint64_t wanted_bytes, uint64_t *spare_
  */
 static ebb_status divide(struct needs *needs, ebb_error *error)
 {
-    struct ebb_trainer *trainer = needs->trainer;
-    struct dynamic *dynamic = trainer->dynamic;
-    const struct state *state = &trainer->state;
-    TRY(lay_out_state(trainer, !trainer->board.options.no_paging, error));
+    struct engine *engine = needs->engine;
+    struct dynamic *dynamic = dynamic_of(engine);
+    const struct state *state = &engine->state;
+    TRY(lay_out_state(engine, !engine->board.options->no_paging, error));
     uint64_t spare_bytes =
-        board_room_bytes(&trainer->board) - needs->least_bytes - least_held_bytes(needs);
+        board_room_bytes(&engine->board) - needs->least_bytes - least_held_bytes(needs);
     dynamic->work_bytes = needs->least_bytes - state_ram_bytes(state);
     if (state->file_bytes <= spare_bytes / 3 * 2) {
         spare_bytes -= state->file_bytes;
-        TRY(lay_out_state(trainer, false, error));
+        TRY(lay_out_state(engine, false, error));
     }
-    TRY(dynamic_visit_programs(trainer, NULL, measure_plainly, needs, error));
+    TRY(dynamic_visit_programs(engine, NULL, measure_plainly, needs, error));
     uint64_t program_bytes = 0, table_bytes = state->tiles.count * sizeof(struct cached_tile);
     dynamic->record_bytes = needs->record_bytes;
     dynamic->tape_bytes = least_tape_bytes(needs);
@@ -226,7 +226,7 @@ static ebb_status divide(struct needs *needs, ebb_error *error)
 enum figure { TASKS, REPLAYS, READ, WRITTEN, SECONDS, COMPUTING, STALLED, FIGURE_COUNT };
 
 struct pricing {
-    struct ebb_trainer *trainer;
+    struct engine *engine;
     size_t count;    /* the segments, and one more for the updates */
     double *figures; /* [figure][count] */
     uint64_t arena_bytes, page_file_bytes;
@@ -265,28 +265,28 @@ static void add_figures(struct pricing *pricing, const struct planning *planning
 static ebb_status price_with(struct pricing *pricing, struct planning *planning,
                              struct program *program, size_t segment, ebb_error *error)
 {
-    struct ebb_trainer *trainer = pricing->trainer;
-    TRY(program_configure(program, &trainer->board, &trainer->configuration, UINT64_MAX, error));
+    struct engine *engine = pricing->engine;
+    TRY(program_configure(program, &engine->board, &engine->configuration, UINT64_MAX, error));
     TRY(planning_price_tasks(planning, program, error));
     bool fits = planning_fits_plainly(planning, program);
-    if (!fits || trainer->state.file_bytes) {
+    if (!fits || engine->state.file_bytes) {
         TRY(planning_price_storage(planning, program, error));
-        trainer->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
+        engine->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
         pricing->storage = planning->storage;
     }
     if (!fits)
         TRY(planning_plan(planning, program, NULL, error));
-    trainer->power = planning->power;
+    engine->power = planning->power;
     add_figures(pricing, planning, program, segment);
-    return trainer_add_operator_costs(trainer, &program->tasks, planning->seconds, error);
+    return engine_add_operator_costs(engine, &program->tasks, planning->seconds, error);
 }
 
 static ebb_status price_program(void *context, struct program *program, size_t segment,
                                 ebb_error *error)
 {
-    struct ebb_trainer *trainer = ((struct pricing *)context)->trainer;
-    struct planning planning = planning_start(&trainer->board, &trainer->profile, &trainer->state,
-                                              trainer->dynamic->work_bytes);
+    struct engine *engine = ((struct pricing *)context)->engine;
+    struct planning planning = planning_start(&engine->board, &engine->profile, &engine->state,
+                                              dynamic_of(engine)->work_bytes);
     ebb_status status = price_with(context, &planning, program, segment, error);
     planning_end(&planning);
     return status;
@@ -295,32 +295,31 @@ static ebb_status price_program(void *context, struct program *program, size_t s
 static ebb_status fill_forecast(const struct pricing *pricing, const struct needs *needs,
                                 ebb_error *error)
 {
-    struct ebb_trainer *trainer = pricing->trainer;
-    const struct dynamic *dynamic = trainer->dynamic;
-    const struct power_profile *power = &trainer->power;
+    struct engine *engine = pricing->engine;
+    const struct dynamic *dynamic = dynamic_of(engine);
+    const struct power_profile *power = &engine->power;
     double sums[FIGURE_COUNT];
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++) {
         const double *figures = pricing->figures + figure * pricing->count;
-        if ((sums[figure] = dynamic_worst_case(trainer, figures)) < 0)
+        if ((sums[figure] = dynamic_worst_case(engine, figures)) < 0)
             return fail_memory(error);
         sums[figure] = fmin(
-            sums[figure] * trainer->board.options.accumulate + figures[pricing->count - 1], 0x1p60);
+            sums[figure] * engine->board.options->accumulate + figures[pricing->count - 1], 0x1p60);
     }
-    trainer->usage =
+    engine->usage =
         (struct usage){sums[COMPUTING], fmax(sums[SECONDS] - sums[COMPUTING] - sums[STALLED], 0),
                        sums[STALLED], sums[READ] / pricing->storage.read_bytes_per_second,
                        sums[WRITTEN] / pricing->storage.write_bytes_per_second};
-    trainer->dynamic->read_bytes_per_second = pricing->storage.read_bytes_per_second;
-    TRY(trainer_start_forecast(trainer, error));
-    struct ebb_forecast *forecast = &trainer->forecast;
-    uint64_t wanted_bytes = trainer->board.fixed_bytes + state_ram_bytes(&trainer->state) +
-                            dynamic_held_bytes(trainer) + dynamic->work_bytes +
-                            needs->program_bytes;
+    dynamic_of(engine)->read_bytes_per_second = pricing->storage.read_bytes_per_second;
+    TRY(engine_start_forecast(engine, error));
+    struct ebb_forecast *forecast = &engine->forecast;
+    uint64_t wanted_bytes = engine->board.fixed_bytes + state_ram_bytes(&engine->state) +
+                            dynamic_held_bytes(engine) + dynamic->work_bytes + needs->program_bytes;
     forecast->is_worst_case = true;
     forecast->ram_bytes = MIN(wanted_bytes, forecast->budget_bytes);
-    forecast->arena_bytes = trainer->state.home_bytes + pricing->arena_bytes;
+    forecast->arena_bytes = engine->state.home_bytes + pricing->arena_bytes;
     forecast->page_file_bytes = pricing->page_file_bytes;
-    forecast->io_backend = pricing->page_file_bytes ? pager_backend(trainer->board.pager) : "none";
+    forecast->io_backend = pricing->page_file_bytes ? pager_backend(engine->board.pager) : "none";
     forecast->tasks = (uint64_t)sums[TASKS];
     forecast->recomputed_tasks = (uint64_t)sums[REPLAYS];
     forecast->paged_in_bytes = (uint64_t)sums[READ];
@@ -333,10 +332,10 @@ static ebb_status fill_forecast(const struct pricing *pricing, const struct need
     return EBB_OK;
 }
 
-static void tell_story(struct ebb_trainer *trainer)
+static void tell_story(struct engine *engine)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
-    struct search_story *story = &trainer->story;
+    const struct dynamic *dynamic = dynamic_of(engine);
+    struct search_story *story = &engine->story;
     *story = (struct search_story){.count = 2};
     snprintf(story->lines[0], sizeof story->lines[0],
              "The path depends on the data, so these figures are the worst case: the costlier side "
@@ -350,33 +349,36 @@ static void tell_story(struct ebb_trainer *trainer)
 
 static ebb_status forecast(const struct needs *needs, ebb_error *error)
 {
-    struct ebb_trainer *trainer = needs->trainer;
-    size_t count = trainer->dynamic->segments.count + 1;
-    struct pricing pricing = {trainer, count, calloc(FIGURE_COUNT * count, sizeof(double)),
-                              .storage = planning_start(&trainer->board, NULL, NULL, 0).storage};
-    trainer->operator_costs.count = 0;
-    trainer->allowance = (struct allowance){0};
+    struct engine *engine = needs->engine;
+    size_t count = dynamic_of(engine)->segments.count + 1;
+    struct pricing pricing = {engine, count, calloc(FIGURE_COUNT * count, sizeof(double)),
+                              .storage = planning_start(&engine->board, NULL, NULL, 0).storage};
+    engine->operator_costs.count = 0;
+    engine->allowance = (struct allowance){0};
     ebb_status status = pricing.figures
-                            ? dynamic_visit_programs(trainer, NULL, price_program, &pricing, error)
+                            ? dynamic_visit_programs(engine, NULL, price_program, &pricing, error)
                             : fail_memory(error);
     if (status == EBB_OK)
         status = fill_forecast(&pricing, needs, error);
     free(pricing.figures);
-    tell_story(trainer);
+    tell_story(engine);
     return status;
 }
 
-ebb_status dynamic_plan(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status dynamic_plan(struct engine *engine, ebb_error *error)
 {
     struct needs needs;
     struct sizing sizing;
-    uint64_t room_bytes = board_room_bytes(&trainer->board);
-    tape_close(&trainer->dynamic->tape);
-    TRY(size(trainer, room_bytes, &needs, &sizing, error));
+    uint64_t room_bytes = board_room_bytes(&engine->board);
+    tape_close(&dynamic_of(engine)->tape);
+    TRY(size(engine, room_bytes, &needs, &sizing, error));
     if (sizing.tile_bytes == 0)
-        return trainer_refuse_budget(trainer, &sizing, error);
+        return engine_refuse_budget(engine, &sizing, error);
     needs.least_bytes = sizing.room_bytes - least_held_bytes(&needs);
-    trainer->configuration = (struct configuration){sizing.tile_bytes};
+    engine->configuration = (struct configuration){sizing.tile_bytes};
     TRY(divide(&needs, error));
-    return forecast(&needs, error);
+    engine->compiling_bytes = dynamic_of(engine)->work_bytes;
+    TRY(forecast(&needs, error));
+    /* Its steps are paced by what they write, and not by what the worst one would. */
+    return engine_adopt_plan(engine, &(struct ebb_plan_summary){0}, error);
 }

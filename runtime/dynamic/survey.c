@@ -1,5 +1,5 @@
 /* Looking at the segments of every path before any runs, to size the budget and to forecast. */
-#include "ops/onnx/lower.h"
+#include "model/lower/lower.h"
 #include "runtime/dynamic/dynamic.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@
 #define MAX_VARIANTS 8
 
 struct survey {
-    struct ebb_trainer *trainer;
+    struct engine *engine;
     struct table seen, variants; /* boundaries by their keys, and how many each position has */
     ebb_error first_failure;
 };
@@ -22,7 +22,7 @@ static ebb_status follow(struct survey *survey, const struct segment *before, in
     const struct segment *after;
     ebb_error cause;
     boundary_fill_decision(&before->exit, number, decision);
-    ebb_status status = dynamic_segment(survey->trainer, &survey->trainer->main_request, before,
+    ebb_status status = dynamic_segment(survey->engine, &survey->engine->main_request, before,
                                         decision, &after, &cause);
     if (status != EBB_OK && status != EBB_INVALID)
         return fail(error, status, "%s", cause.message);
@@ -47,24 +47,24 @@ static ebb_status explore(struct survey *survey, const struct segment *segment, 
 
 static ebb_status check_ends(const struct survey *survey, ebb_error *error)
 {
-    const struct ebb_trainer *trainer = survey->trainer;
-    bool trains = trainer->main_request.kind != STEP_TRAIN, ends = false;
-    FOR_EACH (segment, &trainer->dynamic->segments) {
+    const struct engine *engine = survey->engine;
+    bool trains = engine->main_request.kind != STEP_TRAIN, ends = false;
+    FOR_EACH (segment, &dynamic_of(engine)->segments) {
         ends |= (*segment)->is_last;
         trains |= (*segment)->is_last && (*segment)->trains;
     }
     if (!ends && survey->first_failure.status != EBB_OK)
         return fail(error, EBB_INVALID, "%s", survey->first_failure.message);
-    return trains || !ends ? EBB_OK : step_refuse_untrainable(trainer->model, error);
+    return trains || !ends ? EBB_OK : step_refuse_untrainable(engine->model, error);
 }
 
-ebb_status dynamic_survey(struct ebb_trainer *trainer, ebb_error *error)
+ebb_status dynamic_survey(struct engine *engine, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
-    struct survey survey = {trainer};
+    struct dynamic *dynamic = dynamic_of(engine);
+    struct survey survey = {engine};
     const struct segment *first;
     dynamic_forget_records(dynamic);
-    ebb_status status = dynamic_segment(trainer, &trainer->main_request, NULL, NULL, &first, error);
+    ebb_status status = dynamic_segment(engine, &engine->main_request, NULL, NULL, &first, error);
     for (size_t i = 0; i < dynamic->segments.count && status == EBB_OK; i++)
         status = explore(&survey, dynamic->segments.items[i], error);
     table_free(&survey.seen);
@@ -74,9 +74,9 @@ ebb_status dynamic_survey(struct ebb_trainer *trainer, ebb_error *error)
 
 /* ---- The worst case ---- */
 
-static double most_trips(const struct ebb_trainer *trainer, const struct model_node *loop)
+static double most_trips(const struct engine *engine, const struct model_node *loop)
 {
-    uint64_t bound = trainer->main_request.max_trips;
+    uint64_t bound = engine->main_request.max_trips;
     double trips = bound ? (double)bound : DEFAULT_MAX_TRIPS;
     const struct model_tensor *most = model_node_is(loop, "Loop") ? loop->inputs[0] : NULL;
     int64_t stated;
@@ -87,10 +87,9 @@ static double most_trips(const struct ebb_trainer *trainer, const struct model_n
 }
 
 /* Segments that start at one place exclude each other, but for a loop's trip and its end. */
-static size_t place_of(const struct ebb_trainer *trainer, const struct segment *segment,
-                       double *times)
+static size_t place_of(const struct engine *engine, const struct segment *segment, double *times)
 {
-    const struct instruction *code = trainer->dynamic->blocks.listing.code.items;
+    const struct instruction *code = dynamic_of(engine)->blocks.listing.code.items;
     const struct instruction *at = &code[segment->entry.position];
     *times = 1;
     if (!segment->entry.decision)
@@ -99,19 +98,19 @@ static size_t place_of(const struct ebb_trainer *trainer, const struct segment *
         at->kind == DO_BRANCH && at->body && *(const int64_t *)segment->entry.decision == 0;
     for (uint32_t loop = ends_loop ? code[at->loop].loop : at->loop; loop != NO_POSITION;
          loop = code[loop].loop)
-        *times *= most_trips(trainer, code[loop].node);
+        *times *= most_trips(engine, code[loop].node);
     return 1 + 2 * (size_t)segment->entry.position + ends_loop;
 }
 
-double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figures)
+double dynamic_worst_case(const struct engine *engine, const double *figures)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(engine);
     size_t places = 1 + 2 * dynamic->blocks.listing.code.count;
     double *worst = calloc(places, sizeof *worst), sum = 0, times;
     if (!worst)
         return -1;
     for (size_t i = 0; i < dynamic->segments.count; i++) {
-        size_t place = place_of(trainer, dynamic->segments.items[i], &times);
+        size_t place = place_of(engine, dynamic->segments.items[i], &times);
         worst[place] = fmax(worst[place], times * figures[i]);
     }
     for (size_t place = 0; place < places; place++)
@@ -123,7 +122,7 @@ double dynamic_worst_case(const struct ebb_trainer *trainer, const double *figur
 /* ---- Their programs ---- */
 
 struct tour {
-    struct ebb_trainer *trainer;
+    struct engine *engine;
     struct selection *selection;
     program_visitor visit;
     void *context;
@@ -135,7 +134,7 @@ static ebb_status visit_part(const struct tour *tour, struct step_part part, siz
 {
     if (table_get(&tour->selection->passed_over, ++tour->selection->current, NULL))
         return EBB_OK;
-    struct step_request request = tour->trainer->main_request;
+    struct step_request request = tour->engine->main_request;
     request.kind = tour->kind;
     request.part = part;
     struct program *program;
@@ -149,39 +148,39 @@ static ebb_status visit_part(const struct tour *tour, struct step_part part, siz
 static ebb_status visit_updates(const struct tour *tour, const struct block *block,
                                 ebb_error *error)
 {
-    const struct dynamic *dynamic = tour->trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(tour->engine);
     struct step_part part = {
         PASS_UPDATE, .weights = dynamic->blocks.weights.items + block->first_weight,
         .weight_count = block->weight_count, .is_chosen = dynamic->blocks.is_summed};
     bool has_sums = false;
     for (size_t i = 0; i < part.weight_count; i++)
         has_sums |= part.is_chosen[part.weights[i]] &&
-                    model_tensor_is_trained(tour->trainer->model->tensors.items[part.weights[i]]);
+                    model_tensor_is_trained(tour->engine->model->tensors.items[part.weights[i]]);
     if (!has_sums)
         return EBB_OK;
     TRY(visit_part(tour, part, dynamic->segments.count, error));
     part.pass = PASS_NORM;
-    return tour->trainer->main_request.optimizer.clip_norm > 0
+    return tour->engine->main_request.optimizer.clip_norm > 0
                ? visit_part(tour, part, dynamic->segments.count, error)
                : EBB_OK;
 }
 
-ebb_status dynamic_visit_programs(struct ebb_trainer *trainer, struct selection *selection,
+ebb_status dynamic_visit_programs(struct engine *engine, struct selection *selection,
                                   program_visitor visit, void *context, ebb_error *error)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(engine);
     struct selection all = {0};
-    const struct tour tour = {trainer, selection ? selection : &all, visit, context,
-                              trainer->main_request.kind};
+    const struct tour tour = {engine, selection ? selection : &all, visit, context,
+                              engine->main_request.kind};
     struct tour scoring = tour;
     scoring.kind = STEP_EVALUATE;
     tour.selection->current = 0;
-    bool trains = step_trains(&trainer->main_request);
+    bool trains = step_trains(&engine->main_request);
     for (size_t i = 0; i < dynamic->segments.count; i++) {
         const struct segment *segment = dynamic->segments.items[i];
         struct step_part part = {segment->is_last ? PASS_LAST : PASS_FORWARD, .segment = segment};
         TRY(visit_part(&tour, part, i, error));
-        if (selection && segment->is_last && trainer->board.evaluates)
+        if (selection && segment->is_last && engine->board.evaluates)
             TRY(visit_part(&scoring, part, i, error));
         part.pass = PASS_BACKWARD;
         if (trains && !segment->is_last && (segment->trains || segment->statistic_count))

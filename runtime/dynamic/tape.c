@@ -41,7 +41,7 @@ ebb_status tape_extend(struct tape *tape, uint64_t bytes, uint64_t *offset, ebb_
     tape->used_bytes += round_up(bytes, sizeof(int64_t));
     uint64_t end = round_up(tape->used_bytes, TAPE_BLOCK_BYTES);
     if (end > tape->arena.bytes && end > tape->file_bytes) {
-        if (tape->board->options.no_paging)
+        if (tape->board->options->no_paging)
             return fail(error, EBB_NO_PLAN,
                         "the values along this path take more than the %s that the budget leaves "
                         "for them, and --no-paging keeps them off the storage",

@@ -7,8 +7,8 @@
 
 #include "base/sizes.h"
 #include "base/vector.h"
-#include "runtime/board/arena.h"
-#include "runtime/board/board.h"
+#include "runtime/engine/board/arena.h"
+#include "runtime/engine/board/board.h"
 
 #define TAPE_BLOCK_BYTES (64 * KIB)
 

@@ -7,8 +7,9 @@
 /* ---- One program ---- */
 
 /* What the program that has just run did to the weights and the running statistics. */
-static void note_updates(struct dynamic *dynamic, const struct program *program)
+static void note_updates(struct engine *engine, const struct program *program)
 {
+    struct dynamic *dynamic = dynamic_of(engine);
     FOR_EACH (node, &program->graph.nodes) {
         if (!(*node)->op->is_update)
             continue;
@@ -18,23 +19,23 @@ static void note_updates(struct dynamic *dynamic, const struct program *program)
             struct reverse_blend *blend = &dynamic->reverse_blends[key.tensor];
             *blend = (struct reverse_blend){1, blend->later_keep * keep};
         }
-        dynamic->has_sum[key.tensor] = key.slot == SLOT_ACCUMULATOR;
-        dynamic->updates_done[key.tensor] += key.slot == SLOT_WEIGHT;
+        engine->progress.has_sum[key.tensor] = key.slot == SLOT_ACCUMULATOR;
+        engine->progress.updates_done[key.tensor] += key.slot == SLOT_WEIGHT;
     }
 }
 
-static ebb_status execute(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
+static ebb_status execute(struct engine *engine, bool pauses, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct path *path = &dynamic->path;
-    struct execution *execution = &trainer->execution;
+    struct execution *execution = &engine->execution;
     execution->step = path->caller;
     /* Each visit draws numbers of its own, and the same ones when it is recomputed. */
     execution->step.random_key = random_bits(path->caller.random_key, path->current);
-    execution->step.updates_done = dynamic->updates_done;
+    execution->step.updates_done = engine->progress.updates_done;
     execution->step.reverse_blends = dynamic->reverse_blends;
     execution->step.transfer = path_transfer;
-    execution->step.context = trainer;
+    execution->step.context = engine;
     execution->has_updated = path->has_updated;
     execution->slot_shift_bytes = dynamic->tape.file_bytes;
     ebb_status status = executor_run(execution, pauses, error);
@@ -43,14 +44,14 @@ static ebb_status execute(struct ebb_trainer *trainer, bool pauses, ebb_error *e
     report_add(&path->report, &execution->report);
     execution->report = (struct ebb_report){0};
     if (status == EBB_OK && !pauses)
-        note_updates(dynamic, execution->program);
+        note_updates(engine, execution->program);
     return status;
 }
 
-static ebb_status run_part(struct ebb_trainer *trainer, struct step_part part, bool pauses,
+static ebb_status run_part(struct engine *engine, struct step_part part, bool pauses,
                            ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct step_request request = dynamic->path.request;
     request.part = part;
     request.only_accumulates = false;
@@ -61,43 +62,43 @@ static ebb_status run_part(struct ebb_trainer *trainer, struct step_part part, b
         request.batch = 1;
         request.real_samples = 0;
     }
-    TRY(trainer_activate(trainer, &request, error));
+    TRY(engine_activate(engine, &request, error));
     if (dynamic->tape.file_bytes)
-        TRY(board_reserve_pages(
-            &trainer->board, trainer->active->page_file_bytes + dynamic->tape.file_bytes, error));
-    return execute(trainer, pauses, error);
+        TRY(board_reserve_pages(&engine->board,
+                                engine->active->page_file_bytes + dynamic->tape.file_bytes, error));
+    return execute(engine, pauses, error);
 }
 
 /* ---- Forward ---- */
 
-static ebb_status check_output(const struct ebb_trainer *trainer, const struct segment *last,
+static ebb_status check_output(const struct engine *engine, const struct segment *last,
                                ebb_error *error)
 {
-    const struct ebb_forecast *forecast = &trainer->forecast;
-    struct shape wanted = {forecast->output_rank + 1, {trainer->dynamic->path.request.batch}};
+    const struct ebb_forecast *forecast = &engine->forecast;
+    struct shape wanted = {forecast->output_rank + 1, {dynamic_of(engine)->path.request.batch}};
     memcpy(wanted.dims + 1, forecast->output_dims, (size_t)forecast->output_rank * sizeof(int64_t));
     if (shape_equal(&last->output, &wanted))
         return EBB_OK;
     return fail(error, EBB_INVALID,
                 "%s: the first output, %s, has shape %s along this path, and %s along another. It "
                 "must have one shape",
-                trainer->model->source, trainer->model->outputs.items[0]->name,
+                engine->model->source, engine->model->outputs.items[0]->name,
                 format_shape(&last->output).text, format_shape(&wanted).text);
 }
 
 /* Runs all but the last segment, and leaves that one as the current visit. */
-static ebb_status go_forward(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status go_forward(struct engine *engine, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct path *path = &dynamic->path;
     int64_t decision[MAX_DECISION_ELEMENTS];
     for (const struct segment *segment = NULL;;) {
-        TRY(dynamic_segment(trainer, &path->request, segment, decision, &segment, error));
+        TRY(dynamic_segment(engine, &path->request, segment, decision, &segment, error));
         TRY(path_extend(dynamic, segment, error));
-        TRY(prefetch_forward(trainer, error));
+        TRY(prefetch_forward(engine, error));
         if (segment->is_last)
-            return check_output(trainer, segment, error);
-        TRY(run_part(trainer, (struct step_part){PASS_FORWARD, segment->key, segment}, false,
+            return check_output(engine, segment, error);
+        TRY(run_part(engine, (struct step_part){PASS_FORWARD, segment->key, segment}, false,
                      error));
         const struct tape_value *value = path_value(path, path->current, segment->exit.decided);
         TRY(tape_access(&dynamic->tape, TAPE_READ, value->offset, value->bytes, decision, error));
@@ -107,10 +108,10 @@ static ebb_status go_forward(struct ebb_trainer *trainer, ebb_error *error)
 /* ---- Backward ---- */
 
 /* Running statistics are updated on the way back, so the last call of a norm comes first. */
-static void start_reverse_blends(struct ebb_trainer *trainer)
+static void start_reverse_blends(struct engine *engine)
 {
-    struct dynamic *dynamic = trainer->dynamic;
-    FOR_EACH (tensor, &trainer->model->stored)
+    struct dynamic *dynamic = dynamic_of(engine);
+    FOR_EACH (tensor, &engine->model->stored)
         dynamic->reverse_blends[(*tensor)->index] = (struct reverse_blend){1, 1};
     FOR_EACH (visit, &dynamic->path.visits) {
         const struct segment_statistic *statistics = visit->segment->statistics;
@@ -127,9 +128,9 @@ static bool has_gradient(const void *context, size_t binding)
            path_value(path, path->current, binding)->has_gradient;
 }
 
-static ebb_status go_backward(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status go_backward(struct engine *engine, ebb_error *error)
 {
-    struct path *path = &trainer->dynamic->path;
+    struct path *path = &dynamic_of(engine)->path;
     while (path->current > 0) {
         const struct segment *segment = path->visits.items[--path->current].segment;
         struct step_part part = {PASS_BACKWARD, segment->key, segment, has_gradient, path};
@@ -142,120 +143,119 @@ static ebb_status go_backward(struct ebb_trainer *trainer, ebb_error *error)
         }
         if (!is_needed)
             continue;
-        prefetch_backward(trainer, path->current);
-        TRY(run_part(trainer, part, false, error));
+        prefetch_backward(engine, path->current);
+        TRY(run_part(engine, part, false, error));
     }
     return EBB_OK;
 }
 
 /* One program for each block, of those weights that have a summed gradient. */
-static ebb_status pass_over_sums(struct ebb_trainer *trainer, enum step_pass pass, ebb_error *error)
+static ebb_status pass_over_sums(struct engine *engine, enum step_pass pass, ebb_error *error)
 {
-    const struct dynamic *dynamic = trainer->dynamic;
+    const struct dynamic *dynamic = dynamic_of(engine);
     FOR_EACH (block, &dynamic->blocks.list) {
         struct step_part part = {
             pass, .weights = dynamic->blocks.weights.items + block->first_weight,
-            .weight_count = block->weight_count, .is_chosen = dynamic->has_sum};
+            .weight_count = block->weight_count, .is_chosen = engine->progress.has_sum};
         bool has_sums = false;
         for (size_t i = 0; i < part.weight_count; i++) {
-            if (dynamic->has_sum[part.weights[i]]) {
+            if (engine->progress.has_sum[part.weights[i]]) {
                 part.key = random_bits(part.key, part.weights[i]);
                 has_sums = true;
             }
         }
         if (!has_sums)
             continue;
-        prefetch_updates(trainer, (size_t)(block - dynamic->blocks.list.items), pass == PASS_NORM);
-        TRY(run_part(trainer, part, false, error));
+        prefetch_updates(engine, (size_t)(block - dynamic->blocks.list.items), pass == PASS_NORM);
+        TRY(run_part(engine, part, false, error));
     }
     return EBB_OK;
 }
 
 /* ---- The whole ---- */
 
-static ebb_status walk(struct ebb_trainer *trainer, bool pauses, ebb_error *error)
+static ebb_status walk(struct engine *engine, bool pauses, ebb_error *error)
 {
-    struct path *path = &trainer->dynamic->path;
+    struct path *path = &dynamic_of(engine)->path;
     if (path->is_paused) {
-        TRY(execute(trainer, false, error));
+        TRY(execute(engine, false, error));
     } else {
         if (pauses)
-            TRY(path_hold_batch(trainer, error));
-        TRY(go_forward(trainer, error));
-        TRY(prefetch_learn(trainer, error));
+            TRY(path_hold_batch(engine, error));
+        TRY(go_forward(engine, error));
+        TRY(prefetch_learn(engine, error));
         const struct segment *last = path->visits.items[path->current].segment;
         if (step_trains(&path->request)) {
-            start_reverse_blends(trainer);
-            prefetch_backward(trainer, path->current);
+            start_reverse_blends(engine);
+            prefetch_backward(engine, path->current);
         }
-        TRY(run_part(trainer, (struct step_part){PASS_LAST, last->key, last}, pauses, error));
+        TRY(run_part(engine, (struct step_part){PASS_LAST, last->key, last}, pauses, error));
     }
     if (pauses || !step_trains(&path->request))
         return EBB_OK;
-    TRY(go_backward(trainer, error));
+    TRY(go_backward(engine, error));
     if (path->request.only_accumulates)
         return EBB_OK;
     if (path->request.optimizer.clip_norm > 0)
-        TRY(pass_over_sums(trainer, PASS_NORM, error));
-    return pass_over_sums(trainer, PASS_UPDATE, error);
+        TRY(pass_over_sums(engine, PASS_NORM, error));
+    return pass_over_sums(engine, PASS_UPDATE, error);
 }
 
-ebb_status dynamic_run(struct ebb_trainer *trainer, const struct step_context *step, bool pauses,
+ebb_status dynamic_run(struct engine *engine, const struct step_context *step, bool pauses,
                        ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct path *path = &dynamic->path;
     /* What a step writes is not known beforehand, and is booked when the next one begins. */
-    if (!path->is_paused && (step_trains(&path->request) || trainer->state.file_bytes)) {
-        TRY(ledger_wait_for(&trainer->ledger, &trainer->board, 0, &trainer->cancelled,
+    if (!path->is_paused && (step_trains(&path->request) || engine->state.file_bytes)) {
+        TRY(ledger_wait_for(&engine->ledger, &engine->board, 0, &engine->cancelled,
                             &path->report.paced_seconds, error));
         path->report.seconds = path->report.paced_seconds;
     }
     path->caller = *step;
     double start = clock_seconds() - path->report.seconds;
-    ebb_status status = walk(trainer, pauses, error);
+    ebb_status status = walk(engine, pauses, error);
     if (!pauses) {
-        report_add(&path->report, &trainer->switching);
+        report_add(&path->report, &engine->switching);
         report_add(&path->report, &dynamic->tape.traffic);
-        tile_cache_end_step(&trainer->state.cache, &path->report);
+        tile_cache_end_step(&engine->state.cache, &path->report);
     }
     path->report.seconds = clock_seconds() - start;
-    trainer->execution.report = pauses ? (struct ebb_report){0} : path->report;
-    trainer->execution.has_updated = path->has_updated;
+    engine->execution.report = pauses ? (struct ebb_report){0} : path->report;
+    engine->execution.has_updated = path->has_updated;
     return status;
 }
 
-static ebb_status open_shares(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status open_shares(struct engine *engine, ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
-    struct state *state = &trainer->state;
+    struct dynamic *dynamic = dynamic_of(engine);
+    struct state *state = &engine->state;
     if (!dynamic->tape.frames)
-        TRY(tape_open(&dynamic->tape, &trainer->board, dynamic->tape_bytes, state->file_bytes,
+        TRY(tape_open(&dynamic->tape, &engine->board, dynamic->tape_bytes, state->file_bytes,
                       error));
     uint64_t table_bytes =
         round_up(state->tiles.count * sizeof(struct cached_tile), TAPE_BLOCK_BYTES);
     if (dynamic->cache_bytes <= table_bytes || state->cache.entries)
         return EBB_OK;
-    return tile_cache_open(&state->cache, &trainer->board, state->tiles.count,
+    return tile_cache_open(&state->cache, &engine->board, state->tiles.count,
                            dynamic->cache_bytes - table_bytes, error);
 }
 
-ebb_status dynamic_begin(struct ebb_trainer *trainer, const struct step_request *request,
+ebb_status dynamic_begin(struct engine *engine, const struct step_request *request,
                          ebb_error *error)
 {
-    struct dynamic *dynamic = trainer->dynamic;
+    struct dynamic *dynamic = dynamic_of(engine);
     struct path *path = &dynamic->path;
-    TRY(trainer->awaited_samples ? trainer_deactivate(trainer, error)
-                                 : trainer_check(trainer, error));
-    TRY(ebb_trainer_load(trainer, error));
-    TRY(open_shares(trainer, error));
+    TRY(engine->awaited_samples ? engine_deactivate(engine, error) : engine_check(engine, error));
+    TRY(engine_load(engine, error));
+    TRY(open_shares(engine, error));
     if (dynamic_record_bytes(dynamic) > dynamic->record_bytes / 4 * 3)
         dynamic_forget_records(dynamic);
     tape_rewind(&dynamic->tape);
     *path = (struct path){*request, .visits = path->visits, .bound = path->bound,
                           .values = path->values};
     path->visits.count = path->bound.count = path->values.count = 0;
-    trainer->switching = (struct ebb_report){0};
-    trainer->execution.has_updated = false;
+    engine->switching = (struct ebb_report){0};
+    engine->execution.has_updated = false;
     return EBB_OK;
 }

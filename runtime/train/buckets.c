@@ -1,7 +1,7 @@
 #include "runtime/train/buckets.h"
 
 #include "base/sizes.h"
-#include "ops/padding/proof.h"
+#include "model/step/padding/proof.h"
 #include "ops/training/loss.h"
 
 #define SHORTEST_BUCKET 8

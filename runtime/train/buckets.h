@@ -6,7 +6,7 @@
 #ifndef RUNTIME_TRAIN_BUCKETS_H
 #define RUNTIME_TRAIN_BUCKETS_H
 
-#include "ops/step.h"
+#include "model/step/step.h"
 
 /* All zeros is a model that runs at one length. */
 struct buckets {

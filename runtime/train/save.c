@@ -1,8 +1,7 @@
 /* Saving: the state goes to the model's writer a tile at a time, with LoRA adapters merged in. */
 #include "base/sizes.h"
-#include "io/model/model_files.h"
+#include "model/formats/formats.h"
 #include "ops/blas.h"
-#include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
 #include <math.h>
@@ -102,23 +101,25 @@ static ebb_status save_tensors(struct saving *saving, ebb_error *error)
 static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model_contents contents,
                        ebb_error *error)
 {
-    struct saving saving = {trainer->model, .has_trained = trainer->batches_done > 0};
-    uint64_t more_bytes = state_merging_bytes(team_whole_state(trainer));
+    struct saving saving = {trainer->engine.model,
+                            .has_trained = trainer->engine.progress.batches_done > 0};
+    uint64_t more_bytes = state_merging_bytes(engine_whole_state(&trainer->engine));
     TRY(ebb_trainer_load(trainer, error));
     /* The writer has tables of its own, which take the place of a step's arena. */
-    TRY(trainer_deactivate(trainer, error));
-    arena_unmap(&trainer->arena);
-    TRY(team_open_stored(trainer, more_bytes, &saving.access, error));
+    TRY(engine_deactivate(&trainer->engine, error));
+    arena_unmap(&trainer->engine.arena);
+    TRY(trainer->engine.stepper->open_weights(&trainer->engine, more_bytes, &saving.access, error));
 
     /* An ONNX file is copied in part from the model's own. */
-    TRY(history_check_model(&trainer->checkpoints, trainer->model, error));
-    TRY(model_writer_open(trainer->model, path, contents, &saving.writer, error));
-    ebb_status status = history_check_model(&trainer->checkpoints, trainer->model, error);
+    TRY(model_check_unchanged(&trainer->engine.identity, trainer->engine.model, error));
+    TRY(model_writer_open(trainer->engine.model, path, contents, &saving.writer, error));
+    ebb_status status =
+        model_check_unchanged(&trainer->engine.identity, trainer->engine.model, error);
     if (status == EBB_OK)
         status = save_tensors(&saving, error);
     if (status == EBB_OK)
         status = model_writer_commit(saving.writer, error);
-    trainer->ledger.written_bytes += saving.written_bytes;
+    trainer->engine.ledger.written_bytes += saving.written_bytes;
     model_writer_close(saving.writer);
     return status;
 }

@@ -1,10 +1,9 @@
 /* The calls that run the model: they connect the caller's memory to a program's ports. */
 #include "base/random.h"
 #include "base/sizes.h"
-#include "io/model/layers.h"
+#include "model/layers.h"
 #include "ops/training/loss.h"
-#include "runtime/cluster/team.h"
-#include "runtime/dynamic/dynamic.h"
+#include "runtime/train/trainer.h"
 
 #include <math.h>
 #include <string.h>
@@ -46,7 +45,7 @@ static ebb_status read_elements(const struct ports *ports, int slot, uint64_t fi
     if (!array)
         return fail(error, EBB_INVALID, "the batch has no array for %s",
                     slot == EBB_LABELS ? "the labels"
-                                       : ports->trainer->model->inputs.items[slot]->name);
+                                       : ports->trainer->engine.model->inputs.items[slot]->name);
     memcpy(elements, array + first * element_bytes, count * element_bytes);
     return EBB_OK;
 }
@@ -64,7 +63,7 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
     const struct ports *ports = context;
     const struct ebb_trainer *trainer = ports->trainer;
     const struct model_tensor *input =
-        slot == EBB_LABELS ? NULL : trainer->model->inputs.items[slot];
+        slot == EBB_LABELS ? NULL : trainer->engine.model->inputs.items[slot];
     size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : trainer->label_dtype);
     uint64_t per_sample = input ? sample_elements(input) : trainer->label_elements;
     /* What the program sees lies in `runs` pieces. A scalar input has no elements by sample. */
@@ -91,7 +90,7 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
 /* How many of these elements of the output belong to samples that are not repeats. */
 static size_t real_outputs(const struct ports *ports, uint64_t first, size_t count)
 {
-    uint64_t end = ports->samples * ports->trainer->forecast.output_elements;
+    uint64_t end = ports->samples * ports->trainer->engine.forecast.output_elements;
     return first < end ? MIN(count, end - first) : 0;
 }
 
@@ -100,7 +99,8 @@ static ebb_status take_loss(struct ports *ports, uint64_t first, size_t count, c
 {
     for (size_t i = 0; i < count; i++)
         ports->loss[first + i] += fields[i];
-    if (isfinite(ports->loss[LOSS_SUM]) || ports->trainer->active->request.kind != STEP_TRAIN)
+    if (isfinite(ports->loss[LOSS_SUM]) ||
+        ports->trainer->engine.active->request.kind != STEP_TRAIN)
         return EBB_OK;
     return fail(error, EBB_FAILED,
                 "the loss is not finite: lower the learning rate, or look for NaN in the data");
@@ -116,7 +116,7 @@ static ebb_status transfer(void *context, int port, uint64_t first, size_t count
         return take_loss(ports, first, count, elements, error);
     case PORT_OUTPUT:
         count = real_outputs(ports, first, count);
-        first += ports->first_sample * ports->trainer->forecast.output_elements;
+        first += ports->first_sample * ports->trainer->engine.forecast.output_elements;
         return count ? ports->write(ports->write_context, first, count, elements, error) : EBB_OK;
     case PORT_OUTPUT_GRADIENT:
         memset(elements, 0, count * sizeof(float));
@@ -142,71 +142,38 @@ static ebb_status describe_labels(struct ebb_trainer *trainer, ebb_error *error)
     if (trainer->label_dtype != DTYPE_NONE)
         return EBB_OK;
     struct step_interface interface;
-    TRY(step_describe(trainer->model, trainer->main_request.loss, &interface, error));
-    /* Padding could sway a decision, so a dynamic model sees all of it. */
-    if (!trainer->board.options.no_buckets && !trainer->dynamic)
-        TRY(buckets_find(&trainer->main_request, &interface, &trainer->buckets, error));
+    TRY(step_describe(trainer->engine.model, trainer->engine.main_request.loss, &interface, error));
+    if (!trainer->engine.board.options->no_buckets &&
+        trainer->engine.stepper->takes_short_sequences)
+        TRY(buckets_find(&trainer->engine.main_request, &interface, &trainer->buckets, error));
     trainer->label_dtype = interface.label_dtype;
     trainer->label_elements = (uint64_t)shape_elements(&interface.labels);
     return EBB_OK;
-}
-
-static double storage_busy_seconds(const struct ebb_trainer *trainer)
-{
-    return trainer->board.pager ? pager_busy_seconds(trainer->board.pager) : 0;
-}
-
-static void note_drift(struct drift *drift, const struct ebb_report *report, double storage_seconds)
-{
-    drift->steps++;
-    drift->task_seconds += report->seconds - report->stall_seconds - report->paced_seconds;
-    drift->stall_seconds += report->stall_seconds;
-    drift->storage_seconds += storage_seconds;
-}
-
-static ebb_status run_static(struct ebb_trainer *trainer, const struct step_context *step,
-                             bool pauses, ebb_error *error)
-{
-    struct execution *execution = &trainer->execution;
-    execution->step = *step;
-    if (execution->next_action == 0) {
-        TRY(ledger_wait(&trainer->ledger, &trainer->board, execution->program, &trainer->cancelled,
-                        &execution->report.paced_seconds, error));
-        execution->report.seconds = execution->report.paced_seconds;
-    }
-    double busy_seconds = storage_busy_seconds(trainer);
-    ebb_status status = team_run(trainer, pauses, error);
-    if (trainer_is_main(trainer, execution->program)) {
-        trainer->has_timed_main = status == EBB_OK;
-        if (status == EBB_OK)
-            note_drift(&trainer->drift, &execution->report,
-                       storage_busy_seconds(trainer) - busy_seconds);
-    }
-    return status;
 }
 
 /* Runs the step to its end, or to its pause. A failure before any update leaves the state whole. */
 static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
-    const struct ebb_options *options = &trainer->board.options;
+    const struct ebb_options *options = trainer->engine.board.options;
     struct step_context *step = &ports->step;
-    step->random_key = random_bits(options->seed, trainer->batches_done);
-    step->update = trainer->batches_done / options->accumulate + 1;
-    step->learning_rate = options->learning_rate;
-    bool is_filled =
-        trainer->batch_is_pinned && (int64_t)ports->samples < trainer->main_request.batch;
+    step->random_key =
+        random_bits(trainer->engine.progress.seed, trainer->engine.progress.batches_done);
+    step->update = trainer->engine.progress.batches_done / options->accumulate + 1;
+    step->learning_rate = trainer->engine.progress.learning_rate;
+    bool is_filled = trainer->engine.batch_is_pinned &&
+                     (int64_t)ports->samples < trainer->engine.main_request.batch;
     step->real_samples = is_filled ? (int64_t)ports->samples : 0;
     step->transfer = transfer;
     step->context = ports;
     /* A caller's reader or writer may fail without a word. */
     ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
-    cause.status = (trainer->dynamic ? dynamic_run : run_static)(trainer, step, pauses, &cause);
+    cause.status = trainer->engine.stepper->run(&trainer->engine, step, pauses, &cause);
     if (cause.status == EBB_OK)
         return EBB_OK;
-    if (trainer->execution.has_updated)
-        return trainer_break(trainer, &cause, error);
-    trainer_deactivate(trainer, NULL);
+    if (trainer->engine.execution.has_updated)
+        return engine_break(&trainer->engine, &cause, error);
+    engine_deactivate(&trainer->engine, NULL);
     return fail(error, cause.status, "%s", cause.message);
 }
 
@@ -230,8 +197,9 @@ static bool has_batch_statistics(const struct model *model)
 /* A model that lowers only at its exported batch size runs a shorter batch filled with repeats. */
 static void fill_batch(const struct ebb_trainer *trainer, struct step_request *request)
 {
-    int64_t full = trainer->main_request.batch;
-    if (request->batch < full && step_trains(request) && has_batch_statistics(trainer->model))
+    int64_t full = trainer->engine.main_request.batch;
+    if (request->batch < full && step_trains(request) &&
+        has_batch_statistics(trainer->engine.model))
         request->real_samples = request->batch;
     request->batch = full;
 }
@@ -244,23 +212,21 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
         TRY(buckets_choose(&trainer->buckets, ports->samples, read_batch, ports, &request.cut,
                            error));
     ports->cut = request.cut;
-    int64_t full = trainer->main_request.batch;
+    int64_t full = trainer->engine.main_request.batch;
     request.batch = (int64_t)ports->samples;
-    if (trainer->batch_is_pinned)
+    if (trainer->engine.batch_is_pinned)
         fill_batch(trainer, &request);
-    if (trainer->dynamic)
-        return dynamic_begin(trainer, &request, error);
     ebb_error cause;
-    ebb_status status = trainer_activate(trainer, &request, &cause);
+    ebb_status status = trainer->engine.stepper->prepare(&trainer->engine, &request, &cause);
     if (status == EBB_INVALID && request.batch != full &&
-        model_exported_batch(trainer->model) == full) {
+        model_exported_batch(trainer->engine.model) == full) {
         fill_batch(trainer, &request);
-        TRY(trainer_activate(trainer, &request, error));
-        trainer->batch_is_pinned = true;
-        board_notify(&trainer->board,
+        TRY(trainer->engine.stepper->prepare(&trainer->engine, &request, error));
+        trainer->engine.batch_is_pinned = true;
+        board_notify(&trainer->engine.board,
                      "%s runs only at the batch size that it was exported with, so a shorter batch "
                      "is filled up with repeats of its samples, which do not count",
-                     trainer->model->source);
+                     trainer->engine.model->source);
         return EBB_OK;
     }
     return status == EBB_OK ? EBB_OK : fail(error, status, "%s", cause.message);
@@ -271,7 +237,7 @@ static ebb_status count_labels(const struct ports *ports, uint64_t *count, ebb_e
 {
     const struct ebb_trainer *trainer = ports->trainer;
     uint64_t total = ports->samples * trainer->label_elements;
-    bool skips_first = trainer->main_request.loss == EBB_LOSS_CAUSAL_LM;
+    bool skips_first = trainer->engine.main_request.loss == EBB_LOSS_CAUSAL_LM;
     int64_t labels[256];
     *count = total;
     for (uint64_t first = 0; trainer->label_dtype == DTYPE_I64 && first < total;
@@ -288,8 +254,8 @@ static ebb_status count_labels(const struct ports *ports, uint64_t *count, ebb_e
 /* The count is needed before the step runs, and on every board, so the step's own will not do. */
 static ebb_status weigh_batch(struct ports *ports, bool has_labels, ebb_error *error)
 {
-    unsigned batches = ports->trainer->board.options.accumulate;
-    ports->accumulation = ports->trainer->accumulation;
+    unsigned batches = ports->trainer->engine.board.options->accumulate;
+    ports->accumulation = ports->trainer->engine.progress.accumulation;
     if (batches == 1 || !has_labels) {
         accumulation_add_uncounted(&ports->accumulation, batches, &ports->step);
         return EBB_OK;
@@ -307,7 +273,7 @@ static ebb_status begin_training(struct ports *ports, enum step_kind kind,
                                  const struct ebb_batch *batch, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
-    struct step_request request = trainer->main_request;
+    struct step_request request = trainer->engine.main_request;
     sized_struct_read(&ports->batch, sizeof ports->batch, batch);
     if (request.kind != STEP_TRAIN)
         return fail(error, EBB_INVALID, "this trainer was made for inference only");
@@ -317,9 +283,9 @@ static ebb_status begin_training(struct ports *ports, enum step_kind kind,
                     ports->batch.samples, (size_t)request.batch);
     request.kind = kind;
     ports->samples = ports->batch.samples;
-    request.only_accumulates = (trainer->batches_done + 1) % request.optimizer.accumulate != 0;
+    request.only_accumulates =
+        (trainer->engine.progress.batches_done + 1) % request.optimizer.accumulate != 0;
     TRY(weigh_batch(ports, kind == STEP_TRAIN, error));
-    TRY(trainer_follow_drift(trainer, error));
     return activate(ports, request, error);
 }
 
@@ -330,9 +296,10 @@ static ebb_status finish_training(struct ports *ports, struct ebb_report *report
     TRY(run_segment(ports, false, error));
     sum->labels += ports->loss[LOSS_LABELS];
     sum->loss_sum += ports->loss[LOSS_SUM];
-    bool has_updated = ++trainer->batches_done % trainer->board.options.accumulate == 0;
-    trainer->accumulation = has_updated ? (struct accumulation){0} : *sum;
-    struct ebb_report measured = trainer->execution.report;
+    bool has_updated =
+        ++trainer->engine.progress.batches_done % trainer->engine.board.options->accumulate == 0;
+    trainer->engine.progress.accumulation = has_updated ? (struct accumulation){0} : *sum;
+    struct ebb_report measured = trainer->engine.execution.report;
     measured.update_loss = sum->labels > 0 ? sum->loss_sum / sum->labels : 0;
     report_to_caller(ports, measured, report);
     return EBB_OK;
@@ -341,8 +308,33 @@ static ebb_status finish_training(struct ports *ports, struct ebb_report *report
 /* The batches that are skipped weigh nothing, and the update corrects for that. */
 void ebb_end_update(ebb_trainer *trainer)
 {
-    trainer->batches_done =
-        round_up(trainer->batches_done + 1, trainer->board.options.accumulate) - 1;
+    trainer->engine.progress.batches_done = round_up(trainer->engine.progress.batches_done + 1,
+                                                     trainer->engine.board.options->accumulate) -
+                                            1;
+}
+
+static ebb_status announce(ebb_trainer *trainer, enum step_kind kind, const struct ebb_batch *batch,
+                           ebb_error *error)
+{
+    struct engine *engine = &trainer->engine;
+    return engine->stepper->announce_batch
+               ? engine->stepper->announce_batch(engine, kind, batch, error)
+               : EBB_OK;
+}
+
+static ebb_status settle(ebb_trainer *trainer, ebb_status status, ebb_error *error)
+{
+    struct engine *engine = &trainer->engine;
+    return engine->stepper->settle_batch ? engine->stepper->settle_batch(engine, status, error)
+                                         : status;
+}
+
+/* For the calls that cannot be announced to other boards. */
+static ebb_status check_alone(const ebb_trainer *trainer, const char *what, ebb_error *error)
+{
+    if (trainer->engine.stepper->announce_batch)
+        return fail(error, EBB_INVALID, "%s is for one board, not a cluster", what);
+    return EBB_OK;
 }
 
 ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch, struct ebb_report *report,
@@ -350,37 +342,37 @@ ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch, struct 
 {
     struct ports ports = {trainer};
     TRY(describe_labels(trainer, error));
-    TRY(team_begin(trainer, STEP_TRAIN, batch, error));
+    TRY(announce(trainer, STEP_TRAIN, batch, error));
     ebb_status status = begin_training(&ports, STEP_TRAIN, batch, error);
     if (status == EBB_OK)
         status = finish_training(&ports, report, error);
-    return team_end(trainer, status, error);
+    return settle(trainer, status, error);
 }
 
 ebb_status ebb_forward(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
                        ebb_error *error)
 {
     struct ports ports = {trainer, .write = write_to_array, .write_context = output};
-    TRY(team_refuse(trainer, "a caller's own loss", error));
+    TRY(check_alone(trainer, "a caller's own loss", error));
     TRY(begin_training(&ports, STEP_OWN_LOSS, batch, error));
     TRY(run_segment(&ports, true, error));
-    trainer->awaited_samples = ports.samples;
+    trainer->engine.awaited_samples = ports.samples;
     return EBB_OK;
 }
 
 ebb_status ebb_backward(ebb_trainer *trainer, const float *output_gradient,
                         struct ebb_report *report, ebb_error *error)
 {
-    TRY(trainer_check(trainer, error));
-    struct ports ports = {trainer, .samples = trainer->awaited_samples,
+    TRY(engine_check(&trainer->engine, error));
+    struct ports ports = {trainer, .samples = trainer->engine.awaited_samples,
                           .output_gradient = output_gradient};
     if (ports.samples == 0)
         return fail(error, EBB_INVALID, "ebb_backward() must directly follow an ebb_forward()");
-    for (size_t i = 0; i < ports.samples * trainer->forecast.output_elements; i++)
+    for (size_t i = 0; i < ports.samples * trainer->engine.forecast.output_elements; i++)
         if (!isfinite(output_gradient[i]))
             return fail(error, EBB_INVALID, "element %zu of the output's gradient is not finite",
                         i);
-    trainer->awaited_samples = 0;
+    trainer->engine.awaited_samples = 0;
     TRY(weigh_batch(&ports, false, error));
     return finish_training(&ports, report, error);
 }
@@ -390,7 +382,7 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
                         struct ebb_report *report, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
-    struct step_request request = trainer->main_request;
+    struct step_request request = trainer->engine.main_request;
     struct ebb_report total = {0};
     sized_struct_read(&ports->batch, sizeof ports->batch, batch);
     request.kind = kind;
@@ -398,7 +390,7 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
         ports->samples = MIN((uint64_t)request.batch, ports->batch.samples - ports->first_sample);
         TRY(activate(ports, request, error));
         TRY(run_segment(ports, false, error));
-        report_add(&total, &trainer->execution.report);
+        report_add(&total, &trainer->engine.execution.report);
     }
     report_to_caller(ports, total, report);
     return EBB_OK;
@@ -408,16 +400,16 @@ ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
                         struct ebb_report *report, ebb_error *error)
 {
     TRY(describe_labels(trainer, error));
-    TRY(team_begin(trainer, STEP_EVALUATE, batch, error));
-    return team_end(trainer, infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error),
-                    error);
+    TRY(announce(trainer, STEP_EVALUATE, batch, error));
+    return settle(trainer, infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error),
+                  error);
 }
 
 ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_batch *batch, double *losses,
                                 ebb_error *error)
 {
     TRY(describe_labels(trainer, error));
-    TRY(team_refuse(trainer, "a loss for each sample", error));
+    TRY(check_alone(trainer, "a loss for each sample", error));
     struct ebb_batch head;
     sized_struct_read(&head, sizeof head, batch);
     for (size_t i = 0, samples = head.samples; i < samples; i++) {
@@ -434,8 +426,8 @@ ebb_status ebb_predict_pieces(ebb_trainer *trainer, const struct ebb_batch *batc
                               ebb_output_writer write, void *context, ebb_error *error)
 {
     struct ports ports = {trainer, .write = write, .write_context = context};
-    TRY(team_begin(trainer, STEP_PREDICT, batch, error));
-    return team_end(trainer, infer(&ports, STEP_PREDICT, batch, NULL, error), error);
+    TRY(announce(trainer, STEP_PREDICT, batch, error));
+    return settle(trainer, infer(&ports, STEP_PREDICT, batch, NULL, error), error);
 }
 
 ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
@@ -447,11 +439,11 @@ ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, floa
 ebb_status ebb_set_learning_rate(ebb_trainer *trainer, double rate, ebb_error *error)
 {
     TRY(check_amount("the learning rate", rate, error));
-    trainer->board.options.learning_rate = rate;
+    trainer->engine.progress.learning_rate = rate;
     return EBB_OK;
 }
 
 void ebb_cancel(ebb_trainer *trainer)
 {
-    trainer->cancelled = true;
+    trainer->engine.cancelled = true;
 }

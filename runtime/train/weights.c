@@ -1,120 +1,12 @@
-/* Loading the first weights, and the caller's access to them. */
+/* The caller's access to the weights. */
 #include "base/sizes.h"
-#include "io/model/model_files.h"
-#include "runtime/cluster/team.h"
 #include "runtime/train/trainer.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-#define FRESH_BLOCK 4096
-
-ebb_status trainer_open_stored(struct ebb_trainer *trainer, uint64_t more_bytes,
-                               struct stored_access *access, ebb_error *error)
+ebb_status ebb_trainer_load(ebb_trainer *trainer, ebb_error *error)
 {
-    const struct state *state = &trainer->state;
-    uint64_t bytes = state->file_bytes ? round_up(state->largest_tile_bytes, pager_alignment()) : 0;
-    TRY(trainer_borrow_arena(trainer, bytes + more_bytes, error));
-    char *memory = trainer->arena.memory;
-    *access = (struct stored_access){&trainer->state, trainer->board.pager, memory, memory + bytes};
-    return EBB_OK;
-}
-
-static ebb_status fill_tensor(const struct stored_access *access, const struct state_tensor *tensor,
-                              cell_source source, void *context, ebb_error *error)
-{
-    for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
-        for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count; i++) {
-            struct tensor cell = stored_cell(access, tensor, slot, i);
-            TRY(source(context, access, tensor, slot, &cell, error));
-            TRY(stored_transfer(access, tensor, slot, i, true, error));
-        }
-    }
-    return EBB_OK;
-}
-
-ebb_status trainer_fill_cells(const struct stored_access *access, cell_source source, void *context,
-                              ebb_error *error)
-{
-    FOR_EACH (tensor, &access->state->tensors)
-        TRY(fill_tensor(access, tensor, source, context, error));
-    return EBB_OK;
-}
-
-ebb_status trainer_fill_state(struct ebb_trainer *trainer, uint64_t more_bytes, cell_source source,
-                              void *context, ebb_error *error)
-{
-    struct state *state = &trainer->state;
-    /* All of the file, so that a full disk shows before the weights are copied. */
-    TRY(board_reserve_pages(&trainer->board, trainer->forecast.page_file_bytes, error));
-    struct stored_access access;
-    TRY(trainer_open_stored(trainer, more_bytes, &access, error));
-    TRY(arena_map(&state->home, state->home_bytes, &trainer->board.topology, error));
-    ebb_status status = trainer_fill_cells(&access, source, context, error);
-    if (status != EBB_OK)
-        arena_unmap(&state->home);
-    return status;
-}
-
-struct loading {
-    const struct ebb_trainer *trainer;
-    const struct model_tensor *source;
-    uint64_t first;
-    size_t count;
-    enum dtype dtype;
-    char *elements;
-};
-
-static void draw_block(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct loading *loading = context;
-    size_t done = item * FRESH_BLOCK;
-    payload_read(loading->trainer->model, loading->source, loading->trainer->board.options.seed,
-                 loading->first + done, MIN(FRESH_BLOCK, loading->count - done), loading->dtype,
-                 loading->elements + done * dtype_bytes(loading->dtype), NULL);
-}
-
-/* Fresh weights are arithmetic, which cannot fail and which the threads share. */
-static ebb_status load_elements(void *context, uint64_t first, size_t count, enum dtype dtype,
-                                void *elements, ebb_error *error)
-{
-    struct loading *loading = context;
-    const struct ebb_trainer *trainer = loading->trainer;
-    enum payload_kind kind = loading->source->payload.kind;
-    if (kind != PAYLOAD_UNIFORM && kind != PAYLOAD_NORMAL)
-        return payload_read(trainer->model, loading->source, 0, first, count, dtype, elements,
-                            error);
-    *loading = (struct loading){trainer, loading->source, first, count, dtype, elements};
-    pool_run(trainer->board.pool, (count + FRESH_BLOCK - 1) / FRESH_BLOCK, draw_block, loading);
-    return EBB_OK;
-}
-
-ebb_status trainer_load_cell(void *context, const struct stored_access *access,
-                             const struct state_tensor *tensor, uint32_t slot,
-                             const struct tensor *cell, ebb_error *error)
-{
-    (void)access;
-    if (slot == SLOT_WEIGHT)
-        return stored_visit(tensor, cell, true, load_elements,
-                            &(struct loading){context, tensor->source}, error);
-    memset(cell->data, 0, tensor_bytes(cell));
-    return EBB_OK;
-}
-
-ebb_status ebb_trainer_load(struct ebb_trainer *trainer, ebb_error *error)
-{
-    TRY(trainer_check(trainer, error));
-    if (trainer->state.home.memory)
-        return EBB_OK;
-    /* By the first checkpoint, the files may hold another model. */
-    if (trainer->model->files.count && !trainer->board.options.inference_only)
-        TRY(history_name_model(&trainer->checkpoints, trainer->model, error));
-    TRY(trainer_fill_state(trainer, 0, trainer_load_cell, trainer, error));
-    ebb_status status = history_check_model(&trainer->checkpoints, trainer->model, error);
-    if (status != EBB_OK)
-        arena_unmap(&trainer->state.home);
-    return status;
+    return engine_load(&trainer->engine, error);
 }
 
 struct exchange {
@@ -159,10 +51,10 @@ static ebb_status exchange_cells(const struct stored_access *access,
 static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name, size_t count,
                                   struct exchange exchange, ebb_error *error)
 {
-    const struct model_tensor *source = model_find(trainer->model, name);
+    const struct model_tensor *source = model_find(trainer->engine.model, name);
     if (!source || (source->role != ROLE_PARAMETER && source->role != ROLE_STATISTIC))
-        return fail(error, EBB_INVALID, "%s has no weight named \"%s\"", trainer->model->source,
-                    name);
+        return fail(error, EBB_INVALID, "%s has no weight named \"%s\"",
+                    trainer->engine.model->source, name);
     uint64_t elements = (uint64_t)shape_elements(&source->shape);
     if (!checked_add(exchange.first, count, &exchange.end) || exchange.end > elements)
         return fail(error, EBB_INVALID, "%s has %" PRIu64 " elements, and so not %zu from %" PRIu64,
@@ -171,7 +63,7 @@ static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name,
         return fail_memory(error);
     struct stored_access access;
     TRY(ebb_trainer_load(trainer, error));
-    TRY(team_open_stored(trainer, 0, &access, error));
+    TRY(trainer->engine.stepper->open_weights(&trainer->engine, 0, &access, error));
     return exchange_cells(&access, state_find(access.state, source->index), &exchange, error);
 }
 

@@ -7,9 +7,9 @@
  *       graph/{dtype,model,tensor}.c -lprotobuf-nanopb -ljansson -lm
  *   ./fuzz corpus
  */
-#include "io/model/layers.h"
-#include "io/model/onnx/onnx.h"
-#include "io/model/write/writer.h"
+#include "model/formats/onnx/onnx.h"
+#include "model/formats/write/writer.h"
+#include "model/layers.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

@@ -3,7 +3,7 @@
 #define TESTS_IO_MODEL_COPY_H
 
 #include "base/sizes.h"
-#include "io/model/write/writer.h"
+#include "model/formats/write/writer.h"
 #include "tests/support/test.h"
 
 #include <jansson.h>

@@ -1,7 +1,7 @@
 #include "tests/io/onnx_text.h"
 
-#include "io/model/model_files.h"
-#include "io/model/onnx/onnx.h"
+#include "model/formats/formats.h"
+#include "model/formats/onnx/onnx.h"
 #include "tests/support/test.h"
 
 #include <stdio.h>

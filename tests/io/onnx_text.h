@@ -5,7 +5,7 @@
 #ifndef TESTS_IO_ONNX_TEXT_H
 #define TESTS_IO_ONNX_TEXT_H
 
-#include "graph/model.h"
+#include "model/model.h"
 
 /* The parts of a graph. A node's `operands` are its inputs as 1'x', and its outputs as 2'y'. */
 #define NODE(op_type, operands) " 1{" operands " 4'" op_type "'}"

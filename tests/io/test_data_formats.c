@@ -1,7 +1,7 @@
 /* Reading .npy, IDX, gzip and .npz, finding arrays by name, and staying out of the page cache. */
 #include "base/sizes.h"
-#include "io/data/column.h"
-#include "io/data/formats.h"
+#include "data/column.h"
+#include "data/formats.h"
 #include "tests/io/data_files.h"
 
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 /* Writing models, checked by reading them back. */
-#include "io/model/build.h"
-#include "io/model/layers.h"
-#include "io/model/onnx/fields.h"
-#include "io/model/zoo/zoo.h"
+#include "model/architectures/zoo.h"
+#include "model/build.h"
+#include "model/formats/onnx/fields.h"
+#include "model/layers.h"
 #include "tests/io/model_copy.h"
 #include "tests/io/onnx_text.h"
 

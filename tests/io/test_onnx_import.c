@@ -1,7 +1,7 @@
 /* Reading ONNX files: each way to store a tensor, and each way for a file to be wrong. */
 #include "base/sizes.h"
-#include "io/model/onnx/onnx.h"
-#include "io/model/payload.h"
+#include "model/formats/onnx/onnx.h"
+#include "model/payload.h"
 #include "tests/io/onnx_text.h"
 #include "tests/support/test.h"
 

@@ -1,6 +1,6 @@
 /* Random operators, as imported: stochastic depth has a switch, and other noise has none. */
 #include "base/sizes.h"
-#include "ops/onnx/lower.h"
+#include "model/lower/lower.h"
 #include "ops/simd.h"
 #include "tests/io/onnx_text.h"
 #include "tests/support/evaluate.h"

@@ -1,7 +1,7 @@
 /* The tokenizer against ids that Hugging Face's gave; tests/fixtures/text/make.py records them. */
 #include "base/sizes.h"
-#include "io/data/text/json_walk.h"
-#include "io/data/text/tokenizer.h"
+#include "data/text/json_walk.h"
+#include "data/text/tokenizer.h"
 #include "tests/support/test.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "tests/ops/model_run.h"
 
-#include "io/model/model_files.h"
+#include "model/formats/formats.h"
 #include "ops/simd.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/test.h"

@@ -2,7 +2,7 @@
 #ifndef TESTS_OPS_MODEL_RUN_H
 #define TESTS_OPS_MODEL_RUN_H
 
-#include "ops/onnx/lower.h"
+#include "model/lower/lower.h"
 
 struct model_run {
     int64_t batch;

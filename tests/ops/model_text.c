@@ -1,6 +1,6 @@
 #include "tests/ops/model_text.h"
 
-#include "io/model/build.h"
+#include "model/build.h"
 #include "tests/support/test.h"
 
 #include <string.h>

@@ -8,7 +8,7 @@
 #ifndef TESTS_OPS_MODEL_TEXT_H
 #define TESTS_OPS_MODEL_TEXT_H
 
-#include "graph/model.h"
+#include "model/model.h"
 
 /* The caller frees the model. */
 struct model model_from_text(const char *text);

@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
-#include "io/model/build.h"
+#include "model/build.h"
 #include "ops/simd.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/test.h"

@@ -2,7 +2,7 @@
 #ifndef TESTS_OPS_SMALL_MODEL_H
 #define TESTS_OPS_SMALL_MODEL_H
 
-#include "ops/step.h"
+#include "model/step/step.h"
 #include "ops/training/loss.h"
 
 #define SMALL_BATCH 3

@@ -1,10 +1,10 @@
 /* Blocked attention against the plain products, Softmax and Dropout that it replaces. */
 #include "base/sizes.h"
-#include "io/model/onnx/onnx.h"
+#include "model/formats/onnx/onnx.h"
+#include "model/step/step.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/nn.h"
-#include "ops/step.h"
 #include "tests/ops/rule_check.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/test.h"

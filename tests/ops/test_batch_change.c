@@ -1,7 +1,7 @@
 /* A model with a batch size in its constants gives each sample the same result at any other. */
 #include "base/random.h"
 #include "base/sizes.h"
-#include "io/model/roles/equal_rows.h"
+#include "model/roles/equal_rows.h"
 #include "tests/ops/model_run.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"

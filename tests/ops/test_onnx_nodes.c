@@ -4,10 +4,10 @@
  * its larger inputs arriving channels-last.
  */
 #include "base/sizes.h"
-#include "io/model/build.h"
-#include "io/model/onnx/onnx.h"
-#include "io/model/onnx/reader.h"
-#include "io/model/payload.h"
+#include "model/build.h"
+#include "model/formats/onnx/onnx.h"
+#include "model/formats/onnx/reader.h"
+#include "model/payload.h"
 #include "tests/ops/model_run.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"

@@ -1,6 +1,6 @@
 /* A run keeps to the allowance of the disk that it writes to, whatever its plan was made for. */
 #include "base/sizes.h"
-#include "runtime/train/ledger.h"
+#include "runtime/engine/ledger.h"
 #include "tests/support/disks.h"
 
 /* Of a card of 3,650 MiB, overwritten 500 times in five years. */
@@ -11,8 +11,8 @@ static uint64_t kept_allowance(uint64_t planned_bytes_per_day, uint64_t max_writ
     tree_start("card");
     tree_write("sys/devices/mmc0/block/mmcblk0", "device/type=SD,size=7475200");
     place_on_device(test_path(""), "mmc0/block/mmcblk0");
-    struct board board = {
-        .options = {.page_dir = test_path(""), .max_writes_bytes = max_writes_bytes}};
+    struct board board = {.options = &(struct ebb_options){.page_dir = test_path(""),
+                                                           .max_writes_bytes = max_writes_bytes}};
     struct ledger ledger = {0};
     REQUIRE_OK(ledger_follow_plan(&ledger, &(struct allowance){planned_bytes_per_day}, &board,
                                   &(struct ebb_plan_summary){.seconds = 1}, &test_error));

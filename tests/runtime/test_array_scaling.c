@@ -1,7 +1,7 @@
 /* Arrays get the preprocessing that a model saved, and training on them keeps that metadata true.
  */
 #include "base/sizes.h"
-#include "io/data/photos/preprocessing.h"
+#include "data/photos/preprocessing.h"
 #include "tests/io/data_files.h"
 
 #include <ebbtrain/data.h>

@@ -48,10 +48,10 @@ static void each_length_has_one_program(void)
     struct run cut = open_run(false), whole = open_run(true);
     for (uint64_t i = 0; i < 6; i++) {
         CU_ASSERT_DOUBLE_EQUAL(step(&cut, i % 3 * BATCH), step(&whole, i % 3 * BATCH), 1e-5);
-        CU_ASSERT(cut.trainer->active->request.cut.length == lengths[i % 3]);
-        CU_ASSERT(whole.trainer->active->request.cut.length == 0);
-        CU_ASSERT(i < 3 || programs[i % 3] == cut.trainer->active);
-        programs[i % 3] = cut.trainer->active;
+        CU_ASSERT(cut.trainer->engine.active->request.cut.length == lengths[i % 3]);
+        CU_ASSERT(whole.trainer->engine.active->request.cut.length == 0);
+        CU_ASSERT(i < 3 || programs[i % 3] == cut.trainer->engine.active);
+        programs[i % 3] = cut.trainer->engine.active;
     }
     close_run(&cut);
     close_run(&whole);
@@ -66,7 +66,7 @@ static void a_label_under_the_padding_is_kept(void)
     struct ebb_batch batch = {sizeof batch, 1, (const void *[]){ids, mask}, labels};
     struct ebb_report report = {sizeof report};
     REQUIRE_OK(ebb_evaluate(run.trainer, &batch, &report, &test_error));
-    CU_ASSERT(report.labels == 1 && run.trainer->active->request.cut.length == 16);
+    CU_ASSERT(report.labels == 1 && run.trainer->engine.active->request.cut.length == 16);
     close_run(&run);
 }
 

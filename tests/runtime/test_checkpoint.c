@@ -1,8 +1,8 @@
 /* Saving and restoring through the C API. */
 #include "base/output.h"
 #include "base/sizes.h"
-#include "runtime/checkpoint/archive.h"
-#include "runtime/checkpoint/layout.h"
+#include "runtime/train/checkpoint/archive.h"
+#include "runtime/train/checkpoint/layout.h"
 #include "runtime/train/trainer.h"
 #include "tests/runtime/pair.h"
 
@@ -112,7 +112,7 @@ static void a_restored_trainer_goes_on_bit_for_bit(void)
 
     /* A read of the page file that goes wrong in mid-update breaks it, until it is restored. */
     save(pair.tight, "a");
-    FOR_EACH (tile, &pair.tight->state.tiles)
+    FOR_EACH (tile, &pair.tight->engine.state.tiles)
         tile->checksum++;
     CU_ASSERT(ebb_step(pair.tight, &batch, NULL, NULL) == EBB_FAILED);
     CHECK_FAILS(ebb_checkpoint_save(pair.tight, test_path("a"), NULL, &test_error), EBB_FAILED,
@@ -312,17 +312,19 @@ static void the_interval_keeps_to_the_time_and_the_allowance(void)
 {
     struct pair pair = open_roomy();
     struct ebb_checkpoint_cost cost = {sizeof cost};
-    pair.roomy->board.options.max_writes_bytes = EBB_UNLIMITED;
+    struct ebb_options options = *pair.roomy->engine.board.options;
+    pair.roomy->engine.board.options = &options;
+    options.max_writes_bytes = EBB_UNLIMITED;
     pair.roomy->checkpoints.save_seconds = 7;
     ebb_checkpoint_forecast(pair.roomy, test_path("."), &cost);
     CU_ASSERT(cost.interval_seconds > 50 * 7 && cost.interval_seconds < 100 * 7);
 
-    pair.roomy->board.options.max_writes_bytes = 10 * cost.bytes;
+    options.max_writes_bytes = 10 * cost.bytes;
     ebb_checkpoint_forecast(pair.roomy, test_path("."), &cost);
     CU_ASSERT(cost.interval_seconds >= 86400.0 / 10 && cost.interval_seconds < 86400.0 / 2);
-    uint64_t booked_bytes = pair.roomy->ledger.written_bytes;
+    uint64_t booked_bytes = pair.roomy->engine.ledger.written_bytes;
     save(pair.roomy, "i");
-    CU_ASSERT(pair.roomy->ledger.written_bytes >= booked_bytes + cost.bytes);
+    CU_ASSERT(pair.roomy->engine.ledger.written_bytes >= booked_bytes + cost.bytes);
     close_pair(&pair);
 }
 

@@ -1,6 +1,6 @@
 /* Data sets against models: names, shapes, losses, label checks, order, and synthetic samples. */
 #include "base/sizes.h"
-#include "runtime/data/data.h"
+#include "data/binding/data.h"
 #include "tests/io/data_files.h"
 
 #include <math.h>

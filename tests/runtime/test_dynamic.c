@@ -1,7 +1,7 @@
 /* Models whose path depends on the data, through the library. PyTorch's runs are in tests/tools. */
 #include "base/random.h"
 #include "base/sizes.h"
-#include "runtime/model.h"
+#include "model/handle.h"
 #include "tests/support/test.h"
 
 #include <ebbtrain/ebbtrain.h>

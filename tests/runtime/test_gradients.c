@@ -4,7 +4,7 @@
  */
 #include "base/random.h"
 #include "base/sizes.h"
-#include "runtime/model.h"
+#include "model/handle.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"
 

@@ -1,7 +1,7 @@
 /* A training-mode BatchNorm that sees one value a channel, in every batch or in a short one. */
 #include "base/random.h"
 #include "base/sizes.h"
-#include "runtime/model.h"
+#include "model/handle.h"
 #include "runtime/train/trainer.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"
@@ -142,7 +142,7 @@ static void check_same_step(const char *open, const char *pinned, size_t samples
         REQUIRE_OK(start(&runs[i], i ? pinned : open, options));
         REQUIRE_OK(ebb_step(runs[i].trainer, &batch, NULL, &test_error));
     }
-    CU_ASSERT(runs[1].trainer->batch_is_pinned && !runs[0].trainer->batch_is_pinned);
+    CU_ASSERT(runs[1].trainer->engine.batch_is_pinned && !runs[0].trainer->engine.batch_is_pinned);
     for (size_t k = 0; k < COUNT_OF(names); k++) {
         float values[2][CHANNELS];
         for (int i = 0; i < 2; i++)

@@ -1,6 +1,6 @@
 /* The public model interface: the zoo, building in code, and choosing what to train. */
-#include "ops/onnx/lower.h"
-#include "runtime/model.h"
+#include "model/handle.h"
+#include "model/lower/lower.h"
 #include "tests/io/model_copy.h"
 
 #include <math.h>

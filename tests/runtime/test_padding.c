@@ -1,7 +1,7 @@
 /* Padding changes no result: neither by where it lies, nor by whether a batch is shortened. */
 #include "base/sizes.h"
-#include "io/model/build.h"
-#include "runtime/model.h"
+#include "model/build.h"
+#include "model/handle.h"
 #include "runtime/train/trainer.h"
 #include "tests/io/data_files.h"
 
@@ -124,7 +124,7 @@ static struct score score_of(const char *nodes, enum ebb_loss loss, bool no_buck
     options.no_buckets = no_buckets;
     REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
     REQUIRE_OK(ebb_evaluate(trainer, &batch, &report, &test_error));
-    struct score score = {report.loss, report.labels, trainer->active->request.cut.length};
+    struct score score = {report.loss, report.labels, trainer->engine.active->request.cut.length};
     ebb_trainer_destroy(trainer);
     ebb_data_close(data);
     ebb_model_close(model);

@@ -1,5 +1,5 @@
 /* Where the power figures come from, and that they say so. */
-#include "runtime/profile/measure_power.h"
+#include "runtime/engine/profile/measure_power.h"
 #include "tests/support/tree.h"
 
 #include <math.h>

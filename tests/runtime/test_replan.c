@@ -64,16 +64,17 @@ static void drifting_storage_is_planned_for(void)
     options.notify_context = &replans;
     struct pair pair = open_pair(options);
     step_both(&pair, BATCH);
-    const struct usage planned = pair.tight->usage;
+    const struct usage planned = pair.tight->engine.usage;
     double steps = 1e7, tasks = steps * (planned.first_runs + planned.replays);
     double storage = steps * (planned.reading + planned.writing);
-    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 1.2 * storage};
+    pair.tight->engine.drift = (struct drift){(uint64_t)steps, tasks, tasks, 1.2 * storage};
     step_both(&pair, BATCH);
     CU_ASSERT(replans == 0);
-    double seconds = pair.tight->forecast.step_seconds;
-    pair.tight->drift = (struct drift){(uint64_t)steps, tasks, tasks, 50 * (storage + tasks)};
+    double seconds = pair.tight->engine.forecast.step_seconds;
+    pair.tight->engine.drift =
+        (struct drift){(uint64_t)steps, tasks, tasks, 50 * (storage + tasks)};
     step_both(&pair, BATCH);
-    CU_ASSERT(replans == 1 && pair.tight->forecast.step_seconds > 2 * seconds);
+    CU_ASSERT(replans == 1 && pair.tight->engine.forecast.step_seconds > 2 * seconds);
     CU_ASSERT(weight_difference(&pair) == 0);
     close_pair(&pair);
 }
@@ -93,8 +94,8 @@ static void a_saved_plan_is_held_for_the_whole_run(void)
     CU_ASSERT(remove(options.plan_path) == 0);
     step_both(&pair, BATCH);
     CHECK_FAILS(ebb_set_budget(pair.tight, GIB, &test_error), EBB_INVALID, "saved plan");
-    REQUIRE_OK(trainer_deactivate(pair.tight, &test_error));
-    trainer_drop_programs(pair.tight);
+    REQUIRE_OK(engine_deactivate(&pair.tight->engine, &test_error));
+    engine_drop_programs(&pair.tight->engine);
     step_both(&pair, BATCH);
     CU_ASSERT(weight_difference(&pair) == 0);
     close_pair(&pair);

@@ -4,7 +4,7 @@
  */
 #include "base/random.h"
 #include "base/sizes.h"
-#include "runtime/compile/moves.h"
+#include "runtime/engine/compile/moves.h"
 #include "runtime/train/trainer.h"
 #include "tests/support/test.h"
 
@@ -67,18 +67,19 @@ static void no_move_changes_the_answer(void)
     options.tile_bytes = 32 * KIB;
     REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
     struct move moves[MAX_MOVES];
-    size_t count = moves_list(&trainer->programs[0]->graph, moves), changed = 0;
-    uint64_t usual_tasks = tasks_fingerprint(&trainer->programs[0]->tasks);
+    size_t count = moves_list(&trainer->engine.programs[0]->graph, moves), changed = 0;
+    uint64_t usual_tasks = tasks_fingerprint(&trainer->engine.programs[0]->tasks);
     double usual_loss = second_loss(trainer);
     for (const struct move *move = moves; move < moves + count; move++) {
         ebb_trainer_destroy(trainer);
         REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
-        if (!apply_everywhere(move, &trainer->programs[0]->graph, &trainer->configuration) ||
-            trainer->configuration.tile_bytes != options.tile_bytes)
+        if (!apply_everywhere(move, &trainer->engine.programs[0]->graph,
+                              &trainer->engine.configuration) ||
+            trainer->engine.configuration.tile_bytes != options.tile_bytes)
             continue;
-        trainer_drop_programs(trainer);
+        engine_drop_programs(&trainer->engine);
         double loss = second_loss(trainer);
-        changed += tasks_fingerprint(&trainer->programs[0]->tasks) != usual_tasks;
+        changed += tasks_fingerprint(&trainer->engine.programs[0]->tasks) != usual_tasks;
         CHECK(move->keeps_bits ? loss == usual_loss : fabs(loss - usual_loss) < 1e-4 * usual_loss,
               "%s: the loss is %.9g, not %.9g", move->phrase, loss, usual_loss);
     }
@@ -95,7 +96,7 @@ static struct ebb_forecast forecast_of(const ebb_model *model, const struct ebb_
     REQUIRE_OK(ebb_trainer_create(model, options, &trainer, &test_error));
     ebb_trainer_forecast(trainer, &forecast);
     CU_ASSERT(strstr(ebb_trainer_explanation(trainer, 0), forecast.bottleneck) != NULL);
-    *story = trainer->story;
+    *story = trainer->engine.story;
     ebb_trainer_destroy(trainer);
     return forecast;
 }

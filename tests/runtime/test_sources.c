@@ -1,7 +1,7 @@
 /* What raw sources share: the cache and windows over it. And the fingerprints of data sets. */
 #include "base/sizes.h"
-#include "io/data/sources/cache.h"
-#include "runtime/data/data.h"
+#include "data/binding/data.h"
+#include "data/sources/cache.h"
 #include "tests/io/data_files.h"
 
 #include <fcntl.h>

@@ -1,13 +1,13 @@
 /* Every board's part of a step, side by side in one process: no MPI, and nothing is run. */
 #include "base/sizes.h"
+#include "model/handle.h"
 #include "runtime/cluster/forced.h"
-#include "runtime/cluster/rehearsal.h"
+#include "runtime/cluster/simulation.h"
 #include "runtime/cluster/split/exchange.h"
 #include "runtime/cluster/split/mesh.h"
 #include "runtime/cluster/split/reshare.h"
 #include "runtime/cluster/split/roles.h"
-#include "runtime/compile/program.h"
-#include "runtime/model.h"
+#include "runtime/engine/compile/program.h"
 #include "tests/support/test.h"
 
 #include <math.h>
@@ -20,9 +20,10 @@
 #define BERT "zoo:bert-base,layers=2,heads=4,vocabulary=900,width=32,length=16"
 
 struct board_part {
+    struct portion portion;
     struct partition partition;
     struct program *program;
-    VECTOR(const struct parcel *) started;
+    VECTOR(const struct message *) started;
     double flops;
     size_t covered_sums; /* of statistics, that a heavy task follows before they are awaited */
     uint64_t state_bytes;
@@ -30,45 +31,45 @@ struct board_part {
 
 static char ring[RING_BYTES];
 
-static bool overlap(const struct parcel *a, const struct parcel *b)
+static bool overlap(const struct message *a, const struct message *b)
 {
-    return a->data < b->data + parcel_room_bytes(b) && b->data < a->data + parcel_room_bytes(a);
+    return a->data < b->data + message_room_bytes(b) && b->data < a->data + message_room_bytes(a);
 }
 
-/* In the order of the tasks: each parcel is started and then awaited, and has its place alone. */
-static void follow_parcels(struct board_part *part)
+/* In the order of the tasks: each message is started and then awaited, and has its place alone. */
+static void follow_messages(struct board_part *part)
 {
     const struct tasks *tasks = &part->program->tasks;
-    VECTOR(const struct parcel *) flying = {0};
-    const struct parcel *last = NULL, *covered = NULL;
+    VECTOR(const struct message *) flying = {0};
+    const struct message *last = NULL, *covered = NULL;
     FOR_EACH (task, &tasks->list) {
         const struct node *node = task_node(tasks, task);
         covered = node->op->is_heavy ? last : covered;
         part->flops += task_flops(tasks, task);
         if (!node->chunk || task->gathered_input != NOT_A_GATHER)
             continue;
-        const struct parcel *parcel = &((const struct exchange *)node->chunk)->parcel;
+        const struct message *message = &((const struct exchange *)node->chunk)->message;
         size_t i = 0;
-        while (i < flying.count && !overlap(flying.items[i], parcel))
+        while (i < flying.count && !overlap(flying.items[i], message))
             i++;
         if (node->op == &op_link_start) {
             REQUIRE(i == flying.count &&
-                    parcel->data + parcel_room_bytes(parcel) <= ring + RING_BYTES);
-            REQUIRE(vector_push(&flying, parcel) && vector_push(&part->started, parcel));
-            last = parcel;
+                    message->data + message_room_bytes(message) <= ring + RING_BYTES);
+            REQUIRE(vector_push(&flying, message) && vector_push(&part->started, message));
+            last = message;
         } else {
-            part->covered_sums += parcel == covered && parcel->dtype == DTYPE_F64;
-            REQUIRE(i < flying.count && flying.items[i] == parcel);
+            part->covered_sums += message == covered && message->dtype == DTYPE_F64;
+            REQUIRE(i < flying.count && flying.items[i] == message);
             flying.items[i] = flying.items[--flying.count];
         }
     }
-    CHECK(flying.count == 0, "%zu parcels are never awaited", flying.count);
+    CHECK(flying.count == 0, "%zu messages are never awaited", flying.count);
     vector_free(&flying);
     FOR_EACH (value, &part->program->graph.values)
         part->state_bytes += (*value)->kind == VALUE_STATE ? value_bytes(*value) : 0;
 }
 
-static const struct parcel *next_with(const struct board_part *part, int peer, size_t *next)
+static const struct message *next_with(const struct board_part *part, int peer, size_t *next)
 {
     while (*next < part->started.count)
         if (part->started.items[(*next)++]->peers & rank_bit(peer))
@@ -79,14 +80,15 @@ static const struct parcel *next_with(const struct board_part *part, int peer, s
 static void check_pair(const struct board_part *parts, int a, int b)
 {
     for (size_t in_a = 0, in_b = 0;;) {
-        const struct parcel *one = next_with(&parts[a], b, &in_a);
-        const struct parcel *other = next_with(&parts[b], a, &in_b);
+        const struct message *one = next_with(&parts[a], b, &in_a);
+        const struct message *other = next_with(&parts[b], a, &in_b);
         REQUIRE(!one == !other);
         if (!one)
             return;
         REQUIRE(one->bytes == other->bytes);
-        REQUIRE(one->kind == PARCEL_SUM ? other->kind == PARCEL_SUM && one->peers == other->peers
-                                        : one->kind + other->kind == PARCEL_SEND + PARCEL_RECEIVE);
+        REQUIRE(one->kind == MESSAGE_SUM
+                    ? other->kind == MESSAGE_SUM && one->peers == other->peers
+                    : one->kind + other->kind == MESSAGE_SEND + MESSAGE_RECEIVE);
     }
 }
 
@@ -133,19 +135,20 @@ static struct load check_layout(const char *source, const char *name, int boards
                                    {EBB_ADAM, .clip_norm = clip_norm, .accumulate = 1}};
     struct partition partition = make_partition(&request, name, boards);
     struct board_part parts[MOST_BOARDS] = {0};
-    struct board board = {.options.threads = 1};
+    struct board board = {.options = &(struct ebb_options){0}, .threads = 1};
     struct load load = {0};
     for (int rank = 0; rank < boards; rank++) {
         struct board_part *part = &parts[rank];
         part->partition = partition;
         part->partition.rank = rank;
-        request.partition = &part->partition;
+        part->portion = partition_portion(&part->partition);
+        request.portion = &part->portion;
         REQUIRE_OK(program_create(&request, &part->program, &test_error));
         /* Each board cuts by its own budget. */
         struct configuration configuration = {(16 * KIB) << rank % 3};
         REQUIRE_OK(
             program_configure(part->program, &board, &configuration, UINT64_MAX, &test_error));
-        follow_parcels(part);
+        follow_messages(part);
         load = (struct load){fmax(load.flops, part->flops),
                              fmax(load.state_bytes, (double)part->state_bytes),
                              MAX(load.covered_sums, part->covered_sums)};
@@ -161,7 +164,7 @@ static struct load check_layout(const char *source, const char *name, int boards
     return load;
 }
 
-static void boards_agree_on_every_parcel(void)
+static void boards_agree_on_every_message(void)
 {
     check_layout(BERT, "3x2,1,2x2", 12, 1);
     check_layout(BERT, "12", 12, 0);
@@ -258,28 +261,29 @@ static void mistyped_layouts_are_refused(void)
 }
 
 /* Two boards work for 1 s, start a sum that takes 2 s, work on, and await it. */
-static ebb_status rehearse_sum(double more_seconds, uint64_t awaited, double *seconds)
+static ebb_status simulate_sum(double more_seconds, uint64_t awaited, double *seconds)
 {
-    struct cue cues[] = {{1, CUE_START, PARCEL_SUM, 3, 2000000},
-                         {more_seconds, CUE_AWAIT, .parcel = awaited},
-                         {0.5, CUE_END}};
-    const struct script scripts[] = {{{cues, COUNT_OF(cues)}}, {{cues, COUNT_OF(cues)}}};
+    struct event events[] = {{1, EVENT_START, MESSAGE_SUM, 3, 2000000},
+                             {more_seconds, EVENT_AWAIT, .message = awaited},
+                             {0.5, EVENT_END}};
+    const struct timeline timelines[] = {{{events, COUNT_OF(events)}},
+                                         {{events, COUNT_OF(events)}}};
     const struct mapping_link links[] = {{0}, {1e6}, {1e6}, {0}};
-    return rehearse(scripts, 2, links, seconds, &test_error);
+    return simulate_boards(timelines, 2, links, seconds, &test_error);
 }
 
-static void a_rehearsal_overlaps_transfers_and_finds_a_hang(void)
+static void a_simulation_overlaps_transfers_and_finds_a_hang(void)
 {
     double seconds;
-    REQUIRE_OK(rehearse_sum(0.25, 0, &seconds));
+    REQUIRE_OK(simulate_sum(0.25, 0, &seconds));
     CHECK(fabs(seconds - 3.5) < 1e-9, "bound by the link: %g", seconds);
-    REQUIRE_OK(rehearse_sum(3, 0, &seconds));
+    REQUIRE_OK(simulate_sum(3, 0, &seconds));
     CHECK(fabs(seconds - 4.5) < 1e-9, "hidden: %g", seconds);
-    CHECK_FAILS(rehearse_sum(3, 1, &seconds), EBB_FAILED, "would wait for ever");
+    CHECK_FAILS(simulate_sum(3, 1, &seconds), EBB_FAILED, "would wait for ever");
 }
 
-TEST_MAIN(TEST(boards_agree_on_every_parcel), TEST(each_kind_divides_the_work),
+TEST_MAIN(TEST(boards_agree_on_every_message), TEST(each_kind_divides_the_work),
           TEST(gradients_of_weights_fill_the_waits_for_batch_norm),
           TEST(samples_are_shared_anew_by_the_times_taken),
           TEST(a_pipeline_keeps_few_micro_batches_alive), TEST(mistyped_layouts_are_refused),
-          TEST(a_rehearsal_overlaps_transfers_and_finds_a_hang))
+          TEST(a_simulation_overlaps_transfers_and_finds_a_hang))

@@ -1,6 +1,6 @@
 /* The thread count: measured where it is left open, kept in the profile, and never with a tile. */
 #include "base/sizes.h"
-#include "runtime/profile/measure_threads.h"
+#include "runtime/engine/profile/measure_threads.h"
 #include "tests/support/test.h"
 
 #include <jansson.h>
@@ -26,7 +26,7 @@ static int settled_threads(const struct ebb_options *options, bool afresh)
     REQUIRE_OK(board_open(&board, options, 0, &test_error));
     REQUIRE_OK(profile_open(&profile, &board, afresh, &test_error));
     REQUIRE_OK(profile_save(&profile, &board, &test_error));
-    int threads = board.options.threads;
+    int threads = board.threads;
     CHECK(pool_threads(board.pool) == threads && !profile.is_foreign, "the parts disagree");
     (void)snprintf(kept_path, sizeof kept_path, "%s", profile.path);
     profile_free(&profile);

@@ -1,7 +1,7 @@
 /* The training interface, as a C program uses it. */
 
 #include "base/sizes.h"
-#include "runtime/model.h"
+#include "model/handle.h"
 #include "runtime/train/trainer.h"
 #include "tests/runtime/pair.h"
 
@@ -145,15 +145,16 @@ static void accumulation_and_clipping_page_without_changing_a_bit(void)
     for (int step = 0; step < 3; step++)
         step_both(&pair, BATCH);
     /* The two programs take turns without being planned again, and the forecast is of both. */
-    const struct program *programs[] = {pair.tight->programs[0], pair.tight->programs[1]};
+    const struct program *programs[] = {pair.tight->engine.programs[0],
+                                        pair.tight->engine.programs[1]};
     uint64_t written_bytes = 0;
     for (int step = 0; step < 3; step++) {
         step_both(&pair, BATCH);
-        written_bytes += pair.tight->execution.report.paged_out_bytes;
-        CU_ASSERT(pair.tight->programs[step == 2] == programs[1] &&
-                  pair.tight->programs[step < 2] == programs[0]);
+        written_bytes += pair.tight->engine.execution.report.paged_out_bytes;
+        CU_ASSERT(pair.tight->engine.programs[step == 2] == programs[1] &&
+                  pair.tight->engine.programs[step < 2] == programs[0]);
     }
-    CU_ASSERT(written_bytes == pair.tight->forecast.paged_out_bytes);
+    CU_ASSERT(written_bytes == pair.tight->engine.forecast.paged_out_bytes);
     CU_ASSERT(weight_difference(&pair) == 0);
     close_pair(&pair);
 }
@@ -181,7 +182,7 @@ static void a_pinned_batch_is_filled_with_repeats(void)
     struct ebb_report report = {sizeof report};
     float y[8] = {0};
     REQUIRE_OK(ebb_predict(trainer, &batch, y, &test_error));
-    CU_ASSERT(trainer->batch_is_pinned && fabsf(y[6] - 14) < 1e-4f && y[7] == 0);
+    CU_ASSERT(trainer->engine.batch_is_pinned && fabsf(y[6] - 14) < 1e-4f && y[7] == 0);
     REQUIRE_OK(ebb_evaluate(trainer, &batch, &report, &test_error));
     CU_ASSERT(report.labels == 7 && fabs(report.loss - 80) < 1e-3);
     batch.samples = 2;

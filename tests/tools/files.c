@@ -1,7 +1,7 @@
 #include "tests/tools/files.h"
 
-#include "io/model/model_files.h"
-#include "runtime/model.h"
+#include "model/formats/formats.h"
+#include "model/handle.h"
 #include "tests/support/test.h"
 
 #include <glob.h>

@@ -1,5 +1,5 @@
 /* Data that is damaged, or changes while it is in use, is never trained on. */
-#include "io/data/text/reader.h"
+#include "data/text/reader.h"
 #include "tests/support/photo_files.h"
 #include "tests/tools/runs.h"
 

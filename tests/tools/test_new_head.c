@@ -1,6 +1,6 @@
 /* A new head behind closing activations and reshapes, and the metadata that names the classes. */
-#include "ops/step.h"
-#include "runtime/model.h"
+#include "model/handle.h"
+#include "model/step/step.h"
 #include "tests/support/photo_files.h"
 #include "tests/tools/text_models.h"
 

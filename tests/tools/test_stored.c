@@ -1,6 +1,6 @@
 /* What version 1 stored, in fixtures/stored_v1, still opens and goes on. Never make those anew. */
 #include "base/files.h"
-#include "runtime/checkpoint/layout.h"
+#include "runtime/train/checkpoint/layout.h"
 #include "tests/tools/daemon.h"
 #include "tests/tools/runs.h"
 

@@ -1,7 +1,7 @@
 #include "tests/tools/text_models.h"
 
 #include "base/random.h"
-#include "runtime/model.h"
+#include "model/handle.h"
 #include "tests/ops/model_text.h"
 
 #include <stdio.h>

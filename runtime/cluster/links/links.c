@@ -50,7 +50,7 @@ static bool has_failed(const struct links *links)
     return links->watch.failure.status != EBB_OK;
 }
 
-/* Returns whether a parcel moved. */
+/* Returns whether a message moved. */
 static bool poll_once(struct links *links)
 {
     bool has_moved = false;
@@ -233,13 +233,13 @@ bool links_close(struct links *links)
     return true;
 }
 
-/* ---- Parcels ---- */
+/* ---- Messages ---- */
 
-void links_start(struct links *links, struct parcel *parcel)
+void links_start(struct links *links, struct message *message)
 {
     pthread_mutex_lock(&links->lock);
     if (!has_failed(links))
-        traffic_add(&links->traffic, parcel);
+        traffic_add(&links->traffic, message);
     poll_once(links);
     if (links->thread_idles && links->traffic.in_flight > 0)
         pthread_cond_signal(&links->has_work);
@@ -248,7 +248,7 @@ void links_start(struct links *links, struct parcel *parcel)
 
 static bool has_arrived(const struct links *links, const void *context)
 {
-    return has_failed(links) || ((const struct parcel *)context)->messages_left == 0;
+    return has_failed(links) || ((const struct message *)context)->spans_left == 0;
 }
 
 static ebb_status status_of(const struct links *links, ebb_error *error)
@@ -258,10 +258,10 @@ static ebb_status status_of(const struct links *links, ebb_error *error)
     return links->watch.failure.status;
 }
 
-ebb_status links_wait(struct links *links, const struct parcel *parcel, ebb_error *error)
+ebb_status links_wait(struct links *links, const struct message *message, ebb_error *error)
 {
     pthread_mutex_lock(&links->lock);
-    poll_until(links, has_arrived, parcel);
+    poll_until(links, has_arrived, message);
     ebb_status status = status_of(links, error);
     pthread_mutex_unlock(&links->lock);
     return status;
@@ -275,18 +275,18 @@ void links_rest(struct links *links)
     pthread_mutex_unlock(&links->lock);
 }
 
-static ebb_status carry(struct links *links, struct parcel parcel, char *data, uint64_t bytes,
+static ebb_status carry(struct links *links, struct message message, char *data, uint64_t bytes,
                         ebb_error *error)
 {
-    for (uint64_t done = 0; done < bytes; done += parcel.bytes) {
-        parcel.data = links->buffer;
-        parcel.bytes = MIN(sizeof links->buffer, bytes - done);
-        if (parcel.kind == PARCEL_SEND)
-            memcpy(parcel.data, data + done, parcel.bytes);
-        links_start(links, &parcel);
-        TRY(links_wait(links, &parcel, error));
-        if (parcel.kind == PARCEL_RECEIVE)
-            memcpy(data + done, parcel.data, parcel.bytes);
+    for (uint64_t done = 0; done < bytes; done += message.bytes) {
+        message.data = links->buffer;
+        message.bytes = MIN(sizeof links->buffer, bytes - done);
+        if (message.kind == MESSAGE_SEND)
+            memcpy(message.data, data + done, message.bytes);
+        links_start(links, &message);
+        TRY(links_wait(links, &message, error));
+        if (message.kind == MESSAGE_RECEIVE)
+            memcpy(data + done, message.data, message.bytes);
     }
     return EBB_OK;
 }
@@ -294,19 +294,19 @@ static ebb_status carry(struct links *links, struct parcel parcel, char *data, u
 ebb_status links_send(struct links *links, uint64_t peers, const void *data, uint64_t bytes,
                       ebb_error *error)
 {
-    return carry(links, (struct parcel){PARCEL_SEND, .peers = peers}, (char *)data, bytes, error);
+    return carry(links, (struct message){MESSAGE_SEND, .peers = peers}, (char *)data, bytes, error);
 }
 
 ebb_status links_receive(struct links *links, int peer, void *data, uint64_t bytes,
                          ebb_error *error)
 {
-    return carry(links, (struct parcel){PARCEL_RECEIVE, .peers = rank_bit(peer)}, data, bytes,
+    return carry(links, (struct message){MESSAGE_RECEIVE, .peers = rank_bit(peer)}, data, bytes,
                  error);
 }
 
 ebb_status links_add(struct links *links, uint64_t peers, double *number, ebb_error *error)
 {
-    struct parcel sum = {PARCEL_SUM, DTYPE_F64, peers, sizeof *number, links->buffer};
+    struct message sum = {MESSAGE_SUM, DTYPE_F64, peers, sizeof *number, links->buffer};
     memcpy(sum.data, number, sizeof *number);
     links_start(links, &sum);
     TRY(links_wait(links, &sum, error));

@@ -1,10 +1,11 @@
 /*
- * The links to the other boards: parcels that travel while the caller computes.
+ * The links to the other boards: messages that travel while the caller computes.
  *
- * 1. Two boards start the parcels that they share in the same order. That is all that matches them.
+ * 1. Two boards start the messages that they share in the same order. That is all that matches
+ * them.
  * 2. A board that fails tells the others, and one that falls silent is given up. From then on every
  *    wait returns that failure, so nothing hangs.
- * 3. A thread moves the parcels while the caller does not wait. Both sleep between their tries.
+ * 3. A thread moves the messages while the caller does not wait. Both sleep between their tries.
  */
 #ifndef RUNTIME_CLUSTER_LINKS_LINKS_H
 #define RUNTIME_CLUSTER_LINKS_LINKS_H
@@ -16,33 +17,33 @@
 #include <stdint.h>
 
 #define MAX_RANKS 64
-#define MAX_PARCELS 1024 /* from the oldest that is not done to the newest */
+#define MAX_MESSAGES 1024 /* from the oldest that is not done to the newest */
 
 static inline uint64_t rank_bit(int rank)
 {
     return UINT64_C(1) << rank;
 }
 
-enum parcel_kind {
-    PARCEL_SEND,    /* to each of the peers */
-    PARCEL_RECEIVE, /* from the one peer */
-    PARCEL_SUM,     /* every peer, this board among them, ends with the same bits */
+enum message_kind {
+    MESSAGE_SEND,    /* to each of the peers */
+    MESSAGE_RECEIVE, /* from the one peer */
+    MESSAGE_SUM,     /* every peer, this board among them, ends with the same bits */
 };
 
-struct parcel {
-    enum parcel_kind kind;
+struct message {
+    enum message_kind kind;
     enum dtype dtype; /* of a sum: F32, F64 or I64 */
     uint64_t peers;   /* a bit for each rank */
     uint64_t bytes;   /* not 0 */
-    char *data;       /* of parcel_room_bytes() */
+    char *data;       /* of message_room_bytes() */
 
     /* The links' own. */
     uint64_t number;
     int round; /* 0, or 1 while a sum's parts are gathered */
-    int messages_left;
+    int spans_left;
 };
 
-uint64_t parcel_room_bytes(const struct parcel *parcel);
+uint64_t message_room_bytes(const struct message *message);
 
 struct links;
 
@@ -57,7 +58,7 @@ void links_await_reporter(struct links *links);
 
 /*
  * Waits for the others to close theirs. After a failure it returns false and frees nothing, nor may
- * the parcels' data be freed: a send cannot be called off, and any later call of the program's to
+ * the messages' data be freed: a send cannot be called off, and any later call of the program's to
  * MPI may move what was in flight.
  */
 bool links_close(struct links *links);
@@ -68,9 +69,10 @@ int links_count(const struct links *links);
 /* What the transport may come to hold beyond what it does on opening. */
 uint64_t links_working_bytes(const struct links *links);
 
-/* The parcel stays in place until a wait for it returns. If that fails, its data stays for good. */
-void links_start(struct links *links, struct parcel *parcel);
-ebb_status links_wait(struct links *links, const struct parcel *parcel, ebb_error *error);
+/* The message stays in place until a wait for it returns. If that fails, its data stays for good.
+ */
+void links_start(struct links *links, struct message *message);
+ebb_status links_wait(struct links *links, const struct message *message, ebb_error *error);
 
 /* Sleeps until nothing is in flight, and leaves the moving to the thread. */
 void links_rest(struct links *links);

@@ -37,9 +37,9 @@ static ebb_status measure_latency(struct links *links, int peer, double *seconds
 
 static ebb_status swap(struct links *links, int peer, char *ring, uint64_t bytes, ebb_error *error)
 {
-    struct parcel in = {PARCEL_RECEIVE, .peers = rank_bit(peer), .bytes = bytes, .data = ring};
-    struct parcel out = {PARCEL_SEND, .peers = rank_bit(peer), .bytes = bytes,
-                         .data = ring + bytes};
+    struct message in = {MESSAGE_RECEIVE, .peers = rank_bit(peer), .bytes = bytes, .data = ring};
+    struct message out = {MESSAGE_SEND, .peers = rank_bit(peer), .bytes = bytes,
+                          .data = ring + bytes};
     links_start(links, &in);
     links_start(links, &out);
     links_rest(links);

@@ -1,5 +1,5 @@
 /*
- * A parcel is one message to or from each peer. A small sum is one each way, and every board adds
+ * A message is one span to or from each peer. A small sum is one each way, and every board adds
  * them all. A large one takes two rounds: each board sums one part, and then sends that to all.
  * Terms are added in the order of the ranks, so the result does not depend on timing.
  */
@@ -12,80 +12,80 @@
 
 #define PART_ALIGNMENT 64
 
-struct message {
+struct span {
     char *data;
     uint64_t bytes;
 };
 
-static int peer_count(const struct parcel *parcel)
+static int peer_count(const struct message *message)
 {
-    return __builtin_popcountll(parcel->peers);
+    return __builtin_popcountll(message->peers);
 }
 
-static int place_among_peers(const struct parcel *parcel, int rank)
+static int place_among_peers(const struct message *message, int rank)
 {
-    return __builtin_popcountll(parcel->peers & (rank_bit(rank) - 1));
+    return __builtin_popcountll(message->peers & (rank_bit(rank) - 1));
 }
 
-static bool is_small(const struct parcel *parcel)
+static bool is_small(const struct message *message)
 {
-    uint64_t copies = parcel->kind == PARCEL_SUM ? (uint64_t)peer_count(parcel) - 1 : 1;
-    return parcel->bytes * copies <= FRAGMENT_BYTES;
+    uint64_t copies = message->kind == MESSAGE_SUM ? (uint64_t)peer_count(message) - 1 : 1;
+    return message->bytes * copies <= FRAGMENT_BYTES;
 }
 
-static uint64_t longest_part_bytes(const struct parcel *parcel)
+static uint64_t longest_part_bytes(const struct message *message)
 {
-    uint64_t parts = is_small(parcel) ? 1 : (uint64_t)peer_count(parcel);
-    return round_up((parcel->bytes + parts - 1) / parts, PART_ALIGNMENT);
+    uint64_t parts = is_small(message) ? 1 : (uint64_t)peer_count(message);
+    return round_up((message->bytes + parts - 1) / parts, PART_ALIGNMENT);
 }
 
 /* A sum's data is followed by one term from each peer. */
-uint64_t parcel_room_bytes(const struct parcel *parcel)
+uint64_t message_room_bytes(const struct message *message)
 {
-    uint64_t terms = parcel->kind == PARCEL_SUM ? (uint64_t)peer_count(parcel) : 0;
-    return round_up(parcel->bytes, PART_ALIGNMENT) + terms * longest_part_bytes(parcel);
+    uint64_t terms = message->kind == MESSAGE_SUM ? (uint64_t)peer_count(message) : 0;
+    return round_up(message->bytes, PART_ALIGNMENT) + terms * longest_part_bytes(message);
 }
 
 /* The part of a sum that `rank` adds up. */
-static struct message part_of(const struct parcel *parcel, int rank)
+static struct span part_of(const struct message *message, int rank)
 {
-    uint64_t length = longest_part_bytes(parcel);
-    uint64_t first = is_small(parcel) ? 0 : length * (uint64_t)place_among_peers(parcel, rank);
-    first = MIN(first, parcel->bytes);
-    return (struct message){parcel->data + first, MIN(length, parcel->bytes - first)};
+    uint64_t length = longest_part_bytes(message);
+    uint64_t first = is_small(message) ? 0 : length * (uint64_t)place_among_peers(message, rank);
+    first = MIN(first, message->bytes);
+    return (struct span){message->data + first, MIN(length, message->bytes - first)};
 }
 
-static char *term_from(const struct parcel *parcel, int rank)
+static char *term_from(const struct message *message, int rank)
 {
-    return parcel->data + round_up(parcel->bytes, PART_ALIGNMENT) +
-           (uint64_t)place_among_peers(parcel, rank) * longest_part_bytes(parcel);
+    return message->data + round_up(message->bytes, PART_ALIGNMENT) +
+           (uint64_t)place_among_peers(message, rank) * longest_part_bytes(message);
 }
 
-/* It has no bytes if the parcel does not use this queue. */
-static struct message message_of(const struct parcel *parcel, int rank, int peer, enum lane lane,
-                                 bool sends)
+/* It has no bytes if the message does not use this queue. */
+static struct span span_of(const struct message *message, int rank, int peer, enum lane lane,
+                           bool sends)
 {
-    struct message none = {0};
-    if (peer == rank || !(parcel->peers & rank_bit(peer)) ||
-        is_small(parcel) != (lane == LANE_SMALL))
+    struct span none = {0};
+    if (peer == rank || !(message->peers & rank_bit(peer)) ||
+        is_small(message) != (lane == LANE_SMALL))
         return none;
-    if (parcel->kind != PARCEL_SUM)
-        return lane != LANE_GATHER && sends == (parcel->kind == PARCEL_SEND)
-                   ? (struct message){parcel->data, parcel->bytes}
+    if (message->kind != MESSAGE_SUM)
+        return lane != LANE_GATHER && sends == (message->kind == MESSAGE_SEND)
+                   ? (struct span){message->data, message->bytes}
                    : none;
     if (lane == LANE_GATHER)
-        return part_of(parcel, sends ? rank : peer);
-    return sends ? part_of(parcel, peer)
-                 : (struct message){term_from(parcel, peer), part_of(parcel, rank).bytes};
+        return part_of(message, sends ? rank : peer);
+    return sends ? part_of(message, peer)
+                 : (struct span){term_from(message, peer), part_of(message, rank).bytes};
 }
 
-static int count_messages(const struct traffic *traffic, const struct parcel *parcel)
+static int count_spans(const struct traffic *traffic, const struct message *message)
 {
-    enum lane lane = parcel->round == 1 ? LANE_GATHER : is_small(parcel) ? LANE_SMALL : LANE_BULK;
+    enum lane lane = message->round == 1 ? LANE_GATHER : is_small(message) ? LANE_SMALL : LANE_BULK;
     int count = 0;
     for (int peer = 0; peer < traffic->count; peer++)
         for (int sends = 0; sends < 2; sends++)
-            count += message_of(parcel, traffic->rank, peer, lane, sends).bytes > 0;
+            count += span_of(message, traffic->rank, peer, lane, sends).bytes > 0;
     return count;
 }
 
@@ -93,7 +93,7 @@ static int count_messages(const struct traffic *traffic, const struct parcel *pa
     for (uint64_t i = 0; i < part.bytes / sizeof(type); i++)                                       \
     ((type *)part.data)[i] += ((const type *)term)[i]
 
-static void add_term(enum dtype dtype, struct message part, const char *restrict term)
+static void add_term(enum dtype dtype, struct span part, const char *restrict term)
 {
     if (dtype == DTYPE_F32)
         ADD_TERM(float);
@@ -104,42 +104,42 @@ static void add_term(enum dtype dtype, struct message part, const char *restrict
 }
 
 /* The first two terms commute, so a board that has one of them starts from its own. */
-static void add_terms(const struct traffic *traffic, const struct parcel *parcel)
+static void add_terms(const struct traffic *traffic, const struct message *message)
 {
-    struct message part = part_of(parcel, traffic->rank);
+    struct span part = part_of(message, traffic->rank);
     int first = traffic->rank;
-    if (place_among_peers(parcel, traffic->rank) > 1) {
-        first = __builtin_ctzll(parcel->peers);
-        memcpy(term_from(parcel, traffic->rank), part.data, part.bytes);
-        memcpy(part.data, term_from(parcel, first), part.bytes);
+    if (place_among_peers(message, traffic->rank) > 1) {
+        first = __builtin_ctzll(message->peers);
+        memcpy(term_from(message, traffic->rank), part.data, part.bytes);
+        memcpy(part.data, term_from(message, first), part.bytes);
     }
     for (int peer = 0; peer < traffic->count; peer++)
-        if (peer != first && parcel->peers & rank_bit(peer))
-            add_term(parcel->dtype, part, term_from(parcel, peer));
+        if (peer != first && message->peers & rank_bit(peer))
+            add_term(message->dtype, part, term_from(message, peer));
 }
 
-static void end_round(struct traffic *traffic, struct parcel *parcel)
+static void end_round(struct traffic *traffic, struct message *message)
 {
-    if (parcel->kind == PARCEL_SUM && parcel->round++ == 0) {
-        add_terms(traffic, parcel);
-        parcel->messages_left = count_messages(traffic, parcel);
+    if (message->kind == MESSAGE_SUM && message->round++ == 0) {
+        add_terms(traffic, message);
+        message->spans_left = count_spans(traffic, message);
     }
-    if (parcel->messages_left == 0) {
-        traffic->parcels[parcel->number % MAX_PARCELS] = NULL;
+    if (message->spans_left == 0) {
+        traffic->messages[message->number % MAX_MESSAGES] = NULL;
         traffic->in_flight--;
     }
 }
 
-void traffic_add(struct traffic *traffic, struct parcel *parcel)
+void traffic_add(struct traffic *traffic, struct message *message)
 {
-    parcel->number = traffic->started++;
-    assert(!traffic->parcels[parcel->number % MAX_PARCELS]);
-    traffic->parcels[parcel->number % MAX_PARCELS] = parcel;
+    message->number = traffic->started++;
+    assert(!traffic->messages[message->number % MAX_MESSAGES]);
+    traffic->messages[message->number % MAX_MESSAGES] = message;
     traffic->in_flight++;
-    parcel->round = 0;
-    parcel->messages_left = count_messages(traffic, parcel);
-    if (parcel->messages_left == 0)
-        end_round(traffic, parcel);
+    message->round = 0;
+    message->spans_left = count_spans(traffic, message);
+    if (message->spans_left == 0)
+        end_round(traffic, message);
 }
 
 static bool retire_fragments(struct traffic *traffic, struct queue *queue, bool *has_moved)
@@ -154,7 +154,7 @@ static bool retire_fragments(struct traffic *traffic, struct queue *queue, bool 
         *has_moved = true;
         queue->first = (queue->first + 1) % WINDOW_FRAGMENTS;
         queue->count--;
-        if (fragment->completes && --fragment->completes->messages_left == 0)
+        if (fragment->completes && --fragment->completes->spans_left == 0)
             end_round(traffic, fragment->completes);
     }
     return true;
@@ -164,27 +164,27 @@ static bool start_fragments(struct traffic *traffic, struct queue *queue, int pe
                             bool sends, bool *has_moved)
 {
     const struct transport *transport = traffic->transport;
-    while (queue->next_parcel < traffic->started && queue->count < WINDOW_FRAGMENTS) {
-        struct parcel *parcel = traffic->parcels[queue->next_parcel % MAX_PARCELS];
-        struct message message = {0};
-        if (parcel && parcel->number == queue->next_parcel)
-            message = message_of(parcel, traffic->rank, peer, lane, sends);
-        if (message.bytes == 0) {
-            queue->next_parcel++;
+    while (queue->next_message < traffic->started && queue->count < WINDOW_FRAGMENTS) {
+        struct message *message = traffic->messages[queue->next_message % MAX_MESSAGES];
+        struct span span = {0};
+        if (message && message->number == queue->next_message)
+            span = span_of(message, traffic->rank, peer, lane, sends);
+        if (span.bytes == 0) {
+            queue->next_message++;
             continue;
         }
-        if (lane == LANE_GATHER && parcel->round == 0)
+        if (lane == LANE_GATHER && message->round == 0)
             break;
         struct fragment *fragment =
             &queue->window[(queue->first + queue->count++) % WINDOW_FRAGMENTS];
-        char *data = message.data + queue->next_offset;
-        uint64_t bytes = MIN(FRAGMENT_BYTES, message.bytes - queue->next_offset);
-        queue->next_offset = (queue->next_offset + bytes) % message.bytes;
-        fragment->completes = queue->next_offset == 0 ? parcel : NULL;
-        queue->next_parcel += queue->next_offset == 0;
+        char *data = span.data + queue->next_offset;
+        uint64_t bytes = MIN(FRAGMENT_BYTES, span.bytes - queue->next_offset);
+        queue->next_offset = (queue->next_offset + bytes) % span.bytes;
+        fragment->completes = queue->next_offset == 0 ? message : NULL;
+        queue->next_message += queue->next_offset == 0;
         *has_moved = true;
         /* Each side of a small sum waits for the other's term, so neither can run ahead. */
-        bool is_acknowledged = lane != LANE_SMALL || parcel->kind != PARCEL_SUM;
+        bool is_acknowledged = lane != LANE_SMALL || message->kind != MESSAGE_SUM;
         if (sends ? !transport->send(data, bytes, peer, lane, is_acknowledged, &fragment->request)
                   : !transport->receive(data, bytes, peer, lane, &fragment->request))
             return false;

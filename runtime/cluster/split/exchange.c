@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-static struct parcel *parcel_of(const struct kernel_call *call)
+static struct message *message_of(const struct kernel_call *call)
 {
-    return &((struct exchange *)call->node->chunk)->parcel;
+    return &((struct exchange *)call->node->chunk)->message;
 }
 
 static void chunk_loops(const struct node *node, struct loop_nest *nest)
@@ -20,23 +20,23 @@ static void chunk_loops(const struct node *node, struct loop_nest *nest)
 static ebb_status start_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    struct parcel *parcel = parcel_of(call);
+    struct message *message = message_of(call);
     if (call->node->input_count > 0)
-        memcpy(parcel->data, call->inputs[0].data, parcel->bytes);
-    else if (parcel->kind == PARCEL_SUM)
-        memset(parcel->data, 0, parcel->bytes);
+        memcpy(message->data, call->inputs[0].data, message->bytes);
+    else if (message->kind == MESSAGE_SUM)
+        memset(message->data, 0, message->bytes);
     if (call->step->links)
-        links_start(call->step->links, parcel);
+        links_start(call->step->links, message);
     return EBB_OK;
 }
 
 static ebb_status await_run(const struct kernel_call *call, ebb_error *error)
 {
-    const struct parcel *parcel = parcel_of(call);
+    const struct message *message = message_of(call);
     if (call->step->links)
-        TRY(links_wait(call->step->links, parcel, error));
+        TRY(links_wait(call->step->links, message, error));
     if (call->node->output_count > 0)
-        memcpy(call->outputs[0].data, parcel->data, parcel->bytes);
+        memcpy(call->outputs[0].data, message->data, message->bytes);
     return EBB_OK;
 }
 

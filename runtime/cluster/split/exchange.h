@@ -1,6 +1,6 @@
 /*
- * The operators that the pass adds. A parcel is two tasks of the plan. One starts it, and copies in
- * what this board gives; the other waits for it, and copies out what this board gets.
+ * The operators that the pass adds. A message is two tasks of the plan. One starts it, and copies
+ * in what this board gives; the other waits for it, and copies out what this board gets.
  */
 #ifndef RUNTIME_CLUSTER_SPLIT_EXCHANGE_H
 #define RUNTIME_CLUSTER_SPLIT_EXCHANGE_H
@@ -8,10 +8,10 @@
 #include "graph/share.h"
 #include "runtime/cluster/links/links.h"
 
-/* Both nodes of a parcel point to its chunk. */
+/* Both nodes of a message point to its chunk. */
 struct exchange {
     struct node_chunk chunk;
-    struct parcel parcel;
+    struct message message;
 };
 
 /* Each takes the value whose chunk travels, if this board has one. */

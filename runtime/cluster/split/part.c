@@ -136,7 +136,7 @@ static const struct copy *find_holder(const struct part *part, const struct valu
 static void add_source(struct part *part, struct node *node, const struct copy *copy,
                        const struct tensor *box, struct corners *corners)
 {
-    part_await(part, copy->first_parcel, copy->end_parcel);
+    part_await(part, copy->first_message, copy->end_message);
     for (int axis = 0; axis < box->shape.rank; axis++)
         corners->of[node->input_count][axis] = copy->box.origin[axis] - box->origin[axis];
     node->inputs[node->input_count++] = copy->value;
@@ -196,15 +196,15 @@ struct value *part_obtain(struct part *part, const struct value *whole, const st
         return &part->graph->failed;
     if (!is_exact(holder, box))
         return derive(part, whole, box, holder);
-    part_await(part, holder->first_parcel, holder->end_parcel);
+    part_await(part, holder->first_message, holder->end_message);
     return holder->value;
 }
 
 bool part_has_arrived(const struct part *part, const struct value *whole)
 {
     for (const struct copy *copy = part->copies[whole->index]; copy; copy = copy->next)
-        if (copy->end_parcel > copy->first_parcel &&
-            !part->flights.items[copy->end_parcel - 1].is_awaited)
+        if (copy->end_message > copy->first_message &&
+            !part->flights.items[copy->end_message - 1].is_awaited)
             return false;
     return true;
 }

@@ -1,22 +1,22 @@
-/* A board's graph while it is built: the boxes that it has of each value, and the parcels. */
+/* A board's graph while it is built: the boxes that it has of each value, and the messages. */
 #ifndef RUNTIME_CLUSTER_SPLIT_PART_H
 #define RUNTIME_CLUSTER_SPLIT_PART_H
 
 #include "runtime/cluster/split/exchange.h"
 #include "runtime/cluster/split/placing.h"
 
-/* A box of a value of the whole step. It is there once parcels [first, end) have been awaited. */
+/* A box of a value of the whole step. It is there once messages [first, end) have been awaited. */
 struct copy {
     struct tensor box;
     struct value *value;
-    size_t first_parcel, end_parcel;
+    size_t first_message, end_message;
     bool is_derived; /* from other copies */
     struct copy *next;
 };
 
 struct flight {
     struct exchange *exchange;
-    struct value *result; /* NULL for a parcel that only leaves */
+    struct value *result; /* NULL for a message that only leaves */
     const char *name;
     uint64_t ring_start, ring_end; /* counted without wrapping */
     bool is_awaited;
@@ -55,10 +55,10 @@ void part_run_share(struct part *part, const struct node_share *share, const str
 
 /* ---- flights.c ---- */
 
-/* Starts a box's parcels. `given` is what goes in, and may be NULL. What comes out becomes a copy.
+/* Starts a box's messages. `given` is what goes in, and may be NULL. What comes out becomes a copy.
  */
-void part_exchange(struct part *part, struct parcel parcel, const struct value *whole,
+void part_exchange(struct part *part, struct message message, const struct value *whole,
                    const struct tensor *box, struct value *given);
-void part_await(struct part *part, size_t first_parcel, size_t end_parcel);
+void part_await(struct part *part, size_t first_message, size_t end_message);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "graph/graph.h"
 #include "planner/mapping/mapping.h"
+#include "runtime/engine/portion.h"
 
 #define NO_AXIS (-1)
 
@@ -22,13 +23,13 @@ struct holding {
 struct partition {
     struct mapping_layout layout;
     struct holding *holdings; /* by the tensor's index in the model */
-    uint64_t chunk_bytes;     /* of a parcel, at most */
+    uint64_t chunk_bytes;     /* of a message, at most */
     int rank;
-    char *ring; /* parcels wait here, outside the arena, so that the plan is free to page */
+    char *ring; /* messages wait here, outside the arena, so that the plan is free to page */
     uint64_t ring_bytes;
 };
 
-/* A ring of this many chunks holds any parcel. */
+/* A ring of this many chunks holds any message. */
 #define LEAST_RING_CHUNKS 8
 
 /* Sets the stages of the holdings from the main step's graph, once there is a layout. */
@@ -42,5 +43,8 @@ bool partition_held_box(const struct partition *partition, uint32_t tensor, int 
 /* Replaces a whole step's graph by this board's part. */
 ebb_status partition_apply(const struct partition *partition, int64_t batch, struct graph *graph,
                            ebb_error *error);
+
+/* For a step request. The partition must outlive it. */
+struct portion partition_portion(const struct partition *partition);
 
 #endif

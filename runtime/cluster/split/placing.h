@@ -2,8 +2,9 @@
  * Where and when each node of a whole step runs under a layout, and so what must travel.
  *
  * Every board walks through the same sequence of moments, a node at a micro-batch, and starts each
- * parcel right after the moment that makes it. It waits only for parcels of earlier moments, which
- * all their boards start before they wait for anything later. So no board can wait in a circle.
+ * message right after the moment that makes it. It waits only for messages of earlier moments,
+ * which all their boards start before they wait for anything later. So no board can wait in a
+ * circle.
  */
 #ifndef RUNTIME_CLUSTER_SPLIT_PLACING_H
 #define RUNTIME_CLUSTER_SPLIT_PLACING_H

@@ -58,7 +58,7 @@ static void run_moment(struct walk *walk, uint32_t number, uint32_t micro_batch)
             continue;
         }
         struct tensor box = share_box(&share, &nest, output, nest.outputs[i]);
-        struct parcel sum = {PARCEL_SUM, .peers = summing_ranks(walk, role, output)};
+        struct message sum = {MESSAGE_SUM, .peers = summing_ranks(walk, role, output)};
         if (sum.peers != rank_bit(placing->partition->rank) && tensor_bytes(&box) > 0)
             part_exchange(&walk->part, sum, output, &box, outputs[i]);
         else if (outputs[i])
@@ -115,14 +115,14 @@ static void deliver(struct walk *walk, uint32_t number, uint32_t micro_batch)
         const struct delivery *delivery = &placing->deliveries.items[i];
         if (delivery->node != number || delivery->micro_batch != micro_batch)
             break;
-        struct parcel parcel = {PARCEL_RECEIVE, .peers = rank_bit(delivery->from)};
+        struct message message = {MESSAGE_RECEIVE, .peers = rank_bit(delivery->from)};
         struct value *given = NULL;
         if (delivery->from == placing->partition->rank) {
-            parcel = (struct parcel){PARCEL_SEND, .peers = rank_bit(delivery->to)};
+            message = (struct message){MESSAGE_SEND, .peers = rank_bit(delivery->to)};
             run_producer(walk, delivery->value);
             given = part_obtain(&walk->part, delivery->value, &delivery->box);
         }
-        part_exchange(&walk->part, parcel, delivery->value, &delivery->box, given);
+        part_exchange(&walk->part, message, delivery->value, &delivery->box, given);
     }
 }
 

@@ -1,0 +1,240 @@
+#include "data/photos/preprocessing.h"
+
+#include "base/sizes.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <strings.h>
+
+#define DEFAULT_SIDE 224
+#define MAX_SIDE 4096
+
+static const struct {
+    const char *name, *numbers;
+} presets[] = {
+    {"imagenet", "0.485,0.456,0.406/0.229,0.224,0.225"},
+    {"half", "0.5/0.5"},
+    {"none", "0/1"},
+};
+#define GREY_IMAGENET "0.449/0.226"
+
+/* ---- What the user says ---- */
+
+static ebb_status parse_size(const char *text, struct picture *picture, ebb_error *error)
+{
+    char *end;
+    long width = strtol(text, &end, 10), height = width;
+    if (*end == 'x' || *end == 'X')
+        height = strtol(end + 1, &end, 10);
+    if (*end || MIN(width, height) < 1 || MAX(width, height) > MAX_SIDE)
+        return fail(error, EBB_INVALID, "--image-size %s: expected N or WIDTHxHEIGHT, from 1 to %d",
+                    text, MAX_SIDE);
+    picture->width = (int)width;
+    picture->height = (int)height;
+    return EBB_OK;
+}
+
+/* One number for all channels, or one for each. Returns what follows them, or NULL. */
+static const char *parse_numbers(const char *text, int channels, double *numbers)
+{
+    int count = 0;
+    do {
+        text += strspn(text, count ? ", " : " ");
+        size_t length = strcspn(text, ",/");
+        char number[32]; /* as JSON, whose point does not follow the host's locale */
+        snprintf(number, sizeof number, "%s%.*s", text[0] == '.' ? "0" : "", (int)length, text);
+        json_t *value = json_loads(number, JSON_DECODE_ANY, NULL);
+        bool is_number = json_is_number(value);
+        numbers[count++] = json_number_value(value);
+        json_decref(value);
+        if (!is_number)
+            return NULL;
+        text += length;
+    } while (*text == ',' && count < channels);
+    if (count == 1)
+        numbers[1] = numbers[2] = numbers[0];
+    return count == 1 || count == channels ? text : NULL;
+}
+
+static bool is_in_range(const struct preprocessing *recipe)
+{
+    for (int channel = 0; channel < recipe->picture.channels; channel++)
+        if (fabs(recipe->mean[channel]) > 1 || recipe->deviation[channel] < 1e-6)
+            return false;
+    return true;
+}
+
+static ebb_status parse_normalization(const char *given, struct preprocessing *recipe,
+                                      ebb_error *error)
+{
+    int channels = recipe->picture.channels;
+    const char *text = channels == 1 && !strcasecmp(given, "imagenet") ? GREY_IMAGENET : given;
+    for (size_t i = 0; i < COUNT_OF(presets); i++)
+        if (!strcasecmp(text, presets[i].name))
+            text = presets[i].numbers;
+    text = parse_numbers(text, channels, recipe->mean);
+    text = text && *text == '/' ? parse_numbers(text + 1, channels, recipe->deviation) : NULL;
+    if (!text || *text || !is_in_range(recipe))
+        return fail(error, EBB_INVALID,
+                    "--normalize %s: expected imagenet, half, none, or means and deviations of "
+                    "values from 0 to 1, as in %s",
+                    given, channels == 1 ? GREY_IMAGENET : presets[0].numbers);
+    return EBB_OK;
+}
+
+/* ---- What the model says ---- */
+
+static bool read_numbers(const json_t *list, int channels, double *numbers)
+{
+    bool is_good = json_array_size(list) == (size_t)channels;
+    for (int i = 0; i < channels && is_good; i++) {
+        is_good = json_is_number(json_array_get(list, (size_t)i));
+        numbers[i] = json_number_value(json_array_get(list, (size_t)i));
+    }
+    return is_good;
+}
+
+static ebb_status read_metadata(const struct model *model, struct preprocessing *recipe,
+                                ebb_error *error)
+{
+    const char *text = model_metadata(model, PREPROCESSING_KEY), *fit = "";
+    if (!text)
+        return EBB_OK;
+    struct picture *picture = &recipe->picture;
+    json_t *object = json_loads(text, 0, NULL), *mean, *deviation;
+    int has_binary_masks = 0, has_class_255 = 0;
+    recipe->is_inherited =
+        !json_unpack(object, "{s:i,s:i,s:i,s:s,s:o,s:o,s?b,s?b}", "width", &picture->width,
+                     "height", &picture->height, "channels", &picture->channels, "fit", &fit,
+                     "mean", &mean, "std", &deviation, "binary_masks", &has_binary_masks,
+                     "class_255", &has_class_255) &&
+        (picture->channels == 1 || picture->channels == 3) &&
+        read_numbers(mean, picture->channels, recipe->mean) &&
+        read_numbers(deviation, picture->channels, recipe->deviation) && is_in_range(recipe);
+    picture->fit = strcmp(fit, "stretch") ? FIT_CROP : FIT_STRETCH;
+    recipe->has_binary_masks = has_binary_masks;
+    recipe->has_class_255 = has_class_255;
+    json_decref(object);
+    return recipe->is_inherited ? EBB_OK
+                                : fail(error, EBB_INVALID, "%s: its metadata %s is damaged",
+                                       model->source, PREPROCESSING_KEY);
+}
+
+static bool counts_channels(int64_t size)
+{
+    return size == 1 || size == 3;
+}
+
+/* A side that the model fixes wins over the metadata, which wins over the model's default. */
+static int choose_side(const struct model_tensor *input, int axis, int saved)
+{
+    int64_t side =
+        saved && input->shape.dims[axis] == OPEN_DIM ? saved : model_dim_or_default(input, axis);
+    return side == OPEN_DIM ? DEFAULT_SIDE : (int)MIN(side, MAX_SIDE + 1);
+}
+
+/* Of a flat input only the size can be known, and of that only a square. */
+static void follow_flat_input(int64_t elements, struct picture *picture)
+{
+    int64_t side = llround(sqrt((double)MAX(elements, 0)));
+    picture->channels = side * side == elements ? 1 : 3;
+    picture->width = picture->height =
+        (int)llround(sqrt((double)MAX(elements, 0) / picture->channels));
+}
+
+static ebb_status follow_input(const struct source_request *request, struct preprocessing *recipe,
+                               ebb_error *error)
+{
+    const struct model_tensor *input = request->model->inputs.items[0];
+    const int64_t *dims = input->shape.dims;
+    struct picture *picture = &recipe->picture;
+    int rank = input->shape.rank;
+    if (rank == 2 && !recipe->is_inherited)
+        follow_flat_input(dims[1], picture);
+    recipe->is_channels_last = rank == 4 && !counts_channels(dims[1]) && counts_channels(dims[3]);
+    if (rank == 3 || rank == 4) {
+        int64_t channels = rank == 3 ? 1 : dims[recipe->is_channels_last ? 3 : 1];
+        if (channels != OPEN_DIM)
+            picture->channels = (int)MIN(channels, MAX_SIDE);
+        int axis = rank == 3 || recipe->is_channels_last ? 1 : 2;
+        picture->height = choose_side(input, axis, recipe->is_inherited ? picture->height : 0);
+        picture->width = choose_side(input, axis + 1, recipe->is_inherited ? picture->width : 0);
+    }
+    if (rank < 2 || rank > 4 || !dtype_is_float(input->dtype) ||
+        !counts_channels(picture->channels) || MIN(picture->width, picture->height) < 1 ||
+        MAX(picture->width, picture->height) > MAX_SIDE)
+        return fail(error, EBB_INVALID,
+                    "%s holds photos, and the model's input '%s' is %s %s. Photos feed floats of 1 "
+                    "or 3 channels, and up to %d pixels a side",
+                    request->path, input->name, dtype_name(input->dtype),
+                    format_shape(&input->shape).text, MAX_SIDE);
+    return EBB_OK;
+}
+
+static ebb_status check_size(const struct source_request *request,
+                             const struct preprocessing *recipe, ebb_error *error)
+{
+    const struct model_tensor *input = request->model->inputs.items[0];
+    int axis = input->shape.rank == 3 || recipe->is_channels_last ? 1 : 2;
+    int64_t height = input->shape.dims[axis], width = input->shape.dims[axis + 1];
+    if (input->shape.rank == 2 || ((height == OPEN_DIM || height == recipe->picture.height) &&
+                                   (width == OPEN_DIM || width == recipe->picture.width)))
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "--image-size %s: the model's input '%s' is fixed at %s. Leave the flag out, or "
+                "export the model with that size, or with its height and width open",
+                request->options->image_size, input->name, format_shape(&input->shape).text);
+}
+
+ebb_status preprocessing_choose(const struct source_request *request, bool has_masks,
+                                struct preprocessing *recipe, ebb_error *error)
+{
+    const struct ebb_data_options *options = request->options;
+    *recipe = (struct preprocessing){.picture = {DEFAULT_SIDE, DEFAULT_SIDE, 3, FIT_CROP}};
+    if (request->model) {
+        TRY(read_metadata(request->model, recipe, error));
+        int saved_channels = recipe->picture.channels;
+        TRY(follow_input(request, recipe, error));
+        recipe->is_inherited &= saved_channels == recipe->picture.channels;
+    }
+    if (has_masks)
+        recipe->picture.fit = FIT_STRETCH;
+    if (options->image_size)
+        TRY(parse_size(options->image_size, &recipe->picture, error));
+    if (options->image_size && request->model)
+        TRY(check_size(request, recipe, error));
+    if (options->normalize)
+        return parse_normalization(options->normalize, recipe, error);
+    const char *usual = recipe->picture.channels == 3 ? "imagenet" : "none";
+    return recipe->is_inherited ? EBB_OK : parse_normalization(usual, recipe, error);
+}
+
+static json_t *list_numbers(const double *numbers, int channels)
+{
+    return json_pack(channels == 1 ? "[f]" : "[fff]", numbers[0], numbers[1], numbers[2]);
+}
+
+ebb_status preprocessing_remember(const struct source_request *request,
+                                  const struct preprocessing *recipe, struct catalog *catalog,
+                                  ebb_error *error)
+{
+    const struct picture *picture = &recipe->picture;
+    if (!recipe->is_inherited && !request->options->normalize)
+        source_notify(request,
+                      "photos become %d x %d, with --normalize %s. If the model was trained "
+                      "otherwise, give that flag",
+                      picture->width, picture->height,
+                      picture->channels == 3 ? "imagenet" : "none");
+    json_t *object = json_pack(
+        "{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*}", "width", picture->width, "height", picture->height,
+        "channels", picture->channels, "fit", picture->fit == FIT_CROP ? "crop" : "stretch", "mean",
+        list_numbers(recipe->mean, picture->channels), "std",
+        list_numbers(recipe->deviation, picture->channels), "binary_masks",
+        recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL);
+    char *text = json_dumps(object, JSON_REAL_PRECISION(9));
+    json_decref(object);
+    ebb_status status =
+        text ? catalog_remember(catalog, PREPROCESSING_KEY, text, error) : fail_memory(error);
+    free(text);
+    return status;
+}

@@ -1,0 +1,312 @@
+#include "data/photos/view.h"
+
+#include "base/random.h"
+#include "base/sizes.h"
+#include "data/photos/guard.h"
+
+#define ENLARGEMENT 1.25
+#define SHADE_SPREAD 0.2f /* of brightness and of contrast */
+#define IGNORED_PIXEL (-100)
+
+#define BAND_BYTES (64 * KIB)
+#define RUN_ELEMENTS 768
+_Static_assert(BAND_BYTES >= 2 * 3 * MAX_PICTURE_SIDE, "a band holds two rows");
+
+enum draw { DRAW_ZOOM, DRAW_LEFT, DRAW_TOP, DRAW_FLIP, DRAW_BRIGHTNESS, DRAW_CONTRAST };
+
+/* Marks the slot of a picture of 16 bits. */
+#define SLOT_16_BIT (UINT32_C(1) << 31)
+
+/* A part of the pack. */
+struct band {
+    uint64_t offset, length;
+    uint8_t bytes[BAND_BYTES];
+};
+
+struct view {
+    struct preprocessing recipe;
+    struct picture stored;
+    bool is_augmented, may_flip;
+    struct band band;
+    struct band *low_band; /* NULL unless a picture has 16 bits */
+    struct pack_guard *guard;
+    uint32_t slots[];
+};
+
+/* One sample in one epoch. Its pixel (x, y) lies at (left + x * step_x, top + y * step_y). */
+struct framing {
+    float left, top, step_x, step_y;
+    float gain[3], bias[3]; /* from a stored value to the input */
+    float least[3], most[3];
+};
+
+struct picture view_stored_picture(const struct preprocessing *recipe, bool is_augmented,
+                                   bool is_mask)
+{
+    struct picture picture = recipe->picture;
+    if (is_augmented) {
+        picture.width = (int)(picture.width * ENLARGEMENT);
+        picture.height = (int)(picture.height * ENLARGEMENT);
+    }
+    picture.is_mask = is_mask;
+    picture.channels = is_mask ? 1 : picture.channels;
+    return picture;
+}
+
+static float drawn(uint64_t key, enum draw draw, float least, float most)
+{
+    return least + (most - least) * random_uniform(key, draw);
+}
+
+static void crop_at_random(const struct view *view, uint64_t key, struct framing *framing)
+{
+    const struct picture *stored = &view->stored, *shown = &view->recipe.picture;
+    float zoom = drawn(key, DRAW_ZOOM, (float)(1 / ENLARGEMENT), 1);
+    float width = zoom * (float)stored->width, height = zoom * (float)stored->height;
+    framing->step_x = width / (float)shown->width;
+    framing->step_y = height / (float)shown->height;
+    framing->left =
+        drawn(key, DRAW_LEFT, 0, (float)stored->width - width) + (framing->step_x - 1) / 2;
+    framing->top =
+        drawn(key, DRAW_TOP, 0, (float)stored->height - height) + (framing->step_y - 1) / 2;
+    if (view->may_flip && random_uniform(key, DRAW_FLIP) < 0.5f) {
+        framing->left += (float)(shown->width - 1) * framing->step_x;
+        framing->step_x = -framing->step_x;
+    }
+}
+
+static struct framing frame(const struct view *view, uint64_t key, float white)
+{
+    struct framing framing = {.step_x = 1, .step_y = 1};
+    float brightness = 1, contrast = 1;
+    if (view->is_augmented) {
+        crop_at_random(view, key, &framing);
+        brightness = drawn(key, DRAW_BRIGHTNESS, 1 - SHADE_SPREAD, 1 + SHADE_SPREAD);
+        contrast = drawn(key, DRAW_CONTRAST, 1 - SHADE_SPREAD, 1 + SHADE_SPREAD);
+    }
+    for (int channel = 0; channel < view->recipe.picture.channels; channel++) {
+        float mean = (float)view->recipe.mean[channel];
+        float deviation = (float)view->recipe.deviation[channel];
+        framing.gain[channel] = brightness * contrast / white / deviation;
+        framing.bias[channel] = ((1 - contrast) / 2 - mean) / deviation;
+        framing.least[channel] = -mean / deviation;
+        framing.most[channel] = (1 - mean) / deviation;
+    }
+    return framing;
+}
+
+/* The two stored pixels around a position along an axis, and the share of the second. */
+struct between {
+    size_t low, high;
+    float share;
+};
+
+static inline struct between locate(float position, int length)
+{
+    position = MIN(MAX(position, 0), (float)(length - 1));
+    int low = (int)position;
+    return (struct between){(size_t)low, (size_t)MIN(low + 1, length - 1), position - (float)low};
+}
+
+/* Points to stored row `y` of a slot, and the one after it if there is one. */
+static ebb_status fetch_rows(const struct array *array, struct band *band, uint32_t slot, size_t y,
+                             const uint8_t **rows, ebb_error *error)
+{
+    const struct view *view = array->context;
+    uint64_t row_bytes = (uint64_t)view->stored.width * (uint64_t)view->stored.channels;
+    uint64_t offset = pack_offset(&view->stored, slot) + y * row_bytes;
+    uint64_t left_bytes = picture_bytes(&view->stored) - y * row_bytes;
+    if (offset < band->offset ||
+        offset + MIN(2 * row_bytes, left_bytes) > band->offset + band->length) {
+        band->length = 0;
+        TRY(file_read(&array->file, offset, band->bytes, MIN(left_bytes, BAND_BYTES), error));
+        TRY(pack_guard_check(view->guard, &array->file, slot, error));
+        band->offset = offset;
+        band->length = MIN(left_bytes, BAND_BYTES);
+    }
+    *rows = band->bytes + (offset - band->offset);
+    return EBB_OK;
+}
+
+/* Part of one row of one channel. It lies between two stored rows. */
+struct run {
+    const uint8_t *bytes, *low_bytes; /* of the upper row; the latter is NULL at 8 bits */
+    size_t lower;                     /* where the lower row starts in both */
+    float lower_share;
+    size_t x, count, channel;
+};
+
+static inline float stored_value(const struct run *run, size_t index)
+{
+    return (float)(run->low_bytes ? run->bytes[index] << 8 | run->low_bytes[index]
+                                  : run->bytes[index]);
+}
+
+static void render_photo(const struct view *view, const struct framing *framing, struct run run,
+                         float *out)
+{
+    size_t step = (size_t)view->stored.channels;
+    size_t upper = run.channel, lower = run.lower + run.channel;
+    float gain = framing->gain[run.channel], bias = framing->bias[run.channel];
+    float least = framing->least[run.channel], most = framing->most[run.channel];
+    if (!view->is_augmented) {
+        for (size_t i = 0; i < run.count; i++)
+            out[i] = stored_value(&run, upper + (run.x + i) * step) * gain + bias;
+        return;
+    }
+    for (size_t i = 0; i < run.count; i++) {
+        struct between at =
+            locate(framing->left + (float)(int)(run.x + i) * framing->step_x, view->stored.width);
+        float above = stored_value(&run, upper + at.low * step);
+        float below = stored_value(&run, lower + at.low * step);
+        above += at.share * (stored_value(&run, upper + at.high * step) - above);
+        below += at.share * (stored_value(&run, lower + at.high * step) - below);
+        float value = (above + run.lower_share * (below - above)) * gain + bias;
+        out[i] = MIN(MAX(value, least), most);
+    }
+}
+
+static void render_mask(const struct view *view, const struct framing *framing, struct run run,
+                        float *out)
+{
+    size_t row = run.lower_share < 0.5f ? 0 : run.lower;
+    float white = view->recipe.has_binary_masks ? 1 : IGNORED_PIXEL;
+    bool is_255_white = !run.low_bytes || !view->recipe.has_class_255;
+    for (size_t i = 0; i < run.count; i++) {
+        struct between at =
+            locate(framing->left + (float)(run.x + i) * framing->step_x, view->stored.width);
+        float value = stored_value(&run, row + (at.share < 0.5f ? at.low : at.high));
+        out[i] = value == UINT16_MAX || (value == UINT8_MAX && is_255_white) ? white : value;
+    }
+}
+
+/* Renders from a sample's element `index` to at most the end of its row, and says how many. */
+static ebb_status render(const struct array *array, uint64_t sample, size_t index, size_t *count,
+                         float *out, ebb_error *error)
+{
+    struct view *view = array->context;
+    size_t width = (size_t)view->recipe.picture.width, height = (size_t)view->recipe.picture.height;
+    size_t channels = (size_t)view->stored.channels;
+    size_t lanes = view->recipe.is_channels_last ? channels : 1; /* channels within a row */
+    size_t row = index / (width * lanes), column = index % (width * lanes);
+    *count = MIN(*count, width * lanes - column);
+
+    uint32_t slot = view->slots[sample] & ~SLOT_16_BIT;
+    bool is_16_bit = view->slots[sample] & SLOT_16_BIT;
+    struct framing framing =
+        frame(view, random_bits(array->draw, sample), is_16_bit ? UINT16_MAX : UINT8_MAX);
+    struct between at =
+        locate(framing.top + (float)(row % height) * framing.step_y, view->stored.height);
+    struct run run = {.lower_share = at.share};
+    TRY(fetch_rows(array, &view->band, slot, at.low, &run.bytes, error));
+    if (is_16_bit)
+        TRY(fetch_rows(array, view->low_band, slot - 1, at.low, &run.low_bytes, error));
+    run.lower = (at.high - at.low) * (size_t)view->stored.width * channels;
+    for (size_t lane = 0; lane < MIN(lanes, *count); lane++) {
+        float values[RUN_ELEMENTS];
+        run.x = (column + lane) / lanes;
+        run.count = (*count - lane + lanes - 1) / lanes;
+        run.channel = lanes > 1 ? (column + lane) % lanes : row / height;
+        (view->stored.is_mask ? render_mask : render_photo)(view, &framing, run,
+                                                            lanes > 1 ? values : out);
+        for (size_t i = 0; lanes > 1 && i < run.count; i++)
+            out[lane + i * lanes] = values[i];
+    }
+    return EBB_OK;
+}
+
+static ebb_status read_view(const struct array *array, uint64_t first, size_t count,
+                            enum dtype dtype, void *elements, ebb_error *error)
+{
+    uint64_t sample_elements = array_sample_elements(array);
+    for (size_t done = 0, run; done < count; done += run) {
+        float values[RUN_ELEMENTS];
+        void *out = (char *)elements + done * dtype_bytes(dtype);
+        run = MIN(count - done, RUN_ELEMENTS);
+        TRY(render(array, (first + done) / sample_elements, (first + done) % sample_elements, &run,
+                   dtype == DTYPE_F32 ? out : values, error));
+        if (dtype != DTYPE_F32)
+            dtype_convert(dtype, out, DTYPE_F32, values, run);
+    }
+    return EBB_OK;
+}
+
+/* Each channel reads all of a picture, so none of it is dropped before its last element. */
+static void advise_view(const struct array *array, uint64_t first, uint64_t count,
+                        file_advice advice)
+{
+    const struct view *view = array->context;
+    uint64_t sample_elements = array_sample_elements(array), end = first + count;
+    if (advice != file_drop_cache)
+        end = round_up(end, sample_elements);
+    for (uint64_t sample = first / sample_elements; count && sample < end / sample_elements;
+         sample++) {
+        uint32_t slot = view->slots[sample] & ~SLOT_16_BIT;
+        advice(&array->file, pack_offset(&view->stored, slot), picture_bytes(&view->stored));
+        if (view->slots[sample] & SLOT_16_BIT)
+            advice(&array->file, pack_offset(&view->stored, slot - 1),
+                   picture_bytes(&view->stored));
+    }
+}
+
+static void release_view(void *context)
+{
+    struct view *view = context;
+    pack_guard_close(view->guard);
+    free(view->low_band);
+    free(view);
+}
+
+/* False if memory ran out. */
+static bool note_slots(struct view *view, const struct pack *pack, const uint32_t *slots,
+                       size_t count)
+{
+    bool has_16_bits = false;
+    for (size_t i = 0; i < count; i++) {
+        bool is_16_bit = pack->entries.items[slots[i]].is_16_bit;
+        view->slots[i] = slots[i] | (is_16_bit ? SLOT_16_BIT : 0);
+        has_16_bits |= is_16_bit;
+    }
+    view->low_band = has_16_bits ? calloc(1, sizeof *view->low_band) : NULL;
+    return !has_16_bits || view->low_band;
+}
+
+ebb_status view_open(const struct pack *pack, const uint32_t *slots, size_t count,
+                     const struct preprocessing *recipe, const struct ebb_data_options *options,
+                     struct array *array, ebb_error *error)
+{
+    struct view *view = malloc(sizeof *view + count * sizeof *slots);
+    if (!view)
+        return fail_memory(error);
+    *view = (struct view){*recipe, pack->picture, options->augment, !options->no_flip};
+
+    const struct picture *shown = &recipe->picture;
+    int64_t samples = (int64_t)count;
+    struct array opened = {
+        .dtype = pack->picture.is_mask ? DTYPE_I64 : DTYPE_F32,
+        .shape = pack->picture.is_mask ? SHAPE(samples, shown->height, shown->width)
+                 : recipe->is_channels_last
+                     ? SHAPE(samples, shown->height, shown->width, shown->channels)
+                     : SHAPE(samples, shown->channels, shown->height, shown->width),
+        .read = read_view,
+        .advise = advise_view,
+        .context = view,
+        .release = release_view,
+    };
+    size_t channel_bytes = (size_t)shown->channels * sizeof(double);
+    opened.fingerprint =
+        fingerprint(recipe->mean, channel_bytes, fingerprint(recipe->deviation, channel_bytes, 0));
+    for (size_t i = 0; i < count; i++)
+        opened.fingerprint =
+            random_bits(opened.fingerprint, pack->entries.items[slots[i]].fingerprint);
+    ebb_status status = note_slots(view, pack, slots, count)
+                            ? pack_guard_open(pack, &view->guard, error)
+                            : fail_memory(error);
+    if (status == EBB_OK)
+        status = file_share(&pack->file, &opened.file, error);
+    if (status == EBB_OK)
+        *array = opened;
+    else
+        release_view(view);
+    return status;
+}

@@ -1,0 +1,91 @@
+/*
+ * What the formats share. A format first plans: it sizes its files. When these are open it writes
+ * all but the trained tensors, and notes where each of those goes. The caller then supplies them.
+ */
+#ifndef MODEL_FORMATS_WRITE_WRITER_H
+#define MODEL_FORMATS_WRITE_WRITER_H
+
+#include "base/output.h"
+#include "model/formats/formats.h"
+
+/* The main file is committed last, since a reader starts from it. */
+enum { SIDE_FILE, MAIN_FILE, FILE_COUNT };
+
+struct destination {
+    bool is_wanted;
+    uint8_t file;
+    uint64_t offset;
+    uint64_t final_offset; /* if not 0, it is transposed from `offset` to here at the end */
+    uint8_t copies;        /* for its other names; they are made at the end, and follow it */
+};
+
+struct planned_file {
+    const char *path;     /* NULL if the format needs no such file */
+    uint64_t bytes;       /* when finished */
+    uint64_t spare_bytes; /* after those, while it is being written */
+    const void *header;   /* what it starts with, or NULL */
+    size_t header_bytes;
+    struct output output;
+};
+
+struct model_writer {
+    const struct model *model;
+    struct region region;
+    struct planned_file files[FILE_COUNT];
+    struct destination *destinations; /* by tensor */
+    uint8_t *onnx_marks;              /* by tensor, if the format is ONNX */
+    struct widening *widening;        /* if that is a narrow model that has been trained */
+    const char *made_folder;          /* to remove, unless committed */
+};
+
+static inline bool is_narrow_float(enum dtype dtype)
+{
+    return dtype == DTYPE_F16 || dtype == DTYPE_BF16;
+}
+
+/* Such a tensor was scored in float32, and is saved in no less. */
+static inline bool is_changed_by_training(const struct model_tensor *tensor)
+{
+    return model_tensor_is_trained(tensor) || tensor->lora_a || tensor->role == ROLE_STATISTIC;
+}
+
+/* The most that protobuf reads as one message. */
+#define ONNX_MESSAGE_LIMIT_BYTES ((uint64_t)INT32_MAX)
+
+static inline uint64_t saved_bytes(const struct model_writer *writer,
+                                   const struct model_tensor *tensor)
+{
+    return model_writer_bytes(writer, tensor, (uint64_t)shape_elements(&tensor->shape));
+}
+
+/* model_writer_open(), with the size past which an ONNX model keeps its weights in a second file.
+ */
+ebb_status model_writer_open_limited(const struct model *model, const char *path,
+                                     enum model_contents contents, uint64_t onnx_limit_bytes,
+                                     struct model_writer **writer, ebb_error *error);
+
+ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t limit_bytes,
+                     ebb_error *error);
+ebb_status onnx_write(struct model_writer *writer, ebb_error *error);
+
+/*
+ * `names` has one for each of the model's tensors: NULL for those to leave out. Each tensor is
+ * saved once under each of the `prefixes`, which end in NULL.
+ */
+ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
+                            const char *const *prefixes, const char *const *names,
+                            ebb_error *error);
+
+/* False if the exporter computed the tensor, or its recovered name cannot be trusted. */
+bool has_place_in_pytorch(const struct model *model, const struct model_tensor *tensor);
+
+/* Names the parameters and running statistics as PyTorch does. */
+ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error *error);
+
+ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_error *error);
+
+/* Moves a matrix of `width`-byte elements within a file, transposing it. `from` is spoiled. */
+ebb_status transpose_in_file(struct file *file, uint64_t from, uint64_t to,
+                             const struct shape *shape, uint64_t width, ebb_error *error);
+
+#endif

@@ -1,0 +1,28 @@
+/* What the public model handle holds. */
+#ifndef MODEL_HANDLE_H
+#define MODEL_HANDLE_H
+
+#include "model/model.h"
+
+#include <ebbtrain/model.h>
+
+struct ebb_model {
+    struct model model;
+};
+
+#define fail_null(error) fail(error, EBB_INVALID, "%s() was given NULL", __func__)
+
+/* Imports the file again, by an earlier `enum roles_revision`. A failure changes nothing. */
+ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error);
+
+/* Whether its own name, or PyTorch's for it, matches. */
+bool model_tensor_matches(const struct model_tensor *tensor, const char *glob);
+
+/* The first choice of what to train freezes the rest. A new head and adapters count as chosen. */
+void model_freeze_unchosen(struct model *model);
+
+/* `attributes` is as for ebb_model_add_node(). An operator that is not supported passes. */
+ebb_status model_check_attribute_names(const char *op_type, const char *attributes,
+                                       ebb_error *error);
+
+#endif

@@ -1,0 +1,290 @@
+#include "runtime/engine/board/board.h"
+
+#include "base/sizes.h"
+#include "base/system.h"
+#include "io/sensors/sysfs.h"
+#include "model/lower/lower.h"
+#include "ops/blas.h"
+#include "ops/simd.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <math.h>
+
+/*
+ * This library and those below it, once loaded, with room for what that varies by. A host that
+ * holds more is charged as measured, and then gets a slightly different plan in each run.
+ */
+#define LOADED_BYTES (37 * MIB / 4)
+
+/* What running adds outside any plan: code first used later, I/O buffers, slack in the heap. */
+#define RUNNING_BYTES (3 * MIB)
+#define STACK_BYTES (128 * KIB)
+
+/* Where huge pages are forced, as on a Jetson, OpenBLAS's two panels are rounded up to them. */
+#define HUGE_PAGE_BYTES (4 * MIB)
+
+ebb_status check_amount(const char *name, double amount, ebb_error *error)
+{
+    if (isfinite(amount) && amount >= 0)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s is %g, and must be a finite number, 0 or more", name,
+                amount);
+}
+
+ebb_status check_watts(const char *name, double watts, ebb_error *error)
+{
+    if (watts >= 0 && watts <= MAX_WATTS)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s is %g, and must be from 0 to %d W", name, watts, MAX_WATTS);
+}
+
+static ebb_status check_power(const struct ebb_options *options, ebb_error *error)
+{
+    TRY(check_watts("the idle power", options->idle_watts, error));
+    TRY(check_watts("the power under load", options->load_watts, error));
+    TRY(check_watts("the storage's power", options->storage_watts, error));
+    if (options->load_watts == 0 && (options->idle_watts > 0 || options->storage_watts > 0))
+        return fail(error, EBB_INVALID,
+                    "the idle or storage power is given: give the power under load too");
+    if (options->load_watts < options->idle_watts)
+        return fail(
+            error, EBB_INVALID,
+            "the power under load, %g W, is below the idle power, %g W: give the board's total",
+            options->load_watts, options->idle_watts);
+    return EBB_OK;
+}
+
+static ebb_status check_options(const struct ebb_options *options, ebb_error *error)
+{
+    TRY(check_power(options, error));
+    TRY(check_amount("the learning rate", options->learning_rate, error));
+    TRY(check_amount("the momentum", options->momentum, error));
+    TRY(check_amount("the weight decay", options->weight_decay, error));
+    TRY(check_amount("the clipping norm", options->clip_norm, error));
+    TRY(check_amount("the step deadline", options->step_deadline_seconds, error));
+    TRY(check_amount("the search time", options->search_seconds, error));
+    TRY(check_amount("the I/O timeout", options->io_timeout_seconds, error));
+    TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
+    if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
+        (unsigned)options->io_backend > EBB_IO_THREADS ||
+        (unsigned)options->search > EBB_SEARCH_OFF)
+        return fail(error, EBB_INVALID,
+                    "the optimizer, loss, search or I/O back end is not a known one");
+    if ((unsigned)options->prefetch > EBB_PREFETCH_ALL)
+        return fail(error, EBB_INVALID, "the policy of fetching ahead is not a known one");
+    if (options->max_trips > MAX_TRIPS)
+        return fail(error, EBB_INVALID, "the bound on a loop's trips may be at most %d", MAX_TRIPS);
+    if (options->momentum > 0 && options->optimizer != EBB_SGD)
+        return fail(error, EBB_INVALID,
+                    "momentum is a setting of SGD, and the optimizer is not SGD");
+    if (options->batch > MAX_BATCH)
+        return fail(error, EBB_INVALID, "the batch is %zu, and the limit is %d", options->batch,
+                    MAX_BATCH);
+    if (options->tile_bytes &&
+        (options->tile_bytes < MIN_TILE_BYTES || options->tile_bytes > MAX_TILE_BYTES))
+        return fail(error, EBB_INVALID, "the tile size is %s, and must be from %d B to %s",
+                    format_bytes(options->tile_bytes).text, MIN_TILE_BYTES,
+                    format_bytes(MAX_TILE_BYTES).text);
+    return EBB_OK;
+}
+
+static bool own_string(struct board *board, const char **text)
+{
+    return !*text || (*text = region_string(&board->region, *text));
+}
+
+static ebb_status settle_options(struct board *board, const struct ebb_options *given,
+                                 struct ebb_options *options, ebb_error *error)
+{
+    if (given && given->size < offsetof(struct ebb_options, notify))
+        return fail(error, EBB_INVALID,
+                    "the options have no size: start from ebb_default_options()");
+    *options = ebb_default_options();
+    if (given)
+        sized_struct_read(options, sizeof *options, given);
+    if (options->weight_decay < 0)
+        options->weight_decay = options->optimizer == EBB_ADAMW ? EBB_ADAMW_WEIGHT_DECAY : 0;
+    TRY(check_options(options, error));
+    if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
+        !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||
+        !own_string(board, &options->plan_path) || !own_string(board, &options->write_ledger_path))
+        return fail_memory(error);
+    board->evaluates = options->inference_only && options->loss != EBB_LOSS_AUTO;
+    if (options->loss == EBB_LOSS_AUTO)
+        options->loss = EBB_LOSS_CROSS_ENTROPY;
+    options->accumulate = MAX(options->accumulate, 1);
+    if (options->budget_bytes == 0)
+        options->budget_bytes = system_memory(sysfs_root()).available_bytes / 2 / MIB * MIB;
+    if (options->budget_bytes == 0)
+        return fail(error, EBB_INVALID, "cannot tell how much memory is free: name a budget");
+    return EBB_OK;
+}
+
+/* A host that holds no more than the libraries gets the same figure in every run. */
+static void charge_fixed(struct board *board, uint64_t model_bytes)
+{
+    uint64_t start_bytes = LOADED_BYTES + model_bytes;
+    malloc_trim(0); /* what has been freed is no part of it */
+    uint64_t held_bytes = board->options->budget_includes_host ? process_held_bytes() : 0;
+    if (held_bytes + MIB / 4 > start_bytes)
+        board->unsteady_bytes = MIB / 2;
+    uint64_t peak_bytes = board->options->budget_includes_host ? process_peak_rss_bytes() : 0;
+    if (peak_bytes > board->budget_bytes)
+        board->opening_bytes = round_up(peak_bytes + peak_bytes / 8 + 2 * MIB, MIB);
+    uint64_t thread_bytes = blas_bytes_per_thread() + STACK_BYTES;
+    if (system_forces_huge_pages())
+        thread_bytes += HUGE_PAGE_BYTES;
+    board->fixed_bytes =
+        MAX(start_bytes, held_bytes) + RUNNING_BYTES + (uint64_t)board->threads * thread_bytes;
+}
+
+static const cpu_set_t *confining_cpus(const struct topology *topology)
+{
+    return topology->confines_threads ? &topology->cpus : NULL;
+}
+
+ebb_status board_set_threads(struct board *board, int threads, ebb_error *error)
+{
+    if (board->pool && pool_threads(board->pool) == threads)
+        return EBB_OK;
+    pool_destroy(board->pool);
+    board->pool = NULL;
+    board->threads = threads;
+    return pool_create(threads, confining_cpus(&board->topology), &board->pool, error);
+}
+
+ebb_status board_open(struct board *board, const struct ebb_options *given, uint64_t model_bytes,
+                      ebb_error *error)
+{
+    *board = (struct board){.isa = simd_best(), .task_slowdown = 1, .storage_slowdown = 1};
+    struct ebb_options *options = region_alloc(&board->region, 1, sizeof *options);
+    if (!options)
+        return fail_memory(error);
+    board->options = options;
+    const struct topology *topology = &board->topology;
+    TRY(settle_options(board, given, options, error));
+    board->budget_bytes = options->budget_bytes;
+    TRY(topology_open(options->numa, &board->topology, error));
+    if (options->numa && !topology_is_real(topology))
+        board_notify(board, "--numa changes nothing: this host has no separate NUMA nodes");
+    const cpu_set_t *cpus = confining_cpus(topology);
+    /* A tile size promises the same bits in every run, so nothing measured may then count. */
+    board->threads_are_open = options->threads == 0 && options->tile_bytes == 0;
+    if (options->threads == 0)
+        options->threads = cpus ? MIN(CPU_COUNT(cpus), POOL_MAX_THREADS) : pool_available_cores();
+    board->threads = options->threads;
+    charge_fixed(board, model_bytes);
+    TRY(board_set_threads(board, options->threads, error));
+    TRY(blas_prepare(options->threads, error));
+
+    /* Storage that the caller names is checked now, even if this plan turns out not to page. */
+    bool names_storage = options->page_dir || options->io_backend == EBB_IO_URING;
+    if (!options->page_dir)
+        options->page_dir = DEFAULT_PAGE_DIR;
+    return names_storage && !options->no_paging ? board_open_pager(board, error) : EBB_OK;
+}
+
+void board_close(struct board *board)
+{
+    pager_close(board->pager);
+    pool_destroy(board->pool);
+    region_free(&board->region);
+}
+
+ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, struct pager **pager,
+                           ebb_error *error)
+{
+    const struct ebb_options *options = board->options;
+    const ebb_error *notice = &board->paging.notice;
+    bool was_said = notice->status != EBB_OK;
+    TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend,
+                                           limit_bytes_per_second, options->io_timeout_seconds,
+                                           &board->paging},
+                   pager, error));
+    if (notice->status != EBB_OK && !was_said)
+        board_notify(board, "%s", notice->message);
+    return EBB_OK;
+}
+
+ebb_status board_open_pager(struct board *board, ebb_error *error)
+{
+    if (board->pager)
+        return EBB_OK;
+    return board_new_pager(board, board->options->io_limit_bytes_per_second, &board->pager, error);
+}
+
+ebb_status board_map_for_paging(const struct board *board, struct arena *arena, uint64_t bytes,
+                                ebb_error *error)
+{
+    TRY(arena_map(arena, bytes, &board->topology, error));
+    arena->has_strays = &board->paging.has_stalled;
+    return EBB_OK;
+}
+
+ebb_status board_reserve_pages(struct board *board, uint64_t bytes, ebb_error *error)
+{
+    if (bytes == 0)
+        return EBB_OK;
+    TRY(board_open_pager(board, error));
+    return pager_reserve(board->pager, bytes, error);
+}
+
+uint64_t board_planned_batches(const struct board *board, uint64_t batch)
+{
+    const struct ebb_options *options = board->options;
+    if (options->planned_samples == 0)
+        return options->planned_batches;
+    uint64_t batches = (options->planned_samples - 1) / batch + 1;
+    return options->planned_batches ? MIN(options->planned_batches, batches) : batches;
+}
+
+uint64_t board_room_bytes(const struct board *board)
+{
+    return board->budget_bytes - MIN(board->fixed_bytes, board->budget_bytes);
+}
+
+uint64_t board_least_budget(const struct board *board, uint64_t room_bytes)
+{
+    return round_up(board->fixed_bytes + board->unsteady_bytes + room_bytes, MIB);
+}
+
+static uint64_t named_mib(const struct board *board, uint64_t room_bytes)
+{
+    return MAX(board_least_budget(board, room_bytes), board->opening_bytes) / MIB;
+}
+
+ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
+                               const char *circumstances, ebb_error *error)
+{
+    uint64_t least_mib = named_mib(board, room_bytes);
+    return fail(
+        error, EBB_NO_PLAN,
+        "%s needs at least %" PRIu64 " MiB%s, and the budget is %s. Try --budget %" PRIu64 "M",
+        subject, least_mib, circumstances, format_bytes(board->budget_bytes).text, least_mib);
+}
+
+ebb_status board_refuse_by_estimate(const struct board *board, uint64_t room_bytes,
+                                    const char *subject, const char *circumstances,
+                                    ebb_error *error)
+{
+    uint64_t enough_mib = named_mib(board, room_bytes);
+    return fail(error, EBB_NO_PLAN,
+                "%s needs up to %" PRIu64
+                " MiB%s, and the budget is %s. That is too small to find the least in, which "
+                "`ebbtrain inspect` tells. Try --budget %" PRIu64 "M",
+                subject, enough_mib, circumstances, format_bytes(board->budget_bytes).text,
+                enough_mib);
+}
+
+void board_notify(const struct board *board, const char *format, ...)
+{
+    if (!board->options->notify)
+        return;
+    ebb_error notice;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&notice, EBB_OK, format, arguments);
+    va_end(arguments);
+    board->options->notify(board->options->notify_context, notice.message);
+}

@@ -1,0 +1,229 @@
+/* Tiles are the problem's tensors and tasks its tasks, under the same numbers. */
+#include "runtime/engine/compile/planning.h"
+
+#include "base/sizes.h"
+#include "runtime/engine/profile/measure.h"
+#include "runtime/engine/profile/measure_power.h"
+
+#include <malloc.h>
+
+/* Any rates will do where the plan cannot depend on them. */
+static const struct ebb_problem_storage some_storage = {sizeof some_storage, 1e9, 1e9};
+
+struct planning planning_start(struct board *board, struct profile *profile,
+                               const struct state *state, uint64_t room_bytes)
+{
+    const struct ebb_options *options = board->options;
+    struct planning planning = {board, profile, state, room_bytes, .storage = some_storage};
+    planning.options = (struct ebb_plan_options){
+        sizeof planning.options, .no_paging = options->no_paging, .no_remat = options->no_remat,
+        .effort = options->plan_effort, .objective = options->objective};
+    return planning;
+}
+
+void planning_end(struct planning *planning)
+{
+    free(planning->seconds);
+    planning->seconds = NULL;
+    /* An arena is about to take the room that the planner had. */
+    malloc_trim(0);
+}
+
+/* ---- Prices ---- */
+
+static uint64_t measuring_room(const struct planning *planning, const struct program *program)
+{
+    return planning->room_bytes - MIN(program_kept_bytes(program), planning->room_bytes);
+}
+
+static ebb_status price_power(struct planning *planning, const struct program *program,
+                              ebb_error *error)
+{
+    TRY(measure_power(planning->profile, planning->board, measuring_room(planning, program),
+                      &planning->power, error));
+    return profile_save(planning->profile, planning->board, error);
+}
+
+ebb_status planning_price_tasks(struct planning *planning, const struct program *program,
+                                ebb_error *error)
+{
+    free(planning->seconds);
+    planning->seconds = calloc(program->tasks.list.count + 1, sizeof *planning->seconds);
+    if (!planning->seconds)
+        return fail_memory(error);
+    TRY(measure_tasks(planning->profile, planning->board, &program->tasks,
+                      measuring_room(planning, program), planning->seconds, error));
+    for (size_t i = 0; i < program->tasks.list.count; i++)
+        planning->seconds[i] *= planning->board->task_slowdown;
+    return price_power(planning, program, error);
+}
+
+ebb_status planning_measure_pace(const struct planning *planning, const struct program *program,
+                                 double *pace, ebb_error *error)
+{
+    malloc_trim(0);
+    return measure_pace(planning->board, &program->tasks, measuring_room(planning, program),
+                        planning->seconds, pace, error);
+}
+
+ebb_status planning_price_storage(struct planning *planning, const struct program *program,
+                                  ebb_error *error)
+{
+    const struct ebb_options *options = planning->board->options;
+    if (planning->options.no_paging)
+        return EBB_OK;
+    struct storage_profile measured;
+    TRY(measure_storage(planning->profile, planning->board, measuring_room(planning, program),
+                        &measured, error));
+    double rates[2];
+    for (int direction = READING; direction <= WRITING; direction++) {
+        rates[direction] = measured.bytes_per_second[direction][EBB_TRANSFER_SIZES - 1];
+        if (options->io_limit_bytes_per_second > 0)
+            rates[direction] = MIN(rates[direction], options->io_limit_bytes_per_second);
+        rates[direction] /= planning->board->storage_slowdown;
+    }
+    planning->storage = (struct ebb_problem_storage){
+        sizeof planning->storage, rates[READING], rates[WRITING], measured.latency_seconds[READING],
+        measured.latency_seconds[WRITING]};
+    /* The I/O thread takes nothing from the tasks if it has a core to itself. */
+    if (planning->board->threads >= pool_available_cores())
+        planning->storage.cpu_seconds_per_byte =
+            measured.cpu_seconds_per_byte / planning->board->threads;
+    planning->default_allowance_bytes = measured.write_allowance_bytes_per_day;
+    return price_power(planning, program, error);
+}
+
+/* ---- The problem ---- */
+
+static ebb_status add_tile(ebb_problem *problem, const struct state *state, const struct tile *tile,
+                           ebb_error *error)
+{
+    struct ebb_problem_tensor tensor = {sizeof tensor, tile->bytes};
+    if (tile->state) {
+        tensor.persistent = tile->previous == NO_TILE;
+        if (!state_find(state, tile->state->key.tensor)->is_paged)
+            tensor.bytes = 0;
+    }
+    return ebb_problem_add_tensor(problem, &tensor, error);
+}
+
+static ebb_status add_task(ebb_problem *problem, const struct tasks *tasks, const struct task *task,
+                           double seconds, ebb_error *error)
+{
+    _Static_assert(NO_TILE == EBB_NO_TENSOR, "a tile's `previous` is passed on as it is");
+    struct task_tiles tiles;
+    task_tiles(tasks, task, &tiles);
+    uint32_t overwrites[COUNT_OF(tiles.writes)];
+    for (size_t i = 0; i < tiles.write_count; i++)
+        overwrites[i] = tasks->tiles.items[tiles.writes[i]].previous;
+    struct ebb_problem_task entry = {
+        sizeof entry, seconds,           tiles.reads, tiles.read_count,
+        tiles.writes, tiles.write_count, overwrites,  task_runs_once(tasks, task)};
+    return ebb_problem_add_task(problem, &entry, error);
+}
+
+static bool uses_file(const struct planning *planning)
+{
+    return !planning->options.no_paging || planning->state->file_bytes > 0;
+}
+
+/* The caller destroys the problem whatever happens. */
+static ebb_status make_problem(const struct planning *planning, const struct tasks *tasks,
+                               ebb_problem **problem, ebb_error *error)
+{
+    const struct power_profile *watts = &planning->power;
+    *problem = NULL;
+    TRY(ebb_problem_create(uses_file(planning) ? pager_alignment() : 64, problem, error));
+    FOR_EACH (tile, &tasks->tiles)
+        TRY(add_tile(*problem, planning->state, tile, error));
+    for (size_t i = 0; i < tasks->list.count; i++)
+        TRY(add_task(*problem, tasks, &tasks->list.items[i],
+                     planning->seconds ? planning->seconds[i] : 1e-3, error));
+    if (uses_file(planning))
+        TRY(ebb_problem_set_storage(*problem, &planning->storage, error));
+    struct ebb_problem_power power = {sizeof power, watts->idle_watts, watts->compute_watts,
+                                      watts->storage_watts};
+    return planning->seconds ? ebb_problem_set_power(*problem, &power, error) : EBB_OK;
+}
+
+ebb_status planning_least_room(const struct planning *planning, const struct program *program,
+                               uint64_t *bytes, ebb_error *error)
+{
+    struct ebb_plan_options options = planning->options;
+    options.objective = EBB_OBJECTIVE_TIME;
+    ebb_problem *problem;
+    uint64_t arena_bytes = 0;
+    ebb_status status = make_problem(planning, &program->tasks, &problem, error);
+    if (status == EBB_OK)
+        status = ebb_problem_least_budget(problem, &options, &arena_bytes, error);
+    ebb_problem_destroy(problem);
+    /* A task's tiles are all in the arena while it is measured, even those with a home in RAM. */
+    arena_bytes = MAX(arena_bytes, measure_tasks_least_room(&program->tasks));
+    *bytes = MAX(program_planning_bytes(program), program_kept_bytes(program) + arena_bytes) +
+             program_partner_bytes(program);
+    return status;
+}
+
+/* ---- Plans ---- */
+
+static ebb_status record_timeline(struct program *program, const ebb_problem *problem,
+                                  ebb_error *error)
+{
+    size_t count;
+    ebb_plan_actions(program->plan, &count);
+    program->planned_times = calloc(2 * count + 1, sizeof *program->planned_times);
+    if (!program->planned_times)
+        return fail_memory(error);
+    program->measured_times = program->planned_times + count;
+    return ebb_plan_timeline(problem, program->plan, program->planned_times, error);
+}
+
+/* A plan takes heap too. One that comes out longer than was allowed for is made again. */
+static ebb_status solve_within_room(const struct planning *planning, struct program *program,
+                                    const ebb_problem *problem, ebb_error *error)
+{
+    struct ebb_plan_options options = planning->options;
+    uint64_t room_bytes =
+        planning->room_bytes - MIN(program_partner_bytes(program), planning->room_bytes);
+    for (uint64_t heap_bytes = program_kept_bytes(program); heap_bytes < room_bytes;) {
+        options.budget_bytes = room_bytes - heap_bytes;
+        ebb_plan *plan;
+        TRY(ebb_plan_solve(problem, &options, &plan, error));
+        TRY(program_set_plan(program, plan, planning->state, error));
+        if (program_kept_bytes(program) + program->summary.peak_bytes <= room_bytes)
+            return EBB_OK;
+        heap_bytes = program_kept_bytes(program) + program_kept_bytes(program) / 8;
+        TRY(program_set_plan(program, NULL, planning->state, error));
+    }
+    return fail(error, EBB_NO_PLAN, "the plan itself does not fit the budget");
+}
+
+ebb_status planning_plan(const struct planning *planning, struct program *program, FILE *saved,
+                         ebb_error *error)
+{
+    TRY(program_set_plan(program, NULL, planning->state, error));
+    ebb_problem *problem;
+    ebb_plan *loaded = NULL;
+    program->may_page = uses_file(planning);
+    ebb_status status = make_problem(planning, &program->tasks, &problem, error);
+    if (status == EBB_OK)
+        status = saved ? ebb_plan_load(problem, saved, &loaded, error)
+                       : solve_within_room(planning, program, problem, error);
+    if (status == EBB_OK && loaded)
+        status = program_set_plan(program, loaded, planning->state, error);
+    if (status == EBB_OK && program->records_timeline)
+        status = record_timeline(program, problem, error);
+    /* A program that has a plan is taken to be ready to run. */
+    if (status != EBB_OK)
+        program_set_plan(program, NULL, planning->state, NULL);
+    ebb_problem_destroy(problem);
+    return status;
+}
+
+bool planning_fits_plainly(const struct planning *planning, struct program *program)
+{
+    struct planning plain = *planning;
+    plain.options =
+        (struct ebb_plan_options){sizeof plain.options, .no_paging = true, .no_remat = true};
+    return planning_plan(&plain, program, NULL, NULL) == EBB_OK;
+}

@@ -1,0 +1,119 @@
+#include "runtime/engine/stored.h"
+
+#include "base/sizes.h"
+
+#include <string.h>
+
+#define REORDER_BYTES (64 * KIB)
+
+struct tensor stored_cell(const struct stored_access *access, const struct state_tensor *tensor,
+                          uint32_t slot, uint32_t cell)
+{
+    struct tensor box = grid_cell(&tensor->grid, tensor->layout.dtype, &tensor->layout.shape, cell);
+    const struct state_tile *tile = state_tile_at(access->state, tensor, slot, cell);
+    box.data = tensor->is_paged ? access->staging : access->state->home.memory + tile->home_offset;
+    return box;
+}
+
+ebb_status stored_transfer(const struct stored_access *access, const struct state_tensor *tensor,
+                           uint32_t slot, uint32_t cell, bool is_write, ebb_error *error)
+{
+    if (!tensor->is_paged)
+        return EBB_OK;
+    if (access->relay) {
+        struct tensor box = stored_cell(access, tensor, slot, cell);
+        return access->relay(access->relay_context, tensor, slot, &box, is_write, error);
+    }
+    struct state_tile *tile = state_tile_at(access->state, tensor, slot, cell);
+    return pager_await(access->pager,
+                       state_start_transfer(access->pager, tile, is_write, access->staging, NULL),
+                       error);
+}
+
+ebb_status stored_read_box(const struct stored_access *access, const struct state_tensor *tensor,
+                           uint32_t slot, const struct tensor *box,
+                           const struct state_tile **staged, ebb_error *error)
+{
+    struct shape cells;
+    struct tensor range = grid_cells_under(&tensor->grid, box, &cells);
+    for (int64_t i = 0; i < shape_elements(&range.shape); i++) {
+        uint32_t number = (uint32_t)tensor_whole_index(&range, i);
+        const struct state_tile *tile = state_tile_at(access->state, tensor, slot, number);
+        if (!staged || *staged != tile)
+            TRY(stored_transfer(access, tensor, slot, number, false, error));
+        if (staged)
+            *staged = tile;
+        struct tensor cell = stored_cell(access, tensor, slot, number);
+        tensor_copy_overlap(box, &cell);
+    }
+    return EBB_OK;
+}
+
+/* The same cell as a box of the tensor in the file. */
+static struct tensor box_in_file(const struct state_tensor *tensor, const struct tensor *cell)
+{
+    struct tensor held = *cell;
+    held.origin[tensor->cut_axis] += tensor->cut_first;
+    struct tensor box = held;
+    box.whole = &tensor->source->shape;
+    int last = cell->shape.rank - 1;
+    for (int axis = 1; tensor->layout.channels_last && axis <= last; axis++) {
+        int held_axis = axis == 1 ? last : axis - 1;
+        box.shape.dims[axis] = held.shape.dims[held_axis];
+        box.origin[axis] = held.origin[held_axis];
+    }
+    return box;
+}
+
+bool stored_cell_meets(const struct state_tensor *tensor, const struct tensor *cell, uint64_t first,
+                       uint64_t end)
+{
+    struct tensor box = box_in_file(tensor, cell);
+    return (uint64_t)tensor_whole_index(&box, 0) < end &&
+           (uint64_t)tensor_whole_index(&box, shape_elements(&box.shape) - 1) >= first;
+}
+
+/* Copies between `buffer`, from element `first` of a box [O, C, ...], and the cell [O, ..., C]. */
+static void reorder(const struct tensor *box, int64_t first, int64_t count, char *buffer,
+                    bool to_cell)
+{
+    size_t element_bytes = dtype_bytes(box->dtype);
+    int64_t channels = box->shape.dims[1], taps = shape_product(&box->shape, 2, box->shape.rank);
+    int64_t tap = first % taps, channel = first / taps % channels, row = first / taps / channels;
+    for (int64_t i = 0; i < count; i++, buffer += element_bytes) {
+        char *held =
+            (char *)box->data + (size_t)((row * taps + tap) * channels + channel) * element_bytes;
+        memcpy(to_cell ? held : buffer, to_cell ? buffer : held, element_bytes);
+        if (++tap < taps)
+            continue;
+        tap = 0;
+        channel = (channel + 1) % channels;
+        row += channel == 0;
+    }
+}
+
+ebb_status stored_visit(const struct state_tensor *tensor, const struct tensor *cell, bool changes,
+                        stored_visitor visit, void *context, ebb_error *error)
+{
+    struct tensor box = box_in_file(tensor, cell);
+    int64_t element_bytes = (int64_t)dtype_bytes(box.dtype), elements = shape_elements(&box.shape);
+    int64_t run = tensor_run_length(&box), piece = run;
+    char *buffer = NULL;
+    if (tensor->layout.channels_last) {
+        piece = (int64_t)REORDER_BYTES / element_bytes;
+        if (!(buffer = malloc(REORDER_BYTES)))
+            return fail_memory(error);
+    }
+    ebb_status status = EBB_OK;
+    for (int64_t done = 0, count; done < elements && status == EBB_OK; done += count) {
+        count = MIN(piece, run - done % run);
+        if (buffer)
+            reorder(&box, done, count, buffer, false);
+        status = visit(context, (uint64_t)tensor_whole_index(&box, done), (size_t)count, box.dtype,
+                       buffer ? buffer : (char *)box.data + done * element_bytes, error);
+        if (buffer && changes)
+            reorder(&box, done, count, buffer, true);
+    }
+    free(buffer);
+    return status;
+}

@@ -1,0 +1,57 @@
+/* Compiling a program that the cache lacks. It takes the main program's tile size. */
+#include "base/sizes.h"
+#include "runtime/static/static.h"
+
+static bool request_is_forecast(const struct engine *engine, const struct step_request *request)
+{
+    return request->only_accumulates && request->kind == STEP_TRAIN &&
+           request->batch == engine->main_request.batch && !request->cut.length;
+}
+
+/* Tasks are measured only if something must be paged or recomputed, or the forecast needs them. */
+static ebb_status plan(struct engine *engine, struct planning *planning, struct program *program,
+                       ebb_error *error)
+{
+    bool is_forecast = request_is_forecast(engine, &program->request);
+    if (is_forecast)
+        TRY(planning_price_tasks(planning, program, error));
+    TRY(engine_plan_in_room(engine, planning, program, is_forecast, error));
+    if (is_forecast)
+        static_forecast_batches(engine, program, planning);
+    return EBB_OK;
+}
+
+ebb_status static_compile(struct engine *engine, struct program *program, ebb_error *error)
+{
+    struct planning planning =
+        planning_start(&engine->board, &engine->profile, &engine->state, engine_room_bytes(engine));
+    if (engine_is_main(engine, program)) {
+        engine_make_room(engine, planning.room_bytes);
+        return static_replan_main(engine, program, error);
+    }
+    uint64_t least_bytes;
+    TRY(program_configure(program, &engine->board,
+                          &(struct configuration){engine->configuration.tile_bytes}, UINT64_MAX,
+                          error));
+    engine_make_room(engine, program_planning_bytes(program));
+    TRY(planning_least_room(&planning, program, &least_bytes, error));
+    if (least_bytes > planning.room_bytes) {
+        /* Measuring takes room even for tiles with a home in RAM, and a plain plan needs none. */
+        engine_make_room(engine, planning.room_bytes);
+        if (!request_is_forecast(engine, &program->request) &&
+            program_planning_bytes(program) <= planning.room_bytes &&
+            planning_fits_plainly(&planning, program))
+            return EBB_OK;
+        return board_refuse_budget(&engine->board, state_ram_bytes(&engine->state) + least_bytes,
+                                   engine->model->source, " for this kind of step", error);
+    }
+    /* The cached programs stay if they take little from this one, or if it takes turns with them.
+     */
+    uint64_t wanted_bytes =
+        program->request.only_accumulates ? 0 : planning.room_bytes - planning.room_bytes / 4;
+    engine_make_room(engine, MAX(least_bytes, wanted_bytes));
+    planning.room_bytes -= engine_cached_bytes(engine);
+    ebb_status status = plan(engine, &planning, program, error);
+    planning_end(&planning);
+    return status;
+}

@@ -1,0 +1,57 @@
+/* The stepper for a model with one path: each kind of step is one program, planned as a whole. */
+#ifndef RUNTIME_STATIC_STATIC_H
+#define RUNTIME_STATIC_STATIC_H
+
+#include "runtime/engine/engine.h"
+
+extern const struct stepper static_stepper;
+
+#define CACHED_STEPS 24
+
+/* The members that a cluster's stepper shares, since each of its boards plans a static step. */
+#define STATIC_PLANNING                                                                            \
+    .plan = static_plan, .least_room = static_least_room, .save_plan = static_save_plan,           \
+    .cached_programs = CACHED_STEPS, .compile = static_compile,                                    \
+    .leave_program = engine_deactivate, .takes_short_sequences = true, .prepare = static_prepare
+
+/* ---- static.c ---- */
+
+ebb_status static_prepare(struct engine *engine, const struct step_request *request,
+                          ebb_error *error);
+
+/* Waits for the write allowance, has `run` execute the active program, and notes its times. */
+typedef ebb_status (*program_runner)(struct engine *engine, bool pauses, ebb_error *error);
+ebb_status static_run_with(struct engine *engine, const struct step_context *step, bool pauses,
+                           program_runner run, ebb_error *error);
+
+/* ---- main_plan.c ---- */
+
+ebb_status static_plan(struct engine *engine, ebb_error *error);
+ebb_status static_least_room(struct engine *engine, uint64_t *bytes, ebb_error *error);
+ebb_status static_save_plan(struct engine *engine, const char *path, ebb_error *error);
+
+/* With no program active, compiles those of an update that the cache lacks: the main one last. */
+ebb_status static_compile_training(struct engine *engine, ebb_error *error);
+
+/* Plans the main program again in its configuration, after the cache has dropped it. */
+ebb_status static_replan_main(struct engine *engine, struct program *program, ebb_error *error);
+
+/* ---- compile.c ---- */
+
+ebb_status static_compile(struct engine *engine, struct program *program, ebb_error *error);
+
+/* ---- forecast.c ---- */
+
+ebb_status static_make_forecast(struct engine *engine, const struct program *program,
+                                const struct planning *planning, ebb_error *error);
+
+/* Takes a full batch's cost from the main or the accumulating program, and sums an update's. */
+void static_forecast_batches(struct engine *engine, const struct program *program,
+                             const struct planning *planning);
+
+/* ---- drift.c ---- */
+
+/* At a step boundary, drops the plans if the latest steps show that the profile misprices them. */
+ebb_status static_follow_drift(struct engine *engine, ebb_error *error);
+
+#endif

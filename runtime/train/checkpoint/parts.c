@@ -1,0 +1,130 @@
+/* What a trainer keeps beside its tensors. Each part is a row of the table, with its own sections.
+ */
+#include "base/sizes.h"
+#include "runtime/train/checkpoint/checkpoint.h"
+
+#include <inttypes.h>
+
+/* A checkpoint that is older than a part lacks its sections, and must still restore. */
+struct part {
+    ebb_status (*save)(struct ebb_trainer *trainer, struct archive_writer *writer,
+                       ebb_error *error);
+    /* These may be NULL. */
+    ebb_status (*check)(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error);
+    ebb_status (*restore)(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                          ebb_error *error);
+};
+
+/* ---- Progress. Random numbers are keyed by the seed and the batch, and have no other state. */
+
+static ebb_status save_progress(struct ebb_trainer *trainer, struct archive_writer *writer,
+                                ebb_error *error)
+{
+    const struct ebb_options *options = trainer->engine.board.options;
+    struct progress_record record = {trainer->engine.identity.key,
+                                     trainer->engine.progress.batches_done,
+                                     trainer->engine.progress.seed,
+                                     trainer->engine.progress.learning_rate,
+                                     options->optimizer,
+                                     options->accumulate};
+    return archive_add(writer, KIND_TRAINER, "progress", &record, sizeof record, error);
+}
+
+static ebb_status check_progress(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                 ebb_error *error)
+{
+    const struct ebb_options *options = trainer->engine.board.options;
+    const struct progress_record *record = &checkpoint->progress;
+    const char *path = checkpoint->archive.file.name;
+    if (options->inference_only)
+        return EBB_OK;
+    if (record->optimizer != (uint32_t)options->optimizer)
+        return fail(error, EBB_INVALID, "%s was saved with another optimizer", path);
+    if (record->accumulate != options->accumulate)
+        return fail(error, EBB_INVALID,
+                    "%s was saved with %" PRIu32 " batches to an update, and this trainer has %u",
+                    path, record->accumulate, options->accumulate);
+    return check_amount("the checkpoint's learning rate", record->learning_rate, error);
+}
+
+static ebb_status restore_progress(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                   ebb_error *error)
+{
+    (void)error;
+    trainer->engine.progress.batches_done = checkpoint->progress.batches_done;
+    trainer->engine.progress.seed = checkpoint->progress.seed;
+    trainer->engine.progress.learning_rate = checkpoint->progress.learning_rate;
+    return EBB_OK;
+}
+
+/* ---- The batches that the next update has had ---- */
+
+static ebb_status save_accumulation(struct ebb_trainer *trainer, struct archive_writer *writer,
+                                    ebb_error *error)
+{
+    if (trainer->engine.progress.batches_done % trainer->engine.board.options->accumulate == 0)
+        return EBB_OK;
+    return archive_add(writer, KIND_TRAINER, "accumulation", &trainer->engine.progress.accumulation,
+                       sizeof trainer->engine.progress.accumulation, error);
+}
+
+/* Without the section, each batch so far weighs as much as the next. */
+static ebb_status read_accumulation(ebb_checkpoint *checkpoint, struct accumulation *sum,
+                                    ebb_error *error)
+{
+    const struct progress_record *progress = &checkpoint->progress;
+    *sum = (struct accumulation){
+        .weight = (double)(progress->batches_done % MAX(progress->accumulate, 1))};
+    if (!archive_find(&checkpoint->archive, KIND_TRAINER, "accumulation"))
+        return EBB_OK;
+    const void *contents;
+    size_t bytes;
+    TRY(archive_load(&checkpoint->archive, KIND_TRAINER, "accumulation", &contents, &bytes, error));
+    memcpy(sum, contents, MIN(bytes, sizeof *sum));
+    return EBB_OK;
+}
+
+static ebb_status check_accumulation(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                     ebb_error *error)
+{
+    (void)trainer;
+    return read_accumulation(checkpoint, &(struct accumulation){0}, error);
+}
+
+static ebb_status restore_accumulation(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                       ebb_error *error)
+{
+    return read_accumulation(checkpoint, &trainer->engine.progress.accumulation, error);
+}
+
+/* ---- All of them ---- */
+
+static const struct part parts[] = {
+    {save_progress, check_progress, restore_progress},
+    {save_accumulation, check_accumulation, restore_accumulation},
+    {dynamic_part_save, dynamic_part_check, dynamic_part_restore},
+    {metadata_save},
+};
+
+ebb_status parts_save(struct ebb_trainer *trainer, struct archive_writer *writer, ebb_error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        TRY(parts[i].save(trainer, writer, error));
+    return EBB_OK;
+}
+
+ebb_status parts_check(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i].check)
+            TRY(parts[i].check(trainer, checkpoint, error));
+    return EBB_OK;
+}
+
+ebb_status parts_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, ebb_error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i].restore)
+            TRY(parts[i].restore(trainer, checkpoint, error));
+    return EBB_OK;
+}
