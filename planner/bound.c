@@ -224,18 +224,18 @@ static uint32_t least_covered(struct relaxation *relaxation)
     return found;
 }
 
-static struct weights weights_of(const struct relaxation *relaxation, double storage_share)
+static struct weights weights_of(const struct relaxation *relaxation, double storage_fraction)
 {
     const struct ebb_problem_power *power = &relaxation->power;
-    return (struct weights){power->compute_watts + power->idle_watts * (1 - storage_share),
-                            power->storage_watts + power->idle_watts * storage_share};
+    return (struct weights){power->compute_watts + power->idle_watts * (1 - storage_fraction),
+                            power->storage_watts + power->idle_watts * storage_fraction};
 }
 
 /* The bound for storage's share of the blend before the fullest task, and from it on. */
-static double bound_for(struct relaxation *relaxation, const double shares[2])
+static double bound_for(struct relaxation *relaxation, const double fractions[2])
 {
-    struct weights before = weights_of(relaxation, shares[0]),
-                   from = weights_of(relaxation, shares[1]);
+    struct weights before = weights_of(relaxation, fractions[0]),
+                   from = weights_of(relaxation, fractions[1]);
     struct gap *gaps = relaxation->gaps;
     for (uint32_t i = 0; i < relaxation->gap_count; i++) {
         gaps[i].cost = gap_cost(relaxation, &gaps[i], before, from);
@@ -243,7 +243,7 @@ static double bound_for(struct relaxation *relaxation, const double shares[2])
     }
     double bound = before.cpu * relaxation->seconds_before + from.cpu * relaxation->seconds_from;
     uint32_t task = relaxation->fullest;
-    for (unsigned left = shares[0] == shares[1] ? MAX_PRICED_TASKS : 1; task != NONE;) {
+    for (unsigned left = fractions[0] == fractions[1] ? MAX_PRICED_TASKS : 1; task != NONE;) {
         double rise = raise_price(relaxation, task);
         bound += rise * (double)relaxation->excess[task];
         task = --left ? least_covered(relaxation) : NONE;
@@ -255,21 +255,21 @@ static double bound_for(struct relaxation *relaxation, const double shares[2])
     return bound * (1 - 1e-9); /* for rounding */
 }
 
-/* Moves the chosen shares together, by halving steps, while the bound rises. */
-static void climb(struct relaxation *relaxation, double shares[2], unsigned first, unsigned last,
+/* Moves the chosen fractions together, by halving steps, while the bound rises. */
+static void climb(struct relaxation *relaxation, double fractions[2], unsigned first, unsigned last,
                   double *best)
 {
     for (int halvings = 0; halvings < 7; halvings++) {
         for (int sign = 1; sign >= -1; sign -= 2) {
-            double trial[2] = {shares[0], shares[1]},
-                   share = shares[first] + ldexp(sign, -halvings);
-            if (share < 0 || share > 1)
+            double trial[2] = {fractions[0], fractions[1]},
+                   fraction = fractions[first] + ldexp(sign, -halvings);
+            if (fraction < 0 || fraction > 1)
                 continue;
-            trial[first] = trial[last] = share;
+            trial[first] = trial[last] = fraction;
             double bound = bound_for(relaxation, trial);
             if (bound > *best) {
                 *best = bound;
-                shares[first] = shares[last] = share;
+                fractions[first] = fractions[last] = fraction;
                 break;
             }
         }
@@ -279,12 +279,12 @@ static void climb(struct relaxation *relaxation, double shares[2], unsigned firs
 static double best_bound(struct relaxation *relaxation, struct ebb_problem_power power)
 {
     relaxation->power = power;
-    double shares[2] = {0, 0}, best = bound_for(relaxation, shares);
+    double fractions[2] = {0, 0}, best = bound_for(relaxation, fractions);
     if (relaxation->paging) {
-        climb(relaxation, shares, 0, 1, &best);
-        climb(relaxation, shares, 0, 0, &best);
-        climb(relaxation, shares, 1, 1, &best);
-        climb(relaxation, shares, 0, 0, &best);
+        climb(relaxation, fractions, 0, 1, &best);
+        climb(relaxation, fractions, 0, 0, &best);
+        climb(relaxation, fractions, 1, 1, &best);
+        climb(relaxation, fractions, 0, 0, &best);
     }
     return best;
 }

@@ -2,7 +2,7 @@
  * A saved plan is a run of 64-bit little-endian words: the header below, then two words for each
  * resident, two for each action, and one for each offset.
  */
-#include "planner/draft.h"
+#include "planner/candidate.h"
 #include "planner/plan.h"
 
 #include <endian.h>
@@ -69,10 +69,10 @@ static ebb_status read_header(const ebb_problem *problem, FILE *stream, uint64_t
                     header[VERSION], PLAN_VERSION);
     if (header[FINGERPRINT] != problem_fingerprint(problem))
         return fail(error, EBB_INVALID, "the plan was made for other tensors or tasks; plan again");
-    size_t stays = draft_stay_limit(problem->tensors.count, problem->reads.count);
+    size_t ranges = candidate_live_range_limit(problem->tensors.count, problem->reads.count);
     if (header[RESIDENTS] > problem->tensors.count ||
-        header[ACTIONS] > draft_run_limit(problem->tasks.count) + 5 * stays ||
-        header[OFFSETS] > stays)
+        header[ACTIONS] > candidate_run_limit(problem->tasks.count) + 5 * ranges ||
+        header[OFFSETS] > ranges)
         return fail(error, EBB_INVALID,
                     "the plan is damaged: it is longer than any for these tasks");
     return EBB_OK;

@@ -8,7 +8,7 @@
 
 #include <ebbtrain/planner.h>
 
-/* No tensor, task, read or stay. It compares as later than any. */
+/* No tensor, task, read or live range. It compares as later than any. */
 #define NONE UINT32_MAX
 
 struct problem_tensor {

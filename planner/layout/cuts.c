@@ -1,16 +1,16 @@
 /*
- * Pages more, to make room for stays that were placed beyond the budget. Such a stay is cut into
- * parts. One of a single run cannot be: its bytes become a debt at that run, which the longest gaps
- * of other tensors pay.
+ * Pages more, to make room for live ranges that were placed beyond the budget. Such a live range is
+ * cut into parts. One of a single run cannot be: its bytes become a debt at that run, which the
+ * longest gaps of other tensors pay.
  */
 #include "planner/layout/usage.h"
 
 struct last_use {
-    uint32_t stay, run; /* the run is NONE before the first */
+    uint32_t range, run; /* the run is NONE before the first */
 };
 
 struct gap {
-    uint32_t stay;
+    uint32_t range;
     uint32_t start, end; /* the runs in between */
     bool wraps;          /* it began in the previous step */
 };
@@ -20,7 +20,7 @@ struct cutter {
     uint64_t budget_bytes;
     struct last_use *uses; /* by tensor */
     unsigned severity;
-    struct usage debt;
+    struct usage deficit;
     uint32_t least_runs; /* of a gap that pays debt */
 };
 
@@ -31,19 +31,20 @@ static void cut_where(struct cutter *cutter, gap_test *test)
 {
     const struct layout *layout = cutter->layout;
     const ebb_problem *problem = layout->problem;
-    const struct stay *stays = layout->stays.items;
-    bool *load = layout->draft->loads.items;
-    for (uint32_t run = 0, next = 0; run < layout->draft->runs.count; run++) {
-        for (; next < layout->stays.count && stays[next].used.first == run; next++)
-            cutter->uses[stays[next].tensor] =
-                (struct last_use){next, stays[next].on_entry ? NONE : run};
-        uint32_t task = layout->draft->runs.items[run];
+    const struct live_range *ranges = layout->live_ranges.items;
+    bool *load = layout->candidate->loads.items;
+    for (uint32_t run = 0, next = 0; run < layout->candidate->runs.count; run++) {
+        for (; next < layout->live_ranges.count && ranges[next].used.first == run; next++)
+            cutter->uses[ranges[next].tensor] =
+                (struct last_use){next, ranges[next].on_entry ? NONE : run};
+        uint32_t task = layout->candidate->runs.items[run];
         for (uint32_t i = 0; i < problem->tasks.items[task].read_count; i++, load++) {
             uint32_t id = task_read(problem, task, i);
             struct last_use *use = &cutter->uses[id];
             bool wraps = use->run == NONE;
             if (!*load && bytes_of(problem, id) > 0)
-                *load = test(cutter, (struct gap){use->stay, wraps ? 0 : use->run + 1, run, wraps});
+                *load =
+                    test(cutter, (struct gap){use->range, wraps ? 0 : use->run + 1, run, wraps});
             use->run = run;
         }
         for (uint32_t i = 0; i < problem->tasks.items[task].write_count; i++) {
@@ -54,58 +55,59 @@ static void cut_where(struct cutter *cutter, gap_test *test)
     }
 }
 
-static bool overflows(const struct cutter *cutter, const struct stay *stay)
+static bool overflows(const struct cutter *cutter, const struct live_range *range)
 {
-    return stay->offset + stay_bytes(cutter->layout, stay) > cutter->budget_bytes;
+    return range->offset + live_range_bytes(cutter->layout, range) > cutter->budget_bytes;
 }
 
-/* The stay's time is halved for each step of severity; a gap across a border goes. */
-static bool divides_own_stay(struct cutter *cutter, struct gap gap)
+/* The live range's time is halved for each step of severity; a gap across a border goes. */
+static bool divides_own_range(struct cutter *cutter, struct gap gap)
 {
-    const struct stay *stay = &cutter->layout->stays.items[gap.stay];
-    if (!overflows(cutter, stay) || gap.wraps)
-        return overflows(cutter, stay);
-    uint32_t part_runs = ((stay->used.last - stay->used.first) >> cutter->severity) + 1;
-    return (gap.start - 1 - stay->used.first) / part_runs !=
-           (gap.end - stay->used.first) / part_runs;
+    const struct live_range *range = &cutter->layout->live_ranges.items[gap.range];
+    if (!overflows(cutter, range) || gap.wraps)
+        return overflows(cutter, range);
+    uint32_t part_runs = ((range->used.last - range->used.first) >> cutter->severity) + 1;
+    return (gap.start - 1 - range->used.first) / part_runs !=
+           (gap.end - range->used.first) / part_runs;
 }
 
-static bool has_debt(const struct cutter *cutter, uint32_t start, uint32_t end)
+static bool has_deficit(const struct cutter *cutter, uint32_t start, uint32_t end)
 {
-    return usage_find_full(&cutter->debt, (struct usage_query){start, end}, 0, 0) != NONE;
+    return usage_find_full(&cutter->deficit, (struct usage_query){start, end}, 0, 0) != NONE;
 }
 
-static bool pays_debt(struct cutter *cutter, struct gap gap)
+static bool covers_deficit(struct cutter *cutter, struct gap gap)
 {
-    if (gap.end - gap.start < cutter->least_runs || !has_debt(cutter, gap.start, gap.end))
+    if (gap.end - gap.start < cutter->least_runs || !has_deficit(cutter, gap.start, gap.end))
         return false;
-    uint64_t bytes = stay_bytes(cutter->layout, &cutter->layout->stays.items[gap.stay]);
-    usage_add(&cutter->debt, gap.start, gap.end, -(int64_t)bytes);
+    uint64_t bytes =
+        live_range_bytes(cutter->layout, &cutter->layout->live_ranges.items[gap.range]);
+    usage_add(&cutter->deficit, gap.start, gap.end, -(int64_t)bytes);
     return true;
 }
 
 /* Where debt is left, the run's own operands are in the way, and must be free to move. */
-static bool touches_debt(struct cutter *cutter, struct gap gap)
+static bool touches_deficit(struct cutter *cutter, struct gap gap)
 {
-    return gap.wraps ? has_debt(cutter, 0, layout_length(cutter->layout))
-                     : has_debt(cutter, gap.start - 1, gap.end + 1);
+    return gap.wraps ? has_deficit(cutter, 0, layout_length(cutter->layout))
+                     : has_deficit(cutter, gap.start - 1, gap.end + 1);
 }
 
 static void cut(struct cutter *cutter)
 {
     const struct layout *layout = cutter->layout;
-    cut_where(cutter, divides_own_stay);
-    FOR_EACH (stay, &layout->stays)
-        if (overflows(cutter, stay) && stay->used.first == stay->used.last)
-            usage_add(&cutter->debt, stay->used.first, stay->used.last + 1,
-                      (int64_t)(stay_bytes(layout, stay) << cutter->severity));
+    cut_where(cutter, divides_own_range);
+    FOR_EACH (range, &layout->live_ranges)
+        if (overflows(cutter, range) && range->used.first == range->used.last)
+            usage_add(&cutter->deficit, range->used.first, range->used.last + 1,
+                      (int64_t)(live_range_bytes(layout, range) << cutter->severity));
     uint32_t length = layout_length(layout);
-    for (cutter->least_runs = length; cutter->least_runs > 1 && has_debt(cutter, 0, length);) {
+    for (cutter->least_runs = length; cutter->least_runs > 1 && has_deficit(cutter, 0, length);) {
         cutter->least_runs = MAX(cutter->least_runs / 4, 1);
-        cut_where(cutter, pays_debt);
+        cut_where(cutter, covers_deficit);
     }
-    if (has_debt(cutter, 0, length))
-        cut_where(cutter, touches_debt);
+    if (has_deficit(cutter, 0, length))
+        cut_where(cutter, touches_deficit);
 }
 
 ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes, unsigned severity)
@@ -116,19 +118,19 @@ ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes, uns
         .uses = NEW_ARRAY(struct last_use, layout->problem->tensors.count),
         .severity = severity,
     };
-    bool allocated = cutter.uses && usage_init_empty(&cutter.debt, layout);
+    bool allocated = cutter.uses && usage_init_empty(&cutter.deficit, layout);
     if (allocated)
         cut(&cutter);
     free(cutter.uses);
-    free(cutter.debt.nodes);
-    return allocated ? layout_find_stays(layout) : EBB_NO_MEMORY;
+    free(cutter.deficit.nodes);
+    return allocated ? layout_find_live_ranges(layout) : EBB_NO_MEMORY;
 }
 
 ebb_status layout_cut_all(struct layout *layout)
 {
-    bool *load = layout->draft->loads.items;
-    FOR_EACH (task, &layout->draft->runs)
+    bool *load = layout->candidate->loads.items;
+    FOR_EACH (task, &layout->candidate->runs)
         for (uint32_t i = 0; i < layout->problem->tasks.items[*task].read_count; i++)
             *load++ = bytes_of(layout->problem, task_read(layout->problem, *task, i)) > 0;
-    return layout_find_stays(layout);
+    return layout_find_live_ranges(layout);
 }

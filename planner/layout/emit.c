@@ -1,7 +1,7 @@
 /*
- * Turns placed stays into actions. A read may start once its addresses are vacant, and a write once
- * its tensor is made. The queue is kept just full enough never to run dry, earliest deadline first,
- * and a write is awaited only when its addresses are wanted.
+ * Turns placed live ranges into actions. A read may start once its addresses are vacant, and a
+ * write once its tensor is made. The queue is kept just full enough never to run dry, earliest
+ * deadline first, and a write is awaited only when its addresses are wanted.
  */
 #include "planner/heap.h"
 #include "planner/layout/layout.h"
@@ -14,44 +14,46 @@
 
 enum progress { WAITING, READING, SETTLED, WRITING, GONE };
 
-struct stay_state {
+struct range_state {
     double transfer_end_seconds;
     uint32_t vacant_from;   /* the run before which its read may start */
     uint32_t write_due;     /* the run before which its write should end */
-    uint32_t first_blocker; /* up to the next stay's */
+    uint32_t first_blocker; /* up to the next live range's */
     uint32_t next_event;    /* in the list of the run before which it next needs attention */
     enum progress progress;
 };
 
-/* The addresses from `start` to the next one's were last used by `stay`, which may be NONE. */
+/* The addresses from `start` to the next one's were last used by `live range`, which may be NONE.
+ */
 struct plot {
     uint64_t start;
-    uint32_t stay;
+    uint32_t range;
 };
 
 struct emitter {
     const struct layout *layout;
-    const struct stay *stays;
+    const struct live_range *ranges;
     bool prefetch;
     ebb_plan *plan; /* NULL, or one with room for all its actions */
     struct timeline timeline;
-    struct stay_state *states;
-    VECTOR(uint32_t) blockers; /* the written stays whose addresses each stay takes over */
-    uint32_t *events;          /* by run: the first stay of a list */
-    uint32_t *holders;         /* by tensor: the stay that it is in, or was last in */
-    struct heap ready;         /* stays whose read or write could start, by deadline */
+    struct range_state *states;
+    VECTOR(uint32_t)
+    blockers;          /* the written live ranges whose addresses each live range takes over */
+    uint32_t *events;  /* by run: the first live range of a list */
+    uint32_t *holders; /* by tensor: the live range that it is in, or was last in */
+    struct heap ready; /* live ranges whose read or write could start, by deadline */
 };
 
 /* ---- Who takes over whose addresses ---- */
 
 static bool follow(struct emitter *emitter, uint32_t index, uint32_t before)
 {
-    const struct stay *earlier = &emitter->stays[before];
-    struct stay_state *state = &emitter->states[index], *blocker = &emitter->states[before];
+    const struct live_range *earlier = &emitter->ranges[before];
+    struct range_state *state = &emitter->states[index], *blocker = &emitter->states[before];
     state->vacant_from = MAX(state->vacant_from, earlier->used.last + 1);
     if (!earlier->written)
         return true;
-    uint32_t wanted = MAX(emitter->stays[index].padded.first, earlier->used.last + 1);
+    uint32_t wanted = MAX(emitter->ranges[index].padded.first, earlier->used.last + 1);
     blocker->write_due = MIN(blocker->write_due, wanted);
     return vector_push(&emitter->blockers, before);
 }
@@ -72,13 +74,13 @@ static uint32_t plot_at(const struct plot *plots, uint32_t count, uint64_t offse
 /* Adds at most two plots. */
 static bool take_plots(struct emitter *emitter, struct plot *plots, uint32_t *count, uint32_t index)
 {
-    const struct stay *stay = &emitter->stays[index];
-    uint64_t start = stay->offset, end = start + stay_bytes(emitter->layout, stay);
+    const struct live_range *range = &emitter->ranges[index];
+    uint64_t start = range->offset, end = start + live_range_bytes(emitter->layout, range);
     uint32_t first = plot_at(plots, *count, start), after = first;
     for (; after < *count && plots[after].start < end; after++)
-        if (plots[after].stay != NONE && !follow(emitter, index, plots[after].stay))
+        if (plots[after].range != NONE && !follow(emitter, index, plots[after].range))
             return false;
-    struct plot taken[2] = {{start, index}, {end, plots[after - 1].stay}};
+    struct plot taken[2] = {{start, index}, {end, plots[after - 1].range}};
     uint32_t taken_count = after < *count && plots[after].start == end ? 1 : 2;
     first += plots[first].start < start;
     if (first + taken_count != after)
@@ -91,19 +93,19 @@ static bool take_plots(struct emitter *emitter, struct plot *plots, uint32_t *co
 static bool find_blockers(struct emitter *emitter)
 {
     const struct layout *layout = emitter->layout;
-    struct plot *plots = NEW_ARRAY(struct plot, 2 * layout->stays.count);
+    struct plot *plots = NEW_ARRAY(struct plot, 2 * layout->live_ranges.count);
     if (!plots)
         return false;
-    plots[0].stay = NONE;
+    plots[0].range = NONE;
     uint32_t count = 1;
     bool found = true;
-    for (uint32_t i = 0; found && i < layout->stays.count; i++) {
-        const struct stay *stay = &emitter->stays[i];
+    for (uint32_t i = 0; found && i < layout->live_ranges.count; i++) {
+        const struct live_range *range = &emitter->ranges[i];
         emitter->states[i].write_due = layout_length(layout);
-        if (stay_bytes(layout, stay) > 0)
+        if (live_range_bytes(layout, range) > 0)
             found = take_plots(emitter, plots, &count, i);
-        if (found && stay->loaded && stay->previous < i)
-            found = follow(emitter, i, stay->previous);
+        if (found && range->loaded && range->previous < i)
+            found = follow(emitter, i, range->previous);
         emitter->states[i + 1].first_blocker = (uint32_t)emitter->blockers.count;
     }
     free(plots);
@@ -122,15 +124,16 @@ static void act(struct emitter *emitter, enum ebb_action_kind kind, uint32_t sub
 
 static void start_transfer(struct emitter *emitter, uint32_t index, bool is_write)
 {
-    const struct stay *stay = &emitter->stays[index];
+    const struct live_range *range = &emitter->ranges[index];
     heap_remove(&emitter->ready, index);
     emitter->states[index].progress = is_write ? WRITING : READING;
-    emitter->states[index].transfer_end_seconds = timeline_transfer(
-        &emitter->timeline, emitter->layout->problem, stay_bytes(emitter->layout, stay), is_write);
+    emitter->states[index].transfer_end_seconds =
+        timeline_transfer(&emitter->timeline, emitter->layout->problem,
+                          live_range_bytes(emitter->layout, range), is_write);
     if (is_write)
-        act(emitter, EBB_ACTION_PAGE_OUT, stay->final_tensor, 0);
+        act(emitter, EBB_ACTION_PAGE_OUT, range->final_tensor, 0);
     else
-        act(emitter, EBB_ACTION_PAGE_IN, stay->tensor, stay->offset);
+        act(emitter, EBB_ACTION_PAGE_IN, range->tensor, range->offset);
 }
 
 static void await(struct emitter *emitter, uint32_t index, uint32_t tensor)
@@ -139,18 +142,18 @@ static void await(struct emitter *emitter, uint32_t index, uint32_t tensor)
     act(emitter, EBB_ACTION_AWAIT, tensor, 0);
 }
 
-/* Ends a stay that is past its last use, after its write if it has one. */
+/* Ends a live range that is past its last use, after its write if it has one. */
 static void retire(struct emitter *emitter, uint32_t index)
 {
-    const struct stay *stay = &emitter->stays[index];
+    const struct live_range *range = &emitter->ranges[index];
     if (emitter->states[index].progress == GONE)
         return;
-    if (stay->written) {
+    if (range->written) {
         if (emitter->states[index].progress != WRITING)
             start_transfer(emitter, index, true);
-        await(emitter, index, stay->final_tensor);
+        await(emitter, index, range->final_tensor);
     }
-    act(emitter, EBB_ACTION_FREE, stay->final_tensor, 0);
+    act(emitter, EBB_ACTION_FREE, range->final_tensor, 0);
     emitter->states[index].progress = GONE;
 }
 
@@ -170,7 +173,7 @@ static bool is_vacant(const struct emitter *emitter, uint32_t index)
 {
     FOR_EACH_BLOCKER(i, emitter, index)
     {
-        const struct stay_state *blocker = &emitter->states[emitter->blockers.items[i]];
+        const struct range_state *blocker = &emitter->states[emitter->blockers.items[i]];
         if (blocker->progress < WRITING ||
             blocker->transfer_end_seconds > emitter->timeline.seconds)
             return false;
@@ -206,13 +209,14 @@ static void schedule_event(struct emitter *emitter, uint32_t index, uint32_t run
     emitter->events[run] = index;
 }
 
-/* A stay's events: its read may start; then its write may start or, if it has none, it ends. */
+/* A live range's events: its read may start; then its write may start or, if it has none, it ends.
+ */
 static void handle_events(struct emitter *emitter, uint32_t run)
 {
     for (uint32_t i = emitter->events[run]; i != NONE; i = emitter->states[i].next_event) {
         if (emitter->states[i].progress == WAITING)
-            heap_set(&emitter->ready, i, emitter->stays[i].used.first);
-        else if (emitter->stays[i].written)
+            heap_set(&emitter->ready, i, emitter->ranges[i].used.first);
+        else if (emitter->ranges[i].written)
             heap_set(&emitter->ready, i, emitter->states[i].write_due);
         else
             retire(emitter, i);
@@ -221,11 +225,11 @@ static void handle_events(struct emitter *emitter, uint32_t run)
 
 static void settle(struct emitter *emitter, uint32_t index)
 {
-    const struct stay *stay = &emitter->stays[index];
+    const struct live_range *range = &emitter->ranges[index];
     emitter->states[index].progress = SETTLED;
-    emitter->holders[stay->tensor] = index;
-    if (!stay->on_exit)
-        schedule_event(emitter, index, stay->written ? stay->final_from : stay->used.last + 1);
+    emitter->holders[range->tensor] = index;
+    if (!range->on_exit)
+        schedule_event(emitter, index, range->written ? range->final_from : range->used.last + 1);
 }
 
 /* ---- Runs ---- */
@@ -233,17 +237,17 @@ static void settle(struct emitter *emitter, uint32_t index)
 static double run_seconds(const struct emitter *emitter, uint32_t run)
 {
     const struct layout *layout = emitter->layout;
-    return run < layout->draft->runs.count
-               ? layout->problem->tasks.items[layout->draft->runs.items[run]].seconds
+    return run < layout->candidate->runs.count
+               ? layout->problem->tasks.items[layout->candidate->runs.items[run]].seconds
                : 0;
 }
 
-/* Makes ready the stays from `first` up to `end`, which begin with this run. */
+/* Makes ready the live ranges from `first` up to `end`, which begin with this run. */
 static void prepare_run(struct emitter *emitter, uint32_t task, uint32_t first, uint32_t end)
 {
     const ebb_problem *problem = emitter->layout->problem;
     for (uint32_t i = first; i < end; i++) {
-        if (emitter->stays[i].loaded && emitter->states[i].progress == WAITING) {
+        if (emitter->ranges[i].loaded && emitter->states[i].progress == WAITING) {
             vacate(emitter, i);
             start_transfer(emitter, i, false);
         }
@@ -253,15 +257,15 @@ static void prepare_run(struct emitter *emitter, uint32_t task, uint32_t first, 
     /* A replay may make a tensor whose earlier copy is still being written. */
     for (uint32_t i = 0; i < problem->tasks.items[task].write_count; i++) {
         uint32_t tensor = task_write(problem, task, i), holder = emitter->holders[tensor];
-        if (holder != NONE && emitter->stays[holder].final_tensor == tensor)
+        if (holder != NONE && emitter->ranges[holder].final_tensor == tensor)
             retire(emitter, holder);
     }
     for (uint32_t i = first; i < end; i++) {
-        if (emitter->stays[i].loaded) {
+        if (emitter->ranges[i].loaded) {
             if (emitter->prefetch)
                 fill_queue(emitter,
                            emitter->states[i].transfer_end_seconds - emitter->timeline.seconds);
-            await(emitter, i, emitter->stays[i].tensor);
+            await(emitter, i, emitter->ranges[i].tensor);
         }
         settle(emitter, i);
     }
@@ -279,22 +283,22 @@ static void emit_run(struct emitter *emitter, uint32_t task)
             *holder = emitter->holders[problem->tensors.items[tensor].replaces];
         if (plan)
             plan->offsets.items[plan->offsets.count++] =
-                *holder == NONE ? 0 : emitter->stays[*holder].offset;
+                *holder == NONE ? 0 : emitter->ranges[*holder].offset;
     }
 }
 
 static void emit_all(struct emitter *emitter)
 {
     const struct layout *layout = emitter->layout;
-    uint32_t next = 0, run_count = (uint32_t)layout->draft->runs.count;
-    for (; next < layout->stays.count && emitter->stays[next].on_entry; next++)
+    uint32_t next = 0, run_count = (uint32_t)layout->candidate->runs.count;
+    for (; next < layout->live_ranges.count && emitter->ranges[next].on_entry; next++)
         settle(emitter, next);
-    for (uint32_t i = next; i < layout->stays.count; i++)
-        if (emitter->stays[i].loaded)
+    for (uint32_t i = next; i < layout->live_ranges.count; i++)
+        if (emitter->ranges[i].loaded)
             schedule_event(emitter, i, emitter->states[i].vacant_from);
     for (uint32_t run = 0; run < run_count; run++) {
-        uint32_t first = next, task = layout->draft->runs.items[run];
-        while (next < layout->stays.count && emitter->stays[next].used.first == run)
+        uint32_t first = next, task = layout->candidate->runs.items[run];
+        while (next < layout->live_ranges.count && emitter->ranges[next].used.first == run)
             next++;
         handle_events(emitter, run);
         prepare_run(emitter, task, first, next);
@@ -305,8 +309,8 @@ static void emit_all(struct emitter *emitter)
     handle_events(emitter, run_count);
     while (emitter->ready.count)
         start_transfer(emitter, emitter->ready.entries[0].id, true);
-    for (uint32_t i = 0; i < layout->stays.count; i++)
-        if (!emitter->stays[i].on_exit)
+    for (uint32_t i = 0; i < layout->live_ranges.count; i++)
+        if (!emitter->ranges[i].on_exit)
             retire(emitter, i);
 }
 
@@ -314,15 +318,15 @@ static void emit_all(struct emitter *emitter)
 static bool prepare_plan(const struct layout *layout, ebb_plan *plan)
 {
     const ebb_problem *problem = layout->problem;
-    size_t actions = layout->draft->runs.count, offsets = 0;
-    FOR_EACH (task, &layout->draft->runs)
+    size_t actions = layout->candidate->runs.count, offsets = 0;
+    FOR_EACH (task, &layout->candidate->runs)
         offsets += problem->tasks.items[*task].write_count;
-    FOR_EACH (stay, &layout->stays) {
-        actions += 2 * stay->loaded + 2 * stay->written + !stay->on_exit;
-        bool dirty = problem->tensors.items[stay->tensor].last_version != stay->tensor;
-        if (stay->on_entry &&
+    FOR_EACH (range, &layout->live_ranges) {
+        actions += 2 * range->loaded + 2 * range->written + !range->on_exit;
+        bool dirty = problem->tensors.items[range->tensor].last_version != range->tensor;
+        if (range->on_entry &&
             !vector_push(&plan->residents,
-                         (struct ebb_resident){stay->tensor, dirty, stay->offset}))
+                         (struct ebb_resident){range->tensor, dirty, range->offset}))
             return false;
     }
     plan->summary.peak_bytes = layout->peak_bytes;
@@ -335,16 +339,16 @@ ebb_status layout_emit(const struct layout *layout, bool prefetch, ebb_plan *pla
     size_t tensor_count = layout->problem->tensors.count;
     struct emitter emitter = {
         .layout = layout,
-        .stays = layout->stays.items,
+        .ranges = layout->live_ranges.items,
         .prefetch = prefetch,
         .plan = plan,
-        .states = NEW_ARRAY(struct stay_state, layout->stays.count),
+        .states = NEW_ARRAY(struct range_state, layout->live_ranges.count),
         .events = NEW_ARRAY(uint32_t, layout_length(layout)),
         .holders = NEW_ARRAY(uint32_t, tensor_count),
     };
     bool allocated = emitter.states && emitter.events && emitter.holders &&
                      (!layout_has_transfers(layout) || find_blockers(&emitter)) &&
-                     heap_init(&emitter.ready, layout->stays.count) &&
+                     heap_init(&emitter.ready, layout->live_ranges.count) &&
                      (!plan || prepare_plan(layout, plan));
     if (allocated) {
         memset(emitter.events, 0xff, (layout_length(layout) + 1) * sizeof *emitter.events);

@@ -1,11 +1,12 @@
 /*
- * From a draft to actions. Time here is the index of a run in the draft. Functions that return a
- * status without a message give EBB_NO_MEMORY, or EBB_NO_PLAN if the draft passes a limit.
+ * From a candidate to actions. Time here is the index of a run in the candidate. Functions that
+ * return a status without a message give EBB_NO_MEMORY, or EBB_NO_PLAN if the candidate passes a
+ * limit.
  */
 #ifndef PLANNER_LAYOUT_LAYOUT_H
 #define PLANNER_LAYOUT_LAYOUT_H
 
-#include "planner/draft.h"
+#include "planner/candidate.h"
 #include "planner/simulate.h"
 
 /* Both ends are included. */
@@ -14,46 +15,48 @@ struct span {
 };
 
 /* An unbroken stretch that a tensor, and the versions that overwrite it, spend at one address. */
-struct stay {
+struct live_range {
     uint64_t offset;
     uint32_t tensor, final_tensor;
     struct span used;
     struct span padded;  /* with time for its read before and its write after; only a wish */
     uint32_t final_from; /* the first run before which `final_tensor` is there */
     /*
-     * For a loaded stay, the one before the gap that the load ends; for one resident on entry, the
-     * one that takes its address on exit. Across the step's boundary it may be the stay itself.
+     * For a loaded live range, the one before the gap that the load ends; for one resident on
+     * entry, the one that takes its address on exit. Across the step's boundary it may be the live
+     * range itself.
      */
     uint32_t previous;
-    uint32_t load; /* of a loaded stay: its index in the draft's loads */
+    uint32_t load; /* of a loaded live range: its index in the candidate's loads */
     bool loaded, written, on_entry, on_exit;
 };
 
-/* Ways to lay out transfers that suit some drafts, and not most. */
-struct manner {
+/* Ways to lay out transfers that suit some candidates, and not most. */
+struct layout_options {
     bool wide_padding;
     bool size_alone; /* LARGEST_FIRST takes no account of length */
 };
 
 struct layout {
     const ebb_problem *problem;
-    struct draft *draft;
+    struct candidate *candidate;
     bool paging;
-    struct manner manner;
-    VECTOR(struct stay) stays; /* in order of first use, those resident on entry first */
-    struct timeline least;     /* its totals, and the time if every transfer overlapped */
-    uint64_t peak_bytes;       /* once placed */
+    struct layout_options options;
+    VECTOR(struct live_range)
+    live_ranges;           /* in order of first use, those resident on entry first */
+    struct timeline least; /* its totals, and the time if every transfer overlapped */
+    uint64_t peak_bytes;   /* once placed */
 };
 
-static inline uint64_t stay_bytes(const struct layout *layout, const struct stay *stay)
+static inline uint64_t live_range_bytes(const struct layout *layout, const struct live_range *range)
 {
-    return bytes_of(layout->problem, stay->tensor);
+    return bytes_of(layout->problem, range->tensor);
 }
 
 /* At least 1, so that a problem without tasks has a time at which its residents exist. */
 static inline uint32_t layout_length(const struct layout *layout)
 {
-    return (uint32_t)MAX(layout->draft->runs.count, 1);
+    return (uint32_t)MAX(layout->candidate->runs.count, 1);
 }
 
 static inline bool layout_has_transfers(const struct layout *layout)
@@ -61,10 +64,12 @@ static inline bool layout_has_transfers(const struct layout *layout)
     return layout->least.paged_in_bytes > 0;
 }
 
-/* stays.c: derives `stays` and `least` from the draft. The next three keep them in step with it. */
-ebb_status layout_find_stays(struct layout *layout);
+/* live_ranges.c: derives `live ranges` and `least` from the candidate. The next three keep them in
+ * step with it. */
+ebb_status layout_find_live_ranges(struct layout *layout);
 
-/* cuts.c: pages around the stays placed beyond the budget; each step of severity doubles it. */
+/* cuts.c: pages around the live ranges placed beyond the budget; each step of severity doubles it.
+ */
 ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes, unsigned severity);
 
 /* Pages every gap, after which the largest task's bytes are enough. */
@@ -79,7 +84,8 @@ ebb_status layout_pad(struct layout *layout, uint64_t budget_bytes);
 /* The most bytes in use at once, which no placement can go below. */
 ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes);
 
-/* With transfers, the first favours long stays a little. From STANDARD_ORDERS on are shuffles. */
+/* With transfers, the first favours long live ranges a little. From STANDARD_ORDERS on are
+ * shuffles. */
 enum { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, STANDARD_ORDERS };
 
 /* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */

@@ -1,7 +1,7 @@
 /*
  * Runs are grouped in blocks, under a binary tree. The whole blocks of a span are recorded in the
- * tree, as sets of address ranges in which neighbours merge, so that a search steps over thousands
- * of long-lived tensors at once. The ends of a span are pieces, listed in their blocks.
+ * tree, as sets of address extents in which neighbours merge, so that a search steps over thousands
+ * of long-lived tensors at once. The ends of a span are fragments, listed in their blocks.
  */
 #include "planner/layout/occupancy.h"
 
@@ -9,49 +9,50 @@
 
 #define RUN_BITS 5
 #define BLOCK_RUNS (1 << RUN_BITS)
-#define STAY_BITS 27 /* enough for draft_stay_limit() of the largest problem */
+#define RANGE_BITS 27 /* enough for candidate_live_range_limit() of the largest problem */
 
 /* Two spans, each with up to two nodes inside it and two above it at each of 24 levels. */
 #define MAX_CURSORS (2 * 4 * 24)
 
-struct range {
+struct extent {
     uint64_t start, end;
 };
 
 /* In order of address, and none touches the next. */
-struct range_set {
-    struct range *items;
+struct extent_set {
+    struct extent *items;
     uint32_t count, capacity;
 };
 
 struct node {
-    struct range_set throughout; /* by spans that cover this node and not its parent */
-    struct range_set ever;       /* at any run below */
+    struct extent_set throughout; /* by spans that cover this node and not its parent */
+    struct extent_set ever;       /* at any run below */
 };
 
-/* Stays from `lowest` to `highest` lie end to end, for the block's runs from `first` to `last`. */
-struct piece {
-    uint32_t lowest : STAY_BITS, first : RUN_BITS;
-    uint32_t highest : STAY_BITS, last : RUN_BITS;
+/* Live ranges from `lowest` to `highest` lie end to end, for the block's runs from `first` to
+ * `last`. */
+struct fragment {
+    uint32_t lowest : RANGE_BITS, first : RUN_BITS;
+    uint32_t highest : RANGE_BITS, last : RUN_BITS;
     uint32_t next; /* in the block, by address; 0 ends the list */
 };
 
 struct set_cursor {
-    const struct range *next, *end;
+    const struct extent *next, *end;
 };
 
 struct occupancy {
     const struct layout *layout;
     uint32_t leaves;
     struct node *nodes;
-    uint32_t *first_pieces; /* by block */
-    struct piece *pieces;
-    uint32_t piece_count;
-    size_t spare_ranges; /* when none are left, a set closes a hole and does not grow */
+    uint32_t *first_fragments; /* by block */
+    struct fragment *fragments;
+    uint32_t fragment_count;
+    size_t spare_extents; /* when none are left, a set closes a hole and does not grow */
 
     /* What the current search must keep clear of. */
     struct set_cursor sets[MAX_CURSORS];
-    struct piece lists[4]; /* `next` walks a block's list, for pieces that meet first..last */
+    struct fragment lists[4]; /* `next` walks a block's list, for fragments that meet first..last */
     uint32_t set_count, list_count;
 };
 
@@ -63,11 +64,11 @@ struct occupancy *occupancy_create(const struct layout *layout)
     occupancy->layout = layout;
     occupancy->leaves = 2 * (uint32_t)floor_power_of_two(layout_length(layout) / BLOCK_RUNS | 1);
     occupancy->nodes = NEW_ARRAY(struct node, 2 * occupancy->leaves);
-    occupancy->first_pieces = NEW_ARRAY(uint32_t, occupancy->leaves);
-    occupancy->pieces = NEW_ARRAY(struct piece, 2 * layout->stays.count);
-    occupancy->spare_ranges =
-        draft_stay_limit(layout->problem->tensors.count, layout->problem->reads.count);
-    if (occupancy->nodes && occupancy->first_pieces && occupancy->pieces)
+    occupancy->first_fragments = NEW_ARRAY(uint32_t, occupancy->leaves);
+    occupancy->fragments = NEW_ARRAY(struct fragment, 2 * layout->live_ranges.count);
+    occupancy->spare_extents =
+        candidate_live_range_limit(layout->problem->tensors.count, layout->problem->reads.count);
+    if (occupancy->nodes && occupancy->first_fragments && occupancy->fragments)
         return occupancy;
     occupancy_destroy(occupancy);
     return NULL;
@@ -82,13 +83,13 @@ void occupancy_destroy(struct occupancy *occupancy)
         free(occupancy->nodes[i].ever.items);
     }
     free(occupancy->nodes);
-    free(occupancy->first_pieces);
-    free(occupancy->pieces);
+    free(occupancy->first_fragments);
+    free(occupancy->fragments);
     free(occupancy);
 }
 
-/* The index of the first range that reaches `offset`. */
-static uint32_t first_reaching(const struct range_set *set, uint64_t offset)
+/* The index of the first extent that reaches `offset`. */
+static uint32_t first_reaching(const struct extent_set *set, uint64_t offset)
 {
     uint32_t low = 0, high = set->count;
     while (low < high) {
@@ -101,24 +102,24 @@ static uint32_t first_reaching(const struct range_set *set, uint64_t offset)
     return low;
 }
 
-static bool grow_set(struct occupancy *occupancy, struct range_set *set)
+static bool grow_set(struct occupancy *occupancy, struct extent_set *set)
 {
     uint32_t more = set->capacity / 2 + 1;
-    if (set->capacity > 0 && more > occupancy->spare_ranges)
+    if (set->capacity > 0 && more > occupancy->spare_extents)
         return true;
-    struct range *items = reallocarray(set->items, set->capacity + more, sizeof *items);
+    struct extent *items = reallocarray(set->items, set->capacity + more, sizeof *items);
     if (!items)
         return false;
-    occupancy->spare_ranges -= set->capacity > 0 ? more : 0;
+    occupancy->spare_extents -= set->capacity > 0 ? more : 0;
     set->items = items;
     set->capacity += more;
     return true;
 }
 
-static bool add_range(struct occupancy *occupancy, struct range_set *set, struct range range)
+static bool add_extent(struct occupancy *occupancy, struct extent_set *set, struct extent extent)
 {
-    uint32_t first = first_reaching(set, range.start), end = first;
-    while (end < set->count && set->items[end].start <= range.end)
+    uint32_t first = first_reaching(set, extent.start), end = first;
+    while (end < set->count && set->items[end].start <= extent.end)
         end++;
     if (first == end && set->count == set->capacity) {
         if (!grow_set(occupancy, set))
@@ -129,20 +130,21 @@ static bool add_range(struct occupancy *occupancy, struct range_set *set, struct
         }
     }
     if (first < end) {
-        range.start = MIN(range.start, set->items[first].start);
-        range.end = MAX(range.end, set->items[end - 1].end);
+        extent.start = MIN(extent.start, set->items[first].start);
+        extent.end = MAX(extent.end, set->items[end - 1].end);
     }
     if (end != first + 1)
-        memmove(set->items + first + 1, set->items + end, (set->count - end) * sizeof range);
+        memmove(set->items + first + 1, set->items + end, (set->count - end) * sizeof extent);
     set->count = set->count + first + 1 - end;
-    set->items[first] = range;
+    set->items[first] = extent;
     return true;
 }
 
-static struct range range_of(const struct occupancy *occupancy, uint32_t index)
+static struct extent extent_of(const struct occupancy *occupancy, uint32_t index)
 {
-    const struct stay *stay = &occupancy->layout->stays.items[index];
-    return (struct range){stay->offset, stay->offset + stay_bytes(occupancy->layout, stay)};
+    const struct live_range *range = &occupancy->layout->live_ranges.items[index];
+    return (struct extent){range->offset,
+                           range->offset + live_range_bytes(occupancy->layout, range)};
 }
 
 /* A node, and the runs below it. */
@@ -171,53 +173,53 @@ static bool covers(struct span span, struct subtree tree)
     return span.first <= tree.first && span.last + 1 >= tree.first + tree.width;
 }
 
-static struct piece piece_in(struct span span, struct subtree block)
+static struct fragment fragment_in(struct span span, struct subtree block)
 {
-    return (struct piece){.first = (uint8_t)(MAX(span.first, block.first) - block.first),
-                          .last = (uint8_t)MIN(span.last - block.first, BLOCK_RUNS - 1)};
+    return (struct fragment){.first = (uint8_t)(MAX(span.first, block.first) - block.first),
+                             .last = (uint8_t)MIN(span.last - block.first, BLOCK_RUNS - 1)};
 }
 
-static void add_piece(struct occupancy *occupancy, uint32_t *link, struct piece piece)
+static void add_fragment(struct occupancy *occupancy, uint32_t *link, struct fragment fragment)
 {
-    uint64_t start = range_of(occupancy, piece.lowest).start;
-    for (; *link; link = &occupancy->pieces[*link].next) {
-        struct piece *other = &occupancy->pieces[*link];
-        if (range_of(occupancy, other->lowest).start >= start)
+    uint64_t start = extent_of(occupancy, fragment.lowest).start;
+    for (; *link; link = &occupancy->fragments[*link].next) {
+        struct fragment *other = &occupancy->fragments[*link];
+        if (extent_of(occupancy, other->lowest).start >= start)
             break;
-        if (other->first == piece.first && other->last == piece.last &&
-            range_of(occupancy, other->highest).end == start) {
-            other->highest = piece.highest;
+        if (other->first == fragment.first && other->last == fragment.last &&
+            extent_of(occupancy, other->highest).end == start) {
+            other->highest = fragment.highest;
             return;
         }
     }
-    piece.next = *link;
-    *link = ++occupancy->piece_count;
-    occupancy->pieces[*link] = piece;
+    fragment.next = *link;
+    *link = ++occupancy->fragment_count;
+    occupancy->fragments[*link] = fragment;
 }
 
-static bool take_below(struct occupancy *occupancy, uint32_t stay, struct span span,
+static bool take_below(struct occupancy *occupancy, uint32_t range, struct span span,
                        struct subtree tree)
 {
     if (misses(span, tree))
         return true;
     struct node *node = &occupancy->nodes[tree.node];
-    struct range range = range_of(occupancy, stay);
-    if (!add_range(occupancy, &node->ever, range))
+    struct extent extent = extent_of(occupancy, range);
+    if (!add_extent(occupancy, &node->ever, extent))
         return false;
     if (covers(span, tree))
-        return add_range(occupancy, &node->throughout, range);
+        return add_extent(occupancy, &node->throughout, extent);
     if (tree.width > BLOCK_RUNS)
-        return take_below(occupancy, stay, span, half_of(tree, 0)) &&
-               take_below(occupancy, stay, span, half_of(tree, 1));
-    struct piece piece = piece_in(span, tree);
-    piece.lowest = piece.highest = stay;
-    add_piece(occupancy, &occupancy->first_pieces[tree.first / BLOCK_RUNS], piece);
+        return take_below(occupancy, range, span, half_of(tree, 0)) &&
+               take_below(occupancy, range, span, half_of(tree, 1));
+    struct fragment fragment = fragment_in(span, tree);
+    fragment.lowest = fragment.highest = range;
+    add_fragment(occupancy, &occupancy->first_fragments[tree.first / BLOCK_RUNS], fragment);
     return true;
 }
 
-bool occupancy_take(struct occupancy *occupancy, uint32_t stay, struct span span)
+bool occupancy_take(struct occupancy *occupancy, uint32_t range, struct span span)
 {
-    return take_below(occupancy, stay, span, whole_tree(occupancy));
+    return take_below(occupancy, range, span, whole_tree(occupancy));
 }
 
 static void gather_obstacles(struct occupancy *occupancy, struct span span, struct subtree tree)
@@ -225,7 +227,7 @@ static void gather_obstacles(struct occupancy *occupancy, struct span span, stru
     const struct node *node = &occupancy->nodes[tree.node];
     if (misses(span, tree) || node->ever.count == 0)
         return;
-    const struct range_set *set = covers(span, tree) ? &node->ever : &node->throughout;
+    const struct extent_set *set = covers(span, tree) ? &node->ever : &node->throughout;
     if (set->count)
         occupancy->sets[occupancy->set_count++] =
             (struct set_cursor){set->items, set->items + set->count};
@@ -236,9 +238,9 @@ static void gather_obstacles(struct occupancy *occupancy, struct span span, stru
         gather_obstacles(occupancy, span, half_of(tree, 1));
         return;
     }
-    struct piece *list = &occupancy->lists[occupancy->list_count++];
-    *list = piece_in(span, tree);
-    list->next = occupancy->first_pieces[tree.first / BLOCK_RUNS];
+    struct fragment *list = &occupancy->lists[occupancy->list_count++];
+    *list = fragment_in(span, tree);
+    list->next = occupancy->first_fragments[tree.first / BLOCK_RUNS];
 }
 
 /* These two return the lowest offset, from `offset` on, that their own obstacles allow. */
@@ -249,16 +251,16 @@ static uint64_t clear_set(struct set_cursor *cursor, uint64_t offset, uint64_t b
     return offset;
 }
 
-static uint64_t clear_list(const struct occupancy *occupancy, struct piece *list, uint64_t offset,
-                           uint64_t bytes)
+static uint64_t clear_list(const struct occupancy *occupancy, struct fragment *list,
+                           uint64_t offset, uint64_t bytes)
 {
-    for (; list->next; list->next = occupancy->pieces[list->next].next) {
-        const struct piece *piece = &occupancy->pieces[list->next];
-        if (piece->last < list->first || piece->first > list->last)
+    for (; list->next; list->next = occupancy->fragments[list->next].next) {
+        const struct fragment *fragment = &occupancy->fragments[list->next];
+        if (fragment->last < list->first || fragment->first > list->last)
             continue;
-        if (range_of(occupancy, piece->lowest).start >= offset + bytes)
+        if (extent_of(occupancy, fragment->lowest).start >= offset + bytes)
             break;
-        offset = MAX(offset, range_of(occupancy, piece->highest).end);
+        offset = MAX(offset, extent_of(occupancy, fragment->highest).end);
     }
     return offset;
 }

@@ -4,7 +4,7 @@
 
 #include "planner/layout/layout.h"
 
-/* When a stay holds its address: in two spans, if it crosses the step's boundary. */
+/* When a live range holds its address: in two spans, if it crosses the step's boundary. */
 struct tenancy {
     struct span spans[2];
     uint32_t count;
@@ -12,7 +12,7 @@ struct tenancy {
 
 struct occupancy;
 
-/* For the layout's stays. NULL if memory ran out. */
+/* For the layout's live ranges. NULL if memory ran out. */
 struct occupancy *occupancy_create(const struct layout *layout);
 void occupancy_destroy(struct occupancy *occupancy);
 
@@ -21,7 +21,7 @@ void occupancy_destroy(struct occupancy *occupancy);
 uint64_t occupancy_find(struct occupancy *occupancy, const struct tenancy *tenancy, uint64_t bytes,
                         uint64_t limit_bytes);
 
-/* Takes the addresses of `stay`, whose offset is set. False if memory ran out. */
-bool occupancy_take(struct occupancy *occupancy, uint32_t stay, struct span span);
+/* Takes the addresses of `live range`, whose offset is set. False if memory ran out. */
+bool occupancy_take(struct occupancy *occupancy, uint32_t range, struct span span);
 
 #endif

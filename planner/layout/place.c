@@ -1,6 +1,7 @@
 /*
- * Gives each stay the lowest address that is free for all its time. Padding is respected while that
- * leaves room for later stays: a stay first gives up its own, in steps, then takes that of others.
+ * Gives each live range the lowest address that is free for all its time. Padding is respected
+ * while that leaves room for later live ranges: a live range first gives up its own, in steps, then
+ * takes that of others.
  */
 #include "base/random.h"
 #include "planner/heap.h"
@@ -9,7 +10,7 @@
 
 #include <math.h>
 
-/* A stay that finds no room for its padding asks again for a third of it, this many times. */
+/* A live range that finds no room for its padding asks again for a third of it, this many times. */
 #define PADDING_RETRIES 2
 
 struct placer {
@@ -17,19 +18,20 @@ struct placer {
     uint64_t budget_bytes;
     struct occupancy *used;
     struct occupancy *padded; /* NULL if there are no transfers */
-    struct usage later;       /* with `padded`: of the stays after the current run of one size */
+    struct usage later; /* with `padded`: of the live ranges after the current run of one size */
 };
 
-/* The stay that shares this one's address across the step's boundary, or NULL. */
-static struct stay *partner_of(const struct layout *layout, const struct stay *stay)
+/* The live range that shares this one's address across the step's boundary, or NULL. */
+static struct live_range *partner_of(const struct layout *layout, const struct live_range *range)
 {
-    return stay->on_entry && !stay->on_exit ? &layout->stays.items[stay->previous] : NULL;
+    return range->on_entry && !range->on_exit ? &layout->live_ranges.items[range->previous] : NULL;
 }
 
-static struct tenancy tenancy_of(const struct layout *layout, const struct stay *stay, bool padded)
+static struct tenancy tenancy_of(const struct layout *layout, const struct live_range *range,
+                                 bool padded)
 {
-    struct tenancy tenancy = {{padded ? stay->padded : stay->used}, 1};
-    const struct stay *partner = partner_of(layout, stay);
+    struct tenancy tenancy = {{padded ? range->padded : range->used}, 1};
+    const struct live_range *partner = partner_of(layout, range);
     if (partner)
         tenancy.spans[tenancy.count++] = padded ? partner->padded : partner->used;
     return tenancy;
@@ -44,27 +46,28 @@ static double runs_of(struct tenancy tenancy)
 }
 
 /*
- * Paging keeps the arena full throughout, so a long stay that comes late finds no address free from
- * end to end, however small it is. Lengths count in powers of two, to keep like tiles together.
+ * Paging keeps the arena full throughout, so a long live range that comes late finds no address
+ * free from end to end, however small it is. Lengths count in powers of two, to keep like tiles
+ * together.
  */
-static double weighted_bytes(const struct layout *layout, const struct stay *stay)
+static double weighted_bytes(const struct layout *layout, const struct live_range *range)
 {
-    double bytes = (double)stay_bytes(layout, stay);
-    if (!layout_has_transfers(layout) || layout->manner.size_alone)
+    double bytes = (double)live_range_bytes(layout, range);
+    if (!layout_has_transfers(layout) || layout->options.size_alone)
         return bytes;
-    return bytes * sqrt(sqrt(ldexp(1, ilogb(runs_of(tenancy_of(layout, stay, false))))));
+    return bytes * sqrt(sqrt(ldexp(1, ilogb(runs_of(tenancy_of(layout, range, false))))));
 }
 
-static double urgency(const struct layout *layout, const struct stay *stay, unsigned order)
+static double urgency(const struct layout *layout, const struct live_range *range, unsigned order)
 {
-    if (stay->on_entry && stay->on_exit)
+    if (range->on_entry && range->on_exit)
         return INFINITY;
     if (order >= STANDARD_ORDERS)
-        return random_uniform(order, (uint64_t)(stay - layout->stays.items));
+        return random_uniform(order, (uint64_t)(range - layout->live_ranges.items));
     if (order == LARGEST_FIRST)
-        return weighted_bytes(layout, stay);
-    double runs = runs_of(tenancy_of(layout, stay, true));
-    return order == LONGEST_FIRST ? runs : (double)stay_bytes(layout, stay) * runs;
+        return weighted_bytes(layout, range);
+    double runs = runs_of(tenancy_of(layout, range, true));
+    return order == LONGEST_FIRST ? runs : (double)live_range_bytes(layout, range) * runs;
 }
 
 static bool leaves_room(const struct placer *placer, const struct tenancy *tenancy, uint64_t end)
@@ -88,12 +91,12 @@ static bool shorten(struct tenancy *padded, const struct tenancy *used)
     return runs_of(*padded) > runs_of(*used);
 }
 
-static uint64_t choose_offset(const struct placer *placer, const struct stay *stay)
+static uint64_t choose_offset(const struct placer *placer, const struct live_range *range)
 {
-    uint64_t bytes = stay_bytes(placer->layout, stay), budget_bytes = placer->budget_bytes;
-    struct tenancy used = tenancy_of(placer->layout, stay, false);
+    uint64_t bytes = live_range_bytes(placer->layout, range), budget_bytes = placer->budget_bytes;
+    struct tenancy used = tenancy_of(placer->layout, range, false);
     if (placer->padded) {
-        struct tenancy padded = tenancy_of(placer->layout, stay, true);
+        struct tenancy padded = tenancy_of(placer->layout, range, true);
         bool has_padding = runs_of(padded) > runs_of(used);
         for (unsigned retry = 0; has_padding && retry <= PADDING_RETRIES; retry++) {
             uint64_t offset = occupancy_find(placer->padded, &padded, bytes, budget_bytes);
@@ -108,26 +111,28 @@ static uint64_t choose_offset(const struct placer *placer, const struct stay *st
     return occupancy_find(placer->used, &used, bytes, UINT64_MAX);
 }
 
-static bool settle(struct placer *placer, struct stay *stay, uint64_t offset)
+static bool settle(struct placer *placer, struct live_range *range, uint64_t offset)
 {
     struct layout *layout = placer->layout;
-    uint32_t index = (uint32_t)(stay - layout->stays.items);
-    stay->offset = offset;
-    layout->peak_bytes = MAX(layout->peak_bytes, offset + stay_bytes(layout, stay));
-    return occupancy_take(placer->used, index, stay->used) &&
-           (!placer->padded || occupancy_take(placer->padded, index, stay->padded));
+    uint32_t index = (uint32_t)(range - layout->live_ranges.items);
+    range->offset = offset;
+    layout->peak_bytes = MAX(layout->peak_bytes, offset + live_range_bytes(layout, range));
+    return occupancy_take(placer->used, index, range->used) &&
+           (!placer->padded || occupancy_take(placer->padded, index, range->padded));
 }
 
-/* Returns the stays that need an address of their own, in order and ending with NONE; or NULL. */
-static uint32_t *sort_stays(const struct layout *layout, unsigned order)
+/* Returns the live ranges that need an address of their own, in order and ending with NONE; or
+ * NULL. */
+static uint32_t *sort_ranges(const struct layout *layout, unsigned order)
 {
     struct heap queue;
-    uint32_t *sorted =
-        heap_init(&queue, layout->stays.count) ? NEW_ARRAY(uint32_t, layout->stays.count) : NULL;
-    for (uint32_t i = 0; sorted && i < layout->stays.count; i++) {
-        const struct stay *stay = &layout->stays.items[i];
-        if (stay_bytes(layout, stay) > 0 && (stay->on_entry || !stay->on_exit))
-            heap_set(&queue, i, -urgency(layout, stay, order));
+    uint32_t *sorted = heap_init(&queue, layout->live_ranges.count)
+                           ? NEW_ARRAY(uint32_t, layout->live_ranges.count)
+                           : NULL;
+    for (uint32_t i = 0; sorted && i < layout->live_ranges.count; i++) {
+        const struct live_range *range = &layout->live_ranges.items[i];
+        if (live_range_bytes(layout, range) > 0 && (range->on_entry || !range->on_exit))
+            heap_set(&queue, i, -urgency(layout, range, order));
     }
     if (sorted) {
         uint32_t *next = sorted;
@@ -139,14 +144,14 @@ static uint32_t *sort_stays(const struct layout *layout, unsigned order)
     return sorted;
 }
 
-/* Takes the stays of the next size out of `later`, and returns where they end. */
+/* Takes the live ranges of the next size out of `later`, and returns where they end. */
 static const uint32_t *begin_size(struct placer *placer, const uint32_t *next)
 {
     const struct layout *layout = placer->layout;
-    const struct stay *stays = layout->stays.items;
-    uint64_t bytes = stay_bytes(layout, &stays[*next]);
-    for (; *next != NONE && stay_bytes(layout, &stays[*next]) == bytes; next++) {
-        struct tenancy used = tenancy_of(layout, &stays[*next], false);
+    const struct live_range *ranges = layout->live_ranges.items;
+    uint64_t bytes = live_range_bytes(layout, &ranges[*next]);
+    for (; *next != NONE && live_range_bytes(layout, &ranges[*next]) == bytes; next++) {
+        struct tenancy used = tenancy_of(layout, &ranges[*next], false);
         for (uint32_t i = 0; i < used.count; i++)
             usage_add(&placer->later, used.spans[i].first, used.spans[i].last + 1, -(int64_t)bytes);
     }
@@ -160,9 +165,10 @@ static bool place_all(struct placer *placer, const uint32_t *sorted)
     for (const uint32_t *next = sorted, *size_end = sorted; *next != NONE; next++) {
         if (placer->padded && next == size_end)
             size_end = begin_size(placer, next);
-        struct stay *stay = &layout->stays.items[*next], *partner = partner_of(layout, stay);
-        uint64_t offset = choose_offset(placer, stay);
-        if (!settle(placer, stay, offset) || (partner && !settle(placer, partner, offset)))
+        struct live_range *range = &layout->live_ranges.items[*next],
+                          *partner = partner_of(layout, range);
+        uint64_t offset = choose_offset(placer, range);
+        if (!settle(placer, range, offset) || (partner && !settle(placer, partner, offset)))
             return false;
     }
     return true;
@@ -170,7 +176,7 @@ static bool place_all(struct placer *placer, const uint32_t *sorted)
 
 ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned order)
 {
-    uint32_t *sorted = sort_stays(layout, order);
+    uint32_t *sorted = sort_ranges(layout, order);
     struct placer placer = {layout, budget_bytes, occupancy_create(layout)};
     bool placed = sorted && placer.used;
     if (placed && layout_has_transfers(layout)) {

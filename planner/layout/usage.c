@@ -21,9 +21,9 @@ bool usage_init(struct usage *usage, const struct layout *layout)
     if (!usage_init_empty(usage, layout))
         return false;
     int64_t *leaves = usage->nodes + usage->leaves;
-    FOR_EACH (stay, &layout->stays) {
-        leaves[stay->used.first] += (int64_t)stay_bytes(layout, stay);
-        leaves[stay->used.last + 1] -= (int64_t)stay_bytes(layout, stay);
+    FOR_EACH (range, &layout->live_ranges) {
+        leaves[range->used.first] += (int64_t)live_range_bytes(layout, range);
+        leaves[range->used.last + 1] -= (int64_t)live_range_bytes(layout, range);
     }
     for (uint32_t i = 1; i < usage->leaves; i++)
         leaves[i] += leaves[i - 1];

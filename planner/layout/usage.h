@@ -9,7 +9,7 @@ struct usage {
     uint32_t leaves;
 };
 
-/* The second counts the layout's stays, without their padding. False if memory ran out. */
+/* The second counts the layout's live ranges, without their padding. False if memory ran out. */
 bool usage_init_empty(struct usage *usage, const struct layout *layout);
 bool usage_init(struct usage *usage, const struct layout *layout);
 

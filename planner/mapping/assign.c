@@ -164,7 +164,7 @@ static void read_layout(const struct assignment *table, uint32_t used,
 }
 
 ebb_status assign_stages(const struct chain *chain, const uint32_t *order, uint32_t micro_batches,
-                         double bound_seconds, struct candidate *best, ebb_error *error)
+                         double bound_seconds, struct priced_layout *best, ebb_error *error)
 {
     uint32_t count = chain->board_count;
     struct assignment *table = calloc(1, sizeof *table + (count + 1) * sizeof *table->entries);
@@ -183,11 +183,11 @@ ebb_status assign_stages(const struct chain *chain, const uint32_t *order, uint3
     for (uint32_t used = 1; used <= count; used++) {
         if (table->entries[used][0].stage_count == 0)
             continue;
-        struct candidate candidate;
-        read_layout(table, used, &candidate.layout);
-        step_price(chain, &candidate.layout, &candidate.cost);
-        if (candidate.cost.score < best->cost.score)
-            *best = candidate;
+        struct priced_layout priced;
+        read_layout(table, used, &priced.layout);
+        step_price(chain, &priced.layout, &priced.cost);
+        if (priced.cost.score < best->cost.score)
+            *best = priced;
     }
     free(table);
     return EBB_OK;

@@ -57,22 +57,22 @@ static ebb_status check_problem(const struct mapping_problem *problem, ebb_error
     return EBB_OK;
 }
 
-static struct divisible plus(struct divisible sum, double amount, double split_share)
+static struct divisible plus(struct divisible sum, double amount, double split_fraction)
 {
-    return (struct divisible){sum.whole + amount, sum.split + amount * split_share};
+    return (struct divisible){sum.whole + amount, sum.split + amount * split_fraction};
 }
 
 static struct span with_piece(const struct span *sum, const struct mapping_piece *piece)
 {
-    double share = piece->split_share, state_share = piece->split_state_share;
+    double fraction = piece->split_share, state_fraction = piece->split_state_share;
     return (struct span){
-        plus(sum->forward_seconds, piece->forward_seconds, share),
-        plus(sum->backward_seconds, piece->backward_seconds, share),
-        plus(sum->update_seconds, piece->update_seconds, state_share),
-        plus(sum->micro_batch_seconds, piece->micro_batch_seconds, state_share),
-        plus(sum->state_bytes, (double)piece->state_bytes, state_share),
-        plus(sum->gradient_bytes, (double)piece->gradient_bytes, state_share),
-        plus(sum->activation_bytes, (double)piece->activation_bytes, share),
+        plus(sum->forward_seconds, piece->forward_seconds, fraction),
+        plus(sum->backward_seconds, piece->backward_seconds, fraction),
+        plus(sum->update_seconds, piece->update_seconds, state_fraction),
+        plus(sum->micro_batch_seconds, piece->micro_batch_seconds, state_fraction),
+        plus(sum->state_bytes, (double)piece->state_bytes, state_fraction),
+        plus(sum->gradient_bytes, (double)piece->gradient_bytes, state_fraction),
+        plus(sum->activation_bytes, (double)piece->activation_bytes, fraction),
         plus(sum->split_bytes, (double)piece->split_bytes, 0),
         plus(sum->split_exchanges, piece->split_exchanges, 0),
         plus(sum->mixed_bytes, (double)piece->mixed_bytes, 0),
@@ -110,50 +110,6 @@ void chain_free(struct chain *chain)
 {
     free(chain->before);
     free(chain->tied);
-}
-
-static ebb_status check_members(const struct chain *chain, const struct mapping_stage *stage,
-                                const struct mapping_member *members, uint64_t *used,
-                                ebb_error *error)
-{
-    for (uint32_t i = 0; i < stage->rows * stage->columns; i++) {
-        uint32_t board = members[i].board, column = i % stage->columns;
-        if (board >= chain->board_count || *used >> board & 1)
-            return fail(error, EBB_INVALID, "the layout has board %u twice, or there is none such",
-                        board);
-        *used |= UINT64_C(1) << board;
-        if (members[i].data_share < 1 || members[i].data_share != members[i - column].data_share ||
-            members[i].tensor_share < 1 || members[i].tensor_share != members[column].tensor_share)
-            return fail(error, EBB_INVALID,
-                        "board %u has a share of 0, or not that of its row and column", board);
-    }
-    return EBB_OK;
-}
-
-ebb_status chain_check_layout(const struct chain *chain, const struct mapping_layout *layout,
-                              ebb_error *error)
-{
-    if (layout->stage_count < 1 || layout->stage_count > layout->member_count ||
-        layout->member_count > chain->board_count)
-        return fail(error, EBB_INVALID, "the layout has %u stages on %u of %u boards",
-                    layout->stage_count, layout->member_count, chain->board_count);
-    if (layout->micro_batches < 1 || layout->micro_batches > chain->most_micro_batches)
-        return fail(error, EBB_INVALID, "the layout has %u micro-batches, and there may be 1 to %u",
-                    layout->micro_batches, chain->most_micro_batches);
-    uint64_t used = 0;
-    for (uint32_t i = 0; i < layout->stage_count; i++) {
-        const struct mapping_stage *stage = &layout->stages[i];
-        uint64_t count = (uint64_t)stage->rows * stage->columns;
-        uint32_t end = i + 1 < layout->stage_count ? stage[1].first_member : layout->member_count;
-        if (stage->first_piece >= chain->piece_count ||
-            (i == 0 ? stage->first_piece > 0 : stage->first_piece <= stage[-1].first_piece))
-            return fail(error, EBB_INVALID, "the layers of stage %u are out of order", i + 1);
-        if (count == 0 || stage->first_member + count != end || end > layout->member_count ||
-            (i == 0 && stage->first_member > 0))
-            return fail(error, EBB_INVALID, "the boards of stage %u do not fill its mesh", i + 1);
-        TRY(check_members(chain, stage, &layout->members[stage->first_member], &used, error));
-    }
-    return EBB_OK;
 }
 
 static struct divisible minus(struct divisible to, struct divisible from)

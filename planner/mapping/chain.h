@@ -34,9 +34,6 @@ struct chain {
 ebb_status chain_make(struct chain *chain, const struct mapping_problem *problem, ebb_error *error);
 void chain_free(struct chain *chain);
 
-ebb_status chain_check_layout(const struct chain *chain, const struct mapping_layout *layout,
-                              ebb_error *error);
-
 /* The totals of pieces [first, end). */
 struct span chain_span(const struct chain *chain, uint32_t first, uint32_t end);
 

@@ -10,13 +10,13 @@
 #define MOST_LEAP_MOVES 6
 #define LEAST_GAIN 1e-5
 
-static void price(struct climb *climb, struct candidate *candidate)
+static void price(struct climb *climb, struct priced_layout *priced)
 {
-    climb->effort_left -= candidate->layout.member_count + 2 * candidate->layout.stage_count;
-    step_price(climb->chain, &candidate->layout, &candidate->cost);
+    climb->effort_left -= priced->layout.member_count + 2 * priced->layout.stage_count;
+    step_price(climb->chain, &priced->layout, &priced->cost);
 }
 
-static bool keep_better(struct candidate *best, const struct candidate *trial)
+static bool keep_better(struct priced_layout *best, const struct priced_layout *trial)
 {
     if (!(trial->cost.score < best->cost.score * (1 - LEAST_GAIN)))
         return false;
@@ -25,9 +25,9 @@ static bool keep_better(struct candidate *best, const struct candidate *trial)
 }
 
 /* Each of these hands over twice as much for as long as that helps. */
-static bool shed_pieces(struct climb *climb, struct candidate *best, uint32_t from, uint32_t to)
+static bool shed_pieces(struct climb *climb, struct priced_layout *best, uint32_t from, uint32_t to)
 {
-    struct candidate trial;
+    struct priced_layout trial;
     uint32_t count = 1;
     for (trial.layout = best->layout; move_pieces(climb->chain, &trial.layout, from, to, count);
          count *= 2) {
@@ -38,9 +38,9 @@ static bool shed_pieces(struct climb *climb, struct candidate *best, uint32_t fr
     return count > 1;
 }
 
-static bool shed_share(struct climb *climb, struct candidate *best, uint32_t from, uint32_t to)
+static bool shed_share(struct climb *climb, struct priced_layout *best, uint32_t from, uint32_t to)
 {
-    struct candidate trial;
+    struct priced_layout trial;
     uint32_t amount = 1;
     for (trial.layout = best->layout; move_share(&trial.layout, from, to, amount); amount *= 2) {
         price(climb, &trial);
@@ -50,7 +50,7 @@ static bool shed_share(struct climb *climb, struct candidate *best, uint32_t fro
     return amount > 1;
 }
 
-static bool relieve(struct climb *climb, struct candidate *best, uint32_t stage)
+static bool relieve(struct climb *climb, struct priced_layout *best, uint32_t stage)
 {
     uint32_t idlest = stage;
     for (uint32_t i = 0; i < best->layout.stage_count; i++)
@@ -66,22 +66,22 @@ static bool relieve(struct climb *climb, struct candidate *best, uint32_t stage)
     return has_helped;
 }
 
-void climb_settle(struct climb *climb, struct candidate *candidate)
+void climb_settle(struct climb *climb, struct priced_layout *priced)
 {
-    price(climb, candidate);
+    price(climb, priced);
     int hops = 0;
-    while (hops < MOST_HOPS && relieve(climb, candidate, candidate->cost.bottleneck))
+    while (hops < MOST_HOPS && relieve(climb, priced, priced->cost.bottleneck))
         hops++;
 }
 
-static bool try_move(struct climb *climb, struct candidate *best, const struct layout_move *move,
-                     uint32_t stage)
+static bool try_move(struct climb *climb, struct priced_layout *best,
+                     const struct layout_move *move, uint32_t stage)
 {
     bool has_helped = false;
     for (uint32_t variant = 0; climb->effort_left > 0 && stage < best->layout.stage_count &&
                                variant < move->variants(climb->chain, &best->layout, stage);
          variant++) {
-        struct candidate trial;
+        struct priced_layout trial;
         trial.layout = best->layout;
         if (!move->apply(climb->chain, &trial.layout, stage, variant))
             continue;
@@ -92,7 +92,7 @@ static bool try_move(struct climb *climb, struct candidate *best, const struct l
 }
 
 /* Every move is tried on the bottleneck before any other stage has its turn. */
-void climb_improve(struct climb *climb, struct candidate *best)
+void climb_improve(struct climb *climb, struct priced_layout *best)
 {
     climb_settle(climb, best);
     uint32_t idle_turns = 0, next = 0;
@@ -123,9 +123,9 @@ static void leap(const struct chain *chain, struct mapping_layout *layout, uint6
     }
 }
 
-void climb_from_leaps(struct climb *climb, struct candidate *best, uint32_t count)
+void climb_from_leaps(struct climb *climb, struct priced_layout *best, uint32_t count)
 {
-    struct candidate trial = *best;
+    struct priced_layout trial = *best;
     for (uint32_t i = 0; i < count && climb->effort_left > 0; i++) {
         if (i % 4 == 0)
             trial.layout = best->layout;
@@ -136,12 +136,12 @@ void climb_from_leaps(struct climb *climb, struct candidate *best, uint32_t coun
 }
 
 void climb_with_board(struct climb *climb, const struct mapping_layout *layout, uint32_t board,
-                      struct candidate *best)
+                      struct priced_layout *best)
 {
     best->cost.score = INFINITY;
     for (uint32_t stage = 0; stage < layout->stage_count; stage++) {
         for (uint32_t way = 0; way < WAYS_TO_JOIN; way++) {
-            struct candidate trial;
+            struct priced_layout trial;
             trial.layout = *layout;
             if (!move_join(climb->chain, &trial.layout, stage, board, way))
                 continue;

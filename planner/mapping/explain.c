@@ -6,8 +6,8 @@
 #include <string.h>
 
 /* Of a step. */
-#define NOTABLE_SHARE 0.05
-#define NEGLIGIBLE_SHARE 0.01
+#define NOTABLE_FRACTION 0.05
+#define NEGLIGIBLE_FRACTION 0.01
 
 static const char *const expense_names[EXPENSE_COUNT] = {
     [EXPENSE_PASSES] = "the forward and backward passes",
@@ -93,7 +93,7 @@ static void say_outcome(const struct chain *chain, struct mapping *mapping)
     uint32_t best = 0, count = mapping->layout.member_count;
     mapping->alone_seconds = INFINITY;
     for (uint32_t board = 0; board < chain->board_count; board++) {
-        struct candidate alone = {edit_one_board(board)};
+        struct priced_layout alone = {edit_one_board(board)};
         step_price(chain, &alone.layout, &alone.cost);
         if (seconds_if_it_fits(&alone.cost) < mapping->alone_seconds) {
             mapping->alone_seconds = alone.cost.seconds;
@@ -114,7 +114,7 @@ static void say_outcome(const struct chain *chain, struct mapping *mapping)
             duration(mapping->alone_seconds).text, name_of(chain, best).text);
 }
 
-static void say_bottleneck(const struct chain *chain, const struct candidate *chosen,
+static void say_bottleneck(const struct chain *chain, const struct priced_layout *chosen,
                            struct mapping *mapping)
 {
     const struct step_cost *cost = &chosen->cost;
@@ -129,15 +129,15 @@ static void say_bottleneck(const struct chain *chain, const struct candidate *ch
         say(mapping, "The pace is set by %s, which spends %s on %s.", name.text,
             duration(cost->expenses[EXPENSE_PASSES]).text, expense_names[EXPENSE_PASSES]);
     for (int i = EXPENSE_PASSES + 1; i < EXPENSE_COUNT; i++)
-        if (cost->expenses[i] > NOTABLE_SHARE * cost->seconds)
+        if (cost->expenses[i] > NOTABLE_FRACTION * cost->seconds)
             say(mapping, "It spends %s (%.0f%% of the step) on %s.",
                 duration(cost->expenses[i]).text, 100 * cost->expenses[i] / cost->seconds,
                 expense_names[i]);
 }
 
 /* The expense that grows most, and the board's link if that expense is the network's. */
-static void describe_loss(const struct chain *chain, const struct candidate *chosen,
-                          const struct candidate *with, uint32_t board, char *text, size_t size)
+static void describe_loss(const struct chain *chain, const struct priced_layout *chosen,
+                          const struct priced_layout *with, uint32_t board, char *text, size_t size)
 {
     const double *before = chosen->cost.expenses, *after = with->cost.expenses;
     int worst = EXPENSE_PASSES;
@@ -156,11 +156,11 @@ static void describe_loss(const struct chain *chain, const struct candidate *cho
                  link.bytes_per_second * 8e-6);
 }
 
-static void say_left_out(const struct chain *chain, const struct candidate *chosen, uint32_t board,
-                         struct mapping *mapping)
+static void say_left_out(const struct chain *chain, const struct priced_layout *chosen,
+                         uint32_t board, struct mapping *mapping)
 {
     struct climb climb = {chain};
-    struct candidate with;
+    struct priced_layout with;
     climb_with_board(&climb, &chosen->layout, board, &with);
     struct board_name name = name_of(chain, board);
     name.text[0] = 'B';
@@ -169,7 +169,7 @@ static void say_left_out(const struct chain *chain, const struct candidate *chos
     } else if (with.cost.missing_bytes > 0) {
         say(mapping, "%s is left out: its budget holds no part of the model, and it may not page.",
             name.text);
-    } else if (with.cost.seconds <= chosen->cost.seconds * (1 + NEGLIGIBLE_SHARE)) {
+    } else if (with.cost.seconds <= chosen->cost.seconds * (1 + NEGLIGIBLE_FRACTION)) {
         say(mapping, "%s is left out: with it a step would take about as long.", name.text);
     } else {
         char loss[96];
@@ -179,7 +179,7 @@ static void say_left_out(const struct chain *chain, const struct candidate *chos
     }
 }
 
-void explain_mapping(const struct chain *chain, const struct candidate *chosen, bool searched,
+void explain_mapping(const struct chain *chain, const struct priced_layout *chosen, bool searched,
                      struct mapping *mapping)
 {
     mapping->layout = chosen->layout;

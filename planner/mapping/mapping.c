@@ -18,7 +18,7 @@ static const uint32_t micro_batch_counts[] = {1, 16, 64, 32, 8, 4, 2};
 #define MOST_STARTS (1 + ORDERING_COUNT * COUNT_OF(micro_batch_counts))
 
 struct starts {
-    struct candidate list[MOST_STARTS];
+    struct priced_layout list[MOST_STARTS];
     size_t count;
     double best_score;
 };
@@ -58,7 +58,7 @@ static void order_boards(const struct chain *chain, enum ordering ordering, uint
 static void start_alone(const struct chain *chain, struct starts *starts)
 {
     for (uint32_t board = 0; board < chain->board_count; board++) {
-        struct candidate alone = {edit_one_board(board)};
+        struct priced_layout alone = {edit_one_board(board)};
         step_price(chain, &alone.layout, &alone.cost);
         if (board == 0 || alone.cost.score < starts->list[0].cost.score)
             starts->list[0] = alone;
@@ -74,7 +74,7 @@ static ebb_status start_in_order(const struct chain *chain, const uint32_t *orde
         uint32_t count = micro_batch_counts[i];
         if (count >= 2 * chain->most_micro_batches)
             continue;
-        struct candidate *start = &starts->list[starts->count];
+        struct priced_layout *start = &starts->list[starts->count];
         TRY(assign_stages(chain, order, MIN(count, chain->most_micro_batches),
                           START_SLACK * starts->best_score, start, error));
         starts->count += isfinite(start->cost.score) != 0;
@@ -100,12 +100,12 @@ static ebb_status find_starts(const struct chain *chain, struct starts *starts, 
 
 /* Climbs from the most promising start first. None takes more than half of the effort left. */
 static void climb_from_starts(const struct chain *chain, struct starts *starts,
-                              struct candidate *best)
+                              struct priced_layout *best)
 {
     int64_t effort = (int64_t)EFFORT_PER_BOARD * chain->board_count;
     *best = starts->list[0];
     while (starts->count > 0) {
-        struct candidate *start = starts->list;
+        struct priced_layout *start = starts->list;
         for (size_t i = 1; i < starts->count; i++)
             start = starts->list[i].cost.score < start->cost.score ? &starts->list[i] : start;
         struct climb climb = {chain, effort / 2};
@@ -118,7 +118,7 @@ static void climb_from_starts(const struct chain *chain, struct starts *starts,
     climb_from_leaps(&(struct climb){chain, effort}, best, LEAPS_PER_BOARD * chain->board_count);
 }
 
-static ebb_status search(const struct chain *chain, struct candidate *best, ebb_error *error)
+static ebb_status search(const struct chain *chain, struct priced_layout *best, ebb_error *error)
 {
     struct starts *starts = calloc(1, sizeof *starts);
     if (!starts)
@@ -131,7 +131,7 @@ static ebb_status search(const struct chain *chain, struct candidate *best, ebb_
 }
 
 /* Board 0 keeps the result, so a layout without it must gain what fetching the weights costs. */
-static void keep_home_if_cheaper(const struct chain *chain, const struct candidate *best,
+static void keep_home_if_cheaper(const struct chain *chain, const struct priced_layout *best,
                                  struct mapping *mapping)
 {
     const struct mapping_problem *problem = chain->problem;
@@ -144,7 +144,7 @@ static void keep_home_if_cheaper(const struct chain *chain, const struct candida
     double fetch_seconds = 0;
     for (size_t i = 0; i < problem->piece_count; i++)
         fetch_seconds += (double)problem->pieces[i].gradient_bytes / link.bytes_per_second;
-    struct candidate home = {edit_one_board(0)};
+    struct priced_layout home = {edit_one_board(0)};
     step_price(chain, &home.layout, &home.cost);
     double gained_seconds = (home.cost.seconds - best->cost.seconds) * (double)problem->steps;
     if (problem->steps == 0 || home.cost.missing_bytes > 0 || gained_seconds >= fetch_seconds)
@@ -160,29 +160,13 @@ ebb_status mapping_solve(const struct mapping_problem *problem, struct mapping *
                          ebb_error *error)
 {
     struct chain chain;
-    struct candidate best;
+    struct priced_layout best;
     ebb_status status = chain_make(&chain, problem, error);
     if (status == EBB_OK)
         status = search(&chain, &best, error);
     if (status == EBB_OK) {
         explain_mapping(&chain, &best, true, mapping);
         keep_home_if_cheaper(&chain, &best, mapping);
-    }
-    chain_free(&chain);
-    return status;
-}
-
-ebb_status mapping_price(const struct mapping_problem *problem, struct mapping *mapping,
-                         ebb_error *error)
-{
-    struct chain chain;
-    struct candidate given = {mapping->layout};
-    ebb_status status = chain_make(&chain, problem, error);
-    if (status == EBB_OK)
-        status = chain_check_layout(&chain, &given.layout, error);
-    if (status == EBB_OK) {
-        step_price(&chain, &given.layout, &given.cost);
-        explain_mapping(&chain, &given, false, mapping);
     }
     chain_free(&chain);
     return status;

@@ -131,8 +131,4 @@ struct mapping {
 ebb_status mapping_solve(const struct mapping_problem *problem, struct mapping *mapping,
                          ebb_error *error);
 
-/* Checks `mapping->layout`, which the caller has set, and fills in the rest. */
-ebb_status mapping_price(const struct mapping_problem *problem, struct mapping *mapping,
-                         ebb_error *error);
-
 #endif

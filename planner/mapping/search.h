@@ -4,7 +4,7 @@
 
 #include "planner/mapping/edit.h"
 
-struct candidate {
+struct priced_layout {
     struct mapping_layout layout;
     struct step_cost cost;
 };
@@ -22,7 +22,7 @@ struct climb {
  * looks at none slower than `bound_seconds`, and gives an infinite score if that leaves none.
  */
 ebb_status assign_stages(const struct chain *chain, const uint32_t *order, uint32_t micro_batches,
-                         double bound_seconds, struct candidate *best, ebb_error *error);
+                         double bound_seconds, struct priced_layout *best, ebb_error *error);
 
 /* ---- moves.c ---- */
 
@@ -51,23 +51,23 @@ bool move_share(struct mapping_layout *layout, uint32_t from, uint32_t to, uint3
 
 /* ---- climb.c ---- */
 
-/* Prices the candidate's layout, then relieves one bottleneck after another. */
-void climb_settle(struct climb *climb, struct candidate *candidate);
+/* Prices the layout, then relieves one bottleneck after another. */
+void climb_settle(struct climb *climb, struct priced_layout *priced);
 
 /* Makes moves until none helps or the effort is spent. */
-void climb_improve(struct climb *climb, struct candidate *candidate);
+void climb_improve(struct climb *climb, struct priced_layout *priced);
 
 /* Climbs again after leaps of several blind moves, which cross what no one move and its hops do. */
-void climb_from_leaps(struct climb *climb, struct candidate *best, uint32_t count);
+void climb_from_leaps(struct climb *climb, struct priced_layout *best, uint32_t count);
 
 /* The best way found to add a board. Its score is infinite if there is no work to give it. */
 void climb_with_board(struct climb *climb, const struct mapping_layout *layout, uint32_t board,
-                      struct candidate *best);
+                      struct priced_layout *best);
 
 /* ---- explain.c ---- */
 
 /* Fills in all of the mapping. Only a `searched` layout has reasons for leaving boards out. */
-void explain_mapping(const struct chain *chain, const struct candidate *chosen, bool searched,
+void explain_mapping(const struct chain *chain, const struct priced_layout *chosen, bool searched,
                      struct mapping *mapping);
 
 #endif

@@ -139,11 +139,13 @@ static void price_memory(const struct duty *duty, const struct mapping_board *bo
     paged = MIN(MAX(paged, 0), 1);
     const double choices[] = {paged, 0};
     cost->memory_seconds = INFINITY;
-    for (const double *share = choices; share < choices + COUNT_OF(choices); share++) {
-        double storage_seconds = fmax(
-            state_seconds + *share * paging_seconds,
-            paced_seconds(duty->chain->problem, board, state_written + *share * evicted * made));
-        cost->memory_seconds = MIN(cost->memory_seconds, MAX((1 - *share) * replay_seconds,
+    for (const double *paged_fraction = choices; paged_fraction < choices + COUNT_OF(choices);
+         paged_fraction++) {
+        double storage_seconds =
+            fmax(state_seconds + *paged_fraction * paging_seconds,
+                 paced_seconds(duty->chain->problem, board,
+                               state_written + *paged_fraction * evicted * made));
+        cost->memory_seconds = MIN(cost->memory_seconds, MAX((1 - *paged_fraction) * replay_seconds,
                                                              storage_seconds - cpu_seconds));
     }
 }

@@ -43,7 +43,7 @@ static const struct {
 #define UNLIMITED_PREMIUMS 3
 
 struct search {
-    struct contest *contest;
+    struct evaluator *evaluator;
     uint64_t pass_limit, extra_passes;
     double price_scale;
     unsigned choices[KNOB_COUNT];
@@ -58,19 +58,19 @@ static double setting(const struct search *search, enum knob knob)
 
 static unsigned setting_count(const struct search *search, enum knob knob)
 {
-    bool unlimited = search->contest->aim.write_limit_bytes == UINT64_MAX;
+    bool unlimited = search->evaluator->search_goal.write_limit_bytes == UINT64_MAX;
     return knob == WRITE_PREMIUM && unlimited ? UNLIMITED_PREMIUMS : knobs[knob].count;
 }
 
 static bool applies(const struct search *search, enum knob knob)
 {
-    return (search->contest->paging || !knobs[knob].needs_paging) &&
-           (!search->contest->options->no_remat || !knobs[knob].needs_remat);
+    return (search->evaluator->paging || !knobs[knob].needs_paging) &&
+           (!search->evaluator->options->no_remat || !knobs[knob].needs_remat);
 }
 
 static struct sweep_policy policy_of(const struct search *search)
 {
-    struct sweep_policy policy = contest_policy(search->contest);
+    struct sweep_policy policy = evaluator_policy(search->evaluator);
     if (policy.paging)
         policy.target_bytes -= (uint64_t)((double)policy.target_bytes * setting(search, HEADROOM));
     policy.read_price = setting(search, PRICE) * search->price_scale;
@@ -91,24 +91,25 @@ static uint64_t pass_cost(const ebb_problem *problem)
 /* A plan far from the bound has most to gain, so it gets more passes where they are cheap. */
 static bool is_over(const struct search *search)
 {
-    const struct contest *contest = search->contest;
+    const struct evaluator *evaluator = search->evaluator;
     uint64_t pass_limit = search->pass_limit;
-    if (contest->has_winner && contest->leader.timeline.seconds > 1.15 * contest->bounds.seconds)
+    if (evaluator->has_best &&
+        evaluator->incumbent.timeline.seconds > 1.15 * evaluator->bounds.seconds)
         pass_limit += search->extra_passes;
-    return contest->passes >= pass_limit || contest_is_decided(contest);
+    return evaluator->passes >= pass_limit || evaluator_is_near_bound(evaluator);
 }
 
-static ebb_status try_policy(struct search *search, bool remat, struct result *result)
+static ebb_status try_policy(struct search *search, bool remat, struct evaluation *evaluation)
 {
     struct sweep_policy policy = policy_of(search);
     policy.remat &= remat;
-    struct terms terms = {
+    struct candidate_options options = {
         .paging = policy.paging,
         .prefetch = true,
         .keep_bytes = policy.target_bytes,
-        .manner = {setting(search, WIDE_PADDING) != 0, setting(search, SIZE_ALONE) != 0},
+        .layout = {setting(search, WIDE_PADDING) != 0, setting(search, SIZE_ALONE) != 0},
     };
-    return contest_sweep(search->contest, &policy, terms, result);
+    return evaluator_try_policy(search->evaluator, &policy, options, evaluation);
 }
 
 static ebb_status tune(struct search *search, enum knob knob, bool *improved)
@@ -117,10 +118,10 @@ static ebb_status tune(struct search *search, enum knob knob, bool *improved)
     for (unsigned choice = 0; choice < setting_count(search, knob) && !is_over(search); choice++) {
         if (choice == start)
             continue;
-        struct result result;
+        struct evaluation evaluation;
         search->choices[knob] = choice;
-        TRY(try_policy(search, true, &result));
-        best = result.won ? choice : best;
+        TRY(try_policy(search, true, &evaluation));
+        best = evaluation.improved ? choice : best;
     }
     search->choices[knob] = best;
     *improved |= best != start;
@@ -139,7 +140,7 @@ static int8_t nudged(int8_t bias, int step)
 
 static void perturb(struct search *search)
 {
-    size_t count = search->contest->problem->tensors.count;
+    size_t count = search->evaluator->problem->tensors.count;
     size_t length = MAX(count >> (1 + draw(search, 6)), 1), first = draw(search, count);
     int step = (1 << draw(search, length > 2 ? 3 : 5)) * (draw(search, 2) ? 1 : -1);
     uint64_t kind = draw(search, 8);
@@ -147,7 +148,7 @@ static void perturb(struct search *search)
          bias < &search->biases[MIN(first + length, count)]; bias++) {
         if (kind == 0)
             bias->hold = !bias->hold;
-        else if (kind > 3 && search->contest->paging)
+        else if (kind > 3 && search->evaluator->paging)
             bias->paging = nudged(bias->paging, step);
         else
             bias->keep = nudged(bias->keep, step);
@@ -156,7 +157,7 @@ static void perturb(struct search *search)
 
 static ebb_status try_perturbation(struct search *search)
 {
-    size_t bytes = search->contest->problem->tensors.count * sizeof *search->biases;
+    size_t bytes = search->evaluator->problem->tensors.count * sizeof *search->biases;
     memcpy(search->kept_biases, search->biases, bytes);
     enum knob knob = (enum knob)draw(search, KNOB_COUNT);
     unsigned choice = search->choices[knob];
@@ -165,35 +166,36 @@ static ebb_status try_perturbation(struct search *search)
     do
         perturb(search);
     while (draw(search, 2));
-    struct result result;
-    TRY(try_policy(search, true, &result));
-    if (!result.won && !result.tied && search->contest->has_winner) {
+    struct evaluation evaluation;
+    TRY(try_policy(search, true, &evaluation));
+    if (!evaluation.improved && !evaluation.tied && search->evaluator->has_best) {
         memcpy(search->biases, search->kept_biases, bytes);
         search->choices[knob] = choice;
     }
     return EBB_OK;
 }
 
-/* Paging alone always fits if the largest task does, and the frugal draft fits the least budget. */
-static ebb_status enter_sure_draft(struct search *search)
+/* Paging alone always fits if the largest task does, and the frugal candidate fits the least
+ * budget. */
+static ebb_status try_fallback(struct search *search)
 {
-    struct contest *contest = search->contest;
-    struct result result;
-    if (contest->paging)
-        return try_policy(search, false, &result);
-    uint64_t peak_bytes, passes = contest->passes;
-    TRY(draft_frugally(contest, &peak_bytes));
-    contest->passes = passes;
-    return contest_enter(contest, (struct terms){0}, &result);
+    struct evaluator *evaluator = search->evaluator;
+    struct evaluation evaluation;
+    if (evaluator->paging)
+        return try_policy(search, false, &evaluation);
+    uint64_t peak_bytes, passes = evaluator->passes;
+    TRY(find_frugal_candidate(evaluator, &peak_bytes));
+    evaluator->passes = passes;
+    return evaluator_try(evaluator, (struct candidate_options){0}, &evaluation);
 }
 
-static void renew_effort(struct search *search, double share)
+static void renew_effort(struct search *search, double fraction)
 {
-    const struct contest *contest = search->contest;
-    uint64_t tasks = pass_cost(contest->problem), passes = 56 + 16000 / (8 + tasks);
-    search->pass_limit =
-        contest->passes + (uint64_t)(share * (double)passes) * MAX(contest->options->effort, 1);
-    search->extra_passes = (uint64_t)(share * (double)MIN(tasks / 8, 300000 / (tasks + 1)));
+    const struct evaluator *evaluator = search->evaluator;
+    uint64_t tasks = pass_cost(evaluator->problem), passes = 56 + 16000 / (8 + tasks);
+    search->pass_limit = evaluator->passes +
+                         (uint64_t)(fraction * (double)passes) * MAX(evaluator->options->effort, 1);
+    search->extra_passes = (uint64_t)(fraction * (double)MIN(tasks / 8, 300000 / (tasks + 1)));
 }
 
 /* Tunes the knobs in turn until none has moved since its own last turn, then perturbs. */
@@ -214,14 +216,14 @@ static ebb_status improve(struct search *search)
 /* Prices storage by its power too, if that does better than the prices that served for time. */
 static ebb_status price_for_energy(struct search *search)
 {
-    const struct ebb_problem_power *power = &search->contest->problem->power;
+    const struct ebb_problem_power *power = &search->evaluator->problem->power;
     struct search before = *search;
-    double base_watts = power->idle_watts + search->contest->aim.haste_watts;
+    double base_watts = power->idle_watts + search->evaluator->search_goal.haste_watts;
     search->price_scale = (base_watts + power->storage_watts) / (base_watts + power->compute_watts);
-    struct result result;
-    TRY(try_policy(search, true, &result));
-    TRY(tune(search, PRICE, &result.won));
-    if (!result.won)
+    struct evaluation evaluation;
+    TRY(try_policy(search, true, &evaluation));
+    TRY(tune(search, PRICE, &evaluation.improved));
+    if (!evaluation.improved)
         *search = before;
     return EBB_OK;
 }
@@ -233,15 +235,16 @@ static ebb_status price_for_energy(struct search *search)
 static ebb_status save_energy(struct search *search)
 {
     static const struct {
-        double haste; /* in multiples of the power under load */
-        double share; /* of a stage's passes */
+        double haste;    /* in multiples of the power under load */
+        double fraction; /* of a stage's passes */
     } legs[] = {{2, 0.3}, {0.4, 0.3}, {0, 0.7}};
-    struct contest *contest = search->contest;
-    const struct ebb_problem_power *power = &contest->problem->power;
-    contest->aim.objective = EBB_OBJECTIVE_ENERGY;
+    struct evaluator *evaluator = search->evaluator;
+    const struct ebb_problem_power *power = &evaluator->problem->power;
+    evaluator->search_goal.objective = EBB_OBJECTIVE_ENERGY;
     for (size_t i = 0; i < COUNT_OF(legs); i++) {
-        contest->aim.haste_watts = legs[i].haste * (power->idle_watts + power->compute_watts);
-        renew_effort(search, legs[i].share);
+        evaluator->search_goal.haste_watts =
+            legs[i].haste * (power->idle_watts + power->compute_watts);
+        renew_effort(search, legs[i].fraction);
         TRY(price_for_energy(search));
         TRY(improve(search));
     }
@@ -252,39 +255,39 @@ static ebb_status save_energy(struct search *search)
  * Finds the fastest plan, then one within the write limit, then the one of least energy. No stage
  * depends on a limit until it meets it, so the nearest value that a refusal names will be met.
  */
-static ebb_status run_stages(struct search *search)
+static ebb_status pursue_goals(struct search *search)
 {
-    struct contest *contest = search->contest;
-    const struct goal *goal = &contest->goal;
-    contest->aim = (struct goal){UINT64_MAX, INFINITY, EBB_OBJECTIVE_TIME};
-    contest->screens = true;
-    struct result result;
+    struct evaluator *evaluator = search->evaluator;
+    const struct goal *goal = &evaluator->goal;
+    evaluator->search_goal = (struct goal){UINT64_MAX, INFINITY, EBB_OBJECTIVE_TIME};
+    evaluator->screens = true;
+    struct evaluation evaluation;
     renew_effort(search, 1);
-    TRY(try_policy(search, true, &result));
-    if (!contest->has_winner)
-        TRY(enter_sure_draft(search));
+    TRY(try_policy(search, true, &evaluation));
+    if (!evaluator->has_best)
+        TRY(try_fallback(search));
     TRY(improve(search));
-    contest->aim.write_limit_bytes = goal->write_limit_bytes;
-    if (contest->leader.timeline.paged_out_bytes > goal->write_limit_bytes) {
+    evaluator->search_goal.write_limit_bytes = goal->write_limit_bytes;
+    if (evaluator->incumbent.timeline.paged_out_bytes > goal->write_limit_bytes) {
         renew_effort(search, 1);
-        TRY(tune(search, WRITE_PREMIUM, &result.won));
+        TRY(tune(search, WRITE_PREMIUM, &evaluation.improved));
         TRY(improve(search));
     }
-    return goal->objective == EBB_OBJECTIVE_ENERGY && contest->paging ? save_energy(search)
-                                                                      : EBB_OK;
+    return goal->objective == EBB_OBJECTIVE_ENERGY && evaluator->paging ? save_energy(search)
+                                                                        : EBB_OK;
 }
 
-ebb_status solve_by_search(struct contest *contest)
+ebb_status solve_by_search(struct evaluator *evaluator)
 {
-    if (!contest->paging && contest->options->no_remat)
+    if (!evaluator->paging && evaluator->options->no_remat)
         return EBB_OK;
     struct search search = {
-        .contest = contest,
+        .evaluator = evaluator,
         .price_scale = 1,
-        .biases = NEW_ARRAY(struct bias, contest->problem->tensors.count),
-        .kept_biases = NEW_ARRAY(struct bias, contest->problem->tensors.count),
+        .biases = NEW_ARRAY(struct bias, evaluator->problem->tensors.count),
+        .kept_biases = NEW_ARRAY(struct bias, evaluator->problem->tensors.count),
     };
-    ebb_status status = search.biases && search.kept_biases ? run_stages(&search) : EBB_NO_MEMORY;
+    ebb_status status = search.biases && search.kept_biases ? pursue_goals(&search) : EBB_NO_MEMORY;
     free(search.biases);
     free(search.kept_biases);
     return status;

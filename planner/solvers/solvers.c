@@ -30,17 +30,18 @@ ebb_status find_solver(const char *name, const struct solver **solver, ebb_error
     return EBB_INVALID;
 }
 
-ebb_status solve_by_default(struct contest *contest)
+ebb_status solve_by_default(struct evaluator *evaluator)
 {
-    TRY(solve_by_search(contest));
-    draft_free(&contest->draft);
+    TRY(solve_by_search(evaluator));
+    candidate_free(&evaluator->candidate);
     for (size_t i = 0; i < COUNT_OF(solvers); i++) {
         if (!solvers[i].is_baseline)
             continue;
-        struct contest own = contest_begin(contest->problem, contest->options, contest->error);
+        struct evaluator own =
+            evaluator_begin(evaluator->problem, evaluator->options, evaluator->error);
         ebb_status status = solvers[i].solve(&own);
-        contest_merge(contest, &own);
-        contest_end(&own);
+        evaluator_merge(evaluator, &own);
+        evaluator_end(&own);
         TRY(status);
     }
     return EBB_OK;

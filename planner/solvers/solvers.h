@@ -1,32 +1,32 @@
-/* The solvers. Each enters drafts in a contest in which keeping everything does not fit. */
+/* The solvers. Each enters candidates in a evaluator in which keeping everything does not fit. */
 #ifndef PLANNER_SOLVERS_SOLVERS_H
 #define PLANNER_SOLVERS_SOLVERS_H
 
-#include "planner/contest.h"
+#include "planner/evaluator.h"
 
 struct solver {
     const char *name;
-    ebb_status (*solve)(struct contest *contest);
+    ebb_status (*solve)(struct evaluator *evaluator);
     bool is_baseline; /* the default solver tries it too */
 };
 
 /* NULL names the default. */
 ebb_status find_solver(const char *name, const struct solver **solver, ebb_error *error);
 
-ebb_status solve_by_default(struct contest *contest);
-ebb_status solve_by_search(struct contest *contest);
-ebb_status solve_by_milp(struct contest *contest);
-ebb_status solve_by_lp_rounding(struct contest *contest);
-ebb_status solve_by_chen_sqrt(struct contest *contest);
-ebb_status solve_by_chen_greedy(struct contest *contest);
-ebb_status solve_by_dtr(struct contest *contest);
-ebb_status solve_by_capuchin(struct contest *contest);
-ebb_status solve_by_lru(struct contest *contest);
+ebb_status solve_by_default(struct evaluator *evaluator);
+ebb_status solve_by_search(struct evaluator *evaluator);
+ebb_status solve_by_milp(struct evaluator *evaluator);
+ebb_status solve_by_lp_rounding(struct evaluator *evaluator);
+ebb_status solve_by_chen_sqrt(struct evaluator *evaluator);
+ebb_status solve_by_chen_greedy(struct evaluator *evaluator);
+ebb_status solve_by_dtr(struct evaluator *evaluator);
+ebb_status solve_by_capuchin(struct evaluator *evaluator);
+ebb_status solve_by_lru(struct evaluator *evaluator);
 
 /*
- * Leaves in contest->draft the one that needs least memory without paging, of a family that depends
- * on sizes alone.
+ * Leaves in evaluator->candidate the one that needs least memory without paging, of a family that
+ * depends on sizes alone.
  */
-ebb_status draft_frugally(struct contest *contest, uint64_t *peak_bytes);
+ebb_status find_frugal_candidate(struct evaluator *evaluator, uint64_t *peak_bytes);
 
 #endif

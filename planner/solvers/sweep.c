@@ -56,7 +56,7 @@ static ebb_status evict(struct sweep_state *state, uint32_t id, struct eviction 
         return EBB_OK;
     }
     if (problem->tasks.count + state->groups.count + state->promise_count >
-        draft_run_limit(problem->tasks.count))
+        candidate_run_limit(problem->tasks.count))
         return EBB_NO_PLAN;
     return promise_replays(state, id, eviction.due) ? EBB_OK : EBB_NO_MEMORY;
 }
@@ -65,7 +65,7 @@ static ebb_status evict(struct sweep_state *state, uint32_t id, struct eviction 
 static ebb_status note_use(struct sweep_state *state, uint32_t id)
 {
     const struct sweep_policy *policy = state->policy;
-    state->tensors[id].used_at = (uint32_t)state->draft->runs.count;
+    state->tensors[id].used_at = (uint32_t)state->candidate->runs.count;
     review(state, id);
     if (!policy->dropped || !policy->dropped[id] || !state->tensors[id].resident ||
         state->now >= policy->turn || next_need(state, id) < policy->turn)
@@ -97,7 +97,7 @@ static void reconsider_victims(struct sweep_state *state)
         heap_set(&state->victims, id, least_rank(state, id));
     }
     state->steps += state->victims.count;
-    state->ranked_at = state->draft->runs.count;
+    state->ranked_at = state->candidate->runs.count;
 }
 
 static bool is_worn_out(const struct sweep_state *state)
@@ -113,7 +113,7 @@ static ebb_status make_room(struct sweep_state *state, uint64_t bytes)
     while (state->used_bytes + bytes > policy->target_bytes) {
         bool fits = state->used_bytes + bytes <= policy->capacity_bytes;
         if (policy->ranks_fall &&
-            4 * (state->draft->runs.count - state->ranked_at) > state->victims.count)
+            4 * (state->candidate->runs.count - state->ranked_at) > state->victims.count)
             reconsider_victims(state);
         struct eviction eviction = choose_victim(state);
         if (isinf(eviction.rank) && !fits) {
@@ -149,19 +149,19 @@ static ebb_status record_run(struct sweep_state *state, uint32_t id)
 {
     const ebb_problem *problem = state->problem;
     const struct problem_task *task = &problem->tasks.items[id];
-    struct draft *draft = state->draft;
+    struct candidate *candidate = state->candidate;
     state->writes += task->write_count;
-    if (draft->loads.count + task->read_count > draft_read_limit(problem->reads.count) ||
-        state->writes > draft_stay_limit(problem->tensors.count, problem->reads.count))
+    if (candidate->loads.count + task->read_count > candidate_read_limit(problem->reads.count) ||
+        state->writes > candidate_live_range_limit(problem->tensors.count, problem->reads.count))
         return EBB_NO_PLAN;
-    if (!vector_push(&draft->runs, id) ||
-        !vector_reserve(&draft->loads, draft->loads.count + task->read_count))
+    if (!vector_push(&candidate->runs, id) ||
+        !vector_reserve(&candidate->loads, candidate->loads.count + task->read_count))
         return EBB_NO_MEMORY;
     for (uint32_t i = 0; i < task->read_count; i++) {
         const struct problem_read *read = &problem->reads.items[task->first_read + i];
         struct tensor_state *tensor = &state->tensors[read->tensor];
-        tensor->first_load = MIN(tensor->first_load, (uint32_t)draft->loads.count);
-        draft->loads.items[draft->loads.count++] = !tensor->resident;
+        tensor->first_load = MIN(tensor->first_load, (uint32_t)candidate->loads.count);
+        candidate->loads.items[candidate->loads.count++] = !tensor->resident;
         if (!tensor->resident)
             admit(state, read->tensor);
         if (id == state->now)
@@ -290,7 +290,7 @@ static void begin(struct sweep_state *state)
         admit(state, id);
         review(state, id);
     }
-    bool holds = state->policy->remat && !state->policy->judge && !state->policy->dropped;
+    bool holds = state->policy->remat && !state->policy->ranker && !state->policy->dropped;
     for (uint32_t id = 0; holds && id < problem->tasks.count; id++)
         if (!problem->tasks.items[id].once)
             choose_holds(state, id);
@@ -306,21 +306,22 @@ static ebb_status walk(struct sweep_state *state)
         const struct problem_tensor *tensor = &problem->tensors.items[id];
         if (tensor->home == id && tensor->first_read != NONE &&
             !state->tensors[tensor->last_version].resident)
-            state->draft->loads.items[state->tensors[id].first_load] = true;
+            state->candidate->loads.items[state->tensors[id].first_load] = true;
     }
     return EBB_OK;
 }
 
-ebb_status sweep(const ebb_problem *problem, const struct sweep_policy *policy, struct draft *draft)
+ebb_status sweep(const ebb_problem *problem, const struct sweep_policy *policy,
+                 struct candidate *candidate)
 {
     struct sweep_state state = {
         .problem = problem,
         .policy = policy,
-        .draft = draft,
+        .candidate = candidate,
         .tensors = NEW_ARRAY(struct tensor_state, problem->tensors.count),
         .tasks = NEW_ARRAY(struct task_state, problem->tasks.count),
     };
-    draft->runs.count = draft->loads.count = 0;
+    candidate->runs.count = candidate->loads.count = 0;
     ebb_status status = EBB_NO_MEMORY;
     if (state.tensors && state.tasks && heap_init(&state.victims, problem->tensors.count) &&
         heap_init(&state.holds, problem->tensors.count))

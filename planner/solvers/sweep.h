@@ -6,7 +6,7 @@
 #ifndef PLANNER_SOLVERS_SWEEP_H
 #define PLANNER_SOLVERS_SWEEP_H
 
-#include "planner/draft.h"
+#include "planner/candidate.h"
 
 /* A search's adjustments to one tensor. All zeros changes nothing. */
 struct bias {
@@ -16,7 +16,7 @@ struct bias {
 };
 
 /* A resident tensor, as a policy's own judge sees it. A way out that is barred costs infinity. */
-struct candidate {
+struct evictable {
     uint64_t bytes;
     double transfer_seconds, replay_seconds;
     uint32_t used_at, runs; /* counts of runs: at its last use, and now */
@@ -41,7 +41,7 @@ struct sweep_policy {
     const struct bias *biases; /* by tensor, or NULL */
 
     /* NULL, or what ranks tensors in place of cost for the room gained. */
-    struct eviction (*judge)(const struct candidate *candidate, const void *context);
+    struct eviction (*ranker)(const struct evictable *evictable, const void *context);
     const void *context;
     bool ranks_fall; /* as time passes, so that all must be ranked again now and then */
 
@@ -50,8 +50,8 @@ struct sweep_policy {
     uint32_t turn;
 };
 
-/* Replaces `draft`. EBB_NO_PLAN if the policy finds no way, else EBB_OK or EBB_NO_MEMORY. */
+/* Replaces `candidate`. EBB_NO_PLAN if the policy finds no way, else EBB_OK or EBB_NO_MEMORY. */
 ebb_status sweep(const ebb_problem *problem, const struct sweep_policy *policy,
-                 struct draft *draft);
+                 struct candidate *candidate);
 
 #endif

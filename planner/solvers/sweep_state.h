@@ -21,7 +21,7 @@ struct tensor_state {
     uint32_t waiters;                 /* tasks on the stack that read it; it is not dropped */
     uint32_t hold_until;
     uint32_t used_at;    /* the count of runs after its last use */
-    uint32_t first_load; /* of a persistent tensor: the index of its first read in the draft */
+    uint32_t first_load; /* of a persistent tensor: the index of its first read in the candidate */
     bool resident, stored;
     bool starts_at_home;
 };
@@ -41,7 +41,7 @@ struct group {
 struct sweep_state {
     const ebb_problem *problem;
     const struct sweep_policy *policy;
-    struct draft *draft;
+    struct candidate *candidate;
     struct tensor_state *tensors;
     struct task_state *tasks;
     VECTOR(struct group) groups;

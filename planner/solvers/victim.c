@@ -6,8 +6,8 @@
 /* A tensor with many readers is judged by its first few. */
 #define MAX_NEIGHBOURS 16
 
-/* However short memory is, a tensor that was read is taken to stay for this many tasks. */
-#define SHARED_READ_TASKS 20
+/* However short memory is, a tensor that was read is taken to remain for this many tasks. */
+#define REUSED_READ_TASKS 20
 
 static double task_cost(const struct sweep_state *state, uint32_t task)
 {
@@ -93,24 +93,24 @@ static double held_rank(const struct sweep_state *state, uint32_t tensor)
                    until - state->now);
 }
 
-static struct eviction ask_judge(const struct sweep_state *state, uint32_t id, uint32_t need,
-                                 double replay_seconds)
+static struct eviction ask_ranker(const struct sweep_state *state, uint32_t id, uint32_t need,
+                                  double replay_seconds)
 {
     const ebb_problem *problem = state->problem;
     const struct tensor_state *tensor = &state->tensors[id];
-    struct candidate candidate = {
+    struct evictable evictable = {
         .bytes = bytes_of(problem, id),
         .transfer_seconds = INFINITY,
         .replay_seconds = replay_seconds,
         .used_at = tensor->used_at,
-        .runs = (uint32_t)state->draft->runs.count,
-        .user = tensor->used_at ? state->draft->runs.items[tensor->used_at - 1] : 0,
+        .runs = (uint32_t)state->candidate->runs.count,
+        .user = tensor->used_at ? state->candidate->runs.items[tensor->used_at - 1] : 0,
         .need = need,
     };
     if (state->policy->paging)
-        candidate.transfer_seconds = read_seconds(problem, candidate.bytes) +
-                                     (tensor->stored ? 0 : write_seconds(problem, candidate.bytes));
-    return state->policy->judge(&candidate, state->policy->context);
+        evictable.transfer_seconds = read_seconds(problem, evictable.bytes) +
+                                     (tensor->stored ? 0 : write_seconds(problem, evictable.bytes));
+    return state->policy->ranker(&evictable, state->policy->context);
 }
 
 double least_rank(const struct sweep_state *state, uint32_t tensor)
@@ -121,8 +121,8 @@ double least_rank(const struct sweep_state *state, uint32_t tensor)
     double replay_cost = INFINITY, cost = paging_cost(state, tensor);
     if (may_drop(state, tensor))
         replay_cost = is_promised(state, writer) ? 0 : task_cost(state, writer);
-    if (state->policy->judge)
-        return ask_judge(state, tensor, need, replay_cost).rank;
+    if (state->policy->ranker)
+        return ask_ranker(state, tensor, need, replay_cost).rank;
     return rank_of(state, tensor, MIN(cost, replay_cost), need - state->now);
 }
 
@@ -143,16 +143,16 @@ static double group_cost(struct sweep_state *state, uint32_t task)
 struct drop {
     double cost;
     double upstream_cost; /* of the dearest group that it would draw on */
-    double held_area;     /* bytes by tasks, for which its inputs would stay longer */
+    double held_area;     /* bytes by tasks, for which its inputs would remain longer */
     uint32_t due;
 };
 
 /* Whether a replay before task `due` can count on a read of its input that is made anyway. */
-static bool shares_read(const struct sweep_state *state, uint32_t input, uint32_t due)
+static bool reuses_read(const struct sweep_state *state, uint32_t input, uint32_t due)
 {
     uint32_t need = next_need(state, input);
     return need != NONE &&
-           (!state->policy->rereads || MAX(need, due) - MIN(need, due) <= SHARED_READ_TASKS);
+           (!state->policy->rereads || MAX(need, due) - MIN(need, due) <= REUSED_READ_TASKS);
 }
 
 /* False if the input cannot be had again. */
@@ -188,8 +188,8 @@ static bool price_input(struct sweep_state *state, uint32_t id, struct drop *dro
     if (input->resident) {
         drop->held_area += is_extra ? (double)fixed->bytes * (drop->due - needed_until) : 0;
     } else if (input->stored) {
-        bool is_shared = !is_extra && shares_read(state, id, drop->due);
-        drop->cost += is_shared ? 0 : read_cost(state, fixed->bytes);
+        bool is_reused = !is_extra && reuses_read(state, id, drop->due);
+        drop->cost += is_reused ? 0 : read_cost(state, fixed->bytes);
     } else {
         double cost = group_cost(state, fixed->writer);
         drop->upstream_cost = MAX(drop->upstream_cost, cost);
@@ -258,9 +258,9 @@ struct eviction price_eviction(struct sweep_state *state, uint32_t tensor)
     uint32_t need = next_need(state, tensor);
     if (need == NONE)
         return (struct eviction){.rank = held_rank(state, tensor)};
-    if (state->policy->judge) {
+    if (state->policy->ranker) {
         struct drop drop = price_drop(state, tensor, need, INFINITY);
-        struct eviction eviction = ask_judge(state, tensor, need, drop.cost);
+        struct eviction eviction = ask_ranker(state, tensor, need, drop.cost);
         eviction.due = drop.due;
         return eviction;
     }

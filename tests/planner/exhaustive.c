@@ -9,13 +9,13 @@
 struct position {
     uint32_t resident;     /* a bit for each tensor */
     uint32_t next_task;    /* to run for the first time */
-    uint32_t least_replay; /* that the stage still allows */
+    uint32_t least_replay; /* that the phase still allows */
 };
 
 struct explorer {
     const ebb_problem *problem;
     uint64_t budget_bytes;
-    bool staged;
+    bool phased;
     uint32_t tasks;
     double *seconds; /* by position; 0 if not reached, so all start at 1 */
     struct heap frontier;
@@ -52,17 +52,17 @@ static void expand(struct explorer *explorer, struct position from, double secon
             reach(explorer, to, seconds);
         } else if (task >= from.least_replay && can_run(explorer, from.resident, task)) {
             to.next_task += task == from.next_task;
-            to.least_replay = explorer->staged && task < from.next_task ? task + 1 : 0;
+            to.least_replay = explorer->phased && task < from.next_task ? task + 1 : 0;
             reach(explorer, to, seconds + explorer->problem->tasks.items[task].seconds);
         }
     }
 }
 
-double optimal_seconds(const ebb_problem *problem, uint64_t budget_bytes, bool staged)
+double optimal_seconds(const ebb_problem *problem, uint64_t budget_bytes, bool phased)
 {
     uint32_t tasks = (uint32_t)problem->tasks.count;
-    size_t positions = (size_t)(staged ? tasks + 1 : 1) * (tasks + 1) << tasks;
-    struct explorer explorer = {problem, budget_bytes, staged, tasks, NEW_ARRAY(double, positions)};
+    size_t positions = (size_t)(phased ? tasks + 1 : 1) * (tasks + 1) << tasks;
+    struct explorer explorer = {problem, budget_bytes, phased, tasks, NEW_ARRAY(double, positions)};
     REQUIRE(heap_init(&explorer.frontier, positions) && explorer.seconds);
     reach(&explorer, (struct position){0}, 1);
     double optimum = INFINITY;

@@ -6,8 +6,8 @@
 
 /*
  * For a problem in which task i writes tensor i alone, without storage; addresses are ignored.
- * `staged` allows only replays in ascending order between first runs. Infinite if nothing fits.
+ * `phased` allows only replays in ascending order between first runs. Infinite if nothing fits.
  */
-double optimal_seconds(const ebb_problem *problem, uint64_t budget_bytes, bool staged);
+double optimal_seconds(const ebb_problem *problem, uint64_t budget_bytes, bool phased);
 
 #endif

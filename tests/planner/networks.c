@@ -70,9 +70,9 @@ static void resnet(struct builder *net, bool deep)
     static const unsigned deep_blocks[] = {3, 4, 6, 3};
     uint32_t x = pointwise(net, conv(net, 0, 112, 147, 64), 4);
     uint64_t channels = 64;
-    for (unsigned stage = 0; stage < 4; stage++) {
-        uint64_t side = 56 >> stage, width = 64 << stage, wide = deep ? 4 * width : width;
-        for (unsigned block = 0; block < (deep ? deep_blocks[stage] : 2); block++) {
+    for (unsigned level = 0; level < 4; level++) {
+        uint64_t side = 56 >> level, width = 64 << level, wide = deep ? 4 * width : width;
+        for (unsigned block = 0; block < (deep ? deep_blocks[level] : 2); block++) {
             uint32_t y = conv(net, x, side, deep ? channels : 9 * channels, width);
             y = conv(net, y, side, 9 * width, width);
             y = deep ? conv(net, y, side, width, wide) : y;
@@ -86,9 +86,9 @@ static void vgg(struct builder *net)
 {
     uint32_t x = 0;
     uint64_t channels = 3;
-    for (unsigned stage = 0; stage < 5; stage++) {
-        uint64_t side = 224 >> stage, width = MIN(64 << stage, 512);
-        for (unsigned i = 0; i < (stage < 2 ? 2 : 3); i++, channels = width)
+    for (unsigned level = 0; level < 5; level++) {
+        uint64_t side = 224 >> level, width = MIN(64 << level, 512);
+        for (unsigned i = 0; i < (level < 2 ? 2 : 3); i++, channels = width)
             x = pointwise(net, product(net, x, side * side, 9 * channels, width), 1);
         x = pointwise(net, x, 4);
     }

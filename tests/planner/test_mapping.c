@@ -1,6 +1,7 @@
 /* The mapping search and its cost model, on made-up clusters. */
 #include "base/sizes.h"
 #include "tests/planner/clusters.h"
+#include "tests/planner/given_layout.h"
 #include "tests/support/test.h"
 
 #include <math.h>
@@ -10,12 +11,12 @@
 static struct made_cluster made;
 static struct mapping found;
 
-/* Whatever the search gives passes the checks of a forced layout, at the same price. */
+/* Whatever the search gives is a well-formed layout, and costs the same when priced again. */
 static void solve(void)
 {
     REQUIRE_OK(mapping_solve(&made.problem, &found, &test_error));
     struct mapping again = {found.layout};
-    REQUIRE_OK(mapping_price(&made.problem, &again, &test_error));
+    REQUIRE_OK(price_given_layout(&made.problem, &again, &test_error));
     CHECK(again.seconds == found.seconds, "%g, then %g", found.seconds, again.seconds);
 }
 
@@ -30,7 +31,7 @@ static bool says(const char *words)
 static void check_price(struct mapping_layout layout, double seconds)
 {
     found.layout = layout;
-    REQUIRE_OK(mapping_price(&made.problem, &found, &test_error));
+    REQUIRE_OK(price_given_layout(&made.problem, &found, &test_error));
     CHECK(fabs(found.seconds - seconds) < 1e-6, "%.7g, not %.7g", found.seconds, seconds);
 }
 
@@ -146,7 +147,7 @@ static void a_half_speed_board_gets_a_smaller_share(void)
         made.boards[1].speed = 0.5;
         made.pieces[3].mixes_samples = mixes;
         struct mapping equal = {two_rows};
-        REQUIRE_OK(mapping_price(&made.problem, &equal, &test_error));
+        REQUIRE_OK(price_given_layout(&made.problem, &equal, &test_error));
         solve();
         CHECK(found.seconds * 1.2 < equal.seconds && found.seconds * 1.2 < found.alone_seconds,
               "%g against %g", found.seconds, equal.seconds);
@@ -192,10 +193,11 @@ static void bad_problems_and_layouts_are_refused(void)
     make_plain();
     found.layout = two_rows;
     found.layout.members[1].board = 0;
-    CHECK_FAILS(mapping_price(&made.problem, &found, &test_error), EBB_INVALID, "twice");
+    CHECK_FAILS(price_given_layout(&made.problem, &found, &test_error), EBB_INVALID, "twice");
     found.layout = two_stages;
     made.pieces[1].mixes_samples = true;
-    CHECK_FAILS(mapping_price(&made.problem, &found, &test_error), EBB_INVALID, "micro-batches");
+    CHECK_FAILS(price_given_layout(&made.problem, &found, &test_error), EBB_INVALID,
+                "micro-batches");
     made.links[1].bytes_per_second = NAN;
     CHECK_FAILS(mapping_solve(&made.problem, &found, &test_error), EBB_INVALID, "link");
 }

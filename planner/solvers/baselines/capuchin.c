@@ -16,34 +16,35 @@ static double start_of(const struct clock *clock, uint32_t task)
     return clock->starts[in_step] + clock->starts[task - in_step];
 }
 
-static struct eviction by_spare_time(const struct candidate *candidate, const void *context)
+static struct eviction by_spare_time(const struct evictable *evictable, const void *context)
 {
     double gap_seconds =
-        start_of(context, candidate->need) - start_of(context, candidate->user + 1);
-    double stall_seconds = candidate->transfer_seconds - gap_seconds;
+        start_of(context, evictable->need) - start_of(context, evictable->user + 1);
+    double stall_seconds = evictable->transfer_seconds - gap_seconds;
     if (stall_seconds <= 0)
         return (struct eviction){.rank = stall_seconds};
-    return (struct eviction){MIN(stall_seconds, candidate->replay_seconds) /
-                                 (double)candidate->bytes,
-                             candidate->replay_seconds < stall_seconds};
+    return (struct eviction){MIN(stall_seconds, evictable->replay_seconds) /
+                                 (double)evictable->bytes,
+                             evictable->replay_seconds < stall_seconds};
 }
 
-ebb_status solve_by_capuchin(struct contest *contest)
+ebb_status solve_by_capuchin(struct evaluator *evaluator)
 {
-    const ebb_problem *problem = contest->problem;
+    const ebb_problem *problem = evaluator->problem;
     double *starts = NEW_ARRAY(double, problem->tasks.count);
     if (!starts)
         return EBB_NO_MEMORY;
     for (size_t task = 0; task < problem->tasks.count; task++)
         starts[task + 1] = starts[task] + problem->tasks.items[task].seconds;
     struct clock clock = {starts, (uint32_t)problem->tasks.count};
-    struct sweep_policy policy = contest_policy(contest);
+    struct sweep_policy policy = evaluator_policy(evaluator);
     policy.neighbour_weight = 1;
-    policy.judge = by_spare_time;
+    policy.ranker = by_spare_time;
     policy.context = &clock;
-    struct result result;
-    ebb_status status = contest_sweep(
-        contest, &policy, (struct terms){.paging = contest->paging, .prefetch = true}, &result);
+    struct evaluation evaluation;
+    ebb_status status = evaluator_try_policy(
+        evaluator, &policy,
+        (struct candidate_options){.paging = evaluator->paging, .prefetch = true}, &evaluation);
     free(starts);
     return status;
 }

@@ -12,7 +12,7 @@
 #define GREEDY_TRIALS 5
 
 struct segments {
-    struct contest *contest;
+    struct evaluator *evaluator;
     uint32_t turn;     /* the fullest task */
     uint32_t *of_task; /* for those before the turn */
     bool *dropped;     /* by tensor */
@@ -41,7 +41,7 @@ static uint32_t fullest_task(const ebb_problem *problem, int64_t *steps)
 
 static double saved_bytes(const struct segments *segments, uint32_t task)
 {
-    const ebb_problem *problem = segments->contest->problem;
+    const ebb_problem *problem = segments->evaluator->problem;
     double bytes = 0;
     for (uint32_t i = 0; i < problem->tasks.items[task].write_count; i++) {
         const struct problem_tensor *output = &problem->tensors.items[task_write(problem, task, i)];
@@ -53,7 +53,7 @@ static double saved_bytes(const struct segments *segments, uint32_t task)
 /* Ends a segment once it has `size` tasks, or saves `size` bytes. */
 static void cut_segments(struct segments *segments, double size, bool by_bytes)
 {
-    const ebb_problem *problem = segments->contest->problem;
+    const ebb_problem *problem = segments->evaluator->problem;
     uint32_t segment = 0;
     double filled = 0;
     for (uint32_t task = 0; task < segments->turn; task++) {
@@ -77,14 +77,14 @@ static void cut_segments(struct segments *segments, double size, bool by_bytes)
 
 static ebb_status try_segments(struct segments *segments, double size, bool by_bytes)
 {
-    struct contest *contest = segments->contest;
+    struct evaluator *evaluator = segments->evaluator;
     cut_segments(segments, size, by_bytes);
-    struct sweep_policy policy = contest_policy(contest);
+    struct sweep_policy policy = evaluator_policy(evaluator);
     policy.paging = false;
     policy.dropped = segments->dropped;
     policy.turn = segments->turn;
-    struct result result;
-    return contest_sweep(contest, &policy, (struct terms){0}, &result);
+    struct evaluation evaluation;
+    return evaluator_try_policy(evaluator, &policy, (struct candidate_options){0}, &evaluation);
 }
 
 static ebb_status try_greedily(struct segments *segments)
@@ -100,14 +100,14 @@ static ebb_status try_greedily(struct segments *segments)
     return EBB_OK;
 }
 
-static ebb_status checkpoint(struct contest *contest, bool greedily)
+static ebb_status checkpoint(struct evaluator *evaluator, bool greedily)
 {
-    const ebb_problem *problem = contest->problem;
-    if (contest->options->no_remat)
+    const ebb_problem *problem = evaluator->problem;
+    if (evaluator->options->no_remat)
         return EBB_OK;
     int64_t *steps = NEW_ARRAY(int64_t, problem->tasks.count);
     struct segments segments = {
-        .contest = contest,
+        .evaluator = evaluator,
         .turn = steps ? fullest_task(problem, steps) : 0,
         .of_task = NEW_ARRAY(uint32_t, problem->tasks.count),
         .dropped = NEW_ARRAY(bool, problem->tensors.count),
@@ -122,12 +122,12 @@ static ebb_status checkpoint(struct contest *contest, bool greedily)
     return status;
 }
 
-ebb_status solve_by_chen_sqrt(struct contest *contest)
+ebb_status solve_by_chen_sqrt(struct evaluator *evaluator)
 {
-    return checkpoint(contest, false);
+    return checkpoint(evaluator, false);
 }
 
-ebb_status solve_by_chen_greedy(struct contest *contest)
+ebb_status solve_by_chen_greedy(struct evaluator *evaluator)
 {
-    return checkpoint(contest, true);
+    return checkpoint(evaluator, true);
 }

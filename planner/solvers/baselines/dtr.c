@@ -4,23 +4,23 @@
  */
 #include "planner/solvers/solvers.h"
 
-static struct eviction by_staleness(const struct candidate *candidate, const void *context)
+static struct eviction by_staleness(const struct evictable *evictable, const void *context)
 {
     (void)context;
-    double staleness = candidate->runs - candidate->used_at + 1;
-    return (struct eviction){candidate->replay_seconds / ((double)candidate->bytes * staleness),
+    double staleness = evictable->runs - evictable->used_at + 1;
+    return (struct eviction){evictable->replay_seconds / ((double)evictable->bytes * staleness),
                              true};
 }
 
-ebb_status solve_by_dtr(struct contest *contest)
+ebb_status solve_by_dtr(struct evaluator *evaluator)
 {
-    struct sweep_policy policy = contest_policy(contest);
+    struct sweep_policy policy = evaluator_policy(evaluator);
     if (!policy.remat)
         return EBB_OK;
     policy.paging = false;
     policy.neighbour_weight = 1;
-    policy.judge = by_staleness;
+    policy.ranker = by_staleness;
     policy.ranks_fall = true;
-    struct result result;
-    return contest_sweep(contest, &policy, (struct terms){0}, &result);
+    struct evaluation evaluation;
+    return evaluator_try_policy(evaluator, &policy, (struct candidate_options){0}, &evaluation);
 }

@@ -1,35 +1,35 @@
 /* The exact solver: the best schedule of the staged program that can also be placed. */
-#include "planner/solvers/exact/stages.h"
+#include "planner/solvers/exact/formulation.h"
 #include "planner/solvers/solvers.h"
 
 #define TIGHTENINGS 4
 
 /* The program knows no addresses, so its budget shrinks by whatever placement loses. */
-static ebb_status solve_within(struct stages *stages, bool limited)
+static ebb_status solve_within(struct formulation *formulation, bool limited)
 {
-    uint64_t budget_bytes = stages->contest->budget_bytes;
+    uint64_t budget_bytes = formulation->evaluator->budget_bytes;
     for (unsigned round = 0; round <= TIGHTENINGS; round++) {
-        struct result result;
-        TRY(stages_write(stages, budget_bytes, limited));
-        TRY(stages_solve(stages, false));
-        TRY(stages_enter(stages, &result));
-        if (!result.excess_bytes || result.excess_bytes >= budget_bytes)
+        struct evaluation evaluation;
+        TRY(formulation_write(formulation, budget_bytes, limited));
+        TRY(formulation_solve(formulation, false));
+        TRY(formulation_evaluate(formulation, &evaluation));
+        if (!evaluation.excess_bytes || evaluation.excess_bytes >= budget_bytes)
             break;
-        budget_bytes -= result.excess_bytes;
+        budget_bytes -= evaluation.excess_bytes;
     }
     return EBB_OK;
 }
 
-ebb_status solve_by_milp(struct contest *contest)
+ebb_status solve_by_milp(struct evaluator *evaluator)
 {
-    struct stages stages;
-    ebb_status status = stages_begin(&stages, contest);
+    struct formulation formulation;
+    ebb_status status = formulation_begin(&formulation, evaluator);
     if (status == EBB_OK)
-        status = solve_within(&stages, true);
+        status = solve_within(&formulation, true);
     /* A schedule that passes the limits lets the refusal say how near one can come. */
     if (status == EBB_NO_PLAN &&
-        (contest->options->deadline_seconds || contest->options->write_limit_bytes))
-        status = solve_within(&stages, false);
-    stages_end(&stages);
+        (evaluator->options->deadline_seconds || evaluator->options->write_limit_bytes))
+        status = solve_within(&formulation, false);
+    formulation_end(&formulation);
     return status == EBB_NO_PLAN ? EBB_OK : status;
 }

@@ -1,7 +1,8 @@
-/* Solving verifies only the winner of many drafts. Here every draft is a winner, and is verified.
+/* Solving verifies only the winner of many candidates. Here every candidate is a winner, and is
+ * verified.
  */
 #include "base/random.h"
-#include "planner/contest.h"
+#include "planner/evaluator.h"
 #include "tests/planner/problems.h"
 #include "tests/support/test.h"
 
@@ -14,15 +15,15 @@ static uint64_t draw(uint64_t *state, uint64_t count)
     return *state % count;
 }
 
-static struct sweep_policy draw_policy(const struct contest *contest, struct bias *biases,
+static struct sweep_policy draw_policy(const struct evaluator *evaluator, struct bias *biases,
                                        uint64_t *state)
 {
-    for (size_t i = 0; i < contest->problem->tensors.count; i++) {
+    for (size_t i = 0; i < evaluator->problem->tensors.count; i++) {
         biases[i].keep = (int8_t)((int)draw(state, 13) - 6);
         biases[i].paging = (int8_t)draw(state, 12);
         biases[i].hold = draw(state, 2);
     }
-    struct sweep_policy policy = contest_policy(contest);
+    struct sweep_policy policy = evaluator_policy(evaluator);
     policy.target_bytes -= policy.paging ? policy.target_bytes * draw(state, 4) / 8 : 0;
     policy.read_price = policy.write_price = 0.01 * (double)(1u << draw(state, 12));
     policy.neighbour_weight = 0.5 * (double)draw(state, 3);
@@ -32,36 +33,37 @@ static struct sweep_policy draw_policy(const struct contest *contest, struct bia
 }
 
 /* Whether a random policy gave a plan that replays. */
-static bool check_draft(const ebb_problem *problem, uint64_t *state, int seed)
+static bool check_candidate(const ebb_problem *problem, uint64_t *state, int seed)
 {
     struct ebb_plan_options options = {sizeof options};
     uint64_t tenths = problem->has_storage ? 10 + draw(state, 12) : 15 + draw(state, 60);
     options.budget_bytes = largest_task_bytes(problem) * tenths / 10;
-    struct contest contest = contest_begin(problem, &options, &test_error);
+    struct evaluator evaluator = evaluator_begin(problem, &options, &test_error);
     struct bias *biases = NEW_ARRAY(struct bias, problem->tensors.count);
     ebb_plan *plan = calloc(1, sizeof *plan);
     REQUIRE(biases && plan);
-    struct sweep_policy policy = draw_policy(&contest, biases, state);
-    struct terms terms = {.paging = policy.paging, .prefetch = draw(state, 4)};
-    terms.keep_bytes = draw(state, 2) * policy.target_bytes;
-    struct result result;
-    REQUIRE_OK(contest_sweep(&contest, &policy, terms, &result));
-    if (result.won) {
-        REQUIRE(find_bounds(problem, &options, &contest.bounds));
-        REQUIRE_OK(contest_emit(&contest, plan));
-        ebb_status status = plan_finish(problem, plan, contest.bounds, &test_error);
+    struct sweep_policy policy = draw_policy(&evaluator, biases, state);
+    struct candidate_options candidate_options = {.paging = policy.paging,
+                                                  .prefetch = draw(state, 4)};
+    candidate_options.keep_bytes = draw(state, 2) * policy.target_bytes;
+    struct evaluation evaluation;
+    REQUIRE_OK(evaluator_try_policy(&evaluator, &policy, candidate_options, &evaluation));
+    if (evaluation.improved) {
+        REQUIRE(find_bounds(problem, &options, &evaluator.bounds));
+        REQUIRE_OK(evaluator_emit(&evaluator, plan));
+        ebb_status status = plan_finish(problem, plan, evaluator.bounds, &test_error);
         CHECK(status == EBB_OK, "seed %d: %s", seed, test_error.message);
         CHECK(plan->summary.peak_bytes <= options.budget_bytes, "seed %d: over budget", seed);
-        CHECK(contest.bounds.seconds <= contest.winner.timeline.seconds, "seed %d: bound", seed);
+        CHECK(evaluator.bounds.seconds <= evaluator.best.timeline.seconds, "seed %d: bound", seed);
     }
     bool replays = plan->summary.recomputed_tasks > 0;
     ebb_plan_destroy(plan);
     free(biases);
-    contest_end(&contest);
+    evaluator_end(&evaluator);
     return replays;
 }
 
-static void every_draft_is_a_valid_schedule(void)
+static void every_candidate_is_a_valid_schedule(void)
 {
     int replaying = 0;
     for (int seed = 0; seed < SEEDS; seed++) {
@@ -69,10 +71,10 @@ static void every_draft_is_a_valid_schedule(void)
         ebb_problem *problem =
             random_problem(state, (struct random_shape){20 + seed % 60, seed % 5 != 0});
         for (int i = 0; i < POLICIES; i++)
-            replaying += check_draft(problem, &state, seed);
+            replaying += check_candidate(problem, &state, seed);
         ebb_problem_destroy(problem);
     }
     CHECK(replaying > SEEDS * POLICIES / 4, "only %d plans replay", replaying);
 }
 
-TEST_MAIN(TEST(every_draft_is_a_valid_schedule))
+TEST_MAIN(TEST(every_candidate_is_a_valid_schedule))
