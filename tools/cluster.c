@@ -35,20 +35,20 @@ static void end_meeting(void)
     signal(SIGALRM, SIG_DFL);
 }
 
-ebb_status cluster_share_version(struct job *job, ebb_error *error)
+ebb_status cluster_share_version(struct setup *setup, ebb_error *error)
 {
-    uint64_t is_of_version_1 = job->is_of_version_1;
-    if (job->options.cluster)
-        TRY(ebb_cluster_broadcast(job->options.cluster, &is_of_version_1, error));
-    return job_set_version(job, is_of_version_1, error);
+    uint64_t is_of_version_1 = setup->is_of_version_1;
+    if (setup->options.cluster)
+        TRY(ebb_cluster_broadcast(setup->options.cluster, &is_of_version_1, error));
+    return setup_set_version(setup, is_of_version_1, error);
 }
 
-ebb_status cluster_add_data(const struct job *job, ebb_error *error)
+ebb_status cluster_add_data(const struct setup *setup, ebb_error *error)
 {
-    ebb_data *const sets[] = {job->data, job->validation, job->test};
-    for (size_t i = 0; i < COUNT_OF(sets) && job->options.cluster; i++)
+    ebb_data *const sets[] = {setup->data, setup->validation, setup->test};
+    for (size_t i = 0; i < COUNT_OF(sets) && setup->options.cluster; i++)
         if (sets[i])
-            TRY(ebb_cluster_add_data(job->options.cluster, sets[i], error));
+            TRY(ebb_cluster_add_data(setup->options.cluster, sets[i], error));
     return EBB_OK;
 }
 
@@ -59,23 +59,23 @@ static void print_notice(void *cluster, const char *message)
 }
 
 /* It outlives a SIGTERM, since rank 0 then needs it for a last checkpoint. */
-static ebb_status follow(struct job *job, ebb_error *error)
+static ebb_status follow(struct setup *setup, ebb_error *error)
 {
-    job->options.notify = NULL; /* rank 0 says the same of the model and the data */
-    if (job->arguments->background)
+    setup->options.notify = NULL; /* rank 0 says the same of the model and the data */
+    if (setup->arguments->background)
         priority_lower();
-    TRY(job_open_model(job, error));
-    TRY(cluster_share_version(job, error));
-    TRY(job_open_data(job, DATA_TO_TRAIN, error));
-    TRY(cluster_add_data(job, error));
-    job->options.notify = print_notice;
-    job->options.notify_context = job->options.cluster;
+    TRY(setup_open_model(setup, error));
+    TRY(cluster_share_version(setup, error));
+    TRY(setup_open_data(setup, DATA_TO_TRAIN, error));
+    TRY(cluster_add_data(setup, error));
+    setup->options.notify = print_notice;
+    setup->options.notify_context = setup->options.cluster;
     process_cancel_on_signal(NULL);
-    return ebb_cluster_follow(job->options.cluster, job->model, &job->options, error);
+    return ebb_cluster_follow(setup->options.cluster, setup->model, &setup->options, error);
 }
 
 ebb_status cluster_run(const struct arguments *arguments,
-                       ebb_status (*lead)(struct job *job, ebb_error *error), ebb_error *error)
+                       ebb_status (*lead)(struct setup *setup, ebb_error *error), ebb_error *error)
 {
     struct ebb_cluster_options options = {sizeof options, arguments->cluster_timeout_seconds,
                                           arguments->layout, arguments->shares,
@@ -86,13 +86,13 @@ ebb_status cluster_run(const struct arguments *arguments,
     end_meeting();
     if (!cluster)
         return status;
-    struct job job = {0};
+    struct setup setup = {0};
     if (status == EBB_OK)
-        status = job_start(&job, arguments, error);
-    job.options.cluster = cluster;
+        status = setup_start(&setup, arguments, error);
+    setup.options.cluster = cluster;
     if (status == EBB_OK)
-        status = (ebb_cluster_rank(cluster) == 0 ? lead : follow)(&job, error);
-    job_close(&job);
+        status = (ebb_cluster_rank(cluster) == 0 ? lead : follow)(&setup, error);
+    setup_close(&setup);
     if (status == EBB_OK)
         status = console_finish(error);
 

@@ -49,13 +49,13 @@ uint64_t forecast_bytes_per_day(const struct ebb_forecast *forecast)
     return bytes_per_day(forecast->paged_out_bytes, forecast->step_seconds);
 }
 
-static void print_choices(FILE *stream, const struct job *job)
+static void print_choices(FILE *stream, const struct setup *setup)
 {
-    const struct ebb_options *options = &job->options;
-    uint64_t trained = count_elements(job->model, EBB_ROLE_TRAINED);
+    const struct ebb_options *options = &setup->options;
+    uint64_t trained = count_elements(setup->model, EBB_ROLE_TRAINED);
     print_line(stream, "model    %s: %" PRIu64 " of %" PRIu64 " parameters are trained",
-               ebb_model_source(job->model), trained,
-               trained + count_elements(job->model, EBB_ROLE_FROZEN));
+               ebb_model_source(setup->model), trained,
+               trained + count_elements(setup->model, EBB_ROLE_FROZEN));
 
     char batches[32] = "", momentum[40] = "";
     if (options->accumulate > 1)
@@ -63,7 +63,7 @@ static void print_choices(FILE *stream, const struct job *job)
     if (options->momentum > 0)
         snprintf(momentum, sizeof momentum, ", momentum %g", options->momentum);
     print_line(stream, "step     batch %zu%s, loss %s, %s with learning rate %g%s",
-               job->forecast.batch, batches, loss_names[options->loss],
+               setup->forecast.batch, batches, loss_names[options->loss],
                optimizer_names[options->optimizer], options->learning_rate, momentum);
 }
 
@@ -91,12 +91,12 @@ static void print_storage(FILE *stream, const struct ebb_forecast *step)
                format_bytes(forecast_bytes_per_day(step)).text, allowance, pacing);
 }
 
-void forecast_print(FILE *stream, const struct job *job)
+void forecast_print(FILE *stream, const struct setup *setup)
 {
-    struct ebb_forecast step = job->forecast;
-    print_choices(stream, job);
-    for (size_t i = 0; ebb_trainer_layout(job->trainer, i); i++)
-        print_line(stream, "%-8s %s", i ? "" : "cluster", ebb_trainer_layout(job->trainer, i));
+    struct ebb_forecast step = setup->forecast;
+    print_choices(stream, setup);
+    for (size_t i = 0; ebb_trainer_layout(setup->trainer, i); i++)
+        print_line(stream, "%-8s %s", i ? "" : "cluster", ebb_trainer_layout(setup->trainer, i));
     print_line(stream, "memory   %s of a budget of %s; the arena is %s, in tiles of up to %s",
                format_bytes(step.ram_bytes).text, format_bytes(step.budget_bytes).text,
                format_bytes(step.arena_bytes).text, format_bytes(step.tile_bytes).text);
@@ -114,42 +114,42 @@ void forecast_print(FILE *stream, const struct job *job)
                    format_seconds(step.lower_bound_seconds).text);
     print_line(stream, "energy   %s a step, %s: %s", format_joules(step.joules).text,
                forecast_energy_label(&step), step.power_source);
-    for (size_t i = 0; job->arguments->explain && ebb_trainer_explanation(job->trainer, i); i++)
-        print_line(stream, "%-8s %s", i ? "" : "why", ebb_trainer_explanation(job->trainer, i));
-    print_notes(stream, job->model);
-    if (job->data_info.has_unlabelled_split)
+    for (size_t i = 0; setup->arguments->explain && ebb_trainer_explanation(setup->trainer, i); i++)
+        print_line(stream, "%-8s %s", i ? "" : "why", ebb_trainer_explanation(setup->trainer, i));
+    print_notes(stream, setup->model);
+    if (setup->data_info.has_unlabelled_split)
         print_line(stream,
                    "note: A held-out split of the data has no labels, so it is not scored.");
 }
 
-void forecast_print_total(FILE *stream, const struct job *job)
+void forecast_print_total(FILE *stream, const struct setup *setup)
 {
-    uint64_t steps = job_steps(job);
+    uint64_t steps = setup_steps(setup);
     if (!steps)
         return;
     char epochs[48] = "";
-    uint64_t batches = job_batches(job, job->data_info.samples);
-    double passes = (double)steps / ceil((double)batches / job->options.accumulate);
-    if (!job_is_synthetic(job))
+    uint64_t batches = setup_batches(setup, setup->data_info.samples);
+    double passes = (double)steps / ceil((double)batches / setup->options.accumulate);
+    if (!setup_is_synthetic(setup))
         snprintf(epochs, sizeof epochs, passes < 100 ? " (%.3g epoch%s)" : " (%.0f epoch%s)",
                  passes, passes == 1 ? "" : "s");
-    const struct ebb_forecast *step = &job->forecast;
+    const struct ebb_forecast *step = &setup->forecast;
     print_line(stream,
                "total    %" PRIu64 " step%s%s, %s schedule: predicted to take %s and %s (%s), and "
                "to page out %s",
-               steps, plural(steps), epochs, lr_schedule_names[job->arguments->lr_schedule],
+               steps, plural(steps), epochs, lr_schedule_names[setup->arguments->lr_schedule],
                format_seconds((double)steps * step->step_seconds).text,
                format_joules((double)steps * step->joules).text, forecast_energy_label(step),
                format_bytes(whole_bytes((double)steps * (double)step->paged_out_bytes)).text);
 }
 
-json_t *forecast_json(const struct job *job)
+json_t *forecast_json(const struct setup *setup)
 {
     json_t *explanation = json_array();
-    for (size_t i = 0; ebb_trainer_explanation(job->trainer, i); i++)
+    for (size_t i = 0; ebb_trainer_explanation(setup->trainer, i); i++)
         explanation =
-            json_appended(explanation, json_text(ebb_trainer_explanation(job->trainer, i)));
-    struct ebb_forecast step = job->forecast;
+            json_appended(explanation, json_text(ebb_trainer_explanation(setup->trainer, i)));
+    struct ebb_forecast step = setup->forecast;
     const struct json_member members[] = {
         {"batch", json_count(step.batch)},
         {"threads", json_integer(step.threads)},
@@ -172,11 +172,11 @@ json_t *forecast_json(const struct job *job)
         {"lower_bound_seconds", json_number(step.lower_bound_seconds)},
         {"bottleneck", json_string(step.bottleneck)},
         {"explanation", explanation},
-        {"objective", json_string(objective_names[job->options.objective])},
+        {"objective", json_string(objective_names[setup->options.objective])},
         {"joules", json_number(step.joules)},
         {"energy", json_string(forecast_energy_label(&step))},
         {"power_source", json_text(step.power_source)},
-        {"steps", job_steps(job) ? json_count(job_steps(job)) : json_null()},
+        {"steps", setup_steps(setup) ? json_count(setup_steps(setup)) : json_null()},
         {"io_backend", json_text(step.io_backend)},
         {"worst_case", json_boolean(step.is_worst_case)},
     };

@@ -3,7 +3,7 @@
 #define TOOLS_FORECAST_H
 
 #include "tools/console.h"
-#include "tools/job.h"
+#include "tools/setup.h"
 
 /* The elements of the model's stored tensors that have this role. */
 uint64_t count_elements(const ebb_model *model, enum ebb_role role);
@@ -17,11 +17,11 @@ uint64_t forecast_bytes_per_day(const struct ebb_forecast *forecast);
 /* "measured" or "modelled". */
 const char *forecast_energy_label(const struct ebb_forecast *forecast);
 
-void forecast_print(FILE *stream, const struct job *job);
+void forecast_print(FILE *stream, const struct setup *setup);
 
 /* One line on the whole run, unless it is endless. */
-void forecast_print_total(FILE *stream, const struct job *job);
+void forecast_print_total(FILE *stream, const struct setup *setup);
 
-json_t *forecast_json(const struct job *job);
+json_t *forecast_json(const struct setup *setup);
 
 #endif

@@ -19,7 +19,7 @@ struct command {
     const char *summary;
     unsigned use;
     unsigned needs;
-    ebb_status (*run)(struct job *job, ebb_error *error);
+    ebb_status (*run)(struct setup *setup, ebb_error *error);
 };
 
 static const struct command commands[] = {
@@ -98,11 +98,11 @@ static ebb_status run_command(const struct command *command, const struct argume
         return cluster_run(arguments, command->run, error);
     }
     note_unjoined_ranks();
-    struct job job;
-    ebb_status status = job_start(&job, arguments, error);
+    struct setup setup;
+    ebb_status status = setup_start(&setup, arguments, error);
     if (status == EBB_OK)
-        status = command->run(&job, error);
-    job_close(&job);
+        status = command->run(&setup, error);
+    setup_close(&setup);
     return status;
 }
 

@@ -18,23 +18,23 @@ static void drop_advice(ebb_error *error)
         *last = '\0';
 }
 
-ebb_status refusal_cover_job(const struct job *job, ebb_model *model,
+ebb_status refusal_cover_job(const struct setup *setup, ebb_model *model,
                              const struct ebb_data_options *options, ebb_status status,
                              ebb_error *error)
 {
     if (status != EBB_NO_PLAN)
         return status;
-    const struct arguments *arguments = job->arguments;
+    const struct arguments *arguments = setup->arguments;
     const char *paths[2];
     struct ebb_job whole = {sizeof whole,
                             arguments->model,
                             model,
                             paths,
                             .data_options = options,
-                            .options = &job->options,
+                            .options = &setup->options,
                             .adds_adapters = arguments->lora_rank > 0};
     double share;
-    if (!job_is_synthetic(job))
+    if (!setup_is_synthetic(setup))
         paths[whole.data_count++] = arguments->data;
     if (arguments->val && !parse_share(arguments->val, &share))
         paths[whole.data_count++] = arguments->val;

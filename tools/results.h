@@ -19,12 +19,12 @@ struct results {
 };
 
 /* Decides on the paths, and checks that each can be written. `folder` may be NULL. */
-ebb_status results_choose(struct results *results, const struct job *job,
+ebb_status results_choose(struct results *results, const struct setup *setup,
                           const struct run_folder *folder, ebb_error *error);
 
 /* For a run that has yet to finish: its checkpoints need the model that it started from. */
-void results_spare_model(struct results *results, const struct job *job);
+void results_spare_model(struct results *results, const struct setup *setup);
 
-ebb_status results_save(const struct results *results, const struct job *job, ebb_error *error);
+ebb_status results_save(const struct results *results, const struct setup *setup, ebb_error *error);
 
 #endif

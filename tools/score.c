@@ -1,38 +1,39 @@
 #include "tools/score.h"
 
-#include "tools/progress.h"
+#include "tools/progress_bar.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-ebb_status score_measure(const struct job *job, ebb_data *data, uint64_t samples,
+ebb_status score_measure(const struct setup *setup, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error)
 {
-    return score_measure_each(job, data, samples, NULL, score, error);
+    return score_measure_each(setup, data, samples, NULL, score, error);
 }
 
-ebb_status score_measure_each(const struct job *job, ebb_data *data, uint64_t samples, FILE *losses,
-                              struct score *score, ebb_error *error)
+ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_t samples,
+                              FILE *losses, struct score *score, ebb_error *error)
 {
-    size_t at_once = losses ? 1 : job->forecast.batch;
-    struct progress progress = progress_start(
-        "evaluating", losses ? samples : job_batches(job, samples), job->forecast.budget_bytes);
+    size_t at_once = losses ? 1 : setup->forecast.batch;
+    struct progress_bar bar =
+        progress_bar_start("evaluating", losses ? samples : setup_batches(setup, samples),
+                           setup->forecast.budget_bytes);
     double loss_sum = 0, labels = 0, correct = 0;
     for (uint64_t position = 0; position < samples; position += at_once) {
         struct ebb_batch batch = {.size = sizeof batch};
         struct ebb_report report = {.size = sizeof report};
         TRY(ebb_data_batch(data, 0, position, at_once, &batch, error));
-        TRY(ebb_evaluate(job->trainer, &batch, &report, error));
+        TRY(ebb_evaluate(setup->trainer, &batch, &report, error));
         if (losses)
             fprintf(losses, "%" PRIu64 ",%.9g\n", position, report.loss);
         if (report.labels)
             loss_sum += report.loss * (double)report.labels;
         labels += (double)report.labels;
         correct += (double)report.correct;
-        progress_advance(&progress, &report);
+        progress_bar_advance(&bar, &report);
     }
     bool has_classes =
-        job->options.loss == EBB_LOSS_CROSS_ENTROPY || job->options.loss == EBB_LOSS_BCE;
+        setup->options.loss == EBB_LOSS_CROSS_ENTROPY || setup->options.loss == EBB_LOSS_BCE;
     *score = (struct score){
         .samples = samples,
         .loss = loss_sum / labels,

@@ -3,7 +3,7 @@
 #define TOOLS_SCORE_H
 
 #include "tools/console.h"
-#include "tools/job.h"
+#include "tools/setup.h"
 
 /* All zeros is no score. */
 struct score {
@@ -13,12 +13,12 @@ struct score {
 };
 
 /* Evaluates the first `samples` of `data`. */
-ebb_status score_measure(const struct job *job, ebb_data *data, uint64_t samples,
+ebb_status score_measure(const struct setup *setup, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error);
 
 /* With `losses`, each sample runs by itself, and gets a line there: its number and its loss. */
-ebb_status score_measure_each(const struct job *job, ebb_data *data, uint64_t samples, FILE *losses,
-                              struct score *score, ebb_error *error);
+ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_t samples,
+                              FILE *losses, struct score *score, ebb_error *error);
 
 void score_print(FILE *stream, const char *title, const struct score *score);
 

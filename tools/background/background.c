@@ -20,10 +20,10 @@
 /* A shorter wait for the write allowance is part of the step. */
 #define NOTABLE_WAIT_SECONDS 30
 
-ebb_status background_start(struct background *background, struct job *job, ebb_error *error)
+ebb_status background_start(struct background *background, struct setup *setup, ebb_error *error)
 {
-    const struct arguments *arguments = job->arguments;
-    *background = (struct background){.job = job, .board = {sizeof background->board}};
+    const struct arguments *arguments = setup->arguments;
+    *background = (struct background){.setup = setup, .board = {sizeof background->board}};
     if (arguments->background)
         priority_lower();
     if (arguments->control != NO_CONTROL)
@@ -36,11 +36,11 @@ void background_stop(struct background *background)
     control_close(&background->control);
 }
 
-static ebb_status print_event(const struct job *job, const struct json_member *members,
+static ebb_status print_event(const struct setup *setup, const struct json_member *members,
                               size_t count, ebb_error *error)
 {
     json_t *event = json_with(json_object(), members, count);
-    if (job->arguments->json)
+    if (setup->arguments->json)
         return print_json(event, error);
     json_decref(event);
     return EBB_OK;
@@ -49,30 +49,30 @@ static ebb_status print_event(const struct job *job, const struct json_member *m
 /* ---- The budget ---- */
 
 /* If the trainer broke on the way, its next step says so. */
-static ebb_status change_budget(struct job *job, uint64_t bytes, const char *reason,
+static ebb_status change_budget(struct setup *setup, uint64_t bytes, const char *reason,
                                 ebb_error *error)
 {
     ebb_error refusal;
-    bool is_refused = ebb_set_budget(job->trainer, bytes, &refusal) != EBB_OK;
-    uint64_t earlier_bytes = job->forecast.budget_bytes;
-    ebb_trainer_forecast(job->trainer, &job->forecast);
+    bool is_refused = ebb_set_budget(setup->trainer, bytes, &refusal) != EBB_OK;
+    uint64_t earlier_bytes = setup->forecast.budget_bytes;
+    ebb_trainer_forecast(setup->trainer, &setup->forecast);
     if (is_refused) {
-        job->forecast.budget_bytes = earlier_bytes;
+        setup->forecast.budget_bytes = earlier_bytes;
         print_line(stderr, "note: the budget stays at %s (%s): %s",
                    format_bytes(earlier_bytes).text, reason, refusal.message);
     } else {
         print_line(stderr, "note: the budget is now %s (%s), and a step is predicted to take %s",
-                   format_bytes(job->forecast.budget_bytes).text, reason,
-                   format_seconds(job->forecast.step_seconds).text);
+                   format_bytes(setup->forecast.budget_bytes).text, reason,
+                   format_seconds(setup->forecast.step_seconds).text);
     }
     const struct json_member members[] = {
         {"event", json_string("budget")},
-        {"budget_bytes", json_count(job->forecast.budget_bytes)},
+        {"budget_bytes", json_count(setup->forecast.budget_bytes)},
         {"reason", json_string(reason)},
-        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
+        {"predicted_step_seconds", json_number(setup->forecast.step_seconds)},
         {"refused", is_refused ? json_text(refusal.message) : NULL},
     };
-    return print_event(job, members, COUNT_OF(members) - !is_refused, error);
+    return print_event(setup, members, COUNT_OF(members) - !is_refused, error);
 }
 
 static ebb_status obey_control(struct background *background, ebb_error *error)
@@ -80,34 +80,35 @@ static ebb_status obey_control(struct background *background, ebb_error *error)
     uint64_t bytes = control_read(&background->control);
     if (bytes == 0 || process_was_interrupted())
         return EBB_OK;
-    TRY(change_budget(background->job, bytes, "control", error));
-    if (background->job->forecast.budget_bytes == bytes)
+    TRY(change_budget(background->setup, bytes, "control", error));
+    if (background->setup->forecast.budget_bytes == bytes)
         background->share.most_bytes = bytes;
     return EBB_OK;
 }
 
 static ebb_status follow_memory(struct background *background, ebb_error *error)
 {
-    struct job *job = background->job;
+    struct setup *setup = background->setup;
     struct share *share = &background->share;
-    uint64_t budget_bytes = job->forecast.budget_bytes;
+    uint64_t budget_bytes = setup->forecast.budget_bytes;
     /* Between programs the arena is unmapped, and the next step will take it back. */
     uint64_t rss_bytes = process_rss_bytes();
     struct ebb_condition board = background->board;
-    if (rss_bytes < job->forecast.arena_bytes) {
-        board.available_bytes -= MIN(job->forecast.arena_bytes, board.available_bytes);
-        rss_bytes += job->forecast.arena_bytes;
+    if (rss_bytes < setup->forecast.arena_bytes) {
+        board.available_bytes -= MIN(setup->forecast.arena_bytes, board.available_bytes);
+        rss_bytes += setup->forecast.arena_bytes;
     }
     double start = clock_seconds();
     if (share->least_bytes == 0 && share_is_short(&board) &&
-        ebb_trainer_least_budget(job->trainer, &share->least_bytes, NULL) != EBB_OK)
+        ebb_trainer_least_budget(setup->trainer, &share->least_bytes, NULL) != EBB_OK)
         share->least_bytes = budget_bytes;
     uint64_t bytes = share_choose(share, &board, budget_bytes, rss_bytes, start);
     if (bytes == budget_bytes)
         return EBB_OK;
-    TRY(change_budget(job, bytes, bytes < budget_bytes ? "low-memory" : "memory-recovered", error));
+    TRY(change_budget(setup, bytes, bytes < budget_bytes ? "low-memory" : "memory-recovered",
+                      error));
     double now = clock_seconds();
-    share_note_change(share, job->forecast.budget_bytes != bytes, now - start, now);
+    share_note_change(share, setup->forecast.budget_bytes != bytes, now - start, now);
     return EBB_OK;
 }
 
@@ -115,7 +116,7 @@ static ebb_status follow_memory(struct background *background, ebb_error *error)
 
 static ebb_status look_at_board(struct background *background, ebb_error *error)
 {
-    const struct arguments *arguments = background->job->arguments;
+    const struct arguments *arguments = background->setup->arguments;
     double now = clock_seconds();
     if (!arguments->background || now - background->looked_seconds < LOOK_SECONDS)
         return EBB_OK;
@@ -135,7 +136,7 @@ static ebb_status find_reason(const struct background *background, const char **
 {
     static const char allowance[] = "write-allowance";
     struct ebb_writes writes = {sizeof writes};
-    TRY(ebb_trainer_writes(background->job->trainer, &writes, error));
+    TRY(ebb_trainer_writes(background->setup->trainer, &writes, error));
     if (background->is_hot)
         *reason = "hot";
     else if (background->alarm_seconds > 0 &&
@@ -148,20 +149,20 @@ static ebb_status find_reason(const struct background *background, const char **
     return EBB_OK;
 }
 
-static ebb_status announce_pause(const struct job *job, const char *reason, ebb_error *error)
+static ebb_status announce_pause(const struct setup *setup, const char *reason, ebb_error *error)
 {
     print_line(stderr, reason ? "note: paused (%s)" : "note: resumed%s", reason ? reason : "");
     const struct json_member members[] = {
         {"event", json_string(reason ? "paused" : "resumed")},
         {"reason", reason ? json_string(reason) : NULL},
     };
-    return print_event(job, members, reason ? 2 : 1, error);
+    return print_event(setup, members, reason ? 2 : 1, error);
 }
 
 ebb_status background_attend(struct background *background, ebb_error *error)
 {
     if (background->share.most_bytes == 0)
-        background->share.most_bytes = background->job->forecast.budget_bytes;
+        background->share.most_bytes = background->setup->forecast.budget_bytes;
     for (const char *reason = NULL;; poll(NULL, 0, PAUSED_LOOK_MILLISECONDS)) {
         const char *earlier = reason;
         TRY(obey_control(background, error));
@@ -172,16 +173,16 @@ ebb_status background_attend(struct background *background, ebb_error *error)
         if (background->deadline_seconds != 0 && clock_seconds() >= background->deadline_seconds)
             reason = NULL;
         if (reason != earlier)
-            TRY(announce_pause(background->job, reason, error));
+            TRY(announce_pause(background->setup, reason, error));
         if (!reason)
             return EBB_OK;
     }
 }
 
-json_t *json_with_footprint(json_t *event, const struct job *job)
+json_t *json_with_footprint(json_t *event, const struct setup *setup)
 {
     struct ebb_writes writes = {sizeof writes};
-    bool is_known = ebb_trainer_writes(job->trainer, &writes, NULL) == EBB_OK;
+    bool is_known = ebb_trainer_writes(setup->trainer, &writes, NULL) == EBB_OK;
     const struct json_member members[] = {
         {"rss_bytes", json_count(process_rss_bytes())},
         {"written_bytes", is_known ? json_count(writes.written_bytes) : json_null()},

@@ -4,13 +4,13 @@
 
 #include "tools/background/control.h"
 #include "tools/background/share.h"
-#include "tools/job.h"
+#include "tools/setup.h"
 
 #include <jansson.h>
 
 /* All zeros can be stopped. It must not move once started. */
 struct background {
-    struct job *job;
+    struct setup *setup;
     struct control control;
     struct share share;
     struct ebb_condition board;
@@ -20,7 +20,7 @@ struct background {
 };
 
 /* Comes first, before any file is opened. */
-ebb_status background_start(struct background *background, struct job *job, ebb_error *error);
+ebb_status background_start(struct background *background, struct setup *setup, ebb_error *error);
 void background_stop(struct background *background);
 
 /*
@@ -30,6 +30,6 @@ void background_stop(struct background *background);
 ebb_status background_attend(struct background *background, ebb_error *error);
 
 /* Adds this process's RSS and writes to a step's event, as json_with() does. */
-json_t *json_with_footprint(json_t *event, const struct job *job);
+json_t *json_with_footprint(json_t *event, const struct setup *setup);
 
 #endif

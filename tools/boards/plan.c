@@ -95,9 +95,9 @@ static ebb_status predict(const struct arguments *arguments, const struct boards
     return EBB_OK;
 }
 
-ebb_status boards_plan(struct job *job, ebb_error *error)
+ebb_status boards_plan(struct setup *setup, ebb_error *error)
 {
-    const struct arguments *arguments = job->arguments;
+    const struct arguments *arguments = setup->arguments;
     if (arguments->out || arguments->html || arguments->trace || arguments->plan ||
         arguments->profile || arguments->threads)
         return fail(error, EBB_INVALID,
@@ -114,12 +114,12 @@ ebb_status boards_plan(struct job *job, ebb_error *error)
     ebb_boards *boards = NULL;
     ebb_status status = boards_file_read(arguments->boards, arguments->budget_bytes, &file, error);
     if (status == EBB_OK)
-        status = job_open_model(job, error);
+        status = setup_open_model(setup, error);
     if (status == EBB_OK)
-        status = job_open_data(job, DATA_TO_PLAN, error);
+        status = setup_open_data(setup, DATA_TO_PLAN, error);
     if (status == EBB_OK) {
-        job_set_length(job);
-        status = ebb_boards_create(job->model, &job->options, &boards, error);
+        setup_set_length(setup);
+        status = ebb_boards_create(setup->model, &setup->options, &boards, error);
     }
     if (status == EBB_OK)
         status = predict(arguments, &file, boards, error);

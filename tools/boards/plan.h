@@ -2,8 +2,8 @@
 #ifndef TOOLS_BOARDS_PLAN_H
 #define TOOLS_BOARDS_PLAN_H
 
-#include "tools/job.h"
+#include "tools/setup.h"
 
-ebb_status boards_plan(struct job *job, ebb_error *error);
+ebb_status boards_plan(struct setup *setup, ebb_error *error);
 
 #endif

@@ -4,10 +4,10 @@
  */
 #include "base/region.h"
 #include "tools/client/client.h"
-#include "tools/job.h"
 #include "tools/paths.h"
 #include "tools/service/job_flags.h"
 #include "tools/service/transfer.h"
+#include "tools/setup.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -20,33 +20,34 @@ struct input {
     bool is_of_flag; /* and not a file that comes with another */
 };
 
-struct parcel {
+struct submission {
     struct region strings;
     VECTOR(struct input) inputs;
     json_t *words;
     const char *folder; /* in the job, of the input that is being added */
 };
 
-static ebb_status add_word(struct parcel *parcel, json_t *word, const char *text, ebb_error *error)
+static ebb_status add_word(struct submission *submission, json_t *word, const char *text,
+                           ebb_error *error)
 {
-    if (json_array_append_new(parcel->words, word) != 0)
+    if (json_array_append_new(submission->words, word) != 0)
         return fail(error, EBB_INVALID, "'%s' is not UTF-8", text);
     return EBB_OK;
 }
 
-static ebb_status add_input(struct parcel *parcel, const char *path, const char *name,
+static ebb_status add_input(struct submission *submission, const char *path, const char *name,
                             ebb_error *error)
 {
-    struct input input = {region_string(&parcel->strings, path),
-                          region_format(&parcel->strings, "%s/%s", parcel->folder, name)};
-    if (!input.path || !input.name || !vector_push(&parcel->inputs, input))
+    struct input input = {region_string(&submission->strings, path),
+                          region_format(&submission->strings, "%s/%s", submission->folder, name)};
+    if (!input.path || !input.name || !vector_push(&submission->inputs, input))
         return fail_memory(error);
     return EBB_OK;
 }
 
-static ebb_status add_companion(void *parcel, const char *path, ebb_error *error)
+static ebb_status add_companion(void *submission, const char *path, ebb_error *error)
 {
-    return add_input(parcel, path, basename(path), error);
+    return add_input(submission, path, basename(path), error);
 }
 
 /* ---- The model ---- */
@@ -62,19 +63,19 @@ static struct path without_empty_parts(const char *location)
     return name;
 }
 
-static ebb_status add_model(struct parcel *parcel, const char *path, const ebb_model *model,
+static ebb_status add_model(struct submission *submission, const char *path, const ebb_model *model,
                             ebb_error *error)
 {
     bool is_file = strncmp(path, "zoo:", 4) != 0;
-    parcel->folder = "model";
-    ebb_status status = is_file ? add_input(parcel, path, basename(path), error) : EBB_OK;
+    submission->folder = "model";
+    ebb_status status = is_file ? add_input(submission, path, basename(path), error) : EBB_OK;
     const char *location;
     for (size_t i = 0; status == EBB_OK && (location = ebb_model_data_file(model, i)); i++)
-        status = add_input(parcel, path_join(path_parent(path).text, location).text,
+        status = add_input(submission, path_join(path_parent(path).text, location).text,
                            without_empty_parts(location).text, error);
     TRY(status);
-    return add_word(parcel, json_string(is_file ? parcel->inputs.items[0].name : path), path,
-                    error);
+    return add_word(submission, json_string(is_file ? submission->inputs.items[0].name : path),
+                    path, error);
 }
 
 /* ---- Flags ---- */
@@ -88,31 +89,32 @@ static bool is_keyword(const struct given_flag *given)
 }
 
 /* Gives the input's name in the job. A file keeps its own, whose ending tells its format. */
-static ebb_status add_path(struct parcel *parcel, const struct given_flag *given, const char **name,
-                           ebb_error *error)
+static ebb_status add_path(struct submission *submission, const struct given_flag *given,
+                           const char **name, ebb_error *error)
 {
     struct stat about;
     if (stat(given->value, &about) != 0)
         return fail_errno(error, EBB_INVALID, errno, "%s: cannot read %s", given->flag->name,
                           given->value);
     /* What is named twice is sent once, so that the job too sees one file and not a copy. */
-    FOR_EACH (input, &parcel->inputs) {
+    FOR_EACH (input, &submission->inputs) {
         if (input->is_of_flag && same_file(input->path, given->value)) {
             *name = input->name;
             return EBB_OK;
         }
     }
-    size_t first = parcel->inputs.count;
-    parcel->folder = region_format(&parcel->strings, "%s-%zu", given->flag->name + 2, first);
-    if (!parcel->folder)
+    size_t first = submission->inputs.count;
+    submission->folder =
+        region_format(&submission->strings, "%s-%zu", given->flag->name + 2, first);
+    if (!submission->folder)
         return fail_memory(error);
     const char *leaf = basename(given->value);
     bool has_own_name = leaf[strspn(leaf, ".")];
-    TRY(add_input(parcel, given->value, has_own_name ? leaf : "folder", error));
-    *name = parcel->inputs.items[first].name;
-    parcel->inputs.items[first].is_of_flag = true;
+    TRY(add_input(submission, given->value, has_own_name ? leaf : "folder", error));
+    *name = submission->inputs.items[first].name;
+    submission->inputs.items[first].is_of_flag = true;
     return S_ISREG(about.st_mode)
-               ? ebb_data_visit_companions(given->value, add_companion, parcel, error)
+               ? ebb_data_visit_companions(given->value, add_companion, submission, error)
                : EBB_OK;
 }
 
@@ -131,7 +133,8 @@ static struct path last_part(const char *path)
     return path_format("%s", basename(whole.text));
 }
 
-static ebb_status add_flag(struct parcel *parcel, const struct given_flag *given, ebb_error *error)
+static ebb_status add_flag(struct submission *submission, const struct given_flag *given,
+                           ebb_error *error)
 {
     const struct flag *flag = given->flag;
     const char *value = given->value;
@@ -144,54 +147,56 @@ static ebb_status add_flag(struct parcel *parcel, const struct given_flag *given
     if (role == FLAG_RESULT)
         value = result.text;
     if (role == FLAG_INPUT && !is_keyword(given))
-        TRY(add_path(parcel, given, &value, error));
-    return add_word(parcel, flag_word(flag, value), given->value, error);
+        TRY(add_path(submission, given, &value, error));
+    return add_word(submission, flag_word(flag, value), given->value, error);
 }
 
-static ebb_status pack(struct parcel *parcel, const struct arguments *arguments, ebb_error *error)
+static ebb_status pack(struct submission *submission, const struct arguments *arguments,
+                       ebb_error *error)
 {
     TRY(job_flags_check(arguments, error));
-    struct job job = {arguments};
-    TRY(ebb_model_open(arguments->model, &job.model, error));
-    ebb_status status = add_model(parcel, arguments->model, job.model, error);
+    struct setup setup = {arguments};
+    TRY(ebb_model_open(arguments->model, &setup.model, error));
+    ebb_status status = add_model(submission, arguments->model, setup.model, error);
     if (status == EBB_OK) /* the job gets copies, which no longer show what the two share */
-        status = job_check_held_out(&job, error);
-    job_close(&job);
+        status = setup_check_held_out(&setup, error);
+    setup_close(&setup);
     TRY(status);
     FOR_EACH (given, &arguments->in_order)
         if (!is_overridden(arguments, given))
-            TRY(add_flag(parcel, given, error));
+            TRY(add_flag(submission, given, error));
     return EBB_OK;
 }
 
 /* ---- Sending ---- */
 
-static ebb_status send_inputs(int socket, const struct parcel *parcel, ebb_error *error)
+static ebb_status send_inputs(int socket, const struct submission *submission, ebb_error *error)
 {
-    FOR_EACH (input, &parcel->inputs)
+    FOR_EACH (input, &submission->inputs)
         TRY(transfer_send(socket, input->path, input->name, WALK_FOLLOWS_LINKS | WALK_SKIPS_HIDDEN,
                           error));
     return transfer_send_end(socket, error);
 }
 
-static ebb_status upload(int socket, const struct parcel *parcel, json_t **reply, ebb_error *error)
+static ebb_status upload(int socket, const struct submission *submission, json_t **reply,
+                         ebb_error *error)
 {
     TRY(call_read_reply(socket, NULL, error));
-    ebb_status status = send_inputs(socket, parcel, error);
+    ebb_status status = send_inputs(socket, submission, error);
     /* If the sending broke off because the daemon refused something, its answer says what. */
     bool is_answered = status != EBB_OK && recv(socket, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
     return status == EBB_OK || is_answered ? call_read_reply(socket, reply, error) : status;
 }
 
-static ebb_status send_parcel(const struct call *call, const struct parcel *parcel,
+static ebb_status send_parcel(const struct call *call, const struct submission *submission,
                               ebb_error *error)
 {
-    json_t *request = JSON_OBJECT({"args", json_incref(parcel->words)}), *reply;
+    json_t *request = JSON_OBJECT({"args", json_incref(submission->words)}), *reply;
     if (call->name)
         request = JSON_WITH(request, {"name", json_text(call->name)});
     int socket;
     TRY(call_open(call, request, &socket, error));
-    ebb_status status = upload(socket, parcel, &reply, error);
+    ebb_status status = upload(socket, submission, &reply, error);
     close(socket);
     TRY(status);
     uint64_t id = member_count(reply, "id");
@@ -204,16 +209,16 @@ static ebb_status send_parcel(const struct call *call, const struct parcel *parc
 
 ebb_status job_submit(const struct call *call, ebb_error *error)
 {
-    struct parcel parcel = {.words = json_array()};
+    struct submission submission = {.words = json_array()};
     struct arguments arguments;
     ebb_status status = flags_parse(call->train_words, &arguments, error);
     if (status == EBB_OK)
-        status = parcel.words ? pack(&parcel, &arguments, error) : fail_memory(error);
+        status = submission.words ? pack(&submission, &arguments, error) : fail_memory(error);
     if (status == EBB_OK)
-        status = send_parcel(call, &parcel, error);
+        status = send_parcel(call, &submission, error);
     flags_free(&arguments);
-    json_decref(parcel.words);
-    vector_free(&parcel.inputs);
-    region_free(&parcel.strings);
+    json_decref(submission.words);
+    vector_free(&submission.inputs);
+    region_free(&submission.strings);
     return status;
 }

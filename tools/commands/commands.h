@@ -3,15 +3,15 @@
 #ifndef TOOLS_COMMANDS_COMMANDS_H
 #define TOOLS_COMMANDS_COMMANDS_H
 
-#include "tools/job.h"
+#include "tools/setup.h"
 
 /* The job has its options, and nothing open. The caller closes it. */
-ebb_status command_inspect(struct job *job, ebb_error *error);
-ebb_status command_profile(struct job *job, ebb_error *error);
-ebb_status command_plan(struct job *job, ebb_error *error);
-ebb_status command_train(struct job *job, ebb_error *error);
-ebb_status command_eval(struct job *job, ebb_error *error);
-ebb_status command_predict(struct job *job, ebb_error *error);
-ebb_status command_export(struct job *job, ebb_error *error);
+ebb_status command_inspect(struct setup *setup, ebb_error *error);
+ebb_status command_profile(struct setup *setup, ebb_error *error);
+ebb_status command_plan(struct setup *setup, ebb_error *error);
+ebb_status command_train(struct setup *setup, ebb_error *error);
+ebb_status command_eval(struct setup *setup, ebb_error *error);
+ebb_status command_predict(struct setup *setup, ebb_error *error);
+ebb_status command_export(struct setup *setup, ebb_error *error);
 
 #endif

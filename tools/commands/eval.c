@@ -4,34 +4,34 @@
 #include "tools/process.h"
 #include "tools/score.h"
 
-static ebb_status write_scores(const struct job *job, uint64_t samples, struct output *file,
+static ebb_status write_scores(const struct setup *setup, uint64_t samples, struct output *file,
                                struct score *score, ebb_error *error)
 {
-    TRY(output_open_stream(job->arguments->scores, file, error));
+    TRY(output_open_stream(setup->arguments->scores, file, error));
     fputs("sample,loss\n", file->stream);
-    TRY(score_measure_each(job, job->data, samples, file->stream, score, error));
+    TRY(score_measure_each(setup, setup->data, samples, file->stream, score, error));
     return output_commit(file, error);
 }
 
-static ebb_status measure(const struct job *job, struct score *score, ebb_error *error)
+static ebb_status measure(const struct setup *setup, struct score *score, ebb_error *error)
 {
-    uint64_t samples = job_inference_samples(job);
-    if (!job->arguments->scores)
-        return score_measure(job, job->data, samples, score, error);
+    uint64_t samples = setup_inference_samples(setup);
+    if (!setup->arguments->scores)
+        return score_measure(setup, setup->data, samples, score, error);
     struct output file = {0};
-    ebb_status status = write_scores(job, samples, &file, score, error);
+    ebb_status status = write_scores(setup, samples, &file, score, error);
     output_close(&file);
     return status;
 }
 
-ebb_status command_eval(struct job *job, ebb_error *error)
+ebb_status command_eval(struct setup *setup, ebb_error *error)
 {
-    TRY(check_own_file(job->arguments, "--scores", job->arguments->scores, error));
-    TRY(job_prepare(job, DATA_TO_EVALUATE, error));
+    TRY(check_own_file(setup->arguments, "--scores", setup->arguments->scores, error));
+    TRY(setup_prepare(setup, DATA_TO_EVALUATE, error));
     struct score score;
-    TRY(measure(job, &score, error));
-    if (!job->arguments->json) {
-        score_print(stdout, loss_names[job->options.loss], &score);
+    TRY(measure(setup, &score, error));
+    if (!setup->arguments->json) {
+        score_print(stdout, loss_names[setup->options.loss], &score);
         return EBB_OK;
     }
     const struct json_member members[] = {

@@ -32,7 +32,7 @@ static ebb_status open_record(struct exporting *exporting, ebb_error *error)
     if (choice != CHECKPOINT_BEST) {
         TRY(record_open_newest(record, &exporting->folder, error));
         if (choice == CHECKPOINT_LAST ||
-            !standing_prefers_best(&record->standing, record->patience))
+            !run_progress_prefers_best(&record->progress, record->patience))
             return EBB_OK;
         record_close(record);
     }
@@ -64,23 +64,23 @@ static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error
     return EBB_OK;
 }
 
-static ebb_status rebuild_model(struct exporting *exporting, struct job *job, ebb_error *error)
+static ebb_status rebuild_model(struct exporting *exporting, struct setup *setup, ebb_error *error)
 {
     const struct record *record = &exporting->record;
-    TRY(job_start(job, &exporting->arguments, error));
-    job->head_classes = (int64_t)record->head_classes;
-    job->options.inference_only = true;
-    job->is_of_version_1 = !record->is_after_version_1;
+    TRY(setup_start(setup, &exporting->arguments, error));
+    setup->head_classes = (int64_t)record->head_classes;
+    setup->options.inference_only = true;
+    setup->is_of_version_1 = !record->is_after_version_1;
     bool matches = false;
-    ebb_status status = job_open_model(job, error);
+    ebb_status status = setup_open_model(setup, error);
     if (status == EBB_OK)
-        status = ebb_checkpoint_matches(record->checkpoint, job->model, &matches, error);
+        status = ebb_checkpoint_matches(record->checkpoint, setup->model, &matches, error);
     if (status == EBB_OK && !matches)
         status = fail(error, EBB_INVALID, "%s is not the model that the run started from",
                       exporting->arguments.model);
     if (status == EBB_INVALID)
         error_append(error, ". A checkpoint needs that model; if it has moved, give --model FILE");
-    return status == EBB_OK ? ebb_checkpoint_apply_metadata(record->checkpoint, job->model, error)
+    return status == EBB_OK ? ebb_checkpoint_apply_metadata(record->checkpoint, setup->model, error)
                             : status;
 }
 
@@ -92,11 +92,11 @@ static ebb_status print_outcome(const struct exporting *exporting, ebb_error *er
         saved = json_appended(saved, json_text(exporting->results.items[i].path));
         print_line(exporting->given->json ? stderr : stdout,
                    "Saved %s, from step %" PRIu64 " in %s", exporting->results.items[i].path,
-                   record->standing.steps_done, record->path);
+                   record->progress.steps_done, record->path);
     }
     const struct json_member members[] = {
         {"checkpoint", json_text(record->path)},
-        {"step", json_count(record->standing.steps_done)},
+        {"step", json_count(record->progress.steps_done)},
         {"saved", saved},
     };
     json_t *line = json_with(json_object(), members, COUNT_OF(members));
@@ -106,7 +106,7 @@ static ebb_status print_outcome(const struct exporting *exporting, ebb_error *er
     return EBB_OK;
 }
 
-static ebb_status export_model(struct exporting *exporting, struct job *job, ebb_error *error)
+static ebb_status export_model(struct exporting *exporting, struct setup *setup, ebb_error *error)
 {
     const struct arguments *given = exporting->given;
     if (!given->model || (!given->out && !given->adapter_out))
@@ -114,21 +114,21 @@ static ebb_status export_model(struct exporting *exporting, struct job *job, ebb
                     given->model ? "--out" : "a run's folder");
     TRY(open_record(exporting, error));
     TRY(recall_arguments(exporting, error));
-    TRY(rebuild_model(exporting, job, error));
-    TRY(check_own_file(job->arguments, "--out", given->out, error));
-    TRY(results_choose(&exporting->results, job, NULL, error));
-    TRY(job_create_trainer(job, error));
-    TRY(ebb_checkpoint_restore(job->trainer, exporting->record.checkpoint, error));
-    TRY(results_save(&exporting->results, job, error));
+    TRY(rebuild_model(exporting, setup, error));
+    TRY(check_own_file(setup->arguments, "--out", given->out, error));
+    TRY(results_choose(&exporting->results, setup, NULL, error));
+    TRY(setup_create_trainer(setup, error));
+    TRY(ebb_checkpoint_restore(setup->trainer, exporting->record.checkpoint, error));
+    TRY(results_save(&exporting->results, setup, error));
     return print_outcome(exporting, error);
 }
 
-ebb_status command_export(struct job *given, ebb_error *error)
+ebb_status command_export(struct setup *given, ebb_error *error)
 {
     struct exporting exporting = {given->arguments};
-    struct job job = {0};
-    ebb_status status = export_model(&exporting, &job, error);
-    job_close(&job);
+    struct setup setup = {0};
+    ebb_status status = export_model(&exporting, &setup, error);
+    setup_close(&setup);
     flags_free(&exporting.arguments);
     record_close(&exporting.record);
     run_folder_close(&exporting.folder);

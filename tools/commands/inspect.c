@@ -25,14 +25,15 @@ struct least_budget {
 };
 
 /* Fixes the model's open dimensions, so it comes after they are listed. */
-static ebb_status find_least_budget(struct job *job, struct least_budget *least, ebb_error *error)
+static ebb_status find_least_budget(struct setup *setup, struct least_budget *least,
+                                    ebb_error *error)
 {
     *least = (struct least_budget){0};
-    if (job->arguments->data)
-        TRY(job_open_data(job, DATA_TO_PLAN, error));
-    else if (job_open_data(job, DATA_TO_PLAN, &least->why_not) != EBB_OK)
+    if (setup->arguments->data)
+        TRY(setup_open_data(setup, DATA_TO_PLAN, error));
+    else if (setup_open_data(setup, DATA_TO_PLAN, &least->why_not) != EBB_OK)
         return EBB_OK;
-    if (ebb_least_budget(job->model, &job->options, &least->bytes, &least->why_not) != EBB_OK)
+    if (ebb_least_budget(setup->model, &setup->options, &least->bytes, &least->why_not) != EBB_OK)
         least->bytes = 0;
     return EBB_OK;
 }
@@ -79,9 +80,9 @@ static void print_nodes(const ebb_model *model)
     print_line(stdout, "Nodes: %zu, of which %zu unsupported", count, unsupported);
 }
 
-static ebb_status inspect_as_text(struct job *job, ebb_error *error)
+static ebb_status inspect_as_text(struct setup *setup, ebb_error *error)
 {
-    const ebb_model *model = job->model;
+    const ebb_model *model = setup->model;
     print_tensors(model, "Inputs", ebb_model_input);
     print_tensors(model, "Outputs", ebb_model_output);
     print_tensors(model, "Stored tensors", ebb_model_weight);
@@ -91,16 +92,16 @@ static ebb_status inspect_as_text(struct job *job, ebb_error *error)
     print_notes(stdout, model);
 
     struct least_budget least;
-    TRY(find_least_budget(job, &least, error));
+    TRY(find_least_budget(setup, &least, error));
     if (!least.bytes) {
         print_line(stdout, "Least budget: none, because %s", least.why_not.message);
         return EBB_OK;
     }
     char batch[32] = "the default batch";
-    if (job->options.batch)
-        snprintf(batch, sizeof batch, "batch %zu", job->options.batch);
+    if (setup->options.batch)
+        snprintf(batch, sizeof batch, "batch %zu", setup->options.batch);
     print_line(stdout, "Least budget: --budget %" PRIu64 "M, to train with %s at %s",
-               round_up(least.bytes, MIB) / MIB, optimizer_names[job->options.optimizer], batch);
+               round_up(least.bytes, MIB) / MIB, optimizer_names[setup->options.optimizer], batch);
     return EBB_OK;
 }
 
@@ -153,11 +154,11 @@ static json_t *model_json(const ebb_model *model)
     return json_with(json_object(), members, COUNT_OF(members));
 }
 
-static ebb_status inspect_as_json(struct job *job, ebb_error *error)
+static ebb_status inspect_as_json(struct setup *setup, ebb_error *error)
 {
-    json_t *description = model_json(job->model);
+    json_t *description = model_json(setup->model);
     struct least_budget least;
-    ebb_status status = find_least_budget(job, &least, error);
+    ebb_status status = find_least_budget(setup, &least, error);
     if (status != EBB_OK) {
         json_decref(description);
         return status;
@@ -169,8 +170,8 @@ static ebb_status inspect_as_json(struct job *job, ebb_error *error)
     return print_json(json_with(description, members, COUNT_OF(members)), error);
 }
 
-ebb_status command_inspect(struct job *job, ebb_error *error)
+ebb_status command_inspect(struct setup *setup, ebb_error *error)
 {
-    TRY(job_open_model(job, error));
-    return job->arguments->json ? inspect_as_json(job, error) : inspect_as_text(job, error);
+    TRY(setup_open_model(setup, error));
+    return setup->arguments->json ? inspect_as_json(setup, error) : inspect_as_text(setup, error);
 }

@@ -8,7 +8,7 @@
 
 /* Plans the job at other budgets, one trainer at a time. */
 struct replanner {
-    struct job *job;
+    struct setup *setup;
     struct ebb_options options;
     uint64_t least_bytes; /* before any trainer was made */
 };
@@ -16,10 +16,10 @@ struct replanner {
 static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_error *error)
 {
     struct replanner *replanner = context;
-    const ebb_model *model = replanner->job->model;
+    const ebb_model *model = replanner->setup->model;
     struct ebb_options options = replanner->options;
     uint64_t budget_bytes = cost->budget_bytes, least_bytes;
-    job_destroy_trainer(replanner->job);
+    setup_destroy_trainer(replanner->setup);
     if (process_was_interrupted())
         return fail(error, EBB_CANCELLED, "interrupted");
     print_line(stderr, "Planning for --budget %s", format_budget(budget_bytes).text);
@@ -45,17 +45,17 @@ static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_e
 /* From near the least budget to a quarter above the least in which nothing pages or runs twice. */
 static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
 {
-    const struct job *job = replanner->job;
+    const struct setup *setup = replanner->setup;
     struct ebb_options *options = &replanner->options;
-    *options = job->options;
+    *options = setup->options;
     options->solver = NULL;
     options->search = EBB_SEARCH_OFF; /* a search for each point would take minutes */
     options->records_timeline = false;
     options->notify = NULL;
     struct ebb_options plain = *options;
     plain.no_paging = plain.no_remat = true;
-    TRY(ebb_least_budget(job->model, options, &sweep->least_bytes, error));
-    TRY(ebb_least_budget(job->model, &plain, &sweep->roomy_bytes, error));
+    TRY(ebb_least_budget(setup->model, options, &sweep->least_bytes, error));
+    TRY(ebb_least_budget(setup->model, &plain, &sweep->roomy_bytes, error));
     sweep->roomy_bytes += sweep->roomy_bytes / 4;
     replanner->least_bytes = sweep->least_bytes;
     sweep->least_bytes += MIB; /* what this process keeps is known only to the nearest one */
@@ -64,62 +64,62 @@ static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, e
 
 static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
 {
-    struct job *job = replanner->job;
+    struct setup *setup = replanner->setup;
     struct ebb_options *options = &replanner->options;
-    options->planned_batches = job->options.planned_batches;
-    options->planned_samples = job->options.planned_samples;
+    options->planned_batches = setup->options.planned_batches;
+    options->planned_samples = setup->options.planned_samples;
     /* A saved plan gives its batch and its tiles to the others. */
-    options->batch = job->forecast.batch;
+    options->batch = setup->forecast.batch;
     if (options->plan_path)
-        options->tile_bytes = job->forecast.tile_bytes;
+        options->tile_bytes = setup->forecast.tile_bytes;
     options->plan_path = NULL;
-    sweep->chosen = job->forecast;
+    sweep->chosen = setup->forecast;
     struct step step;
-    report_step_of_job(job, &step);
-    return report_write(job->arguments, &step, sweep, error);
+    report_step_of_setup(setup, &step);
+    return report_write(setup->arguments, &step, sweep, error);
 }
 
-static ebb_status print_forecast(const struct job *job, ebb_error *error)
+static ebb_status print_forecast(const struct setup *setup, ebb_error *error)
 {
-    if (job->arguments->json)
-        return print_json(forecast_json(job), error);
-    forecast_print(stdout, job);
-    forecast_print_total(stdout, job);
+    if (setup->arguments->json)
+        return print_json(forecast_json(setup), error);
+    forecast_print(stdout, setup);
+    forecast_print_total(stdout, setup);
     return EBB_OK;
 }
 
-static ebb_status plan_model(struct job *job, ebb_error *error)
+static ebb_status plan_model(struct setup *setup, ebb_error *error)
 {
-    const struct arguments *arguments = job->arguments;
-    struct replanner replanner = {job};
+    const struct arguments *arguments = setup->arguments;
+    struct replanner replanner = {setup};
     struct sweep sweep = {.plan = plan_at_budget, .context = &replanner};
 
-    TRY(job_open_model(job, error));
-    TRY(job_open_data(job, DATA_TO_PLAN, error));
+    TRY(setup_open_model(setup, error));
+    TRY(setup_open_data(setup, DATA_TO_PLAN, error));
     if (arguments->html)
         TRY(find_range(&replanner, &sweep, error));
-    TRY(job_create_trainer(job, error));
-    if (job->forecast.is_worst_case && report_is_wanted(arguments))
+    TRY(setup_create_trainer(setup, error));
+    if (setup->forecast.is_worst_case && report_is_wanted(arguments))
         return fail(error, EBB_INVALID,
                     "%s decides by its data, so it has no one timeline for --html or --trace",
                     arguments->model);
     if (arguments->out)
-        TRY(ebb_trainer_save_plan(job->trainer, arguments->out, error));
-    TRY(print_forecast(job, error));
+        TRY(ebb_trainer_save_plan(setup->trainer, arguments->out, error));
+    TRY(print_forecast(setup, error));
     return report_is_wanted(arguments) ? write_reports(&replanner, &sweep, error) : EBB_OK;
 }
 
-ebb_status command_plan(struct job *job, ebb_error *error)
+ebb_status command_plan(struct setup *setup, ebb_error *error)
 {
-    const struct arguments *arguments = job->arguments;
+    const struct arguments *arguments = setup->arguments;
     bool is_problem = has_suffix(arguments->model, ".json");
     if (is_problem)
         TRY(flags_check(arguments, FOR_PROBLEM, "a problem file", error));
     if (arguments->boards)
-        return boards_plan(job, error);
+        return boards_plan(setup, error);
     TRY(check_own_file(arguments, "--out", arguments->out, error));
     TRY(report_check_paths(arguments, error));
-    TRY(is_problem ? solve_problem_file(arguments, error) : plan_model(job, error));
+    TRY(is_problem ? solve_problem_file(arguments, error) : plan_model(setup, error));
     FILE *stream = arguments->json ? stderr : stdout;
     if (arguments->out)
         print_line(stream, "Saved %s", arguments->out);

@@ -6,7 +6,7 @@
 #include "tools/console.h"
 #include "tools/npy_writer.h"
 #include "tools/process.h"
-#include "tools/progress.h"
+#include "tools/progress_bar.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -19,7 +19,7 @@ struct verdict {
 };
 
 struct destination {
-    const struct job *job;
+    const struct setup *setup;
     uint64_t position; /* of the batch */
     struct npy_writer writer;
     struct verdict *verdicts; /* of the batch, if there is no file */
@@ -37,7 +37,7 @@ static ebb_status write_piece(void *context, uint64_t first, size_t count, const
                               ebb_error *error)
 {
     struct destination *destination = context;
-    first += destination->position * destination->job->forecast.output_elements;
+    first += destination->position * destination->setup->forecast.output_elements;
     return npy_writer_put(&destination->writer, first, count, elements, error);
 }
 
@@ -74,7 +74,7 @@ static ebb_status judge_piece(void *context, uint64_t first, size_t count, const
 {
     (void)error;
     const struct destination *destination = context;
-    uint64_t classes = destination->job->forecast.output_elements;
+    uint64_t classes = destination->setup->forecast.output_elements;
     for (size_t i = 0; i < count; i++) {
         struct verdict *verdict = &destination->verdicts[(first + i) / classes];
         uint64_t label = (first + i) % classes;
@@ -117,13 +117,13 @@ static double settle(struct verdict *verdict, enum ebb_output_kind kind)
     return verdict->label ? probability : 1 - probability;
 }
 
-static ebb_status print_verdict(const struct job *job, uint64_t sample, struct verdict *verdict,
+static ebb_status print_verdict(const struct setup *setup, uint64_t sample, struct verdict *verdict,
                                 ebb_error *error)
 {
-    double probability = settle(verdict, job->forecast.output_kind);
-    const char *file = ebb_data_sample_name(job->data, sample);
-    const char *name = ebb_data_class_name(job->data, verdict->label);
-    if (job->arguments->json) {
+    double probability = settle(verdict, setup->forecast.output_kind);
+    const char *file = ebb_data_sample_name(setup->data, sample);
+    const char *name = ebb_data_class_name(setup->data, verdict->label);
+    if (setup->arguments->json) {
         const struct json_member members[] = {
             {"event", json_string("prediction")},
             {"sample", json_count(sample)},
@@ -147,14 +147,14 @@ static ebb_status print_verdict(const struct job *job, uint64_t sample, struct v
 static ebb_status open_destination(struct destination *destination, uint64_t samples,
                                    ebb_error *error)
 {
-    const struct job *job = destination->job;
-    const struct ebb_forecast *forecast = &job->forecast;
-    if (job->arguments->out)
-        return npy_writer_open(&destination->writer, job->arguments->out, samples,
+    const struct setup *setup = destination->setup;
+    const struct ebb_forecast *forecast = &setup->forecast;
+    if (setup->arguments->out)
+        return npy_writer_open(&destination->writer, setup->arguments->out, samples,
                                forecast->output_rank, forecast->output_dims, error);
     if (!gives_one_score_a_class(forecast) ||
         (forecast->output_kind == EBB_OUTPUT_DISTRIBUTION && forecast->class_axis < 0) ||
-        (forecast->output_elements == 1 && !ebb_data_class_name(job->data, 1)))
+        (forecast->output_elements == 1 && !ebb_data_class_name(setup->data, 1)))
         return fail(error, EBB_INVALID,
                     "predict needs --out FILE.npy, since the model's output is not one score for "
                     "each class");
@@ -164,40 +164,40 @@ static ebb_status open_destination(struct destination *destination, uint64_t sam
 
 static ebb_status predict_all(struct destination *destination, uint64_t samples, ebb_error *error)
 {
-    const struct job *job = destination->job;
-    const struct ebb_forecast *forecast = &job->forecast;
+    const struct setup *setup = destination->setup;
+    const struct ebb_forecast *forecast = &setup->forecast;
     TRY(open_destination(destination, samples, error));
     struct verdict *verdicts = destination->verdicts;
-    struct progress progress =
-        progress_start("predicting", job_batches(job, samples), forecast->budget_bytes);
+    struct progress_bar bar =
+        progress_bar_start("predicting", setup_batches(setup, samples), forecast->budget_bytes);
     for (uint64_t position = 0; position < samples; position += forecast->batch) {
         struct ebb_batch batch = {.size = sizeof batch};
-        TRY(ebb_data_batch(job->data, 0, position, forecast->batch, &batch, error));
+        TRY(ebb_data_batch(setup->data, 0, position, forecast->batch, &batch, error));
         destination->position = position;
-        TRY(ebb_predict_pieces(job->trainer, &batch, verdicts ? judge_piece : write_piece,
+        TRY(ebb_predict_pieces(setup->trainer, &batch, verdicts ? judge_piece : write_piece,
                                destination, error));
         for (size_t i = 0; verdicts && i < batch.samples; i++) {
-            TRY(print_verdict(job, position + i, &verdicts[i], error));
+            TRY(print_verdict(setup, position + i, &verdicts[i], error));
             verdicts[i].seen = 0;
         }
         if (!verdicts)
-            progress_advance(&progress, NULL);
+            progress_bar_advance(&bar, NULL);
     }
     return verdicts ? EBB_OK : output_commit(&destination->writer.output, error);
 }
 
-ebb_status command_predict(struct job *job, ebb_error *error)
+ebb_status command_predict(struct setup *setup, ebb_error *error)
 {
-    const char *out = job->arguments->out;
-    TRY(check_path(job->arguments, error));
-    TRY(job_open_model(job, error));
-    TRY(job_open_data(job, DATA_TO_PREDICT, error));
-    if (!out && !ebb_data_class_name(job->data, 0) && !ebb_data_sample_name(job->data, 0) &&
-        !has_label_column(job->model))
+    const char *out = setup->arguments->out;
+    TRY(check_path(setup->arguments, error));
+    TRY(setup_open_model(setup, error));
+    TRY(setup_open_data(setup, DATA_TO_PREDICT, error));
+    if (!out && !ebb_data_class_name(setup->data, 0) && !ebb_data_sample_name(setup->data, 0) &&
+        !has_label_column(setup->model))
         return fail_needs_file(error);
-    TRY(job_create_trainer(job, error));
-    uint64_t samples = job_inference_samples(job);
-    struct destination destination = {job};
+    TRY(setup_create_trainer(setup, error));
+    uint64_t samples = setup_inference_samples(setup);
+    struct destination destination = {setup};
     ebb_status status = predict_all(&destination, samples, error);
     output_close(&destination.writer.output);
     free(destination.verdicts);
@@ -205,7 +205,7 @@ ebb_status command_predict(struct job *job, ebb_error *error)
 
     if (out)
         print_line(stderr, "Wrote %" PRIu64 " prediction%s to %s", samples, plural(samples), out);
-    if (!job->arguments->json)
+    if (!setup->arguments->json)
         return EBB_OK;
     const struct json_member members[] = {
         {"event", json_string("done")},

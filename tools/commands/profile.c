@@ -39,22 +39,22 @@ static void print_board(const struct ebb_board *board)
                    format_bytes((uint64_t)board->write_bytes_per_second[i]).text);
 }
 
-static void print_operators(const struct job *job, double sgemm_flops_per_second)
+static void print_operators(const struct setup *setup, double sgemm_flops_per_second)
 {
     putchar('\n');
-    forecast_print(stdout, job);
+    forecast_print(stdout, setup);
     putchar('\n');
     print_line(stdout, "%-28s %7s %10s %6s %9s %9s", "operator", "tasks", "time", "share",
                "GFLOP/s", "of SGEMM");
     struct ebb_operator_cost cost = {.size = sizeof cost};
-    for (size_t i = 0; ebb_trainer_operator_cost(job->trainer, i, &cost); i++) {
+    for (size_t i = 0; ebb_trainer_operator_cost(setup->trainer, i, &cost); i++) {
         char rate[48] = "";
         if (cost.flops > 0 && cost.seconds > 0)
             snprintf(rate, sizeof rate, " %9.1f %8.0f%%", cost.flops / cost.seconds / 1e9,
                      100 * cost.flops / cost.seconds / sgemm_flops_per_second);
         print_line(stdout, "%-28s %7" PRIu64 " %10s %5.1f%%%s", cost.name, cost.tasks,
                    format_seconds(cost.seconds).text,
-                   100 * cost.seconds / job->forecast.compute_seconds, rate);
+                   100 * cost.seconds / setup->forecast.compute_seconds, rate);
     }
 }
 
@@ -93,11 +93,11 @@ static json_t *board_json(const struct ebb_board *board)
     return json_with(json_object(), members, COUNT_OF(members));
 }
 
-static json_t *with_operators(json_t *board, const struct job *job)
+static json_t *with_operators(json_t *board, const struct setup *setup)
 {
     json_t *operators = json_array();
     struct ebb_operator_cost cost = {.size = sizeof cost};
-    for (size_t i = 0; ebb_trainer_operator_cost(job->trainer, i, &cost); i++) {
+    for (size_t i = 0; ebb_trainer_operator_cost(setup->trainer, i, &cost); i++) {
         const struct json_member row[] = {
             {"name", json_text(cost.name)},
             {"tasks", json_count(cost.tasks)},
@@ -106,29 +106,29 @@ static json_t *with_operators(json_t *board, const struct job *job)
         };
         operators = json_appended(operators, json_with(json_object(), row, COUNT_OF(row)));
     }
-    const struct json_member members[] = {{"forecast", forecast_json(job)},
+    const struct json_member members[] = {{"forecast", forecast_json(setup)},
                                           {"operators", operators}};
     return json_with(board, members, COUNT_OF(members));
 }
 
-ebb_status command_profile(struct job *job, ebb_error *error)
+ebb_status command_profile(struct setup *setup, ebb_error *error)
 {
-    job->options.remeasure = true;
-    if (job->arguments->model) {
-        TRY(job_open_model(job, error));
-        TRY(job_open_data(job, DATA_TO_PLAN, error));
+    setup->options.remeasure = true;
+    if (setup->arguments->model) {
+        TRY(setup_open_model(setup, error));
+        TRY(setup_open_data(setup, DATA_TO_PLAN, error));
     }
     struct ebb_board board = {.size = sizeof board};
-    TRY(ebb_profile_board(&job->options, &board, error));
-    if (job->model)
-        TRY(job_create_trainer(job, error));
+    TRY(ebb_profile_board(&setup->options, &board, error));
+    if (setup->model)
+        TRY(setup_create_trainer(setup, error));
 
-    if (job->arguments->json) {
+    if (setup->arguments->json) {
         json_t *report = board_json(&board);
-        return print_json(job->trainer ? with_operators(report, job) : report, error);
+        return print_json(setup->trainer ? with_operators(report, setup) : report, error);
     }
     print_board(&board);
-    if (job->trainer)
-        print_operators(job, board.sgemm_flops_per_second);
+    if (setup->trainer)
+        print_operators(setup, board.sgemm_flops_per_second);
     return EBB_OK;
 }

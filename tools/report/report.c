@@ -19,14 +19,14 @@ static void name_by_trainer(const void *trainer, const struct ebb_action *action
     ebb_trainer_action_names(trainer, action, kind, subject);
 }
 
-bool report_step_of_job(const struct job *job, struct step *step)
+bool report_step_of_setup(const struct setup *setup, struct step *step)
 {
-    *step = (struct step){job->arguments->model,
-                          job->forecast,
+    *step = (struct step){setup->arguments->model,
+                          setup->forecast,
                           {sizeof step->timeline},
                           name_by_trainer,
-                          job->trainer};
-    return ebb_trainer_timeline(job->trainer, &step->timeline);
+                          setup->trainer};
+    return ebb_trainer_timeline(setup->trainer, &step->timeline);
 }
 
 static ebb_status write_trace(struct output *file, const char *path, const struct step *step,

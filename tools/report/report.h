@@ -2,9 +2,9 @@
 #ifndef TOOLS_REPORT_REPORT_H
 #define TOOLS_REPORT_REPORT_H
 
-#include "tools/job.h"
 #include "tools/report/curve.h"
 #include "tools/report/step.h"
+#include "tools/setup.h"
 
 static inline bool report_is_wanted(const struct arguments *arguments)
 {
@@ -15,7 +15,7 @@ static inline bool report_is_wanted(const struct arguments *arguments)
 ebb_status report_check_paths(const struct arguments *arguments, ebb_error *error);
 
 /* False unless the trainer has its full batch's timeline at hand. */
-bool report_step_of_job(const struct job *job, struct step *step);
+bool report_step_of_setup(const struct setup *setup, struct step *step);
 
 /*
  * Writes the files. `sweep` gives the page its curve, unless it is NULL; the step is not read once

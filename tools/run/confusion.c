@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
-#include "tools/progress.h"
+#include "tools/progress_bar.h"
 #include "tools/run/labels.h"
 
 #include <math.h>
@@ -93,31 +93,31 @@ static ebb_status tally_batch(struct confusion *confusion, struct guessing *gues
 }
 
 static ebb_status tally_data(struct confusion *confusion, struct guessing *guessing,
-                             const struct job *job, ebb_data *data, uint64_t samples,
+                             const struct setup *setup, ebb_data *data, uint64_t samples,
                              ebb_error *error)
 {
-    struct progress progress =
-        progress_start("classifying", job_batches(job, samples), job->forecast.budget_bytes);
-    for (uint64_t position = 0; position < samples; position += job->forecast.batch) {
+    struct progress_bar bar = progress_bar_start("classifying", setup_batches(setup, samples),
+                                                 setup->forecast.budget_bytes);
+    for (uint64_t position = 0; position < samples; position += setup->forecast.batch) {
         struct ebb_batch batch = {.size = sizeof batch};
-        TRY(ebb_data_batch(data, 0, position, job->forecast.batch, &batch, error));
-        TRY(tally_batch(confusion, guessing, job->trainer, &batch, error));
-        progress_advance(&progress, NULL);
+        TRY(ebb_data_batch(data, 0, position, setup->forecast.batch, &batch, error));
+        TRY(tally_batch(confusion, guessing, setup->trainer, &batch, error));
+        progress_bar_advance(&bar, NULL);
     }
     return EBB_OK;
 }
 
-ebb_status confusion_measure(struct confusion *confusion, const struct job *job, ebb_data *data,
+ebb_status confusion_measure(struct confusion *confusion, const struct setup *setup, ebb_data *data,
                              uint64_t samples, ebb_error *error)
 {
-    uint64_t classes = labels_count(job);
+    uint64_t classes = labels_count(setup);
     *confusion = (struct confusion){0};
     if (classes == 0 || classes > MOST_CONFUSED_CLASSES)
         return EBB_OK;
-    struct guessing guessing = {classes, job->forecast.output_elements / classes, 1, 1};
-    for (int axis = job->forecast.class_axis + 1; axis < job->forecast.output_rank; axis++)
-        guessing.row_places *= (uint64_t)job->forecast.output_dims[axis];
-    uint64_t places = job->forecast.batch * guessing.places;
+    struct guessing guessing = {classes, setup->forecast.output_elements / classes, 1, 1};
+    for (int axis = setup->forecast.class_axis + 1; axis < setup->forecast.output_rank; axis++)
+        guessing.row_places *= (uint64_t)setup->forecast.output_dims[axis];
+    uint64_t places = setup->forecast.batch * guessing.places;
     /* An odd stride does not keep to the same columns of an image. */
     if (guessing.places > 1)
         guessing.stride = (round_up(places, MOST_GUESSES) / MOST_GUESSES) | 1;
@@ -125,7 +125,7 @@ ebb_status confusion_measure(struct confusion *confusion, const struct job *job,
     *confusion = (struct confusion){classes, calloc(classes, sizeof *confusion->tallies),
                                     .stride = guessing.stride};
     ebb_status status = guessing.guesses && confusion->tallies
-                            ? tally_data(confusion, &guessing, job, data, samples, error)
+                            ? tally_data(confusion, &guessing, setup, data, samples, error)
                             : fail_memory(error);
     free(guessing.guesses);
     if (status != EBB_OK)

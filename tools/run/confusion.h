@@ -3,7 +3,7 @@
 #define TOOLS_RUN_CONFUSION_H
 
 #include "base/table.h"
-#include "tools/job.h"
+#include "tools/setup.h"
 
 #define MOST_CONFUSED_CLASSES 32768
 
@@ -21,7 +21,7 @@ struct confusion {
 };
 
 /* Leaves none if it fails, or if the output has no classes or too many. */
-ebb_status confusion_measure(struct confusion *confusion, const struct job *job, ebb_data *data,
+ebb_status confusion_measure(struct confusion *confusion, const struct setup *setup, ebb_data *data,
                              uint64_t samples, ebb_error *error);
 
 uint64_t confusion_count(const struct confusion *confusion, uint64_t truth, uint64_t guess);

@@ -72,22 +72,23 @@ static const char *name_of(struct region *strings, const struct arguments *argum
                   : named_after_model(strings, arguments->model, hash);
 }
 
-static uint64_t hash_settings(const struct job *job)
+static uint64_t hash_settings(const struct setup *setup)
 {
-    struct arguments plain = *job->arguments;
-    if (plain.batch == job_default_batch(job))
+    struct arguments plain = *setup->arguments;
+    if (plain.batch == setup_default_batch(setup))
         plain.batch = 0;
     return flags_hash_meaning(&plain);
 }
 
-ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, ebb_error *error)
+ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *setup,
+                               ebb_error *error)
 {
-    const struct arguments *arguments = job->arguments;
+    const struct arguments *arguments = setup->arguments;
     if (arguments->run_dir)
         return run_folder_at(folder, arguments->run_dir, error);
     const char *result = arguments->out ? arguments->out : arguments->adapter_out;
     const struct interval *every = &arguments->checkpoint_every;
-    if (!result && job_is_synthetic(job) && !every->steps && !every->seconds &&
+    if (!result && setup_is_synthetic(setup) && !every->steps && !every->seconds &&
         !arguments->patience)
         return EBB_OK;
     folder->is_temporary = result != NULL;
@@ -95,7 +96,7 @@ ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, e
     /* One that is named after the flags as they were typed resumes too. */
     folder->first_path = name_of(&folder->strings, arguments, result, arguments->settings_hash);
     if (folder->first_path && access(folder->first_path, F_OK) != 0)
-        folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(job));
+        folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(setup));
     return run_folder_at(folder, folder->first_path, error);
 }
 

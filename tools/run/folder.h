@@ -4,7 +4,7 @@
 
 #include "base/folders.h"
 #include "base/region.h"
-#include "tools/job.h"
+#include "tools/setup.h"
 
 enum run_file {
     RUN_LAST,
@@ -34,7 +34,8 @@ struct run_folder {
 
 /* These three make nothing. Close the folder whatever happens. */
 ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error *error);
-ebb_status run_folder_of_job(struct run_folder *folder, const struct job *job, ebb_error *error);
+ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *setup,
+                               ebb_error *error);
 
 /* Lets go of one that the user did not name, and names the next. */
 ebb_status run_folder_next(struct run_folder *folder, ebb_error *error);

@@ -2,16 +2,16 @@
 #ifndef TOOLS_RUN_LABELS_H
 #define TOOLS_RUN_LABELS_H
 
-#include "tools/job.h"
 #include "tools/report/step.h"
+#include "tools/setup.h"
 
 /* How many the output has on its first axis; 0 if that axis is not known to be the classes'. */
-uint64_t labels_count(const struct job *job);
+uint64_t labels_count(const struct setup *setup);
 
 /* Its name, or else its number. */
-struct label labels_name(const struct job *job, uint64_t label);
+struct label labels_name(const struct setup *setup, uint64_t label);
 
 /* Writes a line for each class, in the order of the output. Without classes, writes nothing. */
-ebb_status labels_write(const struct job *job, const char *path, ebb_error *error);
+ebb_status labels_write(const struct setup *setup, const char *path, ebb_error *error);
 
 #endif

@@ -183,7 +183,8 @@ bool run_folder_keeps_model(const struct run_folder *folder, const struct argume
 }
 
 /* A resumed run leaves labels.txt as it is. */
-static bool is_written(const struct run_folder *folder, const struct job *job, enum run_file file)
+static bool is_written(const struct run_folder *folder, const struct setup *setup,
+                       enum run_file file)
 {
     if (file <= RUN_METRICS)
         return true;
@@ -191,16 +192,17 @@ static bool is_written(const struct run_folder *folder, const struct job *job, e
         return false;
     if (file == RUN_LABELS)
         return !run_folder_has_checkpoint(folder) &&
-               (job->options.loss == EBB_LOSS_CROSS_ENTROPY || ebb_data_class_name(job->data, 0));
+               (setup->options.loss == EBB_LOSS_CROSS_ENTROPY ||
+                ebb_data_class_name(setup->data, 0));
     return (file != RUN_MODEL && file != RUN_MODEL_DATA) ||
-           run_folder_keeps_model(folder, job->arguments);
+           run_folder_keeps_model(folder, setup->arguments);
 }
 
-const char *run_folder_foreign_file(const struct run_folder *folder, const struct job *job)
+const char *run_folder_foreign_file(const struct run_folder *folder, const struct setup *setup)
 {
     for (enum run_file file = 0; file < RUN_FILE_COUNT; file++)
-        if (is_written(folder, job, file) &&
-            (is_input(job->arguments, folder->files[file]) || run_file_is_foreign(folder, file)))
+        if (is_written(folder, setup, file) &&
+            (is_input(setup->arguments, folder->files[file]) || run_file_is_foreign(folder, file)))
             return folder->files[file];
     return NULL;
 }

@@ -14,7 +14,7 @@
 bool run_file_is_foreign(const struct run_folder *folder, enum run_file file);
 
 /* The path of a file that this job would replace, and that is an input or foreign. NULL if none. */
-const char *run_folder_foreign_file(const struct run_folder *folder, const struct job *job);
+const char *run_folder_foreign_file(const struct run_folder *folder, const struct setup *setup);
 
 ebb_status fail_foreign_file(const char *path, ebb_status status, ebb_error *error);
 

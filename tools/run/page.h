@@ -7,8 +7,8 @@
 #include "tools/run/record.h"
 
 struct run_page {
-    const struct job *job;
-    const struct standing *standing;
+    const struct setup *setup;
+    const struct run_progress *progress;
     uint64_t steps; /* in all */
     const struct score *test;
     const struct metrics *metrics;

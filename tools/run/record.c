@@ -12,8 +12,8 @@
 enum field_type { COUNT, NUMBER, KEY };
 
 // clang-format off
-#define STANDING(name, type) {#name, type, offsetof(struct record, standing.name)}
-#define JOB(name, type) {#name, type, offsetof(struct record, name)}
+#define PROGRESS(name, type) {#name, type, offsetof(struct record, progress.name)}
+#define RECORD(name, type) {#name, type, offsetof(struct record, name)}
 // clang-format on
 
 static const struct field {
@@ -21,34 +21,34 @@ static const struct field {
     enum field_type type;
     size_t offset;
 } fields[] = {
-    STANDING(steps_done, COUNT),
-    STANDING(epoch, COUNT),
-    STANDING(position, COUNT),
-    STANDING(step_batches, COUNT),
-    STANDING(step_epoch, COUNT),
-    STANDING(step_loss, NUMBER),
-    STANDING(is_open, COUNT),
-    STANDING(last_epoch, COUNT),
-    STANDING(last_loss, NUMBER),
-    STANDING(last_rate, NUMBER),
-    STANDING(last_seconds, NUMBER),
-    STANDING(validation.samples, COUNT),
-    STANDING(validation.loss, NUMBER),
-    STANDING(validation.accuracy, NUMBER),
-    STANDING(validated_step, COUNT),
-    STANDING(best_step, COUNT),
-    STANDING(best_loss, NUMBER),
-    STANDING(stale_validations, COUNT),
-    STANDING(metrics_bytes, COUNT),
-    JOB(steps, COUNT),
-    JOB(patience, COUNT),
-    JOB(batch, COUNT),
-    JOB(head_classes, COUNT),
-    JOB(loss, COUNT),
-    JOB(samples, KEY),
-    JOB(data_key, KEY),
-    JOB(validation_key, KEY),
-    JOB(is_after_version_1, COUNT),
+    PROGRESS(steps_done, COUNT),
+    PROGRESS(epoch, COUNT),
+    PROGRESS(position, COUNT),
+    PROGRESS(step_batches, COUNT),
+    PROGRESS(step_epoch, COUNT),
+    PROGRESS(step_loss, NUMBER),
+    PROGRESS(is_open, COUNT),
+    PROGRESS(last_epoch, COUNT),
+    PROGRESS(last_loss, NUMBER),
+    PROGRESS(last_rate, NUMBER),
+    PROGRESS(last_seconds, NUMBER),
+    PROGRESS(validation.samples, COUNT),
+    PROGRESS(validation.loss, NUMBER),
+    PROGRESS(validation.accuracy, NUMBER),
+    PROGRESS(validated_step, COUNT),
+    PROGRESS(best_step, COUNT),
+    PROGRESS(best_loss, NUMBER),
+    PROGRESS(stale_validations, COUNT),
+    PROGRESS(metrics_bytes, COUNT),
+    RECORD(steps, COUNT),
+    RECORD(patience, COUNT),
+    RECORD(batch, COUNT),
+    RECORD(head_classes, COUNT),
+    RECORD(loss, COUNT),
+    RECORD(samples, KEY),
+    RECORD(data_key, KEY),
+    RECORD(validation_key, KEY),
+    RECORD(is_after_version_1, COUNT),
 };
 
 static json_t *field_json(const struct record *record, const struct field *field)
@@ -80,19 +80,19 @@ static uint64_t data_key(const ebb_data *data)
     return info.fingerprint;
 }
 
-static char *run_text(const struct job *job, const struct standing *standing)
+static char *run_text(const struct setup *setup, const struct run_progress *progress)
 {
     const struct record record = {
-        .standing = *standing,
-        .steps = job_steps(job),
-        .patience = job->arguments->patience,
-        .batch = job->forecast.batch,
-        .head_classes = (uint64_t)job->head_classes,
-        .loss = job->options.loss,
-        .samples = job->data_info.samples,
-        .data_key = data_key(job->data),
-        .validation_key = data_key(job->validation),
-        .is_after_version_1 = !job->is_of_version_1,
+        .progress = *progress,
+        .steps = setup_steps(setup),
+        .patience = setup->arguments->patience,
+        .batch = setup->forecast.batch,
+        .head_classes = (uint64_t)setup->head_classes,
+        .loss = setup->options.loss,
+        .samples = setup->data_info.samples,
+        .data_key = data_key(setup->data),
+        .validation_key = data_key(setup->validation),
+        .is_after_version_1 = !setup->is_of_version_1,
     };
     json_t *object = json_object();
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
@@ -103,13 +103,13 @@ static char *run_text(const struct job *job, const struct standing *standing)
     return text;
 }
 
-ebb_status record_save(const struct job *job, const struct standing *standing, const char *path,
-                       bool keeps_previous, ebb_error *error)
+ebb_status record_save(const struct setup *setup, const struct run_progress *progress,
+                       const char *path, bool keeps_previous, ebb_error *error)
 {
     size_t settings_bytes;
-    char *run = run_text(job, standing);
-    char *settings = flags_settings(job->arguments, &settings_bytes);
-    const char *model = job->model_path ? job->model_path : ebb_model_source(job->model);
+    char *run = run_text(setup, progress);
+    char *settings = flags_settings(setup->arguments, &settings_bytes);
+    const char *model = setup->model_path ? setup->model_path : ebb_model_source(setup->model);
     ebb_status status = run && settings ? EBB_OK : fail_memory(error);
     if (run && settings) {
         const struct ebb_section sections[] = {{"run", run, strlen(run)},
@@ -117,7 +117,7 @@ ebb_status record_save(const struct job *job, const struct standing *standing, c
                                                {"settings", settings, settings_bytes}};
         struct ebb_checkpoint_options options = {sizeof options, sections, COUNT_OF(sections),
                                                  keeps_previous};
-        status = ebb_checkpoint_save(job->trainer, path, &options, error);
+        status = ebb_checkpoint_save(setup->trainer, path, &options, error);
     }
     free(run);
     free(settings);
@@ -183,13 +183,13 @@ ebb_status record_open_newest(struct record *record, const struct run_folder *fo
     if (best_problem.status)
         print_line(stderr, "note: %s. The best weights so far are lost", best_problem.message);
 
-    if (!record->checkpoint || best.standing.steps_done > record->standing.steps_done) {
+    if (!record->checkpoint || best.progress.steps_done > record->progress.steps_done) {
         record_close(record);
         *record = best;
         return EBB_OK;
     }
-    record->standing.best_step = best.standing.best_step;
-    record->standing.best_loss = best.standing.best_loss;
+    record->progress.best_step = best.progress.best_step;
+    record->progress.best_loss = best.progress.best_loss;
     record_close(&best);
     return EBB_OK;
 }
@@ -203,18 +203,18 @@ void record_close(struct record *record)
 /* ---- Comparing ---- */
 
 /* Where a default comes from the model or the data, what came of the flag is compared. */
-static ebb_status compare_settings(const struct record *record, const struct job *job,
+static ebb_status compare_settings(const struct record *record, const struct setup *setup,
                                    struct arguments *before, char *difference, size_t capacity,
                                    ebb_error *error)
 {
     TRY(flags_parse_settings(record->settings, before, error));
-    struct arguments now = *job->arguments;
+    struct arguments now = *setup->arguments;
     before->model = now.model;
-    if (record->batch == (now.batch ? now.batch : job_default_batch(job)))
+    if (record->batch == (now.batch ? now.batch : setup_default_batch(setup)))
         before->batch = now.batch;
-    if ((before->loss ? (uint64_t)before->loss : record->loss) == job->options.loss)
+    if ((before->loss ? (uint64_t)before->loss : record->loss) == setup->options.loss)
         before->loss = now.loss;
-    if (record->data_key == data_key(job->data)) {
+    if (record->data_key == data_key(setup->data)) {
         flags_forget_reading(before);
         flags_forget_reading(&now);
     }
@@ -222,50 +222,50 @@ static ebb_status compare_settings(const struct record *record, const struct job
 }
 
 /* Version 1 dropped the rows of a CSV that start with '#', and a first row with gaps. */
-static void describe_other_count(const struct record *record, const struct job *job,
+static void describe_other_count(const struct record *record, const struct setup *setup,
                                  char *difference, size_t capacity)
 {
-    bool may_have_skipped = job->is_of_version_1 && record->samples < job->data_info.samples;
+    bool may_have_skipped = setup->is_of_version_1 && record->samples < setup->data_info.samples;
     snprintf(
         difference, capacity,
         "the data set has changed%s: it had %" PRIu64 " samples to train on, and %s has %" PRIu64,
         may_have_skipped ? ", or the earlier ebbtrain that began the run dropped rows of it" : "",
-        record->samples, job->arguments->data, job->data_info.samples);
+        record->samples, setup->arguments->data, setup->data_info.samples);
 }
 
-ebb_status record_compare(const struct record *record, const struct job *job, char *difference,
+ebb_status record_compare(const struct record *record, const struct setup *setup, char *difference,
                           size_t capacity, ebb_error *error)
 {
-    const struct arguments *arguments = job->arguments;
+    const struct arguments *arguments = setup->arguments;
     struct arguments before;
-    ebb_status status = compare_settings(record, job, &before, difference, capacity, error);
+    ebb_status status = compare_settings(record, setup, &before, difference, capacity, error);
     flags_free(&before);
     TRY(status);
     if (*difference)
         return EBB_OK;
 
     bool is_same_model;
-    TRY(ebb_checkpoint_matches(record->checkpoint, job->model, &is_same_model, error));
-    if (record->samples != job->data_info.samples)
-        describe_other_count(record, job, difference, capacity);
-    else if (!is_same_model && record->head_classes == (uint64_t)job->head_classes)
+    TRY(ebb_checkpoint_matches(record->checkpoint, setup->model, &is_same_model, error));
+    if (record->samples != setup->data_info.samples)
+        describe_other_count(record, setup, difference, capacity);
+    else if (!is_same_model && record->head_classes == (uint64_t)setup->head_classes)
         snprintf(difference, capacity, "the model has changed: %s does not hold what %s held",
                  arguments->model, record->model);
-    else if (!is_same_model || record->data_key != data_key(job->data))
+    else if (!is_same_model || record->data_key != data_key(setup->data))
         snprintf(difference, capacity, "the data set has changed: %s holds other samples or labels",
                  arguments->data);
-    else if (record->validation_key != data_key(job->validation))
+    else if (record->validation_key != data_key(setup->validation))
         snprintf(difference, capacity, "the validation data has changed");
-    else if (record->loss == EBB_LOSS_CROSS_ENTROPY && job->options.loss == EBB_LOSS_CAUSAL_LM)
+    else if (record->loss == EBB_LOSS_CROSS_ENTROPY && setup->options.loss == EBB_LOSS_CAUSAL_LM)
         snprintf(difference, capacity,
                  "its labels copy its tokens, so its loss, cross-entropy, has been teaching the "
                  "model to repeat them. A new run takes causal-lm");
     return EBB_OK;
 }
 
-bool standing_prefers_best(const struct standing *standing, uint64_t patience)
+bool run_progress_prefers_best(const struct run_progress *progress, uint64_t patience)
 {
-    bool is_better_now = standing->validated_step == standing->steps_done &&
-                         standing->validation.loss <= standing->best_loss;
-    return patience && standing->best_step && !is_better_now;
+    bool is_better_now = progress->validated_step == progress->steps_done &&
+                         progress->validation.loss <= progress->best_loss;
+    return patience && progress->best_step && !is_better_now;
 }

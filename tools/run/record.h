@@ -6,7 +6,7 @@
 #include "tools/score.h"
 
 /* How far a run has come. All zeros is its start. */
-struct standing {
+struct run_progress {
     uint64_t steps_done;
     uint64_t epoch, position; /* of the next batch */
 
@@ -31,7 +31,7 @@ struct standing {
 struct record {
     ebb_checkpoint *checkpoint;
     const char *path;
-    struct standing standing;
+    struct run_progress progress;
     uint64_t steps, patience; /* that were asked for */
     uint64_t batch, head_classes;
     uint64_t loss; /* the enum ebb_loss in force; EBB_LOSS_AUTO in an early record */
@@ -42,25 +42,25 @@ struct record {
 };
 
 /* Saves the job's trainer with its record. */
-ebb_status record_save(const struct job *job, const struct standing *standing, const char *path,
-                       bool keeps_previous, ebb_error *error);
+ebb_status record_save(const struct setup *setup, const struct run_progress *progress,
+                       const char *path, bool keeps_previous, ebb_error *error);
 
 /* Says so if it falls back on the checkpoint before. Close the record whatever happens. */
 ebb_status record_open(struct record *record, const char *path, ebb_error *error);
 
 /*
- * Opens the folder's newest whole checkpoint, which may be the best. Its standing then tells of the
+ * Opens the folder's newest whole checkpoint, which may be the best. Its progress then tells of the
  * best one that is really there. Fails if none is whole.
  */
 ebb_status record_open_newest(struct record *record, const struct run_folder *folder,
                               ebb_error *error);
 
 /* Describes how the job differs from the record's in `difference`, which is "" if it does not. */
-ebb_status record_compare(const struct record *record, const struct job *job, char *difference,
+ebb_status record_compare(const struct record *record, const struct setup *setup, char *difference,
                           size_t capacity, ebb_error *error);
 
-/* Whether early stopping prefers the best checkpoint to the weights of this standing. */
-bool standing_prefers_best(const struct standing *standing, uint64_t patience);
+/* Whether early stopping prefers the best checkpoint to the weights of this progress. */
+bool run_progress_prefers_best(const struct run_progress *progress, uint64_t patience);
 
 void record_close(struct record *record);
 

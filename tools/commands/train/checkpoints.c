@@ -25,31 +25,31 @@ static bool holds_run_of_version_1(const struct run_folder *folder)
 /* Version 1 took some fine-tuning flags that a new run is refused. */
 ebb_status run_open_model(struct run *run, ebb_error *error)
 {
-    struct job *job = run->job;
-    ebb_status status = job_open_model(job, error);
-    if (status != EBB_OK && (status != EBB_INVALID || !job->model))
+    struct setup *setup = run->setup;
+    ebb_status status = setup_open_model(setup, error);
+    if (status != EBB_OK && (status != EBB_INVALID || !setup->model))
         return status;
-    TRY(run_folder_of_job(&run->folder, job, error));
+    TRY(run_folder_of_setup(&run->folder, setup, error));
     return status != EBB_OK && holds_run_of_version_1(&run->folder)
-               ? job_set_version(job, true, error)
+               ? setup_set_version(setup, true, error)
                : status;
 }
 
 /* Opens the model and the data as the release that began the run did. */
 static ebb_status open_data(struct run *run, ebb_error *error)
 {
-    struct job *job = run->job;
+    struct setup *setup = run->setup;
     bool is_of_version_1 = run->resumed.checkpoint && !run->resumed.is_after_version_1;
-    if (job->data && is_of_version_1 == job->is_of_version_1)
+    if (setup->data && is_of_version_1 == setup->is_of_version_1)
         return EBB_OK;
-    if (job->data && job->options.cluster)
+    if (setup->data && setup->options.cluster)
         return fail(
             error, EBB_INVALID,
             "an earlier ebbtrain has left a run at %s that is not this one. Name a --run-dir",
             run->folder.first_path);
-    TRY(job_set_version(job, is_of_version_1, error));
-    TRY(cluster_share_version(job, error));
-    return job_open_data(job, DATA_TO_TRAIN, error);
+    TRY(setup_set_version(setup, is_of_version_1, error));
+    TRY(cluster_share_version(setup, error));
+    return setup_open_data(setup, DATA_TO_TRAIN, error);
 }
 
 /* Leaves `difference` empty if this job may use the folder. */
@@ -62,7 +62,7 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
                             ? record_open_newest(&run->resumed, folder, error)
                             : EBB_OK;
     TRY(open_data(run, error));
-    const char *foreign = run_folder_foreign_file(folder, run->job);
+    const char *foreign = run_folder_foreign_file(folder, run->setup);
     if (foreign && !folder->first_path)
         return fail_foreign_file(foreign, EBB_INVALID, error);
     if (foreign)
@@ -70,7 +70,7 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
     if (foreign || !run_folder_has_checkpoint(folder))
         return EBB_OK;
     if (status == EBB_OK)
-        return record_compare(&run->resumed, run->job, difference, capacity, error);
+        return record_compare(&run->resumed, run->setup, difference, capacity, error);
     error_append(error, ". To start over, name another --run-dir");
     return status;
 }
@@ -91,25 +91,25 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
         print_line(stderr, "note: not resuming the run in %s: %s", folder->path, difference);
         record_close(&run->resumed);
         TRY(run_folder_next(folder, error));
-        TRY(results_choose(&run->results, run->job, folder, error));
+        TRY(results_choose(&run->results, run->setup, folder, error));
         TRY(run_folder_hold(folder, error));
     }
     TRY(open_data(run, error));
-    run->standing = run->resumed.standing;
-    run->first_step = run->saved_step = run->standing.steps_done;
+    run->progress = run->resumed.progress;
+    run->first_step = run->saved_step = run->progress.steps_done;
     return EBB_OK;
 }
 
 void run_price_checkpoints(struct run *run)
 {
     run->cost.size = sizeof run->cost;
-    ebb_checkpoint_forecast(run->job->trainer, run->folder.path ? run->folder.path : ".",
+    ebb_checkpoint_forecast(run->setup->trainer, run->folder.path ? run->folder.path : ".",
                             &run->cost);
 }
 
 static void schedule_next(struct run *run)
 {
-    double seconds = run->job->arguments->checkpoint_every.seconds;
+    double seconds = run->setup->arguments->checkpoint_every.seconds;
     run->due_seconds = clock_seconds() + (seconds ? seconds : run->cost.interval_seconds);
 }
 
@@ -134,24 +134,24 @@ static ebb_status check_space(const struct run *run, ebb_error *error)
 static ebb_status restore(struct run *run, ebb_error *error)
 {
     struct record *record = &run->resumed;
-    if (record->batch != run->job->forecast.batch)
+    if (record->batch != run->setup->forecast.batch)
         return fail(error, EBB_INVALID,
                     "cannot resume the run in %s: its batch is %" PRIu64 ", and this plan's is %zu",
-                    run->folder.path, record->batch, run->job->forecast.batch);
-    if (job_steps(run->job) < run->first_step)
+                    run->folder.path, record->batch, run->setup->forecast.batch);
+    if (setup_steps(run->setup) < run->first_step)
         print_line(stderr,
                    "note: the run has done %" PRIu64 " steps, more than the %" PRIu64
                    " asked for, and ends there. For a shorter run, name another --run-dir",
-                   run->first_step, job_steps(run->job));
+                   run->first_step, setup_steps(run->setup));
     else if (record->steps != run->steps)
         print_line(stderr,
                    "note: the run's length has changed from %" PRIu64 " to %" PRIu64 " steps",
                    record->steps, run->steps);
-    if (run->job->is_of_version_1 && run->first_step < run->steps)
+    if (run->setup->is_of_version_1 && run->first_step < run->steps)
         print_line(stderr, "note: an earlier ebbtrain began this run. It keeps its split, scaling, "
                            "classes and steps, and goes on with the corrected losses, gradients "
                            "and 16-bit photos that CHANGELOG.md lists");
-    TRY(ebb_checkpoint_restore(run->job->trainer, record->checkpoint, error));
+    TRY(ebb_checkpoint_restore(run->setup->trainer, record->checkpoint, error));
     run->is_saved = strcmp(record->path, run->folder.files[RUN_LAST]) == 0;
     record_close(record);
     return EBB_OK;
@@ -160,11 +160,12 @@ static ebb_status restore(struct run *run, ebb_error *error)
 ebb_status run_load(struct run *run, ebb_error *error)
 {
     if (!run->folder.path)
-        return ebb_trainer_load(run->job->trainer, error);
+        return ebb_trainer_load(run->setup->trainer, error);
     TRY(check_space(run, error));
-    TRY(run->resumed.checkpoint ? restore(run, error) : ebb_trainer_load(run->job->trainer, error));
+    TRY(run->resumed.checkpoint ? restore(run, error)
+                                : ebb_trainer_load(run->setup->trainer, error));
     schedule_next(run);
-    return metrics_open(&run->metrics, run->folder.files[RUN_METRICS], run->standing.metrics_bytes,
+    return metrics_open(&run->metrics, run->folder.files[RUN_METRICS], run->progress.metrics_bytes,
                         error);
 }
 
@@ -173,10 +174,10 @@ ebb_status run_restore_best(struct run *run, ebb_error *error)
     struct record best;
     ebb_status status = record_open(&best, run->folder.files[RUN_BEST], error);
     if (status == EBB_OK)
-        status = ebb_checkpoint_restore(run->job->trainer, best.checkpoint, error);
+        status = ebb_checkpoint_restore(run->setup->trainer, best.checkpoint, error);
     run->uses_best = status == EBB_OK;
     if (run->uses_best)
-        run->standing.validation = best.standing.validation;
+        run->progress.validation = best.progress.validation;
     record_close(&best);
     return status;
 }
@@ -185,21 +186,21 @@ ebb_status run_restore_best(struct run *run, ebb_error *error)
 
 bool run_checkpoint_is_due(const struct run *run)
 {
-    uint64_t steps = run->job->arguments->checkpoint_every.steps;
-    return steps ? run->standing.steps_done % steps == 0 : clock_seconds() >= run->due_seconds;
+    uint64_t steps = run->setup->arguments->checkpoint_every.steps;
+    return steps ? run->progress.steps_done % steps == 0 : clock_seconds() >= run->due_seconds;
 }
 
 static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
 {
     double start_seconds = clock_seconds();
     TRY(metrics_sync(&run->metrics, error));
-    run->standing.metrics_bytes = run->metrics.bytes;
+    run->progress.metrics_bytes = run->metrics.bytes;
     ebb_status status =
-        record_save(run->job, &run->standing, run->folder.files[file], file == RUN_LAST, error);
+        record_save(run->setup, &run->progress, run->folder.files[file], file == RUN_LAST, error);
     if (status == EBB_OK)
-        run->saved_step = run->standing.steps_done;
+        run->saved_step = run->progress.steps_done;
     else
-        error_prefix(error, "the checkpoint after step %" PRIu64, run->standing.steps_done);
+        error_prefix(error, "the checkpoint after step %" PRIu64, run->progress.steps_done);
     run->checkpoints++;
     run->checkpoint_seconds += clock_seconds() - start_seconds;
     run_price_checkpoints(run);
@@ -221,6 +222,6 @@ ebb_status run_save_last(struct run *run, ebb_error *error)
     if (!run_is_supervised(run))
         return EBB_OK;
     const struct json_member members[] = {{"event", json_string("checkpoint")},
-                                          {"step", json_count(run->standing.steps_done)}};
+                                          {"step", json_count(run->progress.steps_done)}};
     return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
 }

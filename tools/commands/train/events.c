@@ -18,7 +18,7 @@ static const char *const ending_names[] = {
 
 static void print_checkpoints(const struct run *run)
 {
-    const struct interval *every = &run->job->arguments->checkpoint_every;
+    const struct interval *every = &run->setup->arguments->checkpoint_every;
     struct short_text interval =
         format_seconds(every->seconds ? every->seconds : run->cost.interval_seconds);
     if (every->steps)
@@ -31,25 +31,25 @@ static void print_checkpoints(const struct run *run)
 
 ebb_status run_print_start(const struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
-    const struct arguments *arguments = job->arguments;
-    if (job_is_synthetic(job))
+    const struct setup *setup = run->setup;
+    const struct arguments *arguments = setup->arguments;
+    if (setup_is_synthetic(setup))
         print_line(stderr, "data     synthetic");
     else
         print_line(stderr,
                    "data     %s: %" PRIu64 " samples to train on, %" PRIu64 " to validate, %" PRIu64
                    " to test",
-                   arguments->data, job->data_info.samples,
-                   job->validation ? data_samples(job->validation) : 0,
-                   job->test ? data_samples(job->test) : 0);
-    forecast_print(stderr, job);
+                   arguments->data, setup->data_info.samples,
+                   setup->validation ? data_samples(setup->validation) : 0,
+                   setup->test ? data_samples(setup->test) : 0);
+    forecast_print(stderr, setup);
     for (size_t i = 0; i < run->results.count; i++)
         print_line(stderr, "result   %s", run->results.items[i].path);
     if (!run->results.count)
         print_line(stderr, "result   not kept, as the data is synthetic; --out keeps it");
     if (run->folder.path)
         print_checkpoints(run);
-    forecast_print_total(stderr, job);
+    forecast_print_total(stderr, setup);
     if (run->resumed.checkpoint)
         print_line(stderr, "Resuming after step %" PRIu64 " of %" PRIu64 ", from %s",
                    run->first_step, run->steps, run->resumed.path);
@@ -60,10 +60,10 @@ ebb_status run_print_start(const struct run *run, ebb_error *error)
         {"event", json_string("start")},
         {"steps", json_count(run->steps)},
         {"steps_done", json_count(run->first_step)},
-        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
-        {"predicted_joules", json_number(job->forecast.joules)},
-        {"energy", json_string(forecast_energy_label(&job->forecast))},
-        {"budget_bytes", json_count(job->forecast.budget_bytes)},
+        {"predicted_step_seconds", json_number(setup->forecast.step_seconds)},
+        {"predicted_joules", json_number(setup->forecast.joules)},
+        {"energy", json_string(forecast_energy_label(&setup->forecast))},
+        {"budget_bytes", json_count(setup->forecast.budget_bytes)},
         {"run_dir", json_text(run->folder.path)},
     };
     return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
@@ -73,18 +73,18 @@ ebb_status run_print_start(const struct run *run, ebb_error *error)
 
 json_t *run_step_json(const struct run *run)
 {
-    const struct standing *standing = &run->standing;
+    const struct run_progress *progress = &run->progress;
     const struct json_member members[] = {
         {"event", json_string("step")},
-        {"step", json_count(standing->steps_done)},
-        {"loss", json_number(standing->last_loss)},
-        {"seconds", json_number(standing->last_seconds)},
-        {"epoch", json_count(standing->last_epoch)},
-        {"lr", json_number(standing->last_rate)},
+        {"step", json_count(progress->steps_done)},
+        {"loss", json_number(progress->last_loss)},
+        {"seconds", json_number(progress->last_seconds)},
+        {"epoch", json_count(progress->last_epoch)},
+        {"lr", json_number(progress->last_rate)},
     };
     json_t *line = json_with(json_object(), members, COUNT_OF(members));
-    return standing->validated_step == standing->steps_done
-               ? json_with_score(line, "validation_", &standing->validation)
+    return progress->validated_step == progress->steps_done
+               ? json_with_score(line, "validation_", &progress->validation)
                : line;
 }
 
@@ -97,75 +97,75 @@ static json_t *median_count(struct median *median)
 
 ebb_status run_print_done(struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
-    const struct standing *standing = &run->standing;
+    const struct setup *setup = run->setup;
+    const struct run_progress *progress = &run->progress;
     json_t *saved = json_array();
     for (size_t i = 0; i < run->results.count; i++)
         saved = json_appended(saved, json_text(run->results.items[i].path));
     const struct json_member members[] = {
         {"event", json_string("done")},
-        {"steps", json_count(standing->steps_done)},
+        {"steps", json_count(progress->steps_done)},
         {"step_seconds", json_number(median_value(&run->step_seconds))},
-        {"predicted_step_seconds", json_number(job->forecast.step_seconds)},
+        {"predicted_step_seconds", json_number(setup->forecast.step_seconds)},
         {"stall_seconds", json_number(median_value(&run->stall_seconds))},
         {"total_paced_seconds", json_number(run->paced_seconds)},
-        {"predicted_ram_bytes", json_count(job->forecast.ram_bytes)},
-        {"predicted_paged_out_bytes", json_count(job->forecast.paged_out_bytes)},
-        {"predicted_joules", json_number(job->forecast.joules)},
-        {"energy", json_string(forecast_energy_label(&job->forecast))},
+        {"predicted_ram_bytes", json_count(setup->forecast.ram_bytes)},
+        {"predicted_paged_out_bytes", json_count(setup->forecast.paged_out_bytes)},
+        {"predicted_joules", json_number(setup->forecast.joules)},
+        {"energy", json_string(forecast_energy_label(&setup->forecast))},
         {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
         {"paged_out_bytes", median_count(&run->paged_out_bytes)},
         {"paged_in_bytes", median_count(&run->paged_in_bytes)},
         {"recomputed_tasks", median_count(&run->recomputed_tasks)},
         {"wasted_read_bytes", json_count(run->wasted_read_bytes)},
-        {"io_backend", json_text(job->forecast.io_backend)},
-        {"budget_bytes", json_count(job->forecast.budget_bytes)},
+        {"io_backend", json_text(setup->forecast.io_backend)},
+        {"budget_bytes", json_count(setup->forecast.budget_bytes)},
         {"interrupted", json_boolean(run->ending == INTERRUPTED)},
         {"saved", saved},
         {"ending", json_string(ending_names[run->ending])},
-        {"best_step", standing->best_step ? json_count(standing->best_step) : json_null()},
+        {"best_step", progress->best_step ? json_count(progress->best_step) : json_null()},
         {"resumed_steps", json_count(run->first_step)},
         {"run_dir", json_text(run->folder.is_temporary ? NULL : run->folder.path)},
         {"checkpoints", json_count(run->checkpoints)},
         {"total_checkpoint_seconds", json_number(run->checkpoint_seconds)},
     };
-    json_t *line = json_with_footprint(json_with(json_object(), members, COUNT_OF(members)), job);
-    line = json_with_score(line, "validation_", &standing->validation);
+    json_t *line = json_with_footprint(json_with(json_object(), members, COUNT_OF(members)), setup);
+    line = json_with_score(line, "validation_", &progress->validation);
     return print_json(json_with_score(line, "test_", &run->test), error);
 }
 
 static void print_ending(FILE *stream, const struct run *run)
 {
-    const struct standing *standing = &run->standing;
+    const struct run_progress *progress = &run->progress;
     if (run->ending == STOPPED_EARLY)
         print_line(stream,
                    "Stopped early after step %" PRIu64 ": the validation loss has not fallen in "
                    "%" PRIu64 " epoch%s",
-                   standing->steps_done, standing->stale_validations,
-                   plural(standing->stale_validations));
+                   progress->steps_done, progress->stale_validations,
+                   plural(progress->stale_validations));
     if (run->ending == OUT_OF_TIME)
         print_line(stream, "Stopped for --max-time after step %" PRIu64 " of %" PRIu64 "%s",
-                   standing->steps_done, run->steps,
+                   progress->steps_done, run->steps,
                    run->folder.path ? "; the same command goes on from there" : "");
     if (run->uses_best)
         print_line(stream, "Kept the weights of step %" PRIu64 ", whose validation loss was %.5g",
-                   standing->best_step, standing->best_loss);
+                   progress->best_step, progress->best_loss);
 }
 
 void run_print_summary(struct run *run)
 {
-    const struct arguments *arguments = run->job->arguments;
+    const struct arguments *arguments = run->setup->arguments;
     FILE *stream = arguments->json ? stderr : stdout;
-    uint64_t steps = run->standing.steps_done - run->first_step;
+    uint64_t steps = run->progress.steps_done - run->first_step;
     if (steps > 0)
         print_line(stream,
                    "Trained %" PRIu64 " step%s in %s: %s a step (predicted %s), last loss %.4g, "
                    "peak RSS %s of %s",
                    steps, plural(steps), format_seconds(run->training_seconds).text,
                    format_seconds(median_value(&run->step_seconds)).text,
-                   format_seconds(run->job->forecast.step_seconds).text, run->last_step.loss,
+                   format_seconds(run->setup->forecast.step_seconds).text, run->last_step.loss,
                    format_bytes(process_peak_rss_bytes()).text,
-                   format_bytes(run->job->forecast.budget_bytes).text);
+                   format_bytes(run->setup->forecast.budget_bytes).text);
     else if (run_is_finished(run))
         print_line(stream, "The run in %s had finished, so nothing was trained", run->folder.path);
     print_ending(stream, run);
@@ -177,8 +177,8 @@ void run_print_summary(struct run *run)
         report_print_paths(stream, arguments);
     else if (report_is_wanted(arguments))
         print_line(stderr, "note: %s, so there is no timeline to report",
-                   run->job->forecast.is_worst_case ? "the path depends on the data"
-                                                    : "no step ended on a full batch");
+                   run->setup->forecast.is_worst_case ? "the path depends on the data"
+                                                      : "no step ended on a full batch");
     if (run->test.samples)
         score_print(stream, "Test", &run->test);
 }

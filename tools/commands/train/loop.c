@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "tools/commands/train/run.h"
 #include "tools/lr_schedule.h"
-#include "tools/progress.h"
+#include "tools/progress_bar.h"
 #include "tools/report/report.h"
 
 #include <inttypes.h>
@@ -24,27 +24,27 @@
 /* Adds the cost of the next batch to `step`. */
 static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_error *error)
 {
-    const struct job *job = run->job;
-    struct standing *standing = &run->standing;
+    const struct setup *setup = run->setup;
+    struct run_progress *progress = &run->progress;
     struct ebb_batch batch = {.size = sizeof batch};
     struct ebb_report report = {.size = sizeof report};
-    TRY(ebb_data_batch(job->data, standing->epoch, standing->position, job->forecast.batch, &batch,
-                       error));
-    bool ends_epoch = standing->position + batch.samples >= job->data_info.samples;
-    bool ends_step = ends_epoch && !job->is_of_version_1; /* as it would end one large batch */
+    TRY(ebb_data_batch(setup->data, progress->epoch, progress->position, setup->forecast.batch,
+                       &batch, error));
+    bool ends_epoch = progress->position + batch.samples >= setup->data_info.samples;
+    bool ends_step = ends_epoch && !setup->is_of_version_1; /* as it would end one large batch */
     if (ends_step)
-        ebb_end_update(job->trainer);
-    TRY(ebb_step(job->trainer, &batch, &report, error));
+        ebb_end_update(setup->trainer);
+    TRY(ebb_step(setup->trainer, &batch, &report, error));
     run->is_saved = false;
-    if (standing->step_batches++ == 0)
-        standing->step_epoch = standing->epoch + 1;
-    standing->step_loss = report.update_loss;
-    standing->position += batch.samples;
+    if (progress->step_batches++ == 0)
+        progress->step_epoch = progress->epoch + 1;
+    progress->step_loss = report.update_loss;
+    progress->position += batch.samples;
     if (ends_step)
-        standing->step_batches = job->options.accumulate;
+        progress->step_batches = setup->options.accumulate;
     if (ends_epoch) {
-        standing->epoch++;
-        standing->position = 0;
+        progress->epoch++;
+        progress->position = 0;
     }
     step->stall_seconds += report.stall_seconds;
     step->paced_seconds += report.paced_seconds;
@@ -57,15 +57,15 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
 
 static void count_step(struct run *run, const struct ebb_report *step, double rate)
 {
-    struct standing *standing = &run->standing;
-    standing->steps_done++;
-    standing->step_batches = 0;
-    standing->step_loss = 0;
-    standing->is_open = true;
-    standing->last_epoch = standing->step_epoch;
-    standing->last_loss = step->loss;
-    standing->last_rate = rate;
-    standing->last_seconds = step->seconds;
+    struct run_progress *progress = &run->progress;
+    progress->steps_done++;
+    progress->step_batches = 0;
+    progress->step_loss = 0;
+    progress->is_open = true;
+    progress->last_epoch = progress->step_epoch;
+    progress->last_loss = step->loss;
+    progress->last_rate = rate;
+    progress->last_seconds = step->seconds;
 
     run->last_step = *step;
     run->training_seconds += step->seconds;
@@ -80,18 +80,18 @@ static void count_step(struct run *run, const struct ebb_report *step, double ra
 
 static ebb_status train_step(struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
-    const struct arguments *arguments = job->arguments;
+    const struct setup *setup = run->setup;
+    const struct arguments *arguments = setup->arguments;
     struct ebb_report step = {.size = sizeof step};
     double start_seconds = clock_seconds();
-    double rate = job->options.learning_rate * lr_factor((enum lr_shape)arguments->lr_schedule,
-                                                         arguments->warmup,
-                                                         run->standing.steps_done, run->steps);
-    TRY(ebb_set_learning_rate(job->trainer, rate, error));
-    while (run->standing.step_batches < job->options.accumulate)
+    double rate = setup->options.learning_rate * lr_factor((enum lr_shape)arguments->lr_schedule,
+                                                           arguments->warmup,
+                                                           run->progress.steps_done, run->steps);
+    TRY(ebb_set_learning_rate(setup->trainer, rate, error));
+    while (run->progress.step_batches < setup->options.accumulate)
         TRY(train_batch(run, &step, error));
     step.seconds = clock_seconds() - start_seconds;
-    step.loss = run->standing.step_loss;
+    step.loss = run->progress.step_loss;
     count_step(run, &step, rate);
     return EBB_OK;
 }
@@ -102,51 +102,52 @@ static ebb_status train_step(struct run *run, ebb_error *error)
  */
 ebb_status run_report_step(struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
+    const struct setup *setup = run->setup;
     struct step step;
-    if (!report_is_wanted(job->arguments) || run->reported_steps == 2 ||
-        !report_step_of_job(job, &step))
+    if (!report_is_wanted(setup->arguments) || run->reported_steps == 2 ||
+        !report_step_of_setup(setup, &step))
         return EBB_OK;
     run->reported_steps++;
-    return report_write(job->arguments, &step, NULL, error);
+    return report_write(setup->arguments, &step, NULL, error);
 }
 
 /* ---- --max-time ---- */
 
 uint64_t run_scored_samples(const struct run *run, const ebb_data *data)
 {
-    const struct job *job = run->job;
+    const struct setup *setup = run->setup;
     uint64_t samples = data ? data_samples(data) : 0;
-    return job_is_synthetic(job) ? MIN(samples, SYNTHETIC_STEPS * job->forecast.batch) : samples;
+    return setup_is_synthetic(setup) ? MIN(samples, SYNTHETIC_STEPS * setup->forecast.batch)
+                                     : samples;
 }
 
 static double next_step_seconds(const struct run *run)
 {
-    uint64_t steps = run->standing.steps_done - run->first_step;
+    uint64_t steps = run->progress.steps_done - run->first_step;
     return steps ? fmax(run->last_step.seconds, run->training_seconds / (double)steps)
-                 : run->job->forecast.step_seconds;
+                 : run->setup->forecast.step_seconds;
 }
 
 static double scoring_seconds(const struct run *run, const ebb_data *data)
 {
-    const struct job *job = run->job;
-    double batches = (double)job_batches(job, run_scored_samples(run, data));
+    const struct setup *setup = run->setup;
+    double batches = (double)setup_batches(setup, run_scored_samples(run, data));
     if (batches == 0)
         return 0;
     if (run->validation_seconds > 0)
         return run->validation_seconds * batches /
-               (double)job_batches(job, run_scored_samples(run, job->validation));
+               (double)setup_batches(setup, run_scored_samples(run, setup->validation));
     return (batches * BATCHES_TO_EVALUATE_ONE + BATCHES_TO_PLAN_INFERENCE) *
-           next_step_seconds(run) / job->options.accumulate;
+           next_step_seconds(run) / setup->options.accumulate;
 }
 
 static double saving_seconds(const struct run *run)
 {
-    const struct job *job = run->job;
-    double checkpoints = (run->folder.path != NULL) + (job->validation != NULL);
+    const struct setup *setup = run->setup;
+    double checkpoints = (run->folder.path != NULL) + (setup->validation != NULL);
     double models = (double)run->results.count + (run->checkpoint_seconds == 0);
     double seconds = checkpoints * run->cost.seconds + models * run->cost.model_seconds;
-    if (job->arguments->patience)
+    if (setup->arguments->patience)
         seconds += run->cost.seconds + run->cost.model_seconds;
     return seconds +
            (run_keeps_page(run) ? (double)run->metrics.bytes / CHARTED_BYTES_PER_SECOND : 0);
@@ -155,16 +156,17 @@ static double saving_seconds(const struct run *run)
 /* When the last step must have ended: then come a score, the files and the confusion matrix. */
 static double closing_time(const struct run *run)
 {
-    const struct job *job = run->job;
+    const struct setup *setup = run->setup;
     double passes = run_keeps_page(run) ? 2 : 1;
-    double seconds = saving_seconds(run) +
-                     passes * scoring_seconds(run, job->validation ? job->validation : job->test);
-    return run->start_seconds + job->arguments->max_seconds - SECONDS_TO_EXIT - MARGIN * seconds;
+    double seconds =
+        saving_seconds(run) +
+        passes * scoring_seconds(run, setup->validation ? setup->validation : setup->test);
+    return run->start_seconds + setup->arguments->max_seconds - SECONDS_TO_EXIT - MARGIN * seconds;
 }
 
 static bool has_time_for_step(const struct run *run)
 {
-    return run->job->arguments->max_seconds == 0 ||
+    return run->setup->arguments->max_seconds == 0 ||
            clock_seconds() + next_step_seconds(run) <= closing_time(run);
 }
 
@@ -172,35 +174,35 @@ static bool has_time_for_step(const struct run *run)
 
 static ebb_status validate(struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
-    struct standing *standing = &run->standing;
+    const struct setup *setup = run->setup;
+    struct run_progress *progress = &run->progress;
     double start_seconds = clock_seconds();
     struct score score;
-    TRY(score_measure(job, job->validation, run_scored_samples(run, job->validation), &score,
+    TRY(score_measure(setup, setup->validation, run_scored_samples(run, setup->validation), &score,
                       error));
     if (!isfinite(score.loss))
         return fail(error, EBB_FAILED,
                     "the validation loss after step %" PRIu64 " is not finite. Either a validation "
                     "sample is not, or the training has diverged: try a lower --lr",
-                    standing->steps_done);
-    standing->validation = score;
+                    progress->steps_done);
+    progress->validation = score;
     run->validation_seconds = clock_seconds() - start_seconds;
-    standing->validated_step = standing->steps_done;
+    progress->validated_step = progress->steps_done;
     char title[48];
-    snprintf(title, sizeof title, "Epoch %" PRIu64 ": validation", standing->last_epoch);
-    score_print(stderr, title, &standing->validation);
+    snprintf(title, sizeof title, "Epoch %" PRIu64 ": validation", progress->last_epoch);
+    score_print(stderr, title, &progress->validation);
     return EBB_OK;
 }
 
 /* Whether the latest validation is the best so far. */
-static bool judge(struct standing *standing)
+static bool judge(struct run_progress *progress)
 {
-    double loss = standing->validation.loss;
-    bool is_best = !standing->best_step || loss < standing->best_loss;
-    standing->stale_validations = is_best ? 0 : standing->stale_validations + 1;
+    double loss = progress->validation.loss;
+    bool is_best = !progress->best_step || loss < progress->best_loss;
+    progress->stale_validations = is_best ? 0 : progress->stale_validations + 1;
     if (is_best) {
-        standing->best_step = standing->steps_done;
-        standing->best_loss = loss;
+        progress->best_step = progress->steps_done;
+        progress->best_loss = loss;
     }
     return is_best;
 }
@@ -211,20 +213,20 @@ static bool judge(struct standing *standing)
  */
 static ebb_status close_step(struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
-    struct standing *standing = &run->standing;
-    bool is_due = job->validation &&
-                  (standing->epoch >= standing->last_epoch || standing->steps_done >= run->steps);
+    const struct setup *setup = run->setup;
+    struct run_progress *progress = &run->progress;
+    bool is_due = setup->validation &&
+                  (progress->epoch >= progress->last_epoch || progress->steps_done >= run->steps);
     bool is_last = !has_time_for_step(run);
-    ebb_status status = is_due || (is_last && job->validation) ? validate(run, error) : EBB_OK;
-    if (job->arguments->json && standing->steps_done > run->first_step)
-        TRY(print_json(json_with_footprint(run_step_json(run), job), error));
+    ebb_status status = is_due || (is_last && setup->validation) ? validate(run, error) : EBB_OK;
+    if (setup->arguments->json && progress->steps_done > run->first_step)
+        TRY(print_json(json_with_footprint(run_step_json(run), setup), error));
     TRY(status);
     TRY(metrics_append(&run->metrics, run_step_json(run), error));
-    standing->is_open = run->is_saved = false;
-    if (is_due && judge(standing))
+    progress->is_open = run->is_saved = false;
+    if (is_due && judge(progress))
         TRY(run_save_best(run, error));
-    if (is_last && standing->steps_done < run->steps) {
+    if (is_last && progress->steps_done < run->steps) {
         run->ending = OUT_OF_TIME;
         return EBB_OK;
     }
@@ -233,22 +235,22 @@ static ebb_status close_step(struct run *run, ebb_error *error)
 
 static enum ending find_ending(const struct run *run)
 {
-    uint64_t patience = run->job->arguments->patience;
-    if (run->standing.steps_done >= run->steps)
+    uint64_t patience = run->setup->arguments->patience;
+    if (run->progress.steps_done >= run->steps)
         return ALL_STEPS_DONE;
-    return patience && run->standing.stale_validations >= patience ? STOPPED_EARLY : run->ending;
+    return patience && run->progress.stale_validations >= patience ? STOPPED_EARLY : run->ending;
 }
 
 ebb_status run_attend(struct run *run, ebb_error *error)
 {
-    if (run->job->arguments->max_seconds > 0)
+    if (run->setup->arguments->max_seconds > 0)
         run->background.deadline_seconds = closing_time(run) - next_step_seconds(run);
     return background_attend(&run->background, error);
 }
 
 static void note_far_labels(const struct run *run)
 {
-    enum ebb_loss loss = run->job->options.loss;
+    enum ebb_loss loss = run->setup->options.loss;
     double distance = loss == EBB_LOSS_MSE ? sqrt(run->last_step.loss) : run->last_step.loss;
     if ((loss == EBB_LOSS_MSE || loss == EBB_LOSS_L1) && distance > FAR_FROM_LABELS)
         print_line(stderr,
@@ -258,36 +260,37 @@ static void note_far_labels(const struct run *run)
                    distance);
 }
 
-static ebb_status take_step(struct run *run, struct progress *progress, ebb_error *error)
+static ebb_status take_step(struct run *run, struct progress_bar *bar, ebb_error *error)
 {
     TRY(run_attend(run, error));
     /* Each sitting takes one step at least, or a limit that is too short would never end the run.
      */
-    if (run->standing.steps_done > run->first_step && !has_time_for_step(run)) {
+    if (run->progress.steps_done > run->first_step && !has_time_for_step(run)) {
         run->ending = OUT_OF_TIME;
-        bool is_scored = run->standing.validated_step == run->standing.steps_done;
-        return run->job->validation && !is_scored ? validate(run, error) : EBB_OK;
+        bool is_scored = run->progress.validated_step == run->progress.steps_done;
+        return run->setup->validation && !is_scored ? validate(run, error) : EBB_OK;
     }
-    progress->budget_bytes = run->job->forecast.budget_bytes;
+    bar->budget_bytes = run->setup->forecast.budget_bytes;
     ebb_status status = train_step(run, error);
     if (status != EBB_OK) {
-        error_prefix(error, "step %" PRIu64, run->standing.steps_done + 1);
+        error_prefix(error, "step %" PRIu64, run->progress.steps_done + 1);
         return status;
     }
-    if (run->standing.steps_done == 1)
+    if (run->progress.steps_done == 1)
         note_far_labels(run);
-    progress_advance(progress, &run->last_step);
+    progress_bar_advance(bar, &run->last_step);
     TRY(run_report_step(run, error));
     return close_step(run, error);
 }
 
 ebb_status run_steps(struct run *run, ebb_error *error)
 {
-    struct progress progress = progress_start("step", run->steps, run->job->forecast.budget_bytes);
-    progress.done = progress.first = run->first_step;
-    ebb_status status = run->standing.is_open ? close_step(run, error) : EBB_OK;
+    struct progress_bar bar =
+        progress_bar_start("step", run->steps, run->setup->forecast.budget_bytes);
+    bar.done = bar.first = run->first_step;
+    ebb_status status = run->progress.is_open ? close_step(run, error) : EBB_OK;
     while (status == EBB_OK && (run->ending = find_ending(run)) == NOT_ENDED)
-        status = take_step(run, &progress, error);
+        status = take_step(run, &bar, error);
     if (status != EBB_CANCELLED)
         return status;
     run->ending = INTERRUPTED;

@@ -1,7 +1,7 @@
 /*
  * A run of `ebbtrain train`. A step is one update, of --accumulate batches.
  *
- * 1. `standing` and the trainer agree between any two batches, so a checkpoint can be saved there.
+ * 1. `progress` and the trainer agree between any two batches, so a checkpoint can be saved there.
  * 2. The metrics reach the device before a checkpoint that counts them, and the best checkpoint
  *    before a last one that names it.
  * 3. A run resumes from its newest checkpoint, so no file tells of a step that is yet to come.
@@ -18,17 +18,17 @@
 enum ending { NOT_ENDED, ALL_STEPS_DONE, STOPPED_EARLY, OUT_OF_TIME, INTERRUPTED };
 
 struct run {
-    struct job *job;
+    struct setup *setup;
     struct background background;
     struct run_folder folder;
     struct results results;
     struct metrics metrics;
     struct record resumed; /* until it has been restored */
     uint64_t steps;        /* in all */
-    struct standing standing;
+    struct run_progress progress;
     enum ending ending;
     uint64_t saved_step; /* of the newest checkpoint; 0 if there is none */
-    bool is_saved;       /* the last checkpoint holds the standing */
+    bool is_saved;       /* the last checkpoint holds the progress */
     bool uses_best;      /* the trainer has been put back to the best checkpoint */
     struct score test;
 
@@ -102,7 +102,7 @@ ebb_status run_print_done(struct run *run, ebb_error *error);
 /* Plain --json has steps and an end alone. A program that drives the run hears of more. */
 static inline bool run_is_supervised(const struct run *run)
 {
-    return run->job->arguments->json && run->job->arguments->control != NO_CONTROL;
+    return run->setup->arguments->json && run->setup->arguments->control != NO_CONTROL;
 }
 
 #endif

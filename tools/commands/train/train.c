@@ -24,12 +24,12 @@
 static ebb_status check_and_open_data(struct run *run, ebb_error *error)
 {
     if (!run->folder.path || !run_folder_has_checkpoint(&run->folder)) {
-        TRY(job_check_held_out(run->job, error));
+        TRY(setup_check_held_out(run->setup, error));
         return run_find_checkpoint(run, error);
     }
     TRY(run_find_checkpoint(run, error));
-    ebb_status status = job_check_held_out(run->job, error);
-    if (status != EBB_INVALID || !run->job->is_of_version_1)
+    ebb_status status = setup_check_held_out(run->setup, error);
+    if (status != EBB_INVALID || !run->setup->is_of_version_1)
         return status;
     print_line(stderr, "note: this run goes on as it began, but for the next: %s", error->message);
     return EBB_OK;
@@ -38,22 +38,22 @@ static ebb_status check_and_open_data(struct run *run, ebb_error *error)
 /* The folder is held before the data is opened, which may take long and much memory. */
 static ebb_status prepare(struct run *run, ebb_error *error)
 {
-    struct job *job = run->job;
-    const struct arguments *arguments = job->arguments;
-    TRY(background_start(&run->background, job, error));
+    struct setup *setup = run->setup;
+    const struct arguments *arguments = setup->arguments;
+    TRY(background_start(&run->background, setup, error));
     TRY(report_check_paths(arguments, error));
     TRY(run_open_model(run, error));
-    TRY(results_choose(&run->results, job, &run->folder, error));
+    TRY(results_choose(&run->results, setup, &run->folder, error));
     if (run->folder.path)
         TRY(run_folder_hold(&run->folder, error));
     TRY(run_folder_check_flags(&run->folder, arguments, error));
     TRY(check_and_open_data(run, error));
-    if (arguments->patience && !job->validation)
+    if (arguments->patience && !setup->validation)
         return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
     if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
-        job->options.search_seconds = arguments->max_seconds / 4;
-    TRY(job_create_trainer(job, error));
-    run->steps = MAX(job_steps(job), run->first_step);
+        setup->options.search_seconds = arguments->max_seconds / 4;
+    TRY(setup_create_trainer(setup, error));
+    run->steps = MAX(setup_steps(setup), run->first_step);
     run_price_checkpoints(run);
     return EBB_OK;
 }
@@ -65,14 +65,14 @@ static ebb_status write_labels(const struct run *run, bool resumes, ebb_error *e
     if (resumes && access(path, F_OK) == 0)
         return EBB_OK;
     mode_t mask = umask(PRIVATE_UMASK);
-    ebb_status status = labels_write(run->job, path, error);
+    ebb_status status = labels_write(run->setup, path, error);
     umask(mask);
     return status;
 }
 
 static ebb_status start(struct run *run, ebb_error *error)
 {
-    const struct job *job = run->job;
+    const struct setup *setup = run->setup;
     bool resumes = run->resumed.checkpoint != NULL;
     TRY(run_print_start(run, error));
     TRY(run_attend(run, error));
@@ -82,7 +82,7 @@ static ebb_status start(struct run *run, ebb_error *error)
         TRY(receipt_start(&run->folder, error));
     }
     /* Where no batch will be full, there is only the planned timeline. */
-    return job->data_info.samples < job->forecast.batch ? run_report_step(run, error) : EBB_OK;
+    return setup->data_info.samples < setup->forecast.batch ? run_report_step(run, error) : EBB_OK;
 }
 
 /* ---- After ---- */
@@ -93,19 +93,19 @@ static ebb_status start(struct run *run, ebb_error *error)
  */
 static ebb_status keep(struct run *run, ebb_error *error)
 {
-    const struct standing *standing = &run->standing;
-    if (standing->steps_done == 0 && standing->step_batches == 0) {
+    const struct run_progress *progress = &run->progress;
+    if (progress->steps_done == 0 && progress->step_batches == 0) {
         run->results.count = 0;
         return EBB_OK;
     }
     if (!run->folder.is_temporary || !run_is_finished(run) ||
         run_folder_has_checkpoint(&run->folder))
         TRY(run_save_last(run, error));
-    if (standing_prefers_best(standing, run->job->arguments->patience))
+    if (run_progress_prefers_best(progress, run->setup->arguments->patience))
         TRY(run_restore_best(run, error));
     if (run->folder.path && !run_is_finished(run))
-        results_spare_model(&run->results, run->job);
-    ebb_status status = results_save(&run->results, run->job, error);
+        results_spare_model(&run->results, run->setup);
+    ebb_status status = results_save(&run->results, run->setup, error);
     if (status == EBB_INVALID && !run_folder_has_checkpoint(&run->folder))
         run_save_last(run, &(ebb_error){0}); /* such as when the model's file has changed */
     return status;
@@ -114,18 +114,18 @@ static ebb_status keep(struct run *run, ebb_error *error)
 /* A run that is out of time has had its validation, and only without one is tested. */
 static ebb_status examine(struct run *run, struct confusion *confusion, ebb_error *error)
 {
-    const struct job *job = run->job;
+    const struct setup *setup = run->setup;
     if (run->ending == INTERRUPTED)
         return EBB_OK;
-    bool tests = job->test && (run_is_finished(run) || !job->validation);
+    bool tests = setup->test && (run_is_finished(run) || !setup->validation);
     if (tests)
-        TRY(score_measure(job, job->test, data_samples(job->test), &run->test, error));
-    ebb_data *data = tests ? job->test : job->validation;
+        TRY(score_measure(setup, setup->test, data_samples(setup->test), &run->test, error));
+    ebb_data *data = tests ? setup->test : setup->validation;
     if (!data || !run_keeps_page(run))
         return EBB_OK;
     ebb_error problem;
     ebb_status status =
-        confusion_measure(confusion, job, data, run_scored_samples(run, data), &problem);
+        confusion_measure(confusion, setup, data, run_scored_samples(run, data), &problem);
     if (status == EBB_CANCELLED)
         return status;
     if (status != EBB_OK)
@@ -139,7 +139,7 @@ static ebb_status write_page(const struct run *run, const struct confusion *conf
     const char *path = run->folder.files[RUN_PAGE];
     if (run_file_is_foreign(&run->folder, RUN_PAGE))
         return fail_foreign_file(path, EBB_FAILED, error);
-    const struct run_page page = {run->job,   &run->standing, run->steps,
+    const struct run_page page = {run->setup, &run->progress, run->steps,
                                   &run->test, &run->metrics,  confusion};
     mode_t mask = umask(PRIVATE_UMASK);
     ebb_status status = run_page_write(&page, path, error);
@@ -161,12 +161,12 @@ static ebb_status finish(struct run *run, ebb_error *error)
     confusion_free(&confusion);
     TRY(status);
     run_print_summary(run);
-    if (run->job->arguments->json)
+    if (run->setup->arguments->json)
         TRY(run_print_done(run, error));
     if (run->ending != INTERRUPTED)
         return EBB_OK;
     return fail(error, EBB_CANCELLED, "interrupted after step %" PRIu64 " of %" PRIu64 "%s",
-                run->standing.steps_done, run->steps,
+                run->progress.steps_done, run->steps,
                 run->folder.path ? "; the same command goes on from there" : "");
 }
 
@@ -204,12 +204,12 @@ static ebb_status train(struct run *run, ebb_error *error)
     return status;
 }
 
-ebb_status command_train(struct job *job, ebb_error *error)
+ebb_status command_train(struct setup *setup, ebb_error *error)
 {
     struct run *run = calloc(1, sizeof *run);
     if (!run)
         return fail_memory(error);
-    run->job = job;
+    run->setup = setup;
     run->start_seconds = clock_seconds();
     ebb_status status = train(run, error);
     tidy_folder(run, status);

@@ -111,7 +111,7 @@ ebb_status run_page_print_curves(FILE *stream, const struct run_page *page, ebb_
     struct curves *curves = calloc(1, sizeof *curves);
     if (!curves)
         return fail_memory(error);
-    curves->steps = axis_of_count(page->standing->steps_done);
+    curves->steps = axis_of_count(page->progress->steps_done);
     ebb_status status = metrics_visit(page->metrics, take_line, curves, error);
     if (status == EBB_OK)
         print_charts(stream, curves);

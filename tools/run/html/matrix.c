@@ -64,7 +64,7 @@ static void print_row(FILE *stream, const struct run_page *page, const struct sh
     const struct class_tally *tally = &page->confusion->tallies[truth];
     uint64_t others = tally->labels;
     fputs("<tr>", stream);
-    print_name(stream, "row", labels_name(page->job, truth));
+    print_name(stream, "row", labels_name(page->setup, truth));
     for (size_t i = 0; i < shown->count; i++) {
         uint64_t count = confusion_count(page->confusion, truth, shown->labels[i]);
         print_cell(stream, count, tally->labels, shown->labels[i] == truth);
@@ -105,7 +105,7 @@ void run_page_print_matrix(FILE *stream, const struct run_page *page)
     print_caption(stream, page, &shown);
     fputs("<div class=\"scroll\"><table class=\"matrix\">\n<thead><tr><th></th>", stream);
     for (size_t i = 0; i < shown.count; i++)
-        print_name(stream, "col", labels_name(page->job, shown.labels[i]));
+        print_name(stream, "col", labels_name(page->setup, shown.labels[i]));
     fprintf(stream, "%s<th scope=\"col\">Recall</th></tr></thead>\n<tbody>\n",
             shown.has_others ? "<th scope=\"col\">Others</th>" : "");
     for (size_t i = 0; i < shown.count; i++)

@@ -34,19 +34,19 @@ static void print_score(FILE *stream, const char *name, const struct score *scor
 
 static void print_facts(FILE *stream, const struct run_page *page)
 {
-    const struct standing *standing = page->standing;
+    const struct run_progress *progress = page->progress;
     struct short_text value;
     fputs("<dl>\n", stream);
-    snprintf(value.text, sizeof value.text, "%" PRIu64, standing->steps_done);
+    snprintf(value.text, sizeof value.text, "%" PRIu64, progress->steps_done);
     html_open_fact(stream, "Steps", value.text);
     fprintf(stream, "of %" PRIu64 ", in epoch %" PRIu64 "; last loss %.4g", page->steps,
-            standing->last_epoch, standing->last_loss);
+            progress->last_epoch, progress->last_loss);
     html_close_fact(stream);
-    print_score(stream, "Validation", &standing->validation);
-    if (standing->best_step) {
-        snprintf(value.text, sizeof value.text, "%.4g", standing->best_loss);
+    print_score(stream, "Validation", &progress->validation);
+    if (progress->best_step) {
+        snprintf(value.text, sizeof value.text, "%.4g", progress->best_loss);
         html_open_fact(stream, "Lowest validation loss", value.text);
-        fprintf(stream, "after step %" PRIu64, standing->best_step);
+        fprintf(stream, "after step %" PRIu64, progress->best_step);
         html_close_fact(stream);
     }
     print_score(stream, "Test", page->test);
@@ -55,7 +55,7 @@ static void print_facts(FILE *stream, const struct run_page *page)
 
 static ebb_status print_page(FILE *stream, const struct run_page *page, ebb_error *error)
 {
-    const struct arguments *arguments = page->job->arguments;
+    const struct arguments *arguments = page->setup->arguments;
     size_t bytes;
     char *settings = flags_settings(arguments, &bytes);
     if (!settings)

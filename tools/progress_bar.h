@@ -1,10 +1,10 @@
 /* Progress on standard error: a bar on a terminal, and else a plain line every few seconds. */
-#ifndef TOOLS_PROGRESS_H
-#define TOOLS_PROGRESS_H
+#ifndef TOOLS_PROGRESS_BAR_H
+#define TOOLS_PROGRESS_BAR_H
 
 #include <ebbtrain/ebbtrain.h>
 
-struct progress {
+struct progress_bar {
     const char *unit; /* what is counted: "step", "batch" */
     uint64_t total, done;
     uint64_t first; /* how many of those were done before the start */
@@ -15,9 +15,9 @@ struct progress {
     double loss;          /* a moving average; NAN until there is one */
 };
 
-struct progress progress_start(const char *unit, uint64_t total, uint64_t budget_bytes);
+struct progress_bar progress_bar_start(const char *unit, uint64_t total, uint64_t budget_bytes);
 
 /* Counts one more. `report` is NULL where there is no loss. */
-void progress_advance(struct progress *progress, const struct ebb_report *report);
+void progress_bar_advance(struct progress_bar *bar, const struct ebb_report *report);
 
 #endif
