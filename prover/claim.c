@@ -211,7 +211,7 @@ static void read_declaration(struct reader *reader)
     bool is_positive = accept(reader, ">");
     if (is_positive)
         expect(reader, "0");
-    struct piece piece = piece_new(reader->algebra, shape);
+    struct dense_tensor piece = dense_new(reader->algebra, shape);
     for (int64_t i = 0; piece.elements && i < shape_elements(&shape); i++)
         piece.elements[i] = scalar_variable(reader->algebra, name, i, is_positive);
     bind_name(reader, name, (struct term){WHOLE, {piece}});
@@ -222,7 +222,7 @@ static void add_equation(struct claim *claim, const struct term *left, const str
     size_t count = claim->equations.count;
     struct equation equation = {.number = count ? claim->equations.items[count - 1].number + 1 : 1};
     for (int p = 0; p < piece_count(left) && !algebra_failed(&claim->algebra); p++) {
-        const struct piece *a = &left->pieces[p], *b = &right->pieces[p];
+        const struct dense_tensor *a = &left->pieces[p], *b = &right->pieces[p];
         if (left->spread != right->spread || !shape_equal(&a->shape, &b->shape)) {
             algebra_fail(&claim->algebra,
                          "the two sides differ in shape, or in how they are divided");

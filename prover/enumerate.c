@@ -39,7 +39,7 @@ static uint64_t fingerprint_of(const struct term *term)
 {
     uint64_t print = term->spread;
     for (int p = 0; p < piece_count(term); p++) {
-        const struct piece *piece = &term->pieces[p];
+        const struct dense_tensor *piece = &term->pieces[p];
         print = fingerprint_text(format_shape(&piece->shape).text, print);
         for (int64_t i = 0; i < shape_elements(&piece->shape); i++) {
             float rounded[SAMPLES];

@@ -2,7 +2,7 @@
 #include "prover/term.h"
 
 #include "base/sizes.h"
-#include "prover/piece.h"
+#include "prover/dense.h"
 
 #include <string.h>
 
@@ -19,8 +19,8 @@ struct call {
 struct term_op {
     const char *name;
     int tensors, numbers; /* its arguments, in that order */
-    struct piece (*on_pieces)(const struct call *call, const struct piece *a,
-                              const struct piece *b);
+    struct dense_tensor (*on_pieces)(const struct call *call, const struct dense_tensor *a,
+                                     const struct dense_tensor *b);
     struct term (*on_terms)(const struct call *call);
     enum scalar_op scalar_op;
     enum spread spread; /* that it makes or undoes */
@@ -28,7 +28,7 @@ struct term_op {
 
 struct term term_of_scalar(struct algebra *algebra, const struct scalar *scalar)
 {
-    struct term term = {WHOLE, {piece_new(algebra, (struct shape){0})}};
+    struct term term = {WHOLE, {dense_new(algebra, (struct shape){0})}};
     if (term.pieces[0].elements)
         term.pieces[0].elements[0] = scalar;
     return term;
@@ -37,8 +37,8 @@ struct term term_of_scalar(struct algebra *algebra, const struct scalar *scalar)
 /* ---- Piece by piece ---- */
 
 #define ON_PIECES(name, result)                                                                    \
-    static struct piece name(const struct call *call, const struct piece *a,                       \
-                             const struct piece *b)                                                \
+    static struct dense_tensor name(const struct call *call, const struct dense_tensor *a,         \
+                                    const struct dense_tensor *b)                                  \
     {                                                                                              \
         struct algebra *algebra = call->algebra;                                                   \
         const int64_t *n = call->numbers;                                                          \
@@ -47,17 +47,17 @@ struct term term_of_scalar(struct algebra *algebra, const struct scalar *scalar)
     }
 
 // clang-format off
-ON_PIECES(map,       piece_map(algebra, call->op->scalar_op, a, b))
-ON_PIECES(fold,      piece_fold(algebra, call->op->scalar_op, a, n[0]))
-ON_PIECES(matmul,    piece_matmul(algebra, a, b))
-ON_PIECES(conv,      piece_conv(algebra, a, b, n[0]))
-ON_PIECES(concat,    piece_concat(algebra, a, b, n[0]))
-ON_PIECES(transpose, piece_transpose(algebra, a, n[0], n[1]))
-ON_PIECES(slice,     piece_take(algebra, a, n[0], n[1], 1, n[2] - n[1]))
-ON_PIECES(pad,       piece_take(algebra, a, n[0], -n[1], 1, piece_length(algebra, a, n[0]) + 2 * n[1]))
-ON_PIECES(flip,      piece_take(algebra, a, n[0], piece_length(algebra, a, n[0]) - 1, -1,
-                                piece_length(algebra, a, n[0])))
-ON_PIECES(length,    term_of_scalar(algebra, scalar_integer(algebra, piece_length(algebra, a, n[0]))).pieces[0])
+ON_PIECES(map,       dense_map(algebra, call->op->scalar_op, a, b))
+ON_PIECES(fold,      dense_fold(algebra, call->op->scalar_op, a, n[0]))
+ON_PIECES(matmul,    dense_matmul(algebra, a, b))
+ON_PIECES(conv,      dense_conv(algebra, a, b, n[0]))
+ON_PIECES(concat,    dense_concat(algebra, a, b, n[0]))
+ON_PIECES(transpose, dense_transpose(algebra, a, n[0], n[1]))
+ON_PIECES(slice,     dense_take(algebra, a, n[0], n[1], 1, n[2] - n[1]))
+ON_PIECES(pad,       dense_take(algebra, a, n[0], -n[1], 1, dense_length(algebra, a, n[0]) + 2 * n[1]))
+ON_PIECES(flip,      dense_take(algebra, a, n[0], dense_length(algebra, a, n[0]) - 1, -1,
+                                dense_length(algebra, a, n[0])))
+ON_PIECES(length,    term_of_scalar(algebra, scalar_integer(algebra, dense_length(algebra, a, n[0]))).pieces[0])
 // clang-format on
 
 static bool is_shared_with(const struct term *term, enum spread spread)
@@ -91,17 +91,17 @@ static bool operand_is(const struct call *call, enum spread spread)
 /* Each piece is what half of the windows cover, the larger half first. A plain cut has span 1. */
 static struct term divide(const struct call *call)
 {
-    const struct piece *x = &call->terms[0].pieces[0];
+    const struct dense_tensor *x = &call->terms[0].pieces[0];
     bool has_halo = call->op->numbers == 3;
     int64_t axis = call->numbers[0], span = has_halo ? call->numbers[1] : 1;
-    int64_t stride = has_halo ? call->numbers[2] : 1, room = piece_length(call->algebra, x, axis);
+    int64_t stride = has_halo ? call->numbers[2] : 1, room = dense_length(call->algebra, x, axis);
     struct term result = {call->op->spread};
     if (span < 1 || stride < 1 || room < span + stride)
         algebra_fail(call->algebra, "the axis has no room for two pieces");
     else if (operand_is(call, WHOLE)) {
         int64_t windows = (room - span) / stride + 1, bounds[] = {0, (windows + 1) / 2, windows};
         for (int i = 0; i < 2; i++)
-            result.pieces[i] = piece_take(call->algebra, x, axis, bounds[i] * stride, 1,
+            result.pieces[i] = dense_take(call->algebra, x, axis, bounds[i] * stride, 1,
                                           (bounds[i + 1] - bounds[i] - 1) * stride + span);
     }
     return result;
@@ -109,10 +109,10 @@ static struct term divide(const struct call *call)
 
 static struct term join(const struct call *call)
 {
-    const struct piece *pieces = call->terms[0].pieces;
+    const struct dense_tensor *pieces = call->terms[0].pieces;
     struct term result = {WHOLE};
     if (operand_is(call, call->op->spread))
-        result.pieces[0] = piece_concat(call->algebra, &pieces[0], &pieces[1], call->numbers[0]);
+        result.pieces[0] = dense_concat(call->algebra, &pieces[0], &pieces[1], call->numbers[0]);
     return result;
 }
 
@@ -124,11 +124,11 @@ static struct term replicate(const struct call *call)
 
 static struct term reduce(const struct call *call)
 {
-    const struct piece *pieces = call->terms[0].pieces;
+    const struct dense_tensor *pieces = call->terms[0].pieces;
     struct term result = {WHOLE};
     if (operand_is(call, call->op->spread) && !shape_equal(&pieces[0].shape, &pieces[1].shape))
         algebra_fail(call->algebra, "the two pieces differ in shape");
-    result.pieces[0] = piece_map(call->algebra, SCALAR_ADD, &pieces[0], &pieces[1]);
+    result.pieces[0] = dense_map(call->algebra, SCALAR_ADD, &pieces[0], &pieces[1]);
     return result;
 }
 
@@ -146,7 +146,7 @@ static const struct scalar *weighted_sum(struct algebra *algebra, const struct t
 {
     const struct scalar *sum = scalar_integer(algebra, 0);
     for (int p = 0; p < piece_count(y); p++) {
-        const struct piece *piece = &y->pieces[p], *weights = &dy->pieces[p];
+        const struct dense_tensor *piece = &y->pieces[p], *weights = &dy->pieces[p];
         if (y->spread != dy->spread || !shape_equal(&piece->shape, &weights->shape))
             algebra_fail(algebra, "dy must be shaped and divided as y is");
         for (int64_t i = 0; i < shape_elements(&piece->shape) && !algebra_failed(algebra); i++) {
@@ -167,7 +167,7 @@ static struct term gradient(const struct call *call)
     const struct scalar **by = scalar_derivatives(algebra, sum);
     struct term result = {x->spread};
     for (int p = 0; by && p < piece_count(x); p++) {
-        struct piece dx = result.pieces[p] = piece_new(algebra, x->pieces[p].shape);
+        struct dense_tensor dx = result.pieces[p] = dense_new(algebra, x->pieces[p].shape);
         for (int64_t i = 0; dx.elements && i < shape_elements(&dx.shape); i++) {
             const struct scalar *element = x->pieces[p].elements[i];
             if (element->op != SCALAR_VARIABLE)

@@ -10,10 +10,10 @@
 #include "graph/tensor.h"
 #include "prover/scalar.h"
 
-#define MAX_PIECE_ELEMENTS 256
+#define MAX_DENSE_ELEMENTS 256
 #define MAX_ARGUMENTS 6
 
-struct piece {
+struct dense_tensor {
     struct shape shape;
     const struct scalar **elements; /* row-major */
 };
@@ -22,7 +22,7 @@ enum spread { WHOLE, SIDE_BY_SIDE, IN_TURNS };
 
 struct term {
     enum spread spread;
-    struct piece pieces[2];
+    struct dense_tensor pieces[2];
 };
 
 static inline int piece_count(const struct term *term)
@@ -31,7 +31,7 @@ static inline int piece_count(const struct term *term)
 }
 
 /* Its elements are for the caller to set. After a failure it has none. */
-struct piece piece_new(struct algebra *algebra, struct shape shape);
+struct dense_tensor dense_new(struct algebra *algebra, struct shape shape);
 
 struct term term_of_scalar(struct algebra *algebra, const struct scalar *scalar);
 

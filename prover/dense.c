@@ -1,24 +1,24 @@
 /* Each operator is its plainest definition, element by element. Proofs take these on trust. */
-#include "prover/piece.h"
+#include "prover/dense.h"
 
 #include "base/sizes.h"
 
 #include <inttypes.h>
 
-#define NO_PIECE ((struct piece){{1}})
+#define NO_PIECE ((struct dense_tensor){{1}})
 
 struct place {
     int64_t at[MAX_RANK];
 };
 
-struct piece piece_new(struct algebra *algebra, struct shape shape)
+struct dense_tensor dense_new(struct algebra *algebra, struct shape shape)
 {
     if (!shape_is_valid(&shape) || shape_elements(&shape) == 0 ||
-        shape_elements(&shape) > MAX_PIECE_ELEMENTS)
-        algebra_fail(algebra, "a tensor must have 1 to %d elements", MAX_PIECE_ELEMENTS);
+        shape_elements(&shape) > MAX_DENSE_ELEMENTS)
+        algebra_fail(algebra, "a tensor must have 1 to %d elements", MAX_DENSE_ELEMENTS);
     if (algebra_failed(algebra))
         return NO_PIECE;
-    struct piece piece = {shape};
+    struct dense_tensor piece = {shape};
     piece.elements =
         region_alloc(&algebra->region, (size_t)shape_elements(&shape), sizeof *piece.elements);
     if (piece.elements)
@@ -27,14 +27,14 @@ struct piece piece_new(struct algebra *algebra, struct shape shape)
     return NO_PIECE;
 }
 
-int64_t piece_length(struct algebra *algebra, const struct piece *x, int64_t axis)
+int64_t dense_length(struct algebra *algebra, const struct dense_tensor *x, int64_t axis)
 {
     if (axis < 0 || axis >= x->shape.rank)
         algebra_fail(algebra, "%s has no axis %" PRId64, format_shape(&x->shape).text, axis);
     return algebra_failed(algebra) ? 0 : x->shape.dims[axis];
 }
 
-static struct place place_of(const struct piece *x, int64_t element)
+static struct place place_of(const struct dense_tensor *x, int64_t element)
 {
     struct place place = {{0}};
     for (int axis = x->shape.rank - 1; axis >= 0; element /= x->shape.dims[axis--])
@@ -43,7 +43,7 @@ static struct place place_of(const struct piece *x, int64_t element)
 }
 
 /* The element that broadcasts to a place among `rank` axes. */
-static const struct scalar *element_at(const struct piece *x, struct place place, int rank)
+static const struct scalar *element_at(const struct dense_tensor *x, struct place place, int rank)
 {
     int64_t element = 0;
     for (int axis = 0; axis < x->shape.rank; axis++) {
@@ -56,20 +56,21 @@ static const struct scalar *element_at(const struct piece *x, struct place place
 #define FOR_ELEMENTS(i, piece)                                                                     \
     for (int64_t(i) = 0; (piece).elements && (i) < shape_elements(&(piece).shape); (i)++)
 
-static struct piece misfit(struct algebra *algebra, const struct piece *a, const struct piece *b)
+static struct dense_tensor misfit(struct algebra *algebra, const struct dense_tensor *a,
+                                  const struct dense_tensor *b)
 {
     algebra_fail(algebra, "the shapes %s and %s do not fit", format_shape(&a->shape).text,
                  format_shape(&b->shape).text);
     return NO_PIECE;
 }
 
-static struct piece resized(struct algebra *algebra, const struct piece *x, int64_t axis,
-                            int64_t length)
+static struct dense_tensor resized(struct algebra *algebra, const struct dense_tensor *x,
+                                   int64_t axis, int64_t length)
 {
     struct shape shape = x->shape;
-    if (piece_length(algebra, x, axis))
+    if (dense_length(algebra, x, axis))
         shape.dims[axis] = length;
-    return piece_new(algebra, shape);
+    return dense_new(algebra, shape);
 }
 
 /* `total` starts as NULL. */
@@ -85,13 +86,13 @@ static void add_product(struct algebra *algebra, const struct scalar **total,
     fold_into(algebra, SCALAR_ADD, total, scalar_apply(algebra, SCALAR_MULTIPLY, a, b));
 }
 
-struct piece piece_map(struct algebra *algebra, enum scalar_op op, const struct piece *a,
-                       const struct piece *b)
+struct dense_tensor dense_map(struct algebra *algebra, enum scalar_op op,
+                              const struct dense_tensor *a, const struct dense_tensor *b)
 {
     struct shape shape = a->shape;
     if (b && !shape_broadcast(&a->shape, &b->shape, &shape))
         return misfit(algebra, a, b);
-    struct piece y = piece_new(algebra, shape);
+    struct dense_tensor y = dense_new(algebra, shape);
     FOR_ELEMENTS (i, y) {
         struct place place = place_of(&y, i);
         y.elements[i] = scalar_apply(algebra, op, element_at(a, place, shape.rank),
@@ -100,20 +101,20 @@ struct piece piece_map(struct algebra *algebra, enum scalar_op op, const struct 
     return y;
 }
 
-struct piece piece_fold(struct algebra *algebra, enum scalar_op op, const struct piece *x,
-                        int64_t axis)
+struct dense_tensor dense_fold(struct algebra *algebra, enum scalar_op op,
+                               const struct dense_tensor *x, int64_t axis)
 {
-    struct piece y = resized(algebra, x, axis, 1);
+    struct dense_tensor y = resized(algebra, x, axis, 1);
     FOR_ELEMENTS (i, y)
         for (struct place p = place_of(&y, i); p.at[axis] < x->shape.dims[axis]; p.at[axis]++)
             fold_into(algebra, op, &y.elements[i], element_at(x, p, x->shape.rank));
     return y;
 }
 
-struct piece piece_take(struct algebra *algebra, const struct piece *x, int64_t axis, int64_t first,
-                        int64_t step, int64_t count)
+struct dense_tensor dense_take(struct algebra *algebra, const struct dense_tensor *x, int64_t axis,
+                               int64_t first, int64_t step, int64_t count)
 {
-    struct piece y = resized(algebra, x, axis, count);
+    struct dense_tensor y = resized(algebra, x, axis, count);
     FOR_ELEMENTS (i, y) {
         struct place place = place_of(&y, i);
         place.at[axis] = first + place.at[axis] * step;
@@ -123,16 +124,16 @@ struct piece piece_take(struct algebra *algebra, const struct piece *x, int64_t 
     return y;
 }
 
-struct piece piece_concat(struct algebra *algebra, const struct piece *a, const struct piece *b,
-                          int64_t axis)
+struct dense_tensor dense_concat(struct algebra *algebra, const struct dense_tensor *a,
+                                 const struct dense_tensor *b, int64_t axis)
 {
-    int64_t first = piece_length(algebra, a, axis), second = piece_length(algebra, b, axis);
+    int64_t first = dense_length(algebra, a, axis), second = dense_length(algebra, b, axis);
     struct shape wanted = a->shape;
     if (second)
         wanted.dims[axis] = second;
     if (!shape_equal(&wanted, &b->shape))
         return misfit(algebra, a, b);
-    struct piece y = resized(algebra, a, axis, first + second);
+    struct dense_tensor y = resized(algebra, a, axis, first + second);
     FOR_ELEMENTS (i, y) {
         struct place place = place_of(&y, i);
         bool in_first = place.at[axis] < first;
@@ -142,15 +143,15 @@ struct piece piece_concat(struct algebra *algebra, const struct piece *a, const 
     return y;
 }
 
-struct piece piece_transpose(struct algebra *algebra, const struct piece *x, int64_t axis,
-                             int64_t other_axis)
+struct dense_tensor dense_transpose(struct algebra *algebra, const struct dense_tensor *x,
+                                    int64_t axis, int64_t other_axis)
 {
-    if (!piece_length(algebra, x, axis) || !piece_length(algebra, x, other_axis))
+    if (!dense_length(algebra, x, axis) || !dense_length(algebra, x, other_axis))
         return NO_PIECE;
     struct shape shape = x->shape;
     shape.dims[axis] = x->shape.dims[other_axis];
     shape.dims[other_axis] = x->shape.dims[axis];
-    struct piece y = piece_new(algebra, shape);
+    struct dense_tensor y = dense_new(algebra, shape);
     FOR_ELEMENTS (i, y) {
         struct place to = place_of(&y, i), from = to;
         from.at[axis] = to.at[other_axis];
@@ -160,7 +161,8 @@ struct piece piece_transpose(struct algebra *algebra, const struct piece *x, int
     return y;
 }
 
-struct piece piece_matmul(struct algebra *algebra, const struct piece *a, const struct piece *b)
+struct dense_tensor dense_matmul(struct algebra *algebra, const struct dense_tensor *a,
+                                 const struct dense_tensor *b)
 {
     struct shape rows = a->shape, columns = b->shape, shape;
     if (rows.rank < 2 || columns.rank < 2 ||
@@ -169,7 +171,7 @@ struct piece piece_matmul(struct algebra *algebra, const struct piece *a, const 
     rows.dims[rows.rank - 1] = columns.dims[columns.rank - 2] = 1;
     if (!shape_broadcast(&rows, &columns, &shape))
         return misfit(algebra, a, b);
-    struct piece y = piece_new(algebra, shape);
+    struct dense_tensor y = dense_new(algebra, shape);
     FOR_ELEMENTS (i, y) {
         struct place in_a = place_of(&y, i), in_b = in_a;
         for (int64_t k = 0; k < a->shape.dims[rows.rank - 1]; k++) {
@@ -181,8 +183,8 @@ struct piece piece_matmul(struct algebra *algebra, const struct piece *a, const 
     return y;
 }
 
-struct piece piece_conv(struct algebra *algebra, const struct piece *x, const struct piece *weight,
-                        int64_t stride)
+struct dense_tensor dense_conv(struct algebra *algebra, const struct dense_tensor *x,
+                               const struct dense_tensor *weight, int64_t stride)
 {
     const int64_t *in = x->shape.dims, *filters = weight->shape.dims;
     if (stride < 1)
@@ -190,8 +192,8 @@ struct piece piece_conv(struct algebra *algebra, const struct piece *x, const st
     if (stride < 1 || x->shape.rank != 3 || weight->shape.rank != 3 || in[2] != filters[2] ||
         in[1] < filters[1])
         return misfit(algebra, x, weight);
-    struct piece y =
-        piece_new(algebra, SHAPE(in[0], (in[1] - filters[1]) / stride + 1, filters[0]));
+    struct dense_tensor y =
+        dense_new(algebra, SHAPE(in[0], (in[1] - filters[1]) / stride + 1, filters[0]));
     FOR_ELEMENTS (i, y) {
         struct place out = place_of(&y, i);
         for (int64_t tap = 0; tap < filters[1]; tap++)
