@@ -19,8 +19,8 @@
 #define MAX_PRICED_TASKS 32
 
 struct gap {
-    double cost;  /* of a byte, under the current blend */
-    double price; /* of a byte, summed over its tasks */
+    double cost;  /* of keeping one byte out of the arena, under the current blend */
+    double price; /* the sum of the prices of the tasks that the gap spans */
     uint32_t tensor;
     uint32_t start, end; /* tasks; past the step's last, the count goes on into the next step */
     bool pays_write;     /* one write serves all of a tensor's gaps, so only one is charged */
@@ -67,7 +67,7 @@ static void add_gap(struct relaxation *relaxation, uint32_t tensor, uint32_t sta
             (struct gap){.tensor = tensor, .start = start, .end = end};
 }
 
-/* Adds a tensor's gaps, and its life to `excess` as differences. */
+/* Records a tensor's gaps, and adds its bytes to `excess`, as differences, while it is live. */
 static void add_tensor(struct relaxation *relaxation, uint32_t id)
 {
     const ebb_problem *problem = relaxation->problem;
@@ -91,7 +91,10 @@ static void add_tensor(struct relaxation *relaxation, uint32_t id)
                     reader_of(problem, problem->tensors.items[tensor->home].first_read));
 }
 
-/* Charges the gap over the fullest task, or else the longest. A home's versions count as one. */
+/*
+ * Picks the one gap of each tensor that pays for its write: the gap that spans the fullest task, or
+ * else the longest. All versions of a persistent tensor count as one tensor.
+ */
 static bool charge_writes(struct relaxation *relaxation)
 {
     const ebb_problem *problem = relaxation->problem;
@@ -136,7 +139,7 @@ static void survey(struct relaxation *relaxation, uint64_t budget_bytes)
             problem->tasks.items[task].seconds;
 }
 
-/* One replay can bring back all of a task's outputs, so they share its time by size. */
+/* One replay can bring back all of a task's outputs, so its time is divided among them by size. */
 static double replay_seconds(const struct relaxation *relaxation, uint32_t id)
 {
     const ebb_problem *problem = relaxation->problem;
@@ -163,7 +166,10 @@ static double gap_cost(const struct relaxation *relaxation, const struct gap *ga
     double replay = replay_seconds(relaxation, gap->tensor), paging = INFINITY;
     replay = isinf(replay) ? replay : read.cpu * replay;
     if (relaxation->paging) {
-        /* A home may be written on either side, and read on either side across the boundary. */
+        /*
+         * A persistent tensor may be written on either side of the fullest task. If its gap crosses
+         * into the next step, it may be read on either side too.
+         */
         struct weights either = {MIN(write.cpu, read.cpu), MIN(write.storage, read.storage)};
         if (problem->tensors.items[gap->tensor].home != NONE)
             write = either;
@@ -177,7 +183,10 @@ static double gap_cost(const struct relaxation *relaxation, const struct gap *ga
     return MIN(replay, paging) / (double)bytes;
 }
 
-/* Raises a task's price until the gaps worth leaving cover its excess. Returns the rise. */
+/*
+ * Raises a task's price until the gaps whose price has reached their cost free enough bytes to
+ * cover the task's excess. Returns the rise.
+ */
 static double raise_price(struct relaxation *relaxation, uint32_t task)
 {
     struct gap *gaps = relaxation->gaps;
@@ -202,7 +211,10 @@ static double raise_price(struct relaxation *relaxation, uint32_t task)
     return rise;
 }
 
-/* The task furthest over the budget once all gaps worth leaving are left; NONE if none is over. */
+/*
+ * The task that is furthest over the budget after evicting every gap whose price has reached its
+ * cost. NONE if no task is over.
+ */
 static uint32_t least_covered(struct relaxation *relaxation)
 {
     for (uint32_t task = 0; task <= relaxation->task_count; task++)
@@ -231,7 +243,10 @@ static struct weights weights_of(const struct relaxation *relaxation, double sto
                             power->storage_watts + power->idle_watts * storage_fraction};
 }
 
-/* The bound for storage's share of the blend before the fullest task, and from it on. */
+/*
+ * The bound for one blend. `fractions` holds the weight of storage time before the fullest task,
+ * and from that task on.
+ */
 static double bound_for(struct relaxation *relaxation, const double fractions[2])
 {
     struct weights before = weights_of(relaxation, fractions[0]),
@@ -255,7 +270,10 @@ static double bound_for(struct relaxation *relaxation, const double fractions[2]
     return bound * (1 - 1e-9); /* for rounding */
 }
 
-/* Moves the chosen fractions together, by halving steps, while the bound rises. */
+/*
+ * Moves fractions `first` and `last` together in ever smaller steps, and keeps each move that
+ * raises the bound.
+ */
 static void climb(struct relaxation *relaxation, double fractions[2], unsigned first, unsigned last,
                   double *best)
 {

@@ -1,6 +1,7 @@
 /*
- * What a solver decides: the order of runs, replays included, and which reads come from storage.
- * Frees, writes, addresses and the timing of transfers all follow from it, in layout/.
+ * A candidate schedule holds what a solver decides: the order of runs, replays included, and which
+ * reads come from storage. The code in layout/ derives the frees, the writes, the addresses and the
+ * timing of transfers from it.
  */
 #ifndef PLANNER_CANDIDATE_H
 #define PLANNER_CANDIDATE_H
@@ -10,8 +11,8 @@
 struct candidate {
     VECTOR(uint32_t) runs;
     /*
-     * For each read of each run, whether the tensor is out of the arena since its last use. The
-     * first read of a persistent tensor speaks for the gap across the step's boundary.
+     * For each read of each run, whether the tensor has left the arena since its last use and must
+     * be loaded. For a persistent tensor's first read, that last use was in the previous step.
      */
     VECTOR(bool) loads;
 };
@@ -27,8 +28,9 @@ static inline size_t candidate_read_limit(size_t reads)
     return 4 * reads + 1024;
 }
 
-/* Of live ranges, and of writes. If nothing is replayed, every read and write can have a live range
- * of its own.
+/*
+ * The most live ranges, and the most writes, in a candidate. It allows one live range for every
+ * read and write of a schedule without replays.
  */
 static inline size_t candidate_live_range_limit(size_t tensors, size_t reads)
 {

@@ -1,20 +1,27 @@
-/* Judges candidates by laying them out and timing them. */
+/* Evaluates candidate schedules by laying them out and timing them. */
 #include "planner/evaluator.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Rounds of paging around what could not be placed, before padding goes and everything is paged. */
+/*
+ * A layout that does not fit pages more and is placed again. It loses its padding after the first
+ * number of rounds, and pages everything after the second.
+ */
 #define PADDED_ROUNDS 7
 #define CUT_ROUNDS 8
 #define TIGHTENINGS 5
 
-/* Screening lets a candidate through if it would lead with this share of the incumbent's exposure.
+/*
+ * Screening assumes that a candidate's exposure will be this fraction of the incumbent's, and skips
+ * the candidate if it would be worse even so.
  */
 #define HOPED_EXPOSURE 0.55
 
-/* A layout that does not fit is tried in shuffled orders, up to this many live ranges placed in
- * all. */
+/*
+ * A layout that does not fit is placed again in shuffled orders, until this many live ranges have
+ * been placed in all.
+ */
 #define SHUFFLED_RANGES 512
 #define MAX_SHUFFLES 24
 
@@ -50,7 +57,7 @@ static double objective_of(const struct evaluator *evaluator, const struct goal 
                                                    : timeline->seconds;
 }
 
-/* Below 0 if `timeline` beats `best`. Between equals, the one with less traffic does. */
+/* Below 0 if `timeline` is better than `best`. A tie goes to the one with less storage time. */
 static double compare(const struct evaluator *evaluator, const struct goal *goal,
                       const struct timeline *timeline, const struct timeline *best)
 {
@@ -103,8 +110,9 @@ bool evaluator_is_near_bound(const struct evaluator *evaluator)
 }
 
 /*
- * Tries orders until one is good enough, and leaves the layout placed in the best. Without
- * transfers spare memory is of no use, so the standard orders go on until next to none is wasted.
+ * Tries placement orders until one is good enough, and leaves the layout placed in the best. A
+ * layout without transfers gains nothing from spare memory, so it goes on through the standard
+ * orders until its peak is close to its live bytes.
  */
 static ebb_status place_best(struct evaluator *evaluator, struct layout *layout,
                              uint64_t budget_bytes, unsigned *best)
@@ -150,8 +158,10 @@ static ebb_status keep_as_best(struct evaluator *evaluator, const struct timed_c
     return EBB_OK;
 }
 
-/* What may fail to overlap: the lesser of CPU and storage time, discounted as the other outgrows
- * it. */
+/*
+ * The time that is lost if transfers fail to overlap with computing: the lesser of CPU and storage
+ * time, scaled down when the other is much longer.
+ */
 static double contended_seconds(const struct timeline *least)
 {
     double seconds = MIN(least->cpu_seconds, least->storage_seconds);

@@ -1,7 +1,7 @@
 /*
- * Solvers enter candidates in a evaluator, which lays each out, times it, and keeps the best. A
- * candidate that is of no use is not a failure. EBB_NO_MEMORY comes without a message; any other
- * failure fills evaluator->error.
+ * Solvers hand candidate schedules to an evaluator, which lays each out, times it, and keeps the
+ * best. A candidate that does not fit or is worse is not a failure. EBB_NO_MEMORY comes without a
+ * message; any other failure fills evaluator->error.
  */
 #ifndef PLANNER_EVALUATOR_H
 #define PLANNER_EVALUATOR_H
@@ -13,9 +13,9 @@
 /* What the layout may do with a candidate. */
 struct candidate_options {
     bool paging;
-    bool no_cuts;  /* it may not page more than the candidate does, to make the placement fit */
-    bool prefetch; /* transfers may start before a run waits for them */
-    uint64_t keep_bytes; /* what is paged is kept instead, wherever no more is then in use */
+    bool no_cuts;        /* forbids paging more than the candidate does to make it fit */
+    bool prefetch;       /* transfers may start before a run waits for them */
+    uint64_t keep_bytes; /* paging is undone wherever the memory in use stays within this */
     struct layout_options layout;
 };
 
@@ -28,7 +28,9 @@ struct timed_candidate {
     struct timeline timeline;
 };
 
-/* Candidates are ranked by how far they pass the write limit, then the deadline, then by objective.
+/*
+ * Candidates are ranked first by how far they exceed the write limit, then by how far they exceed
+ * the deadline, and then by the objective.
  */
 struct goal {
     uint64_t write_limit_bytes;
@@ -37,10 +39,10 @@ struct goal {
     double haste_watts; /* added to the idle power, so that time counts for more in the energy */
 };
 
-/* The best candidate by the evaluator's aim. */
+/* The best candidate by the evaluator's `search_goal`, which a search tries to improve on. */
 struct incumbent {
     struct timeline timeline;
-    double exposure; /* from 0 to 1: how much of what could overlap was lost to cuts and stalls */
+    double exposure; /* the fraction of the possible overlap that was lost to cuts and stalls */
 };
 
 struct evaluator {
@@ -49,21 +51,21 @@ struct evaluator {
     ebb_error *error;
     uint64_t budget_bytes;
     bool paging;
-    struct goal goal;        /* picks the winner, among the candidates that are timed */
-    struct goal search_goal; /* picks the incumbent; a search may set it apart from the goal */
-    bool screens;            /* a candidate that is unlikely to lead is not laid out */
+    struct goal goal;        /* the user's; picks `best` among the candidates that are timed */
+    struct goal search_goal; /* picks `incumbent`; a search may make it differ from `goal` */
+    bool screens;            /* skips the layout of candidates that are unlikely to improve */
     struct bounds bounds;
-    struct candidate candidate; /* what a solver fills, and then enters */
+    struct candidate candidate; /* a solver fills this, and then calls evaluator_try() */
     bool has_best;
     struct timed_candidate best;
     struct incumbent incumbent;
     uint64_t passes; /* sweeps and placements so far: the measure of effort */
 };
 
-/* What became of a candidate, against the incumbent. */
+/* How a candidate compared with the incumbent. */
 struct evaluation {
     bool improved, tied;
-    uint64_t excess_bytes; /* by which it could not be placed, if it might have won */
+    uint64_t excess_bytes; /* how far a promising candidate's placement exceeded the budget */
 };
 
 /* `options` outlives the evaluator. */
@@ -71,33 +73,40 @@ struct evaluator evaluator_begin(const ebb_problem *problem, const struct ebb_pl
                                  ebb_error *error);
 void evaluator_end(struct evaluator *evaluator);
 
-/* Takes the other's winner, if it is better. */
+/* Takes over the best candidate of `other`, if that is better. */
 void evaluator_merge(struct evaluator *evaluator, struct evaluator *other);
 
-/* Whether the incumbent meets the write limit, and is too near the bound to be worth beating. */
+/*
+ * Whether the incumbent meets the write limit, and is so near the lower bound that more searching
+ * would not pay.
+ */
 bool evaluator_is_near_bound(const struct evaluator *evaluator);
 
 ebb_status evaluator_try(struct evaluator *evaluator, struct candidate_options options,
                          struct evaluation *evaluation);
 
-/* A policy that may use all that the evaluator allows. */
+/* A sweep policy that may use the whole budget, and paging and replays if they are allowed. */
 struct sweep_policy evaluator_policy(const struct evaluator *evaluator);
 
-/* Enters a policy's candidate. Without paging, it is tightened until it can be placed. */
+/*
+ * Makes a candidate with sweep(), and evaluates it. If it cannot be placed, lowers the policy's
+ * capacity and tries again.
+ */
 ebb_status evaluator_try_policy(struct evaluator *evaluator, const struct sweep_policy *policy,
                                 struct candidate_options options, struct evaluation *evaluation);
 
-/* Fills the candidate with first runs alone, and nothing paged. */
+/* Sets the candidate to the schedule that runs each task once and pages nothing. */
 ebb_status evaluator_keep_all(struct evaluator *evaluator);
 
 /*
- * For a candidate that pages nothing: the most in use at once and, unless NULL, what it can be
- * placed in whatever the budget. Both are UINT64_MAX if the candidate is too long.
+ * Measures a candidate that pages nothing. `live_bytes` gets the most that is in use at once.
+ * `peak_bytes`, unless NULL, gets the size of its placement, ignoring the budget. Both are
+ * UINT64_MAX if the candidate is too long.
  */
 ebb_status evaluator_measure_bytes(struct evaluator *evaluator, uint64_t *live_bytes,
                                    uint64_t *peak_bytes);
 
-/* Adds the winner's actions to an empty plan. */
+/* Adds the best candidate's actions to an empty plan. */
 ebb_status evaluator_emit(struct evaluator *evaluator, ebb_plan *plan);
 
 #endif

@@ -15,7 +15,9 @@ struct ebb_plan {
 /* EBB_INVALID, naming the action, unless the plan runs the problem within its `peak_bytes`. */
 ebb_status verify(const ebb_problem *problem, const ebb_plan *plan, ebb_error *error);
 
-/* What no schedule within the options' budget can beat. Joules are 0 if the power is unknown. */
+/*
+ * Lower bounds for any schedule within the options' budget. Joules are 0 if the power is unknown.
+ */
 struct bounds {
     double seconds, joules;
 };

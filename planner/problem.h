@@ -55,7 +55,7 @@ static inline uint32_t task_write(const ebb_problem *problem, uint32_t task, uin
     return problem->writes.items[problem->tasks.items[task].first_write + index];
 }
 
-/* The task that makes `read`, which may be NONE. */
+/* The task that performs `read`, or NONE if `read` is NONE. */
 static inline uint32_t reader_of(const ebb_problem *problem, uint32_t read)
 {
     return read == NONE ? NONE : problem->reads.items[read].task;
@@ -88,11 +88,11 @@ static inline bool may_page(const ebb_problem *problem, const struct ebb_plan_op
     return problem->has_storage && !options->no_paging;
 }
 
-/* What a task's reads and writes take together. */
+/* The bytes that a task's inputs and outputs occupy together. */
 uint64_t task_bytes(const ebb_problem *problem, uint32_t task);
 uint64_t largest_task_bytes(const ebb_problem *problem);
 
-/* Of the sizes and of who reads and writes what, but not of any cost. */
+/* A hash of the sizes, and of which task reads and writes which tensor. It ignores all costs. */
 uint64_t problem_fingerprint(const ebb_problem *problem);
 
 /* Zeroed, and NULL only if memory ran out, even for a count of 0. */

@@ -1,4 +1,4 @@
-/* Plays a plan's actions against the model of time. */
+/* Simulates a plan's actions, to predict its time, energy and memory. */
 #include "planner/simulate.h"
 
 #include "planner/plan.h"

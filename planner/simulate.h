@@ -44,8 +44,8 @@ static inline double timeline_joules(const struct timeline *timeline, const ebb_
 }
 
 /*
- * Plays a verified plan. Fills in the summary, but for its peak and its bounds, and `times` unless
- * it is NULL.
+ * Simulates a verified plan. Fills in the summary, except for its peak and its bounds, and `times`
+ * unless it is NULL.
  */
 ebb_status simulate(const ebb_problem *problem, const ebb_plan *plan,
                     struct ebb_plan_summary *summary, struct ebb_action_time *times,

@@ -1,12 +1,15 @@
-/* From a problem and options to a verified plan, or to the nearest limits that can be met. */
+/*
+ * Turns a problem and options into a verified plan, or refuses and names the nearest limits that
+ * can be met.
+ */
 #include "planner/solvers/solvers.h"
 
 #include <inttypes.h>
 
 /*
- * Memory peaks while a candidate is placed, or while the winner's actions are written. Each figure
- * sums the arrays then alive, for the longest candidate that candidate.h allows and vectors at
- * their emptiest.
+ * The planner's memory peaks while a candidate is placed, or while the best one's actions are
+ * written. Each figure sums the arrays that exist then, for the longest candidate that candidate.h
+ * allows and with each vector at its largest spare capacity.
  */
 uint64_t ebb_plan_working_bytes(size_t tasks, size_t tensors, size_t reads)
 {
@@ -47,7 +50,7 @@ static ebb_status check_options(const ebb_problem *problem, const struct ebb_pla
     return EBB_OK;
 }
 
-/* Where everything fits, every solver keeps everything. */
+/* If all tensors fit in the budget, the plan keeps them all and the solver is not called. */
 static ebb_status find_best(struct evaluator *evaluator, const struct solver *solver)
 {
     if (largest_task_bytes(evaluator->problem) > evaluator->budget_bytes)

@@ -198,7 +198,10 @@ static ebb_status check_entry(struct machine *machine)
     return EBB_OK;
 }
 
-/* Takes the residents away, after which the arena must be empty and every other home current. */
+/*
+ * Removes the residents. The arena must then be empty, and storage must hold the newest version of
+ * every other persistent tensor.
+ */
 static ebb_status check_exit(struct machine *machine)
 {
     const ebb_problem *problem = machine->problem;

@@ -1,4 +1,7 @@
-/* The operators on one dense symbolic tensor. Each checks its operands, and fails the algebra. */
+/*
+ * The operators on one dense symbolic tensor. Each checks its operands, and sets the algebra's
+ * sticky error if they are wrong.
+ */
 #ifndef PROVER_DENSE_H
 #define PROVER_DENSE_H
 

@@ -185,7 +185,7 @@ static Z3_ast unknown(struct proof *proof, bool is_positive)
     return value;
 }
 
-/* Whether a is `sign` times b. The samples only spare Z3 the hopeless cases. */
+/* Whether a is `sign` times b. The samples only rule out cases before Z3 is asked. */
 static bool is_multiple(struct proof *proof, const struct scalar *a, int sign,
                         const struct scalar *b)
 {
@@ -340,7 +340,7 @@ static void decide(struct proof *proof, struct claim *claim, struct finding *fin
     finding->verdict = PROVED;
 }
 
-/* A claim that is defined nowhere would be true of nothing, and proved. */
+/* Refuses a claim that is undefined at every sample, since Z3 could prove it vacuously. */
 static ebb_status check_claim(const struct claim *claim, ebb_error *error)
 {
     if (claim->equations.count == 0)

@@ -1,8 +1,9 @@
 /*
  * Symbolic tensors, whole or in two pieces, and the operators of the term language.
  *
- * Arithmetic works piece by piece. Pieces that lie side by side meet a whole tensor only once that
- * is replicated; pieces that take turns share it as it is. Both share a single number.
+ * Arithmetic works piece by piece. A term whose pieces lie side by side combines with a whole
+ * tensor only after that is replicated. A term whose pieces are computed in turns combines with a
+ * whole tensor directly. Both kinds combine with a single number.
  */
 #ifndef PROVER_TERM_H
 #define PROVER_TERM_H

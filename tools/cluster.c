@@ -8,7 +8,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-/* Boards take their time to load MPI, so its start and its end get so many timeouts. */
+/* Boards are slow to load MPI, so starting it and ending it may each take this many timeouts. */
 #define TIMEOUTS_TO_MEET 4
 #define LONGEST_ALARM_SECONDS 1e9
 
@@ -28,7 +28,10 @@ static void limit_meeting(double timeout_seconds)
     alarm((unsigned)ceil(fmin(TIMEOUTS_TO_MEET * seconds, LONGEST_ALARM_SECONDS)));
 }
 
-/* mpirun forwards SIGALRM, and one from outside has nothing to do with a silent board. */
+/*
+ * Restores the default for SIGALRM. mpirun forwards that signal, and one from outside must not be
+ * reported as a silent board.
+ */
 static void end_meeting(void)
 {
     alarm(0);
@@ -52,13 +55,19 @@ ebb_status cluster_add_data(const struct setup *setup, ebb_error *error)
     return EBB_OK;
 }
 
-/* Such as that it waits for its write allowance, and so keeps all the others waiting. */
+/*
+ * Prints a follower's notice, such as that it waits for its write allowance and so delays all the
+ * other boards.
+ */
 static void print_notice(void *cluster, const char *message)
 {
     print_line(stderr, "note: board %d: %s", ebb_cluster_rank(cluster), message);
 }
 
-/* It outlives a SIGTERM, since rank 0 then needs it for a last checkpoint. */
+/*
+ * Runs a rank other than 0. It keeps going after SIGTERM, since rank 0 needs it for a last
+ * checkpoint.
+ */
 static ebb_status follow(struct setup *setup, ebb_error *error)
 {
     setup->options.notify = NULL; /* rank 0 says the same of the model and the data */

@@ -13,7 +13,7 @@ ebb_status cluster_run(const struct arguments *arguments,
 /* Before the data is opened, tells every board whether version 1 began the run. */
 ebb_status cluster_share_version(struct setup *setup, ebb_error *error);
 
-/* Tells the job's cluster, if it has one, of the data that has been opened. */
+/* Tells the setup's cluster, if it has one, about the data that has been opened. */
 ebb_status cluster_add_data(const struct setup *setup, ebb_error *error);
 
 #endif

@@ -8,7 +8,9 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* A file of ours must not take the number of a closed standard stream, and what is printed to it.
+/*
+ * Opens something on each closed standard stream. Otherwise a file that is opened later could get
+ * the stream's descriptor, and receive what is printed.
  */
 void console_fill_closed_streams(void);
 

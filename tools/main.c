@@ -73,7 +73,10 @@ static ebb_status print_help(const struct command *command)
     return EBB_OK;
 }
 
-/* On separate boards nothing else would show that each trains a model of its own. */
+/*
+ * Warns of MPI ranks that run without --cluster. On separate boards nothing else would show that
+ * each trains a model of its own.
+ */
 static void note_unjoined_ranks(void)
 {
     const char *rank = getenv("PMIX_RANK");

@@ -58,7 +58,10 @@ static void cancel(int signal_number)
 void process_cancel_on_signal(ebb_trainer *trainer)
 {
     trainer_to_cancel = trainer;
-    /* A second signal does not kill: timeout(1), for one, sends two, and the weights would go. */
+    /*
+     * A second signal does not kill the process: timeout(1), for one, sends two, and the weights
+     * would be lost.
+     */
     struct sigaction action = {.sa_handler = cancel, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);

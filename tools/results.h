@@ -22,7 +22,10 @@ struct results {
 ebb_status results_choose(struct results *results, const struct setup *setup,
                           const struct run_folder *folder, ebb_error *error);
 
-/* For a run that has yet to finish: its checkpoints need the model that it started from. */
+/*
+ * For an unfinished run, keeps the results from replacing the input model, which its checkpoints
+ * still need.
+ */
 void results_spare_model(struct results *results, const struct setup *setup);
 
 ebb_status results_save(const struct results *results, const struct setup *setup, ebb_error *error);

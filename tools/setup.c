@@ -97,7 +97,7 @@ void setup_close(struct setup *setup)
 static struct ebb_data_options data_options(const struct setup *setup)
 {
     static const char decimal_marks[] = {[DECIMAL_POINT] = '.', [DECIMAL_COMMA] = ','};
-    /* Every board of a cluster has the same data, so rank 0 alone speaks of it. */
+    /* Every board of a cluster has the same data, so only rank 0 prints notes about it. */
     bool follows = setup->options.cluster && ebb_cluster_rank(setup->options.cluster) != 0;
     return (struct ebb_data_options){
         .size = sizeof(struct ebb_data_options),
@@ -289,7 +289,9 @@ static uint64_t most_epochs(const struct setup *setup)
     return MAX(setup->arguments->epochs, by_default);
 }
 
-/* An epoch's last step may have fewer batches than the others. Version 1 filled it from the next.
+/*
+ * An epoch's last step may have fewer batches than the others. Version 1 filled that step up from
+ * the next epoch.
  */
 uint64_t setup_steps(const struct setup *setup)
 {

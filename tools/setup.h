@@ -23,7 +23,7 @@ struct setup {
     struct ebb_forecast forecast;
 };
 
-/* Turns the arguments into options, with defaults. Close the job after a failure too. */
+/* Turns the arguments into options, with defaults. Close the setup after a failure too. */
 ebb_status setup_start(struct setup *setup, const struct arguments *arguments, ebb_error *error);
 void setup_close(struct setup *setup);
 

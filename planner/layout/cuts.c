@@ -1,7 +1,8 @@
 /*
- * Pages more, to make room for live ranges that were placed beyond the budget. Such a live range is
- * cut into parts. One of a single run cannot be: its bytes become a debt at that run, which the
- * longest gaps of other tensors pay.
+ * Pages more tensors, to make room for live ranges that were placed beyond the budget. Such a range
+ * is cut into shorter ones. A range of a single run cannot be cut, so its bytes are recorded as a
+ * deficit at that run. Other tensors that are unused at that run are then paged out, those with the
+ * longest gaps first, until the deficit is covered.
  */
 #include "planner/layout/usage.h"
 
@@ -21,12 +22,12 @@ struct cutter {
     struct last_use *uses; /* by tensor */
     unsigned severity;
     struct usage deficit;
-    uint32_t least_runs; /* of a gap that pays debt */
+    uint32_t least_runs; /* shorter gaps are not paged to cover a deficit */
 };
 
 typedef bool gap_test(struct cutter *cutter, struct gap gap);
 
-/* Pages each kept gap that passes the test. */
+/* Visits each gap in which a tensor is kept in the arena, and pages it if it passes the test. */
 static void cut_where(struct cutter *cutter, gap_test *test)
 {
     const struct layout *layout = cutter->layout;
@@ -60,7 +61,10 @@ static bool overflows(const struct cutter *cutter, const struct live_range *rang
     return range->offset + live_range_bytes(cutter->layout, range) > cutter->budget_bytes;
 }
 
-/* The live range's time is halved for each step of severity; a gap across a border goes. */
+/*
+ * Divides a live range that exceeds the budget into 2^severity equal parts, and selects the gaps
+ * that cross from one part to another.
+ */
 static bool divides_own_range(struct cutter *cutter, struct gap gap)
 {
     const struct live_range *range = &cutter->layout->live_ranges.items[gap.range];
@@ -86,7 +90,10 @@ static bool covers_deficit(struct cutter *cutter, struct gap gap)
     return true;
 }
 
-/* Where debt is left, the run's own operands are in the way, and must be free to move. */
+/*
+ * If a deficit is still left, the run's own operands are in the way. Paging the gaps next to the
+ * run lets them take other addresses.
+ */
 static bool touches_deficit(struct cutter *cutter, struct gap gap)
 {
     return gap.wraps ? has_deficit(cutter, 0, layout_length(cutter->layout))

@@ -1,7 +1,7 @@
 /*
  * Turns placed live ranges into actions. A read may start once its addresses are vacant, and a
- * write once its tensor is made. The queue is kept just full enough never to run dry, earliest
- * deadline first, and a write is awaited only when its addresses are wanted.
+ * write once its tensor is computed. Transfers are queued earliest deadline first, and only as many
+ * as keep the storage busy. A write is awaited only when another tensor needs its addresses.
  */
 #include "planner/heap.h"
 #include "planner/layout/layout.h"
@@ -18,13 +18,12 @@ struct range_state {
     double transfer_end_seconds;
     uint32_t vacant_from;   /* the run before which its read may start */
     uint32_t write_due;     /* the run before which its write should end */
-    uint32_t first_blocker; /* up to the next live range's */
-    uint32_t next_event;    /* in the list of the run before which it next needs attention */
+    uint32_t first_blocker; /* in `blockers`; its entries end where the next range's begin */
+    uint32_t next_event;    /* the next live range in the same list of `events` */
     enum progress progress;
 };
 
-/* The addresses from `start` to the next one's were last used by `live range`, which may be NONE.
- */
+/* The addresses from `start` up to the next plot's were last used by `range`, which may be NONE. */
 struct plot {
     uint64_t start;
     uint32_t range;
@@ -38,13 +37,14 @@ struct emitter {
     struct timeline timeline;
     struct range_state *states;
     VECTOR(uint32_t)
-    blockers;          /* the written live ranges whose addresses each live range takes over */
-    uint32_t *events;  /* by run: the first live range of a list */
+    /* For each live range, those that must be written out before it can take their addresses. */
+    blockers;
+    uint32_t *events;  /* by run: the head of the list of live ranges to handle before it */
     uint32_t *holders; /* by tensor: the live range that it is in, or was last in */
     struct heap ready; /* live ranges whose read or write could start, by deadline */
 };
 
-/* ---- Who takes over whose addresses ---- */
+/* ---- Which live range reuses the addresses of which ---- */
 
 static bool follow(struct emitter *emitter, uint32_t index, uint32_t before)
 {
@@ -209,7 +209,9 @@ static void schedule_event(struct emitter *emitter, uint32_t index, uint32_t run
     emitter->events[run] = index;
 }
 
-/* A live range's events: its read may start; then its write may start or, if it has none, it ends.
+/*
+ * Handles the live ranges that are due before this run. One that is not loaded yet may start its
+ * read. Any other may start its write or, if it needs none, is freed.
  */
 static void handle_events(struct emitter *emitter, uint32_t run)
 {
@@ -242,7 +244,7 @@ static double run_seconds(const struct emitter *emitter, uint32_t run)
                : 0;
 }
 
-/* Makes ready the live ranges from `first` up to `end`, which begin with this run. */
+/* Frees the addresses of live ranges [first, end), which begin with this run, and loads them. */
 static void prepare_run(struct emitter *emitter, uint32_t task, uint32_t first, uint32_t end)
 {
     const ebb_problem *problem = emitter->layout->problem;
@@ -314,7 +316,7 @@ static void emit_all(struct emitter *emitter)
             retire(emitter, i);
 }
 
-/* Lists the residents, and makes room for the rest. */
+/* Lists the plan's residents, and reserves room for its actions and offsets. */
 static bool prepare_plan(const struct layout *layout, ebb_plan *plan)
 {
     const ebb_problem *problem = layout->problem;

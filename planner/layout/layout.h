@@ -14,24 +14,25 @@ struct span {
     uint32_t first, last;
 };
 
-/* An unbroken stretch that a tensor, and the versions that overwrite it, spend at one address. */
+/* A stretch of runs for which a tensor, and the versions that overwrite it, keep one address. */
 struct live_range {
     uint64_t offset;
     uint32_t tensor, final_tensor;
     struct span used;
-    struct span padded;  /* with time for its read before and its write after; only a wish */
+    /* `used`, extended for its read before and its write after; placement may ignore this. */
+    struct span padded;
     uint32_t final_from; /* the first run before which `final_tensor` is there */
     /*
-     * For a loaded live range, the one before the gap that the load ends; for one resident on
-     * entry, the one that takes its address on exit. Across the step's boundary it may be the live
-     * range itself.
+     * For a loaded range, the same tensor's range before the gap that the load ends. For a range
+     * that is resident on entry, the range that holds its address on exit. Across the step's
+     * boundary this may be the range itself.
      */
     uint32_t previous;
     uint32_t load; /* of a loaded live range: its index in the candidate's loads */
     bool loaded, written, on_entry, on_exit;
 };
 
-/* Ways to lay out transfers that suit some candidates, and not most. */
+/* Variants of padding and placement that help a few candidates. Both are off by default. */
 struct layout_options {
     bool wide_padding;
     bool size_alone; /* LARGEST_FIRST takes no account of length */
@@ -44,7 +45,7 @@ struct layout {
     struct layout_options options;
     VECTOR(struct live_range)
     live_ranges;           /* in order of first use, those resident on entry first */
-    struct timeline least; /* its totals, and the time if every transfer overlapped */
+    struct timeline least; /* the totals, and the step's time if every transfer overlapped */
     uint64_t peak_bytes;   /* once placed */
 };
 
@@ -64,28 +65,34 @@ static inline bool layout_has_transfers(const struct layout *layout)
     return layout->least.paged_in_bytes > 0;
 }
 
-/* live_ranges.c: derives `live ranges` and `least` from the candidate. The next three keep them in
- * step with it. */
+/*
+ * live_ranges.c: derives `live_ranges` and `least` from the candidate. The next three functions
+ * change the candidate, and call this again.
+ */
 ebb_status layout_find_live_ranges(struct layout *layout);
 
-/* cuts.c: pages around the live ranges placed beyond the budget; each step of severity doubles it.
+/*
+ * cuts.c: pages more, to make room for the live ranges that were placed beyond the budget. Each
+ * step of `severity` doubles how much.
  */
 ebb_status layout_cut_overflow(struct layout *layout, uint64_t budget_bytes, unsigned severity);
 
 /* Pages every gap, after which the largest task's bytes are enough. */
 ebb_status layout_cut_all(struct layout *layout);
 
-/* slack.c: keeps what was to be paged, wherever no more than `limit_bytes` are then in use. */
+/* slack.c: cancels the paging of a gap wherever the memory in use stays within `limit_bytes`. */
 ebb_status layout_keep_what_fits(struct layout *layout, uint64_t limit_bytes);
 
-/* Shares what is left of the budget among the transfers, as padding. */
+/* Uses what is left of the budget to extend live ranges, so that transfers overlap with runs. */
 ebb_status layout_pad(struct layout *layout, uint64_t budget_bytes);
 
 /* The most bytes in use at once, which no placement can go below. */
 ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes);
 
-/* With transfers, the first favours long live ranges a little. From STANDARD_ORDERS on are
- * shuffles. */
+/*
+ * The orders in which live ranges are placed. If there are transfers, LARGEST_FIRST slightly
+ * favours long ranges. Numbers from STANDARD_ORDERS on select random orders.
+ */
 enum { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, STANDARD_ORDERS };
 
 /* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */

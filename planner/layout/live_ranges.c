@@ -7,7 +7,7 @@ struct whereabouts {
     bool stored;
 };
 
-/* The index of the new live range, for which there is room. */
+/* Appends a live range and returns its index. The caller has reserved room for it. */
 static uint32_t begin_range(struct layout *layout, uint32_t tensor, uint32_t run)
 {
     layout->live_ranges.items[layout->live_ranges.count] = (struct live_range){
@@ -21,8 +21,8 @@ static uint32_t begin_range(struct layout *layout, uint32_t tensor, uint32_t run
 }
 
 /*
- * Counts the live ranges, or gives SIZE_MAX if there are too many or too many writes. Leaves
- * `stored` set on the persistent tensors that start at home.
+ * Counts the live ranges, or gives SIZE_MAX if there are too many of them or too many writes.
+ * Leaves `stored` set on the persistent tensors that start the step on storage.
  */
 static size_t survey(const struct layout *layout, struct whereabouts *tensors)
 {

@@ -1,7 +1,8 @@
 /*
  * Runs are grouped in blocks, under a binary tree. The whole blocks of a span are recorded in the
  * tree, as sets of address extents in which neighbours merge, so that a search steps over thousands
- * of long-lived tensors at once. The ends of a span are fragments, listed in their blocks.
+ * of long-lived tensors at once. Where a span covers only part of a block, that part is a fragment
+ * in the block's list.
  */
 #include "planner/layout/occupancy.h"
 
@@ -25,12 +26,14 @@ struct extent_set {
 };
 
 struct node {
-    struct extent_set throughout; /* by spans that cover this node and not its parent */
-    struct extent_set ever;       /* at any run below */
+    struct extent_set throughout; /* taken by spans that cover this node and not its parent */
+    struct extent_set ever;       /* taken at any run below this node */
 };
 
-/* Live ranges from `lowest` to `highest` lie end to end, for the block's runs from `first` to
- * `last`. */
+/*
+ * Live ranges `lowest` to `highest` lie at adjacent addresses, during the block's runs from `first`
+ * to `last`.
+ */
 struct fragment {
     uint32_t lowest : RANGE_BITS, first : RUN_BITS;
     uint32_t highest : RANGE_BITS, last : RUN_BITS;
@@ -48,7 +51,7 @@ struct occupancy {
     uint32_t *first_fragments; /* by block */
     struct fragment *fragments;
     uint32_t fragment_count;
-    size_t spare_extents; /* when none are left, a set closes a hole and does not grow */
+    size_t spare_extents; /* at 0, a full set merges two extents and does not grow */
 
     /* What the current search must keep clear of. */
     struct set_cursor sets[MAX_CURSORS];

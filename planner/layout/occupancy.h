@@ -16,7 +16,9 @@ struct occupancy;
 struct occupancy *occupancy_create(const struct layout *layout);
 void occupancy_destroy(struct occupancy *occupancy);
 
-/* The lowest offset at which `bytes` are free throughout; or, past `limit_bytes`, any that ends so.
+/*
+ * The lowest offset at which `bytes` are free for the whole tenancy. The search stops early once it
+ * passes `limit_bytes`, and then returns some offset whose bytes end beyond that limit.
  */
 uint64_t occupancy_find(struct occupancy *occupancy, const struct tenancy *tenancy, uint64_t bytes,
                         uint64_t limit_bytes);

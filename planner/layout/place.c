@@ -1,7 +1,7 @@
 /*
- * Gives each live range the lowest address that is free for all its time. Padding is respected
- * while that leaves room for later live ranges: a live range first gives up its own, in steps, then
- * takes that of others.
+ * Gives each live range the lowest address that is free for its whole length. Padding is respected
+ * as long as it leaves room for the ranges that are yet to be placed. Otherwise a range first
+ * shortens its own padding, in steps, and then overlaps the padding of others.
  */
 #include "base/random.h"
 #include "planner/heap.h"
@@ -18,7 +18,8 @@ struct placer {
     uint64_t budget_bytes;
     struct occupancy *used;
     struct occupancy *padded; /* NULL if there are no transfers */
-    struct usage later; /* with `padded`: of the live ranges after the current run of one size */
+    /* With `padded`: the bytes of the ranges placed after those of the current size. */
+    struct usage later;
 };
 
 /* The live range that shares this one's address across the step's boundary, or NULL. */
@@ -46,9 +47,9 @@ static double runs_of(struct tenancy tenancy)
 }
 
 /*
- * Paging keeps the arena full throughout, so a long live range that comes late finds no address
- * free from end to end, however small it is. Lengths count in powers of two, to keep like tiles
- * together.
+ * Paging keeps the arena full throughout, so a long range that is placed late finds no address free
+ * from end to end, however small it is. Its size is therefore weighted by its length, which is
+ * rounded down to a power of two so that similar tiles are placed together.
  */
 static double weighted_bytes(const struct layout *layout, const struct live_range *range)
 {
@@ -80,7 +81,7 @@ static bool leaves_room(const struct placer *placer, const struct tenancy *tenan
     return true;
 }
 
-/* Leaves a third of the padding. False if that is none. */
+/* Cuts the padding to a third. False if none is left. */
 static bool shorten(struct tenancy *padded, const struct tenancy *used)
 {
     for (uint32_t i = 0; i < used->count; i++) {
@@ -144,7 +145,7 @@ static uint32_t *sort_ranges(const struct layout *layout, unsigned order)
     return sorted;
 }
 
-/* Takes the live ranges of the next size out of `later`, and returns where they end. */
+/* Subtracts from `later` the next live ranges that have one size, and returns the end of those. */
 static const uint32_t *begin_size(struct placer *placer, const uint32_t *next)
 {
     const struct layout *layout = placer->layout;

@@ -18,8 +18,10 @@ ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes)
     return EBB_OK;
 }
 
-/* The runs between a loaded live range and the one before it: two ranges, if they cross the
- * boundary. */
+/*
+ * The runs between a loaded live range and the one before it. They form two intervals if they cross
+ * the step's boundary.
+ */
 static void gap_before(const struct layout *layout, const struct live_range *range,
                        struct usage_query gap[2])
 {
@@ -29,7 +31,10 @@ static void gap_before(const struct layout *layout, const struct live_range *ran
     gap[1] = (struct usage_query){0, start <= end ? 0 : end, false};
 }
 
-/* Gaps are kept in order of the storage time that they save, for the room that they take. */
+/*
+ * Cancels the paging of gaps that fit, first those that save the most storage time for the memory
+ * that they take.
+ */
 static bool keep_gaps(struct layout *layout, struct usage *usage, struct heap *gaps,
                       uint64_t limit_bytes)
 {
@@ -149,7 +154,10 @@ static void pad_write(struct padder *padder, struct live_range *range, uint32_t 
     range->padded.last = MAX(runs.start, runs.end) - 1;
 }
 
-/* In rounds of growing reach, so that a long queue one way does not starve the other. */
+/*
+ * Pads in rounds, each of which allows more, so that reads cannot take all the spare memory from
+ * writes, or writes from reads.
+ */
 static void grant_wishes(struct padder *padder, const struct span *wishes)
 {
     static const double reaches[] = {2, 12, 1e9}; /* in multiples of the transfer's own time */

@@ -1,4 +1,4 @@
-/* The bytes in use at each run. Ranges of runs here leave their end out. */
+/* The bytes in use at each run. An interval of runs here leaves its end out. */
 #ifndef PLANNER_LAYOUT_USAGE_H
 #define PLANNER_LAYOUT_USAGE_H
 
@@ -9,7 +9,7 @@ struct usage {
     uint32_t leaves;
 };
 
-/* The second counts the layout's live ranges, without their padding. False if memory ran out. */
+/* usage_init() also counts the layout's live ranges, without padding. False if memory ran out. */
 bool usage_init_empty(struct usage *usage, const struct layout *layout);
 bool usage_init(struct usage *usage, const struct layout *layout);
 
@@ -25,7 +25,10 @@ struct usage_query {
     bool from_end;
 };
 
-/* The first run of the range, from one end, at which `bytes` more would pass the limit; or NONE. */
+/*
+ * The first run of the interval, or with `from_end` the last, at which `bytes` more would exceed
+ * the limit. NONE if there is none.
+ */
 uint32_t usage_find_full(const struct usage *usage, struct usage_query query, uint64_t bytes,
                          uint64_t limit_bytes);
 

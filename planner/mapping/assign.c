@@ -12,7 +12,10 @@
 #define MOST_SPANS 64
 #define MOST_COLUMNS 8
 
-/* A pipeline takes one micro-batch's whole way, its pace for each further one, and a tail. */
+/*
+ * A pipeline's time is the first micro-batch's way through all stages, plus the slowest stage's
+ * time (the pace) for each further micro-batch, plus the update at the end (the tail).
+ */
 struct entry {
     double seconds;
     double way_seconds, pace_seconds, tail_seconds, missing_bytes;

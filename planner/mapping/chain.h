@@ -30,7 +30,7 @@ struct chain {
     double cpu_seconds_per_byte[MAPPING_MAX_BOARDS]; /* the mean of each board's links */
 };
 
-/* Free it whatever happens. */
+/* Call chain_free() even after a failure. */
 ebb_status chain_make(struct chain *chain, const struct mapping_problem *problem, ebb_error *error);
 void chain_free(struct chain *chain);
 
@@ -45,7 +45,10 @@ static inline double chain_work_seconds(const struct chain *chain, uint32_t firs
            from->backward_seconds.whole;
 }
 
-/* Makes `link` no better than that between two boards, in either direction. */
+/*
+ * Lowers `link`'s rate and raises its latency to those between two boards, if they are worse in
+ * either direction.
+ */
 void chain_worsen_link(const struct chain *chain, uint32_t a, uint32_t b,
                        struct mapping_link *link);
 

@@ -1,6 +1,7 @@
 /*
- * Aceso's search. A move often makes a step slower at first, by making a new bottleneck, so it is
- * judged only after some hops that each hand the bottleneck's work to a partner with slack.
+ * Aceso's search. A move often makes a step slower at first, by making a new bottleneck. So it is
+ * judged only after a few hops, each of which hands some of the bottleneck's work to a less busy
+ * stage or board.
  */
 #include "base/random.h"
 #include "base/sizes.h"
@@ -24,7 +25,10 @@ static bool keep_better(struct priced_layout *best, const struct priced_layout *
     return true;
 }
 
-/* Each of these hands over twice as much for as long as that helps. */
+/*
+ * Each of the next two functions moves work from `from` to `to`, and doubles the amount for as long
+ * as that helps.
+ */
 static bool shed_pieces(struct climb *climb, struct priced_layout *best, uint32_t from, uint32_t to)
 {
     struct priced_layout trial;

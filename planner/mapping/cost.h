@@ -11,7 +11,7 @@
 
 #define IDEAL_LINK ((struct mapping_link){INFINITY, 0, 0})
 
-/* A stage's boards: what its cost depends on, whichever pieces it has. */
+/* How a stage's boards are arranged. This is the same whichever pieces the stage has. */
 struct seating {
     const struct mapping_member *members;
     uint32_t rows, columns, micro_batches;

@@ -67,7 +67,10 @@ void edit_remove_member(struct mapping_layout *layout, uint32_t member)
     resize(layout, edit_stage_of(layout, member), -1);
 }
 
-/* Whole shares of at least 1 that add up to `total`, so that the last taker ends soonest. */
+/*
+ * Divides `total` into whole shares of at least 1, so that the last board to finish at these speeds
+ * does so soonest.
+ */
 static void apportion(const double *speeds, uint32_t count, uint32_t total, uint32_t *shares)
 {
     double all = 0;

@@ -1,4 +1,7 @@
-/* Changing a layout. Between edits a stage may be a bare list of boards; shaping makes it whole. */
+/*
+ * Changing a layout. An edit may leave a stage as a plain list of boards; edit_shape() then gives
+ * it its mesh and its shares.
+ */
 #ifndef PLANNER_MAPPING_EDIT_H
 #define PLANNER_MAPPING_EDIT_H
 

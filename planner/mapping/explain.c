@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Of a step. */
+/* Fractions of a step's time. */
 #define NOTABLE_FRACTION 0.05
 #define NEGLIGIBLE_FRACTION 0.01
 

@@ -9,7 +9,10 @@
 #define EFFORT_PER_BOARD 750000
 #define LEAPS_PER_BOARD 32
 
-/* The dynamic program's estimates are rough, and a slower start may climb higher. */
+/*
+ * Starting layouts up to this many times slower than the best are kept: the dynamic program's
+ * estimates are rough, and moves may improve a slower one more.
+ */
 #define START_SLACK 1.5
 
 enum ordering { BY_SPEED, BY_LINKS, BY_ROOM, ORDERING_COUNT };
@@ -130,7 +133,10 @@ static ebb_status search(const struct chain *chain, struct priced_layout *best, 
     return status;
 }
 
-/* Board 0 keeps the result, so a layout without it must gain what fetching the weights costs. */
+/*
+ * Board 0 needs the trained weights. A layout without it is replaced by board 0 alone, unless it
+ * saves more time than fetching the weights takes.
+ */
 static void keep_home_if_cheaper(const struct chain *chain, const struct priced_layout *best,
                                  struct mapping *mapping)
 {

@@ -49,9 +49,9 @@ struct mapping_piece {
     uint64_t tied_bytes;
     uint32_t tied_piece;
 
-    /* Tensor parallelism. With a share of 0 the columns all repeat the piece. */
-    double split_share;       /* of its seconds and activations, that the columns divide */
-    double split_state_share; /* of its state, gradients and update */
+    /* Tensor parallelism. With a `split_share` of 0, every column computes the whole piece. */
+    double split_share;       /* the fraction of its seconds and activations that columns divide */
+    double split_state_share; /* the same for its state, gradients and update */
     uint64_t split_bytes; /* of the tensors that columns sum; one that they gather counts half */
     uint32_t split_exchanges; /* how many those are, in both passes of one micro-batch */
 
@@ -111,7 +111,7 @@ struct mapping_layout {
     struct mapping_member members[MAPPING_MAX_BOARDS];
 };
 
-/* Where `count` things are cut after `before` of `total` shares. */
+/* The index at which `count` items are cut, when `before` of `total` shares lie before the cut. */
 static inline int64_t mapping_boundary(int64_t count, uint64_t before, uint64_t total)
 {
     return (int64_t)((2 * (uint64_t)count * before + total) / (2 * total));

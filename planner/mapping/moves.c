@@ -7,7 +7,10 @@
 
 static const uint32_t strides[] = {1, 2, 3, 4, 6, 9, 16, 40};
 
-/* As near to `columns` as the stage's boards allow: if not that, all rows, or else all columns. */
+/*
+ * Gives the stage `columns` columns. If its boards do not allow that, tries one column, and then
+ * one row.
+ */
 static bool reshape(const struct chain *chain, struct mapping_layout *layout, uint32_t stage,
                     uint32_t columns)
 {
@@ -101,7 +104,9 @@ static bool set_columns(const struct chain *chain, struct mapping_layout *layout
 
 /* ---- More or fewer boards ---- */
 
-/* A stage that loses its last board gives its pieces to a neighbour. `watched` follows its stage.
+/*
+ * Removes a member from its stage. A stage that loses its last board gives its pieces to a
+ * neighbour. `watched` is a stage's index, which is corrected if stages are renumbered.
  */
 static bool release(const struct chain *chain, struct mapping_layout *layout, uint32_t member,
                     uint32_t *watched)

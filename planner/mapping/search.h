@@ -57,7 +57,7 @@ void climb_settle(struct climb *climb, struct priced_layout *priced);
 /* Makes moves until none helps or the effort is spent. */
 void climb_improve(struct climb *climb, struct priced_layout *priced);
 
-/* Climbs again after leaps of several blind moves, which cross what no one move and its hops do. */
+/* Makes several random moves at once and climbs again, to escape from a local optimum. */
 void climb_from_leaps(struct climb *climb, struct priced_layout *best, uint32_t count);
 
 /* The best way found to add a board. Its score is infinite if there is no work to give it. */

@@ -171,7 +171,8 @@ static void price_board(const struct duty *duty, uint32_t row, uint32_t column_n
         2 * per_byte * sum_traffic(column_part(duty->span.gradient_bytes, column), seating->rows);
     for (int size = 0; size < MICRO_SIZES; size++) {
         double samples = seating->row_fractions[size][row];
-        double rest = samples > 0 ? 1 - samples : 0; /* whose fixed cost it bears all the same */
+        /* The other rows' samples; the fixed cost does not shrink with them. */
+        double rest = samples > 0 ? 1 - samples : 0;
         cost->forward_seconds[size] = samples * forward + rest * fixed_forward;
         cost->backward_seconds[size] = samples * backward + rest * (fixed - fixed_forward);
         cost->passes_seconds +=

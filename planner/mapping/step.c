@@ -1,4 +1,6 @@
-/* What a whole step takes: the stages' turns and their boundaries' transfers, played through. */
+/*
+ * What a whole step takes, from a simulation of the stages' passes and the transfers between them.
+ */
 #include "base/sizes.h"
 #include "planner/mapping/cost.h"
 
@@ -36,7 +38,7 @@ static struct mapping_link slowest_link(const struct chain *chain,
     return link;
 }
 
-/* Each receiving column wants a copy, and the sending columns share that work. */
+/* Each receiving column needs a copy, and the sending columns divide the copies among them. */
 static double copies(uint32_t senders, uint32_t receivers)
 {
     return (double)ceil_div(receivers, senders);
@@ -70,7 +72,8 @@ static void price_boundary(const struct chain *chain, const struct mapping_layou
         link = slowest_link(chain, layout, &layout->stages[0], &stages[1]);
         lanes[later].tied_seconds = lanes[later].cost.tied_bytes / link.bytes_per_second *
                                     copies(layout->stages[0].rows, stages[1].rows);
-        lanes[0].port_clock += lanes[later].tied_seconds; /* an embedding's stage, as a rule */
+        /* The weight is usually an embedding, in the first stage. */
+        lanes[0].port_clock += lanes[later].tied_seconds;
     }
 }
 
@@ -124,7 +127,10 @@ static double finish_seconds(const struct lane *lanes, uint32_t count)
     return seconds;
 }
 
-/* The bottleneck's waiting is put down to the links as far as they can account for it. */
+/*
+ * Attributes the bottleneck's waiting to the links as far as their times explain it, and the rest
+ * to filling and draining the pipeline.
+ */
 static void list_expenses(const struct lane *lanes, uint32_t count, struct step_cost *cost)
 {
     const struct stage_cost *own = &lanes[cost->bottleneck].cost;

@@ -1,4 +1,7 @@
-/* The schedule behind the least budget when nothing may page: a bisection over unit-cost sweeps. */
+/*
+ * Finds the schedule that needs the least memory without paging, by bisecting the capacity of
+ * sweeps in which every task costs 1.
+ */
 #include "planner/solvers/solvers.h"
 
 static ebb_status sweep_within(struct evaluator *evaluator, uint64_t capacity_bytes, double weight)

@@ -82,7 +82,7 @@ static struct sweep_policy policy_of(const struct search *search)
     return policy;
 }
 
-/* What a pass costs, in tasks of ordinary width. */
+/* The cost of one sweep or placement, in tasks with an ordinary number of operands. */
 static uint64_t pass_cost(const ebb_problem *problem)
 {
     return MAX(problem->tasks.count, (problem->reads.count + problem->writes.count) / 8);
@@ -175,8 +175,10 @@ static ebb_status try_perturbation(struct search *search)
     return EBB_OK;
 }
 
-/* Paging alone always fits if the largest task does, and the frugal candidate fits the least
- * budget. */
+/*
+ * Evaluates a candidate that is certain to fit. Paging alone fits if the largest task does. Without
+ * paging, the frugal candidate fits the least budget.
+ */
 static ebb_status try_fallback(struct search *search)
 {
     struct evaluator *evaluator = search->evaluator;
@@ -198,7 +200,7 @@ static void renew_effort(struct search *search, double fraction)
     search->extra_passes = (uint64_t)(fraction * (double)MIN(tasks / 8, 300000 / (tasks + 1)));
 }
 
-/* Tunes the knobs in turn until none has moved since its own last turn, then perturbs. */
+/* Tunes the knobs in turn until a full round changes none, and then tries random perturbations. */
 static ebb_status improve(struct search *search)
 {
     for (unsigned turn = 0, settled = 0; settled < KNOB_COUNT; turn++) {
@@ -229,14 +231,15 @@ static ebb_status price_for_energy(struct search *search)
 }
 
 /*
- * Walks from the fastest plan to the thriftiest, caring less for time at each leg. The deadline
- * only picks among the plans met on the way, so a looser one never costs more energy.
+ * Moves from the fastest plan to the one of least energy in three legs, each of which gives time
+ * less weight. The deadline only picks among the plans found on the way, so a looser deadline never
+ * costs more energy.
  */
 static ebb_status save_energy(struct search *search)
 {
     static const struct {
         double haste;    /* in multiples of the power under load */
-        double fraction; /* of a stage's passes */
+        double fraction; /* of the passes that one goal gets */
     } legs[] = {{2, 0.3}, {0.4, 0.3}, {0, 0.7}};
     struct evaluator *evaluator = search->evaluator;
     const struct ebb_problem_power *power = &evaluator->problem->power;
@@ -252,8 +255,9 @@ static ebb_status save_energy(struct search *search)
 }
 
 /*
- * Finds the fastest plan, then one within the write limit, then the one of least energy. No stage
- * depends on a limit until it meets it, so the nearest value that a refusal names will be met.
+ * Finds the fastest plan, then one within the write limit, then the one of least energy. The trials
+ * do not depend on a limit until one of them meets it. So if a refusal names the nearest value that
+ * was found, a new search with that limit will meet it.
  */
 static ebb_status pursue_goals(struct search *search)
 {

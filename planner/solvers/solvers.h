@@ -1,4 +1,4 @@
-/* The solvers. Each enters candidates in a evaluator in which keeping everything does not fit. */
+/* The solvers. Each is called only if not all tensors fit, and hands candidates to an evaluator. */
 #ifndef PLANNER_SOLVERS_SOLVERS_H
 #define PLANNER_SOLVERS_SOLVERS_H
 
@@ -24,8 +24,8 @@ ebb_status solve_by_capuchin(struct evaluator *evaluator);
 ebb_status solve_by_lru(struct evaluator *evaluator);
 
 /*
- * Leaves in evaluator->candidate the one that needs least memory without paging, of a family that
- * depends on sizes alone.
+ * Leaves in evaluator->candidate the schedule that needs the least memory without paging, among
+ * those that it tries. Which it tries depends on the tensors' sizes alone, and not on times.
  */
 ebb_status find_frugal_candidate(struct evaluator *evaluator, uint64_t *peak_bytes);
 

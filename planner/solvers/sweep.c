@@ -6,7 +6,10 @@
 /* A victim whose rank has risen by no more than this since it was queued is still taken. */
 #define RANK_TOLERANCE 1.05
 
-/* A tensor this many times smaller than what is made from it is held while that lives. */
+/*
+ * An input this many times smaller than a task's outputs is kept while those are live, so that the
+ * task is cheap to replay.
+ */
 #define HOLD_RATIO 4
 
 /* A sweep that replays gives up after this many steps for each read and task. */
@@ -274,7 +277,10 @@ static void choose_holds(struct sweep_state *state, uint32_t id)
     }
 }
 
-/* Persistent tensors start resident; one that is evicted before its first read never was. */
+/*
+ * Persistent tensors start resident. One that is evicted before its first read starts the step on
+ * storage instead.
+ */
 static void begin(struct sweep_state *state)
 {
     const ebb_problem *problem = state->problem;

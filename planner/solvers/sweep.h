@@ -10,12 +10,15 @@
 
 /* A search's adjustments to one tensor. All zeros changes nothing. */
 struct bias {
-    int8_t keep;   /* its eviction seems dearer by the square root of 2 to this power */
+    int8_t keep;   /* multiplies the cost of evicting it by the square root of 2 to this power */
     int8_t paging; /* the same for paging it alone */
     bool hold;     /* reverses whether it is held, past its last read, for replays of its readers */
 };
 
-/* A resident tensor, as a policy's own judge sees it. A way out that is barred costs infinity. */
+/*
+ * What a policy's `ranker` is told of a resident tensor. If paging or replaying it is not allowed,
+ * that time is infinite.
+ */
 struct evictable {
     uint64_t bytes;
     double transfer_seconds, replay_seconds;
@@ -31,7 +34,7 @@ struct eviction {
 
 struct sweep_policy {
     uint64_t capacity_bytes; /* never passed */
-    uint64_t target_bytes;   /* passed only for the next task or two */
+    uint64_t target_bytes;   /* may be exceeded only to keep what the next task or two need */
     bool paging, remat;
     bool unit_costs; /* every task costs 1, so that the result depends on sizes alone */
     double read_price, write_price; /* of a second of storage, in seconds of CPU */
@@ -40,12 +43,18 @@ struct sweep_policy {
     unsigned distance_roots;   /* square roots taken of the distance to the next use */
     const struct bias *biases; /* by tensor, or NULL */
 
-    /* NULL, or what ranks tensors in place of cost for the room gained. */
+    /*
+     * Ranks a tensor for eviction. If NULL, tensors are ranked by their cost for the room gained.
+     */
     struct eviction (*ranker)(const struct evictable *evictable, const void *context);
     const void *context;
-    bool ranks_fall; /* as time passes, so that all must be ranked again now and then */
+    /* Set if ranks fall as time passes, so that all tensors are ranked again now and then. */
+    bool ranks_fall;
 
-    /* NULL, or by tensor: those to drop from their last use before task `turn`. No others go. */
+    /*
+     * NULL, or by tensor: whether to drop it after its last use before task `turn`. No other tensor
+     * is then evicted.
+     */
     const bool *dropped;
     uint32_t turn;
 };

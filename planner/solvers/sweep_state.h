@@ -1,9 +1,10 @@
 /*
  * What the sweep knows at each moment, shared by its walk (sweep.c) and its prices (victim.c).
  *
- * 1. Dropping a tensor is a promise to replay its writer. A promised task has a claim on each of
- *    its inputs, and every claimed tensor is resident, stored, or promised in turn.
- * 2. Before a tensor is overwritten, the promises that claim it are kept.
+ * 1. When the sweep drops a tensor, it promises to replay the task that wrote it. A promised task
+ *    has a claim on each of its inputs. Every claimed tensor is resident, is on storage, or has a
+ *    writer that is promised too.
+ * 2. Before a tensor is overwritten, every promised task that claims it is replayed.
  */
 #ifndef PLANNER_SOLVERS_SWEEP_STATE_H
 #define PLANNER_SOLVERS_SWEEP_STATE_H
@@ -54,7 +55,7 @@ struct sweep_state {
     size_t writes;    /* of all runs so far */
     size_t ranked_at; /* the count of runs when all victims were last ranked */
 
-    /* The tasks that the drop priced last would promise. */
+    /* The tasks to replay for the drop that price_eviction() last considered. */
     uint32_t promises[MAX_PROMISES];
     uint32_t promise_count, visit;
 };

@@ -85,7 +85,10 @@ static bool may_drop(const struct sweep_state *state, uint32_t tensor)
            !state->tensors[tensor].waiters;
 }
 
-/* A tensor that is only held costs its writer's time, if a replay comes to want it. */
+/*
+ * Ranks a tensor that is kept only for possible replays. Evicting it costs its writer's time, if a
+ * replay needs it later.
+ */
 static double held_rank(const struct sweep_state *state, uint32_t tensor)
 {
     uint32_t until = MAX(state->tensors[tensor].hold_until, state->now);
@@ -142,8 +145,8 @@ static double group_cost(struct sweep_state *state, uint32_t task)
 
 struct drop {
     double cost;
-    double upstream_cost; /* of the dearest group that it would draw on */
-    double held_area;     /* bytes by tasks, for which its inputs would remain longer */
+    double upstream_cost; /* of the costliest group of promised tasks that the replay depends on */
+    double held_area;     /* bytes times tasks, for which the replay keeps its inputs longer */
     uint32_t due;
 };
 
@@ -155,7 +158,7 @@ static bool reuses_read(const struct sweep_state *state, uint32_t input, uint32_
            (!state->policy->rereads || MAX(need, due) - MIN(need, due) <= REUSED_READ_TASKS);
 }
 
-/* False if the input cannot be had again. */
+/* Adds the cost of having one input at the time of the replay. False if that is impossible. */
 static bool price_input(struct sweep_state *state, uint32_t id, struct drop *drop)
 {
     const ebb_problem *problem = state->problem;

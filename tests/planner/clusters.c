@@ -97,7 +97,10 @@ struct enumeration {
 
 static void try_stages(struct enumeration *all, uint32_t first_piece);
 
-/* Chooses member `seat` of the last stage. A line's first member takes a share of what is left. */
+/*
+ * Chooses member `seat` of the last stage. The first member of a row or a column picks that line's
+ * share from what is left.
+ */
 static void try_members(struct enumeration *all, uint32_t seat, uint32_t samples, uint32_t units)
 {
     const struct mapping_stage *stage = &all->layout.stages[all->layout.stage_count - 1];

@@ -1,6 +1,4 @@
-/* Solving verifies only the winner of many candidates. Here every candidate is a winner, and is
- * verified.
- */
+/* Solving verifies only the best of many candidates. This test verifies every candidate. */
 #include "base/random.h"
 #include "planner/evaluator.h"
 #include "tests/planner/problems.h"
@@ -32,7 +30,7 @@ static struct sweep_policy draw_policy(const struct evaluator *evaluator, struct
     return policy;
 }
 
-/* Whether a random policy gave a plan that replays. */
+/* Verifies the plan of a random policy, and returns whether it replays any task. */
 static bool check_candidate(const ebb_problem *problem, uint64_t *state, int seed)
 {
     struct ebb_plan_options options = {sizeof options};

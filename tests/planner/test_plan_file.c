@@ -48,7 +48,7 @@ static void a_plan_loads_only_whole_and_for_its_problem(void)
         refused += load(problem, bytes, length, &seconds) == EBB_INVALID;
         bytes[i] ^= 0x41;
     }
-    /* What is left is damage that does no harm, such as to the unused field of a free. */
+    /* The changes that are accepted are harmless, such as one to the unused field of a free. */
     CHECK(refused > length / 2, "only %zu of %zu changes were refused", refused, length);
     bytes[8]++;
     CHECK_FAILS(load(problem, bytes, length, &seconds), EBB_INVALID, "version 2");

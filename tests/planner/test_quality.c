@@ -110,7 +110,9 @@ static void a_looser_deadline_never_costs_more_energy(void)
         check_deadlines(seed);
 }
 
-/* Placement must not cut so much, or give up so much padding, that the transfers show. */
+/*
+ * Placement must not page so much more, or give up so much padding, that transfers stall the CPU.
+ */
 static void a_full_arena_still_hides_its_transfers(void)
 {
     ebb_problem *problem = network_problem(RESNET_50, 8);

@@ -11,13 +11,17 @@
 #define DEFAULT_HOT_CELSIUS 80
 #define COOLING_CELSIUS 5
 
-/* A Pi refreshes its alarm every 2 s, so a shorter calm proves nothing. */
+/*
+ * A Pi refreshes its under-voltage alarm every 2 s, so the alarm must be off for longer than that.
+ */
 #define CALM_SUPPLY_SECONDS 2.5
 
 #define LOOK_SECONDS 0.1
 #define PAUSED_LOOK_MILLISECONDS 250
 
-/* A shorter wait for the write allowance is part of the step. */
+/*
+ * A shorter wait for the write allowance is not reported as a pause, and counts in the step's time.
+ */
 #define NOTABLE_WAIT_SECONDS 30
 
 ebb_status background_start(struct background *background, struct setup *setup, ebb_error *error)
@@ -48,7 +52,7 @@ static ebb_status print_event(const struct setup *setup, const struct json_membe
 
 /* ---- The budget ---- */
 
-/* If the trainer broke on the way, its next step says so. */
+/* A refused change is only a note. If it left the trainer unusable, the next step reports that. */
 static ebb_status change_budget(struct setup *setup, uint64_t bytes, const char *reason,
                                 ebb_error *error)
 {
@@ -91,7 +95,9 @@ static ebb_status follow_memory(struct background *background, ebb_error *error)
     struct setup *setup = background->setup;
     struct share *share = &background->share;
     uint64_t budget_bytes = setup->forecast.budget_bytes;
-    /* Between programs the arena is unmapped, and the next step will take it back. */
+    /*
+     * Between programs the arena is unmapped. Count it as used, since the next step maps it again.
+     */
     uint64_t rss_bytes = process_rss_bytes();
     struct ebb_condition board = background->board;
     if (rss_bytes < setup->forecast.arena_bytes) {
@@ -130,7 +136,9 @@ static ebb_status look_at_board(struct background *background, ebb_error *error)
     return follow_memory(background, error);
 }
 
-/* `reason` comes in as that of the pause so far, and is NULL for none. */
+/*
+ * Sets `reason` to why the run should pause, or NULL. On entry it holds the current pause's reason.
+ */
 static ebb_status find_reason(const struct background *background, const char **reason,
                               ebb_error *error)
 {

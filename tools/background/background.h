@@ -1,4 +1,7 @@
-/* What a run does for those around it: --background, --control and --write-ledger. */
+/*
+ * How a run gives way to other programs and takes orders from its parent: --background, --control
+ * and --write-ledger.
+ */
 #ifndef TOOLS_BACKGROUND_BACKGROUND_H
 #define TOOLS_BACKGROUND_BACKGROUND_H
 
@@ -8,7 +11,7 @@
 
 #include <jansson.h>
 
-/* All zeros can be stopped. It must not move once started. */
+/* A zeroed one is safe to stop. It must not move once started. */
 struct background {
     struct setup *setup;
     struct control control;
@@ -19,13 +22,13 @@ struct background {
     double deadline_seconds; /* by the clock; no pause lasts beyond it. 0 is none */
 };
 
-/* Comes first, before any file is opened. */
+/* Call this before any file is opened. */
 ebb_status background_start(struct background *background, struct setup *setup, ebb_error *error);
 void background_stop(struct background *background);
 
 /*
  * Call it before loading the weights and before each step. It changes the budget, and with it the
- * job's forecast, and sleeps while the run should pause. A signal ends the pause.
+ * setup's forecast, and sleeps while the run should pause. A signal ends the pause.
  */
 ebb_status background_attend(struct background *background, ebb_error *error);
 

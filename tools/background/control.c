@@ -10,7 +10,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Between two steps, so that a sender that never stops cannot stop the training. */
+/* The most reads between two steps, so that a sender that never stops cannot stall the training. */
 #define MOST_READS 64
 
 static void *watch(void *argument)
@@ -50,7 +50,10 @@ void control_close(struct control *control)
     control->is_open = false;
 }
 
-/* A bad line is no reason to lose a run, and other keys are left to later versions. */
+/*
+ * A bad line is skipped with a note, and does not end the run. Unknown keys are ignored, so that
+ * later versions can add some.
+ */
 static void take_line(struct control *control, uint64_t *budget_bytes)
 {
     size_t bytes = control->line_bytes;
@@ -84,7 +87,9 @@ uint64_t control_read(struct control *control)
                 control->line[control->line_bytes - 1] = text[i];
         }
         control->has_ended = bytes == 0 || (bytes < 0 && errno != EINTR && errno != EAGAIN);
-        /* The watcher sees no end to a plain file. */
+        /*
+         * The watching thread cannot detect the end of a plain file, so the signal is raised here.
+         */
         if (control->has_ended)
             raise(SIGTERM);
     }

@@ -18,7 +18,9 @@ struct control {
     char line[CONTROL_LINE_BYTES];
 };
 
-/* From now on, the other end's going away sends this process SIGTERM, even in mid-step. */
+/*
+ * From now on, this process gets SIGTERM when the other end closes, even in the middle of a step.
+ */
 ebb_status control_open(struct control *control, int descriptor, ebb_error *error);
 void control_close(struct control *control);
 

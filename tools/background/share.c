@@ -4,7 +4,10 @@
 
 #include <math.h>
 
-/* A change copies the weights through the storage, so each makes the next growth wait longer. */
+/*
+ * Changing the budget copies the weights through storage, so each change lengthens the wait before
+ * the budget may grow again.
+ */
 #define LEAST_PATIENCE_SECONDS 1.0
 #define MOST_PATIENCE_SECONDS 1800.0
 #define PATIENCE_PER_COST 4

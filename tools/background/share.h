@@ -1,6 +1,7 @@
 /*
- * How much of the board's memory a background run takes. It leaves a reserve available: it shrinks
- * when less is, and grows only into what is beyond twice that, and only once that has lasted.
+ * How much of the board's memory a background run takes. The run leaves a reserve for other
+ * programs. Its budget shrinks when less than the reserve is available, and grows only after more
+ * than twice the reserve has been available for a while.
  */
 #ifndef TOOLS_BACKGROUND_SHARE_H
 #define TOOLS_BACKGROUND_SHARE_H
@@ -20,7 +21,7 @@ bool share_is_short(const struct ebb_condition *board);
 uint64_t share_choose(struct share *share, const struct ebb_condition *board, uint64_t budget_bytes,
                       uint64_t rss_bytes, double now_seconds);
 
-/* Follows an attempt to make that change, which took `cost_seconds`. */
+/* Call this after trying the change that share_choose() asked for, which took `cost_seconds`. */
 void share_note_change(struct share *share, bool was_refused, double cost_seconds,
                        double now_seconds);
 

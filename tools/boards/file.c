@@ -11,7 +11,7 @@
 #define MOST_FILE_BYTES (64 * KIB)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* Of a port's nominal rate, what Ethernet, IP and TCP headers leave. */
+/* The fraction of a port's nominal rate that is left after Ethernet, IP and TCP headers. */
 #define PAYLOAD_SHARE 0.94
 
 /* A board's settings. Those at the top of the file stand for every board that lacks them. */

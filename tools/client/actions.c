@@ -93,7 +93,7 @@ static ebb_status job_wait(const struct call *call, ebb_error *error)
     return status;
 }
 
-/* Those that only change a job. */
+/* Runs the actions that only change a job. */
 static ebb_status job_change(const struct call *call, ebb_error *error)
 {
     json_t *request = json_object(), *reply;

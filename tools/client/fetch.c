@@ -1,6 +1,7 @@
 /*
  * `ebbtrain job fetch`. A job's results have common names, such as labels.txt, so a fetch replaces
- * only what an earlier one brought. They arrive in a hidden folder, and move out once all may.
+ * only files that an earlier fetch wrote. The files arrive in a hidden folder, and are moved into
+ * place only after all of them have passed that check.
  */
 #include "tools/client/client.h"
 
@@ -63,7 +64,7 @@ static ebb_status move_into_place(void *context, const struct tree_entry *entry,
     if (rename(entry->path, path.text) != 0)
         return fail_errno(error, EBB_FAILED, errno, "cannot write %s", path.text);
     print_line(stdout, "%s", path.text);
-    /* The daemon's copy may be removed next. */
+    /* Make the file durable, since the user may remove the daemon's copy next. */
     return sync_folder(path_parent(path.text).text, error);
 }
 

@@ -158,7 +158,8 @@ static ebb_status pack(struct submission *submission, const struct arguments *ar
     struct setup setup = {arguments};
     TRY(ebb_model_open(arguments->model, &setup.model, error));
     ebb_status status = add_model(submission, arguments->model, setup.model, error);
-    if (status == EBB_OK) /* the job gets copies, which no longer show what the two share */
+    /* Check now: the job gets copies, in which a shared file cannot be recognised. */
+    if (status == EBB_OK)
         status = setup_check_held_out(&setup, error);
     setup_close(&setup);
     TRY(status);

@@ -5,7 +5,7 @@
 
 #include "tools/setup.h"
 
-/* The job has its options, and nothing open. The caller closes it. */
+/* The setup has its options, and nothing open. The caller closes it. */
 ebb_status command_inspect(struct setup *setup, ebb_error *error);
 ebb_status command_profile(struct setup *setup, ebb_error *error);
 ebb_status command_plan(struct setup *setup, ebb_error *error);

@@ -6,7 +6,7 @@
 #include "tools/process.h"
 #include "tools/report/report.h"
 
-/* Plans the job at other budgets, one trainer at a time. */
+/* Plans the same model at other budgets, one trainer at a time. */
 struct replanner {
     struct setup *setup;
     struct ebb_options options;
@@ -24,13 +24,18 @@ static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_e
         return fail(error, EBB_CANCELLED, "interrupted");
     print_line(stderr, "Planning for --budget %s", format_budget(budget_bytes).text);
 
-    /* What this process has kept of earlier trainers is no part of one that trains. */
+    /*
+     * This process still holds some memory from earlier trainers, which a real run would not. Add
+     * that much to the budget.
+     */
     TRY(ebb_least_budget(model, &options, &least_bytes, error));
     options.budget_bytes =
         budget_bytes + (MAX(least_bytes, replanner->least_bytes) - replanner->least_bytes);
     ebb_trainer *trainer;
     ebb_status status = ebb_trainer_create(model, &options, &trainer, error);
-    /* Another board's profile may lack this budget's tasks, which also leaves only a gap. */
+    /*
+     * Another board's profile may lack this budget's tasks. The curve then just omits this point.
+     */
     if (status == EBB_NO_PLAN || status == EBB_INVALID) {
         print_line(stderr, "note: %s", error->message);
         return EBB_NO_PLAN;
@@ -58,7 +63,7 @@ static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, e
     TRY(ebb_least_budget(setup->model, &plain, &sweep->roomy_bytes, error));
     sweep->roomy_bytes += sweep->roomy_bytes / 4;
     replanner->least_bytes = sweep->least_bytes;
-    sweep->least_bytes += MIB; /* what this process keeps is known only to the nearest one */
+    sweep->least_bytes += MIB; /* the memory that this process retains is known only to a MiB */
     return EBB_OK;
 }
 

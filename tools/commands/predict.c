@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* Of one sample's scores, which arrive in any order. */
+/* The best of one sample's scores so far. The scores arrive in any order. */
 struct verdict {
     uint64_t seen, label;
     double best, sum;
@@ -107,7 +107,10 @@ static double best_probability(const struct verdict *verdict, enum ebb_output_ki
     }
 }
 
-/* A single score is that of the second of two classes. */
+/*
+ * Returns the probability of the predicted class. If there is only one score, it is that of class 1
+ * against class 0.
+ */
 static double settle(struct verdict *verdict, enum ebb_output_kind kind)
 {
     double probability = best_probability(verdict, kind);

@@ -78,7 +78,10 @@ static double number_or(const json_t *object, const char *key, double otherwise)
 
 /* ---- Standing jobs ---- */
 
-/* As far as the flags tell: without them, the labels decide. */
+/*
+ * Whether the loss can have an accuracy, judging by the flags. Without --loss, the labels decide
+ * when the job runs.
+ */
 static bool has_accuracy(const struct arguments *arguments)
 {
     return arguments->loss == EBB_LOSS_CROSS_ENTROPY || arguments->loss == EBB_LOSS_BCE ||

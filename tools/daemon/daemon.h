@@ -42,7 +42,7 @@ struct daemon {
 
     sd_event_source *watchdog_timer;
     uint64_t watchdog_microseconds; /* 0 if nobody watches */
-    bool watchdog_just_rested;      /* the latest event was the beat that switched it off */
+    bool watchdog_just_rested; /* the latest event was the timer that switched the watchdog off */
 };
 
 /* metrics.c: Prometheus' text format, to be freed. NULL if memory ran out. */

@@ -50,7 +50,7 @@ void loop_set_timer(struct loop *loop, sd_event_source **timer, double seconds,
     int result =
         sd_event_add_time_relative(loop->events, timer, CLOCK_MONOTONIC, (uint64_t)(seconds * 1e6),
                                    TIMER_ACCURACY_MICROSECONDS, handler, context);
-    /* Nothing could be relied on without its timer, and a restart loses nothing. */
+    /* The daemon cannot work without its timers, so it ends. A restart loses nothing. */
     if (result < 0)
         sd_event_exit(loop->events, result);
 }

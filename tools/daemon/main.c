@@ -168,7 +168,7 @@ static void catch_up(struct daemon *daemon)
         malloc_trim(0);
 }
 
-/* A task that is cut short leaves only scratch, which the next start clears. */
+/* A task that is cut short leaves files only in scratch/, which the next start clears. */
 static ebb_status run(struct daemon *daemon, ebb_error *error)
 {
     for (catch_up(daemon); !daemon->stopping || daemon->running; catch_up(daemon)) {

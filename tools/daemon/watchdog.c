@@ -25,7 +25,10 @@ static int on_beat(sd_event_source *source, uint64_t now, void *context)
         daemon->watchdog_just_rested = true;
         return 0;
     }
-    /* A job that cannot be killed is beyond the daemon. Silence hands it to the service manager. */
+    /*
+     * The daemon can do nothing about a child that survives SIGKILL. It stops notifying, so that
+     * the service manager's watchdog acts.
+     */
     if (!daemon->has_unkillable)
         sd_notify(0, "WATCHDOG=1");
     await_beat(daemon);

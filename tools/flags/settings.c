@@ -6,7 +6,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* What a path holds is compared in its place. A run may be made longer or shorter. */
+/*
+ * Paths are not settings, since the files' contents are compared instead. Nor are lengths, since a
+ * resumed run may be made longer or shorter.
+ */
 static bool is_setting(const struct flag *flag)
 {
     static const char *const paths[] = {"PATH", "FILE", "DIR"};
@@ -103,7 +106,10 @@ enum ebb_optimizer flags_optimizer(const struct arguments *arguments)
     return arguments->momentum >= 0 ? EBB_SGD : EBB_ADAMW;
 }
 
-/* Small enough to keep what a pretrained model knows. Fresh weights have nothing to keep. */
+/*
+ * A pretrained model gets a rate small enough to keep what it has learned. Fresh weights get a
+ * larger one.
+ */
 double flags_default_learning_rate(const struct arguments *arguments)
 {
     double rate = flags_optimizer(arguments) == EBB_SGD ? 1e-3 : 1e-4;

@@ -93,7 +93,9 @@ ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *se
         return EBB_OK;
     folder->is_temporary = result != NULL;
     folder->number = 1;
-    /* One that is named after the flags as they were typed resumes too. */
+    /*
+     * If a folder exists that is named after the flags as they were typed, the run resumes from it.
+     */
     folder->first_path = name_of(&folder->strings, arguments, result, arguments->settings_hash);
     if (folder->first_path && access(folder->first_path, F_OK) != 0)
         folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(setup));
@@ -125,7 +127,8 @@ ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
     }
     int number = errno;
     close(folder->descriptor);
-    folder->made.first_length = 0; /* even if it was made here, it is the other run's now */
+    /* Another run holds the folder, so this one must not remove it. */
+    folder->made.first_length = 0;
     if (number == EWOULDBLOCK)
         return fail(error, EBB_INVALID,
                     "%s is in use by another run: wait for that one, or name another --run-dir",

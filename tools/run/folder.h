@@ -37,7 +37,7 @@ ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error 
 ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *setup,
                                ebb_error *error);
 
-/* Lets go of one that the user did not name, and names the next. */
+/* Releases a folder that the user did not name, and moves on to the next numbered name. */
 ebb_status run_folder_next(struct run_folder *folder, ebb_error *error);
 
 /* Makes it, and keeps other runs out until it is closed or the process dies. */
@@ -48,7 +48,7 @@ bool run_folder_has_checkpoint(const struct run_folder *folder);
 /* Removes the checkpoints and the metrics, and the folder if they were all that it held. */
 void run_folder_remove(const struct run_folder *folder);
 
-/* A folder that was made and is still empty goes. */
+/* Also removes the folder, if this run made it and it is still empty. */
 void run_folder_close(struct run_folder *folder);
 
 #endif

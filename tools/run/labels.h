@@ -1,4 +1,4 @@
-/* The names of a job's classes. */
+/* The names of the classes that a model is trained on. */
 #ifndef TOOLS_RUN_LABELS_H
 #define TOOLS_RUN_LABELS_H
 

@@ -103,7 +103,10 @@ ebb_status receipt_start(const struct run_folder *folder, ebb_error *error)
 
 /* ---- Each file, given that it exists ---- */
 
-/* A checkpoint is always saved before the model. A copy of the folder may have other times. */
+/*
+ * A run saves a checkpoint before its model, so a model without one is not the run's. A copied
+ * folder may have new file times, so the fingerprint decides if the time differs.
+ */
 static bool is_own_model(const struct run_folder *folder)
 {
     const char *path = folder->files[RUN_MODEL];
@@ -113,12 +116,15 @@ static bool is_own_model(const struct run_folder *folder)
     if (receipt_read(folder, &receipt))
         return now.bytes == receipt.bytes && (now.nanoseconds == receipt.nanoseconds ||
                                               fingerprint_of(path) == receipt.fingerprint);
-    /* Exporters name themselves between the version and the graph, and ebbtrain does not. */
+    /* Other exporters write their name between the version and the graph, and ebbtrain does not. */
     struct head head;
     return read_head(path, &head) && head.text[0] == 0x08 && head.text[2] == 0x3a;
 }
 
-/* A power cut may leave it empty, or with zeros. Only the lines of --json tell of memory. */
+/*
+ * A power cut may leave the file empty or full of zeros. A line with "rss_bytes" is --json output
+ * that the user saved there.
+ */
 static bool is_own_metrics(const struct run_folder *folder)
 {
     struct head head;
@@ -129,7 +135,10 @@ static bool is_own_metrics(const struct run_folder *folder)
            !strstr(head.text, "rss_bytes");
 }
 
-/* A run that was killed before its first checkpoint wrote them just after it made its metrics. */
+/*
+ * A run writes its labels just after it creates its metrics file, even if it is killed before its
+ * first checkpoint.
+ */
 static bool is_own_labels(const struct run_folder *folder)
 {
     struct receipt labels = stamp_of(folder->files[RUN_LABELS]);
@@ -144,7 +153,10 @@ static bool is_own_page(const struct run_folder *folder)
            strstr(head.text, ">Trained on ");
 }
 
-/* A damaged one may hold anything. These are the formats of others: zip, pickle and HDF5. */
+/*
+ * A damaged checkpoint may hold anything, so only other programs' formats count as foreign: zip,
+ * pickle and HDF5.
+ */
 static bool is_own_checkpoint(const char *path)
 {
     struct head head;

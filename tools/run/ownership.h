@@ -7,13 +7,13 @@
 
 #include "tools/run/folder.h"
 
-/* A run's files tell of its data, so new ones are for the user alone, as the cache is. */
+/* A run's files reveal its data, so new ones are readable only by the user, as the cache is. */
 #define PRIVATE_UMASK 0077
 
 /* Whether something has that name, and the run did not make it. */
 bool run_file_is_foreign(const struct run_folder *folder, enum run_file file);
 
-/* The path of a file that this job would replace, and that is an input or foreign. NULL if none. */
+/* The path of a file that this run would replace, and that is an input or foreign. NULL if none. */
 const char *run_folder_foreign_file(const struct run_folder *folder, const struct setup *setup);
 
 ebb_status fail_foreign_file(const char *path, ebb_status status, ebb_error *error);

@@ -202,7 +202,10 @@ void record_close(struct record *record)
 
 /* ---- Comparing ---- */
 
-/* Where a default comes from the model or the data, what came of the flag is compared. */
+/*
+ * For a flag whose default comes from the model or the data, compares the value that took effect,
+ * and not what was typed.
+ */
 static ebb_status compare_settings(const struct record *record, const struct setup *setup,
                                    struct arguments *before, char *difference, size_t capacity,
                                    ebb_error *error)

@@ -1,4 +1,6 @@
-/* What the command keeps in a checkpoint beside the trainer: which job it is, and how far along. */
+/*
+ * What the command keeps in a checkpoint beside the trainer: the run's settings and its progress.
+ */
 #ifndef TOOLS_RUN_RECORD_H
 #define TOOLS_RUN_RECORD_H
 
@@ -10,7 +12,7 @@ struct run_progress {
     uint64_t steps_done;
     uint64_t epoch, position; /* of the next batch */
 
-    /* What the next step has had already: its batches, the first one's epoch, and their loss. */
+    /* The step under way: how many batches it has had, the first one's epoch, and their loss. */
     uint64_t step_batches, step_epoch;
     double step_loss;
 
@@ -41,7 +43,7 @@ struct record {
     const char *settings; /* as flags_settings() gives them */
 };
 
-/* Saves the job's trainer with its record. */
+/* Saves the setup's trainer with its record. */
 ebb_status record_save(const struct setup *setup, const struct run_progress *progress,
                        const char *path, bool keeps_previous, ebb_error *error);
 
@@ -49,17 +51,17 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
 ebb_status record_open(struct record *record, const char *path, ebb_error *error);
 
 /*
- * Opens the folder's newest whole checkpoint, which may be the best. Its progress then tells of the
- * best one that is really there. Fails if none is whole.
+ * Opens the folder's newest whole checkpoint, which may be the best one. The record's best step and
+ * loss are then those of the best checkpoint that exists. Fails if none is whole.
  */
 ebb_status record_open_newest(struct record *record, const struct run_folder *folder,
                               ebb_error *error);
 
-/* Describes how the job differs from the record's in `difference`, which is "" if it does not. */
+/* Describes how the setup differs from the record's in `difference`, which is "" if it does not. */
 ebb_status record_compare(const struct record *record, const struct setup *setup, char *difference,
                           size_t capacity, ebb_error *error);
 
-/* Whether early stopping prefers the best checkpoint to the weights of this progress. */
+/* Whether early stopping prefers the best checkpoint to the latest weights. */
 bool run_progress_prefers_best(const struct run_progress *progress, uint64_t patience);
 
 void record_close(struct record *record);

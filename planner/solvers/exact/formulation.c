@@ -1,7 +1,7 @@
 /*
- * Writes the staged program, and reads a candidate from its solution. In place of Checkmate's
- * variables for freeing, a tensor's presence is a chain of variables that can rise only where its
- * writer runs.
+ * Writes the mixed-integer program, and reads a candidate from its solution. In place of
+ * Checkmate's variables for freeing, a tensor's presence is a chain of variables that can rise only
+ * where its writer runs.
  */
 #include "planner/solvers/exact/formulation.h"
 
@@ -141,7 +141,10 @@ static void begin_phase(struct formulation *formulation, uint32_t phase)
     }
 }
 
-/* A new link in a tensor's chain: no more than the last, plus `made` and less `consumed`. */
+/*
+ * Adds a variable for the tensor's presence, which is at most its previous one plus `made` minus
+ * `consumed`.
+ */
 static void relink(struct formulation *formulation, uint32_t tensor, int made, int consumed)
 {
     int link = add_column(formulation, (struct column){.upper = 1});

@@ -1,6 +1,7 @@
 /*
- * The program of POET (Patil et al., 2022), which without paging is that of Checkmate (Jain et al.,
- * 2020). Phase t is one ascending pass of replays that ends with the first run of task t.
+ * The mixed-integer program of POET (Patil et al., 2022), which without paging is that of Checkmate
+ * (Jain et al., 2020). Phase t is one ascending pass of replays that ends with the first run of
+ * task t. The papers call a phase a stage; in this planner a stage is a part of a pipeline.
  */
 #ifndef PLANNER_SOLVERS_EXACT_FORMULATION_H
 #define PLANNER_SOLVERS_EXACT_FORMULATION_H
@@ -24,8 +25,9 @@ struct formulation {
     double *values; /* by column, once solved */
 };
 
-/* Refuses a problem that is too large, or a build without the module. formulation_end() is due
- * anyway.
+/*
+ * Refuses a problem that is too large, or a build without the module. Call formulation_end() even
+ * after a failure.
  */
 ebb_status formulation_begin(struct formulation *formulation, struct evaluator *evaluator);
 void formulation_end(struct formulation *formulation);
@@ -36,7 +38,7 @@ ebb_status formulation_write(struct formulation *formulation, uint64_t budget_by
 /* EBB_NO_PLAN if there is no solution. */
 ebb_status formulation_solve(struct formulation *formulation, bool relaxed);
 
-/* Enters the schedule of a whole-numbered solution in the evaluator. */
+/* Reads a candidate from an integer solution, and evaluates it. */
 ebb_status formulation_evaluate(struct formulation *formulation, struct evaluation *evaluation);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * Checkmate's approximation: solves the relaxation below the budget, rounds what is kept between
- * phases, and finds the least work that needs no more. The result may not fit, so several margins
- * are tried.
+ * phases, and finds the least work that keeps no more than that. The result may not fit, so several
+ * margins are tried.
  */
 #include "planner/solvers/exact/formulation.h"
 #include "planner/solvers/solvers.h"

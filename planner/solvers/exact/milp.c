@@ -1,4 +1,4 @@
-/* The exact solver: the best schedule of the staged program that can also be placed. */
+/* The exact solver: the best schedule of the program in formulation.h that can also be placed. */
 #include "planner/solvers/exact/formulation.h"
 #include "planner/solvers/solvers.h"
 
@@ -26,7 +26,7 @@ ebb_status solve_by_milp(struct evaluator *evaluator)
     ebb_status status = formulation_begin(&formulation, evaluator);
     if (status == EBB_OK)
         status = solve_within(&formulation, true);
-    /* A schedule that passes the limits lets the refusal say how near one can come. */
+    /* Solve again without the limits, so that the refusal can name the nearest values that work. */
     if (status == EBB_NO_PLAN &&
         (evaluator->options->deadline_seconds || evaluator->options->write_limit_bytes))
         status = solve_within(&formulation, false);

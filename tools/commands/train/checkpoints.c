@@ -22,7 +22,9 @@ static bool holds_run_of_version_1(const struct run_folder *folder)
     return holds;
 }
 
-/* Version 1 took some fine-tuning flags that a new run is refused. */
+/*
+ * Version 1 accepted some fine-tuning flags that are now refused. Its runs still resume with them.
+ */
 ebb_status run_open_model(struct run *run, ebb_error *error)
 {
     struct setup *setup = run->setup;
@@ -52,7 +54,7 @@ static ebb_status open_data(struct run *run, ebb_error *error)
     return setup_open_data(setup, DATA_TO_TRAIN, error);
 }
 
-/* Leaves `difference` empty if this job may use the folder. */
+/* Leaves `difference` empty if this run may use the folder. */
 static ebb_status inspect_folder(struct run *run, char *difference, size_t capacity,
                                  ebb_error *error)
 {
@@ -113,7 +115,10 @@ static void schedule_next(struct run *run)
     run->due_seconds = clock_seconds() + (seconds ? seconds : run->cost.interval_seconds);
 }
 
-/* A run that may well end before its first checkpoint is only warned. */
+/*
+ * Fails if the folder has no room for a checkpoint. With a temporary folder it only warns, since
+ * the run may well end before its first checkpoint.
+ */
 static ebb_status check_space(const struct run *run, ebb_error *error)
 {
     struct statvfs about;

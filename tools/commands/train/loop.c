@@ -8,7 +8,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* Guesses at the closing work, in training batches, until it has been timed. */
+/*
+ * Estimates of the work after the last step, in training batches. They are used until that work has
+ * been timed.
+ */
 #define BATCHES_TO_EVALUATE_ONE 0.5
 #define BATCHES_TO_PLAN_INFERENCE 2
 
@@ -31,7 +34,8 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     TRY(ebb_data_batch(setup->data, progress->epoch, progress->position, setup->forecast.batch,
                        &batch, error));
     bool ends_epoch = progress->position + batch.samples >= setup->data_info.samples;
-    bool ends_step = ends_epoch && !setup->is_of_version_1; /* as it would end one large batch */
+    /* The epoch's end also ends the step, as it would cut short one large batch. */
+    bool ends_step = ends_epoch && !setup->is_of_version_1;
     if (ends_step)
         ebb_end_update(setup->trainer);
     TRY(ebb_step(setup->trainer, &batch, &report, error));
@@ -153,7 +157,10 @@ static double saving_seconds(const struct run *run)
            (run_keeps_page(run) ? (double)run->metrics.bytes / CHARTED_BYTES_PER_SECOND : 0);
 }
 
-/* When the last step must have ended: then come a score, the files and the confusion matrix. */
+/*
+ * The time by which the last step must end, to leave room for scoring, writing the files and the
+ * confusion matrix.
+ */
 static double closing_time(const struct run *run)
 {
     const struct setup *setup = run->setup;
@@ -208,8 +215,9 @@ static bool judge(struct run_progress *progress)
 }
 
 /*
- * A validation that only --max-time calls for is not judged, so that a run in several sittings
- * ends as it would in one.
+ * Validates if that is due, records the step's metrics, and saves checkpoints. A validation that
+ * runs only because --max-time is up does not count for the best checkpoint or for early stopping,
+ * so that a resumed run ends as an uninterrupted one would.
  */
 static ebb_status close_step(struct run *run, ebb_error *error)
 {
@@ -263,7 +271,9 @@ static void note_far_labels(const struct run *run)
 static ebb_status take_step(struct run *run, struct progress_bar *bar, ebb_error *error)
 {
     TRY(run_attend(run, error));
-    /* Each sitting takes one step at least, or a limit that is too short would never end the run.
+    /*
+     * Each process takes at least one step, or a run whose time limit is too short would never
+     * finish.
      */
     if (run->progress.steps_done > run->first_step && !has_time_for_step(run)) {
         run->ending = OUT_OF_TIME;

@@ -32,7 +32,7 @@ struct run {
     bool uses_best;      /* the trainer has been put back to the best checkpoint */
     struct score test;
 
-    /* Of this process alone. */
+    /* The members below cover this process alone, and not those that the run resumed from. */
     uint64_t first_step; /* how many were done before it */
     unsigned reported_steps;
     double start_seconds, due_seconds; /* by the clock; the next checkpoint is due then */
@@ -75,7 +75,10 @@ ebb_status run_report_step(struct run *run, ebb_error *error);
 /* Opens the model, and names the folder. */
 ebb_status run_open_model(struct run *run, ebb_error *error);
 
-/* Finds a folder that is this job's and the checkpoint to resume, and opens the data to suit. */
+/*
+ * Finds a folder that belongs to this run and the checkpoint to resume from, and opens the data as
+ * that checkpoint requires.
+ */
 ebb_status run_find_checkpoint(struct run *run, ebb_error *error);
 
 /* Gives the trainer its first weights, or the checkpoint's. */
@@ -99,7 +102,10 @@ json_t *run_step_json(const struct run *run);
 void run_print_summary(struct run *run);
 ebb_status run_print_done(struct run *run, ebb_error *error);
 
-/* Plain --json has steps and an end alone. A program that drives the run hears of more. */
+/*
+ * Plain --json prints only the steps and the end. A program that supervises the run gets more
+ * events.
+ */
 static inline bool run_is_supervised(const struct run *run)
 {
     return run->setup->arguments->json && run->setup->arguments->control != NO_CONTROL;

@@ -18,8 +18,9 @@
 /* ---- Before ---- */
 
 /*
- * Held-out data is checked before it is prepared, unless a run may be there to resume. One that
- * version 1 began cannot change its data now, so it goes on.
+ * Checks that held-out data is apart from the training data before opening it, or afterwards if
+ * there may be a run to resume. A run that version 1 began cannot change its data now, so it goes
+ * on with a note.
  */
 static ebb_status check_and_open_data(struct run *run, ebb_error *error)
 {
@@ -88,8 +89,8 @@ static ebb_status start(struct run *run, ebb_error *error)
 /* ---- After ---- */
 
 /*
- * The checkpoint comes first, since it checks the optimizer's state too. A temporary folder that
- * holds none needs none once the run has finished.
+ * Saves the last checkpoint and the results. The checkpoint comes first, since saving it checks the
+ * optimizer's state too. A finished run skips it if its folder is temporary and has none yet.
  */
 static ebb_status keep(struct run *run, ebb_error *error)
 {
@@ -111,7 +112,10 @@ static ebb_status keep(struct run *run, ebb_error *error)
     return status;
 }
 
-/* A run that is out of time has had its validation, and only without one is tested. */
+/*
+ * Scores the test set, and measures the confusion matrix. A run that is out of time has just been
+ * validated, so it is tested only if it has no validation set.
+ */
 static ebb_status examine(struct run *run, struct confusion *confusion, ebb_error *error)
 {
     const struct setup *setup = run->setup;
@@ -170,7 +174,10 @@ static ebb_status finish(struct run *run, ebb_error *error)
                 run->folder.path ? "; the same command goes on from there" : "");
 }
 
-/* Of a run that left no checkpoint, only metrics that the user will look for are worth keeping. */
+/*
+ * Removes the run's files that are of no more use. Without a checkpoint, metrics are kept only in a
+ * folder that the user will look in.
+ */
 static void tidy_folder(const struct run *run, ebb_status status)
 {
     const struct run_folder *folder = &run->folder;

@@ -14,7 +14,8 @@
 #include <unistd.h>
 
 #define LOCK_DESCRIPTOR 4
-#define MOST_READS_AT_THE_END 64 /* more than a pipe holds; what a hook left running may go on */
+/* More than a pipe holds, but finite: a program that a hook left running may go on writing. */
+#define MOST_READS_AT_THE_END 64
 
 /* ---- Output ---- */
 
@@ -173,7 +174,7 @@ static ebb_status spawn(struct child *child, struct loop *loop, const struct chi
     free(variables);
     if (child->pid < 0)
         return fail_errno(error, EBB_FAILED, number, "cannot start a process");
-    setpgid(child->pid, child->pid); /* whichever of the two comes first */
+    setpgid(child->pid, child->pid); /* the child does this too, since either may run first */
     int result =
         sd_event_add_child(loop->events, &child->end, child->pid, WEXITED, on_ended, child);
     if (result < 0) {

@@ -100,7 +100,10 @@ static bool take_event(struct run *run, const json_t *event)
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (strcmp(member_text(event, "event"), kinds[i].name) == 0) {
             kinds[i].take(run, event);
-            /* A step ends nobody's wait, and a small model makes thousands a second. */
+            /*
+             * No client waits for a step, so it does not count as a change. A small model makes
+             * thousands a second.
+             */
             run->daemon->changed |= kinds[i].take != take_step;
             run->daemon->metrics_are_stale = true;
         }
@@ -134,7 +137,7 @@ static void look_again(struct run *run, double seconds)
     loop_set_timer(&run->daemon->loop, &run->stuck_timer, seconds, on_silence, run);
 }
 
-/* Waiting for the board to cool is not being stuck, and nor is getting no turn on a busy core. */
+/* A silent child is not stuck if it is waiting for the board to cool, or for a busy core. */
 static int on_silence(sd_event_source *source, uint64_t now, void *context)
 {
     (void)source, (void)now;

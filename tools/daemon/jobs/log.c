@@ -11,7 +11,7 @@
 #define MOST_LINE_BYTES (4 * KIB)
 #define PAGE_OF_LOG_BYTES (32 * KIB)
 
-/* Old lines become a hole, so that an offset means the same for as long as the job exists. */
+/* Old lines are freed by punching a hole in the file, so that clients' offsets stay valid. */
 void job_log(const struct job *job, const char *line)
 {
     char text[MOST_LINE_BYTES];

@@ -226,7 +226,7 @@ static void name_scratch(struct queue *queue, char folder[static 32])
     snprintf(folder, 32, "scratch/%" PRIu64, queue->next_scratch++);
 }
 
-/* The name is gone at once, and the files soon after. Returns 0 or an errno. */
+/* Removes the name at once, and deletes the files soon after. Returns 0 or an errno. */
 static int discard(struct queue *queue, const char *path)
 {
     struct removal *removal = calloc(1, sizeof *removal);
@@ -261,7 +261,10 @@ void queue_tidy(struct queue *queue, const struct job *job)
 
 ebb_status queue_remove(struct queue *queue, struct job *job, ebb_error *error)
 {
-    /* The newest folder is what keeps the count, and the disk may be too full to save that. */
+    /*
+     * The next id is derived from the newest job's folder, so it must be saved before that folder
+     * is removed. The disk may be too full for that.
+     */
     if (job == queue->jobs.items[queue->jobs.count - 1] && save_next_id(queue, error) != EBB_OK) {
         discard_work(queue, job);
         error_append(error, ". The job's inputs and checkpoints are being freed; try again");

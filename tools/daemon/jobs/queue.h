@@ -24,7 +24,7 @@
 
 enum job_state { JOB_QUEUED, JOB_PAUSED, JOB_DONE, JOB_FAILED, JOB_CANCELLED };
 
-/* Only a standing job goes past the first. Each can be done again after a crash. */
+/* Only a standing job has stages after STAGE_TRAIN. Each stage can be repeated after a crash. */
 enum job_stage { STAGE_TRAIN, STAGE_SCORE_NEW, STAGE_SCORE_DEPLOYED, STAGE_DEPLOY, STAGE_HOOK };
 
 extern const char *const job_state_names[];
@@ -90,7 +90,10 @@ struct job *queue_find(const struct queue *queue, uint64_t id);
 ebb_status job_save(const struct job *job, ebb_error *error);
 ebb_status job_load_words(const struct job *job, json_t **words, ebb_error *error);
 
-/* A job on its way in. A task may open, fill and seal it; the rest is for the loop. */
+/*
+ * A job that is being submitted. A task may open, fill and seal it; only the main loop may call the
+ * other functions.
+ */
 struct draft {
     struct job *job;
     char folder[32];

@@ -1,4 +1,4 @@
-/* What a job that has trained takes from its run folder, before that folder goes. */
+/* Links a trained job's results into out/, before its run folder is removed. */
 #include "base/sizes.h"
 #include "tools/daemon/jobs/run.h"
 #include "tools/service/job_flags.h"
@@ -6,7 +6,9 @@
 #include <errno.h>
 #include <unistd.h>
 
-/* A link leaves the run folder as it is, for the case of a crash before the job's record is saved.
+/*
+ * Links the file and does not move it, so that the run folder is still whole if the daemon crashes
+ * before it saves the job's record.
  */
 static ebb_status keep(const struct job *job, const char *name, bool is_needed, ebb_error *error)
 {

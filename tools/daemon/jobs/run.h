@@ -1,4 +1,7 @@
-/* One stage of a job while its child lives: what it was granted, and what it has told. */
+/*
+ * One stage of a job while its child runs: the memory that it was granted, and what it has
+ * reported.
+ */
 #ifndef TOOLS_DAEMON_JOBS_RUN_H
 #define TOOLS_DAEMON_JOBS_RUN_H
 
@@ -32,7 +35,7 @@ struct run {
 /* The on_line of a run's child. */
 void run_take_line(struct child *child, const char *line, bool is_output);
 
-/* Starts the watch for a child that has stopped getting on. */
+/* Starts the timer that detects a child that makes no progress. */
 void run_watch(struct run *run);
 
 /* The command line of the job's present stage, which is one of `train` or `eval`. */

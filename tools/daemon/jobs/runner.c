@@ -37,8 +37,8 @@ static const char *full_folder(const struct daemon *daemon)
 }
 
 /*
- * True if a failure may be the disk's and not the job's, which then stays as it is. One that had
- * another cause comes again when there is room, and counts then.
+ * True if a full disk may have caused the failure. The job then stays queued. If the cause was
+ * another, the job fails again once there is room, and that failure counts.
  */
 static bool holds_for_room(struct daemon *daemon, const struct job *job, int exit_status,
                            const char *message)
@@ -64,7 +64,7 @@ static int on_room_timer(sd_event_source *source, uint64_t now, void *context)
     return 0;
 }
 
-/* No event tells of room, so it is looked for, but only while a job is queued. */
+/* No event says that a disk has room again, so a timer polls for it while a job is queued. */
 static void look_for_room(struct daemon *daemon)
 {
     if (!daemon->awaits_room)
@@ -85,7 +85,7 @@ static void look_for_room(struct daemon *daemon)
 
 /* ---- Ends ---- */
 
-/* False if the record stays as it was. After a restart the stage is then done again. */
+/* Saves the job's record. False if that failed; the stage is then repeated after a restart. */
 static bool record(struct daemon *daemon, struct job *job)
 {
     ebb_error error;
@@ -336,7 +336,10 @@ static void finish_takeover(struct task *task)
     free(task);
 }
 
-/* They still hold their RAM, and are saving the checkpoints that their jobs will go on from. */
+/*
+ * Waits for the children of an earlier daemon to end. They still hold their RAM, and are saving the
+ * checkpoints that their jobs will resume from.
+ */
 ebb_status runner_start(struct daemon *daemon, ebb_error *error)
 {
     daemon->children_lock = open("children.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -355,7 +358,7 @@ ebb_status runner_start(struct daemon *daemon, ebb_error *error)
     return EBB_OK;
 }
 
-/* ---- Stepping in ---- */
+/* ---- Pausing, resuming, cancelling and changing a budget ---- */
 
 static void ask_to_stop(struct run *run)
 {

@@ -1,4 +1,4 @@
-/* Which jobs run, and what becomes of one when its child ends or its owner steps in. */
+/* Decides which jobs run, and what happens to a job when its child ends or its owner changes it. */
 #ifndef TOOLS_DAEMON_JOBS_RUNNER_H
 #define TOOLS_DAEMON_JOBS_RUNNER_H
 
@@ -12,7 +12,7 @@ void runner_schedule(struct daemon *daemon);
 /* Asks every child to stop, and starts no more. Their jobs stay queued. */
 void runner_stop_all(struct daemon *daemon);
 
-/* What a job would be granted if it started now, and what all that run have been. */
+/* The budget that a job would get if it started now, and the total granted to the running jobs. */
 uint64_t runner_budget_of(const struct daemon *daemon, const struct job *job);
 uint64_t runner_granted_bytes(const struct daemon *daemon);
 

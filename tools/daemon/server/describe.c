@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-/* A job is shown as running for as long as it holds RAM, whatever is to become of it. */
+/* A job is shown as running for as long as it holds RAM, even after it is paused or cancelled. */
 enum { SHOWN_RUNNING = JOB_CANCELLED + 1, SHOWN_COUNT };
 
 static int shown_state(const struct job *job)

@@ -100,7 +100,9 @@ static ebb_status answer_set(struct client *client, struct job *job, json_t **re
     return answer_status(client, job, reply, error);
 }
 
-/* A page at a time, so that a long queue costs neither the others' time nor the daemon's RAM. */
+/*
+ * Answers one page at a time, so that a long queue neither delays other clients nor takes much RAM.
+ */
 static ebb_status answer_list(struct client *client, struct job *none, json_t **reply,
                               ebb_error *error)
 {
@@ -192,7 +194,7 @@ static ebb_status find_operation(struct client *client, ebb_error *error)
     return EBB_INVALID;
 }
 
-/* Again at each retry, since a job can be removed while a client waits. */
+/* Looks the job up at each retry, since it can be removed while a client waits. */
 static ebb_status find_job(const struct client *client, struct job **job, ebb_error *error)
 {
     const struct operation *operation = client->operation;

@@ -116,7 +116,7 @@ void client_lend(struct client *client)
     fcntl(client->socket, F_SETFL, 0);
 }
 
-/* From the newest, since an answer takes a client out of the list. */
+/* Goes from the newest client to the oldest, since answering one removes it from the list. */
 void server_answer_waiters(struct daemon *daemon)
 {
     for (size_t i = daemon->clients.count; i-- > 0;)
@@ -153,7 +153,9 @@ static int on_socket(sd_event_source *source, int socket, uint32_t events, void 
     return 0;
 }
 
-/* At a limit, the oldest connection that is still sending gives way. False if that is the new one.
+/*
+ * At a limit on connections, closes the oldest one that is still sending its request. False if that
+ * is the new one.
  */
 static bool admit(struct client *newest)
 {
@@ -181,7 +183,10 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
     struct daemon *daemon = context;
     int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (socket < 0) {
-        /* Without a free descriptor this would spin. The next close switches it on again. */
+        /*
+         * Without a free descriptor the listener would spin, so it is switched off until a client
+         * closes.
+         */
         if (errno == EMFILE && daemon->clients.count)
             sd_event_source_set_enabled(source, SD_EVENT_OFF);
         return 0;

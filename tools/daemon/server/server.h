@@ -42,7 +42,7 @@ void client_close(struct client *client);
 void request_start(struct client *client);
 void request_retry(struct client *client);
 
-/* transfers.c: after success the client is a task's. */
+/* transfers.c: after success, a task owns the client. */
 ebb_status transfer_submit(struct client *client, struct job *none, ebb_error *error);
 ebb_status transfer_fetch(struct client *client, struct job *job, ebb_error *error);
 

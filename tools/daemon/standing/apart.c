@@ -1,6 +1,6 @@
 /*
- * That a standing job does not train on what it is judged by. Its child sees only copies, so the
- * originals are compared here, before they are copied.
+ * Checks that a standing job does not train on its validation data. Its child sees only copies, so
+ * the originals are compared here, before they are copied.
  */
 #include "base/identity.h"
 #include "base/table.h"

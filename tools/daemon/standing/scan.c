@@ -93,7 +93,7 @@ static ebb_status count_entry(void *context, const struct tree_entry *entry, ebb
     return EBB_OK;
 }
 
-/* A folder that is not there yet is noticed from the nearest one above it that is. */
+/* If the folder does not exist yet, its nearest existing parent is watched instead. */
 static ebb_status count_new(struct pass *pass, ebb_error *error)
 {
     const struct scan *scan = pass->scan;

@@ -4,7 +4,10 @@
 
 #include "tools/daemon/daemon.h"
 
-/* One of these holds: it has a job that has not ended, it is being scanned, or it is watching. */
+/*
+ * A standing job is in one of three states: it has queued a job that has not ended, its folder is
+ * being scanned, or it is watching for files.
+ */
 struct standing {
     const struct standing_config *config;
     struct daemon *daemon;
@@ -26,7 +29,9 @@ void standing_catch_up(struct daemon *daemon);
 /* The job that it has queued and that has not ended, or NULL. */
 struct job *standing_job(const struct standing *standing);
 
-/* Of the job's standing job, which fails if the configuration no longer has one. */
+/*
+ * Finds the settings of the standing job that queued `job`. Fails if they are no longer configured.
+ */
 ebb_status standing_config_of(const struct daemon *daemon, const struct job *job,
                               const struct standing_config **config, ebb_error *error);
 

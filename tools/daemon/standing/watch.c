@@ -62,7 +62,7 @@ void standing_note_end(struct daemon *daemon, const struct job *job)
     }
 }
 
-/* Nobody is there to remove them. */
+/* Removes all but a standing job's latest jobs, since no user does that. */
 static void remove_old_jobs(struct standing *standing)
 {
     struct queue *queue = &standing->daemon->queue;

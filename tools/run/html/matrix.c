@@ -14,7 +14,9 @@ struct shown {
     bool has_others;
 };
 
-/* A class with no label in the data comes after one with no mistake. */
+/*
+ * Ranks a class by its mistakes. A class that is not in the data ranks below one with no mistakes.
+ */
 static uint64_t claim_to_be_shown(const struct confusion *confusion, uint64_t label)
 {
     const struct class_tally *tally = &confusion->tallies[label];
