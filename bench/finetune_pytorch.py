@@ -101,7 +101,7 @@ def export_for_training(model: torch.nn.Module, example: torch.Tensor, path: Pat
 
 
 def export(job: Job, folder: Path) -> Report:
-    """Writes the data, and the model by the recipes of docs/exporting.md."""
+    """Writes the data, and the model by the recipes of docs/guide/exporting.md."""
     write_samples(job, folder)
     model = load_pretrained(job, new_head=False)
     example = inputs_of(read_batch(folder / "train", 0, EXAMPLE_BATCH))

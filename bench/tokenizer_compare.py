@@ -61,7 +61,7 @@ def documents(count: int) -> list[str]:
         for _ in range(count)
     ]
     root = Path(__file__).parent.parent
-    sources = sorted([*root.glob("base/*.c"), *root.glob("bench/*.py"), *root.glob("docs/*.md")])
+    sources = sorted([*root.glob("base/*.c"), *root.glob("bench/*.py"), *root.glob("docs/*/*.md")])
     long_words = ["a" * 100_000, " " * 50_000 + "x", "".join(rng.choices("ACGT", k=100_000))]
     return [*mixed, *(path.read_text(encoding="utf-8") for path in sources), *long_words]
 

@@ -1,6 +1,7 @@
 /*
  * A claim, read from text such as "x[2,3], e[] > 0; y = relu(x); relu(y) == y". Its statements
- * declare tensors, name terms, and say that two terms are equal. docs/rules.md has the language.
+ * declare tensors, name terms, and say that two terms are equal. docs/internals/rewrite-rules.md
+ * has the language.
  */
 #ifndef PROVER_CLAIM_H
 #define PROVER_CLAIM_H

@@ -16,7 +16,8 @@ static const char usage[] =
     "ebbtrain-prover enumerate [N]  pair graphs of up to N operators (default 3), and prove them\n"
     "ebbtrain-prover prove CLAIM    decide a claim, such as 'x[2,3]; relu(relu(x)) == relu(x)'\n"
     "\n"
-    "A proof is over the reals, for all values, at the claim's shapes. See docs/rules.md.\n";
+    "A proof is over the reals, for all values, at the claim's shapes.\n"
+    "See docs/internals/rewrite-rules.md.\n";
 
 static int report(const ebb_error *error, int exit_status)
 {

@@ -58,7 +58,7 @@ static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error
         return fail(error, EBB_INVALID,
                     "it has a list of chat messages, and no string named '%.*s'. No chat template "
                     "is applied: write each chat as one string, with the model's own markers. "
-                    "docs/text.md has a command for that",
+                    "docs/reference/text.md has a command for that",
                     (int)key.length, key.bytes);
     error_set(error, EBB_INVALID,
               "it has no string named '%.*s'. Its strings are:", (int)key.length, key.bytes);

@@ -1,6 +1,7 @@
 /*
  * Checkpoints: all that training has changed, in one file that any budget, tile size or thread
- * count can restore. Frozen weights stay in the model. docs/checkpoints.md has the format.
+ * count can restore. Frozen weights stay in the model. docs/reference/file-formats.md has the
+ * format.
  */
 #ifndef EBBTRAIN_CHECKPOINT_H
 #define EBBTRAIN_CHECKPOINT_H

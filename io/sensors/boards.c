@@ -8,7 +8,7 @@
 #define SD_CARD_WATTS 0.15
 #define NVME_WATTS 2.0
 
-/* docs/profile.md says where these come from. */
+/* docs/reference/profile.md says where these come from. */
 static const struct {
     const char *words[2]; /* either is part of the model's name */
     struct typical_power power;

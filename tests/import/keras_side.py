@@ -43,7 +43,7 @@ def train(job: Job, data: Arrays) -> list[float]:
 
 
 def export(job: Job, how: str, path: str) -> None:
-    """By Keras's own method, or by the recipe in docs/exporting.md."""
+    """By Keras's own method, or by the recipe in docs/guide/exporting.md."""
     if how == "export":
         job.model(job.x)
         job.model.export(path, format="onnx", verbose=False)

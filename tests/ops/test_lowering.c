@@ -271,7 +271,7 @@ static void operators_and_forms_of_opset_18_and_later(void)
 /* The manual names each operator in backquotes, in the first cell of a row of its table. */
 static void the_manual_lists_the_registry(void)
 {
-    FILE *manual = fopen(fixture_path("../../docs/operators.md"), "r");
+    FILE *manual = fopen(fixture_path("../../docs/reference/operators.md"), "r");
     REQUIRE(manual);
     struct table listed = {0};
     char line[1024];
@@ -286,7 +286,7 @@ static void the_manual_lists_the_registry(void)
     size_t count = 0;
     for (const char *name; (name = lower_operator_name(count)); count++)
         CHECK(table_get(&listed, fingerprint_text(name, 0), NULL),
-              "docs/operators.md does not list %s", name);
+              "docs/reference/operators.md does not list %s", name);
     CHECK(count == listed.count, "an operator is registered twice");
     table_free(&listed);
     fclose(manual);

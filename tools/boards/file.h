@@ -1,4 +1,4 @@
-/* The file that `plan --boards` reads. docs/boards.md has the format. */
+/* The file that `plan --boards` reads. docs/guide/choosing-boards.md has the format. */
 #ifndef TOOLS_BOARDS_FILE_H
 #define TOOLS_BOARDS_FILE_H
 

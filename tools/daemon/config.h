@@ -1,4 +1,4 @@
-/* The administrator's settings. See docs/daemon.md. */
+/* The administrator's settings. See docs/reference/daemon-configuration.md. */
 #ifndef TOOLS_DAEMON_CONFIG_H
 #define TOOLS_DAEMON_CONFIG_H
 

@@ -1,4 +1,4 @@
-/* A problem file: the planner's cost graph as JSON. docs/planner.md has the format. */
+/* A problem file: the planner's cost graph as JSON. See docs/reference/cost-graphs.md. */
 #ifndef TOOLS_PROBLEM_READ_H
 #define TOOLS_PROBLEM_READ_H
 

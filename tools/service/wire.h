@@ -1,4 +1,5 @@
-/* Messages between the daemon and its clients: one JSON object a line. See docs/protocol.md. */
+/* Messages between the daemon and its clients: one JSON object a line.
+ * See docs/reference/daemon-protocol.md. */
 #ifndef TOOLS_SERVICE_WIRE_H
 #define TOOLS_SERVICE_WIRE_H
 

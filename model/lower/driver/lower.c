@@ -159,7 +159,8 @@ static void check_supported(struct lowering *lowering)
                      examples[type]->name);
     if (unlisted)
         error_append(error, ", and those of %zu more nodes", unlisted);
-    error_append(error, ". Export the model without them; docs/operators.md lists the others");
+    error_append(error,
+                 ". Export the model without them; docs/reference/operators.md lists the others");
     for (size_t type = 0; type < types; type++)
         if (model_node_is(examples[type], "StatefulPartitionedCall"))
             error_append(error,

@@ -1,6 +1,6 @@
 /*
  * A model's saved plan: one line of JSON that says which step it is for and how that is configured,
- * then the planner's own form. docs/plans.md has the format.
+ * then the planner's own form. docs/reference/file-formats.md has the format.
  */
 #ifndef RUNTIME_ENGINE_COMPILE_PLAN_FILE_H
 #define RUNTIME_ENGINE_COMPILE_PLAN_FILE_H

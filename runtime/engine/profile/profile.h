@@ -1,5 +1,5 @@
-/* What has been measured on a board, and the JSON file that keeps it. docs/profile.md has the
- * format. */
+/* What has been measured on a board, and the JSON file that keeps it.
+ * docs/reference/file-formats.md has the format. */
 #ifndef RUNTIME_ENGINE_PROFILE_PROFILE_H
 #define RUNTIME_ENGINE_PROFILE_PROFILE_H
 

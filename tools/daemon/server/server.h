@@ -1,4 +1,4 @@
-/* The socket. A connection carries one request; see docs/protocol.md. */
+/* The socket. A connection carries one request; see docs/reference/daemon-protocol.md. */
 #ifndef TOOLS_DAEMON_SERVER_SERVER_H
 #define TOOLS_DAEMON_SERVER_SERVER_H
 
