@@ -34,7 +34,7 @@ ebb_add_layer(runtime/train USES runtime/dynamic runtime/cluster)
 if(TARGET PkgConfig::URING)
   target_compile_definitions(ebb_io PRIVATE EBB_HAVE_URING)
 endif()
-target_compile_definitions(ebb_runtime_train PRIVATE EBB_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(ebb_runtime_engine PRIVATE EBB_VERSION="${PROJECT_VERSION}")
 
 ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine runtime/static
