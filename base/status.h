@@ -1,9 +1,13 @@
-/* Making and passing on failures. */
+/*
+ * Making and passing on failures. A format names an option by its flag, as in "Try --budget %dM",
+ * and is respelled for a caller that has no flags. Its arguments are never respelled.
+ */
 #ifndef BASE_STATUS_H
 #define BASE_STATUS_H
 
 #include <ebbtrain/status.h>
 #include <stdarg.h>
+#include <stddef.h>
 
 /* Returns from the calling function if `call` fails. Where there is something to free, use goto. */
 #define TRY(call)                                                                                  \
@@ -33,5 +37,16 @@ void error_prefix(ebb_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* Adds to the end of the message. */
 void error_append(ebb_error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/*
+ * Returns `text` with its options in the caller's spelling, using `buffer` if need be. For a caller
+ * without flags, "--no-paging" becomes "no_paging", "--budget 41M" becomes "budget=41M", "--out"
+ * becomes "`out`", and the word "flag" becomes "setting". Text too long for the buffer stays as is.
+ */
+const char *spell_options(const char *text, char *buffer, size_t buffer_bytes);
+
+/* For a phrase of ours that names an option and is passed as an argument. It lasts for the block.
+ */
+#define SPELLED(text) spell_options(text, (char[160]){0}, 160)
 
 #endif

@@ -138,6 +138,7 @@ static ebb_status dispatch(char **words, ebb_error *error)
 
 int main(int argc, char **argv)
 {
+    ebb_set_spelling(EBB_SPELL_AS_FLAGS);
     /* A closed pipe or a limit on file size then fails one write, and the run can tidy up. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -176,7 +176,8 @@ static ebb_status check_values(const struct array *labels, enum ebb_loss loss, i
                      "The model has %lld classes, so labels are whole numbers from 0 to %lld, or "
                      "%d to be ignored%s",
                      (long long)classes, (long long)classes - 1, IGNORED_LABEL,
-                     report.value >= (double)classes ? ". For more classes, use --new-head" : "");
+                     report.value >= (double)classes ? SPELLED(". For more classes, use --new-head")
+                                                     : "");
     return EBB_INVALID;
 }
 

@@ -70,7 +70,7 @@ static ebb_status find_column(const struct chooser *chooser, const char *name, c
     uint64_t found;
     if (!table_get(&chooser->by_name, key_of(name, AS_SPELLED), &found) &&
         !table_get(&chooser->by_name, key_of(name, AS_FOLDED), &found))
-        return fail_no_column(table, name, asker, error);
+        return fail_no_column(table, name, SPELLED(asker), error);
     if (found == NO_COLUMN)
         return fail(error, EBB_INVALID, "%s, line %llu: two columns are named '%s'. Rename one",
                     table->layout_path, table->layout.header_line, name);

@@ -55,7 +55,7 @@ static ebb_status fail_cell(const struct parser *parser, size_t column, ebb_erro
                              ? ", or repeat the value before it with --fill-missing"
                              : ", or delete the rows before the column's first value";
     return rows_fail(&parser->rows, error, "the column '%s' has no value%s%s%s. Correct the row%s",
-                     name, *cell ? ", but '" : "", cell, *cell ? "'" : "", advice);
+                     name, *cell ? ", but '" : "", cell, *cell ? "'" : "", SPELLED(advice));
 }
 
 static bool read_number(const struct parser *parser, size_t column, float *value)

@@ -70,11 +70,12 @@ static ebb_status offer_sequences(const struct source_request *request, double f
                     "length of %lld",
                     request->model->source, (long long)input->dims[1], (long long)length);
     if (count < length)
-        return fail(
-            error, EBB_INVALID,
-            "%s has %lld tokens%s, and a sequence takes %lld. Give more text, or %s", request->path,
-            (long long)count, is_whole ? "" : " in this part", (long long)length,
-            is_length_fixed ? "export the model with a shorter length" : "a shorter --seq-len");
+        return fail(error, EBB_INVALID,
+                    "%s has %lld tokens%s, and a sequence takes %lld. Give more text, or %s",
+                    request->path, (long long)count, is_whole ? "" : " in this part",
+                    (long long)length,
+                    is_length_fixed ? "export the model with a shorter length"
+                                    : SPELLED("a shorter --seq-len"));
     struct shape shape = SHAPE(count / length, length);
     source_notify(request, "%s: %lld tokens%s, in %lld sequences of %lld", request->path,
                   (long long)count, is_whole ? "" : " in this part", (long long)shape.dims[0],

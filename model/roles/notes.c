@@ -137,7 +137,7 @@ static bool matches_trained(const struct model *model, const char *glob)
 struct advice {
     const char *globs[MAX_ADVISED_GLOBS];
     size_t count, tried;
-    const char *flags; /* the same as text */
+    ebb_error text; /* the same, as options for a message */
 };
 
 /* False if memory ran out. */
@@ -155,11 +155,10 @@ static bool advise_freezing(struct survey *survey, struct advice *advice, const 
     memmove(advice->globs + 1, advice->globs,
             MIN(place, advice->count - 1) * sizeof *advice->globs);
     advice->globs[0] = glob;
-    advice->flags = "";
-    for (size_t i = 0; i < advice->count && advice->flags; i++)
-        advice->flags =
-            region_format(&survey->scratch, "%s --freeze '%s'", advice->flags, advice->globs[i]);
-    return advice->flags != NULL;
+    advice->text.message[0] = '\0';
+    for (size_t i = 0; i < advice->count; i++)
+        error_append(&advice->text, " --freeze '%s'", advice->globs[i]);
+    return true;
 }
 
 /*
@@ -180,7 +179,7 @@ static bool note_precomputed(struct survey *survey)
             !model_note(model,
                         "The exporter turned the parameter '%s' into a constant. Export with "
                         "optimize=False to train it, or leave %s out with%s.",
-                        parameter, advice.tried > 1 ? "all such" : "it", advice.flags) ||
+                        parameter, advice.tried > 1 ? "all such" : "it", advice.text.message) ||
             !make_flaw(survey, parameter))
             return false;
         model->notes.count--;

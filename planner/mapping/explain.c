@@ -193,8 +193,8 @@ void explain_mapping(const struct chain *chain, const struct priced_layout *chos
     if (chain->mixer && chain->board_count > 1)
         say(mapping,
             "A pipeline's stages could not overlap, since %.*s needs the whole batch at once. "
-            "--freeze-norm lifts that.",
-            fitting_length(mixer, 64), mixer);
+            "%s lifts that.",
+            fitting_length(mixer, 64), mixer, SPELLED("--freeze-norm"));
     for (uint32_t board = 0; board < chain->board_count; board++)
         if (edit_find_board(&chosen->layout, board) == chosen->layout.member_count)
             say_left_out(chain, chosen, board, mapping);

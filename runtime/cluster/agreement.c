@@ -91,7 +91,7 @@ ebb_status agree_on_job(struct engine *engine, ebb_error *error)
         for (int topic = 0; topic < TOPIC_COUNT; topic++)
             if (own[topic] != other[topic])
                 return fail(error, EBB_INVALID, "board %d (%s) has %s", rank, cluster->hosts[rank],
-                            differences[topic]);
+                            SPELLED(differences[topic]));
     }
     return links_send(cluster->links, cluster_others(cluster), &verdict, sizeof verdict, error);
 }

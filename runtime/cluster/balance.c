@@ -145,7 +145,7 @@ static void tell_slowdown(const struct engine *engine, const double *busy_second
                  "board %" PRIu32 " (%s) has become %.1f times slower against the others, and sets "
                  "the pace. Stop the run and start it again%s to have the layout chosen anew",
                  busiest, team->cluster->hosts[busiest], paces[busiest] / least,
-                 team->cluster->is_forced ? " without --layout" : "");
+                 team->cluster->is_forced ? SPELLED(" without --layout") : "");
 }
 
 static bool is_worth_planning(const struct engine *engine, const struct window *window,

@@ -78,7 +78,8 @@ ebb_status engine_refuse_budget(const struct engine *engine, const struct sizing
              options->no_paging ? " with --no-paging" : "",
              options->no_paging && options->no_remat ? " and --no-remat" : "");
     return (sizing->is_cut_short ? board_refuse_by_estimate : board_refuse_budget)(
-        &engine->board, sizing->least_room_bytes, engine->model->source, circumstances, error);
+        &engine->board, sizing->least_room_bytes, engine->model->source, SPELLED(circumstances),
+        error);
 }
 
 static ebb_status check_deadline(const struct engine *engine, ebb_error *error)

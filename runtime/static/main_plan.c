@@ -137,7 +137,7 @@ static ebb_status load(struct engine *engine, struct planning *planning, struct 
     if (pages_unasked || (options->no_remat && program->summary.recomputed_tasks))
         return fail(error, EBB_INVALID, "the plan %s %s, which %s forbids", file->path,
                     pages_unasked ? "pages" : "recomputes",
-                    pages_unasked ? "--no-paging" : "--no-remat");
+                    SPELLED(pages_unasked ? "--no-paging" : "--no-remat"));
     engine->story = file->story;
     return check_saved_room(
         engine, file,

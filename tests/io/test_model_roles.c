@@ -113,7 +113,7 @@ static void buffers_follow_parameters_and_guesses_are_named(void)
 {
     struct model model = import_graph(listed_in_order);
     CU_ASSERT(has_note(&model, "by default: 'gain', 'center', 'prior' and 1 more"));
-    CU_ASSERT(has_note(&model, "--train '*' --train 'gain'"));
+    CU_ASSERT(has_note(&model, "train='*' train='gain'"));
     CU_ASSERT(tensor_named(&model, "gain")->is_held_back);
     CU_ASSERT(tensor_named(&model, "prior")->role == ROLE_CONSTANT);
     model_free(&model);

@@ -237,7 +237,7 @@ static int open_without(unsigned system_call)
     struct pager *pager;
     struct pager_options options = {test_path(""), EBB_IO_URING};
     if (pager_open(&options, &pager, &test_error) != EBB_INVALID ||
-        !strstr(test_error.message, "--io-backend threads"))
+        !strstr(test_error.message, "io_backend=threads"))
         return CHILD_FAILED;
     struct pager_history history = {0};
     options.backend = EBB_IO_AUTO;

@@ -80,8 +80,8 @@ static void one_refusal_leaves_out_every_lost_parameter_and_no_other(void)
 {
     struct model model = import_graph(lost);
     CHECK_FAILS(model_check_flaws(&model, &test_error), EBB_INVALID,
-                "with --freeze 'layers.*.gain' --freeze 'layers.0.heat'.");
-    CU_ASSERT(has_note(&model, "'layers.0.gain', among others,") && !has_note(&model, "--freeze"));
+                "with freeze='layers.*.gain' freeze='layers.0.heat'.");
+    CU_ASSERT(has_note(&model, "'layers.0.gain', among others,") && !has_note(&model, "freeze="));
     model_free(&model);
 }
 
@@ -89,7 +89,7 @@ static void one_glob_takes_the_folded_norms_of_keras(void)
 {
     struct model model = import_graph(keras_norm);
     CU_ASSERT(has_note(&model, "'net/bn/batchnorm/folded_shift'"));
-    CU_ASSERT(has_note(&model, "--train '*/folded_*'"));
+    CU_ASSERT(has_note(&model, "train='*/folded_*'"));
     FOR_EACH (tensor, &model.stored)
         CU_ASSERT(!model_tensor_is_trained(*tensor) &&
                   strstr(model_torch_name(*tensor), "/folded_"));

@@ -203,7 +203,7 @@ static void labels_choose_the_loss_and_are_checked(void)
 
     use_classifier(SHAPE(4), 1);
     write_npy("two/y.npy", "<i8", "2,", ELEMENTS(int64_t, 0, 1));
-    CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "--loss bce");
+    CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "loss=bce");
     REQUIRE_OK(open_data(path, OPTIONS(.loss = EBB_LOSS_BCE)));
     close_all();
 }

@@ -156,7 +156,7 @@ static void normalization_is_applied_and_remembered(void)
     REQUIRE_OK(open_data("one.png", OPTIONS(.unlabelled = true)));
     read_sample(0, 0, 0, PIXELS * 3, pixels);
     CU_ASSERT_DOUBLE_EQUAL(pixels[2 * PIXELS], (0.2 - 0.406) / 0.225, 1e-5);
-    check_note("--normalize imagenet");
+    check_note("normalize=imagenet");
     REQUIRE_OK(open_data("one.png", OPTIONS(.unlabelled = true, .normalize = "0,.1,0.3/0.5")));
     REQUIRE_OK(open_data("one.png", OPTIONS(.unlabelled = true)));
     read_sample(0, 0, 0, PIXELS * 3, pixels);
@@ -168,7 +168,7 @@ static void normalization_is_applied_and_remembered(void)
     CHECK_FAILS(open_data("one.png", OPTIONS(.image_size = "0")), EBB_INVALID, "WIDTHxHEIGHT");
     CHECK_FAILS(open_data("one.png", OPTIONS(.image_size = "64")), EBB_INVALID, "is fixed at");
     CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "a subfolder for each class");
-    CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "--target input");
+    CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "target=input");
     CHECK_FAILS(open_path("synthetic", OPTIONS(.augment = true)), EBB_INVALID, "is for JPEG");
 }
 
@@ -185,7 +185,7 @@ static void classes_go_by_name_across_splits(void)
     write_bytes("pets/train/.DS_Store", "junk", 4);
     write_bytes("pets/train/cat/IMG_7.HEIC", "junk", 4);
     use_zoo("smallcnn", 5);
-    CHECK_FAILS(open_data("pets", PLAIN()), EBB_INVALID, "the model has 5. Train with --new-head");
+    CHECK_FAILS(open_data("pets", PLAIN()), EBB_INVALID, "the model has 5. Train with new_head");
     int64_t classes;
     REQUIRE_OK(ebb_data_count_classes(test_path("pets"), NULL, &classes, &test_error));
     REQUIRE_OK(ebb_model_new_head(model, classes, &test_error));
@@ -283,7 +283,7 @@ static void bad_photos_are_all_named(void)
     copy_photo("large.jpg", "bad/b/large.jpg", 0);
     CHECK_FAILS(open_data("bad", PLAIN(.budget_bytes = 8 * MIB)), EBB_NO_PLAN,
                 "large.jpg, of 2048 x 1536 pixels");
-    uint64_t named_mib = strtoull(strstr(test_error.message, "--budget ") + 9, NULL, 10);
+    uint64_t named_mib = strtoull(strstr(test_error.message, "budget=") + 7, NULL, 10);
     REQUIRE_OK(open_data("bad", PLAIN(.budget_bytes = named_mib * MIB)));
 
     copy_photo("kinds/baseline.JPG", "bad/a/1.jpg", 100);

@@ -88,7 +88,7 @@ static void a_saved_plan_is_held_for_the_whole_run(void)
     ebb_trainer_destroy(pair.tight);
     options.no_paging = true;
     CHECK_FAILS(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error), EBB_INVALID,
-                "--no-paging forbids");
+                "no_paging forbids");
     options.no_paging = false;
     REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error));
     CU_ASSERT(remove(options.plan_path) == 0);

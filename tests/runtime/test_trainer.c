@@ -218,7 +218,7 @@ static void bad_options_are_refused(void)
     struct ebb_options options = usual_options();
     REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
     char advice[32];
-    snprintf(advice, sizeof advice, "--budget %dM", (int)(options.budget_bytes / MIB));
+    snprintf(advice, sizeof advice, "budget=%dM", (int)(options.budget_bytes / MIB));
     options.budget_bytes -= MIB;
     CHECK_FAILS(ebb_trainer_create(model, &options, &trainer, &test_error), EBB_NO_PLAN, advice);
     options = usual_options();
@@ -227,7 +227,7 @@ static void bad_options_are_refused(void)
                 "learning rate");
     options = usual_options();
     options.numa = "63";
-    CHECK_FAILS(ebb_trainer_create(model, &options, &trainer, &test_error), EBB_INVALID, "--numa");
+    CHECK_FAILS(ebb_trainer_create(model, &options, &trainer, &test_error), EBB_INVALID, "`numa`");
     options = (struct ebb_options){0};
     CHECK_FAILS(ebb_trainer_create(model, &options, &trainer, &test_error), EBB_INVALID,
                 "ebb_default_options");

@@ -40,6 +40,9 @@ void test_check_failure(ebb_status got, ebb_status wanted, const char *words, co
     test_check(got == wanted && strstr(test_error.message, words), file, line,
                "wanted status %d and \"%s\", got status %d and \"%s\"", wanted, words, got,
                got == EBB_OK ? "" : test_error.message);
+    if (got != EBB_OK && ebb_get_spelling() == EBB_SPELL_AS_SETTINGS && !strstr(words, "--"))
+        test_check(!strstr(test_error.message, " --") && strncmp(test_error.message, "--", 2) != 0,
+                   file, line, "\"%s\" names a flag of the command", test_error.message);
 }
 
 double relative_difference(const float *got, const float *wanted, size_t count)

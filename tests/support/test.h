@@ -36,7 +36,7 @@ extern ebb_error test_error;
 #define REQUIRE_OK(call)                                                                           \
     ((call) == EBB_OK ? (void)CHECK(true, "-") : test_stop(__FILE__, __LINE__, test_error.message))
 
-/* The call fails with that status, and a message that contains `words`. */
+/* The call fails with that status, and a message that contains `words` and names no flag. */
 #define CHECK_FAILS(call, status, words) test_check_failure(call, status, words, __FILE__, __LINE__)
 
 bool test_check(bool passed, const char *file, int line, const char *format, ...)

@@ -120,7 +120,7 @@ static void a_bad_file_is_refused_by_line_and_cause(void)
     static const char *const refusals[][2] = {
         {"", "is empty"},
         {"a,y\n", "no column of numbers"},
-        {"a,b\n1,2\n", "no column 'y', which --label names. Its header, line 1, has: a, b"},
+        {"a,b\n1,2\n", "no column 'y', which `label` names. Its header, line 1, has: a, b"},
         {"a,a,y\n1,2,0\n", "two columns are named 'a'"},
         {"a,y\n1,0\n\n,1\n2,1\n3,1\n", "line 4: the column 'a' has no value"},
         {"a,y\n,0\n2,1\n3,1\n", "delete the rows before the column's first value"},
@@ -147,7 +147,7 @@ static void a_bad_file_is_refused_by_line_and_cause(void)
                 EBB_INVALID, "line 3: the time in the column 'time' goes back");
     CHECK_FAILS(read_once("a\n1\n2\n", OPTIONS(.targets_input = true, .window = 3), &got),
                 EBB_INVALID, "has 2 rows, and a window takes 3");
-    CHECK_FAILS(read_once("a\n1\n2\n", OPTIONS(0), &got), EBB_INVALID, "--label COLUMN");
+    CHECK_FAILS(read_once("a\n1\n2\n", OPTIONS(0), &got), EBB_INVALID, "label=COLUMN");
 }
 
 static void options_settle_what_the_file_leaves_open(void)

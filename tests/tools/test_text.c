@@ -123,7 +123,7 @@ static void too_little_text_gets_advice_that_the_model_can_follow(void)
 {
     write_npy("few.npy", "<u2", "1,", (uint16_t[]){1}, 2);
     struct ids ids;
-    CHECK_FAILS(read_ids("few.npy", OPTIONS(), &ids), EBB_INVALID, "a shorter --seq-len");
+    CHECK_FAILS(read_ids("few.npy", OPTIONS(), &ids), EBB_INVALID, "a shorter seq_len");
 
     ebb_model *fixed;
     REQUIRE_OK(ebb_model_create(&fixed, &test_error));
@@ -154,7 +154,7 @@ static void bad_text_is_refused_by_line_and_cause(void)
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         CHECK_FAILS(read_ids(save(refusals[i][0], refusals[i][1]), TEXT(), &ids), EBB_INVALID,
                     refusals[i][2]);
-    CHECK_FAILS(read_ids("a.txt", OPTIONS(), &ids), EBB_INVALID, "--tokenizer");
+    CHECK_FAILS(read_ids("a.txt", OPTIONS(), &ids), EBB_INVALID, "tokenizer=tokenizer.json");
 
     static char line[2 * MIB];
     memset(line, ' ', sizeof line - 1);

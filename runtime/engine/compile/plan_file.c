@@ -75,8 +75,9 @@ static ebb_status read_header(struct plan_file *file, json_t *header, ebb_error 
     int version;
     if (json_unpack(header, "{s:s, s:i}", "format", &format, "version", &version) != 0 ||
         strcmp(format, FORMAT_NAME) != 0)
-        return fail(error, EBB_INVALID,
-                    "%s is not a plan: `ebbtrain plan MODEL --out FILE` makes one", file->path);
+        return fail(error, EBB_INVALID, "%s is not a plan: %s makes one", file->path,
+                    ebb_get_spelling() == EBB_SPELL_AS_FLAGS ? "`ebbtrain plan MODEL --out FILE`"
+                                                             : "ebb_trainer_save_plan()");
     if (version != FORMAT_VERSION)
         return fail(error, EBB_INVALID,
                     "%s is a plan of version %d, and this release reads version %d", file->path,
@@ -126,7 +127,8 @@ ebb_status plan_file_configure(const struct plan_file *file, struct program *pro
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         if (settings[i].planned != settings[i].actual)
             return fail(error, EBB_INVALID, "the plan %s was made for %s %" PRIu64 ", not %" PRIu64,
-                        file->path, settings[i].name, settings[i].planned, settings[i].actual);
+                        file->path, SPELLED(settings[i].name), settings[i].planned,
+                        settings[i].actual);
     TRY(program_configure(program, board, &file->configuration, UINT64_MAX, error));
     if (file->tasks_fingerprint == tasks_fingerprint(&program->tasks))
         return EBB_OK;
