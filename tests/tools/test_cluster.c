@@ -284,7 +284,7 @@ static void hinder_until_said(pid_t launcher, pid_t rank, const char *path, cons
 {
     while (is_running(launcher) && !file_holds(path, words)) {
         kill(rank, SIGSTOP);
-        usleep(8000);
+        usleep(18000);
         kill(rank, SIGCONT);
         usleep(2000);
     }
@@ -332,11 +332,15 @@ static void a_board_that_slows_down_gives_up_samples(void)
         check_slowed_run(STEADY_JOB, FOLLOWING, "they now take");
 }
 
+/* A stage's work must outlast its turns between two stops, or it is only ever stopped in a wait. */
+#define LONGER_JOB                                                                                 \
+    ZOO_BERT "width=128,length=64 --data synthetic --threads 1 --json --batch 12 --lr 0.001"
+
 static void a_stage_that_slows_down_is_named(void)
 {
     if (!has_mpi())
         return;
-    check_slowed_run(STEADY_JOB, "--layout pipeline", "without --layout");
+    check_slowed_run(LONGER_JOB, "--layout pipeline", "without --layout");
     CU_ASSERT(file_holds("notes", "times slower"));
 }
 
