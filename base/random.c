@@ -33,13 +33,6 @@ void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers)
     }
 }
 
-float random_normal(uint64_t key, uint64_t index)
-{
-    float number;
-    random_normals(key, index, 1, &number);
-    return number;
-}
-
 /* A Feistel network permutes the next power of four; walking its cycle comes back into range. */
 uint64_t random_shuffle(uint64_t key, uint64_t index, uint64_t count)
 {

@@ -28,8 +28,7 @@ static inline float random_uniform(uint64_t key, uint64_t index)
     return (float)(uint32_t)(random_bits(key, index) >> 40) * 0x1p-24f;
 }
 
-/* Mean 0, deviation 1. The second gives elements [first, first + count), and is far faster. */
-float random_normal(uint64_t key, uint64_t index);
+/* Elements [first, first + count) of a stream with mean 0 and deviation 1. */
 void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers);
 
 /* Where `index` goes in a shuffle of [0, count), which takes no memory. */

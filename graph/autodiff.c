@@ -56,12 +56,6 @@ static void finish_if_weight(struct sweep *sweep, struct value *value)
         sweep->autodiff->finished(sweep->graph, value, gradient, sweep->autodiff->context);
 }
 
-void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
-                         const struct autodiff *autodiff)
-{
-    graph_differentiate_all(graph, &value, &gradient, value->needs_gradient, autodiff);
-}
-
 void graph_differentiate_all(struct graph *graph, struct value *const *values,
                              struct value *const *gradients, size_t count,
                              const struct autodiff *autodiff)

@@ -18,13 +18,9 @@ struct autodiff {
 };
 
 /*
- * Propagates `gradient`, of `value`, back through every node that the graph has now. An input that
- * needs a gradient and gets none fails the graph.
+ * Propagates the `gradients` of several distinct `values` back through every node that the graph
+ * has now. An input that needs a gradient and gets none fails the graph.
  */
-void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
-                         const struct autodiff *autodiff);
-
-/* The same from several distinct values at once. */
 void graph_differentiate_all(struct graph *graph, struct value *const *values,
                              struct value *const *gradients, size_t count,
                              const struct autodiff *autodiff);

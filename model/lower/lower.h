@@ -79,9 +79,6 @@ ebb_status lower_check_batch_norms(const struct model *model, int64_t batch, ebb
 /* Sets `is_refused` of each node, for a lowering of the first output. */
 ebb_status lower_mark_refused(struct model *model, ebb_error *error);
 
-/* The supported operators' names, in no order. NULL past the last. */
-const char *lower_operator_name(size_t index);
-
 /* How a state tensor is held. */
 struct stored_layout {
     enum dtype dtype;   /* F32 if it changes; a frozen 16-bit weight stays 16 bits */

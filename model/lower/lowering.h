@@ -46,6 +46,9 @@ extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_s
     onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[], onnx_control_ops[],
     onnx_selection_ops[], onnx_recurrent_ops[];
 
+/* All of those, and then NULL. */
+extern const struct onnx_op *const onnx_op_families[];
+
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);
 

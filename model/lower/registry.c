@@ -1,20 +1,20 @@
 /* The families of ONNX operators that can be lowered. */
-#include "base/sizes.h"
 #include "model/lower/lowering.h"
 
 #include <string.h>
 
-static const struct onnx_op *const families[] = {
-    onnx_elementwise_ops, onnx_reduction_ops, onnx_shape_ops,       onnx_part_ops,
-    onnx_generator_ops,   onnx_einsum_ops,    onnx_convolution_ops, onnx_pooling_ops,
-    onnx_matmul_ops,      onnx_norm_ops,      onnx_indexing_ops,    onnx_control_ops,
-    onnx_selection_ops,   onnx_recurrent_ops,
+const struct onnx_op *const onnx_op_families[] = {
+    onnx_elementwise_ops, onnx_reduction_ops, onnx_shape_ops,
+    onnx_part_ops,        onnx_generator_ops, onnx_einsum_ops,
+    onnx_convolution_ops, onnx_pooling_ops,   onnx_matmul_ops,
+    onnx_norm_ops,        onnx_indexing_ops,  onnx_control_ops,
+    onnx_selection_ops,   onnx_recurrent_ops, NULL,
 };
 
 const struct onnx_op *find_onnx_op(const char *op_type)
 {
-    for (size_t i = 0; i < COUNT_OF(families); i++)
-        for (const struct onnx_op *op = families[i]; op->op_type; op++)
+    for (size_t i = 0; onnx_op_families[i]; i++)
+        for (const struct onnx_op *op = onnx_op_families[i]; op->op_type; op++)
             if (strcmp(op->op_type, op_type) == 0)
                 return op;
     return NULL;
@@ -23,13 +23,4 @@ const struct onnx_op *find_onnx_op(const char *op_type)
 bool lower_supports(const char *op_type)
 {
     return find_onnx_op(op_type) != NULL;
-}
-
-const char *lower_operator_name(size_t index)
-{
-    for (size_t i = 0; i < COUNT_OF(families); i++)
-        for (const struct onnx_op *op = families[i]; op->op_type; op++)
-            if (index-- == 0)
-                return op->op_type;
-    return NULL;
 }

@@ -70,7 +70,8 @@ static bool relieve(struct climb *climb, struct priced_layout *best, uint32_t st
     return has_helped;
 }
 
-void climb_settle(struct climb *climb, struct priced_layout *priced)
+/* Prices the layout, then relieves one bottleneck after another. */
+static void climb_settle(struct climb *climb, struct priced_layout *priced)
 {
     price(climb, priced);
     int hops = 0;

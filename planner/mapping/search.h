@@ -51,9 +51,6 @@ bool move_share(struct mapping_layout *layout, uint32_t from, uint32_t to, uint3
 
 /* ---- climb.c ---- */
 
-/* Prices the layout, then relieves one bottleneck after another. */
-void climb_settle(struct climb *climb, struct priced_layout *priced);
-
 /* Makes moves until none helps or the effort is spent. */
 void climb_improve(struct climb *climb, struct priced_layout *priced);
 

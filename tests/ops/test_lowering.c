@@ -1,5 +1,6 @@
 /* The lowering driver: what it makes and leaves out, the order of axes, and its messages. */
 #include "base/sizes.h"
+#include "model/lower/lowering.h"
 #include "tests/ops/model_run.h"
 #include "tests/ops/model_text.h"
 #include "tests/support/test.h"
@@ -284,9 +285,10 @@ static void the_manual_lists_the_registry(void)
         }
     }
     size_t count = 0;
-    for (const char *name; (name = lower_operator_name(count)); count++)
-        CHECK(table_get(&listed, fingerprint_text(name, 0), NULL),
-              "docs/reference/operators.md does not list %s", name);
+    for (size_t i = 0; onnx_op_families[i]; i++)
+        for (const struct onnx_op *op = onnx_op_families[i]; op->op_type; op++, count++)
+            CHECK(table_get(&listed, fingerprint_text(op->op_type, 0), NULL),
+                  "docs/reference/operators.md does not list %s", op->op_type);
     CHECK(count == listed.count, "an operator is registered twice");
     table_free(&listed);
     fclose(manual);

@@ -118,3 +118,9 @@ ebb_status evaluate_graph(struct graph *graph, struct evaluation *evaluation, eb
     graph->nodes.count = own_nodes;
     return status;
 }
+
+void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
+                         const struct autodiff *autodiff)
+{
+    graph_differentiate_all(graph, &value, &gradient, value->needs_gradient, autodiff);
+}

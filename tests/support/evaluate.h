@@ -2,6 +2,7 @@
 #ifndef TESTS_SUPPORT_EVALUATE_H
 #define TESTS_SUPPORT_EVALUATE_H
 
+#include "graph/autodiff.h"
 #include "graph/graph.h"
 
 /* A whole tensor in the test's memory. */
@@ -23,5 +24,9 @@ struct evaluation {
 };
 
 ebb_status evaluate_graph(struct graph *graph, struct evaluation *evaluation, ebb_error *error);
+
+/* graph_differentiate_all(), from one value. */
+void graph_differentiate(struct graph *graph, struct value *value, struct value *gradient,
+                         const struct autodiff *autodiff);
 
 #endif

@@ -1,5 +1,6 @@
 #include "tests/support/test.h"
 
+#include "base/random.h"
 #include "base/region.h"
 
 #include <CUnit/Basic.h>
@@ -43,6 +44,13 @@ void test_check_failure(ebb_status got, ebb_status wanted, const char *words, co
     if (got != EBB_OK && ebb_get_spelling() == EBB_SPELL_AS_SETTINGS && !strstr(words, "--"))
         test_check(!strstr(test_error.message, " --") && strncmp(test_error.message, "--", 2) != 0,
                    file, line, "\"%s\" names a flag of the command", test_error.message);
+}
+
+float random_normal(uint64_t key, uint64_t index)
+{
+    float number;
+    random_normals(key, index, 1, &number);
+    return number;
 }
 
 double relative_difference(const float *got, const float *wanted, size_t count)

@@ -6,6 +6,7 @@
 #include <ebbtrain/status.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct test {
     const char *name;
@@ -44,6 +45,9 @@ bool test_check(bool passed, const char *file, int line, const char *format, ...
 _Noreturn void test_stop(const char *file, int line, const char *message);
 void test_check_failure(ebb_status got, ebb_status wanted, const char *words, const char *file,
                         int line);
+
+/* One element of random_normals(). */
+float random_normal(uint64_t key, uint64_t index);
 
 /* The largest difference, over the largest wanted magnitude or 1e-30. NaN gives infinity. */
 double relative_difference(const float *got, const float *wanted, size_t count);
