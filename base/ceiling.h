@@ -1,7 +1,7 @@
 /*
- * A ceiling on the process's memory, for the stages that come before a job's need is known: opening
+ * A ceiling on the process's memory, for the phases that come before a job's need is known: opening
  * its model and data, lowering and sizing. While a thread has one, its regions, vectors and tables
- * refuse to grow past it. The stage then fails as if memory had run out, and its caller refuses the
+ * refuse to grow past it. The phase then fails as if memory had run out, and its caller refuses the
  * budget without having passed it.
  */
 #ifndef BASE_CEILING_H
@@ -19,7 +19,7 @@ void ceiling_lift(void);
 /* Ask before allocating. */
 bool ceiling_allows(uint64_t bytes);
 
-/* Whether `status` is the failure of a stage that met the ceiling which was set last. */
+/* Whether `status` is the failure of a phase that met the ceiling which was set last. */
 bool ceiling_stopped(ebb_status status);
 
 /* Lifts it, and turns such a failure into EBB_NO_PLAN. `task` is like "opening", of `subject`. */

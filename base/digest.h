@@ -1,4 +1,4 @@
-/* The XXH64 of bytes that come in pieces. How they are cut does not change it. */
+/* The XXH64 of bytes that come in chunks. How they are cut does not change it. */
 #ifndef BASE_DIGEST_H
 #define BASE_DIGEST_H
 
@@ -13,7 +13,7 @@ struct digest {
 
 void digest_add(struct digest *digest, const void *bytes, size_t length);
 
-/* What fingerprint() gives for all the pieces in one, with seed 0. */
+/* What fingerprint() gives for all the chunks in one, with seed 0. */
 uint64_t digest_value(const struct digest *digest);
 
 #endif

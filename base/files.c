@@ -16,7 +16,7 @@
 #define MAX_DIRTY_BYTES (4 * MIB)
 
 /* The kernel cuts a longer request for read-ahead down to the device's own window. */
-#define PREFETCH_PIECE_BYTES (128 * KIB)
+#define PREFETCH_CHUNK_BYTES (128 * KIB)
 
 ebb_status file_adopt(struct file *file, int descriptor, char *name, ebb_error *error)
 {
@@ -181,9 +181,9 @@ ebb_status file_reserve(struct file *file, uint64_t bytes, ebb_error *error)
 
 void file_prefetch(const struct file *file, uint64_t offset, uint64_t bytes)
 {
-    for (uint64_t done = 0; done < bytes; done += PREFETCH_PIECE_BYTES)
+    for (uint64_t done = 0; done < bytes; done += PREFETCH_CHUNK_BYTES)
         posix_fadvise(file->descriptor, (off_t)(offset + done),
-                      (off_t)MIN(bytes - done, PREFETCH_PIECE_BYTES), POSIX_FADV_WILLNEED);
+                      (off_t)MIN(bytes - done, PREFETCH_CHUNK_BYTES), POSIX_FADV_WILLNEED);
 }
 
 void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes)
@@ -198,17 +198,17 @@ void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes)
 ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error)
 {
     const uint64_t stretch_bytes = 2 * MIB;
-    char piece[32 * KIB];
+    char chunk[32 * KIB];
     struct digest digest = {0};
-    for (uint64_t done = 0; done < file->bytes; done += sizeof piece) {
+    for (uint64_t done = 0; done < file->bytes; done += sizeof chunk) {
         if (done % stretch_bytes == 0) {
             if (done > stretch_bytes)
                 file_drop_cache(file, done - 2 * stretch_bytes, stretch_bytes);
             file_prefetch(file, done, MIN(file->bytes - done, stretch_bytes));
         }
-        size_t bytes = MIN(file->bytes - done, sizeof piece);
-        TRY(file_read(file, done, piece, bytes, error));
-        digest_add(&digest, piece, bytes);
+        size_t bytes = MIN(file->bytes - done, sizeof chunk);
+        TRY(file_read(file, done, chunk, bytes, error));
+        digest_add(&digest, chunk, bytes);
     }
     *value = digest_value(&digest);
     return EBB_OK;

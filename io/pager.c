@@ -1,15 +1,15 @@
 /*
  * The pager's queue, and the I/O thread that works through it. A transfer is started by the
- * caller, issued to the back end in pieces, and retired once they are all back.
+ * caller, issued to the back end in chunks, and retired once they are all back.
  *
  * 1. retired <= issued <= started. Ticket n is entry n - 1, and is done once retired >= n.
  * 2. Entries from `retired` to `started` belong to the I/O thread, and the others to the caller.
- * 3. Pieces are issued in order, and none while an earlier one that it conflicts with is in
+ * 3. Chunks are issued in order, and none while an earlier one that it conflicts with is in
  *    flight. So the outcome is that of running the transfers one after another.
- * 4. A checksum is the sum of its pieces' hashes, so pieces can come back in any order. The
+ * 4. A checksum is the sum of its chunks' hashes, so chunks can come back in any order. The
  *    caller's copy is set or compared only on retirement.
- * 5. After a failure nothing is issued, and entries retire as soon as their pieces are back.
- * 6. Under a rate limit, pieces take turns on an imagined device of that speed. No turn begins
+ * 5. After a failure nothing is issued, and entries retire as soon as their chunks are back.
+ * 6. Under a rate limit, chunks take turns on an imagined device of that speed. No turn begins
  *    before its transfer was started, and no transfer retires before its last turn ends.
  * 7. The caller, and not the I/O thread, notices a stall, since submitting can block too. It then
  *    abandons the pager: the thread writes to no checksum or time again, and frees the pager
@@ -42,9 +42,9 @@
 #endif
 
 #define QUEUE_ENTRIES 512
-#define PIECE_BYTES MIB
+#define CHUNK_BYTES MIB
 
-/* A piece may be issued this long before its turn, so that one waking serves several. */
+/* A chunk may be issued this long before its turn, so that one waking serves several. */
 #define LEAD_SECONDS 0.008
 
 /* Turns missed while the thread or the device was held up are made up for only this far back. */
@@ -62,11 +62,11 @@ struct entry {
     double started_seconds, due_seconds;
     uint64_t issued_bytes;
     uint64_t checksum;
-    int pieces_in_flight;
+    int chunks_in_flight;
 };
 
-struct piece {
-    struct request request; /* what is left of it; first, so that a request leads to its piece */
+struct chunk {
+    struct request request; /* what is left of it; first, so that a request leads to its chunk */
     struct entry *entry;    /* NULL while the slot is free */
     uint64_t first_byte, bytes; /* within the transfer */
     int retries;
@@ -86,7 +86,7 @@ struct pager {
     /* The I/O thread's own. */
     uint64_t issued;
     double next_turn_seconds, last_retired_seconds;
-    struct piece pieces[MAX_REQUESTS];
+    struct chunk chunks[MAX_REQUESTS];
 
     /* Changed by the I/O thread, and watched by a waiting caller. */
     atomic_uint_fast64_t submitted, answered;
@@ -122,12 +122,12 @@ static void record_failure(struct pager *pager, const struct transfer *transfer,
     pthread_mutex_unlock(&pager->lock);
 }
 
-static void hash_piece(const struct piece *piece)
+static void hash_chunk(const struct chunk *chunk)
 {
-    struct entry *entry = piece->entry;
+    struct entry *entry = chunk->entry;
     if (entry->transfer.checksum)
-        entry->checksum += XXH3_64bits_withSeed((char *)entry->transfer.memory + piece->first_byte,
-                                                piece->bytes, piece->first_byte);
+        entry->checksum += XXH3_64bits_withSeed((char *)entry->transfer.memory + chunk->first_byte,
+                                                chunk->bytes, chunk->first_byte);
 }
 
 static bool overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes)
@@ -136,44 +136,44 @@ static bool overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes)
 }
 
 /* Whether one changes a part of the file, or of memory, that the other uses. */
-static bool conflicts(const struct piece *piece, const struct request *next)
+static bool conflicts(const struct chunk *chunk, const struct request *next)
 {
-    const struct transfer *earlier = &piece->entry->transfer;
+    const struct transfer *earlier = &chunk->entry->transfer;
     return ((earlier->is_write || next->is_write) &&
-            overlap(earlier->offset + piece->first_byte, piece->bytes, next->offset,
+            overlap(earlier->offset + chunk->first_byte, chunk->bytes, next->offset,
                     next->bytes)) ||
            ((!earlier->is_write || !next->is_write) &&
-            overlap((uintptr_t)earlier->memory + piece->first_byte, piece->bytes,
+            overlap((uintptr_t)earlier->memory + chunk->first_byte, chunk->bytes,
                     (uintptr_t)next->memory, next->bytes));
 }
 
-/* NULL if the request must wait for a piece in flight. */
-static struct piece *slot_for(struct pager *pager, const struct request *request)
+/* NULL if the request must wait for a chunk in flight. */
+static struct chunk *slot_for(struct pager *pager, const struct request *request)
 {
-    struct piece *slot = NULL;
-    for (struct piece *piece = pager->pieces; piece < pager->pieces + MAX_REQUESTS; piece++) {
-        if (!piece->entry)
-            slot = piece;
-        else if (conflicts(piece, request))
+    struct chunk *slot = NULL;
+    for (struct chunk *chunk = pager->chunks; chunk < pager->chunks + MAX_REQUESTS; chunk++) {
+        if (!chunk->entry)
+            slot = chunk;
+        else if (conflicts(chunk, request))
             return NULL;
     }
     return slot;
 }
 
-static void release_piece(struct piece *piece)
+static void release_chunk(struct chunk *chunk)
 {
-    piece->entry->pieces_in_flight--;
-    piece->entry = NULL;
+    chunk->entry->chunks_in_flight--;
+    chunk->entry = NULL;
 }
 
-static void submit_piece(struct pager *pager, struct piece *piece)
+static void submit_chunk(struct pager *pager, struct chunk *chunk)
 {
     pager->submitted++;
-    int number = pager->backend->submit(pager->backend_state, &piece->request);
+    int number = pager->backend->submit(pager->backend_state, &chunk->request);
     if (number) {
         pager->answered++;
-        record_failure(pager, &piece->entry->transfer, number);
-        release_piece(piece);
+        record_failure(pager, &chunk->entry->transfer, number);
+        release_chunk(chunk);
     }
 }
 
@@ -191,9 +191,9 @@ static bool issue_one(struct pager *pager, uint64_t started, double *alarm_secon
     }
     struct request request = {transfer->is_write, (char *)transfer->memory + first_byte,
                               transfer->offset + first_byte,
-                              (uint32_t)MIN(transfer->bytes - first_byte, PIECE_BYTES)};
-    struct piece *piece = slot_for(pager, &request);
-    if (!piece)
+                              (uint32_t)MIN(transfer->bytes - first_byte, CHUNK_BYTES)};
+    struct chunk *chunk = slot_for(pager, &request);
+    if (!chunk)
         return false;
 
     double now = clock_seconds();
@@ -205,12 +205,12 @@ static bool issue_one(struct pager *pager, uint64_t started, double *alarm_secon
     }
     entry->due_seconds = pager->next_turn_seconds = turn + request.bytes * pager->seconds_per_byte;
 
-    *piece = (struct piece){request, entry, first_byte, request.bytes};
+    *chunk = (struct chunk){request, entry, first_byte, request.bytes};
     entry->issued_bytes += request.bytes;
-    entry->pieces_in_flight++;
-    submit_piece(pager, piece);
-    if (transfer->is_write && piece->entry)
-        hash_piece(piece);
+    entry->chunks_in_flight++;
+    submit_chunk(pager, chunk);
+    if (transfer->is_write && chunk->entry)
+        hash_chunk(chunk);
     return true;
 }
 
@@ -235,7 +235,7 @@ static void deliver(struct pager *pager, const struct entry *entry, double began
 static bool retire_one(struct pager *pager, double *alarm_seconds)
 {
     const struct entry *entry = &pager->queue[pager->retired % QUEUE_ENTRIES];
-    if (pager->retired == pager->issued || entry->pieces_in_flight)
+    if (pager->retired == pager->issued || entry->chunks_in_flight)
         return false;
     if (!pager->has_failed && entry->due_seconds > clock_seconds()) {
         *alarm_seconds = fmin(*alarm_seconds, entry->due_seconds);
@@ -260,7 +260,7 @@ static bool reap_one(struct pager *pager)
     struct request *request = pager->backend->reap(pager->backend_state);
     if (!request)
         return false;
-    struct piece *piece = (struct piece *)request;
+    struct chunk *chunk = (struct chunk *)request;
     pager->answered++;
     int result = request->result;
     /* Direct I/O cannot go on from within a block, so a part of one counts for nothing. */
@@ -273,23 +273,23 @@ static bool reap_one(struct pager *pager)
         request->offset += (uint32_t)result;
         request->bytes -= (uint32_t)result;
     } else if ((result == -EINTR || result == -EAGAIN || result == -EBUSY) &&
-               piece->retries++ < MAX_RETRIES) {
+               chunk->retries++ < MAX_RETRIES) {
         usleep(RETRY_PAUSE_MICROSECONDS);
     } else {
-        record_failure(pager, &piece->entry->transfer, result ? -result : EIO);
+        record_failure(pager, &chunk->entry->transfer, result ? -result : EIO);
     }
 
     if (request->bytes && !pager->has_failed) {
-        submit_piece(pager, piece);
+        submit_chunk(pager, chunk);
         return true;
     }
     if (!request->is_write && !pager->has_failed)
-        hash_piece(piece);
-    release_piece(piece);
+        hash_chunk(chunk);
+    release_chunk(chunk);
     return true;
 }
 
-/* Until a piece is back, the doorbell rings or the alarm is due. */
+/* Until a chunk is back, the doorbell rings or the alarm is due. */
 static void sleep_until(struct pager *pager, double alarm_seconds)
 {
     struct pollfd watched[] = {{pager->doorbell, POLLIN}, {pager->backend_ready, POLLIN}};

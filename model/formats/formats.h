@@ -1,4 +1,4 @@
-/* Reading stored tensors, and writing models, a piece at a time and without filling the page cache.
+/* Reading stored tensors, and writing models, a chunk at a time and without filling the page cache.
  */
 #ifndef MODEL_FORMATS_FORMATS_H
 #define MODEL_FORMATS_FORMATS_H
@@ -39,7 +39,7 @@ bool model_writer_wants(const struct model_writer *writer, const struct model_te
 uint64_t model_writer_bytes(const struct model_writer *writer, const struct model_tensor *tensor,
                             uint64_t count);
 
-/* Takes elements [first, first + count), in the file's layout. Pieces come in any order. */
+/* Takes elements [first, first + count), in the file's layout. Chunks come in any order. */
 ebb_status model_writer_put(struct model_writer *writer, const struct model_tensor *tensor,
                             uint64_t first, size_t count, enum dtype dtype, const void *elements,
                             ebb_error *error);

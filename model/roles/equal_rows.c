@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define PIECE_ELEMENTS 512
+#define CHUNK_ELEMENTS 512
 
 ebb_status find_equal_rows(const struct model *model, struct model_tensor *tensor, ebb_error *error)
 {
@@ -13,12 +13,12 @@ ebb_status find_equal_rows(const struct model *model, struct model_tensor *tenso
     if (rows < 2 || tensor->shape.rank < 2 || tensor->shape.dims[0] != rows)
         return EBB_OK;
     uint64_t elements = (uint64_t)shape_elements(&tensor->shape), row = elements / (uint64_t)rows;
-    uint64_t piece[PIECE_ELEMENTS], above[PIECE_ELEMENTS];
-    for (uint64_t first = row; first < elements; first += PIECE_ELEMENTS) {
-        size_t count = MIN(elements - first, PIECE_ELEMENTS);
-        TRY(payload_read(model, tensor, 0, first, count, tensor->dtype, piece, error));
+    uint64_t chunk[CHUNK_ELEMENTS], above[CHUNK_ELEMENTS];
+    for (uint64_t first = row; first < elements; first += CHUNK_ELEMENTS) {
+        size_t count = MIN(elements - first, CHUNK_ELEMENTS);
+        TRY(payload_read(model, tensor, 0, first, count, tensor->dtype, chunk, error));
         TRY(payload_read(model, tensor, 0, first - row, count, tensor->dtype, above, error));
-        if (memcmp(piece, above, count * dtype_bytes(tensor->dtype)) != 0)
+        if (memcmp(chunk, above, count * dtype_bytes(tensor->dtype)) != 0)
             return EBB_OK;
     }
     tensor->has_equal_rows = true;

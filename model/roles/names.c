@@ -160,8 +160,8 @@ static ebb_status propose_name(struct survey *survey, struct model_tensor *tenso
     return tensor->recovered_name ? EBB_OK : fail_memory(survey->error);
 }
 
-/* A name that two tensors claim, as the pieces of one weight do, goes to neither. */
-static ebb_status drop_contested_names(struct model *model, ebb_error *error)
+/* A name that two tensors claim, as the parts of one weight do, goes to neither. */
+static ebb_status drop_ambiguous_names(struct model *model, ebb_error *error)
 {
     struct table claims = {0};
     bool counted = true;
@@ -170,9 +170,9 @@ static ebb_status drop_contested_names(struct model *model, ebb_error *error)
         counted = counted && table_put(&claims, key, table_get(&claims, key, NULL));
     }
     FOR_EACH (tensor, &model->stored) {
-        uint64_t contested = 0;
-        table_get(&claims, fingerprint_text(model_torch_name(*tensor), 0), &contested);
-        if (contested) {
+        uint64_t ambiguous = 0;
+        table_get(&claims, fingerprint_text(model_torch_name(*tensor), 0), &ambiguous);
+        if (ambiguous) {
             (*tensor)->recovered_name = NULL;
             (*tensor)->transposed = (*tensor)->flattened = false;
         }
@@ -234,5 +234,5 @@ ebb_status recover_names(struct survey *survey)
     FOR_EACH (node, &survey->model->nodes)
         for (size_t slot = 0; slot < (*node)->input_count; slot++)
             TRY(name_tie(survey, *node, slot));
-    return drop_contested_names(survey->model, survey->error);
+    return drop_ambiguous_names(survey->model, survey->error);
 }

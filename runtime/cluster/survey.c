@@ -11,7 +11,7 @@
 #define MOST_CHUNK_BYTES (1 * MIB)
 #define TASK_HEAP_BYTES KIB
 #define MOST_RING_BYTES (96 * MIB)
-#define RING_SHARE 8 /* of the room */
+#define ROOM_PER_RING 8 /* the ring takes at most an eighth of the room */
 
 /* Within this of the profile, a sample says less than the profile's medians do. */
 #define NOTABLE_PACE 1.1
@@ -317,6 +317,7 @@ uint64_t survey_chunk_bytes(const struct survey *survey)
 uint64_t survey_ring_bytes(const struct survey *survey, uint64_t room_bytes)
 {
     uint64_t chunk_bytes = survey_chunk_bytes(survey);
-    uint64_t bytes = MIN(MIN(room_bytes / RING_SHARE, MOST_RING_BYTES), 2 * traffic_bytes(survey));
+    uint64_t bytes =
+        MIN(MIN(room_bytes / ROOM_PER_RING, MOST_RING_BYTES), 2 * traffic_bytes(survey));
     return MAX(bytes / chunk_bytes, LEAST_RING_CHUNKS) * chunk_bytes;
 }

@@ -29,20 +29,20 @@ static void await_allowances(struct engine *engine)
 }
 
 /* What a board tells rank 0 after a training batch. */
-struct news {
+struct board_report {
     double wait_seconds; /* for its write allowance */
     double busy_seconds;
 };
 
-static ebb_status gather_news(struct engine *engine, ebb_error *error)
+static ebb_status gather_reports(struct engine *engine, ebb_error *error)
 {
     struct team *team = team_of(engine);
     const struct ebb_cluster *cluster = team->cluster;
     if (cluster->rank > 0) {
         struct ebb_writes writes;
         TRY(ledger_describe(&engine->ledger, &engine->board, &writes, error));
-        struct news news = {writes.wait_seconds, team->busy_seconds};
-        return links_send(cluster->links, rank_bit(0), &news, sizeof news, error);
+        struct board_report told = {writes.wait_seconds, team->busy_seconds};
+        return links_send(cluster->links, rank_bit(0), &told, sizeof told, error);
     }
     struct window *window = &team->balance.window;
     const struct ebb_report *report = &engine->execution.report;
@@ -50,12 +50,12 @@ static ebb_status gather_news(struct engine *engine, ebb_error *error)
     window->seconds += report->seconds;
     window->busy_seconds[0] += team->busy_seconds;
     for (int rank = 1; rank < cluster->count; rank++) {
-        struct news news;
+        struct board_report told;
         if (!(team->followers & rank_bit(rank)))
             continue;
-        TRY(links_receive(cluster->links, rank, &news, sizeof news, error));
-        team->ready_seconds = fmax(team->ready_seconds, clock_seconds() + news.wait_seconds);
-        window->busy_seconds[rank] += news.busy_seconds;
+        TRY(links_receive(cluster->links, rank, &told, sizeof told, error));
+        team->ready_seconds = fmax(team->ready_seconds, clock_seconds() + told.wait_seconds);
+        window->busy_seconds[rank] += told.busy_seconds;
     }
     /* While an allowance sets the pace, the boards' speeds do not matter. */
     if (report->paced_seconds > 0)
@@ -101,7 +101,7 @@ static ebb_status team_begin(struct engine *engine, enum step_kind kind,
 static ebb_status team_end(struct engine *engine, ebb_status status, ebb_error *error)
 {
     if (status == EBB_OK && team_of(engine)->is_training)
-        status = gather_news(engine, error);
+        status = gather_reports(engine, error);
     return cluster_check(team_of(engine)->cluster, status, error);
 }
 

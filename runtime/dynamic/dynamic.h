@@ -2,7 +2,7 @@
  * The stepper for a model whose path depends on the data. Its programs are those of segments, and
  * go through the engine's cache, arena and executor like any others.
  *
- * 1. The budget has four more shares, fixed when it is planned: these tables with the pilot, the
+ * 1. The budget has four more parts, fixed when it is planned: these tables with the pilot, the
  *    records of segments and of the path, the tape, and the cache of tiles.
  * 2. Any one program fits `work_bytes`, so every continuation of every path fits the budget.
  * 3. The forward pass changes no state. The backward pass follows the recorded path in reverse, and
@@ -58,14 +58,14 @@ struct dynamic {
     struct reverse_blend *reverse_blends; /* by the model's index */
 
     struct pilot pilot;
-    struct sighting sighting;
+    struct observation observation;
     /* By block: this step's path, the last one's, the caller's word, and what to fetch. */
     uint8_t *has_run, *had_run, *foretold, *is_expected;
     bool is_foretold;
     uint32_t runner_up; /* a second guess at the next block, or NO_BLOCK */
 
     /* How long the step computes between one question to the pilot and the next block. */
-    double lead_seconds[PILOT_STAGES], asked_seconds;
+    double lead_seconds[PILOT_QUERIES], asked_seconds;
     double read_bytes_per_second;
 };
 
@@ -90,7 +90,7 @@ static inline struct dynamic *dynamic_of(const struct engine *engine)
 ebb_status dynamic_open(struct engine *engine, ebb_error *error);
 void dynamic_close(struct engine *engine);
 
-/* The first share, and all four. */
+/* The first of the four parts of the budget, and all four. */
 uint64_t dynamic_table_bytes(const struct engine *engine);
 uint64_t dynamic_held_bytes(const struct engine *engine);
 
@@ -125,11 +125,11 @@ typedef ebb_status (*program_visitor)(void *context, struct program *program, si
 ebb_status dynamic_visit_programs(struct engine *engine, struct selection *selection,
                                   program_visitor visit, void *context, ebb_error *error);
 
-/* ---- shares.c ---- */
+/* ---- budget.c ---- */
 
 ebb_status dynamic_least_room(struct engine *engine, uint64_t *bytes, ebb_error *error);
 
-/* Chooses the tile size, the state's homes and the shares, and forecasts the worst step. */
+/* Chooses the tile size, the state's homes and the four parts, and forecasts the worst step. */
 ebb_status dynamic_plan(struct engine *engine, ebb_error *error);
 
 /* ---- walk.c ---- */

@@ -14,8 +14,8 @@
 #define TABLE_STEPS 256   /* how long the table remembers */
 #define SCALE_STEPS 512
 #define JUDGED_STEPS 64
-#define FEATURE_LIMIT 4.0f  /* deviations */
-#define TRUSTED_SHARE 0.95f /* of the table's error */
+#define FEATURE_LIMIT 4.0f     /* deviations */
+#define TRUSTED_FRACTION 0.95f /* of the table's error */
 
 static size_t row_floats(const struct pilot *pilot)
 {
@@ -55,12 +55,12 @@ uint64_t pilot_bytes(const struct pilot *pilot)
 
 void pilot_begin_step(struct pilot *pilot)
 {
-    pilot->stage = 0;
+    pilot->queries = 0;
 }
 
 bool pilot_is_trusted(const struct pilot *pilot)
 {
-    return pilot->memory.own_error < TRUSTED_SHARE * pilot->memory.table_error;
+    return pilot->memory.own_error < TRUSTED_FRACTION * pilot->memory.table_error;
 }
 
 /* ---- Asking ---- */
@@ -68,45 +68,45 @@ bool pilot_is_trusted(const struct pilot *pilot)
 static void standardise(struct pilot_scale *scale, const float *features, float *row)
 {
     scale->count = fminf(scale->count + 1, SCALE_STEPS);
-    float share = 1 / scale->count;
+    float rate = 1 / scale->count;
 #pragma omp simd
     for (int i = 0; i < MEASURED_FEATURES; i++) {
         /* One sample of NaN or of 1e30 must not spoil every later answer. */
         float deviation = (fabsf(features[i]) < 1e15f ? features[i] : 0) - scale->means[i];
-        scale->means[i] += share * deviation;
-        scale->variances[i] += share * (deviation * deviation - scale->variances[i]);
+        scale->means[i] += rate * deviation;
+        scale->variances[i] += rate * (deviation * deviation - scale->variances[i]);
         float score = deviation / sqrtf(scale->variances[i] + 1e-12f);
         row[i] = MAX(MIN(score, FEATURE_LIMIT), -FEATURE_LIMIT);
     }
 }
 
 /* The path so far, the idioms of the block that is entered, and those of the candidates. */
-static void describe_position(const struct pilot *pilot, const struct sighting *sighting,
+static void describe_position(const struct pilot *pilot, const struct observation *observation,
                               float *row)
 {
     const struct block *blocks = pilot->blocks->list.items;
     float *entered = row + PATH_FEATURES, *ahead = entered + IDIOM_COUNT;
     memset(row, 0, (PATH_FEATURES + 2 * IDIOM_COUNT) * sizeof *row);
     for (uint32_t b = 0; b < MIN(pilot->blocks->list.count, PILOT_BLOCKS); b++) {
-        row[b % PATH_FEATURES] += (float)(sighting->has_run[b] && !blocks[b].is_certain);
-        for (int i = 0; i < IDIOM_COUNT && b >= sighting->first_ahead; i++)
+        row[b % PATH_FEATURES] += (float)(observation->has_run[b] && !blocks[b].is_certain);
+        for (int i = 0; i < IDIOM_COUNT && b >= observation->first_ahead; i++)
             ahead[i] += blocks[b].idioms[i];
     }
     for (int i = 0; i < IDIOM_COUNT; i++) {
-        if (sighting->entered != NO_BLOCK)
-            entered[i] = logf(1 + blocks[sighting->entered].idioms[i]) / 8;
+        if (observation->entered != NO_BLOCK)
+            entered[i] = logf(1 + blocks[observation->entered].idioms[i]) / 8;
         ahead[i] = logf(1 + ahead[i]) / 8;
     }
 }
 
-ebb_status pilot_ask(struct pilot *pilot, const struct sighting *sighting, ebb_error *error)
+ebb_status pilot_ask(struct pilot *pilot, const struct observation *observation, ebb_error *error)
 {
-    uint32_t stage = MIN(pilot->stage, PILOT_STAGES - 1);
-    float *row = row_at(pilot, pilot->rows_made + stage);
-    pilot->first_ahead[stage] = sighting->first_ahead;
-    pilot->stage = stage + 1;
-    standardise(&pilot->memory.scales[stage], sighting->features, row);
-    describe_position(pilot, sighting, row + MEASURED_FEATURES);
+    uint32_t query = MIN(pilot->queries, PILOT_QUERIES - 1);
+    float *row = row_at(pilot, pilot->rows_made + query);
+    pilot->first_ahead[query] = observation->first_ahead;
+    pilot->queries = query + 1;
+    standardise(&pilot->memory.scales[query], observation->features, row);
+    describe_position(pilot, observation, row + MEASURED_FEATURES);
     TRY(network_predict(&pilot->network, row, row + FEATURES, error));
     for (size_t b = 0; b < pilot->blocks->list.count; b++)
         pilot->chances[b] = b < PILOT_BLOCKS ? row[FEATURES + b] : pilot->frequencies[b];
@@ -120,11 +120,11 @@ static void judge_answers(struct pilot *pilot, const uint8_t *has_run)
 {
     struct pilot_memory *memory = &pilot->memory;
     float own = 0, table = 0;
-    for (uint32_t stage = 0; stage < pilot->stage; stage++) {
-        float *answers = row_at(pilot, pilot->rows_made + stage) + FEATURES;
+    for (uint32_t query = 0; query < pilot->queries; query++) {
+        float *answers = row_at(pilot, pilot->rows_made + query) + FEATURES;
         for (size_t b = 0; b < MIN(pilot->blocks->list.count, PILOT_BLOCKS); b++) {
             bool counts =
-                b >= pilot->first_ahead[stage] && !pilot->blocks->list.items[b].is_certain;
+                b >= pilot->first_ahead[query] && !pilot->blocks->list.items[b].is_certain;
             float truth = counts ? (float)has_run[b] : 0;
             if (counts) {
                 own += (answers[b] - truth) * (answers[b] - truth);
@@ -153,13 +153,13 @@ static ebb_status train(struct pilot *pilot, ebb_error *error)
 ebb_status pilot_learn(struct pilot *pilot, const uint8_t *has_run, ebb_error *error)
 {
     judge_answers(pilot, has_run);
-    pilot->rows_made += pilot->stage;
-    pilot->stage = 0;
+    pilot->rows_made += pilot->queries;
+    pilot->queries = 0;
     pilot->memory.steps++;
-    float share = 1 / (float)MIN(pilot->memory.steps, TABLE_STEPS);
+    float rate = 1 / (float)MIN(pilot->memory.steps, TABLE_STEPS);
     for (size_t b = 0; b < pilot->blocks->list.count; b++) {
         float *frequency = &pilot->frequencies[b];
-        *frequency += share * ((float)has_run[b] - *frequency);
+        *frequency += rate * ((float)has_run[b] - *frequency);
         *frequency = *frequency < 1e-9f ? 0 : *frequency;
     }
     return pilot->rows_made >= pilot->rows_trained + ROWS_PER_UPDATE ? train(pilot, error) : EBB_OK;

@@ -9,12 +9,12 @@
 #include "runtime/dynamic/network.h"
 
 #define PILOT_BLOCKS 256 /* later ones are left to the table */
-#define PILOT_STAGES 16  /* it learns from a step's first so many questions */
+#define PILOT_QUERIES 16 /* it learns from a step's first so many questions */
 #define SAMPLE_FEATURES 64
 #define HIDDEN_FEATURES 64
 
 /* What the step shows when the pilot is asked. */
-struct sighting {
+struct observation {
     float features[SAMPLE_FEATURES + HIDDEN_FEATURES];
     const uint8_t *has_run; /* by block, so far */
     uint32_t entered;       /* the block that is about to run, or NO_BLOCK */
@@ -25,11 +25,11 @@ struct sighting {
 struct pilot_memory {
     uint64_t steps, updates;
     float own_error, table_error; /* squared, over the latest steps */
-    /* Features are standardised, and a hidden activation is another at each stage of a step. */
+    /* Features are standardised, and a hidden activation is another at each query of a step. */
     struct pilot_scale {
         float count, means[SAMPLE_FEATURES + HIDDEN_FEATURES],
             variances[SAMPLE_FEATURES + HIDDEN_FEATURES];
-    } scales[PILOT_STAGES];
+    } scales[PILOT_QUERIES];
 };
 
 struct pilot {
@@ -42,7 +42,7 @@ struct pilot {
     float
         *rows; /* a ring of what it was asked, each followed by its answer and later by the truth */
     uint64_t rows_made, rows_trained;
-    uint32_t stage, first_ahead[PILOT_STAGES];
+    uint32_t queries, first_ahead[PILOT_QUERIES];
 };
 
 /* Close it whatever happens. It must not move. */
@@ -55,7 +55,7 @@ uint64_t pilot_bytes(const struct pilot *pilot);
 void pilot_begin_step(struct pilot *pilot);
 
 /* Sets `chances`. */
-ebb_status pilot_ask(struct pilot *pilot, const struct sighting *sighting, ebb_error *error);
+ebb_status pilot_ask(struct pilot *pilot, const struct observation *observation, ebb_error *error);
 
 /* Updates the table, and the network if it was asked. */
 ebb_status pilot_learn(struct pilot *pilot, const uint8_t *has_run, ebb_error *error);

@@ -102,7 +102,8 @@ static uint32_t find_runner_up(const struct engine *engine, size_t first)
     const struct dynamic *dynamic = dynamic_of(engine);
     const struct block *blocks = dynamic->blocks.list.items;
     const float *chances = dynamic->pilot.chances;
-    double bytes = dynamic->lead_seconds[dynamic->pilot.stage - 1] * dynamic->read_bytes_per_second;
+    double bytes =
+        dynamic->lead_seconds[dynamic->pilot.queries - 1] * dynamic->read_bytes_per_second;
     while (blocks[first].is_certain)
         first++;
     uint32_t best = NO_BLOCK;
@@ -129,8 +130,8 @@ static void measure_lead(struct engine *engine)
 {
     struct dynamic *dynamic = dynamic_of(engine);
     double now = computing_seconds(engine);
-    if (dynamic->pilot.stage > 0 && dynamic->asked_seconds > 0) {
-        double *lead = &dynamic->lead_seconds[dynamic->pilot.stage - 1];
+    if (dynamic->pilot.queries > 0 && dynamic->asked_seconds > 0) {
+        double *lead = &dynamic->lead_seconds[dynamic->pilot.queries - 1];
         *lead += (now - dynamic->asked_seconds - *lead) / LEAD_STEPS;
     }
     dynamic->asked_seconds = 0;
@@ -139,19 +140,19 @@ static void measure_lead(struct engine *engine)
 static ebb_status ask_pilot(struct engine *engine, uint32_t entered, size_t first, ebb_error *error)
 {
     struct dynamic *dynamic = dynamic_of(engine);
-    struct sighting *sighting = &dynamic->sighting;
+    struct observation *observation = &dynamic->observation;
     double start = clock_seconds();
-    sighting->has_run = dynamic->has_run;
-    sighting->entered = entered;
-    sighting->first_ahead = (uint32_t)first;
+    observation->has_run = dynamic->has_run;
+    observation->entered = entered;
+    observation->first_ahead = (uint32_t)first;
     /* An activation tells more than the sample does, and the two together are learned more slowly.
      */
     if (dynamic->path.current == 0)
-        TRY(measure_sample(engine, sighting->features, error));
+        TRY(measure_sample(engine, observation->features, error));
     else
-        memset(sighting->features, 0, SAMPLE_FEATURES * sizeof(float));
-    TRY(measure_activation(dynamic, sighting->features + SAMPLE_FEATURES, error));
-    TRY(pilot_ask(&dynamic->pilot, sighting, error));
+        memset(observation->features, 0, SAMPLE_FEATURES * sizeof(float));
+    TRY(measure_activation(dynamic, observation->features + SAMPLE_FEATURES, error));
+    TRY(pilot_ask(&dynamic->pilot, observation, error));
     dynamic->asked_seconds = computing_seconds(engine);
     dynamic->path.report.pilot_seconds += clock_seconds() - start;
     return EBB_OK;
@@ -274,7 +275,7 @@ ebb_status prefetch_learn(struct engine *engine, ebb_error *error)
     if (!engine->state.cache.entries)
         return EBB_OK;
     double start = clock_seconds();
-    report->pilot_is_trusted = dynamic->pilot.stage > 0 && pilot_is_trusted(&dynamic->pilot);
+    report->pilot_is_trusted = dynamic->pilot.queries > 0 && pilot_is_trusted(&dynamic->pilot);
     TRY(pilot_learn(&dynamic->pilot, dynamic->has_run, error));
     report->pilot_seconds += clock_seconds() - start;
     return EBB_OK;

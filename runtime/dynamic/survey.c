@@ -121,7 +121,7 @@ double dynamic_worst_case(const struct engine *engine, const double *figures)
 
 /* ---- Their programs ---- */
 
-struct tour {
+struct traversal {
     struct engine *engine;
     struct selection *selection;
     program_visitor visit;
@@ -129,39 +129,40 @@ struct tour {
     enum step_kind kind;
 };
 
-static ebb_status visit_part(const struct tour *tour, struct step_part part, size_t segment,
-                             ebb_error *error)
+static ebb_status visit_part(const struct traversal *traversal, struct step_part part,
+                             size_t segment, ebb_error *error)
 {
-    if (table_get(&tour->selection->passed_over, ++tour->selection->current, NULL))
+    if (table_get(&traversal->selection->passed_over, ++traversal->selection->current, NULL))
         return EBB_OK;
-    struct step_request request = tour->engine->main_request;
-    request.kind = tour->kind;
+    struct step_request request = traversal->engine->main_request;
+    request.kind = traversal->kind;
     request.part = part;
     struct program *program;
     ebb_status status = program_create(&request, &program, error);
     if (status == EBB_OK)
-        status = tour->visit(tour->context, program, segment, error);
+        status = traversal->visit(traversal->context, program, segment, error);
     program_destroy(program);
     return status;
 }
 
-static ebb_status visit_updates(const struct tour *tour, const struct block *block,
+static ebb_status visit_updates(const struct traversal *traversal, const struct block *block,
                                 ebb_error *error)
 {
-    const struct dynamic *dynamic = dynamic_of(tour->engine);
+    const struct dynamic *dynamic = dynamic_of(traversal->engine);
     struct step_part part = {
         PASS_UPDATE, .weights = dynamic->blocks.weights.items + block->first_weight,
         .weight_count = block->weight_count, .is_chosen = dynamic->blocks.is_summed};
     bool has_sums = false;
     for (size_t i = 0; i < part.weight_count; i++)
-        has_sums |= part.is_chosen[part.weights[i]] &&
-                    model_tensor_is_trained(tour->engine->model->tensors.items[part.weights[i]]);
+        has_sums |=
+            part.is_chosen[part.weights[i]] &&
+            model_tensor_is_trained(traversal->engine->model->tensors.items[part.weights[i]]);
     if (!has_sums)
         return EBB_OK;
-    TRY(visit_part(tour, part, dynamic->segments.count, error));
+    TRY(visit_part(traversal, part, dynamic->segments.count, error));
     part.pass = PASS_NORM;
-    return tour->engine->main_request.optimizer.clip_norm > 0
-               ? visit_part(tour, part, dynamic->segments.count, error)
+    return traversal->engine->main_request.optimizer.clip_norm > 0
+               ? visit_part(traversal, part, dynamic->segments.count, error)
                : EBB_OK;
 }
 
@@ -170,24 +171,24 @@ ebb_status dynamic_visit_programs(struct engine *engine, struct selection *selec
 {
     const struct dynamic *dynamic = dynamic_of(engine);
     struct selection all = {0};
-    const struct tour tour = {engine, selection ? selection : &all, visit, context,
-                              engine->main_request.kind};
-    struct tour scoring = tour;
+    const struct traversal traversal = {engine, selection ? selection : &all, visit, context,
+                                        engine->main_request.kind};
+    struct traversal scoring = traversal;
     scoring.kind = STEP_EVALUATE;
-    tour.selection->current = 0;
+    traversal.selection->current = 0;
     bool trains = step_trains(&engine->main_request);
     for (size_t i = 0; i < dynamic->segments.count; i++) {
         const struct segment *segment = dynamic->segments.items[i];
         struct step_part part = {segment->is_last ? PASS_LAST : PASS_FORWARD, .segment = segment};
-        TRY(visit_part(&tour, part, i, error));
+        TRY(visit_part(&traversal, part, i, error));
         if (selection && segment->is_last && engine->board.evaluates)
             TRY(visit_part(&scoring, part, i, error));
         part.pass = PASS_BACKWARD;
         if (trains && !segment->is_last && (segment->trains || segment->statistic_count))
-            TRY(visit_part(&tour, part, i, error));
+            TRY(visit_part(&traversal, part, i, error));
     }
     FOR_EACH (block, &dynamic->blocks.list)
         if (trains)
-            TRY(visit_updates(&tour, block, error));
+            TRY(visit_updates(&traversal, block, error));
     return EBB_OK;
 }

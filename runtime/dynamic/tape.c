@@ -101,22 +101,22 @@ static void add_floats(float *restrict sums, const float *restrict terms, uint64
 ebb_status tape_access(struct tape *tape, enum tape_access access, uint64_t offset, uint64_t bytes,
                        void *elements, ebb_error *error)
 {
-    for (uint64_t done = 0, piece; done < bytes; done += piece) {
+    for (uint64_t done = 0, chunk; done < bytes; done += chunk) {
         uint64_t within = (offset + done) % TAPE_BLOCK_BYTES;
         char *held;
-        piece = MIN(bytes - done, TAPE_BLOCK_BYTES - within);
+        chunk = MIN(bytes - done, TAPE_BLOCK_BYTES - within);
         TRY(reach_block(tape, (offset + done) / TAPE_BLOCK_BYTES, access != TAPE_READ, &held,
                         error));
         held += within;
         if (access == TAPE_READ)
-            memcpy((char *)elements + done, held, piece);
+            memcpy((char *)elements + done, held, chunk);
         else if (access == TAPE_WRITE)
-            memcpy(held, (char *)elements + done, piece);
+            memcpy(held, (char *)elements + done, chunk);
         else if (access == TAPE_ADD)
             add_floats((float *)held, (float *)elements + done / sizeof(float),
-                       piece / sizeof(float));
+                       chunk / sizeof(float));
         else
-            memset(held, 0, piece);
+            memset(held, 0, chunk);
     }
     return EBB_OK;
 }

@@ -226,7 +226,7 @@ ebb_status dynamic_run(struct engine *engine, const struct step_context *step, b
     return status;
 }
 
-static ebb_status open_shares(struct engine *engine, ebb_error *error)
+static ebb_status open_tape_and_cache(struct engine *engine, ebb_error *error)
 {
     struct dynamic *dynamic = dynamic_of(engine);
     struct state *state = &engine->state;
@@ -248,7 +248,7 @@ ebb_status dynamic_begin(struct engine *engine, const struct step_request *reque
     struct path *path = &dynamic->path;
     TRY(engine->awaited_samples ? engine_deactivate(engine, error) : engine_check(engine, error));
     TRY(engine_load(engine, error));
-    TRY(open_shares(engine, error));
+    TRY(open_tape_and_cache(engine, error));
     if (dynamic_record_bytes(dynamic) > dynamic->record_bytes / 4 * 3)
         dynamic_forget_records(dynamic);
     tape_rewind(&dynamic->tape);

@@ -97,16 +97,16 @@ ebb_status stored_visit(const struct state_tensor *tensor, const struct tensor *
 {
     struct tensor box = box_in_file(tensor, cell);
     int64_t element_bytes = (int64_t)dtype_bytes(box.dtype), elements = shape_elements(&box.shape);
-    int64_t run = tensor_run_length(&box), piece = run;
+    int64_t run = tensor_run_length(&box), chunk = run;
     char *buffer = NULL;
     if (tensor->layout.channels_last) {
-        piece = (int64_t)REORDER_BYTES / element_bytes;
+        chunk = (int64_t)REORDER_BYTES / element_bytes;
         if (!(buffer = malloc(REORDER_BYTES)))
             return fail_memory(error);
     }
     ebb_status status = EBB_OK;
     for (int64_t done = 0, count; done < elements && status == EBB_OK; done += count) {
-        count = MIN(piece, run - done % run);
+        count = MIN(chunk, run - done % run);
         if (buffer)
             reorder(&box, done, count, buffer, false);
         status = visit(context, (uint64_t)tensor_whole_index(&box, done), (size_t)count, box.dtype,

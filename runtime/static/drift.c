@@ -10,7 +10,7 @@
 
 /* A plan balances computing against storage, and is stale once their ratio moves this much. */
 #define STALE_RATIO 1.5
-#define NOTABLE_STALL_SHARE 0.05
+#define NOTABLE_STALL_FRACTION 0.05
 
 ebb_status static_follow_drift(struct engine *engine, ebb_error *error)
 {
@@ -26,7 +26,7 @@ ebb_status static_follow_drift(struct engine *engine, ebb_error *error)
     double storage_seconds =
         planned->reading + planned->writing - engine->batch_costs[0].paced_seconds;
     bool could_gain = engine->forecast.recomputed_tasks > 0 ||
-                      seen.stall_seconds > NOTABLE_STALL_SHARE * seen.task_seconds;
+                      seen.stall_seconds > NOTABLE_STALL_FRACTION * seen.task_seconds;
     if (engine->board.options->plan_path || !could_gain || storage_seconds <= 0 ||
         seen.storage_seconds <= 0)
         return EBB_OK;

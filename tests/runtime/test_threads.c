@@ -13,7 +13,7 @@ static void fewer_threads_must_clearly_win(void)
     trials[1].seconds = 0.8;
     trials[2].seconds = 0.85;
     CHECK(threads_choose(trials, COUNT_OF(trials)) == 3, "the fastest count lost");
-    trials[0].busy_share = 0.5;
+    trials[0].busy_fraction = 0.5;
     CHECK(threads_choose(trials, COUNT_OF(trials)) == 4, "other work lowered the count");
 }
 

@@ -44,8 +44,8 @@ void reader_keep(struct reader *reader, const struct field *field, struct kept_b
         (*list)->length += field->end - field->start;
         return;
     }
-    struct kept_bytes piece = {field->start, field->end - field->start, *list};
-    *list = region_copy(&reader->model->region, &piece, sizeof piece);
+    struct kept_bytes range = {field->start, field->end - field->start, *list};
+    *list = region_copy(&reader->model->region, &range, sizeof range);
     wire_has_memory(&reader->wire, *list);
 }
 

@@ -36,7 +36,7 @@ struct model_tensor *reader_tensor(struct reader *reader, const struct field *na
 /* False, having failed, if something defines the tensor already. */
 bool reader_claim(struct reader *reader, const struct model_tensor *tensor);
 
-/* Adds the field to the front of a list, or to its first piece if the two touch. */
+/* Adds the field to the front of a list, or to its first range if the two touch. */
 void reader_keep(struct reader *reader, const struct field *field, struct kept_bytes **list);
 
 /* The last field of that number in the message. Its number is 0 if there is none. */

@@ -94,11 +94,11 @@ bool wire_bytes(struct wire *wire, uint64_t offset, void *bytes, size_t length)
             refill(wire, offset);
             continue;
         }
-        size_t piece = MIN(length, wire->buffer_bytes - skipped);
-        memcpy(to, wire->buffer + skipped, piece);
-        to += piece;
-        offset += piece;
-        length -= piece;
+        size_t chunk = MIN(length, wire->buffer_bytes - skipped);
+        memcpy(to, wire->buffer + skipped, chunk);
+        to += chunk;
+        offset += chunk;
+        length -= chunk;
     }
     return wire_is_good(wire);
 }

@@ -33,7 +33,7 @@ void emit_message(struct emitter *out, uint32_t number,
 
 void emit_bytes(struct emitter *out, const void *bytes, size_t length);
 
-/* Copies pieces of the model's own file. */
+/* Copies ranges of the model's own file. */
 void emit_kept(struct emitter *out, const struct model *model, const struct kept_bytes *list);
 
 /* Writes out the buffer, and then leaves a gap. */

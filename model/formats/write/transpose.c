@@ -18,37 +18,37 @@ struct transposition {
     char *in, *out;
 };
 
-static ebb_status turn_bands(const struct transposition *job, ebb_error *error)
+static ebb_status turn_bands(const struct transposition *work, ebb_error *error)
 {
-    uint64_t width = job->width, columns = job->columns;
-    for (uint64_t top = 0; job->band_rows > 1 && top < job->rows; top += job->band_rows) {
-        uint64_t rows = MIN(job->band_rows, job->rows - top);
-        uint64_t offset = job->from + top * columns * width, bytes = rows * columns * width;
-        TRY(file_read(job->file, offset, job->in, bytes, error));
+    uint64_t width = work->width, columns = work->columns;
+    for (uint64_t top = 0; work->band_rows > 1 && top < work->rows; top += work->band_rows) {
+        uint64_t rows = MIN(work->band_rows, work->rows - top);
+        uint64_t offset = work->from + top * columns * width, bytes = rows * columns * width;
+        TRY(file_read(work->file, offset, work->in, bytes, error));
         for (uint64_t row = 0; row < rows; row++)
             for (uint64_t column = 0; column < columns; column++)
-                memcpy(job->out + (column * rows + row) * width,
-                       job->in + (row * columns + column) * width, width);
-        TRY(file_write(job->file, offset, job->out, bytes, error));
+                memcpy(work->out + (column * rows + row) * width,
+                       work->in + (row * columns + column) * width, width);
+        TRY(file_write(work->file, offset, work->out, bytes, error));
     }
     return EBB_OK;
 }
 
 /* Writes `count` rows of the result, from row `first` on. */
-static ebb_status gather_band(const struct transposition *job, uint64_t first, uint64_t count,
+static ebb_status gather_band(const struct transposition *work, uint64_t first, uint64_t count,
                               ebb_error *error)
 {
-    uint64_t width = job->width;
-    for (uint64_t top = 0; top < job->rows; top += job->band_rows) {
-        uint64_t rows = MIN(job->band_rows, job->rows - top);
-        TRY(file_read(job->file, job->from + (top * job->columns + first * rows) * width, job->in,
-                      count * rows * width, error));
+    uint64_t width = work->width;
+    for (uint64_t top = 0; top < work->rows; top += work->band_rows) {
+        uint64_t rows = MIN(work->band_rows, work->rows - top);
+        TRY(file_read(work->file, work->from + (top * work->columns + first * rows) * width,
+                      work->in, count * rows * width, error));
         for (uint64_t i = 0; i < count; i++)
-            memcpy(job->out + (i * job->rows + top) * width, job->in + i * rows * width,
+            memcpy(work->out + (i * work->rows + top) * width, work->in + i * rows * width,
                    rows * width);
     }
-    return file_write(job->file, job->to + first * job->rows * width, job->out,
-                      count * job->rows * width, error);
+    return file_write(work->file, work->to + first * work->rows * width, work->out,
+                      count * work->rows * width, error);
 }
 
 ebb_status transpose_in_file(struct file *file, uint64_t from, uint64_t to,
@@ -62,12 +62,12 @@ ebb_status transpose_in_file(struct file *file, uint64_t from, uint64_t to,
     if (!buffers)
         return fail_memory(error);
     uint64_t band_rows = MAX(buffer_bytes / (columns * width), 1);
-    struct transposition job = {
+    struct transposition work = {
         file, from, to, rows, columns, width, band_rows, buffers, buffers + buffer_bytes};
-    ebb_status status = turn_bands(&job, error);
+    ebb_status status = turn_bands(&work, error);
     uint64_t step = buffer_bytes / (rows * width);
     for (uint64_t first = 0; first < columns && status == EBB_OK; first += step)
-        status = gather_band(&job, first, MIN(step, columns - first), error);
+        status = gather_band(&work, first, MIN(step, columns - first), error);
     free(buffers);
     return status;
 }

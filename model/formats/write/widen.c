@@ -183,7 +183,7 @@ static struct field find_element_type(struct wire *wire, const struct kept_bytes
     return find_field(wire, &type, TENSOR_TYPE_ELEMENT);
 }
 
-/* The fields are in one piece. Each type's number fits a byte, so no length changes. */
+/* The fields are contiguous. Each type's number fits a byte, so no length changes. */
 void emit_declaration(struct emitter *out, const struct model_tensor *tensor,
                       const struct kept_bytes *fields)
 {

@@ -151,10 +151,10 @@ ebb_status model_writer_put(struct model_writer *writer, const struct model_tens
     void *buffer = malloc(step * width);
     ebb_status status = buffer ? EBB_OK : fail_memory(error);
     for (size_t done = 0; done < count && status == EBB_OK; done += step) {
-        size_t piece = MIN(count - done, step);
+        size_t chunk = MIN(count - done, step);
         dtype_convert(saved, buffer, dtype, (const char *)elements + done * dtype_bytes(dtype),
-                      piece);
-        status = file_write(file, offset + done * width, buffer, piece * width, error);
+                      chunk);
+        status = file_write(file, offset + done * width, buffer, chunk * width, error);
     }
     free(buffer);
     return status;
@@ -167,10 +167,10 @@ static ebb_status repeat_in_file(struct file *file, uint64_t offset, uint64_t by
     void *buffer = malloc(CONVERSION_BYTES);
     ebb_status status = buffer ? EBB_OK : fail_memory(error);
     for (uint64_t done = 0; done < bytes && status == EBB_OK; done += CONVERSION_BYTES) {
-        size_t piece = MIN(bytes - done, CONVERSION_BYTES);
-        status = file_read(file, offset + done, buffer, piece, error);
+        size_t chunk = MIN(bytes - done, CONVERSION_BYTES);
+        status = file_read(file, offset + done, buffer, chunk, error);
         for (int copy = 1; copy <= copies && status == EBB_OK; copy++)
-            status = file_write(file, offset + (uint64_t)copy * bytes + done, buffer, piece, error);
+            status = file_write(file, offset + (uint64_t)copy * bytes + done, buffer, chunk, error);
     }
     free(buffer);
     return status;

@@ -20,8 +20,8 @@
 #define BUSY_SLEEP_SECONDS 1e-3
 #define IDLE_SLEEP_SECONDS 0.05
 
-/* A waiter sleeps for this share of the time since something last moved, within these limits. */
-#define WAITING_SHARE 0.125
+/* A waiter sleeps for this fraction of the time since something last moved, within these limits. */
+#define WAITING_FRACTION 0.125
 #define SHORTEST_SLEEP_SECONDS 2e-5
 #define LONGEST_SLEEP_SECONDS 5e-3
 
@@ -94,7 +94,7 @@ static void poll_until(struct links *links, bool (*is_over)(const struct links *
             moved_seconds = clock_seconds();
             continue;
         }
-        double seconds = WAITING_SHARE * (clock_seconds() - moved_seconds);
+        double seconds = WAITING_FRACTION * (clock_seconds() - moved_seconds);
         struct timespec pause =
             timespec_of(MIN(MAX(seconds, SHORTEST_SLEEP_SECONDS), LONGEST_SLEEP_SECONDS));
         nanosleep(&pause, NULL);

@@ -18,9 +18,9 @@ struct value *part_new_value(struct part *part, const struct tensor *box)
     return graph_new_value(part->graph, (struct value){.dtype = box->dtype, .shape = box->shape});
 }
 
-void part_add_node(struct part *part, const struct node *draft)
+void part_add_node(struct part *part, const struct node *original)
 {
-    struct node *node = keep(part, &part->graph->region, draft, sizeof *draft);
+    struct node *node = keep(part, &part->graph->region, original, sizeof *original);
     if (node && !vector_push(&part->graph->nodes, node))
         graph_fail(part->graph, EBB_NO_MEMORY, "out of memory");
     for (int i = 0; node && i < node->output_count; i++)
@@ -30,8 +30,8 @@ void part_add_node(struct part *part, const struct node *draft)
 struct copy *part_add_copy(struct part *part, const struct value *whole, const struct tensor *box,
                            struct value *value)
 {
-    struct copy draft = {*box, value, .next = part->copies[whole->index]};
-    struct copy *copy = keep(part, &part->scratch, &draft, sizeof draft);
+    struct copy filled = {*box, value, .next = part->copies[whole->index]};
+    struct copy *copy = keep(part, &part->scratch, &filled, sizeof filled);
     if (copy)
         part->copies[whole->index] = copy;
     return copy;

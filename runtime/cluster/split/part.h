@@ -35,7 +35,7 @@ struct part {
 /* ---- part.c ---- */
 
 struct value *part_new_value(struct part *part, const struct tensor *box);
-void part_add_node(struct part *part, const struct node *draft);
+void part_add_node(struct part *part, const struct node *original);
 struct copy *part_add_copy(struct part *part, const struct value *whole, const struct tensor *box,
                            struct value *value);
 

@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-/* A loss under this share of the step is not worth naming. */
-#define NOTABLE_SHARE 0.04
+/* A loss under this fraction of the step is not worth naming. */
+#define NOTABLE_FRACTION 0.04
 
 /* Storage this busy is why the plan recomputes, even if nothing waits for it. */
-#define SATURATED_SHARE 0.75
+#define SATURATED_FRACTION 0.75
 
 const char *resource_name(enum resource resource)
 {
@@ -41,9 +41,10 @@ struct usage usage_of(const struct planning *planning, const struct program *pro
 enum resource bottleneck_of(const struct usage *usage)
 {
     double step = usage->first_runs + usage->replays + usage->waiting;
-    if (usage->replays + usage->waiting <= NOTABLE_SHARE * step)
+    if (usage->replays + usage->waiting <= NOTABLE_FRACTION * step)
         return RESOURCE_CPU;
-    if (usage->replays > usage->waiting && usage->reading + usage->writing < SATURATED_SHARE * step)
+    if (usage->replays > usage->waiting &&
+        usage->reading + usage->writing < SATURATED_FRACTION * step)
         return RESOURCE_RAM;
     return usage->reading >= usage->writing ? RESOURCE_READS : RESOURCE_WRITES;
 }

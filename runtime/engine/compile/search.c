@@ -22,14 +22,15 @@
 
 #define LONGEST_SECONDS 14.0
 #define SHORTEST_SECONDS 0.5
-#define SHARE_OF_RUN 0.25
+#define FRACTION_OF_RUN 0.25
 #define ENDLESS_BATCHES 100 /* what a run of unknown length counts as */
-#define FIRST_PHASE_SHARE 0.35
+#define FIRST_PHASE_FRACTION 0.35
 
 #define MAX_CANDIDATES 16
 #define KEPT_WITHIN 1.05 /* of the best */
-#define LEAST_GAIN 0.99  /* a candidate must cost less than this share of the best to replace it */
-#define PIECE_GAIN 0.95  /* the same for a piece, whose measurement is noisier */
+#define LEAST_GAIN                                                                                 \
+    0.99 /* a candidate must cost less than this fraction of the best to replace it */
+#define PIECE_GAIN 0.95 /* the same for a piece, whose measurement is noisier */
 
 struct hop {
     size_t move, pieces;
@@ -69,9 +70,9 @@ double search_allowed_seconds(const struct planning *planning, const struct prog
     uint64_t batches = board_planned_batches(planning->board, (uint64_t)program->request.batch);
     double run_seconds =
         (double)(batches ? batches : ENDLESS_BATCHES) * usage_of(planning, program, 0).first_runs;
-    return SHARE_OF_RUN * run_seconds < SHORTEST_SECONDS
+    return FRACTION_OF_RUN * run_seconds < SHORTEST_SECONDS
                ? 0
-               : fmin(SHARE_OF_RUN * run_seconds, LONGEST_SECONDS);
+               : fmin(FRACTION_OF_RUN * run_seconds, LONGEST_SECONDS);
 }
 
 /* ---- Pricing a candidate ---- */
@@ -260,7 +261,7 @@ static ebb_status run_phases(struct search *search, struct search_story *story, 
 {
     const struct configuration initial = search->program->configuration;
     double start = clock_seconds();
-    start_phase(search, false, start + FIRST_PHASE_SHARE * story->allowed_seconds);
+    start_phase(search, false, start + FIRST_PHASE_FRACTION * story->allowed_seconds);
     search->best.configuration = search->trial.configuration = initial;
     TRY(try(search, &search->trial, error));
     double first_cost = search->trial.cost;

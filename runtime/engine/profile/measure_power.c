@@ -21,7 +21,8 @@
 #define TRANSFER_BYTES (1 * MIB)
 #define TRANSFERS_QUEUED 4
 
-/* A sensor that rises by less than this share of idle when every core works is not seeing them. */
+/* A sensor that rises by less than this fraction of idle when every core works is not seeing them.
+ */
 #define LEAST_RISE 0.02
 
 typedef ebb_status (*activity)(void *context, double seconds, ebb_error *error);

@@ -38,11 +38,11 @@ struct trial {
 static uint64_t start_transfer(const struct probe *probe, const struct trial *trial,
                                uint64_t *checksum)
 {
-    uint64_t piece_bytes = MIN(trial->transfer_bytes, probe->buffer.bytes), ticket = 0;
-    for (uint64_t done = 0; done < trial->transfer_bytes; done += piece_bytes)
+    uint64_t chunk_bytes = MIN(trial->transfer_bytes, probe->buffer.bytes), ticket = 0;
+    for (uint64_t done = 0; done < trial->transfer_bytes; done += chunk_bytes)
         ticket = pager_start(probe->pager,
                              &(struct transfer){trial->direction == WRITING, probe->buffer.memory,
-                                                trial->moved_bytes + done, piece_bytes, checksum});
+                                                trial->moved_bytes + done, chunk_bytes, checksum});
     return ticket;
 }
 

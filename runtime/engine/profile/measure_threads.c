@@ -17,13 +17,13 @@
 #define RUNS 4
 #define ENOUGH_SECONDS 0.5 /* with these gone before the passes end, the trials are dropped */
 #define LEAST_GAIN 1.1     /* that a smaller count must show */
-#define LEAST_BUSY_SHARE 0.8
+#define LEAST_BUSY_FRACTION 0.8
 
 int threads_choose(const struct thread_trial *trials, size_t count)
 {
     const struct thread_trial *best = trials;
     /* Other work on the board would hold the count down long after it has ended. */
-    for (size_t i = 1; i < count && trials[0].busy_share >= LEAST_BUSY_SHARE; i++)
+    for (size_t i = 1; i < count && trials[0].busy_fraction >= LEAST_BUSY_FRACTION; i++)
         if (trials[i].seconds * LEAST_GAIN < trials[0].seconds && trials[i].seconds < best->seconds)
             best = &trials[i];
     return best->threads;
@@ -42,7 +42,7 @@ static void run_trial(const struct sgemm_load *load, struct thread_trial *trial,
         sgemm_load_run(load, 0);
         trial->seconds = fmin(trial->seconds, clock_seconds() - before);
     }
-    trial->busy_share +=
+    trial->busy_fraction +=
         (process_cpu_seconds() - start_cpu) / (clock_seconds() - start) / trial->threads / PASSES;
 }
 

@@ -13,8 +13,8 @@ ebb_status profile_open(struct profile *profile, struct board *board, bool afres
 
 struct thread_trial {
     int threads;
-    double seconds;    /* of its fastest run */
-    double busy_share; /* of its threads' time that they had a core for */
+    double seconds;       /* of its fastest run */
+    double busy_fraction; /* of its threads' time that they had a core for */
 };
 
 /* The count that the trials favour. They go from one thread a core downwards. */

@@ -171,20 +171,20 @@ static ebb_status measure_plainly(void *context, struct program *program, size_t
     return EBB_OK;
 }
 
-/* ---- The shares ---- */
+/* ---- Dividing the room ---- */
 
 static ebb_status lay_out_state(struct engine *engine, bool pages, ebb_error *error)
 {
     return lay_out(engine, engine->configuration.tile_bytes, pages, &engine->state, error);
 }
 
-/* Raises a share towards `wanted_bytes`, by no more than a part of what is spare. */
-static void grant(uint64_t *share_bytes, uint64_t wanted_bytes, uint64_t *spare_bytes, int parts)
+/* Raises `part_bytes` towards `wanted_bytes`, by at most 1 / `divisor` of the spare bytes. */
+static void grant(uint64_t *part_bytes, uint64_t wanted_bytes, uint64_t *spare_bytes, int divisor)
 {
     uint64_t bytes =
-        MIN(wanted_bytes - MIN(*share_bytes, wanted_bytes), *spare_bytes / (uint64_t)parts);
+        MIN(wanted_bytes - MIN(*part_bytes, wanted_bytes), *spare_bytes / (uint64_t)divisor);
     bytes -= bytes % TAPE_BLOCK_BYTES;
-    *share_bytes += bytes;
+    *part_bytes += bytes;
     *spare_bytes -= bytes;
 }
 
