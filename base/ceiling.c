@@ -11,7 +11,9 @@
 /* The kernel is asked again once this much has been allocated. */
 #define STRIDE_BYTES (64 * KIB)
 
-/* For code that is first used meanwhile, and for the tables on the side that nobody asks about. */
+/*
+ * Left free for code that is first used meanwhile, and for allocations that do not ask the ceiling.
+ */
 #define LEAST_MARGIN_BYTES (3 * MIB / 4)
 #define MOST_MARGIN_BYTES (5 * MIB / 2)
 
@@ -34,7 +36,7 @@ void ceiling_set(uint64_t budget_bytes)
     ceiling = (struct ceiling){budget_bytes};
     if (budget_bytes < SMALLEST_BUDGET_BYTES)
         return;
-#ifndef EBB_SANITIZED /* whose memory no budget accounts for */
+#ifndef EBB_SANITIZED /* no budget accounts for a sanitizer's memory */
     ceiling.held_bytes = process_held_bytes();
     ceiling.heap_bytes = allocated_bytes();
     if (budget_bytes >= ceiling.held_bytes)

@@ -157,7 +157,7 @@ ebb_status file_reserve(struct file *file, uint64_t bytes, ebb_error *error)
         return EBB_OK;
     TRY(check_size_limit(file, bytes, error));
 
-    /* Asking first, because a failing fallocate fills the disk for everyone before it gives up. */
+    /* Checks the free space first, since a failing fallocate fills the disk before it gives up. */
     struct statfs about;
     uint64_t more_bytes = bytes - file->bytes;
     if (!fstatfs(file->descriptor, &about) && about.f_blocks &&

@@ -43,7 +43,7 @@ static ebb_status fail_to_make(const char *path, int number, ebb_error *error)
                       "cannot make the folder %s", path);
 }
 
-/* A parent that refuses may exist all the same, so only the last folder decides. */
+/* A parent that cannot be made may exist already, so only a failure on the last folder counts. */
 static ebb_status make_each(const char *path, size_t length, mode_t mode, size_t *first_length,
                             ebb_error *error)
 {

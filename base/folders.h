@@ -9,7 +9,7 @@
 /* Makes the folder and those above it, unless they exist. */
 ebb_status make_folder(const char *path, ebb_error *error);
 
-/* The same for those above a file, and for this user alone. Using the path shows a failure. */
+/* Makes the folders above a file, for this user alone. A failure shows when the path is used. */
 void make_private_parents(const char *path);
 
 /* The folders on a path that were made for it, so that they can be taken back. All zeros is none.
@@ -19,7 +19,7 @@ struct new_folders {
     size_t first_length; /* of the shortest that is new; 0 if none is */
 };
 
-/* As make_folder, but `path` may be NULL. Drop them whatever happens. */
+/* As make_folder, but `path` may be NULL. Call new_folders_drop_empty() whatever happens. */
 ebb_status new_folders_make(struct new_folders *made, const char *path, ebb_error *error);
 
 /* Removes those that nothing was put in. */

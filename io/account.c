@@ -102,9 +102,10 @@ static void settle(struct account *account)
 }
 
 /*
- * What a run with a larger allowance, or with none, has written costs the others a day at most. The
- * file keeps the larger account while it is above that, or a run with a tiny allowance would wipe
- * it. After a reboot, all that is known to have passed is the time since it.
+ * Adds to the account that all runs share. The writes of a run with a larger allowance, or with
+ * none, make the others wait a day at most. While the file's account is above this run's allowance,
+ * the file keeps its own rate and this run counts apart; otherwise a run with a tiny allowance
+ * would wipe it. After a reboot, only the time since the boot is known to have passed.
  */
 static ebb_status add_to_file(struct account *account, uint64_t bytes, ebb_error *error)
 {

@@ -47,13 +47,16 @@
 /* A chunk may be issued this long before its turn, so that one waking serves several. */
 #define LEAD_SECONDS 0.008
 
-/* Turns missed while the thread or the device was held up are made up for only this far back. */
+/*
+ * Under a rate limit, time lost while the thread or the device was held up is made up for, up to
+ * this much.
+ */
 #define CATCH_UP_SECONDS 0.05
 
 #define RETRY_PAUSE_MICROSECONDS 1000
 #define MAX_RETRIES 10000
 
-/* The timeout is counted in naps, so that time for which the process was stopped is one at most. */
+/* The timeout is counted in short sleeps, so a process that was stopped for long loses only one. */
 #define NAPS_IN_TIMEOUT 8
 #define LONGEST_TIMEOUT_SECONDS 1e9
 
@@ -177,7 +180,10 @@ static void submit_chunk(struct pager *pager, struct chunk *chunk)
     }
 }
 
-/* This and the next two return whether they did anything, or else may bring the alarm forward. */
+/*
+ * This function and the next two return whether they did anything. If not, they may set the alarm
+ * earlier.
+ */
 static bool issue_one(struct pager *pager, uint64_t started, double *alarm_seconds)
 {
     if (pager->issued == started)
@@ -289,7 +295,7 @@ static bool reap_one(struct pager *pager)
     return true;
 }
 
-/* Until a chunk is back, the doorbell rings or the alarm is due. */
+/* Sleeps until a chunk is back, the doorbell rings or the alarm is due. */
 static void sleep_until(struct pager *pager, double alarm_seconds)
 {
     struct pollfd watched[] = {{pager->doorbell, POLLIN}, {pager->backend_ready, POLLIN}};

@@ -55,7 +55,7 @@ struct transfer {
     uint64_t offset, bytes;
     /* A write sets it, and a read is checked against it; it outlives both. NULL is no check. */
     uint64_t *checksum;
-    struct ebb_action_time *time; /* if not NULL, set by the clock to its turn in the queue */
+    struct ebb_action_time *time; /* unless NULL, gets the clock's times for its turn */
 };
 
 /* Returns a ticket, never 0. Allocates nothing, and waits only if hundreds are already queued. */

@@ -2,7 +2,10 @@
 
 #include "model/roles/survey.h"
 
-/* The older exporter makes up names for both the weight and the bias of one that it folded into. */
+/*
+ * The older exporter makes up names for the weight and the bias of a convolution into which it
+ * folded a BatchNorm.
+ */
 static bool is_renamed_convolution(const struct model_node *node)
 {
     const struct model_tensor *weight = model_node_input(node, 1),
@@ -11,7 +14,9 @@ static bool is_renamed_convolution(const struct model_node *node)
            name_is_generated(bias->name);
 }
 
-/* The newer one keeps the weight's name, and gives the node to the BatchNorm's module or to none.
+/*
+ * The newer exporter keeps the weight's name, and gives the node to the BatchNorm's module or to
+ * none.
  */
 static bool has_left_its_module(const struct model_node *node)
 {

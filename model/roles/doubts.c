@@ -139,7 +139,7 @@ static ebb_status review_entry(const struct survey *survey, const struct model_t
         "logit_scale", "*lambda*", "alpha*",      "*_gamma", "*_beta",  "original*",
         "lora_*",      "[wbp]",    "[wb][0-9_]*", "*biases", NULL};
     const struct use *use = &survey->uses[tensor->index];
-    /* A buffer would hold the result. */
+    /* A buffer would hold the squashed value itself, so a tensor that gets squashed is learned. */
     bool is_squashed = model_node_is_among(use->first, "Tanh Sigmoid Exp Softplus Softmax");
     const char *name = model_torch_name(tensor);
     bool is_fixed = leaf_matches(name, fixed);

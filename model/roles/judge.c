@@ -1,4 +1,7 @@
-/* Tells parameters from masks, tables and statistics: by the exporter's word, else by their use. */
+/*
+ * Tells parameters from masks, tables and statistics: by what the exporter declares, or else by how
+ * the graph uses them.
+ */
 #include "model/roles/verdict.h"
 
 #include "base/sizes.h"

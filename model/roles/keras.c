@@ -194,8 +194,8 @@ static ebb_status count_readers(struct splitting *splitting)
 }
 
 /*
- * A merged tensor has one of its names. That speaks for another reader only in a layer of the same
- * kind, and for a number as common as 0 or 1 only in the same operation.
+ * A merged tensor keeps only one of its names. That name is evidence for another reader only in a
+ * layer of the same kind, and for a value as common as 0 or 1 only in the same operation.
  */
 static ebb_status is_variable_of(const struct survey *survey, const struct model_tensor *tensor,
                                  const struct model_node *reader, bool *result)

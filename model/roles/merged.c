@@ -28,7 +28,7 @@ static bool set_holder(struct splitting *splitting, const struct model_tensor *t
     return table_put(&splitting->holders, fingerprint_text(name, 0), tensor->index);
 }
 
-/* The argument of the call that an input used so stands for, or NULL. */
+/* PyTorch's name for the argument of the call that an input with this use stands for, or NULL. */
 static const char *name_by_call(const struct export_hints *hints, const struct call *call,
                                 const struct use *use)
 {
@@ -66,8 +66,9 @@ static size_t length_of_parts(const char *text, size_t count)
 }
 
 /*
- * Where the call is lost. A merged tensor has the name from its first reader's module, so the name
- * for this reader is in the same place of its own module. A tied one has the name from its last.
+ * Finds the name for a node whose call was not recorded. A merged tensor is named after its first
+ * reader's module, so this reader's name is at the same place in its own module. A tied tensor is
+ * named after its last reader.
  */
 static ebb_status name_by_module(struct survey *survey, const struct model_tensor *shared,
                                  const struct use *use, const char **name)
@@ -112,7 +113,10 @@ static ebb_status give_own(struct splitting *splitting, struct model_tensor **in
     return is_added && set_holder(splitting, *input) ? EBB_OK : fail_memory(survey->error);
 }
 
-/* A literal that equals a fresh parameter, as in x * torch.ones(8), must not follow it. */
+/*
+ * Splits off a literal that was merged with a fresh parameter, as in x * torch.ones(8), so that it
+ * does not change when the parameter trains.
+ */
 static ebb_status split_literal(struct survey *survey, struct model_node *node, size_t slot)
 {
     const struct model_tensor *tensor = node->inputs[slot];

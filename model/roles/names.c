@@ -101,7 +101,10 @@ ebb_status name_for_use(struct survey *survey, const struct use *use, const char
     *name = NULL;
     if (!leaf)
         return EBB_OK;
-    /* A partner's name beats a module's, which leaves out containers that are never called. */
+    /*
+     * The name of the layer's other tensor (its weight or bias) is better evidence than the
+     * module's, which leaves out containers that are never called.
+     */
     const struct model_tensor *other = partner(survey, use);
     const char *other_leaf = strcmp(leaf, "weight") == 0 ? "bias" : "weight";
     if (other && model_tensor_is_stored(other) && model_name_ends_with(other->name, other_leaf))
@@ -160,7 +163,7 @@ static ebb_status propose_name(struct survey *survey, struct model_tensor *tenso
     return tensor->recovered_name ? EBB_OK : fail_memory(survey->error);
 }
 
-/* A name that two tensors claim, as the parts of one weight do, goes to neither. */
+/* If two tensors claim one name, as the parts of one weight do, neither gets it. */
 static ebb_status drop_ambiguous_names(struct model *model, ebb_error *error)
 {
     struct table claims = {0};

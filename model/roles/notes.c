@@ -1,6 +1,6 @@
 /*
  * Says what an exporter did that import cannot undo. Where training would then give another model
- * than PyTorch's, the note is also a flaw, for which a trainer is refused.
+ * than PyTorch's, the note is also a flaw, and training is refused.
  */
 #include "model/roles/survey.h"
 
@@ -162,8 +162,8 @@ static bool advise_freezing(struct survey *survey, struct advice *advice, const 
 }
 
 /*
- * A refusal gives the message of the latest flaw that is not frozen, so each also says how to leave
- * out those before it. The note is for a run that leaves out all.
+ * A refusal shows only the message of the latest flaw that is not frozen, so each message also says
+ * how to freeze the flaws before it. The note is for a run that has frozen them all.
  */
 static bool note_precomputed(struct survey *survey)
 {

@@ -8,7 +8,10 @@
 
 #define NO_ROW (-1)
 
-/* Of several, only row 0 or 1 is likely: the others are words that had no vector to start from. */
+/*
+ * If several rows are zero, only row 0 or 1 is likely the padding. The others are words that had no
+ * pretrained vector.
+ */
 static ebb_status find_zero_row(const struct survey *survey, const struct model_tensor *table,
                                 int64_t *row)
 {

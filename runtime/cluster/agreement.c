@@ -1,14 +1,17 @@
-/* That all boards have the same release, model and data. Rank 0 names the first that differs. */
+/*
+ * Checks that all boards have the same release, model and data. Rank 0 names the first board that
+ * differs.
+ */
 #include "data/binding/data.h"
 #include "runtime/cluster/cluster.h"
 
 #include <stdio.h>
 #include <string.h>
 
-/* Raise it when the commands, the messages or the pass change within a release. */
+/* Raise it when the commands, the messages or the partitioning pass change within a release. */
 #define PROTOCOL 2
 
-/* Ranks of different releases exchange it, so it never changes. */
+/* Ranks of different releases exchange this struct, so its layout must never change. */
 struct greeting {
     char release[NAME_BYTES], host[NAME_BYTES];
 };
@@ -80,7 +83,8 @@ ebb_status agree_on_job(struct engine *engine, ebb_error *error)
 {
     struct ebb_cluster *cluster = team_of(engine)->cluster;
     uint64_t own[TOPIC_COUNT] = {0}, other[TOPIC_COUNT];
-    char verdict = 0; /* none measures before it, so that all stop at once */
+    /* The others wait for this byte before they measure, so that a mismatch stops all at once. */
+    char verdict = 0;
     TRY(describe_job(engine, own, error));
     if (cluster->rank > 0) {
         TRY(links_send(cluster->links, rank_bit(0), own, sizeof own, error));

@@ -1,7 +1,8 @@
 /*
- * Keeping a board that has become slow from setting the pace. Rank 0 adds up how long each works,
- * and between two updates has the rows share the samples anew. Layers and columns stay where they
- * are, since their weights would have to travel, so of those it can only tell the user.
+ * Keeps a board that has become slow from setting the pace. Rank 0 adds up how long each board
+ * works, and between two updates divides the samples among the rows again. Layers and columns stay
+ * where they are, since their weights would have to travel. If they are the cause, it only tells
+ * the user.
  */
 #include "base/clock.h"
 #include "base/sizes.h"
@@ -14,7 +15,7 @@
 #include <math.h>
 #include <stdio.h>
 
-/* A window spans so many batches, and so many times what it takes the boards to plan. */
+/* A window lasts at least this many batches, and this many times as long as planning took. */
 #define WINDOW_BATCHES 8
 #define WINDOW_PLANNINGS 5
 
@@ -44,7 +45,9 @@ static struct command command_to_share(const struct mapping_layout *layout)
     return command;
 }
 
-/* More samples make more tasks, and larger ones, which the room may not hold. */
+/*
+ * Checks that the new share fits this board's room, since more samples make more and larger tasks.
+ */
 static ebb_status check_room(struct engine *engine, ebb_error *error)
 {
     struct program *program;
@@ -64,7 +67,10 @@ static ebb_status check_room(struct engine *engine, ebb_error *error)
     return status == EBB_OK && needed_bytes > room_bytes ? EBB_NO_PLAN : status;
 }
 
-/* A board that came to wait for its write allowance would hold up all, for the rest of the run. */
+/*
+ * Refuses shares under which this board would begin to wait for its write allowance. That would
+ * hold up every board for the rest of the run.
+ */
 static ebb_status plan_shares(struct engine *engine, ebb_error *error)
 {
     bool was_paced = engine->forecast.paced_seconds > 0;
@@ -124,7 +130,7 @@ static bool can_give_up_samples(const struct engine *engine, uint32_t rank)
            mesh_sample_count(layout, seat, engine->main_request.batch) > layout->micro_batches;
 }
 
-/* Each board's time is held against its own simulation, since stages need not be equal. */
+/* Each board's time is compared with its own simulated time, since stages need not be equal. */
 static void tell_slowdown(const struct engine *engine, const double *busy_seconds)
 {
     struct team *team = team_of(engine);

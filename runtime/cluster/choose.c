@@ -13,7 +13,9 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Boards of one kind that measure within this are taken as equal, until their steps say otherwise.
+/*
+ * Boards of one kind whose times are within this factor count as equal, until real steps show
+ * otherwise.
  */
 #define NOTABLE_DIFFERENCE 1.25
 
@@ -40,7 +42,10 @@ static bool are_near(struct timing a, struct timing b)
     return fmax(a.seconds, b.seconds) < NOTABLE_DIFFERENCE * fmin(a.seconds, b.seconds);
 }
 
-/* One of them may only be busy for the moment, and would get too small a share. */
+/*
+ * Whether two boards of one kind measured clearly different times. One may be busy only for the
+ * moment, and would get too small a share, so the caller then measures again.
+ */
 ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error)
 {
     const struct engine *engine = context;
@@ -84,7 +89,7 @@ static ebb_status measure_board(struct engine *engine, const struct survey *surv
     return EBB_OK;
 }
 
-/* That of the first board which counts as its equal. */
+/* The timing of the first earlier board that counts as this one's equal, or else its own. */
 static struct timing settled(const struct timing *earlier, size_t count, struct timing own)
 {
     for (size_t i = 0; i < count; i++)

@@ -100,7 +100,10 @@ ebb_status cluster_receive_command(ebb_cluster *cluster, struct command *command
 
 /* ---- The end ---- */
 
-/* Rank 0 waits until each command is taken, even by a board that never followed. */
+/*
+ * Rank 0 waits until each of its commands is received, so even a board that never called
+ * ebb_cluster_follow() must take the last one.
+ */
 static void await_dismissal(ebb_cluster *cluster)
 {
     struct command command;

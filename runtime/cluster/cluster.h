@@ -1,6 +1,6 @@
 /*
- * A cluster, and a trainer's place in it. Rank 0 leads: before each thing that needs the others it
- * sends them a command, and they make the same call on trainers of their own.
+ * A cluster, and an engine's place in it. Rank 0 leads: before each thing that needs the others it
+ * sends them a command, and they make the same call on engines of their own.
  */
 #ifndef RUNTIME_CLUSTER_CLUSTER_H
 #define RUNTIME_CLUSTER_CLUSTER_H
@@ -59,24 +59,25 @@ struct ebb_cluster {
     uint32_t forced_shares[MAPPING_MAX_BOARDS];
     ebb_data *sets[MAX_DATA_SETS];
     size_t set_count;
-    struct arena ring; /* it outlives a trainer that fails, whose messages may still arrive */
+    /* It outlives an engine that fails, since that engine's messages may still arrive. */
+    struct arena ring;
 };
 
 /* The latest training batches, added up. */
 struct window {
     uint64_t batches;
     double seconds;
-    double busy_seconds[MAX_RANKS]; /* those in which a board waited for no other */
+    double busy_seconds[MAX_RANKS]; /* the time in which each board waited for no other */
 };
 
 struct balance {
     struct window window;
-    double planning_seconds; /* that the boards last took */
+    double planning_seconds; /* how long the boards last took to plan */
     int patience;            /* a factor on the window's length */
     bool has_told;
 };
 
-/* This board's place in the cluster, while it has a trainer. */
+/* This board's place in the cluster, while it has an engine. */
 struct team {
     struct ebb_cluster *cluster;
     struct partition partition;
@@ -88,13 +89,14 @@ struct team {
     struct stored_access access; /* to this board's own state */
     const struct state_tile *staged;
 
-    /* Rank 0's. */
+    /* Only rank 0 has these. */
     struct mapping *mapping;
     struct mapping_link *links;
-    double batch_seconds, simulated_seconds[MAX_RANKS]; /* as simulated: in all, and each at work */
+    /* The simulated time of a batch, and how much of it each board works. */
+    double batch_seconds, simulated_seconds[MAX_RANKS];
     struct balance balance;
     char (*lines)[192];
-    struct state whole; /* all tensors, in cells that travel */
+    struct state whole; /* describes all tensors whole; see relay.c */
 
     bool is_training;     /* in the batch that is running */
     double busy_seconds;  /* of that batch, as in a window */
@@ -134,7 +136,10 @@ ebb_status agree_on_job(struct engine *engine, ebb_error *error);
 
 /* ---- choose.c ---- */
 
-/* A second opinion for all ranks together, with the engine as its context. */
+/*
+ * The callback of a `struct second_opinion`. All ranks call it together, with the engine as its
+ * context.
+ */
 ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error);
 
 /* All ranks together: measures boards and links, and sets the partition's layout. */

@@ -6,12 +6,18 @@
 
 #include <ebbtrain/cluster.h>
 
-/* Gives the meshes, of the ranks with a share in their order, and each member's share. */
+/*
+ * Fills in the meshes, from the ranks whose share is not 0 and in their order, and each member's
+ * share.
+ */
 ebb_status forced_parse(const struct ebb_cluster_options *options, int board_count,
                         struct mapping_layout *layout, uint32_t shares[MAPPING_MAX_BOARDS],
                         ebb_error *error);
 
-/* Adds the cuts, which share the compute as `shares` says, and any open count of micro-batches. */
+/*
+ * Cuts the model into stages whose compute follows `shares`, and chooses the number of
+ * micro-batches if the user did not.
+ */
 ebb_status forced_complete(const struct mapping_problem *problem,
                            const uint32_t shares[MAPPING_MAX_BOARDS], struct mapping_layout *layout,
                            ebb_error *error);

@@ -1,4 +1,7 @@
-/* How a trainer joins its cluster: it agrees, is given its part, and plans that. */
+/*
+ * How an engine joins its cluster: it checks that all boards agree, gets its part of the step, and
+ * plans that part.
+ */
 #include "base/clock.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/split/mesh.h"
@@ -68,7 +71,10 @@ static ebb_status partition(struct engine *engine, ebb_error *error)
     return status == EBB_OK ? hold_state(engine, error) : status;
 }
 
-/* A refusal comes from the smallest ring, so that the budget which it names is enough. */
+/*
+ * If the part does not fit, tries again with the smallest ring. A refusal then names the least
+ * budget.
+ */
 static ebb_status plan_part(struct engine *engine, ebb_error *error)
 {
     const struct partition *partition = &team_of(engine)->partition;

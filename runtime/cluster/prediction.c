@@ -18,7 +18,10 @@ static bool add_event(struct timeline *timeline, struct table *numbers, const st
            vector_push(&timeline->events, event);
 }
 
-/* Waits for storage are spread evenly over the tasks, and hide what they can of a slower pace. */
+/*
+ * Makes this board's timeline. The plan's waits for storage are spread evenly over the tasks. If
+ * the board is slower than its profile, the extra time first fills those waits.
+ */
 ebb_status team_note_plan(struct engine *engine, const struct program *program,
                           const struct planning *planning, ebb_error *error)
 {

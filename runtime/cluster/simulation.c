@@ -17,7 +17,7 @@ struct board_state {
     size_t next_event;
     double seconds, sent_seconds, received_seconds;
     VECTOR(size_t) transits; /* of its messages */
-    struct table started;    /* how many it has, by route */
+    struct table started;    /* by route: how many messages it has started */
 };
 
 struct simulation {
@@ -60,7 +60,9 @@ static double bytes_per_board(const struct event *event, bool *is_small)
                                                            : 2 * direct_bytes / peers;
 }
 
-/* A small message passes all of the others but those in the window. */
+/*
+ * Returns when the message arrives. A small one overtakes all others but the fragments in flight.
+ */
 static double travel(struct simulation *simulation, struct route route, const struct event *event,
                      double start_seconds)
 {

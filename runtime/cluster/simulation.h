@@ -16,7 +16,7 @@ struct event {
     double seconds;
     uint32_t kind, message_kind;
     uint64_t peers, bytes; /* of the message that starts */
-    uint64_t message;      /* that is awaited: how many the board started before it */
+    uint64_t message;      /* the awaited one, by its place among this board's starts */
 };
 
 /* A board's events. The last is the end. */

@@ -11,9 +11,9 @@
 #define MOST_CHUNK_BYTES (1 * MIB)
 #define TASK_HEAP_BYTES KIB
 #define MOST_RING_BYTES (96 * MIB)
-#define ROOM_PER_RING 8 /* the ring takes at most an eighth of the room */
+#define ROOM_PER_RING 8 /* the ring aims for an eighth of the room */
 
-/* Within this of the profile, a sample says less than the profile's medians do. */
+/* A sample within this factor of the profile is ignored: the profile's medians are more exact. */
 #define NOTABLE_PACE 1.1
 #define MOST_SAMPLES 3
 
@@ -143,7 +143,10 @@ static void count_computed(struct surveyor *surveyor, const struct value *value,
         totals[role->piece].boundary_change += bytes;
         totals[use->last_piece].boundary_change -= bytes;
     }
-    /* Any other is a tied weight's gradient. */
+    /*
+     * A value that goes back to an earlier piece, and has no samples' axis, is a tied weight's
+     * gradient and is not counted here.
+     */
     if (use->first_piece < role->piece &&
         surveyor->roles.values[value->index].data_axis != NO_AXIS) {
         totals[use->first_piece].returned_change += bytes;
@@ -231,7 +234,10 @@ static ebb_status cut_into_pieces(struct survey *survey, const struct program *p
     return status;
 }
 
-/* It is cut as if it could page: that no one board holds it all is a reason to have several. */
+/*
+ * Slices the step as if it could page, even if it may not: a model that no one board holds is a
+ * reason to have several.
+ */
 static ebb_status slice_whole(struct program *program, struct board *board, ebb_error *error)
 {
     struct sizing sizing;
@@ -247,7 +253,7 @@ static ebb_status slice_whole(struct program *program, struct board *board, ebb_
         program->request.model->source, " on each board of a cluster", error);
 }
 
-/* The slowest board sets the pace of all, so what counts is its speed today. */
+/* The slowest board sets the pace of all, so its speed now counts, and not the profile's. */
 static ebb_status follow_pace(const struct planning *planning, const struct program *program,
                               const struct second_opinion *opinion, ebb_error *error)
 {

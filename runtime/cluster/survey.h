@@ -15,7 +15,7 @@ struct survey {
     struct region names;
 };
 
-/* Hears what the step takes by the samples so far, and may ask for another. */
+/* Is told how long the step takes by the samples so far, and may ask for another sample. */
 struct second_opinion {
     ebb_status (*is_wanted)(void *context, double seconds, bool *is_wanted, ebb_error *error);
     void *context;

@@ -1,4 +1,4 @@
-/* The stepper of a cluster: rank 0 calls each step, and hears afterwards how it went. */
+/* The stepper of a cluster. Rank 0 starts each step, and the others report to it afterwards. */
 
 #include "base/clock.h"
 #include "base/sizes.h"
@@ -17,7 +17,10 @@ static double team_wait_seconds(const struct engine *engine)
     return fmax(team_of(engine)->ready_seconds - clock_seconds(), 0);
 }
 
-/* Rank 0 waits in their place, since a step that has begun cannot be cancelled. */
+/*
+ * Rank 0 waits for the others' write allowances before the step, since a step that has begun cannot
+ * be cancelled.
+ */
 static void await_allowances(struct engine *engine)
 {
     struct team *team = team_of(engine);
@@ -118,7 +121,7 @@ static ebb_status execute(struct engine *engine, bool pauses, ebb_error *error)
     execution->report.stall_seconds += waited_seconds;
     execution->report.paced_seconds += team_of(engine)->paced_seconds;
     execution->report.seconds += team_of(engine)->paced_seconds;
-    /* At once, since the links point into the program until they have failed. */
+    /* Reports a failure at once, since the links point into the program until they know of it. */
     return cluster_check(team_of(engine)->cluster, status, error);
 }
 

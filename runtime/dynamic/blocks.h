@@ -9,7 +9,9 @@
 
 #define NO_BLOCK UINT32_MAX
 
-/* How a block's operators reach memory, each counted, and three terms for the size of its weights.
+/*
+ * Features of a block for the pilot: how many of its operators reach memory in each way, and three
+ * numbers for the size of its weights.
  */
 enum idiom {
     IDIOM_TRANSPOSE,

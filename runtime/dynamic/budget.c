@@ -77,7 +77,7 @@ static ebb_status lay_out(const struct engine *engine, uint64_t tile_bytes, bool
                          pages, error);
 }
 
-/* Programs that agree in this, as experts do, need the same at every tile size. */
+/* A key for programs that need the same room at every tile size, as the experts of one layer do. */
 static uint64_t likeness(const struct program *program)
 {
     const struct tasks *tasks = &program->tasks;

@@ -115,7 +115,10 @@ ebb_status pilot_ask(struct pilot *pilot, const struct observation *observation,
 
 /* ---- Learning ---- */
 
-/* Scores each answer, and the table's, before either has seen this path. The truth replaces it. */
+/*
+ * Scores the network's answers and the table's against the path, before either has learned from it.
+ * Each answer is then replaced by the truth, as a target for training.
+ */
 static void judge_answers(struct pilot *pilot, const uint8_t *has_run)
 {
     struct pilot_memory *memory = &pilot->memory;

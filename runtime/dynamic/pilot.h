@@ -9,7 +9,7 @@
 #include "runtime/dynamic/network.h"
 
 #define PILOT_BLOCKS 256 /* later ones are left to the table */
-#define PILOT_QUERIES 16 /* it learns from a step's first so many questions */
+#define PILOT_QUERIES 16 /* it learns from at most this many queries a step */
 #define SAMPLE_FEATURES 64
 #define HIDDEN_FEATURES 64
 
@@ -21,11 +21,13 @@ struct observation {
     uint32_t first_ahead;
 };
 
-/* All of it that a checkpoint keeps, beside the network's state and the table. */
+/* What a checkpoint keeps of the pilot, beside the network's state and the table. */
 struct pilot_memory {
     uint64_t steps, updates;
     float own_error, table_error; /* squared, over the latest steps */
-    /* Features are standardised, and a hidden activation is another at each query of a step. */
+    /*
+     * Each query of a step sees another hidden activation, and so standardises its features apart.
+     */
     struct pilot_scale {
         float count, means[SAMPLE_FEATURES + HIDDEN_FEATURES],
             variances[SAMPLE_FEATURES + HIDDEN_FEATURES];
@@ -51,7 +53,7 @@ ebb_status pilot_open(struct pilot *pilot, const struct board *board,
 void pilot_close(struct pilot *pilot);
 uint64_t pilot_bytes(const struct pilot *pilot);
 
-/* Forgets the questions of a step that did not reach its end. */
+/* Forgets the queries of a step that did not reach its end. */
 void pilot_begin_step(struct pilot *pilot);
 
 /* Sets `chances`. */

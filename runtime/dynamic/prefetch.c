@@ -5,7 +5,10 @@
 #include "base/clock.h"
 #include "runtime/dynamic/dynamic.h"
 
-/* A wrong read delays the right one. A block beyond the next decision will be asked about again. */
+/*
+ * The least chance at which a block is fetched, since a wrong read delays the right one. It is
+ * higher for a block beyond the next decision, about which the pilot will be asked again.
+ */
 #define NEXT_CHANCE 0.25f
 #define LATER_CHANCE 0.9f
 #define RUNNER_UP_CHANCE 0.05f /* it is read only in time that the storage would spend idle */
@@ -208,7 +211,10 @@ static bool expect_block(struct engine *engine, size_t number)
     return expect_weights(engine, blocks->weights.items + block->first_weight, block->weight_count);
 }
 
-/* In the order in which they would run, but that the runner-up follows the first guess. */
+/*
+ * Fetches blocks in the order in which they would run, but the runner-up right after the first
+ * guess.
+ */
 static void expect_blocks(struct engine *engine, size_t first)
 {
     const struct dynamic *dynamic = dynamic_of(engine);

@@ -4,7 +4,10 @@
 
 #include <math.h>
 
-/* Of the boundaries at one position. More arise only where shapes differ from path to path. */
+/*
+ * The most boundaries surveyed at one position. There are several only where shapes differ from
+ * path to path.
+ */
 #define MAX_VARIANTS 8
 
 struct survey {

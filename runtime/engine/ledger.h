@@ -15,11 +15,14 @@ struct ledger {
     bool is_open, has_explained;
     uint64_t written_bytes; /* to files other than the page file; whoever writes one adds to it */
     uint64_t booked_bytes;  /* of those and the page file's */
-    /* Steps wait while the account has spent more than either: about a day's, and a long run's. */
+    /*
+     * A step waits while the account has spent more than either limit. The credit is about a day's
+     * allowance. The pace is what had been spent when a long run began.
+     */
     double credit_bytes, pace_bytes;
 };
 
-/* Follows each planning of the main step, and tells the user if the run will be paced. */
+/* Call it after each planning of the main step. It tells the user if the run will be paced. */
 ebb_status ledger_follow_plan(struct ledger *ledger, const struct allowance *allowance,
                               const struct board *board, const struct ebb_plan_summary *plan,
                               ebb_error *error);

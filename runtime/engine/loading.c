@@ -43,7 +43,7 @@ ebb_status engine_fill_state(struct engine *engine, uint64_t more_bytes, cell_so
                              void *context, ebb_error *error)
 {
     struct state *state = &engine->state;
-    /* All of the file, so that a full disk shows before the weights are copied. */
+    /* Reserves all of the file, so that a full disk shows before the weights are copied. */
     TRY(board_reserve_pages(&engine->board, engine->forecast.page_file_bytes, error));
     struct stored_access access;
     TRY(engine_open_stored(engine, more_bytes, &access, error));
@@ -105,7 +105,7 @@ ebb_status engine_load(struct engine *engine, ebb_error *error)
     TRY(engine_check(engine, error));
     if (engine->state.home.memory)
         return EBB_OK;
-    /* By the first checkpoint, the files may hold another model. */
+    /* Takes the model's key now, since its files may hold another model by the first checkpoint. */
     if (engine->model->files.count && !engine->board.options->inference_only)
         TRY(model_identify(&engine->identity, engine->model, error));
     TRY(engine_fill_state(engine, 0, engine_load_cell, engine, error));

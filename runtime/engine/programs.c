@@ -1,4 +1,4 @@
-/* The cache of programs, and who has the arena. */
+/* The cache of programs, and which of them is active in the arena. */
 #include "base/sizes.h"
 #include "runtime/engine/engine.h"
 

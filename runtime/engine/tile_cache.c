@@ -4,8 +4,9 @@
 #include "runtime/engine/state.h"
 
 /*
- * A tile that every step uses stays dirty, and spares the storage. Any other is written as soon as
- * it changes: behind the backward pass, and not in front of a read that is waiting for its space.
+ * A tile that this many steps in a row have used stays dirty in the cache, which spares the
+ * storage. Any other is written as soon as it changes. The write then overlaps the backward pass,
+ * and does not delay a read that needs its space.
  */
 #define STEADY_STEPS 16
 
@@ -112,7 +113,7 @@ bool tile_cache_expect(struct tile_cache *cache, struct pager *pager, size_t num
         struct cached_tile **link = make_space(cache, pager, tile->bytes, &offset);
         if (!link)
             return false;
-        /* It has never been used, so it is the first to go if it proves wrong. */
+        /* It counts as never used, so it is evicted first if the prediction was wrong. */
         *entry = (struct cached_tile){tile, *link, offset, .is_unused = true};
         *link = entry;
         start_transfer(cache, pager, entry, false);

@@ -45,7 +45,9 @@ ebb_status static_compile(struct engine *engine, struct program *program, ebb_er
         return board_refuse_budget(&engine->board, state_ram_bytes(&engine->state) + least_bytes,
                                    engine->model->source, " for this kind of step", error);
     }
-    /* The cached programs stay if they take little from this one, or if it takes turns with them.
+    /*
+     * The cached programs may keep a quarter of the room. The accumulating program leaves them all
+     * that it can, since it runs in turn with the main one.
      */
     uint64_t wanted_bytes =
         program->request.only_accumulates ? 0 : planning.room_bytes - planning.room_bytes / 4;

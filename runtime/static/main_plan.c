@@ -155,7 +155,9 @@ static bool load_cached(struct engine *engine, struct planning *planning, struct
     return loaded;
 }
 
-/* Only a plan that took a search is worth keeping, and one from a much shorter search is not used.
+/*
+ * Caches only plans that took a search. A cached plan is not used if its search had less than half
+ * the time that this run would allow.
  */
 static ebb_status plan_through_cache(struct engine *engine, struct planning *planning,
                                      struct program *program, ebb_error *error)
@@ -169,7 +171,10 @@ static ebb_status plan_through_cache(struct engine *engine, struct planning *pla
 
     planning_end(planning);
     *planning = start_planning(engine, program, board_room_bytes(&engine->board));
-    /* All deadlines share a configuration, so the one that a refusal names can be met. */
+    /*
+     * Every deadline uses the cached configuration, so the deadline that a refusal names can be
+     * met.
+     */
     if (is_cached) {
         engine->configuration = program->configuration;
         return solve_again(engine, planning, program, error);

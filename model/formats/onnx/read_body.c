@@ -1,6 +1,7 @@
 /*
  * Reads the subgraphs of If, Loop and Scan into the model's one list of nodes and tensors. A body
- * is read after the graph around it, so that it is the inner of two equal names that must change.
+ * is read after the graph around it, so where both define a name, the body's tensor is the one that
+ * is renamed.
  */
 #include "model/formats/onnx/reader.h"
 

@@ -151,7 +151,10 @@ static bool decode_value(pb_istream_t *stream, struct field *field)
     }
 }
 
-/* Gives a field with a length its extent. One that outruns the file is most often a download. */
+/*
+ * Sets the extent of a field that has a length. One that runs past the end of the file is most
+ * often from a download that was cut short.
+ */
 static bool delimit(struct wire *wire, struct field *field)
 {
     uint64_t length = field->value;

@@ -58,7 +58,10 @@ static bool add_entry(struct adapter *adapter, const struct adapter_entry *entry
            set_name(adapter, entry->tensor, entry, entry->is_in_target ? ".base_layer" : "", end);
 }
 
-/* The file does not tell which of them PEFT will be given, and PEFT ignores the others' names. */
+/*
+ * The file does not tell whether PEFT will be given the inner model or a wrapper, so names are
+ * saved under every prefix. PEFT ignores those that it does not know.
+ */
 static bool list_prefixes(struct adapter *adapter)
 {
     const char *wrapper = adapter->writer->model->wrapper ? adapter->writer->model->wrapper : "";
@@ -80,7 +83,10 @@ static char *put_escaped(char *next, const char *text)
     return next;
 }
 
-/* A name in a list is also the end of longer names. A regular expression matches whole ones. */
+/*
+ * PEFT matches a name in a list against the end of longer names too, so the targets become a
+ * regular expression, which matches whole names.
+ */
 static bool make_targets_exact(struct adapter *adapter)
 {
     size_t index, bytes = 0;

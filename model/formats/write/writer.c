@@ -1,4 +1,4 @@
-/* The life of a model's files, whatever their format: plan, open, fill, commit. */
+/* The steps of writing a model's files, whatever their format: plan, open, fill, commit. */
 #include "model/formats/write/writer.h"
 
 #include "base/folders.h"
@@ -44,7 +44,7 @@ static bool is_source(const struct model *model, size_t index, const char *path)
            source.st_ino == named.st_ino;
 }
 
-/* A model may be saved in its own place. Otherwise it still needs its data files. */
+/* Refuses to overwrite the source model's data files, unless the model itself is being replaced. */
 static ebb_status spare_data_files(const struct model_writer *writer, const char *path,
                                    ebb_error *error)
 {

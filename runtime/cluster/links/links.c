@@ -25,18 +25,21 @@
 #define SHORTEST_SLEEP_SECONDS 2e-5
 #define LONGEST_SLEEP_SECONDS 5e-3
 
-/* After a failure, a board stays so long, so that the others stop polling before it exits. */
+/* After a failure a board waits this long before it exits, so that the others stop polling it. */
 #define LINGER_SECONDS 1
 
 struct links {
-    pthread_mutex_t lock; /* of all below, and of the transport */
+    pthread_mutex_t lock; /* guards all below, and the transport */
     pthread_cond_t has_work, is_idle;
     pthread_t thread;
     bool has_thread, thread_idles, stops;
     struct traffic traffic;
     struct watch watch;
     double waited_seconds;
-    /* It stands in for a caller's memory, which a failure would outlast. */
+    /*
+     * Small messages go through this copy, since after a failure one may still move when the
+     * caller's memory is gone.
+     */
     _Alignas(double) char buffer[FRAGMENT_BYTES];
 };
 
@@ -345,7 +348,9 @@ int links_count(const struct links *links)
 
 uint64_t links_working_bytes(const struct links *links)
 {
-    /* Open MPI's free lists of fragments, and each lane's window from a peer that is early. */
+    /*
+     * Open MPI's free lists of fragments, and a window on each lane from a peer that sends early.
+     */
     return 2 * MIB +
            (uint64_t)(links->traffic.count - 1) * LANE_COUNT * WINDOW_FRAGMENTS * FRAGMENT_BYTES;
 }

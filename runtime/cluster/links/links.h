@@ -37,7 +37,7 @@ struct message {
     uint64_t bytes;   /* not 0 */
     char *data;       /* of message_room_bytes() */
 
-    /* The links' own. */
+    /* Private to the links. */
     uint64_t number;
     int round; /* 0, or 1 while a sum's parts are gathered */
     int spans_left;
@@ -69,15 +69,14 @@ int links_count(const struct links *links);
 /* What the transport may come to hold beyond what it does on opening. */
 uint64_t links_working_bytes(const struct links *links);
 
-/* The message stays in place until a wait for it returns. If that fails, its data stays for good.
- */
+/* Keep the message in place until a wait for it returns. If the wait fails, never free its data. */
 void links_start(struct links *links, struct message *message);
 ebb_status links_wait(struct links *links, const struct message *message, ebb_error *error);
 
 /* Sleeps until nothing is in flight, and leaves the moving to the thread. */
 void links_rest(struct links *links);
 
-/* A start and a wait, for small things in any memory. */
+/* Each starts a message and waits for it. They are for small data, which may lie in any memory. */
 ebb_status links_send(struct links *links, uint64_t peers, const void *data, uint64_t bytes,
                       ebb_error *error);
 ebb_status links_receive(struct links *links, int peer, void *data, uint64_t bytes,

@@ -11,7 +11,7 @@
 #define MOST_BYTES (16 * MIB)
 #define ENOUGH_SECONDS 0.1
 
-/* One link's ends agree on a number by adding theirs. */
+/* The two ends of a link add their numbers, so that both go on with the same one. */
 static ebb_status add_both(struct links *links, int peer, double *number, ebb_error *error)
 {
     return links_add(links, rank_bit(peer) | rank_bit(links_rank(links)), number, error);

@@ -1,7 +1,8 @@
 /*
- * A message is one span to or from each peer. A small sum is one each way, and every board adds
- * them all. A large one takes two rounds: each board sums one part, and then sends that to all.
- * Terms are added in the order of the ranks, so the result does not depend on timing.
+ * A message is one span to or from each peer. For a small sum, every board sends its term to every
+ * other, and adds all the terms itself. A large sum takes two rounds: each board sums one part, and
+ * then sends that to all. Terms are added in the order of the ranks, so the result does not depend
+ * on timing.
  */
 #include "runtime/cluster/links/traffic.h"
 
@@ -61,7 +62,10 @@ static char *term_from(const struct message *message, int rank)
            (uint64_t)place_among_peers(message, rank) * longest_part_bytes(message);
 }
 
-/* It has no bytes if the message does not use this queue. */
+/*
+ * The part of the message that goes through one queue. It is empty if the message does not use that
+ * queue.
+ */
 static struct span span_of(const struct message *message, int rank, int peer, enum lane lane,
                            bool sends)
 {

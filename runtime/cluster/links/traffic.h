@@ -35,7 +35,10 @@ struct traffic {
 
 void traffic_add(struct traffic *traffic, struct message *message);
 
-/* Does all that can be done at once, and sets `has_moved` if that is anything. False on failure. */
+/*
+ * Makes all the progress that needs no waiting, and sets `has_moved` if there was any. False on
+ * failure.
+ */
 bool traffic_move(struct traffic *traffic, bool *has_moved);
 
 #endif

@@ -102,7 +102,7 @@ static void send_pulse(struct watch *watch, int rank, bool is_due)
     other->outgoing = watch->own;
     other->is_sending = watch->transport->send(&other->outgoing, sizeof other->outgoing, rank,
                                                PULSE_TAG, false, &other->request);
-    /* The last one is seen off at once: by the next look, its receiver may have exited. */
+    /* The last pulse is tested at once, since its receiver may have exited by the next look. */
     if (other->is_sending && watch->first_to_leave &&
         watch->transport->test(&other->request, &is_done))
         other->is_sending = !is_done;
@@ -134,7 +134,7 @@ void watch_look(struct watch *watch)
         if (!may_listen(watch, rank))
             continue;
         send_pulse(watch, rank, is_due);
-        /* One that has left need not speak, but must still take what is sent to it. */
+        /* A board that has left sends no more pulses, but must still receive the one in flight. */
         bool is_awaited = !other->has_left || other->is_sending;
         other->silent_seconds = is_awaited ? other->silent_seconds + passed_seconds : 0;
         if (other->silent_seconds > watch->timeout_seconds) {

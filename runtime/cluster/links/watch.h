@@ -1,9 +1,8 @@
 /*
- * Who is alive. Every board sends every other a pulse, and its last says why it stops.
- *
- * Open MPI 5 aborts a process that polls a connection whose other end has exited. So after a
- * failure, the first board to leave waits for the others' answers, and a board that has answered
- * polls no more.
+ * Tracks which boards are alive. Every board sends every other a pulse (a heartbeat), and its last
+ * pulse says why it stops. Open MPI 5 aborts a process that polls a connection whose other end has
+ * exited. So after a failure, the first board to leave waits for the others' answers, and a board
+ * that has answered polls no more.
  */
 #ifndef RUNTIME_CLUSTER_LINKS_WATCH_H
 #define RUNTIME_CLUSTER_LINKS_WATCH_H
@@ -17,7 +16,7 @@
 
 enum pulse_kind { PULSE_ALIVE, PULSE_FAILED, PULSE_LEAVING };
 
-/* Ranks of different releases exchange it, so it never changes. */
+/* Ranks of different releases exchange this struct, so its layout must never change. */
 struct pulse {
     int32_t rank, kind, status;
     char host[HOST_BYTES];
@@ -50,10 +49,10 @@ void watch_start(struct watch *watch);
 /* Sends and reads the pulses that are due, and notes a failure. */
 void watch_look(struct watch *watch);
 
-/* Does nothing after the first. */
+/* Records a failure, unless one has been recorded already. */
 void watch_fail(struct watch *watch, const ebb_error *failure);
 
-/* From now on the pulses say so. */
+/* Makes the next pulses say that this board is leaving. */
 void watch_leave(struct watch *watch);
 
 /* Whether this board has left, and has nothing more to tell or to hear. */

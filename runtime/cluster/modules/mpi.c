@@ -7,8 +7,8 @@
 _Static_assert(sizeof(MPI_Request) <= sizeof(transport_request), "a request is kept in a number");
 
 static MPI_Comm world;
-static int host_uses_mpi; /* and so it has started it, and will end it */
-static bool is_open;      /* for good, once a cluster has failed */
+static int host_uses_mpi; /* the host program starts MPI, and ends it */
+static bool is_open;      /* stays set once a cluster has failed */
 
 static bool open_world(int *rank, int *count)
 {

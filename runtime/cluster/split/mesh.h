@@ -1,4 +1,4 @@
-/* A layout's arithmetic: who sits where, and which iterations are theirs. */
+/* A layout's arithmetic: each board's stage, row and column, and the iterations that it runs. */
 #ifndef RUNTIME_CLUSTER_SPLIT_MESH_H
 #define RUNTIME_CLUSTER_SPLIT_MESH_H
 
@@ -22,13 +22,13 @@ uint32_t mesh_stage_of(const struct mapping_layout *layout, uint32_t piece);
 struct extent mesh_samples(const struct mapping_layout *layout, struct seat seat, int64_t batch,
                            uint32_t micro_batch, uint32_t micro_batches);
 
-/* How many it has of the whole batch. */
+/* How many samples of the whole batch the board has. */
 int64_t mesh_sample_count(const struct mapping_layout *layout, struct seat seat, int64_t batch);
 
 /* Whether the stage's columns share a loop of this length. If not, each runs all of it. */
 bool mesh_cuts(const struct mapping_layout *layout, uint32_t stage, int64_t length);
 
-/* A column's iterations of it, which are never none. */
+/* A column's iterations of such a loop. Every column gets at least one. */
 struct extent mesh_columns(const struct mapping_layout *layout, struct seat seat, int64_t length);
 
 /* One pass of one stage over one micro-batch. */

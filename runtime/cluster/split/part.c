@@ -82,7 +82,7 @@ void part_add_state(struct part *part, const struct value *whole)
                       graph_state(part->graph, whole->key, whole->dtype, &box.shape, false));
 }
 
-/* Runs as little of a free node as covers the box. */
+/* Computes the smallest part of a free node (one that needs no state) that covers the box. */
 static void compute_free(struct part *part, const struct value *whole, const struct tensor *box)
 {
     const struct node *node = whole->producer;

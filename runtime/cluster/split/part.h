@@ -43,13 +43,13 @@ struct copy *part_add_copy(struct part *part, const struct value *whole, const s
  */
 struct value *part_obtain(struct part *part, const struct value *whole, const struct tensor *box);
 
-/* Whether that would await nothing. */
+/* Whether part_obtain() could give the box without waiting for a message. */
 bool part_has_arrived(const struct part *part, const struct value *whole);
 
 /* Adds the copy of a state value that this board holds, if any. */
 void part_add_state(struct part *part, const struct value *whole);
 
-/* Adds the node of a share. An output that is set on entry is accumulated onto. */
+/* Adds the node that runs this board's share. If an output is set on entry, the node adds to it. */
 void part_run_share(struct part *part, const struct node_share *share, const struct loop_nest *nest,
                     struct value **outputs);
 

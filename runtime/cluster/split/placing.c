@@ -42,7 +42,10 @@ ebb_status partition_hold(struct partition *partition, const struct graph *graph
         for (int i = 0; i < node->input_count; i++) {
             if (!node->inputs[i] || node->inputs[i]->kind != VALUE_STATE)
                 continue;
-            /* An update comes after every reader, and leaves its own stage alone. */
+            /*
+             * A weight that is updated lives only in its update's stage. The update comes after
+             * every reader, so it can overwrite their bits.
+             */
             uint64_t *stages = &holdings[node->inputs[i]->key.tensor].stages;
             *stages = node->op->is_update && i == 0 ? stage : *stages | stage;
         }
@@ -186,7 +189,10 @@ static void route_columns(struct router *router, struct delivery wanted, struct 
     }
 }
 
-/* Of equal copies, a board takes its own, or else that of the board in the like seat. */
+/*
+ * Where several boards have the same copy, a board takes its own, or else that of the board in the
+ * matching row and column.
+ */
 static void route(struct router *router, const struct value *value, struct tensor box, int to)
 {
     const struct placing *placing = router->placing;
@@ -260,7 +266,7 @@ static int compare_moments(const struct delivery *a, const struct delivery *b)
     return (a->micro_batch > b->micro_batch) - (a->micro_batch < b->micro_batch);
 }
 
-/* Every board lists its deliveries in the order in which a board that saw them all would. */
+/* Sorts deliveries by a global order, so any two boards list those between them alike. */
 static int compare_deliveries(const void *left, const void *right)
 {
     const struct delivery *a = left, *b = right;
@@ -283,7 +289,10 @@ size_t placing_first_delivery(const struct placing *placing, uint32_t node, uint
 
 /* ---- The whole ---- */
 
-/* An update that clipping holds back needs a stage whose turn comes after its own. */
+/*
+ * Whether the node must run after all turns. An update that clipping holds back reads a result of
+ * an earlier stage, whose backward pass comes later than its own.
+ */
 static bool runs_last(const struct placing *placing, const struct node *node, uint32_t stage)
 {
     for (int i = 0; i < node->input_count; i++) {

@@ -4,7 +4,9 @@
 
 #include <math.h>
 
-/* Each row keeps a sample of every micro-batch, so that its speed stays known. */
+/*
+ * Every row gets at least one sample of each micro-batch, so that its speed can still be measured.
+ */
 static void deal(const double *sample_seconds, uint32_t rows, int64_t count, uint32_t *shares)
 {
     for (uint32_t row = 0; row < rows; row++)

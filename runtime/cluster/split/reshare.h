@@ -5,8 +5,8 @@
 #include "planner/mapping/mapping.h"
 
 /*
- * Changes only the data shares, so no weight moves. `busy_seconds` is by rank, and is taken to grow
- * in step with the samples. Gives the seconds by which the busiest board's would fall.
+ * Changes only the data shares, so no weight moves. `busy_seconds` is by rank, and is taken to be
+ * proportional to a board's samples. Returns how many seconds the busiest board would save.
  */
 double reshare_samples(struct mapping_layout *layout, int64_t batch, const double *busy_seconds);
 

@@ -241,7 +241,8 @@ ebb_status partition_apply(const struct partition *partition, int64_t batch, str
 {
     struct graph whole = {.nodes = graph->nodes, .values = graph->values};
     struct graph own = {.region = graph->region, .flipped_rules = graph->flipped_rules};
-    *graph = own; /* with no matched rules: a board that flipped one would part from the others */
+    /* It has no matched rules, since a board that flipped one would differ from the others. */
+    *graph = own;
     struct placing placing;
     ebb_status status = placing_make(&placing, partition, &whole, batch, error);
     if (status == EBB_OK) {

@@ -13,21 +13,22 @@
 
 struct board {
     const struct ebb_options *options; /* checked, and with the defaults filled in */
-    struct region region;              /* holds them */
+    struct region region;              /* holds the options and their strings */
     uint64_t budget_bytes;             /* the options', until the caller sets another */
     int threads;
     struct topology topology;
     enum instruction_set isa;
     struct pool *pool;
-    bool threads_are_open;       /* the profile may lower their count from one a core */
-    bool evaluates;              /* it is for inference, and the options name a loss */
+    bool threads_are_open;       /* the profile may choose fewer threads than cores */
+    bool evaluates;              /* inference only, with a loss named in the options */
     struct pager *pager;         /* NULL until something pages */
     struct pager_history paging; /* of that pager, and all others that the board has had */
     double task_slowdown, storage_slowdown; /* as seen in this run, against the profile */
     uint64_t
         fixed_bytes; /* of the budget, taken whatever the plan: code, stacks, BLAS, the model */
     uint64_t unsteady_bytes; /* how much more that may be in another run of the same program */
-    uint64_t opening_bytes;  /* a budget for opening the model and the data, if this one was none */
+    /* If the budget was too small to open the model and the data, one that is enough. */
+    uint64_t opening_bytes;
 };
 
 /* `model_bytes` is what the model holds of the heap. Close the board whatever happens. */
@@ -38,7 +39,7 @@ void board_close(struct board *board);
 /* Before anything is planned. The budget stays charged for the count that the board opened with. */
 ebb_status board_set_threads(struct board *board, int threads, ebb_error *error);
 
-/* A pager of the caller's own, on the board's storage. */
+/* Opens one more pager on the board's storage. The caller closes it. */
 ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, struct pager **pager,
                            ebb_error *error);
 
@@ -63,7 +64,9 @@ uint64_t board_least_budget(const struct board *board, uint64_t room_bytes);
 ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
                                const char *circumstances, ebb_error *error);
 
-/* The same for a room that is enough, where the budget was too small to find the least. */
+/*
+ * The same refusal, with an estimate of the room, where the budget was too small to find the least.
+ */
 ebb_status board_refuse_by_estimate(const struct board *board, uint64_t room_bytes,
                                     const char *subject, const char *circumstances,
                                     ebb_error *error);

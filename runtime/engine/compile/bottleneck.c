@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* A loss under this fraction of the step is not worth naming. */
+/* Time lost to replays and waits is not worth naming below this fraction of the step. */
 #define NOTABLE_FRACTION 0.04
 
 /* Storage this busy is why the plan recomputes, even if nothing waits for it. */

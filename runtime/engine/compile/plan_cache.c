@@ -1,6 +1,6 @@
 /*
- * The key only says that a plan is the one this job would find. That it is valid for the job is
- * checked on loading, as for any saved plan.
+ * A matching key says that planning this job would find the same plan. Whether the plan is valid
+ * for the job is checked on loading, as for any saved plan.
  */
 #include "runtime/engine/compile/plan_cache.h"
 

@@ -13,7 +13,7 @@ struct plan_file {
     FILE *stream;
     long plan_offset; /* of the planner's part */
     uint64_t batch, threads, alignment, tasks_fingerprint;
-    uint64_t job_key; /* of all that it was solved for, if it is in the cache */
+    uint64_t job_key; /* of the planner's inputs, for a plan in the cache */
     bool pages, state_pages;
     struct configuration configuration;
     struct search_story story;

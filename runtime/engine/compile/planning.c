@@ -7,7 +7,7 @@
 
 #include <malloc.h>
 
-/* Any rates will do where the plan cannot depend on them. */
+/* Stand-in rates, for a problem whose plan cannot depend on them. */
 static const struct ebb_problem_storage some_storage = {sizeof some_storage, 1e9, 1e9};
 
 struct planning planning_start(struct board *board, struct profile *profile,
@@ -25,7 +25,7 @@ void planning_end(struct planning *planning)
 {
     free(planning->seconds);
     planning->seconds = NULL;
-    /* An arena is about to take the room that the planner had. */
+    /* Returns the planner's heap to the system, since an arena is about to take that room. */
     malloc_trim(0);
 }
 
@@ -213,7 +213,7 @@ ebb_status planning_plan(const struct planning *planning, struct program *progra
         status = program_set_plan(program, loaded, planning->state, error);
     if (status == EBB_OK && program->records_timeline)
         status = record_timeline(program, problem, error);
-    /* A program that has a plan is taken to be ready to run. */
+    /* Leaves no plan after a failure, since a program with a plan counts as ready to run. */
     if (status != EBB_OK)
         program_set_plan(program, NULL, planning->state, NULL);
     ebb_problem_destroy(problem);

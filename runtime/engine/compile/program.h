@@ -53,7 +53,7 @@ ebb_status program_configure(struct program *program, const struct board *board,
 uint64_t program_planning_bytes(const struct program *program);
 uint64_t program_kept_bytes(const struct program *program);
 
-/* What it leaves for the accumulating program, with which it takes turns. */
+/* The room that it leaves for the accumulating program, since the two run in turn. */
 uint64_t program_partner_bytes(const struct program *program);
 
 /* Replaces any plan by this one, or by none. Its pages follow the state's in the page file. */

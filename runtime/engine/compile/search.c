@@ -23,11 +23,12 @@
 #define LONGEST_SECONDS 14.0
 #define SHORTEST_SECONDS 0.5
 #define FRACTION_OF_RUN 0.25
-#define ENDLESS_BATCHES 100 /* what a run of unknown length counts as */
+#define ENDLESS_BATCHES 100 /* assumed for a run of unknown length */
 #define FIRST_PHASE_FRACTION 0.35
 
 #define MAX_CANDIDATES 16
-#define KEPT_WITHIN 1.05 /* of the best */
+/* A candidate is kept if it costs at most this many times the best. */
+#define KEPT_WITHIN 1.05
 #define LEAST_GAIN                                                                                 \
     0.99 /* a candidate must cost less than this fraction of the best to replace it */
 #define PIECE_GAIN 0.95 /* the same for a piece, whose measurement is noisier */
@@ -147,7 +148,10 @@ static ebb_status try(struct search *search, struct candidate *candidate, ebb_er
 
 /* ---- Moving ---- */
 
-/* On every piece, or with `all` on those that gained in it. False if that changes nothing. */
+/*
+ * Applies the move to every piece, or with `all` only to the pieces that gained in that trial.
+ * False if that changes nothing.
+ */
 static bool make_move(const struct search *search, const struct candidate *from, size_t number,
                       const struct candidate *all, struct candidate *to)
 {
@@ -199,7 +203,10 @@ static struct candidate *most_promising(struct search *search)
     return chosen;
 }
 
-/* For one more trial, and in the second phase also for planning the winner again afterwards. */
+/*
+ * Whether there is time for one more trial, and in the second phase also for planning the winner
+ * again afterwards.
+ */
 static bool has_time(const struct search *search)
 {
     return clock_seconds() + (search->plans ? 2 : 1) * search->longest_trial_seconds <
@@ -211,7 +218,7 @@ static ebb_status explore(struct search *search, ebb_error *error)
     for (struct candidate *from; has_time(search) && (from = most_promising(search));) {
         size_t move = next_move(search, from);
         from->tried_moves |= UINT64_C(1) << move;
-        const struct candidate parent = *from; /* a trial may take its place */
+        const struct candidate parent = *from; /* a copy, since a trial may overwrite it */
         if (!make_move(search, &parent, move, NULL, &search->trial))
             continue;
         TRY(try(search, &search->trial, error));

@@ -152,7 +152,10 @@ struct descent {
     int setbacks; /* sizes in a row that made clearly more tasks, and did not help */
 };
 
-/* Each halving takes longer to size than all before it, so those that are in vain are counted. */
+/*
+ * Counts the halvings of the tile size that did not help. Each takes longer to size than all before
+ * it, so the search stops after a few.
+ */
 static void descend(struct descent *descent, struct need need, uint64_t least_bytes,
                     uint64_t room_bytes)
 {
@@ -193,7 +196,7 @@ ebb_status sizing_search(room_finder find, void *context, const struct board *bo
         if (fixed_bytes || tile_bytes <= preferred_bytes)
             break;
     }
-    /* From here on, everything is accounted for. */
+    /* A size fits, so from here on the budget is kept by the plan and needs no ceiling. */
     if (sizing->tile_bytes)
         ceiling_lift();
     return EBB_OK;

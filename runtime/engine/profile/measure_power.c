@@ -123,7 +123,7 @@ static ebb_status read_sensor(const struct sensor *sensor, struct board *board, 
 {
     double idle_watts, load_watts, transfer_watts = 0;
     TRY(meter_activity(sensor, rest, NULL, &idle_watts, error));
-    /* Storage comes before the cores are warm: its rise is the smaller. */
+    /* Storage is measured before the cores are warm, since it adds the smaller amount of power. */
     if (board->pager && sees_storage(sensor, board))
         TRY(meter_storage(sensor, board, room_bytes, &transfer_watts, error));
     TRY(meter_compute(sensor, board, room_bytes, &load_watts, error));

@@ -106,7 +106,7 @@ static ebb_status measure(struct probe *probe, struct board *board, uint64_t roo
     return measure_direction(probe, READING, storage, error);
 }
 
-/* Costs nothing to find, so the profile's copy serves only other boards. */
+/* The wear is looked up in every run. The profile's copy is only for planning on other boards. */
 static void note_wear(struct storage_profile *storage, const char *folder)
 {
     struct wear wear = wear_of_folder(folder);
@@ -117,7 +117,7 @@ static void note_wear(struct storage_profile *storage, const char *folder)
 ebb_status measure_storage(struct profile *profile, struct board *board, uint64_t room_bytes,
                            struct storage_profile *storage, ebb_error *error)
 {
-    /* Another board's profile speaks for the storage that was measured there last. */
+    /* With another board's profile, takes the storage that was measured there last. */
     if (profile->is_foreign && profile->storage.count > 0) {
         *storage = profile->storage.items[profile->storage.count - 1];
         return board_open_pager(board, error);

@@ -17,7 +17,7 @@
 #define PATTERN_FLOATS 1021
 #define PASSES 5
 #define ENOUGH_SECONDS 0.06 /* for one signature, once it has had three runs */
-#define SLOW_SECONDS 0.25   /* with this much, fewer are exact enough */
+#define SLOW_SECONDS 0.25   /* once the runs total this, fewer than three will do */
 
 /* A stretch of a sample spans many of a scheduler's slices, and a few of a CPU quota's periods. */
 #define STRETCHES 12

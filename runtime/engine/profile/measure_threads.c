@@ -15,14 +15,17 @@
 #define WIDTH 128
 #define PASSES 3
 #define RUNS 4
-#define ENOUGH_SECONDS 0.5 /* with these gone before the passes end, the trials are dropped */
-#define LEAST_GAIN 1.1     /* that a smaller count must show */
+#define ENOUGH_SECONDS 0.5 /* the trials are dropped if they take longer */
+#define LEAST_GAIN 1.1     /* the speed-up that a smaller count must show */
 #define LEAST_BUSY_FRACTION 0.8
 
 int threads_choose(const struct thread_trial *trials, size_t count)
 {
     const struct thread_trial *best = trials;
-    /* Other work on the board would hold the count down long after it has ended. */
+    /*
+     * Trials on a busy board are ignored: they would keep the count low long after that work had
+     * ended.
+     */
     for (size_t i = 1; i < count && trials[0].busy_fraction >= LEAST_BUSY_FRACTION; i++)
         if (trials[i].seconds * LEAST_GAIN < trials[0].seconds && trials[i].seconds < best->seconds)
             best = &trials[i];

@@ -211,7 +211,10 @@ ebb_status profile_load(struct profile *profile, struct board *board, ebb_error 
         return fail(error, EBB_INVALID,
                     "%s was measured on another board or thread count: add --threads %d",
                     profile->path, profile->threads);
-    /* The cache is only a cache. A named file is replaced only when measuring was asked for. */
+    /*
+     * A cached file that cannot be used is dropped. A named file is replaced only when measuring
+     * was asked for.
+     */
     if (status != EBB_OK || (profile->is_foreign && (!is_named || board->options->remeasure))) {
         profile_free(profile);
         start_empty(profile, board);
@@ -226,7 +229,7 @@ int profile_kept_threads(struct board *board)
     start_empty(&profile, board);
     bool is_read = read_file(&profile, board, &problem) == EBB_OK;
     int threads = is_read ? profile.best_threads : 0;
-    /* A named file's times hold for its own count, so none is measured beside them. */
+    /* A named file's times are for the thread count that it has, so no other count is tried. */
     if (!threads && board->options->profile_path && (!is_read || profile.threads))
         threads = board->threads;
     profile_free(&profile);

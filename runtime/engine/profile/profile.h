@@ -28,7 +28,7 @@ struct storage_profile {
 struct power_profile {
     double idle_watts;
     double compute_watts, storage_watts; /* extra, above idle, while busy */
-    bool is_measured; /* idle and compute were; `source` says if storage was not */
+    bool is_measured; /* idle and compute watts were measured; see `source` for storage */
     char source[96];  /* the sensor, "table: Raspberry Pi 4", "generic figures", "given by the user"
                        */
 };
