@@ -4,7 +4,6 @@
  */
 #include "model/roles/verdict.h"
 
-#include "base/sizes.h"
 #include "model/layers.h"
 
 #include <stdio.h>

@@ -1,7 +1,6 @@
 /* Every board measures itself and its links, and rank 0 chooses the layout from what they report.
  */
 #include "base/pool.h"
-#include "base/sizes.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/forced.h"
 #include "runtime/cluster/links/measure_links.h"

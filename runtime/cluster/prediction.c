@@ -1,6 +1,5 @@
 /* Each board turns its plan into a timeline, and rank 0 simulates them all before the first step.
  */
-#include "base/sizes.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/split/exchange.h"
 

@@ -2,7 +2,6 @@
  */
 #include "runtime/cluster/simulation.h"
 
-#include "base/sizes.h"
 #include "base/table.h"
 #include "runtime/cluster/links/traffic.h"
 

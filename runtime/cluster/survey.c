@@ -4,7 +4,6 @@
 #include "runtime/cluster/split/roles.h"
 #include "runtime/engine/compile/sizing.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #define LEAST_CHUNK_BYTES (16 * KIB)

@@ -1,8 +1,6 @@
 /* Opening and closing an engine, and its sticky failure. */
 #include "runtime/engine/engine.h"
 
-#include "base/sizes.h"
-
 #include <inttypes.h>
 #include <math.h>
 

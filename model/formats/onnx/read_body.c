@@ -6,7 +6,6 @@
 #include "model/formats/onnx/reader.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static uint64_t scoped_key(const struct model_body *body, const char *name)
 {

@@ -13,7 +13,6 @@
 #include "runtime/engine/compile/search.h"
 
 #include "base/clock.h"
-#include "base/sizes.h"
 #include "base/table.h"
 #include "runtime/engine/compile/moves.h"
 #include "runtime/engine/compile/sizing.h"
