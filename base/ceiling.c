@@ -11,9 +11,7 @@
 /* The kernel is asked again once this much has been allocated. */
 #define STRIDE_BYTES (64 * KIB)
 
-/*
- * Left free for code that is first used meanwhile, and for allocations that do not ask the ceiling.
- */
+/* Left for code that is first used meanwhile, and for allocations that do not ask the ceiling. */
 #define LEAST_MARGIN_BYTES (3 * MIB / 4)
 #define MOST_MARGIN_BYTES (5 * MIB / 2)
 

@@ -47,10 +47,7 @@
 /* A chunk may be issued this long before its turn, so that one waking serves several. */
 #define LEAD_SECONDS 0.008
 
-/*
- * Under a rate limit, time lost while the thread or the device was held up is made up for, up to
- * this much.
- */
+/* Under a rate limit, at most this much time that was lost to a delay is made up for later. */
 #define CATCH_UP_SECONDS 0.05
 
 #define RETRY_PAUSE_MICROSECONDS 1000
@@ -180,10 +177,7 @@ static void submit_chunk(struct pager *pager, struct chunk *chunk)
     }
 }
 
-/*
- * This function and the next two return whether they did anything. If not, they may set the alarm
- * earlier.
- */
+/* This and the next two return whether they did anything. If not, they may set `alarm` earlier. */
 static bool issue_one(struct pager *pager, uint64_t started, double *alarm_seconds)
 {
     if (pager->issued == started)

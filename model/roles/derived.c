@@ -2,10 +2,7 @@
 
 #include "model/roles/survey.h"
 
-/*
- * The older exporter makes up names for the weight and the bias of a convolution into which it
- * folded a BatchNorm.
- */
+/* The older exporter renames the weight and bias of a convolution that it folds a norm into. */
 static bool is_renamed_convolution(const struct model_node *node)
 {
     const struct model_tensor *weight = model_node_input(node, 1),
@@ -14,10 +11,7 @@ static bool is_renamed_convolution(const struct model_node *node)
            name_is_generated(bias->name);
 }
 
-/*
- * The newer exporter keeps the weight's name, and gives the node to the BatchNorm's module or to
- * none.
- */
+/* The newer exporter keeps the name, and puts the node in the BatchNorm's module or in none. */
 static bool has_left_its_module(const struct model_node *node)
 {
     const struct model_tensor *weight = model_node_input(node, 1);

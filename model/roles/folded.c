@@ -54,10 +54,7 @@ static ebb_status undo_repeats(struct rows *rows, bool *is_undone, ebb_error *er
     size_t width = rows->element_bytes;
     bool is_filled =
         memcmp(rows->bytes, rows->bytes + width, bytes_from_axis(rows, 0) - width) == 0;
-    /*
-     * In a tensor filled with one value, equal rows are no sign of repetition, except along the
-     * samples' axis.
-     */
+    /* A tensor of one value has equal rows anyway, so only its samples' axis is collapsed. */
     for (int axis = 0; axis < (is_filled ? 1 : rows->shape.rank - 1); axis++)
         collapse(rows, axis);
     return are_distinct(rows, is_undone, error);

@@ -1,7 +1,4 @@
-/*
- * Tells parameters from masks, tables and statistics: by what the exporter declares, or else by how
- * the graph uses them.
- */
+/* Tells parameters from masks, tables and statistics: as the file declares, or else by use. */
 #include "model/roles/verdict.h"
 
 #include "model/layers.h"

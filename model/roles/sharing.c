@@ -96,10 +96,7 @@ static ebb_status split_input(struct survey *survey, struct model_node *node, si
     bool is_owner = name && strcmp(name, shared->name) == 0;
     if (owners_only && !is_owner)
         return EBB_OK;
-    /*
-     * A norm without parameters gets constant ones again, in place of the parameter that they were
-     * merged with.
-     */
+    /* A norm without parameters gets its constant ones back, so that they do not train. */
     if (!is_weight && (use.kinds & USE_NORM) && hints_declared(survey->hints, shared->name))
         return use_copy(survey, &node->inputs[slot], NULL, "val");
     if (!is_weight)

@@ -1,7 +1,4 @@
-/*
- * Checks that all boards have the same release, model and data. Rank 0 names the first board that
- * differs.
- */
+/* Checks that all boards have the same release, model and data, and names one that differs. */
 #include "data/binding/data.h"
 #include "runtime/cluster/cluster.h"
 

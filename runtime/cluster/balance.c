@@ -45,9 +45,7 @@ static struct command command_to_share(const struct mapping_layout *layout)
     return command;
 }
 
-/*
- * Checks that the new share fits this board's room, since more samples make more and larger tasks.
- */
+/* Checks that the new share fits the room, since more samples make more and larger tasks. */
 static ebb_status check_room(struct engine *engine, ebb_error *error)
 {
     struct program *program;

@@ -12,10 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/*
- * Boards of one kind whose times are within this factor count as equal, until real steps show
- * otherwise.
- */
+/* Boards of one kind within this factor count as equal, until real steps show otherwise. */
 #define NOTABLE_DIFFERENCE 1.25
 
 struct timing {

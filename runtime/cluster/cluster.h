@@ -136,10 +136,7 @@ ebb_status agree_on_job(struct engine *engine, ebb_error *error);
 
 /* ---- choose.c ---- */
 
-/*
- * The callback of a `struct second_opinion`. All ranks call it together, with the engine as its
- * context.
- */
+/* For a `struct second_opinion`. All ranks call it together, with the engine as its context. */
 ebb_status like_boards_differ(void *context, double seconds, bool *differ, ebb_error *error);
 
 /* All ranks together: measures boards and links, and sets the partition's layout. */

@@ -6,10 +6,7 @@
 
 #include <ebbtrain/cluster.h>
 
-/*
- * Fills in the meshes, from the ranks whose share is not 0 and in their order, and each member's
- * share.
- */
+/* Fills the meshes with the ranks whose share is not 0, in order, and sets their shares. */
 ebb_status forced_parse(const struct ebb_cluster_options *options, int board_count,
                         struct mapping_layout *layout, uint32_t shares[MAPPING_MAX_BOARDS],
                         ebb_error *error);

@@ -1,7 +1,4 @@
-/*
- * How an engine joins its cluster: it checks that all boards agree, gets its part of the step, and
- * plans that part.
- */
+/* How an engine joins its cluster: the boards compare jobs, and each gets and plans its part. */
 #include "base/clock.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/split/mesh.h"
@@ -71,10 +68,7 @@ static ebb_status partition(struct engine *engine, ebb_error *error)
     return status == EBB_OK ? hold_state(engine, error) : status;
 }
 
-/*
- * If the part does not fit, tries again with the smallest ring. A refusal then names the least
- * budget.
- */
+/* If the part does not fit, tries the smallest ring, so that a refusal names the least budget. */
 static ebb_status plan_part(struct engine *engine, ebb_error *error)
 {
     const struct partition *partition = &team_of(engine)->partition;

@@ -59,9 +59,7 @@ static double bytes_per_board(const struct event *event, bool *is_small)
                                                            : 2 * direct_bytes / peers;
 }
 
-/*
- * Returns when the message arrives. A small one overtakes all others but the fragments in flight.
- */
+/* The time of arrival. A small message overtakes all but the fragments that are in flight. */
 static double travel(struct simulation *simulation, struct route route, const struct event *event,
                      double start_seconds)
 {

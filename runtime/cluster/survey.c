@@ -142,10 +142,7 @@ static void count_computed(struct surveyor *surveyor, const struct value *value,
         totals[role->piece].boundary_change += bytes;
         totals[use->last_piece].boundary_change -= bytes;
     }
-    /*
-     * A value that goes back to an earlier piece, and has no samples' axis, is a tied weight's
-     * gradient and is not counted here.
-     */
+    /* Without a samples' axis, a value that goes back is a tied weight's gradient. */
     if (use->first_piece < role->piece &&
         surveyor->roles.values[value->index].data_axis != NO_AXIS) {
         totals[use->first_piece].returned_change += bytes;

@@ -17,10 +17,7 @@ static double team_wait_seconds(const struct engine *engine)
     return fmax(team_of(engine)->ready_seconds - clock_seconds(), 0);
 }
 
-/*
- * Rank 0 waits for the others' write allowances before the step, since a step that has begun cannot
- * be cancelled.
- */
+/* Rank 0 waits for the others' write allowances now, while the step can still be cancelled. */
 static void await_allowances(struct engine *engine)
 {
     struct team *team = team_of(engine);

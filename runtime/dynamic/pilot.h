@@ -25,9 +25,7 @@ struct observation {
 struct pilot_memory {
     uint64_t steps, updates;
     float own_error, table_error; /* squared, over the latest steps */
-    /*
-     * Each query of a step sees another hidden activation, and so standardises its features apart.
-     */
+    /* Each query of a step sees another activation, and so has its own feature scales. */
     struct pilot_scale {
         float count, means[SAMPLE_FEATURES + HIDDEN_FEATURES],
             variances[SAMPLE_FEATURES + HIDDEN_FEATURES];

@@ -211,10 +211,7 @@ static bool expect_block(struct engine *engine, size_t number)
     return expect_weights(engine, blocks->weights.items + block->first_weight, block->weight_count);
 }
 
-/*
- * Fetches blocks in the order in which they would run, but the runner-up right after the first
- * guess.
- */
+/* Fetches blocks in running order, but puts the runner-up right after the first guess. */
 static void expect_blocks(struct engine *engine, size_t first)
 {
     const struct dynamic *dynamic = dynamic_of(engine);

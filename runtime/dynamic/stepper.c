@@ -14,9 +14,7 @@ static ebb_status compile_part(struct engine *engine, struct program *program, e
         planning_fits_plainly(&planning, program))
         return EBB_OK;
     TRY(planning_least_room(&planning, program, &least_bytes, error));
-    /*
-     * A segment whose shapes the survey could not foresee may take the cached programs' room too.
-     */
+    /* A segment with unforeseen shapes may take the cached programs' room too. */
     if (least_bytes > engine_room_bytes(engine))
         return board_refuse_budget(
             &engine->board,

@@ -25,9 +25,7 @@ static ebb_status book(struct ledger *ledger, const struct board *board, uint64_
     return EBB_OK;
 }
 
-/*
- * A run never waits for the writes that it needs to begin: the profile's trials, and the page file.
- */
+/* A run never waits for the writes that it needs to begin: measuring, and the page file. */
 static ebb_status open_ledger(struct ledger *ledger, const struct allowance *allowance,
                               const struct board *board, ebb_error *error)
 {

@@ -171,10 +171,7 @@ static ebb_status plan_through_cache(struct engine *engine, struct planning *pla
 
     planning_end(planning);
     *planning = start_planning(engine, program, board_room_bytes(&engine->board));
-    /*
-     * Every deadline uses the cached configuration, so the deadline that a refusal names can be
-     * met.
-     */
+    /* Every deadline uses the cached configuration, so one that a refusal names can be met. */
     if (is_cached) {
         engine->configuration = program->configuration;
         return solve_again(engine, planning, program, error);

@@ -180,10 +180,7 @@ static void read_operands(struct reader *reader, const struct field *message,
             read_attribute(reader, &field, node->name, &node->attributes[node->attribute_count++]);
 }
 
-/*
- * Notes the fields that the writer copies and does not make anew: the name, the operator and the
- * metadata.
- */
+/* Notes the fields that the writer will copy: the name, the operator and the metadata. */
 static void read_description(struct reader *reader, const struct field *message,
                              struct model_node *node)
 {

@@ -36,10 +36,7 @@ struct links {
     struct traffic traffic;
     struct watch watch;
     double waited_seconds;
-    /*
-     * Small messages go through this copy, since after a failure one may still move when the
-     * caller's memory is gone.
-     */
+    /* Holds small messages, which after a failure may move when the caller's memory is gone. */
     _Alignas(double) char buffer[FRAGMENT_BYTES];
 };
 
@@ -348,9 +345,7 @@ int links_count(const struct links *links)
 
 uint64_t links_working_bytes(const struct links *links)
 {
-    /*
-     * Open MPI's free lists of fragments, and a window on each lane from a peer that sends early.
-     */
+    /* Open MPI's free lists of fragments, and a window a lane from a peer that sends early. */
     return 2 * MIB +
            (uint64_t)(links->traffic.count - 1) * LANE_COUNT * WINDOW_FRAGMENTS * FRAGMENT_BYTES;
 }

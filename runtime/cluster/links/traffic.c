@@ -62,10 +62,7 @@ static char *term_from(const struct message *message, int rank)
            (uint64_t)place_among_peers(message, rank) * longest_part_bytes(message);
 }
 
-/*
- * The part of the message that goes through one queue. It is empty if the message does not use that
- * queue.
- */
+/* The part of the message that goes through one queue, which may be empty. */
 static struct span span_of(const struct message *message, int rank, int peer, enum lane lane,
                            bool sends)
 {

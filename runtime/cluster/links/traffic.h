@@ -35,10 +35,7 @@ struct traffic {
 
 void traffic_add(struct traffic *traffic, struct message *message);
 
-/*
- * Makes all the progress that needs no waiting, and sets `has_moved` if there was any. False on
- * failure.
- */
+/* Moves what it can without waiting, and sets `has_moved` if anything did. False on failure. */
 bool traffic_move(struct traffic *traffic, bool *has_moved);
 
 #endif

@@ -16,10 +16,7 @@ static void chunk_loops(const struct node *node, struct loop_nest *nest)
             axis_follows(nest_add_loop(nest, node->inputs[0]->shape.dims[axis]));
 }
 
-/*
- * Without links, as when they are measured, the two tasks only copy. A board without samples adds
- * zeros.
- */
+/* While being measured it has no links, and only copies. A board without samples adds zeros. */
 static ebb_status start_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;

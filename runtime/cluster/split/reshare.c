@@ -4,9 +4,7 @@
 
 #include <math.h>
 
-/*
- * Every row gets at least one sample of each micro-batch, so that its speed can still be measured.
- */
+/* Every row gets a sample of each micro-batch at least, so that its speed can be measured. */
 static void deal(const double *sample_seconds, uint32_t rows, int64_t count, uint32_t *shares)
 {
     for (uint32_t row = 0; row < rows; row++)

@@ -64,9 +64,7 @@ uint64_t board_least_budget(const struct board *board, uint64_t room_bytes);
 ebb_status board_refuse_budget(const struct board *board, uint64_t room_bytes, const char *subject,
                                const char *circumstances, ebb_error *error);
 
-/*
- * The same refusal, with an estimate of the room, where the budget was too small to find the least.
- */
+/* The same refusal with an estimate, where the budget was too small to find the least in. */
 ebb_status board_refuse_by_estimate(const struct board *board, uint64_t room_bytes,
                                     const char *subject, const char *circumstances,
                                     ebb_error *error);

@@ -13,9 +13,7 @@ struct planning {
     uint64_t room_bytes;             /* for one program: its heap and its arena */
     struct ebb_plan_options options; /* but for the budget, which follows from the room */
 
-    /*
-     * Until the program is priced, these hold stand-ins, for questions that do not depend on them.
-     */
+    /* Until it is priced these hold stand-ins, for questions that do not depend on them. */
     double *seconds; /* of each task */
     struct ebb_problem_storage storage;
     struct power_profile power;

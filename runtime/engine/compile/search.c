@@ -147,10 +147,7 @@ static ebb_status try(struct search *search, struct candidate *candidate, ebb_er
 
 /* ---- Moving ---- */
 
-/*
- * Applies the move to every piece, or with `all` only to the pieces that gained in that trial.
- * False if that changes nothing.
- */
+/* Moves every piece, or with `all` those that gained in that trial. False if nothing changes. */
 static bool make_move(const struct search *search, const struct candidate *from, size_t number,
                       const struct candidate *all, struct candidate *to)
 {
@@ -202,10 +199,7 @@ static struct candidate *most_promising(struct search *search)
     return chosen;
 }
 
-/*
- * Whether there is time for one more trial, and in the second phase also for planning the winner
- * again afterwards.
- */
+/* Whether there is time for a trial, and in the second phase for planning the winner again. */
 static bool has_time(const struct search *search)
 {
     return clock_seconds() + (search->plans ? 2 : 1) * search->longest_trial_seconds <

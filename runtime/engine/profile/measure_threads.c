@@ -22,10 +22,7 @@
 int threads_choose(const struct thread_trial *trials, size_t count)
 {
     const struct thread_trial *best = trials;
-    /*
-     * Trials on a busy board are ignored: they would keep the count low long after that work had
-     * ended.
-     */
+    /* Trials on a busy board are ignored, or the count would stay low after that work ends. */
     for (size_t i = 1; i < count && trials[0].busy_fraction >= LEAST_BUSY_FRACTION; i++)
         if (trials[i].seconds * LEAST_GAIN < trials[0].seconds && trials[i].seconds < best->seconds)
             best = &trials[i];

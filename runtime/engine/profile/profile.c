@@ -211,10 +211,7 @@ ebb_status profile_load(struct profile *profile, struct board *board, ebb_error 
         return fail(error, EBB_INVALID,
                     "%s was measured on another board or thread count: add --threads %d",
                     profile->path, profile->threads);
-    /*
-     * A cached file that cannot be used is dropped. A named file is replaced only when measuring
-     * was asked for.
-     */
+    /* An unusable cached file is dropped, but a named one only if measuring was asked for. */
     if (status != EBB_OK || (profile->is_foreign && (!is_named || board->options->remeasure))) {
         profile_free(profile);
         start_empty(profile, board);
