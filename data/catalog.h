@@ -10,6 +10,9 @@
 
 #define MAX_MEMBERS 1024
 
+/* What a table calls the labels of an output after the first, by that output's index. */
+#define OUTPUT_COLUMN_FORMAT "column_of_output_%zu"
+
 struct member {
     const char *name;  /* as the user knows it */
     const char *place; /* for messages */
@@ -44,6 +47,7 @@ struct catalog {
     bool is_photos;
     bool is_parted;                    /* the arrays hold the requested part alone */
     VECTOR(const char *) classes;      /* by label; empty if they have no names */
+    const char *class_output;          /* the output that they belong to; NULL is the first */
     VECTOR(const char *) sample_names; /* of unlabelled samples that are files */
     VECTOR(struct catalog_note) notes; /* for the model's metadata */
     bool targets_input;                /* the samples are their own labels */

@@ -80,14 +80,35 @@ void loops_elementwise(const struct node *node, struct loop_nest *nest);
 
 enum instruction_set { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISA_COUNT };
 
-/* Ports beside the model's inputs, which are 0, 1 and so on. */
+/* The kinds of port beside the model's inputs, which are 0, 1 and so on. */
 enum port {
-    PORT_LABELS = -1,
-    PORT_OUTPUT = -2,          /* the model's first output */
+    PORT_TARGET = -1,
+    PORT_OUTPUT = -2,          /* the one that is predicted */
     PORT_OUTPUT_GRADIENT = -3, /* from a caller's own loss */
-    PORT_LOSS = -4,            /* F64 [3]: the summed loss, the labels counted, those correct */
+    PORT_METRICS = -4,         /* F64 [3]: the summed loss, the labels counted, those correct */
+    PORT_MODEL_LOSS = -5,      /* F32: the loss that the model computes itself */
+    PORT_BATCH_FACTOR = -6,    /* F32: the gradient of that loss */
     PORT_SQUARED_NORM = -100,  /* F64: of gradients, sent in parts and received as their sum */
 };
+
+/* Each of the model's targets has a port of the kinds PORT_TARGET and PORT_METRICS. */
+#define PORTS_OF_TARGET 128
+
+static inline int target_port(enum port kind, size_t target)
+{
+    return kind - PORTS_OF_TARGET * (int)target;
+}
+
+/* An input is its own kind. */
+static inline int port_kind(int port)
+{
+    return port < 0 ? port % PORTS_OF_TARGET : port;
+}
+
+static inline size_t port_target(int port)
+{
+    return port < 0 ? (size_t)(-port / PORTS_OF_TARGET) : 0;
+}
 
 /* A value that crosses between segments has port PORTS_OF_KIND * kind + its binding's number. */
 #define PORTS_OF_KIND (1 << 20)

@@ -258,7 +258,9 @@ bool ebb_model_weight(const ebb_model *model, size_t index, struct ebb_tensor_in
         return false;
     const struct model_tensor *tensor = model->model.stored.items[index];
     if (tensor->role == ROLE_PARAMETER)
-        return describe(tensor, tensor->frozen ? EBB_ROLE_FROZEN : EBB_ROLE_TRAINED, info);
+        return describe(
+            tensor, tensor->frozen || tensor->is_untargeted ? EBB_ROLE_FROZEN : EBB_ROLE_TRAINED,
+            info);
     return describe(tensor, tensor->role == ROLE_STATISTIC ? EBB_ROLE_STATISTIC : EBB_ROLE_CONSTANT,
                     info);
 }

@@ -1,5 +1,6 @@
 /* Finds the layer that makes a model's first output, behind whatever activates or rearranges it. */
 #include "model/layers.h"
+#include "model/targets.h"
 
 #define MAX_STEPS 16   /* back from a node's input to a stored tensor */
 #define MAX_VISITS 512 /* in all, since a softmax that is written out has several paths */
@@ -144,7 +145,7 @@ static bool find_plain_head(const struct model_tensor *tensor, struct head *head
 bool find_head(const struct model *model, struct head *head)
 {
     *head = (struct head){0};
-    const struct model_tensor *output = model->outputs.count ? model->outputs.items[0] : NULL;
+    const struct model_tensor *output = model_main_output(model);
     return model->is_of_version_1 ? find_plain_head(output, head)
                                   : leads_to_layer(&(struct search){head}, output);
 }

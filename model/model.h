@@ -11,6 +11,7 @@
 #include "base/vector.h"
 #include "graph/tensor.h"
 
+#include <ebbtrain/data.h>
 #include <string.h>
 
 #define OPEN_DIM (-1)
@@ -97,6 +98,8 @@ struct model_tensor {
     struct kept_bytes *declaration; /* its ValueInfoProto in the file, while that holds */
     const struct model_body *body;  /* the subgraph that defines it, or NULL */
     bool is_body_input;
+    bool is_untargeted; /* only outputs without a target need it, so no loss reaches it */
+    int class_axis;     /* of an output, if its labels' shape has told it; else 0 */
 };
 
 struct body_value {
@@ -176,14 +179,22 @@ struct model_flaw {
     struct model_flaw *next;
 };
 
+/* The outputs that are trained, and the loss of each. */
+struct targets {
+    size_t count;
+    struct model_tensor *outputs[EBB_MAX_TARGETS];
+    enum ebb_loss losses[EBB_MAX_TARGETS];
+};
+
 /* All zeros is an empty model. */
 struct model {
     struct region region;
     const char *source; /* its name in messages */
     int opset;
-    bool norms_frozen;    /* BatchNorm uses its running statistics, whatever the node says */
-    bool trained_by_name; /* a choice of what to train has frozen the rest */
-    int class_axis;       /* of the first output, if the labels' shape has told it; else 0 */
+    bool norms_frozen;      /* BatchNorm uses its running statistics, whatever the node says */
+    bool trained_by_name;   /* a choice of what to train has frozen the rest */
+    bool has_met_labels;    /* a data set has settled which outputs have targets */
+    struct targets targets; /* as given; see model_targets() */
     struct model_flaw *flaws;
     uint32_t roles_revision; /* the latest of import's rules that made a difference to this model */
     bool is_regrouped;       /* the first rules give it other weights, or fewer that train */

@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "base/system.h"
+#include "graph/op.h"
 #include "io/pager.h"
 
 #include <string.h>
@@ -74,7 +75,7 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
     const struct ebb_data_options *options = data->request->options;
     data->is_synthetic = !strcmp(data->request->path, SYNTHETIC_PATH);
     data->seed = random_bits(options->seed, STREAM_DATA);
-    data->loss = options->loss;
+    data->targets[0].loss = options->loss;
     if (data->is_synthetic)
         data->batch.order.total = SYNTHETIC_SAMPLES;
     TRY(source_open(data->request, &data->catalog, error));
@@ -84,7 +85,7 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
     if (!options->unlabelled)
         TRY(data_check_finite(data, &model->model, error));
     if (!options->unlabelled)
-        TRY(data_bind_labels(data, &model->model, error));
+        TRY(data_bind_targets(data, &model->model, error));
     TRY(source_adopt_classes(&model->model, &data->catalog, error));
     FOR_EACH (note, &data->catalog.notes)
         TRY(ebb_model_set_metadata(model, note->key, note->value, error));
@@ -142,7 +143,8 @@ void ebb_data_close(ebb_data *data)
         return;
     for (size_t slot = 0; slot < data->input_count; slot++)
         array_close(&data->inputs[slot].array);
-    array_close(&data->own_labels.array);
+    for (size_t i = 0; i < data->target_count; i++)
+        array_close(&data->targets[i].own_labels.array);
     catalog_close(&data->catalog);
     vector_free(&data->scaling.features);
     free(data);
@@ -152,7 +154,7 @@ void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
 {
     struct ebb_data_info ours = {.size = sizeof ours,
                                  .samples = data->batch.order.count,
-                                 .loss = data->loss,
+                                 .loss = data->targets[0].loss,
                                  .has_held_out = data->catalog.has_held_out,
                                  .has_validation = data->catalog.has_validation,
                                  .has_unlabelled_split = data->catalog.has_unlabelled_split,
@@ -176,18 +178,21 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
                              ebb_error *error)
 {
     ebb_data *data = context;
-    if (slot == EBB_LABELS && !data->labels)
+    size_t target = port_target(slot);
+    bool is_target = port_kind(slot) == PORT_TARGET && target < MAX(data->target_count, 1);
+    if (is_target && !data->targets[target].labels)
         return fail(error, EBB_INVALID, "the data was opened without its labels");
-    if (slot != EBB_LABELS && (size_t)slot >= data->input_count)
+    if (!is_target && (size_t)slot >= data->input_count)
         return fail(error, EBB_INVALID, "the data has no input %d", slot);
-    struct column *column = slot == EBB_LABELS ? data->labels : &data->inputs[slot];
+    struct column *column = is_target ? data->targets[target].labels : &data->inputs[slot];
     uint64_t held = data->batch.samples * array_sample_elements(&column->array);
     if (first > held || count > held - first)
         return fail(error, EBB_INVALID,
                     "a batch of %s has %llu elements, and %zu were asked for from element %llu. "
                     "Open the data with the model and the loss that use it",
                     column->array.name, (unsigned long long)held, count, (unsigned long long)first);
-    TRY(data_read_padded(data, column, slot == EBB_LABELS, first, count, elements, error));
+    TRY(data_read_padded(data, column, is_target ? &data->targets[target] : NULL, first, count,
+                         elements, error));
     data_scale(data, column, first, count, elements);
     return EBB_OK;
 }
@@ -218,9 +223,11 @@ ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, siz
                     "a batch of %zu samples at position %llu is empty: the data has %llu", samples,
                     (unsigned long long)position, (unsigned long long)order->count);
     order->key = order->is_shuffled ? random_bits(random_bits(data->seed, STREAM_ORDER), epoch) : 0;
-    data->own_labels.array.draw = random_bits(random_bits(data->seed, STREAM_DRAW), epoch);
+    uint64_t draw = random_bits(random_bits(data->seed, STREAM_DRAW), epoch);
+    for (size_t i = 0; i < data->target_count; i++)
+        data->targets[i].own_labels.array.draw = draw;
     for (size_t slot = 0; slot < data->input_count; slot++)
-        data->inputs[slot].array.draw = data->own_labels.array.draw;
+        data->inputs[slot].array.draw = draw;
     data->epoch = epoch;
     data->batch.first = position;
     data->batch.samples = MIN(samples, order->count - position);

@@ -1,4 +1,4 @@
-/* A data set: one column for each input of a model, and one for the labels. */
+/* A data set: one column for each input of a model, and one for each target. */
 #ifndef DATA_BINDING_DATA_H
 #define DATA_BINDING_DATA_H
 
@@ -20,12 +20,20 @@ struct scaling {
     bool scales_labels;              /* they are an autoencoder's copy of the samples */
 };
 
+/* What one output is trained against. */
+struct data_target {
+    struct model_tensor *output;
+    enum ebb_loss loss;
+    struct member *member; /* that holds the labels, or NULL */
+    struct column *labels; /* `own_labels`, the main input, or NULL */
+    struct column own_labels;
+};
+
 struct ebb_data {
     struct catalog catalog;
     const struct source_request *request; /* while it is being opened */
     bool is_synthetic;
     uint64_t seed;
-    enum ebb_loss loss;
     struct span batch; /* the latest */
     uint64_t epoch;    /* of that batch */
 
@@ -34,8 +42,8 @@ struct ebb_data {
     int64_t vocabulary;               /* if the main input takes token ids, or else 0 */
     struct scaling scaling;           /* of the main input */
 
-    struct column *labels; /* `own_labels`, the main input, or NULL */
-    struct column own_labels;
+    struct data_target targets[EBB_MAX_TARGETS]; /* in the order of the model's */
+    size_t target_count;
     struct column *padding_mask;   /* hides padding from labels that are the main input; or NULL */
     struct column *attention_mask; /* if the data has one, of the main input's shape; or NULL */
     struct column *positions;      /* if they are supplied, and follow that mask; or NULL */
@@ -46,8 +54,12 @@ struct ebb_data {
 /* Fills `inputs`, and fixes the model's open dimensions. */
 ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error);
 
-/* After the inputs, sets `labels`, and `loss` if it is EBB_LOSS_AUTO. */
-ebb_status data_bind_labels(ebb_data *data, struct model *model, ebb_error *error);
+/* After the inputs, sets `targets`, and gives the model those that it lacks. */
+ebb_status data_bind_targets(ebb_data *data, struct model *model, ebb_error *error);
+
+/* Sets a target's `labels`, and its `loss` if that is EBB_LOSS_AUTO. */
+ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const struct model *model,
+                            ebb_error *error);
 
 /* After the inputs, sets `scaling`, and notes what training will change in the model's metadata. */
 ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error);
@@ -61,8 +73,9 @@ uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed);
 
 /* As column_read() on the latest batch, with the positions and labels that its padding calls for.
  */
-ebb_status data_read_padded(ebb_data *data, struct column *column, bool as_labels, uint64_t first,
-                            size_t count, void *elements, ebb_error *error);
+ebb_status data_read_padded(ebb_data *data, struct column *column,
+                            const struct data_target *as_target, uint64_t first, size_t count,
+                            void *elements, ebb_error *error);
 
 /* Opens a member as a column's array, and checks that it is as long as those opened before. */
 ebb_status data_take(ebb_data *data, struct member *member, struct column *column,

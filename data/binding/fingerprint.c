@@ -55,5 +55,7 @@ uint64_t data_fingerprint(const ebb_data *data)
         value = fingerprint(subset->words, subset->word_count * sizeof *subset->words, value);
     for (size_t slot = 0; slot < data->input_count; slot++)
         value = mix_array(&data->inputs[slot].array, value);
-    return data_mix_scaling(data, mix_array(&data->own_labels.array, value));
+    for (size_t i = 0; i < MAX(data->target_count, 1); i++)
+        value = mix_array(&data->targets[i].own_labels.array, value);
+    return data_mix_scaling(data, value);
 }

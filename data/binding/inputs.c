@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "model/targets.h"
 
 #include <string.h>
 
@@ -245,6 +246,18 @@ static ebb_status fail_missing(const ebb_data *data, const struct model *model,
     return EBB_INVALID;
 }
 
+/* The labels of a model that computes its own loss. One whose only output is that loss names them.
+ */
+static ebb_status is_for_own_loss(const struct model *model, const struct model_tensor *input,
+                                  bool *result, ebb_error *error)
+{
+    TRY(model_input_is_for_loss(model, input, result, error));
+    const struct model_tensor *output = model_main_output(model);
+    if (output && output_is_loss(model, output))
+        *result = name_meaning(input->name).role == ARRAY_LABELS;
+    return EBB_OK;
+}
+
 /* Leaves an input that can be supplied, and that the data lacks, for later. */
 static ebb_status bind_input(ebb_data *data, ebb_model *model, size_t slot, bool is_only_need,
                              ebb_error *error)
@@ -255,7 +268,13 @@ static ebb_status bind_input(ebb_data *data, ebb_model *model, size_t slot, bool
     struct member *member = catalog_find(&data->catalog, input->name);
     if (!member && slot != data->main_slot && supply_of(input) != SUPPLY_NONE)
         return EBB_OK;
-    if (!member && is_only_need)
+    bool is_for_loss;
+    TRY(is_for_own_loss(&model->model, input, &is_for_loss, error));
+    if (is_for_loss && data->request->options->unlabelled)
+        return EBB_OK;
+    if (!member && is_for_loss)
+        member = catalog_find_labels(&data->catalog, data->main_member);
+    else if (!member && is_only_need)
         member = catalog_find_samples(&data->catalog);
     if (!member && !data->is_synthetic)
         return fail_missing(data, &model->model, input, error);
@@ -280,9 +299,13 @@ static ebb_status bind_input(ebb_data *data, ebb_model *model, size_t slot, bool
 ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error)
 {
     size_t needed = 0;
-    for (size_t slot = 0; slot < data->input_count; slot++)
-        if (supply_of(model->model.inputs.items[slot]) == SUPPLY_NONE && !needed++)
+    for (size_t slot = 0; slot < data->input_count; slot++) {
+        const struct model_tensor *input = model->model.inputs.items[slot];
+        bool is_for_loss;
+        TRY(is_for_own_loss(&model->model, input, &is_for_loss, error));
+        if (supply_of(input) == SUPPLY_NONE && !is_for_loss && !needed++)
             data->main_slot = slot;
+    }
     for (size_t slot = 0; slot < data->input_count; slot++)
         TRY(bind_input(data, model, slot, needed <= 1, error));
     int mask = model_padding_mask(&model->model);

@@ -35,11 +35,11 @@ static ebb_status read_numbers(struct column *column, const struct span *span, u
 }
 
 /* The input in that slot, if the data has it with as many elements as the labels. */
-static struct column *input_beside_labels(ebb_data *data, int slot)
+static struct column *input_beside_labels(ebb_data *data, struct data_target *target, int slot)
 {
     const struct array *array = slot < 0 ? NULL : &data->inputs[slot].array;
     return array && array->advise &&
-                   array_sample_elements(array) == array_sample_elements(&data->own_labels.array)
+                   array_sample_elements(array) == array_sample_elements(&target->own_labels.array)
                ? &data->inputs[slot]
                : NULL;
 }
@@ -70,16 +70,17 @@ static bool holds(const struct agreement *agreement)
     return agreement->equal == agreement->compared;
 }
 
-ebb_status data_match_tokens(ebb_data *data, const struct model *model, enum token_match *match,
-                             ebb_error *error)
+ebb_status data_match_tokens(ebb_data *data, struct data_target *target, const struct model *model,
+                             enum token_match *match, ebb_error *error)
 {
     *match = LABELS_DIFFER;
     int slot = token_slot(data, model);
-    struct column *tokens = input_beside_labels(data, slot);
-    struct column *mask =
-        slot == (int)data->main_slot ? input_beside_labels(data, model_padding_mask(model)) : NULL;
+    struct column *tokens = input_beside_labels(data, target, slot);
+    struct column *mask = slot == (int)data->main_slot
+                              ? input_beside_labels(data, target, model_padding_mask(model))
+                              : NULL;
     struct span span = whole_part(data);
-    uint64_t length = array_sample_elements(&data->own_labels.array), end = span.samples * length;
+    uint64_t length = array_sample_elements(&target->own_labels.array), end = span.samples * length;
     if (!tokens || length < 2)
         return EBB_OK;
     struct agreement same = {0}, next = {0};
@@ -88,7 +89,7 @@ ebb_status data_match_tokens(ebb_data *data, const struct model *model, enum tok
          first += CHUNK_ELEMENTS) {
         double labels[CHUNK_ELEMENTS], ids[CHUNK_ELEMENTS + 1], is_real[CHUNK_ELEMENTS + 1];
         size_t count = MIN(CHUNK_ELEMENTS, end - first), with_next = MIN(count + 1, end - first);
-        TRY(read_numbers(&data->own_labels, &span, first, count, labels, error));
+        TRY(read_numbers(&target->own_labels, &span, first, count, labels, error));
         TRY(read_numbers(tokens, &span, first, with_next, ids, error));
         TRY(read_numbers(mask, &span, first, with_next, is_real, error));
         for (size_t i = 0; i < count; i++) {
@@ -106,22 +107,22 @@ ebb_status data_match_tokens(ebb_data *data, const struct model *model, enum tok
     return EBB_OK;
 }
 
-ebb_status data_require_label(ebb_data *data, ebb_error *error)
+ebb_status data_require_label(ebb_data *data, struct data_target *target, ebb_error *error)
 {
     struct span span = whole_part(data);
-    uint64_t length = array_sample_elements(&data->labels->array), end = span.samples * length;
-    bool is_causal = data->loss == EBB_LOSS_CAUSAL_LM;
+    uint64_t length = array_sample_elements(&target->labels->array), end = span.samples * length;
+    bool is_causal = target->loss == EBB_LOSS_CAUSAL_LM;
     for (uint64_t first = 0; first < end; first += CHUNK_ELEMENTS) {
         double labels[CHUNK_ELEMENTS], is_real[CHUNK_ELEMENTS];
         size_t count = MIN(CHUNK_ELEMENTS, end - first);
-        TRY(read_numbers(data->labels, &span, first, count, labels, error));
+        TRY(read_numbers(target->labels, &span, first, count, labels, error));
         TRY(read_numbers(data->padding_mask, &span, first, count, is_real, error));
         for (size_t i = 0; i < count; i++)
             if (labels[i] != IGNORED_LABEL && is_real[i] != 0 &&
                 !(is_causal && (first + i) % length == 0))
                 return EBB_OK;
     }
-    error_set(error, EBB_INVALID, "%s: every label of ", data->labels->array.name);
+    error_set(error, EBB_INVALID, "%s: every label of ", target->labels->array.name);
     if (span.order.count < span.order.total)
         error_append(error, "this part's %llu samples", (unsigned long long)span.order.count);
     else
@@ -135,11 +136,12 @@ ebb_status data_require_label(ebb_data *data, ebb_error *error)
     return EBB_INVALID;
 }
 
-ebb_status data_tell_of_untrained_classes(ebb_data *data, int64_t classes, ebb_error *error)
+ebb_status data_tell_of_untrained_classes(ebb_data *data, struct data_target *target,
+                                          int64_t classes, ebb_error *error)
 {
     const struct ebb_data_options *options = data->request->options;
     if (options->part_from > 0 || options->part_to == 1 || data->catalog.is_photos ||
-        classes > MAX_TOLD_CLASSES || array_sample_elements(&data->labels->array) != 1)
+        classes > MAX_TOLD_CLASSES || array_sample_elements(&target->labels->array) != 1)
         return EBB_OK;
     struct span span = whole_part(data);
     bool is_seen[MAX_TOLD_CLASSES] = {0};
@@ -147,7 +149,7 @@ ebb_status data_tell_of_untrained_classes(ebb_data *data, int64_t classes, ebb_e
     for (uint64_t first = 0; first < span.samples && unseen; first += CHUNK_ELEMENTS) {
         double labels[CHUNK_ELEMENTS];
         size_t count = MIN(CHUNK_ELEMENTS, span.samples - first);
-        TRY(read_numbers(data->labels, &span, first, count, labels, error));
+        TRY(read_numbers(target->labels, &span, first, count, labels, error));
         for (size_t i = 0; i < count; i++) {
             if (labels[i] >= 0 && labels[i] < (double)classes && !is_seen[(size_t)labels[i]]) {
                 is_seen[(size_t)labels[i]] = true;

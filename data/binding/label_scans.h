@@ -12,13 +12,14 @@ enum token_match {
 };
 
 /* For `own_labels`, read as I64. They differ unless there is one for each token. */
-ebb_status data_match_tokens(ebb_data *data, const struct model *model, enum token_match *match,
-                             ebb_error *error);
+ebb_status data_match_tokens(ebb_data *data, struct data_target *target, const struct model *model,
+                             enum token_match *match, ebb_error *error);
 
 /* Fails if the loss would ignore every one of the class labels in the part that is used. */
-ebb_status data_require_label(ebb_data *data, ebb_error *error);
+ebb_status data_require_label(ebb_data *data, struct data_target *target, ebb_error *error);
 
 /* Tells of classes that --val's cut leaves without a sample to train on. */
-ebb_status data_tell_of_untrained_classes(ebb_data *data, int64_t classes, ebb_error *error);
+ebb_status data_tell_of_untrained_classes(ebb_data *data, struct data_target *target,
+                                          int64_t classes, ebb_error *error);
 
 #endif

@@ -19,55 +19,65 @@ static bool is_language_model(const ebb_data *data, const struct shape *output)
            output->dims[0] == (int64_t)array_sample_elements(&data->inputs[data->main_slot].array);
 }
 
-/* Whether whole numbers that have the output's shape say yes or no to each of its scores. */
-static bool answers_yes_or_no(const struct catalog *catalog, enum ebb_output_kind kind)
+static size_t named_classes(const ebb_data *data, const struct data_target *target)
 {
-    size_t named = catalog->classes.count;
+    const struct catalog *catalog = &data->catalog;
+    bool has_names = catalog->class_output ? catalog->class_output == target->output->name
+                                           : target == data->targets;
+    return has_names ? catalog->classes.count : 0;
+}
+
+/* Whether whole numbers that have the output's shape say yes or no to each of its scores. */
+static bool answers_yes_or_no(const struct catalog *catalog, size_t named,
+                              enum ebb_output_kind kind)
+{
     return kind == EBB_OUTPUT_PROBABILITIES || kind == EBB_OUTPUT_LOG_PROBABILITIES ||
            (named ? named == 2 : catalog->is_photos);
 }
 
 /* Leaves EBB_LOSS_AUTO if a file has no labels and the model cannot do without. */
-static ebb_status choose_loss(ebb_data *data, const struct model *model, ebb_error *error)
+static ebb_status choose_loss(ebb_data *data, struct data_target *target, const struct model *model,
+                              ebb_error *error)
 {
-    const struct array *labels = &data->own_labels.array;
+    const struct array *labels = &target->own_labels.array;
     struct step_interface interface;
-    TRY(step_describe(model, EBB_LOSS_MSE, &interface, error));
+    TRY(step_describe_output(model, target->output, EBB_LOSS_MSE, &interface, error));
     struct shape output = interface.output, given = sample_shape(&labels->shape);
     if (labels->read && !sample_fits(&given, &output))
-        data->loss = EBB_LOSS_CROSS_ENTROPY;
+        target->loss = EBB_LOSS_CROSS_ENTROPY;
     else if (labels->read && dtype_is_float(labels->dtype))
-        data->loss = EBB_LOSS_MSE;
+        target->loss = EBB_LOSS_MSE;
     else if (labels->read)
-        data->loss = answers_yes_or_no(&data->catalog, interface.ending.kind)
-                         ? EBB_LOSS_BCE
-                         : EBB_LOSS_CROSS_ENTROPY;
+        target->loss =
+            answers_yes_or_no(&data->catalog, named_classes(data, target), interface.ending.kind)
+                ? EBB_LOSS_BCE
+                : EBB_LOSS_CROSS_ENTROPY;
     else if (is_language_model(data, &output))
-        data->loss = EBB_LOSS_CAUSAL_LM;
+        target->loss = EBB_LOSS_CAUSAL_LM;
     else if (data->is_synthetic)
-        data->loss = shape_elements(&output) == 1 || (output.rank == 3 && output.dims[0] == 1)
-                         ? EBB_LOSS_MSE
-                         : EBB_LOSS_CROSS_ENTROPY;
+        target->loss = shape_elements(&output) == 1 || (output.rank == 3 && output.dims[0] == 1)
+                           ? EBB_LOSS_MSE
+                           : EBB_LOSS_CROSS_ENTROPY;
     return EBB_OK;
 }
 
 /* A language model's labels are often its tokens over again, and may be shifted only once. */
-static ebb_status follow_tokens(ebb_data *data, const struct model *model,
-                                const struct step_interface *interface, bool may_choose,
-                                ebb_error *error)
+static ebb_status follow_tokens(ebb_data *data, struct data_target *target,
+                                const struct model *model, const struct step_interface *interface,
+                                bool may_choose, ebb_error *error)
 {
     if (interface->output.rank != 2 || interface->ending.class_axis != 2 ||
-        (data->loss != EBB_LOSS_CAUSAL_LM && !may_choose))
+        (target->loss != EBB_LOSS_CAUSAL_LM && !may_choose))
         return EBB_OK;
     enum token_match match;
-    TRY(data_match_tokens(data, model, &match, error));
-    if (match == LABELS_ARE_NEXT_TOKENS && data->loss == EBB_LOSS_CAUSAL_LM)
+    TRY(data_match_tokens(data, target, model, &match, error));
+    if (match == LABELS_ARE_NEXT_TOKENS && target->loss == EBB_LOSS_CAUSAL_LM)
         return fail(error, EBB_INVALID,
                     "%s: each label is the next token already, and causal-lm would shift them "
                     "again. Use --loss cross-entropy for these labels",
-                    data->own_labels.array.name);
+                    target->own_labels.array.name);
     if (match == LABELS_COPY_TOKENS)
-        data->loss = EBB_LOSS_CAUSAL_LM;
+        target->loss = EBB_LOSS_CAUSAL_LM;
     return EBB_OK;
 }
 
@@ -81,9 +91,10 @@ static bool fits_without_axis(const struct shape *labels, const struct shape *ou
  * Where the graph leaves the class axis open, it is the one that the labels lack. In an image they
  * also overrule the last layer, which may be a resizing that is written as a matrix product.
  */
-static ebb_status follow_label_shape(const struct array *labels, struct model *model,
+static ebb_status follow_label_shape(const struct data_target *target, const struct model *model,
                                      struct step_interface *interface, ebb_error *error)
 {
+    const struct array *labels = &target->own_labels.array;
     const struct shape given = sample_shape(&labels->shape), *output = &interface->output;
     const struct ending *ending = &interface->ending;
     bool is_open = ending->evidence == CLASSES_BY_CONVENTION;
@@ -104,8 +115,8 @@ static ebb_status follow_label_shape(const struct array *labels, struct model *m
     }
     if (found < 0 || found + 1 == ending->class_axis)
         return EBB_OK;
-    model->class_axis = found + 1;
-    return step_describe(model, EBB_LOSS_CROSS_ENTROPY, interface, error);
+    target->output->class_axis = found + 1;
+    return step_describe_output(model, target->output, EBB_LOSS_CROSS_ENTROPY, interface, error);
 }
 
 static ebb_status fail_no_labels(const struct catalog *catalog, ebb_error *error)
@@ -181,22 +192,24 @@ static ebb_status check_values(const struct array *labels, enum ebb_loss loss, i
     return EBB_INVALID;
 }
 
-static struct array synthesize(const ebb_data *data, int64_t classes)
+static struct array synthesize(const ebb_data *data, const struct data_target *target,
+                               int64_t classes)
 {
-    uint64_t key = random_bits(data->seed, data->input_count);
-    if (classes || data->loss == EBB_LOSS_BCE)
+    uint64_t key = random_bits(data->seed, data->input_count + (size_t)(target - data->targets));
+    if (classes || target->loss == EBB_LOSS_BCE)
         return array_of_integers(key, classes ? classes : 2);
     return array_of_noise(key);
 }
 
-static ebb_status bind_input_as_labels(ebb_data *data, const struct model *model, ebb_error *error)
+static ebb_status bind_input_as_labels(ebb_data *data, struct data_target *target,
+                                       const struct model *model, ebb_error *error)
 {
-    data->labels = &data->inputs[data->main_slot];
-    data->loss = data->loss == EBB_LOSS_AUTO ? EBB_LOSS_MSE : data->loss;
+    target->labels = &data->inputs[data->main_slot];
+    target->loss = target->loss == EBB_LOSS_AUTO ? EBB_LOSS_MSE : target->loss;
     struct step_interface interface;
-    TRY(step_describe(model, data->loss, &interface, error));
-    struct shape given = sample_shape(&data->labels->array.shape);
-    if (interface.classes || data->labels->dtype != DTYPE_F32)
+    TRY(step_describe_output(model, target->output, target->loss, &interface, error));
+    struct shape given = sample_shape(&target->labels->array.shape);
+    if (interface.classes || target->labels->dtype != DTYPE_F32)
         return fail(error, EBB_INVALID,
                     "--target input needs a model that takes floats, and --loss mse, l1 or bce");
     if (!sample_fits(&given, &interface.labels))
@@ -208,16 +221,17 @@ static ebb_status bind_input_as_labels(ebb_data *data, const struct model *model
 }
 
 /* Labels that are generated, or are the tokens themselves, have no shape or values to tell more. */
-static ebb_status describe_for_labels(ebb_data *data, struct model *model,
-                                      struct step_interface *interface, ebb_error *error)
+static ebb_status describe_for_labels(ebb_data *data, struct data_target *target,
+                                      const struct model *model, struct step_interface *interface,
+                                      ebb_error *error)
 {
-    TRY(step_describe(model, data->loss, interface, error));
-    data->own_labels.dtype = interface->label_dtype;
-    if (!data->own_labels.array.read || !interface->classes)
+    TRY(step_describe_output(model, target->output, target->loss, interface, error));
+    target->own_labels.dtype = interface->label_dtype;
+    if (!target->own_labels.array.read || !interface->classes)
         return EBB_OK;
-    if (data->loss == EBB_LOSS_CROSS_ENTROPY)
-        TRY(follow_label_shape(&data->own_labels.array, model, interface, error));
-    size_t named = data->catalog.classes.count;
+    if (target->loss == EBB_LOSS_CROSS_ENTROPY)
+        TRY(follow_label_shape(target, model, interface, error));
+    size_t named = named_classes(data, target);
     if (named && interface->classes > 1 && (int64_t)named != interface->classes)
         return fail(error, EBB_INVALID,
                     "%s has %zu class%s, and the model has %lld. Train with --new-head, which "
@@ -227,31 +241,34 @@ static ebb_status describe_for_labels(ebb_data *data, struct model *model,
     return EBB_OK;
 }
 
-ebb_status data_bind_labels(ebb_data *data, struct model *model, ebb_error *error)
+ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const struct model *model,
+                            ebb_error *error)
 {
-    if (data->catalog.targets_input || data->request->options->targets_input)
-        return bind_input_as_labels(data, model, error);
-    struct member *member = catalog_find_labels(&data->catalog, data->main_member);
+    if (target == data->targets &&
+        (data->catalog.targets_input || data->request->options->targets_input))
+        return bind_input_as_labels(data, target, model, error);
+    struct member *member = target->member;
     if (member)
-        TRY(data_take(data, member, &data->own_labels, error));
-    bool may_choose = data->loss == EBB_LOSS_AUTO;
+        TRY(data_take(data, member, &target->own_labels, error));
+    bool may_choose = target->loss == EBB_LOSS_AUTO;
     if (may_choose)
-        TRY(choose_loss(data, model, error));
+        TRY(choose_loss(data, target, model, error));
     struct column *tokens = &data->inputs[data->main_slot];
-    bool uses_tokens = !member && data->loss == EBB_LOSS_CAUSAL_LM && tokens->dtype == DTYPE_I64;
+    bool uses_tokens = !member && target->loss == EBB_LOSS_CAUSAL_LM && tokens->dtype == DTYPE_I64;
     if (!member && !uses_tokens && !data->is_synthetic)
         return fail_no_labels(&data->catalog, error);
 
     struct step_interface interface;
-    TRY(describe_for_labels(data, model, &interface, error));
-    data->labels = uses_tokens ? tokens : &data->own_labels;
+    TRY(describe_for_labels(data, target, model, &interface, error));
+    target->labels = uses_tokens ? tokens : &target->own_labels;
     int mask = model_padding_mask(model);
     if (uses_tokens && mask >= 0 && data->inputs[mask].array.advise &&
         shape_equal(&data->inputs[mask].array.shape, &tokens->array.shape))
         data->padding_mask = &data->inputs[mask];
-    struct array *labels = &data->labels->array;
+    struct array *labels = &target->labels->array;
     if (!labels->read)
-        data_generate(data, synthesize(data, interface.classes), &interface.labels, data->labels);
+        data_generate(data, synthesize(data, target, interface.classes), &interface.labels,
+                      target->labels);
     if (check_shape(labels, &interface, error) != EBB_OK) {
         struct shape sample = sample_shape(&tokens->array.shape);
         if (sample_fits(&sample, &interface.output))
@@ -264,13 +281,13 @@ ebb_status data_bind_labels(ebb_data *data, struct model *model, ebb_error *erro
         return EBB_OK;
     }
     double largest;
-    TRY(check_values(labels, data->loss, interface.classes, &largest, error));
+    TRY(check_values(labels, target->loss, interface.classes, &largest, error));
     if (interface.classes && member)
-        TRY(follow_tokens(data, model, &interface, may_choose, error));
+        TRY(follow_tokens(data, target, model, &interface, may_choose, error));
     if (!interface.classes)
         return EBB_OK;
-    TRY(data_require_label(data, error));
-    return data_tell_of_untrained_classes(data, interface.classes, error);
+    TRY(data_require_label(data, target, error));
+    return data_tell_of_untrained_classes(data, target, interface.classes, error);
 }
 
 static ebb_status count_classes(const struct catalog *catalog, struct array *labels,

@@ -96,13 +96,17 @@ static ebb_status ignore_padding(const struct sequence *sequence, uint64_t first
     return EBB_OK;
 }
 
-ebb_status data_read_padded(ebb_data *data, struct column *column, bool as_labels, uint64_t first,
-                            size_t count, void *elements, ebb_error *error)
+ebb_status data_read_padded(ebb_data *data, struct column *column,
+                            const struct data_target *as_target, uint64_t first, size_t count,
+                            void *elements, ebb_error *error)
 {
     uint64_t length =
         data->attention_mask ? array_sample_elements(&data->attention_mask->array) : 0;
-    bool is_causal = length && data->labels && data->loss == EBB_LOSS_CAUSAL_LM &&
-                     array_sample_elements(&data->labels->array) == length;
+    bool is_causal = false;
+    for (const struct data_target *target = data->targets;
+         target < data->targets + data->target_count; target++)
+        is_causal |= length && target->labels && target->loss == EBB_LOSS_CAUSAL_LM &&
+                     array_sample_elements(&target->labels->array) == length;
     if (!length || array_sample_elements(&column->array) != length ||
         (!is_causal && column != data->positions))
         return column_read(column, &data->batch, first, count, elements, error);
@@ -116,7 +120,7 @@ ebb_status data_read_padded(ebb_data *data, struct column *column, bool as_label
         TRY(column == data->positions
                 ? count_positions(&sequence, position, run, out, error)
                 : read_positions(&sequence, column, position, run, out, error));
-        if (as_labels)
+        if (as_target && as_target->loss == EBB_LOSS_CAUSAL_LM)
             TRY(ignore_padding(&sequence, position, run, out, error));
     }
     return EBB_OK;

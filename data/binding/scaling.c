@@ -30,11 +30,11 @@ void data_scale(const ebb_data *data, const struct column *column, uint64_t firs
                 void *elements)
 {
     const struct scaling *scaling = &data->scaling;
-    bool is_scaled =
-        column == &data->inputs[data->main_slot] ||
-        (column == &data->own_labels && scaling->scales_labels && column->dtype == DTYPE_F32 &&
-         array_sample_elements(&column->array) ==
-             array_sample_elements(&data->inputs[data->main_slot].array));
+    bool is_scaled = column == &data->inputs[data->main_slot] ||
+                     (column == &data->targets[0].own_labels && scaling->scales_labels &&
+                      column->dtype == DTYPE_F32 &&
+                      array_sample_elements(&column->array) ==
+                          array_sample_elements(&data->inputs[data->main_slot].array));
     if (!is_scaled || !scaling->features.count)
         return;
     float *values = elements;

@@ -105,6 +105,95 @@ static bool counts_rows(const struct table_column *column)
     return is_named(column->name, words);
 }
 
+/* The next name of a list with commas, without its spaces. NULL if memory ran out. */
+static const char *next_name(const struct chooser *chooser, const char *list, const char **end)
+{
+    *end = strchrnul(list, ',');
+    list += strspn(list, " ");
+    int length = (int)(*end - list);
+    while (length && list[length - 1] == ' ')
+        length--;
+    return region_format(&chooser->table->recipe.region, "%.*s", length, list);
+}
+
+bool table_is_label(const struct table_file *table, size_t column)
+{
+    for (size_t i = 0; i < table->label_count; i++)
+        if (table->labels[i].column == column)
+            return true;
+    return false;
+}
+
+static ebb_status add_label(const struct chooser *chooser, const char *name, size_t output,
+                            ebb_error *error)
+{
+    struct table_file *table = chooser->table;
+    if (table->label_count == EBB_MAX_TARGETS)
+        return fail(error, EBB_INVALID, "at most %d columns can be labels", EBB_MAX_TARGETS);
+    struct label_column *label = &table->labels[table->label_count++];
+    label->output = output;
+    return find_column(chooser, name,
+                       table->request->options->label_column ? "--label" : "the model",
+                       &label->column, error);
+}
+
+static bool has_column(const struct chooser *chooser, const char *name)
+{
+    return table_get(&chooser->by_name, key_of(name, AS_SPELLED), NULL) ||
+           table_get(&chooser->by_name, key_of(name, AS_FOLDED), NULL);
+}
+
+/* One column, whose name may have a comma, or one for each of the model's outputs in turn. */
+static ebb_status add_listed_labels(const struct chooser *chooser, const char *list,
+                                    ebb_error *error)
+{
+    const struct model *model = chooser->table->request->recipe_model;
+    if (!model || model->outputs.count < 2 || has_column(chooser, list))
+        return add_label(chooser, list, 0, error);
+    size_t output = 0;
+    for (const char *end = list; *end; list = end + 1, output++) {
+        if (output == model->outputs.count)
+            return fail(error, EBB_INVALID,
+                        "%s has %zu outputs, and more label columns than that are named",
+                        model->source, output);
+        const char *name = next_name(chooser, list, &end);
+        TRY(name ? add_label(chooser, name, output, error) : fail_memory(error));
+    }
+    return EBB_OK;
+}
+
+static ebb_status add_labels_of_outputs(const struct chooser *chooser, ebb_error *error)
+{
+    const struct model *model = chooser->table->request->recipe_model;
+    for (size_t i = 0; model && chooser->table->layout.header_line && i < model->outputs.count; i++)
+        if (has_column(chooser, model->outputs.items[i]->name))
+            TRY(add_label(chooser, model->outputs.items[i]->name, i, error));
+    return EBB_OK;
+}
+
+/* Numbers are names too, if they are the only labels and the model has a list of classes. */
+static ebb_status choose_class_column(struct table_file *table, ebb_error *error)
+{
+    const struct model *model = table->request->model;
+    table->class_column = NO_COLUMN;
+    for (size_t i = 0; i < table->label_count; i++) {
+        size_t column = table->labels[i].column;
+        if (table->layout.columns[column].kind == CELL_NUMBER)
+            continue;
+        if (table->class_column != NO_COLUMN)
+            return fail(error, EBB_INVALID,
+                        "%s: the columns '%s' and '%s' both hold names, and a model keeps one list "
+                        "of classes. Number the classes of one from 0",
+                        table->layout_path, name_of(table, table->class_column),
+                        name_of(table, column));
+        table->class_column = column;
+    }
+    if (table->class_column == NO_COLUMN && table->label_count == 1 && model &&
+        model_metadata(model, EBB_CLASSES_KEY))
+        table->class_column = table->labels[0].column;
+    return EBB_OK;
+}
+
 static ebb_status choose_label_and_time(const struct chooser *chooser, ebb_error *error)
 {
     struct table_file *table = chooser->table;
@@ -114,14 +203,16 @@ static ebb_status choose_label_and_time(const struct chooser *chooser, ebb_error
         recipe->label = options->label_column;
         recipe->targets_input = options->targets_input;
     }
-    table->label_column = table->time_column = NO_COLUMN;
+    table->time_column = NO_COLUMN;
     if (recipe->label && (options->label_column || !options->unlabelled))
-        TRY(find_column(chooser, recipe->label, options->label_column ? "--label" : "the model",
-                        &table->label_column, error));
+        TRY(add_listed_labels(chooser, recipe->label, error));
+    else if (!recipe->label && !recipe->targets_input &&
+             !(options->unlabelled && (options->columns || recipe->features.count)))
+        TRY(add_labels_of_outputs(chooser, error));
     if (options->time_column)
         return find_column(chooser, options->time_column, "--time", &table->time_column, error);
     for (size_t column = table->layout.width; column--;)
-        if (is_time(&table->layout.columns[column]) && column != table->label_column)
+        if (is_time(&table->layout.columns[column]) && !table_is_label(table, column))
             table->time_column = column;
     return EBB_OK;
 }
@@ -132,7 +223,7 @@ static ebb_status add_named(const struct chooser *chooser, const char *name, con
     struct table_file *table = chooser->table;
     size_t column = NO_COLUMN;
     TRY(find_column(chooser, name, asker, &column, error));
-    if (column == table->label_column)
+    if (table_is_label(table, column))
         return fail(error, EBB_INVALID, "the column '%s' cannot be both an input and the label",
                     name);
     return vector_push(&table->columns, column) ? EBB_OK : fail_memory(error);
@@ -141,12 +232,7 @@ static ebb_status add_named(const struct chooser *chooser, const char *name, con
 static ebb_status add_listed(const struct chooser *chooser, const char *list, ebb_error *error)
 {
     for (const char *end = list; *end; list = end + 1) {
-        end = strchrnul(list, ',');
-        list += strspn(list, " ");
-        int length = (int)(end - list);
-        while (length && list[length - 1] == ' ')
-            length--;
-        const char *name = region_format(&chooser->table->recipe.region, "%.*s", length, list);
+        const char *name = next_name(chooser, list, &end);
         TRY(name ? add_named(chooser, name, "--columns", error) : fail_memory(error));
     }
     return EBB_OK;
@@ -159,7 +245,7 @@ static ebb_status add_numeric(const struct chooser *chooser, ebb_error *error)
     ebb_error left_out = {0};
     for (size_t i = 0; i < table->layout.width; i++) {
         const struct table_column *column = &table->layout.columns[i];
-        if (i == table->label_column || i == table->time_column)
+        if (table_is_label(table, i) || i == table->time_column)
             continue;
         if (column->kind != CELL_MISSING && column->kind != CELL_WORDS && !is_time(column) &&
             !counts_rows(column))
@@ -265,18 +351,15 @@ static ebb_status choose(struct chooser *chooser, ebb_error *error)
     const struct source_request *request = table->request;
     TRY(index_names(chooser, error));
     TRY(choose_label_and_time(chooser, error));
-    if (!table->recipe.label && !table->recipe.targets_input && !request->options->unlabelled)
+    if (!table->label_count && !table->recipe.targets_input && !request->options->unlabelled)
         return fail(error, EBB_INVALID,
                     "%s: say what to learn, with --label COLUMN, or with --target input for an "
                     "autoencoder",
                     request->path);
     TRY(choose_features(chooser, error));
     if (request->options->unlabelled)
-        table->label_column = NO_COLUMN;
-    if (table->label_column != NO_COLUMN)
-        table->has_class_names =
-            table->layout.columns[table->label_column].kind != CELL_NUMBER ||
-            (request->model && model_metadata(request->model, EBB_CLASSES_KEY));
+        table->label_count = 0;
+    TRY(choose_class_column(table, error));
     return choose_decimal_mark(table, error);
 }
 

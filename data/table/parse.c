@@ -50,7 +50,7 @@ static ebb_status fail_cell(const struct parser *parser, size_t column, ebb_erro
                          "'%.60s' in the column '%s' is not a number. Correct it, or choose the "
                          "inputs with --columns",
                          cell, name);
-    const char *advice = column == table->label_column ? ""
+    const char *advice = table_is_label(table, column) ? ""
                          : parser->summary.row_count
                              ? ", or repeat the value before it with --fill-missing"
                              : ", or delete the rows before the column's first value";
@@ -102,9 +102,9 @@ static ebb_status parse_values(struct parser *parser, ebb_error *error)
 
 static ebb_status find_class(struct parser *parser, float *label, ebb_error *error)
 {
-    const char *name = rows_cell(&parser->rows, parser->table->label_column);
+    const char *name = rows_cell(&parser->rows, parser->table->class_column);
     if (!*name || (*name == '#' && cell_kind(name) == CELL_MISSING))
-        return fail_cell(parser, parser->table->label_column, error);
+        return fail_cell(parser, parser->table->class_column, error);
     if (strlen(name) > MAX_KEY_BYTES)
         return rows_fail(&parser->rows, error, "the label is longer than %d bytes", MAX_KEY_BYTES);
     uint64_t key = fingerprint_text(name_key(name).text, 0), place = parser->classes.count;
@@ -121,15 +121,16 @@ static ebb_status find_class(struct parser *parser, float *label, ebb_error *err
     return EBB_OK;
 }
 
-static ebb_status parse_label(struct parser *parser, ebb_error *error)
+static ebb_status parse_label(struct parser *parser, size_t column, ebb_error *error)
 {
     float label;
-    if (!parser->table->has_class_names)
-        TRY(check_mark(parser, parser->table->label_column, error));
-    if (parser->table->has_class_names)
+    if (column == parser->table->class_column) {
         TRY(find_class(parser, &label, error));
-    else if (!read_number(parser, parser->table->label_column, &label))
-        return fail_cell(parser, parser->table->label_column, error);
+    } else {
+        TRY(check_mark(parser, column, error));
+        if (!read_number(parser, column, &label))
+            return fail_cell(parser, column, error);
+    }
     return cache_append(parser->writer, TABLE_LABELS, &label, sizeof label, error);
 }
 
@@ -169,13 +170,13 @@ static ebb_status parse_row(struct parser *parser, ebb_error *error)
         return rows_fail(&parser->rows, error, "it has %zu cells, and the table has %zu columns",
                          parser->rows.width, table->layout.width);
     bool is_class =
-        table->label_column == 0 && is_total(&parser->rows) &&
+        table->class_column == 0 && is_total(&parser->rows) &&
         table_get(&parser->classes, fingerprint_text(name_key(rows_cell(&parser->rows, 0)).text, 0),
                   NULL);
     parser->total_line = is_total(&parser->rows) && !is_class ? parser->rows.line : 0;
     TRY(parse_values(parser, error));
-    if (table->label_column != NO_COLUMN)
-        TRY(parse_label(parser, error));
+    for (size_t i = 0; i < table->label_count; i++)
+        TRY(parse_label(parser, table->labels[i].column, error));
     if (table->time_column != NO_COLUMN)
         note_time(parser);
     parser->summary.row_count++;

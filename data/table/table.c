@@ -64,15 +64,18 @@ static ebb_status choose_window(struct table_file *table, ebb_error *error)
 static ebb_status open_cache(struct table_file *table, ebb_error *error)
 {
     const struct source_request *request = table->request;
-    uint64_t settings[] = {table->label_column,
+    uint64_t settings[] = {table->label_count ? table->labels[0].column : NO_COLUMN,
                            table->time_column,
-                           table->has_class_names,
+                           table->class_column != NO_COLUMN,
                            (uint64_t)table->decimal_mark,
                            request->options->fills_missing,
                            table->is_mark_guessed};
     struct cache_key key = {"csv3"};
     key.settings = fingerprint(table->columns.items, table->columns.count * sizeof(size_t),
                                fingerprint(settings, sizeof settings, 0));
+    if (table->label_count > 1)
+        key.settings = fingerprint(table->labels, table->label_count * sizeof *table->labels,
+                                   key.settings + table->class_column);
     FOR_EACH (path, &table->logs.paths) {
         key.stamp = fingerprint_text(basename(*path), key.stamp);
         TRY(cache_stamp(*path, &key.stamp, error));
@@ -214,6 +217,25 @@ static ebb_status number_classes(struct table_file *table, struct catalog *catal
     return EBB_OK;
 }
 
+static ebb_status offer_labels(struct table_file *table, const struct windows *windows,
+                               size_t index, struct array *array, struct catalog *catalog,
+                               ebb_error *error)
+{
+    const struct label_column *label = &table->labels[index];
+    int64_t *numbers = NULL;
+    size_t class_count = 0;
+    if (label->column == table->class_column) {
+        TRY(number_classes(table, catalog, &numbers, &class_count, error));
+        if (label->output > 0)
+            catalog->class_output =
+                table->request->recipe_model->outputs.items[label->output]->name;
+    }
+    TRY(table_labels(table, windows, index, numbers, class_count, array, error));
+    char name[64];
+    snprintf(name, sizeof name, OUTPUT_COLUMN_FORMAT, label->output);
+    return catalog_offer(catalog, label->output > 0 ? name : "labels", array, error);
+}
+
 static ebb_status offer(struct table_file *table, const struct windows *windows,
                         struct array *array, struct catalog *catalog, ebb_error *error)
 {
@@ -223,14 +245,9 @@ static ebb_status offer(struct table_file *table, const struct windows *windows,
     catalog->part = table->part.rows;
     table->part.rows = (struct subset){0};
     catalog->targets_input = table->recipe.targets_input;
-    if (table->label_column == NO_COLUMN)
-        return EBB_OK;
-    int64_t *numbers = NULL;
-    size_t class_count = 0;
-    if (table->has_class_names)
-        TRY(number_classes(table, catalog, &numbers, &class_count, error));
-    TRY(table_labels(table, windows, numbers, class_count, array, error));
-    return catalog_offer(catalog, "labels", array, error);
+    for (size_t i = 0; i < table->label_count; i++)
+        TRY(offer_labels(table, windows, i, array, catalog, error));
+    return EBB_OK;
 }
 
 /* The classes are listed, so that a mistyped one shows. */

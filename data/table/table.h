@@ -14,7 +14,7 @@
 
 enum table_section {
     TABLE_VALUES,  /* floats, [rows, features] */
-    TABLE_LABELS,  /* a float a row: the number, or the class's place in TABLE_CLASSES */
+    TABLE_LABELS,  /* floats, [rows, labels]: a number, or a class's place in TABLE_CLASSES */
     TABLE_CLASSES, /* names, each with a final zero, in the order in which they appear */
     TABLE_SUMMARY, /* for each log the row after its last, in 64 bits; then a table_summary */
 };
@@ -37,6 +37,11 @@ struct table_part {
     struct subset rows;              /* if it has words, only these rows of the ranges */
 };
 
+struct label_column {
+    size_t column;
+    size_t output; /* of the model, which it is the target of */
+};
+
 /* One table, being opened. The rows of its logs follow each other. */
 struct table_file {
     const struct source_request *request;
@@ -47,8 +52,9 @@ struct table_file {
     bool has_statistics;  /* the recipe's means and scales are the model's */
 
     VECTOR(size_t) columns; /* of the file, by feature */
-    size_t label_column, time_column;
-    bool has_class_names;
+    struct label_column labels[EBB_MAX_TARGETS];
+    size_t label_count, time_column;
+    size_t class_column; /* the label column that holds names of classes, or NO_COLUMN */
     char decimal_mark;
     bool is_mark_guessed; /* neither a flag nor the first rows show it */
 
@@ -58,6 +64,8 @@ struct table_file {
 };
 
 extern const struct source table_source;
+
+bool table_is_label(const struct table_file *table, size_t column);
 
 /* From the options, the model's recipe and the layout, sets all that comes before `cache`. */
 ebb_status table_choose(struct table_file *table, ebb_error *error);
@@ -93,7 +101,7 @@ ebb_status table_samples(const struct table_file *table, const struct windows *w
                          struct array *array, ebb_error *error);
 
 /* With names, `numbers` has the label for each class in TABLE_CLASSES. */
-ebb_status table_labels(const struct table_file *table, const struct windows *windows,
+ebb_status table_labels(const struct table_file *table, const struct windows *windows, size_t label,
                         const int64_t *numbers, size_t class_count, struct array *array,
                         ebb_error *error);
 

@@ -234,18 +234,19 @@ ebb_status table_samples(const struct table_file *table, const struct windows *w
     return EBB_OK;
 }
 
-ebb_status table_labels(const struct table_file *table, const struct windows *windows,
+ebb_status table_labels(const struct table_file *table, const struct windows *windows, size_t label,
                         const int64_t *numbers, size_t class_count, struct array *array,
                         ebb_error *error)
 {
     TRY(cache_array(&table->cache, TABLE_LABELS, DTYPE_F32, array, error));
     struct shape shape = SHAPE((int64_t)windows->count);
-    array_cut_windows(array, windows->first_row + table->recipe.window - 1, windows->stride,
-                      &shape);
+    size_t width = table->label_count;
+    array_cut_windows(array, (windows->first_row + table->recipe.window - 1) * width + label,
+                      windows->stride * width, &shape);
     struct view *view = cover(array, class_count);
     if (!view)
         return fail_memory(error);
-    TRY(shift_windows(windows, 1, array, error));
+    TRY(shift_windows(windows, width, array, error));
     array->read = numbers ? read_classes : read_numbers;
     if (!numbers)
         return EBB_OK;

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Each is a mean, on the model's first output. Label -100 is ignored. */
+/* Each is a mean, on one output of the model. Label -100 is ignored. */
 enum ebb_loss {
     EBB_LOSS_AUTO,          /* a data set chooses by its labels; a trainer takes cross-entropy */
     EBB_LOSS_CROSS_ENTROPY, /* integer labels: the output's shape without its class axis */
@@ -20,6 +20,20 @@ enum ebb_loss {
 
 /* The slot of the labels. The model's inputs are slots 0, 1 and so on. */
 #define EBB_LABELS (-1)
+
+/* The slot of a target, in the order in which they were added. EBB_TARGET(0) is EBB_LABELS. */
+#define EBB_TARGET(index) (EBB_LABELS - 128 * (int)(index))
+#define EBB_MAX_TARGETS 16
+
+/*
+ * Has the output of that name trained against a target of its own, by `loss`. The losses of all
+ * targets add. EBB_LOSS_AUTO leaves the choice to the data set, or else to the trainer's options.
+ * Call it before opening data or making a trainer. A model that is given no target minimizes its
+ * float scalar output named "loss", if it has one, and else trains its first output; but
+ * ebb_data_open() adds a target for each output that has an array or a column of its name.
+ */
+EBB_API ebb_status ebb_model_add_target(ebb_model *model, const char *output, enum ebb_loss loss,
+                                        ebb_error *error);
 
 /*
  * Copies elements [first, first + count) of one array of the batch, counted in row-major order from
@@ -36,6 +50,7 @@ struct ebb_batch {
     const void *labels;        /* not needed to predict */
     ebb_batch_reader read;     /* if set, used in place of the arrays */
     void *context;
+    const void *const *targets; /* if set, one array for each target, in place of `labels` */
 };
 
 typedef struct ebb_data ebb_data;
@@ -67,13 +82,13 @@ struct ebb_data_options {
     bool targets_input; /* the labels are the samples themselves, as for an autoencoder */
 
     /* For CSV. What is left at zero comes from the model's metadata, or else from the file. */
-    const char *label_column;
-    const char *columns;     /* the inputs, with commas; by default, the columns of numbers */
-    const char *time_column; /* never an input by default, and checked for its order */
-    uint64_t window, stride; /* rows in a sample, and from the start of one to the next */
-    char decimal_mark;       /* '.' or ',' */
-    bool fills_missing;      /* a cell without a value repeats the one above it */
-    bool no_standardize;     /* for arrays too */
+    const char *label_column; /* or several, with commas, for the model's outputs in their order */
+    const char *columns;      /* the inputs, with commas; by default, the columns of numbers */
+    const char *time_column;  /* never an input by default, and checked for its order */
+    uint64_t window, stride;  /* rows in a sample, and from the start of one to the next */
+    char decimal_mark;        /* '.' or ',' */
+    bool fills_missing;       /* a cell without a value repeats the one above it */
+    bool no_standardize;      /* for arrays too */
 
     /* For text, and for an .npy of token ids in one dimension. */
     const char *tokenizer;    /* the tokenizer.json of a byte-level BPE, or its folder */
@@ -105,7 +120,7 @@ struct ebb_data_options {
 struct ebb_data_info {
     size_t size;
     uint64_t samples;
-    enum ebb_loss loss;        /* the one asked for, or the one that fits the labels */
+    enum ebb_loss loss;        /* of the first target; AUTO if the model computes its own */
     bool has_held_out;         /* opening the same path with `held_out` gives a test split */
     bool has_validation;       /* and with `validation` too, a split to score each epoch */
     bool has_unlabelled_split; /* a held-out split lacks labels, and counts for neither */

@@ -250,7 +250,10 @@ EBB_API void ebb_trainer_action_names(const ebb_trainer *trainer, const struct e
 
 /* ---- Training ---- */
 
-/* What a call measured. Every function accepts NULL in its place. */
+/*
+ * What a call measured. Every function accepts NULL in its place. With several targets, `loss` is
+ * the sum of their means, and `labels` and `correct` are the first one's.
+ */
 struct ebb_report {
     size_t size;
     double loss;      /* a mean over `labels` */
@@ -275,6 +278,18 @@ struct ebb_report {
  */
 EBB_API ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch,
                             struct ebb_report *report, ebb_error *error);
+
+/* One target's part of a report. For a model's own loss, `labels` counts the samples. */
+struct ebb_metrics {
+    size_t size;
+    const char *output; /* its name, which lives with the model */
+    double loss;
+    uint64_t labels, correct;
+};
+
+/* Of the latest ebb_step() or ebb_evaluate() that succeeded, by target. False past the last. */
+EBB_API bool ebb_trainer_metrics(const ebb_trainer *trainer, size_t index,
+                                 struct ebb_metrics *metrics);
 
 /* Makes the next batch the last of its update, though fewer than `accumulate` have come. */
 EBB_API void ebb_end_update(ebb_trainer *trainer);
@@ -321,6 +336,15 @@ EBB_API ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_b
 /* `output` takes batch->samples times the forecast's `output_elements`. */
 EBB_API ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, float *output,
                                ebb_error *error);
+
+/*
+ * As ebb_predict(), for the float output of that name; ebb_model_output() gives its shape. Fails if
+ * the batch's part of it has more than `capacity` elements. Wherever else this header speaks of the
+ * first output, it passes over a model's own loss.
+ */
+EBB_API ebb_status ebb_predict_output(ebb_trainer *trainer, const struct ebb_batch *batch,
+                                      const char *name, float *output, size_t capacity,
+                                      ebb_error *error);
 
 /* For an output too large to hold: it arrives in pieces, in any order, each element once. */
 typedef ebb_status (*ebb_output_writer)(void *context, uint64_t first, size_t count,

@@ -91,7 +91,7 @@ EBB_API ebb_status ebb_model_open_body(ebb_model *model, const char *name, const
                                        ebb_error *error);
 EBB_API ebb_status ebb_model_close_body(ebb_model *model, const char *outputs, ebb_error *error);
 
-/* Names an output, after the last node. The loss applies to the first. */
+/* Names an output, after the last node. See ebb_model_add_target() for which ones train. */
 EBB_API ebb_status ebb_model_add_output(ebb_model *model, const char *name, ebb_error *error);
 
 /* ---- Looking inside. Each returns false or NULL past the last. Strings live with the model. ----

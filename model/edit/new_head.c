@@ -47,12 +47,10 @@ static struct source source_of(const struct surgery *surgery, struct model_tenso
 static ebb_status shape_as_taken(const struct model *model, struct model_tensor *tensor,
                                  struct shape *shape, ebb_error *error)
 {
-    struct model part = *model;
-    part.outputs.items = &tensor;
-    part.outputs.count = 1;
+    struct lower_request request = {model, .outputs = &tensor};
     struct graph graph = {0};
     struct lowered lowered;
-    ebb_status status = lower_model(&(struct lower_request){&part}, &graph, &lowered, 1, error);
+    ebb_status status = lower_model(&request, &graph, &lowered, 1, error);
     if (status == EBB_OK)
         *shape = lowered_shape(&lowered);
     graph_free(&graph);

@@ -51,6 +51,7 @@ struct lower_request {
     const struct boundary *entry;
     struct lowering_end *end;
     const struct model_node **lone_norm; /* if not NULL: set to one that sees one value a channel */
+    struct model_tensor *const *outputs; /* to lower; NULL is the model's own list */
 };
 
 /* Lowers what the first `output_count` outputs need. Lists every unsupported node in one message.

@@ -13,28 +13,60 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* ---- The model's output ---- */
+/* ---- The model's outputs ---- */
 
-static ebb_status lower_first_output(const struct lower_request *request, struct graph *graph,
-                                     struct lowered *output, ebb_error *error)
+/* One output on its way into a loss. */
+struct head {
+    const struct model *model;
+    struct model_tensor *tensor;
+    enum ebb_loss loss;
+    struct lowered lowered;
+    int class_axis;
+};
+
+/* For "the %soutput". */
+static const char *ordinal(const struct head *head)
 {
-    const struct model *model = request->model;
+    return head->tensor == head->model->outputs.items[0] ? "first " : "";
+}
+
+static ebb_status check_output(const struct head *head, int64_t batch, ebb_error *error)
+{
+    const char *source = head->model->source, *name = head->tensor->name;
+    struct shape shape = lowered_shape(&head->lowered);
+    if (head->lowered.value->dtype != DTYPE_F32)
+        return fail(error, EBB_INVALID,
+                    "%s: the %soutput, %s, is of type %s. Export the model with its float "
+                    "scores as the %soutput",
+                    source, ordinal(head), name, dtype_name(head->lowered.value->dtype),
+                    ordinal(head));
+    if (shape.rank == 0 || shape.dims[0] != batch || shape_elements(&shape) == 0)
+        return fail(error, EBB_INVALID,
+                    "%s: the %soutput, %s, has shape %s at batch %" PRId64
+                    ". Export the model with %s output that has values for each sample, and "
+                    "the batch as its axis 0",
+                    source, ordinal(head), name, format_shape(&shape).text, batch,
+                    *ordinal(head) ? "a first" : "an");
+    return EBB_OK;
+}
+
+/* Lowers the outputs together, so that they share what lies under them. */
+static ebb_status lower_heads(struct lower_request request, const struct targets *targets,
+                              bool has_loss, struct graph *graph, struct head *heads,
+                              ebb_error *error)
+{
+    const struct model *model = request.model;
     if (model->outputs.count == 0)
         return fail(error, EBB_INVALID, "%s has no output", model->source);
-    TRY(lower_model(request, graph, output, 1, error));
-    graph->current_name = model->outputs.items[0]->name;
-    struct shape shape = lowered_shape(output);
-    if (output->value->dtype != DTYPE_F32)
-        return fail(error, EBB_INVALID,
-                    "%s: the first output, %s, is of type %s. Export the model with its float "
-                    "scores as the first output",
-                    model->source, graph->current_name, dtype_name(output->value->dtype));
-    if (shape.rank == 0 || shape.dims[0] != request->batch || shape_elements(&shape) == 0)
-        return fail(error, EBB_INVALID,
-                    "%s: the first output, %s, has shape %s at batch %" PRId64
-                    ". Export the model with a first output that has values for each sample, and "
-                    "the batch as its axis 0",
-                    model->source, graph->current_name, format_shape(&shape).text, request->batch);
+    struct lowered outputs[EBB_MAX_TARGETS];
+    request.outputs = targets->outputs;
+    TRY(lower_model(&request, graph, outputs, targets->count, error));
+    for (size_t i = 0; i < targets->count; i++) {
+        heads[i] = (struct head){model, targets->outputs[i], targets->losses[i], outputs[i]};
+        graph->current_name = heads[i].tensor->name;
+        if (!has_loss || !output_is_loss(model, heads[i].tensor))
+            TRY(check_output(&heads[i], request.batch, error));
+    }
     return EBB_OK;
 }
 
@@ -46,9 +78,11 @@ static bool has_classes(enum ebb_loss loss)
 }
 
 /* Fails unless the loss can take the output. Sets the class axis for a loss that has classes. */
-static ebb_status check_ending(const struct model *model, enum ebb_loss loss,
-                               const struct shape *shape, struct ending *ending, ebb_error *error)
+static ebb_status check_ending(const struct head *head, const struct shape *shape,
+                               struct ending *ending, ebb_error *error)
 {
+    const struct model *model = head->model;
+    enum ebb_loss loss = head->loss;
     const char *reason = has_classes(loss)      ? ending->against_classes
                          : loss == EBB_LOSS_BCE ? ending->against_bce
                                                 : NULL;
@@ -61,9 +95,8 @@ static ebb_status check_ending(const struct model *model, enum ebb_loss loss,
         reason = "is a softmax over the positions, and not over the vocabulary";
     if (reason)
         return fail(error, EBB_INVALID,
-                    "%s: the first output, %s, %s. Export the model with its logits as the first "
-                    "output",
-                    model->source, model->outputs.items[0]->name, reason);
+                    "%s: the %soutput, %s, %s. Export the model with its logits as the %soutput",
+                    model->source, ordinal(head), head->tensor->name, reason, ordinal(head));
     if (has_classes(loss) && shape->rank < 2)
         return fail(error, EBB_INVALID,
                     "%s: cross-entropy needs a score for each class, and the output is one number "
@@ -75,23 +108,24 @@ static ebb_status check_ending(const struct model *model, enum ebb_loss loss,
 }
 
 /* Puts the logits in the place of an output that a softmax or a sigmoid has made of them. */
-static ebb_status take_ending_off(const struct step_request *request, struct graph *graph,
-                                  struct lowered *output, int *class_axis, ebb_error *error)
+static ebb_status take_ending_off(struct graph *graph, struct head *head, ebb_error *error)
 {
-    if (!has_classes(request->loss) && request->loss != EBB_LOSS_BCE)
+    if ((!has_classes(head->loss) && head->loss != EBB_LOSS_BCE) ||
+        output_is_loss(head->model, head->tensor))
         return EBB_OK;
     struct ending ending;
+    struct lowered *output = &head->lowered;
     struct shape shape = lowered_shape(output);
-    TRY(ending_read(request->model, graph, output, &ending, error));
+    TRY(ending_read(head->tensor, graph, output, &ending, error));
     if (ending.is_cut_off) {
         struct step_interface whole;
-        TRY(step_describe(request->model, request->loss, &whole, error));
+        TRY(step_describe_output(head->model, head->tensor, head->loss, &whole, error));
         ending = whole.ending;
     }
-    TRY(check_ending(request->model, request->loss, &shape, &ending, error));
-    output->value = (has_classes(request->loss) ? ending_class_logits : ending_binary_logits)(
-        graph, &ending, output->value);
-    *class_axis = ending.class_axis;
+    TRY(check_ending(head, &shape, &ending, error));
+    output->value = (has_classes(head->loss) ? ending_class_logits
+                                             : ending_binary_logits)(graph, &ending, output->value);
+    head->class_axis = ending.class_axis;
     return graph_status(graph, error);
 }
 
@@ -121,41 +155,61 @@ struct seed {
     struct value *value, *gradient;
 };
 
-static ebb_status send_loss(const struct step_request *request, struct graph *graph,
-                            const struct lowered *output, int class_axis, struct seed *seed,
-                            ebb_error *error)
+/* Each of these adds the nodes of a loss: they receive its target, and send its metrics. */
+
+static struct seed add_class_loss(struct graph *graph, const struct head *head, size_t target)
 {
-    struct shape shape = lowered_shape(output);
-    struct loss loss;
-    if (has_classes(request->loss)) {
-        seed->value = with_classes_last(graph, output, class_axis);
-        shape = shape_without_axis(shape, class_axis);
-        struct value *labels = make_receive(graph, PORT_LABELS, DTYPE_I64, &shape, false);
-        if (request->loss == EBB_LOSS_CAUSAL_LM)
-            labels = next_labels(graph, labels);
-        loss = make_cross_entropy(graph, seed->value, labels);
-    } else {
-        struct value *targets = make_receive(graph, PORT_LABELS, DTYPE_F32, &shape, false);
-        const int *order = output->order[0] == 0 ? output->order : NULL;
-        seed->value = lowered_in_order(graph, output, order);
-        loss = make_pointwise_loss(graph, request->loss, seed->value,
-                                   order ? make_transpose(graph, targets, order) : targets);
-    }
-    make_send(graph, PORT_LOSS, loss.summary);
-    seed->gradient = loss.gradient;
-    return graph_status(graph, error);
+    struct value *logits = with_classes_last(graph, &head->lowered, head->class_axis);
+    struct shape shape = shape_without_axis(lowered_shape(&head->lowered), head->class_axis);
+    struct value *labels =
+        make_receive(graph, target_port(PORT_TARGET, target), DTYPE_I64, &shape, false);
+    if (head->loss == EBB_LOSS_CAUSAL_LM)
+        labels = next_labels(graph, labels);
+    struct loss loss = make_cross_entropy(graph, logits, labels);
+    make_send(graph, target_port(PORT_METRICS, target), loss.summary);
+    return (struct seed){logits, loss.gradient};
 }
 
-static ebb_status send_output(const struct step_request *request, struct graph *graph,
-                              const struct lowered *output, struct seed *seed, ebb_error *error)
+static struct seed add_pointwise_loss(struct graph *graph, const struct head *head, size_t target)
 {
-    struct value *plain = lowered_in_order(graph, output, NULL);
+    struct shape shape = lowered_shape(&head->lowered);
+    struct value *wanted =
+        make_receive(graph, target_port(PORT_TARGET, target), DTYPE_F32, &shape, false);
+    const int *order = head->lowered.order[0] == 0 ? head->lowered.order : NULL;
+    struct value *output = lowered_in_order(graph, &head->lowered, order);
+    struct loss loss = make_pointwise_loss(graph, head->loss, output,
+                                           order ? make_transpose(graph, wanted, order) : wanted);
+    make_send(graph, target_port(PORT_METRICS, target), loss.summary);
+    return (struct seed){output, loss.gradient};
+}
+
+static struct seed add_model_loss(struct graph *graph, const struct head *head)
+{
+    struct value *loss = head->lowered.value;
+    if (shape_elements(&loss->shape) != 1)
+        graph_fail(graph, EBB_INVALID, "%s declares this output as one number, and it has shape %s",
+                   head->model->source, format_shape(&loss->shape).text);
+    make_send(graph, PORT_MODEL_LOSS, loss);
+    return (struct seed){loss,
+                         make_receive(graph, PORT_BATCH_FACTOR, DTYPE_F32, &loss->shape, false)};
+}
+
+static struct seed add_loss(struct graph *graph, const struct head *head, size_t target)
+{
+    if (output_is_loss(head->model, head->tensor))
+        return add_model_loss(graph, head);
+    return (has_classes(head->loss) ? add_class_loss : add_pointwise_loss)(graph, head, target);
+}
+
+/* The seed is empty unless the caller has a loss of its own. */
+static struct seed send_output(struct graph *graph, const struct head *head, enum step_kind kind)
+{
+    struct value *plain = lowered_in_order(graph, &head->lowered, NULL);
     make_send(graph, PORT_OUTPUT, plain);
-    if (request->kind == STEP_OWN_LOSS) {
-        seed->value = plain;
-        seed->gradient = make_receive(graph, PORT_OUTPUT_GRADIENT, DTYPE_F32, &plain->shape, true);
-    }
-    return graph_status(graph, error);
+    if (kind != STEP_OWN_LOSS)
+        return (struct seed){0};
+    return (struct seed){plain,
+                         make_receive(graph, PORT_OUTPUT_GRADIENT, DTYPE_F32, &plain->shape, true)};
 }
 
 /* ---- Backward ---- */
@@ -228,25 +282,36 @@ static struct lower_request lowering_for(const struct step_request *request,
 static ebb_status build_to_output(const struct step_request *request, struct graph *graph,
                                   ebb_error *error)
 {
+    const struct model *model = request->model;
     struct lowering_end end = {0};
-    struct lower_request lowering = lowering_for(request, &end);
-    struct lowered output;
-    TRY(lower_first_output(&lowering, graph, &output, error));
     bool has_loss = request->kind == STEP_TRAIN || request->kind == STEP_EVALUATE;
-    int class_axis = 0;
-    if (has_loss)
-        TRY(take_ending_off(request, graph, &output, &class_axis, error));
-    rules_apply(graph, &output.value, 1);
+    struct targets targets =
+        has_loss
+            ? model_targets(model, request->loss)
+            : (struct targets){1, {request->output ? request->output : model_main_output(model)}};
+    struct head heads[EBB_MAX_TARGETS];
+    struct value *values[EBB_MAX_TARGETS], *gradients[EBB_MAX_TARGETS];
+    TRY(lower_heads(lowering_for(request, &end), &targets, has_loss, graph, heads, error));
+    for (size_t i = 0; i < targets.count; i++) {
+        if (has_loss)
+            TRY(take_ending_off(graph, &heads[i], error));
+        values[i] = heads[i].lowered.value;
+    }
+    rules_apply(graph, values, (int)targets.count);
     graph->current_name = "loss";
-    struct seed seed = {0};
-    if (has_loss)
-        TRY(send_loss(request, graph, &output, class_axis, &seed, error));
-    else
-        TRY(send_output(request, graph, &output, &seed, error));
-    if (!seed.value || !lowering.training)
-        return EBB_OK;
-    return add_backward(request, graph, &seed.value, &seed.gradient, seed.value->needs_gradient,
-                        error);
+    size_t seeds = 0;
+    for (size_t i = 0; i < targets.count; i++) {
+        heads[i].lowered.value = values[i];
+        struct seed seed =
+            has_loss ? add_loss(graph, &heads[i], i) : send_output(graph, &heads[i], request->kind);
+        TRY(graph_status(graph, error));
+        if (seed.value && seed.value->needs_gradient) {
+            values[seeds] = seed.value;
+            gradients[seeds++] = seed.gradient;
+        }
+    }
+    return step_trains(request) ? add_backward(request, graph, values, gradients, seeds, error)
+                                : EBB_OK;
 }
 
 /* Both passes keep the same values through the rules, and so compute them in the same way. */
@@ -324,17 +389,16 @@ ebb_status step_build(const struct step_request *request, struct graph *graph, e
     return graph_status(graph, error);
 }
 
-static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
-                                  struct graph *graph, const struct lowered *output,
-                                  struct step_interface *interface, ebb_error *error)
+static ebb_status describe_head(const struct head *head, struct graph *graph,
+                                struct step_interface *interface, ebb_error *error)
 {
-    struct shape shape = lowered_shape(output), sample = shape_without_axis(shape, 0);
+    struct shape shape = lowered_shape(&head->lowered), sample = shape_without_axis(shape, 0);
     *interface = (struct step_interface){sample, DTYPE_F32, sample};
     struct ending *ending = &interface->ending;
-    TRY(ending_read(model, graph, output, ending, error));
+    TRY(ending_read(head->tensor, graph, &head->lowered, ending, error));
     ending->logits = NULL;
-    TRY(check_ending(model, loss, &shape, ending, error));
-    if (has_classes(loss)) {
+    TRY(check_ending(head, &shape, ending, error));
+    if (has_classes(head->loss)) {
         interface->label_dtype = DTYPE_I64;
         interface->labels = shape_without_axis(sample, ending->class_axis - 1);
         interface->classes = shape.dims[ending->class_axis];
@@ -342,21 +406,23 @@ static ebb_status describe_output(const struct model *model, enum ebb_loss loss,
     return EBB_OK;
 }
 
-static ebb_status describe_path(const struct lower_request *request, enum ebb_loss loss,
+static ebb_status describe_path(const struct lower_request *request, const struct targets *one,
                                 struct step_interface *interface, ebb_error *error)
 {
     struct graph graph = {0};
-    struct lowered output;
-    ebb_status status = lower_first_output(request, &graph, &output, error);
+    struct head head;
+    ebb_status status = lower_heads(*request, one, false, &graph, &head, error);
     if (status == EBB_OK)
-        status = describe_output(request->model, loss, &graph, &output, interface, error);
+        status = describe_head(&head, &graph, interface, error);
     graph_free(&graph);
     return status;
 }
 
-ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, struct sequence_cut cut,
+ebb_status step_describe_cut(const struct model *model, struct model_tensor *output,
+                             enum ebb_loss loss, struct sequence_cut cut,
                              struct step_interface *interface, ebb_error *error)
 {
+    const struct targets one = {1, {output}, {loss}};
     /* The size that it was exported with always fits. Of the others, 1 might be squeezed away. */
     int64_t exported = model_exported_batch(model);
     struct lower_request request = {.model = model,
@@ -364,12 +430,12 @@ ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, stru
                                     .cut = cut,
                                     .max_trips = MAX_TRIPS,
                                     .guess = GUESS_MOST};
-    ebb_status status = describe_path(&request, loss, interface, error);
+    ebb_status status = describe_path(&request, &one, interface, error);
     /* Every path has the same output, but some may suit only one sample, or no data at all. */
     for (int other = 1; other < 4 && status == EBB_INVALID && model->bodies.count > 0; other++) {
         request.batch = exported > 0 ? exported : 2 - other % 2;
         request.guess = other < 2 ? GUESS_MOST : GUESS_LEAST;
-        if (describe_path(&request, loss, interface, NULL) == EBB_OK)
+        if (describe_path(&request, &one, interface, NULL) == EBB_OK)
             return EBB_OK;
     }
     return status;

@@ -4,6 +4,7 @@
 
 #include "model/lower/lower.h"
 #include "model/step/output/ending.h"
+#include "model/targets.h"
 #include "ops/port.h"
 #include "ops/training/optimizer.h"
 
@@ -14,9 +15,9 @@
  * step can be given up unharmed until then.
  */
 enum step_kind {
-    STEP_TRAIN,    /* sends PORT_LOSS */
+    STEP_TRAIN,    /* sends each target's PORT_METRICS, or PORT_MODEL_LOSS */
     STEP_OWN_LOSS, /* sends PORT_OUTPUT, then receives PORT_OUTPUT_GRADIENT; receives each once */
-    STEP_EVALUATE, /* sends PORT_LOSS */
+    STEP_EVALUATE, /* sends the same as STEP_TRAIN */
     STEP_PREDICT,  /* sends PORT_OUTPUT */
 };
 
@@ -48,7 +49,7 @@ struct step_request {
     const struct model *model;
     enum step_kind kind;
     int64_t batch;
-    enum ebb_loss loss;
+    enum ebb_loss loss; /* for the targets that name none */
     struct optimizer_settings optimizer;
     bool only_accumulates; /* adds the gradients to the accumulators, and leaves the weights */
     struct sequence_cut cut;
@@ -56,6 +57,7 @@ struct step_request {
     const struct portion *portion; /* this board's in a cluster, or NULL; for the runtime */
     uint64_t max_trips;            /* of a loop; 0 is the default */
     struct step_part part;
+    struct model_tensor *output; /* the one to predict; NULL is the main one */
 };
 
 static inline bool step_trains(const struct step_request *request)
@@ -86,13 +88,22 @@ static inline struct shape shape_without_axis(struct shape shape, int axis)
     return shape;
 }
 
-ebb_status step_describe_cut(const struct model *model, enum ebb_loss loss, struct sequence_cut cut,
+ebb_status step_describe_cut(const struct model *model, struct model_tensor *output,
+                             enum ebb_loss loss, struct sequence_cut cut,
                              struct step_interface *interface, ebb_error *error);
 
+static inline ebb_status step_describe_output(const struct model *model,
+                                              struct model_tensor *output, enum ebb_loss loss,
+                                              struct step_interface *interface, ebb_error *error)
+{
+    return step_describe_cut(model, output, loss, (struct sequence_cut){0}, interface, error);
+}
+
+/* Of the main output. */
 static inline ebb_status step_describe(const struct model *model, enum ebb_loss loss,
                                        struct step_interface *interface, ebb_error *error)
 {
-    return step_describe_cut(model, loss, (struct sequence_cut){0}, interface, error);
+    return step_describe_output(model, model_main_output(model), loss, interface, error);
 }
 
 #endif

@@ -8,7 +8,7 @@
 
 #define IGNORED_LABEL (-100)
 
-/* The elements of a summary, which is what PORT_LOSS takes. */
+/* The elements of a summary, which is what PORT_METRICS takes. */
 enum { SUMMARY_LOSS, SUMMARY_LABELS, SUMMARY_CORRECT, SUMMARY_LENGTH };
 
 /* What a batch weighs in its update, beside the others. */

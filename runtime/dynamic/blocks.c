@@ -84,7 +84,8 @@ static void note_instruction(struct finder *finder, const struct instruction *at
 ebb_status blocks_find(const struct model *model, bool sums_all, struct blocks_of_model *blocks,
                        ebb_error *error)
 {
-    TRY(listing_build(model, MIN(model->outputs.count, 1), &blocks->listing, error));
+    TRY(listing_build(model, model->outputs.items, MIN(model->outputs.count, 1), &blocks->listing,
+                      error));
     if (!blocks->listing.has_decisions)
         return EBB_OK;
     size_t count = model->tensors.count;

@@ -40,6 +40,12 @@ static ebb_status check_options(const struct engine *engine, ebb_error *error)
                     " that it was exported with, and %" PRId64 " is needed. Use a batch of %" PRId64
                     " and --accumulate, or export the model with a dynamic batch axis",
                     engine->model->source, exported, batch, exported);
+    if (!model_trains_main_output_alone(engine->model) ||
+        model_main_output(engine->model) != engine->model->outputs.items[0])
+        return fail(error, EBB_INVALID,
+                    "%s decides by its data, and so trains its first output alone, against labels. "
+                    "It cannot take a target for another output, or compute its own loss",
+                    engine->model->source);
     if (engine->board.options->cluster)
         return fail(error, EBB_INVALID, "%s decides by its data, and so trains on one board alone",
                     engine->model->source);

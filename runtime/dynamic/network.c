@@ -123,7 +123,7 @@ static ebb_status transfer(void *context, int port, uint64_t first, size_t count
     const struct network *network = exchange->network;
     if (port == PORT_OUTPUT)
         memcpy(exchange->outputs, elements, count * sizeof(float));
-    if (port != 0 && port != PORT_LABELS)
+    if (port != 0 && port != PORT_TARGET)
         return EBB_OK;
     size_t width = port == 0 ? network->inputs : network->outputs;
     for (size_t row = 0; row < count / width; row++)

@@ -23,9 +23,12 @@ struct step_request engine_main_request(const struct model *model,
 {
     int64_t batch =
         options->batch || !model ? (int64_t)options->batch : model_exported_batch(model);
+    const struct model_tensor *output = model ? model_main_output(model) : NULL;
+    enum step_kind inference =
+        output && output_is_loss(model, output) ? STEP_EVALUATE : STEP_PREDICT;
     return (struct step_request){
         .model = model,
-        .kind = options->inference_only ? STEP_PREDICT : STEP_TRAIN,
+        .kind = options->inference_only ? inference : STEP_TRAIN,
         .batch = batch > 0 ? batch : EBB_DEFAULT_BATCH,
         .loss = options->loss,
         .optimizer = {options->optimizer, options->momentum, options->weight_decay,

@@ -49,8 +49,9 @@ static void describe_bottleneck(struct engine *engine)
 ebb_status engine_start_forecast(struct engine *engine, ebb_error *error)
 {
     /* Mean squared error suits any output, so this cannot fail for the sake of the loss. */
-    struct step_interface interface;
-    TRY(step_describe(engine->model, EBB_LOSS_MSE, &interface, error));
+    struct step_interface interface = {0};
+    if (!output_is_loss(engine->model, model_main_output(engine->model)))
+        TRY(step_describe(engine->model, EBB_LOSS_MSE, &interface, error));
     describe_bottleneck(engine);
     engine->forecast = (struct ebb_forecast){
         .batch = (size_t)engine->main_request.batch,

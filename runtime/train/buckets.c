@@ -15,14 +15,18 @@ ebb_status buckets_find(const struct step_request *request, const struct step_in
     int slot = model_padding_mask(model);
     const struct model_tensor *mask = slot < 0 ? NULL : model->inputs.items[slot];
     int64_t padded = mask ? model_dim_or_default(mask, 1) : 0;
-    if (padded <= SHORTEST_BUCKET || !model_dim_name(mask, 1))
+    if (padded <= SHORTEST_BUCKET || !model_dim_name(mask, 1) ||
+        !model_trains_main_output_alone(model) ||
+        model_main_output(model) != model->outputs.items[0])
         return EBB_OK;
 
     /* An export may call the length open, and still have it in its constants. */
     struct sequence_cut cut = {padded, SHORTEST_BUCKET};
     struct step_interface shorter;
     ebb_error cause;
-    ebb_status status = step_describe_cut(model, request->loss, cut, &shorter, &cause);
+    ebb_status status =
+        step_describe_cut(model, model_main_output(model),
+                          model_targets(model, request->loss).losses[0], cut, &shorter, &cause);
     if (status != EBB_OK)
         return status == EBB_INVALID ? EBB_OK : fail(error, status, "%s", cause.message);
     bool cuts_labels = shorter.label_dtype == DTYPE_I64 &&

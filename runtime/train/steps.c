@@ -1,14 +1,13 @@
 /* The calls that run the model: they connect the caller's memory to a program's ports. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "model/handle.h"
 #include "model/layers.h"
 #include "ops/training/loss.h"
 #include "runtime/train/trainer.h"
 
 #include <math.h>
 #include <string.h>
-
-enum { LOSS_SUM, LOSS_LABELS, LOSS_CORRECT, LOSS_FIELDS };
 
 struct ports {
     struct ebb_trainer *trainer;
@@ -20,7 +19,8 @@ struct ports {
     ebb_output_writer write;
     void *write_context;
     const float *output_gradient;
-    double loss[LOSS_FIELDS];
+    struct model_tensor *output; /* if it is predicted by name */
+    double metrics[EBB_MAX_TARGETS][SUMMARY_LENGTH];
     struct step_context step;
     struct accumulation accumulation; /* the trainer's once this batch has been trained on */
 };
@@ -39,13 +39,16 @@ static ebb_status read_elements(const struct ports *ports, int slot, uint64_t fi
     const struct ebb_batch *batch = &ports->batch;
     if (batch->read)
         return batch->read(batch->context, slot, first, count, elements, error);
-    const char *array = slot == EBB_LABELS ? batch->labels
-                        : batch->inputs    ? batch->inputs[slot]
-                                           : NULL;
+    const struct ebb_trainer *trainer = ports->trainer;
+    const char *array = slot >= 0            ? (batch->inputs ? batch->inputs[slot] : NULL)
+                        : batch->targets     ? batch->targets[port_target(slot)]
+                        : slot == EBB_LABELS ? batch->labels
+                                             : NULL;
     if (!array)
         return fail(error, EBB_INVALID, "the batch has no array for %s",
-                    slot == EBB_LABELS ? "the labels"
-                                       : ports->trainer->engine.model->inputs.items[slot]->name);
+                    slot >= 0                    ? trainer->engine.model->inputs.items[slot]->name
+                    : trainer->targets.count > 1 ? trainer->targets.outputs[port_target(slot)]->name
+                                                 : "the labels");
     memcpy(elements, array + first * element_bytes, count * element_bytes);
     return EBB_OK;
 }
@@ -62,10 +65,10 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
 {
     const struct ports *ports = context;
     const struct ebb_trainer *trainer = ports->trainer;
-    const struct model_tensor *input =
-        slot == EBB_LABELS ? NULL : trainer->engine.model->inputs.items[slot];
-    size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : trainer->label_dtype);
-    uint64_t per_sample = input ? sample_elements(input) : trainer->label_elements;
+    const struct model_tensor *input = slot < 0 ? NULL : trainer->engine.model->inputs.items[slot];
+    const struct target_ports *target = &trainer->ports[port_target(slot)];
+    size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : target->dtype);
+    uint64_t per_sample = input ? sample_elements(input) : target->elements;
     /* What the program sees lies in `runs` pieces. A scalar input has no elements by sample. */
     uint64_t runs = 1, run = MAX(ports->samples * per_sample, 1);
     if (is_cut(ports, input)) {
@@ -77,7 +80,7 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
         uint64_t within = (first + done) % run;
         length = MIN(count - done, run - within);
         void *piece = (char *)elements + done * element_bytes;
-        if (!input && trainer->label_dtype == DTYPE_I64 && first + done >= runs * run)
+        if (!input && target->dtype == DTYPE_I64 && first + done >= runs * run)
             for (size_t i = 0; i < length; i++)
                 ((int64_t *)piece)[i] = IGNORED_LABEL;
         else
@@ -87,19 +90,26 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
     return EBB_OK;
 }
 
+/* Of one sample. */
+static uint64_t output_elements(const struct ports *ports)
+{
+    return ports->output ? ports->trainer->named_output.elements
+                         : ports->trainer->engine.forecast.output_elements;
+}
+
 /* How many of these elements of the output belong to samples that are not repeats. */
 static size_t real_outputs(const struct ports *ports, uint64_t first, size_t count)
 {
-    uint64_t end = ports->samples * ports->trainer->engine.forecast.output_elements;
+    uint64_t end = ports->samples * output_elements(ports);
     return first < end ? MIN(count, end - first) : 0;
 }
 
-static ebb_status take_loss(struct ports *ports, uint64_t first, size_t count, const double *fields,
-                            ebb_error *error)
+static ebb_status take_metrics(struct ports *ports, size_t target, uint64_t first, size_t count,
+                               const double *fields, ebb_error *error)
 {
     for (size_t i = 0; i < count; i++)
-        ports->loss[first + i] += fields[i];
-    if (isfinite(ports->loss[LOSS_SUM]) ||
+        ports->metrics[target][first + i] += fields[i];
+    if (isfinite(ports->metrics[target][SUMMARY_LOSS]) ||
         ports->trainer->engine.active->request.kind != STEP_TRAIN)
         return EBB_OK;
     return fail(error, EBB_FAILED,
@@ -109,14 +119,21 @@ static ebb_status take_loss(struct ports *ports, uint64_t first, size_t count, c
 static ebb_status transfer(void *context, int port, uint64_t first, size_t count, void *elements,
                            ebb_error *error)
 {
-    _Static_assert(PORT_LABELS == EBB_LABELS, "the batch's slots are ports");
+    _Static_assert(EBB_TARGET(1) == PORT_TARGET - PORTS_OF_TARGET, "the batch's slots are ports");
     struct ports *ports = context;
-    switch (port) {
-    case PORT_LOSS:
-        return take_loss(ports, first, count, elements, error);
+    double samples = (double)ports->samples;
+    switch (port_kind(port)) {
+    case PORT_METRICS:
+        return take_metrics(ports, port_target(port), first, count, elements, error);
+    case PORT_MODEL_LOSS:
+        return take_metrics(ports, 0, 0, SUMMARY_LENGTH,
+                            (double[SUMMARY_LENGTH]){*(float *)elements * samples, samples}, error);
+    case PORT_BATCH_FACTOR:
+        *(float *)elements = (float)batch_factor(&ports->step);
+        return EBB_OK;
     case PORT_OUTPUT:
         count = real_outputs(ports, first, count);
-        first += ports->first_sample * ports->trainer->engine.forecast.output_elements;
+        first += ports->first_sample * output_elements(ports);
         return count ? ports->write(ports->write_context, first, count, elements, error) : EBB_OK;
     case PORT_OUTPUT_GRADIENT:
         memset(elements, 0, count * sizeof(float));
@@ -137,17 +154,27 @@ static ebb_status write_to_array(void *context, uint64_t first, size_t count, co
     return EBB_OK;
 }
 
-static ebb_status describe_labels(struct ebb_trainer *trainer, ebb_error *error)
+static ebb_status describe_targets(struct ebb_trainer *trainer, ebb_error *error)
 {
-    if (trainer->label_dtype != DTYPE_NONE)
-        return EBB_OK;
-    struct step_interface interface;
-    TRY(step_describe(trainer->engine.model, trainer->engine.main_request.loss, &interface, error));
-    if (!trainer->engine.board.options->no_buckets &&
-        trainer->engine.stepper->takes_short_sequences)
-        TRY(buckets_find(&trainer->engine.main_request, &interface, &trainer->buckets, error));
-    trainer->label_dtype = interface.label_dtype;
-    trainer->label_elements = (uint64_t)shape_elements(&interface.labels);
+    const struct engine *engine = &trainer->engine;
+    const struct targets *targets = &trainer->targets;
+    struct targets now = model_targets(engine->model, engine->main_request.loss);
+    if (memcmp(&now, targets, sizeof now) != 0)
+        return fail(error, EBB_INVALID,
+                    "the targets of %s have changed since this trainer was made. Add them, and "
+                    "open the data, first",
+                    engine->model->source);
+    for (size_t i = 0; !trainer->is_described && i < targets->count; i++) {
+        struct step_interface interface = {0};
+        if (!output_is_loss(engine->model, targets->outputs[i]))
+            TRY(step_describe_output(engine->model, targets->outputs[i], targets->losses[i],
+                                     &interface, error));
+        if (!engine->board.options->no_buckets && engine->stepper->takes_short_sequences)
+            TRY(buckets_find(&engine->main_request, &interface, &trainer->buckets, error));
+        trainer->ports[i] = (struct target_ports){interface.label_dtype,
+                                                  (uint64_t)shape_elements(&interface.labels)};
+    }
+    trainer->is_described = true;
     return EBB_OK;
 }
 
@@ -177,13 +204,40 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     return fail(error, cause.status, "%s", cause.message);
 }
 
+static double mean_loss(const double *metrics)
+{
+    return metrics[SUMMARY_LABELS] > 0 ? metrics[SUMMARY_LOSS] / metrics[SUMMARY_LABELS] : 0;
+}
+
+/* What the targets after the first add to the loss. */
+static double further_losses(const struct ports *ports)
+{
+    double sum = 0;
+    for (size_t i = 1; i < ports->trainer->targets.count; i++)
+        sum += mean_loss(ports->metrics[i]);
+    return sum;
+}
+
 static void report_to_caller(const struct ports *ports, struct ebb_report measured,
                              struct ebb_report *report)
 {
-    measured.labels = (uint64_t)ports->loss[LOSS_LABELS];
-    measured.correct = (uint64_t)ports->loss[LOSS_CORRECT];
-    measured.loss = measured.labels ? ports->loss[LOSS_SUM] / ports->loss[LOSS_LABELS] : 0;
+    measured.labels = (uint64_t)ports->metrics[0][SUMMARY_LABELS];
+    measured.correct = (uint64_t)ports->metrics[0][SUMMARY_CORRECT];
+    measured.loss = mean_loss(ports->metrics[0]) + further_losses(ports);
     sized_struct_write(report, &measured, sizeof measured);
+    for (size_t i = 0; !ports->write && i < ports->trainer->targets.count; i++)
+        memcpy(ports->trainer->ports[i].metrics, ports->metrics[i], sizeof ports->metrics[i]);
+}
+
+bool ebb_trainer_metrics(const ebb_trainer *trainer, size_t index, struct ebb_metrics *metrics)
+{
+    if (!trainer || index >= trainer->targets.count)
+        return false;
+    const double *sums = trainer->ports[index].metrics;
+    struct ebb_metrics ours = {sizeof ours, trainer->targets.outputs[index]->name, mean_loss(sums),
+                               (uint64_t)sums[SUMMARY_LABELS], (uint64_t)sums[SUMMARY_CORRECT]};
+    sized_struct_write(metrics, &ours, sizeof ours);
+    return true;
 }
 
 static bool has_batch_statistics(const struct model *model)
@@ -195,13 +249,22 @@ static bool has_batch_statistics(const struct model *model)
 }
 
 /* A model that lowers only at its exported batch size runs a shorter batch filled with repeats. */
-static void fill_batch(const struct ebb_trainer *trainer, struct step_request *request)
+static ebb_status fill_batch(const struct ebb_trainer *trainer, struct step_request *request,
+                             ebb_error *error)
 {
     int64_t full = trainer->engine.main_request.batch;
+    bool has_loss = request->kind == STEP_TRAIN || request->kind == STEP_EVALUATE;
+    if (request->batch < full && has_loss &&
+        output_is_loss(request->model, trainer->targets.outputs[0]))
+        return fail(error, EBB_INVALID,
+                    "%s computes its own loss, and runs only on batches of %lld samples, so it "
+                    "cannot take one of %lld. Export it with a dynamic batch axis",
+                    request->model->source, (long long)full, (long long)request->batch);
     if (request->batch < full && step_trains(request) &&
         has_batch_statistics(trainer->engine.model))
         request->real_samples = request->batch;
     request->batch = full;
+    return EBB_OK;
 }
 
 static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)
@@ -215,12 +278,12 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
     int64_t full = trainer->engine.main_request.batch;
     request.batch = (int64_t)ports->samples;
     if (trainer->engine.batch_is_pinned)
-        fill_batch(trainer, &request);
+        TRY(fill_batch(trainer, &request, error));
     ebb_error cause;
     ebb_status status = trainer->engine.stepper->prepare(&trainer->engine, &request, &cause);
     if (status == EBB_INVALID && request.batch != full &&
         model_exported_batch(trainer->engine.model) == full) {
-        fill_batch(trainer, &request);
+        TRY(fill_batch(trainer, &request, error));
         TRY(trainer->engine.stepper->prepare(&trainer->engine, &request, error));
         trainer->engine.batch_is_pinned = true;
         board_notify(&trainer->engine.board,
@@ -232,21 +295,43 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
     return status == EBB_OK ? EBB_OK : fail(error, status, "%s", cause.message);
 }
 
-/* The labels of the batch that the loss does not ignore. */
-static ebb_status count_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
+/* The labels of one target in the batch that its loss does not ignore. */
+static ebb_status count_labels(const struct ports *ports, size_t index, uint64_t *count,
+                               ebb_error *error)
 {
-    const struct ebb_trainer *trainer = ports->trainer;
-    uint64_t total = ports->samples * trainer->label_elements;
-    bool skips_first = trainer->engine.main_request.loss == EBB_LOSS_CAUSAL_LM;
+    const struct target_ports *target = &ports->trainer->ports[index];
+    uint64_t total = ports->samples * target->elements;
+    bool skips_first = ports->trainer->targets.losses[index] == EBB_LOSS_CAUSAL_LM;
     int64_t labels[256];
     *count = total;
-    for (uint64_t first = 0; trainer->label_dtype == DTYPE_I64 && first < total;
+    for (uint64_t first = 0; target->dtype == DTYPE_I64 && first < total;
          first += COUNT_OF(labels)) {
         size_t length = MIN(COUNT_OF(labels), total - first);
-        TRY(read_elements(ports, EBB_LABELS, first, length, sizeof *labels, labels, error));
+        TRY(read_elements(ports, EBB_TARGET(index), first, length, sizeof *labels, labels, error));
         for (size_t i = 0; i < length; i++)
-            *count -= labels[i] == IGNORED_LABEL ||
-                      (skips_first && (first + i) % trainer->label_elements == 0);
+            *count -=
+                labels[i] == IGNORED_LABEL || (skips_first && (first + i) % target->elements == 0);
+    }
+    return EBB_OK;
+}
+
+/*
+ * The first target's count. The gradients of all losses are summed and then scaled by one factor,
+ * which suits them all only if each has as many labels in every sample.
+ */
+static ebb_status count_batch(const struct ports *ports, uint64_t *count, ebb_error *error)
+{
+    const struct targets *targets = &ports->trainer->targets;
+    for (size_t i = targets->count; i-- > 0;) {
+        uint64_t most =
+            ports->trainer->ports[i].elements - (targets->losses[i] == EBB_LOSS_CAUSAL_LM);
+        TRY(count_labels(ports, i, count, error));
+        if (targets->count > 1 && *count != ports->samples * most)
+            return fail(
+                error, EBB_INVALID,
+                "some labels of the output '%s' are ignored, so its loss cannot be accumulated "
+                "with those of other outputs. Use a larger batch, and no accumulation",
+                targets->outputs[i]->name);
     }
     return EBB_OK;
 }
@@ -260,9 +345,9 @@ static ebb_status weigh_batch(struct ports *ports, bool has_labels, ebb_error *e
         accumulation_add_uncounted(&ports->accumulation, batches, &ports->step);
         return EBB_OK;
     }
-    uint64_t labels;
+    uint64_t labels = 0;
     ebb_error cause = {.message = "the batch's reader failed"};
-    ebb_status status = count_labels(ports, &labels, &cause);
+    ebb_status status = count_batch(ports, &labels, &cause);
     if (status != EBB_OK)
         return fail(error, status, "%s", cause.message);
     accumulation_add(&ports->accumulation, labels, batches, &ports->step);
@@ -294,8 +379,9 @@ static ebb_status finish_training(struct ports *ports, struct ebb_report *report
     struct ebb_trainer *trainer = ports->trainer;
     struct accumulation *sum = &ports->accumulation;
     TRY(run_segment(ports, false, error));
-    sum->labels += ports->loss[LOSS_LABELS];
-    sum->loss_sum += ports->loss[LOSS_SUM];
+    const double *first = ports->metrics[0];
+    sum->labels += first[SUMMARY_LABELS];
+    sum->loss_sum += first[SUMMARY_LOSS] + further_losses(ports) * first[SUMMARY_LABELS];
     bool has_updated =
         ++trainer->engine.progress.batches_done % trainer->engine.board.options->accumulate == 0;
     trainer->engine.progress.accumulation = has_updated ? (struct accumulation){0} : *sum;
@@ -341,7 +427,7 @@ ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch, struct 
                     ebb_error *error)
 {
     struct ports ports = {trainer};
-    TRY(describe_labels(trainer, error));
+    TRY(describe_targets(trainer, error));
     TRY(announce(trainer, STEP_TRAIN, batch, error));
     ebb_status status = begin_training(&ports, STEP_TRAIN, batch, error);
     if (status == EBB_OK)
@@ -386,6 +472,7 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
     struct ebb_report total = {0};
     sized_struct_read(&ports->batch, sizeof ports->batch, batch);
     request.kind = kind;
+    request.output = ports->output;
     for (; ports->first_sample < ports->batch.samples; ports->first_sample += ports->samples) {
         ports->samples = MIN((uint64_t)request.batch, ports->batch.samples - ports->first_sample);
         TRY(activate(ports, request, error));
@@ -399,7 +486,7 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
 ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
                         struct ebb_report *report, ebb_error *error)
 {
-    TRY(describe_labels(trainer, error));
+    TRY(describe_targets(trainer, error));
     TRY(announce(trainer, STEP_EVALUATE, batch, error));
     return settle(trainer, infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error),
                   error);
@@ -408,7 +495,7 @@ ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
 ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_batch *batch, double *losses,
                                 ebb_error *error)
 {
-    TRY(describe_labels(trainer, error));
+    TRY(describe_targets(trainer, error));
     TRY(check_alone(trainer, "a loss for each sample", error));
     struct ebb_batch head;
     sized_struct_read(&head, sizeof head, batch);
@@ -434,6 +521,43 @@ ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, floa
                        ebb_error *error)
 {
     return ebb_predict_pieces(trainer, batch, write_to_array, output, error);
+}
+
+static ebb_status describe_named_output(ebb_trainer *trainer, struct model_tensor *output,
+                                        ebb_error *error)
+{
+    if (trainer->named_output.tensor == output)
+        return EBB_OK;
+    TRY(check_alone(trainer, "predicting another output than the first", error));
+    if (trainer->engine.forecast.is_worst_case)
+        return fail(error, EBB_INVALID,
+                    "%s decides by its data, and so predicts its first output alone",
+                    trainer->engine.model->source);
+    struct step_interface interface;
+    TRY(step_describe_output(trainer->engine.model, output, EBB_LOSS_MSE, &interface, error));
+    trainer->named_output.tensor = output;
+    trainer->named_output.elements = (uint64_t)shape_elements(&interface.output);
+    return EBB_OK;
+}
+
+ebb_status ebb_predict_output(ebb_trainer *trainer, const struct ebb_batch *batch, const char *name,
+                              float *output, size_t capacity, ebb_error *error)
+{
+    if (!trainer || !batch || !name || !output)
+        return fail_null(error);
+    struct ports ports = {trainer, .write = write_to_array, .write_context = output};
+    TRY(model_find_output(trainer->engine.model, name, &ports.output, error));
+    if (ports.output == model_main_output(trainer->engine.model))
+        ports.output = NULL;
+    else
+        TRY(describe_named_output(trainer, ports.output, error));
+    uint64_t elements = batch->samples * output_elements(&ports);
+    if (elements > capacity)
+        return fail(error, EBB_INVALID,
+                    "the output '%s' has %llu elements, and there is room for %zu", name,
+                    (unsigned long long)elements, capacity);
+    return ports.output ? infer(&ports, STEP_PREDICT, batch, NULL, error)
+                        : ebb_predict(trainer, batch, output, error);
 }
 
 ebb_status ebb_set_learning_rate(ebb_trainer *trainer, double rate, ebb_error *error)

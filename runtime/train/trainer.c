@@ -23,6 +23,7 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
     engine->stepper = &static_stepper;
     TRY(engine_open(engine, &model->model, options, error));
     const struct ebb_options *settled = engine->board.options;
+    trainer->targets = model_targets(engine->model, settled->loss);
     /* The boards of a cluster size their parts together, and none may stop alone. */
     if (keeps_budget && settled->budget_includes_host && !settled->cluster && !settled->plan_path)
         ceiling_set(settled->budget_bytes);
@@ -50,8 +51,29 @@ static uint64_t estimate_room(const struct ebb_trainer *trainer)
                                    trainer->engine.board.options);
 }
 
+static ebb_status tell_of_neglected_outputs(struct engine *engine, ebb_error *error)
+{
+    const struct model *model = engine->model;
+    const struct ebb_options *options = engine->board.options;
+    if (options->inference_only || model->outputs.count < 2 ||
+        (options->cluster && ebb_cluster_rank(options->cluster) != 0))
+        return EBB_OK;
+    FOR_EACH (output, &model->outputs) {
+        bool is_neglected;
+        TRY(model_check_neglect(model, *output, &is_neglected, error));
+        if (is_neglected)
+            board_notify(&engine->board,
+                         "the output '%s' has no target, so its own weights are not trained, and "
+                         "it may get worse as the layers under it change. To train it, give the "
+                         "data an array or a label column named '%s'",
+                         (*output)->name, (*output)->name);
+    }
+    return EBB_OK;
+}
+
 static ebb_status plan(struct engine *engine, ebb_error *error)
 {
+    TRY(tell_of_neglected_outputs(engine, error));
     TRY(profile_open(&engine->profile, &engine->board, false, error));
     return engine->board.options->cluster ? team_join(engine, error)
                                           : engine->stepper->plan(engine, error);

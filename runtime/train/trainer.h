@@ -2,15 +2,28 @@
 #ifndef RUNTIME_TRAIN_TRAINER_H
 #define RUNTIME_TRAIN_TRAINER_H
 
+#include "ops/training/loss.h"
 #include "runtime/engine/engine.h"
 #include "runtime/train/buckets.h"
 #include "runtime/train/checkpoint/history.h"
 
+/* What the ports of one target take, and what they have last given. */
+struct target_ports {
+    enum dtype dtype;  /* DTYPE_NONE for a model's own loss, which takes nothing */
+    uint64_t elements; /* of one sample */
+    double metrics[SUMMARY_LENGTH];
+};
+
 struct ebb_trainer {
     struct engine engine;
-    enum dtype label_dtype;  /* DTYPE_NONE until first needed */
-    uint64_t label_elements; /* of one sample */
-    struct buckets buckets;  /* found with them */
+    struct targets targets; /* the model's, when the trainer was made */
+    bool is_described;      /* the next two are found when first needed */
+    struct target_ports ports[EBB_MAX_TARGETS];
+    struct buckets buckets;
+    struct {
+        const struct model_tensor *tensor;
+        uint64_t elements; /* of one sample */
+    } named_output;        /* the latest that was predicted by name */
     struct checkpoint_history checkpoints;
 };
 

@@ -69,11 +69,11 @@ static ebb_status transfer(void *context, int port, uint64_t first, size_t count
     struct small_model *small = context;
     if (first + count > SMALL_ELEMENTS)
         return fail(error, EBB_FAILED, "port %d is too large for a small model", port);
-    if (port == PORT_LOSS)
+    if (port == PORT_METRICS)
         memcpy(small->summary + first, elements, count * sizeof(double));
     else if (port == PORT_OUTPUT)
         memcpy(small->y + first, elements, count * sizeof(float));
-    else if (port == PORT_LABELS && small->loss <= EBB_LOSS_CAUSAL_LM)
+    else if (port == PORT_TARGET && small->loss <= EBB_LOSS_CAUSAL_LM)
         memcpy(elements, small->labels + first, count * sizeof(int64_t));
     else
         memcpy(elements, (port == 0 ? small->x : small->targets) + first, count * sizeof(float));

@@ -124,7 +124,7 @@ ebb_status lower_mark_refused(struct model *model, ebb_error *error)
     bool *is_needed = calloc(model->tensors.count + 1, sizeof *is_needed);
     if (!is_needed)
         return fail_memory(error);
-    mark_needed(model, model->outputs.count > 0, is_needed);
+    mark_needed(model, model->outputs.items, model->outputs.count > 0, is_needed);
     FOR_EACH (node, &model->nodes) {
         const struct onnx_op *op = find_onnx_op((*node)->op_type);
         (*node)->is_refused = node_is_needed(is_needed, *node) &&
@@ -247,6 +247,11 @@ static uint32_t lower_instruction(struct lowering *lowering, uint32_t position)
     return position + 1;
 }
 
+static struct model_tensor *const *wanted_outputs(const struct lower_request *request)
+{
+    return request->outputs ? request->outputs : request->model->outputs.items;
+}
+
 static bool make_tables(struct lowering *lowering, size_t output_count)
 {
     struct lowering_tables *tables = lowering->tables;
@@ -254,7 +259,8 @@ static bool make_tables(struct lowering *lowering, size_t output_count)
     ebb_error error;
     if (entry) {
         tables->listing = *entry->listing;
-    } else if (listing_build(lowering->model, output_count, &tables->listing, &error) != EBB_OK) {
+    } else if (listing_build(lowering->model, wanted_outputs(tables->request), output_count,
+                             &tables->listing, &error) != EBB_OK) {
         graph_fail(lowering->graph, error.status, "%s", error.message);
         return false;
     }
@@ -288,7 +294,7 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
         add_statistic_updates(&lowering);
     graph->current_name = NULL;
     for (size_t i = 0; i < output_count && position != NO_POSITION; i++)
-        outputs[i] = slot_computed(&lowering, request->model->outputs.items[i]);
+        outputs[i] = slot_computed(&lowering, wanted_outputs(request)[i]);
 }
 
 static void free_tables(struct lowering_tables *tables)

@@ -1,5 +1,6 @@
 /* BatchNorm over a whole model: the updates of running statistics, and very small batches. */
 #include "model/lower/driver/driver.h"
+#include "model/targets.h"
 
 #include <inttypes.h>
 
@@ -58,8 +59,10 @@ static ebb_status find_lone_norm(const struct model *model, int64_t batch, enum 
     struct lower_request request = {
         model, batch, .training = true, .max_trips = MAX_TRIPS, .guess = guess, .lone_norm = found};
     struct graph graph = {0};
-    struct lowered output;
-    ebb_status status = lower_model(&request, &graph, &output, 1, NULL);
+    struct targets targets = model_targets(model, EBB_LOSS_AUTO);
+    struct lowered outputs[EBB_MAX_TARGETS];
+    request.outputs = targets.outputs;
+    ebb_status status = lower_model(&request, &graph, outputs, targets.count, NULL);
     graph_free(&graph);
     return status == EBB_NO_MEMORY ? fail_memory(error) : EBB_OK;
 }

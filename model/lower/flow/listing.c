@@ -23,10 +23,11 @@ static void mark_body_outputs(const struct model_node *node, bool *is_needed)
     }
 }
 
-void mark_needed(const struct model *model, size_t output_count, bool *is_needed)
+void mark_needed(const struct model *model, struct model_tensor *const *outputs,
+                 size_t output_count, bool *is_needed)
 {
     for (size_t i = 0; i < output_count; i++)
-        is_needed[model->outputs.items[i]->index] = true;
+        is_needed[outputs[i]->index] = true;
     for (size_t n = model->nodes.count; n-- > 0;) {
         const struct model_node *node = model->nodes.items[n];
         if (!node_is_needed(is_needed, node))
@@ -243,7 +244,8 @@ bool node_has_convolution_weight(const struct model_node *node)
            (model_node_is(node, "Conv") || model_node_is(node, "ConvTranspose"));
 }
 
-static ebb_status list_model(struct lister *lister, size_t output_count)
+static ebb_status list_model(struct lister *lister, struct model_tensor *const *outputs,
+                             size_t output_count)
 {
     const struct model *model = lister->model;
     memset(lister->first_nodes, 0xff, (model->bodies.count + 1) * sizeof *lister->first_nodes);
@@ -260,15 +262,15 @@ static ebb_status list_model(struct lister *lister, size_t output_count)
         if (node_has_convolution_weight(*node) &&
             !vector_push(&lister->listing->convolution_weights, (*node)->inputs[1]->index))
             return fail_memory(lister->error);
-    mark_needed(model, output_count, lister->listing->is_needed);
+    mark_needed(model, outputs, output_count, lister->listing->is_needed);
     TRY(list_nodes(lister, NULL));
     for (size_t i = 0; i < output_count; i++)
-        note_read(lister, model->outputs.items[i]);
+        note_read(lister, outputs[i]);
     return EBB_OK;
 }
 
-ebb_status listing_build(const struct model *model, size_t output_count, struct listing *listing,
-                         ebb_error *error)
+ebb_status listing_build(const struct model *model, struct model_tensor *const *outputs,
+                         size_t output_count, struct listing *listing, ebb_error *error)
 {
     *listing = (struct listing){.is_needed = calloc(model->tensors.count + 1, sizeof(bool))};
     uint32_t *links = calloc(model->nodes.count + model->bodies.count + 1, sizeof *links);
@@ -276,7 +278,7 @@ ebb_status listing_build(const struct model *model, size_t output_count, struct 
     if (status == EBB_OK)
         status = list_model(
             &(struct lister){model, listing, links + model->nodes.count, links, NO_POSITION, error},
-            output_count);
+            outputs, output_count);
     free(links);
     return status;
 }

@@ -51,13 +51,14 @@ struct listing {
     bool has_decisions;
 };
 
-/* Lists what the first `output_count` outputs need. Free the listing whatever happens. */
-ebb_status listing_build(const struct model *model, size_t output_count, struct listing *listing,
-                         ebb_error *error);
+/* Lists what the outputs need. Free the listing whatever happens. */
+ebb_status listing_build(const struct model *model, struct model_tensor *const *outputs,
+                         size_t output_count, struct listing *listing, ebb_error *error);
 void listing_free(struct listing *listing);
 
 /* Sets the marks, which arrive false, of the tensors that those outputs need. */
-void mark_needed(const struct model *model, size_t output_count, bool *is_needed);
+void mark_needed(const struct model *model, struct model_tensor *const *outputs,
+                 size_t output_count, bool *is_needed);
 bool node_is_needed(const bool *is_needed, const struct model_node *node);
 
 /* Whether its input 1 is state that is held channels-last. */

@@ -80,14 +80,14 @@ static void find_softmax_axis(const struct lowered *output, const struct squash 
                                   "one axis of classes";
 }
 
-static void find_class_axis(const struct model *model, const struct lowered *output,
+static void find_class_axis(const struct model_tensor *tensor, const struct lowered *output,
                             const struct trace *trace, struct ending *ending)
 {
     struct shape shape = lowered_shape(output);
     unsigned sample_axes = long_axes(&shape) & ~1u;
-    if (model->class_axis > 0 && model->class_axis < shape.rank) {
+    if (tensor->class_axis > 0 && tensor->class_axis < shape.rank) {
         ending->evidence = CLASSES_BY_LABELS;
-        ending->class_axis = model->class_axis;
+        ending->class_axis = tensor->class_axis;
     } else if ((ending->class_axis = only_axis(output, trace->features))) {
         ending->evidence = CLASSES_BY_LAYER;
     } else if (sample_axes && !(sample_axes & (sample_axes - 1))) {
@@ -97,8 +97,8 @@ static void find_class_axis(const struct model *model, const struct lowered *out
     }
 }
 
-ebb_status ending_read(const struct model *model, struct graph *graph, const struct lowered *output,
-                       struct ending *ending, ebb_error *error)
+ebb_status ending_read(const struct model_tensor *tensor, struct graph *graph,
+                       const struct lowered *output, struct ending *ending, ebb_error *error)
 {
     struct trace *traces = trace_graph(graph);
     if (!traces)
@@ -110,7 +110,7 @@ ebb_status ending_read(const struct model *model, struct graph *graph, const str
     if (ending->is_softmax)
         find_softmax_axis(output, squash, ending);
     else
-        find_class_axis(model, output, trace, ending);
+        find_class_axis(tensor, output, trace, ending);
     if (squash_is_plain(squash) && (squash->logits || squash->from))
         ending->logits =
             make_scale(graph, rebuild_logits(graph, traces, output->value), squash->factor);

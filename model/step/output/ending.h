@@ -1,5 +1,5 @@
 /*
- * What a model's first output means: whether a softmax or a sigmoid has been applied to it, and
+ * What a model's output means: whether a softmax or a sigmoid has been applied to it, and
  * which axis holds the classes. The losses work on logits, so they take such an ending off again.
  */
 #ifndef MODEL_STEP_OUTPUT_ENDING_H
@@ -13,7 +13,7 @@
 enum class_evidence {
     CLASSES_BY_CONVENTION, /* nothing: the last axis of three, and else axis 1 */
     CLASSES_BY_LAYER,      /* the last layer puts its outputs there */
-    CLASSES_BY_LABELS,     /* the model's `class_axis` */
+    CLASSES_BY_LABELS,     /* the output's `class_axis` */
     CLASSES_BY_SOFTMAX,
 };
 
@@ -30,8 +30,8 @@ struct ending {
 };
 
 /* Comes before the rewrite rules. It may add nodes, which pruning drops if they stay unused. */
-ebb_status ending_read(const struct model *model, struct graph *graph, const struct lowered *output,
-                       struct ending *ending, ebb_error *error);
+ebb_status ending_read(const struct model_tensor *tensor, struct graph *graph,
+                       const struct lowered *output, struct ending *ending, ebb_error *error);
 
 /* What cross-entropy, and what bce, take in place of the output's value. */
 struct value *ending_class_logits(struct graph *graph, const struct ending *ending,
