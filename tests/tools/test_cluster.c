@@ -121,6 +121,15 @@ static void tensor_parallelism_matches(void)
     check_kind("--layout tensor", jobs, "% of each split weight");
 }
 
+static void several_outputs_and_a_models_own_loss_match(void)
+{
+    static const char *const layouts[] = {"--layout data", "--layout tensor"};
+    for (size_t i = 0; i < COUNT_OF(layouts) && has_mpi(); i++) {
+        check_layout(JOB("two_heads") SHORT_RUN " --accumulate 2", 2, layouts[i]);
+        check_layout(JOB("own_loss") SHORT_RUN, 2, layouts[i]);
+    }
+}
+
 /* Which layout it is depends on the times measured, and any must match. */
 static void the_layout_that_the_search_chooses_matches(void)
 {
@@ -508,7 +517,7 @@ static void what_cannot_be_shared_is_refused(void)
 TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
           TEST(tensor_parallelism_matches), TEST(mixtures_with_uneven_shares_match),
           TEST(the_layout_that_the_search_chooses_matches), TEST(dropout_draws_the_same_masks),
-          TEST(large_tensors_travel_in_chunks),
+          TEST(large_tensors_travel_in_chunks), TEST(several_outputs_and_a_models_own_loss_match),
           TEST(each_rank_pages_within_the_budget_that_a_refusal_names),
           TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),
