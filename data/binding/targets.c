@@ -58,7 +58,9 @@ static ebb_status find_targets(ebb_data *data, const struct model *model, ebb_er
         struct model_tensor *output = model->outputs.items[i];
         bool takes_input = i == 0 && rebuilds_input;
         struct member *member = takes_input ? NULL : find_labels(data, model, output);
-        if (member || takes_input)
+        if (member || takes_input ||
+            (i == 0 && data->vocabulary)) /* tokens may be their own labels */
+
             TRY(add_target(data, output, options->loss, member, error));
     }
     return data->target_count

@@ -162,10 +162,17 @@ static ebb_status add_listed_labels(const struct chooser *chooser, const char *l
     return EBB_OK;
 }
 
+/* Prediction needs them only to keep them from being taken for inputs. */
 static ebb_status add_labels_of_outputs(const struct chooser *chooser, ebb_error *error)
 {
-    const struct model *model = chooser->table->request->recipe_model;
-    for (size_t i = 0; model && chooser->table->layout.header_line && i < model->outputs.count; i++)
+    const struct table_file *table = chooser->table;
+    const struct ebb_data_options *options = table->request->options;
+    const struct model *model = table->request->recipe_model;
+    if (!model || !table->layout.header_line ||
+        (options->unlabelled &&
+         (options->columns || table->recipe.features.count || model->outputs.count == 1)))
+        return EBB_OK;
+    for (size_t i = 0; i < model->outputs.count; i++)
         if (has_column(chooser, model->outputs.items[i]->name))
             TRY(add_label(chooser, model->outputs.items[i]->name, i, error));
     return EBB_OK;
@@ -206,8 +213,7 @@ static ebb_status choose_label_and_time(const struct chooser *chooser, ebb_error
     table->time_column = NO_COLUMN;
     if (recipe->label && (options->label_column || !options->unlabelled))
         TRY(add_listed_labels(chooser, recipe->label, error));
-    else if (!recipe->label && !recipe->targets_input &&
-             !(options->unlabelled && (options->columns || recipe->features.count)))
+    else if (!recipe->label && !recipe->targets_input)
         TRY(add_labels_of_outputs(chooser, error));
     if (options->time_column)
         return find_column(chooser, options->time_column, "--time", &table->time_column, error);

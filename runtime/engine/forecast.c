@@ -52,6 +52,9 @@ ebb_status engine_start_forecast(struct engine *engine, ebb_error *error)
     struct step_interface interface = {0};
     if (!output_is_loss(engine->model, model_main_output(engine->model)))
         TRY(step_describe(engine->model, EBB_LOSS_MSE, &interface, error));
+    if (engine->model->targets.count &&
+        engine->model->targets.outputs[0] != model_main_output(engine->model))
+        interface.ending.class_axis = 0; /* the batch's labels are another output's */
     describe_bottleneck(engine);
     engine->forecast = (struct ebb_forecast){
         .batch = (size_t)engine->main_request.batch,
