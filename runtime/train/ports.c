@@ -1,0 +1,166 @@
+#include "runtime/train/ports.h"
+
+#include "base/sizes.h"
+
+#include <math.h>
+#include <string.h>
+
+static uint64_t sample_elements(const struct model_tensor *input)
+{
+    uint64_t elements = input->shape.rank > 0;
+    for (int axis = 1; axis < input->shape.rank; axis++)
+        elements *= (uint64_t)model_dim_or_default(input, axis);
+    return elements;
+}
+
+static ebb_status read_elements(const struct ports *ports, int slot, uint64_t first, size_t count,
+                                size_t element_bytes, void *elements, ebb_error *error)
+{
+    const struct ebb_batch *batch = &ports->batch;
+    if (batch->read)
+        return batch->read(batch->context, slot, first, count, elements, error);
+    const struct ebb_trainer *trainer = ports->trainer;
+    const char *array = slot >= 0            ? (batch->inputs ? batch->inputs[slot] : NULL)
+                        : batch->targets     ? batch->targets[port_target(slot)]
+                        : slot == EBB_LABELS ? batch->labels
+                                             : NULL;
+    if (!array)
+        return fail(error, EBB_INVALID, "the batch has no array for %s",
+                    slot >= 0                    ? trainer->engine.model->inputs.items[slot]->name
+                    : trainer->targets.count > 1 ? trainer->targets.outputs[port_target(slot)]->name
+                                                 : "the labels");
+    memcpy(elements, array + first * element_bytes, count * element_bytes);
+    return EBB_OK;
+}
+
+static bool is_cut(const struct ports *ports, const struct model_tensor *input)
+{
+    return input ? sequence_cut_applies(ports->cut, input)
+                 : ports->cut.length > 0 && ports->trainer->buckets.cuts_labels;
+}
+
+ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, void *elements,
+                      ebb_error *error)
+{
+    const struct ports *ports = context;
+    const struct ebb_trainer *trainer = ports->trainer;
+    const struct model_tensor *input = slot < 0 ? NULL : trainer->engine.model->inputs.items[slot];
+    const struct target_ports *target = &trainer->ports[port_target(slot)];
+    size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : target->dtype);
+    uint64_t per_sample = input ? sample_elements(input) : target->elements;
+    /* What the program sees lies in `runs` pieces. A scalar input has no elements by sample. */
+    uint64_t runs = 1, run = MAX(ports->samples * per_sample, 1);
+    if (is_cut(ports, input)) {
+        runs = ports->samples;
+        run = per_sample / (uint64_t)ports->cut.padded * (uint64_t)ports->cut.length;
+    }
+    for (size_t done = 0, length; done < count; done += length) {
+        uint64_t sample = ports->first_sample + (first + done) / run % runs;
+        uint64_t within = (first + done) % run;
+        length = MIN(count - done, run - within);
+        void *piece = (char *)elements + done * element_bytes;
+        if (!input && target->dtype == DTYPE_I64 && first + done >= runs * run)
+            for (size_t i = 0; i < length; i++)
+                ((int64_t *)piece)[i] = IGNORED_LABEL;
+        else
+            TRY(read_elements(ports, slot, sample * per_sample + within, length, element_bytes,
+                              piece, error));
+    }
+    return EBB_OK;
+}
+
+uint64_t ports_output_elements(const struct ports *ports)
+{
+    return ports->output ? ports->trainer->named_output.elements
+                         : ports->trainer->engine.forecast.output_elements;
+}
+
+/* How many of these elements of the output belong to samples that are not repeats. */
+static size_t real_outputs(const struct ports *ports, uint64_t first, size_t count)
+{
+    uint64_t end = ports->samples * ports_output_elements(ports);
+    return first < end ? MIN(count, end - first) : 0;
+}
+
+static ebb_status take_metrics(struct ports *ports, size_t target, uint64_t first, size_t count,
+                               const double *fields, ebb_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        ports->metrics[target][first + i] += fields[i];
+    if (isfinite(ports->metrics[target][SUMMARY_LOSS]) ||
+        ports->trainer->engine.active->request.kind != STEP_TRAIN)
+        return EBB_OK;
+    return fail(error, EBB_FAILED,
+                "the loss is not finite: lower the learning rate, or look for NaN in the data");
+}
+
+ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count, void *elements,
+                          ebb_error *error)
+{
+    _Static_assert(EBB_TARGET(1) == PORT_TARGET - PORTS_OF_TARGET, "the batch's slots are ports");
+    struct ports *ports = context;
+    double samples = (double)ports->samples;
+    switch (port_kind(port)) {
+    case PORT_METRICS:
+        return take_metrics(ports, port_target(port), first, count, elements, error);
+    case PORT_MODEL_LOSS:
+        return take_metrics(ports, 0, 0, SUMMARY_LENGTH,
+                            (double[SUMMARY_LENGTH]){*(float *)elements * samples, samples}, error);
+    case PORT_BATCH_FACTOR:
+        *(float *)elements = (float)batch_factor(&ports->step);
+        return EBB_OK;
+    case PORT_OUTPUT:
+        count = real_outputs(ports, first, count);
+        first += ports->first_sample * ports_output_elements(ports);
+        return count ? ports->write(ports->write_context, first, count, elements, error) : EBB_OK;
+    case PORT_OUTPUT_GRADIENT:
+        memset(elements, 0, count * sizeof(float));
+        if (real_outputs(ports, first, count))
+            memcpy(elements, ports->output_gradient + first,
+                   real_outputs(ports, first, count) * sizeof(float));
+        return EBB_OK;
+    default:
+        return ports_read(ports, port, first, count, elements, error);
+    }
+}
+
+/* The labels of one target in the batch that its loss does not ignore. */
+static ebb_status count_labels(const struct ports *ports, size_t index, uint64_t *count,
+                               ebb_error *error)
+{
+    const struct target_ports *target = &ports->trainer->ports[index];
+    uint64_t total = ports->samples * target->elements;
+    bool skips_first = ports->trainer->targets.losses[index] == EBB_LOSS_CAUSAL_LM;
+    int64_t labels[256];
+    *count = total;
+    for (uint64_t first = 0; target->dtype == DTYPE_I64 && first < total;
+         first += COUNT_OF(labels)) {
+        size_t length = MIN(COUNT_OF(labels), total - first);
+        TRY(read_elements(ports, EBB_TARGET(index), first, length, sizeof *labels, labels, error));
+        for (size_t i = 0; i < length; i++)
+            *count -=
+                labels[i] == IGNORED_LABEL || (skips_first && (first + i) % target->elements == 0);
+    }
+    return EBB_OK;
+}
+
+/*
+ * The first target's count. The gradients of all losses are summed and then scaled by one factor,
+ * which suits them all only if each has as many labels in every sample.
+ */
+ebb_status ports_count_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
+{
+    const struct targets *targets = &ports->trainer->targets;
+    for (size_t i = targets->count; i-- > 0;) {
+        uint64_t most =
+            ports->trainer->ports[i].elements - (targets->losses[i] == EBB_LOSS_CAUSAL_LM);
+        TRY(count_labels(ports, i, count, error));
+        if (targets->count > 1 && *count != ports->samples * most)
+            return fail(
+                error, EBB_INVALID,
+                "some labels of the output '%s' are ignored, so its loss cannot be accumulated "
+                "with those of other outputs. Use a larger batch, and no accumulation",
+                targets->outputs[i]->name);
+    }
+    return EBB_OK;
+}
