@@ -20,17 +20,20 @@ include(cmake/layers.cmake)
 
 # What each folder may include, and the libraries that it alone may call.
 ebb_add_layer(base LIBRARIES Threads::Threads m)
+ebb_add_layer(runtime/options USES base LIBRARIES PkgConfig::JANSSON)
+ebb_add_layer(runtime/text USES base LIBRARIES PkgConfig::JANSSON)
 ebb_add_layer(graph USES base)
 ebb_add_layer(ops USES graph LIBRARIES PkgConfig::OPENBLAS)
 ebb_add_layer(planner USES base)
 ebb_add_layer(io USES base LIBRARIES ${EBB_IO_LIBRARIES})
-ebb_add_layer(model USES ops io LIBRARIES ${EBB_MODEL_LIBRARIES})
+ebb_add_layer(model USES ops io runtime/options LIBRARIES ${EBB_MODEL_LIBRARIES})
 ebb_add_layer(data USES model LIBRARIES ${EBB_DATA_LIBRARIES})
 ebb_add_layer(runtime/engine USES model planner LIBRARIES PkgConfig::NUMA PkgConfig::JANSSON)
 ebb_add_layer(runtime/static USES runtime/engine)
 ebb_add_layer(runtime/dynamic USES runtime/engine)
 ebb_add_layer(runtime/cluster USES runtime/static data)
 ebb_add_layer(runtime/train USES runtime/dynamic runtime/cluster)
+ebb_add_layer(runtime/fit USES runtime/train runtime/text)
 if(TARGET PkgConfig::URING)
   target_compile_definitions(ebb_io PRIVATE EBB_HAVE_URING)
 endif()
@@ -38,7 +41,8 @@ target_compile_definitions(ebb_runtime_engine PRIVATE EBB_VERSION="${PROJECT_VER
 
 ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine runtime/static
-                runtime/dynamic runtime/cluster runtime/train)
+                runtime/dynamic runtime/cluster runtime/train runtime/options runtime/text
+                runtime/fit)
 
 add_subdirectory(planner/modules)
 add_subdirectory(runtime/cluster/modules)

@@ -21,6 +21,13 @@
 #define ACL_NAME "system.posix_acl_access"
 #define MOST_ACL_BYTES 4096
 
+static _Thread_local bool keeps_private;
+
+void output_keep_private(bool is_private)
+{
+    keeps_private = is_private;
+}
+
 /* ---- The partial name. These return 0, or -1 with errno, where EEXIST is "not yet". ---- */
 
 static int lock_partial(const struct output *output, int descriptor)
@@ -181,7 +188,7 @@ static ebb_status open_output(const char *path, const char *leader, bool is_priv
 {
     struct stat old;
     const char *pattern = !stat(path, &old) ? path : leader && !stat(leader, &old) ? leader : NULL;
-    *output = (struct output){.first_mode = pattern || is_private ? 0600 : 0666};
+    *output = (struct output){.first_mode = pattern || is_private || keeps_private ? 0600 : 0666};
     ebb_status status = open_destination(path, output, error);
     if (status == EBB_OK && pattern)
         copy_permissions(output->file.descriptor, pattern, &old, is_private);

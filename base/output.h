@@ -28,6 +28,12 @@ struct output {
     ebb_error stream_failure;
 };
 
+/*
+ * While this is on, the calling thread's new files are readable by their owner alone. The umask
+ * would do the same, but for every thread of the process.
+ */
+void output_keep_private(bool is_private);
+
 /* Reserves `bytes`, which may be 0; writing past them grows the file. Cleans up if it fails. */
 ebb_status output_open(const char *path, uint64_t bytes, struct output *output, ebb_error *error);
 

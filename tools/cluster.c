@@ -1,7 +1,7 @@
 #include "tools/cluster.h"
 
-#include "tools/background/priority.h"
 #include "tools/console.h"
+#include "tools/priority.h"
 #include "tools/process.h"
 
 #include <math.h>
@@ -38,23 +38,6 @@ static void end_meeting(void)
     signal(SIGALRM, SIG_DFL);
 }
 
-ebb_status cluster_share_version(struct setup *setup, ebb_error *error)
-{
-    uint64_t is_of_version_1 = setup->is_of_version_1;
-    if (setup->options.cluster)
-        TRY(ebb_cluster_broadcast(setup->options.cluster, &is_of_version_1, error));
-    return setup_set_version(setup, is_of_version_1, error);
-}
-
-ebb_status cluster_add_data(const struct setup *setup, ebb_error *error)
-{
-    ebb_data *const sets[] = {setup->data, setup->validation, setup->test};
-    for (size_t i = 0; i < COUNT_OF(sets) && setup->options.cluster; i++)
-        if (sets[i])
-            TRY(ebb_cluster_add_data(setup->options.cluster, sets[i], error));
-    return EBB_OK;
-}
-
 /*
  * Prints a follower's notice, such as that it waits for its write allowance and so delays all the
  * other boards.
@@ -74,16 +57,16 @@ static ebb_status follow(struct setup *setup, ebb_error *error)
     if (setup->arguments->background)
         priority_lower();
     TRY(setup_open_model(setup, error));
-    TRY(cluster_share_version(setup, error));
+    TRY(setup_share_version(setup, error));
     TRY(setup_open_data(setup, DATA_TO_TRAIN, error));
-    TRY(cluster_add_data(setup, error));
+    TRY(setup_share_data(setup, error));
     setup->options.notify = print_notice;
     setup->options.notify_context = setup->options.cluster;
-    process_cancel_on_signal(NULL);
+    process_stop_on_signal();
     return ebb_cluster_follow(setup->options.cluster, setup->model, &setup->options, error);
 }
 
-ebb_status cluster_run(const struct arguments *arguments,
+ebb_status cluster_run(const struct arguments *arguments, struct listener *listener,
                        ebb_status (*lead)(struct setup *setup, ebb_error *error), ebb_error *error)
 {
     struct ebb_cluster_options options = {sizeof options, arguments->cluster_timeout_seconds,
@@ -95,9 +78,10 @@ ebb_status cluster_run(const struct arguments *arguments,
     end_meeting();
     if (!cluster)
         return status;
-    struct setup setup = {0};
-    if (status == EBB_OK)
-        status = setup_start(&setup, arguments, error);
+    struct setup setup;
+    setup_start(&setup, arguments, listener);
+    if (status == EBB_OK && arguments->sensor_root)
+        status = process_use_sensor_root(arguments->sensor_root, error);
     setup.options.cluster = cluster;
     if (status == EBB_OK)
         status = (ebb_cluster_rank(cluster) == 0 ? lead : follow)(&setup, error);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,25 +17,6 @@ void console_fill_closed_streams(void)
     while (descriptor >= 0 && descriptor <= STDERR_FILENO);
     if (descriptor >= 0)
         close(descriptor);
-}
-
-static bool is_utf8(const char *text)
-{
-    json_t *checked = json_string(text);
-    bool valid = checked != NULL;
-    json_decref(checked);
-    return valid;
-}
-
-void make_printable(char *text)
-{
-    bool utf8 = is_utf8(text);
-    for (unsigned char *c = (unsigned char *)text; *c; c++) {
-        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
-            c[0] = c[1] = '?';
-        else if (*c < ' ' || *c == 0x7f || (*c >= 0x80 && !utf8))
-            *c = '?';
-    }
 }
 
 static void erase_status(void)
@@ -72,15 +52,20 @@ void print_status(const char *text)
     status_shown = true;
 }
 
+void print_json_line(const char *line)
+{
+    erase_status();
+    fputs(line, stdout);
+    end_line(stdout);
+}
+
 ebb_status print_json(json_t *value, ebb_error *error)
 {
-    if (!value)
+    char *line = json_line(value);
+    if (!line)
         return fail_memory(error);
-    erase_status();
-    /* Nine digits give back any float. */
-    json_dumpf(value, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
-    json_decref(value);
-    end_line(stdout);
+    print_json_line(line);
+    free(line);
     return EBB_OK;
 }
 
@@ -90,77 +75,4 @@ ebb_status console_finish(ebb_error *error)
     if (fflush(stdout) != 0 && errno != EPIPE)
         output_errno = errno;
     return output_errno ? fail_errno(error, EBB_FAILED, output_errno, "standard output") : EBB_OK;
-}
-
-json_t *json_text(const char *text)
-{
-    if (!text)
-        return json_null();
-    json_t *value = json_string(text);
-    char *copy = value ? NULL : strdup(text);
-    if (copy) {
-        make_printable(copy);
-        value = json_string(copy);
-        free(copy);
-    }
-    return value;
-}
-
-json_t *json_number(double number)
-{
-    return isfinite(number) ? json_real(number) : json_null();
-}
-
-json_t *json_count(uint64_t count)
-{
-    return json_integer((json_int_t)MIN(count, INT64_MAX));
-}
-
-json_t *json_with(json_t *object, const struct json_member *members, size_t count)
-{
-    bool whole = true;
-    for (size_t i = 0; i < count; i++)
-        whole &= json_object_set_new(object, members[i].key, members[i].value) == 0;
-    if (!whole)
-        json_decref(object);
-    return whole ? object : NULL;
-}
-
-json_t *json_appended(json_t *array, json_t *item)
-{
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-struct short_text format_seconds(double seconds)
-{
-    struct short_text result;
-    double whole = round(seconds);
-    if (seconds < 0.9995e-3)
-        snprintf(result.text, sizeof result.text, "%.0f us", seconds * 1e6);
-    else if (seconds < 0.9995)
-        snprintf(result.text, sizeof result.text, "%.3g ms", seconds * 1e3);
-    else if (whole < 100)
-        snprintf(result.text, sizeof result.text, "%.3g s", seconds);
-    else if (whole < 3600)
-        snprintf(result.text, sizeof result.text, "%.0f min %02.0f s", floor(whole / 60),
-                 fmod(whole, 60));
-    else
-        snprintf(result.text, sizeof result.text, "%.0f h %02.0f min", floor(whole / 3600),
-                 floor(fmod(whole, 3600) / 60));
-    return result;
-}
-
-struct short_text format_joules(double joules)
-{
-    static const char *const units[] = {"uJ", "mJ", "J", "kJ", "MJ", "GJ"};
-    size_t unit = 0;
-    double amount = joules * 1e6;
-    for (; amount >= 999.5 && unit + 1 < COUNT_OF(units); unit++)
-        amount /= 1000;
-    struct short_text result;
-    snprintf(result.text, sizeof result.text, "%.3g %s", amount, joules > 0 ? units[unit] : "J");
-    return result;
 }

@@ -2,10 +2,8 @@
 #ifndef TOOLS_CONSOLE_H
 #define TOOLS_CONSOLE_H
 
-#include "base/sizes.h"
-#include "base/status.h"
+#include "runtime/text/text.h"
 
-#include <jansson.h>
 #include <stdio.h>
 
 /*
@@ -13,9 +11,6 @@
  * the stream's descriptor, and receive what is printed.
  */
 void console_fill_closed_streams(void);
-
-/* Replaces C0 and C1 controls, and all but ASCII in text that is not UTF-8. */
-void make_printable(char *text);
 
 /* Prints one line, in which control characters become '?'. A very long one is cut. */
 void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
@@ -26,36 +21,10 @@ void print_status(const char *text);
 /* Prints `value` on one line of standard output, and frees it. NULL stands for lack of memory. */
 ebb_status print_json(json_t *value, ebb_error *error);
 
+/* The same for JSON that is text already, of any length. */
+void print_json_line(const char *line);
+
 /* Fails if standard output lost anything. A reader that went away is no failure. */
 ebb_status console_finish(ebb_error *error);
-
-/* These take any bytes, NULL included, and any number. What JSON cannot hold becomes null. */
-json_t *json_text(const char *text);
-json_t *json_number(double number);
-json_t *json_count(uint64_t count);
-
-struct json_member {
-    const char *key;
-    json_t *value;
-};
-
-/*
- * Each adds to a container, and returns it. They own all that they are given: if any part is NULL
- * they free the rest and return NULL, so that one check at the end covers a whole tree.
- */
-json_t *json_with(json_t *object, const struct json_member *members, size_t count);
-json_t *json_appended(json_t *array, json_t *item);
-
-/* "850 us", "12 ms", "1.4 s", "3 min 20 s", "2 h 05 min". */
-struct short_text format_seconds(double seconds);
-
-/* "12 mJ", "3.4 J", "180 kJ". */
-struct short_text format_joules(double joules);
-
-/* The ending of a plural noun. */
-static inline const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}
 
 #endif

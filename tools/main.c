@@ -3,6 +3,7 @@
 #include "tools/cluster.h"
 #include "tools/commands/commands.h"
 #include "tools/console.h"
+#include "tools/help.h"
 #include "tools/process.h"
 #include "tools/relocations.h"
 
@@ -23,20 +24,20 @@ struct command {
 };
 
 static const struct command commands[] = {
-    {"inspect", "MODEL", "inputs, parameters, unsupported nodes, least budget", FOR_INSPECT,
+    {"inspect", "MODEL", "inputs, parameters, unsupported nodes, least budget", EBB_FOR_INSPECT,
      NEEDS_MODEL, command_inspect},
-    {"profile", "[MODEL]", "measure this board, and this model's tasks", FOR_PROFILE, 0,
+    {"profile", "[MODEL]", "measure this board, and this model's tasks", EBB_FOR_PROFILE, 0,
      command_profile},
-    {"plan", "MODEL | PROBLEM.json", "solve for a schedule and report its cost", FOR_PLAN,
+    {"plan", "MODEL | PROBLEM.json", "solve for a schedule and report its cost", EBB_FOR_PLAN,
      NEEDS_MODEL, command_plan},
-    {"train", "MODEL --data PATH", "train inside the budget, and keep the result", FOR_TRAIN,
+    {"train", "MODEL --data PATH", "train inside the budget, and keep the result", EBB_FOR_TRAIN,
      NEEDS_MODEL | NEEDS_DATA, command_train},
-    {"eval", "MODEL --data PATH", "measure loss and accuracy", FOR_EVAL, NEEDS_MODEL | NEEDS_DATA,
-     command_eval},
+    {"eval", "MODEL --data PATH", "measure loss and accuracy", EBB_FOR_EVAL,
+     NEEDS_MODEL | NEEDS_DATA, command_eval},
     {"predict", "MODEL --data PATH [--out FILE]",
-     "print classes, or write the first output as .npy", FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA,
+     "print classes, or write the first output as .npy", EBB_FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA,
      command_predict},
-    {"export", "RUN_DIR --out FILE", "make a model from a run's checkpoint", FOR_EXPORT, 0,
+    {"export", "RUN_DIR --out FILE", "make a model from a run's checkpoint", EBB_FOR_EXPORT, 0,
      command_export},
 };
 
@@ -69,7 +70,7 @@ static ebb_status find_command(const char *name, const struct command **command,
 static ebb_status print_help(const struct command *command)
 {
     printf("ebbtrain %s %s [FLAGS]\n  %s\n", command->name, command->operands, command->summary);
-    flags_print_help(command->use, ebb_plan_solver_name);
+    help_print_flags(command->use);
     return EBB_OK;
 }
 
@@ -96,15 +97,18 @@ static ebb_status run_command(const struct command *command, const struct argume
         return fail(error, EBB_INVALID, "%s needs %s: ebbtrain %s %s", command->name, missing,
                     command->name, command->operands);
 
+    struct printer printer;
+    printer_start(&printer, arguments);
     if (arguments->cluster) {
         process_drop_stalled_output_on_signal(); /* on Ctrl-C, mpirun stops reading at once */
-        return cluster_run(arguments, command->run, error);
+        return cluster_run(arguments, &printer.listener, command->run, error);
     }
     note_unjoined_ranks();
+    if (arguments->sensor_root)
+        TRY(process_use_sensor_root(arguments->sensor_root, error));
     struct setup setup;
-    ebb_status status = setup_start(&setup, arguments, error);
-    if (status == EBB_OK)
-        status = command->run(&setup, error);
+    setup_start(&setup, arguments, &printer.listener);
+    ebb_status status = command->run(&setup, error);
     setup_close(&setup);
     return status;
 }
@@ -129,6 +133,7 @@ static ebb_status dispatch(char **words, ebb_error *error)
     TRY(find_command(words[0], &command, error));
     struct arguments arguments;
     ebb_status status = flags_parse(words + 1, &arguments, error);
+    arguments.budget_includes_host = true;
     if (status == EBB_OK)
         status =
             help || arguments.help ? print_help(command) : run_command(command, &arguments, error);

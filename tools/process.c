@@ -12,8 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static ebb_trainer *_Atomic trainer_to_cancel;
-static atomic_bool interrupted;
+struct stop process_stop;
 static atomic_int null_descriptor = -1;
 
 void process_refuse_forced_huge_pages(void)
@@ -48,16 +47,12 @@ static void drop_stalled_output(void)
 static void cancel(int signal_number)
 {
     (void)signal_number;
-    interrupted = true;
     drop_stalled_output();
-    ebb_trainer *trainer = trainer_to_cancel;
-    if (trainer)
-        ebb_cancel(trainer);
+    stop_request(&process_stop);
 }
 
-void process_cancel_on_signal(ebb_trainer *trainer)
+void process_stop_on_signal(void)
 {
-    trainer_to_cancel = trainer;
     /*
      * A second signal does not kill the process: timeout(1), for one, sends two, and the weights
      * would be lost.
@@ -69,9 +64,4 @@ void process_cancel_on_signal(ebb_trainer *trainer)
     struct sigaction hangup;
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
         sigaction(SIGHUP, &action, NULL);
-}
-
-bool process_was_interrupted(void)
-{
-    return interrupted;
 }

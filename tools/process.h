@@ -3,18 +3,16 @@
 #define TOOLS_PROCESS_H
 
 #include "base/system.h"
+#include "runtime/fit/setup/stop.h"
 
-#include <ebbtrain/ebbtrain.h>
+extern struct stop process_stop;
 
-/* From now on SIGINT, SIGTERM and SIGHUP cancel this trainer's work. With NULL they do nothing. */
-void process_cancel_on_signal(ebb_trainer *trainer);
+/* From now on SIGINT, SIGTERM and SIGHUP request that stop, and do not end the process. */
+void process_stop_on_signal(void);
 
 /* If such a signal finds standard output full, the rest of that output is dropped, so that a reader
  * that has stopped cannot hold up the last checkpoint. */
 void process_drop_stalled_output_on_signal(void);
-
-/* Whether such a signal has come. */
-bool process_was_interrupted(void);
 
 /* A kernel that puts all memory in huge pages, as a Jetson's does, would waste 4 MiB a thread. */
 void process_refuse_forced_huge_pages(void);

@@ -1,86 +1,13 @@
 #include "data/photos/preprocessing.h"
 
 #include "base/sizes.h"
+#include "runtime/options/photos.h"
 
 #include <jansson.h>
 #include <math.h>
 #include <strings.h>
 
 #define DEFAULT_SIDE 224
-#define MAX_SIDE 4096
-
-static const struct {
-    const char *name, *numbers;
-} presets[] = {
-    {"imagenet", "0.485,0.456,0.406/0.229,0.224,0.225"},
-    {"half", "0.5/0.5"},
-    {"none", "0/1"},
-};
-#define GREY_IMAGENET "0.449/0.226"
-
-/* ---- What the user says ---- */
-
-static ebb_status parse_size(const char *text, struct picture *picture, ebb_error *error)
-{
-    char *end;
-    long width = strtol(text, &end, 10), height = width;
-    if (*end == 'x' || *end == 'X')
-        height = strtol(end + 1, &end, 10);
-    if (*end || MIN(width, height) < 1 || MAX(width, height) > MAX_SIDE)
-        return fail(error, EBB_INVALID, "--image-size %s: expected N or WIDTHxHEIGHT, from 1 to %d",
-                    text, MAX_SIDE);
-    picture->width = (int)width;
-    picture->height = (int)height;
-    return EBB_OK;
-}
-
-/* One number for all channels, or one for each. Returns what follows them, or NULL. */
-static const char *parse_numbers(const char *text, int channels, double *numbers)
-{
-    int count = 0;
-    do {
-        text += strspn(text, count ? ", " : " ");
-        size_t length = strcspn(text, ",/");
-        char number[32]; /* as JSON, whose point does not follow the host's locale */
-        snprintf(number, sizeof number, "%s%.*s", text[0] == '.' ? "0" : "", (int)length, text);
-        json_t *value = json_loads(number, JSON_DECODE_ANY, NULL);
-        bool is_number = json_is_number(value);
-        numbers[count++] = json_number_value(value);
-        json_decref(value);
-        if (!is_number)
-            return NULL;
-        text += length;
-    } while (*text == ',' && count < channels);
-    if (count == 1)
-        numbers[1] = numbers[2] = numbers[0];
-    return count == 1 || count == channels ? text : NULL;
-}
-
-static bool is_in_range(const struct preprocessing *recipe)
-{
-    for (int channel = 0; channel < recipe->picture.channels; channel++)
-        if (fabs(recipe->mean[channel]) > 1 || recipe->deviation[channel] < 1e-6)
-            return false;
-    return true;
-}
-
-static ebb_status parse_normalization(const char *given, struct preprocessing *recipe,
-                                      ebb_error *error)
-{
-    int channels = recipe->picture.channels;
-    const char *text = channels == 1 && !strcasecmp(given, "imagenet") ? GREY_IMAGENET : given;
-    for (size_t i = 0; i < COUNT_OF(presets); i++)
-        if (!strcasecmp(text, presets[i].name))
-            text = presets[i].numbers;
-    text = parse_numbers(text, channels, recipe->mean);
-    text = text && *text == '/' ? parse_numbers(text + 1, channels, recipe->deviation) : NULL;
-    if (!text || *text || !is_in_range(recipe))
-        return fail(error, EBB_INVALID,
-                    "--normalize %s: expected imagenet, half, none, or means and deviations of "
-                    "values from 0 to 1, as in %s",
-                    given, channels == 1 ? GREY_IMAGENET : presets[0].numbers);
-    return EBB_OK;
-}
 
 /* ---- What the model says ---- */
 
@@ -110,7 +37,8 @@ static ebb_status read_metadata(const struct model *model, struct preprocessing 
                      "class_255", &has_class_255) &&
         (picture->channels == 1 || picture->channels == 3) &&
         read_numbers(mean, picture->channels, recipe->mean) &&
-        read_numbers(deviation, picture->channels, recipe->deviation) && is_in_range(recipe);
+        read_numbers(deviation, picture->channels, recipe->deviation) &&
+        normalization_is_in_range(picture->channels, recipe->mean, recipe->deviation);
     picture->fit = strcmp(fit, "stretch") ? FIT_CROP : FIT_STRETCH;
     recipe->has_binary_masks = has_binary_masks;
     recipe->has_class_255 = has_class_255;
@@ -200,13 +128,17 @@ ebb_status preprocessing_choose(const struct source_request *request, bool has_m
     if (has_masks)
         recipe->picture.fit = FIT_STRETCH;
     if (options->image_size)
-        TRY(parse_size(options->image_size, &recipe->picture, error));
+        TRY(parse_image_size(options->image_size, &recipe->picture.width, &recipe->picture.height,
+                             error));
     if (options->image_size && request->model)
         TRY(check_size(request, recipe, error));
     if (options->normalize)
-        return parse_normalization(options->normalize, recipe, error);
+        return parse_normalization(options->normalize, recipe->picture.channels, recipe->mean,
+                                   recipe->deviation, error);
     const char *usual = recipe->picture.channels == 3 ? "imagenet" : "none";
-    return recipe->is_inherited ? EBB_OK : parse_normalization(usual, recipe, error);
+    return recipe->is_inherited ? EBB_OK
+                                : parse_normalization(usual, recipe->picture.channels, recipe->mean,
+                                                      recipe->deviation, error);
 }
 
 static json_t *list_numbers(const double *numbers, int channels)

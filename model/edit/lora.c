@@ -4,6 +4,7 @@
 #include "model/layers.h"
 #include "model/readers.h"
 #include "model/roles/uses.h"
+#include "runtime/options/ranges.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -196,8 +197,7 @@ ebb_status ebb_model_add_lora(ebb_model *handle, int rank, double alpha, const c
     struct model *model = &handle->model;
     if (rank < 1 || rank > MAX_LORA_RANK)
         return fail(error, EBB_INVALID, "LoRA's rank is 1 to %d, not %d", MAX_LORA_RANK, rank);
-    if (!(alpha >= 1e-6 && alpha <= 1e6))
-        return fail(error, EBB_INVALID, "LoRA's alpha is 1e-6 to 1e6, not %g", alpha);
+    TRY(check_lora_alpha(alpha, error));
     if (model->lora_scale != 0)
         return fail(error, EBB_INVALID, "%s has LoRA adapters already", model->source);
     struct choice choice = {model};

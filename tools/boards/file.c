@@ -1,7 +1,7 @@
 #include "tools/boards/file.h"
 
+#include "runtime/options/table.h"
 #include "tools/console.h"
-#include "tools/flags/table.h"
 
 #include <errno.h>
 #include <math.h>

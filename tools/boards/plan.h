@@ -2,7 +2,7 @@
 #ifndef TOOLS_BOARDS_PLAN_H
 #define TOOLS_BOARDS_PLAN_H
 
-#include "tools/setup.h"
+#include "runtime/fit/setup/setup.h"
 
 ebb_status boards_plan(struct setup *setup, ebb_error *error);
 

@@ -1,6 +1,6 @@
 /* The actions of `ebbtrain job`, and its command line. */
+#include "runtime/options/table.h"
 #include "tools/client/client.h"
-#include "tools/flags/table.h"
 
 #include <inttypes.h>
 #include <string.h>

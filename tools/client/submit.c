@@ -3,11 +3,12 @@
  * names in place of paths: --data /home/pi/photos becomes --data=data/photos.
  */
 #include "base/region.h"
+#include "runtime/fit/setup/setup.h"
+#include "runtime/options/paths.h"
 #include "tools/client/client.h"
-#include "tools/paths.h"
+#include "tools/printer.h"
 #include "tools/service/job_flags.h"
 #include "tools/service/transfer.h"
-#include "tools/setup.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -155,7 +156,7 @@ static ebb_status pack(struct submission *submission, const struct arguments *ar
                        ebb_error *error)
 {
     TRY(job_flags_check(arguments, error));
-    struct setup setup = {arguments};
+    struct setup setup = {arguments, &standard_error};
     TRY(ebb_model_open(arguments->model, &setup.model, error));
     ebb_status status = add_model(submission, arguments->model, setup.model, error);
     /* Check now: the job gets copies, in which a shared file cannot be recognised. */

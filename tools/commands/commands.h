@@ -1,9 +1,11 @@
-/* The subcommands. Each is a file or a subfolder in this folder and a row of the table in main.c.
+/* The subcommands. Each is a file in this folder and a row of the table in main.c.
  */
 #ifndef TOOLS_COMMANDS_COMMANDS_H
 #define TOOLS_COMMANDS_COMMANDS_H
 
-#include "tools/setup.h"
+#include "runtime/fit/setup/setup.h"
+#include "tools/console.h"
+#include "tools/printer.h"
 
 /* The setup has its options, and nothing open. The caller closes it. */
 ebb_status command_inspect(struct setup *setup, ebb_error *error);

@@ -1,8 +1,8 @@
 /* `ebbtrain eval`: the loss and the accuracy of a model, with nothing trained. */
 #include "base/output.h"
+#include "runtime/fit/setup/score.h"
 #include "tools/commands/commands.h"
 #include "tools/process.h"
-#include "tools/score.h"
 
 static ebb_status write_scores(const struct setup *setup, uint64_t samples, struct output *file,
                                struct score *score, ebb_error *error)
@@ -31,7 +31,7 @@ ebb_status command_eval(struct setup *setup, ebb_error *error)
     struct score score;
     TRY(measure(setup, &score, error));
     if (!setup->arguments->json) {
-        score_print(stdout, loss_names[setup->options.loss], &score);
+        score_tell(setup->listener, EBB_EVENT_SUMMARY, loss_names[setup->options.loss], &score);
         return EBB_OK;
     }
     const struct json_member members[] = {

@@ -1,14 +1,15 @@
 /* `ebbtrain export`: a model from a checkpoint, which says how to rebuild the run's own model. */
+#include "runtime/fit/folder/record.h"
+#include "runtime/fit/folder/results.h"
+#include "runtime/options/settings.h"
 #include "tools/commands/commands.h"
-#include "tools/flags/settings.h"
-#include "tools/results.h"
-#include "tools/run/record.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
 
 struct exporting {
     const struct arguments *given; /* whose operand is the run */
+    struct listener *listener;
     struct run_folder folder;
     struct record record;
     struct arguments arguments; /* the run's settings, with the given limits and results */
@@ -24,13 +25,13 @@ static ebb_status open_record(struct exporting *exporting, ebb_error *error)
     struct stat about;
     if (stat(path, &about) || !S_ISDIR(about.st_mode))
         return choice == CHECKPOINT_AUTO
-                   ? record_open(record, path, error)
+                   ? record_open(record, path, exporting->listener, error)
                    : fail(error, EBB_INVALID, "--checkpoint needs a run's folder, not %s", path);
 
     TRY(run_folder_at(&exporting->folder, path, error));
     const char *best = exporting->folder.files[RUN_BEST];
     if (choice != CHECKPOINT_BEST) {
-        TRY(record_open_newest(record, &exporting->folder, error));
+        TRY(record_open_newest(record, &exporting->folder, exporting->listener, error));
         if (choice == CHECKPOINT_LAST ||
             !run_progress_prefers_best(&record->progress, record->patience))
             return EBB_OK;
@@ -39,7 +40,7 @@ static ebb_status open_record(struct exporting *exporting, ebb_error *error)
     if (!ebb_checkpoint_exists(best))
         return fail(error, EBB_INVALID,
                     "%s holds no best checkpoint: a run has one once --val has been scored", path);
-    return record_open(record, best, error);
+    return record_open(record, best, exporting->listener, error);
 }
 
 static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error)
@@ -57,6 +58,7 @@ static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error
     arguments->batch = exporting->record.batch;
     arguments->search = EBB_SEARCH_OFF;
     arguments->budget_bytes = given->budget_bytes;
+    arguments->budget_includes_host = true;
     arguments->threads = given->threads;
     arguments->page_dir = given->page_dir;
     arguments->out = given->out;
@@ -67,7 +69,7 @@ static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error
 static ebb_status rebuild_model(struct exporting *exporting, struct setup *setup, ebb_error *error)
 {
     const struct record *record = &exporting->record;
-    TRY(setup_start(setup, &exporting->arguments, error));
+    setup_start(setup, &exporting->arguments, exporting->listener);
     setup->head_classes = (int64_t)record->head_classes;
     setup->options.inference_only = true;
     setup->is_of_version_1 = !record->is_after_version_1;
@@ -125,7 +127,7 @@ static ebb_status export_model(struct exporting *exporting, struct setup *setup,
 
 ebb_status command_export(struct setup *given, ebb_error *error)
 {
-    struct exporting exporting = {given->arguments};
+    struct exporting exporting = {given->arguments, given->listener};
     struct setup setup = {0};
     ebb_status status = export_model(&exporting, &setup, error);
     setup_close(&setup);

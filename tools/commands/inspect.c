@@ -1,6 +1,6 @@
 /* `ebbtrain inspect`: what is in a model, what would be trained and why, and the least budget. */
+#include "runtime/fit/setup/forecast.h"
 #include "tools/commands/commands.h"
-#include "tools/forecast.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -89,7 +89,7 @@ static ebb_status inspect_as_text(struct setup *setup, ebb_error *error)
     print_nodes(model);
     print_line(stdout, "Parameters: %" PRIu64 " trained, %" PRIu64 " frozen",
                count_elements(model, EBB_ROLE_TRAINED), count_elements(model, EBB_ROLE_FROZEN));
-    print_notes(stdout, model);
+    tell_notes(&standard_output, model);
 
     struct least_budget least;
     TRY(find_least_budget(setup, &least, error));

@@ -1,10 +1,10 @@
 /* `ebbtrain plan`: what a step of a model would cost, or the schedule for a problem file. */
 #include "tools/boards/plan.h"
+#include "runtime/fit/report/report.h"
+#include "runtime/fit/setup/forecast.h"
 #include "tools/commands/commands.h"
-#include "tools/forecast.h"
 #include "tools/problem/solve.h"
 #include "tools/process.h"
-#include "tools/report/report.h"
 
 /* Plans the same model at other budgets, one trainer at a time. */
 struct replanner {
@@ -20,7 +20,7 @@ static ebb_status plan_at_budget(void *context, struct ebb_forecast *cost, ebb_e
     struct ebb_options options = replanner->options;
     uint64_t budget_bytes = cost->budget_bytes, least_bytes;
     setup_destroy_trainer(replanner->setup);
-    if (process_was_interrupted())
+    if (process_stop.is_requested)
         return fail(error, EBB_CANCELLED, "interrupted");
     print_line(stderr, "Planning for --budget %s", format_budget(budget_bytes).text);
 
@@ -88,8 +88,8 @@ static ebb_status print_forecast(const struct setup *setup, ebb_error *error)
 {
     if (setup->arguments->json)
         return print_json(forecast_json(setup), error);
-    forecast_print(stdout, setup);
-    forecast_print_total(stdout, setup);
+    forecast_tell(&standard_output, setup);
+    forecast_tell_total(&standard_output, setup);
     return EBB_OK;
 }
 
@@ -119,7 +119,7 @@ ebb_status command_plan(struct setup *setup, ebb_error *error)
     const struct arguments *arguments = setup->arguments;
     bool is_problem = has_suffix(arguments->model, ".json");
     if (is_problem)
-        TRY(flags_check(arguments, FOR_PROBLEM, "a problem file", error));
+        TRY(flags_check(arguments, EBB_FOR_PROBLEM, "a problem file", error));
     if (arguments->boards)
         return boards_plan(setup, error);
     TRY(check_own_file(arguments, "--out", arguments->out, error));
@@ -128,6 +128,6 @@ ebb_status command_plan(struct setup *setup, ebb_error *error)
     FILE *stream = arguments->json ? stderr : stdout;
     if (arguments->out)
         print_line(stream, "Saved %s", arguments->out);
-    report_print_paths(stream, arguments);
+    report_tell_paths(setup->listener, arguments);
     return EBB_OK;
 }

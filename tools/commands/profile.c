@@ -1,7 +1,7 @@
 /* `ebbtrain profile`: measures the board afresh, and with a model shows where a step's time goes.
  */
+#include "runtime/fit/setup/forecast.h"
 #include "tools/commands/commands.h"
-#include "tools/forecast.h"
 
 #include <inttypes.h>
 
@@ -42,7 +42,7 @@ static void print_board(const struct ebb_board *board)
 static void print_operators(const struct setup *setup, double sgemm_flops_per_second)
 {
     putchar('\n');
-    forecast_print(stdout, setup);
+    forecast_tell(&standard_output, setup);
     putchar('\n');
     print_line(stdout, "%-28s %7s %10s %6s %9s %9s", "operator", "tasks", "time", "share",
                "GFLOP/s", "of SGEMM");

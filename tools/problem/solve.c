@@ -1,8 +1,9 @@
 #include "tools/problem/solve.h"
 
-#include "tools/forecast.h"
+#include "runtime/fit/report/report.h"
+#include "runtime/fit/setup/forecast.h"
+#include "tools/console.h"
 #include "tools/problem/read.h"
-#include "tools/report/report.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,7 @@
 #include "tools/service/job_flags.h"
 
 #include "base/sizes.h"
+#include "runtime/options/ranges.h"
 #include "tools/service/transfer.h"
 
 #include <string.h>
@@ -26,12 +27,6 @@ json_t *flag_word(const struct flag *flag, const char *value)
     return flag->value ? json_sprintf("%s=%s", flag->name, value) : json_string(flag->name);
 }
 
-static bool names_a_model_format(const char *path)
-{
-    const char *ending = strrchr(path, '.');
-    return ending && (strcmp(ending, ".onnx") == 0 || strcmp(ending, ".safetensors") == 0);
-}
-
 ebb_status job_flags_check(const struct arguments *arguments, ebb_error *error)
 {
     /* Some flags need these, which the daemon always adds. */
@@ -39,14 +34,13 @@ ebb_status job_flags_check(const struct arguments *arguments, ebb_error *error)
     for (size_t i = 0; i < flag_count; i++)
         whole.given[i] |=
             strcmp(flags[i].name, "--background") == 0 || strcmp(flags[i].name, "--run-dir") == 0;
-    TRY(flags_check(&whole, FOR_TRAIN, "train", error));
+    TRY(flags_check(&whole, EBB_FOR_TRAIN, "train", error));
     if (!arguments->model || !arguments->data || arguments->help)
         return fail(error, EBB_INVALID, "a job takes `train`'s arguments: MODEL --data PATH ...");
-    if (arguments->out && !names_a_model_format(arguments->out))
-        return fail(error, EBB_INVALID,
-                    "--out: cannot tell the format of %s: end its name in .onnx or .safetensors",
-                    arguments->out);
-    return EBB_OK;
+    ebb_status status = arguments->out ? check_model_format(arguments->out, error) : EBB_OK;
+    if (status != EBB_OK)
+        error_prefix(error, "--out");
+    return status;
 }
 
 ebb_status job_flags_parse(const json_t *words, struct arguments *arguments, ebb_error *error)

@@ -5,7 +5,7 @@
 #ifndef TOOLS_SERVICE_JOB_FLAGS_H
 #define TOOLS_SERVICE_JOB_FLAGS_H
 
-#include "tools/flags/table.h"
+#include "runtime/options/table.h"
 
 #include <jansson.h>
 

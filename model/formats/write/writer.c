@@ -4,6 +4,7 @@
 #include "base/folders.h"
 #include "base/sizes.h"
 #include "model/formats/write/widen.h"
+#include "runtime/options/ranges.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -28,12 +29,9 @@ static ebb_status plan(struct model_writer *writer, const char *path, enum model
             return fail_errno(error, EBB_INVALID, errno, "cannot make the folder %s", path);
         return EBB_OK;
     }
-    if (model_name_ends_with(path, ".onnx"))
-        return onnx_plan(writer, path, onnx_limit_bytes, error);
-    if (model_name_ends_with(path, ".safetensors"))
-        return weights_plan(writer, path, error);
-    return fail(error, EBB_INVALID,
-                "cannot tell the format of %s: end its name in .onnx or .safetensors", path);
+    TRY(check_model_format(path, error));
+    return model_name_ends_with(path, ".onnx") ? onnx_plan(writer, path, onnx_limit_bytes, error)
+                                               : weights_plan(writer, path, error);
 }
 
 static bool is_source(const struct model *model, size_t index, const char *path)

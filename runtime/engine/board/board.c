@@ -24,71 +24,6 @@
 /* Where huge pages are forced, as on a Jetson, OpenBLAS's two panels are rounded up to them. */
 #define HUGE_PAGE_BYTES (4 * MIB)
 
-ebb_status check_amount(const char *name, double amount, ebb_error *error)
-{
-    if (isfinite(amount) && amount >= 0)
-        return EBB_OK;
-    return fail(error, EBB_INVALID, "%s is %g, and must be a finite number, 0 or more", name,
-                amount);
-}
-
-ebb_status check_watts(const char *name, double watts, ebb_error *error)
-{
-    if (watts >= 0 && watts <= MAX_WATTS)
-        return EBB_OK;
-    return fail(error, EBB_INVALID, "%s is %g, and must be from 0 to %d W", name, watts, MAX_WATTS);
-}
-
-static ebb_status check_power(const struct ebb_options *options, ebb_error *error)
-{
-    TRY(check_watts("the idle power", options->idle_watts, error));
-    TRY(check_watts("the power under load", options->load_watts, error));
-    TRY(check_watts("the storage's power", options->storage_watts, error));
-    if (options->load_watts == 0 && (options->idle_watts > 0 || options->storage_watts > 0))
-        return fail(error, EBB_INVALID,
-                    "the idle or storage power is given: give the power under load too");
-    if (options->load_watts < options->idle_watts)
-        return fail(
-            error, EBB_INVALID,
-            "the power under load, %g W, is below the idle power, %g W: give the board's total",
-            options->load_watts, options->idle_watts);
-    return EBB_OK;
-}
-
-static ebb_status check_options(const struct ebb_options *options, ebb_error *error)
-{
-    TRY(check_power(options, error));
-    TRY(check_amount("the learning rate", options->learning_rate, error));
-    TRY(check_amount("the momentum", options->momentum, error));
-    TRY(check_amount("the weight decay", options->weight_decay, error));
-    TRY(check_amount("the clipping norm", options->clip_norm, error));
-    TRY(check_amount("the step deadline", options->step_deadline_seconds, error));
-    TRY(check_amount("the search time", options->search_seconds, error));
-    TRY(check_amount("the I/O timeout", options->io_timeout_seconds, error));
-    TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
-    if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
-        (unsigned)options->io_backend > EBB_IO_THREADS ||
-        (unsigned)options->search > EBB_SEARCH_OFF)
-        return fail(error, EBB_INVALID,
-                    "the optimizer, loss, search or I/O back end is not a known one");
-    if ((unsigned)options->prefetch > EBB_PREFETCH_ALL)
-        return fail(error, EBB_INVALID, "the policy of fetching ahead is not a known one");
-    if (options->max_trips > MAX_TRIPS)
-        return fail(error, EBB_INVALID, "the bound on a loop's trips may be at most %d", MAX_TRIPS);
-    if (options->momentum > 0 && options->optimizer != EBB_SGD)
-        return fail(error, EBB_INVALID,
-                    "momentum is a setting of SGD, and the optimizer is not SGD");
-    if (options->batch > MAX_BATCH)
-        return fail(error, EBB_INVALID, "the batch is %zu, and the limit is %d", options->batch,
-                    MAX_BATCH);
-    if (options->tile_bytes &&
-        (options->tile_bytes < MIN_TILE_BYTES || options->tile_bytes > MAX_TILE_BYTES))
-        return fail(error, EBB_INVALID, "the tile size is %s, and must be from %d B to %s",
-                    format_bytes(options->tile_bytes).text, MIN_TILE_BYTES,
-                    format_bytes(MAX_TILE_BYTES).text);
-    return EBB_OK;
-}
-
 static bool own_string(struct board *board, const char **text)
 {
     return !*text || (*text = region_string(&board->region, *text));
@@ -105,7 +40,9 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
         sized_struct_read(options, sizeof *options, given);
     if (options->weight_decay < 0)
         options->weight_decay = options->optimizer == EBB_ADAMW ? EBB_ADAMW_WEIGHT_DECAY : 0;
-    TRY(check_options(options, error));
+    TRY(check_trainer_options(options, error));
+    if (options->max_trips > MAX_TRIPS)
+        return fail(error, EBB_INVALID, "the bound on a loop's trips may be at most %d", MAX_TRIPS);
     if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
         !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||
         !own_string(board, &options->plan_path) || !own_string(board, &options->write_ledger_path))

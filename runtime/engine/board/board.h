@@ -6,10 +6,7 @@
 #include "graph/op.h"
 #include "io/pager.h"
 #include "runtime/engine/board/arena.h"
-
-#define MAX_BATCH 1048576
-#define MIN_TILE_BYTES 256
-#define MAX_TILE_BYTES (INT64_C(1) << 40)
+#include "runtime/options/ranges.h"
 
 struct board {
     const struct ebb_options *options; /* checked, and with the defaults filled in */
@@ -72,13 +69,6 @@ ebb_status board_refuse_by_estimate(const struct board *board, uint64_t room_byt
 /* A file in the user's cache folder, or NULL if there is none. It lives with the board. */
 const char *board_cache_path(struct board *board, const char *kind, uint64_t key,
                              const char *suffix);
-
-/* Refuses an option that is negative or not finite. */
-ebb_status check_amount(const char *name, double amount, ebb_error *error);
-
-/* The same for a power, which also has a limit. */
-#define MAX_WATTS 100000
-ebb_status check_watts(const char *name, double watts, ebb_error *error);
 
 void board_notify(const struct board *board, const char *format, ...) PRINTF_LIKE(2);
 

@@ -24,7 +24,7 @@ static json_t *with_word(json_t *words, const char *format, ...)
 /* Both scores cover the whole validation set, and neither replaces a result of the training. */
 static bool applies_to_scoring(const struct flag *flag)
 {
-    return flag->uses & FOR_EVAL && flag_role(flag) != FLAG_RESULT &&
+    return flag->uses & EBB_FOR_EVAL && flag_role(flag) != FLAG_RESULT &&
            strcmp(flag->name, "--data") != 0 && strcmp(flag->name, "--steps") != 0;
 }
 

@@ -1,0 +1,136 @@
+/* ebb_fit() and its settings. */
+#include "runtime/fit/fit.h"
+
+#include "base/region.h"
+#include "runtime/options/table.h"
+
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct ebb_settings {
+    struct arguments arguments;
+    struct region strings;
+    struct stop *stop;
+    /* Settings, records and pages spell numbers alike, whatever the program's own locale is. */
+    locale_t locale;
+};
+
+ebb_status ebb_settings_create(ebb_settings **settings, ebb_error *error)
+{
+    *settings = malloc(sizeof **settings);
+    if (!*settings)
+        return fail_memory(error);
+    **settings = (ebb_settings){flags_defaults(), .stop = calloc(1, sizeof(struct stop)),
+                                .locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)};
+    if ((*settings)->stop && (*settings)->locale)
+        return EBB_OK;
+    ebb_settings_destroy(*settings);
+    *settings = NULL;
+    return fail_memory(error);
+}
+
+void ebb_settings_destroy(ebb_settings *settings)
+{
+    if (!settings)
+        return;
+    flags_free(&settings->arguments);
+    region_free(&settings->strings);
+    if (settings->locale)
+        freelocale(settings->locale);
+    free(settings->stop);
+    free(settings);
+}
+
+static ebb_status find_setting(const char *name, const struct flag **flag, ebb_error *error)
+{
+    char dashed[64];
+    snprintf(dashed, sizeof dashed, "--%s", name);
+    for (char *c = dashed; (c = strchr(c, '_'));)
+        *c = '-';
+    *flag = flag_find(dashed, strlen(dashed));
+    if (!*flag)
+        return fail(error, EBB_INVALID, "unknown setting \"%s\"; ebb_option_describe() lists them",
+                    name);
+    if (!((*flag)->uses & EBB_FOR_FIT))
+        return fail(error, EBB_INVALID, "\"%s\" is for the command alone, not for ebb_fit()", name);
+    return EBB_OK;
+}
+
+ebb_status ebb_settings_set(ebb_settings *settings, const char *name, const char *value,
+                            ebb_error *error)
+{
+    if (!settings || !name)
+        return fail(error, EBB_INVALID, "ebb_settings_set() needs settings and a name");
+    const struct flag *flag;
+    TRY(find_setting(name, &flag, error));
+    if (flag->value) {
+        const char *copy = region_string(&settings->strings, value ? value : "");
+        locale_t callers = uselocale(settings->locale);
+        ebb_status status =
+            copy ? flag_apply(flag, copy, &settings->arguments, error) : fail_memory(error);
+        uselocale(callers);
+        return status;
+    }
+    if (!value || strcmp(value, "true") == 0)
+        return flag_apply(flag, "", &settings->arguments, error);
+    if (strcmp(value, "false") != 0)
+        return fail(error, EBB_INVALID, "%s %s: expected true or false", name, value);
+    flag_turn_off(flag, &settings->arguments);
+    return EBB_OK;
+}
+
+struct caller {
+    ebb_fit_callback callback;
+    void *context;
+    locale_t locale;
+};
+
+static bool call_back(void *context, const struct ebb_event *event)
+{
+    const struct caller *caller = context;
+    locale_t ours = uselocale(caller->locale);
+    bool goes_on = !caller->callback || caller->callback(caller->context, event);
+    uselocale(ours);
+    return goes_on;
+}
+
+static ebb_status fit(const struct arguments *arguments, struct listener *listener,
+                      ebb_error *error)
+{
+    if (!arguments->model || !arguments->data)
+        return fail(error, EBB_INVALID, "ebb_fit() needs %s",
+                    arguments->model ? "the setting \"data\"" : "a model");
+    TRY(flags_check(arguments, EBB_FOR_FIT, "ebb_fit()", error));
+    struct setup setup;
+    setup_start(&setup, arguments, listener);
+    ebb_status status = fit_run(&setup, error);
+    setup_close(&setup);
+    return status;
+}
+
+ebb_status ebb_fit(const char *model, const ebb_settings *settings, ebb_fit_callback callback,
+                   void *context, ebb_error *error)
+{
+    if (!settings)
+        return fail(error, EBB_INVALID, "ebb_fit() needs settings, with \"data\" among them");
+    struct arguments arguments = settings->arguments;
+    arguments.model = model;
+    struct caller caller = {callback, context, uselocale(settings->locale)};
+    struct listener listener = {call_back, &caller, settings->stop, .wants_json = callback != NULL};
+    /* The run reads its own failures, and recovers from some, so it needs a place for them. */
+    ebb_error problem = {0};
+    ebb_status status = fit(&arguments, &listener, &problem);
+    uselocale(caller.locale);
+    settings->stop->is_requested = false;
+    if (status != EBB_OK && error)
+        *error = problem;
+    return status;
+}
+
+void ebb_fit_stop(const ebb_settings *settings)
+{
+    if (settings)
+        stop_request(settings->stop);
+}

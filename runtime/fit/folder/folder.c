@@ -1,0 +1,175 @@
+#include "runtime/fit/folder/folder.h"
+
+#include "base/sizes.h"
+#include "runtime/options/settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RUNS_FOLDER "ebbtrain-runs"
+#define LONGEST_STEM 40
+#define LONGEST_LEAF 200
+
+static const char *const file_names[RUN_FILE_COUNT] = {
+    [RUN_LAST] = "last.ckpt",           [RUN_PREVIOUS] = ("last.ckpt" EBB_PREVIOUS_SUFFIX),
+    [RUN_BEST] = "best.ckpt",           [RUN_METRICS] = "metrics.jsonl",
+    [RUN_LABELS] = "labels.txt",        [RUN_PAGE] = "report.html",
+    [RUN_MODEL] = "model.onnx",         [RUN_MODEL_DATA] = "model.onnx.data",
+    [RUN_RECEIPT] = ".ebbtrain-result",
+};
+
+/* ---- Names ---- */
+
+ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error *error)
+{
+    folder->path = path;
+    for (size_t i = 0; i < RUN_FILE_COUNT; i++)
+        if (!path ||
+            !(folder->files[i] = region_format(&folder->strings, "%s%s%s", path,
+                                               has_suffix(path, "/") ? "" : "/", file_names[i])))
+            return fail_memory(error);
+    return EBB_OK;
+}
+
+static uint64_t hash_path(uint64_t key, const char *path)
+{
+    char *absolute = realpath(path, NULL);
+    key = hash_text(key, absolute ? absolute : path);
+    free(absolute);
+    return key;
+}
+
+static const char *named_after_model(struct region *strings, const char *model, uint32_t hash)
+{
+    const char *name = basename(model);
+    name += strncmp(name, "zoo:", 4) == 0 ? 4 : 0;
+    return region_format(strings, RUNS_FOLDER "/%.*s-%08" PRIx32,
+                         (int)MIN(strcspn(name, "."), LONGEST_STEM), name, hash);
+}
+
+static const char *named_after_result(struct region *strings, const char *result, uint32_t hash)
+{
+    size_t length = strlen(result);
+    while (length > 1 && result[length - 1] == '/')
+        length--;
+    const char *slash = memrchr(result, '/', length);
+    length = MIN(length, (size_t)(slash ? slash - result : 0) + LONGEST_LEAF);
+    return region_format(strings, "%.*s.resume-%08" PRIx32, (int)length, result, hash);
+}
+
+static const char *name_of(struct region *strings, const struct arguments *arguments,
+                           const char *result, uint64_t settings_hash)
+{
+    uint32_t hash =
+        (uint32_t)hash_path(hash_path(settings_hash, arguments->model), arguments->data);
+    return result ? named_after_result(strings, result, hash)
+                  : named_after_model(strings, arguments->model, hash);
+}
+
+static uint64_t hash_settings(const struct setup *setup)
+{
+    struct arguments plain = *setup->arguments;
+    if (plain.batch == setup_default_batch(setup))
+        plain.batch = 0;
+    return flags_hash_meaning(&plain);
+}
+
+ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *setup,
+                               ebb_error *error)
+{
+    const struct arguments *arguments = setup->arguments;
+    if (arguments->run_dir)
+        return run_folder_at(folder, arguments->run_dir, error);
+    const char *result = arguments->out ? arguments->out : arguments->adapter_out;
+    const struct interval *every = &arguments->checkpoint_every;
+    if (!result && setup_is_synthetic(setup) && !every->steps && !every->seconds &&
+        !arguments->patience)
+        return EBB_OK;
+    folder->is_temporary = result != NULL;
+    folder->number = 1;
+    /*
+     * If a folder exists that is named after the flags as they were typed, the run resumes from it.
+     */
+    folder->first_path = name_of(&folder->strings, arguments, result, arguments->settings_hash);
+    if (folder->first_path && access(folder->first_path, F_OK) != 0)
+        folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(setup));
+    return run_folder_at(folder, folder->first_path, error);
+}
+
+/* ---- Holding ---- */
+
+/* A killed run can leave the partial file of an output that the next run does not write. */
+static void sweep_partial_files(const struct run_folder *folder)
+{
+    for (size_t i = 0; i < RUN_FILE_COUNT; i++) {
+        char name[NAME_MAX + 1];
+        snprintf(name, sizeof name, ".%s.partial", file_names[i]);
+        unlinkat(folder->descriptor, name, 0);
+    }
+}
+
+ebb_status run_folder_hold(struct run_folder *folder, ebb_error *error)
+{
+    TRY(new_folders_make(&folder->made, folder->path, error));
+    folder->descriptor = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder->descriptor < 0)
+        return fail_errno(error, EBB_INVALID, errno, "cannot use the folder %s", folder->path);
+    if (flock(folder->descriptor, LOCK_EX | LOCK_NB) == 0) {
+        folder->is_held = true;
+        sweep_partial_files(folder);
+        return EBB_OK;
+    }
+    int number = errno;
+    close(folder->descriptor);
+    /* Another run holds the folder, so this one must not remove it. */
+    folder->made.first_length = 0;
+    if (number == EWOULDBLOCK)
+        return fail(error, EBB_INVALID,
+                    "%s is in use by another run: wait for that one, or name another --run-dir",
+                    folder->path);
+    return fail_errno(error, EBB_FAILED, number, "cannot lock %s", folder->path);
+}
+
+static void let_go(struct run_folder *folder)
+{
+    new_folders_drop_empty(&folder->made);
+    if (folder->is_held)
+        close(folder->descriptor);
+    folder->is_held = false;
+}
+
+ebb_status run_folder_next(struct run_folder *folder, ebb_error *error)
+{
+    let_go(folder);
+    return run_folder_at(
+        folder, region_format(&folder->strings, "%s-%u", folder->first_path, ++folder->number),
+        error);
+}
+
+bool run_folder_has_checkpoint(const struct run_folder *folder)
+{
+    return ebb_checkpoint_exists(folder->files[RUN_LAST]) ||
+           ebb_checkpoint_exists(folder->files[RUN_BEST]);
+}
+
+/* The best checkpoint goes last: a run that is killed in between must not resume without it. */
+void run_folder_remove(const struct run_folder *folder)
+{
+    unlink(folder->files[RUN_METRICS]);
+    unlink(folder->files[RUN_PREVIOUS]);
+    unlink(folder->files[RUN_LAST]);
+    unlink(folder->files[RUN_BEST]);
+    rmdir(folder->path);
+}
+
+void run_folder_close(struct run_folder *folder)
+{
+    let_go(folder);
+    region_free(&folder->strings);
+}

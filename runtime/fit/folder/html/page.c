@@ -1,0 +1,91 @@
+/* The page's summary. */
+#include "runtime/fit/folder/page.h"
+
+#include "base/output.h"
+#include "runtime/fit/report/html/markup.h"
+#include "runtime/options/settings.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const char style[] =
+    ".matrix{width:auto;font-size:13px}.matrix td,.matrix th{text-align:center;padding:4px 6px;"
+    "min-width:20px}\n"
+    ".matrix thead th{vertical-align:bottom}.matrix thead span{writing-mode:vertical-rl;"
+    "transform:rotate(180deg);max-height:12em}\n"
+    ".matrix span{display:inline-block;max-width:16em;overflow:hidden;text-overflow:ellipsis;"
+    "vertical-align:bottom;unicode-bidi:isolate}\n"
+    ".matrix tbody th{text-align:right}.matrix .right{background:rgba(44,156,125,var(--share))}"
+    ".matrix .wrong{background:rgba(207,63,69,var(--share))}\n";
+
+static void print_score(FILE *stream, const char *name, const struct score *score)
+{
+    if (!score->samples)
+        return;
+    bool has_accuracy = !isnan(score->accuracy);
+    struct short_text value;
+    snprintf(value.text, sizeof value.text, has_accuracy ? "%.2f%%" : "%.4g",
+             has_accuracy ? 100 * score->accuracy : score->loss);
+    html_open_fact(stream, name, value.text);
+    fprintf(stream, has_accuracy ? "accuracy, and loss %.4g," : "loss", score->loss);
+    fprintf(stream, " on %" PRIu64 " sample%s", score->samples, plural(score->samples));
+    html_close_fact(stream);
+}
+
+static void print_facts(FILE *stream, const struct run_page *page)
+{
+    const struct run_progress *progress = page->progress;
+    struct short_text value;
+    fputs("<dl>\n", stream);
+    snprintf(value.text, sizeof value.text, "%" PRIu64, progress->steps_done);
+    html_open_fact(stream, "Steps", value.text);
+    fprintf(stream, "of %" PRIu64 ", in epoch %" PRIu64 "; last loss %.4g", page->steps,
+            progress->last_epoch, progress->last_loss);
+    html_close_fact(stream);
+    print_score(stream, "Validation", &progress->validation);
+    if (progress->best_step) {
+        snprintf(value.text, sizeof value.text, "%.4g", progress->best_loss);
+        html_open_fact(stream, "Lowest validation loss", value.text);
+        fprintf(stream, "after step %" PRIu64, progress->best_step);
+        html_close_fact(stream);
+    }
+    print_score(stream, "Test", page->test);
+    fputs("</dl>\n", stream);
+}
+
+static ebb_status print_page(FILE *stream, const struct run_page *page, ebb_error *error)
+{
+    const struct arguments *arguments = page->setup->arguments;
+    size_t bytes;
+    char *settings = flags_settings(arguments, &bytes);
+    if (!settings)
+        return fail_memory(error);
+    html_open_page(stream, arguments->model, style);
+    fputs("<p class=\"name\">Trained on ", stream);
+    html_text(stream, label_of(arguments->data));
+    FOR_EACH_SETTING(word, settings)
+    {
+        fputs(word == settings ? " with <code>" : " <code>", stream);
+        html_text(stream, label_of(word));
+        fputs("</code>", stream);
+    }
+    free(settings);
+    fputs("</p>\n", stream);
+    print_facts(stream, page);
+    TRY(run_page_print_curves(stream, page, error));
+    run_page_print_matrix(stream, page);
+    fputs("</body>\n</html>\n", stream);
+    return EBB_OK;
+}
+
+ebb_status run_page_write(const struct run_page *page, const char *path, ebb_error *error)
+{
+    struct output file;
+    ebb_status status = output_open_stream(path, &file, error);
+    if (status == EBB_OK)
+        status = print_page(file.stream, page, error);
+    if (status == EBB_OK)
+        status = output_commit(&file, error);
+    output_close(&file);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* A run's page: its scores, curves and confusion matrix. No script, and nothing fetched. */
+#ifndef RUNTIME_FIT_FOLDER_PAGE_H
+#define RUNTIME_FIT_FOLDER_PAGE_H
+
+#include "runtime/fit/folder/confusion.h"
+#include "runtime/fit/folder/metrics.h"
+#include "runtime/fit/folder/record.h"
+
+struct run_page {
+    const struct setup *setup;
+    const struct run_progress *progress;
+    uint64_t steps; /* in all */
+    const struct score *test;
+    const struct metrics *metrics;
+    const struct confusion *confusion; /* on the test set if that has a score, else on validation */
+};
+
+ebb_status run_page_write(const struct run_page *page, const char *path, ebb_error *error);
+
+/* Its sections. */
+ebb_status run_page_print_curves(FILE *stream, const struct run_page *page, ebb_error *error);
+void run_page_print_matrix(FILE *stream, const struct run_page *page);
+
+#endif

@@ -1,0 +1,33 @@
+/* Where a run leaves its weights. No folder is made for them until there is something to keep. */
+#ifndef RUNTIME_FIT_FOLDER_RESULTS_H
+#define RUNTIME_FIT_FOLDER_RESULTS_H
+
+#include "runtime/fit/folder/folder.h"
+
+struct result {
+    const char *path;
+    const char *folder; /* to make first, with its parents; or NULL */
+    ebb_status (*check)(const ebb_model *model, const char *path, ebb_error *error);
+    ebb_status (*save)(ebb_trainer *trainer, const char *path, ebb_error *error);
+    const struct run_folder *owner; /* of a run folder's own model; else NULL */
+};
+
+/* All zeros is none. */
+struct results {
+    struct result items[3]; /* the run folder's model, --out and --adapter-out */
+    size_t count;
+};
+
+/* Decides on the paths, and checks that each can be written. `folder` may be NULL. */
+ebb_status results_choose(struct results *results, const struct setup *setup,
+                          const struct run_folder *folder, ebb_error *error);
+
+/*
+ * For an unfinished run, keeps the results from replacing the input model, which its checkpoints
+ * still need.
+ */
+void results_spare_model(struct results *results, const struct setup *setup);
+
+ebb_status results_save(const struct results *results, const struct setup *setup, ebb_error *error);
+
+#endif

@@ -1,0 +1,229 @@
+/* What comes before a run's first step, and after its last. */
+#include "runtime/fit/run.h"
+#include "base/clock.h"
+#include "base/output.h"
+#include "base/sizes.h"
+#include "runtime/fit/fit.h"
+#include "runtime/fit/folder/labels.h"
+#include "runtime/fit/folder/ownership.h"
+#include "runtime/fit/folder/page.h"
+#include "runtime/fit/report/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The search's own limit is at most this, and a quarter of the run. */
+#define LONGEST_SEARCH_SECONDS 14
+
+/* ---- Before ---- */
+
+/*
+ * Checks that held-out data is apart from the training data before opening it, or afterwards if
+ * there may be a run to resume. A run that version 1 began cannot change its data now, so it goes
+ * on with a note.
+ */
+static ebb_status check_and_open_data(struct run *run, ebb_error *error)
+{
+    if (!run->folder.path || !run_folder_has_checkpoint(&run->folder)) {
+        TRY(setup_check_held_out(run->setup, error));
+        return run_find_checkpoint(run, error);
+    }
+    TRY(run_find_checkpoint(run, error));
+    ebb_status status = setup_check_held_out(run->setup, error);
+    if (status != EBB_INVALID || !run->setup->is_of_version_1)
+        return status;
+    tell_note(run->setup->listener, "this run goes on as it began, but for the next: %s",
+              error->message);
+    return EBB_OK;
+}
+
+/* The folder is held before the data is opened, which may take long and much memory. */
+static ebb_status prepare(struct run *run, ebb_error *error)
+{
+    struct setup *setup = run->setup;
+    const struct arguments *arguments = setup->arguments;
+    TRY(report_check_paths(arguments, error));
+    TRY(run_open_model(run, error));
+    TRY(results_choose(&run->results, setup, &run->folder, error));
+    if (run->folder.path)
+        TRY(run_folder_hold(&run->folder, error));
+    TRY(run_folder_check_flags(&run->folder, arguments, error));
+    TRY(check_and_open_data(run, error));
+    if (arguments->patience && !setup->validation)
+        return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
+    if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
+        setup->options.search_seconds = arguments->max_seconds / 4;
+    TRY(setup_create_trainer(setup, error));
+    run->steps = MAX(setup_steps(setup), run->first_step);
+    run_price_checkpoints(run);
+    return EBB_OK;
+}
+
+/* A resumed run has the classes that it had, and the user may have named them since. */
+static ebb_status write_labels(const struct run *run, bool resumes, ebb_error *error)
+{
+    const char *path = run->folder.files[RUN_LABELS];
+    if (resumes && access(path, F_OK) == 0)
+        return EBB_OK;
+    output_keep_private(true);
+    ebb_status status = labels_write(run->setup, path, error);
+    output_keep_private(false);
+    return status;
+}
+
+static ebb_status start(struct run *run, ebb_error *error)
+{
+    const struct setup *setup = run->setup;
+    bool resumes = run->resumed.checkpoint != NULL;
+    TRY(run_tell_start(run, error));
+    TRY(run_attend(run, error));
+    TRY(run_load(run, error));
+    if (run_keeps_page(run)) {
+        TRY(write_labels(run, resumes, error));
+        TRY(receipt_start(&run->folder, error));
+    }
+    /* Where no batch will be full, there is only the planned timeline. */
+    return setup->data_info.samples < setup->forecast.batch ? run_report_step(run, error) : EBB_OK;
+}
+
+/* ---- After ---- */
+
+/*
+ * Saves the last checkpoint and the results. The checkpoint comes first, since saving it checks the
+ * optimizer's state too. A finished run skips it if its folder is temporary and has none yet.
+ */
+static ebb_status keep(struct run *run, ebb_error *error)
+{
+    const struct run_progress *progress = &run->progress;
+    if (progress->steps_done == 0 && progress->step_batches == 0) {
+        run->results.count = 0;
+        return EBB_OK;
+    }
+    if (!run->folder.is_temporary || !run_is_finished(run) ||
+        run_folder_has_checkpoint(&run->folder))
+        TRY(run_save_last(run, error));
+    if (run_progress_prefers_best(progress, run->setup->arguments->patience))
+        TRY(run_restore_best(run, error));
+    if (run->folder.path && !run_is_finished(run))
+        results_spare_model(&run->results, run->setup);
+    ebb_status status = results_save(&run->results, run->setup, error);
+    if (status == EBB_INVALID && !run_folder_has_checkpoint(&run->folder))
+        run_save_last(run, &(ebb_error){0}); /* such as when the model's file has changed */
+    return status;
+}
+
+/*
+ * Scores the test set, and measures the confusion matrix. A run that is out of time has just been
+ * validated, so it is tested only if it has no validation set.
+ */
+static ebb_status examine(struct run *run, struct confusion *confusion, ebb_error *error)
+{
+    const struct setup *setup = run->setup;
+    if (run->ending == INTERRUPTED)
+        return EBB_OK;
+    bool tests = setup->test && (run_is_finished(run) || !setup->validation);
+    if (tests)
+        TRY(score_measure(setup, setup->test, data_samples(setup->test), &run->test, error));
+    ebb_data *data = tests ? setup->test : setup->validation;
+    if (!data || !run_keeps_page(run))
+        return EBB_OK;
+    ebb_error problem;
+    ebb_status status =
+        confusion_measure(confusion, setup, data, run_scored_samples(run, data), &problem);
+    if (status == EBB_CANCELLED)
+        return status;
+    if (status != EBB_OK)
+        tell_note(run->setup->listener, "the page has no confusion matrix: %s", problem.message);
+    return EBB_OK;
+}
+
+static ebb_status write_page(const struct run *run, const struct confusion *confusion,
+                             ebb_error *error)
+{
+    const char *path = run->folder.files[RUN_PAGE];
+    if (run_file_is_foreign(&run->folder, RUN_PAGE))
+        return fail_foreign_file(path, EBB_FAILED, error);
+    const struct run_page page = {run->setup, &run->progress, run->steps,
+                                  &run->test, &run->metrics,  confusion};
+    output_keep_private(true);
+    ebb_status status = run_page_write(&page, path, error);
+    output_keep_private(false);
+    return status;
+}
+
+static ebb_status finish(struct run *run, ebb_error *error)
+{
+    struct confusion confusion = {0};
+    TRY(keep(run, error));
+    ebb_status status = examine(run, &confusion, error);
+    if (status == EBB_CANCELLED) {
+        run->ending = INTERRUPTED;
+        status = EBB_OK;
+    }
+    if (status == EBB_OK && run_keeps_page(run))
+        status = write_page(run, &confusion, error);
+    confusion_free(&confusion);
+    TRY(status);
+    run_tell_summary(run);
+    TRY(run_tell_done(run, error));
+    if (run->ending != INTERRUPTED)
+        return EBB_OK;
+    return fail(error, EBB_CANCELLED, "interrupted after step %" PRIu64 " of %" PRIu64 "%s",
+                run->progress.steps_done, run->steps,
+                run->folder.path ? "; the same command goes on from there" : "");
+}
+
+/*
+ * Removes the run's files that are of no more use. Without a checkpoint, metrics are kept only in a
+ * folder that the user will look in.
+ */
+static void tidy_folder(const struct run *run, ebb_status status)
+{
+    const struct run_folder *folder = &run->folder;
+    if (!run->metrics.path) /* it has written nothing there */
+        return;
+    bool is_blank = !run_folder_has_checkpoint(folder);
+    if (folder->is_temporary && (is_blank || (status == EBB_OK && run_is_finished(run))))
+        run_folder_remove(folder);
+    if (folder->is_temporary || !is_blank || !folder->made.first_length || run->metrics.bytes)
+        return;
+    static const enum run_file reports[] = {RUN_LABELS, RUN_PAGE, RUN_RECEIPT};
+    for (size_t i = 0; i < COUNT_OF(reports); i++)
+        if (!run_file_is_foreign(folder, reports[i]))
+            unlink(folder->files[reports[i]]);
+    run_folder_remove(folder);
+}
+
+static ebb_status train(struct run *run, ebb_error *error)
+{
+    TRY(prepare(run, error));
+    TRY(start(run, error));
+    ebb_status status = run_steps(run, error);
+    if (status == EBB_OK)
+        status = finish(run, error);
+    if (status == EBB_FAILED && run->saved_step)
+        error_append(error,
+                     ". The checkpoint of step %" PRIu64 " stands, for the same command once "
+                     "the cause is gone. For other settings, train the model that `ebbtrain export "
+                     "%s --out FILE` makes",
+                     run->saved_step, run->folder.path);
+    return status;
+}
+
+ebb_status fit_run(struct setup *setup, ebb_error *error)
+{
+    struct run *run = calloc(1, sizeof *run);
+    if (!run)
+        return fail_memory(error);
+    run->setup = setup;
+    run->background = background_of(setup);
+    run->start_seconds = clock_seconds();
+    ebb_status status = train(run, error);
+    tidy_folder(run, status);
+    record_close(&run->resumed);
+    metrics_close(&run->metrics);
+    run_folder_close(&run->folder);
+    free(run);
+    return status;
+}

@@ -1,0 +1,349 @@
+#include "runtime/fit/setup/setup.h"
+
+#include "base/sizes.h"
+#include "runtime/fit/setup/refusal.h"
+#include "runtime/options/settings.h"
+#include "runtime/text/text.h"
+
+#include <string.h>
+
+/* ---- Options ---- */
+
+static void pass_on_notice(void *listener, const char *message)
+{
+    tell_note(listener, "%s", message);
+}
+
+void setup_start(struct setup *setup, const struct arguments *arguments, struct listener *listener)
+{
+    *setup = (struct setup){arguments, listener, ebb_default_options()};
+    flags_fill_options(arguments, &setup->options);
+    setup->options.notify = pass_on_notice;
+    setup->options.notify_context = listener;
+}
+
+void setup_destroy_trainer(struct setup *setup)
+{
+    if (setup->trainer)
+        stop_set_trainer(setup->listener->stop, NULL);
+    ebb_trainer_destroy(setup->trainer);
+    setup->trainer = NULL;
+}
+
+void setup_close(struct setup *setup)
+{
+    setup_destroy_trainer(setup);
+    ebb_data_close(setup->test);
+    ebb_data_close(setup->validation);
+    ebb_data_close(setup->data);
+    ebb_model_close(setup->model);
+    free(setup->model_path);
+}
+
+/* ---- The model ---- */
+
+static struct ebb_data_options data_options(const struct setup *setup)
+{
+    static const char decimal_marks[] = {[DECIMAL_POINT] = '.', [DECIMAL_COMMA] = ','};
+    /* Every board of a cluster has the same data, so only rank 0 gives notes about it. */
+    bool follows = setup->options.cluster && ebb_cluster_rank(setup->options.cluster) != 0;
+    return (struct ebb_data_options){
+        .size = sizeof(struct ebb_data_options),
+        .loss = setup->options.loss,
+        .no_shuffle = setup->arguments->no_shuffle,
+        .seed = setup->arguments->seed,
+        .scratch_dir = setup->arguments->page_dir,
+        .budget_bytes = setup->options.budget_bytes,
+        .budget_includes_host = setup->arguments->budget_includes_host,
+        .cache_dir = setup->arguments->cache_dir,
+        .notify = follows ? NULL : pass_on_notice,
+        .notify_context = setup->listener,
+        .image_size = setup->arguments->image_size,
+        .normalize = setup->arguments->normalize,
+        .targets_input = setup->arguments->target == TARGET_INPUT,
+        .label_column = setup->arguments->label,
+        .columns = setup->arguments->columns,
+        .time_column = setup->arguments->time_column,
+        .window = setup->arguments->window,
+        .stride = setup->arguments->stride,
+        .decimal_mark = decimal_marks[setup->arguments->decimal],
+        .fills_missing = setup->arguments->fill_missing,
+        .no_standardize = setup->arguments->no_standardize,
+        .tokenizer = setup->arguments->tokenizer,
+        .text_keys = setup->arguments->text_keys,
+        .sequence_length = setup->arguments->sequence_length,
+        .splits_by_position = setup->is_of_version_1,
+        .ignores_metadata_hints = setup->is_of_version_1,
+    };
+}
+
+static ebb_status open_model(struct setup *setup, ebb_error *error)
+{
+    const struct arguments *arguments = setup->arguments;
+    struct ebb_data_options options = data_options(setup);
+    TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &setup->model, error));
+    setup->model_path = realpath(arguments->model, NULL);
+    for (size_t i = 0; ebb_model_data_file(setup->model, i); i++)
+        TRY(check_model_file(arguments, ebb_model_data_file(setup->model, i), error));
+    if (setup->is_of_version_1)
+        TRY(ebb_model_apply_earlier_roles(setup->model, error));
+    if (arguments->new_head) {
+        options.counting_for = setup->model;
+        if (setup->head_classes == 0)
+            TRY(ebb_data_count_classes(arguments->data, &options, &setup->head_classes, error));
+        TRY(ebb_model_new_head(setup->model, setup->head_classes, error));
+    }
+    if (arguments->lora_rank) {
+        double alpha = arguments->lora_alpha ? arguments->lora_alpha : (double)arguments->lora_rank;
+        TRY(ebb_model_add_lora(setup->model, (int)arguments->lora_rank, alpha,
+                               arguments->lora_targets, error));
+    }
+    FOR_EACH (glob, &arguments->train)
+        TRY(ebb_model_train(setup->model, *glob, error));
+    FOR_EACH (glob, &arguments->freeze)
+        TRY(ebb_model_freeze(setup->model, *glob, error));
+    return arguments->freeze_norm ? ebb_model_freeze_norm(setup->model, error) : EBB_OK;
+}
+
+ebb_status setup_open_model(struct setup *setup, ebb_error *error)
+{
+    struct ebb_data_options options = data_options(setup);
+    return refusal_cover_job(setup, NULL, &options, open_model(setup, error), error);
+}
+
+/* ---- The data ---- */
+
+bool setup_is_synthetic(const struct setup *setup)
+{
+    return !setup->arguments->data || strcmp(setup->arguments->data, "synthetic") == 0;
+}
+
+uint64_t data_samples(const ebb_data *data)
+{
+    struct ebb_data_info info = {.size = sizeof info};
+    ebb_data_describe(data, &info);
+    return info.samples;
+}
+
+static bool splits_data(const struct setup *setup)
+{
+    return setup->arguments->val && parse_share(setup->arguments->val, &(double){0});
+}
+
+ebb_status setup_check_held_out(const struct setup *setup, ebb_error *error)
+{
+    if (setup_is_synthetic(setup))
+        return EBB_OK;
+    struct ebb_data_options options = data_options(setup);
+    options.counting_for = setup->model;
+    return ebb_data_check_held_out(
+        setup->arguments->data, splits_data(setup) ? NULL : setup->arguments->val, &options, error);
+}
+
+/* `share` is the part of --data that is kept for validation, or 0. */
+static ebb_status open_held_out(struct setup *setup, double share, ebb_error *error)
+{
+    const struct arguments *arguments = setup->arguments;
+    struct ebb_data_options options = data_options(setup);
+    options.no_shuffle = true;
+    options.held_out = true;
+    if (setup->data_info.has_held_out)
+        TRY(ebb_data_open(setup->model, arguments->data, &options, &setup->test, error));
+    options.validation = true;
+    if (!arguments->val)
+        return setup->data_info.has_validation ? ebb_data_open(setup->model, arguments->data,
+                                                               &options, &setup->validation, error)
+                                               : EBB_OK;
+    if (share > 0) {
+        options.held_out = false;
+        options.part_from = 1 - share;
+        options.part_to = 1;
+    }
+    const char *path = share > 0 ? arguments->data : arguments->val;
+    ebb_status status = ebb_data_open(setup->model, path, &options, &setup->validation, error);
+    if (status != EBB_OK)
+        error_prefix(error, "--val");
+    return status;
+}
+
+static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_error *error)
+{
+    const struct arguments *arguments = setup->arguments;
+    struct ebb_data_options options = data_options(setup);
+    options.augment = arguments->augment;
+    options.no_flip = arguments->no_flip;
+    if (purpose == DATA_TO_EVALUATE || purpose == DATA_TO_PREDICT) {
+        options.held_out = options.no_shuffle = setup->options.inference_only = true;
+        options.unlabelled = purpose == DATA_TO_PREDICT;
+    }
+
+    double number, share = 0;
+    if (arguments->val && parse_share(arguments->val, &number)) {
+        share = number;
+        options.part_to = 1 - share;
+    }
+
+    const char *path = arguments->data ? arguments->data : "synthetic";
+    TRY(ebb_data_open(setup->model, path, &options, &setup->data, error));
+    setup->data_info.size = sizeof setup->data_info;
+    ebb_data_describe(setup->data, &setup->data_info);
+    setup->options.loss = setup->data_info.loss;
+    setup->options.epoch_samples = setup->data_info.samples;
+    return purpose == DATA_TO_TRAIN ? open_held_out(setup, share, error) : EBB_OK;
+}
+
+ebb_status setup_open_data(struct setup *setup, enum data_purpose purpose, ebb_error *error)
+{
+    struct ebb_data_options options = data_options(setup);
+    options.augment = setup->arguments->augment;
+    options.unlabelled = purpose == DATA_TO_PREDICT;
+    return refusal_cover_job(setup, setup->model, &options, open_data(setup, purpose, error),
+                             error);
+}
+
+ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error)
+{
+    if (is_of_version_1 == setup->is_of_version_1)
+        return EBB_OK;
+    setup_close(setup);
+    *setup =
+        (struct setup){setup->arguments, setup->listener, setup->options,
+                       .head_classes = setup->head_classes, .is_of_version_1 = is_of_version_1};
+    return setup_open_model(setup, error);
+}
+
+/* ---- Several boards ---- */
+
+ebb_status setup_share_version(struct setup *setup, ebb_error *error)
+{
+    uint64_t is_of_version_1 = setup->is_of_version_1;
+    if (setup->options.cluster)
+        TRY(ebb_cluster_broadcast(setup->options.cluster, &is_of_version_1, error));
+    return setup_set_version(setup, is_of_version_1, error);
+}
+
+ebb_status setup_share_data(const struct setup *setup, ebb_error *error)
+{
+    ebb_data *const sets[] = {setup->data, setup->validation, setup->test};
+    for (size_t i = 0; i < COUNT_OF(sets) && setup->options.cluster; i++)
+        if (sets[i])
+            TRY(ebb_cluster_add_data(setup->options.cluster, sets[i], error));
+    return EBB_OK;
+}
+
+/* ---- The trainer ---- */
+
+static uint64_t saturating_product(uint64_t a, uint64_t b)
+{
+    uint64_t product;
+    return checked_multiply(a, b, &product) ? product : UINT64_MAX;
+}
+
+/* The two limits on a run's length. Each is 0 where it does not apply, and both for an endless run.
+ */
+static uint64_t most_steps(const struct setup *setup)
+{
+    const struct arguments *arguments = setup->arguments;
+    bool by_default = arguments->data && setup_is_synthetic(setup) && !arguments->epochs;
+    return !arguments->steps && by_default ? SYNTHETIC_STEPS : arguments->steps;
+}
+
+static uint64_t most_epochs(const struct setup *setup)
+{
+    bool by_default = setup->arguments->data && !most_steps(setup);
+    return MAX(setup->arguments->epochs, by_default);
+}
+
+/*
+ * An epoch's last step may have fewer batches than the others. Version 1 filled that step up from
+ * the next epoch.
+ */
+uint64_t setup_steps(const struct setup *setup)
+{
+    uint64_t limit = most_steps(setup), epochs = most_epochs(setup);
+    if (!epochs)
+        return limit;
+    uint64_t batches = setup_batches(setup, setup->data_info.samples);
+    uint64_t accumulate = setup->arguments->accumulate;
+    uint64_t steps = setup->is_of_version_1
+                         ? (saturating_product(batches, epochs) - 1) / accumulate + 1
+                         : saturating_product((batches - 1) / accumulate + 1, epochs);
+    return limit ? MIN(limit, steps) : steps;
+}
+
+void setup_set_length(struct setup *setup)
+{
+    setup->options.planned_batches =
+        saturating_product(most_steps(setup), setup->arguments->accumulate);
+    setup->options.planned_samples =
+        saturating_product(most_epochs(setup), setup->data_info.samples);
+}
+
+ebb_status setup_create_trainer(struct setup *setup, ebb_error *error)
+{
+    setup_set_length(setup);
+    TRY(setup_share_data(setup, error));
+    TRY(ebb_trainer_create(setup->model, &setup->options, &setup->trainer, error));
+    stop_set_trainer(setup->listener->stop, setup->trainer);
+    setup->forecast.size = sizeof setup->forecast;
+    ebb_trainer_forecast(setup->trainer, &setup->forecast);
+    struct ebb_event planned = event_of(EBB_EVENT_PLANNED);
+    planned.budget_bytes = setup->forecast.budget_bytes;
+    tell(setup->listener, &planned);
+    return EBB_OK;
+}
+
+ebb_status setup_prepare(struct setup *setup, enum data_purpose purpose, ebb_error *error)
+{
+    TRY(setup_open_model(setup, error));
+    TRY(setup_open_data(setup, purpose, error));
+    return setup_create_trainer(setup, error);
+}
+
+uint64_t setup_default_batch(const struct setup *setup)
+{
+    struct ebb_tensor_info input = {.size = sizeof input};
+    if (setup->arguments->plan)
+        return 0;
+    ebb_model_input(setup->model, 0, &input);
+    return input.rank > 0 && input.dims[0] > 0 ? (uint64_t)input.dims[0] : EBB_DEFAULT_BATCH;
+}
+
+uint64_t setup_batches(const struct setup *setup, uint64_t samples)
+{
+    return samples / setup->forecast.batch + (samples % setup->forecast.batch > 0);
+}
+
+uint64_t setup_inference_samples(const struct setup *setup)
+{
+    uint64_t batches = setup->arguments->steps, samples;
+    if (!batches && setup_is_synthetic(setup))
+        batches = SYNTHETIC_STEPS;
+    if (!batches || !checked_multiply(batches, setup->forecast.batch, &samples))
+        return setup->data_info.samples;
+    return MIN(samples, setup->data_info.samples);
+}
+
+/* ---- Progress ---- */
+
+struct ebb_event setup_start_progress(const struct setup *setup, const char *work, uint64_t first,
+                                      uint64_t total)
+{
+    struct ebb_event progress = event_of(EBB_EVENT_PROGRESS);
+    progress.text = work;
+    progress.first = progress.done = first;
+    progress.total = total;
+    progress.budget_bytes = setup->forecast.budget_bytes;
+    tell(setup->listener, &progress);
+    return progress;
+}
+
+void setup_advance(const struct setup *setup, struct ebb_event *progress,
+                   const struct ebb_report *report)
+{
+    progress->done++;
+    progress->budget_bytes = setup->forecast.budget_bytes;
+    progress->report = report;
+    tell(setup->listener, progress);
+    progress->report = NULL;
+}

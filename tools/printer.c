@@ -1,0 +1,76 @@
+#include "tools/printer.h"
+
+#include "tools/console.h"
+#include "tools/process.h"
+
+#include <string.h>
+
+static void print_text(FILE *stream, const struct ebb_event *event)
+{
+    print_line(stream, "%s%s", event->kind == EBB_EVENT_NOTE ? "note: " : "", event->text);
+}
+
+static bool print_on_output(void *context, const struct ebb_event *event)
+{
+    (void)context;
+    print_text(stdout, event);
+    return true;
+}
+
+static bool print_on_error(void *context, const struct ebb_event *event)
+{
+    (void)context;
+    print_text(stderr, event);
+    return true;
+}
+
+struct listener standard_output = {print_on_output, NULL, &process_stop};
+struct listener standard_error = {print_on_error, NULL, &process_stop};
+
+static void show_progress(struct printer *printer, const struct ebb_event *event)
+{
+    struct progress_bar *bar =
+        strcmp(event->text, "step") == 0 ? &printer->steps : &printer->scoring;
+    if (event->done == event->first) {
+        *bar = progress_bar_start(event->text, event->total, event->budget_bytes);
+        bar->done = bar->first = event->first;
+        return;
+    }
+    bar->budget_bytes = event->budget_bytes;
+    progress_bar_advance(bar, event->report);
+}
+
+static bool print_event(void *context, const struct ebb_event *event)
+{
+    struct printer *printer = context;
+    switch (event->kind) {
+    case EBB_EVENT_PLANNED: /* until now there was nothing to save, and a signal ended the process
+                             */
+        process_stop_on_signal();
+        break;
+    case EBB_EVENT_PROGRESS:
+        show_progress(printer, event);
+        break;
+    case EBB_EVENT_NOTE:
+    case EBB_EVENT_INFO:
+        print_text(stderr, event);
+        break;
+    case EBB_EVENT_SUMMARY:
+        print_text(printer->arguments->json ? stderr : stdout, event);
+        break;
+    case EBB_EVENT_START:
+    case EBB_EVENT_CHECKPOINT: /* these are for a program that supervises the run */
+        if (event->json && printer->arguments->control != NO_CONTROL)
+            print_json_line(event->json);
+        break;
+    default:
+        if (event->json)
+            print_json_line(event->json);
+    }
+    return true;
+}
+
+void printer_start(struct printer *printer, const struct arguments *arguments)
+{
+    *printer = (struct printer){{print_event, printer, &process_stop, arguments->json}, arguments};
+}
