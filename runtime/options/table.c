@@ -168,7 +168,7 @@ const struct flag flags[] = {
     {"--no-flip", NULL, TRAINING, FOR_STEP, FIELD(as_switch, no_flip),
      "augment without mirroring, as for text or arrows", .needs = "--augment"},
     {"--label", "COLUMN", TRAINING, FOR_MODEL, FIELD(as_text, label),
-     "of a CSV: the classes or numbers to learn", .needs = "--data"},
+     "of a CSV: the classes or numbers to learn; a,b for several outputs", .needs = "--data"},
     {"--target", "NAME", TRAINING, FOR_MODEL, FIELD(as_choice, target),
      "labels, or input for an autoencoder", .default_text = "labels", .choices = target_names},
     {"--columns", "LIST", TRAINING, FOR_MODEL, FIELD(as_text, columns),

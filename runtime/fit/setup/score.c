@@ -3,6 +3,30 @@
 #include <inttypes.h>
 #include <math.h>
 
+/* Each target's loss is a mean over its own labels, and the targets' losses add. */
+struct target_sums {
+    double loss[EBB_MAX_TARGETS], labels[EBB_MAX_TARGETS];
+};
+
+static void add_batch(struct target_sums *sums, const ebb_trainer *trainer)
+{
+    struct ebb_metrics metrics = {.size = sizeof metrics};
+    for (size_t i = 0; i < EBB_MAX_TARGETS && ebb_trainer_metrics(trainer, i, &metrics); i++) {
+        if (metrics.labels)
+            sums->loss[i] += metrics.loss * (double)metrics.labels;
+        sums->labels[i] += (double)metrics.labels;
+    }
+}
+
+static double mean_loss(const struct target_sums *sums)
+{
+    double loss = 0;
+    for (size_t i = 0; i < EBB_MAX_TARGETS; i++)
+        if (sums->labels[i] > 0)
+            loss += sums->loss[i] / sums->labels[i];
+    return loss;
+}
+
 ebb_status score_measure(const struct setup *setup, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error)
 {
@@ -15,7 +39,8 @@ ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_
     size_t at_once = losses ? 1 : setup->forecast.batch;
     struct ebb_event progress = setup_start_progress(
         setup, "evaluating", 0, losses ? samples : setup_batches(setup, samples));
-    double loss_sum = 0, labels = 0, correct = 0;
+    struct target_sums sums = {0};
+    double labels = 0, correct = 0;
     for (uint64_t position = 0; position < samples; position += at_once) {
         struct ebb_batch batch = {.size = sizeof batch};
         struct ebb_report report = {.size = sizeof report};
@@ -23,8 +48,7 @@ ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_
         TRY(ebb_evaluate(setup->trainer, &batch, &report, error));
         if (losses)
             fprintf(losses, "%" PRIu64 ",%.9g\n", position, report.loss);
-        if (report.labels)
-            loss_sum += report.loss * (double)report.labels;
+        add_batch(&sums, setup->trainer);
         labels += (double)report.labels;
         correct += (double)report.correct;
         setup_advance(setup, &progress, &report);
@@ -33,7 +57,7 @@ ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_
         setup->options.loss == EBB_LOSS_CROSS_ENTROPY || setup->options.loss == EBB_LOSS_BCE;
     *score = (struct score){
         .samples = samples,
-        .loss = loss_sum / labels,
+        .loss = labels > 0 ? mean_loss(&sums) : NAN,
         .accuracy = has_classes ? correct / labels : NAN,
     };
     return EBB_OK;
