@@ -92,8 +92,7 @@ static ebb_settings *signalled;
 static void stop_the_job(int signal_number)
 {
     (void)signal_number;
-    ebb_fit_stop(
-        signalled); // NOLINT(bugprone-signal-handler,cert-sig30-c): it is documented as safe
+    ebb_fit_stop(signalled); // NOLINT(bugprone-signal-handler): it is made for this
 }
 
 static void a_stopped_job_resumes_to_the_same_weights(void)
