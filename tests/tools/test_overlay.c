@@ -5,7 +5,10 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#define JOB "train zoo:smallcnn --data synthetic --batch 48 --steps 1 --threads 1 --search off"
+/* Its activations are many times what the least budget leaves, even with a sanitizer's slack. */
+#define JOB                                                                                        \
+    "train zoo:smallcnn --data synthetic --batch 256 --tile 256K --steps 1 --threads 1 --search "  \
+    "off"
 
 static bool mount_overlay(const char *layers, const char *merged)
 {

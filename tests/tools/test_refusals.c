@@ -195,7 +195,7 @@ static void a_refused_photo_names_what_the_model_needs_too(void)
     static const char job[] =
         "plan zoo:mlp,width=2048 --data photos --image-size 32 --batch 2 --no-paging";
     write_photos();
-    check_estimate(job, refuse(job, 16, "photos/a/1.jpg"));
+    check_estimate(job, refuse(job, 16, UNLESS_SANITIZED("photos/a/1.jpg")));
 }
 
 static void a_refused_photo_names_what_validation_needs_too(void)
@@ -204,7 +204,7 @@ static void a_refused_photo_names_what_validation_needs_too(void)
     write_photos();
     write_progressive_photo("later/a/2.jpg", 4000, 3000);
     write_shade("later/b/2.png", 10);
-    check_estimate(job, refuse(job, 16, "photos/a/1.jpg"));
+    check_estimate(job, refuse(job, 16, UNLESS_SANITIZED("photos/a/1.jpg")));
 }
 
 static void many_class_names_are_refused_once(void)
@@ -250,7 +250,7 @@ static void a_large_tokenizer_and_a_long_line_are_refused_once(void)
         fputs(word < 100 ? "ab ba " : "   c  ", file);
     fputs("\"}\n", file);
     fclose(file);
-    check_estimate(job, refuse(job, 16, "the tokenizer"));
+    check_estimate(job, refuse(job, 16, UNLESS_SANITIZED("the tokenizer")));
 }
 
 TEST_MAIN(TEST(a_large_graph_is_refused_within_the_budget),
