@@ -52,6 +52,8 @@ ebb_add_tests(runtime ebb_runtime_train_archive)
 ebb_add_tests(tools ebb_runtime_fit_archive)
 target_sources(runtime_test_helpers PRIVATE ops/model_text.c)
 target_sources(tools_test_helpers PRIVATE ops/model_text.c io/onnx_text.c)
+# It is the longest by far, so it starts first.
+set_tests_properties(tools_cluster PROPERTIES COST 1000)
 target_sources(tools_daemon_disk PRIVATE ../tools/service/disk.c)
 target_include_directories(tools_daemon_disk PRIVATE ${PROJECT_SOURCE_DIR})
 if(TARGET ebbmpi)
