@@ -14,8 +14,9 @@ static bool starts_with_word(const char *text, const char *word)
 /* Whether the text after an option and a space is its value, and not the rest of the sentence. */
 static bool is_value(const char *text)
 {
-    static const char *const words[] = {"bce",  "comma", "cross-entropy", "input",         "mse",
-                                        "none", "point", "threads",       "tokenizer.json"};
+    static const char *const words[] = {"bce",     "comma",         "cross-entropy", "input",
+                                        "mse",     "none",          "point",         "sgd",
+                                        "threads", "tokenizer.json"};
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         if (starts_with_word(text, words[i]))
             return true;

@@ -184,6 +184,13 @@ ebb_status run_tell_done(struct run *run, ebb_error *error)
                           error);
 }
 
+const char *run_resuming_advice(const struct run *run)
+{
+    if (!run->folder.path)
+        return "";
+    return by_caller("; the same command goes on from there", "; the same call goes on from there");
+}
+
 static void tell_ending(const struct run *run)
 {
     const struct run_progress *progress = &run->progress;
@@ -196,8 +203,7 @@ static void tell_ending(const struct run *run)
     if (run->ending == OUT_OF_TIME)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "Stopped for --max-time after step %" PRIu64 " of %" PRIu64 "%s",
-                  progress->steps_done, run->steps,
-                  run->folder.path ? "; the same command goes on from there" : "");
+                  progress->steps_done, run->steps, run_resuming_advice(run));
     if (run->uses_best)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "Kept the weights of step %" PRIu64 ", whose validation loss was %.5g",
@@ -208,15 +214,18 @@ void run_tell_summary(struct run *run)
 {
     const struct arguments *arguments = run->setup->arguments;
     uint64_t steps = run->progress.steps_done - run->first_step;
+    /* A budget that leaves out the host's memory is no limit on the process's peak. */
+    bool compares = arguments->budget_includes_host;
+    struct short_text budget = format_bytes(run->setup->forecast.budget_bytes);
     if (steps > 0)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "Trained %" PRIu64 " step%s in %s: %s a step (predicted %s), last loss %.4g, "
-                  "peak RSS %s of %s",
+                  "peak RSS %s%s%s",
                   steps, plural(steps), format_seconds(run->training_seconds).text,
                   format_seconds(median_value(&run->step_seconds)).text,
                   format_seconds(run->setup->forecast.step_seconds).text, run->last_step.loss,
-                  format_bytes(process_peak_rss_bytes()).text,
-                  format_bytes(run->setup->forecast.budget_bytes).text);
+                  format_bytes(process_peak_rss_bytes()).text, compares ? " of " : "",
+                  compares ? budget.text : "");
     else if (run_is_finished(run))
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "The run in %s had finished, so nothing was trained", run->folder.path);

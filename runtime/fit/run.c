@@ -170,8 +170,7 @@ static ebb_status finish(struct run *run, ebb_error *error)
     if (run->ending != INTERRUPTED)
         return EBB_OK;
     return fail(error, EBB_CANCELLED, "interrupted after step %" PRIu64 " of %" PRIu64 "%s",
-                run->progress.steps_done, run->steps,
-                run->folder.path ? "; the same command goes on from there" : "");
+                run->progress.steps_done, run->steps, run_resuming_advice(run));
 }
 
 /*
@@ -204,10 +203,11 @@ static ebb_status train(struct run *run, ebb_error *error)
         status = finish(run, error);
     if (status == EBB_FAILED && run->saved_step)
         error_append(error,
-                     ". The checkpoint of step %" PRIu64 " stands, for the same command once "
+                     ". The checkpoint of step %" PRIu64 " stands, for the same %s once "
                      "the cause is gone. For other settings, train the model that `ebbtrain export "
-                     "%s --out FILE` makes",
-                     run->saved_step, run->folder.path);
+                     "%s%s` makes",
+                     run->saved_step, by_caller("command", "call"), run->folder.path,
+                     by_caller(" --out FILE", ""));
     return status;
 }
 

@@ -103,6 +103,9 @@ ebb_status run_tell_step(const struct run *run, ebb_error *error);
 ebb_status run_tell_checkpoint(const struct run *run, ebb_error *error);
 
 void run_tell_summary(struct run *run);
+
+/* Ends a sentence about an unfinished run. It is empty if the run cannot resume. */
+const char *run_resuming_advice(const struct run *run);
 ebb_status run_tell_done(struct run *run, ebb_error *error);
 
 #endif

@@ -49,10 +49,11 @@ static ebb_status check_solver(const struct arguments *arguments, unsigned use, 
 {
     if (is_outside_budget(arguments->solver) && !(use & (EBB_FOR_PLAN | EBB_FOR_PROBLEM)))
         return fail(error, EBB_INVALID,
-                    "--solver %s does not keep to the budget while it solves, so it is for `plan` "
-                    "alone. Save its plan with `plan --out FILE`, and run it with `train --plan "
-                    "FILE`",
-                    arguments->solver);
+                    "--solver %s does not keep to the budget while it solves, so it is for %s",
+                    arguments->solver,
+                    by_caller("`plan` alone. Save its plan with `plan --out FILE`, and run it with "
+                              "`train --plan FILE`",
+                              "`ebbtrain plan` alone. Save a plan with that, and set plan=FILE"));
     if (arguments->plan && arguments->solver)
         return fail(error, EBB_INVALID, "--plan takes the place of solving; leave out --solver");
     return arguments->solver ? check_solver_name(arguments->solver, error) : EBB_OK;

@@ -174,4 +174,10 @@ bool parse_share(const char *text, double *share);
 
 uint64_t hash_text(uint64_t key, const char *text);
 
+/* For a phrase that respelling cannot mend, such as one that quotes a command line. */
+static inline const char *by_caller(const char *for_command, const char *for_program)
+{
+    return ebb_get_spelling() == EBB_SPELL_AS_FLAGS ? for_command : for_program;
+}
+
 #endif

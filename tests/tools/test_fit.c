@@ -5,6 +5,7 @@
 
 #include <ebbtrain/fit.h>
 #include <math.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -160,6 +161,72 @@ static void the_budget_covers_the_host_only_if_asked(void)
     free((void *)held);
 }
 
+static bool stop_at_kind(void *kind, const struct ebb_event *event)
+{
+    return event->kind != *(enum ebb_event_kind *)kind;
+}
+
+static void a_stop_before_the_first_step_is_obeyed_once(void)
+{
+    train_by_command();
+    ebb_settings *settings = recipe_in("early");
+    enum ebb_event_kind kinds[] = {EBB_EVENT_PLANNED, EBB_EVENT_START};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        CU_ASSERT(ebb_fit(NETWORK, settings, stop_at_kind, &kinds[i], NULL) == EBB_CANCELLED);
+    struct heard stopped = {0}, whole = {0};
+    ebb_fit_stop(settings);
+    CU_ASSERT(ebb_fit(NETWORK, settings, hear, &stopped, NULL) == EBB_CANCELLED);
+    REQUIRE_OK(ebb_fit(NETWORK, settings, hear, &whole, &test_error));
+    ebb_settings_destroy(settings);
+    CU_ASSERT(stopped.steps == 0 && whole.steps == 16);
+    CU_ASSERT(same_contents("early/model.onnx", "command/model.onnx"));
+}
+
+static void *fit_and_destroy(void *settings)
+{
+    ebb_fit(NETWORK, settings, NULL, NULL, NULL);
+    ebb_settings_destroy(settings);
+    return NULL;
+}
+
+static void two_jobs_run_side_by_side(void)
+{
+    train_by_command();
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, fit_and_destroy, recipe_in("left")) == 0);
+    fit_and_destroy(recipe_in("right"));
+    pthread_join(thread, NULL);
+    CU_ASSERT(same_contents("left/model.onnx", "command/model.onnx"));
+    CU_ASSERT(same_contents("right/model.onnx", "command/model.onnx"));
+}
+
+static bool stop_and_keep_summary(void *summary, const struct ebb_event *event)
+{
+    if (event->kind == EBB_EVENT_SUMMARY && strstr(event->text, "peak RSS"))
+        snprintf(summary, 64, "%s", strstr(event->text, "peak RSS"));
+    return event->kind != EBB_EVENT_STEP;
+}
+
+static void a_program_gets_advice_that_it_can_follow(void)
+{
+    train_by_command();
+    ebb_settings *settings = recipe_in("advised");
+    ebb_error error;
+    char summary[64] = "";
+    REQUIRE(ebb_fit(NETWORK, settings, stop_and_keep_summary, summary, &error) == EBB_CANCELLED);
+    CHECK(strstr(error.message, "the same call goes on"), "%s", error.message);
+    CHECK(*summary && !strstr(summary, " of "), "%s", summary);
+    REQUIRE_OK(ebb_settings_set(settings, "momentum", "0.9", &error));
+    REQUIRE_OK(ebb_settings_set(settings, "optimizer", "adam", &error));
+    REQUIRE(ebb_fit(NETWORK, settings, NULL, NULL, &error) == EBB_INVALID);
+    CHECK(strstr(error.message, "optimizer=sgd"), "%s", error.message);
+    REQUIRE_OK(ebb_settings_set(settings, "solver", "milp", &error));
+    REQUIRE(ebb_fit(NETWORK, settings, NULL, NULL, &error) == EBB_INVALID);
+    CHECK(strstr(error.message, "set plan=FILE") && !strstr(error.message, "--"), "%s",
+          error.message);
+    ebb_settings_destroy(settings);
+}
+
 static void bad_settings_are_refused_by_name(void)
 {
     static const char *const cases[][3] = {{"rate", "1", "unknown setting \"rate\""},
@@ -233,6 +300,8 @@ static void the_daemon_refuses_at_submission_what_train_refuses(void)
 
 TEST_MAIN(TEST(the_example_gives_the_commands_weights),
           TEST(a_stopped_job_resumes_to_the_same_weights), TEST(the_command_resumes_a_programs_run),
-          TEST(the_budget_covers_the_host_only_if_asked), TEST(bad_settings_are_refused_by_name),
+          TEST(the_budget_covers_the_host_only_if_asked),
+          TEST(a_stop_before_the_first_step_is_obeyed_once), TEST(two_jobs_run_side_by_side),
+          TEST(a_program_gets_advice_that_it_can_follow), TEST(bad_settings_are_refused_by_name),
           TEST(the_table_agrees_with_the_help_and_the_planner),
           TEST(the_daemon_refuses_at_submission_what_train_refuses))
