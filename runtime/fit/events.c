@@ -22,7 +22,9 @@ static struct ebb_event event_of_run(const struct run *run, enum ebb_event_kind 
     event.steps = run->steps;
     event.epoch = progress->last_epoch;
     event.budget_bytes = run->setup->forecast.budget_bytes;
-    event.run_dir = kind == EBB_EVENT_DONE && run->folder.is_temporary ? NULL : run->folder.path;
+    bool is_removed = kind == EBB_EVENT_DONE && run->folder.is_temporary &&
+                      (run_is_finished(run) || !run_folder_has_checkpoint(&run->folder));
+    event.run_dir = is_removed ? NULL : run->folder.path;
     if (progress->steps_done) {
         event.loss = progress->last_loss;
         event.learning_rate = progress->last_rate;

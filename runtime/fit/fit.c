@@ -50,11 +50,15 @@ static ebb_status find_setting(const char *name, const struct flag **flag, ebb_e
     for (char *c = dashed; (c = strchr(c, '_'));)
         *c = '-';
     *flag = flag_find(dashed, strlen(dashed));
+    if (!*flag && name[0] == '-')
+        return fail(error, EBB_INVALID, "unknown setting \"%s\": leave out the leading dashes",
+                    name);
     if (!*flag)
         return fail(error, EBB_INVALID, "unknown setting \"%s\"; ebb_option_describe() lists them",
                     name);
     if (!((*flag)->uses & EBB_FOR_FIT))
-        return fail(error, EBB_INVALID, "\"%s\" is for the command alone, not for ebb_fit()", name);
+        return fail(error, EBB_INVALID, "%s is for the command alone, not for ebb_fit()",
+                    SPELLED((*flag)->name));
     return EBB_OK;
 }
 
@@ -76,7 +80,8 @@ ebb_status ebb_settings_set(ebb_settings *settings, const char *name, const char
     if (!value || strcmp(value, "true") == 0)
         return flag_apply(flag, "", &settings->arguments, error);
     if (strcmp(value, "false") != 0)
-        return fail(error, EBB_INVALID, "%s %s: expected true or false", name, value);
+        return fail(error, EBB_INVALID, "%s %s: expected true or false", SPELLED(flag->name),
+                    value);
     flag_turn_off(flag, &settings->arguments);
     return EBB_OK;
 }

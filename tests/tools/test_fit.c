@@ -227,9 +227,34 @@ static void a_program_gets_advice_that_it_can_follow(void)
     ebb_settings_destroy(settings);
 }
 
+static bool stop_and_note_folder(void *has_folder, const struct ebb_event *event)
+{
+    if (event->kind == EBB_EVENT_DONE)
+        *(bool *)has_folder = event->run_dir != NULL;
+    return event->kind != EBB_EVENT_STEP || event->step > 1;
+}
+
+static void the_last_event_names_a_temporary_folder_only_if_it_stays(void)
+{
+    static const char *const recipe[][2] = {
+        {"data", "synthetic"}, {"steps", "3"}, {"threads", "1"}, {"out", "brief.onnx"}};
+    enter_test_folder();
+    ebb_settings *settings;
+    REQUIRE_OK(ebb_settings_create(&settings, &test_error));
+    for (size_t i = 0; i < COUNT_OF(recipe); i++)
+        REQUIRE_OK(ebb_settings_set(settings, recipe[i][0], recipe[i][1], &test_error));
+    bool has_folder = false;
+    CU_ASSERT(ebb_fit(NETWORK, settings, stop_and_note_folder, &has_folder, NULL) == EBB_CANCELLED);
+    CU_ASSERT(has_folder);
+    CU_ASSERT(ebb_fit(NETWORK, settings, stop_and_note_folder, &has_folder, NULL) == EBB_OK);
+    CU_ASSERT_FALSE(has_folder);
+    ebb_settings_destroy(settings);
+}
+
 static void bad_settings_are_refused_by_name(void)
 {
     static const char *const cases[][3] = {{"rate", "1", "unknown setting \"rate\""},
+                                           {"--lr", "1", "leading dashes"},
                                            {"json", NULL, "command alone"},
                                            {"augment", "yes", "true or false"},
                                            {"lr", NULL, "needs a value"},
@@ -302,6 +327,8 @@ TEST_MAIN(TEST(the_example_gives_the_commands_weights),
           TEST(a_stopped_job_resumes_to_the_same_weights), TEST(the_command_resumes_a_programs_run),
           TEST(the_budget_covers_the_host_only_if_asked),
           TEST(a_stop_before_the_first_step_is_obeyed_once), TEST(two_jobs_run_side_by_side),
-          TEST(a_program_gets_advice_that_it_can_follow), TEST(bad_settings_are_refused_by_name),
+          TEST(a_program_gets_advice_that_it_can_follow),
+          TEST(the_last_event_names_a_temporary_folder_only_if_it_stays),
+          TEST(bad_settings_are_refused_by_name),
           TEST(the_table_agrees_with_the_help_and_the_planner),
           TEST(the_daemon_refuses_at_submission_what_train_refuses))
