@@ -25,6 +25,7 @@ struct column {
     struct array array;
     enum dtype dtype; /* F32, I64 or BOOL */
     bool is_pixels;   /* bytes, to be scaled to [0, 1] */
+    bool is_for_loss; /* an input that only the model's own loss reads */
 
     /* What it has asked the page cache to hold: elements [from, to) of the samples in `order`. */
     struct {

@@ -155,3 +155,46 @@ ebb_status model_input_is_for_loss(const struct model *model, const struct model
     free(marks);
     return EBB_OK;
 }
+
+/* The graph's one mean of likelihoods that ignores a label, or NULL. */
+static const struct model_node *find_likelihood(const struct model *model)
+{
+    const struct model_node *found = NULL;
+    FOR_EACH (node, &model->nodes) {
+        if (!model_node_is_among(*node, "SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss"))
+            continue;
+        if (found)
+            return NULL;
+        found = *node;
+    }
+    if (!found || found->input_count < 2 || !found->output_count ||
+        !model_attribute(found, "ignore_index"))
+        return NULL;
+    const struct attribute *reduction = model_attribute(found, "reduction");
+    return !reduction || (reduction->text && !strcmp(reduction->text, "mean")) ? found : NULL;
+}
+
+static bool passes_labels_on(const struct model_node *node)
+{
+    return model_node_is_among(node, "Identity Cast Reshape Flatten Squeeze Unsqueeze Pad Slice");
+}
+
+/* A language model shifts its labels by slicing the first one off, with or without padding. */
+struct own_labels model_own_labels(const struct model *model, const struct model_tensor *loss)
+{
+    struct own_labels labels = {.slot = -1};
+    const struct model_node *node = find_likelihood(model);
+    if (!node)
+        return labels;
+    labels.ignored = model_node_integer(node, "ignore_index", 0);
+    labels.is_whole_loss = node->outputs[0] == loss;
+    const struct model_tensor *source = node->inputs[1];
+    for (; source && source->producer && passes_labels_on(source->producer);
+         source = model_node_input(source->producer, 0))
+        labels.skips_first |= model_node_is(source->producer, "Slice");
+    for (size_t slot = 0; slot < model->inputs.count; slot++)
+        if (model->inputs.items[slot] == source && dtype_computed(source->dtype) == DTYPE_I64 &&
+            source->shape.rank > labels.skips_first)
+            labels.slot = (int)slot;
+    return labels;
+}

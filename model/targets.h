@@ -41,4 +41,14 @@ ebb_status model_check_neglect(const struct model *model, struct model_tensor *o
 ebb_status model_input_is_for_loss(const struct model *model, const struct model_tensor *input,
                                    bool *is_for_loss, ebb_error *error);
 
+/* The labels that a graph's own loss is a mean over. */
+struct own_labels {
+    int slot;           /* of the input that holds them, or -1 if the graph does not show them */
+    int64_t ignored;    /* the label that does not count */
+    bool skips_first;   /* they are shifted, so no sample's first label counts */
+    bool is_whole_loss; /* nothing else goes into the loss */
+};
+
+struct own_labels model_own_labels(const struct model *model, const struct model_tensor *loss);
+
 #endif

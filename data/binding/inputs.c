@@ -270,6 +270,7 @@ static ebb_status bind_input(ebb_data *data, ebb_model *model, size_t slot, bool
         return EBB_OK;
     bool is_for_loss;
     TRY(is_for_own_loss(&model->model, input, &is_for_loss, error));
+    column->is_for_loss = is_for_loss;
     if (is_for_loss && data->request->options->unlabelled)
         return EBB_OK;
     if (!member && is_for_loss)

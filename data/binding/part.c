@@ -19,7 +19,7 @@ static ebb_status choose_by_inputs(ebb_data *data, const struct model *model, eb
     int mask = model_padding_mask(model);
     for (size_t slot = 0; slot < data->input_count; slot++) {
         const struct array *array = &data->inputs[slot].array;
-        if (!array->advise)
+        if (!array->advise || data->inputs[slot].is_for_loss)
             continue;
         inputs.arrays[inputs.count++] = array;
         if ((int)slot == mask)

@@ -58,9 +58,8 @@ static ebb_status find_targets(ebb_data *data, const struct model *model, ebb_er
         struct model_tensor *output = model->outputs.items[i];
         bool takes_input = i == 0 && rebuilds_input;
         struct member *member = takes_input ? NULL : find_labels(data, model, output);
-        if (member || takes_input ||
-            (i == 0 && data->vocabulary)) /* tokens may be their own labels */
-
+        /* Tokens may be their own labels. */
+        if (member || takes_input || (i == 0 && data->vocabulary))
             TRY(add_target(data, output, options->loss, member, error));
     }
     return data->target_count
@@ -103,11 +102,13 @@ ebb_status data_bind_targets(ebb_data *data, struct model *model, ebb_error *err
     struct targets targets = model_targets(model, EBB_LOSS_AUTO);
     if (targets.count == 0)
         return fail(error, EBB_INVALID, "%s has no output", model->source);
-    if (output_is_loss(model, targets.outputs[0]))
-        return data->request->options->loss == EBB_LOSS_AUTO
-                   ? model_mark_untargeted(model, error)
-                   : fail(error, EBB_INVALID, "%s computes its own loss, and takes no other",
-                          model->source);
+    if (output_is_loss(model, targets.outputs[0])) {
+        if (data->request->options->loss != EBB_LOSS_AUTO)
+            return fail(error, EBB_INVALID, "%s computes its own loss, and takes no other",
+                        model->source);
+        model->has_met_labels = true;
+        return model_mark_untargeted(model, error);
+    }
     TRY((model->targets.count ? follow_targets : find_targets)(data, model, error));
     for (struct data_target *target = data->targets; target < data->targets + data->target_count;
          target++) {

@@ -279,7 +279,7 @@ struct ebb_report {
 EBB_API ebb_status ebb_step(ebb_trainer *trainer, const struct ebb_batch *batch,
                             struct ebb_report *report, ebb_error *error);
 
-/* One target's part of a report. For a model's own loss, `labels` counts the samples. */
+/* One target's part of a report. A model's own loss without a cross-entropy counts samples. */
 struct ebb_metrics {
     size_t size;
     const char *output; /* its name, which lives with the model */

@@ -44,6 +44,10 @@ ebb_status engine_open(struct engine *engine, const struct model *model,
     TRY(board_open(&engine->board, given, model_bytes(model), error));
     const struct ebb_options *options = engine->board.options;
     engine->main_request = engine_main_request(model, options);
+    /* A model's own loss is named in no option, so its labels tell that it will be evaluated. */
+    if (options->inference_only && model->has_met_labels &&
+        output_is_loss(model, model_targets(model, EBB_LOSS_AUTO).outputs[0]))
+        engine->board.evaluates = true;
     if (options->plan_path)
         TRY(plan_file_open(&engine->named_plan, options->plan_path, error));
     if (options->batch == 0 && engine->named_plan.batch)

@@ -94,18 +94,71 @@ static ebb_status take_metrics(struct ports *ports, size_t target, uint64_t firs
                 "the loss is not finite: lower the learning rate, or look for NaN in the data");
 }
 
+/* An array of labels, and which of them a loss passes over. */
+struct label_array {
+    int slot;
+    uint64_t elements; /* of one sample */
+    int64_t ignored;
+    bool skips_first;
+};
+
+/* Those of the running part that count. */
+static ebb_status count_labels(const struct ports *ports, struct label_array array, uint64_t *count,
+                               ebb_error *error)
+{
+    uint64_t start = ports->first_sample * array.elements, total = ports->samples * array.elements;
+    int64_t labels[256];
+    *count = total;
+    for (uint64_t first = 0; first < total; first += COUNT_OF(labels)) {
+        size_t length = MIN(COUNT_OF(labels), total - first);
+        TRY(read_elements(ports, array.slot, start + first, length, sizeof *labels, labels, error));
+        for (size_t i = 0; i < length; i++)
+            *count -= labels[i] == array.ignored ||
+                      (array.skips_first && (first + i) % array.elements == 0);
+    }
+    return EBB_OK;
+}
+
+/* What a model's own loss is a mean over: its labels if the graph shows them, else the samples. */
+static ebb_status count_own_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
+{
+    const struct own_labels *own = &ports->trainer->own_labels;
+    *count = ports->samples;
+    if (own->slot < 0)
+        return EBB_OK;
+    uint64_t elements = sample_elements(ports->trainer->engine.model->inputs.items[own->slot]);
+    return count_labels(ports,
+                        (struct label_array){own->slot, elements, own->ignored, own->skips_first},
+                        count, error);
+}
+
+/* A mean over no labels is NaN. Its gradient is zero, but not that of what is computed from it. */
+static ebb_status take_own_loss(struct ports *ports, double loss, ebb_error *error)
+{
+    const struct ebb_trainer *trainer = ports->trainer;
+    uint64_t count;
+    TRY(count_own_labels(ports, &count, error));
+    if (count > 0)
+        return take_metrics(ports, 0, 0, SUMMARY_LENGTH,
+                            (double[SUMMARY_LENGTH]){loss * (double)count, (double)count}, error);
+    if (trainer->own_labels.is_whole_loss || trainer->engine.active->request.kind != STEP_TRAIN)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "every label of a batch is ignored, so the loss that %s computes is not a number. "
+                "Remove the samples that have no label",
+                trainer->engine.model->source);
+}
+
 ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count, void *elements,
                           ebb_error *error)
 {
     _Static_assert(EBB_TARGET(1) == PORT_TARGET - PORTS_OF_TARGET, "the batch's slots are ports");
     struct ports *ports = context;
-    double samples = (double)ports->samples;
     switch (port_kind(port)) {
     case PORT_METRICS:
         return take_metrics(ports, port_target(port), first, count, elements, error);
     case PORT_MODEL_LOSS:
-        return take_metrics(ports, 0, 0, SUMMARY_LENGTH,
-                            (double[SUMMARY_LENGTH]){*(float *)elements * samples, samples}, error);
+        return take_own_loss(ports, *(float *)elements, error);
     case PORT_BATCH_FACTOR:
         *(float *)elements = (float)batch_factor(&ports->step);
         return EBB_OK;
@@ -124,26 +177,6 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
     }
 }
 
-/* The labels of one target in the batch that its loss does not ignore. */
-static ebb_status count_labels(const struct ports *ports, size_t index, uint64_t *count,
-                               ebb_error *error)
-{
-    const struct target_ports *target = &ports->trainer->ports[index];
-    uint64_t total = ports->samples * target->elements;
-    bool skips_first = ports->trainer->targets.losses[index] == EBB_LOSS_CAUSAL_LM;
-    int64_t labels[256];
-    *count = total;
-    for (uint64_t first = 0; target->dtype == DTYPE_I64 && first < total;
-         first += COUNT_OF(labels)) {
-        size_t length = MIN(COUNT_OF(labels), total - first);
-        TRY(read_elements(ports, EBB_TARGET(index), first, length, sizeof *labels, labels, error));
-        for (size_t i = 0; i < length; i++)
-            *count -=
-                labels[i] == IGNORED_LABEL || (skips_first && (first + i) % target->elements == 0);
-    }
-    return EBB_OK;
-}
-
 /*
  * The first target's count. The gradients of all losses are summed and then scaled by one factor,
  * which suits them all only if each has as many labels in every sample.
@@ -151,10 +184,16 @@ static ebb_status count_labels(const struct ports *ports, size_t index, uint64_t
 ebb_status ports_count_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
 {
     const struct targets *targets = &ports->trainer->targets;
+    if (output_is_loss(ports->trainer->engine.model, targets->outputs[0]))
+        return count_own_labels(ports, count, error);
     for (size_t i = targets->count; i-- > 0;) {
-        uint64_t most =
-            ports->trainer->ports[i].elements - (targets->losses[i] == EBB_LOSS_CAUSAL_LM);
-        TRY(count_labels(ports, i, count, error));
+        const struct target_ports *target = &ports->trainer->ports[i];
+        struct label_array array = {EBB_TARGET(i), target->elements, IGNORED_LABEL,
+                                    targets->losses[i] == EBB_LOSS_CAUSAL_LM};
+        uint64_t most = array.elements - array.skips_first;
+        *count = ports->samples * most;
+        if (target->dtype == DTYPE_I64)
+            TRY(count_labels(ports, array, count, error));
         if (targets->count > 1 && *count != ports->samples * most)
             return fail(
                 error, EBB_INVALID,

@@ -29,7 +29,9 @@ static ebb_status describe_targets(struct ebb_trainer *trainer, ebb_error *error
                     engine->model->source);
     for (size_t i = 0; !trainer->is_described && i < targets->count; i++) {
         struct step_interface interface = {0};
-        if (!output_is_loss(engine->model, targets->outputs[i]))
+        if (output_is_loss(engine->model, targets->outputs[i]))
+            trainer->own_labels = model_own_labels(engine->model, targets->outputs[i]);
+        else
             TRY(step_describe_output(engine->model, targets->outputs[i], targets->losses[i],
                                      &interface, error));
         if (!engine->board.options->no_buckets && engine->stepper->takes_short_sequences)
@@ -208,7 +210,7 @@ static ebb_status finish_training(struct ports *ports, struct ebb_report *report
         ++trainer->engine.progress.batches_done % trainer->engine.board.options->accumulate == 0;
     trainer->engine.progress.accumulation = has_updated ? (struct accumulation){0} : *sum;
     struct ebb_report measured = trainer->engine.execution.report;
-    measured.update_loss = sum->labels > 0 ? sum->loss_sum / sum->labels : 0;
+    measured.update_loss = sum->labels > 0 ? sum->loss_sum / sum->labels : further_losses(ports);
     report_to_caller(ports, measured, report);
     return EBB_OK;
 }

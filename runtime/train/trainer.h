@@ -16,8 +16,9 @@ struct target_ports {
 
 struct ebb_trainer {
     struct engine engine;
-    struct targets targets; /* the model's, when the trainer was made */
-    bool is_described;      /* the next two are found when first needed */
+    struct targets targets;       /* the model's, when the trainer was made */
+    bool is_described;            /* the next three are found when first needed */
+    struct own_labels own_labels; /* if the model computes its own loss */
     struct target_ports ports[EBB_MAX_TARGETS];
     struct buckets buckets;
     struct {

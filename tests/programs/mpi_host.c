@@ -13,6 +13,7 @@
 static const struct ebb_cluster_options cluster_options = {sizeof cluster_options, 2, "data"};
 static ebb_error error;
 static _Atomic bool stalls;
+static const char *other_output; /* a second output to give the model, and to predict */
 
 static void require(bool holds)
 {
@@ -48,6 +49,8 @@ static ebb_status lead(const ebb_model *model, ebb_data *data, const struct ebb_
         struct ebb_batch batch = {.size = sizeof batch};
         require(ebb_data_batch(data, 0, 0, BATCH, &batch, &error) == EBB_OK);
         status = ebb_step(trainer, &batch, NULL, &error);
+        if (status == EBB_OK && other_output)
+            status = ebb_predict_output(trainer, &batch, other_output, &(float){0}, 1, &error);
     }
     ebb_trainer_destroy(trainer);
     return status;
@@ -63,6 +66,7 @@ static ebb_status train(ebb_cluster *cluster, bool follows)
     options.batch = BATCH;
     options.cluster = cluster;
     require(ebb_model_open("zoo:smallcnn", &model, &error) == EBB_OK);
+    require(!other_output || ebb_model_add_output(model, other_output, &error) == EBB_OK);
     require(ebb_data_open(model, "synthetic", &data_options, &data, &error) == EBB_OK);
     require(ebb_cluster_add_data(cluster, data, &error) == EBB_OK);
     ebb_status status = EBB_OK;
@@ -116,6 +120,9 @@ int main(int count, char **words)
         ebb_cluster_close(open_cluster());
     } else if (strcmp(use, "unfollowed") == 0) {
         train(open_cluster(), false);
+    } else if (strcmp(use, "other-output") == 0) {
+        other_output = "input";
+        train(open_cluster(), true);
     } else {
         outlive_a_failure();
     }

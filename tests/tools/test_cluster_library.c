@@ -38,6 +38,12 @@ static void transfers_may_arrive_after_a_failed_cluster_is_closed(void)
     check_prints("failure", "has not answered for 2 s");
 }
 
+static void only_the_first_output_is_predicted(void)
+{
+    check_prints("other-output", "another output than the first is for one board");
+}
+
 TEST_MAIN(TEST(one_cluster_follows_another), TEST(a_second_cluster_is_refused_and_the_first_trains),
           TEST(a_cluster_without_work_closes), TEST(a_rank_that_does_not_follow_is_named),
-          TEST(transfers_may_arrive_after_a_failed_cluster_is_closed))
+          TEST(transfers_may_arrive_after_a_failed_cluster_is_closed),
+          TEST(only_the_first_output_is_predicted))

@@ -97,11 +97,50 @@ static ebb_status restore_accumulation(struct ebb_trainer *trainer, ebb_checkpoi
     return read_accumulation(checkpoint, &trainer->engine.progress.accumulation, error);
 }
 
+/* ---- Which outputs are trained, and by which losses ---- */
+
+/* The main output alone gives 0, as a checkpoint without the section does. */
+static uint64_t targets_key(const struct ebb_trainer *trainer)
+{
+    const struct targets *targets = &trainer->targets;
+    uint64_t key = 0;
+    if (!model_trains_main_output_alone(trainer->engine.model))
+        for (size_t i = 0; i < targets->count; i++)
+            key += fingerprint_text(targets->outputs[i]->name, targets->losses[i]);
+    return key;
+}
+
+static ebb_status save_targets(struct ebb_trainer *trainer, struct archive_writer *writer,
+                               ebb_error *error)
+{
+    uint64_t key = targets_key(trainer);
+    return key ? archive_add(writer, KIND_TRAINER, "targets", &key, sizeof key, error) : EBB_OK;
+}
+
+static ebb_status check_targets(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                ebb_error *error)
+{
+    uint64_t key = 0;
+    if (archive_find(&checkpoint->archive, KIND_TRAINER, "targets")) {
+        const void *contents;
+        size_t bytes;
+        TRY(archive_load(&checkpoint->archive, KIND_TRAINER, "targets", &contents, &bytes, error));
+        memcpy(&key, contents, MIN(bytes, sizeof key));
+    }
+    if (trainer->engine.board.options->inference_only || key == targets_key(trainer))
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s was saved with %s. Give the outputs the targets and losses that they had then",
+                checkpoint->archive.file.name,
+                key ? "other targets or losses" : "a target for the first output alone");
+}
+
 /* ---- All of them ---- */
 
 static const struct part parts[] = {
     {save_progress, check_progress, restore_progress},
     {save_accumulation, check_accumulation, restore_accumulation},
+    {save_targets, check_targets},
     {dynamic_part_save, dynamic_part_check, dynamic_part_restore},
     {metadata_save},
 };
