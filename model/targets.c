@@ -187,7 +187,6 @@ struct own_labels model_own_labels(const struct model *model, const struct model
     if (!node)
         return labels;
     labels.ignored = model_node_integer(node, "ignore_index", 0);
-    labels.is_whole_loss = node->outputs[0] == loss;
     const struct model_tensor *source = node->inputs[1];
     for (; source && source->producer && passes_labels_on(source->producer);
          source = model_node_input(source->producer, 0))
@@ -196,5 +195,6 @@ struct own_labels model_own_labels(const struct model *model, const struct model
         if (model->inputs.items[slot] == source && dtype_computed(source->dtype) == DTYPE_I64 &&
             source->shape.rank > labels.skips_first)
             labels.slot = (int)slot;
+    labels.is_whole_loss = labels.slot >= 0 && node->outputs[0] == loss;
     return labels;
 }

@@ -46,7 +46,7 @@ struct own_labels {
     int slot;           /* of the input that holds them, or -1 if the graph does not show them */
     int64_t ignored;    /* the label that does not count */
     bool skips_first;   /* they are shifted, so no sample's first label counts */
-    bool is_whole_loss; /* nothing else goes into the loss */
+    bool is_whole_loss; /* there is a slot, and nothing else goes into the loss */
 };
 
 struct own_labels model_own_labels(const struct model *model, const struct model_tensor *loss);

@@ -97,6 +97,13 @@ static ebb_status check_class_names(const ebb_data *data, ebb_error *error)
                 data->catalog.path, named, first->output->name);
 }
 
+static void list_outputs(const struct model *model, ebb_error *error)
+{
+    error_append(error, ". Each output also takes the array of its own name:");
+    FOR_EACH (output, &model->outputs)
+        error_append(error, " '%s'", (*output)->name);
+}
+
 ebb_status data_bind_targets(ebb_data *data, struct model *model, ebb_error *error)
 {
     struct targets targets = model_targets(model, EBB_LOSS_AUTO);
@@ -115,6 +122,8 @@ ebb_status data_bind_targets(ebb_data *data, struct model *model, ebb_error *err
         ebb_status status = data_bind_labels(data, target, model, error);
         if (status == EBB_INVALID && data->target_count > 1)
             error_prefix(error, "the output '%s'", target->output->name);
+        if (status == EBB_INVALID && !target->member && !target->labels && model->outputs.count > 1)
+            list_outputs(model, error);
         TRY(status);
     }
     TRY(check_class_names(data, error));

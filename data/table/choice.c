@@ -2,8 +2,11 @@
 #include "data/table/table.h"
 
 #include "base/sizes.h"
+#include "model/targets.h"
 
 #include <string.h>
+
+#define NO_OUTPUT SIZE_MAX
 
 #define MAX_LISTED_COLUMNS 24
 
@@ -143,23 +146,61 @@ static bool has_column(const struct chooser *chooser, const char *name)
            table_get(&chooser->by_name, key_of(name, AS_FOLDED), NULL);
 }
 
-/* One column, whose name may have a comma, or one for each of the model's outputs in turn. */
+/* The float output of that name, or NO_OUTPUT. A model's own loss takes no column by name. */
+static size_t output_named(const struct model *model, const char *name)
+{
+    if (!model || model->is_of_version_1 || model->outputs.count < 2 ||
+        output_is_loss(model, model_targets(model, EBB_LOSS_AUTO).outputs[0]))
+        return NO_OUTPUT;
+    for (size_t i = 0; i < model->outputs.count; i++)
+        if (dtype_is_float(model->outputs.items[i]->dtype) &&
+            key_of(model->outputs.items[i]->name, AS_FOLDED) == key_of(name, AS_FOLDED))
+            return i;
+    return NO_OUTPUT;
+}
+
+static size_t labels_of_output(const struct table_file *table, size_t output)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < table->label_count; i++)
+        count += table->labels[i].output == output;
+    return count;
+}
+
+/* The columns that are named for no output go to the remaining outputs in turn. */
+static ebb_status assign_outputs(struct table_file *table, ebb_error *error)
+{
+    for (size_t i = 0, next = 0; i < table->label_count; i++) {
+        struct label_column *label = &table->labels[i];
+        while (labels_of_output(table, next))
+            next++;
+        if (label->output == NO_OUTPUT)
+            label->output = next;
+        else if (labels_of_output(table, label->output) > 1)
+            return fail(error, EBB_INVALID, "the label column '%s' is named twice",
+                        name_of(table, label->column));
+    }
+    return EBB_OK;
+}
+
+/* One column, whose name may have a comma, or one for each of the model's outputs. */
 static ebb_status add_listed_labels(const struct chooser *chooser, const char *list,
                                     ebb_error *error)
 {
     const struct model *model = chooser->table->request->recipe_model;
-    if (!model || model->outputs.count < 2 || has_column(chooser, list))
-        return add_label(chooser, list, 0, error);
-    size_t output = 0;
-    for (const char *end = list; *end; list = end + 1, output++) {
-        if (output == model->outputs.count)
+    if (!model || model->outputs.count < 2 || has_column(chooser, list)) {
+        TRY(add_label(chooser, list, output_named(model, list), error));
+        return assign_outputs(chooser->table, error);
+    }
+    for (const char *end = list; *end; list = end + 1) {
+        if (chooser->table->label_count == model->outputs.count)
             return fail(error, EBB_INVALID,
                         "%s has %zu outputs, and more label columns than that are named",
-                        model->source, output);
+                        model->source, model->outputs.count);
         const char *name = next_name(chooser, list, &end);
-        TRY(name ? add_label(chooser, name, output, error) : fail_memory(error));
+        TRY(name ? add_label(chooser, name, output_named(model, name), error) : fail_memory(error));
     }
-    return EBB_OK;
+    return assign_outputs(chooser->table, error);
 }
 
 /* Prediction needs them only to keep them from being taken for inputs. */
@@ -195,8 +236,8 @@ static ebb_status choose_class_column(struct table_file *table, ebb_error *error
                         name_of(table, column));
         table->class_column = column;
     }
-    if (table->class_column == NO_COLUMN && table->label_count == 1 && model &&
-        model_metadata(model, EBB_CLASSES_KEY))
+    if (table->class_column == NO_COLUMN && table->label_count == 1 &&
+        table->labels[0].output == 0 && model && model_metadata(model, EBB_CLASSES_KEY))
         table->class_column = table->labels[0].column;
     return EBB_OK;
 }

@@ -82,7 +82,7 @@ struct ebb_data_options {
     bool targets_input; /* the labels are the samples themselves, as for an autoencoder */
 
     /* For CSV. What is left at zero comes from the model's metadata, or else from the file. */
-    const char *label_column; /* or several, with commas, for the model's outputs in their order */
+    const char *label_column; /* or several, with commas: for outputs of their names, or in turn */
     const char *columns;      /* the inputs, with commas; by default, the columns of numbers */
     const char *time_column;  /* never an input by default, and checked for its order */
     uint64_t window, stride;  /* rows in a sample, and from the start of one to the next */

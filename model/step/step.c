@@ -44,9 +44,12 @@ static ebb_status check_output(const struct head *head, int64_t batch, ebb_error
         return fail(error, EBB_INVALID,
                     "%s: the %soutput, %s, has shape %s at batch %" PRId64
                     ". Export the model with %s output that has values for each sample, and "
-                    "the batch as its axis 0",
+                    "the batch as its axis 0%s",
                     source, ordinal(head), name, format_shape(&shape).text, batch,
-                    *ordinal(head) ? "a first" : "an");
+                    *ordinal(head) ? "a first" : "an",
+                    shape.rank == 0 && strcmp(name, "loss") != 0
+                        ? ". If it is the model's own loss, name it 'loss'"
+                        : "");
     return EBB_OK;
 }
 

@@ -48,6 +48,9 @@ ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, voi
     const struct target_ports *target = &trainer->ports[port_target(slot)];
     size_t element_bytes = dtype_bytes(input ? dtype_computed(input->dtype) : target->dtype);
     uint64_t per_sample = input ? sample_elements(input) : target->elements;
+    const struct own_labels *own = &trainer->own_labels;
+    bool holds_labels =
+        input ? own->is_whole_loss && slot == own->slot : target->dtype == DTYPE_I64;
     /* What the program sees lies in `runs` pieces. A scalar input has no elements by sample. */
     uint64_t runs = 1, run = MAX(ports->samples * per_sample, 1);
     if (is_cut(ports, input)) {
@@ -59,9 +62,9 @@ ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, voi
         uint64_t within = (first + done) % run;
         length = MIN(count - done, run - within);
         void *piece = (char *)elements + done * element_bytes;
-        if (!input && target->dtype == DTYPE_I64 && first + done >= runs * run)
+        if (holds_labels && first + done >= runs * run)
             for (size_t i = 0; i < length; i++)
-                ((int64_t *)piece)[i] = IGNORED_LABEL;
+                ((int64_t *)piece)[i] = input ? own->ignored : IGNORED_LABEL;
         else
             TRY(read_elements(ports, slot, sample * per_sample + within, length, element_bytes,
                               piece, error));

@@ -119,7 +119,8 @@ static ebb_status fill_batch(const struct ebb_trainer *trainer, struct step_requ
 {
     int64_t full = trainer->engine.main_request.batch;
     bool has_loss = request->kind == STEP_TRAIN || request->kind == STEP_EVALUATE;
-    if (request->batch < full && has_loss &&
+    /* Repeats are kept out of a model's own loss by labels that it ignores. */
+    if (request->batch < full && has_loss && !trainer->own_labels.is_whole_loss &&
         output_is_loss(request->model, trainer->targets.outputs[0]))
         return fail(error, EBB_INVALID,
                     "%s computes its own loss, and runs only on batches of %lld samples, so it "

@@ -154,10 +154,11 @@ static void a_sample_that_is_labelled_anew_keeps_its_side(void)
         CHECK(before[i] == after[i], "element %zu", i);
 }
 
+#define LARGE_JOB                                                                                  \
+    "fixtures/own_loss/model.onnx --threads 1 --no-paging --tile 8M --batch 50000 --data many"
+
 static void the_budget_that_eval_names_is_enough(void)
 {
-    static const char job[] = "eval fixtures/own_loss/model.onnx --threads 1 --no-paging "
-                              "--no-remat --batch 50000 --data many";
     size_t samples = 50000;
     void *zeros = calloc(samples, 3 * sizeof(float));
     enter_test_folder();
@@ -165,9 +166,37 @@ static void the_budget_that_eval_names_is_enough(void)
     write_npy("many/x.npy", "<f4", "50000, 3", zeros, samples * 3 * sizeof(float));
     write_npy("many/labels.npy", "<i8", "50000,", zeros, samples * sizeof(int64_t));
     free(zeros);
-    uint64_t budget = named_least_budget(job);
-    check_peak_rss(ebbtrain_ok("%s --budget %lluK", job, (unsigned long long)(budget / KIB)),
-                   budget);
+    uint64_t budget = named_least_budget("eval " LARGE_JOB);
+    CHECK(budget > named_least_budget("predict " LARGE_JOB " --out logits.npy") + MIB,
+          "the loss takes room");
+    check_peak_rss(
+        ebbtrain_ok("eval " LARGE_JOB " --budget %lluK", (unsigned long long)(budget / KIB)),
+        budget);
+}
+
+/* The reshape keeps it from running on another batch than 5. */
+static void repeats_that_fill_a_short_batch_do_not_count(void)
+{
+    write_classifier(CLASSIFIER(BATCH, ""));
+    write_sparse_data();
+    double wanted = evaluate(SAMPLES);
+    write_classifier(
+        SCORES NODE("Reshape", "1'logits' 1'shape' 2'rows'") " 5{1<3> 2:7 8'shape' 7<2 5 1>}" NODE("Reshape", "1'rows' 1'back' 2'scores'") " 5{1<2> 2:7 8'back' 7<5 2>}" NODE(
+            "SoftmaxCrossEntropyLoss",
+            "1'scores' 1'labels' 2'loss'" IGNORES_100) " 11" VALUE("x", "1",
+                                                                   "1{1:5} 1{1:2}") " 11" VALUE("la"
+                                                                                                "be"
+                                                                                                "l"
+                                                                                                "s",
+                                                                                                "7",
+                                                                                                "1{"
+                                                                                                "1:"
+                                                                                                "5"
+                                                                                                "}")
+            LOSS);
+    const struct outcome *run = ebbtrain_ok("eval model.onnx --threads 1 --json --data data");
+    CHECK(strstr(run->err, "filled up with repeats"), "%s", run->err);
+    CHECK(fabs(number_of(run->last, "loss") - wanted) < 1e-5, "not %g: %s", wanted, run->out);
 }
 
 static void a_short_batch_is_refused_if_repeats_would_count(void)
@@ -303,6 +332,7 @@ TEST_MAIN(TEST(batches_weigh_as_much_as_their_labels),
           TEST(the_weights_of_the_classes_do_not_train),
           TEST(a_sample_that_is_labelled_anew_keeps_its_side),
           TEST(the_budget_that_eval_names_is_enough),
+          TEST(repeats_that_fill_a_short_batch_do_not_count),
           TEST(a_short_batch_is_refused_if_repeats_would_count),
           TEST(a_dynamic_model_has_its_first_output_alone),
           TEST(several_targets_do_not_accumulate_over_an_ignored_label),

@@ -119,6 +119,12 @@ static void columns_give_the_same_run_as_arrays(void)
     write_table("named.csv", "gear,a,b,c,steering", "");
     check_training(expected, "--data named.csv --no-standardize");
     check_final_loss(expected, "--data named.csv");
+    check_training(expected, "--data named.csv --no-standardize --label gear,steering");
+    write_table("half.csv", "gear,a,b,c,wheel", "");
+    check_training(expected, "--data half.csv --no-standardize --label gear,wheel");
+    check_final_loss(expected, "--data half.csv");
+    const struct outcome *run = ebbtrain_ok(TRAIN "--data half.csv --label gear --columns a,b,c");
+    CHECK(strstr(run->err, "the output 'steering' has no target"), "%s", run->err);
     write_table("other.csv", "lever,a,b,c,wheel", "gear");
     check_training(expected, "--data other.csv --no-standardize --label wheel,lever");
     check_final_loss(expected, "--data other.csv");
