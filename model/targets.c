@@ -191,7 +191,7 @@ struct own_labels model_own_labels(const struct model *model, const struct model
     for (; source && source->producer && passes_labels_on(source->producer);
          source = model_node_input(source->producer, 0))
         labels.skips_first |= model_node_is(source->producer, "Slice");
-    for (size_t slot = 0; slot < model->inputs.count; slot++)
+    for (size_t slot = 0; source && slot < model->inputs.count; slot++)
         if (model->inputs.items[slot] == source && dtype_computed(source->dtype) == DTYPE_I64 &&
             source->shape.rank > labels.skips_first)
             labels.slot = (int)slot;

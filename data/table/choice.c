@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define NO_OUTPUT SIZE_MAX
-
 #define MAX_LISTED_COLUMNS 24
 
 static const char *name_of(const struct table_file *table, size_t column)

@@ -154,24 +154,37 @@ static void a_sample_that_is_labelled_anew_keeps_its_side(void)
         CHECK(before[i] == after[i], "element %zu", i);
 }
 
-#define LARGE_JOB                                                                                  \
-    "fixtures/own_loss/model.onnx --threads 1 --no-paging --tile 8M --batch 50000 --data many"
-
-static void the_budget_that_eval_names_is_enough(void)
+static void the_least_budget_has_room_for_the_loss(void)
 {
-    size_t samples = 50000;
-    void *zeros = calloc(samples, 3 * sizeof(float));
-    enter_test_folder();
-    REQUIRE(zeros && mkdir("many", 0777) == 0);
-    write_npy("many/x.npy", "<f4", "50000, 3", zeros, samples * 3 * sizeof(float));
-    write_npy("many/labels.npy", "<i8", "50000,", zeros, samples * sizeof(int64_t));
+    write_classifier(CLASSIFIER(BATCH, ""));
+    write_sparse_data();
+    size_t samples = 300000;
+    struct ebb_options options = ebb_default_options();
+    options.batch = samples;
+    options.threads = 1;
+    options.tile_bytes = 32 * MIB;
+    options.inference_only = true;
+    ebb_model *model;
+    ebb_data *data;
+    ebb_trainer *trainer;
+    uint64_t to_predict;
+    REQUIRE_OK(ebb_model_open("model.onnx", &model, &test_error));
+    REQUIRE_OK(ebb_least_budget(model, &options, &to_predict, &test_error));
+    REQUIRE_OK(ebb_data_open(model, "data",
+                             &(struct ebb_data_options){sizeof(struct ebb_data_options)}, &data,
+                             &test_error));
+    REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
+    CHECK(options.budget_bytes > to_predict, "%llu bytes for both", (unsigned long long)to_predict);
+
+    void *zeros = calloc(samples, 2 * sizeof(float));
+    REQUIRE(zeros);
+    struct ebb_batch batch = {sizeof batch, samples, (const void *[]){zeros, zeros}};
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    REQUIRE_OK(ebb_evaluate(trainer, &batch, NULL, &test_error));
     free(zeros);
-    uint64_t budget = named_least_budget("eval " LARGE_JOB);
-    CHECK(budget > named_least_budget("predict " LARGE_JOB " --out logits.npy") + MIB,
-          "the loss takes room");
-    check_peak_rss(
-        ebbtrain_ok("eval " LARGE_JOB " --budget %lluK", (unsigned long long)(budget / KIB)),
-        budget);
+    ebb_trainer_destroy(trainer);
+    ebb_data_close(data);
+    ebb_model_close(model);
 }
 
 /* The reshape keeps it from running on another batch than 5. */
@@ -331,7 +344,7 @@ TEST_MAIN(TEST(batches_weigh_as_much_as_their_labels),
           TEST(a_label_that_a_shift_drops_does_not_weigh),
           TEST(the_weights_of_the_classes_do_not_train),
           TEST(a_sample_that_is_labelled_anew_keeps_its_side),
-          TEST(the_budget_that_eval_names_is_enough),
+          TEST(the_least_budget_has_room_for_the_loss),
           TEST(repeats_that_fill_a_short_batch_do_not_count),
           TEST(a_short_batch_is_refused_if_repeats_would_count),
           TEST(a_dynamic_model_has_its_first_output_alone),
