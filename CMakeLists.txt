@@ -20,13 +20,13 @@ include(cmake/layers.cmake)
 
 # What each folder may include, and the libraries that it alone may call.
 ebb_add_layer(base LIBRARIES Threads::Threads m)
-ebb_add_layer(runtime/options USES base LIBRARIES PkgConfig::JANSSON)
+ebb_add_layer(options USES base LIBRARIES PkgConfig::JANSSON)
 ebb_add_layer(runtime/text USES base LIBRARIES PkgConfig::JANSSON)
 ebb_add_layer(graph USES base)
 ebb_add_layer(ops USES graph LIBRARIES PkgConfig::OPENBLAS)
 ebb_add_layer(planner USES base)
 ebb_add_layer(io USES base LIBRARIES ${EBB_IO_LIBRARIES})
-ebb_add_layer(model USES ops io runtime/options LIBRARIES ${EBB_MODEL_LIBRARIES})
+ebb_add_layer(model USES ops io options LIBRARIES ${EBB_MODEL_LIBRARIES})
 ebb_add_layer(data USES model LIBRARIES ${EBB_DATA_LIBRARIES})
 ebb_add_layer(runtime/engine USES model planner LIBRARIES PkgConfig::NUMA PkgConfig::JANSSON)
 ebb_add_layer(runtime/static USES runtime/engine)
@@ -41,7 +41,7 @@ target_compile_definitions(ebb_runtime_engine PRIVATE EBB_VERSION="${PROJECT_VER
 
 ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine runtime/static
-                runtime/dynamic runtime/cluster runtime/train runtime/options runtime/text
+                runtime/dynamic runtime/cluster runtime/train options runtime/text
                 runtime/fit)
 
 add_subdirectory(planner/modules)

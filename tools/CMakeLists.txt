@@ -3,7 +3,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/tools/daemon/")
 add_executable(ebbtrain_command ${sources})
 set_target_properties(ebbtrain_command PROPERTIES OUTPUT_NAME ebbtrain)
-foreach(folder tools base runtime/options runtime/text runtime/fit)
+foreach(folder tools base options runtime/text runtime/fit)
   ebb_expose_folder(ebbtrain_command ${folder})
 endforeach()
 
@@ -19,6 +19,6 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS daemon/*.c service/*.c)
 add_executable(ebbtraind ${sources} console.c)
 ebb_expose_folder(ebbtraind tools)
 target_compile_definitions(ebbtraind PRIVATE EBB_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ebbtraind PRIVATE ebb_runtime_options_archive ebb_runtime_text_archive
+target_link_libraries(ebbtraind PRIVATE ebb_options_archive ebb_runtime_text_archive
                                         PkgConfig::SYSTEMD)
 target_link_options(ebbtraind PRIVATE LINKER:--as-needed)

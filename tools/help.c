@@ -1,6 +1,6 @@
 #include "tools/help.h"
 
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include <stdio.h>
 #include <string.h>

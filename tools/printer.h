@@ -3,8 +3,8 @@
 #ifndef TOOLS_PRINTER_H
 #define TOOLS_PRINTER_H
 
+#include "options/options.h"
 #include "runtime/fit/setup/listener.h"
-#include "runtime/options/options.h"
 #include "tools/progress_bar.h"
 
 /* It must not move once started. */

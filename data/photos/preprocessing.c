@@ -1,7 +1,7 @@
 #include "data/photos/preprocessing.h"
 
 #include "base/sizes.h"
-#include "runtime/options/photos.h"
+#include "options/photos.h"
 
 #include <jansson.h>
 #include <math.h>

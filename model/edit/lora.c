@@ -4,7 +4,7 @@
 #include "model/layers.h"
 #include "model/readers.h"
 #include "model/roles/uses.h"
-#include "runtime/options/ranges.h"
+#include "options/ranges.h"
 
 #include <fnmatch.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #include "runtime/fit/fit.h"
 
 #include "base/region.h"
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include <locale.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef RUNTIME_FIT_LR_SCHEDULE_H
 #define RUNTIME_FIT_LR_SCHEDULE_H
 
-#include "runtime/options/options.h"
+#include "options/options.h"
 
 /*
  * What multiplies the rate in `step` of `steps`, counted from 0. `warmup` is a number of steps, or

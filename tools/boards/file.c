@@ -1,6 +1,6 @@
 #include "tools/boards/file.h"
 
-#include "runtime/options/table.h"
+#include "options/table.h"
 #include "tools/console.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* The actions of `ebbtrain job`, and its command line. */
-#include "runtime/options/table.h"
+#include "options/table.h"
 #include "tools/client/client.h"
 
 #include <inttypes.h>

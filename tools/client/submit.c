@@ -3,8 +3,8 @@
  * names in place of paths: --data /home/pi/photos becomes --data=data/photos.
  */
 #include "base/region.h"
+#include "options/paths.h"
 #include "runtime/fit/setup/setup.h"
-#include "runtime/options/paths.h"
 #include "tools/client/client.h"
 #include "tools/printer.h"
 #include "tools/service/job_flags.h"

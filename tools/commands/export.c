@@ -1,7 +1,7 @@
 /* `ebbtrain export`: a model from a checkpoint, which says how to rebuild the run's own model. */
+#include "options/settings.h"
 #include "runtime/fit/folder/record.h"
 #include "runtime/fit/folder/results.h"
-#include "runtime/options/settings.h"
 #include "tools/commands/commands.h"
 
 #include <inttypes.h>

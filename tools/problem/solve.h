@@ -2,7 +2,7 @@
 #ifndef TOOLS_PROBLEM_SOLVE_H
 #define TOOLS_PROBLEM_SOLVE_H
 
-#include "runtime/options/options.h"
+#include "options/options.h"
 
 /* Writes the reports, and prints the answer: the whole plan as JSON, or else a summary. */
 ebb_status solve_problem_file(const struct arguments *arguments, ebb_error *error);

@@ -1,7 +1,7 @@
 #include "tools/service/job_flags.h"
 
 #include "base/sizes.h"
-#include "runtime/options/ranges.h"
+#include "options/ranges.h"
 #include "tools/service/transfer.h"
 
 #include <string.h>

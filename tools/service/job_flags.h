@@ -5,7 +5,7 @@
 #ifndef TOOLS_SERVICE_JOB_FLAGS_H
 #define TOOLS_SERVICE_JOB_FLAGS_H
 
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include <jansson.h>
 

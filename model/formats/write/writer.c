@@ -4,7 +4,7 @@
 #include "base/folders.h"
 #include "base/sizes.h"
 #include "model/formats/write/widen.h"
-#include "runtime/options/ranges.h"
+#include "options/ranges.h"
 
 #include <assert.h>
 #include <errno.h>

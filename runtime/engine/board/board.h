@@ -5,8 +5,8 @@
 #include "base/region.h"
 #include "graph/op.h"
 #include "io/pager.h"
+#include "options/ranges.h"
 #include "runtime/engine/board/arena.h"
-#include "runtime/options/ranges.h"
 
 struct board {
     const struct ebb_options *options; /* checked, and with the defaults filled in */

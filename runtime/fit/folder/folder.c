@@ -1,7 +1,7 @@
 #include "runtime/fit/folder/folder.h"
 
 #include "base/sizes.h"
-#include "runtime/options/settings.h"
+#include "options/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>

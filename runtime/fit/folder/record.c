@@ -1,6 +1,6 @@
 #include "runtime/fit/folder/record.h"
 
-#include "runtime/options/settings.h"
+#include "options/settings.h"
 
 #include <inttypes.h>
 #include <math.h>

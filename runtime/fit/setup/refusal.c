@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
-#include "runtime/options/settings.h"
+#include "options/settings.h"
 
 #include <ebbtrain/budget.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 #include "runtime/fit/setup/setup.h"
 
 #include "base/sizes.h"
+#include "options/settings.h"
 #include "runtime/fit/setup/refusal.h"
-#include "runtime/options/settings.h"
 #include "runtime/text/text.h"
 
 #include <string.h>

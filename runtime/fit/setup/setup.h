@@ -2,9 +2,9 @@
 #ifndef RUNTIME_FIT_SETUP_SETUP_H
 #define RUNTIME_FIT_SETUP_SETUP_H
 
+#include "options/options.h"
+#include "options/paths.h"
 #include "runtime/fit/setup/listener.h"
-#include "runtime/options/options.h"
-#include "runtime/options/paths.h"
 
 /* How many steps synthetic data gives when the user names no length. */
 #define SYNTHETIC_STEPS 10

@@ -2,8 +2,8 @@
 #include "runtime/fit/folder/page.h"
 
 #include "base/output.h"
+#include "options/settings.h"
 #include "runtime/fit/report/html/markup.h"
-#include "runtime/options/settings.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "runtime/options/paths.h"
+#include "options/paths.h"
 
 #include "base/identity.h"
 #include "base/output.h"

@@ -1,6 +1,6 @@
 /* From words to arguments, by the table of flags. */
 #include "base/random.h"
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include <string.h>
 

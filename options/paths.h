@@ -1,8 +1,8 @@
 /* Keeping a command's outputs away from its inputs, and from each other. */
-#ifndef RUNTIME_OPTIONS_PATHS_H
-#define RUNTIME_OPTIONS_PATHS_H
+#ifndef OPTIONS_PATHS_H
+#define OPTIONS_PATHS_H
 
-#include "runtime/options/options.h"
+#include "options/options.h"
 
 bool has_suffix(const char *path, const char *suffix);
 

@@ -1,10 +1,10 @@
 /* What the command, the library and the daemon refuse before any of them opens a file. */
 #include "base/sizes.h"
-#include "runtime/options/paths.h"
-#include "runtime/options/photos.h"
-#include "runtime/options/ranges.h"
-#include "runtime/options/settings.h"
-#include "runtime/options/table.h"
+#include "options/paths.h"
+#include "options/photos.h"
+#include "options/ranges.h"
+#include "options/settings.h"
+#include "options/table.h"
 
 static bool was_given(const struct arguments *arguments, const struct flag *flag)
 {

@@ -1,5 +1,5 @@
 /* Every flag: what it is called, which subcommands take it, and where its value goes. */
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include "base/sizes.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/options/photos.h"
+#include "options/photos.h"
 
 #include "base/sizes.h"
 

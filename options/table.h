@@ -1,9 +1,9 @@
 /* The rows of the table of flags, and the parsers of their values. */
-#ifndef RUNTIME_OPTIONS_TABLE_H
-#define RUNTIME_OPTIONS_TABLE_H
+#ifndef OPTIONS_TABLE_H
+#define OPTIONS_TABLE_H
 
 #include "base/status.h"
-#include "runtime/options/options.h"
+#include "options/options.h"
 
 enum group { INPUT, LIMITS, PLANNING, STORAGE, TRAINING, FINE_TUNING, CLUSTER, RESULTS };
 

@@ -1,6 +1,6 @@
 /* The table of flags as a program sees it. */
 #include "base/sizes.h"
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 static enum ebb_option_type type_of(const struct flag *flag)
 {

@@ -1,7 +1,7 @@
 /* The values that options may have. The library checks these where it uses them, and so does
  * flags_check(). */
-#ifndef RUNTIME_OPTIONS_RANGES_H
-#define RUNTIME_OPTIONS_RANGES_H
+#ifndef OPTIONS_RANGES_H
+#define OPTIONS_RANGES_H
 
 #include "base/status.h"
 

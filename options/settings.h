@@ -1,8 +1,8 @@
 /* The flags that decide what is learned, in a form that can be kept, compared and parsed again. */
-#ifndef RUNTIME_OPTIONS_SETTINGS_H
-#define RUNTIME_OPTIONS_SETTINGS_H
+#ifndef OPTIONS_SETTINGS_H
+#define OPTIONS_SETTINGS_H
 
-#include "runtime/options/options.h"
+#include "options/options.h"
 
 #include <string.h>
 

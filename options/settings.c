@@ -1,7 +1,7 @@
-#include "runtime/options/settings.h"
+#include "options/settings.h"
 
 #include "base/sizes.h"
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include <inttypes.h>
 #include <stdio.h>

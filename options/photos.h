@@ -1,6 +1,6 @@
 /* The text of --image-size and --normalize. */
-#ifndef RUNTIME_OPTIONS_PHOTOS_H
-#define RUNTIME_OPTIONS_PHOTOS_H
+#ifndef OPTIONS_PHOTOS_H
+#define OPTIONS_PHOTOS_H
 
 #include "base/status.h"
 

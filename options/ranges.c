@@ -1,7 +1,7 @@
-#include "runtime/options/ranges.h"
+#include "options/ranges.h"
 
 #include "base/sizes.h"
-#include "runtime/options/paths.h"
+#include "options/paths.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
  * The options of a job: the command's flags, and the library's settings. The table in table.c gives
  * parsing, help and who takes what.
  */
-#ifndef RUNTIME_OPTIONS_OPTIONS_H
-#define RUNTIME_OPTIONS_OPTIONS_H
+#ifndef OPTIONS_OPTIONS_H
+#define OPTIONS_OPTIONS_H
 
 #include "base/vector.h"
 

@@ -1,5 +1,5 @@
 /* From the text of a flag to its value. */
-#include "runtime/options/table.h"
+#include "options/table.h"
 
 #include "base/sizes.h"
 
