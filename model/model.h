@@ -186,10 +186,23 @@ struct targets {
     enum ebb_loss losses[EBB_MAX_TARGETS];
 };
 
+enum model_origin {
+    ORIGIN_BUILT, /* by the zoo, or in code */
+    ORIGIN_ONNX,
+    ORIGIN_FOLDER, /* of Hugging Face or timm */
+    ORIGIN_GGUF,
+};
+
 /* All zeros is an empty model. */
 struct model {
     struct region region;
     const char *source; /* its name in messages */
+    enum model_origin origin;
+    const char *location;    /* the folder or the GGUF file that `source` leads to, or NULL */
+    const char *config_text; /* of such a model: JSON, with the keys of config.json */
+    bool rotary_interleaved; /* as in `struct pretrained` */
+    bool lacks_head;         /* its files hold no classifier, and it has not been given one yet */
+    int64_t most_positions;  /* in a sequence, if a table of positions limits them; else 0 */
     int opset;
     bool norms_frozen;      /* BatchNorm uses its running statistics, whatever the node says */
     bool trained_by_name;   /* a choice of what to train has frozen the rest */
