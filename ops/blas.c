@@ -8,6 +8,15 @@
 /* Multiply-adds. A smaller product is not worth sharing between threads. */
 #define LEAST_SHARED_WORK (1 << 19)
 
+/*
+ * OpenBLAS packs at most all of each operand, whatever its blocking for the processor, so a limit
+ * on the operands of one call bounds its two panels. The largest blocks get half the depth, which
+ * is how it would itself cut them on a Cortex-A53 or A72.
+ */
+#define PANEL_FLOATS (GEMM_MAX_SIDE * GEMM_MAX_DEPTH / 2)
+#define WIDEST_UNROLL 16
+#define LARGEST_PAGE_BYTES (16 * KIB)
+
 struct gemm gemm_block(const struct gemm *gemm, struct block rows, struct block columns)
 {
     struct gemm block = *gemm;
@@ -33,7 +42,8 @@ static void multiply_block(const struct gemm *gemm)
 {
     if (!gemm->accumulate)
         clear_result(gemm);
-    struct blocks depths = blocks_within(gemm->k, GEMM_MAX_DEPTH);
+    int64_t side = ceil_div(MAX(MAX(gemm->m, gemm->n), 1), WIDEST_UNROLL) * WIDEST_UNROLL;
+    struct blocks depths = blocks_within(gemm->k, MIN(GEMM_MAX_DEPTH, PANEL_FLOATS / side));
     for (int64_t i = 0; i < depths.count; i++) {
         struct block depth = block_at(&depths, i);
         const float *a = gemm->a + depth.first * (gemm->a_transposed ? gemm->a_stride : 1);
@@ -106,8 +116,8 @@ ebb_status blas_prepare(int threads, ebb_error *error)
 
 uint64_t blas_bytes_per_thread(void)
 {
-    /* A packed copy of each operand, with room for their padding and for partly used pages. */
-    return 2 * sizeof(float) * GEMM_MAX_SIDE * GEMM_MAX_DEPTH + 256 * KIB;
+    /* Each panel may start and end inside a page. */
+    return 2 * (PANEL_FLOATS * sizeof(float) + 2 * LARGEST_PAGE_BYTES);
 }
 
 void blas_describe(char *text, size_t capacity)

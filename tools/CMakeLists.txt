@@ -11,7 +11,8 @@ endforeach()
 add_library(ebb_without_headers INTERFACE)
 target_link_libraries(ebb_without_headers INTERFACE $<LINK_ONLY:ebb_runtime_fit_archive>)
 target_link_libraries(ebbtrain_command PRIVATE ebb_without_headers PkgConfig::JANSSON)
-target_link_options(ebbtrain_command PRIVATE LINKER:--as-needed
+# Symbols are bound at the start, or each first call would read the libraries' tables in again.
+target_link_options(ebbtrain_command PRIVATE LINKER:--as-needed LINKER:-z,now
                     $<TARGET_PROPERTY:ebbtrain_static,INTERFACE_LINK_OPTIONS>) # finds the modules
 
 # The daemon starts that command and reads its table of flags, but links no training code.

@@ -4,8 +4,8 @@
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 #include "tools/help.h"
+#include "tools/libraries.h"
 #include "tools/process.h"
-#include "tools/relocations.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -149,7 +149,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     console_fill_closed_streams();
     process_refuse_forced_huge_pages();
-    release_relocation_tables();
+    release_library_pages();
     if (argc < 2) {
         print_overview(stderr);
         return EBB_INVALID;

@@ -64,6 +64,19 @@ static void the_named_budget_holds_on_a_first_run(void)
     run_in_least_budget("predict zoo:smallcnn --data synthetic --steps 2 --out scores.npy");
 }
 
+/* Products of this size fill both of OpenBLAS's panels, and the rest of the job needs little. */
+static void the_fixed_part_is_small_and_holds(void)
+{
+    run_in_least_budget(
+        "train zoo:mlp,length=1,channels=768,width=768 --data synthetic --batch 1536 "
+        "--steps 1 --optimizer sgd --threads 4 --tile 8M --search off --no-paging");
+#ifndef EBB_SANITIZED
+    uint64_t least_bytes = named_least_budget(
+        "predict fixtures/regressor/model.onnx --data fixtures/regressor/data.npz --threads 4");
+    CHECK(least_bytes <= 17 * MIB, "a tiny job needs %s", format_bytes(least_bytes).text);
+#endif
+}
+
 /* At batch 32 `wide` and `big` take 32 MiB each. */
 static void save_oversized_model(const char *path)
 {
@@ -133,5 +146,6 @@ static void memory_does_not_grow_with_the_steps(void)
 }
 
 TEST_MAIN(TEST(the_budget_does_not_change_the_bits), TEST(the_named_budget_holds_on_a_first_run),
+          TEST(the_fixed_part_is_small_and_holds),
           TEST(one_weight_and_one_activation_exceed_the_budget),
           TEST(memory_does_not_grow_with_the_steps))

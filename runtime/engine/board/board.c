@@ -6,23 +6,10 @@
 #include "model/lower/lower.h"
 #include "ops/blas.h"
 #include "ops/simd.h"
+#include "runtime/engine/board/fixed_part.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <math.h>
-
-/*
- * This library and those below it, once loaded, with room for what that varies by. A host that
- * holds more is charged as measured, and then gets a slightly different plan in each run.
- */
-#define LOADED_BYTES (37 * MIB / 4)
-
-/* What running adds outside any plan: code first used later, I/O buffers, slack in the heap. */
-#define RUNNING_BYTES (3 * MIB)
-#define STACK_BYTES (128 * KIB)
-
-/* Where huge pages are forced, as on a Jetson, OpenBLAS's two panels are rounded up to them. */
-#define HUGE_PAGE_BYTES (4 * MIB)
 
 static bool own_string(struct board *board, const char **text)
 {
@@ -58,22 +45,15 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
     return EBB_OK;
 }
 
-/* A host that holds no more than the libraries gets the same figure in every run. */
 static void charge_fixed(struct board *board, uint64_t model_bytes)
 {
-    uint64_t start_bytes = LOADED_BYTES + model_bytes;
-    malloc_trim(0); /* what has been freed is no part of it */
-    uint64_t held_bytes = board->options->budget_includes_host ? process_held_bytes() : 0;
-    if (held_bytes + MIB / 4 > start_bytes)
-        board->unsteady_bytes = MIB / 2;
-    uint64_t peak_bytes = board->options->budget_includes_host ? process_peak_rss_bytes() : 0;
+    bool includes_host = board->options->budget_includes_host;
+    struct fixed_part fixed = fixed_part_of(board->threads, model_bytes, includes_host);
+    board->fixed_bytes = fixed.bytes;
+    board->unsteady_bytes = fixed.unsteady_bytes;
+    uint64_t peak_bytes = includes_host ? process_peak_rss_bytes() : 0;
     if (peak_bytes > board->budget_bytes)
         board->opening_bytes = round_up(peak_bytes + peak_bytes / 8 + 2 * MIB, MIB);
-    uint64_t thread_bytes = blas_bytes_per_thread() + STACK_BYTES;
-    if (system_forces_huge_pages())
-        thread_bytes += HUGE_PAGE_BYTES;
-    board->fixed_bytes =
-        MAX(start_bytes, held_bytes) + RUNNING_BYTES + (uint64_t)board->threads * thread_bytes;
 }
 
 static const cpu_set_t *confining_cpus(const struct topology *topology)
