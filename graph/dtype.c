@@ -1,80 +1,71 @@
 #include "graph/dtype.h"
 
 #include "base/sizes.h"
+#include "graph/types/half.h"
+#include "graph/types/quantized.h"
 
-#include <math.h>
+#include <assert.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    size_t bytes;
-    enum dtype computed;
-} traits[] = {
-    [DTYPE_F32] = {"float32", 4, DTYPE_F32}, [DTYPE_F64] = {"float64", 8, DTYPE_F32},
-    [DTYPE_F16] = {"float16", 2, DTYPE_F32}, [DTYPE_BF16] = {"bfloat16", 2, DTYPE_F32},
-    [DTYPE_I8] = {"int8", 1, DTYPE_I64},     [DTYPE_U8] = {"uint8", 1, DTYPE_I64},
-    [DTYPE_I16] = {"int16", 2, DTYPE_I64},   [DTYPE_U16] = {"uint16", 2, DTYPE_I64},
-    [DTYPE_I32] = {"int32", 4, DTYPE_I64},   [DTYPE_U32] = {"uint32", 4, DTYPE_I64},
-    [DTYPE_I64] = {"int64", 8, DTYPE_I64},   [DTYPE_U64] = {"uint64", 8, DTYPE_I64},
-    [DTYPE_BOOL] = {"bool", 1, DTYPE_BOOL},
+static const struct dtype_traits traits[] = {
+    [DTYPE_F32] = {"float32", 1, 4, DTYPE_F32},
+    [DTYPE_F64] = {"float64", 1, 8, DTYPE_F32},
+    [DTYPE_F16] = {"float16", 1, 2, DTYPE_F32},
+    [DTYPE_BF16] = {"bfloat16", 1, 2, DTYPE_F32},
+    [DTYPE_I8] = {"int8", 1, 1, DTYPE_I64},
+    [DTYPE_U8] = {"uint8", 1, 1, DTYPE_I64},
+    [DTYPE_I16] = {"int16", 1, 2, DTYPE_I64},
+    [DTYPE_U16] = {"uint16", 1, 2, DTYPE_I64},
+    [DTYPE_I32] = {"int32", 1, 4, DTYPE_I64},
+    [DTYPE_U32] = {"uint32", 1, 4, DTYPE_I64},
+    [DTYPE_I64] = {"int64", 1, 8, DTYPE_I64},
+    [DTYPE_U64] = {"uint64", 1, 8, DTYPE_I64},
+    [DTYPE_BOOL] = {"bool", 1, 1, DTYPE_BOOL},
+    [DTYPE_U4] = {"uint4", 2, 1, DTYPE_I64, decode_u4},
+    [DTYPE_I4] = {"int4", 2, 1, DTYPE_I64, decode_i4},
+    [DTYPE_Q4_0] = {"Q4_0", 32, sizeof(struct block_q4_0), DTYPE_F32, decode_q4_0},
+    [DTYPE_Q4_1] = {"Q4_1", 32, sizeof(struct block_q4_1), DTYPE_F32, decode_q4_1},
+    [DTYPE_Q5_0] = {"Q5_0", 32, sizeof(struct block_q5_0), DTYPE_F32, decode_q5_0},
+    [DTYPE_Q5_1] = {"Q5_1", 32, sizeof(struct block_q5_1), DTYPE_F32, decode_q5_1},
+    [DTYPE_Q8_0] = {"Q8_0", 32, sizeof(struct block_q8_0), DTYPE_F32, decode_q8_0, encode_q8_0},
+    [DTYPE_IQ4_NL] = {"IQ4_NL", 32, sizeof(struct block_q4_0), DTYPE_F32, decode_iq4_nl},
+    [DTYPE_Q4_K] = {"Q4_K", 256, sizeof(struct block_q4_k), DTYPE_F32, decode_q4_k},
+    [DTYPE_Q5_K] = {"Q5_K", 256, sizeof(struct block_q5_k), DTYPE_F32, decode_q5_k},
+    [DTYPE_Q6_K] = {"Q6_K", 256, sizeof(struct block_q6_k), DTYPE_F32, decode_q6_k},
 };
+
+const struct dtype_traits *dtype_traits(enum dtype dtype)
+{
+    return (size_t)dtype < COUNT_OF(traits) && traits[dtype].name ? &traits[dtype] : NULL;
+}
 
 size_t dtype_bytes(enum dtype dtype)
 {
-    return (size_t)dtype < COUNT_OF(traits) ? traits[dtype].bytes : 0;
+    return dtype_traits(dtype) && !traits[dtype].decode ? (size_t)traits[dtype].block_bytes : 0;
+}
+
+uint64_t dtype_span_bytes(enum dtype dtype, uint64_t elements)
+{
+    if (!dtype_traits(dtype))
+        return 0;
+    uint64_t length = (uint64_t)traits[dtype].block_elements;
+    uint64_t blocks = length == 1 ? elements : (elements + length - 1) / length;
+    return blocks * (uint64_t)traits[dtype].block_bytes;
+}
+
+int dtype_block_elements(enum dtype dtype)
+{
+    return dtype_traits(dtype) ? traits[dtype].block_elements : 1;
 }
 
 const char *dtype_name(enum dtype dtype)
 {
-    return dtype_bytes(dtype) ? traits[dtype].name : "an unsupported type";
+    return dtype_traits(dtype) ? traits[dtype].name : "an unsupported type";
 }
 
 enum dtype dtype_computed(enum dtype dtype)
 {
-    return dtype_bytes(dtype) ? traits[dtype].computed : DTYPE_NONE;
-}
-
-union float_bits {
-    float number;
-    uint32_t bits;
-};
-
-/* Moved into a float's fields, a half is 2^112 too small, whether it is normal or not. */
-static inline float from_half(uint16_t half)
-{
-    union float_bits result = {.bits = (uint32_t)(half & 0x7fff) << 13};
-    result.number *= 0x1p112f;
-    result.bits |= (half & 0x7c00) == 0x7c00 ? 0x7f800000 : 0;
-    result.bits |= (uint32_t)(half & 0x8000) << 16;
-    return result.number;
-}
-
-/* Drops the low `dropped` bits, rounding to nearest even. */
-static inline uint32_t round_off(uint32_t bits, int dropped)
-{
-    return (bits + (UINT32_C(1) << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
-}
-
-static inline uint16_t to_half(float number)
-{
-    uint32_t sign = signbit(number) ? 0x8000 : 0;
-    union float_bits magnitude = {fabsf(number)};
-    if (isnan(number))
-        return (uint16_t)(sign | 0x7e00);
-    if (magnitude.number < 0x1p-14f)
-        return (uint16_t)(sign | (uint32_t)lrintf(magnitude.number * 0x1p24f));
-    uint32_t rounded = round_off(magnitude.bits - (UINT32_C(112) << 23), 13);
-    return (uint16_t)(sign | MIN(rounded, 0x7c00));
-}
-
-static inline float from_bfloat(uint16_t bfloat)
-{
-    return (union float_bits){.bits = (uint32_t)bfloat << 16}.number;
-}
-
-static inline uint16_t to_bfloat(float number)
-{
-    return isnan(number) ? 0x7fc0 : (uint16_t)round_off((union float_bits){number}.bits, 16);
+    return dtype_traits(dtype) ? traits[dtype].computed : DTYPE_NONE;
 }
 
 static inline int64_t to_integer(double number)
@@ -162,14 +153,40 @@ static void convert_block(enum dtype to_type, void *to, enum dtype from_type, co
     }
 }
 
-void dtype_convert(enum dtype to_type, void *to, enum dtype from_type, const void *from,
-                   size_t count)
+static void decode_blocks(enum dtype to_type, char *to, enum dtype from_type, const char *from,
+                          uint64_t first, size_t count)
 {
-    if (to_type == from_type && to_type != DTYPE_BOOL && count > 0) {
-        memcpy(to, from, count * dtype_bytes(to_type));
-        return;
+    const struct dtype_traits *type = &traits[from_type];
+    size_t length = (size_t)type->block_elements, skipped = first % length;
+    from += first / length * (size_t)type->block_bytes;
+    for (size_t done = 0, taken; done < count; done += taken, skipped = 0) {
+        float values[MAX_BLOCK_ELEMENTS];
+        size_t span = MIN(MAX_BLOCK_ELEMENTS, skipped + count - done);
+        for (size_t i = 0; i < span; i += length, from += type->block_bytes)
+            type->decode(from, values + i);
+        taken = span - skipped;
+        dtype_convert(to_type, to + done * dtype_bytes(to_type), DTYPE_F32, values + skipped,
+                      taken);
     }
-    /* Frozen weights take these two in every step. */
+}
+
+static void encode_blocks(enum dtype to_type, char *to, enum dtype from_type, const void *from,
+                          uint64_t first, size_t count)
+{
+    const struct dtype_traits *type = &traits[to_type];
+    size_t length = (size_t)type->block_elements;
+    assert(type->encode && count % length == 0);
+    for (size_t done = 0; done < count; done += length, to += type->block_bytes) {
+        float values[MAX_BLOCK_ELEMENTS];
+        dtype_convert_range(DTYPE_F32, values, from_type, from, first + done, length);
+        type->encode(values, to);
+    }
+}
+
+static void convert_elements(enum dtype to_type, void *to, enum dtype from_type, const void *from,
+                             size_t count)
+{
+    /* Frozen weights are read through these two. */
     if (to_type == DTYPE_F32 && from_type == DTYPE_F16) {
         CONVERT(float, uint16_t, from_half(x));
     }
@@ -179,4 +196,28 @@ void dtype_convert(enum dtype to_type, void *to, enum dtype from_type, const voi
     for (size_t done = 0; done < count; done += BLOCK)
         convert_block(to_type, (char *)to + done * dtype_bytes(to_type), from_type,
                       (const char *)from + done * dtype_bytes(from_type), MIN(BLOCK, count - done));
+}
+
+void dtype_convert_range(enum dtype to_type, void *to, enum dtype from_type, const void *from,
+                         uint64_t first, size_t count)
+{
+    if (count == 0)
+        return;
+    const char *start = (const char *)from + dtype_span_bytes(from_type, first);
+    if (to_type == from_type && to_type != DTYPE_BOOL) {
+        assert(first % (uint64_t)dtype_block_elements(from_type) == 0);
+        memcpy(to, start, dtype_span_bytes(to_type, count));
+    } else if (dtype_is_quantized(to_type)) {
+        encode_blocks(to_type, to, from_type, from, first, count);
+    } else if (dtype_is_quantized(from_type)) {
+        decode_blocks(to_type, to, from_type, from, first, count);
+    } else {
+        convert_elements(to_type, to, from_type, start, count);
+    }
+}
+
+void dtype_convert(enum dtype to_type, void *to, enum dtype from_type, const void *from,
+                   size_t count)
+{
+    dtype_convert_range(to_type, to, from_type, from, 0, count);
 }

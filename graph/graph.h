@@ -40,6 +40,7 @@ struct value {
     enum value_kind kind;
     enum dtype dtype;
     bool needs_gradient; /* it is a trained weight, or a gradient flows from it to one */
+    bool is_frozen;      /* state that no step changes: see grid_of_frozen() */
     struct shape shape;
     struct node *producer;
     const void *data;
@@ -48,7 +49,7 @@ struct value {
 
 static inline uint64_t value_bytes(const struct value *value)
 {
-    return (uint64_t)shape_elements(&value->shape) * dtype_bytes(value->dtype);
+    return dtype_span_bytes(value->dtype, (uint64_t)shape_elements(&value->shape));
 }
 
 struct node {

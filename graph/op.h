@@ -34,8 +34,9 @@ struct axis_map {
 
 struct loop {
     int64_t extent;
-    int64_t grain; /* a range is never cut below this many iterations; a power of two */
-    int order;     /* loops of a lower order are cut first; among equals, the longest */
+    int64_t grain;     /* a range is never cut below this many iterations; a power of two */
+    int order;         /* loops of a lower order are cut first; among equals, the longest */
+    int64_t preferred; /* a range is cut below this only when no other loop is left to cut */
 };
 
 struct loop_nest {

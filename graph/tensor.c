@@ -123,13 +123,14 @@ void tensor_copy_overlap(const struct tensor *to, const struct tensor *from)
             return;
         shape.dims[axis] = end - origin[axis];
     }
-    int64_t element_bytes = (int64_t)dtype_bytes(to->dtype), elements = shape_elements(&shape);
+    int64_t elements = shape_elements(&shape);
     int64_t run =
         MIN(run_length_within(&to->shape, &shape), run_length_within(&from->shape, &shape));
     for (int64_t done = 0; done < elements; done += run) {
         int64_t target = index_within(&to->shape, to->origin, &shape, origin, done);
         int64_t source = index_within(&from->shape, from->origin, &shape, origin, done);
-        memcpy((char *)to->data + target * element_bytes,
-               (const char *)from->data + source * element_bytes, (size_t)(run * element_bytes));
+        memcpy((char *)to->data + dtype_span_bytes(to->dtype, (uint64_t)target),
+               (const char *)from->data + dtype_span_bytes(to->dtype, (uint64_t)source),
+               dtype_span_bytes(to->dtype, (uint64_t)run));
     }
 }

@@ -53,7 +53,7 @@ struct tensor {
 
 static inline uint64_t tensor_bytes(const struct tensor *tensor)
 {
-    return (uint64_t)shape_elements(&tensor->shape) * dtype_bytes(tensor->dtype);
+    return dtype_span_bytes(tensor->dtype, (uint64_t)shape_elements(&tensor->shape));
 }
 
 /* All of a tensor, as a box. */

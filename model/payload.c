@@ -9,8 +9,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define CONVERSION_BYTES (64 * KIB)
-#define READ_BYTES MIB /* the most that is in the page cache at once */
+#define CONVERSION_ELEMENTS 16384 /* whole blocks of every type */
+#define READ_BYTES MIB            /* the most that is in the page cache at once */
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are little-endian");
 
@@ -70,7 +70,7 @@ static bool is_fresh(const struct payload *payload)
     return payload->kind == PAYLOAD_UNIFORM || payload->kind == PAYLOAD_NORMAL;
 }
 
-/* Fresh elements come as F32, and the others in the tensor's type. */
+/* Fresh elements come as F32, and the others in the tensor's type, from a block's start. */
 static ebb_status fetch(const struct model *model, const struct model_tensor *tensor, uint64_t seed,
                         uint64_t first, size_t count, void *elements, ebb_error *error)
 {
@@ -82,8 +82,8 @@ static ebb_status fetch(const struct model *model, const struct model_tensor *te
     struct file file = model_file_view(model, payload->file);
     if (payload->kind == PAYLOAD_VARINTS)
         return read_varints(file, tensor, first, count, elements, error);
-    size_t width = dtype_bytes(tensor->dtype);
-    return read_uncached(&file, payload->offset + first * width, elements, count * width, error);
+    return read_uncached(&file, payload->offset + dtype_span_bytes(tensor->dtype, first), elements,
+                         dtype_span_bytes(tensor->dtype, count), error);
 }
 
 ebb_status payload_read(const struct model *model, const struct model_tensor *tensor, uint64_t seed,
@@ -93,25 +93,25 @@ ebb_status payload_read(const struct model *model, const struct model_tensor *te
     assert(model_tensor_is_stored(tensor));
     assert(first + count <= (uint64_t)shape_elements(&tensor->shape));
     enum dtype held = is_fresh(&tensor->payload) ? DTYPE_F32 : tensor->dtype;
-    size_t width = dtype_bytes(held);
     if (count == 0)
         return EBB_OK;
     if (tensor->payload.kind == PAYLOAD_MEMORY) {
-        const uint8_t *bytes = tensor->payload.bytes;
-        dtype_convert(dtype, elements, held, bytes + first * width, count);
+        dtype_convert_range(dtype, elements, held, tensor->payload.bytes, first, count);
         return EBB_OK;
     }
     if (dtype == held)
         return fetch(model, tensor, seed, first, count, elements, error);
 
-    size_t step = MIN(count, CONVERSION_BYTES / width);
-    void *buffer = malloc(step * width);
+    size_t skipped = first % (size_t)dtype_block_elements(held);
+    size_t step = MIN(count, CONVERSION_ELEMENTS);
+    void *buffer = malloc(dtype_span_bytes(held, skipped + step));
     ebb_status status = buffer ? EBB_OK : fail_memory(error);
     for (size_t done = 0; done < count && status == EBB_OK; done += step) {
         size_t piece = MIN(count - done, step);
-        status = fetch(model, tensor, seed, first + done, piece, buffer, error);
+        status = fetch(model, tensor, seed, first + done - skipped, skipped + piece, buffer, error);
         if (status == EBB_OK)
-            dtype_convert(dtype, (char *)elements + done * dtype_bytes(dtype), held, buffer, piece);
+            dtype_convert_range(dtype, (char *)elements + dtype_span_bytes(dtype, done), held,
+                                buffer, skipped, piece);
     }
     free(buffer);
     return status;

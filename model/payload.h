@@ -10,7 +10,7 @@
 /* In the tensor's own type. */
 static inline uint64_t payload_bytes(const struct model_tensor *tensor)
 {
-    return (uint64_t)shape_elements(&tensor->shape) * dtype_bytes(tensor->dtype);
+    return dtype_span_bytes(tensor->dtype, (uint64_t)shape_elements(&tensor->shape));
 }
 
 /* Makes a payload from a file a PAYLOAD_MEMORY. */

@@ -94,6 +94,13 @@ static void grow(struct cut *cut, const struct cut *ceiling, const struct loop_n
             cut->lengths[loop] = MIN(2 * cut->lengths[loop], ceiling->lengths[loop]);
 }
 
+/* Loops that are down to their preferred length come after all the others. */
+static int order_now(const struct cut *cut, const struct loop_nest *nest, int loop)
+{
+    const struct loop *own = &nest->loops[loop];
+    return own->order + (cut->lengths[loop] <= own->preferred ? MAX_LOOPS : 0);
+}
+
 /* -1 if the operand cannot be made smaller. */
 static int loop_to_shorten(const struct cut *cut, const struct loop_nest *nest,
                            const struct operand_axes *operand)
@@ -103,7 +110,7 @@ static int loop_to_shorten(const struct cut *cut, const struct loop_nest *nest,
         int loop = operand->axes[axis].loop;
         if (operand->axes[axis].scale == 0 || cut->lengths[loop] <= nest->loops[loop].grain)
             continue;
-        int earlier = best < 0 ? 1 : nest->loops[best].order - nest->loops[loop].order;
+        int earlier = best < 0 ? 1 : order_now(cut, nest, best) - order_now(cut, nest, loop);
         if (earlier > 0 || (earlier == 0 && cut->lengths[loop] > cut->lengths[best]))
             best = loop;
     }

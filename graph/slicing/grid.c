@@ -12,7 +12,7 @@ uint64_t grid_nominal_bytes(const struct shape *box, enum dtype dtype)
     int64_t first = box->rank == 0 ? 1 : box->dims[0];
     if (first > 1)
         first = 2 * grid_shorter(first);
-    return (uint64_t)(first * shape_product(box, 1, box->rank)) * dtype_bytes(dtype);
+    return dtype_span_bytes(dtype, (uint64_t)(first * shape_product(box, 1, box->rank)));
 }
 
 struct grid grid_uncut(const struct shape *shape)
@@ -32,6 +32,17 @@ struct grid grid_of_state(const struct shape *shape, enum dtype dtype, uint64_t 
         while (cell.dims[axis] == 1)
             axis++;
         cell.dims[axis] = grid_shorter(cell.dims[axis]);
+    }
+    return grid_uncut(&cell);
+}
+
+struct grid grid_of_frozen(const struct shape *shape, enum dtype dtype, uint64_t tile_bytes)
+{
+    struct shape cell = *shape;
+    for (int axis = 0; axis < cell.rank; axis++) {
+        int64_t least = axis == cell.rank - 1 ? dtype_block_elements(dtype) : 1;
+        while (cell.dims[axis] > least && grid_nominal_bytes(&cell, dtype) > tile_bytes)
+            cell.dims[axis] = grid_shorter(cell.dims[axis]);
     }
     return grid_uncut(&cell);
 }

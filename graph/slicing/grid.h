@@ -16,6 +16,12 @@ struct grid grid_uncut(const struct shape *shape);
 /* The tiles of a state tensor. They depend on nothing else, so every graph agrees on them. */
 struct grid grid_of_state(const struct shape *shape, enum dtype dtype, uint64_t tile_bytes);
 
+/*
+ * The same for one that never changes. It is cut by its leading axes and between blocks, so that
+ * each tile is one extent of the file that the tensor came from.
+ */
+struct grid grid_of_frozen(const struct shape *shape, enum dtype dtype, uint64_t tile_bytes);
+
 int64_t grid_cell_count(const struct grid *grid, const struct shape *shape);
 
 /* A cell as a box, without data. */

@@ -78,6 +78,8 @@ static ebb_status lay_out_input(struct slicer *slicer, const struct value *value
         return EBB_OK;
     assert(value->kind != VALUE_COMPUTED);
     uint64_t tile_bytes = slicer->tasks->slicing.tile_bytes;
+    if (value->is_frozen)
+        return lay_out(slicer, value, grid_of_frozen(&value->shape, value->dtype, tile_bytes));
     return lay_out(slicer, value,
                    value->kind == VALUE_STATE
                        ? grid_of_state(&value->shape, value->dtype, tile_bytes)
@@ -127,7 +129,7 @@ static ebb_status find_input(struct slicer *slicer, const struct kernel_call *ca
         int64_t offset = tensor_offset_within(&holder, box);
         if (offset >= 0) {
             *result = slicer->cells[value->index][cell];
-            result->offset_bytes += (uint64_t)offset * dtype_bytes(value->dtype);
+            result->offset_bytes += dtype_span_bytes(value->dtype, (uint64_t)offset);
             return EBB_OK;
         }
     }

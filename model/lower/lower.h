@@ -82,9 +82,10 @@ ebb_status lower_mark_refused(struct model *model, ebb_error *error);
 
 /* How a state tensor is held. */
 struct stored_layout {
-    enum dtype dtype;   /* F32 if it changes; a frozen 16-bit weight stays 16 bits */
+    enum dtype dtype;   /* F32 if it changes; a frozen weight stays 16-bit or quantized */
     bool channels_last; /* a convolution's weight: the file's axis 1 has become the last */
     struct shape shape;
+    bool is_frozen; /* no step changes it */
 };
 
 /* Fills one for each of model->tensors. Those of tensors that are not state are zero. */

@@ -304,14 +304,21 @@ static ebb_status cast_infer(struct node *node, ebb_error *error)
     return EBB_OK;
 }
 
+static void cast_loops(const struct node *node, struct loop_nest *nest)
+{
+    loops_elementwise(node, nest);
+    if (nest->count > 0)
+        nest->loops[nest->count - 1].grain = dtype_block_elements(node->inputs[0]->dtype);
+}
+
 static void cast_item(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct kernel_call *call = context;
     const struct tensor *x = &call->inputs[0], *y = &call->outputs[0];
     int64_t first = (int64_t)item * ITEM_ELEMENTS, left = shape_elements(&y->shape) - first;
-    dtype_convert(y->dtype, element_at(y, first), x->dtype, element_at(x, first),
-                  MIN(left, ITEM_ELEMENTS));
+    dtype_convert_range(y->dtype, element_at(y, first), x->dtype, x->data, first,
+                        MIN(left, ITEM_ELEMENTS));
 }
 
 static ebb_status cast_run(const struct kernel_call *call, ebb_error *error)
@@ -326,7 +333,7 @@ static const struct op_def op_cast = {
     .name = "Cast",
     .attribute_bytes = sizeof(enum dtype),
     .infer = cast_infer,
-    .loops = loops_elementwise,
+    .loops = cast_loops,
     .run = cast_run,
 };
 

@@ -26,7 +26,8 @@ static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
                              const struct optimizer_settings *optimizer, uint64_t tile_bytes,
                              ebb_error *error)
 {
-    tensor.grid = grid_of_state(&tensor.layout.shape, tensor.layout.dtype, tile_bytes);
+    tensor.grid = (tensor.layout.is_frozen ? grid_of_frozen : grid_of_state)(
+        &tensor.layout.shape, tensor.layout.dtype, tile_bytes);
     int64_t cells = grid_cell_count(&tensor.grid, &tensor.layout.shape);
     if (cells + (int64_t)state->tiles.count > MAX_TASKS)
         return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",

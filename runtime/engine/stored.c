@@ -109,8 +109,9 @@ ebb_status stored_visit(const struct state_tensor *tensor, const struct tensor *
         count = MIN(chunk, run - done % run);
         if (buffer)
             reorder(&box, done, count, buffer, false);
-        status = visit(context, (uint64_t)tensor_whole_index(&box, done), (size_t)count, box.dtype,
-                       buffer ? buffer : (char *)box.data + done * element_bytes, error);
+        status =
+            visit(context, (uint64_t)tensor_whole_index(&box, done), (size_t)count, box.dtype,
+                  buffer ? buffer : (char *)box.data + dtype_span_bytes(box.dtype, done), error);
         if (buffer && changes)
             reorder(&box, done, count, buffer, true);
     }

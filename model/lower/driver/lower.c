@@ -13,8 +13,10 @@
 static struct stored_layout stored_layout_of(const struct model_tensor *tensor, bool channels_last)
 {
     struct stored_layout stored = {dtype_computed(tensor->dtype), channels_last, tensor->shape};
-    bool changes = model_tensor_is_trained(tensor) || tensor->role == ROLE_STATISTIC;
-    if (!changes && (tensor->dtype == DTYPE_F16 || tensor->dtype == DTYPE_BF16))
+    stored.is_frozen = !model_tensor_is_trained(tensor) && tensor->role != ROLE_STATISTIC;
+    bool keeps_blocks = dtype_is_quantized(tensor->dtype) && !channels_last;
+    if (stored.is_frozen &&
+        (tensor->dtype == DTYPE_F16 || tensor->dtype == DTYPE_BF16 || keeps_blocks))
         stored.dtype = tensor->dtype;
     struct layout layout = layout_channels_last(tensor->shape.rank);
     for (int axis = 0; channels_last && axis < layout.rank; axis++)
@@ -39,8 +41,11 @@ static struct value *add_state(struct lowering *lowering, const struct model_ten
     struct stored_layout stored = stored_layout_of(tensor, channels_last);
     bool trained =
         lowering->training && model_tensor_is_trained(tensor) && stored.dtype == DTYPE_F32;
-    return graph_state(lowering->graph, (struct state_key){tensor->index, SLOT_WEIGHT},
-                       stored.dtype, &stored.shape, trained);
+    struct value *value =
+        graph_state(lowering->graph, (struct state_key){tensor->index, SLOT_WEIGHT}, stored.dtype,
+                    &stored.shape, trained);
+    value->is_frozen = stored.is_frozen;
+    return value;
 }
 
 struct value *constant_from_payload(struct graph *graph, const struct model_tensor *tensor)
@@ -90,7 +95,7 @@ const struct lowered *slot_tensor(struct lowering *lowering, const struct model_
             value = graph_fail(lowering->graph, EBB_INVALID, "'%s' is %s", tensor->name,
                                slot->sequence.items ? "a sequence, where a tensor is needed"
                                                     : "an output that is not supported");
-        else if (dtype_bytes(tensor->dtype) == 0)
+        else if (!dtype_traits(tensor->dtype))
             value = graph_fail(lowering->graph, EBB_INVALID,
                                "'%s' has an element type that is not supported", tensor->name);
         else if (tensor->role == ROLE_INPUT)

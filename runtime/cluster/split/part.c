@@ -77,9 +77,11 @@ void part_add_state(struct part *part, const struct value *whole)
 {
     const struct partition *partition = part->placing->partition;
     struct tensor box = tensor_whole(whole->dtype, &whole->shape, NULL);
-    if (partition_held_box(partition, whole->key.tensor, partition->rank, &box))
-        part_add_copy(part, whole, &box,
-                      graph_state(part->graph, whole->key, whole->dtype, &box.shape, false));
+    if (!partition_held_box(partition, whole->key.tensor, partition->rank, &box))
+        return;
+    struct value *held = graph_state(part->graph, whole->key, whole->dtype, &box.shape, false);
+    held->is_frozen = whole->is_frozen;
+    part_add_copy(part, whole, &box, held);
 }
 
 /* Computes the smallest part of a free node (one that needs no state) that covers the box. */
