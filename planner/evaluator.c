@@ -52,9 +52,13 @@ void evaluator_end(struct evaluator *evaluator)
 static double objective_of(const struct evaluator *evaluator, const struct goal *goal,
                            const struct timeline *timeline)
 {
-    return goal->objective == EBB_OBJECTIVE_ENERGY ? timeline_joules(timeline, evaluator->problem) +
-                                                         goal->haste_watts * timeline->seconds
-                                                   : timeline->seconds;
+    if (goal->objective == EBB_OBJECTIVE_TIME)
+        return wear_priced_seconds(evaluator->options, timeline->seconds,
+                                   timeline->paged_out_bytes);
+    double joules =
+        timeline_joules(timeline, evaluator->problem) + goal->haste_watts * timeline->seconds;
+    return wear_priced_joules(evaluator->options, &evaluator->problem->power, joules,
+                              timeline->seconds, timeline->paged_out_bytes);
 }
 
 /* Below 0 if `timeline` is better than `best`. A tie goes to the one with less storage time. */

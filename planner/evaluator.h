@@ -9,6 +9,7 @@
 #include "planner/layout/layout.h"
 #include "planner/plan.h"
 #include "planner/solvers/sweep.h"
+#include "planner/wear.h"
 
 /* What the layout may do with a candidate. */
 struct candidate_options {
@@ -30,7 +31,7 @@ struct timed_candidate {
 
 /*
  * Candidates are ranked first by how far they exceed the write limit, then by how far they exceed
- * the deadline, and then by the objective.
+ * the deadline, and then by the objective, which includes any price that the options put on wear.
  */
 struct goal {
     uint64_t write_limit_bytes;

@@ -47,6 +47,10 @@ static ebb_status check_options(const ebb_problem *problem, const struct ebb_pla
     if (!(options->deadline_seconds >= 0))
         return fail(error, EBB_INVALID, "the deadline is %g seconds; give more than 0",
                     options->deadline_seconds);
+    if (!(options->sustained_write_bytes_per_second >= 0))
+        return fail(error, EBB_INVALID,
+                    "the sustained rate of writes is %g bytes a second; give 0 or more",
+                    options->sustained_write_bytes_per_second);
     return EBB_OK;
 }
 

@@ -107,6 +107,15 @@ struct ebb_plan_options {
     enum ebb_objective objective;
     double deadline_seconds;    /* of a step; 0 is none */
     uint64_t write_limit_bytes; /* to storage in a step; 0 is none, so 1 forbids nearly all */
+    /*
+     * Counts wear against a plan: each halving of its writes is worth 1% of its time or energy.
+     * Given a rate, a step that writes more than `unpaced_write_bytes` also counts as lasting until
+     * the rate has covered its writes, and any step pays 1% of that time. Summaries leave all this
+     * out.
+     */
+    bool spares_storage;
+    double sustained_write_bytes_per_second; /* 0 is no limit */
+    uint64_t unpaced_write_bytes;
 };
 
 enum ebb_action_kind {

@@ -39,7 +39,7 @@ static const struct {
     [WIDE_PADDING] = {true, false, 2, {0, 1}},
 };
 
-/* The higher premiums serve only to meet a write limit. */
+/* The higher premiums serve only to meet a write limit, or to spare the storage. */
 #define UNLIMITED_PREMIUMS 3
 
 struct search {
@@ -58,7 +58,8 @@ static double setting(const struct search *search, enum knob knob)
 
 static unsigned setting_count(const struct search *search, enum knob knob)
 {
-    bool unlimited = search->evaluator->search_goal.write_limit_bytes == UINT64_MAX;
+    bool unlimited = search->evaluator->search_goal.write_limit_bytes == UINT64_MAX &&
+                     !search->evaluator->options->spares_storage;
     return knob == WRITE_PREMIUM && unlimited ? UNLIMITED_PREMIUMS : knobs[knob].count;
 }
 
@@ -270,6 +271,8 @@ static ebb_status pursue_goals(struct search *search)
     TRY(try_policy(search, true, &evaluation));
     if (!evaluator->has_best)
         TRY(try_fallback(search));
+    if (evaluator->paging && evaluator->options->spares_storage)
+        TRY(tune(search, WRITE_PREMIUM, &evaluation.improved));
     TRY(improve(search));
     evaluator->search_goal.write_limit_bytes = goal->write_limit_bytes;
     if (evaluator->incumbent.timeline.paged_out_bytes > goal->write_limit_bytes) {

@@ -1,7 +1,10 @@
-/* The table of solvers, and the default, which is the best of the search and the baselines. */
+/* The table of solvers, and the stages of our own. */
 #include "planner/solvers/solvers.h"
 
 #include <string.h>
+
+/* A plan that writes less than this part of the budget gains too little room to be looked for. */
+#define LEAST_USEFUL_WRITE_DIVISOR 64
 
 static const struct solver solvers[] = {
     {"default", solve_by_default},
@@ -30,19 +33,67 @@ ebb_status find_solver(const char *name, const struct solver **solver, ebb_error
     return EBB_INVALID;
 }
 
+/* Runs a solver from nothing, under options of its own, and keeps its best if that is better. */
+static ebb_status consult(struct evaluator *evaluator, ebb_status (*solve)(struct evaluator *),
+                          struct ebb_plan_options options)
+{
+    candidate_free(&evaluator->candidate);
+    struct evaluator own = evaluator_begin(evaluator->problem, &options, evaluator->error);
+    own.bounds = evaluator->bounds;
+    ebb_status status = solve(&own);
+    evaluator_merge(evaluator, &own);
+    evaluator_end(&own);
+    return status;
+}
+
+static bool meets_deadline(const struct evaluator *evaluator)
+{
+    return evaluator->has_best &&
+           evaluator->best.timeline.seconds <= evaluator->goal.deadline_seconds;
+}
+
+/* False if a plan at the lower bound would lose to the best, once its writes are priced. */
+static bool writing_may_pay(const struct evaluator *evaluator)
+{
+    const struct timeline *best = &evaluator->best.timeline;
+    return !meets_deadline(evaluator) || best->paged_out_bytes > 0 ||
+           wear_priced_seconds(evaluator->options, evaluator->bounds.seconds,
+                               evaluator->budget_bytes / LEAST_USEFUL_WRITE_DIVISOR) <
+               best->seconds;
+}
+
+/*
+ * Searches without writes, then with their price, and last for speed alone if the deadline asks for
+ * it. The search for energy skips no stage, so that a deadline only picks among the same plans.
+ */
+static ebb_status spare_storage(struct evaluator *evaluator)
+{
+    const struct ebb_plan_options *options = evaluator->options;
+    bool skips = options->objective == EBB_OBJECTIVE_TIME;
+    struct ebb_plan_options unpriced = *options;
+    unpriced.spares_storage = false;
+    struct ebb_plan_options read_only = unpriced;
+    read_only.write_limit_bytes = 1;
+    TRY(consult(evaluator, solve_by_search, read_only));
+    if (options->write_limit_bytes == 1 || (skips && !writing_may_pay(evaluator)))
+        return EBB_OK;
+    TRY(consult(evaluator, solve_by_search, *options));
+    return skips && meets_deadline(evaluator) ? EBB_OK
+                                              : consult(evaluator, solve_by_search, unpriced);
+}
+
+ebb_status solve_in_stages(struct evaluator *evaluator)
+{
+    return evaluator->paging && evaluator->options->spares_storage
+               ? spare_storage(evaluator)
+               : consult(evaluator, solve_by_search, *evaluator->options);
+}
+
 ebb_status solve_by_default(struct evaluator *evaluator)
 {
-    TRY(solve_by_search(evaluator));
-    candidate_free(&evaluator->candidate);
-    for (size_t i = 0; i < COUNT_OF(solvers); i++) {
-        if (!solvers[i].is_baseline)
-            continue;
-        struct evaluator own =
-            evaluator_begin(evaluator->problem, evaluator->options, evaluator->error);
-        ebb_status status = solvers[i].solve(&own);
-        evaluator_merge(evaluator, &own);
-        evaluator_end(&own);
-        TRY(status);
-    }
+    TRY(solve_in_stages(evaluator));
+    for (size_t i = 0; i < COUNT_OF(solvers); i++)
+        if (solvers[i].is_baseline)
+            TRY(consult(evaluator, solvers[i].solve, *evaluator->options));
     return EBB_OK;
 }

@@ -13,7 +13,9 @@ struct solver {
 /* NULL names the default. */
 ebb_status find_solver(const char *name, const struct solver **solver, ebb_error *error);
 
+/* The default is the best of our own stages and the baselines. */
 ebb_status solve_by_default(struct evaluator *evaluator);
+ebb_status solve_in_stages(struct evaluator *evaluator);
 ebb_status solve_by_search(struct evaluator *evaluator);
 ebb_status solve_by_milp(struct evaluator *evaluator);
 ebb_status solve_by_lp_rounding(struct evaluator *evaluator);

@@ -184,9 +184,13 @@ static void the_allowance_turns_paging_into_recomputation(void)
     CU_ASSERT(number_of(forecast, "paged_out_bytes") > 0 &&
               number_of(forecast, "recomputed_tasks") == 0);
 
+    /* A short run need not wait, and still spares the storage where it can. */
+    double free_bytes = number_of(forecast, "paged_out_bytes");
     forecast = answer_of(run_tight("plan " CHAIN, "--max-writes 1G --steps 10"));
-    CU_ASSERT(number_of(forecast, "paged_out_bytes") > 0 &&
-              number_of(forecast, "recomputed_tasks") == 0);
+    CU_ASSERT(number_of(forecast, "paged_out_bytes") < free_bytes &&
+              number_of(forecast, "recomputed_tasks") > 0);
+    forecast = answer_of(run_tight("plan " CHAIN, "--max-writes 1G --steps 10 --no-remat"));
+    CU_ASSERT(number_of(forecast, "paged_out_bytes") > 0);
     CU_ASSERT(number_of(forecast, "paced_seconds") == 0);
 
     static const char *const long_runs[] = {"--max-writes 1G", "--max-writes 1G --steps 10000",

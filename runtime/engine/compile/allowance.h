@@ -1,7 +1,8 @@
 /*
- * The daily allowance of writes. A run that writes less than one day's in all is short, and may
- * spend it at once. A longer one must keep to the daily rate: its plan trades writes for
- * recomputation while that is faster than waiting, and its steps wait for the rest.
+ * The daily allowance of writes. A run that writes less in all than is left of it is short, and may
+ * spend that at once. A longer one must keep to the daily rate, and its steps wait for their
+ * writes. Every plan is chosen with a price on its writes (planner/wear.h), with or without an
+ * allowance.
  */
 #ifndef RUNTIME_ENGINE_COMPILE_ALLOWANCE_H
 #define RUNTIME_ENGINE_COMPILE_ALLOWANCE_H
@@ -14,6 +15,7 @@ struct allowance {
     uint64_t batches;      /* in the run; 0 if it is endless */
     uint64_t loaded_bytes; /* written once, to fill the page file */
     uint64_t saved_bytes;  /* written once, to save the result */
+    uint64_t spent_bytes;  /* of the day's allowance, before the run began */
 };
 
 /* `default_bytes` is the storage's own allowance. 0 is no limit, here and in the result. */
@@ -26,7 +28,11 @@ struct allowance allowance_of_run(const struct planning *planning, uint64_t batc
 double allowance_step_seconds(const struct allowance *allowance,
                               const struct ebb_plan_summary *plan);
 
-/* planning_plan(), for the plan that ends the run soonest. */
+/* What ranks plans: a step's seconds or joules, with its wait and the price of its writes. */
+double allowance_cost(const struct allowance *allowance, const struct planning *planning,
+                      const struct ebb_plan_summary *plan);
+
+/* planning_plan(), for the plan of least allowance_cost(). */
 ebb_status allowance_plan(const struct allowance *allowance, const struct planning *planning,
                           struct program *program, ebb_error *error);
 

@@ -39,7 +39,8 @@ struct hop {
 
 struct candidate {
     struct configuration configuration;
-    double cost; /* seconds or joules; infinite if it does not fit */
+    double cost;   /* seconds or joules, and the price of its writes; infinite if it does not fit */
+    double figure; /* without that price, for the story */
     enum resource bottleneck;
     struct piece_costs pieces;
     uint64_t tried_moves;
@@ -104,9 +105,11 @@ static ebb_status price(struct search *search, struct candidate *candidate, ebb_
     double seconds =
         search->plans ? allowance_step_seconds(search->allowance, &program->summary) : 0;
     struct usage usage = usage_of(planning, program, seconds);
-    candidate->cost = judges_energy(search) ? program->summary.joules
-                      : search->plans       ? seconds
-                                            : usage.first_runs;
+    candidate->figure = judges_energy(search) ? program->summary.joules
+                        : search->plans       ? seconds
+                                              : usage.first_runs;
+    candidate->cost = search->plans ? allowance_cost(search->allowance, planning, &program->summary)
+                                    : usage.first_runs;
     candidate->bottleneck = bottleneck_of(&usage);
     return piece_costs_of(planning, program, &candidate->pieces, error);
 }
@@ -138,7 +141,7 @@ static ebb_status try(struct search *search, struct candidate *candidate, ebb_er
         keep(search, candidate);
         return EBB_OK;
     }
-    candidate->cost = INFINITY;
+    candidate->cost = candidate->figure = INFINITY;
     /* Another board's profile prices only the tasks that were measured there. */
     bool is_unpriced = status == EBB_INVALID && search->planning->profile->is_foreign;
     return status == EBB_NO_PLAN || is_unpriced ? EBB_OK
@@ -250,7 +253,7 @@ static void tell(const struct search *search, double first_cost, double seconds,
     char outcome[96] = "none beat the default";
     if (best->hop_count > 0)
         snprintf(outcome, sizeof outcome, "the moves take %s from %.3g to %.3g %s",
-                 search->plans ? "a step" : "the tasks", first_cost, best->cost,
+                 search->plans ? "a step" : "the tasks", first_cost, best->figure,
                  judges_energy(search) ? "J" : "s");
     snprintf(story->lines[best->hop_count], sizeof *story->lines,
              "The search priced %zu configurations in %.1f s: %s.", search->trials, seconds,
@@ -264,7 +267,7 @@ static ebb_status run_phases(struct search *search, struct search_story *story, 
     start_phase(search, false, start + FIRST_PHASE_FRACTION * story->allowed_seconds);
     search->best.configuration = search->trial.configuration = initial;
     TRY(try(search, &search->trial, error));
-    double first_cost = search->trial.cost;
+    double first_cost = search->trial.figure;
     TRY(explore(search, error));
 
     if (search->planning->board->options->search == EBB_SEARCH_JOINT) {
@@ -272,10 +275,10 @@ static ebb_status run_phases(struct search *search, struct search_story *story, 
         search->trial = (struct candidate){initial};
         start_phase(search, true, start + story->allowed_seconds);
         TRY(try(search, &search->refined, error));
-        first_cost = search->refined.cost;
+        first_cost = search->refined.figure;
         TRY(try(search, &search->trial, error));
         if (isfinite(search->trial.cost))
-            first_cost = search->trial.cost;
+            first_cost = search->trial.figure;
         if (search->trial.cost < search->best.cost)
             search->best = search->trial;
         TRY(explore(search, error));
