@@ -72,7 +72,7 @@ static void the_fixed_part_is_small_and_holds(void)
         "--steps 1 --optimizer sgd --threads 4 --tile 8M --search off --no-paging");
 #ifndef EBB_SANITIZED
     uint64_t least_bytes = named_least_budget(
-        "predict fixtures/regressor/model.onnx --data fixtures/regressor/data.npz --threads 4");
+        "predict fixtures/regressor/model.onnx --data synthetic --threads 4 --out y.npy");
     CHECK(least_bytes <= 17 * MIB, "a tiny job needs %s", format_bytes(least_bytes).text);
 #endif
 }
