@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/sizes.h"
+#include "base/tally.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -71,7 +72,9 @@ ebb_status file_open_unnamed(const char *folder, struct file *file, ebb_error *e
                           "cannot create a scratch file in %s", folder);
     char *name;
     bool is_named = asprintf(&name, "the scratch file in %s", folder) >= 0;
-    return file_adopt(file, descriptor, is_named ? name : NULL, error);
+    TRY(file_adopt(file, descriptor, is_named ? name : NULL, error));
+    file->is_scratch = true;
+    return EBB_OK;
 }
 
 ebb_status file_share(const struct file *file, struct file *copy, ebb_error *error)
@@ -125,7 +128,16 @@ ebb_status file_flush(struct file *file, ebb_error *error)
     if (sync_file_range(file->descriptor, 0, 0, how))
         return fail_errno(error, EBB_FAILED, errno, "cannot write %s", file->name);
     posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    tally_note_flush(file->descriptor);
     file->dirty_bytes = 0;
+    return EBB_OK;
+}
+
+ebb_status file_sync(struct file *file, ebb_error *error)
+{
+    if (fsync(file->descriptor))
+        return fail_errno(error, EBB_FAILED, errno, "cannot write %s", file->name);
+    tally_note_flush(file->descriptor);
     return EBB_OK;
 }
 
@@ -142,6 +154,7 @@ ebb_status file_write(struct file *file, uint64_t offset, const void *buffer, si
             continue;
         if (put <= 0)
             return fail_errno(error, EBB_FAILED, put ? errno : EIO, "cannot write %s", file->name);
+        tally_add_cached(file->descriptor, offset + done, (uint64_t)put, file->is_scratch);
         done += (size_t)put;
         file->bytes = MAX(file->bytes, offset + done);
         file->dirty_bytes += (size_t)put;

@@ -14,6 +14,7 @@ struct file {
     int descriptor;
     uint64_t bytes;       /* when opened, or as far as reserved or written */
     uint64_t dirty_bytes; /* written since the last flush */
+    bool is_scratch;      /* it has no name, and never will */
 };
 
 /* A regular file, to read. The kernel reads no further ahead than it is asked to. */
@@ -34,12 +35,18 @@ void file_close(struct file *file);
 ebb_status file_read(const struct file *file, uint64_t offset, void *buffer, size_t bytes,
                      ebb_error *error);
 
-/* Writes all of it, and keeps no more than a few MiB of the file in the page cache. */
+/*
+ * Writes all of it, and keeps no more than a few MiB of the file in the page cache. Every write to
+ * storage but the pager's comes through here, and so counts in base/tally.h.
+ */
 ebb_status file_write(struct file *file, uint64_t offset, const void *buffer, size_t bytes,
                       ebb_error *error);
 
 /* Sends what was written to the device, and drops the whole file from the page cache. */
 ebb_status file_flush(struct file *file, ebb_error *error);
+
+/* Makes what was written last through a power cut. The filesystem's journal wears for each. */
+ebb_status file_sync(struct file *file, ebb_error *error);
 
 /* Grows the file to at least `bytes`, allocated where the filesystem can do that. */
 ebb_status file_reserve(struct file *file, uint64_t bytes, ebb_error *error);

@@ -101,10 +101,21 @@ void new_folders_drop_empty(struct new_folders *made)
     *made = (struct new_folders){0};
 }
 
+/* As the XDG Base Directory Specification has it. `in_home` ends in "/ebbtrain". */
+static const char *user_folder(const char *variable, const char *in_home, const char **below)
+{
+    const char *named = getenv(variable), *home = getenv("HOME");
+    bool is_named = named && named[0] == '/';
+    *below = is_named ? "/ebbtrain" : in_home;
+    return is_named ? named : home && home[0] ? home : NULL;
+}
+
 const char *user_cache_folder(const char **below)
 {
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    bool has_cache = cache && cache[0] == '/';
-    *below = has_cache ? "/ebbtrain" : "/.cache/ebbtrain";
-    return has_cache ? cache : home && home[0] ? home : NULL;
+    return user_folder("XDG_CACHE_HOME", "/.cache/ebbtrain", below);
+}
+
+const char *user_state_folder(const char **below)
+{
+    return user_folder("XDG_STATE_HOME", "/.local/state/ebbtrain", below);
 }

@@ -34,4 +34,7 @@ ebb_status sync_folder_name(const char *path, ebb_error *error);
 /* ebbtrain's cache folder is the result followed by `*below`. NULL if the user has none. */
 const char *user_cache_folder(const char **below);
 
+/* The same for what ebbtrain remembers from one run to the next. */
+const char *user_state_folder(const char **below);
+
 #endif

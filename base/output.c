@@ -256,7 +256,8 @@ ebb_status output_commit_lazily(struct output *output, ebb_error *error)
         fflush(output->stream);
     if (output->stream_failure.status != EBB_OK)
         return fail(error, output->stream_failure.status, "%s", output->stream_failure.message);
-    if (fsync(output->file.descriptor) || give_name(output))
+    TRY(file_sync(&output->file, error));
+    if (give_name(output))
         return fail_errno(error, EBB_FAILED, errno, "cannot write %s", output->file.name);
     file_drop_cache(&output->file, 0, output->file.bytes);
     return EBB_OK;

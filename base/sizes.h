@@ -56,6 +56,9 @@ struct short_text {
 /* "512 B", "1.5 KiB", "41 MiB". */
 struct short_text format_bytes(uint64_t bytes);
 
+/* "850 us", "12 ms", "1.4 s", "3 min 20 s", "2 h 05 min", "5 days 3 h". */
+struct short_text format_seconds(double seconds);
+
 /*
  * Public structs start with their size, so that a program and a library of different ages agree.
  * The first fills `ours` from the caller's (NULL is all zeros); the second fills the caller's.

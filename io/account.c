@@ -119,6 +119,8 @@ static ebb_status add_to_file(struct account *account, uint64_t bytes, ebb_error
     uint64_t own = account->bytes_per_day;
     bool is_apart = own && record.bytes_per_day > own && before > (double)own;
     uint64_t bytes_per_day = own && !is_apart ? own : record.bytes_per_day;
+    if (!bytes_per_day)
+        bytes_per_day = account->usual_bytes_per_day;
     if (account->is_apart && !is_apart)
         before = fmax(before, account->spent_bytes);
     double after = before + (double)bytes;

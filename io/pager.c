@@ -21,6 +21,7 @@
 #include "base/files.h"
 #include "base/pool.h"
 #include "base/sizes.h"
+#include "base/tally.h"
 #include "io/pager/backend.h"
 #include "io/scratch.h"
 
@@ -74,6 +75,7 @@ struct chunk {
 
 struct pager {
     struct file file;
+    int volume; /* its filesystem, in the tally */
     const struct backend *backend;
     void *backend_state;
     int backend_ready, doorbell;
@@ -373,6 +375,8 @@ uint64_t pager_start(struct pager *pager, const struct transfer *transfer)
         wait_for(pager, pager->started - QUEUE_ENTRIES + 1);
     if (!pager->is_abandoned)
         pager->queue[pager->started++ % QUEUE_ENTRIES] = (struct entry){*transfer, clock_seconds()};
+    if (transfer->is_write && !pager->has_failed)
+        tally_add_direct(pager->volume, transfer->bytes, true);
     if (pager->history && transfer->is_write && !pager->has_failed)
         pager->history->written_bytes += transfer->bytes;
     uint64_t ticket = pager->started;
@@ -484,8 +488,10 @@ ebb_status pager_open_backend(const struct pager_options *options, const struct 
 
     ebb_status status =
         scratch_open(options->folder ? options->folder : DEFAULT_PAGE_DIR, &pager->file, error);
-    if (status == EBB_OK)
+    if (status == EBB_OK) {
+        pager->volume = tally_volume(pager->file.descriptor);
         status = start_thread(pager, error);
+    }
     if (status == EBB_OK)
         status = probe(pager, error);
     if (status != EBB_OK) {

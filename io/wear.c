@@ -7,6 +7,7 @@
 #include "io/wear.h"
 
 #include "base/sizes.h"
+#include "base/table.h"
 #include "io/disks.h"
 #include "io/sensors/sysfs.h"
 
@@ -89,6 +90,17 @@ static const struct medium *medium_of(const char *disk)
     return sysfs_number(disk, "queue/rotational", -1) == 1 ? &hard_disk : &unknown;
 }
 
+/* Two disks of one make and size that give no serial number count as one. */
+static uint64_t key_of_disk(const char *disk)
+{
+    static const char *const marks[] = {"device/cid", "device/serial", "device/wwid", "wwid",
+                                        "serial",     "device/model",  "size"};
+    uint64_t key = 0;
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        key = fingerprint_text(sysfs_line(disk, "%s", marks[i]).text, key);
+    return key;
+}
+
 static struct wear wear_of_disk(const char *disk)
 {
     const struct medium *medium = medium_of(disk);
@@ -97,7 +109,7 @@ static struct wear wear_of_disk(const char *disk)
         bytes = medium->typical_bytes;
     return (struct wear){medium->kind,
                          round_up((uint64_t)(bytes * medium->overwrites / LIFE_DAYS), MIB),
-                         medium == &sd_card || medium == &emmc};
+                         medium == &sd_card || medium == &emmc, key_of_disk(disk)};
 }
 
 static void keep_frailest(void *context, const char *disk)

@@ -56,6 +56,7 @@ struct arguments {
     double max_celsius;
     uint64_t control; /* or NO_CONTROL */
     const char *write_ledger;
+    bool wait_for_writes, sustained;
     const char *sensor_root;
 
     int objective;

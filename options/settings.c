@@ -152,6 +152,7 @@ void flags_fill_options(const struct arguments *arguments, struct ebb_options *o
     options->accumulate = (unsigned)arguments->accumulate;
     options->seed = arguments->seed;
     options->write_ledger_path = arguments->write_ledger;
+    options->sustained = arguments->sustained;
     options->io_timeout_seconds = arguments->io_timeout_seconds;
     options->optimizer = flags_optimizer(arguments);
     options->momentum = arguments->momentum > 0 ? arguments->momentum : 0;

@@ -124,8 +124,7 @@ ebb_status pack_commit(struct pack *pack, ebb_error *error)
     size_t count = pack->entries.count, first = pack->committed / PACK_GROUP * PACK_GROUP;
     if (pack->committed == count)
         return EBB_OK;
-    if (fdatasync(pack->file.descriptor))
-        return fail_errno(error, EBB_FAILED, errno, "cannot write %s", pack->file.name);
+    TRY(file_sync(&pack->file, error));
     struct pack_entry page[PACK_GROUP] = {0};
     memcpy(page, pack->entries.items + first, (count - first) * sizeof *page);
     TRY(file_write(&pack->file, group_offset(&pack->picture, first / PACK_GROUP), page, sizeof page,

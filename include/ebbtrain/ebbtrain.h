@@ -4,8 +4,9 @@
  *
  * Structs that start with `size` can grow: set it to sizeof the struct, those that the library
  * fills too. A handle is for one thread at a time, ebb_cancel() apart. The library installs no
- * signal handler, prints nothing and has no global state, with one exception: it sets OpenBLAS's
- * process-wide thread count to 1, because it runs OpenBLAS inside a thread pool of its own.
+ * signal handler, prints nothing and has no global state, with two exceptions: it counts what it
+ * writes to each disk, and it sets OpenBLAS's process-wide thread count to 1, because it runs
+ * OpenBLAS inside a thread pool of its own.
  */
 #ifndef EBBTRAIN_EBBTRAIN_H
 #define EBBTRAIN_EBBTRAIN_H
@@ -106,7 +107,7 @@ struct ebb_options {
     void (*notify)(void *context, const char *message);
     void *notify_context;
 
-    /* A file that keeps the account of `max_writes_bytes` across trainers and processes. */
+    /* Keeps the account of `max_writes_bytes`. NULL is a file in the user's state folder. */
     const char *write_ledger_path;
     double io_timeout_seconds; /* a page file that answers nothing for so long fails; 0 is 120 */
 
@@ -118,6 +119,15 @@ struct ebb_options {
     /* Dynamic models */
     uint64_t max_trips; /* a loop that would make more fails its step; 0 is 1024 */
     enum ebb_prefetch prefetch;
+
+    /* More on wear */
+    bool sustained;               /* plan and pace as if the day's allowance were already spent */
+    uint64_t planned_checkpoints; /* how many the run will save, for the plan to leave room */
+    /*
+     * Hears twice a second, with `notify_context`, how long a call has yet to wait for the write
+     * allowance. Returning false ends the wait, as ebb_cancel() does.
+     */
+    bool (*waiting)(void *context, double seconds_left);
 };
 
 static inline struct ebb_options ebb_default_options(void)
@@ -223,7 +233,7 @@ struct ebb_writes {
     double wait_seconds;    /* for which a step that began now would wait for the allowance */
 };
 
-/* Also brings the file at `write_ledger_path` up to date, and fails only if that does. */
+/* Also brings the disks' accounts up to date, and fails only if that does. */
 EBB_API ebb_status ebb_trainer_writes(ebb_trainer *trainer, struct ebb_writes *writes,
                                       ebb_error *error);
 

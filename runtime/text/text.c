@@ -75,25 +75,6 @@ json_t *json_appended(json_t *array, json_t *item)
     return NULL;
 }
 
-struct short_text format_seconds(double seconds)
-{
-    struct short_text result;
-    double whole = round(seconds);
-    if (seconds < 0.9995e-3)
-        snprintf(result.text, sizeof result.text, "%.0f us", seconds * 1e6);
-    else if (seconds < 0.9995)
-        snprintf(result.text, sizeof result.text, "%.3g ms", seconds * 1e3);
-    else if (whole < 100)
-        snprintf(result.text, sizeof result.text, "%.3g s", seconds);
-    else if (whole < 3600)
-        snprintf(result.text, sizeof result.text, "%.0f min %02.0f s", floor(whole / 60),
-                 fmod(whole, 60));
-    else
-        snprintf(result.text, sizeof result.text, "%.0f h %02.0f min", floor(whole / 3600),
-                 floor(fmod(whole, 3600) / 60));
-    return result;
-}
-
 struct short_text format_joules(double joules)
 {
     static const char *const units[] = {"uJ", "mJ", "J", "kJ", "MJ", "GJ"};

@@ -30,9 +30,6 @@ struct json_member {
 json_t *json_with(json_t *object, const struct json_member *members, size_t count);
 json_t *json_appended(json_t *array, json_t *item);
 
-/* "850 us", "12 ms", "1.4 s", "3 min 20 s", "2 h 05 min". */
-struct short_text format_seconds(double seconds);
-
 /* "12 mJ", "3.4 J", "180 kJ". */
 struct short_text format_joules(double joules);
 

@@ -11,7 +11,6 @@ struct saving {
     struct stored_access access;
     struct model_writer *writer;
     const struct state_tensor *tensor;
-    uint64_t written_bytes;
     bool has_trained;
 };
 
@@ -36,7 +35,6 @@ static ebb_status put_elements(void *context, uint64_t first, size_t count, enum
     struct saving *saving = context;
     if (saving->has_trained && dtype == DTYPE_F32)
         TRY(check_finite(saving->tensor->source, elements, count, error));
-    saving->written_bytes += model_writer_bytes(saving->writer, saving->tensor->source, count);
     return model_writer_put(saving->writer, saving->tensor->source, first, count, dtype, elements,
                             error);
 }
@@ -112,6 +110,7 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
 
     /* An ONNX file is copied in part from the model's own. */
     TRY(model_check_unchanged(&trainer->engine.identity, trainer->engine.model, error));
+    uint64_t earlier_bytes = tally_kept_bytes();
     TRY(model_writer_open(trainer->engine.model, path, contents, &saving.writer, error));
     ebb_status status =
         model_check_unchanged(&trainer->engine.identity, trainer->engine.model, error);
@@ -119,7 +118,7 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
         status = save_tensors(&saving, error);
     if (status == EBB_OK)
         status = model_writer_commit(saving.writer, error);
-    trainer->engine.ledger.written_bytes += saving.written_bytes;
+    trainer->engine.ledger.written_bytes += tally_kept_bytes() - earlier_bytes;
     model_writer_close(saving.writer);
     return status;
 }

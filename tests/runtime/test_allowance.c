@@ -16,7 +16,7 @@ static uint64_t kept_allowance(uint64_t planned_bytes_per_day, uint64_t max_writ
     struct ledger ledger = {0};
     REQUIRE_OK(ledger_follow_plan(&ledger, &(struct allowance){planned_bytes_per_day}, &board,
                                   &(struct ebb_plan_summary){.seconds = 1}, &test_error));
-    uint64_t bytes_per_day = ledger.account.bytes_per_day;
+    uint64_t bytes_per_day = ledger.accounts.disks[ledger.page_disk].account.bytes_per_day;
     ledger_close(&ledger, &board);
     return bytes_per_day;
 }

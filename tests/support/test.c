@@ -101,6 +101,7 @@ int test_main(int argc, char **argv, const struct test *tests, size_t count)
     if (!mkdtemp(folder) || CU_initialize_registry() != CUE_SUCCESS)
         return 1;
     setenv("XDG_CACHE_HOME", folder, 1);
+    setenv("XDG_STATE_HOME", folder, 1);
     setvbuf(stdout, NULL, _IONBF, 0);
     CU_pSuite suite = CU_add_suite(argv[0], NULL, NULL);
     for (size_t i = 0; i < count; i++)

@@ -9,7 +9,7 @@
 enum flag_role flag_role(const struct flag *flag)
 {
     static const char *const reserved[] = {"--background", "--cluster", "--control",
-                                           "--json",       "--profile", "--run-dir"};
+                                           "--json",       "--profile", "--run-dir", "--sustained"};
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (strcmp(flag->name, reserved[i]) == 0)
             return FLAG_RESERVED;

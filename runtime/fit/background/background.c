@@ -178,11 +178,9 @@ ebb_status background_attend(struct background *background, ebb_error *error)
 
 json_t *json_with_footprint(json_t *event, const struct setup *setup)
 {
-    struct ebb_writes writes = {sizeof writes};
-    bool is_known = ebb_trainer_writes(setup->trainer, &writes, NULL) == EBB_OK;
     const struct json_member members[] = {
         {"rss_bytes", json_count(process_rss_bytes())},
-        {"written_bytes", is_known ? json_count(writes.written_bytes) : json_null()},
+        {"written_bytes", json_count(setup_written_bytes(setup))},
     };
     return json_with(event, members, COUNT_OF(members));
 }

@@ -31,15 +31,17 @@ static uint64_t end_of_lines(int descriptor, uint64_t bytes)
 ebb_status metrics_open(struct metrics *metrics, const char *path, uint64_t kept_bytes,
                         struct listener *listener, ebb_error *error)
 {
-    int descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (descriptor < 0)
         return fail_errno(error, EBB_INVALID, errno, "cannot write %s", path);
     off_t end = lseek(descriptor, 0, SEEK_END);
     uint64_t bytes = end_of_lines(descriptor, MIN(kept_bytes, (uint64_t)MAX(end, 0)));
-    *metrics = (struct metrics){path, descriptor, bytes, bytes};
+    struct file file;
+    TRY(file_adopt(&file, descriptor, strdup(path), error));
+    *metrics = (struct metrics){path, file, bytes, bytes};
     if (bytes != kept_bytes)
         tell_note(listener, "%s was cut short or changed, so it lacks some earlier steps", path);
-    return ftruncate(descriptor, (off_t)bytes) ? fail_write(metrics, error) : EBB_OK;
+    return (off_t)bytes != end && ftruncate(descriptor, (off_t)bytes) ? fail_write(metrics, error) : EBB_OK;
 }
 
 ebb_status metrics_append(struct metrics *metrics, json_t *line, ebb_error *error)
@@ -53,12 +55,7 @@ ebb_status metrics_append(struct metrics *metrics, json_t *line, ebb_error *erro
     if (!metrics->path)
         return EBB_OK;
     text[length++] = '\n';
-    for (size_t done = 0; done < length;) {
-        ssize_t written = write(metrics->descriptor, text + done, length - done);
-        if (written < 0 && errno != EINTR)
-            return fail_write(metrics, error);
-        done += (size_t)MAX(written, 0);
-    }
+    TRY(file_write(&metrics->file, metrics->bytes, text, length, error));
     metrics->bytes += length;
     return metrics->bytes - metrics->synced_bytes < MOST_CACHED_BYTES
                ? EBB_OK
@@ -69,9 +66,8 @@ ebb_status metrics_sync(struct metrics *metrics, ebb_error *error)
 {
     if (metrics->bytes == metrics->synced_bytes)
         return EBB_OK;
-    if (fdatasync(metrics->descriptor))
-        return fail_write(metrics, error);
-    posix_fadvise(metrics->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    TRY(file_sync(&metrics->file, error));
+    TRY(file_flush(&metrics->file, error));
     metrics->synced_bytes = metrics->bytes;
     return EBB_OK;
 }
@@ -90,16 +86,15 @@ ebb_status metrics_visit(const struct metrics *metrics,
             visit(context, line);
         json_decref(line);
         if (count % 8192 == 0)
-            posix_fadvise(metrics->descriptor, 0, ftello(stream), POSIX_FADV_DONTNEED);
+            posix_fadvise(metrics->file.descriptor, 0, ftello(stream), POSIX_FADV_DONTNEED);
     }
-    posix_fadvise(metrics->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    posix_fadvise(metrics->file.descriptor, 0, 0, POSIX_FADV_DONTNEED);
     fclose(stream);
     return EBB_OK;
 }
 
 void metrics_close(struct metrics *metrics)
 {
-    if (metrics->path)
-        close(metrics->descriptor);
+    file_close(&metrics->file);
     *metrics = (struct metrics){0};
 }

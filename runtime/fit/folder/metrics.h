@@ -5,12 +5,13 @@
 #ifndef RUNTIME_FIT_FOLDER_METRICS_H
 #define RUNTIME_FIT_FOLDER_METRICS_H
 
+#include "base/files.h"
 #include "runtime/fit/setup/listener.h"
 
 /* All zeros is a closed one, which takes every call and keeps nothing. */
 struct metrics {
     const char *path;
-    int descriptor;
+    struct file file;
     uint64_t bytes, synced_bytes;
 };
 

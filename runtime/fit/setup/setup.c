@@ -1,6 +1,8 @@
 #include "runtime/fit/setup/setup.h"
 
+#include "base/clock.h"
 #include "base/sizes.h"
+#include "io/accounts.h"
 #include "options/settings.h"
 #include "runtime/fit/setup/refusal.h"
 #include "runtime/text/text.h"
@@ -17,6 +19,7 @@ static void pass_on_notice(void *listener, const char *message)
 void setup_start(struct setup *setup, const struct arguments *arguments, struct listener *listener)
 {
     *setup = (struct setup){arguments, listener, ebb_default_options()};
+    setup->start = (struct setup_start){clock_seconds(), tally_thread_bytes(), tally_kept_bytes()};
     flags_fill_options(arguments, &setup->options);
     setup->options.notify = pass_on_notice;
     setup->options.notify_context = listener;
@@ -38,6 +41,13 @@ void setup_close(struct setup *setup)
     ebb_data_close(setup->data);
     ebb_model_close(setup->model);
     free(setup->model_path);
+    if (tally_untaken_bytes() > 0)
+        accounts_settle(&setup->options);
+}
+
+uint64_t setup_written_bytes(const struct setup *setup)
+{
+    return tally_thread_bytes() - setup->start.written_bytes;
 }
 
 /* ---- The model ---- */
@@ -192,13 +202,21 @@ static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_
     return purpose == DATA_TO_TRAIN ? open_held_out(setup, share, error) : EBB_OK;
 }
 
+static void book_writes(void *setup)
+{
+    accounts_settle(&((struct setup *)setup)->options);
+}
+
+/* Preparing data may write for hours, and a signal then ends the process at once. */
 ebb_status setup_open_data(struct setup *setup, enum data_purpose purpose, ebb_error *error)
 {
     struct ebb_data_options options = data_options(setup);
     options.augment = setup->arguments->augment;
     options.unlabelled = purpose == DATA_TO_PREDICT;
-    return refusal_cover_job(setup, setup->model, &options, open_data(setup, purpose, error),
-                             error);
+    tally_watch(book_writes, setup);
+    ebb_status status = open_data(setup, purpose, error);
+    tally_watch(NULL, NULL);
+    return refusal_cover_job(setup, setup->model, &options, status, error);
 }
 
 ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error)
@@ -208,7 +226,7 @@ ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_erro
     setup_close(setup);
     *setup =
         (struct setup){setup->arguments, setup->listener, setup->options,
-                       .head_classes = setup->head_classes, .is_of_version_1 = is_of_version_1};
+                       .start = setup->start, .head_classes = setup->head_classes, .is_of_version_1 = is_of_version_1};
     return setup_open_model(setup, error);
 }
 
@@ -277,6 +295,20 @@ void setup_set_length(struct setup *setup)
         saturating_product(most_steps(setup), setup->arguments->accumulate);
     setup->options.planned_samples =
         saturating_product(most_epochs(setup), setup->data_info.samples);
+    /* Each validation may be the best so far, and the run ends with one more. */
+    uint64_t batch = setup->arguments->batch ? setup->arguments->batch : setup_default_batch(setup);
+    uint64_t samples = MAX(setup->data_info.samples, 1), epochs = most_epochs(setup);
+    if (most_steps(setup)) {
+        uint64_t by_steps =
+            saturating_product(setup->options.planned_batches, MAX(batch, 1)) / samples + 1;
+        epochs = epochs ? MIN(epochs, by_steps) : by_steps;
+    }
+    uint64_t every = setup->arguments->checkpoint_every.steps;
+    uint64_t steps = most_steps(setup) ? most_steps(setup)
+                                       : setup->options.planned_samples / MAX(batch, 1) /
+                                             setup->arguments->accumulate;
+    setup->options.planned_checkpoints =
+        !setup_is_synthetic(setup) + (setup->validation ? epochs : 0) + (every ? steps / every : 0);
 }
 
 ebb_status setup_create_trainer(struct setup *setup, ebb_error *error)

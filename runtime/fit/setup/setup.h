@@ -9,6 +9,12 @@
 /* How many steps synthetic data gives when the user names no length. */
 #define SYNTHETIC_STEPS 10
 
+/* The clock and the thread's tally of writes, when the job began. */
+struct setup_start {
+    double seconds;
+    uint64_t written_bytes, kept_bytes;
+};
+
 struct setup {
     const struct arguments *arguments;
     struct listener *listener;
@@ -23,6 +29,7 @@ struct setup {
     ebb_data *validation, *test; /* NULL where there is none */
     ebb_trainer *trainer;
     struct ebb_forecast forecast;
+    struct setup_start start;
 };
 
 /* Turns arguments that have passed flags_check() into options, with defaults. */
@@ -84,6 +91,9 @@ struct ebb_event setup_start_progress(const struct setup *setup, const char *wor
                                       uint64_t total);
 void setup_advance(const struct setup *setup, struct ebb_event *progress,
                    const struct ebb_report *report);
+
+/* All that the job has written to storage so far, in whole blocks. */
+uint64_t setup_written_bytes(const struct setup *setup);
 
 uint64_t data_samples(const ebb_data *data);
 

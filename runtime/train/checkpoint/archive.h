@@ -41,8 +41,8 @@ ebb_status archive_add(struct archive_writer *writer, const char *kind, const ch
 ebb_status archive_commit(struct archive_writer *writer, const char *previous_path,
                           ebb_error *error);
 
-/* Leaves nothing behind, unless committed. Returns the bytes that were written. */
-uint64_t archive_writer_close(struct archive_writer *writer);
+/* Leaves nothing behind, unless committed. */
+void archive_writer_close(struct archive_writer *writer);
 
 /* ---- Reading ---- */
 

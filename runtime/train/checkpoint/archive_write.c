@@ -112,20 +112,18 @@ ebb_status archive_commit(struct archive_writer *writer, const char *previous_pa
     TRY(file_write(file, 0, &header, sizeof header, error));
 
     /* Nothing older is given up until the device has taken the new one. */
-    if (previous_path && fsync(file->descriptor))
-        return fail_errno(error, EBB_FAILED, errno, "cannot write %s", file->name);
+    if (previous_path)
+        TRY(file_sync(file, error));
     if (previous_path && rename(file->name, previous_path) && errno != ENOENT)
         return fail_errno(error, EBB_FAILED, errno, "cannot write %s", previous_path);
     return output_commit(&writer->output, error);
 }
 
-uint64_t archive_writer_close(struct archive_writer *writer)
+void archive_writer_close(struct archive_writer *writer)
 {
     if (!writer)
-        return 0;
-    uint64_t written_bytes = writer->written_bytes;
+        return;
     output_close(&writer->output);
     vector_free(&writer->index);
     free(writer);
-    return written_bytes;
 }

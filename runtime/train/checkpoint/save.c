@@ -51,12 +51,14 @@ static ebb_status write_file(struct ebb_trainer *trainer, const char *path,
     if (options->keeps_previous && asprintf(&previous_path, "%s" EBB_PREVIOUS_SUFFIX, path) < 0)
         return fail_memory(error);
     struct archive_writer *writer;
+    uint64_t earlier_bytes = tally_kept_bytes();
     ebb_status status = archive_create(path, tensors_saved_bytes(trainer), &writer, error);
     if (status == EBB_OK)
         status = write_sections(trainer, writer, options, error);
     if (status == EBB_OK)
         status = archive_commit(writer, previous_path, error);
-    trainer->engine.ledger.written_bytes += archive_writer_close(writer);
+    archive_writer_close(writer);
+    trainer->engine.ledger.written_bytes += tally_kept_bytes() - earlier_bytes;
     free(previous_path);
     return status;
 }
