@@ -14,7 +14,8 @@ struct account {
     struct file file;
     char boot_id[BOOT_ID_CHARS + 1];
     uint64_t bytes_per_day; /* 0 is no limit */
-    uint64_t usual_bytes_per_day; /* the device's own, for a new file that a run with no limit makes */
+    uint64_t
+        usual_bytes_per_day; /* the device's own, for a new file that a run with no limit makes */
     double spent_bytes;
     double settled_seconds; /* since the boot */
     bool is_apart; /* the file has a larger allowance's account, and `spent_bytes` is ours alone */

@@ -12,7 +12,7 @@ struct wear {
     const char *kind;
     uint64_t bytes_per_day; /* 0 is no limit */
     bool is_card;           /* on the board's own SD or eMMC bus */
-    uint64_t key;           /* the same for one disk after any reboot, and whatever its name then is */
+    uint64_t key; /* the same for one disk after any reboot, and whatever its name then is */
 };
 
 /* A folder that cannot be examined is on an unknown disk. */

@@ -10,12 +10,6 @@
 #define TICK_SECONDS 0.5 /* between two looks at the accounts */
 #define NOTABLE_WAIT_SECONDS 10
 
-uint64_t ledger_spent_bytes(const struct board *board)
-{
-    uint64_t bytes = accounts_settle(board->options);
-    return board->options->sustained ? UINT64_MAX : bytes;
-}
-
 /* ---- Disks ---- */
 
 static struct account *judged_account(struct ledger *ledger, int disk)
@@ -104,8 +98,9 @@ static ebb_status open_ledger(struct ledger *ledger, const struct allowance *all
         ledger->limits[disk].credit_bytes += (double)tally_recent_bytes(volume, false);
     }
     for (int disk = 0; disk < accounts->disk_count && board->options->sustained; disk++)
-        ledger->limits[disk].credit_bytes = ledger->limits[disk].pretend.spent_bytes +
-                                            (disk == *page_disk ? (double)allowance->loaded_bytes : 0);
+        ledger->limits[disk].credit_bytes =
+            ledger->limits[disk].pretend.spent_bytes +
+            (disk == *page_disk ? (double)allowance->loaded_bytes : 0);
     ledger->is_open = true;
     return EBB_OK;
 }
@@ -212,9 +207,9 @@ ebb_status ledger_headroom(struct ledger *ledger, const char *path, struct headr
     if (disk < 0)
         return EBB_OK;
     const struct account *account = judged_account(ledger, disk);
-    *headroom = (struct headroom){ledger->accounts.disks[disk].key, account->bytes_per_day,
-                                  limit_bytes(ledger, disk) - account->spent_bytes,
-                                  account->spent_bytes};
+    *headroom =
+        (struct headroom){ledger->accounts.disks[disk].key, account->bytes_per_day,
+                          limit_bytes(ledger, disk) - account->spent_bytes, account->spent_bytes};
     return EBB_OK;
 }
 

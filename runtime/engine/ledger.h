@@ -26,9 +26,6 @@ struct ledger {
     uint64_t written_bytes; /* by this engine's saves */
 };
 
-/* What is spent on the page folder's disk, for choosing a plan. It may pass a day's allowance. */
-uint64_t ledger_spent_bytes(const struct board *board);
-
 /* Call it after each planning of the main step. It tells the user if the run will be paced. */
 ebb_status ledger_follow_plan(struct ledger *ledger, const struct allowance *allowance,
                               const struct board *board, const struct ebb_plan_summary *plan,

@@ -96,14 +96,23 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
+/* Each case starts with empty write accounts, which are never the developer's own. */
+static void use_fresh_state(void)
+{
+    static unsigned cases;
+    char path[sizeof folder + 32];
+    snprintf(path, sizeof path, "%s/.state/%u", folder, cases++);
+    setenv("XDG_STATE_HOME", path, 1);
+}
+
 int test_main(int argc, char **argv, const struct test *tests, size_t count)
 {
     if (!mkdtemp(folder) || CU_initialize_registry() != CUE_SUCCESS)
         return 1;
     setenv("XDG_CACHE_HOME", folder, 1);
-    setenv("XDG_STATE_HOME", folder, 1);
     setvbuf(stdout, NULL, _IONBF, 0);
-    CU_pSuite suite = CU_add_suite(argv[0], NULL, NULL);
+    CU_pSuite suite =
+        CU_add_suite_with_setup_and_teardown(argv[0], NULL, NULL, use_fresh_state, NULL);
     for (size_t i = 0; i < count; i++)
         if (argc < 2 || strstr(tests[i].name, argv[1]))
             CU_add_test(suite, tests[i].name, tests[i].run);

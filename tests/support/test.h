@@ -54,7 +54,7 @@ double relative_difference(const float *got, const float *wanted, size_t count);
 
 /*
  * A path in a folder of this program's own, on disk, which is removed at exit and is also
- * XDG_CACHE_HOME and XDG_STATE_HOME. The string lasts until exit.
+ * XDG_CACHE_HOME. The string lasts until exit.
  */
 const char *test_path(const char *name);
 

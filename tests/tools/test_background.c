@@ -265,7 +265,7 @@ static uint64_t spent_bytes(void)
 static void the_allowance_holds_across_kills(void)
 {
     static const char run[] = LARGE " --no-remat --steps 8 "
-                                    "--max-writes 400M --write-ledger ledger";
+                                    "--max-writes 400M --write-ledger ledger --wait-for-writes";
     tree_start("wear");
     double written = 0;
     bool is_paused = false;

@@ -8,8 +8,8 @@
 
 enum flag_role flag_role(const struct flag *flag)
 {
-    static const char *const reserved[] = {"--background", "--cluster", "--control",
-                                           "--json",       "--profile", "--run-dir", "--sustained"};
+    static const char *const reserved[] = {"--background", "--cluster", "--control",  "--json",
+                                           "--profile",    "--run-dir", "--sustained"};
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (strcmp(flag->name, reserved[i]) == 0)
             return FLAG_RESERVED;

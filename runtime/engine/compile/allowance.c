@@ -1,14 +1,37 @@
 #include "runtime/engine/compile/allowance.h"
 
 #include "base/sizes.h"
+#include "io/accounts.h"
 #include "planner/wear.h"
 
 #define SECONDS_PER_DAY 86400.0
+#define SPENT_GRADES 16
 
 uint64_t allowance_bytes_per_day(const struct ebb_options *options, uint64_t default_bytes)
 {
     uint64_t bytes = options->max_writes_bytes ? options->max_writes_bytes : default_bytes;
     return bytes == EBB_UNLIMITED ? 0 : bytes;
+}
+
+/* The run's length is its whole length, so what it has paged already is not counted twice. */
+uint64_t allowance_spent_bytes(const struct board *board, uint64_t bytes_per_day)
+{
+    if (bytes_per_day == 0 || board->options->sustained)
+        return bytes_per_day;
+    uint64_t bytes = accounts_settle(board->options);
+    bytes -= MIN(bytes, board->paging.written_bytes);
+    return MIN(round_up(bytes + 1, bytes_per_day / SPENT_GRADES + 1), bytes_per_day);
+}
+
+static uint64_t checkpoint_bytes(const struct state *state)
+{
+    uint64_t bytes = 0;
+    FOR_EACH (tensor, &state->tensors)
+        for (int slot = 0; slot < SLOT_COUNT && model_tensor_is_trained(tensor->source); slot++)
+            if (tensor->first_tiles[slot] != NO_STATE)
+                for (uint32_t i = 0; i < tensor->cell_count; i++)
+                    bytes += state->tiles.items[tensor->first_tiles[slot] + i].bytes;
+    return bytes;
 }
 
 struct allowance allowance_of_run(const struct planning *planning, uint64_t batch)
@@ -19,6 +42,10 @@ struct allowance allowance_of_run(const struct planning *planning, uint64_t batc
     FOR_EACH (tensor, &planning->state->tensors)
         allowance.saved_bytes +=
             (uint64_t)shape_elements(&tensor->source->shape) * dtype_bytes(tensor->source->dtype);
+    double saves = (double)planning->board->options->planned_checkpoints;
+    allowance.saved_bytes +=
+        (uint64_t)MIN(saves * (double)checkpoint_bytes(planning->state), 0x1p60);
+    allowance.spent_bytes = allowance_spent_bytes(planning->board, allowance.bytes_per_day);
     return allowance;
 }
 

@@ -14,12 +14,18 @@ struct allowance {
     uint64_t bytes_per_day;
     uint64_t batches;      /* in the run; 0 if it is endless */
     uint64_t loaded_bytes; /* written once, to fill the page file */
-    uint64_t saved_bytes;  /* written once, to save the result */
+    uint64_t saved_bytes;  /* written to save checkpoints and the result */
     uint64_t spent_bytes;  /* of the day's allowance, before the run began */
 };
 
 /* `default_bytes` is the storage's own allowance. 0 is no limit, here and in the result. */
 uint64_t allowance_bytes_per_day(const struct ebb_options *options, uint64_t default_bytes);
+
+/*
+ * What the page folder's disk has spent of that allowance. It is rounded up to a sixteenth, so that
+ * `plan` and a later `train` make the same choice, and may share a cached plan.
+ */
+uint64_t allowance_spent_bytes(const struct board *board, uint64_t bytes_per_day);
 
 /* The storage must have been priced. */
 struct allowance allowance_of_run(const struct planning *planning, uint64_t batch);

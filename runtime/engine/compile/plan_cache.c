@@ -6,6 +6,7 @@
 
 #include "base/table.h"
 #include "io/wear.h"
+#include "runtime/engine/compile/allowance.h"
 
 /* Jobs share this many files, so the cache does not grow. */
 #define CACHE_SLOTS 64
@@ -42,6 +43,8 @@ struct plan_cache_entry plan_cache_entry(const struct planning *planning,
         (double)options->tile_bytes,
         (double)allowance,
         length_matters ? (double)board_planned_batches(board, (uint64_t)program->request.batch) : 0,
+        length_matters ? (double)allowance_spent_bytes(board, allowance) : 0,
+        length_matters ? (double)options->planned_checkpoints : 0,
         options->io_limit_bytes_per_second,
         options->step_deadline_seconds > 0,
         options->search_seconds,

@@ -41,7 +41,8 @@ ebb_status metrics_open(struct metrics *metrics, const char *path, uint64_t kept
     *metrics = (struct metrics){path, file, bytes, bytes};
     if (bytes != kept_bytes)
         tell_note(listener, "%s was cut short or changed, so it lacks some earlier steps", path);
-    return (off_t)bytes != end && ftruncate(descriptor, (off_t)bytes) ? fail_write(metrics, error) : EBB_OK;
+    return (off_t)bytes != end && ftruncate(descriptor, (off_t)bytes) ? fail_write(metrics, error)
+                                                                      : EBB_OK;
 }
 
 ebb_status metrics_append(struct metrics *metrics, json_t *line, ebb_error *error)

@@ -224,9 +224,12 @@ ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_erro
     if (is_of_version_1 == setup->is_of_version_1)
         return EBB_OK;
     setup_close(setup);
-    *setup =
-        (struct setup){setup->arguments, setup->listener, setup->options,
-                       .start = setup->start, .head_classes = setup->head_classes, .is_of_version_1 = is_of_version_1};
+    *setup = (struct setup){setup->arguments,
+                            setup->listener,
+                            setup->options,
+                            .start = setup->start,
+                            .head_classes = setup->head_classes,
+                            .is_of_version_1 = is_of_version_1};
     return setup_open_model(setup, error);
 }
 
