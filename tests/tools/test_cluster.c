@@ -293,9 +293,9 @@ static void hinder_until_said(pid_t launcher, pid_t rank, const char *path, cons
 {
     while (is_running(launcher) && !file_holds(path, words)) {
         kill(rank, SIGSTOP);
-        usleep(18000);
+        usleep(12000);
         kill(rank, SIGCONT);
-        usleep(2000);
+        usleep(1000);
     }
 }
 
@@ -341,9 +341,13 @@ static void a_board_that_slows_down_gives_up_samples(void)
         check_slowed_run(STEADY_JOB, FOLLOWING, "they now take");
 }
 
-/* A stage's work must outlast its turns between two stops, or it is only ever stopped in a wait. */
+/*
+ * A stage's work must outlast its turns between two stops, or it is only ever stopped in a wait.
+ * With six layers it does so wherever a busy machine's timings put the cut.
+ */
 #define LONGER_JOB                                                                                 \
-    ZOO_BERT "width=128,length=64 --data synthetic --threads 1 --json --batch 12 --lr 0.001"
+    "zoo:bert-base,layers=6,heads=4,vocabulary=300,width=128,length=64 --data synthetic "          \
+    "--threads 1 --json --batch 8 --lr 0.001"
 
 static void a_stage_that_slows_down_is_named(void)
 {
