@@ -72,6 +72,18 @@ void decode_iq4_nl(const void *bytes, float *values)
         values[i] = scale * levels[four_bits(block->nibbles, i)];
 }
 
+static int group_scale_factor(const struct group_factors *factors, int group)
+{
+    const uint8_t *packed = factors->packed;
+    return group < 4 ? packed[group] & 63 : (packed[group + 4] & 15) | packed[group - 4] >> 6 << 4;
+}
+
+static int group_offset_factor(const struct group_factors *factors, int group)
+{
+    const uint8_t *packed = factors->packed;
+    return group < 4 ? packed[group + 4] & 63 : packed[group + 4] >> 4 | packed[group] >> 6 << 4;
+}
+
 static void decode_groups(const struct group_factors *factors, const uint8_t nibbles[4][32],
                           const uint8_t fifth_bits[32], float *values)
 {

@@ -6,8 +6,6 @@
 #ifndef GRAPH_TYPES_QUANTIZED_H
 #define GRAPH_TYPES_QUANTIZED_H
 
-#include "base/inline.h"
-
 #include <stdint.h>
 
 /* Elements. A block is one group or eight, and a group's codes share a scale (in Q6_K, two). */
@@ -61,18 +59,6 @@ struct block_q6_k {
 
 /* What the codes of IQ4_NL stand for. Its block is that of Q4_0. */
 #define IQ4_NL_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
-
-SIMD_INLINE int group_scale_factor(const struct group_factors *factors, int group)
-{
-    const uint8_t *packed = factors->packed;
-    return group < 4 ? packed[group] & 63 : (packed[group + 4] & 15) | packed[group - 4] >> 6 << 4;
-}
-
-SIMD_INLINE int group_offset_factor(const struct group_factors *factors, int group)
-{
-    const uint8_t *packed = factors->packed;
-    return group < 4 ? packed[group + 4] & 63 : packed[group + 4] >> 4 | packed[group] >> 6 << 4;
-}
 
 void decode_q4_0(const void *bytes, float *values);
 void decode_q4_1(const void *bytes, float *values);

@@ -42,13 +42,8 @@ static void lower_gather(struct lowering *lowering)
         }
     }
     struct value *table = input_plain(lowering, 0);
-    /* Of a table that is stored in 16 bits, only the picked rows are widened. */
-    enum dtype dtype = table->dtype;
-    if (is_cast(table->producer) && dtype_bytes(table->producer->inputs[0]->dtype) == 2)
-        table = table->producer->inputs[0];
-    struct value *picked =
-        make_padded_gather(graph, table, indices, axis, lowering->node->padding_row_plus_one - 1);
-    output_plain(lowering, 0, make_cast(graph, picked, dtype));
+    int32_t padding_row = lowering->node->padding_row_plus_one - 1;
+    output_plain(lowering, 0, make_padded_gather(graph, table, indices, axis, padding_row));
 }
 
 /* ---- By element, and by coordinates ---- */

@@ -7,6 +7,7 @@
 #include "base/sizes.h"
 #include "ops/basic/functions.h"
 #include "ops/basic/strided.h"
+#include "ops/weights/weights.h"
 
 #define BLOCK_BYTES 4096
 
@@ -317,8 +318,11 @@ static void cast_item(void *context, size_t item, int worker)
     const struct kernel_call *call = context;
     const struct tensor *x = &call->inputs[0], *y = &call->outputs[0];
     int64_t first = (int64_t)item * ITEM_ELEMENTS, left = shape_elements(&y->shape) - first;
-    dtype_convert_range(y->dtype, element_at(y, first), x->dtype, x->data, first,
-                        MIN(left, ITEM_ELEMENTS));
+    int64_t count = MIN(left, ITEM_ELEMENTS);
+    if (weight_is_narrow(x->dtype) && y->dtype == DTYPE_F32)
+        weight_decode(call->isa, x->dtype, x->data, first, count, (float *)element_at(y, first));
+    else
+        dtype_convert_range(y->dtype, element_at(y, first), x->dtype, x->data, first, count);
 }
 
 static ebb_status cast_run(const struct kernel_call *call, ebb_error *error)

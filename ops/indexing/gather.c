@@ -1,10 +1,12 @@
 /*
  * Gather, as of an embedding: table [outer..., rows, inner...] and indices [picks...] give
  * [outer..., picks..., inner...]. A task sees one block of the table's rows and serves the indices
- * that fall in it, so neither the table nor its gradient need exist whole.
+ * that fall in it, so neither the table nor its gradient need exist whole. Of a frozen table in
+ * a narrow type, only the picked rows are decoded.
  */
 #include "ops/indexing/indexing.h"
 #include "ops/rows.h"
+#include "ops/weights/weights.h"
 
 #include <string.h>
 
@@ -43,7 +45,9 @@ struct gather_job {
     int64_t outer, rows, picks, inner;
     int64_t first_row, whole_rows;
     int64_t padding_row; /* counted from the start of the block, as a pick's is */
-    size_t element_bytes;
+    enum dtype table_dtype;
+    size_t element_bytes; /* of the picked */
+    enum instruction_set isa;
     bool accumulate;
     struct blocks blocks;
 };
@@ -64,7 +68,9 @@ static struct gather_job job_of(const struct kernel_call *call, const struct ten
         .first_row = table->origin[axis],
         .whole_rows = table->whole->dims[axis],
         .padding_row = attributes->padding_row_plus_one - 1 - table->origin[axis],
-        .element_bytes = dtype_bytes(table->dtype),
+        .table_dtype = table->dtype,
+        .element_bytes = dtype_bytes(picked->dtype),
+        .isa = call->isa,
         .accumulate = call->accumulate[0],
     };
 }
@@ -159,7 +165,8 @@ static ebb_status gather_infer(struct node *node, ebb_error *error)
         for (int i = 0; axis == axis_of(node) && i < picks->rank; i++)
             picked.dims[picked.rank++] = picks->dims[i];
     }
-    node->outputs[0]->dtype = node->inputs[0]->dtype;
+    enum dtype dtype = node->inputs[0]->dtype;
+    node->outputs[0]->dtype = weight_is_narrow(dtype) ? DTYPE_F32 : dtype;
     node->outputs[0]->shape = picked;
     return EBB_OK;
 }
@@ -167,6 +174,7 @@ static ebb_status gather_infer(struct node *node, ebb_error *error)
 static void gather_loops(const struct node *node, struct loop_nest *nest)
 {
     loop_over_table(node, &node->inputs[0]->shape, nest, nest->inputs[0], nest->outputs[0]);
+    nest->loops[nest->count - 1].grain = dtype_block_elements(node->inputs[0]->dtype);
 }
 
 static void gather_job(void *context, size_t item, int worker)
@@ -177,11 +185,16 @@ static void gather_job(void *context, size_t item, int worker)
     for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++) {
         int64_t outer = i / job->picks, row = row_of_pick(job, i % job->picks);
         char *to = (char *)job->picked + (size_t)i * row_bytes;
-        if (row >= 0 && row < job->rows)
-            memcpy(to, (const char *)job->table + (size_t)(outer * job->rows + row) * row_bytes,
-                   row_bytes);
-        else if (!job->accumulate)
-            memset(to, 0, row_bytes);
+        int64_t source = outer * job->rows + row;
+        if (row < 0 || row >= job->rows) {
+            if (!job->accumulate)
+                memset(to, 0, row_bytes);
+        } else if (weight_is_narrow(job->table_dtype)) {
+            weight_decode(job->isa, job->table_dtype, job->table, source * job->inner, job->inner,
+                          (float *)to);
+        } else {
+            memcpy(to, (const char *)job->table + (size_t)source * row_bytes, row_bytes);
+        }
     }
 }
 
@@ -213,6 +226,8 @@ struct value *make_padded_gather(struct graph *graph, struct value *table, struc
                                  int axis, int32_t padding_row)
 {
     struct gather_attributes attributes = {axis, padding_row + 1, table->shape.dims[axis]};
+    if (axis < table->shape.rank - 1 || !dtype_is_quantized(weight_behind_cast(table)->dtype))
+        table = weight_behind_cast(table);
     return graph_add(graph, &op_gather, &attributes, INPUTS(table, indices));
 }
 

@@ -1,10 +1,16 @@
 /*
  * Matrix products over broadcast batch axes. The result may itself lack batch axes, and is then
- * summed over them, so that both gradients are this same operator.
+ * summed over them, so that both gradients are this same operator. A frozen matrix on the right is
+ * read in its stored type, by ops/weights/; every other product goes to OpenBLAS.
  */
+#include "ops/basic/basic.h"
 #include "ops/blas.h"
 #include "ops/nn/epilogue.h"
 #include "ops/nn/nn.h"
+#include "ops/weights/weights.h"
+
+/* A task with fewer rows than this spends a good part of its time on decoding the weight. */
+#define PREFERRED_LENGTH 256
 
 struct matmul_attributes {
     struct clamp clamp;
@@ -34,6 +40,16 @@ static int column_axis(const struct shape *shape, bool transposed)
     return row_axis(shape, !transposed);
 }
 
+static bool is_weight_product(const struct value *b, bool a_transposed)
+{
+    return (b->is_frozen || weight_is_narrow(b->dtype)) && b->shape.rank == 2 && !a_transposed;
+}
+
+static bool reads_weight(const struct node *node)
+{
+    return is_weight_product(node->inputs[1], matmul_transposes(node, 0));
+}
+
 static ebb_status matmul_infer(struct node *node, ebb_error *error)
 {
     const struct matmul_attributes *matmul = node->attributes;
@@ -55,7 +71,11 @@ static ebb_status matmul_infer(struct node *node, ebb_error *error)
     y->dims[y->rank - 2] = a->dims[row_axis(a, matmul->a_transposed)];
     y->dims[y->rank - 1] = b->dims[column_axis(b, matmul->b_transposed)];
     node->outputs[0]->dtype = DTYPE_F32;
-    return epilogue_check(node, error);
+    /* The weight's own type is the one exception to the check. */
+    struct node checked = *node;
+    if (reads_weight(node) && weight_is_narrow(node->inputs[1]->dtype))
+        checked.inputs[1] = NULL;
+    return epilogue_check(&checked, error);
 }
 
 /* ---- Gradients ---- */
@@ -125,9 +145,37 @@ static void add_batch_loops(const struct node *node, struct loop_nest *nest, boo
     }
 }
 
+/*
+ * A task gets whole rows of the weight, which are a tile as it lies in the file, and picks its own
+ * columns from them. The loop over those comes last, so that a tile's tasks follow one another.
+ */
+static void weight_loops(const struct node *node, struct loop_nest *nest)
+{
+    const struct shape *a = &node->inputs[0]->shape, *weight = &node->inputs[1]->shape;
+    int last = a->rank - 1;
+    for (int axis = 0; axis < last; axis++) {
+        nest->inputs[0][axis] = nest->outputs[0][axis] =
+            axis_follows(add_loop(nest, a->dims[axis], axis));
+        nest->loops[axis].preferred =
+            ceil_div(PREFERRED_LENGTH, MAX(shape_product(a, axis + 1, last), 1));
+    }
+    int rows = add_loop(nest, weight->dims[0], last - 1);
+    int columns = add_loop(nest, weight->dims[1], last - 1);
+    nest->loops[rows].preferred = nest->loops[columns].preferred = PREFERRED_LENGTH;
+    bool is_transposed = matmul_transposes(node, 1);
+    nest->inputs[1][0] = axis_follows(rows);
+    nest->inputs[0][last] = axis_follows(is_transposed ? columns : rows);
+    nest->outputs[0][last] = axis_follows(is_transposed ? rows : columns);
+    epilogue_loops(node, nest);
+}
+
 /* Sums come innermost, so that a tile of the result is finished before the next is begun. */
 static void matmul_loops(const struct node *node, struct loop_nest *nest)
 {
+    if (reads_weight(node)) {
+        weight_loops(node, nest);
+        return;
+    }
     const struct matmul_attributes *matmul = node->attributes;
     const struct shape *a = &node->inputs[0]->shape, *b = &node->inputs[1]->shape;
     const struct shape *y = &node->outputs[0]->shape;
@@ -209,6 +257,34 @@ static void add_batch_axis(struct product *product, int64_t extent, struct offse
     }
 }
 
+/* It belongs to the last range of the depth. */
+static struct epilogue epilogue_if_last(const struct kernel_call *call)
+{
+    const struct tensor *a = &call->inputs[0];
+    int axis = column_axis(&a->shape, matmul_transposes(call->node, 0));
+    bool is_last = a->origin[axis] + a->shape.dims[axis] == a->whole->dims[axis];
+    return is_last ? epilogue_of(call) : (struct epilogue){.clamp = NO_CLAMP};
+}
+
+static struct weight_product weight_product_of(const struct kernel_call *call)
+{
+    const struct tensor *a = &call->inputs[0], *weight = &call->inputs[1], *y = &call->outputs[0];
+    int last = a->shape.rank - 1;
+    bool is_transposed = matmul_transposes(call->node, 1);
+    int64_t row_bytes = (int64_t)dtype_span_bytes(weight->dtype, (uint64_t)weight->shape.dims[1]);
+    return (struct weight_product){
+        .m = shape_product(&a->shape, 0, last),
+        .n = y->shape.dims[last],
+        .k = a->shape.dims[last],
+        .a = a->data,
+        .weight = {weight->dtype, weight->data, row_bytes, (is_transposed ? a : y)->origin[last]},
+        .c = y->data,
+        .transposed = is_transposed,
+        .accumulate = call->accumulate[0],
+        .epilogue = epilogue_if_last(call),
+    };
+}
+
 static struct product product_of(const struct kernel_call *call)
 {
     const struct matmul_attributes *matmul = call->node->attributes;
@@ -231,11 +307,8 @@ static struct product product_of(const struct kernel_call *call)
                  .alpha = 1},
         .kept.total = 1,
         .summed.total = 1,
-        .epilogue.clamp = NO_CLAMP,
+        .epilogue = epilogue_if_last(call),
     };
-    const struct tensor *left = &call->inputs[0];
-    if (left->origin[depth_axis] + a->dims[depth_axis] == left->whole->dims[depth_axis])
-        product.epilogue = epilogue_of(call);
     for (int i = 0; i < batch_rank(a, b); i++) {
         int64_t extent = batch_dim(a, i) == 1 ? batch_dim(b, i) : batch_dim(a, i);
         struct offsets step = {batch_step(a, i), batch_step(b, i), batch_step(y, i)};
@@ -270,9 +343,22 @@ SIMD_INLINE void multiply_item(void *context, size_t item, int worker)
 }
 SIMD_VARIANTS(multiply_item);
 
+static size_t matmul_scratch_bytes(const struct kernel_call *call)
+{
+    if (!reads_weight(call->node))
+        return 0;
+    struct weight_product product = weight_product_of(call);
+    return weight_product_scratch_bytes(&product, call);
+}
+
 static ebb_status matmul_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
+    if (reads_weight(call->node)) {
+        struct weight_product product = weight_product_of(call);
+        weight_product_run(&product, call);
+        return EBB_OK;
+    }
     struct product product = product_of(call);
     product.rows = blocks_within(product.gemm.m, GEMM_MAX_SIDE);
     product.columns = blocks_within(product.gemm.n, GEMM_MAX_SIDE);
@@ -296,6 +382,7 @@ const struct op_def op_matmul = {
     .infer = matmul_infer,
     .gradient = matmul_gradient,
     .loops = matmul_loops,
+    .scratch_bytes = matmul_scratch_bytes,
     .flops = matmul_flops,
     .run = matmul_run,
     .sums = matmul_sums,
@@ -306,6 +393,8 @@ struct value *make_matmul(struct graph *graph, struct value *a, bool a_transpose
                           bool b_transposed, struct value *bias)
 {
     struct matmul_attributes matmul = {NO_CLAMP, a_transposed, b_transposed};
+    if (is_weight_product(weight_behind_cast(b), a_transposed))
+        b = weight_behind_cast(b);
     return graph_add(graph, &op_matmul, &matmul, INPUTS(a, b, bias, NULL));
 }
 

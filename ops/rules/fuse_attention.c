@@ -10,8 +10,9 @@
 /* Whether `node` multiplies matrices pair by pair, and does nothing else. */
 static bool is_plain_product(const struct node *node)
 {
-    if (!node || node->op != &op_matmul || node->inputs[INPUT_BIAS] ||
-        node->inputs[INPUT_RESIDUAL] || clamp_is_active(*node_clamp(node)))
+    if (!node || node->op != &op_matmul || node->inputs[1]->dtype != DTYPE_F32 ||
+        node->inputs[INPUT_BIAS] || node->inputs[INPUT_RESIDUAL] ||
+        clamp_is_active(*node_clamp(node)))
         return false;
     const struct shape *a = &node->inputs[0]->shape, *b = &node->inputs[1]->shape;
     bool is_paired = a->rank == b->rank && a->rank <= HEAD_AXES;

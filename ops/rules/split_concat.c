@@ -28,7 +28,8 @@ static bool pays(const struct node *node, const struct node *concat)
 static void split_concat(struct rewriting *rewriting, struct node *node)
 {
     int axis = summed_axis(node), joined_axis;
-    if (axis < 0 || clamp_is_active(*node_clamp(node)) || node->inputs[INPUT_RESIDUAL])
+    if (axis < 0 || node->inputs[1]->dtype != DTYPE_F32 || clamp_is_active(*node_clamp(node)) ||
+        node->inputs[INPUT_RESIDUAL])
         return;
     const struct node *concat = sole_producer(rewriting, node->inputs[0]);
     if (!is_concat(concat, &joined_axis) || joined_axis != node->inputs[0]->shape.rank - 1 ||

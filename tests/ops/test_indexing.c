@@ -34,8 +34,8 @@ static void gather_reference(const struct tensor *inputs, const struct tensor *o
     int64_t picks = shape_elements(&inputs[1].shape), bytes = (int64_t)dtype_bytes(output->dtype);
     for (int64_t i = 0; i < shape_elements(&output->shape); i++) {
         int64_t row = i / inner / picks * rows + index_at(&inputs[1], i / inner % picks, rows);
-        memcpy((char *)output->data + i * bytes,
-               (const char *)inputs[0].data + (row * inner + i % inner) * bytes, (size_t)bytes);
+        dtype_convert_range(output->dtype, (char *)output->data + i * bytes, inputs[0].dtype,
+                            inputs[0].data, (uint64_t)(row * inner + i % inner), 1);
     }
 }
 

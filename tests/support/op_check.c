@@ -43,15 +43,37 @@ static float range_of(const struct case_input *input)
     return input->low == input->high && input->low == 0 ? 2 : input->high - input->low;
 }
 
+/* Each block is drawn again until its largest element is of the order of 1. */
+static void draw_blocks(const struct binding *state, uint64_t key)
+{
+    const struct dtype_traits *type = dtype_traits(state->value->dtype);
+    uint8_t *block = state->data, *end = block + value_bytes(state->value);
+    for (uint64_t draws = 0; block < end;) {
+        float values[MAX_BLOCK_ELEMENTS], largest = 0;
+        for (int i = 0; i < type->block_bytes; i++)
+            block[i] = (uint8_t)random_bits(key, draws++);
+        type->decode(block, values);
+        for (int i = 0; i < type->block_elements; i++)
+            largest = isfinite(values[i]) ? MAX(largest, fabsf(values[i])) : INFINITY;
+        block += largest > 0.1f && largest <= 16 ? type->block_bytes : 0;
+    }
+}
+
 static struct value *add_random_state(struct trial *trial, int index,
                                       const struct case_input *input)
 {
     enum dtype dtype = input->dtype ? input->dtype : DTYPE_F32;
-    struct value *value = graph_state(&trial->graph, (struct state_key){(uint32_t)index}, dtype,
-                                      &input->shape, dtype == DTYPE_F32 && !input->fixed);
+    struct value *value =
+        graph_state(&trial->graph, (struct state_key){(uint32_t)index}, dtype, &input->shape,
+                    dtype == DTYPE_F32 && !input->fixed && !input->frozen);
+    value->is_frozen = input->frozen;
     trial->state[index] = bind(trial, value);
     float low = input->low == 0 && input->high == 0 ? -1 : input->low;
     uint64_t key = fingerprint_text(trial->op_case->name, (uint64_t)index);
+    if (dtype_is_quantized(dtype)) {
+        draw_blocks(&trial->state[index], key);
+        return value;
+    }
     for (size_t i = 0; i < elements_of(value); i++) {
         float number = low + range_of(input) * random_uniform(key, i);
         if (!dtype_is_float(dtype))

@@ -13,6 +13,7 @@ struct case_input {
     enum dtype dtype; /* DTYPE_NONE is F32 */
     float low, high;  /* values are uniform in [low, high); 0 and 0 is [-1, 1) */
     bool fixed;       /* a float that takes no gradient */
+    bool frozen;      /* nor does this, and it is cut as a frozen weight is */
 };
 
 struct op_case {

@@ -1,0 +1,62 @@
+/* The weights' kernels for AVX-512: see kernels.h. Every processor that has it has F16C too. */
+#include "ops/weights/vector/kernels.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512vl")))
+#define LANES 16
+#define TILE_ROWS 12
+#define TILE_VECTORS 2
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+
+VECTOR_INLINE float half_at(const uint8_t bytes[2])
+{
+    return _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(bytes[0] | bytes[1] << 8)));
+}
+
+VECTOR_INLINE floats load_halves(const void *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+VECTOR_INLINE floats load_bfloats(const void *from)
+{
+    return (floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
+}
+
+VECTOR_INLINE floats widen(bytes16 codes, int part)
+{
+    (void)part;
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32((__m128i)codes));
+}
+
+VECTOR_INLINE bytes16 look_up(bytes16 table, bytes16 indices)
+{
+    return (bytes16)_mm_shuffle_epi8((__m128i)table, (__m128i)indices);
+}
+
+VECTOR_INLINE floats load_quads(const float *from, int64_t step)
+{
+    __m512 quads = _mm512_castps128_ps512(_mm_loadu_ps(from));
+    quads = _mm512_insertf32x4(quads, _mm_loadu_ps(from + step), 1);
+    quads = _mm512_insertf32x4(quads, _mm_loadu_ps(from + 2 * step), 2);
+    return _mm512_insertf32x4(quads, _mm_loadu_ps(from + 3 * step), 3);
+}
+
+VECTOR_INLINE floats zip_low(floats a, floats b)
+{
+    return _mm512_unpacklo_ps(a, b);
+}
+
+VECTOR_INLINE floats zip_high(floats a, floats b)
+{
+    return _mm512_unpackhi_ps(a, b);
+}
+
+#include "ops/weights/vector/decoders.h"
+#include "ops/weights/vector/panels.h"
+
+const struct weight_kernels weight_kernels_avx512 = {decode, dot, transpose, multiply, finish};
+#endif

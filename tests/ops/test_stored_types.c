@@ -1,0 +1,211 @@
+/* Frozen weights in their stored types: decoding, and the operators that read them. */
+#include "base/sizes.h"
+#include "graph/slicing/tasks.h"
+#include "ops/basic/basic.h"
+#include "ops/indexing/indexing.h"
+#include "ops/nn/nn.h"
+#include "ops/port.h"
+#include "ops/weights/weights.h"
+#include "tests/support/evaluate.h"
+#include "tests/support/op_check.h"
+#include "tests/support/test.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define FIXTURE_ELEMENTS 512
+
+static const enum dtype types[] = {DTYPE_F16,  DTYPE_BF16, DTYPE_Q4_0, DTYPE_Q4_1,
+                                   DTYPE_Q5_0, DTYPE_Q5_1, DTYPE_Q8_0, DTYPE_IQ4_NL,
+                                   DTYPE_Q4_K, DTYPE_Q5_K, DTYPE_Q6_K};
+
+static void read_fixture(const char *name, void *bytes, size_t length)
+{
+    char path[64];
+    snprintf(path, sizeof path, "stored_types/%s", name);
+    FILE *file = fopen(fixture_path(path), "rb");
+    REQUIRE(file);
+    CHECK(fread(bytes, 1, length, file) == length && fgetc(file) == EOF, "the size of %s", name);
+    fclose(file);
+}
+
+static bool has_bits(const void *got, const uint8_t *wanted, size_t bytes)
+{
+    return memcmp(got, wanted, bytes) == 0;
+}
+
+/* The blocks lie at an odd address, as those of a file may. */
+static void decodes_as_the_gguf_package(void)
+{
+    static const struct block ranges[] = {{0, 512}, {32, 288}, {96, 45}, {7, 500}, {511, 1}};
+    for (size_t t = 0; t < COUNT_OF(types); t++) {
+        uint8_t fixture[1 + 6 * FIXTURE_ELEMENTS], *blocks = fixture + 1;
+        size_t bytes = dtype_span_bytes(types[t], FIXTURE_ELEMENTS);
+        read_fixture(dtype_name(types[t]), blocks, bytes + FIXTURE_ELEMENTS * sizeof(float));
+        for (const struct block *range = ranges; range < ranges + COUNT_OF(ranges); range++) {
+            const uint8_t *wanted = blocks + bytes + range->first * sizeof(float);
+            for (int isa = -1; isa <= (int)simd_best(); isa++) {
+                float got[FIXTURE_ELEMENTS + 1] = {0};
+                if (isa < 0)
+                    dtype_convert_range(DTYPE_F32, got, types[t], blocks, range->first,
+                                        range->size);
+                else
+                    weight_decode(isa, types[t], blocks, range->first, range->size, got);
+                CHECK(has_bits(got, wanted, range->size * sizeof *got) && got[range->size] == 0,
+                      "%s from element %d, by %s", dtype_name(types[t]), (int)range->first,
+                      isa < 0 ? "the plain decoder" : simd_name(isa));
+            }
+        }
+    }
+}
+
+static void encodes_as_the_gguf_package(void)
+{
+    static const enum dtype encoded[] = {DTYPE_Q8_0, DTYPE_F16, DTYPE_BF16};
+    uint8_t fixture[FIXTURE_ELEMENTS * 8 + FIXTURE_ELEMENTS / 32 * 34], got[2 * FIXTURE_ELEMENTS];
+    read_fixture("encoded", fixture, sizeof fixture);
+    const uint8_t *wanted = fixture + FIXTURE_ELEMENTS * sizeof(float);
+    for (size_t i = 0; i < COUNT_OF(encoded); i++) {
+        size_t bytes = dtype_span_bytes(encoded[i], FIXTURE_ELEMENTS);
+        dtype_convert(encoded[i], got, DTYPE_F32, fixture, FIXTURE_ELEMENTS);
+        CHECK(has_bits(got, wanted, bytes), "%s", dtype_name(encoded[i]));
+        wanted += bytes;
+    }
+}
+
+/* ---- Operators. The weight is input 0, and they get its Cast, as lowering gives it. ---- */
+
+static float *decoded(const struct tensor *weight)
+{
+    size_t count = (size_t)shape_elements(&weight->shape);
+    float *values = calloc(count + 1, sizeof *values);
+    REQUIRE(values);
+    dtype_convert(DTYPE_F32, values, weight->dtype, weight->data, count);
+    return values;
+}
+
+static struct value *build_product(struct graph *graph, struct value *const *inputs,
+                                   const void *context)
+{
+    struct value *y = make_matmul(graph, inputs[1], false, make_cast(graph, inputs[0], DTYPE_F32),
+                                  *(const bool *)context, inputs[2]);
+    CHECK(y->producer && y->producer->inputs[1] == inputs[0], "the product reads a widened copy");
+    graph_prune(graph, &y, 1);
+    return y;
+}
+
+static void plain_product(const struct tensor *inputs, const struct tensor *output,
+                          const void *context)
+{
+    bool transposed = *(const bool *)context;
+    float *weight = decoded(&inputs[0]);
+    const float *x = inputs[1].data, *bias = inputs[2].data;
+    int64_t n = inputs[0].shape.dims[!transposed], k = inputs[0].shape.dims[transposed];
+    for (int64_t i = 0; i < shape_elements(&output->shape); i++) {
+        double sum = bias[i % n];
+        for (int64_t j = 0; j < k; j++)
+            sum += (double)x[i / n * k + j] * weight[transposed ? i % n * k + j : j * n + i % n];
+        ((float *)output->data)[i] = (float)sum;
+    }
+    free(weight);
+}
+
+/* The gradient takes the weight the other way round. */
+static void check_product(enum dtype dtype, struct shape x, int64_t rows, int64_t columns,
+                          bool transposed)
+{
+    char name[64];
+    x.dims[x.rank++] = transposed ? columns : rows;
+    snprintf(name, sizeof name, "%.24s by %s%s", format_shape(&x).text, dtype_name(dtype),
+             transposed ? ", transposed" : "");
+    check_op(&(struct op_case){name,
+                               3,
+                               {{SHAPE(rows, columns), dtype, .frozen = true},
+                                {x},
+                                {SHAPE(transposed ? rows : columns), .fixed = true}},
+                               build_product,
+                               plain_product,
+                               &transposed});
+}
+
+static void products(void)
+{
+    for (size_t t = 0; t < COUNT_OF(types); t++) {
+        int64_t columns = dtype_block_elements(types[t]) == 256 ? 512 : 288;
+        check_product(types[t], SHAPE(17), 35, columns, true);
+        check_product(types[t], SHAPE(1), 19, columns, true);
+    }
+    check_product(DTYPE_Q4_K, SHAPE(3), 261, 256, false);
+    check_product(DTYPE_Q8_0, SHAPE(3), 2, 4096 + 64, true);
+    check_product(DTYPE_Q5_0, SHAPE(2, 3, 7), 9, 32, true);
+    check_product(DTYPE_F16, SHAPE(1), 41, 67, true);
+    check_product(DTYPE_BF16, SHAPE(4), 41, 67, false);
+    check_product(DTYPE_F32, SHAPE(29), 67, 259, true);
+    check_product(DTYPE_F32, SHAPE(2, 45), 259, 5, false);
+    check_product(DTYPE_F32, SHAPE(5), 0, 3, false);
+    check_product(DTYPE_F32, SHAPE(2), 3, 0, true);
+}
+
+static struct value *build_embedding(struct graph *graph, struct value *const *inputs,
+                                     const void *context)
+{
+    return make_gather(graph, make_cast(graph, inputs[0], DTYPE_F32), inputs[1],
+                       *(const int *)context);
+}
+
+static void plain_embedding(const struct tensor *inputs, const struct tensor *output,
+                            const void *context)
+{
+    float *table = decoded(&inputs[0]);
+    const int64_t *picks = inputs[1].data, *dims = output->shape.dims;
+    int64_t width = inputs[0].shape.dims[1];
+    for (int64_t i = 0; i < shape_elements(&output->shape); i++) {
+        int64_t row = i / dims[1], column = i % dims[1];
+        ((float *)output->data)[i] = table[*(const int *)context ? row * width + picks[column]
+                                                                 : picks[row] * width + column];
+    }
+    free(table);
+}
+
+/* Along the blocks, it is one more operator that reads the Cast. */
+static void embeddings(void)
+{
+    for (size_t t = 0; t < COUNT_OF(types); t++)
+        for (int axis = 0; axis < 2; axis++)
+            check_op(&(struct op_case){
+                dtype_name(types[t]),
+                2,
+                {{SHAPE(13, 512), types[t], .frozen = true}, {SHAPE(9), DTYPE_I64, 0, 13}},
+                build_embedding,
+                plain_embedding,
+                &axis});
+}
+
+/* A matrix of a 0.5B model's size, as the embedding and the output layer, both ways. */
+static void tiles_are_whole_rows(void)
+{
+    struct graph graph = {0};
+    struct value *table =
+        graph_state(&graph, (struct state_key){0}, DTYPE_Q8_0, &SHAPE(151936, 896), false);
+    table->is_frozen = true;
+    struct value *ids = make_receive(&graph, 0, DTYPE_I64, &SHAPE(8, 32), false);
+    struct value *wide = make_cast(&graph, table, DTYPE_F32);
+    struct value *logits =
+        make_matmul(&graph, make_gather(&graph, wide, ids, 0), false, wide, true, NULL);
+    make_send(&graph, 1, make_matmul(&graph, logits, false, wide, false, NULL));
+    graph_prune(&graph, NULL, 0);
+    struct tasks tasks;
+    REQUIRE_OK(graph_slice(&graph, &(struct slicing){2 * MIB, 4, simd_best(), UINT64_MAX}, &tasks,
+                           &test_error));
+    const struct grid *grid = &tasks.grids[table->index];
+    CHECK(grid->lengths[0] == 2048 && grid->lengths[1] == 896, "the tiles are not whole rows");
+    size_t cells = (size_t)grid_cell_count(grid, &table->shape);
+    CHECK(tasks.list.count == 3 * cells + 2, "%zu tasks for %zu tiles", tasks.list.count, cells);
+    FOR_EACH (tile, &tasks.tiles)
+        CHECK(tile->bytes <= 2 * MIB, "a tile has %s", format_bytes(tile->bytes).text);
+    tasks_free(&tasks);
+    graph_free(&graph);
+}
+
+TEST_MAIN(TEST(decodes_as_the_gguf_package), TEST(encodes_as_the_gguf_package), TEST(products),
+          TEST(embeddings), TEST(tiles_are_whole_rows))
