@@ -2,15 +2,18 @@
 #include "model/handle.h"
 
 #include "base/sizes.h"
+#include "model/architectures/architecture.h"
 #include "model/architectures/zoo.h"
 #include "model/build.h"
 #include "model/formats/formats.h"
+#include "model/formats/hub/hub.h"
 #include "model/formats/onnx/onnx.h"
 #include "model/lower/lower.h"
 
 #include <ebbtrain/ebbtrain.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* An output's shape is found at this batch size, which no other axis is likely to have. */
 #define PROBE_BATCH 7
@@ -27,14 +30,35 @@ ebb_status ebb_model_create(ebb_model **model, ebb_error *error)
     return EBB_OK;
 }
 
+enum model_origin model_origin_of(const char *source)
+{
+    struct stat about;
+    if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) == 0)
+        return ORIGIN_BUILT;
+    return stat(source, &about) == 0 && S_ISDIR(about.st_mode) ? ORIGIN_FOLDER : ORIGIN_ONNX;
+}
+
+static ebb_status load_pretrained(const char *source, struct model *model, ebb_error *error)
+{
+    struct pretrained pretrained = {0};
+    ebb_status status = hub_folder_read(source, model, &pretrained, error);
+    if (status == EBB_OK)
+        status = architecture_build(&pretrained, model, error);
+    pretrained_free(&pretrained);
+    return status;
+}
+
 static ebb_status load(const char *source, struct model *model, ebb_error *error)
 {
     model->source = region_string(&model->region, source);
     if (!model->source)
         return fail_memory(error);
-    if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) != 0)
+    model->origin = model_origin_of(source);
+    if (model->origin == ORIGIN_ONNX)
         return onnx_import(source, model, error);
-    ebb_status status = zoo_build(source + strlen(ZOO_PREFIX), model, error);
+    ebb_status status = model->origin == ORIGIN_BUILT
+                            ? zoo_build(source + strlen(ZOO_PREFIX), model, error)
+                            : load_pretrained(source, model, error);
     if (status != EBB_OK)
         error_prefix(error, "%s", source);
     return status;
@@ -57,7 +81,7 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
 
 ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error)
 {
-    struct model other = {.opset = BUILD_OPSET};
+    struct model other = {.origin = ORIGIN_ONNX, .opset = BUILD_OPSET};
     other.source = region_string(&other.region, model->source);
     ebb_status status = other.source
                             ? onnx_import_by_rules(other.source, roles_revision, &other, error)
@@ -316,6 +340,12 @@ ebb_status ebb_model_set_input_shape(ebb_model *model, const char *name, int ran
         return fail(error, EBB_INVALID, "input '%s' of %s has shape %s, which cannot become %s",
                     name, model->model.source, format_shape(&input->shape).text,
                     format_shape(&shape).text);
+    int64_t most = model->model.most_positions;
+    if (most && shape.dims[1] > most)
+        return fail(error, EBB_INVALID,
+                    "%s has positions for %lld tokens, and a sequence has %lld. Cut them shorter, "
+                    "as --seq-len does for text",
+                    model->model.source, (long long)most, (long long)shape.dims[1]);
     input->shape = shape;
     return EBB_OK;
 }

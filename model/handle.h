@@ -12,6 +12,9 @@ struct ebb_model {
 
 #define fail_null(error) fail(error, EBB_INVALID, "%s() was given NULL", __func__)
 
+/* How ebb_model_open() will read it. A name of the zoo is ORIGIN_BUILT. */
+enum model_origin model_origin_of(const char *source);
+
 /* Imports the file again, by an earlier `enum roles_revision`. A failure changes nothing. */
 ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error);
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 bool has_suffix(const char *path, const char *suffix)
 {
@@ -70,9 +71,18 @@ static bool is_input_but_model(const struct arguments *arguments, const char *pa
     return false;
 }
 
+/* Whether it is an existing file of a kind that a downloaded model has, in that model's folder. */
+static bool is_in_model_folder(const char *model, const char *path)
+{
+    const char *suffix = path ? strrchr(path, '.') : NULL;
+    return model && suffix && (!strcmp(suffix, ".json") || !strcmp(suffix, ".safetensors")) &&
+           access(path, F_OK) == 0 && both_lead_to_one(model, beside(path, ".").text);
+}
+
 bool is_input(const struct arguments *arguments, const char *path)
 {
-    return same_file(arguments->model, path) || is_input_but_model(arguments, path);
+    return same_file(arguments->model, path) || is_in_model_folder(arguments->model, path) ||
+           is_input_but_model(arguments, path);
 }
 
 static int count_outputs(const struct arguments *arguments, const char *path)

@@ -4,8 +4,7 @@
 
 #include "data/images/image.h"
 #include "data/sources/source.h"
-
-#define PREPROCESSING_KEY "ebbtrain.preprocessing.v1"
+#include "model/preprocessing.h"
 
 struct preprocessing {
     struct picture picture;

@@ -65,6 +65,14 @@ bool source_finds_arrays(const struct source_request *request)
     return is_found;
 }
 
+const char *source_tokenizer(const struct source_request *request)
+{
+    const struct model *model = request->recipe_model;
+    if (request->options->tokenizer || !model || model->origin != ORIGIN_FOLDER)
+        return request->options->tokenizer;
+    return model_find(model, "input_ids") ? model->location : NULL;
+}
+
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,
                        ebb_error *error)
 {

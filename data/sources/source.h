@@ -71,6 +71,9 @@ const struct source *source_of(const struct source_request *request);
  */
 bool source_finds_arrays(const struct source_request *request);
 
+/* The option's tokenizer, or else the folder of a model that reads tokens, or else NULL. */
+const char *source_tokenizer(const struct source_request *request);
+
 /* Sets the catalog's split, from those on offer so far. source_open() ends with it. */
 void source_choose_split(const struct source_request *request, struct catalog *catalog);
 

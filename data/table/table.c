@@ -23,7 +23,7 @@ static bool claims(const struct source_request *request)
         (knows_tables && path_has_suffix(request->path, ".txt .log .dat")))
         return true;
     /* A CSV beside arrays, text or photos only describes them. */
-    return !options->tokenizer && folder_holds_logs(request->path) &&
+    return !source_tokenizer(request) && folder_holds_logs(request->path) &&
            !source_finds_arrays(request) && (knows_tables || !folder_holds_photos(request->path));
 }
 

@@ -119,9 +119,10 @@ ebb_status text_find_needs(const struct source_request *request, struct source_n
     const struct ebb_data_options *options = request->options;
     if (options->sequence_length)
         needs->sample = SHAPE((int64_t)MIN(options->sequence_length, INT64_MAX));
-    if (!options->tokenizer || path_has_suffix(request->path, ".npy .npz"))
+    const char *tokenizer = source_tokenizer(request);
+    if (!tokenizer || path_has_suffix(request->path, ".npy .npz"))
         return EBB_OK;
     needs->preparing_bytes = WORKING_BYTES;
-    TRY(add_tokenizer(options->tokenizer, &needs->preparing_bytes, error));
+    TRY(add_tokenizer(tokenizer, &needs->preparing_bytes, error));
     return add_documents(request->path, &needs->preparing_bytes, error);
 }

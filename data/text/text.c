@@ -18,6 +18,7 @@
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define DEFAULT_LENGTH 128
 
@@ -302,14 +303,16 @@ static ebb_status read_text(struct corpus *corpus, struct cache *cache, struct a
 
 static bool claims_text(const struct source_request *request)
 {
-    return request->options->tokenizer ||
-           (path_has_suffix(request->path, DOCUMENT_SUFFIXES) && !is_folder(request->path));
+    if (request->options->tokenizer)
+        return true;
+    return is_folder(request->path) ? source_tokenizer(request) && !source_finds_arrays(request)
+                                    : path_has_suffix(request->path, DOCUMENT_SUFFIXES);
 }
 
 static ebb_status open_text(const struct source_request *request, struct catalog *catalog,
                             ebb_error *error)
 {
-    const char *tokenizer = request->options->tokenizer;
+    const char *tokenizer = source_tokenizer(request);
     if (!tokenizer)
         return fail(error, EBB_INVALID,
                     "%s is text, which needs the model's --tokenizer tokenizer.json. If it is a "
@@ -318,6 +321,11 @@ static ebb_status open_text(const struct source_request *request, struct catalog
     if (is_folder(tokenizer) &&
         !(tokenizer = region_format(&catalog->region, "%s/tokenizer.json", tokenizer)))
         return fail_memory(error);
+    if (!request->options->tokenizer && access(tokenizer, F_OK) != 0)
+        return fail(error, EBB_INVALID,
+                    "%s is text, and the model's folder has no tokenizer.json. Download that file "
+                    "too, or give --tokenizer",
+                    request->path);
     struct corpus corpus = {request, tokenizer, is_folder(request->path), .sides = {request}};
     struct cache cache = {0};
     struct array ids = {0};

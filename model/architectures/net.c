@@ -1,13 +1,9 @@
 #include "model/architectures/net.h"
 
+#include "base/sizes.h"
 #include "model/build.h"
 
 #include <stdio.h>
-
-static bool is_good(const struct net *net)
-{
-    return net->status == EBB_OK;
-}
 
 const char *net_text(struct net *net, const char *format, ...)
 {
@@ -17,22 +13,33 @@ const char *net_text(struct net *net, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     const char *copy = region_string(&net->scratch, text);
-    if (!copy && is_good(net))
+    if (!copy && net_is_good(net))
         net->status = fail_memory(net->error);
     return copy ? copy : "";
 }
 
+void net_fail(struct net *net, const char *format, ...)
+{
+    if (!net_is_good(net))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(net->error, EBB_INVALID, format, arguments);
+    va_end(arguments);
+    net->status = EBB_INVALID;
+}
+
 bool net_require(struct net *net, bool condition, const char *message)
 {
-    if (!condition && is_good(net))
-        net->status = fail(net->error, EBB_INVALID, "%s", message);
-    return is_good(net);
+    if (!condition)
+        net_fail(net, "%s", message);
+    return net_is_good(net);
 }
 
 const char *net_input(struct net *net, const char *name, enum dtype dtype, struct shape shape,
                       const struct open_dims *open_dims)
 {
-    if (is_good(net))
+    if (net_is_good(net))
         net->status = model_add_input(net->model, name, dtype, &shape, open_dims, net->error);
     return name;
 }
@@ -41,7 +48,7 @@ void net_output(struct net *net, struct flow x, struct shape shape,
                 const struct open_dims *open_dims)
 {
     struct model *model = net->model;
-    if (!is_good(net))
+    if (!net_is_good(net))
         return;
     struct model_tensor *output = model_find(model, x.name);
     output->dtype = DTYPE_F32;
@@ -55,15 +62,9 @@ void net_output(struct net *net, struct flow x, struct shape shape,
         net->status = model_add_output(model, output->name, net->error);
 }
 
-const char *net_weight(struct net *net, const char *module, const char *name, struct shape shape,
-                       struct payload start)
+void net_class_output(struct net *net, struct flow x)
 {
-    if (start.kind == PAYLOAD_NONE)
-        return NULL;
-    const char *path = net_text(net, "%s%s.%s", net->scope, module, name);
-    if (is_good(net))
-        net->status = model_add_weight(net->model, path, &shape, start, net->error);
-    return path;
+    net_output(net, x, SHAPE(OPEN_DIM, x.width), &(struct open_dims){.names = {"batch"}});
 }
 
 /* Named by its contents, so that the layers share one copy. */
@@ -72,7 +73,7 @@ const char *net_constant(struct net *net, enum dtype dtype, struct shape shape, 
     uint64_t key = fingerprint(values, (size_t)shape_elements(&shape) * dtype_bytes(dtype),
                                fingerprint_text(format_shape(&shape).text, dtype));
     const char *name = net_text(net, "constant_%016llx", (unsigned long long)key);
-    if (is_good(net) && !model_find(net->model, name))
+    if (net_is_good(net) && !model_find(net->model, name))
         net->status = model_add_constant(net->model, name, dtype, &shape, values, net->error);
     return name;
 }
@@ -103,7 +104,7 @@ void net_add_node(struct net *net, const char *op_type, const char *attributes,
     const char *list = inputs[0];
     while (*++inputs)
         list = net_text(net, "%s,%s", list, *inputs);
-    if (is_good(net))
+    if (net_is_good(net))
         net->status = model_add_node(net->model, op_type, list, outputs, attributes, net->error);
 }
 
@@ -125,9 +126,42 @@ struct flow net_add(struct net *net, struct flow x, struct flow y)
     return (struct flow){NODE(net, "Add", NULL, x.name, y.name), x.width};
 }
 
+struct flow net_multiply(struct net *net, struct flow x, struct flow y)
+{
+    return (struct flow){NODE(net, "Mul", NULL, x.name, y.name), x.width};
+}
+
+struct flow net_activate(struct net *net, const char *activation, struct flow x)
+{
+    static const struct {
+        const char *name, *op_type, *attributes;
+    } operators[] = {
+        {"relu", "Relu"},
+        {"gelu", "Gelu"},
+        {"gelu_new", "Gelu", "approximate=tanh"},
+        {"gelu_fast", "Gelu", "approximate=tanh"},
+        {"gelu_pytorch_tanh", "Gelu", "approximate=tanh"},
+        {"sigmoid", "Sigmoid"},
+        {"hard_sigmoid", "HardSigmoid", "alpha=0.16666667 beta=0.5"},
+        {"hard_swish", "HardSwish"},
+    };
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
+        if (strcmp(activation, operators[i].name) == 0)
+            return net_apply(net, operators[i].op_type, operators[i].attributes, x);
+    if (strcmp(activation, "silu") == 0 || strcmp(activation, "swish") == 0)
+        return net_multiply(net, x, net_apply(net, "Sigmoid", NULL, x));
+    if (strcmp(activation, "relu6") == 0) {
+        const char *low = net_float(net, 0), *high = net_float(net, 6);
+        return (struct flow){NODE(net, "Clip", NULL, x.name, low, high), x.width};
+    }
+    net_fail(net, "its configuration names the activation '%.60s', which is not implemented",
+             activation);
+    return x;
+}
+
 struct flow net_dropout(struct net *net, struct flow x, float ratio)
 {
-    if (!net->options.dropout)
+    if (ratio == 0)
         return x;
     const char *ratio_name = net_float(net, ratio);
     const char *training = net_constant(net, DTYPE_BOOL, (struct shape){0}, &(uint8_t){1});

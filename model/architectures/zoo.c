@@ -1,7 +1,7 @@
 #include "model/architectures/zoo.h"
 
 #include "base/sizes.h"
-#include "model/architectures/net.h"
+#include "model/architectures/presets.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,44 +12,58 @@ struct architecture {
     int opset;
     struct net_options defaults;
     bool fits_data;
+    const struct preset *preset; /* in place of `build`, for a family with fresh weights */
 };
 
 #define IMAGENET .classes = 1000, .channels = 3, .size = 224
 #define MNIST .classes = 10, .channels = 1, .size = 28
 #define SERIES .channels = 3, .length = 32, .width = 64
 
+#define FAMILY(name, preset, ...)                                                                  \
+    {                                                                                              \
+        name, NULL, 0, {__VA_ARGS__}, false, &(preset)                                             \
+    }
+#define DECODER(layer_count, stream, queries, keys, head, feed_forward, tokens)                    \
+    .layers = (layer_count), .width = (stream), .heads = (queries), .kv_heads = (keys),            \
+    .head_width = (head), .inner = (feed_forward), .vocabulary = (tokens), .length = 256
+#define BASE_ENCODER                                                                               \
+    .width = 768, .heads = -1, .inner = -1, .length = 128, .classes = 2, .dropout = 1
+
 /* A default of -1 follows from the other options. */
+// clang-format off
 static const struct architecture architectures[] = {
     {"smallcnn", net_smallcnn, 17, {MNIST}},
-    {"resnet18", net_resnet18, 17, {IMAGENET}},
-    {"resnet50", net_resnet50, 17, {IMAGENET}},
+    FAMILY("resnet18", preset_timm, IMAGENET),
+    FAMILY("resnet34", preset_timm, IMAGENET),
+    FAMILY("resnet50", preset_timm, IMAGENET),
+    FAMILY("resnet101", preset_timm, IMAGENET),
+    FAMILY("resnet152", preset_timm, IMAGENET),
     {"vgg16", net_vgg16, 17, {IMAGENET, .dropout = 1}},
-    {"mobilenet-v2", net_mobilenet_v2, 17, {IMAGENET, .dropout = 1}},
+    FAMILY("mobilenet-v2", preset_timm, IMAGENET, .dropout = 1),
+    FAMILY("mobilenetv3-small", preset_mobilenet_v3, IMAGENET, .dropout = 1),
+    FAMILY("mobilenetv3-large", preset_mobilenet_v3, IMAGENET, .dropout = 1),
+    FAMILY("efficientnet-b0", preset_timm, IMAGENET, .dropout = 1),
     {"unet", net_unet, 17, {.classes = 2, .channels = 3, .size = 224, .layers = 4, .width = 64}},
-    {"bert-base",
-     net_bert,
-     20,
-     {.classes = 2,
-      .layers = 12,
-      .width = 768,
-      .heads = -1,
-      .vocabulary = 30522,
-      .length = 128,
-      .dropout = 1}},
-    {"gpt2",
-     net_gpt2,
-     20,
-     {.layers = 12, .width = 768, .heads = -1, .vocabulary = 50257, .length = 256, .dropout = 1}},
-    {"llama-1b",
-     net_llama,
-     20,
-     {.layers = 16, .width = 2048, .heads = -1, .vocabulary = 128256, .length = 256}},
+    FAMILY("vit-base", preset_vit, IMAGENET, .layers = 12, .width = 768, .heads = -1, .inner = -1),
+    FAMILY("bert-base", preset_bert, BASE_ENCODER, .layers = 12, .vocabulary = 30522),
+    FAMILY("distilbert", preset_distilbert, BASE_ENCODER, .layers = 6, .vocabulary = 30522),
+    FAMILY("roberta-base", preset_roberta, BASE_ENCODER, .layers = 12, .vocabulary = 50265),
+    FAMILY("gpt2", preset_gpt2, .layers = 12, .width = 768, .heads = -1, .inner = -1,
+           .vocabulary = 50257, .length = 256, .dropout = 1),
+    FAMILY("smollm2-135m", preset_smollm2, DECODER(30, 576, 9, 3, -1, 1536, 49152)),
+    FAMILY("llama-1b", preset_llama_3_2, DECODER(16, 2048, -1, -1, -1, -1, 128256)),
+    FAMILY("llama-3b", preset_llama_3_2, DECODER(28, 3072, 24, 8, -1, 8192, 128256)),
+    FAMILY("llama-8b", preset_llama_3_1, DECODER(32, 4096, 32, 8, -1, 14336, 128256)),
+    FAMILY("qwen2.5-0.5b", preset_qwen2, DECODER(24, 896, 14, 2, -1, 4864, 151936)),
+    FAMILY("qwen3-0.6b", preset_qwen3, DECODER(28, 1024, 16, 8, 128, 3072, 151936)),
+    FAMILY("gemma3-1b", preset_gemma3, DECODER(26, 1152, 4, 1, 256, 6912, 262144)),
     {"skipnet", net_skipnet, 17, {MNIST, .layers = 8, .width = 32}},
     {"moe", net_moe, 17, {MNIST, .layers = 4, .width = 32, .experts = 8}},
     {"looprnn", net_looprnn, 17, {MNIST, .layers = 16, .width = 256}},
     {"mlp", net_mlp, 17, {SERIES, .classes = 2, .layers = 2}, .fits_data = true},
     {"autoencoder", net_autoencoder, 17, {SERIES, .layers = 1, .code = -1}, .fits_data = true},
 };
+// clang-format on
 
 static const struct option {
     const char *name;
@@ -62,6 +76,9 @@ static const struct option {
     {"layers", offsetof(struct net_options, layers), 1, 256},
     {"width", offsetof(struct net_options, width), 1, 1 << 16},
     {"heads", offsetof(struct net_options, heads), 1, 1 << 10},
+    {"kv_heads", offsetof(struct net_options, kv_heads), 1, 1 << 10},
+    {"head_width", offsetof(struct net_options, head_width), 2, 1 << 10},
+    {"inner", offsetof(struct net_options, inner), 1, 1 << 20},
     {"vocabulary", offsetof(struct net_options, vocabulary), 1, 1 << 24},
     {"length", offsetof(struct net_options, length), 1, 1 << 20},
     {"code", offsetof(struct net_options, code), 1, 1 << 16},
@@ -110,7 +127,10 @@ static ebb_status build(const struct architecture *architecture, const char *set
     for (const char *comma = strchr(settings, ','); comma; comma = strchr(comma + 1, ','))
         TRY(set_option(architecture, comma + 1, &net.options, error));
     model->opset = architecture->opset;
-    architecture->build(&net);
+    if (architecture->preset)
+        preset_build(architecture->preset, architecture->name, &net);
+    else
+        architecture->build(&net);
     region_free(&net.scratch);
     return net.status;
 }

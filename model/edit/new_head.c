@@ -229,6 +229,7 @@ ebb_status ebb_model_new_head(ebb_model *handle, int64_t classes, ebb_error *err
     ebb_status status = surgery.uses ? operate(&surgery, error) : fail_memory(error);
     free(surgery.uses);
     TRY(status);
+    model->lacks_head = false;
     model_set_metadata(model, EBB_CLASSES_KEY, NULL);
     return model_number_classes(model, classes) ? EBB_OK : fail_memory(error);
 }

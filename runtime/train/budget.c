@@ -3,7 +3,6 @@
 #include "base/sizes.h"
 #include "data/binding/data.h"
 #include "data/sources/needs.h"
-#include "model/architectures/zoo.h"
 #include "model/formats/onnx/census.h"
 #include "runtime/engine/compile/estimate.h"
 #include "runtime/train/trainer.h"
@@ -78,7 +77,7 @@ static void stand_in(ebb_model *model, struct ebb_options *options)
 static ebb_status take_census(const char *source, uint64_t budget_bytes, struct census *census,
                               ebb_error *error)
 {
-    if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) != 0)
+    if (model_origin_of(source) == ORIGIN_ONNX)
         return onnx_take_census(source, census, error);
     ebb_model *model;
     ceiling_set(budget_bytes);

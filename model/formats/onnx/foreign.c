@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #define EXPORT_IT "Load it in PyTorch and write it with torch.onnx.export()"
+#define NAME_THE_FOLDER "Name the folder that holds it and its config.json"
 
 static const struct {
     size_t offset;
@@ -16,11 +17,11 @@ static const struct {
     {0, "\x80\3", "it is a Python pickle. " EXPORT_IT},
     {0, "\x80\4", "it is a Python pickle. " EXPORT_IT},
     {0, "\x80\5", "it is a Python pickle. " EXPORT_IT},
-    {8, "{\"", "it is a safetensors file, which has weights and no graph. " EXPORT_IT},
+    {8, "{\"", "it is a safetensors file, which has weights and no graph. " NAME_THE_FOLDER},
     {0, "version https://git-lfs", "it is a Git LFS pointer. Run 'git lfs pull' to get the model"},
     {0, "<", "it is HTML, as a failed download leaves. Fetch the raw file"},
     {0, "\n<", "it is HTML, as a failed download leaves. Fetch the raw file"},
-    {0, "{", "it is JSON. Name the .onnx file"},
+    {0, "{", "it is JSON. Name the .onnx file, or the folder that holds config.json"},
     {0, "\x1f\x8b", "it is compressed with gzip. Unpack it first"},
     {0, "GGUF", "it is a GGUF file. Export the original model to ONNX"},
     {0, "\x89HDF", "it is an HDF5 file, as Keras writes. Convert it to ONNX"},

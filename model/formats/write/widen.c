@@ -33,7 +33,8 @@ static bool needs_widening(const struct model *model)
     FOR_EACH (node, &model->nodes)
         for (size_t i = 0; i < (*node)->attribute_count; i++)
             is_narrow |= names_narrow_type(&(*node)->attributes[i]);
-    return is_trained && is_narrow;
+    /* A downloaded model's nodes compute in float32, whatever its weights are. */
+    return (is_trained || model->location) && is_narrow;
 }
 
 static void choose_kept(const struct model *model, bool *keeps_type)

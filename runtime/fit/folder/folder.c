@@ -47,10 +47,14 @@ static uint64_t hash_path(uint64_t key, const char *path)
 
 static const char *named_after_model(struct region *strings, const char *model, uint32_t hash)
 {
-    const char *name = basename(model);
+    const char *end = model + strlen(model);
+    while (end > model && end[-1] == '/') /* as a shell completes a folder's name */
+        end--;
+    const char *slash = memrchr(model, '/', (size_t)(end - model));
+    const char *name = slash ? slash + 1 : model;
     name += strncmp(name, "zoo:", 4) == 0 ? 4 : 0;
     return region_format(strings, RUNS_FOLDER "/%.*s-%08" PRIx32,
-                         (int)MIN(strcspn(name, "."), LONGEST_STEM), name, hash);
+                         (int)MIN(strcspn(name, "./"), LONGEST_STEM), name, hash);
 }
 
 static const char *named_after_result(struct region *strings, const char *result, uint32_t hash)
