@@ -14,35 +14,24 @@
  * 7. The caller, and not the I/O thread, notices a stall, since submitting can block too. It then
  *    abandons the pager: the thread writes to no checksum or time again, and frees the pager
  *    itself if the device answers after pager_close().
+ * 8. A chunk of an extent is read into the bounce buffer of its slot, and the I/O thread moves it
+ *    from there. It counts as changing all of its transfer's memory.
  */
 #include "io/pager.h"
 
 #include "base/clock.h"
-#include "base/files.h"
-#include "base/pool.h"
-#include "base/sizes.h"
 #include "base/tally.h"
-#include "io/pager/backend.h"
-#include "io/scratch.h"
+#include "io/pager/hash.h"
+#include "io/pager/queue.h"
 
 #include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <poll.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
-/* This swaps in the AVX2 hash, which keeps up with memory where the default takes twice as long. */
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>
-#endif
-
-#define QUEUE_ENTRIES 512
 #define CHUNK_BYTES MIB
 
 /* A chunk may be issued this long before its turn, so that one waking serves several. */
@@ -56,70 +45,50 @@
 
 /* The timeout is counted in short sleeps, so a process that was stopped for long loses only one. */
 #define NAPS_IN_TIMEOUT 8
-#define LONGEST_TIMEOUT_SECONDS 1e9
 
-struct entry {
-    struct transfer transfer;
-    double started_seconds, due_seconds;
-    uint64_t issued_bytes;
-    uint64_t checksum;
-    int chunks_in_flight;
-};
-
-struct chunk {
-    struct request request; /* what is left of it; first, so that a request leads to its chunk */
-    struct entry *entry;    /* NULL while the slot is free */
-    uint64_t first_byte, bytes; /* within the transfer */
-    int retries;
-};
-
-struct pager {
-    struct file file;
-    int volume; /* its filesystem, in the tally */
-    const struct backend *backend;
-    void *backend_state;
-    int backend_ready, doorbell;
-    double seconds_per_byte, timeout_seconds;
-    struct pager_history *history;
-    void *probe_memory;
-    pthread_t thread;
-    bool has_thread;
-
-    /* The I/O thread's own. */
-    uint64_t issued;
-    double next_turn_seconds, last_retired_seconds;
-    struct chunk chunks[MAX_REQUESTS];
-
-    /* Changed by the I/O thread, and watched by a waiting caller. */
-    atomic_uint_fast64_t submitted, answered;
-
-    /* Changed under the lock; `retired` by the I/O thread alone. */
-    pthread_mutex_t lock;
-    pthread_cond_t progress;
-    uint64_t started, retired, awaited;
-    double busy_seconds;
-    bool wants_doorbell, is_closing, is_abandoned;
-    atomic_bool has_failed;
-    ebb_error failure;
-    struct entry queue[QUEUE_ENTRIES];
-};
-
-/* The lock is held, and the first failure's cause has been set. */
-static void advise(struct pager *pager, bool is_full)
+static bool is_extent(const struct transfer *transfer)
 {
-    error_append(&pager->failure, ". %s, or choose another folder with --page-dir",
-                 is_full ? "Make space there" : "Check the device");
+    return transfer->extent.runs > 0;
+}
+
+static const char *file_name(const struct pager *pager, const struct transfer *transfer)
+{
+    return transfer->extent.file ? transfer->extent.file->name
+           : pager->file.name    ? pager->file.name
+                                 : "the model";
+}
+
+/* The lock is held, here and in the next. The first failure's cause has been set. */
+static void advise(struct pager *pager, const struct transfer *transfer, bool is_full)
+{
+    error_append(&pager->failure, ". %s", is_full ? "Make space there" : "Check the device");
+    if (!is_extent(transfer))
+        error_append(&pager->failure, ", or choose another folder with --page-dir");
     pager->has_failed = true;
 }
 
-/* `number` is an errno value. */
+static void blame_change(struct pager *pager, const struct transfer *transfer)
+{
+    error_set(&pager->failure, EBB_FAILED,
+              "%s has changed since the model was loaded, or its device is failing: the weights "
+              "at byte %llu are not what they were. Checkpoints fit the model as it was, so put "
+              "that back to go on",
+              file_name(pager, transfer), (unsigned long long)transfer->extent.offset);
+    pager->has_failed = true;
+}
+
+#define CUT_SHORT 0
+
+/* `number` is an errno value, or CUT_SHORT for a file that now ends before the extent does. */
 static void record_failure(struct pager *pager, const struct transfer *transfer, int number)
 {
     pthread_mutex_lock(&pager->lock);
-    if (!pager->has_failed) {
+    if (!pager->has_failed && number == CUT_SHORT) {
+        blame_change(pager, transfer);
+    } else if (!pager->has_failed) {
         error_set_errno(&pager->failure, EBB_FAILED, number, "cannot %s %s",
-                        transfer->is_write ? "write" : "read", pager->file.name);
-        advise(pager, number == ENOSPC || number == EDQUOT || number == EFBIG);
+                        transfer->is_write ? "write" : "read", file_name(pager, transfer));
+        advise(pager, transfer, number == ENOSPC || number == EDQUOT || number == EFBIG);
     }
     pthread_mutex_unlock(&pager->lock);
 }
@@ -132,34 +101,90 @@ static void hash_chunk(const struct chunk *chunk)
                                                 chunk->bytes, chunk->first_byte);
 }
 
-static bool overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes)
+static char *bounce_buffer(const struct pager *pager, const struct chunk *chunk)
 {
-    return a < b + b_bytes && b < a + a_bytes;
+    return pager->bounce_buffers + (size_t)(chunk - pager->chunks) * BOUNCE_BYTES;
 }
 
-/* Whether one changes a part of the file, or of memory, that the other uses. */
-static bool conflicts(const struct chunk *chunk, const struct request *next)
+/* The lock orders this against a caller that gives up: once it has answered, the clock restarts. */
+static void place_chunk(struct pager *pager, const struct chunk *chunk)
 {
-    const struct transfer *earlier = &chunk->entry->transfer;
-    return ((earlier->is_write || next->is_write) &&
-            overlap(earlier->offset + chunk->first_byte, chunk->bytes, next->offset,
-                    next->bytes)) ||
-           ((!earlier->is_write || !next->is_write) &&
-            overlap((uintptr_t)earlier->memory + chunk->first_byte, chunk->bytes,
-                    (uintptr_t)next->memory, next->bytes));
+    pthread_mutex_lock(&pager->lock);
+    bool has_failed = pager->has_failed;
+    pthread_mutex_unlock(&pager->lock);
+    if (has_failed)
+        return;
+    const struct transfer *transfer = &chunk->entry->transfer;
+    const struct pager_extent *extent = &transfer->extent;
+    chunk->entry->checksum += extent_place_chunk(extent, chunk->first_byte, chunk->bytes,
+                                                 bounce_buffer(pager, chunk), transfer->memory);
+    /* In case the filesystem has no direct I/O, or accepts O_DIRECT and caches anyway. */
+    uint64_t start = extent_offset_of(extent, chunk->first_byte);
+    if (extent->file)
+        file_drop_cache(extent->file, start,
+                        extent_offset_of(extent, chunk->first_byte + chunk->bytes - 1) + 1 - start);
 }
 
-/* NULL if the request must wait for a chunk in flight. */
-static struct chunk *slot_for(struct pager *pager, const struct request *request)
+struct range {
+    uint64_t first, bytes;
+};
+
+static bool overlap(struct range a, struct range b)
+{
+    return a.first < b.first + b.bytes && b.first < a.first + a.bytes;
+}
+
+static struct range memory_of(const struct chunk *chunk)
+{
+    const struct transfer *transfer = &chunk->entry->transfer;
+    uint64_t address = (uintptr_t)transfer->memory;
+    return is_extent(transfer) ? (struct range){address, transfer->bytes}
+                               : (struct range){address + chunk->first_byte, chunk->bytes};
+}
+
+/* Whether one changes a part of the page file, or of memory, that the other uses. */
+static bool conflicts(const struct chunk *earlier, const struct chunk *next)
+{
+    const struct transfer *a = &earlier->entry->transfer, *b = &next->entry->transfer;
+    if (a == b)
+        return false;
+    return (!is_extent(a) && !is_extent(b) && (a->is_write || b->is_write) &&
+            overlap((struct range){a->offset + earlier->first_byte, earlier->bytes},
+                    (struct range){b->offset + next->first_byte, next->bytes})) ||
+           ((!a->is_write || !b->is_write) && overlap(memory_of(earlier), memory_of(next)));
+}
+
+/* NULL if it must wait for a chunk in flight. The slots with a bounce buffer are given out last. */
+static struct chunk *slot_for(struct pager *pager, const struct chunk *next)
 {
     struct chunk *slot = NULL;
-    for (struct chunk *chunk = pager->chunks; chunk < pager->chunks + MAX_REQUESTS; chunk++) {
-        if (!chunk->entry)
-            slot = chunk;
-        else if (conflicts(chunk, request))
+    size_t usable = is_extent(&next->entry->transfer) ? BOUNCE_BUFFERS : MAX_REQUESTS;
+    for (size_t i = 0; i < MAX_REQUESTS; i++) {
+        struct chunk *chunk = &pager->chunks[i];
+        if (chunk->entry && conflicts(chunk, next))
             return NULL;
+        if (!chunk->entry && i < usable)
+            slot = chunk;
     }
     return slot;
+}
+
+static struct request request_for(const struct pager *pager, const struct chunk *slot,
+                                  const struct chunk *next)
+{
+    const struct transfer *transfer = &next->entry->transfer;
+    const struct pager_extent *extent = &transfer->extent;
+    if (!is_extent(transfer))
+        return (struct request){pager->file.descriptor, transfer->is_write,
+                                (char *)transfer->memory + next->first_byte,
+                                transfer->offset + next->first_byte, (uint32_t)next->bytes};
+    if (!extent->file)
+        return (struct request){.bytes = (uint32_t)next->bytes};
+    uint64_t start = extent_offset_of(extent, next->first_byte);
+    uint64_t end = extent_offset_of(extent, next->first_byte + next->bytes - 1) + 1;
+    start -= start % pager_alignment();
+    return (struct request){extent->file->descriptor, false, bounce_buffer(pager, slot), start,
+                            (uint32_t)round_up(end - start, pager_alignment())};
 }
 
 static void release_chunk(struct chunk *chunk)
@@ -186,15 +211,16 @@ static bool issue_one(struct pager *pager, uint64_t started, double *alarm_secon
         return false;
     struct entry *entry = &pager->queue[pager->issued % QUEUE_ENTRIES];
     const struct transfer *transfer = &entry->transfer;
-    uint64_t first_byte = entry->issued_bytes;
-    if (first_byte == transfer->bytes || pager->has_failed) {
+    const struct pager_extent *extent = is_extent(transfer) ? &transfer->extent : NULL;
+    uint64_t left_bytes = (extent ? extent_bytes(extent) : transfer->bytes) - entry->issued_bytes;
+    if (left_bytes == 0 || pager->has_failed) {
         pager->issued++;
         return true;
     }
-    struct request request = {transfer->is_write, (char *)transfer->memory + first_byte,
-                              transfer->offset + first_byte,
-                              (uint32_t)MIN(transfer->bytes - first_byte, CHUNK_BYTES)};
-    struct chunk *chunk = slot_for(pager, &request);
+    struct chunk next = {.entry = entry, .first_byte = entry->issued_bytes};
+    next.bytes =
+        extent ? extent_chunk_bytes(extent, next.first_byte) : MIN(left_bytes, CHUNK_BYTES);
+    struct chunk *chunk = slot_for(pager, &next);
     if (!chunk)
         return false;
 
@@ -205,11 +231,20 @@ static bool issue_one(struct pager *pager, uint64_t started, double *alarm_secon
         *alarm_seconds = fmin(*alarm_seconds, turn - LEAD_SECONDS / 2);
         return false;
     }
-    entry->due_seconds = pager->next_turn_seconds = turn + request.bytes * pager->seconds_per_byte;
+    next.request = request_for(pager, chunk, &next);
+    entry->due_seconds = pager->next_turn_seconds =
+        turn + next.request.bytes * pager->seconds_per_byte;
 
-    *chunk = (struct chunk){request, entry, first_byte, request.bytes};
-    entry->issued_bytes += request.bytes;
+    *chunk = next;
+    entry->issued_bytes += next.bytes;
     entry->chunks_in_flight++;
+    if (extent && !extent->file) {
+        pager->submitted++;
+        pager->answered++;
+        place_chunk(pager, chunk);
+        release_chunk(chunk);
+        return true;
+    }
     submit_chunk(pager, chunk);
     if (transfer->is_write && chunk->entry)
         hash_chunk(chunk);
@@ -224,14 +259,21 @@ static void deliver(struct pager *pager, const struct entry *entry, double began
         transfer->time->start_seconds = began_seconds;
         transfer->time->end_seconds = pager->last_retired_seconds;
     }
-    if (transfer->checksum && transfer->is_write)
-        *transfer->checksum = entry->checksum;
-    if (!transfer->checksum || *transfer->checksum == entry->checksum)
+    if (!transfer->checksum)
         return;
+    uint64_t checksum = MAX(entry->checksum, 1);
+    if (transfer->is_write || (is_extent(transfer) && *transfer->checksum == 0))
+        *transfer->checksum = checksum;
+    if (*transfer->checksum == checksum)
+        return;
+    if (is_extent(transfer)) {
+        blame_change(pager, transfer);
+        return;
+    }
     error_set(&pager->failure, EBB_FAILED,
               "wrong checksum at byte %llu of %s: the storage did not return what was written",
               (unsigned long long)transfer->offset, pager->file.name);
-    advise(pager, false);
+    advise(pager, transfer, false);
 }
 
 static bool retire_one(struct pager *pager, double *alarm_seconds)
@@ -257,6 +299,21 @@ static bool retire_one(struct pager *pager, double *alarm_seconds)
     return true;
 }
 
+/* The last block of a file is short, and is all that an extent at its end needs. */
+static int result_for_extent(struct pager *pager, const struct chunk *chunk)
+{
+    const struct request *request = &chunk->request;
+    const struct transfer *transfer = &chunk->entry->transfer;
+    uint64_t end = extent_offset_of(&transfer->extent, chunk->first_byte + chunk->bytes - 1) + 1;
+    if (request->result >= 0 && request->offset + (uint32_t)request->result >= end)
+        return (int)request->bytes;
+    struct stat about;
+    if (fstat(request->file, &about) == 0 && S_ISREG(about.st_mode) &&
+        (uint64_t)about.st_size < end)
+        record_failure(pager, transfer, CUT_SHORT);
+    return request->result;
+}
+
 static bool reap_one(struct pager *pager)
 {
     struct request *request = pager->backend->reap(pager->backend_state);
@@ -264,7 +321,8 @@ static bool reap_one(struct pager *pager)
         return false;
     struct chunk *chunk = (struct chunk *)request;
     pager->answered++;
-    int result = request->result;
+    bool is_of_extent = is_extent(&chunk->entry->transfer);
+    int result = is_of_extent ? result_for_extent(pager, chunk) : request->result;
     /* Direct I/O cannot go on from within a block, so a part of one counts for nothing. */
     if (result > 0) {
         result -= result % (int)pager_alignment();
@@ -285,7 +343,9 @@ static bool reap_one(struct pager *pager)
         submit_chunk(pager, chunk);
         return true;
     }
-    if (!request->is_write && !pager->has_failed)
+    if (is_of_extent)
+        place_chunk(pager, chunk);
+    else if (!request->is_write && !pager->has_failed)
         hash_chunk(chunk);
     release_chunk(chunk);
     return true;
@@ -301,21 +361,7 @@ static void sleep_until(struct pager *pager, double alarm_seconds)
         eventfd_read(pager->doorbell, &rings);
 }
 
-/* Nothing is in flight, and the I/O thread has ended or is the caller. */
-static void destroy(struct pager *pager)
-{
-    if (pager->backend_state)
-        pager->backend->close(pager->backend_state);
-    if (pager->doorbell >= 0)
-        close(pager->doorbell);
-    file_close(&pager->file);
-    pthread_cond_destroy(&pager->progress);
-    pthread_mutex_destroy(&pager->lock);
-    free(pager->probe_memory);
-    free(pager);
-}
-
-static void *serve(void *argument)
+void *pager_serve(void *argument)
 {
     struct pager *pager = argument;
     for (;;) {
@@ -326,7 +372,7 @@ static void *serve(void *argument)
         pager->wants_doorbell = pager->issued == started;
         pthread_mutex_unlock(&pager->lock);
         if (is_done && is_abandoned)
-            destroy(pager);
+            pager_destroy(pager);
         if (is_done)
             return NULL;
         double alarm_seconds = INFINITY;
@@ -344,10 +390,11 @@ static void abandon(struct pager *pager)
         pager->history->has_stalled = true;
     if (pager->has_failed)
         return;
+    const struct transfer *oldest = &pager->queue[pager->retired % QUEUE_ENTRIES].transfer;
     error_set(&pager->failure, EBB_FAILED,
               "the device that holds %s has stalled: it has not answered for %g s (--io-timeout)",
-              pager->file.name, pager->timeout_seconds);
-    advise(pager, false);
+              file_name(pager, oldest), pager->timeout_seconds);
+    advise(pager, oldest, false);
 }
 
 static void wait_for(struct pager *pager, uint64_t ticket)
@@ -368,8 +415,9 @@ static void wait_for(struct pager *pager, uint64_t ticket)
 
 uint64_t pager_start(struct pager *pager, const struct transfer *transfer)
 {
-    assert(((uintptr_t)transfer->memory | transfer->offset | transfer->bytes) % pager_alignment() ==
-           0);
+    uint64_t bits = (uintptr_t)transfer->memory | transfer->offset | transfer->bytes;
+    assert(is_extent(transfer) ? !transfer->is_write : bits % pager_alignment() == 0);
+    (void)bits;
     pthread_mutex_lock(&pager->lock);
     if (pager->started >= QUEUE_ENTRIES)
         wait_for(pager, pager->started - QUEUE_ENTRIES + 1);
@@ -411,120 +459,4 @@ ebb_status pager_await(struct pager *pager, uint64_t ticket, ebb_error *error)
 ebb_status pager_drain(struct pager *pager, ebb_error *error)
 {
     return pager_await(pager, pager->started, error);
-}
-
-ebb_status pager_reserve(struct pager *pager, uint64_t bytes, ebb_error *error)
-{
-    if (bytes <= pager->file.bytes)
-        return EBB_OK;
-    ebb_status status = file_reserve(&pager->file, bytes, error);
-    if (status != EBB_OK) {
-        error_append(error, ". Make space there, or choose another folder with --page-dir");
-        return status;
-    }
-    return file_flush(&pager->file, error); /* exFAT grows a file by writing zeros to the cache */
-}
-
-/* Some filesystems accept O_DIRECT, and some kernels a ring, only to refuse the first transfer. */
-static ebb_status probe(struct pager *pager, ebb_error *error)
-{
-    uint64_t bytes = pager_alignment(), checksum;
-    TRY(pager_reserve(pager, bytes, error));
-    if (fcntl(pager->file.descriptor, F_SETFL, O_DIRECT))
-        return fail(error, EBB_INVALID,
-                    "%s cannot bypass the page cache, as its filesystem has no direct I/O. Choose "
-                    "another folder with --page-dir",
-                    pager->file.name);
-    void *memory = pager->probe_memory = aligned_alloc(bytes, bytes);
-    if (!memory)
-        return fail_memory(error);
-    memset(memory, 0x5a, bytes);
-    pager_start(pager, &(struct transfer){true, memory, 0, bytes, &checksum});
-    TRY(pager_drain(pager, error));
-    memset(memory, 0, bytes);
-    pager_start(pager, &(struct transfer){false, memory, 0, bytes, &checksum});
-    return pager_drain(pager, error);
-}
-
-static ebb_status start_thread(struct pager *pager, ebb_error *error)
-{
-    const struct backend *backend = pager->backend;
-    if (!backend->open)
-        return fail(error, EBB_INVALID, "this build has no %s back end", backend->name);
-    int number =
-        backend->open(pager->file.descriptor, &pager->backend_state, &pager->backend_ready);
-    if (number)
-        return fail_errno(error, EBB_FAILED, number, "cannot start the %s back end", backend->name);
-    pager->doorbell = eventfd(0, EFD_CLOEXEC);
-    number = pager->doorbell < 0 ? errno : thread_start(&pager->thread, NULL, serve, pager);
-    if (number)
-        return fail_errno(error, EBB_FAILED, number, "cannot start the I/O thread");
-    pager->has_thread = true;
-    return EBB_OK;
-}
-
-ebb_status pager_open_backend(const struct pager_options *options, const struct backend *backend,
-                              struct pager **result, ebb_error *error)
-{
-    double limit = options->limit_bytes_per_second;
-    if (limit != 0 && !(limit >= KIB))
-        return fail(error, EBB_INVALID,
-                    "the I/O limit is %g bytes a second, and must be at least 1K", limit);
-    struct pager *pager = calloc(1, sizeof *pager);
-    if (!pager)
-        return fail_memory(error);
-    pthread_mutex_init(&pager->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&pager->progress, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-    pager->timeout_seconds = options->timeout_seconds > 0
-                                 ? fmin(options->timeout_seconds, LONGEST_TIMEOUT_SECONDS)
-                                 : DEFAULT_IO_TIMEOUT_SECONDS;
-    pager->backend = backend;
-    pager->doorbell = -1;
-    pager->seconds_per_byte = limit ? 1 / limit : 0;
-
-    ebb_status status =
-        scratch_open(options->folder ? options->folder : DEFAULT_PAGE_DIR, &pager->file, error);
-    if (status == EBB_OK) {
-        pager->volume = tally_volume(pager->file.descriptor);
-        status = start_thread(pager, error);
-    }
-    if (status == EBB_OK)
-        status = probe(pager, error);
-    if (status != EBB_OK) {
-        pager_close(pager);
-        return status;
-    }
-    pager->history = options->history;
-    *result = pager;
-    return EBB_OK;
-}
-
-void pager_close(struct pager *pager)
-{
-    if (!pager)
-        return;
-    if (pager->has_thread) {
-        pager_drain(pager, NULL);
-        pthread_mutex_lock(&pager->lock);
-        pthread_t thread = pager->thread;
-        bool is_abandoned = pager->is_abandoned;
-        pager->is_closing = true;
-        eventfd_write(pager->doorbell, 1);
-        pthread_mutex_unlock(&pager->lock);
-        if (is_abandoned) {
-            pthread_detach(thread);
-            return;
-        }
-        pthread_join(thread, NULL);
-    }
-    destroy(pager);
-}
-
-const char *pager_backend(const struct pager *pager)
-{
-    return pager->backend->name;
 }

@@ -1,12 +1,13 @@
 /*
- * Moves tiles between memory and an unnamed page file, beside the caller's work. Transfers finish
- * in the order started. The first failure is sticky: every later wait reports it. One
- * thread at a time calls these functions.
+ * Moves tiles between memory and an unnamed page file, and reads extents of other files, beside the
+ * caller's work. Transfers finish in the order started. The first failure is sticky: every later
+ * wait reports it. One thread at a time calls these functions.
  */
 #ifndef IO_PAGER_H
 #define IO_PAGER_H
 
 #include "base/status.h"
+#include "io/pager/extent.h"
 
 #include <ebbtrain/ebbtrain.h>
 
@@ -29,12 +30,16 @@ struct pager_options {
     double limit_bytes_per_second; /* 0 is none; idle time earns no credit */
     double timeout_seconds;        /* 0 is DEFAULT_IO_TIMEOUT_SECONDS */
     struct pager_history *history; /* may be NULL */
+    bool defers_file; /* the page file is made by the first pager_reserve(), if there is one */
 };
 
 /* Of every address, offset and length: the larger of the page size and 4096. */
 uint64_t pager_alignment(void);
 
-/* Refuses a folder whose files would stay in RAM. Reserve space before using it. */
+/* Refuses a folder whose files would stay in RAM, or in the page cache. Writes nothing. */
+ebb_status pager_check_folder(const char *folder, ebb_error *error);
+
+/* Reserve space before using the page file. Making that file checks the folder. */
 ebb_status pager_open(const struct pager_options *options, struct pager **pager, ebb_error *error);
 
 /* Waits for what is in flight, so that the memory can go. */
@@ -56,6 +61,11 @@ struct transfer {
     /* A write sets it, and a read is checked against it; it outlives both. NULL is no check. */
     uint64_t *checksum;
     struct ebb_action_time *time; /* unless NULL, gets the clock's times for its turn */
+    /*
+     * If there is one, it is read in place of the page file, into the `bytes` at `memory`, which
+     * need no alignment. A checksum of 0 is then set by this reading.
+     */
+    struct pager_extent extent;
 };
 
 /* Returns a ticket, never 0. Allocates nothing, and waits only if hundreds are already queued. */

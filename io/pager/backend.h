@@ -8,6 +8,7 @@
 #define MAX_REQUESTS 16
 
 struct request {
+    int file;
     bool is_write;
     char *memory;
     uint64_t offset;
@@ -23,7 +24,7 @@ struct backend {
      * `ready` is a descriptor that polls as readable while there is a request to reap. The function
      * is NULL in a build that lacks the back end.
      */
-    int (*open)(int file, void **state, int *ready);
+    int (*open)(void **state, int *ready);
 
     /* Nothing is in flight. */
     void (*close)(void *state);

@@ -15,7 +15,6 @@
 enum { OUTLET, INLET };
 
 struct workers {
-    int file;
     int submitted[2], finished[2];
     int count;
     pthread_t threads[WORKERS];
@@ -39,8 +38,8 @@ static void *work(void *state)
     for (struct request *request; (request = receive_request(workers->submitted[OUTLET]));) {
         off_t offset = (off_t)request->offset;
         ssize_t moved = request->is_write
-                            ? pwrite(workers->file, request->memory, request->bytes, offset)
-                            : pread(workers->file, request->memory, request->bytes, offset);
+                            ? pwrite(request->file, request->memory, request->bytes, offset)
+                            : pread(request->file, request->memory, request->bytes, offset);
         request->result = moved < 0 ? -errno : (int)moved;
         send_request(workers->finished[INLET], request);
     }
@@ -63,12 +62,12 @@ static void threads_close(void *state)
     free(workers);
 }
 
-static int threads_open(int file, void **state, int *ready)
+static int threads_open(void **state, int *ready)
 {
     struct workers *workers = malloc(sizeof *workers);
     if (!workers)
         return ENOMEM;
-    *workers = (struct workers){.file = file, .submitted = {-1, -1}, .finished = {-1, -1}};
+    *workers = (struct workers){.submitted = {-1, -1}, .finished = {-1, -1}};
     int failure = 0;
     if (pipe2(workers->submitted, O_CLOEXEC) || pipe2(workers->finished, O_CLOEXEC | O_NONBLOCK))
         failure = errno;

@@ -101,10 +101,10 @@ ebb_status relay_start(struct engine *engine, ebb_error *error)
 {
     struct team *team = team_of(engine);
     TRY(state_lay_out(&team->whole, engine->model, NULL, &engine->main_request.optimizer,
-                      LEAST_RING_CHUNKS * team->partition.chunk_bytes / 2, true, error));
+                      LEAST_RING_CHUNKS * team->partition.chunk_bytes / 2, PLACE_PAGED, error));
     FOR_EACH (tensor, &team->whole.tensors)
-        tensor->is_paged = true;
-    team->whole.home_bytes = 0;
+        tensor->home = HOME_PAGE_FILE;
+    team->whole.home_bytes = team->whole.buffer_bytes = 0;
     engine->board.fixed_bytes += state_ram_bytes(&team->whole);
     return EBB_OK;
 }

@@ -67,14 +67,19 @@ static uint64_t least_held_bytes(const struct needs *needs)
     return dynamic_table_bytes(needs->engine) + needs->record_bytes + least_tape_bytes(needs);
 }
 
-static ebb_status lay_out(const struct engine *engine, uint64_t tile_bytes, bool pages,
-                          struct state *state, ebb_error *error)
+static enum placement least_placement(const struct engine *engine)
+{
+    return engine->board.options->no_paging ? PLACE_IN_RAM : PLACE_PAGED;
+}
+
+static ebb_status lay_out(const struct engine *engine, uint64_t tile_bytes,
+                          enum placement placement, struct state *state, ebb_error *error)
 {
     const struct step_request *request = &engine->main_request;
     state_free(state);
     return state_lay_out(state, engine->model, NULL,
                          request->kind == STEP_TRAIN ? &request->optimizer : NULL, tile_bytes,
-                         pages, error);
+                         placement, error);
 }
 
 /* A key for programs that need the same room at every tile size, as the experts of one layer do. */
@@ -124,8 +129,7 @@ static ebb_status room_at_tile_size(void *context, uint64_t tile_bytes, uint64_t
     struct engine *engine = needs->engine;
     struct cover cover = {needs, tile_bytes, heap_limit_bytes};
     needs->least_bytes = 0;
-    ebb_status status =
-        lay_out(engine, tile_bytes, !engine->board.options->no_paging, &cover.state, error);
+    ebb_status status = lay_out(engine, tile_bytes, least_placement(engine), &cover.state, error);
     if (status == EBB_OK)
         status = dynamic_visit_programs(engine, &needs->selection, cover_program, &cover, error);
     state_free(&cover.state);
@@ -173,9 +177,9 @@ static ebb_status measure_plainly(void *context, struct program *program, size_t
 
 /* ---- Dividing the room ---- */
 
-static ebb_status lay_out_state(struct engine *engine, bool pages, ebb_error *error)
+static ebb_status lay_out_state(struct engine *engine, enum placement placement, ebb_error *error)
 {
-    return lay_out(engine, engine->configuration.tile_bytes, pages, &engine->state, error);
+    return lay_out(engine, engine->configuration.tile_bytes, placement, &engine->state, error);
 }
 
 /* Raises `part_bytes` towards `wanted_bytes`, by at most 1 / `divisor` of the spare bytes. */
@@ -189,22 +193,27 @@ static void grant(uint64_t *part_bytes, uint64_t wanted_bytes, uint64_t *spare_b
 }
 
 /*
- * The state stays in RAM if that leaves a third of the spare room. Otherwise the cache of tiles has
- * what the others do not need. What remains after all of them is for cached programs.
+ * The state stays in RAM if that leaves a third of the spare room, and failing that its trained
+ * part. The cache of tiles has what the others do not need. What remains after all of them is for
+ * cached programs.
  */
 static ebb_status divide(struct needs *needs, ebb_error *error)
 {
     struct engine *engine = needs->engine;
     struct dynamic *dynamic = dynamic_of(engine);
     const struct state *state = &engine->state;
-    TRY(lay_out_state(engine, !engine->board.options->no_paging, error));
+    TRY(lay_out_state(engine, least_placement(engine), error));
     uint64_t spare_bytes =
         board_room_bytes(&engine->board) - needs->least_bytes - least_held_bytes(needs);
     dynamic->work_bytes = needs->least_bytes - state_ram_bytes(state);
-    if (state->file_bytes <= spare_bytes / 3 * 2) {
+    if (state_away_bytes(state) <= spare_bytes / 3 * 2) {
+        spare_bytes -= state_away_bytes(state);
+        TRY(lay_out_state(engine, PLACE_IN_RAM, error));
+    } else if (state->file_bytes <= spare_bytes / 3 * 2) {
         spare_bytes -= state->file_bytes;
-        TRY(lay_out_state(engine, false, error));
+        TRY(lay_out_state(engine, PLACE_TRAINED_IN_RAM, error));
     }
+    uint64_t away_bytes = state_away_bytes(state);
     TRY(dynamic_visit_programs(engine, NULL, measure_plainly, needs, error));
     uint64_t program_bytes = 0, table_bytes = state->tiles.count * sizeof(struct cached_tile);
     dynamic->record_bytes = needs->record_bytes;
@@ -214,9 +223,9 @@ static ebb_status divide(struct needs *needs, ebb_error *error)
     grant(&program_bytes, needs->program_bytes + needs->program_bytes / 8, &spare_bytes, 2);
     grant(&dynamic->tape_bytes, MIN(needs->tape_bytes, spare_bytes), &spare_bytes, 4);
     grant(&dynamic->record_bytes, UNFORESEEN_RECORD_BYTES + 4 * needs->path_bytes, &spare_bytes,
-          state->file_bytes ? 32 : 4);
-    if (state->file_bytes && spare_bytes > table_bytes + 2 * TAPE_BLOCK_BYTES)
-        grant(&dynamic->cache_bytes, 2 * state->file_bytes + table_bytes + 2 * TAPE_BLOCK_BYTES,
+          away_bytes ? 32 : 4);
+    if (away_bytes && spare_bytes > table_bytes + 2 * TAPE_BLOCK_BYTES)
+        grant(&dynamic->cache_bytes, 2 * away_bytes + table_bytes + 2 * TAPE_BLOCK_BYTES,
               &spare_bytes, 1);
     return EBB_OK;
 }
@@ -243,7 +252,7 @@ static void add_figures(struct pricing *pricing, const struct planning *planning
     const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
     for (size_t i = 0; i < count; i++) {
         const struct tile *tile = &program->tasks.tiles.items[residents[i].tensor];
-        bool is_paged = state_find(planning->state, tile->state->key.tensor)->is_paged;
+        bool is_paged = state_find(planning->state, tile->state->key.tensor)->home != HOME_RAM;
         read += is_paged ? (double)tile->bytes : 0;
         written += is_paged && residents[i].dirty ? (double)tile->bytes : 0;
     }
@@ -269,7 +278,8 @@ static ebb_status price_with(struct pricing *pricing, struct planning *planning,
     TRY(program_configure(program, &engine->board, &engine->configuration, UINT64_MAX, error));
     TRY(planning_price_tasks(planning, program, error));
     bool fits = planning_fits_plainly(planning, program);
-    if (!fits || engine->state.file_bytes) {
+    if (!fits || state_away_bytes(&engine->state)) {
+        planning_avoid_writes(planning, fits && !engine->state.file_bytes);
         TRY(planning_price_storage(planning, program, error));
         engine->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
         pricing->storage = planning->storage;
@@ -319,7 +329,7 @@ static ebb_status fill_forecast(const struct pricing *pricing, const struct need
     forecast->ram_bytes = MIN(wanted_bytes, forecast->budget_bytes);
     forecast->arena_bytes = engine->state.home_bytes + pricing->arena_bytes;
     forecast->page_file_bytes = pricing->page_file_bytes;
-    forecast->io_backend = pricing->page_file_bytes ? pager_backend(engine->board.pager) : "none";
+    forecast->io_backend = engine_io_backend(engine);
     forecast->tasks = (uint64_t)sums[TASKS];
     forecast->recomputed_tasks = (uint64_t)sums[REPLAYS];
     forecast->paged_in_bytes = (uint64_t)sums[READ];

@@ -77,7 +77,7 @@ ebb_status network_open(struct network *network, const struct board *board, size
     struct step_request request = {
         &network->model, STEP_TRAIN, NETWORK_BATCH, EBB_LOSS_BCE, {EBB_ADAM, .accumulate = 1}};
     TRY(state_lay_out(&network->state, &network->model, NULL, &request.optimizer, WHOLE_TILE_BYTES,
-                      false, error));
+                      PLACE_IN_RAM, error));
     TRY(draw_weights(network, error));
     TRY(compile(network, &request, &network->training, error));
     request.kind = STEP_PREDICT;

@@ -25,7 +25,7 @@ static bool expect_weight(struct engine *engine, uint32_t weight, unsigned slots
 {
     struct state *state = &engine->state;
     const struct state_tensor *tensor = state_find(state, weight);
-    for (uint32_t slot = 0; tensor->is_paged && slot < SLOT_COUNT; slot++) {
+    for (uint32_t slot = 0; tensor->home != HOME_RAM && slot < SLOT_COUNT; slot++) {
         uint32_t first = tensor->first_tiles[slot];
         for (uint32_t i = 0; slots & SLOT(slot) && first != NO_STATE && i < tensor->cell_count; i++)
             if (!tile_cache_expect(&state->cache, engine->board.pager, first + i,
@@ -91,7 +91,7 @@ static double missing_bytes(const struct engine *engine, size_t number)
     for (uint32_t i = 0; i < block->weight_count; i++) {
         const struct state_tensor *tensor =
             state_find(state, blocks->weights.items[block->first_weight + i]);
-        for (uint32_t cell = 0; tensor->is_paged && cell < tensor->cell_count; cell++) {
+        for (uint32_t cell = 0; tensor->home != HOME_RAM && cell < tensor->cell_count; cell++) {
             uint32_t tile = tensor->first_tiles[SLOT_WEIGHT] + cell;
             bytes += tile_cache_find(&state->cache, tile) ? 0 : state->tiles.items[tile].bytes;
         }

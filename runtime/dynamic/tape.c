@@ -9,10 +9,9 @@ static uint64_t frame_count(const struct tape *tape)
     return tape->arena.bytes / TAPE_BLOCK_BYTES;
 }
 
-ebb_status tape_open(struct tape *tape, struct board *board, uint64_t bytes, uint64_t file_offset,
-                     ebb_error *error)
+ebb_status tape_open(struct tape *tape, struct board *board, uint64_t bytes, ebb_error *error)
 {
-    *tape = (struct tape){board, .file_offset = file_offset};
+    *tape = (struct tape){board};
     TRY(board_map_for_paging(board, &tape->arena, bytes, error));
     tape->frames = calloc(frame_count(tape), sizeof *tape->frames);
     if (tape->frames)

@@ -31,8 +31,7 @@ struct tape {
 };
 
 /* `bytes` is a whole number of blocks. Its part of the page file starts at `file_offset`. */
-ebb_status tape_open(struct tape *tape, struct board *board, uint64_t bytes, uint64_t file_offset,
-                     ebb_error *error);
+ebb_status tape_open(struct tape *tape, struct board *board, uint64_t bytes, ebb_error *error);
 void tape_close(struct tape *tape);
 void tape_rewind(struct tape *tape);
 

@@ -65,7 +65,9 @@ static ebb_status run_part(struct engine *engine, struct step_part part, bool pa
     TRY(engine_activate(engine, &request, error));
     if (dynamic->tape.file_bytes)
         TRY(board_reserve_pages(&engine->board,
-                                engine->active->page_file_bytes + dynamic->tape.file_bytes, error));
+                                engine->state.file_bytes + dynamic->tape.file_bytes +
+                                    engine->active->slot_bytes,
+                                error));
     return execute(engine, pauses, error);
 }
 
@@ -231,14 +233,14 @@ static ebb_status open_tape_and_cache(struct engine *engine, ebb_error *error)
     struct dynamic *dynamic = dynamic_of(engine);
     struct state *state = &engine->state;
     if (!dynamic->tape.frames)
-        TRY(tape_open(&dynamic->tape, &engine->board, dynamic->tape_bytes, state->file_bytes,
-                      error));
+        TRY(tape_open(&dynamic->tape, &engine->board, dynamic->tape_bytes, error));
+    dynamic->tape.file_offset = state->file_bytes; /* which grows if a frozen weight is set */
     uint64_t table_bytes =
         round_up(state->tiles.count * sizeof(struct cached_tile), TAPE_BLOCK_BYTES);
     if (dynamic->cache_bytes <= table_bytes || state->cache.entries)
         return EBB_OK;
-    return tile_cache_open(&state->cache, &engine->board, state->tiles.count,
-                           dynamic->cache_bytes - table_bytes, error);
+    return tile_cache_open(&state->cache, &engine->board, state, dynamic->cache_bytes - table_bytes,
+                           error);
 }
 
 ebb_status dynamic_begin(struct engine *engine, const struct step_request *request,

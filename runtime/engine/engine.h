@@ -127,6 +127,10 @@ void engine_drop_programs(struct engine *engine);
 uint64_t engine_cached_bytes(const struct engine *engine);
 void engine_make_room(struct engine *engine, uint64_t bytes);
 
+/* Gives a configured program a plan that writes nothing, or fails with EBB_NO_PLAN. */
+ebb_status engine_plan_without_writes(struct planning *planning, struct program *program,
+                                      bool is_priced, ebb_error *error);
+
 /* Plans a configured program. Its tasks are measured only if something must page or run twice. */
 ebb_status engine_plan_in_room(struct engine *engine, struct planning *planning,
                                struct program *program, bool is_priced, ebb_error *error);
@@ -155,6 +159,9 @@ ebb_status engine_borrow_arena(struct engine *engine, uint64_t bytes, ebb_error 
 ebb_status engine_add_operator_costs(struct engine *engine, const struct tasks *tasks,
                                      const double *seconds, ebb_error *error);
 
+/* For a forecast that has its page file's size. */
+const char *engine_io_backend(const struct engine *engine);
+
 /* All of the forecast but its costs, from the engine's configuration, power and usage. */
 ebb_status engine_start_forecast(struct engine *engine, ebb_error *error);
 
@@ -174,16 +181,29 @@ ebb_status engine_load_cell(void *context, const struct stored_access *access,
                             const struct state_tensor *tensor, uint32_t slot,
                             const struct tensor *cell, ebb_error *error);
 
-/* Fills every cell of the state that `access` reaches. */
-ebb_status engine_fill_cells(const struct stored_access *access, cell_source source, void *context,
+struct state_source {
+    void *context;
+    cell_source fill;
+    /* Whether it has other values for a tensor than the model has. NULL is never. */
+    bool (*differs)(void *context, const struct state_tensor *tensor);
+};
+
+/* Fills every cell of the state that `access` reaches, but for extents that stay the model's. */
+ebb_status engine_fill_cells(const struct stored_access *access, const struct state_source *source,
                              ebb_error *error);
 
 /* Allocates the state's homes and fills every cell. The source may use `more_bytes` of the arena.
  */
-ebb_status engine_fill_state(struct engine *engine, uint64_t more_bytes, cell_source source,
-                             void *context, ebb_error *error);
+ebb_status engine_fill_state(struct engine *engine, uint64_t more_bytes,
+                             const struct state_source *source, ebb_error *error);
 
 /* Fills the state from the model, unless it has been filled. */
 ebb_status engine_load(struct engine *engine, ebb_error *error);
+
+/*
+ * An extent is checked against its first reading, and this vouches for that: it breaks the engine
+ * if the model's files have changed. Call it before anything that was computed from them is used.
+ */
+ebb_status engine_check_extents(struct engine *engine, ebb_error *error);
 
 #endif

@@ -25,7 +25,7 @@ static struct state_tile *home_of(const struct execution *execution, const struc
 
 static bool stays_at_home(const struct execution *execution, const struct tile *tile)
 {
-    return tile->state && !tensor_of(execution, tile)->is_paged;
+    return tile->state && tensor_of(execution, tile)->home == HOME_RAM;
 }
 
 /* Ticket 0 is no transfer. */
@@ -47,7 +47,6 @@ static ebb_status copy_cached(struct execution *execution, struct cached_tile *c
         tile_cache_put(&execution->state->cache, execution->board->pager, cached, memory);
     else
         tile_cache_get(&execution->state->cache, cached, memory);
-    cached->tile->is_dirty = false;
     return EBB_OK;
 }
 
@@ -65,13 +64,14 @@ static ebb_status start_transfer(struct execution *execution, uint32_t number, b
         struct cached_tile *cached =
             tile_cache_find(&state->cache, (size_t)(home - state->tiles.items));
         home->resident = memory;
-        traffic->ticket = cached ? 0 : state_start_transfer(pager, home, is_write, memory, time);
+        home->is_dirty = false;
+        traffic->ticket =
+            cached ? 0 : state_start_transfer(state, pager, home, is_write, memory, time);
         if (cached)
             return copy_cached(execution, cached, is_write, memory, error);
     } else {
-        struct transfer transfer = {
-            is_write,           memory, traffic->slot_offset + execution->slot_shift_bytes, bytes,
-            &traffic->checksum, time};
+        uint64_t offset = state->file_bytes + execution->slot_shift_bytes + traffic->slot_offset;
+        struct transfer transfer = {is_write, memory, offset, bytes, &traffic->checksum, time};
         traffic->ticket = pager_start(pager, &transfer);
     }
     *(is_write ? &execution->report.paged_out_bytes : &execution->report.paged_in_bytes) += bytes;

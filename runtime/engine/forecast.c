@@ -46,6 +46,12 @@ static void describe_bottleneck(struct engine *engine)
              usage->reading, usage->writing, remedies[bottleneck]);
 }
 
+const char *engine_io_backend(const struct engine *engine)
+{
+    bool transfers = engine->forecast.page_file_bytes || engine->state.extent_bytes;
+    return transfers && engine->board.pager ? pager_backend(engine->board.pager) : "none";
+}
+
 ebb_status engine_start_forecast(struct engine *engine, ebb_error *error)
 {
     /* Mean squared error suits any output, so this cannot fail for the sake of the loss. */

@@ -160,7 +160,7 @@ static ebb_status switch_program(struct engine *engine, const struct step_reques
     TRY(engine_load(engine, error));
     TRY(engine_compile(engine, request, error));
     struct program *program = engine->programs[0];
-    TRY(board_reserve_pages(&engine->board, program->page_file_bytes, error));
+    TRY(board_reserve_pages(&engine->board, engine->state.file_bytes + program->slot_bytes, error));
     TRY(provide_arena(engine, program->summary.peak_bytes, 1, error));
     engine->active = program;
     start_execution(engine);
@@ -191,4 +191,19 @@ ebb_status engine_plan_in_room(struct engine *engine, struct planning *planning,
         TRY(planning_price_tasks(planning, program, error));
     TRY(planning_price_storage(planning, program, error));
     return allowance_plan(&engine->allowance, planning, program, error);
+}
+
+ebb_status engine_plan_without_writes(struct planning *planning, struct program *program,
+                                      bool is_priced, ebb_error *error)
+{
+    if (planning_fits_plainly(planning, program))
+        return EBB_OK;
+    if (!is_priced)
+        TRY(planning_price_tasks(planning, program, error));
+    planning_avoid_writes(planning, true);
+    ebb_status status = planning_price_storage(planning, program, error);
+    if (status == EBB_OK)
+        status = planning_plan(planning, program, NULL, error);
+    planning_avoid_writes(planning, false);
+    return status;
 }

@@ -3,28 +3,62 @@
 #include "base/ceiling.h"
 #include "base/sizes.h"
 #include "graph/slicing/tasks.h"
+#include "runtime/engine/extents.h"
 
+#include <assert.h>
 #include <string.h>
+
+/* Gives a cell of the tensor a home of the tensor's kind, after those that there are. */
+static struct state_tile place_tile(struct state *state, const struct state_tensor *tensor,
+                                    uint32_t index, uint32_t cell)
+{
+    struct tensor box = grid_cell(&tensor->grid, tensor->layout.dtype, &tensor->layout.shape, cell);
+    uint64_t bytes =
+        round_up(tensor_bytes(&box), tensor->home == HOME_RAM ? 64 : pager_alignment());
+    struct state_tile tile = {NO_OFFSET, bytes, .tensor = index};
+    state->largest_tile_bytes = MAX(state->largest_tile_bytes, bytes);
+    if (tensor->home == HOME_EXTENT) {
+        uint64_t read_bytes = extents_read_bytes(tensor, cell);
+        tile.is_extent = true;
+        state->extent_bytes += bytes;
+        state->extent_read_bytes += read_bytes;
+        if (tensor->source->payload.kind == PAYLOAD_FILE)
+            state->buffer_bytes = MAX(state->buffer_bytes, extent_buffer_bytes(read_bytes));
+        return tile;
+    }
+    uint64_t *end = tensor->home == HOME_RAM ? &state->home_bytes : &state->file_bytes;
+    tile.home_offset = *end;
+    *end += bytes;
+    return tile;
+}
 
 static ebb_status add_tiles(struct state *state, const struct state_tensor *tensor,
                             ebb_error *error)
 {
-    uint64_t *end = tensor->is_paged ? &state->file_bytes : &state->home_bytes;
     for (uint32_t cell = 0; cell < tensor->cell_count; cell++) {
-        struct tensor box =
-            grid_cell(&tensor->grid, tensor->layout.dtype, &tensor->layout.shape, cell);
-        uint64_t bytes = round_up(tensor_bytes(&box), tensor->is_paged ? pager_alignment() : 64);
-        if (!vector_push(&state->tiles, (struct state_tile){*end, bytes}))
+        struct state_tile tile = place_tile(state, tensor, (uint32_t)state->tensors.count, cell);
+        if (!vector_push(&state->tiles, tile))
             return fail_memory(error);
-        *end += bytes;
-        state->largest_tile_bytes = MAX(state->largest_tile_bytes, bytes);
     }
     return EBB_OK;
 }
 
+/* An adapter or a new head that is not being trained is about to be set from a file. */
+static enum home choose_home(const struct state_tensor *tensor, enum placement placement)
+{
+    const struct model_tensor *source = tensor->source;
+    struct tensor whole = tensor_whole(tensor->layout.dtype, &tensor->layout.shape, NULL);
+    if (placement == PLACE_IN_RAM || tensor_bytes(&whole) <= SMALL_TENSOR_BYTES)
+        return HOME_RAM;
+    if (tensor->is_constant && !source->is_adapter && !source->is_new_head &&
+        extents_can_hold(tensor))
+        return HOME_EXTENT;
+    return placement == PLACE_PAGED ? HOME_PAGE_FILE : HOME_RAM;
+}
+
 static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
                              const struct optimizer_settings *optimizer, uint64_t tile_bytes,
-                             ebb_error *error)
+                             enum placement placement, ebb_error *error)
 {
     tensor.grid = (tensor.layout.is_frozen ? grid_of_frozen : grid_of_state)(
         &tensor.layout.shape, tensor.layout.dtype, tile_bytes);
@@ -33,6 +67,8 @@ static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
         return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
                     format_bytes(tile_bytes).text);
     tensor.cell_count = (uint32_t)cells;
+    tensor.is_constant = !optimizer || tensor.layout.is_frozen;
+    tensor.home = choose_home(&tensor, placement);
     bool is_trained = optimizer && model_tensor_is_trained(tensor.source);
     bool is_summed =
         is_trained && optimizer->is_summed && optimizer->is_summed[tensor.source->index];
@@ -49,7 +85,7 @@ static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
 
 ebb_status state_lay_out(struct state *state, const struct model *model,
                          const struct portion *portion, const struct optimizer_settings *optimizer,
-                         uint64_t tile_bytes, bool pages, ebb_error *error)
+                         uint64_t tile_bytes, enum placement placement, ebb_error *error)
 {
     *state = (struct state){.model = model};
     size_t count = model->tensors.count;
@@ -70,8 +106,7 @@ ebb_status state_lay_out(struct state *state, const struct model *model,
             continue;
         tensor.layout.shape = held.shape;
         tensor.cut_first = held.origin[tensor.cut_axis];
-        tensor.is_paged = pages && tensor_bytes(&held) > SMALL_TENSOR_BYTES;
-        status = add_tensor(state, tensor, optimizer, tile_bytes, error);
+        status = add_tensor(state, tensor, optimizer, tile_bytes, placement, error);
     }
     free(layouts);
     return status;
@@ -80,6 +115,7 @@ ebb_status state_lay_out(struct state *state, const struct model *model,
 void state_free(struct state *state)
 {
     free(state->by_model_index);
+    extents_close(state);
     tile_cache_close(&state->cache);
     vector_free(&state->tensors);
     vector_free(&state->tiles);
@@ -89,7 +125,8 @@ void state_free(struct state *state)
 
 uint64_t state_ram_bytes(const struct state *state)
 {
-    return state->home_bytes + vector_bytes(&state->tensors) + vector_bytes(&state->tiles) +
+    return state->home_bytes + state->buffer_bytes + vector_bytes(&state->tensors) +
+           vector_bytes(&state->tiles) +
            state->model->tensors.count * sizeof *state->by_model_index;
 }
 
@@ -117,12 +154,39 @@ struct state_tile *state_tile_at(const struct state *state, const struct state_t
     return &state->tiles.items[tensor->first_tiles[slot] + cell];
 }
 
-uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool is_write,
-                              char *memory, struct ebb_action_time *time)
+uint64_t state_start_transfer(const struct state *state, struct pager *pager,
+                              struct state_tile *tile, bool is_write, char *memory,
+                              struct ebb_action_time *time)
 {
-    tile->is_dirty = false;
-    return pager_start(pager, &(struct transfer){is_write, memory, tile->home_offset, tile->bytes,
-                                                 &tile->checksum, time});
+    assert(!(is_write && tile->is_extent));
+    struct transfer transfer = {is_write,    memory,          tile->home_offset,
+                                tile->bytes, &tile->checksum, time};
+    if (tile->is_extent)
+        transfer.extent = extents_of_tile(state, tile);
+    return pager_start(pager, &transfer);
+}
+
+ebb_status state_make_writable(struct state *state, struct pager *pager, struct state_tile *tile,
+                               ebb_error *error)
+{
+    if (tile->home_offset == NO_OFFSET) {
+        TRY(pager_reserve(pager, state->file_bytes + tile->bytes, error));
+        tile->home_offset = state->file_bytes;
+        state->file_bytes += tile->bytes;
+    }
+    tile->is_extent = false;
+    return EBB_OK;
+}
+
+void state_revert_to_extents(struct state *state, struct state_tensor *tensor)
+{
+    for (uint32_t cell = 0; cell < tensor->cell_count; cell++) {
+        struct state_tile *tile = state_tile_at(state, tensor, SLOT_WEIGHT, cell);
+        if (!tile->is_extent)
+            tile->checksum = 0;
+        tile->is_extent = true;
+    }
+    tensor->is_set = false;
 }
 
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error)
@@ -131,17 +195,30 @@ ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *erro
     tile_cache_flush(&state->cache, pager);
     FOR_EACH (tile, &state->tiles) {
         if (tile->resident && tile->is_dirty)
-            state_start_transfer(pager, tile, true, tile->resident, NULL);
+            state_start_transfer(state, pager, tile, true, tile->resident, NULL);
         tile->resident = NULL;
+        tile->is_dirty = false;
     }
     return pager ? pager_drain(pager, error) : EBB_OK;
 }
 
-uint64_t state_all_paged_bytes(const struct state *state)
+static bool could_be_extent(const struct state_tensor *tensor)
 {
-    uint64_t bytes = 0;
-    FOR_EACH (tile, &state->tiles)
-        bytes += round_up(tile->bytes, pager_alignment());
+    return tensor->is_constant && !tensor->is_set && extents_can_hold(tensor);
+}
+
+uint64_t state_file_bytes_without_ram(const struct state *state)
+{
+    uint64_t bytes = state->file_bytes;
+    const struct state_tensor *last = NULL;
+    bool moves = false;
+    FOR_EACH (tile, &state->tiles) {
+        const struct state_tensor *tensor = &state->tensors.items[tile->tensor];
+        if (tensor != last)
+            moves = tensor->home == HOME_RAM && !could_be_extent(tensor);
+        last = tensor;
+        bytes += moves ? round_up(tile->bytes, pager_alignment()) : 0;
+    }
     return bytes;
 }
 
@@ -149,23 +226,30 @@ static ebb_status page_tile(struct state *state, struct state_tile *tile, struct
                             char *staging, ebb_error *error)
 {
     memcpy(staging, state->home.memory + tile->home_offset, tile->bytes);
-    *tile = (struct state_tile){state->file_bytes, round_up(tile->bytes, pager_alignment())};
+    *tile = (struct state_tile){state->file_bytes, round_up(tile->bytes, pager_alignment()),
+                                .tensor = tile->tensor};
     state->file_bytes += tile->bytes;
     state->largest_tile_bytes = MAX(state->largest_tile_bytes, tile->bytes);
-    return pager_await(pager, state_start_transfer(pager, tile, true, staging, NULL), error);
+    return pager_await(pager, state_start_transfer(state, pager, tile, true, staging, NULL), error);
 }
 
-ebb_status state_page_all(struct state *state, struct pager *pager, char *staging, ebb_error *error)
+ebb_status state_leave_ram(struct state *state, struct pager *pager, char *staging,
+                           ebb_error *error)
 {
     tile_cache_close(&state->cache);
-    FOR_EACH (tensor, &state->tensors) {
-        for (uint32_t slot = 0; slot < SLOT_COUNT && !tensor->is_paged; slot++)
-            for (uint32_t i = 0; tensor->first_tiles[slot] != NO_STATE && i < tensor->cell_count;
-                 i++)
-                TRY(page_tile(state, state_tile_at(state, tensor, slot, i), pager, staging, error));
-        tensor->is_paged = true;
+    FOR_EACH (tile, &state->tiles)
+        if (state->tensors.items[tile->tensor].home == HOME_RAM &&
+            !could_be_extent(&state->tensors.items[tile->tensor]))
+            TRY(page_tile(state, tile, pager, staging, error));
+    for (uint32_t index = 0; index < state->tensors.count; index++) {
+        struct state_tensor *tensor = &state->tensors.items[index];
+        if (tensor->home != HOME_RAM)
+            continue;
+        tensor->home = could_be_extent(tensor) ? HOME_EXTENT : HOME_PAGE_FILE;
+        for (uint32_t i = 0; tensor->home == HOME_EXTENT && i < tensor->cell_count; i++)
+            *state_tile_at(state, tensor, SLOT_WEIGHT, i) = place_tile(state, tensor, index, i);
     }
     arena_unmap(&state->home);
     state->home_bytes = 0;
-    return EBB_OK;
+    return extents_open(state, error);
 }

@@ -1,8 +1,9 @@
 /*
  * What outlives a step: weights, running statistics, large constants and optimizer state, in tiles.
  *
- * Every tile has a home, which is the same under every plan: the home arena, or the start of the
- * page file. A tile with its home in the file may also be resident in a plan's arena.
+ * Every tile has a home, which is the same under every plan: the home arena, the start of the page
+ * file, or an extent of the model. A tile whose home is not in RAM may also be resident in a plan's
+ * arena.
  */
 #ifndef RUNTIME_ENGINE_STATE_H
 #define RUNTIME_ENGINE_STATE_H
@@ -22,6 +23,20 @@
 #define SMALL_TENSOR_BYTES 16384
 
 #define NO_STATE UINT32_MAX
+#define NO_OFFSET UINT64_MAX
+
+enum home {
+    HOME_RAM,
+    HOME_PAGE_FILE,
+    HOME_EXTENT, /* it is read again from the model's file, or drawn again from its seed */
+};
+
+/* Small tensors are always in RAM. Unless all is, so is none that can be read from the model. */
+enum placement {
+    PLACE_PAGED,          /* the others are in the page file */
+    PLACE_TRAINED_IN_RAM, /* the others are in RAM, so the state is never written */
+    PLACE_IN_RAM,
+};
 
 struct state_tensor {
     const struct model_tensor *source;
@@ -31,15 +46,19 @@ struct state_tensor {
     uint32_t first_tiles[SLOT_COUNT]; /* NO_STATE for a slot that it does not have */
     int cut_axis; /* in a cluster the layout may be of a part, which starts here */
     int64_t cut_first;
-    bool is_paged; /* its home is the page file */
+    enum home home;
+    bool is_constant; /* no step of this engine changes it */
+    bool is_set;      /* it has been given other values than the model's, outside a step */
 };
 
 struct state_tile {
-    uint64_t home_offset;
-    uint64_t bytes; /* rounded up to what a transfer moves */
+    uint64_t home_offset; /* NO_OFFSET for an extent that has never moved */
+    uint64_t bytes;       /* rounded up to what a transfer moves */
     uint64_t checksum;
-    char *resident; /* in a plan's arena, or NULL */
-    bool is_dirty;  /* newer there than at home */
+    char *resident;  /* in a plan's arena, or NULL */
+    uint32_t tensor; /* in the state's `tensors` */
+    bool is_dirty;   /* newer where it is resident than at home */
+    bool is_extent;  /* as its tensor's home says, until setting it moves it to the page file */
 };
 
 struct state {
@@ -48,21 +67,30 @@ struct state {
     VECTOR(struct state_tensor) tensors;
     VECTOR(struct state_tile) tiles;
     uint64_t home_bytes, file_bytes, largest_tile_bytes;
-    struct arena home;       /* mapped once the weights are loaded */
-    struct tile_cache cache; /* open only for a dynamic model */
+    uint64_t extent_bytes, extent_read_bytes; /* of those tiles, and what reading them all takes */
+    uint64_t buffer_bytes;                    /* that the pager needs for it */
+    struct file *files;                       /* the model's, for the pager; NULL until needed */
+    uint64_t seed;                            /* of the fresh weights */
+    struct arena home;                        /* mapped once the weights are loaded */
+    struct tile_cache cache;                  /* open only for a dynamic model */
 };
 
 /*
- * Gives every tile its home, and allocates none. `optimizer` is NULL for inference. With `pages`,
- * only small tensors stay in RAM. With a portion it is only what this board holds. Free the state
- * whatever happens.
+ * Gives every tile its home, and allocates none. `optimizer` is NULL for inference. With a portion
+ * it is only what this board holds. Free the state whatever happens.
  */
 ebb_status state_lay_out(struct state *state, const struct model *model,
                          const struct portion *portion, const struct optimizer_settings *optimizer,
-                         uint64_t tile_bytes, bool pages, ebb_error *error);
+                         uint64_t tile_bytes, enum placement placement, ebb_error *error);
 void state_free(struct state *state);
 
-/* The home arena and the tables. */
+/* Of the tiles whose home is not in RAM. */
+static inline uint64_t state_away_bytes(const struct state *state)
+{
+    return state->file_bytes + state->extent_bytes;
+}
+
+/* The home arena, the tables and the buffers for extents. */
 uint64_t state_ram_bytes(const struct state *state);
 
 /* What saving takes to merge an adapter: a cell as floats, and the parts of A and B for it. */
@@ -73,20 +101,30 @@ const struct state_tensor *state_find(const struct state *state, uint32_t model_
 struct state_tile *state_tile_at(const struct state *state, const struct state_tensor *tensor,
                                  uint32_t slot, uint32_t cell);
 
-/* Starts a transfer between a tile's home in the file and `memory`. */
-uint64_t state_start_transfer(struct pager *pager, struct state_tile *tile, bool is_write,
-                              char *memory, struct ebb_action_time *time);
+/* Starts a transfer between `memory` and a tile's home, which is not in RAM. */
+uint64_t state_start_transfer(const struct state *state, struct pager *pager,
+                              struct state_tile *tile, bool is_write, char *memory,
+                              struct ebb_action_time *time);
+
+/* Moves the home of an extent that is about to be written to the end of the page file. */
+ebb_status state_make_writable(struct state *state, struct pager *pager, struct state_tile *tile,
+                               ebb_error *error);
+
+/* Undoes that for all tiles of a tensor, which then has the model's values again. */
+void state_revert_to_extents(struct state *state, struct state_tensor *tensor);
 
 /* Writes the dirty resident tiles home. Afterwards none is resident or cached, and no transfer in
  * flight. */
 ebb_status state_flush(struct state *state, struct pager *pager, ebb_error *error);
 
-/* The size of the file with every tile in it. */
-uint64_t state_all_paged_bytes(const struct state *state);
+/* The size of the page file after state_leave_ram(). */
+uint64_t state_file_bytes_without_ram(const struct state *state);
 
-/* Moves the homes in RAM to the end of such a file, through `staging`, and unmaps the home arena.
+/*
+ * Unmaps the home arena. Tensors that are as the model has them become extents, and the others move
+ * to the end of the page file, through `staging`.
  */
-ebb_status state_page_all(struct state *state, struct pager *pager, char *staging,
-                          ebb_error *error);
+ebb_status state_leave_ram(struct state *state, struct pager *pager, char *staging,
+                           ebb_error *error);
 
 #endif

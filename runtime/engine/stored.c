@@ -11,23 +11,28 @@ struct tensor stored_cell(const struct stored_access *access, const struct state
 {
     struct tensor box = grid_cell(&tensor->grid, tensor->layout.dtype, &tensor->layout.shape, cell);
     const struct state_tile *tile = state_tile_at(access->state, tensor, slot, cell);
-    box.data = tensor->is_paged ? access->staging : access->state->home.memory + tile->home_offset;
+    box.data =
+        tensor->home == HOME_RAM ? access->state->home.memory + tile->home_offset : access->staging;
     return box;
 }
 
 ebb_status stored_transfer(const struct stored_access *access, const struct state_tensor *tensor,
                            uint32_t slot, uint32_t cell, bool is_write, ebb_error *error)
 {
-    if (!tensor->is_paged)
+    struct state *state = access->state;
+    state->tensors.items[tensor - state->tensors.items].is_set |= is_write;
+    if (tensor->home == HOME_RAM)
         return EBB_OK;
     if (access->relay) {
         struct tensor box = stored_cell(access, tensor, slot, cell);
         return access->relay(access->relay_context, tensor, slot, &box, is_write, error);
     }
-    struct state_tile *tile = state_tile_at(access->state, tensor, slot, cell);
-    return pager_await(access->pager,
-                       state_start_transfer(access->pager, tile, is_write, access->staging, NULL),
-                       error);
+    struct state_tile *tile = state_tile_at(state, tensor, slot, cell);
+    if (is_write)
+        TRY(state_make_writable(state, access->pager, tile, error));
+    uint64_t ticket =
+        state_start_transfer(state, access->pager, tile, is_write, access->staging, NULL);
+    return pager_await(access->pager, ticket, error);
 }
 
 ebb_status stored_read_box(const struct stored_access *access, const struct state_tensor *tensor,
@@ -49,8 +54,7 @@ ebb_status stored_read_box(const struct stored_access *access, const struct stat
     return EBB_OK;
 }
 
-/* The same cell as a box of the tensor in the file. */
-static struct tensor box_in_file(const struct state_tensor *tensor, const struct tensor *cell)
+struct tensor stored_box_in_file(const struct state_tensor *tensor, const struct tensor *cell)
 {
     struct tensor held = *cell;
     held.origin[tensor->cut_axis] += tensor->cut_first;
@@ -68,13 +72,12 @@ static struct tensor box_in_file(const struct state_tensor *tensor, const struct
 bool stored_cell_meets(const struct state_tensor *tensor, const struct tensor *cell, uint64_t first,
                        uint64_t end)
 {
-    struct tensor box = box_in_file(tensor, cell);
+    struct tensor box = stored_box_in_file(tensor, cell);
     return (uint64_t)tensor_whole_index(&box, 0) < end &&
            (uint64_t)tensor_whole_index(&box, shape_elements(&box.shape) - 1) >= first;
 }
 
-/* Copies between `buffer`, from element `first` of a box [O, C, ...], and the cell [O, ..., C]. */
-static void reorder(const struct tensor *box, int64_t first, int64_t count, char *buffer,
+void stored_reorder(const struct tensor *box, int64_t first, int64_t count, char *buffer,
                     bool to_cell)
 {
     size_t element_bytes = dtype_bytes(box->dtype);
@@ -83,11 +86,14 @@ static void reorder(const struct tensor *box, int64_t first, int64_t count, char
     for (int64_t i = 0; i < count; i++, buffer += element_bytes) {
         char *held =
             (char *)box->data + (size_t)((row * taps + tap) * channels + channel) * element_bytes;
-        memcpy(to_cell ? held : buffer, to_cell ? buffer : held, element_bytes);
+        if (element_bytes == sizeof(float)) /* a size that the compiler knows needs no call */
+            memcpy(to_cell ? held : buffer, to_cell ? buffer : held, sizeof(float));
+        else
+            memcpy(to_cell ? held : buffer, to_cell ? buffer : held, element_bytes);
         if (++tap < taps)
             continue;
         tap = 0;
-        channel = (channel + 1) % channels;
+        channel = channel + 1 < channels ? channel + 1 : 0;
         row += channel == 0;
     }
 }
@@ -95,7 +101,7 @@ static void reorder(const struct tensor *box, int64_t first, int64_t count, char
 ebb_status stored_visit(const struct state_tensor *tensor, const struct tensor *cell, bool changes,
                         stored_visitor visit, void *context, ebb_error *error)
 {
-    struct tensor box = box_in_file(tensor, cell);
+    struct tensor box = stored_box_in_file(tensor, cell);
     int64_t element_bytes = (int64_t)dtype_bytes(box.dtype), elements = shape_elements(&box.shape);
     int64_t run = tensor_run_length(&box), chunk = run;
     char *buffer = NULL;
@@ -108,12 +114,12 @@ ebb_status stored_visit(const struct state_tensor *tensor, const struct tensor *
     for (int64_t done = 0, count; done < elements && status == EBB_OK; done += count) {
         count = MIN(chunk, run - done % run);
         if (buffer)
-            reorder(&box, done, count, buffer, false);
+            stored_reorder(&box, done, count, buffer, false);
         status =
             visit(context, (uint64_t)tensor_whole_index(&box, done), (size_t)count, box.dtype,
                   buffer ? buffer : (char *)box.data + dtype_span_bytes(box.dtype, done), error);
         if (buffer && changes)
-            reorder(&box, done, count, buffer, true);
+            stored_reorder(&box, done, count, buffer, true);
     }
     free(buffer);
     return status;

@@ -4,7 +4,7 @@
 
 #include "runtime/engine/state.h"
 
-/* `staging` holds any paged tile, and no tile is resident. */
+/* `staging` holds any tile, and no tile is resident. */
 struct stored_access {
     struct state *state;
     struct pager *pager;
@@ -20,7 +20,7 @@ struct stored_access {
 struct tensor stored_cell(const struct stored_access *access, const struct state_tensor *tensor,
                           uint32_t slot, uint32_t cell);
 
-/* Moves a paged cell between its home and that place. */
+/* Moves a cell between its home and that place. Writing it marks the tensor as set. */
 ebb_status stored_transfer(const struct stored_access *access, const struct state_tensor *tensor,
                            uint32_t slot, uint32_t cell, bool is_write, ebb_error *error);
 
@@ -31,6 +31,14 @@ ebb_status stored_transfer(const struct stored_access *access, const struct stat
 ebb_status stored_read_box(const struct stored_access *access, const struct state_tensor *tensor,
                            uint32_t slot, const struct tensor *box,
                            const struct state_tile **staged, ebb_error *error);
+
+/* The same cell as a box of the tensor in the file. */
+struct tensor stored_box_in_file(const struct state_tensor *tensor, const struct tensor *cell);
+
+/* Copies between `buffer`, from element `first` of such a box [O, C, ...], and the cell [O, ...,
+ * C]. */
+void stored_reorder(const struct tensor *box, int64_t first, int64_t count, char *buffer,
+                    bool to_cell);
 
 /* Sees elements [first, first + count) of the tensor as its file has them. */
 typedef ebb_status (*stored_visitor)(void *context, uint64_t first, size_t count, enum dtype dtype,

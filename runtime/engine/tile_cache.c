@@ -10,12 +10,13 @@
  */
 #define STEADY_STEPS 16
 
-ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board, size_t tile_count,
-                           uint64_t bytes, ebb_error *error)
+ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board,
+                           const struct state *state, uint64_t bytes, ebb_error *error)
 {
     TRY(board_map_for_paging(board, &cache->arena, bytes, error));
+    cache->state = state;
     cache->round = cache->step = 1;
-    cache->entries = calloc(tile_count + 1, sizeof *cache->entries);
+    cache->entries = calloc(state->tiles.count + 1, sizeof *cache->entries);
     if (cache->entries)
         return EBB_OK;
     tile_cache_close(cache);
@@ -38,9 +39,8 @@ static void start_transfer(struct tile_cache *cache, struct pager *pager, struct
                            bool is_write)
 {
     struct state_tile *tile = entry->tile;
-    entry->last_ticket =
-        pager_start(pager, &(struct transfer){is_write, cache->arena.memory + entry->offset,
-                                              tile->home_offset, tile->bytes, &tile->checksum});
+    entry->last_ticket = state_start_transfer(cache->state, pager, tile, is_write,
+                                              cache->arena.memory + entry->offset, NULL);
     entry->is_dirty = false;
     *(is_write ? &cache->written_bytes : &cache->read_bytes) += tile->bytes;
 }

@@ -1,5 +1,5 @@
 /*
- * Copies of paged state in RAM, which outlast the programs of a dynamic step.
+ * Copies in RAM of state whose home is elsewhere, which outlast the programs of a dynamic step.
  *
  * 1. A tile enters only by tile_cache_expect(). From then on, until it is evicted, the executor's
  *    transfers of that tile are copies to and from here, and its home may be out of date.
@@ -13,6 +13,7 @@
 #include "runtime/engine/board/arena.h"
 #include "runtime/engine/board/board.h"
 
+struct state;
 struct state_tile;
 
 struct cached_tile {
@@ -28,6 +29,7 @@ struct cached_tile {
 
 /* All zeros is a closed one, which holds nothing. */
 struct tile_cache {
+    const struct state *state;
     struct arena arena;
     struct cached_tile *entries; /* by the number of the state's tile */
     struct cached_tile *first;
@@ -35,8 +37,8 @@ struct tile_cache {
     uint64_t read_bytes, written_bytes, wasted_bytes; /* since they were last taken */
 };
 
-ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board, size_t tile_count,
-                           uint64_t bytes, ebb_error *error);
+ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board,
+                           const struct state *state, uint64_t bytes, ebb_error *error);
 
 /* No transfer may be in flight. */
 void tile_cache_close(struct tile_cache *cache);

@@ -8,6 +8,19 @@ static bool request_is_forecast(const struct engine *engine, const struct step_r
            request->batch == engine->main_request.batch && !request->cut.length;
 }
 
+/* Planning the cached programs again costs no wear, so their room is taken before any is written.
+ */
+static ebb_status plan_without_writes(struct engine *engine, struct planning *planning,
+                                      struct program *program, bool is_priced, ebb_error *error)
+{
+    ebb_status status = engine_plan_without_writes(planning, program, is_priced, error);
+    if (status != EBB_NO_PLAN || program->request.only_accumulates || !engine_cached_bytes(engine))
+        return status;
+    planning->room_bytes = engine_room_bytes(engine);
+    engine_make_room(engine, planning->room_bytes);
+    return engine_plan_without_writes(planning, program, true, error);
+}
+
 /* Tasks are measured only if something must be paged or recomputed, or the forecast needs them. */
 static ebb_status plan(struct engine *engine, struct planning *planning, struct program *program,
                        ebb_error *error)
@@ -15,7 +28,12 @@ static ebb_status plan(struct engine *engine, struct planning *planning, struct 
     bool is_forecast = request_is_forecast(engine, &program->request);
     if (is_forecast)
         TRY(planning_price_tasks(planning, program, error));
-    TRY(engine_plan_in_room(engine, planning, program, is_forecast, error));
+    ebb_status status = engine->configuration.avoids_writes
+                            ? plan_without_writes(engine, planning, program, is_forecast, error)
+                            : EBB_NO_PLAN;
+    if (status == EBB_NO_PLAN)
+        status = engine_plan_in_room(engine, planning, program, is_forecast, error);
+    TRY(status);
     if (is_forecast)
         static_forecast_batches(engine, program, planning);
     return EBB_OK;

@@ -49,7 +49,7 @@ void static_forecast_batches(struct engine *engine, const struct program *progra
 #undef ADD_UP
     sum->arena_bytes = MAX(last->arena_bytes, earlier->arena_bytes);
     sum->page_file_bytes = MAX(last->page_file_bytes, earlier->page_file_bytes);
-    sum->io_backend = sum->page_file_bytes ? pager_backend(board->pager) : "none";
+    sum->io_backend = engine_io_backend(engine);
     uint64_t ram_bytes = board->fixed_bytes + state_ram_bytes(&engine->state) +
                          MAX(last->ram_bytes, earlier->ram_bytes);
     /* A search may have tried anything that fits. */

@@ -25,50 +25,42 @@ static struct planning start_planning(struct engine *engine, struct program *pro
     return planning;
 }
 
-/* Once the weights are loaded, their homes are settled. */
-static ebb_status lay_out_state(struct engine *engine, const struct program *program, bool pages,
-                                struct planning *planning, ebb_error *error)
-{
-    if (!engine->state.home.memory)
-        TRY(sizing_lay_out_state(program, pages, &engine->state, error));
-    planning->room_bytes = engine_room_bytes(engine);
-    return EBB_OK;
-}
-
-/* Where the state may page, its home is the file, and the planner chooses what is resident when. */
-static ebb_status prepare_paging(struct engine *engine, struct planning *planning,
-                                 const struct program *program, bool state_pages, ebb_error *error)
-{
-    TRY(lay_out_state(engine, program, state_pages, planning, error));
-    TRY(planning_price_storage(planning, program, error));
-    engine->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
-    return EBB_OK;
-}
-
 /* ---- Solving ---- */
 
 /* If the whole step fits beside the state, that stays in RAM and there is no page file. */
 static ebb_status try_plainly(struct engine *engine, struct planning *planning,
                               struct program *program, ebb_error *error)
 {
-    TRY(planning_price_tasks(planning, program, error));
-    TRY(lay_out_state(engine, program, false, planning, error));
-    if (sizing_leaves_room(planning, program))
-        planning_fits_plainly(planning, program);
+    TRY(static_lay_out_state(engine, planning, program, false, error));
+    if (!sizing_leaves_room(planning, program))
+        return EBB_OK;
+    TRY(static_price_tasks(engine, planning, program, error));
+    planning_fits_plainly(planning, program);
     return EBB_OK;
+}
+
+/* A deadline may be out of reach, and the fastest plan then tells the nearest that is not. */
+static ebb_status solve_as_placed(struct engine *engine, struct planning *planning,
+                                  struct program *program, ebb_error *error)
+{
+    TRY(static_price_placed(engine, planning, program, error));
+    ebb_status status = allowance_plan(&engine->allowance, planning, program, error);
+    if (status != EBB_NO_PLAN || planning->options.deadline_seconds == 0)
+        return status;
+    struct planning fastest = *planning;
+    fastest.options.deadline_seconds = 0;
+    fastest.options.objective = EBB_OBJECTIVE_TIME;
+    return allowance_plan(&engine->allowance, &fastest, program, error);
 }
 
 static ebb_status solve(struct engine *engine, struct planning *planning, struct program *program,
                         ebb_error *error)
 {
-    TRY(prepare_paging(engine, planning, program, !planning->options.no_paging, error));
-    ebb_status status = allowance_plan(&engine->allowance, planning, program, error);
-    if (status != EBB_NO_PLAN || planning->options.deadline_seconds == 0)
+    ebb_status status = solve_as_placed(engine, planning, program, error);
+    if (status != EBB_NO_PLAN || !program->configuration.avoids_writes)
         return status;
-    /* The deadline is out of reach, and the fastest plan tells the nearest that is not. */
-    planning->options.deadline_seconds = 0;
-    planning->options.objective = EBB_OBJECTIVE_TIME;
-    return allowance_plan(&engine->allowance, planning, program, error);
+    program->configuration.avoids_writes = false;
+    return solve_as_placed(engine, planning, program, error);
 }
 
 static ebb_status search_and_solve(struct engine *engine, struct planning *planning,
@@ -81,9 +73,10 @@ static ebb_status search_and_solve(struct engine *engine, struct planning *plann
     TRY(try_plainly(engine, planning, program, error));
     if (program->plan)
         return EBB_OK;
+    TRY(static_choose_placement(engine, planning, program, error));
     engine->story.allowed_seconds = search_allowed_seconds(planning, program);
     if (engine->story.allowed_seconds > 0) {
-        TRY(prepare_paging(engine, planning, program, !planning->options.no_paging, error));
+        TRY(static_price_placed(engine, planning, program, error));
         TRY(search_configuration(planning, &engine->allowance, &engine->state, program,
                                  &engine->story, error));
         TRY(try_plainly(engine, planning, program, error));
@@ -117,15 +110,17 @@ static ebb_status load(struct engine *engine, struct planning *planning, struct 
     ceiling_lift(); /* only loading a plan tells what it needs */
     TRY(plan_file_configure(file, program, &engine->board, error));
     planning->options.no_paging = !file->pages;
-    TRY(lay_out_state(engine, program, file->state_pages, planning, error));
+    TRY(static_lay_out_state(engine, planning, program, file->state_pages, error));
     /* Measuring needs less than the plan does, and must not come first if even that is too much. */
     uint64_t planning_bytes =
         MAX(program_planning_bytes(program),
             program_kept_bytes(program) + measure_tasks_least_room(&program->tasks));
     bool may_measure = planning_bytes <= planning->room_bytes;
     if (may_measure) {
-        TRY(planning_price_tasks(planning, program, error));
-        TRY(prepare_paging(engine, planning, program, file->state_pages, error));
+        planning->options.write_limit_bytes = file->configuration.avoids_writes;
+        TRY(static_price_tasks(engine, planning, program, error));
+        TRY(planning_price_storage(planning, program, error));
+        engine->allowance = allowance_of_run(planning, (uint64_t)program->request.batch);
     }
     fseek(file->stream, file->plan_offset, SEEK_SET);
     ebb_status status = planning_plan(planning, program, file->stream, error);
@@ -133,7 +128,8 @@ static ebb_status load(struct engine *engine, struct planning *planning, struct 
         error_prefix(error, "%s", file->path);
         return status;
     }
-    bool pages_unasked = options->no_paging && program->page_file_bytes;
+    bool pages_unasked =
+        options->no_paging && (program->page_file_bytes || engine->state.extent_bytes);
     if (pages_unasked || (options->no_remat && program->summary.recomputed_tasks))
         return fail(error, EBB_INVALID, "the plan %s %s, which %s forbids", file->path,
                     pages_unasked ? "pages" : "recomputes",

@@ -36,6 +36,26 @@ ebb_status static_compile_training(struct engine *engine, ebb_error *error);
 /* Plans the main program again in its configuration, after the cache has dropped it. */
 ebb_status static_replan_main(struct engine *engine, struct program *program, ebb_error *error);
 
+/* ---- placement.c ---- */
+
+/* Like sizing_lay_out_state(), until the weights are loaded. Sets the room beside the state. */
+ebb_status static_lay_out_state(struct engine *engine, struct planning *planning,
+                                const struct program *main, bool pages, ebb_error *error);
+
+ebb_status static_price_tasks(struct engine *engine, struct planning *planning,
+                              const struct program *main, ebb_error *error);
+
+/* Lays out the state as the program's configuration says, and prices all that its plans need. */
+ebb_status static_price_placed(struct engine *engine, struct planning *planning,
+                               const struct program *main, ebb_error *error);
+
+/*
+ * For a main program that is sized and does not fit plainly. Leaves it priced, in the configuration
+ * that suits the run best, and with its plan if the choice took the one that solving would find.
+ */
+ebb_status static_choose_placement(struct engine *engine, struct planning *planning,
+                                   struct program *main, ebb_error *error);
+
 /* ---- compile.c ---- */
 
 ebb_status static_compile(struct engine *engine, struct program *program, ebb_error *error);

@@ -117,6 +117,8 @@ static ebb_status save(struct ebb_trainer *trainer, const char *path, enum model
     if (status == EBB_OK)
         status = save_tensors(&saving, error);
     if (status == EBB_OK)
+        status = engine_check_extents(&trainer->engine, error);
+    if (status == EBB_OK)
         status = model_writer_commit(saving.writer, error);
     trainer->engine.ledger.written_bytes += tally_kept_bytes() - earlier_bytes;
     model_writer_close(saving.writer);

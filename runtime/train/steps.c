@@ -62,7 +62,7 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     ebb_error cause = {.message = "the batch's reader or the output's writer failed"};
     cause.status = trainer->engine.stepper->run(&trainer->engine, step, pauses, &cause);
     if (cause.status == EBB_OK)
-        return EBB_OK;
+        return engine_check_extents(&trainer->engine, error);
     if (trainer->engine.execution.has_updated)
         return engine_break(&trainer->engine, &cause, error);
     engine_deactivate(&trainer->engine, NULL);

@@ -40,12 +40,12 @@ uint64_t faults_misaligned(void)
     return misaligned;
 }
 
-static int open_over(const struct backend *below, int file, void **state, int *ready)
+static int open_over(const struct backend *below, void **state, int *ready)
 {
     if (!below->open)
         return ENOSYS;
     struct layer *layer = calloc(1, sizeof *layer);
-    int number = layer ? below->open(file, &layer->state, ready) : ENOMEM;
+    int number = layer ? below->open(&layer->state, ready) : ENOMEM;
     if (number) {
         free(layer);
         return number;
@@ -118,14 +118,14 @@ static struct request *layer_reap(void *state)
     return request;
 }
 
-static int open_uring(int file, void **state, int *ready)
+static int open_uring(void **state, int *ready)
 {
-    return open_over(&REAL(uring_backend), file, state, ready);
+    return open_over(&REAL(uring_backend), state, ready);
 }
 
-static int open_threads(int file, void **state, int *ready)
+static int open_threads(void **state, int *ready)
 {
-    return open_over(&REAL(threads_backend), file, state, ready);
+    return open_over(&REAL(threads_backend), state, ready);
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names

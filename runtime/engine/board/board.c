@@ -96,10 +96,12 @@ ebb_status board_open(struct board *board, const struct ebb_options *given, uint
     TRY(blas_prepare(options->threads, error));
 
     /* Storage that the caller names is checked now, even if this plan turns out not to page. */
-    bool names_storage = options->page_dir || options->io_backend == EBB_IO_URING;
+    if (options->page_dir && !options->no_paging)
+        TRY(pager_check_folder(options->page_dir, error));
     if (!options->page_dir)
         options->page_dir = DEFAULT_PAGE_DIR;
-    return names_storage && !options->no_paging ? board_open_pager(board, error) : EBB_OK;
+    bool names_uring = options->io_backend == EBB_IO_URING && !options->no_paging;
+    return names_uring ? board_open_pager(board, error) : EBB_OK;
 }
 
 void board_close(struct board *board)
@@ -117,7 +119,7 @@ ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, s
     bool was_said = notice->status != EBB_OK;
     TRY(pager_open(&(struct pager_options){options->page_dir, options->io_backend,
                                            limit_bytes_per_second, options->io_timeout_seconds,
-                                           &board->paging},
+                                           &board->paging, .defers_file = true},
                    pager, error));
     if (notice->status != EBB_OK && !was_said)
         board_notify(board, "%s", notice->message);

@@ -18,7 +18,8 @@ struct board {
     struct pool *pool;
     bool threads_are_open;       /* the profile may choose fewer threads than cores */
     bool evaluates;              /* inference only, with a loss named in the options */
-    struct pager *pager;         /* NULL until something pages */
+    bool may_write;              /* a plan that writes has been considered */
+    struct pager *pager;         /* NULL until something pages or is read again */
     struct pager_history paging; /* of that pager, and all others that the board has had */
     double task_slowdown, storage_slowdown; /* as seen in this run, against the profile */
     uint64_t
@@ -44,7 +45,7 @@ ebb_status board_new_pager(struct board *board, double limit_bytes_per_second, s
 ebb_status board_map_for_paging(const struct board *board, struct arena *arena, uint64_t bytes,
                                 ebb_error *error);
 
-/* Does nothing if it is open. */
+/* Does nothing if it is open. Makes no page file. */
 ebb_status board_open_pager(struct board *board, ebb_error *error);
 
 /* Grows the page file to `bytes`, unless that is 0. */

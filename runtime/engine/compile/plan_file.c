@@ -45,15 +45,16 @@ static bool read_fields(struct plan_file *file, json_t *header)
 {
     struct configuration *configuration = &file->configuration;
     const char *tasks, *job;
-    int pages, state_pages;
+    int pages, state_pages, trained_in_ram = false, avoids_writes = false;
     json_int_t batch, tile_bytes, threads, alignment, rules;
     json_t *pieces, *story;
-    if (json_unpack(header, "{s:I, s:I, s:I, s:s, s:s, s:b, s:b, s:I, s:I, s:i, s:o, s:F, s:o}",
-                    "batch", &batch, "threads", &threads, "alignment", &alignment, "tasks", &tasks,
-                    "job", &job, "pages", &pages, "state_pages", &state_pages, "tile_bytes",
-                    &tile_bytes, "flipped_rules", &rules, "stage_shift",
-                    &configuration->choices.stage_shift, "pieces", &pieces, "search_seconds",
-                    &file->story.allowed_seconds, "story", &story) != 0)
+    if (json_unpack(
+            header, "{s:I, s:I, s:I, s:s, s:s, s:b, s:b, s:I, s:I, s:i, s:o, s:F, s:o, s?b, s?b}",
+            "batch", &batch, "threads", &threads, "alignment", &alignment, "tasks", &tasks, "job",
+            &job, "pages", &pages, "state_pages", &state_pages, "tile_bytes", &tile_bytes,
+            "flipped_rules", &rules, "stage_shift", &configuration->choices.stage_shift, "pieces",
+            &pieces, "search_seconds", &file->story.allowed_seconds, "story", &story,
+            "trained_in_ram", &trained_in_ram, "avoids_writes", &avoids_writes) != 0)
         return false;
     file->batch = (uint64_t)batch;
     file->threads = (uint64_t)threads;
@@ -62,6 +63,8 @@ static bool read_fields(struct plan_file *file, json_t *header)
     file->job_key = strtoull(job, NULL, 16);
     file->pages = pages;
     file->state_pages = state_pages;
+    configuration->placement = trained_in_ram ? PLACE_TRAINED_IN_RAM : PLACE_PAGED;
+    configuration->avoids_writes = avoids_writes;
     configuration->tile_bytes = (uint64_t)tile_bytes;
     configuration->flipped_rules = (uint32_t)rules;
     return batch >= 1 && batch <= MAX_BATCH && tile_bytes >= MIN_TILE_BYTES &&
@@ -161,14 +164,17 @@ static json_t *make_header(const struct program *program, const struct state *st
     for (size_t i = 0; i < story->count; i++)
         failed |= json_array_append_new(lines, json_string(story->lines[i]));
     json_t *header = json_pack(
-        "{s:s, s:i, s:I, s:i, s:I, s:o, s:o, s:b, s:b, s:I, s:I, s:i, s:o, s:f, s:o}", "format",
-        FORMAT_NAME, "version", FORMAT_VERSION, "batch", (json_int_t)program->request.batch,
-        "threads", program->tasks.slicing.threads, "alignment", (json_int_t)pager_alignment(),
-        "tasks", json_fingerprint(tasks_fingerprint(&program->tasks)), "job",
-        json_fingerprint(job_key), "pages", program->may_page, "state_pages", state->file_bytes > 0,
-        "tile_bytes", (json_int_t)configuration->tile_bytes, "flipped_rules",
+        "{s:s, s:i, s:I, s:i, s:I, s:o, s:o, s:b, s:b, s:I, s:I, s:i, s:o, s:f, s:o, s:b, s:b}",
+        "format", FORMAT_NAME, "version", FORMAT_VERSION, "batch",
+        (json_int_t)program->request.batch, "threads", program->tasks.slicing.threads, "alignment",
+        (json_int_t)pager_alignment(), "tasks",
+        json_fingerprint(tasks_fingerprint(&program->tasks)), "job", json_fingerprint(job_key),
+        "pages", program->may_page, "state_pages", state_away_bytes(state) > 0, "tile_bytes",
+        (json_int_t)configuration->tile_bytes, "flipped_rules",
         (json_int_t)configuration->flipped_rules, "stage_shift", configuration->choices.stage_shift,
-        "pieces", pieces, "search_seconds", story->allowed_seconds, "story", lines);
+        "pieces", pieces, "search_seconds", story->allowed_seconds, "story", lines,
+        "trained_in_ram", configuration->placement == PLACE_TRAINED_IN_RAM, "avoids_writes",
+        configuration->avoids_writes);
     if (failed)
         json_decref(header);
     return failed ? NULL : header;

@@ -2,10 +2,13 @@
 #include "runtime/engine/compile/planning.h"
 
 #include "base/sizes.h"
+#include "model/formats/onnx/wire.h"
 #include "runtime/engine/profile/measure.h"
 #include "runtime/engine/profile/measure_power.h"
 
 #include <malloc.h>
+
+#define LARGEST_SIZE (EBB_TRANSFER_SIZES - 1)
 
 /* Stand-in rates, for a problem whose plan cannot depend on them. */
 static const struct ebb_problem_storage some_storage = {sizeof some_storage, 1e9, 1e9};
@@ -66,22 +69,70 @@ ebb_status planning_measure_pace(const struct planning *planning, const struct p
                         planning->seconds, pace, error);
 }
 
+void planning_avoid_writes(struct planning *planning, bool avoids)
+{
+    planning->options.write_limit_bytes = avoids;
+    planning->options.no_paging =
+        planning->board->options->no_paging || (avoids && !state_away_bytes(planning->state));
+}
+
+/* By the file of the largest tensor that is read again. `measured` is zeros, or the page file's. */
+static ebb_status measure_extents(struct planning *planning, uint64_t room_bytes,
+                                  struct storage_profile *measured, ebb_error *error)
+{
+    const struct state *state = planning->state;
+    const struct model_tensor *largest = NULL;
+    FOR_EACH (tensor, &state->tensors)
+        if (tensor->home == HOME_EXTENT &&
+            (!largest || shape_elements(&tensor->source->shape) > shape_elements(&largest->shape)))
+            largest = tensor->source;
+    if (!largest)
+        return EBB_OK;
+    struct file file = {0};
+    if (largest->payload.kind == PAYLOAD_FILE)
+        file = model_file_view(state->model, largest->payload.file);
+    struct storage_profile reading;
+    TRY(measure_reading(planning->profile, planning->board, file.name ? &file : NULL, room_bytes,
+                        &reading, error));
+    double rate = reading.bytes_per_second[READING][LARGEST_SIZE];
+    double *slowest = &measured->bytes_per_second[READING][LARGEST_SIZE];
+    if (rate > 0 && (*slowest == 0 || rate < *slowest)) {
+        *slowest = rate;
+        measured->latency_seconds[READING] = reading.latency_seconds[READING];
+    }
+    measured->cpu_seconds_per_byte =
+        MAX(measured->cpu_seconds_per_byte, reading.cpu_seconds_per_byte);
+    return EBB_OK;
+}
+
 ebb_status planning_price_storage(struct planning *planning, const struct program *program,
                                   ebb_error *error)
 {
     const struct ebb_options *options = planning->board->options;
+    const struct state *state = planning->state;
+    if (options->no_paging)
+        return EBB_OK;
+    planning->default_allowance_bytes = measure_allowance(planning->profile, planning->board);
     if (planning->options.no_paging)
         return EBB_OK;
-    struct storage_profile measured;
-    TRY(measure_storage(planning->profile, planning->board, measuring_room(planning, program),
-                        &measured, error));
+    struct storage_profile measured = {0};
+    uint64_t room_bytes = measuring_room(planning, program);
+    if (planning->options.write_limit_bytes != 1 || state->file_bytes)
+        TRY(measure_storage(planning->profile, planning->board, room_bytes, &measured, error));
+    TRY(measure_extents(planning, room_bytes, &measured, error));
     double rates[2];
     for (int direction = READING; direction <= WRITING; direction++) {
-        rates[direction] = measured.bytes_per_second[direction][EBB_TRANSFER_SIZES - 1];
+        rates[direction] = measured.bytes_per_second[direction][LARGEST_SIZE];
+        if (rates[direction] == 0)
+            rates[direction] = some_storage.read_bytes_per_second;
         if (options->io_limit_bytes_per_second > 0)
             rates[direction] = MIN(rates[direction], options->io_limit_bytes_per_second);
         rates[direction] /= planning->board->storage_slowdown;
     }
+    /* A tile that is converted, or is not whole rows of its file, reads more than its size. */
+    if (state->extent_read_bytes > state->extent_bytes)
+        rates[READING] *= (double)state_away_bytes(state) /
+                          (double)(state->file_bytes + state->extent_read_bytes);
     planning->storage = (struct ebb_problem_storage){
         sizeof planning->storage, rates[READING], rates[WRITING], measured.latency_seconds[READING],
         measured.latency_seconds[WRITING]};
@@ -89,7 +140,6 @@ ebb_status planning_price_storage(struct planning *planning, const struct progra
     if (planning->board->threads >= pool_available_cores())
         planning->storage.cpu_seconds_per_byte =
             measured.cpu_seconds_per_byte / planning->board->threads;
-    planning->default_allowance_bytes = measured.write_allowance_bytes_per_day;
     return price_power(planning, program, error);
 }
 
@@ -101,7 +151,7 @@ static ebb_status add_tile(ebb_problem *problem, const struct state *state, cons
     struct ebb_problem_tensor tensor = {sizeof tensor, tile->bytes};
     if (tile->state) {
         tensor.persistent = tile->previous == NO_TILE;
-        if (!state_find(state, tile->state->key.tensor)->is_paged)
+        if (state_find(state, tile->state->key.tensor)->home == HOME_RAM)
             tensor.bytes = 0;
     }
     return ebb_problem_add_tensor(problem, &tensor, error);
@@ -124,7 +174,7 @@ static ebb_status add_task(ebb_problem *problem, const struct tasks *tasks, cons
 
 static bool uses_file(const struct planning *planning)
 {
-    return !planning->options.no_paging || planning->state->file_bytes > 0;
+    return !planning->options.no_paging || state_away_bytes(planning->state) > 0;
 }
 
 /* The caller destroys the problem whatever happens. */

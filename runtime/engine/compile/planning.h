@@ -25,7 +25,10 @@ struct planning planning_start(struct board *board, struct profile *profile,
                                const struct state *state, uint64_t room_bytes);
 void planning_end(struct planning *planning);
 
-/* Each measures what the profile lacks. Storage is left alone if nothing may page. */
+/* Whether its plans may write. Call it once the state is laid out, and before pricing storage. */
+void planning_avoid_writes(struct planning *planning, bool avoids);
+
+/* Each measures what the profile lacks. Writing is measured only if a plan may write. */
 ebb_status planning_price_tasks(struct planning *planning, const struct program *program,
                                 ebb_error *error);
 ebb_status planning_price_storage(struct planning *planning, const struct program *program,

@@ -137,7 +137,7 @@ static ebb_status assign_slots(struct program *program, const struct state *stat
     for (size_t i = 0; i < tile_count; i++)
         program->traffic[i].slot_offset = UINT64_MAX;
     /* Slots ascend in the order of writing, which is what flash likes best. */
-    program->page_file_bytes = state->file_bytes;
+    program->slot_bytes = 0;
     const struct ebb_action *actions = ebb_plan_actions(program->plan, &count);
     for (size_t i = 0; i < count; i++) {
         if (actions[i].kind != EBB_ACTION_PAGE_OUT)
@@ -146,9 +146,10 @@ static ebb_status assign_slots(struct program *program, const struct state *stat
         uint64_t *slot_offset = &program->traffic[actions[i].subject].slot_offset;
         if (tile->state || *slot_offset != UINT64_MAX)
             continue;
-        *slot_offset = program->page_file_bytes;
-        program->page_file_bytes += round_up(tile->bytes, pager_alignment());
+        *slot_offset = program->slot_bytes;
+        program->slot_bytes += round_up(tile->bytes, pager_alignment());
     }
+    program->page_file_bytes = state->file_bytes + program->slot_bytes;
     return EBB_OK;
 }
 

@@ -8,11 +8,14 @@
 /* What the search may ask of the heap, beside a program. */
 #define SEARCH_WORKING_BYTES ((uint64_t)160 << 10)
 
-/* All that decides a step's tasks and their order, beside the request. */
+/* All that decides a step's tasks, their order and its state's homes, beside the request. */
 struct configuration {
     uint64_t tile_bytes;
     uint32_t flipped_rules; /* see struct graph */
     struct slicing_choices choices;
+    /* These two are the main program's to decide, and hold for all of an engine's. */
+    enum placement placement;
+    bool avoids_writes; /* a plan writes only if none can be found that does not */
 };
 
 struct program {
@@ -23,7 +26,8 @@ struct program {
     ebb_plan *plan;
     bool may_page; /* its problem had storage, and so tiles aligned for it */
     struct ebb_plan_summary summary;
-    uint64_t page_file_bytes; /* the state's part and this program's */
+    uint64_t slot_bytes;      /* of the page file, after the state's part */
+    uint64_t page_file_bytes; /* both parts, when it was planned */
 
     bool keeps_freed_heap; /* it is one of many that are only sized, and the next will reuse it */
     bool records_timeline;

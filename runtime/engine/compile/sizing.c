@@ -19,6 +19,12 @@
 
 #define MAX_SETBACKS 2
 
+uint64_t sizing_preferred_tile_bytes(uint64_t room_bytes)
+{
+    return floor_power_of_two(
+        MAX(MIN(room_bytes / TILES_IN_ROOM, LARGEST_TILE_BYTES), SMALLEST_TILE_BYTES));
+}
+
 ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
                                 ebb_error *error)
 {
@@ -26,7 +32,8 @@ ebb_status sizing_lay_out_state(const struct program *program, bool pages, struc
     state_free(state);
     return state_lay_out(state, request->model, request->portion,
                          request->kind == STEP_TRAIN ? &request->optimizer : NULL,
-                         program->tasks.slicing.tile_bytes, pages, error);
+                         program->tasks.slicing.tile_bytes,
+                         pages ? program->configuration.placement : PLACE_IN_RAM, error);
 }
 
 ebb_status sizing_room_beside(struct program *program, struct board *board,
@@ -45,7 +52,7 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
     struct planning planning = planning_start(board, NULL, state, 0);
     TRY(planning_least_room(&planning, program, room_bytes, error));
     uint64_t saving_bytes =
-        state_merging_bytes(state) + (state->file_bytes ? state->largest_tile_bytes : 0);
+        state_merging_bytes(state) + (state_away_bytes(state) ? state->largest_tile_bytes : 0);
     /* The spare tile is for the engine's other programs, whose largest task may differ a little.
      */
     *room_bytes += MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
@@ -69,15 +76,14 @@ static ebb_status room_of_program(struct program *program, struct board *board,
 /* Raises `room_bytes` to what this variant of the main step needs. One that cannot be built is not
  * run. */
 static ebb_status cover_variant(const struct step_request *request, struct board *board,
-                                uint64_t tile_bytes, uint64_t heap_limit_bytes,
-                                uint64_t *room_bytes, ebb_error *error)
+                                const struct configuration *configuration,
+                                uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     struct program *program;
     uint64_t bytes = 0;
     ebb_status status = program_create(request, &program, error);
     if (status == EBB_OK)
-        status = room_of_program(program, board, &(struct configuration){tile_bytes},
-                                 heap_limit_bytes, &bytes, error);
+        status = room_of_program(program, board, configuration, heap_limit_bytes, &bytes, error);
     program_destroy(program);
     *room_bytes = MAX(*room_bytes, bytes);
     return status == EBB_INVALID ? EBB_OK : status;
@@ -89,8 +95,8 @@ static ebb_status cover_variant(const struct step_request *request, struct board
  * schedule, and a short or accumulating step can need more.
  */
 static ebb_status cover_variants(const struct step_request *main, struct board *board,
-                                 uint64_t tile_bytes, uint64_t heap_limit_bytes,
-                                 uint64_t *room_bytes, ebb_error *error)
+                                 const struct configuration *configuration,
+                                 uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     bool no_paging = board->options->no_paging;
     uint64_t left_over = no_paging ? board->options->epoch_samples % (uint64_t)main->batch : 0;
@@ -103,7 +109,7 @@ static ebb_status cover_variants(const struct step_request *main, struct board *
         struct step_request request = variant % 2 ? other : *main;
         request.batch = batches[variant / 2];
         if (request.batch > 0 && (variant % 2 == 0 || other.only_accumulates || board->evaluates))
-            TRY(cover_variant(&request, board, tile_bytes, heap_limit_bytes, room_bytes, error));
+            TRY(cover_variant(&request, board, configuration, heap_limit_bytes, room_bytes, error));
     }
     return EBB_OK;
 }
@@ -140,8 +146,9 @@ ebb_status sizing_room_needed(struct program *program, struct board *board,
 {
     uint64_t variant_bytes = 0;
     program_unslice(program);
-    TRY(cover_variants(&program->request, board, configuration->tile_bytes, heap_limit_bytes,
-                       &variant_bytes, error));
+    const struct configuration plain = {configuration->tile_bytes,
+                                        .placement = configuration->placement};
+    TRY(cover_variants(&program->request, board, &plain, heap_limit_bytes, &variant_bytes, error));
     TRY(room_of_program(program, board, configuration, heap_limit_bytes, room_bytes, error));
     *room_bytes = MAX(*room_bytes, variant_bytes + program_partner_bytes(program));
     return EBB_OK;
@@ -170,7 +177,7 @@ ebb_status sizing_search(room_finder find, void *context, const struct board *bo
                          uint64_t room_bytes, struct sizing *sizing, ebb_error *error)
 {
     uint64_t fixed_bytes = board->options->tile_bytes;
-    uint64_t preferred_bytes = MIN(room_bytes / TILES_IN_ROOM, LARGEST_TILE_BYTES);
+    uint64_t preferred_bytes = sizing_preferred_tile_bytes(room_bytes);
     uint64_t last_bytes = fixed_bytes ? fixed_bytes : SMALLEST_TILE_BYTES;
     struct descent descent = {0};
     *sizing = (struct sizing){.least_room_bytes = UINT64_MAX};

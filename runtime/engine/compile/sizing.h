@@ -20,6 +20,9 @@ struct need {
 typedef ebb_status (*room_finder)(void *context, uint64_t tile_bytes, uint64_t heap_limit_bytes,
                                   struct need *need, ebb_error *error);
 
+/* The size that suits this much room beside the state. */
+uint64_t sizing_preferred_tile_bytes(uint64_t room_bytes);
+
 /* Lifts the ceiling if a size fits. */
 ebb_status sizing_search(room_finder find, void *context, const struct board *board,
                          uint64_t room_bytes, struct sizing *sizing, ebb_error *error);
@@ -41,7 +44,10 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
 /* Whether the room beside this state would do for planning, for saving and for evaluating. */
 bool sizing_leaves_room(const struct planning *planning, const struct program *main);
 
-/* Frees the state, and lays it out for the engine that this program is the main one of. */
+/*
+ * Frees the state, and lays it out for the engine that this program is the main one of: with
+ * `pages` as its configuration says, and otherwise all in RAM.
+ */
 ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
                                 ebb_error *error);
 

@@ -24,4 +24,14 @@ ebb_status measure_pace(const struct board *board, const struct tasks *tasks, ui
 ebb_status measure_storage(struct profile *profile, struct board *board, uint64_t room_bytes,
                            struct storage_profile *storage, ebb_error *error);
 
+/*
+ * The figures for reading extents of `file`, or for drawing fresh weights if that is NULL. Writes
+ * nothing, and opens the board's pager. A file too small to time leaves `storage` all zeros.
+ */
+ebb_status measure_reading(struct profile *profile, struct board *board, const struct file *file,
+                           uint64_t room_bytes, struct storage_profile *storage, ebb_error *error);
+
+/* What the page folder's storage may take in a day; 0 is no limit. */
+uint64_t measure_allowance(const struct profile *profile, const struct board *board);
+
 #endif

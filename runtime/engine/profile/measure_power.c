@@ -124,7 +124,7 @@ static ebb_status read_sensor(const struct sensor *sensor, struct board *board, 
     double idle_watts, load_watts, transfer_watts = 0;
     TRY(meter_activity(sensor, rest, NULL, &idle_watts, error));
     /* Storage is measured before the cores are warm, since it adds the smaller amount of power. */
-    if (board->pager && sees_storage(sensor, board))
+    if (board->may_write && sees_storage(sensor, board))
         TRY(meter_storage(sensor, board, room_bytes, &transfer_watts, error));
     TRY(meter_compute(sensor, board, room_bytes, &load_watts, error));
 
@@ -169,7 +169,7 @@ static ebb_status refresh(struct profile *profile, struct board *board, uint64_t
     struct sensor sensor;
     if (sensor_open(sysfs_root(), &sensor)) {
         power = look_up(profile);
-        awaits_storage = !board->pager && sees_storage(&sensor, board);
+        awaits_storage = !board->may_write && sees_storage(&sensor, board);
         ebb_status status = read_sensor(&sensor, board, room_bytes, &power, error);
         sensor_close(&sensor);
         TRY(status);
@@ -185,7 +185,7 @@ static bool needs_refresh(const struct profile *profile, const struct board *boa
 {
     if (profile->is_foreign)
         return false;
-    if (profile->power_awaits_storage && board->pager)
+    if (profile->power_awaits_storage && board->may_write)
         return true;
     return !profile->power_is_fresh && (!profile->power.source[0] || board->options->remeasure);
 }

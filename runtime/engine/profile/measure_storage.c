@@ -1,7 +1,8 @@
 /*
  * Storage is measured through a pager of its own, on a file that has been written once already: the
  * first pass over new space is slower than every later one. Each trial is bounded in bytes and in
- * time, so that a slow card takes seconds and wears little.
+ * time, so that a slow card takes seconds and wears little. A run that writes nothing only times
+ * reading the model's file, and keeps that under a name of its own.
  */
 #include "base/clock.h"
 #include "base/random.h"
@@ -17,12 +18,15 @@
 #define TRIAL_SECONDS 0.1
 #define FIRST_PASS_SECONDS 0.5
 #define LATENCY_BYTES_LIMIT (1 * MIB)
+#define LEAST_TIMED_BYTES (8 * MIB)
+#define READ_ONLY_SUFFIX ", read only"
 #define LARGEST (EBB_TRANSFER_SIZES - 1)
 
 struct probe {
     struct pager *pager;
     struct arena buffer;
-    uint64_t file_bytes; /* written so far */
+    uint64_t file_bytes;        /* written so far */
+    struct pager_extent extent; /* if there is one, it is read in place of the page file */
 };
 
 struct trial {
@@ -39,10 +43,17 @@ static uint64_t start_transfer(const struct probe *probe, const struct trial *tr
                                uint64_t *checksum)
 {
     uint64_t chunk_bytes = MIN(trial->transfer_bytes, probe->buffer.bytes), ticket = 0;
-    for (uint64_t done = 0; done < trial->transfer_bytes; done += chunk_bytes)
-        ticket = pager_start(probe->pager,
-                             &(struct transfer){trial->direction == WRITING, probe->buffer.memory,
-                                                trial->moved_bytes + done, chunk_bytes, checksum});
+    for (uint64_t done = 0; done < trial->transfer_bytes; done += chunk_bytes) {
+        struct transfer transfer = {trial->direction == WRITING,
+                                    probe->buffer.memory,
+                                    trial->moved_bytes + done,
+                                    chunk_bytes,
+                                    checksum,
+                                    .extent = probe->extent};
+        transfer.extent.offset = transfer.offset;
+        transfer.extent.run_bytes = transfer.extent.stride_bytes = chunk_bytes;
+        ticket = pager_start(probe->pager, &transfer);
+    }
     return ticket;
 }
 
@@ -81,20 +92,26 @@ static ebb_status measure_direction(const struct probe *probe, enum direction di
         TRY(run_trial(probe, &trial, error));
         storage->bytes_per_second[direction][size] = (double)trial.moved_bytes / trial.seconds;
     }
-    if (direction == WRITING)
+    if (direction == WRITING || probe->extent.runs)
         storage->cpu_seconds_per_byte =
             MIN(trial.cpu_seconds, trial.seconds) / (double)trial.moved_bytes;
     return EBB_OK;
 }
 
+static ebb_status open_probe(struct probe *probe, struct board *board, uint64_t room_bytes,
+                             ebb_error *error)
+{
+    TRY(board_new_pager(board, 0, &probe->pager, error));
+    uint64_t buffer_bytes = floor_power_of_two(MAX(room_bytes, pager_alignment()));
+    return board_map_for_paging(board, &probe->buffer,
+                                MIN(buffer_bytes, profile_transfer_bytes[LARGEST]), error);
+}
+
 static ebb_status measure(struct probe *probe, struct board *board, uint64_t room_bytes,
                           struct storage_profile *storage, ebb_error *error)
 {
-    TRY(board_new_pager(board, 0, &probe->pager, error));
+    TRY(open_probe(probe, board, room_bytes, error));
     TRY(pager_reserve(probe->pager, FILE_BYTES, error));
-    uint64_t buffer_bytes = floor_power_of_two(MAX(room_bytes, pager_alignment()));
-    TRY(board_map_for_paging(board, &probe->buffer,
-                             MIN(buffer_bytes, profile_transfer_bytes[LARGEST]), error));
     /* Some drives compress, and would flatter zeros. */
     for (uint64_t i = 0; i < probe->buffer.bytes / sizeof(uint64_t); i++)
         ((uint64_t *)probe->buffer.memory)[i] = random_mix(i + 1);
@@ -114,29 +131,71 @@ static void note_wear(struct storage_profile *storage, const char *folder)
     storage->write_allowance_bytes_per_day = wear.bytes_per_day;
 }
 
+static bool is_read_only(const struct storage_profile *storage)
+{
+    return strstr(storage->name, READ_ONLY_SUFFIX) != NULL;
+}
+
+/* With another board's profile, the storage that was measured there last. NULL if there is none. */
+static const struct storage_profile *foreign_storage(const struct profile *profile, bool is_written)
+{
+    const struct storage_profile *found = NULL;
+    FOR_EACH (storage, &profile->storage)
+        if (!is_read_only(storage) || (!is_written && (!found || is_read_only(found))))
+            found = storage;
+    return profile->is_foreign ? found : NULL;
+}
+
+static struct storage_profile *find_storage(const struct profile *profile, const char *name)
+{
+    FOR_EACH (storage, &profile->storage)
+        if (strcmp(storage->name, name) == 0)
+            return storage;
+    return NULL;
+}
+
+/* Gives `storage` the profile's figures for its name, unless they are to be measured. */
+static bool recall(const struct profile *profile, const struct board *board,
+                   struct storage_profile *storage)
+{
+    const struct storage_profile *known = find_storage(profile, storage->name);
+    if (!known || (board->options->remeasure && !known->is_fresh))
+        return false;
+    *storage = *known;
+    return true;
+}
+
+static ebb_status remember(struct profile *profile, const struct storage_profile *storage,
+                           ebb_error *error)
+{
+    struct storage_profile *known = find_storage(profile, storage->name);
+    profile->has_changed = true;
+    if (known)
+        *known = *storage;
+    return known || vector_push(&profile->storage, *storage) ? EBB_OK : fail_memory(error);
+}
+
 ebb_status measure_storage(struct profile *profile, struct board *board, uint64_t room_bytes,
                            struct storage_profile *storage, ebb_error *error)
 {
-    /* With another board's profile, takes the storage that was measured there last. */
-    if (profile->is_foreign && profile->storage.count > 0) {
-        *storage = profile->storage.items[profile->storage.count - 1];
-        return board_open_pager(board, error);
-    }
-    TRY(profile_may_measure(profile, "its storage", error));
+    const char *folder = board->options->page_dir;
+    const struct storage_profile *foreign = foreign_storage(profile, true);
+    if (!foreign)
+        TRY(profile_may_measure(profile, "its storage", error));
+    if (!board->may_write)
+        TRY(pager_check_folder(folder, error));
+    board->may_write = true;
     TRY(board_open_pager(board, error));
+    if (foreign) {
+        *storage = *foreign;
+        return EBB_OK;
+    }
     char device[160];
-    TRY(pager_storage_name(board->options->page_dir, device, sizeof device, error));
+    TRY(pager_storage_name(folder, device, sizeof device, error));
     *storage = (struct storage_profile){.is_fresh = true};
     snprintf(storage->name, sizeof storage->name, "%s, %s", device, pager_backend(board->pager));
-
-    size_t index = 0;
-    while (index < profile->storage.count &&
-           strcmp(profile->storage.items[index].name, storage->name) != 0)
-        index++;
-    bool is_known = index < profile->storage.count;
-    if (is_known && (profile->storage.items[index].is_fresh || !board->options->remeasure)) {
-        *storage = profile->storage.items[index];
-        note_wear(storage, board->options->page_dir);
+    if (recall(profile, board, storage)) {
+        note_wear(storage, folder);
         return EBB_OK;
     }
 
@@ -145,9 +204,72 @@ ebb_status measure_storage(struct profile *profile, struct board *board, uint64_
     pager_close(probe.pager);
     arena_unmap(&probe.buffer);
     TRY(status);
+    note_wear(storage, folder);
+    return remember(profile, storage, error);
+}
+
+/* ---- Reading alone ---- */
+
+static void draw(const struct pager_extent *extent, uint64_t first_byte, uint64_t bytes,
+                 const char *source, char *memory)
+{
+    (void)extent, (void)source;
+    random_normals(0, first_byte, bytes / sizeof(float),
+                   (float *)memory + first_byte / sizeof(float));
+}
+
+static ebb_status time_reading(struct board *board, const struct file *file, uint64_t room_bytes,
+                               struct storage_profile *storage, ebb_error *error)
+{
+    struct file direct = {0};
+    struct probe probe = {.file_bytes = file ? MIN(file->bytes, FILE_BYTES) : FILE_BYTES,
+                          .extent = {.runs = 1, .unit_bytes = sizeof(float), .place = draw}};
+    if (file) {
+        TRY(extent_file_open(file, &direct, error));
+        probe.extent = (struct pager_extent){&direct, .runs = 1, .unit_bytes = 1};
+    }
+    ebb_status status = open_probe(&probe, board, room_bytes, error);
+    if (status == EBB_OK)
+        status = measure_direction(&probe, READING, storage, error);
+    pager_close(probe.pager);
+    arena_unmap(&probe.buffer);
+    file_close(&direct);
+    /* A profile's storage has figures for writing too. No plan uses these. */
+    storage->latency_seconds[WRITING] = storage->latency_seconds[READING];
+    memcpy(storage->bytes_per_second[WRITING], storage->bytes_per_second[READING],
+           sizeof storage->bytes_per_second[WRITING]);
+    return status;
+}
+
+ebb_status measure_reading(struct profile *profile, struct board *board, const struct file *file,
+                           uint64_t room_bytes, struct storage_profile *storage, ebb_error *error)
+{
+    TRY(board_open_pager(board, error));
+    const struct storage_profile *foreign = foreign_storage(profile, false);
+    if (foreign) {
+        *storage = *foreign;
+        return EBB_OK;
+    }
+    TRY(profile_may_measure(profile, "its storage", error));
+    char device[128] = "fresh weights";
+    if (file && pager_storage_name(file->name, device, sizeof device, NULL) != EBB_OK)
+        strcpy(device, "disk"); /* the file has been renamed */
+    *storage = (struct storage_profile){.is_fresh = true};
+    const char *backend = pager_backend(board->pager);
+    snprintf(storage->name, sizeof storage->name, "%s, %s", device, backend);
+    if (recall(profile, board, storage))
+        return EBB_OK;
+    snprintf(storage->name, sizeof storage->name, "%s, %s" READ_ONLY_SUFFIX, device, backend);
+    if (recall(profile, board, storage) || (file && file->bytes < LEAST_TIMED_BYTES))
+        return EBB_OK;
+    TRY(time_reading(board, file, room_bytes, storage, error));
     note_wear(storage, board->options->page_dir);
-    profile->has_changed = true;
-    if (is_known)
-        profile->storage.items[index] = *storage;
-    return is_known || vector_push(&profile->storage, *storage) ? EBB_OK : fail_memory(error);
+    return remember(profile, storage, error);
+}
+
+uint64_t measure_allowance(const struct profile *profile, const struct board *board)
+{
+    const struct storage_profile *foreign = foreign_storage(profile, false);
+    return foreign ? foreign->write_allowance_bytes_per_day
+                   : wear_of_folder(board->options->page_dir).bytes_per_day;
 }

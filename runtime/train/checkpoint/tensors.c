@@ -254,19 +254,25 @@ static ebb_status restore_cell(void *context, const struct stored_access *access
     return stored_visit(tensor, cell, true, take_elements, restoring, error);
 }
 
+static bool has_weight(void *context, const struct state_tensor *tensor)
+{
+    const struct restoring *restoring = context;
+    return archive_find(restoring->archive, slot_kinds[SLOT_WEIGHT], tensor->source->name) != NULL;
+}
+
 ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive,
                            ebb_error *error)
 {
     struct restoring restoring = {trainer, archive, slab_bytes(trainer)};
+    const struct state_source source = {&restoring, restore_cell, has_weight};
     table_free(&trainer->checkpoints.set_weights);
     /* Where the tensors live on several boards, each has allocated its own. */
     if (engine_whole_state(&trainer->engine) != &trainer->engine.state) {
         struct stored_access access;
         TRY(trainer->engine.stepper->open_weights(&trainer->engine, restoring.window_bytes, &access,
                                                   error));
-        return engine_fill_cells(&access, restore_cell, &restoring, error);
+        return engine_fill_cells(&access, &source, error);
     }
     arena_unmap(&trainer->engine.state.home);
-    return engine_fill_state(&trainer->engine, restoring.window_bytes, restore_cell, &restoring,
-                             error);
+    return engine_fill_state(&trainer->engine, restoring.window_bytes, &source, error);
 }

@@ -1,0 +1,191 @@
+/*
+ * Choosing the homes of the state, for a step that does not fit as it is.
+ *
+ * The first choice keeps what trains in RAM, reads the rest again from the model, and recomputes
+ * activations, so that nothing is ever written. Its tiles suit the room that the state leaves. A
+ * plan that writes is made only if there is none such, or if the allowance lets it be faster.
+ */
+#include "base/sizes.h"
+#include "runtime/static/static.h"
+
+#include <math.h>
+
+/* A plan that writes less than this share of the room in a step is hardly another plan. */
+#define WRITTEN_SHARE 8
+
+/* Adapters stay in RAM under a plan that writes too, if they leave this share of the room. */
+#define SHARE_BESIDE_ADAPTERS 8
+
+/* Writing must gain this much to be worth a page file. */
+#define LEAST_GAIN 1.03
+
+ebb_status static_lay_out_state(struct engine *engine, struct planning *planning,
+                                const struct program *main, bool pages, ebb_error *error)
+{
+    if (!engine->state.home.memory)
+        TRY(sizing_lay_out_state(main, pages, &engine->state, error));
+    planning->room_bytes = engine_room_bytes(engine);
+    return EBB_OK;
+}
+
+/* Until the weights are loaded, measuring has their room too. */
+ebb_status static_price_tasks(struct engine *engine, struct planning *planning,
+                              const struct program *main, ebb_error *error)
+{
+    uint64_t room_bytes = planning->room_bytes;
+    if (!engine->state.home.memory)
+        planning->room_bytes = board_room_bytes(&engine->board);
+    ebb_status status = planning_price_tasks(planning, main, error);
+    planning->room_bytes = room_bytes;
+    return status;
+}
+
+ebb_status static_price_placed(struct engine *engine, struct planning *planning,
+                               const struct program *main, ebb_error *error)
+{
+    TRY(static_lay_out_state(engine, planning, main, !engine->board.options->no_paging, error));
+    TRY(static_price_tasks(engine, planning, main, error));
+    planning_avoid_writes(planning, main->configuration.avoids_writes);
+    TRY(planning_price_storage(planning, main, error));
+    engine->allowance = allowance_of_run(planning, (uint64_t)main->request.batch);
+    return EBB_OK;
+}
+
+struct choice {
+    struct engine *engine;
+    struct planning *planning;
+    struct program *main;
+    uint64_t sized_tile_bytes; /* that fit with the state in the page file */
+    uint64_t spare_bytes;      /* beside the trained state in RAM */
+};
+
+/* Configures and prices the program, or fails with EBB_NO_PLAN if no plan could fit. */
+static ebb_status adopt(const struct choice *choice, const struct configuration *configuration,
+                        ebb_error *error)
+{
+    struct board *board = &choice->engine->board;
+    uint64_t room_bytes = board_room_bytes(board), needed_bytes;
+    TRY(sizing_room_needed(choice->main, board, configuration, room_bytes, &needed_bytes, error));
+    if (needed_bytes > room_bytes)
+        return fail(error, EBB_NO_PLAN, "tiles of %s do not fit beside the state",
+                    format_bytes(configuration->tile_bytes).text);
+    return static_price_placed(choice->engine, choice->planning, choice->main, error);
+}
+
+/* Placements are compared by their fastest plans if there is a deadline, which may rule out both.
+ */
+static ebb_status plan(const struct choice *choice, double *cost, ebb_error *error)
+{
+    struct planning planning = *choice->planning;
+    if (planning.options.deadline_seconds > 0)
+        planning.options.objective = EBB_OBJECTIVE_TIME;
+    planning.options.deadline_seconds = 0;
+    const struct allowance *allowance = &choice->engine->allowance;
+    TRY(allowance_plan(allowance, &planning, choice->main, error));
+    *cost = allowance_cost(allowance, &planning, &choice->main->summary);
+    return EBB_OK;
+}
+
+static uint64_t tile_beside_state(const struct choice *choice)
+{
+    return choice->engine->board.options->tile_bytes
+               ? choice->sized_tile_bytes
+               : MIN(sizing_preferred_tile_bytes(choice->spare_bytes), choice->sized_tile_bytes);
+}
+
+/* Another board's profile prices only the tasks that were measured there. */
+static bool is_out_of_reach(const struct choice *choice, ebb_status status)
+{
+    return status == EBB_NO_PLAN ||
+           (status == EBB_INVALID && choice->planning->profile->is_foreign);
+}
+
+/* How long a step that writes in earnest would wait for its allowance. */
+static double least_wait_seconds(const struct choice *choice)
+{
+    struct ebb_plan_summary writing = {.paged_out_bytes = board_room_bytes(&choice->engine->board) /
+                                                          WRITTEN_SHARE};
+    return allowance_step_seconds(&choice->engine->allowance, &writing);
+}
+
+/*
+ * Leaves `cost` infinite if there is no such plan. Smaller tiles need less of the arena, and larger
+ * ones less of the heap. Each size must be measured, so others are tried only where writes wait.
+ */
+static ebb_status plan_without_writes(const struct choice *choice, double *cost, ebb_error *error)
+{
+    uint64_t first_bytes = tile_beside_state(choice);
+    const uint64_t sizes[] = {first_bytes, first_bytes / 2, first_bytes * 2, first_bytes / 4};
+    size_t count = choice->engine->board.options->tile_bytes ? 1 : COUNT_OF(sizes);
+    for (size_t i = 0; i < count && choice->spare_bytes > 0; i++) {
+        if (sizes[i] < sizing_preferred_tile_bytes(0) && i > 0)
+            continue;
+        const struct configuration configuration = {sizes[i], .placement = PLACE_TRAINED_IN_RAM,
+                                                    .avoids_writes = true};
+        ebb_error problem;
+        ebb_status status = adopt(choice, &configuration, &problem);
+        bool is_last = status == EBB_OK && least_wait_seconds(choice) == 0;
+        if (status == EBB_OK)
+            status = plan(choice, cost, &problem);
+        if (status != EBB_OK && !is_out_of_reach(choice, status))
+            return fail(error, status, "%s", problem.message);
+        if (status == EBB_OK || is_last)
+            break;
+    }
+    return EBB_OK;
+}
+
+static ebb_status adopt_writing(const struct choice *choice, ebb_error *error)
+{
+    struct engine *engine = choice->engine;
+    if (engine->model->lora_scale != 0 &&
+        choice->spare_bytes >= board_room_bytes(&engine->board) / SHARE_BESIDE_ADAPTERS) {
+        const struct configuration configuration = {tile_beside_state(choice),
+                                                    .placement = PLACE_TRAINED_IN_RAM};
+        ebb_status status = adopt(choice, &configuration, error);
+        if (status != EBB_NO_PLAN)
+            return status;
+    }
+    TRY(program_configure(choice->main, &engine->board,
+                          &(struct configuration){choice->sized_tile_bytes}, UINT64_MAX, error));
+    return static_price_placed(engine, choice->planning, choice->main, error);
+}
+
+static ebb_status choose(const struct choice *choice, ebb_error *error)
+{
+    struct program *main = choice->main;
+    double sparing_cost = INFINITY, writing_cost = INFINITY;
+    TRY(plan_without_writes(choice, &sparing_cost, error));
+    if (!isfinite(sparing_cost))
+        return adopt_writing(choice, error);
+    const struct configuration sparing = main->configuration;
+    double seconds = main->summary.seconds;
+    if (least_wait_seconds(choice) >= seconds ||
+        (sparing.tile_bytes == choice->sized_tile_bytes &&
+         seconds <= LEAST_GAIN * usage_of(choice->planning, main, seconds).first_runs))
+        return EBB_OK;
+
+    /* EBB_INVALID is a folder that cannot take a page file, which this run can do without. */
+    ebb_error problem;
+    ebb_status status = adopt_writing(choice, &problem);
+    if (status == EBB_OK)
+        status = plan(choice, &writing_cost, &problem);
+    if (status != EBB_OK && status != EBB_NO_PLAN && status != EBB_INVALID)
+        return fail(error, status, "%s", problem.message);
+    return LEAST_GAIN * writing_cost < sparing_cost ? EBB_OK : adopt(choice, &sparing, error);
+}
+
+ebb_status static_choose_placement(struct engine *engine, struct planning *planning,
+                                   struct program *main, ebb_error *error)
+{
+    if (engine->board.options->no_paging)
+        return static_price_placed(engine, planning, main, error);
+    struct choice choice = {engine, planning, main, main->configuration.tile_bytes};
+    main->configuration.placement = PLACE_TRAINED_IN_RAM;
+    TRY(static_lay_out_state(engine, planning, main, true, error));
+    choice.spare_bytes = planning->room_bytes;
+    TRY(choose(&choice, error));
+    if (planning->options.deadline_seconds > 0)
+        TRY(program_set_plan(main, NULL, &engine->state, error));
+    return EBB_OK;
+}
