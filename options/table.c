@@ -25,7 +25,7 @@ static const char *const search_names[] = {
     [EBB_SEARCH_JOINT] = "joint", [EBB_SEARCH_STAGED] = "staged", [EBB_SEARCH_OFF] = "off", NULL};
 /* The planner's, which the daemon does not link. A test keeps the two lists alike. */
 const char *const solver_names[] = {"default", "milp",     "lp-round", "chen-sqrt", "chen-greedy",
-                                    "dtr",     "capuchin", "lru",      NULL};
+                                    "dtr",     "capuchin", "lru",      "search",    NULL};
 static const char *const target_names[] = {
     [TARGET_LABELS] = "labels", [TARGET_INPUT] = "input", NULL};
 static const char *const decimal_names[] = {

@@ -73,13 +73,14 @@ static void print_scale(void)
     }
 }
 
+/* The default solver takes the baselines' plans too, so our search enters alone. */
 static const struct {
     const char *name;
     struct ebb_plan_options options;
 } entrants[] = {
-    {"default", {0}},
-    {"paging alone", {.no_remat = true}},
-    {"replays alone", {.no_paging = true}},
+    {"search", {.solver = "search"}},
+    {"paging alone", {.solver = "search", .no_remat = true}},
+    {"replays alone", {.solver = "search", .no_paging = true}},
     {"chen-sqrt", {.solver = "chen-sqrt"}},
     {"chen-greedy", {.solver = "chen-greedy"}},
     {"dtr", {.solver = "dtr"}},

@@ -15,6 +15,7 @@ static const struct solver solvers[] = {
     {"dtr", solve_by_dtr, .is_baseline = true},
     {"capuchin", solve_by_capuchin, .is_baseline = true},
     {"lru", solve_by_lru, .is_baseline = true},
+    {"search", solve_in_stages},
 };
 
 const char *ebb_plan_solver_name(size_t index)

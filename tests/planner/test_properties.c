@@ -2,6 +2,8 @@
 #include "tests/planner/problems.h"
 #include "tests/support/test.h"
 
+#include <math.h>
+
 static void check_budgets(const ebb_problem *problem, struct ebb_plan_options options,
                           uint64_t seed)
 {
@@ -42,10 +44,17 @@ static void no_replay_is_promised_past_an_update(void)
     ebb_problem_destroy(problem);
 }
 
-static void the_default_is_never_behind_a_baseline(void)
+static double cost_of(const struct ebb_plan_summary *plan, struct ebb_plan_options options)
+{
+    return options.objective == EBB_OBJECTIVE_ENERGY ? plan->joules : plan->seconds;
+}
+
+/* The default takes the baselines' plans too, so only the search alone can be compared with them.
+ */
+static void the_search_alone_is_seldom_behind_a_baseline(void)
 {
     static const char *const baselines[] = {"chen-sqrt", "chen-greedy", "dtr", "capuchin", "lru"};
-    int successes[COUNT_OF(baselines)] = {0};
+    int successes[COUNT_OF(baselines)] = {0}, behind = 0, ahead = 0;
     for (uint64_t seed = 100; seed < 160; seed++) {
         ebb_problem *problem =
             seed % 6 ? random_problem(seed, (struct random_shape){30, seed % 3, seed % 2})
@@ -55,20 +64,27 @@ static void the_default_is_never_behind_a_baseline(void)
         struct ebb_plan_options options = {.objective = seed % 4 == 1};
         options.budget_bytes =
             (least_budget_of(problem, options) + solved(problem, options).peak_bytes + 1) / 2;
-        struct ebb_plan_summary best = solved(problem, options), plan;
+        struct ebb_plan_summary with_baselines = solved(problem, options), plan;
+        options.solver = "search";
+        struct ebb_plan_summary best = solved(problem, options);
         CHECK(best.lower_bound_joules <= best.joules, "seed %d: the bound is too high", (int)seed);
+        double least_cost = INFINITY;
         for (size_t i = 0; i < COUNT_OF(baselines); i++) {
             options.solver = baselines[i];
             if (try_solving(problem, options, &plan) != EBB_OK)
                 continue;
             successes[i] += plan.recomputed_tasks || plan.paged_in_bytes;
-            CHECK(options.objective ? best.joules <= plan.joules : best.seconds <= plan.seconds,
-                  "seed %d: %s wins", (int)seed, baselines[i]);
+            least_cost = fmin(least_cost, cost_of(&plan, options));
         }
+        CHECK(cost_of(&with_baselines, options) <= least_cost, "seed %d: the default lost a plan",
+              (int)seed);
+        behind += cost_of(&best, options) > least_cost;
+        ahead += cost_of(&best, options) < least_cost;
         ebb_problem_destroy(problem);
     }
     for (size_t i = 0; i < COUNT_OF(baselines); i++)
         CHECK(successes[i] >= 10, "%s solved only %d", baselines[i], successes[i]);
+    CHECK(behind <= 4 && ahead >= 20, "of 60, it is behind in %d and ahead in %d", behind, ahead);
 }
 
 static void more_effort_is_never_worse(void)
@@ -89,5 +105,6 @@ static void more_effort_is_never_worse(void)
     CHECK(better >= 3, "effort helped only %d times", better);
 }
 
-TEST_MAIN(TEST(every_budget_from_the_least_works), TEST(the_default_is_never_behind_a_baseline),
+TEST_MAIN(TEST(every_budget_from_the_least_works),
+          TEST(the_search_alone_is_seldom_behind_a_baseline),
           TEST(no_replay_is_promised_past_an_update), TEST(more_effort_is_never_worse))
