@@ -6,6 +6,7 @@
 #include "model/architectures/zoo.h"
 #include "model/build.h"
 #include "model/formats/formats.h"
+#include "model/formats/gguf/gguf.h"
 #include "model/formats/hub/hub.h"
 #include "model/formats/onnx/onnx.h"
 #include "model/lower/lower.h"
@@ -35,15 +36,21 @@ enum model_origin model_origin_of(const char *source)
     struct stat about;
     if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) == 0)
         return ORIGIN_BUILT;
-    return stat(source, &about) == 0 && S_ISDIR(about.st_mode) ? ORIGIN_FOLDER : ORIGIN_ONNX;
+    if (stat(source, &about) == 0 && S_ISDIR(about.st_mode))
+        return ORIGIN_FOLDER;
+    return gguf_is_meant(source) ? ORIGIN_GGUF : ORIGIN_ONNX;
 }
 
 static ebb_status load_pretrained(const char *source, struct model *model, ebb_error *error)
 {
     struct pretrained pretrained = {0};
-    ebb_status status = hub_folder_read(source, model, &pretrained, error);
+    bool is_gguf = model->origin == ORIGIN_GGUF;
+    ebb_status status = (is_gguf ? gguf_read : hub_folder_read)(source, model, &pretrained, error);
+    bool names_source = is_gguf && status != EBB_OK;
     if (status == EBB_OK)
         status = architecture_build(&pretrained, model, error);
+    if (status != EBB_OK && !names_source)
+        error_prefix(error, "%s", source);
     pretrained_free(&pretrained);
     return status;
 }
@@ -56,9 +63,9 @@ static ebb_status load(const char *source, struct model *model, ebb_error *error
     model->origin = model_origin_of(source);
     if (model->origin == ORIGIN_ONNX)
         return onnx_import(source, model, error);
-    ebb_status status = model->origin == ORIGIN_BUILT
-                            ? zoo_build(source + strlen(ZOO_PREFIX), model, error)
-                            : load_pretrained(source, model, error);
+    if (model->origin != ORIGIN_BUILT)
+        return load_pretrained(source, model, error);
+    ebb_status status = zoo_build(source + strlen(ZOO_PREFIX), model, error);
     if (status != EBB_OK)
         error_prefix(error, "%s", source);
     return status;
@@ -105,14 +112,14 @@ ebb_status ebb_check_output(const ebb_model *model, const char *path, ebb_error 
 {
     if (!model || !path)
         return fail_null(error);
-    return model_writer_check(&model->model, path, CONTENTS_MODEL, error);
+    return model_writer_check(&model->model, path, CONTENTS_MODEL, NULL, error);
 }
 
-ebb_status ebb_check_adapter_output(const ebb_model *model, const char *folder, ebb_error *error)
+ebb_status ebb_check_adapter_output(const ebb_model *model, const char *path, ebb_error *error)
 {
-    if (!model || !folder)
+    if (!model || !path)
         return fail_null(error);
-    return model_writer_check(&model->model, folder, CONTENTS_ADAPTER, error);
+    return model_writer_check(&model->model, path, CONTENTS_ADAPTER, NULL, error);
 }
 
 /* ---- Building ---- */

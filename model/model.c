@@ -1,5 +1,7 @@
 #include "model/model.h"
 
+#include "base/sizes.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -112,8 +114,25 @@ bool model_shape_is_valid(const struct shape *shape)
     return shape_is_valid(&closed);
 }
 
+/* Left to itself, such a model would train its norms alone, and learn next to nothing. */
+static ebb_status check_quantized_choice(const struct model *model, ebb_error *error)
+{
+    uint64_t elements = 0;
+    FOR_EACH (tensor, &model->stored)
+        if (dtype_is_quantized((*tensor)->dtype))
+            elements += (uint64_t)shape_elements(&(*tensor)->shape);
+    if (model->origin != ORIGIN_GGUF || model->trained_by_name || elements == 0)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s has quantized weights, which cannot take small steps. Train adapters on them "
+                "with --lora 8, or float32 copies of those that --train GLOB names: all of them "
+                "take %s, before the optimizer's state",
+                model->source, format_bytes(elements * sizeof(float)).text);
+}
+
 ebb_status model_check_flaws(const struct model *model, ebb_error *error)
 {
+    TRY(check_quantized_choice(model, error));
     for (const struct model_flaw *flaw = model->flaws; flaw; flaw = flaw->next)
         if (!flaw->frozen)
             return fail(error, EBB_INVALID, "%s cannot be trained as it is. %s", model->source,

@@ -88,6 +88,7 @@ struct model_tensor {
     int out_axis;
     bool is_adapter;                /* it is an A or a B */
     bool is_new_head;               /* a fresh weight in place of the file's */
+    bool is_from_adapter;           /* a saved adapter has replaced the model's own values */
     bool is_held_back;              /* frozen by import, and a constant to the user's globs */
     bool from_node;                 /* the value of a Constant node */
     bool transposed;                /* PyTorch holds the transpose of this matrix */
@@ -269,7 +270,8 @@ bool model_shape_is_valid(const struct shape *shape);
 /* Adds a sentence for the user. False if memory ran out. */
 bool model_note(struct model *model, const char *format, ...) PRINTF_LIKE(2);
 
-/* Fails with the first flaw that is not frozen. */
+/* Fails with the first flaw that is not frozen, or if nobody has chosen what to train of a
+ * quantized model. */
 ebb_status model_check_flaws(const struct model *model, ebb_error *error);
 
 /* NULL if there is no such key. */

@@ -59,12 +59,17 @@ static ebb_status check_solver(const struct arguments *arguments, unsigned use, 
     return arguments->solver ? check_solver_name(arguments->solver, error) : EBB_OK;
 }
 
-static ebb_status check_values(const struct arguments *arguments, ebb_error *error)
+static ebb_status check_values(const struct arguments *arguments, unsigned use, ebb_error *error)
 {
     enum ebb_optimizer optimizer = flags_optimizer(arguments);
     if (arguments->momentum > 0 && optimizer != EBB_SGD)
         return fail(error, EBB_INVALID, "--momentum is for --optimizer sgd, not %s",
                     optimizer_names[optimizer]);
+    if (arguments->adapter && arguments->lora_rank)
+        return fail(error, EBB_INVALID, "--adapter has its own rank and targets: leave out --lora");
+    if (arguments->adapter_out && !arguments->adapter && !arguments->lora_rank &&
+        !(use & EBB_FOR_EXPORT))
+        return fail(error, EBB_INVALID, "--adapter-out needs --lora");
     double share;
     if (arguments->val && parse_share(arguments->val, &share) && (share <= 0 || share >= 1))
         return fail(error, EBB_INVALID,
@@ -105,7 +110,7 @@ ebb_status flags_check(const struct arguments *arguments, unsigned use, const ch
 {
     TRY(check_uses(arguments, use, what, error));
     TRY(check_solver(arguments, use, error));
-    TRY(check_values(arguments, error));
+    TRY(check_values(arguments, use, error));
     TRY(check_ranges(arguments, error));
     return check_output_names(arguments, error);
 }

@@ -118,6 +118,7 @@ struct arguments {
     word_list freeze;
     bool freeze_norm;
     bool new_head;
+    const char *adapter;
     uint64_t lora_rank;
     double lora_alpha;
     const char *lora_targets;

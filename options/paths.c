@@ -3,6 +3,7 @@
 #include "base/identity.h"
 #include "base/output.h"
 #include "base/sizes.h"
+#include "options/ranges.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,13 @@ bool has_suffix(const char *path, const char *suffix)
 {
     size_t length = strlen(path), suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(path + length - suffix_length, suffix) == 0;
+}
+
+bool names_model_folder(const char *path)
+{
+    struct stat about;
+    return has_suffix(path, "/") || (check_model_format(path, NULL) != EBB_OK &&
+                                     stat(path, &about) == 0 && S_ISDIR(about.st_mode));
 }
 
 struct path_text {
@@ -62,9 +70,9 @@ static bool is_data_in(const char *folder, const char *path)
 
 static bool is_input_but_model(const struct arguments *arguments, const char *path)
 {
-    const char *inputs[] = {arguments->data,        arguments->val,       arguments->plan,
-                            arguments->profile,     arguments->tokenizer, arguments->boards,
-                            arguments->write_ledger};
+    const char *inputs[] = {arguments->data,         arguments->val,       arguments->plan,
+                            arguments->profile,      arguments->tokenizer, arguments->boards,
+                            arguments->write_ledger, arguments->adapter};
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         if (same_file(inputs[i], path))
             return true;
@@ -115,6 +123,16 @@ ebb_status check_result_paths(const struct arguments *arguments, ebb_error *erro
 {
     if (is_input_but_model(arguments, arguments->out))
         return fail_shared("--out", arguments->out, error);
+    const char *adapter = arguments->adapter_out;
+    if (adapter && has_suffix(adapter, ".gguf"))
+        return is_input(arguments, adapter) || count_outputs(arguments, adapter)
+                   ? fail_shared("--adapter-out", adapter, error)
+                   : EBB_OK;
+    /* transformers would load the adapter on top of the weights that it is merged into. */
+    if (same_file(adapter, arguments->out) || same_file(adapter, arguments->model))
+        return fail(error, EBB_INVALID,
+                    "--adapter-out %s is the folder of a whole model: give the adapter its own",
+                    adapter);
     static const char *const names[] = {"adapter_config.json", "adapter_model.safetensors"};
     for (size_t i = 0; arguments->adapter_out && i < COUNT_OF(names); i++) {
         struct path_text path;

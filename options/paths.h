@@ -6,6 +6,9 @@
 
 bool has_suffix(const char *path, const char *suffix);
 
+/* Whether a model saved there is a folder: the path ends in a slash, or is one and no format's. */
+bool names_model_folder(const char *path);
+
 /* Whether two paths lead to one file, or will once it is made. Either may be NULL. */
 bool same_file(const char *a, const char *b);
 

@@ -77,8 +77,11 @@ ebb_status check_lora_alpha(double alpha, ebb_error *error)
 
 ebb_status check_model_format(const char *path, ebb_error *error)
 {
-    if (has_suffix(path, ".onnx") || has_suffix(path, ".safetensors"))
+    if (has_suffix(path, ".onnx") || has_suffix(path, ".safetensors") ||
+        has_suffix(path, ".gguf") || has_suffix(path, "/"))
         return EBB_OK;
     return fail(error, EBB_INVALID,
-                "cannot tell the format of %s: end its name in .onnx or .safetensors", path);
+                "cannot tell the format of %s: end its name in .onnx or .safetensors, in "
+                ".gguf, or in / for a folder",
+                path);
 }

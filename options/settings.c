@@ -112,7 +112,7 @@ enum ebb_optimizer flags_optimizer(const struct arguments *arguments)
 double flags_default_learning_rate(const struct arguments *arguments)
 {
     double rate = flags_optimizer(arguments) == EBB_SGD ? 1e-3 : 1e-4;
-    if (arguments->lora_rank)
+    if (arguments->lora_rank || arguments->adapter)
         return 3 * rate;
     return arguments->model && strncmp(arguments->model, "zoo:", 4) == 0 ? 10 * rate : rate;
 }

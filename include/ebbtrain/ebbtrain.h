@@ -371,15 +371,19 @@ EBB_API ebb_status ebb_set_weight(ebb_trainer *trainer, const char *name, uint64
                                   size_t count, const float *values, ebb_error *error);
 
 /*
- * Writes an inference model (.onnx) or the weights (.safetensors), with any LoRA adapters merged.
- * The file appears whole or not at all. A weight that training has left not finite is EBB_FAILED.
- * What was trained is saved as float32 at least. EBB_INVALID if the file of the model has changed
- * since it was loaded.
+ * Writes an inference model (.onnx), the weights (.safetensors), or a model in the form that it
+ * came in (.gguf, or a folder if `path` ends in a slash), with any LoRA adapters merged. The file
+ * appears whole or not at all. A weight that training has left not finite is EBB_FAILED. What was
+ * trained is saved as float32 at least. EBB_INVALID if the file of the model has changed since it
+ * was loaded.
  */
 EBB_API ebb_status ebb_save(ebb_trainer *trainer, const char *path, ebb_error *error);
 
-/* Writes the LoRA adapters, and whatever else training changes, as a folder that PEFT loads. */
-EBB_API ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *folder, ebb_error *error);
+/*
+ * Writes the LoRA adapters, and whatever else training changes, as a folder that PEFT loads; or the
+ * adapters for llama.cpp, if `path` ends in .gguf.
+ */
+EBB_API ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *path, ebb_error *error);
 
 /* Whether ebb_save() could write `path` now: its suffix, its folder and the free space. */
 EBB_API ebb_status ebb_check_output(const ebb_model *model, const char *path, ebb_error *error);

@@ -159,8 +159,15 @@ EBB_API ebb_status ebb_model_new_head(ebb_model *model, int64_t classes, ebb_err
 EBB_API ebb_status ebb_model_add_lora(ebb_model *model, int rank, double alpha, const char *targets,
                                       ebb_error *error);
 
-/* Whether ebb_save_adapter() could write `folder` now, and PEFT would have a name for each part. */
-EBB_API ebb_status ebb_check_adapter_output(const ebb_model *model, const char *folder,
+/*
+ * As ebb_model_add_lora(), but the adapters start as a PEFT folder or a GGUF adapter has them, and
+ * so does whatever else that holds, such as a head. All of those train. After a failure the model
+ * can only be closed.
+ */
+EBB_API ebb_status ebb_model_load_adapter(ebb_model *model, const char *path, ebb_error *error);
+
+/* Whether ebb_save_adapter() could write `path` now, and its reader would load every part. */
+EBB_API ebb_status ebb_check_adapter_output(const ebb_model *model, const char *path,
                                             ebb_error *error);
 
 #ifdef __cplusplus

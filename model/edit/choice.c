@@ -107,6 +107,8 @@ ebb_status ebb_model_train(ebb_model *handle, const char *glob, ebb_error *error
             continue;
         if (meaning == MEANS_CONSTANT)
             tensor->reason = "a constant that was chosen by name";
+        if (dtype_is_quantized(tensor->dtype) && !tensor->lora_a)
+            tensor->reason = "a float32 copy of a quantized weight";
         tensor->is_held_back = false;
         tensor->role = ROLE_PARAMETER;
         tensor->frozen = tensor->lora_a != NULL;

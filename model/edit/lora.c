@@ -1,6 +1,7 @@
 /* Adding LoRA adapters. Only tensors are added: lowering applies them, and saving merges them. */
-#include "model/handle.h"
+#include "model/edit/lora.h"
 
+#include "model/handle.h"
 #include "model/layers.h"
 #include "model/readers.h"
 #include "model/roles/uses.h"
@@ -14,6 +15,8 @@
 
 struct choice {
     struct model *model;
+    const char *targets;   /* as the user names them */
+    const bool *is_target; /* or, unless this is NULL, by tensor */
     struct region scratch;
     struct head head; /* all zeros if there is none */
     VECTOR(struct layer) layers;
@@ -80,11 +83,33 @@ static ebb_status choose(struct choice *choice, const char *target, ebb_error *e
     return EBB_OK;
 }
 
-static ebb_status choose_targets(struct choice *choice, const char *targets, ebb_error *error)
+static ebb_status choose_marked(struct choice *choice, ebb_error *error)
 {
-    if (!targets)
+    const struct model *model = choice->model;
+    bool *is_linear = region_alloc(&choice->scratch, model->tensors.count, sizeof *is_linear);
+    if (!is_linear)
+        return fail_memory(error);
+    for (size_t i = 0; i < choice->layers.count; i++) {
+        uint32_t index = choice->layers.items[i].weight->index;
+        choice->is_chosen[i] = choice->is_target[index];
+        is_linear[index] = true;
+    }
+    FOR_EACH (tensor, &model->stored)
+        if (choice->is_target[(*tensor)->index] && !is_linear[(*tensor)->index])
+            return fail(error, EBB_INVALID,
+                        "LoRA on '%s' is not supported: it is for linear layers, and not for "
+                        "embeddings, weights that are tied to them, or convolutions",
+                        model_torch_name(*tensor));
+    return EBB_OK;
+}
+
+static ebb_status choose_targets(struct choice *choice, ebb_error *error)
+{
+    if (choice->is_target)
+        return choose_marked(choice, error);
+    if (!choice->targets)
         return choose(choice, NULL, error);
-    char *rest = region_string(&choice->scratch, targets);
+    char *rest = region_string(&choice->scratch, choice->targets);
     if (!rest)
         return fail_memory(error);
     while (rest) {
@@ -174,13 +199,12 @@ static ebb_status find_wrapper(struct choice *choice, ebb_error *error)
     return noted ? EBB_OK : fail_memory(error);
 }
 
-static ebb_status add_adapters(struct choice *choice, int rank, const char *targets,
-                               ebb_error *error)
+static ebb_status add_adapters(struct choice *choice, int rank, ebb_error *error)
 {
     if (!find_head(choice->model, &choice->head))
         choice->head = (struct head){0};
     TRY(list_layers(choice, error));
-    TRY(choose_targets(choice, targets, error));
+    TRY(choose_targets(choice, error));
     TRY(find_wrapper(choice, error));
     model_freeze_unchosen(choice->model);
     for (size_t i = 0; i < choice->layers.count; i++)
@@ -189,22 +213,32 @@ static ebb_status add_adapters(struct choice *choice, int rank, const char *targ
     return EBB_OK;
 }
 
-ebb_status ebb_model_add_lora(ebb_model *handle, int rank, double alpha, const char *targets,
-                              ebb_error *error)
+static ebb_status add_lora(struct choice choice, int64_t rank, double alpha, ebb_error *error)
 {
-    if (!handle)
-        return fail_null(error);
-    struct model *model = &handle->model;
+    struct model *model = choice.model;
     if (rank < 1 || rank > MAX_LORA_RANK)
-        return fail(error, EBB_INVALID, "LoRA's rank is 1 to %d, not %d", MAX_LORA_RANK, rank);
+        return fail(error, EBB_INVALID, "LoRA's rank is 1 to %d, not %lld", MAX_LORA_RANK,
+                    (long long)rank);
     TRY(check_lora_alpha(alpha, error));
     if (model->lora_scale != 0)
         return fail(error, EBB_INVALID, "%s has LoRA adapters already", model->source);
-    struct choice choice = {model};
-    ebb_status status = add_adapters(&choice, rank, targets, error);
+    ebb_status status = add_adapters(&choice, (int)rank, error);
     if (status == EBB_OK)
-        model->lora_scale = (float)(alpha / rank);
+        model->lora_scale = (float)(alpha / (double)rank);
     vector_free(&choice.layers);
     region_free(&choice.scratch);
     return status;
+}
+
+ebb_status model_add_lora_to(struct model *model, int64_t rank, double alpha, const bool *is_target,
+                             ebb_error *error)
+{
+    return add_lora((struct choice){model, .is_target = is_target}, rank, alpha, error);
+}
+
+ebb_status ebb_model_add_lora(ebb_model *handle, int rank, double alpha, const char *targets,
+                              ebb_error *error)
+{
+    return handle ? add_lora((struct choice){&handle->model, targets}, rank, alpha, error)
+                  : fail_null(error);
 }

@@ -19,8 +19,8 @@ uint64_t model_file_stamp(const struct model_file *file, bool sees_all);
 struct model_writer;
 
 enum model_contents {
-    CONTENTS_MODEL,   /* `path` is an .onnx or .safetensors file, without the adapters' tensors */
-    CONTENTS_ADAPTER, /* `path` is a folder for PEFT, with the adapters and a new head alone */
+    CONTENTS_MODEL,   /* .onnx, .safetensors, .gguf or a folder, without the adapters' tensors */
+    CONTENTS_ADAPTER, /* .gguf, or a folder for PEFT: the adapters, and what else has changed */
 };
 
 /* Lays out the file under a temporary name and allocates it. Writes what it does not want. */
@@ -28,9 +28,9 @@ ebb_status model_writer_open(const struct model *model, const char *path,
                              enum model_contents contents, struct model_writer **writer,
                              ebb_error *error);
 
-/* Whether model_writer_open() could succeed now. Leaves nothing behind. */
+/* Whether model_writer_open() could succeed now. Leaves nothing behind. `bytes` may be NULL. */
 ebb_status model_writer_check(const struct model *model, const char *path,
-                              enum model_contents contents, ebb_error *error);
+                              enum model_contents contents, uint64_t *bytes, ebb_error *error);
 
 /* Whether the caller must supply this tensor: a parameter or a statistic, and never a constant. */
 bool model_writer_wants(const struct model_writer *writer, const struct model_tensor *tensor);

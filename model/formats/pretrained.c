@@ -20,6 +20,17 @@ ebb_status model_add_file(struct model *model, const char *path, uint32_t *file,
     return model_open_file(model, path, error);
 }
 
+ebb_status pretrained_keep_config(const struct pretrained *pretrained, struct model *model,
+                                  ebb_error *error)
+{
+    const json_t *config = pretrained->config;
+    size_t length = json_dumpb(config, NULL, 0, JSON_COMPACT);
+    char *text = length ? region_alloc(&model->region, length + 1, 1) : NULL;
+    model->config_text = text;
+    return text && json_dumpb(config, text, length, JSON_COMPACT) == length ? EBB_OK
+                                                                            : fail_memory(error);
+}
+
 struct pretrained_tensor *pretrained_find(const struct pretrained *pretrained, const char *name)
 {
     uint64_t index;

@@ -41,6 +41,10 @@ ebb_status pretrained_add(struct pretrained *pretrained, struct model *model, co
                           enum dtype dtype, const struct shape *shape, struct payload payload,
                           ebb_error *error);
 
+/* Sets the model's `config_text`. */
+ebb_status pretrained_keep_config(const struct pretrained *pretrained, struct model *model,
+                                  ebb_error *error);
+
 /* NULL if there is none. */
 struct pretrained_tensor *pretrained_find(const struct pretrained *pretrained, const char *name);
 

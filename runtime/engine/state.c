@@ -8,6 +8,8 @@
 #include <assert.h>
 #include <string.h>
 
+#define MERGED_ELEMENTS 65536
+
 /* Gives a cell of the tensor a home of the tensor's kind, after those that there are. */
 static struct state_tile place_tile(struct state *state, const struct state_tensor *tensor,
                                     uint32_t index, uint32_t cell)
@@ -130,6 +132,11 @@ uint64_t state_ram_bytes(const struct state *state)
            state->model->tensors.count * sizeof *state->by_model_index;
 }
 
+int64_t state_merging_rows(const struct state_tensor *tensor)
+{
+    return MIN(tensor->grid.lengths[0], ceil_div(MERGED_ELEMENTS, MAX(tensor->grid.lengths[1], 1)));
+}
+
 uint64_t state_merging_bytes(const struct state *state)
 {
     int64_t most = 0;
@@ -137,7 +144,8 @@ uint64_t state_merging_bytes(const struct state *state)
         if (!tensor->source->lora_a)
             continue;
         int64_t rows = tensor->grid.lengths[0], columns = tensor->grid.lengths[1];
-        most = MAX(most, rows * columns + tensor->source->lora_a->shape.dims[0] * (rows + columns));
+        most = MAX(most, state_merging_rows(tensor) * columns +
+                             tensor->source->lora_a->shape.dims[0] * (rows + columns));
     }
     return (uint64_t)most * sizeof(float);
 }

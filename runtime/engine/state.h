@@ -96,6 +96,9 @@ uint64_t state_ram_bytes(const struct state *state);
 /* What saving takes to merge an adapter: a cell as floats, and the parts of A and B for it. */
 uint64_t state_merging_bytes(const struct state *state);
 
+/* The rows of a cell that are merged at once. */
+int64_t state_merging_rows(const struct state_tensor *tensor);
+
 /* NULL if the tensor is not state. */
 const struct state_tensor *state_find(const struct state *state, uint32_t model_index);
 struct state_tile *state_tile_at(const struct state *state, const struct state_tensor *tensor,

@@ -51,38 +51,51 @@ static ebb_status read_adapter(const struct saving *saving, const struct model_t
     return stored_read_box(&saving->access, tensor, SLOT_WEIGHT, &part, NULL, error);
 }
 
-/* Replaces the cell by a copy, in floats, to which the adapter's product is added. */
-static ebb_status merge_adapter(const struct saving *saving, struct tensor *cell, ebb_error *error)
+/* Adds the adapter's product to a few rows at a time, since a quantized cell is large as floats. */
+static ebb_status save_merged_cell(struct saving *saving, uint32_t index, ebb_error *error)
 {
-    const struct model_tensor *weight = saving->tensor->source;
+    const struct state_tensor *tensor = saving->tensor;
+    const struct model_tensor *weight = tensor->source;
+    struct tensor cell = stored_cell(&saving->access, tensor, SLOT_WEIGHT, index), band = cell;
     int out_axis = weight->out_axis, in_axis = 1 - out_axis;
-    int64_t rank = weight->lora_a->shape.dims[0];
-    int64_t outs = cell->shape.dims[out_axis], ins = cell->shape.dims[in_axis];
-    float *sum = (float *)saving->access.more, *a = sum + outs * ins, *b = a + rank * ins;
-    dtype_convert(DTYPE_F32, sum, cell->dtype, cell->data, (size_t)(outs * ins));
-    cell->data = sum;
-    cell->dtype = DTYPE_F32;
-    TRY(read_adapter(saving, weight->lora_a, 1, cell->origin[in_axis], ins, a, error));
-    TRY(read_adapter(saving, weight->lora_b, 0, cell->origin[out_axis], outs, b, error));
-    struct gemm product =
-        out_axis == 0 ? (struct gemm){outs, ins, rank, b, a, sum, rank, ins, ins}
-                      : (struct gemm){ins, outs, rank, a, b, sum, ins, rank, outs, true, true};
-    product.accumulate = true;
-    product.alpha = saving->model->lora_scale;
-    gemm_serial(&product);
+    int64_t rank = weight->lora_a->shape.dims[0], columns = cell.shape.dims[1];
+    int64_t outs = cell.shape.dims[out_axis], ins = cell.shape.dims[in_axis];
+    float *a = (float *)saving->access.more, *b = a + rank * ins, *sum = b + rank * outs;
+    /* These may pass through the staging memory, so the cell comes after them. */
+    TRY(read_adapter(saving, weight->lora_a, 1, cell.origin[in_axis], ins, a, error));
+    TRY(read_adapter(saving, weight->lora_b, 0, cell.origin[out_axis], outs, b, error));
+    TRY(stored_transfer(&saving->access, tensor, SLOT_WEIGHT, index, false, error));
+    band.data = sum;
+    band.dtype = DTYPE_F32;
+    for (int64_t row = 0, rows; row < cell.shape.dims[0]; row += rows) {
+        band.shape.dims[0] = rows = MIN(state_merging_rows(tensor), cell.shape.dims[0] - row);
+        band.origin[0] = cell.origin[0] + row;
+        dtype_convert_range(DTYPE_F32, sum, cell.dtype, cell.data, (uint64_t)(row * columns),
+                            (size_t)(rows * columns));
+        struct gemm product =
+            out_axis == 0
+                ? (struct gemm){rows, ins, rank, b + row * rank, a, sum, rank, ins, ins}
+                : (struct gemm){rows, outs, rank, a + row, b, sum, ins, rank, outs, true, true};
+        product.accumulate = true;
+        product.alpha = saving->model->lora_scale;
+        gemm_serial(&product);
+        TRY(stored_visit(tensor, &band, false, put_elements, saving, error));
+    }
     return EBB_OK;
+}
+
+static ebb_status save_cell(struct saving *saving, uint32_t index, ebb_error *error)
+{
+    const struct state_tensor *tensor = saving->tensor;
+    struct tensor cell = stored_cell(&saving->access, tensor, SLOT_WEIGHT, index);
+    TRY(stored_transfer(&saving->access, tensor, SLOT_WEIGHT, index, false, error));
+    return stored_visit(tensor, &cell, false, put_elements, saving, error);
 }
 
 static ebb_status save_tensor(struct saving *saving, ebb_error *error)
 {
-    const struct state_tensor *tensor = saving->tensor;
-    for (uint32_t i = 0; i < tensor->cell_count; i++) {
-        struct tensor cell = stored_cell(&saving->access, tensor, SLOT_WEIGHT, i);
-        TRY(stored_transfer(&saving->access, tensor, SLOT_WEIGHT, i, false, error));
-        if (tensor->source->lora_a)
-            TRY(merge_adapter(saving, &cell, error));
-        TRY(stored_visit(tensor, &cell, false, put_elements, saving, error));
-    }
+    for (uint32_t i = 0; i < saving->tensor->cell_count; i++)
+        TRY((saving->tensor->source->lora_a ? save_merged_cell : save_cell)(saving, i, error));
     return EBB_OK;
 }
 
@@ -130,7 +143,7 @@ ebb_status ebb_save(ebb_trainer *trainer, const char *path, ebb_error *error)
     return save(trainer, path, CONTENTS_MODEL, error);
 }
 
-ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *folder, ebb_error *error)
+ebb_status ebb_save_adapter(ebb_trainer *trainer, const char *path, ebb_error *error)
 {
-    return save(trainer, folder, CONTENTS_ADAPTER, error);
+    return save(trainer, path, CONTENTS_ADAPTER, error);
 }

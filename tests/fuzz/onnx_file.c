@@ -31,7 +31,7 @@ static void exercise(const struct model *model)
     writer.destinations =
         region_alloc(&writer.region, model->tensors.count, sizeof *writer.destinations);
     onnx_plan(&writer, "out.onnx", 4096, NULL);
-    weights_plan(&writer, "out.safetensors", NULL);
+    weights_plan(&writer, MAIN_FILE, "out.safetensors", NULL, NULL);
     region_free(&writer.region);
 }
 

@@ -179,10 +179,10 @@ static void safetensors_refuses_a_trained_weight_whose_name_is_a_bad_guess(void)
     REQUIRE_OK(model_add_weight(&model, "onnx::Mul_1", &SHAPE(2), start, &test_error));
     tensor_named(&model, "onnx::Mul_1")->recovered_name = "block.weight";
     const char *path = test_path("guess.safetensors");
-    CHECK_FAILS(model_writer_check(&model, path, CONTENTS_MODEL, &test_error), EBB_INVALID,
+    CHECK_FAILS(model_writer_check(&model, path, CONTENTS_MODEL, NULL, &test_error), EBB_INVALID,
                 "could not load 'block.weight'");
     tensor_named(&model, "onnx::Mul_1")->frozen = true;
-    REQUIRE_OK(model_writer_check(&model, path, CONTENTS_MODEL, &test_error));
+    REQUIRE_OK(model_writer_check(&model, path, CONTENTS_MODEL, NULL, &test_error));
     model_free(&model);
 }
 
@@ -193,14 +193,17 @@ static void leaves_nothing_unless_committed(void)
     const char *path = test_path("never.onnx");
     REQUIRE_OK(model_writer_open_limited(&model, path, CONTENTS_MODEL, 1, &writer, &test_error));
     model_writer_close(writer);
-    REQUIRE_OK(model_writer_check(&model, path, CONTENTS_MODEL, &test_error));
+    REQUIRE_OK(model_writer_check(&model, path, CONTENTS_MODEL, NULL, &test_error));
     CU_ASSERT(access(path, F_OK) != 0 && access(test_path("never.onnx.data"), F_OK) != 0);
-    CHECK_FAILS(model_writer_check(&model, test_path("model.pt"), CONTENTS_MODEL, &test_error),
-                EBB_INVALID, ".onnx or .safetensors");
-    CHECK_FAILS(model_writer_check(&model, test_path("no/model.onnx"), CONTENTS_MODEL, &test_error),
-                EBB_INVALID, "No such file");
-    CHECK_FAILS(model_writer_check(&model, test_path("adapter"), CONTENTS_ADAPTER, &test_error),
-                EBB_INVALID, "no LoRA adapters");
+    CHECK_FAILS(
+        model_writer_check(&model, test_path("model.pt"), CONTENTS_MODEL, NULL, &test_error),
+        EBB_INVALID, ".onnx or .safetensors");
+    CHECK_FAILS(
+        model_writer_check(&model, test_path("no/model.onnx"), CONTENTS_MODEL, NULL, &test_error),
+        EBB_INVALID, "No such file");
+    CHECK_FAILS(
+        model_writer_check(&model, test_path("adapter"), CONTENTS_ADAPTER, NULL, &test_error),
+        EBB_INVALID, "no LoRA adapters");
     model_free(&model);
 }
 

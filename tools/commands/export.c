@@ -52,7 +52,8 @@ static ebb_status recall_arguments(struct exporting *exporting, ebb_error *error
         error_prefix(error, "the settings in %s", exporting->record.path);
         return status;
     }
-    if (given->adapter_out && !arguments->lora_rank)
+    arguments->adapter = given->adapter ? given->adapter : exporting->record.adapter;
+    if (given->adapter_out && !arguments->lora_rank && !arguments->adapter)
         return fail(error, EBB_INVALID, "--adapter-out needs a run that was trained with --lora");
     arguments->model = given->base_model ? given->base_model : exporting->record.model;
     arguments->batch = exporting->record.batch;
@@ -82,6 +83,8 @@ static ebb_status rebuild_model(struct exporting *exporting, struct setup *setup
                       exporting->arguments.model);
     if (status == EBB_INVALID)
         error_append(error, ". A checkpoint needs that model; if it has moved, give --model FILE");
+    if (status == EBB_INVALID && exporting->arguments.adapter)
+        error_append(error, ", and likewise --adapter PATH");
     return status == EBB_OK ? ebb_checkpoint_apply_metadata(record->checkpoint, setup->model, error)
                             : status;
 }
@@ -117,7 +120,8 @@ static ebb_status export_model(struct exporting *exporting, struct setup *setup,
     TRY(open_record(exporting, error));
     TRY(recall_arguments(exporting, error));
     TRY(rebuild_model(exporting, setup, error));
-    TRY(check_own_file(setup->arguments, "--out", given->out, error));
+    if (given->out && (!names_model_folder(given->out) || is_input(setup->arguments, given->out)))
+        TRY(check_own_file(setup->arguments, "--out", given->out, error));
     TRY(results_choose(&exporting->results, setup, NULL, error));
     TRY(setup_create_trainer(setup, error));
     TRY(ebb_checkpoint_restore(setup->trainer, exporting->record.checkpoint, error));

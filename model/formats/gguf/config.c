@@ -35,7 +35,8 @@ static const char *key_for(struct translation *work, const char *end)
 static void refuse(struct translation *work, const char *key, const char *why)
 {
     if (work->status == EBB_OK)
-        work->status = fail(work->error, EBB_INVALID, "%s: '%s' %s", work->gguf->file.name, key, why);
+        work->status =
+            fail(work->error, EBB_INVALID, "%s: '%s' %s", work->gguf->file.name, key, why);
 }
 
 /* At least 1, so that a failure leaves nothing to divide by zero; or 0 if that is `absent`. */

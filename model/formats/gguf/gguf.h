@@ -2,7 +2,7 @@
 #ifndef MODEL_FORMATS_GGUF_GGUF_H
 #define MODEL_FORMATS_GGUF_GGUF_H
 
-#include "model/formats/gguf/container.h"
+#include "model/formats/gguf/layout.h"
 #include "model/formats/pretrained.h"
 
 /* Whether a model's source is meant as such a file, by its name or by its first bytes. */
@@ -15,6 +15,10 @@ ebb_status gguf_read(const char *path, struct model *model, struct pretrained *p
 /* Reads the header of one of the model's files. Needs gguf_close() whatever happens. */
 ebb_status gguf_open_in_model(const struct model *model, uint32_t file, struct gguf *gguf,
                               ebb_error *error);
+
+/* Refuses an architecture that we do not have. */
+ebb_status gguf_find_family(const struct gguf *gguf, const struct gguf_family **family,
+                            ebb_error *error);
 
 /* Gives the model what ebbtrain has noted in the file, such as the texts that it was trained on. */
 ebb_status gguf_read_own_metadata(const struct gguf *gguf, struct model *model, ebb_error *error);

@@ -75,12 +75,13 @@ static struct tensor_name translate(const struct gguf_family *family, const char
     struct tensor_name result = {""};
     for (size_t i = 0; i < COUNT_OF(modules); i++) {
         enum place place = modules[i].place;
-        bool is_here = is_in_layer ? place == IN_ANY_LAYER || place == own : place == OUTSIDE_LAYERS;
+        bool is_here =
+            is_in_layer ? place == IN_ANY_LAYER || place == own : place == OUTSIDE_LAYERS;
         const char *leaf = is_here ? after(module, modules[i].names[from]) : NULL;
         if (leaf && (strcmp(leaf, ".weight") == 0 || strcmp(leaf, ".bias") == 0))
-            snprintf(result.text, sizeof result.text, "%s%.*s%s%s", is_in_layer ? layers[!from] : "",
-                     is_in_layer ? digits + 1 : 0, is_in_layer ? number : "",
-                     modules[i].names[!from], leaf);
+            snprintf(result.text, sizeof result.text, "%s%.*s%s%s",
+                     is_in_layer ? layers[!from] : "", is_in_layer ? digits + 1 : 0,
+                     is_in_layer ? number : "", modules[i].names[!from], leaf);
     }
     return result;
 }
@@ -136,6 +137,19 @@ ebb_status weight_layout_of(const struct model *model, struct weight_layout *lay
     return EBB_OK;
 }
 
+const struct model_tensor *gguf_adapter_leaves_out(const struct model *model,
+                                                   const struct gguf_family *family)
+{
+    FOR_EACH (item, &model->stored) {
+        const struct model_tensor *tensor = *item;
+        if (tensor->role == ROLE_PARAMETER && !tensor->is_adapter &&
+            (tensor->is_from_adapter || tensor->is_new_head || model_tensor_is_trained(tensor) ||
+             !*gguf_name_from_hub(family, model_torch_name(tensor)).text))
+            return tensor;
+    }
+    return NULL;
+}
+
 struct rearrangement rearrangement_of(const struct weight_layout *layout, const char *name,
                                       bool to_gguf)
 {
@@ -152,8 +166,9 @@ struct rearrangement rearrangement_of(const struct weight_layout *layout, const 
 ebb_status rearrangement_check(const struct rearrangement *how, const struct model_tensor *tensor,
                                ebb_error *error)
 {
-    if (how->head_rows == 0 || (how->head_rows > 0 && how->head_rows % 2 == 0 &&
-                                tensor->shape.rank > 0 && tensor->shape.dims[0] % how->head_rows == 0))
+    if (how->head_rows == 0 ||
+        (how->head_rows > 0 && how->head_rows % 2 == 0 && tensor->shape.rank > 0 &&
+         tensor->shape.dims[0] % how->head_rows == 0))
         return EBB_OK;
     return fail(error, EBB_INVALID, "'%s' is %s, which is not whole heads of %lld rows in pairs",
                 tensor->name, format_shape(&tensor->shape).text, (long long)how->head_rows);

@@ -47,6 +47,10 @@ ebb_status weight_layout_of(const struct model *model, struct weight_layout *lay
 /* Sets GGUF_LAYOUT_KEY. False if memory ran out. */
 bool weight_layout_mark(struct model *model, const struct gguf_family *family, int64_t head_size);
 
+/* The first weight that llama.cpp, given a GGUF adapter, would not have as it is here; or NULL. */
+const struct model_tensor *gguf_adapter_leaves_out(const struct model *model,
+                                                   const struct gguf_family *family);
+
 /* What takes a tensor to the other layout. All zeros leaves it as it is. */
 struct rearrangement {
     int64_t head_rows; /* the rows change places in groups of so many; or 0 */

@@ -41,9 +41,10 @@ static ebb_status check_kind(const struct gguf *gguf, ebb_error *error)
     TRY(gguf_get_word(gguf, "general.type", &type, error));
     TRY(gguf_get_integer(gguf, "split.count", &parts, error));
     if (strcmp(type, "adapter") == 0)
-        return fail(error, EBB_INVALID,
-                    "%s is an adapter, not a model: name its base model, and give this as --adapter",
-                    gguf->file.name);
+        return fail(
+            error, EBB_INVALID,
+            "%s is an adapter, not a model: name its base model, and give this as --adapter",
+            gguf->file.name);
     if (parts > 1)
         return fail(error, EBB_INVALID,
                     "%s is one of %" PRId64 " parts of a split model. Join them first: "
@@ -52,8 +53,8 @@ static ebb_status check_kind(const struct gguf *gguf, ebb_error *error)
     return EBB_OK;
 }
 
-static ebb_status find_family(const struct gguf *gguf, const struct gguf_family **family,
-                              ebb_error *error)
+ebb_status gguf_find_family(const struct gguf *gguf, const struct gguf_family **family,
+                            ebb_error *error)
 {
     const char *architecture = NULL;
     TRY(gguf_get_word(gguf, "general.architecture", &architecture, error));
@@ -61,8 +62,9 @@ static ebb_status find_family(const struct gguf *gguf, const struct gguf_family 
         return fail(error, EBB_INVALID, "%s: 'general.architecture' is missing", gguf->file.name);
     if ((*family = gguf_family_named(architecture)))
         return EBB_OK;
-    error_set(error, EBB_INVALID, "%s: the architecture '%s' is not supported in GGUF. These are:",
-              gguf->file.name, architecture);
+    error_set(error, EBB_INVALID,
+              "%s: the architecture '%s' is not supported in GGUF. These are:", gguf->file.name,
+              architecture);
     gguf_list_families(error);
     return EBB_INVALID;
 }
@@ -89,10 +91,11 @@ static ebb_status read_model(const struct gguf *gguf, uint32_t file, struct mode
 {
     const struct gguf_family *family;
     TRY(check_kind(gguf, error));
-    TRY(find_family(gguf, &family, error));
+    TRY(gguf_find_family(gguf, &family, error));
     if (!(pretrained->config = json_object()))
         return fail_memory(error);
     TRY(gguf_fill_config(gguf, family, pretrained->config, error));
+    TRY(pretrained_keep_config(pretrained, model, error));
     TRY(gguf_check_tensors(gguf, error));
     TRY(add_tensors(gguf, family, file, model, pretrained, error));
     pretrained->rotary_interleaved = family->rotary_interleaved;

@@ -155,22 +155,13 @@ static ebb_status fail_no_config(const struct folder *folder, ebb_error *error)
                 "download that file with the weights");
 }
 
-static ebb_status keep_config_text(struct model *model, const json_t *config, ebb_error *error)
-{
-    size_t length = json_dumpb(config, NULL, 0, JSON_COMPACT);
-    char *text = length ? region_alloc(&model->region, length + 1, 1) : NULL;
-    model->config_text = text;
-    return text && json_dumpb(config, text, length, JSON_COMPACT) == length ? EBB_OK
-                                                                            : fail_memory(error);
-}
-
 static ebb_status read_files(struct folder *folder, ebb_error *error)
 {
     json_t **config = &folder->pretrained->config, *processor = NULL;
     if (!has_file(folder, CONFIG_NAME))
         return fail_no_config(folder, error);
     TRY(read_json(folder, CONFIG_NAME, config, error));
-    TRY(keep_config_text(folder->model, *config, error));
+    TRY(pretrained_keep_config(folder->pretrained, folder->model, error));
     TRY(read_weights(folder, error));
     if (has_file(folder, PROCESSOR_NAME))
         TRY(read_json(folder, PROCESSOR_NAME, &processor, error));

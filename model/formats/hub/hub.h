@@ -11,7 +11,8 @@
 ebb_status hub_folder_read(const char *folder, struct model *model, struct pretrained *pretrained,
                            ebb_error *error);
 
-/* Adds the tensors of the model's `file`-th file, which is in the safetensors format. */
+/* Adds the tensors of the model's `file`-th file, which is in the safetensors format. The model
+ * gets any metadata that ebbtrain saved there. */
 ebb_status safetensors_read(struct model *model, uint32_t file, struct pretrained *pretrained,
                             ebb_error *error);
 

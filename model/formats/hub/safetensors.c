@@ -7,6 +7,7 @@
 #include "base/sizes.h"
 #include "model/formats/hub/json.h"
 #include "model/formats/onnx/wire.h"
+#include "model/metadata.h"
 
 #define LENGTH_BYTES 8
 
@@ -120,6 +121,9 @@ static ebb_status read_entries(struct header *header, json_t *entries, uint64_t 
     json_object_foreach (entries, name, entry)
         if (strcmp(name, "__metadata__") != 0)
             TRY(read_entry(header, name, entry, error));
+    json_object_foreach (json_object_get(entries, "__metadata__"), name, entry)
+        if (is_own_metadata_key(name) && json_is_string(entry))
+            TRY(model_take_metadata(header->model, name, json_string_value(entry), error));
     return check_coverage(header, file_bytes, error);
 }
 

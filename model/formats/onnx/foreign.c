@@ -23,7 +23,6 @@ static const struct {
     {0, "\n<", "it is HTML, as a failed download leaves. Fetch the raw file"},
     {0, "{", "it is JSON. Name the .onnx file, or the folder that holds config.json"},
     {0, "\x1f\x8b", "it is compressed with gzip. Unpack it first"},
-    {0, "GGUF", "it is a GGUF file. Export the original model to ONNX"},
     {0, "\x89HDF", "it is an HDF5 file, as Keras writes. Convert it to ONNX"},
     {0, "\x93NUMPY", "it is a NumPy array. The model comes first, and then the data"},
     {4, "TFL3", "it is a TensorFlow Lite model. Convert it to ONNX"},

@@ -1,9 +1,9 @@
 /* Plans the folder that PEFT loads: LoRA's matrices, and whatever else training changes. */
 #include "model/formats/write/adapter_layout.h"
-#include "model/formats/write/json.h"
 #include "model/formats/write/writer.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <math.h>
 #include <string.h>
 
@@ -15,7 +15,7 @@ struct adapter {
     const char **names; /* by tensor, within the innermost model */
     /* What PEFT puts before them when it is given that model, and each wrapper around it. */
     const char *prefixes[MAX_WRAPPERS + 2];
-    json_t *targets, *saved_modules;
+    json_t *targets, *saved_modules, *metadata;
     struct adapter_layout layout;
     int64_t rank;
     bool fan_in_fan_out; /* PEFT corrects it for each layer of the other kind */
@@ -122,33 +122,25 @@ static ebb_status plan_config(const struct adapter *adapter, const char *folder,
         is_whole ? json_integer(llround(alpha)) : json_real(alpha), "lora_dropout", 0.0, "bias",
         "none", "fan_in_fan_out", adapter->fan_in_fan_out, "inference_mode", true, "target_modules",
         adapter->targets, "modules_to_save", saved);
-    struct planned_file *file = &writer->files[MAIN_FILE];
-    char *text = dump_json(&writer->region, config, JSON_INDENT(2), 0, &file->header_bytes);
-    file->path = region_format(&writer->region, "%s/adapter_config.json", folder);
-    if (!text || !file->path)
-        return fail_memory(error);
-    text[file->header_bytes++] = '\n';
-    file->header = text;
-    file->bytes = file->header_bytes;
-    return EBB_OK;
+    const char *path = region_format(&writer->region, "%s/adapter_config.json", folder);
+    return writer_plan_json(writer, MAIN_FILE, path, config, error);
 }
 
 static ebb_status plan_files(struct adapter *adapter, const char *folder, ebb_error *error)
 {
     struct model_writer *writer = adapter->writer;
     const char *path = region_format(&writer->region, "%s/adapter_model.safetensors", folder);
-    if (!path || !adapter->names || !adapter->targets || !adapter->saved_modules)
+    if (!path || !adapter->names || !adapter->targets || !adapter->saved_modules ||
+        !adapter->metadata)
         return fail_memory(error);
-    if (writer->model->lora_scale == 0)
-        return fail(error, EBB_INVALID, "%s has no LoRA adapters to save in %s",
-                    writer->model->source, folder);
     TRY(adapter_lay_out(writer->model, &adapter->layout, error));
     FOR_EACH (entry, &adapter->layout.entries)
         if (!add_entry(adapter, entry))
             return fail_memory(error);
     if (!list_prefixes(adapter) || (adapter->layout.has_namesakes && !make_targets_exact(adapter)))
         return fail_memory(error);
-    TRY(safetensors_plan(writer, SIDE_FILE, path, adapter->prefixes, adapter->names, error));
+    TRY(safetensors_plan(writer, SIDE_FILE, path, adapter->prefixes, adapter->names,
+                         adapter->metadata, error));
     FOR_EACH (entry, &adapter->layout.entries)
         if (entry->way == IN_IDLE_TARGET) /* what nobody writes stays zero */
             writer->destinations[entry->tensor->lora_b->index].is_wanted = false;
@@ -159,10 +151,11 @@ ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_err
 {
     struct adapter adapter = {
         writer, region_alloc(&writer->region, writer->model->tensors.count, sizeof *adapter.names),
-        .targets = json_array(), .saved_modules = json_array()};
+        .targets = json_array(), .saved_modules = json_array(), .metadata = json_object()};
     ebb_status status = plan_files(&adapter, folder, error);
     json_decref(adapter.targets);
     json_decref(adapter.saved_modules);
+    json_decref(adapter.metadata);
     vector_free(&adapter.layout.entries);
     return status;
 }

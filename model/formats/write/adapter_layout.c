@@ -104,6 +104,8 @@ static void find_called(const struct model *model, const struct readers *all,
 static bool changes(const struct model *model, const struct readers *readers,
                     const struct model_tensor *tensor)
 {
+    if (tensor->is_from_adapter)
+        return true;
     if (tensor->role == ROLE_STATISTIC)
         return !model->norms_frozen && readers->first &&
                (readers->is_shared || is_in_training_mode(model, readers->first));

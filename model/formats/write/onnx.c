@@ -412,6 +412,7 @@ ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t lim
     writer->onnx_marks = region_alloc(&writer->region, writer->model->tensors.count, 1);
     if (!writer->onnx_marks)
         return fail_memory(error);
+    writer->replaces_model = !writer->model->location;
     mark_tensors(writer->model, writer->onnx_marks);
     TRY(widening_plan(writer, error));
     if (count_bytes(writer) > limit_bytes) {

@@ -3,7 +3,9 @@
 #include "model/formats/write/json.h"
 #include "model/formats/write/widen.h"
 #include "model/layers.h"
+#include "model/metadata.h"
 
+#include <errno.h>
 #include <string.h>
 
 static const char *type_name(enum dtype dtype)
@@ -86,12 +88,30 @@ static void place_after_header(struct model_writer *writer, struct planned_file 
     }
 }
 
+static ebb_status list_metadata(const struct model *model, json_t *metadata, json_t *entries,
+                                ebb_error *error)
+{
+    if (json_object_update(entries, metadata) != 0)
+        return fail_memory(error);
+    FOR_EACH (entry, &model->metadata)
+        if (is_own_metadata_key(entry->key) &&
+            json_object_set_new(entries, entry->key, json_string(entry->value)) != 0)
+            return errno == ENOMEM
+                       ? fail_memory(error)
+                       : fail(error, EBB_INVALID, "the metadata '%s' is not UTF-8", entry->key);
+    return EBB_OK;
+}
+
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
-                            const char *const *prefixes, const char *const *names, ebb_error *error)
+                            const char *const *prefixes, const char *const *names, json_t *metadata,
+                            ebb_error *error)
 {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     ebb_status status =
         header ? list_tensors(writer, file, prefixes, names, header, error) : fail_memory(error);
+    if (status == EBB_OK && metadata)
+        status =
+            list_metadata(writer->model, metadata, json_object_get(header, "__metadata__"), error);
     size_t length;
     char *bytes = dump_json(&writer->region, header, JSON_COMPACT, sizeof(uint64_t), &length);
     TRY(status);
@@ -105,7 +125,7 @@ ebb_status safetensors_plan(struct model_writer *writer, int file, const char *p
     planned->header = bytes;
     planned->header_bytes = sizeof padded + padded;
     place_after_header(writer, planned);
-    return EBB_OK;
+    return writer_choose_layout(writer, false, error);
 }
 
 /*
@@ -129,7 +149,8 @@ bool has_place_in_pytorch(const struct model *model, const struct model_tensor *
     return true;
 }
 
-ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error *error)
+ebb_status weights_plan(struct model_writer *writer, int file, const char *path, json_t *metadata,
+                        ebb_error *error)
 {
     const struct model *model = writer->model;
     const char **names = region_alloc(&writer->region, model->tensors.count, sizeof *names);
@@ -150,5 +171,6 @@ ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error
                         "do_constant_folding=False",
                         model_torch_name(tensor));
     }
-    return safetensors_plan(writer, MAIN_FILE, path, (const char *const[]){"", NULL}, names, error);
+    return safetensors_plan(writer, file, path, (const char *const[]){"", NULL}, names, metadata,
+                            error);
 }

@@ -116,6 +116,8 @@ const char *widened_name(const struct model_writer *writer, const struct model_t
 enum dtype widened_dtype(const struct model_writer *writer, const struct model_tensor *tensor)
 {
     bool needs_precision = is_changed_by_training(tensor) && !writer->onnx_marks;
+    if (dtype_is_quantized(tensor->dtype) && dtype_is_float(tensor->dtype))
+        return writer->keeps_blocks && !needs_precision ? tensor->dtype : DTYPE_F32;
     return is_narrow_float(tensor->dtype) && (needs_precision || is_widened(writer, tensor))
                ? DTYPE_F32
                : tensor->dtype;

@@ -3,15 +3,34 @@
 
 #include "base/folders.h"
 #include "base/sizes.h"
+#include "model/formats/write/json.h"
 #include "model/formats/write/widen.h"
+#include "options/paths.h"
 #include "options/ranges.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define CONVERSION_BYTES (64 * KIB)
+#define COPY_BYTES (256 * KIB)
+
+/* ---- Planning ---- */
+
+static ebb_status plan_adapter(struct model_writer *writer, const char *path, ebb_error *error)
+{
+    if (writer->model->lora_scale == 0)
+        return fail(error, EBB_INVALID, "%s has no LoRA adapters to save in %s",
+                    writer->model->source, path);
+    if (has_suffix(path, ".gguf"))
+        return gguf_adapter_plan(writer, path, error);
+    TRY(adapter_plan(writer, path, error));
+    if (mkdir(path, 0777) == 0)
+        writer->made_folder = path;
+    else if (errno != EEXIST)
+        return fail_errno(error, EBB_INVALID, errno, "cannot make the folder %s", path);
+    return EBB_OK;
+}
 
 static ebb_status plan(struct model_writer *writer, const char *path, enum model_contents contents,
                        uint64_t onnx_limit_bytes, ebb_error *error)
@@ -21,18 +40,46 @@ static ebb_status plan(struct model_writer *writer, const char *path, enum model
     path = region_string(&writer->region, path);
     if (!writer->destinations || !path)
         return fail_memory(error);
-    if (contents == CONTENTS_ADAPTER) {
-        TRY(adapter_plan(writer, path, error));
-        if (mkdir(path, 0777) == 0)
-            writer->made_folder = path;
-        else if (errno != EEXIST)
-            return fail_errno(error, EBB_INVALID, errno, "cannot make the folder %s", path);
-        return EBB_OK;
-    }
+    if (contents == CONTENTS_ADAPTER)
+        return plan_adapter(writer, path, error);
+    if (names_model_folder(path))
+        return model_folder_plan(writer, path, error);
     TRY(check_model_format(path, error));
-    return model_name_ends_with(path, ".onnx") ? onnx_plan(writer, path, onnx_limit_bytes, error)
-                                               : weights_plan(writer, path, error);
+    if (has_suffix(path, ".gguf"))
+        return gguf_model_plan(writer, path, error);
+    return has_suffix(path, ".onnx") ? onnx_plan(writer, path, onnx_limit_bytes, error)
+                                     : weights_plan(writer, MAIN_FILE, path, NULL, error);
 }
+
+ebb_status writer_choose_layout(struct model_writer *writer, bool of_gguf, ebb_error *error)
+{
+    struct weight_layout layout;
+    TRY(weight_layout_of(writer->model, &layout, error));
+    FOR_EACH (tensor, &writer->model->stored) {
+        struct destination *destination = &writer->destinations[(*tensor)->index];
+        if (!destination->is_wanted || layout.is_gguf == of_gguf)
+            continue;
+        destination->rearrangement = rearrangement_of(&layout, model_torch_name(*tensor), of_gguf);
+        TRY(rearrangement_check(&destination->rearrangement, *tensor, error));
+    }
+    return EBB_OK;
+}
+
+ebb_status writer_plan_json(struct model_writer *writer, int file, const char *path, json_t *value,
+                            ebb_error *error)
+{
+    struct planned_file *planned = &writer->files[file];
+    char *text = dump_json(&writer->region, value, JSON_INDENT(2), 0, &planned->header_bytes);
+    if (!text || !path)
+        return fail_memory(error);
+    text[planned->header_bytes++] = '\n';
+    planned->path = path;
+    planned->header = text;
+    planned->bytes = planned->header_bytes;
+    return EBB_OK;
+}
+
+/* ---- Opening ---- */
 
 static bool is_source(const struct model *model, size_t index, const char *path)
 {
@@ -42,14 +89,13 @@ static bool is_source(const struct model *model, size_t index, const char *path)
            source.st_ino == named.st_ino;
 }
 
-/* Refuses to overwrite the source model's data files, unless the model itself is being replaced. */
+/* Refuses to overwrite a file that the model reads, unless the model itself is being replaced. */
 static ebb_status spare_data_files(const struct model_writer *writer, const char *path,
                                    ebb_error *error)
 {
     const struct model *model = writer->model;
-    if (is_source(model, 0, writer->files[MAIN_FILE].path))
-        return EBB_OK;
-    for (size_t i = 0; i < model->files.count; i++)
+    bool is_replaced = writer->replaces_model && is_source(model, 0, writer->files[MAIN_FILE].path);
+    for (size_t i = 0; i < model->files.count && !is_replaced; i++)
         if (is_source(model, i, path))
             return fail(error, EBB_INVALID,
                         "cannot write %s: it holds the weights of %s. Choose another name", path,
@@ -70,11 +116,32 @@ static ebb_status open_files(struct model_writer *writer, ebb_error *error)
     return EBB_OK;
 }
 
+static ebb_status write_piece(struct model_writer *writer, const struct piece *piece,
+                              ebb_error *error)
+{
+    struct file *file = &writer->files[piece->file].output.file;
+    if (piece->memory)
+        return file_write(file, piece->offset, piece->memory, piece->bytes, error);
+    void *buffer = malloc(COPY_BYTES);
+    ebb_status status = buffer ? EBB_OK : fail_memory(error);
+    for (uint64_t done = 0; done < piece->bytes && status == EBB_OK; done += COPY_BYTES) {
+        size_t chunk = MIN(piece->bytes - done, COPY_BYTES);
+        status = file_read(&piece->source, piece->source_offset + done, buffer, chunk, error);
+        file_drop_cache(&piece->source, piece->source_offset + done, chunk);
+        if (status == EBB_OK)
+            status = file_write(file, piece->offset + done, buffer, chunk, error);
+    }
+    free(buffer);
+    return status;
+}
+
 static ebb_status write_frames(struct model_writer *writer, ebb_error *error)
 {
     for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++)
         if (file->header)
             TRY(file_write(&file->output.file, 0, file->header, file->header_bytes, error));
+    FOR_EACH (piece, &writer->pieces)
+        TRY(write_piece(writer, piece, error));
     return writer->onnx_marks ? onnx_write(writer, error) : EBB_OK;
 }
 
@@ -113,10 +180,15 @@ ebb_status model_writer_open(const struct model *model, const char *path,
 }
 
 ebb_status model_writer_check(const struct model *model, const char *path,
-                              enum model_contents contents, ebb_error *error)
+                              enum model_contents contents, uint64_t *bytes, ebb_error *error)
 {
     struct model_writer *writer;
     ebb_status status = start(model, path, contents, ONNX_MESSAGE_LIMIT_BYTES, &writer, error);
+    uint64_t sum = 0;
+    for (int i = 0; i < FILE_COUNT && status == EBB_OK; i++)
+        sum += writer->files[i].bytes;
+    if (bytes)
+        *bytes = sum;
     model_writer_close(writer);
     return status;
 }
@@ -129,34 +201,10 @@ bool model_writer_wants(const struct model_writer *writer, const struct model_te
 uint64_t model_writer_bytes(const struct model_writer *writer, const struct model_tensor *tensor,
                             uint64_t count)
 {
-    return count * dtype_bytes(widened_dtype(writer, tensor));
+    return dtype_span_bytes(widened_dtype(writer, tensor), count);
 }
 
-ebb_status model_writer_put(struct model_writer *writer, const struct model_tensor *tensor,
-                            uint64_t first, size_t count, enum dtype dtype, const void *elements,
-                            ebb_error *error)
-{
-    const struct destination *destination = &writer->destinations[tensor->index];
-    assert(destination->is_wanted && first + count <= (uint64_t)shape_elements(&tensor->shape));
-    struct file *file = &writer->files[destination->file].output.file;
-    enum dtype saved = widened_dtype(writer, tensor);
-    size_t width = dtype_bytes(saved);
-    uint64_t offset = destination->offset + first * width;
-    if (dtype == saved || count == 0)
-        return file_write(file, offset, elements, count * width, error);
-
-    size_t step = MIN(count, CONVERSION_BYTES / width);
-    void *buffer = malloc(step * width);
-    ebb_status status = buffer ? EBB_OK : fail_memory(error);
-    for (size_t done = 0; done < count && status == EBB_OK; done += step) {
-        size_t chunk = MIN(count - done, step);
-        dtype_convert(saved, buffer, dtype, (const char *)elements + done * dtype_bytes(dtype),
-                      chunk);
-        status = file_write(file, offset + done * width, buffer, chunk * width, error);
-    }
-    free(buffer);
-    return status;
-}
+/* ---- Finishing ---- */
 
 /* Repeats the `bytes` at `offset` straight after themselves. */
 static ebb_status repeat_in_file(struct file *file, uint64_t offset, uint64_t bytes, int copies,
@@ -199,9 +247,11 @@ ebb_status model_writer_commit(struct model_writer *writer, ebb_error *error)
         if (file->path)
             TRY(file_flush(&file->output.file, error));
     }
+    TRY(model_folder_make_way(writer, error));
     for (struct planned_file *file = writer->files; file < writer->files + FILE_COUNT; file++)
         if (file->path)
             TRY(output_commit(&file->output, error));
+    TRY(model_folder_commit(writer, error));
     const char *made_folder = writer->made_folder;
     writer->made_folder = NULL;
     return made_folder ? sync_folder_name(made_folder, error) : EBB_OK;
@@ -211,8 +261,12 @@ void model_writer_close(struct model_writer *writer)
 {
     if (!writer)
         return;
-    for (int i = 0; i < FILE_COUNT; i++)
+    for (int i = 0; i < FILE_COUNT; i++) {
         output_close(&writer->files[i].output);
+        file_close(&writer->files[i].original);
+    }
+    model_folder_close(writer);
+    vector_free(&writer->pieces);
     if (writer->made_folder)
         rmdir(writer->made_folder);
     region_free(&writer->region);

@@ -7,9 +7,14 @@
 
 #include "base/output.h"
 #include "model/formats/formats.h"
+#include "model/formats/gguf/layout.h"
+
+#include <jansson.h>
+
+#define MAX_COMPANIONS 16 /* a folder's files beside its weights and its configuration */
 
 /* The main file is committed last, since a reader starts from it. */
-enum { SIDE_FILE, MAIN_FILE, FILE_COUNT };
+enum { SIDE_FILE, FIRST_COMPANION, MAIN_FILE = FIRST_COMPANION + MAX_COMPANIONS, FILE_COUNT };
 
 struct destination {
     bool is_wanted;
@@ -17,6 +22,16 @@ struct destination {
     uint64_t offset;
     uint64_t final_offset; /* if not 0, it is transposed from `offset` to here at the end */
     uint8_t copies;        /* for its other names; they are made at the end, and follow it */
+    struct rearrangement rearrangement;
+};
+
+/* Bytes that the writer puts in place by itself: from `memory`, or else from another file. */
+struct piece {
+    uint8_t file;
+    uint64_t offset, bytes;
+    const void *memory;
+    struct file source; /* borrowed */
+    uint64_t source_offset;
 };
 
 struct planned_file {
@@ -25,7 +40,16 @@ struct planned_file {
     uint64_t spare_bytes; /* after those, while it is being written */
     const void *header;   /* what it starts with, or NULL */
     size_t header_bytes;
+    struct file original; /* of which it is a copy; or closed */
     struct output output;
+};
+
+/* A folder for a whole model. One that is new is filled under another name, and then renamed. */
+struct planned_folder {
+    const char *path; /* NULL if the format has none */
+    const char *staging_path;
+    int staging_lock;
+    const char *earlier_files; /* that a save made in one that exists, between spaces */
 };
 
 struct model_writer {
@@ -36,6 +60,10 @@ struct model_writer {
     uint8_t *onnx_marks;              /* by tensor, if the format is ONNX */
     struct widening *widening;        /* if that is a narrow model that has been trained */
     const char *made_folder;          /* to remove, unless committed */
+    struct planned_folder folder;
+    VECTOR(struct piece) pieces;
+    bool keeps_blocks;   /* the format has the quantized types */
+    bool replaces_model; /* the files may take the place of the model's own */
 };
 
 static inline bool is_narrow_float(enum dtype dtype)
@@ -46,7 +74,8 @@ static inline bool is_narrow_float(enum dtype dtype)
 /* Such a tensor was scored in float32, and is saved in no less. */
 static inline bool is_changed_by_training(const struct model_tensor *tensor)
 {
-    return model_tensor_is_trained(tensor) || tensor->lora_a || tensor->role == ROLE_STATISTIC;
+    return model_tensor_is_trained(tensor) || tensor->lora_a || tensor->is_from_adapter ||
+           tensor->role == ROLE_STATISTIC;
 }
 
 /* The most that protobuf reads as one message. */
@@ -70,19 +99,37 @@ ebb_status onnx_write(struct model_writer *writer, ebb_error *error);
 
 /*
  * `names` has one for each of the model's tensors: NULL for those to leave out. Each tensor is
- * saved once under each of the `prefixes`, which end in NULL.
+ * saved once under each of the `prefixes`, which end in NULL. `metadata` is NULL, or an object of
+ * strings for the header, to which ebbtrain's own metadata of the model is added.
  */
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
-                            const char *const *prefixes, const char *const *names,
+                            const char *const *prefixes, const char *const *names, json_t *metadata,
                             ebb_error *error);
 
 /* False if the exporter computed the tensor, or its recovered name cannot be trusted. */
 bool has_place_in_pytorch(const struct model *model, const struct model_tensor *tensor);
 
 /* Names the parameters and running statistics as PyTorch does. */
-ebb_status weights_plan(struct model_writer *writer, const char *path, ebb_error *error);
+ebb_status weights_plan(struct model_writer *writer, int file, const char *path, json_t *metadata,
+                        ebb_error *error);
 
 ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_error *error);
+
+ebb_status gguf_model_plan(struct model_writer *writer, const char *path, ebb_error *error);
+ebb_status gguf_adapter_plan(struct model_writer *writer, const char *path, ebb_error *error);
+
+/* The commit calls the second before its files take their names, and the third after. */
+ebb_status model_folder_plan(struct model_writer *writer, const char *path, ebb_error *error);
+ebb_status model_folder_make_way(struct model_writer *writer, ebb_error *error);
+ebb_status model_folder_commit(struct model_writer *writer, ebb_error *error);
+void model_folder_close(struct model_writer *writer);
+
+/* Has the wanted tensors saved in GGUF's layout or in Hugging Face's, whichever the model has. */
+ebb_status writer_choose_layout(struct model_writer *writer, bool of_gguf, ebb_error *error);
+
+/* Makes `value` the whole of a file, and releases it. `path` is NULL if memory ran out. */
+ebb_status writer_plan_json(struct model_writer *writer, int file, const char *path, json_t *value,
+                            ebb_error *error);
 
 /* Moves a matrix of `width`-byte elements within a file, transposing it. `from` is spoiled. */
 ebb_status transpose_in_file(struct file *file, uint64_t from, uint64_t to,

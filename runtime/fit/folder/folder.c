@@ -1,6 +1,8 @@
 #include "runtime/fit/folder/folder.h"
 
 #include "base/sizes.h"
+#include "model/formats/gguf/layout.h"
+#include "model/handle.h"
 #include "options/settings.h"
 
 #include <errno.h>
@@ -20,20 +22,61 @@ static const char *const file_names[RUN_FILE_COUNT] = {
     [RUN_LAST] = "last.ckpt",           [RUN_PREVIOUS] = ("last.ckpt" EBB_PREVIOUS_SUFFIX),
     [RUN_BEST] = "best.ckpt",           [RUN_METRICS] = "metrics.jsonl",
     [RUN_LABELS] = "labels.txt",        [RUN_PAGE] = "report.html",
-    [RUN_MODEL] = "model.onnx",         [RUN_MODEL_DATA] = "model.onnx.data",
     [RUN_RECEIPT] = ".ebbtrain-result",
 };
 
+static const struct {
+    const char *path, *model, *data;
+} result_names[] = {
+    [RESULT_ONNX] = {"model.onnx", "model.onnx", "model.onnx.data"},
+    [RESULT_GGUF] = {"model.gguf", "model.gguf", "model.gguf"},
+    [RESULT_GGUF_ADAPTER] = {"adapter.gguf", "adapter.gguf", "adapter.gguf"},
+    [RESULT_PEFT] = {"adapter", "adapter/adapter_model.safetensors", "adapter/adapter_config.json"},
+};
+
 /* ---- Names ---- */
+
+static const char *file_name(const struct run_folder *folder, size_t file)
+{
+    return file == RUN_MODEL        ? result_names[folder->result].model
+           : file == RUN_MODEL_DATA ? result_names[folder->result].data
+                                    : file_names[file];
+}
+
+static const char *path_in(struct run_folder *folder, const char *name)
+{
+    return region_format(&folder->strings, "%s%s%s", folder->path,
+                         has_suffix(folder->path, "/") ? "" : "/", name);
+}
 
 ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error *error)
 {
     folder->path = path;
     for (size_t i = 0; i < RUN_FILE_COUNT; i++)
-        if (!path ||
-            !(folder->files[i] = region_format(&folder->strings, "%s%s%s", path,
-                                               has_suffix(path, "/") ? "" : "/", file_names[i])))
+        if (!path || !(folder->files[i] = path_in(folder, file_name(folder, i))))
             return fail_memory(error);
+    folder->result_path = path_in(folder, result_names[folder->result].path);
+    return folder->result_path ? EBB_OK : fail_memory(error);
+}
+
+/* A downloaded language model is gigabytes as ONNX, and its adapter a few megabytes. */
+static ebb_status choose_result(const struct model *model, enum run_result *result,
+                                ebb_error *error)
+{
+    struct weight_layout layout;
+    TRY(weight_layout_of(model, &layout, error));
+    bool has_adapters = model->lora_scale != 0, has_new_head = false;
+    FOR_EACH (tensor, &model->stored)
+        has_new_head |= (*tensor)->is_new_head;
+    if (model->origin == ORIGIN_BUILT || model->origin == ORIGIN_ONNX || !layout.family ||
+        has_new_head)
+        *result = RESULT_ONNX;
+    else if (!has_adapters)
+        *result = model->origin == ORIGIN_GGUF ? RESULT_GGUF : RESULT_ONNX;
+    else
+        *result = model->origin == ORIGIN_GGUF && !gguf_adapter_leaves_out(model, layout.family)
+                      ? RESULT_GGUF_ADAPTER
+                      : RESULT_PEFT;
     return EBB_OK;
 }
 
@@ -88,6 +131,7 @@ ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *se
                                ebb_error *error)
 {
     const struct arguments *arguments = setup->arguments;
+    TRY(choose_result(&setup->model->model, &folder->result, error));
     if (arguments->run_dir)
         return run_folder_at(folder, arguments->run_dir, error);
     const char *result = arguments->out ? arguments->out : arguments->adapter_out;
@@ -113,7 +157,7 @@ static void sweep_partial_files(const struct run_folder *folder)
 {
     for (size_t i = 0; i < RUN_FILE_COUNT; i++) {
         char name[NAME_MAX + 1];
-        snprintf(name, sizeof name, ".%s.partial", file_names[i]);
+        snprintf(name, sizeof name, ".%s.partial", file_name(folder, i));
         unlinkat(folder->descriptor, name, 0);
     }
 }

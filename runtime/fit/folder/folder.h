@@ -19,9 +19,14 @@ enum run_file {
     RUN_FILE_COUNT
 };
 
+/* The form in which a run's folder keeps the result. */
+enum run_result { RESULT_ONNX, RESULT_GGUF, RESULT_GGUF_ADAPTER, RESULT_PEFT };
+
 /* All zeros is a run without one. */
 struct run_folder {
     const char *path;
+    enum run_result result;
+    const char *result_path; /* RUN_MODEL, or the folder that holds it */
     const char *files[RUN_FILE_COUNT];
     bool is_temporary;      /* it lies beside --out, and goes when the run has finished */
     const char *first_path; /* of a folder that the user did not name; others add a number */

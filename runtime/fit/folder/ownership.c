@@ -118,6 +118,8 @@ static bool is_own_model(const struct run_folder *folder)
                                               fingerprint_of(path) == receipt.fingerprint);
     /* Other exporters write their name between the version and the graph, and ebbtrain does not. */
     struct head head;
+    if (folder->result != RESULT_ONNX) /* the run was killed before it wrote the receipt */
+        return is_absent(folder->files[RUN_RECEIPT]);
     return read_head(path, &head) && head.text[0] == 0x08 && head.text[2] == 0x3a;
 }
 
@@ -191,7 +193,8 @@ bool run_file_is_foreign(const struct run_folder *folder, enum run_file file)
 
 bool run_folder_keeps_model(const struct run_folder *folder, const struct arguments *arguments)
 {
-    return !same_file(arguments->out, folder->files[RUN_MODEL]);
+    return !same_file(arguments->out, folder->result_path) &&
+           !same_file(arguments->adapter_out, folder->result_path);
 }
 
 /* A resumed run leaves labels.txt as it is. */

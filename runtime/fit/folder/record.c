@@ -49,6 +49,7 @@ static const struct field {
     RECORD(data_key, KEY),
     RECORD(validation_key, KEY),
     RECORD(is_after_version_1, COUNT),
+    RECORD(has_adapter, COUNT),
 };
 
 static json_t *field_json(const struct record *record, const struct field *field)
@@ -93,6 +94,7 @@ static char *run_text(const struct setup *setup, const struct run_progress *prog
         .data_key = data_key(setup->data),
         .validation_key = data_key(setup->validation),
         .is_after_version_1 = !setup->is_of_version_1,
+        .has_adapter = setup->arguments->adapter != NULL,
     };
     json_t *object = json_object();
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
@@ -110,15 +112,19 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
     char *run = run_text(setup, progress);
     char *settings = flags_settings(setup->arguments, &settings_bytes);
     const char *model = setup->model_path ? setup->model_path : ebb_model_source(setup->model);
+    char *absolute = setup->arguments->adapter ? realpath(setup->arguments->adapter, NULL) : NULL;
+    const char *adapter = absolute ? absolute : setup->arguments->adapter;
     ebb_status status = run && settings ? EBB_OK : fail_memory(error);
     if (run && settings) {
         const struct ebb_section sections[] = {{"run", run, strlen(run)},
                                                {"model", model, strlen(model)},
-                                               {"settings", settings, settings_bytes}};
-        struct ebb_checkpoint_options options = {sizeof options, sections, COUNT_OF(sections),
-                                                 keeps_previous};
+                                               {"settings", settings, settings_bytes},
+                                               {"adapter", adapter, adapter ? strlen(adapter) : 0}};
+        struct ebb_checkpoint_options options = {sizeof options, sections,
+                                                 COUNT_OF(sections) - !adapter, keeps_previous};
         status = ebb_checkpoint_save(setup->trainer, path, &options, error);
     }
+    free(absolute);
     free(run);
     free(settings);
     return status;
@@ -150,6 +156,10 @@ ebb_status record_open(struct record *record, const char *path, struct listener 
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
         read_field(record, field, json_object_get(object, field->name));
     json_decref(object);
+    const void *adapter = NULL;
+    if (record->has_adapter)
+        TRY(ebb_checkpoint_section(record->checkpoint, "adapter", &adapter, NULL, error));
+    record->adapter = adapter;
     return is_whole ? EBB_OK
                     : fail(error, EBB_INVALID, "%s: cannot read its record of the run", info.path);
 }
@@ -214,6 +224,7 @@ static ebb_status compare_settings(const struct record *record, const struct set
     TRY(flags_parse_settings(record->settings, before, error));
     struct arguments now = *setup->arguments;
     before->model = now.model;
+    before->adapter = record->adapter;
     if (record->batch == (now.batch ? now.batch : setup_default_batch(setup)))
         before->batch = now.batch;
     if ((before->loss ? (uint64_t)before->loss : record->loss) == setup->options.loss)
@@ -252,6 +263,9 @@ ebb_status record_compare(const struct record *record, const struct setup *setup
     TRY(ebb_checkpoint_matches(record->checkpoint, setup->model, &is_same_model, error));
     if (record->samples != setup->data_info.samples)
         describe_other_count(record, setup, difference, capacity);
+    else if (!is_same_model && (record->adapter || arguments->adapter))
+        snprintf(difference, capacity,
+                 "the model, its head or the adapter that it starts from has changed");
     else if (!is_same_model && record->head_classes == (uint64_t)setup->head_classes)
         snprintf(difference, capacity, "the model has changed: %s does not hold what %s held",
                  arguments->model, record->model);

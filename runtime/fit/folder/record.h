@@ -39,7 +39,9 @@ struct record {
     uint64_t loss; /* the enum ebb_loss in force; EBB_LOSS_AUTO in an early record */
     uint64_t samples, data_key, validation_key;
     uint64_t is_after_version_1; /* of the release that began the run */
+    uint64_t has_adapter;
     const char *model;
+    const char *adapter;  /* that the run started from, or NULL */
     const char *settings; /* as flags_settings() gives them */
 };
 

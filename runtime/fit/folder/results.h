@@ -7,9 +7,9 @@
 struct result {
     const char *path;
     const char *folder; /* to make first, with its parents; or NULL */
-    ebb_status (*check)(const ebb_model *model, const char *path, ebb_error *error);
-    ebb_status (*save)(ebb_trainer *trainer, const char *path, ebb_error *error);
+    bool is_adapter;
     const struct run_folder *owner; /* of a run folder's own model; else NULL */
+    uint64_t bytes;                 /* as the check found */
 };
 
 /* All zeros is none. */
@@ -28,6 +28,6 @@ ebb_status results_choose(struct results *results, const struct setup *setup,
  */
 void results_spare_model(struct results *results, const struct setup *setup);
 
-ebb_status results_save(const struct results *results, const struct setup *setup, ebb_error *error);
+ebb_status results_save(struct results *results, const struct setup *setup, ebb_error *error);
 
 #endif

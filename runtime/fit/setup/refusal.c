@@ -32,7 +32,7 @@ ebb_status refusal_cover_job(const struct setup *setup, ebb_model *model,
                             paths,
                             .data_options = options,
                             .options = &setup->options,
-                            .adds_adapters = arguments->lora_rank > 0};
+                            .adds_adapters = arguments->lora_rank > 0 || arguments->adapter};
     double share;
     if (!setup_is_synthetic(setup))
         paths[whole.data_count++] = arguments->data;

@@ -97,6 +97,8 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
         TRY(check_model_file(arguments, ebb_model_data_file(setup->model, i), error));
     if (setup->is_of_version_1)
         TRY(ebb_model_apply_earlier_roles(setup->model, error));
+    if (arguments->adapter)
+        TRY(ebb_model_load_adapter(setup->model, arguments->adapter, error));
     if (arguments->new_head) {
         options.counting_for = setup->model;
         if (setup->head_classes == 0)

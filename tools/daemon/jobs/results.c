@@ -4,6 +4,7 @@
 #include "tools/service/job_flags.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /*
@@ -17,6 +18,28 @@ static ebb_status keep(const struct job *job, const char *name, bool is_needed, 
     if (link(from.text, to.text) != 0 && errno != EEXIST && (is_needed || errno != ENOENT))
         return fail_errno(error, EBB_FAILED, errno, "cannot keep %s", name);
     return EBB_OK;
+}
+
+static bool run_has(const struct job *job, const char *name)
+{
+    return access(path_join(job_path(job, "run").text, name).text, F_OK) == 0;
+}
+
+/* A run of a downloaded language model leaves its result in that model's own form. */
+static ebb_status keep_own_result(const struct job *job, ebb_error *error)
+{
+    static const char *const files[] = {"adapter.gguf", "model.gguf"};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (run_has(job, files[i]))
+            return keep(job, files[i], true, error);
+    if (!run_has(job, "adapter")) {
+        TRY(keep(job, RESULT_NAME ".data", false, error));
+        return keep(job, RESULT_NAME, true, error);
+    }
+    if (mkdir(job_path(job, "out/adapter").text, 0777) != 0 && errno != EEXIST)
+        return fail_errno(error, EBB_FAILED, errno, "cannot keep the adapter");
+    TRY(keep(job, "adapter/adapter_model.safetensors", true, error));
+    return keep(job, "adapter/adapter_config.json", true, error);
 }
 
 static ebb_status names_its_result(const struct job *job, bool *does, ebb_error *error)
@@ -36,10 +59,8 @@ ebb_status job_keep_results(const struct job *job, ebb_error *error)
     static const char *const reports[] = {"labels.txt", "metrics.jsonl", "report.html"};
     bool is_named;
     TRY(names_its_result(job, &is_named, error));
-    if (!is_named) {
-        TRY(keep(job, RESULT_NAME ".data", false, error));
-        TRY(keep(job, RESULT_NAME, true, error));
-    }
+    if (!is_named)
+        TRY(keep_own_result(job, error));
     for (size_t i = 0; i < COUNT_OF(reports); i++)
         TRY(keep(job, reports[i], false, error));
     return sync_folders(job_path(job, "out").text, error);
