@@ -5,6 +5,7 @@
  */
 #include "model/identity.h"
 #include "model/architectures/zoo.h"
+#include "model/digest_cache.h"
 #include "model/formats/onnx/wire.h"
 #include "model/payload.h"
 
@@ -71,8 +72,7 @@ static ebb_status files_key(const struct model *model, uint64_t *key, ebb_error 
     for (uint32_t i = 0; i < model->files.count; i++) {
         struct file file = model_file_view(model, i);
         uint64_t part;
-        TRY(file_fingerprint(&file, &part, error));
-        file_drop_cache(&file, 0, file.bytes);
+        TRY(digest_through_cache(&file, &part, error));
         *key += part;
     }
     return EBB_OK;
