@@ -96,3 +96,8 @@ bool node_receives(const struct node *node, int port)
     return (node->op == &op_receive || node->op == &op_receive_once) &&
            ((const struct port_attributes *)node->attributes)->port == port;
 }
+
+bool node_rereads(const struct node *node)
+{
+    return node->op == &op_receive;
+}

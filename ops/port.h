@@ -21,6 +21,9 @@ struct value *make_entry(struct graph *graph, size_t binding, enum dtype dtype,
 /* Whether the node receives `port`. The executor pauses before the first of a caller's gradient. */
 bool node_receives(const struct node *node, int port);
 
+/* Whether it reads an array of the batch, or another value that the step may ask for twice. */
+bool node_rereads(const struct node *node);
+
 /* `node` may be NULL. */
 bool is_entry(const struct node *node, size_t *binding);
 

@@ -37,7 +37,8 @@ EBB_API ebb_status ebb_model_add_target(ebb_model *model, const char *output, en
 
 /*
  * Copies elements [first, first + count) of one array of the batch, counted in row-major order from
- * the start of its first sample. A step reads in pieces, and may read a piece more than once.
+ * the start of its first sample. A step reads in pieces, and may read a piece more than once: it
+ * fails if the values then differ.
  */
 typedef ebb_status (*ebb_batch_reader)(void *context, int slot, uint64_t first, size_t count,
                                        void *elements, ebb_error *error);

@@ -202,7 +202,7 @@ ebb_status engine_load(struct engine *engine, ebb_error *error);
 
 /*
  * An extent is checked against its first reading, and this vouches for that: it breaks the engine
- * if the model's files have changed. Call it before anything that was computed from them is used.
+ * if the model's files had changed by then. Call it before using what was computed from extents.
  */
 ebb_status engine_check_extents(struct engine *engine, ebb_error *error);
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "base/table.h"
 
 static const struct tile *tile_at(const struct execution *execution, uint32_t number)
 {
@@ -54,7 +55,7 @@ static ebb_status start_transfer(struct execution *execution, uint32_t number, b
                                  struct ebb_action_time *time, ebb_error *error)
 {
     const struct tile *tile = tile_at(execution, number);
-    const struct state *state = execution->state;
+    struct state *state = execution->state;
     struct tile_traffic *traffic = &execution->program->traffic[number];
     struct pager *pager = execution->board->pager;
     char *memory = execution->program->addresses[number];
@@ -141,6 +142,24 @@ void report_add(struct ebb_report *total, const struct ebb_report *part)
     total->pilot_is_trusted |= part->pilot_is_trusted;
 }
 
+/* Gradients from other values than the forward pass saw would be wrong without any sign of it. */
+static ebb_status check_reading(const struct execution *execution, uint32_t number, bool is_replay,
+                                ebb_error *error)
+{
+    const struct program *program = execution->program;
+    struct tile_traffic *traffic = &program->traffic[number];
+    uint32_t hash =
+        (uint32_t)fingerprint(program->addresses[number], tile_at(execution, number)->bytes, 0);
+    if (!is_replay)
+        traffic->first_reading = hash;
+    if (hash == traffic->first_reading)
+        return EBB_OK;
+    return fail(error, EBB_FAILED,
+                "a part of the batch was read twice in one step, and differed the second time. "
+                "Its files and arrays must not change, and a reader must give the same values each "
+                "time");
+}
+
 static ebb_status run(struct execution *execution, const struct ebb_action *action,
                       ebb_error *error)
 {
@@ -162,12 +181,15 @@ static ebb_status run(struct execution *execution, const struct ebb_action *acti
         if (tile->state)
             home_of(execution, tile)->is_dirty = true;
     }
-    if (action->subject < execution->next_first_run)
+    bool is_replay = action->subject < execution->next_first_run;
+    if (is_replay)
         execution->report.recomputed_tasks++;
     else
         execution->next_first_run = action->subject + 1;
-    return task_run(&program->tasks, task, program->addresses, execution->board->pool,
-                    &execution->step, error);
+    TRY(task_run(&program->tasks, task, program->addresses, execution->board->pool,
+                 &execution->step, error));
+    bool is_reread = tiles.write_count > 0 && program->traffic[tiles.writes[0]].is_reread;
+    return is_reread ? check_reading(execution, tiles.writes[0], is_replay, error) : EBB_OK;
 }
 
 static ebb_status perform(struct execution *execution, const struct ebb_action *action,

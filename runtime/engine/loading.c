@@ -138,9 +138,11 @@ ebb_status engine_load(struct engine *engine, ebb_error *error)
 
 ebb_status engine_check_extents(struct engine *engine, ebb_error *error)
 {
+    if (!engine->state.has_first_readings)
+        return EBB_OK;
     ebb_error cause;
-    if (engine->state.files &&
-        model_check_unchanged(&engine->identity, engine->model, &cause) != EBB_OK)
+    if (model_check_unchanged(&engine->identity, engine->model, &cause) != EBB_OK)
         return engine_break(engine, &cause, error);
+    engine->state.has_first_readings = false;
     return EBB_OK;
 }

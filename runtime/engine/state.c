@@ -162,15 +162,17 @@ struct state_tile *state_tile_at(const struct state *state, const struct state_t
     return &state->tiles.items[tensor->first_tiles[slot] + cell];
 }
 
-uint64_t state_start_transfer(const struct state *state, struct pager *pager,
-                              struct state_tile *tile, bool is_write, char *memory,
-                              struct ebb_action_time *time)
+uint64_t state_start_transfer(struct state *state, struct pager *pager, struct state_tile *tile,
+                              bool is_write, char *memory, struct ebb_action_time *time)
 {
     assert(!(is_write && tile->is_extent));
     struct transfer transfer = {is_write,    memory,          tile->home_offset,
                                 tile->bytes, &tile->checksum, time};
-    if (tile->is_extent)
+    if (tile->is_extent) {
         transfer.extent = extents_of_tile(state, tile);
+        state->has_first_readings |= transfer.extent.file && !tile->was_read;
+        tile->was_read = true;
+    }
     return pager_start(pager, &transfer);
 }
 
@@ -191,8 +193,8 @@ void state_revert_to_extents(struct state *state, struct state_tensor *tensor)
     for (uint32_t cell = 0; cell < tensor->cell_count; cell++) {
         struct state_tile *tile = state_tile_at(state, tensor, SLOT_WEIGHT, cell);
         if (!tile->is_extent)
-            tile->checksum = 0;
-        tile->is_extent = true;
+            *tile = (struct state_tile){tile->home_offset, tile->bytes, .tensor = tile->tensor,
+                                        .is_extent = true};
     }
     tensor->is_set = false;
 }

@@ -59,6 +59,7 @@ struct state_tile {
     uint32_t tensor; /* in the state's `tensors` */
     bool is_dirty;   /* newer where it is resident than at home */
     bool is_extent;  /* as its tensor's home says, until setting it moves it to the page file */
+    bool was_read;   /* as an extent */
 };
 
 struct state {
@@ -71,6 +72,7 @@ struct state {
     uint64_t buffer_bytes;                    /* that the pager needs for it */
     struct file *files;                       /* the model's, for the pager; NULL until needed */
     uint64_t seed;                            /* of the fresh weights */
+    bool has_first_readings;                  /* since the files were last found unchanged */
     struct arena home;                        /* mapped once the weights are loaded */
     struct tile_cache cache;                  /* open only for a dynamic model */
 };
@@ -105,9 +107,8 @@ struct state_tile *state_tile_at(const struct state *state, const struct state_t
                                  uint32_t slot, uint32_t cell);
 
 /* Starts a transfer between `memory` and a tile's home, which is not in RAM. */
-uint64_t state_start_transfer(const struct state *state, struct pager *pager,
-                              struct state_tile *tile, bool is_write, char *memory,
-                              struct ebb_action_time *time);
+uint64_t state_start_transfer(struct state *state, struct pager *pager, struct state_tile *tile,
+                              bool is_write, char *memory, struct ebb_action_time *time);
 
 /* Moves the home of an extent that is about to be written to the end of the page file. */
 ebb_status state_make_writable(struct state *state, struct pager *pager, struct state_tile *tile,

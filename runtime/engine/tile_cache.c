@@ -10,8 +10,8 @@
  */
 #define STEADY_STEPS 16
 
-ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board,
-                           const struct state *state, uint64_t bytes, ebb_error *error)
+ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board, struct state *state,
+                           uint64_t bytes, ebb_error *error)
 {
     TRY(board_map_for_paging(board, &cache->arena, bytes, error));
     cache->state = state;

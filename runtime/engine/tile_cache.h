@@ -29,7 +29,7 @@ struct cached_tile {
 
 /* All zeros is a closed one, which holds nothing. */
 struct tile_cache {
-    const struct state *state;
+    struct state *state;
     struct arena arena;
     struct cached_tile *entries; /* by the number of the state's tile */
     struct cached_tile *first;
@@ -37,8 +37,8 @@ struct tile_cache {
     uint64_t read_bytes, written_bytes, wasted_bytes; /* since they were last taken */
 };
 
-ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board,
-                           const struct state *state, uint64_t bytes, ebb_error *error);
+ebb_status tile_cache_open(struct tile_cache *cache, const struct board *board, struct state *state,
+                           uint64_t bytes, ebb_error *error);
 
 /* No transfer may be in flight. */
 void tile_cache_close(struct tile_cache *cache);

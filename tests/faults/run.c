@@ -13,7 +13,7 @@
 #define ROOMY_BYTES (256 * MIB)
 
 /* It takes the data of the fixture "resnet". */
-static void save_network(const char *path)
+static void save_network(const char *path, int64_t width)
 {
     static const char *const nodes[][4] = {
         {"Conv", "x,filter", "a", "pads=[1,1,1,1]"},
@@ -28,8 +28,8 @@ static void save_network(const char *path)
     REQUIRE_OK(ebb_model_create(&model, error));
     REQUIRE_OK(ebb_model_add_input(model, "x", EBB_FLOAT, 3, (int64_t[]){3, 12, 12}, error));
     REQUIRE_OK(ebb_model_add_weight(model, "filter", 4, (int64_t[]){8, 3, 3, 3}, 0, 0.2f, error));
-    REQUIRE_OK(ebb_model_add_weight(model, "wide", 2, (int64_t[]){1152, 192}, 0, 0.03f, error));
-    REQUIRE_OK(ebb_model_add_weight(model, "head", 2, (int64_t[]){192, 5}, 0, 0.1f, error));
+    REQUIRE_OK(ebb_model_add_weight(model, "wide", 2, (int64_t[]){1152, width}, 0, 0.03f, error));
+    REQUIRE_OK(ebb_model_add_weight(model, "head", 2, (int64_t[]){width, 5}, 0, 0.1f, error));
     for (size_t i = 0; i < COUNT_OF(nodes); i++)
         REQUIRE_OK(
             ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], nodes[i][3], error));
@@ -62,19 +62,33 @@ static struct run plain_run(const char *model, const char *data)
     return run;
 }
 
-struct run paged_run(enum ebb_io_backend backend)
+static struct run least_run(enum ebb_io_backend backend, const char *frozen)
 {
-    struct run run = plain_run(test_path("network.onnx"), fixture_path("resnet/data.npz"));
+    struct run run = plain_run(test_path(frozen ? "wider.onnx" : "network.onnx"),
+                               fixture_path("resnet/data.npz"));
     if (access(run.model, F_OK))
-        save_network(run.model);
+        save_network(run.model, frozen ? 768 : 192);
     run.options.optimizer = EBB_ADAM;
     run.options.io_backend = backend;
     run.options.solver = "lru"; /* the default would take most of the run */
     ebb_model *model;
     REQUIRE_OK(ebb_model_open(run.model, &model, &test_error));
+    run.frozen = frozen;
+    if (frozen)
+        REQUIRE_OK(ebb_model_freeze(model, frozen, &test_error));
     REQUIRE_OK(ebb_least_budget(model, &run.options, &run.options.budget_bytes, &test_error));
     ebb_model_close(model);
     return run;
+}
+
+struct run paged_run(enum ebb_io_backend backend)
+{
+    return least_run(backend, NULL);
+}
+
+struct run rereading_run(enum ebb_io_backend backend)
+{
+    return least_run(backend, "wide");
 }
 
 struct run adapted_run(void)
@@ -113,6 +127,8 @@ static ebb_status open_all(struct run *run, struct handles *open, ebb_error *err
     options.notify = count_notice;
     options.notify_context = run;
     TRY(ebb_model_open(run->model, &open->model, error));
+    if (run->frozen)
+        TRY(ebb_model_freeze(open->model, run->frozen, error));
     if (run->lora_rank)
         TRY(ebb_model_add_lora(open->model, run->lora_rank, run->lora_rank, NULL, error));
     struct ebb_data_options data_options = {sizeof data_options, options.loss};

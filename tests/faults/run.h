@@ -13,6 +13,7 @@ struct run {
     const char *model, *data, *result, *checkpoint;
     struct ebb_options options;
     int lora_rank;
+    const char *frozen; /* a glob, or NULL */
 
     /* What it came to. */
     int saved_checkpoints, uring_notices;
@@ -22,6 +23,9 @@ struct run {
 
 /* A network whose weights and activations page, on this back end. */
 struct run paged_run(enum ebb_io_backend backend);
+
+/* A wider one, whose largest weight is frozen and is read again from the model's file. */
+struct run rereading_run(enum ebb_io_backend backend);
 
 /* A transformer from an exporter, with adapters, that stays in RAM. */
 struct run adapted_run(void);

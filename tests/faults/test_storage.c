@@ -76,6 +76,26 @@ static void pages_of_16_and_64_kib_give_the_same_weights(void)
     CU_ASSERT(faults_misaligned() == 0);
 }
 
+static void extents_bear_late_and_short_reads_and_large_pages(void)
+{
+    struct run run = rereading_run(EBB_IO_THREADS);
+    run.options.budget_bytes = 256 * MIB;
+    REQUIRE_OK(run_whole(&run, &test_error));
+    uint64_t digest = file_digest(run.result);
+    const enum fault faults[] = {FAULT_LATE, FAULT_PASSING};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        faults_page_bytes = i ? 16 * KIB : 0;
+        run = rereading_run(backends[i]);
+        run_clear(&run);
+        faults_arm(faults[i], 1, true);
+        REQUIRE_OK(run_whole(&run, &test_error));
+        CU_ASSERT(faults_disarm() > 0 && run.forecast.paged_in_bytes > 0);
+        CU_ASSERT(file_digest(run.result) == digest);
+    }
+    faults_page_bytes = 0;
+    CU_ASSERT(faults_misaligned() == 0);
+}
+
 /* `body` returns whether all went well. */
 static void check_in_child(bool (*body)(struct run *run, uint64_t number), struct run run,
                            uint64_t number)
@@ -205,6 +225,7 @@ static void threads_sleep_while_they_wait_for_storage(void)
 }
 
 TEST_MAIN(TEST(completions_come_late_and_out_of_order), TEST(every_transfer_meets_passing_trouble),
-          TEST(pages_of_16_and_64_kib_give_the_same_weights), TEST(a_stalled_device_ends_the_run),
-          TEST(a_slow_device_has_not_stalled), TEST(refused_io_uring_is_said_once),
-          TEST(threads_sleep_while_they_wait_for_storage))
+          TEST(pages_of_16_and_64_kib_give_the_same_weights),
+          TEST(extents_bear_late_and_short_reads_and_large_pages),
+          TEST(a_stalled_device_ends_the_run), TEST(a_slow_device_has_not_stalled),
+          TEST(refused_io_uring_is_said_once), TEST(threads_sleep_while_they_wait_for_storage))

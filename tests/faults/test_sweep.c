@@ -110,7 +110,8 @@ static void sweep_run(struct run run, enum fault fault, const char *cause)
         calls = faults_disarm();
     }
     REQUIRE(calls > 0 && faults_live_blocks() == 0);
-    REQUIRE(run.lora_rank || run.forecast.paged_out_bytes > 0);
+    REQUIRE(run.lora_rank ||
+            (run.frozen ? run.forecast.paged_in_bytes : run.forecast.paged_out_bytes) > 0);
     struct sweep sweep = {run, fault, false, cause, file_digest(run.result), run.loss};
     uint64_t stride = MAX(setting("EBB_FAULT_STRIDE", calls / SAMPLED_CALLS), 1);
     uint64_t only = setting("EBB_FAULT_CALL", 0);
@@ -144,6 +145,14 @@ static void an_exported_model_meets_faults(void)
     sweep_run(adapted_run(), FAULT_MEMORY, "");
 }
 
+static void reading_the_model_again_meets_faults(void)
+{
+    struct run run = rereading_run(EBB_IO_AUTO);
+    sweep_run(run, FAULT_IO, "Input/output error");
+    sweep_run(run, FAULT_MEMORY, "");
+    sweep_run(rereading_run(EBB_IO_THREADS), FAULT_PASSING, NULL);
+}
+
 static void io_calls_fail(void)
 {
     sweep_both_back_ends(FAULT_IO, "Input/output error");
@@ -164,5 +173,6 @@ static void a_tile_reads_back_wrong(void)
     sweep_both_back_ends(FAULT_WRONG_TILE, "wrong checksum");
 }
 
-TEST_MAIN(TEST(allocations_fail), TEST(an_exported_model_meets_faults), TEST(io_calls_fail),
-          TEST(the_disk_fills), TEST(passing_trouble_is_retried), TEST(a_tile_reads_back_wrong))
+TEST_MAIN(TEST(allocations_fail), TEST(an_exported_model_meets_faults),
+          TEST(reading_the_model_again_meets_faults), TEST(io_calls_fail), TEST(the_disk_fills),
+          TEST(passing_trouble_is_retried), TEST(a_tile_reads_back_wrong))

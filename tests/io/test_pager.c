@@ -1,14 +1,18 @@
 /* The pager, on both back ends and on one that misbehaves to order. */
 #include "base/clock.h"
+#include "base/output.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "base/tally.h"
 #include "io/pager/backend.h"
 #include "tests/support/refuse_call.h"
 #include "tests/support/test.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -228,6 +232,132 @@ static void a_full_disk_is_a_message_and_not_a_signal(void)
     free(memory);
 }
 
+/* ---- Extents ---- */
+
+#define EXTENT_FILE_BYTES (2 * MIB + 1001)
+
+/* A user's file, whose last block is short. */
+struct source {
+    char *contents;
+    struct file file, direct;
+};
+
+static struct source open_source(void)
+{
+    struct source source = {random_memory(7)};
+    REQUIRE_OK(output_whole(test_path("weights"), source.contents, EXTENT_FILE_BYTES, &test_error));
+    REQUIRE_OK(file_open(test_path("weights"), &source.file, &test_error));
+    REQUIRE_OK(extent_file_open(&source.file, &source.direct, &test_error));
+    file_drop_cache(&source.file, 0, EXTENT_FILE_BYTES);
+    return source;
+}
+
+static void close_source(struct source *source)
+{
+    file_close(&source->direct);
+    file_close(&source->file);
+    free(source->contents);
+}
+
+static ebb_status read_extent(struct pager *pager, struct pager_extent extent, char *memory,
+                              uint64_t *checksum)
+{
+    struct transfer transfer = {false,    memory,          0, extent_bytes(&extent),
+                                checksum, .extent = extent};
+    return pager_await(pager, pager_start(pager, &transfer), &test_error);
+}
+
+static void check_extents(struct pager *pager, const struct source *source, const struct file *file)
+{
+    const struct pager_extent extents[] = {
+        {file, 0, 1, 1, 1, 1},
+        {file, 4095, 2, 2, 1, 1},
+        {file, 3, EXTENT_FILE_BYTES - 3, EXTENT_FILE_BYTES - 3, 1, 1},
+        {file, 1, 34 * 20000, 34 * 20000, 1, 34},
+        {file, 77, 1000, 3001, 600, 4},
+        {file, 4097, 300 * KIB, 700 * KIB + 1, 3, 2},
+    };
+    char *memory = random_memory(1);
+    for (const struct pager_extent *extent = extents; extent < extents + COUNT_OF(extents);
+         extent++) {
+        uint64_t checksum = 0, bytes = extent_bytes(extent), wrong_runs = 0;
+        for (int reading = 0; reading < 2; reading++) {
+            memset(memory, 0x55, bytes + 2);
+            REQUIRE_OK(read_extent(pager, *extent, memory + 1, &checksum));
+            for (uint64_t run = 0; run < extent->runs; run++)
+                wrong_runs += memcmp(memory + 1 + run * extent->run_bytes,
+                                     source->contents + extent->offset + run * extent->stride_bytes,
+                                     extent->run_bytes) != 0;
+        }
+        CHECK(wrong_runs == 0 && memory[0] == 0x55 && memory[bytes + 1] == 0x55, "extent %td",
+              extent - extents);
+    }
+    pager_close(pager);
+    free(memory);
+}
+
+static size_t cached_pages(const struct file *file)
+{
+    unsigned char states[EXTENT_FILE_BYTES / 4096 + 1] = {0};
+    void *view = mmap(NULL, EXTENT_FILE_BYTES, PROT_READ, MAP_SHARED, file->descriptor, 0);
+    REQUIRE(view != MAP_FAILED && mincore(view, EXTENT_FILE_BYTES, states) == 0);
+    munmap(view, EXTENT_FILE_BYTES);
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        count += states[i] & 1;
+    return count;
+}
+
+static void extents_are_read_at_any_alignment(void)
+{
+    struct source source = open_source();
+    size_t cached_before = cached_pages(&source.file);
+    check_extents(open_on(NULL, 0), &source, &source.direct);
+    check_extents(open_on(&threads_backend, 0), &source, &source.direct);
+    CHECK(cached_pages(&source.file) <= cached_before, "they stay out of the page cache");
+    check_extents(open_on(NULL, 0), &source, &source.file); /* as without direct I/O */
+    close_source(&source);
+}
+
+static void reading_extents_needs_no_page_file(void)
+{
+    struct source source = open_source();
+    struct pager_options options = {test_path("absent"), .defers_file = true};
+    struct pager *pager;
+    uint64_t written_bytes = tally_thread_bytes();
+    REQUIRE_OK(pager_open(&options, &pager, &test_error));
+    CHECK_FAILS(pager_reserve(pager, MIB, &test_error), EBB_INVALID, "absent: No such file");
+    check_extents(pager, &source, &source.direct);
+    CU_ASSERT(tally_thread_bytes() == written_bytes);
+    close_source(&source);
+}
+
+static void a_changed_or_failing_file_is_named(void)
+{
+    enum { CHANGED, CUT_SHORT, UNREADABLE, DAMAGES };
+    for (int damage = CHANGED; damage < DAMAGES; damage++) {
+        struct source source = open_source();
+        struct pager *pager = open_faulty(NULL);
+        struct pager_extent extent = {&source.direct, 5, 2 * MIB, 2 * MIB, 1, 1};
+        char *memory = random_memory(1);
+        uint64_t checksum = 0;
+        REQUIRE_OK(read_extent(pager, extent, memory, &checksum));
+        int writer = open(test_path("weights"), O_WRONLY);
+        if (damage == CHANGED)
+            REQUIRE(pwrite(writer, (char[]){(char)~source.contents[MIB]}, 1, MIB) == 1);
+        if (damage == CUT_SHORT)
+            REQUIRE(ftruncate(writer, 2 * MIB + 4) == 0);
+        close(writer);
+        spoil = damage == UNREADABLE ? broken_device : NULL;
+        CHECK_FAILS(read_extent(pager, extent, memory, &checksum), EBB_FAILED,
+                    damage == UNREADABLE ? "weights: Input/output error" : "weights has changed");
+        CHECK(!strstr(test_error.message, "page_dir"), "the page folder is not to blame");
+        pager_close(pager);
+        free(memory);
+        close_source(&source);
+    }
+}
+
 enum { CHILD_PASSED, CHILD_FAILED, CHILD_HAS_NO_SECCOMP };
 
 static int open_without(unsigned system_call)
@@ -289,6 +419,7 @@ static void storage_is_named_by_device_and_not_by_folder(void)
 TEST_MAIN(TEST(data_comes_back), TEST(transfers_act_in_the_order_started),
           TEST(short_and_refused_requests_are_retried), TEST(failures_stick_and_name_the_folder),
           TEST(swapped_pieces_fail_the_checksum), TEST(idle_time_earns_no_credit),
-          TEST(a_full_disk_is_a_message_and_not_a_signal),
+          TEST(a_full_disk_is_a_message_and_not_a_signal), TEST(extents_are_read_at_any_alignment),
+          TEST(reading_extents_needs_no_page_file), TEST(a_changed_or_failing_file_is_named),
           TEST(a_refused_ring_falls_back_unless_demanded), TEST(bad_options_are_refused),
           TEST(storage_is_named_by_device_and_not_by_folder))

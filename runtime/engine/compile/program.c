@@ -1,6 +1,7 @@
 #include "runtime/engine/compile/program.h"
 
 #include "base/sizes.h"
+#include "ops/port.h"
 #include "runtime/engine/profile/profile.h"
 
 #include <malloc.h>
@@ -153,6 +154,25 @@ static ebb_status assign_slots(struct program *program, const struct state *stat
     return EBB_OK;
 }
 
+static void mark_rereads(struct program *program)
+{
+    size_t count;
+    uint32_t next_first_run = 0;
+    const struct ebb_action *actions = ebb_plan_actions(program->plan, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (actions[i].kind != EBB_ACTION_RUN)
+            continue;
+        const struct task *task = &program->tasks.list.items[actions[i].subject];
+        if (actions[i].subject >= next_first_run) {
+            next_first_run = actions[i].subject + 1;
+        } else if (node_rereads(task_node(&program->tasks, task))) {
+            struct task_tiles tiles;
+            task_tiles(&program->tasks, task, &tiles);
+            program->traffic[tiles.writes[0]].is_reread = true;
+        }
+    }
+}
+
 ebb_status program_set_plan(struct program *program, ebb_plan *plan, const struct state *state,
                             ebb_error *error)
 {
@@ -162,5 +182,7 @@ ebb_status program_set_plan(struct program *program, ebb_plan *plan, const struc
         return EBB_OK;
     program->summary.size = sizeof program->summary;
     ebb_plan_summarize(plan, &program->summary);
-    return assign_slots(program, state, error);
+    TRY(assign_slots(program, state, error));
+    mark_rereads(program);
+    return EBB_OK;
 }

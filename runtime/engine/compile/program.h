@@ -37,6 +37,8 @@ struct program {
     char **addresses;
     struct tile_traffic {
         uint64_t ticket, slot_offset, checksum;
+        uint32_t first_reading; /* a hash of a part of the batch, if that `is_reread` */
+        bool is_reread;
     } * traffic;
 };
 
