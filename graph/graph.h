@@ -15,12 +15,16 @@
 /* Results up to this size are computed while building, if their inputs are constants. */
 #define FOLD_LIMIT_BYTES 16384
 
-/* A model's stored tensor, and what training keeps beside it. */
+/* A model's stored tensor, and what training keeps beside it. slots.h has their shapes. */
 enum state_slot {
     SLOT_WEIGHT,
     SLOT_MOMENT,        /* SGD's momentum, or Adam's first moment */
-    SLOT_SECOND_MOMENT, /* Adam's */
+    SLOT_SECOND_MOMENT, /* Adam's, or Adafactor's for a vector */
     SLOT_ACCUMULATOR,   /* gradients of earlier batches */
+    SLOT_ROW_VARIANCE,  /* Adafactor's two factors of the second moment */
+    SLOT_COLUMN_VARIANCE,
+    SLOT_MOMENT_CODES,  /* both of Adam's moments, in a byte each */
+    SLOT_MOMENT_SCALES, /* what the largest codes of each block stand for */
     SLOT_COUNT,
 };
 
@@ -45,6 +49,7 @@ struct value {
     struct node *producer;
     const void *data;
     struct state_key key;
+    const struct shape *weight_shape; /* for a slot that is not like its weight; else NULL */
 };
 
 static inline uint64_t value_bytes(const struct value *value)

@@ -20,6 +20,8 @@ ebb_status check_watts(const char *name, double watts, ebb_error *error)
     return fail(error, EBB_INVALID, "%s is %g, and must be from 0 to %d W", name, watts, MAX_WATTS);
 }
 
+#define LEAST_8BIT_TILE_BYTES 2048
+
 static ebb_status check_power(const struct ebb_options *options, ebb_error *error)
 {
     TRY(check_watts("the idle power", options->idle_watts, error));
@@ -47,7 +49,7 @@ ebb_status check_trainer_options(const struct ebb_options *options, ebb_error *e
     TRY(check_amount("the search time", options->search_seconds, error));
     TRY(check_amount("the I/O timeout", options->io_timeout_seconds, error));
     TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
-    if ((unsigned)options->optimizer > EBB_ADAMW || (unsigned)options->loss > EBB_LOSS_BCE ||
+    if ((unsigned)options->optimizer > EBB_ADAFACTOR || (unsigned)options->loss > EBB_LOSS_BCE ||
         (unsigned)options->io_backend > EBB_IO_THREADS ||
         (unsigned)options->search > EBB_SEARCH_OFF)
         return fail(error, EBB_INVALID,
@@ -57,6 +59,10 @@ ebb_status check_trainer_options(const struct ebb_options *options, ebb_error *e
     if (options->momentum > 0 && options->optimizer != EBB_SGD)
         return fail(error, EBB_INVALID,
                     "momentum is a setting of SGD, and the optimizer is not SGD");
+    if (options->optimizer == EBB_ADAMW_8BIT && options->tile_bytes &&
+        options->tile_bytes < LEAST_8BIT_TILE_BYTES)
+        return fail(error, EBB_INVALID,
+                    "a tile must hold whole blocks of 8-bit moments: use --tile 2K or more");
     if (options->batch > MAX_BATCH)
         return fail(error, EBB_INVALID, "the batch is %zu, and the limit is %d", options->batch,
                     MAX_BATCH);

@@ -26,4 +26,9 @@ ebb_status check_lora_alpha(double alpha, ebb_error *error);
 /* Refuses a name for a trained model that tells no format. */
 ebb_status check_model_format(const char *path, ebb_error *error);
 
+static inline double default_weight_decay(enum ebb_optimizer optimizer)
+{
+    return optimizer == EBB_ADAMW || optimizer == EBB_ADAMW_8BIT ? EBB_ADAMW_WEIGHT_DECAY : 0;
+}
+
 #endif

@@ -1,6 +1,7 @@
 #include "options/settings.h"
 
 #include "base/sizes.h"
+#include "options/ranges.h"
 #include "options/table.h"
 
 #include <inttypes.h>
@@ -107,10 +108,12 @@ enum ebb_optimizer flags_optimizer(const struct arguments *arguments)
 
 /*
  * A pretrained model gets a rate small enough to keep what it has learned. Fresh weights get a
- * larger one.
+ * larger one. Adafactor's is relative to the weights, and so serves both.
  */
 double flags_default_learning_rate(const struct arguments *arguments)
 {
+    if (flags_optimizer(arguments) == EBB_ADAFACTOR)
+        return 1e-2;
     double rate = flags_optimizer(arguments) == EBB_SGD ? 1e-3 : 1e-4;
     if (arguments->lora_rank || arguments->adapter)
         return 3 * rate;
@@ -172,7 +175,7 @@ static struct arguments without_defaults(const struct arguments *given)
     /* As floats, since 3 * 1e-4 is not quite 3e-4. */
     if ((float)given->learning_rate == (float)flags_default_learning_rate(given))
         plain.learning_rate = -1;
-    if (given->weight_decay == (optimizer == EBB_ADAMW ? EBB_ADAMW_WEIGHT_DECAY : 0))
+    if (given->weight_decay == default_weight_decay(optimizer))
         plain.weight_decay = -1;
     if (given->lora_alpha == (double)given->lora_rank)
         plain.lora_alpha = 0;

@@ -4,6 +4,7 @@
 #include "base/table.h"
 #include "graph/share.h"
 #include "graph/slicing/tasks.h"
+#include "graph/slots.h"
 
 #include <assert.h>
 
@@ -78,6 +79,9 @@ static ebb_status lay_out_input(struct slicer *slicer, const struct value *value
         return EBB_OK;
     assert(value->kind != VALUE_COMPUTED);
     uint64_t tile_bytes = slicer->tasks->slicing.tile_bytes;
+    if (value->weight_shape)
+        return lay_out(slicer, value,
+                       slot_grid(value->key.slot, &value->shape, value->weight_shape, tile_bytes));
     if (value->is_frozen)
         return lay_out(slicer, value, grid_of_frozen(&value->shape, value->dtype, tile_bytes));
     return lay_out(slicer, value,

@@ -26,7 +26,13 @@ EBB_API const char *ebb_version(void);
 /* ---- Options ---- */
 
 /* Each computes what its namesake in torch.optim does. */
-enum ebb_optimizer { EBB_SGD, EBB_ADAM, EBB_ADAMW };
+enum ebb_optimizer {
+    EBB_SGD,
+    EBB_ADAM,
+    EBB_ADAMW,
+    EBB_ADAMW_8BIT, /* AdamW with each moment in a byte */
+    EBB_ADAFACTOR,  /* its learning rate is relative to each weight's size; torch's is 0.01 */
+};
 
 enum ebb_io_backend { EBB_IO_AUTO, EBB_IO_URING, EBB_IO_THREADS };
 

@@ -4,6 +4,7 @@
 #include "graph/autodiff.h"
 #include "model/lower/lower.h"
 #include "model/step/segment.h"
+#include "model/step/weight_forms.h"
 #include "ops/basic/basic.h"
 #include "ops/port.h"
 #include "ops/rules.h"
@@ -252,10 +253,14 @@ static ebb_status add_backward(const struct step_request *request, struct graph 
                                size_t count, ebb_error *error)
 {
     TRY(move_updates_last(graph, error));
-    struct optimizer optimizer = {request->optimizer, request->only_accumulates};
+    struct weight_form *forms = weight_forms_of(request->model);
+    if (!forms)
+        return fail_memory(error);
+    struct optimizer optimizer = {request->optimizer, request->only_accumulates, forms};
     struct autodiff autodiff = {make_add, optimizer_add_weight, &optimizer};
     graph_differentiate_all(graph, values, gradients, count, &autodiff);
     optimizer_finish(graph, &optimizer);
+    free(forms);
     TRY(graph_status(graph, error));
     return optimizer.weight_count > 0 || request->part.pass != PASS_WHOLE
                ? EBB_OK
@@ -356,11 +361,10 @@ static ebb_status build_over_sums(const struct step_request *request, struct gra
                                   ebb_error *error)
 {
     const struct step_part *part = &request->part;
-    struct stored_layout *layouts = calloc(request->model->tensors.count, sizeof *layouts);
-    if (!layouts)
+    struct weight_form *forms = weight_forms_of(request->model);
+    if (!forms)
         return fail_memory(error);
-    lower_stored_layouts(request->model, layouts);
-    struct optimizer optimizer = {request->optimizer};
+    struct optimizer optimizer = {request->optimizer, .forms = forms};
     if (part->pass == PASS_UPDATE && request->optimizer.clip_norm > 0)
         optimizer.squared_norm =
             make_receive(graph, PORT_SQUARED_NORM, DTYPE_F64, &(struct shape){0}, false);
@@ -369,10 +373,10 @@ static ebb_status build_over_sums(const struct step_request *request, struct gra
         const struct model_tensor *weight = request->model->tensors.items[*index];
         graph->current_name = weight->name;
         if (part->is_chosen[*index] && model_tensor_is_trained(weight))
-            (part->pass == PASS_NORM ? optimizer_measure_sum : optimizer_apply_sum)(
-                graph, &optimizer, *index, &layouts[*index].shape);
+            (part->pass == PASS_NORM ? optimizer_measure_sum
+                                     : optimizer_apply_sum)(graph, &optimizer, *index);
     }
-    free(layouts);
+    free(forms);
     if (part->pass == PASS_NORM && optimizer.squared_norm)
         make_send(graph, PORT_SQUARED_NORM, optimizer.squared_norm);
     return EBB_OK;

@@ -1,67 +1,42 @@
 /*
- * SGD, Adam and AdamW as torch.optim has them, each one pass over a weight and its state.
- *
- * The gradient of an update is the batch's, divided by the number of batches, plus the accumulator
- * if there is one. That sum is never stored: the norm and the update each form it as they go. The
- * step's `update_factor` corrects it for batches that have not weighed the same.
+ * Chooses each weight's state and update, and clips the gradients. SGD, Adam and AdamW are here, as
+ * torch.optim has them, each one pass over a weight and its state.
  */
-#include "ops/training/optimizer.h"
-
 #include "ops/basic/basic.h"
-#include "ops/rows.h"
+#include "ops/training/update.h"
 
 #include <string.h>
 
-#define ADAM_BETA1 0.9
-#define ADAM_BETA2 0.999
-#define ADAM_EPSILON 1e-8f
-#define CLIP_EPSILON 1e-6
+/* A smaller weight keeps its moments in float32. Such weights are a thousandth of a model. */
+#define LEAST_CODED_ELEMENTS 4096
 
-/* A moment that decays below this becomes 0. Else it would stay denormal, and slow, for ever. */
-#define LEAST_MOMENT 1e-33f
-
-#define CHUNK_ELEMENTS 512
-
-struct weight_update {
-    struct value *state[SLOT_COUNT]; /* NULL for a slot that the update leaves alone */
-    struct value *gradient;
-};
-
-/* An update's inputs are its state in the order of the slots, the gradient, and any squared norm.
- */
-struct update_attributes {
-    double momentum, weight_decay, clip_norm;
-    double batch_weight; /* 1 over the batches in an update */
-    uint32_t slots;      /* bit s is set if slot s is an input */
-    uint32_t decoupled;  /* AdamW: the decay shrinks the weight, and stays out of the moments */
-};
-
-bool optimizer_uses_slot(const struct optimizer_settings *settings, enum state_slot slot)
+static enum ebb_optimizer kind_for(const struct optimizer_settings *settings,
+                                   const struct shape *weight)
 {
-    switch (slot) {
-    case SLOT_MOMENT:
-        return settings->kind != EBB_SGD || settings->momentum != 0;
-    case SLOT_SECOND_MOMENT:
-        return settings->kind != EBB_SGD;
-    case SLOT_ACCUMULATOR:
-        return settings->accumulate > 1;
-    default:
-        return slot == SLOT_WEIGHT;
-    }
+    bool is_small = shape_elements(weight) < LEAST_CODED_ELEMENTS;
+    return settings->kind == EBB_ADAMW_8BIT && is_small ? EBB_ADAMW : settings->kind;
 }
 
-/* `accumulator` may be NULL, or the same as `sum`. */
-SIMD_INLINE void sum_gradient(float *sum, const float *gradient, float batch_weight,
-                              const float *accumulator, int64_t count)
+bool optimizer_uses_slot(const struct optimizer_settings *settings,
+                         const struct weight_form *weight, enum state_slot slot)
 {
-    if (accumulator) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            sum[i] = accumulator[i] + batch_weight * gradient[i];
-    } else {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            sum[i] = batch_weight * gradient[i];
+    enum ebb_optimizer kind = kind_for(settings, &weight->shape);
+    bool is_adam = kind == EBB_ADAM || kind == EBB_ADAMW;
+    switch (slot) {
+    case SLOT_MOMENT:
+        return is_adam || (kind == EBB_SGD && settings->momentum != 0);
+    case SLOT_SECOND_MOMENT:
+        return is_adam || (kind == EBB_ADAFACTOR && weight->factored_axis == NOT_FACTORED);
+    case SLOT_ACCUMULATOR:
+        return settings->accumulate > 1;
+    case SLOT_ROW_VARIANCE:
+    case SLOT_COLUMN_VARIANCE:
+        return kind == EBB_ADAFACTOR && weight->factored_axis != NOT_FACTORED;
+    case SLOT_MOMENT_CODES:
+    case SLOT_MOMENT_SCALES:
+        return kind == EBB_ADAMW_8BIT;
+    default:
+        return slot == SLOT_WEIGHT;
     }
 }
 
@@ -138,51 +113,20 @@ static const struct op_def op_squared_norm = {
 
 /* ---- Updates ---- */
 
-struct update_job {
-    float *state[SLOT_COUNT];
-    const float *gradient;
-    struct blocks blocks;
-    float batch_weight;
-    float scale;  /* of the whole gradient, with any clipping */
-    float decay;  /* of the weight, added to the gradient */
-    float shrink; /* multiplies the weight */
-    float rate, momentum;
-    float deviation_correction; /* Adam's, for the bias of the second moment */
-};
-
-SIMD_INLINE float flush_moment(float moment)
-{
-    return fabsf(moment) < LEAST_MOMENT ? 0 : moment;
-}
-
 SIMD_INLINE void step_sgd(struct update_job job, const float *g, int64_t first, int64_t count)
 {
-    float *w = job.state[SLOT_WEIGHT] + first;
+    float *w = (float *)job.state[SLOT_WEIGHT] + first;
     if (!job.state[SLOT_MOMENT]) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
             w[i] -= job.rate * (job.scale * g[i] + job.decay * w[i]);
         return;
     }
-    float *m = job.state[SLOT_MOMENT] + first;
+    float *m = (float *)job.state[SLOT_MOMENT] + first;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
         m[i] = flush_moment(job.momentum * m[i] + (job.scale * g[i] + job.decay * w[i]));
         w[i] -= job.rate * m[i];
-    }
-}
-
-SIMD_INLINE void step_adam(struct update_job job, const float *g, int64_t first, int64_t count)
-{
-    float *w = job.state[SLOT_WEIGHT] + first;
-    float *m = job.state[SLOT_MOMENT] + first, *v = job.state[SLOT_SECOND_MOMENT] + first;
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        float slope = job.scale * g[i] + job.decay * w[i];
-        m[i] = flush_moment(m[i] + (float)(1 - ADAM_BETA1) * (slope - m[i]));
-        v[i] = flush_moment((float)ADAM_BETA2 * v[i] + (float)(1 - ADAM_BETA2) * slope * slope);
-        float deviation = sqrtf(v[i]) * job.deviation_correction + ADAM_EPSILON;
-        w[i] = job.shrink * w[i] - job.rate * m[i] / deviation;
     }
 }
 
@@ -203,17 +147,18 @@ SIMD_INLINE void update_job(void *context, size_t item, int worker)
             continue;
         if (accumulator)
             memset(accumulator, 0, (size_t)count * sizeof *accumulator);
-        if (job->state[SLOT_SECOND_MOMENT])
-            step_adam(*job, g, first, count);
+        float *w = job->state[SLOT_WEIGHT], *m = job->state[SLOT_MOMENT];
+        float *v = job->state[SLOT_SECOND_MOMENT];
+        if (v)
+            step_adam(*job, g, w + first, m + first, v + first, count);
         else
             step_sgd(*job, g, first, count);
     }
 }
 SIMD_VARIANTS(update_job);
 
-static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
+struct update_job update_job_of(const struct kernel_call *call)
 {
-    (void)error;
     const struct update_attributes *attributes = call->node->attributes;
     double rate = call->step->learning_rate, decay = attributes->weight_decay;
     struct update_job job = {
@@ -228,20 +173,20 @@ static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
         if (attributes->slots >> slot & 1)
             job.state[slot] = call->outputs[next++].data;
     job.gradient = call->inputs[next++].data;
-    double scale = call->step->update_factor > 0 ? call->step->update_factor : 1;
-    if (next < call->node->input_count) {
-        double norm = scale * sqrt(*(const double *)call->inputs[next].data);
-        scale *= fmin(attributes->clip_norm / (norm + CLIP_EPSILON), 1);
-    }
-    job.scale = (float)scale;
-    if (job.state[SLOT_SECOND_MOMENT]) {
-        const uint64_t *done = call->step->updates_done;
-        double update =
-            (double)(done ? done[call->node->inputs[0]->key.tensor] + 1 : call->step->update);
+    job.scale = (float)gradient_scale(call, next, attributes->clip_norm);
+    if (job.state[SLOT_SECOND_MOMENT] || job.state[SLOT_MOMENT_CODES]) {
+        double update = (double)update_number(call);
         rate /= 1 - pow(ADAM_BETA1, update);
         job.deviation_correction = (float)(1 / sqrt(1 - pow(ADAM_BETA2, update)));
     }
     job.rate = (float)rate;
+    return job;
+}
+
+static ebb_status update_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    struct update_job job = update_job_of(call);
     simd_run(call, (size_t)job.blocks.count, update_job, &job);
     return EBB_OK;
 }
@@ -271,13 +216,19 @@ static void add_update(struct graph *graph, const struct optimizer *optimizer,
                        const struct weight_update *update)
 {
     const struct optimizer_settings *settings = &optimizer->settings;
+    struct value *weight = update->state[SLOT_WEIGHT];
+    enum ebb_optimizer kind = kind_for(settings, &update->gradient->shape);
     struct update_attributes attributes = {
         .momentum = settings->momentum,
         .weight_decay = settings->weight_decay,
         .clip_norm = settings->clip_norm,
         .batch_weight = batch_weight(settings),
-        .decoupled = settings->kind == EBB_ADAMW,
+        .decoupled = kind == EBB_ADAMW || kind == EBB_ADAMW_8BIT,
     };
+    if (weight && kind == EBB_ADAFACTOR) {
+        adafactor_add_update(graph, update, &attributes, optimizer->squared_norm);
+        return;
+    }
     struct value *inputs[MAX_INPUTS], *outputs[MAX_OUTPUTS];
     int count = 0;
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
@@ -290,8 +241,10 @@ static void add_update(struct graph *graph, const struct optimizer *optimizer,
     inputs[count++] = update->gradient;
     if (optimizer->squared_norm)
         inputs[count++] = optimizer->squared_norm;
-    graph_add_node(graph, update->state[SLOT_WEIGHT] ? &op_updates[settings->kind] : &op_accumulate,
-                   &attributes, inputs, count, outputs, state_count);
+    const struct op_def *op = !weight                  ? &op_accumulate
+                              : kind == EBB_ADAMW_8BIT ? &op_adamw_8bit
+                                                       : &op_updates[kind];
+    graph_add_node(graph, op, &attributes, inputs, count, outputs, state_count);
 }
 
 void optimizer_add_weight(struct graph *graph, struct value *weight, struct value *gradient,
@@ -299,16 +252,16 @@ void optimizer_add_weight(struct graph *graph, struct value *weight, struct valu
 {
     struct optimizer *optimizer = context;
     const struct optimizer_settings *settings = &optimizer->settings;
-    struct weight_update update = {.gradient = gradient};
+    const struct weight_form *form = &optimizer->forms[weight->key.tensor];
+    struct weight_update update = {.gradient = gradient, .factored_axis = form->factored_axis};
     bool only_accumulates = optimizer->only_accumulates ||
                             (settings->is_summed && settings->is_summed[weight->key.tensor]);
     for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++) {
-        if (only_accumulates ? slot != SLOT_ACCUMULATOR : !optimizer_uses_slot(settings, slot))
+        if (only_accumulates ? slot != SLOT_ACCUMULATOR
+                             : !optimizer_uses_slot(settings, form, slot))
             continue;
         struct state_key key = {weight->key.tensor, slot};
-        update.state[slot] = slot == SLOT_WEIGHT
-                                 ? weight
-                                 : graph_state(graph, key, DTYPE_F32, &weight->shape, false);
+        update.state[slot] = slot == SLOT_WEIGHT ? weight : slot_state(graph, key, form);
     }
     optimizer->weight_count++;
     if (only_accumulates || settings->clip_norm == 0) {
@@ -323,28 +276,24 @@ void optimizer_add_weight(struct graph *graph, struct value *weight, struct valu
         graph_fail(graph, EBB_NO_MEMORY, "out of memory");
 }
 
-static struct value *slot_state(struct graph *graph, uint32_t weight, enum state_slot slot,
-                                const struct shape *shape)
+void optimizer_measure_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight)
 {
-    return graph_state(graph, (struct state_key){weight, slot}, DTYPE_F32, shape, false);
+    struct value *sum =
+        slot_state(graph, (struct state_key){weight, SLOT_ACCUMULATOR}, &optimizer->forms[weight]);
+    optimizer->squared_norm =
+        graph_add(graph, &op_squared_norm, &(float){1}, INPUTS(sum, NULL, optimizer->squared_norm));
 }
 
-void optimizer_measure_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
-                           const struct shape *shape)
+void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight)
 {
-    optimizer->squared_norm = graph_add(
-        graph, &op_squared_norm, &(float){1},
-        INPUTS(slot_state(graph, weight, SLOT_ACCUMULATOR, shape), NULL, optimizer->squared_norm));
-}
-
-void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
-                         const struct shape *shape)
-{
-    struct weight_update update = {.gradient =
-                                       make_broadcast(graph, graph_scalar(graph, 0), shape)};
+    const struct weight_form *form = &optimizer->forms[weight];
+    struct weight_update update = {
+        .gradient = make_broadcast(graph, graph_scalar(graph, 0), &form->shape),
+        .factored_axis = form->factored_axis,
+    };
     for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++)
-        if (slot == SLOT_ACCUMULATOR || optimizer_uses_slot(&optimizer->settings, slot))
-            update.state[slot] = slot_state(graph, weight, slot, shape);
+        if (slot == SLOT_ACCUMULATOR || optimizer_uses_slot(&optimizer->settings, form, slot))
+            update.state[slot] = slot_state(graph, (struct state_key){weight, slot}, form);
     add_update(graph, optimizer, &update);
 }
 

@@ -2,7 +2,7 @@
 #ifndef OPS_TRAINING_OPTIMIZER_H
 #define OPS_TRAINING_OPTIMIZER_H
 
-#include "graph/graph.h"
+#include "graph/slots.h"
 
 #include <ebbtrain/ebbtrain.h>
 
@@ -18,14 +18,15 @@ struct optimizer_settings {
     const bool *is_summed;
 };
 
-/* Whether a trained weight has state in `slot`. It is F32, of the weight's shape, and starts at 0.
- */
-bool optimizer_uses_slot(const struct optimizer_settings *settings, enum state_slot slot);
+/* Whether a trained weight has state in `slot`. That state starts at 0. */
+bool optimizer_uses_slot(const struct optimizer_settings *settings,
+                         const struct weight_form *weight, enum state_slot slot);
 
-/* Set the first two members, and zero the rest. */
+/* Set the first three members, and zero the rest. */
 struct optimizer {
     struct optimizer_settings settings;
     bool only_accumulates;
+    const struct weight_form *forms; /* by the model's index */
     size_t weight_count;
     /* With clipping: the updates that wait for the norm, and its square so far. */
     VECTOR(struct weight_update) deferred;
@@ -40,10 +41,8 @@ void optimizer_add_weight(struct graph *graph, struct value *weight, struct valu
  * For a weight whose gradient is whole in its accumulator. The first adds its square to
  * `squared_norm`. The second updates the weight, clipped by `squared_norm` if that is set.
  */
-void optimizer_measure_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
-                           const struct shape *shape);
-void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight,
-                         const struct shape *shape);
+void optimizer_measure_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight);
+void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint32_t weight);
 
 /* Adds the deferred updates, and frees what the optimizer holds. */
 void optimizer_finish(struct graph *graph, struct optimizer *optimizer);

@@ -13,7 +13,8 @@
 static ebb_status move_own(struct team *team, uint32_t index, uint32_t slot, struct tensor box,
                            bool is_write, ebb_error *error)
 {
-    const struct state_tensor *tensor = state_find(team->access.state, index);
+    const struct state_tensor *tensor =
+        state_find_slot(team->access.state, (struct state_key){index, slot});
     box.whole = &tensor->layout.shape;
     box.origin[tensor->cut_axis] -= tensor->cut_first;
     if (!is_write)
@@ -43,7 +44,8 @@ ebb_status relay_serve(struct engine *engine, const struct command *command, ebb
 {
     struct team *team = team_of(engine);
     const struct box_command *asked = &command->box;
-    const struct stored_layout *layout = &state_find(&engine->state, asked->tensor)->layout;
+    const struct stored_layout *layout =
+        &state_find_slot(&engine->state, (struct state_key){asked->tensor, asked->slot})->layout;
     struct tensor box = tensor_whole(layout->dtype, &layout->shape, team->partition.ring);
     memcpy(box.origin, asked->origin, sizeof box.origin);
     memcpy(box.shape.dims, asked->dims, sizeof box.shape.dims);

@@ -252,7 +252,7 @@ static void add_figures(struct pricing *pricing, const struct planning *planning
     const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
     for (size_t i = 0; i < count; i++) {
         const struct tile *tile = &program->tasks.tiles.items[residents[i].tensor];
-        bool is_paged = state_find(planning->state, tile->state->key.tensor)->home != HOME_RAM;
+        bool is_paged = state_find_slot(planning->state, tile->state->key)->home != HOME_RAM;
         read += is_paged ? (double)tile->bytes : 0;
         written += is_paged && residents[i].dirty ? (double)tile->bytes : 0;
     }

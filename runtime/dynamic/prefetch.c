@@ -24,10 +24,13 @@
 static bool expect_weight(struct engine *engine, uint32_t weight, unsigned slots)
 {
     struct state *state = &engine->state;
-    const struct state_tensor *tensor = state_find(state, weight);
-    for (uint32_t slot = 0; tensor->home != HOME_RAM && slot < SLOT_COUNT; slot++) {
+    for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
+        const struct state_tensor *tensor =
+            state_find_slot(state, (struct state_key){weight, slot});
+        if (!(slots & SLOT(slot)) || !tensor || tensor->home == HOME_RAM)
+            continue;
         uint32_t first = tensor->first_tiles[slot];
-        for (uint32_t i = 0; slots & SLOT(slot) && first != NO_STATE && i < tensor->cell_count; i++)
+        for (uint32_t i = 0; i < tensor->cell_count; i++)
             if (!tile_cache_expect(&state->cache, engine->board.pager, first + i,
                                    &state->tiles.items[first + i]))
                 return false;

@@ -12,7 +12,7 @@ static const struct tile *tile_at(const struct execution *execution, uint32_t nu
 static const struct state_tensor *tensor_of(const struct execution *execution,
                                             const struct tile *tile)
 {
-    return state_find(execution->state, tile->state->key.tensor);
+    return state_find_slot(execution->state, tile->state->key);
 }
 
 /* NULL for a temporary tile. */

@@ -3,12 +3,18 @@
 #include "base/ceiling.h"
 #include "base/sizes.h"
 #include "graph/slicing/tasks.h"
+#include "model/step/weight_forms.h"
 #include "runtime/engine/extents.h"
 
 #include <assert.h>
 #include <string.h>
 
 #define MERGED_ELEMENTS 65536
+
+struct tiling {
+    uint64_t tile_bytes;
+    enum placement placement;
+};
 
 /* Gives a cell of the tensor a home of the tensor's kind, after those that there are. */
 static struct state_tile place_tile(struct state *state, const struct state_tensor *tensor,
@@ -58,31 +64,63 @@ static enum home choose_home(const struct state_tensor *tensor, enum placement p
     return placement == PLACE_PAGED ? HOME_PAGE_FILE : HOME_RAM;
 }
 
-static ebb_status add_tensor(struct state *state, struct state_tensor tensor,
-                             const struct optimizer_settings *optimizer, uint64_t tile_bytes,
-                             enum placement placement, ebb_error *error)
+/* Bit s of `slots` is set if the tensor has slot s. */
+static ebb_status add_tensor(struct state *state, struct state_tensor tensor, unsigned slots,
+                             const struct tiling *tiling, ebb_error *error)
 {
-    tensor.grid = (tensor.layout.is_frozen ? grid_of_frozen : grid_of_state)(
-        &tensor.layout.shape, tensor.layout.dtype, tile_bytes);
     int64_t cells = grid_cell_count(&tensor.grid, &tensor.layout.shape);
     if (cells + (int64_t)state->tiles.count > MAX_TASKS)
         return fail(error, EBB_NO_PLAN, "tiles of %s make too many tasks",
-                    format_bytes(tile_bytes).text);
+                    format_bytes(tiling->tile_bytes).text);
     tensor.cell_count = (uint32_t)cells;
-    tensor.is_constant = !optimizer || tensor.layout.is_frozen;
-    tensor.home = choose_home(&tensor, placement);
-    bool is_trained = optimizer && model_tensor_is_trained(tensor.source);
-    bool is_summed =
-        is_trained && optimizer->is_summed && optimizer->is_summed[tensor.source->index];
+    tensor.home = choose_home(&tensor, tiling->placement);
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
-        bool has_slot = slot == SLOT_WEIGHT || (slot == SLOT_ACCUMULATOR && is_summed) ||
-                        (is_trained && optimizer_uses_slot(optimizer, slot));
-        tensor.first_tiles[slot] = has_slot ? (uint32_t)state->tiles.count : NO_STATE;
-        if (has_slot)
+        tensor.first_tiles[slot] = slots >> slot & 1 ? (uint32_t)state->tiles.count : NO_STATE;
+        if (slots >> slot & 1)
             TRY(add_tiles(state, &tensor, error));
     }
-    state->by_model_index[tensor.source->index] = (uint32_t)state->tensors.count;
     return vector_push(&state->tensors, tensor) ? EBB_OK : fail_memory(error);
+}
+
+static struct state_tensor slot_tensor(struct state_tensor weight, const struct weight_form *form,
+                                       enum state_slot slot, uint64_t tile_bytes)
+{
+    struct slot_layout layout = slot_layout_of(slot, form);
+    struct state_tensor tensor = weight;
+    tensor.layout.dtype = layout.dtype;
+    tensor.layout.shape = tensor.file_shape = layout.shape;
+    int last = layout.shape.rank - 1;
+    for (int axis = 1; weight.layout.channels_last && axis <= last; axis++)
+        tensor.file_shape.dims[axis] = layout.shape.dims[axis == 1 ? last : axis - 1];
+    tensor.grid = slot_grid(slot, &layout.shape, &form->shape, tile_bytes);
+    return tensor;
+}
+
+/* `form` is of the whole weight, of which a board in a cluster may hold a part. */
+static ebb_status add_weight(struct state *state, struct state_tensor weight,
+                             const struct weight_form *form,
+                             const struct optimizer_settings *optimizer,
+                             const struct tiling *tiling, ebb_error *error)
+{
+    unsigned like = 1u << SLOT_WEIGHT, unlike = 0;
+    if (optimizer && model_tensor_is_trained(weight.source)) {
+        if (optimizer->is_summed && optimizer->is_summed[weight.source->index])
+            like |= 1u << SLOT_ACCUMULATOR;
+        for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++)
+            if (optimizer_uses_slot(optimizer, form, slot))
+                *(slot_is_like_weight(slot) ? &like : &unlike) |= 1u << slot;
+    }
+    weight.is_constant = !optimizer || weight.layout.is_frozen;
+    weight.file_shape = weight.source->shape;
+    weight.grid = (weight.layout.is_frozen ? grid_of_frozen : grid_of_state)(
+        &weight.layout.shape, weight.layout.dtype, tiling->tile_bytes);
+    state->by_model_index[weight.source->index] = (uint32_t)state->tensors.count;
+    TRY(add_tensor(state, weight, like, tiling, error));
+    for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++)
+        if (unlike >> slot & 1)
+            TRY(add_tensor(state, slot_tensor(weight, form, slot, tiling->tile_bytes), 1u << slot,
+                           tiling, error));
+    return EBB_OK;
 }
 
 ebb_status state_lay_out(struct state *state, const struct model *model,
@@ -108,7 +146,9 @@ ebb_status state_lay_out(struct state *state, const struct model *model,
             continue;
         tensor.layout.shape = held.shape;
         tensor.cut_first = held.origin[tensor.cut_axis];
-        status = add_tensor(state, tensor, optimizer, tile_bytes, placement, error);
+        struct weight_form form = weight_form_of(tensor.source, &layouts[i]);
+        status = add_weight(state, tensor, &form, optimizer,
+                            &(struct tiling){tile_bytes, placement}, error);
     }
     free(layouts);
     return status;
@@ -141,7 +181,7 @@ uint64_t state_merging_bytes(const struct state *state)
 {
     int64_t most = 0;
     FOR_EACH (tensor, &state->tensors) {
-        if (!tensor->source->lora_a)
+        if (!tensor->source->lora_a || !state_tensor_has(tensor, SLOT_WEIGHT))
             continue;
         int64_t rows = tensor->grid.lengths[0], columns = tensor->grid.lengths[1];
         most = MAX(most, state_merging_rows(tensor) * columns +
@@ -154,6 +194,17 @@ const struct state_tensor *state_find(const struct state *state, uint32_t model_
 {
     uint32_t index = state->by_model_index[model_index];
     return index == NO_STATE ? NULL : &state->tensors.items[index];
+}
+
+const struct state_tensor *state_find_slot(const struct state *state, struct state_key key)
+{
+    const struct state_tensor *weight = state_find(state, key.tensor);
+    const struct state_tensor *end = state->tensors.items + state->tensors.count;
+    for (const struct state_tensor *tensor = weight;
+         tensor && tensor < end && tensor->source == weight->source; tensor++)
+        if (state_tensor_has(tensor, key.slot))
+            return tensor;
+    return NULL;
 }
 
 struct state_tile *state_tile_at(const struct state *state, const struct state_tensor *tensor,

@@ -38,9 +38,14 @@ enum placement {
     PLACE_IN_RAM,
 };
 
+/*
+ * A stored tensor with the slots that are like it. Each other slot, such as Adafactor's rows, is a
+ * state tensor of its own with that slot alone; it has the same source, and follows the weight's.
+ */
 struct state_tensor {
     const struct model_tensor *source;
     struct stored_layout layout;
+    struct shape file_shape; /* of the whole, with its axes in the file's order */
     struct grid grid;
     uint32_t cell_count;
     uint32_t first_tiles[SLOT_COUNT]; /* NO_STATE for a slot that it does not have */
@@ -50,6 +55,11 @@ struct state_tensor {
     bool is_constant; /* no step of this engine changes it */
     bool is_set;      /* it has been given other values than the model's, outside a step */
 };
+
+static inline bool state_tensor_has(const struct state_tensor *tensor, uint32_t slot)
+{
+    return tensor->first_tiles[slot] != NO_STATE;
+}
 
 struct state_tile {
     uint64_t home_offset; /* NO_OFFSET for an extent that has never moved */
@@ -103,6 +113,10 @@ int64_t state_merging_rows(const struct state_tensor *tensor);
 
 /* NULL if the tensor is not state. */
 const struct state_tensor *state_find(const struct state *state, uint32_t model_index);
+
+/* The one that has the slot, or NULL. */
+const struct state_tensor *state_find_slot(const struct state *state, struct state_key key);
+
 struct state_tile *state_tile_at(const struct state *state, const struct state_tensor *tensor,
                                  uint32_t slot, uint32_t cell);
 

@@ -59,7 +59,7 @@ struct tensor stored_box_in_file(const struct state_tensor *tensor, const struct
     struct tensor held = *cell;
     held.origin[tensor->cut_axis] += tensor->cut_first;
     struct tensor box = held;
-    box.whole = &tensor->source->shape;
+    box.whole = &tensor->file_shape;
     int last = cell->shape.rank - 1;
     for (int axis = 1; tensor->layout.channels_last && axis <= last; axis++) {
         int held_axis = axis == 1 ? last : axis - 1;

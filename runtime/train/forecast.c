@@ -66,8 +66,9 @@ bool ebb_trainer_timeline(const ebb_trainer *trainer, struct ebb_timeline *resul
 void ebb_trainer_action_names(const ebb_trainer *trainer, const struct ebb_action *action,
                               const char **kind, const char **subject)
 {
-    static const char *const slot_names[SLOT_COUNT] = {"weight", "moment", "second moment",
-                                                       "accumulated gradient"};
+    static const char *const slot_names[SLOT_COUNT] = {
+        "weight",       "moment",          "second moment", "accumulator",
+        "row variance", "column variance", "8-bit moments", "scales of moments"};
     const struct tasks *tasks = &trainer->engine.programs[0]->tasks;
     if (action->kind == EBB_ACTION_RUN) {
         const struct task *task = &tasks->list.items[action->subject];

@@ -25,8 +25,9 @@ static ebb_status carry_cell(void *context, const struct stored_access *access,
     if (!differs(carried, tensor))
         return engine_load_cell(carried->engine, access, tensor, slot, cell, error);
     struct stored_access earlier = {&carried->state, carried->pager, access->more};
-    return stored_read_box(&earlier, state_find(&carried->state, tensor->source->index), slot, cell,
-                           &carried->staged, error);
+    return stored_read_box(
+        &earlier, state_find_slot(&carried->state, (struct state_key){tensor->source->index, slot}),
+        slot, cell, &carried->staged, error);
 }
 
 static void set_aside(struct engine *engine, struct carried *carried)

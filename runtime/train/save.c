@@ -103,7 +103,8 @@ static ebb_status save_tensors(struct saving *saving, ebb_error *error)
 {
     FOR_EACH (tensor, &saving->access.state->tensors) {
         saving->tensor = tensor;
-        if (model_writer_wants(saving->writer, tensor->source))
+        if (state_tensor_has(tensor, SLOT_WEIGHT) &&
+            model_writer_wants(saving->writer, tensor->source))
             TRY(save_tensor(saving, error));
     }
     return EBB_OK;

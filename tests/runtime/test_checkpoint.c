@@ -144,6 +144,38 @@ static void the_file_is_the_same_at_every_tile_size(void)
     close_pair(&pair);
 }
 
+/* Their state has shapes and tiles of its own, and is restored in the middle of an update here. */
+static void small_optimizers_resume_at_any_budget_and_tile_size(void)
+{
+    for (enum ebb_optimizer kind = EBB_ADAMW_8BIT; kind <= EBB_ADAFACTOR; kind++) {
+        struct ebb_options options = usual_options();
+        options.optimizer = kind;
+        options.momentum = 0;
+        options.threads = 1;
+        options.accumulate = 2;
+        options.clip_norm = 0.5;
+        options.batch = 8;
+        struct pair pair = open_pair(options);
+        for (int i = 0; i < 3; i++)
+            step(pair.roomy);
+        save(pair.roomy, "s");
+        options.tile_bytes = 16 * KIB;
+        options.batch = 1;
+        ebb_trainer *other = create(pair.model, options);
+        REQUIRE_OK(restore(other, "s"));
+        save(other, "t");
+        ebb_trainer_destroy(other);
+        uint64_t bytes;
+        CU_ASSERT(hash_of("s", &bytes) == hash_of("t", &bytes));
+
+        REQUIRE_OK(restore(pair.tight, "t"));
+        for (int i = 0; i < 3; i++)
+            step_both(&pair, 8);
+        CU_ASSERT(weight_difference(&pair) == 0);
+        close_pair(&pair);
+    }
+}
+
 /* Before a step the arena is at its smallest, and holds less than one of these filters. */
 static void filters_are_stored_in_the_model_files_layout(void)
 {
@@ -330,6 +362,7 @@ static void the_interval_keeps_to_the_time_and_the_allowance(void)
 
 TEST_MAIN(TEST(a_restored_trainer_goes_on_bit_for_bit),
           TEST(the_file_is_the_same_at_every_tile_size),
+          TEST(small_optimizers_resume_at_any_budget_and_tile_size),
           TEST(filters_are_stored_in_the_model_files_layout),
           TEST(frozen_weights_are_left_out_unless_set), TEST(another_model_or_optimizer_is_refused),
           TEST(a_weight_that_is_not_finite_replaces_nothing),

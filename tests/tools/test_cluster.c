@@ -100,6 +100,15 @@ static void data_parallelism_matches(void)
     check_kind("--layout data", jobs, " of 4 samples");
 }
 
+/* Factors and blocks are never divided, so a layout by tensors holds those weights whole. */
+static void small_optimizers_match(void)
+{
+    static const char *const layouts[] = {"--layout data", "--layout pipeline", "--layout tensor"};
+    for (size_t i = 0; i < COUNT_OF(layouts) && has_mpi(); i++)
+        check_layout(JOB("adafactor") " --batch 4 --steps 3 --optimizer adafactor --clip-norm 0.3",
+                     2, layouts[i]);
+}
+
 static void pipeline_parallelism_matches(void)
 {
     static const char *const jobs[][2] = {
@@ -518,10 +527,11 @@ static void what_cannot_be_shared_is_refused(void)
         "trains on one board alone");
 }
 
-TEST_MAIN(TEST(data_parallelism_matches), TEST(pipeline_parallelism_matches),
-          TEST(tensor_parallelism_matches), TEST(mixtures_with_uneven_shares_match),
-          TEST(the_layout_that_the_search_chooses_matches), TEST(dropout_draws_the_same_masks),
-          TEST(large_tensors_travel_in_chunks), TEST(several_outputs_and_a_models_own_loss_match),
+TEST_MAIN(TEST(data_parallelism_matches), TEST(small_optimizers_match),
+          TEST(pipeline_parallelism_matches), TEST(tensor_parallelism_matches),
+          TEST(mixtures_with_uneven_shares_match), TEST(the_layout_that_the_search_chooses_matches),
+          TEST(dropout_draws_the_same_masks), TEST(large_tensors_travel_in_chunks),
+          TEST(several_outputs_and_a_models_own_loss_match),
           TEST(each_rank_pages_within_the_budget_that_a_refusal_names),
           TEST(a_paced_board_is_named_and_the_time_limit_holds),
           TEST(ranks_that_disagree_stop_with_one_message),

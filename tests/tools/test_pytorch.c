@@ -111,6 +111,8 @@ FIXTURE(accumulated)
 FIXTURE(sensor)
 FIXTURE(lstm)
 FIXTURE(gru)
+FIXTURE(adafactor)
+FIXTURE(adafactor_experts)
 FIXTURE(skipping)
 FIXTURE(conditional)
 FIXTURE(experts)
@@ -132,6 +134,6 @@ static void safetensors_hold_the_state_dict(void)
 
 TEST_MAIN(TEST(resnet), TEST(resnet_folded), TEST(resnet_frozen_norm), TEST(vgg), TEST(mobilenet),
           TEST(regressor), TEST(clipped), TEST(accumulated), TEST(sensor), TEST(lstm), TEST(gru),
-          TEST(skipping), TEST(conditional), TEST(experts), TEST(experts_skipped), TEST(looping),
-          TEST(unet), TEST(vit), TEST(bert), TEST(bert_lengths), TEST(gpt2), TEST(llama),
-          TEST(safetensors_hold_the_state_dict))
+          TEST(adafactor), TEST(adafactor_experts), TEST(skipping), TEST(conditional),
+          TEST(experts), TEST(experts_skipped), TEST(looping), TEST(unet), TEST(vit), TEST(bert),
+          TEST(bert_lengths), TEST(gpt2), TEST(llama), TEST(safetensors_hold_the_state_dict))

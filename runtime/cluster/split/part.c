@@ -81,6 +81,7 @@ void part_add_state(struct part *part, const struct value *whole)
         return;
     struct value *held = graph_state(part->graph, whole->key, whole->dtype, &box.shape, false);
     held->is_frozen = whole->is_frozen;
+    held->weight_shape = whole->weight_shape;
     part_add_copy(part, whole, &box, held);
 }
 

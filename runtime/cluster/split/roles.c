@@ -323,6 +323,15 @@ static uint32_t piece_off_chain(const struct finder *finder, const struct node *
     return MIN(piece, forward ? forward->piece : node->forward ? piece : latest_input);
 }
 
+/* Whether it is a part of an update that clipping has held back, and that reads the weight itself.
+ */
+static bool measures_weight(const struct node *node, const struct role *role)
+{
+    const struct value *first = node->input_count ? node->inputs[0] : NULL;
+    return role->is_backward && !node->forward && !node->op->has_effect && first &&
+           first->kind == VALUE_STATE && first->needs_gradient;
+}
+
 static void number_pieces(const struct finder *finder)
 {
     const struct roles *roles = finder->roles;
@@ -339,7 +348,7 @@ static void number_pieces(const struct finder *finder)
         struct role *role = &roles->nodes[n];
         if (!is_in_chain(role))
             role->piece = piece_off_chain(finder, node, role);
-        if (!node->op->is_update)
+        if (!node->op->is_update && !measures_weight(node, role))
             continue;
         /* Only its own update reads a running statistic. */
         uint32_t tensor = node->inputs[0]->key.tensor;
@@ -391,6 +400,10 @@ ebb_status roles_choose_holdings(const struct graph *graph, int64_t batch, struc
 {
     for (size_t i = 0; i < tensor_count; i++)
         holdings[i] = (struct holding){UINT32_MAX, UNDECIDED};
+    /* A weight's factors and blocks cannot be divided as its axes can. */
+    FOR_EACH (value, &graph->values)
+        if ((*value)->weight_shape)
+            holdings[(*value)->key.tensor].axis = NO_AXIS;
     struct roles roles = {graph, batch};
     ebb_status status = find((struct finder){&roles, holdings, holdings}, error);
     roles_free(&roles);

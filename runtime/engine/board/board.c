@@ -26,7 +26,7 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
     if (given)
         sized_struct_read(options, sizeof *options, given);
     if (options->weight_decay < 0)
-        options->weight_decay = options->optimizer == EBB_ADAMW ? EBB_ADAMW_WEIGHT_DECAY : 0;
+        options->weight_decay = default_weight_decay(options->optimizer);
     TRY(check_trainer_options(options, error));
     if (options->max_trips > MAX_TRIPS)
         return fail(error, EBB_INVALID, "the bound on a loop's trips may be at most %d", MAX_TRIPS);

@@ -40,8 +40,9 @@ struct allowance allowance_of_run(const struct planning *planning, uint64_t batc
         allowance_bytes_per_day(planning->board->options, planning->default_allowance_bytes),
         board_planned_batches(planning->board, batch), planning->state->file_bytes};
     FOR_EACH (tensor, &planning->state->tensors)
-        allowance.saved_bytes +=
-            (uint64_t)shape_elements(&tensor->source->shape) * dtype_bytes(tensor->source->dtype);
+        if (state_tensor_has(tensor, SLOT_WEIGHT))
+            allowance.saved_bytes += (uint64_t)shape_elements(&tensor->source->shape) *
+                                     dtype_bytes(tensor->source->dtype);
     double saves = (double)planning->board->options->planned_checkpoints;
     allowance.saved_bytes +=
         (uint64_t)MIN(saves * (double)checkpoint_bytes(planning->state), 0x1p60);

@@ -11,6 +11,7 @@
 
 #define TASK_BYTES 3584.0 /* of heap, with its node, its tiles and its part in planning */
 #define TILES_FOR_A_TASK 6
+#define ADAFACTOR_NODES 8 /* for a weight, beside its update */
 #define SPARE_BYTES (4.0 * MIB)
 
 /* The mean activation of one sample is below this, unless the sample itself is large. */
@@ -48,15 +49,25 @@ static double guess_activation_bytes(const struct census *census)
     return fmin(fmax(ACTIVATION_BYTES, 8 * input_bytes), input_bytes * census->widest_axis);
 }
 
+/* A census has no shapes. Adafactor's two factors of a pointwise convolution are each its size. */
+static double most_slots(const struct optimizer_settings *optimizer)
+{
+    const struct weight_form pointwise = {SHAPE(1, 1, 1, 1), 1};
+    double slots = 0;
+    for (enum state_slot slot = 0; slot < SLOT_COUNT; slot++)
+        slots += optimizer_uses_slot(optimizer, &pointwise, slot);
+    return slots;
+}
+
 uint64_t estimate_room_by_census(const struct census *census, const struct step_request *request,
                                  const struct ebb_options *options)
 {
     bool trains = request->kind == STEP_TRAIN;
-    double slots = 1;
-    for (int slot = SLOT_WEIGHT + 1; trains && slot < SLOT_COUNT; slot++)
-        slots += optimizer_uses_slot(&request->optimizer, slot);
+    double slots = trains ? most_slots(&request->optimizer) : 1;
     double nodes = trains ? census->step_nodes : census->step_nodes / 2;
     double nodes_of_weight = trains ? 2 + slots + (request->optimizer.clip_norm > 0) : 1;
+    if (trains && request->optimizer.kind == EBB_ADAFACTOR)
+        nodes_of_weight += ADAFACTOR_NODES;
     struct extent step = {
         .nodes = nodes + census->weights * nodes_of_weight,
         .activation_bytes = nodes * (double)request->batch * guess_activation_bytes(census) / 2,

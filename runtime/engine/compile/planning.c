@@ -151,7 +151,7 @@ static ebb_status add_tile(ebb_problem *problem, const struct state *state, cons
     struct ebb_problem_tensor tensor = {sizeof tensor, tile->bytes};
     if (tile->state) {
         tensor.persistent = tile->previous == NO_TILE;
-        if (state_find(state, tile->state->key.tensor)->home == HOME_RAM)
+        if (state_find_slot(state, tile->state->key)->home == HOME_RAM)
             tensor.bytes = 0;
     }
     return ebb_problem_add_tensor(problem, &tensor, error);

@@ -7,28 +7,24 @@
 #define LEAST_SLAB_BYTES (64 * KIB)
 #define MOST_SLAB_BYTES (16 * MIB)
 
-static const char *const slot_kinds[SLOT_COUNT] = {"weight", "moment", "second_moment",
-                                                   "accumulator"};
-
 /* Whether the slot differs from what the model gives, after so many batches. */
-static bool changes(const struct ebb_trainer *trainer, const struct model_tensor *source,
+static bool changes(const struct ebb_trainer *trainer, const struct state_tensor *tensor,
                     uint32_t slot, uint64_t batches_done)
 {
-    const struct step_request *request = &trainer->engine.main_request;
-    if (slot == SLOT_WEIGHT)
-        return model_tensor_is_trained(source) || source->role == ROLE_STATISTIC;
-    if (slot == SLOT_ACCUMULATOR && batches_done % request->optimizer.accumulate == 0)
+    if (!state_tensor_has(tensor, slot))
         return false;
-    return request->kind == STEP_TRAIN && model_tensor_is_trained(source) &&
-           optimizer_uses_slot(&request->optimizer, slot);
+    if (slot == SLOT_WEIGHT)
+        return model_tensor_is_trained(tensor->source) || tensor->source->role == ROLE_STATISTIC;
+    return slot != SLOT_ACCUMULATOR ||
+           batches_done % trainer->engine.main_request.optimizer.accumulate != 0;
 }
 
-static bool is_saved(const struct ebb_trainer *trainer, const struct model_tensor *source,
+static bool is_saved(const struct ebb_trainer *trainer, const struct state_tensor *tensor,
                      uint32_t slot)
 {
-    return changes(trainer, source, slot, trainer->engine.progress.batches_done) ||
-           (slot == SLOT_WEIGHT &&
-            table_get(&trainer->checkpoints.set_weights, source->index, NULL));
+    return changes(trainer, tensor, slot, trainer->engine.progress.batches_done) ||
+           (slot == SLOT_WEIGHT && state_tensor_has(tensor, slot) &&
+            table_get(&trainer->checkpoints.set_weights, tensor->source->index, NULL));
 }
 
 uint64_t tensors_saved_bytes(const struct ebb_trainer *trainer)
@@ -36,7 +32,7 @@ uint64_t tensors_saved_bytes(const struct ebb_trainer *trainer)
     uint64_t bytes = 0;
     FOR_EACH (tensor, &engine_whole_state(&trainer->engine)->tensors)
         for (uint32_t slot = 0; slot < SLOT_COUNT; slot++)
-            if (is_saved(trainer, tensor->source, slot))
+            if (is_saved(trainer, tensor, slot))
                 bytes += (uint64_t)shape_elements(&tensor->layout.shape) *
                          dtype_bytes(tensor->layout.dtype);
     return bytes;
@@ -91,7 +87,7 @@ static ebb_status put_elements(void *context, uint64_t first, size_t count, enum
 /* Whole rows of tiles where there is room, so that each tile is read once. */
 static struct grid grid_of_slabs(const struct state_tensor *tensor, uint64_t bytes)
 {
-    const struct shape *shape = &tensor->source->shape;
+    const struct shape *shape = &tensor->file_shape;
     struct grid slabs = grid_uncut(shape);
     int64_t room = (int64_t)(bytes / dtype_bytes(tensor->layout.dtype));
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
@@ -121,7 +117,7 @@ static struct tensor held_box(const struct state_tensor *tensor, struct tensor i
 static ebb_status save_slot(struct saving *saving, ebb_error *error)
 {
     const struct state_tensor *tensor = saving->tensor;
-    const struct shape *shape = &tensor->source->shape;
+    const struct shape *shape = &tensor->file_shape;
     const struct state_tile *staged = NULL;
     struct grid slabs = grid_of_slabs(tensor, saving->slab_bytes);
     archive_begin(saving->writer);
@@ -131,7 +127,7 @@ static ebb_status save_slot(struct saving *saving, ebb_error *error)
         TRY(stored_read_box(&saving->access, tensor, saving->slot, &slab, &staged, error));
         TRY(stored_visit(tensor, &slab, false, put_elements, saving, error));
     }
-    return archive_end(saving->writer, slot_kinds[saving->slot], tensor->source->name,
+    return archive_end(saving->writer, slot_name(saving->slot), tensor->source->name,
                        tensor->layout.dtype, shape, error);
 }
 
@@ -145,7 +141,7 @@ ebb_status tensors_save(struct ebb_trainer *trainer, struct archive_writer *writ
     FOR_EACH (tensor, &engine_whole_state(&trainer->engine)->tensors) {
         saving.tensor = tensor;
         for (saving.slot = 0; saving.slot < SLOT_COUNT; saving.slot++)
-            if (is_saved(trainer, tensor->source, saving.slot))
+            if (is_saved(trainer, tensor, saving.slot))
                 TRY(save_slot(&saving, error));
     }
     return EBB_OK;
@@ -157,13 +153,37 @@ ebb_status tensors_save(struct ebb_trainer *trainer, struct archive_writer *writ
 static ebb_status check_all_have_places(const struct model *model, const struct archive *archive,
                                         ebb_error *error)
 {
-    size_t length = strlen(slot_kinds[SLOT_WEIGHT]);
+    size_t length = strlen(slot_name(SLOT_WEIGHT));
     FOR_EACH (section, &archive->sections) {
         const char *name = section->name;
-        if (strncmp(name, slot_kinds[SLOT_WEIGHT], length) == 0 && name[length] == '/' &&
-            !model_find(model, name + length + 1))
+        if (strncmp(name, slot_name(SLOT_WEIGHT), length) != 0 || name[length] != '/')
+            continue;
+        const struct model_tensor *weight = model_find(model, name + length + 1);
+        if (!weight || !model_tensor_is_state(weight))
             return fail(error, EBB_INVALID, "%s: %s fits no weight of %s", archive->file.name, name,
                         model->source);
+    }
+    return EBB_OK;
+}
+
+static ebb_status check_slots(const struct ebb_trainer *trainer, const struct state_tensor *tensor,
+                              const ebb_checkpoint *checkpoint, ebb_error *error)
+{
+    const struct archive *archive = &checkpoint->archive;
+    const char *name = tensor->source->name;
+    bool trains = trainer->engine.main_request.kind == STEP_TRAIN;
+    for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
+        if (!state_tensor_has(tensor, slot))
+            continue;
+        const struct section *section = archive_find(archive, slot_name(slot), name);
+        if (!section && trains && changes(trainer, tensor, slot, checkpoint->progress.batches_done))
+            return fail(error, EBB_INVALID,
+                        "%s has no %s of %s: it was saved with other weights frozen, or with "
+                        "other settings of the optimizer",
+                        archive->file.name, slot_name(slot), name);
+        if (section && !shape_equal(&section->shape, &tensor->file_shape))
+            return fail(error, EBB_INVALID, "%s: %s fits no weight of %s", archive->file.name,
+                        section->name, trainer->engine.model->source);
     }
     return EBB_OK;
 }
@@ -173,24 +193,8 @@ ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint
 {
     TRY(roles_check(trainer->engine.model, checkpoint, error));
     TRY(check_all_have_places(trainer->engine.model, &checkpoint->archive, error));
-    const struct archive *archive = &checkpoint->archive;
-    bool trains = trainer->engine.main_request.kind == STEP_TRAIN;
-    FOR_EACH (item, &trainer->engine.model->stored) {
-        const struct model_tensor *source = *item;
-        for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
-            const struct section *section = archive_find(archive, slot_kinds[slot], source->name);
-            if (!section && trains &&
-                changes(trainer, source, slot, checkpoint->progress.batches_done))
-                return fail(error, EBB_INVALID,
-                            "%s has no %s of %s: it was saved with other weights frozen, or with "
-                            "other settings of the optimizer",
-                            archive->file.name, slot_kinds[slot], source->name);
-            if (section &&
-                (!model_tensor_is_state(source) || !shape_equal(&section->shape, &source->shape)))
-                return fail(error, EBB_INVALID, "%s: %s fits no weight of %s", archive->file.name,
-                            section->name, trainer->engine.model->source);
-        }
-    }
+    FOR_EACH (tensor, &engine_whole_state(&trainer->engine)->tensors)
+        TRY(check_slots(trainer, tensor, checkpoint, error));
     return EBB_OK;
 }
 
@@ -232,11 +236,10 @@ static ebb_status restore_cell(void *context, const struct stored_access *access
     struct restoring *restoring = context;
     struct ebb_trainer *trainer = restoring->trainer;
     const struct model_tensor *source = tensor->source;
-    const struct section *section =
-        archive_find(restoring->archive, slot_kinds[slot], source->name);
+    const struct section *section = archive_find(restoring->archive, slot_name(slot), source->name);
     if (!section)
         return engine_load_cell(&trainer->engine, access, tensor, slot, cell, error);
-    if (slot == SLOT_WEIGHT && !changes(trainer, source, slot, 0) &&
+    if (slot == SLOT_WEIGHT && !changes(trainer, tensor, slot, 0) &&
         !table_put(&trainer->checkpoints.set_weights, source->index, 0))
         return fail_memory(error);
     if (section != restoring->section)
@@ -246,10 +249,10 @@ static ebb_status restore_cell(void *context, const struct stored_access *access
 
     /* The cells of one row of tiles are interleaved in the file, so the row is read whole. */
     restoring->ahead_end = 0;
-    uint64_t row = (uint64_t)shape_product(&source->shape, 1, source->shape.rank);
-    if (source->shape.rank > 1 &&
-        (uint64_t)cell->shape.dims[0] * row * dtype_bytes(section->dtype) <=
-            restoring->window_bytes)
+    const struct shape *shape = &tensor->file_shape;
+    uint64_t row = (uint64_t)shape_product(shape, 1, shape->rank);
+    if (shape->rank > 1 && (uint64_t)cell->shape.dims[0] * row * dtype_bytes(section->dtype) <=
+                               restoring->window_bytes)
         restoring->ahead_end = (uint64_t)(cell->origin[0] + cell->shape.dims[0]) * row;
     return stored_visit(tensor, cell, true, take_elements, restoring, error);
 }
@@ -257,7 +260,7 @@ static ebb_status restore_cell(void *context, const struct stored_access *access
 static bool has_weight(void *context, const struct state_tensor *tensor)
 {
     const struct restoring *restoring = context;
-    return archive_find(restoring->archive, slot_kinds[SLOT_WEIGHT], tensor->source->name) != NULL;
+    return archive_find(restoring->archive, slot_name(SLOT_WEIGHT), tensor->source->name) != NULL;
 }
 
 ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive,
