@@ -15,6 +15,8 @@ struct candidate {
      * be loaded. For a persistent tensor's first read, that last use was in the previous step.
      */
     VECTOR(bool) loads;
+    /* If above candidate_live_range_limit(), its solver has made sure of the heap for so many. */
+    size_t range_limit;
 };
 
 /* Candidates are no longer than this, which bounds the planner's memory. */
@@ -37,10 +39,37 @@ static inline size_t candidate_live_range_limit(size_t tensors, size_t reads)
     return tensors + reads + 256;
 }
 
+/* The most that `range_limit` may be, however much heap there is. */
+static inline size_t candidate_longest_range_limit(size_t tensors, size_t reads)
+{
+    size_t usual = candidate_live_range_limit(tensors, reads);
+    return MAX(usual, MIN(16 * usual, (size_t)1 << 24));
+}
+
+struct candidate_size {
+    uint64_t tensors, runs, reads, ranges;
+};
+
+#define LEAST_RANGE_BYTES 164
+
+/*
+ * The planner's memory peaks while a candidate is placed, or while the best one's actions are
+ * written. Each figure sums the arrays that exist then, beside the problem, with each vector at its
+ * largest spare capacity.
+ */
+static inline uint64_t candidate_working_bytes(struct candidate_size size)
+{
+    uint64_t own = 6 * size.runs + 3 * size.reads / 2;
+    uint64_t placing = 3 * own + 132 * size.ranges + 60 * size.runs + 6 * size.tensors;
+    uint64_t emitting = own + LEAST_RANGE_BYTES * size.ranges + 20 * size.runs + 60 * size.tensors;
+    return MAX(placing, emitting);
+}
+
 static inline void candidate_free(struct candidate *candidate)
 {
     vector_free(&candidate->runs);
     vector_free(&candidate->loads);
+    candidate->range_limit = 0;
 }
 
 #endif

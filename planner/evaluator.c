@@ -152,6 +152,7 @@ static ebb_status keep_as_best(struct evaluator *evaluator, const struct timed_c
     if (!allocated)
         return EBB_NO_MEMORY;
     struct candidate *kept = &evaluator->best.candidate;
+    kept->range_limit = from->range_limit;
     kept->runs.count = from->runs.count;
     kept->loads.count = from->loads.count;
     if (from->runs.count)
@@ -224,6 +225,7 @@ ebb_status evaluator_try(struct evaluator *evaluator, struct candidate_options o
                          struct evaluation *evaluation)
 {
     *evaluation = (struct evaluation){0};
+    options.no_cuts |= evaluator_is_read_only(evaluator);
     struct layout layout = {evaluator->problem, &evaluator->candidate, options.paging,
                             options.layout};
     ebb_status status = layout_find_live_ranges(&layout);
@@ -241,6 +243,7 @@ struct sweep_policy evaluator_policy(const struct evaluator *evaluator)
         .capacity_bytes = evaluator->budget_bytes,
         .target_bytes = evaluator->budget_bytes,
         .paging = evaluator->paging,
+        .read_only = evaluator_is_read_only(evaluator),
         .remat = !evaluator->options->no_remat,
     };
 }

@@ -74,6 +74,12 @@ struct evaluator evaluator_begin(const ebb_problem *problem, const struct ebb_pl
                                  ebb_error *error);
 void evaluator_end(struct evaluator *evaluator);
 
+/* Whether tensors may be read again from storage, and none written. */
+static inline bool evaluator_is_read_only(const struct evaluator *evaluator)
+{
+    return evaluator->paging && evaluator->goal.write_limit_bytes == 1;
+}
+
 /* Takes over the best candidate of `other`, if that is better. */
 void evaluator_merge(struct evaluator *evaluator, struct evaluator *other);
 

@@ -69,9 +69,9 @@ static ebb_status read_header(const ebb_problem *problem, FILE *stream, uint64_t
                     header[VERSION], PLAN_VERSION);
     if (header[FINGERPRINT] != problem_fingerprint(problem))
         return fail(error, EBB_INVALID, "the plan was made for other tensors or tasks; plan again");
-    size_t ranges = candidate_live_range_limit(problem->tensors.count, problem->reads.count);
+    size_t ranges = candidate_longest_range_limit(problem->tensors.count, problem->reads.count);
     if (header[RESIDENTS] > problem->tensors.count ||
-        header[ACTIONS] > candidate_run_limit(problem->tasks.count) + 5 * ranges ||
+        header[ACTIONS] > candidate_run_limit(problem->tasks.count) + 6 * ranges ||
         header[OFFSETS] > ranges)
         return fail(error, EBB_INVALID,
                     "the plan is damaged: it is longer than any for these tasks");

@@ -124,6 +124,9 @@ static ebb_status check_task(ebb_problem *problem, const struct ebb_problem_task
     if (!is_quantity(task->seconds))
         return fail(error, EBB_INVALID, "takes %g seconds; give 0 to %g", task->seconds,
                     MAX_QUANTITY);
+    if (task->group > UINT32_MAX)
+        return fail(error, EBB_INVALID, "is in group %" PRIu64 "; give a number below 2^32",
+                    task->group);
     if (MAX(task->read_count, task->write_count) > MAX_TASK_OPERANDS)
         return fail(error, EBB_INVALID,
                     "has %zu reads and %zu writes, and the limit of each is %d; split the task",
@@ -197,6 +200,7 @@ ebb_status ebb_problem_add_task(ebb_problem *problem, const struct ebb_problem_t
         .seconds = given.seconds,
         .first_read = (uint32_t)problem->reads.count,
         .first_write = (uint32_t)problem->writes.count,
+        .group = (uint32_t)given.group,
         .once = given.once,
     };
     if (!vector_reserve(&problem->reads, problem->reads.count + given.read_count) ||

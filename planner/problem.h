@@ -30,6 +30,7 @@ struct problem_task {
     double seconds;
     uint32_t first_read, read_count; /* no tensor is listed twice */
     uint32_t first_write, write_count;
+    uint32_t group;
     bool once;
 };
 

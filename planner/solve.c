@@ -6,19 +6,25 @@
 
 #include <inttypes.h>
 
-/*
- * The planner's memory peaks while a candidate is placed, or while the best one's actions are
- * written. Each figure sums the arrays that exist then, for the longest candidate that candidate.h
- * allows and with each vector at its largest spare capacity.
- */
+static uint64_t problem_bytes(uint64_t tasks, uint64_t tensors, uint64_t reads)
+{
+    return 16 * KIB + 48 * tasks + 66 * tensors + 18 * reads;
+}
+
 uint64_t ebb_plan_working_bytes(size_t tasks, size_t tensors, size_t reads)
 {
-    uint64_t ranges = candidate_live_range_limit(tensors, reads), runs = candidate_run_limit(tasks);
-    uint64_t problem = 48 * (uint64_t)tasks + 66 * (uint64_t)tensors + 18 * (uint64_t)reads;
-    uint64_t candidate = 6 * runs + 3 * (uint64_t)candidate_read_limit(reads) / 2;
-    uint64_t placing = 3 * candidate + 132 * ranges + 60 * runs + 6 * (uint64_t)tensors;
-    uint64_t emitting = candidate + 164 * ranges + 20 * runs + 60 * (uint64_t)tensors;
-    return 16 * KIB + problem + MAX(placing, emitting);
+    struct candidate_size longest = {tensors, candidate_run_limit(tasks),
+                                     candidate_read_limit(reads),
+                                     candidate_live_range_limit(tensors, reads)};
+    return problem_bytes(tasks, tensors, reads) + candidate_working_bytes(longest);
+}
+
+uint64_t solver_heap_bytes(const ebb_problem *problem, const struct ebb_plan_options *options)
+{
+    size_t tasks = problem->tasks.count, tensors = problem->tensors.count;
+    uint64_t least_bytes = ebb_plan_working_bytes(tasks, tensors, problem->reads.count);
+    return MAX(least_bytes, options->working_bytes) -
+           problem_bytes(tasks, tensors, problem->reads.count);
 }
 
 ebb_status ebb_problem_least_budget(const ebb_problem *problem,

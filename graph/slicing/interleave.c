@@ -12,6 +12,7 @@
 #include <math.h>
 
 #define STAGE_SHARED_TILES 2
+#define DEFERRED_FRACTION 32
 
 struct timed_task {
     double time;
@@ -142,6 +143,67 @@ static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
     }
 }
 
+/* The bytes of the temporary tiles that an update reads, which stay in memory while it waits. */
+static uint64_t gradient_bytes(const struct tasks *tasks, const struct task *task)
+{
+    struct task_tiles tiles;
+    task_tiles(tasks, task, &tiles);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < tiles.read_count; i++) {
+        const struct tile *tile = &tasks->tiles.items[tiles.reads[i]];
+        bytes += tile->state ? 0 : tile->bytes;
+    }
+    return bytes;
+}
+
+/* Whether a task that does not wait needs what this one writes. */
+static bool is_awaited(const struct ordering *ordering, const struct task *task)
+{
+    struct task_tiles tiles;
+    task_tiles(ordering->tasks, task, &tiles);
+    bool awaited = false;
+    for (size_t i = 0; i < tiles.write_count; i++)
+        awaited |= ordering->tiles[tiles.writes[i]].first_use <= ordering->stage + 1;
+    for (size_t i = 0; i < tiles.read_count; i++) {
+        double overwritten = ordering->tiles[tiles.reads[i]].overwritten;
+        bool is_own = false;
+        for (size_t j = 0; j < tiles.write_count; j++)
+            is_own |= ordering->tasks->tiles.items[tiles.writes[j]].previous == tiles.reads[i];
+        awaited |= isfinite(overwritten) && !is_own;
+    }
+    return awaited;
+}
+
+/*
+ * A layer's backward tasks can be replayed only until its weights are updated. That is worth much
+ * near the input of a network whose activations are far larger than its weights, and there it
+ * costs little to keep the gradients. So the last updates wait for the end of the step, for as long
+ * as their gradients together are small beside the largest value that their layers make.
+ */
+static void defer_updates(struct ordering *ordering)
+{
+    const struct tasks *tasks = ordering->tasks;
+    size_t count = tasks->list.count, first = count;
+    uint64_t waiting_bytes = 0, largest_bytes = 0;
+    for (size_t i = count; i-- > 0;) {
+        const struct task *task = &ordering->timed[i].task;
+        const struct node *node = task_node(tasks, task);
+        if (node->chunk || node->op->has_effect)
+            break;
+        if (node->op->is_update)
+            waiting_bytes += gradient_bytes(tasks, task);
+        else if (node->output_count > 0)
+            largest_bytes = MAX(largest_bytes, value_bytes(node->outputs[0]));
+        if (waiting_bytes <= largest_bytes / DEFERRED_FRACTION)
+            first = i;
+    }
+    for (size_t i = first; i < count; i++) {
+        struct timed_task *timed = &ordering->timed[i];
+        if (task_node(tasks, &timed->task)->op->is_update && !is_awaited(ordering, &timed->task))
+            timed->time = ordering->stage + 1;
+    }
+}
+
 /* Among equal times the original order holds, and operands were listed in that order. */
 static int compare_timed(const void *left, const void *right)
 {
@@ -173,9 +235,13 @@ ebb_status tasks_interleave(struct tasks *tasks, ebb_error *error)
             ordering.tiles[i].first_use = ordering.tiles[i].overwritten = INFINITY;
         for (size_t i = count; i-- > 0;)
             delay_expanding(&ordering, &ordering.timed[i]);
+        defer_updates(&ordering);
         qsort(ordering.timed, count, sizeof *ordering.timed, compare_timed);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < count; i++) {
             tasks->list.items[i] = ordering.timed[i].task;
+            tasks->list.items[i].starts_stage =
+                i > 0 && floor(ordering.timed[i].time) > floor(ordering.timed[i - 1].time);
+        }
     }
     free(ordering.timed);
     free(ordering.tiles);

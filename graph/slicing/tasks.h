@@ -39,6 +39,7 @@ struct task {
     uint32_t first_operand;
     uint8_t read_count, write_count;
     int8_t gathered_input; /* the input of the node whose box this task assembles */
+    bool starts_stage;
 };
 
 struct slicing {

@@ -51,6 +51,11 @@ struct ebb_problem_task {
      */
     const uint32_t *overwrites;
     bool once; /* never replayed */
+    /*
+     * 0, or a number below 2^32 that the task shares with those that do the same work on other
+     * slices at about the same time. It is a hint, with which plans without writes are far better.
+     */
+    uint64_t group;
 };
 
 /* Reads and writes share one queue, and run in the order started, beside the tasks. */
@@ -116,6 +121,11 @@ struct ebb_plan_options {
     bool spares_storage;
     double sustained_write_bytes_per_second; /* 0 is no limit */
     uint64_t unpaced_write_bytes;
+    /*
+     * Heap that the problem, the solver and the plan may take, if that is more than
+     * ebb_plan_working_bytes(). It allows longer plans, and so smaller budgets without writes.
+     */
+    uint64_t working_bytes;
 };
 
 enum ebb_action_kind {

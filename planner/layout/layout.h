@@ -60,6 +60,13 @@ static inline uint32_t layout_length(const struct layout *layout)
     return (uint32_t)MAX(layout->candidate->runs.count, 1);
 }
 
+static inline size_t layout_range_limit(const struct layout *layout)
+{
+    const ebb_problem *problem = layout->problem;
+    size_t usual = candidate_live_range_limit(problem->tensors.count, problem->reads.count);
+    return MAX(usual, layout->candidate->range_limit);
+}
+
 static inline bool layout_has_transfers(const struct layout *layout)
 {
     return layout->least.paged_in_bytes > 0;

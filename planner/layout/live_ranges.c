@@ -47,10 +47,7 @@ static size_t survey(const struct layout *layout, struct whereabouts *tensors)
         tensors[id] = (struct whereabouts){NONE, NONE, persistent && at_home};
         count += persistent && !at_home;
     }
-    return MAX(count, writes) >
-                   candidate_live_range_limit(problem->tensors.count, problem->reads.count)
-               ? SIZE_MAX
-               : count;
+    return MAX(count, writes) > layout_range_limit(layout) ? SIZE_MAX : count;
 }
 
 static void enter(struct layout *layout, struct whereabouts *tensors)

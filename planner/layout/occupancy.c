@@ -69,8 +69,7 @@ struct occupancy *occupancy_create(const struct layout *layout)
     occupancy->nodes = NEW_ARRAY(struct node, 2 * occupancy->leaves);
     occupancy->first_fragments = NEW_ARRAY(uint32_t, occupancy->leaves);
     occupancy->fragments = NEW_ARRAY(struct fragment, 2 * layout->live_ranges.count);
-    occupancy->spare_extents =
-        candidate_live_range_limit(layout->problem->tensors.count, layout->problem->reads.count);
+    occupancy->spare_extents = layout_range_limit(layout);
     if (occupancy->nodes && occupancy->first_fragments && occupancy->fragments)
         return occupancy;
     occupancy_destroy(occupancy);

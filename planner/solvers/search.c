@@ -42,6 +42,8 @@ static const struct {
 /* The higher premiums serve only to meet a write limit, or to spare the storage. */
 #define UNLIMITED_PREMIUMS 3
 
+#define GROUPED_EFFORT 0.25
+
 struct search {
     struct evaluator *evaluator;
     uint64_t pass_limit, extra_passes;
@@ -65,6 +67,8 @@ static unsigned setting_count(const struct search *search, enum knob knob)
 
 static bool applies(const struct search *search, enum knob knob)
 {
+    if (knob == WRITE_PREMIUM && evaluator_is_read_only(search->evaluator))
+        return false;
     return (search->evaluator->paging || !knobs[knob].needs_paging) &&
            (!search->evaluator->options->no_remat || !knobs[knob].needs_remat);
 }
@@ -256,6 +260,32 @@ static ebb_status save_energy(struct search *search)
 }
 
 /*
+ * Without writes the passes come first. Where tasks are grouped, sweeps seldom beat them and are
+ * slow to fail, so the sweeps get less effort, and none if the first of them finds no way.
+ */
+static ebb_status search_without_writes(struct search *search)
+{
+    struct evaluator *evaluator = search->evaluator;
+    bool is_grouped = false;
+    FOR_EACH (task, &evaluator->problem->tasks)
+        is_grouped |= task->group != 0;
+    TRY(solve_by_passes(evaluator));
+    evaluator->screens = true;
+    renew_effort(search, is_grouped ? GROUPED_EFFORT : 1);
+    struct sweep_policy policy = policy_of(search);
+    ebb_status status = sweep(evaluator->problem, &policy, &evaluator->candidate);
+    if (status == EBB_NO_MEMORY)
+        return status;
+    struct evaluation evaluation;
+    if (status == EBB_OK)
+        TRY(try_policy(search, true, &evaluation));
+    if (!evaluator->has_best && !evaluator->paging)
+        TRY(try_fallback(search));
+    return status == EBB_OK || !is_grouped || evaluator->options->effort > 1 ? improve(search)
+                                                                             : EBB_OK;
+}
+
+/*
  * Finds the fastest plan, then one within the write limit, then the one of least energy. The trials
  * do not depend on a limit until one of them meets it. So if a refusal names the nearest value that
  * was found, a new search with that limit will meet it.
@@ -265,13 +295,15 @@ static ebb_status pursue_goals(struct search *search)
     struct evaluator *evaluator = search->evaluator;
     const struct goal *goal = &evaluator->goal;
     evaluator->search_goal = (struct goal){UINT64_MAX, INFINITY, EBB_OBJECTIVE_TIME};
+    if (!evaluator->paging || evaluator_is_read_only(evaluator))
+        return search_without_writes(search);
     evaluator->screens = true;
     struct evaluation evaluation;
     renew_effort(search, 1);
     TRY(try_policy(search, true, &evaluation));
     if (!evaluator->has_best)
         TRY(try_fallback(search));
-    if (evaluator->paging && evaluator->options->spares_storage)
+    if (evaluator->options->spares_storage)
         TRY(tune(search, WRITE_PREMIUM, &evaluation.improved));
     TRY(improve(search));
     evaluator->search_goal.write_limit_bytes = goal->write_limit_bytes;
@@ -279,9 +311,10 @@ static ebb_status pursue_goals(struct search *search)
         renew_effort(search, 1);
         TRY(tune(search, WRITE_PREMIUM, &evaluation.improved));
         TRY(improve(search));
+        if (!evaluator->options->spares_storage)
+            TRY(solve_by_passes(evaluator));
     }
-    return goal->objective == EBB_OBJECTIVE_ENERGY && evaluator->paging ? save_energy(search)
-                                                                        : EBB_OK;
+    return goal->objective == EBB_OBJECTIVE_ENERGY ? save_energy(search) : EBB_OK;
 }
 
 ebb_status solve_by_search(struct evaluator *evaluator)

@@ -85,9 +85,15 @@ static ebb_status spare_storage(struct evaluator *evaluator)
 
 ebb_status solve_in_stages(struct evaluator *evaluator)
 {
-    return evaluator->paging && evaluator->options->spares_storage
-               ? spare_storage(evaluator)
-               : consult(evaluator, solve_by_search, *evaluator->options);
+    struct ebb_plan_options options = *evaluator->options;
+    if (evaluator->paging && options.spares_storage)
+        return spare_storage(evaluator);
+    TRY(consult(evaluator, solve_by_search, options));
+    if (evaluator->has_best || !evaluator_is_read_only(evaluator))
+        return EBB_OK;
+    /* A refusal names the least that a plan writes, and only a search that may write finds it. */
+    options.write_limit_bytes++;
+    return consult(evaluator, solve_by_search, options);
 }
 
 ebb_status solve_by_default(struct evaluator *evaluator)

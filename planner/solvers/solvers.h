@@ -10,6 +10,9 @@ struct solver {
     bool is_baseline; /* the default solver tries it too */
 };
 
+/* The heap that a solver may use, beside the problem. */
+uint64_t solver_heap_bytes(const ebb_problem *problem, const struct ebb_plan_options *options);
+
 /* NULL names the default. */
 ebb_status find_solver(const char *name, const struct solver **solver, ebb_error *error);
 
@@ -17,6 +20,7 @@ ebb_status find_solver(const char *name, const struct solver **solver, ebb_error
 ebb_status solve_by_default(struct evaluator *evaluator);
 ebb_status solve_in_stages(struct evaluator *evaluator);
 ebb_status solve_by_search(struct evaluator *evaluator);
+ebb_status solve_by_passes(struct evaluator *evaluator); /* a part of the search */
 ebb_status solve_by_milp(struct evaluator *evaluator);
 ebb_status solve_by_lp_rounding(struct evaluator *evaluator);
 ebb_status solve_by_chen_sqrt(struct evaluator *evaluator);

@@ -36,6 +36,7 @@ struct sweep_policy {
     uint64_t capacity_bytes; /* never passed */
     uint64_t target_bytes;   /* may be exceeded only to keep what the next task or two need */
     bool paging, remat;
+    bool read_only;  /* with `paging`: only what is on storage already may be paged */
     bool unit_costs; /* every task costs 1, so that the result depends on sizes alone */
     double read_price, write_price; /* of a second of storage, in seconds of CPU */
     double neighbour_weight;        /* of the replays that a drop would join into one */

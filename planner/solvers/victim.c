@@ -65,10 +65,15 @@ static double read_cost(const struct sweep_state *state, uint64_t bytes)
            (double)bytes * state->problem->storage.cpu_seconds_per_byte;
 }
 
+static bool may_page_out(const struct sweep_state *state, uint32_t id)
+{
+    return state->policy->paging && (!state->policy->read_only || state->tensors[id].stored);
+}
+
 static double paging_cost(const struct sweep_state *state, uint32_t id)
 {
     const ebb_problem *problem = state->problem;
-    if (!state->policy->paging)
+    if (!may_page_out(state, id))
         return INFINITY;
     uint64_t bytes = bytes_of(problem, id);
     double cost = read_cost(state, bytes);
@@ -110,7 +115,7 @@ static struct eviction ask_ranker(const struct sweep_state *state, uint32_t id, 
         .user = tensor->used_at ? state->candidate->runs.items[tensor->used_at - 1] : 0,
         .need = need,
     };
-    if (state->policy->paging)
+    if (may_page_out(state, id))
         evictable.transfer_seconds = read_seconds(problem, evictable.bytes) +
                                      (tensor->stored ? 0 : write_seconds(problem, evictable.bytes));
     return state->policy->ranker(&evictable, state->policy->context);

@@ -73,10 +73,13 @@ static ebb_status describe_task(struct reader *reader, json_t *object,
 {
     json_t *seconds, *reads, *writes, *overwrites = NULL;
     int once = 0;
+    json_int_t group = 0;
+    TRY(unpack(object, reader->error, "{s?I}", "group", &group));
     TRY(unpack(object, reader->error, "{s:o, s:o, s:o, s?o, s?b}", "seconds", &seconds, "reads",
                &reads, "writes", &writes, "overwrites", &overwrites, "once", &once));
     *task = (struct ebb_problem_task){sizeof *task, .read_count = json_array_size(reads),
-                                      .write_count = json_array_size(writes), .once = once};
+                                      .write_count = json_array_size(writes), .once = once,
+                                      .group = (uint64_t)group};
     if (!json_is_number(seconds))
         return fail(reader->error, EBB_INVALID, "\"seconds\" must be a number");
     task->seconds = json_number_value(seconds);

@@ -10,6 +10,8 @@
 
 #define LARGEST_SIZE (EBB_TRANSFER_SIZES - 1)
 
+#define GROUP_STAGE_BITS 10
+
 /* Stand-in rates, for a problem whose plan cannot depend on them. */
 static const struct ebb_problem_storage some_storage = {sizeof some_storage, 1e9, 1e9};
 
@@ -157,8 +159,15 @@ static ebb_status add_tile(ebb_problem *problem, const struct state *state, cons
     return ebb_problem_add_tensor(problem, &tensor, error);
 }
 
+/* A node's kernels in one stage are a group, and so are its gathers for each input. */
+static uint64_t group_of(const struct task *task, uint32_t stage)
+{
+    uint64_t work = (uint64_t)task->node * (MAX_INPUTS + 1) + (uint64_t)(task->gathered_input + 1);
+    return 1 + (work << GROUP_STAGE_BITS | stage % (1 << GROUP_STAGE_BITS)) % UINT32_MAX;
+}
+
 static ebb_status add_task(ebb_problem *problem, const struct tasks *tasks, const struct task *task,
-                           double seconds, ebb_error *error)
+                           uint32_t stage, double seconds, ebb_error *error)
 {
     _Static_assert(NO_TILE == EBB_NO_TENSOR, "a tile's `previous` is passed on as it is");
     struct task_tiles tiles;
@@ -167,8 +176,9 @@ static ebb_status add_task(ebb_problem *problem, const struct tasks *tasks, cons
     for (size_t i = 0; i < tiles.write_count; i++)
         overwrites[i] = tasks->tiles.items[tiles.writes[i]].previous;
     struct ebb_problem_task entry = {
-        sizeof entry, seconds,           tiles.reads, tiles.read_count,
-        tiles.writes, tiles.write_count, overwrites,  task_runs_once(tasks, task)};
+        sizeof entry,         seconds,           tiles.reads, tiles.read_count,
+        tiles.writes,         tiles.write_count, overwrites,  task_runs_once(tasks, task),
+        group_of(task, stage)};
     return ebb_problem_add_task(problem, &entry, error);
 }
 
@@ -186,9 +196,11 @@ static ebb_status make_problem(const struct planning *planning, const struct tas
     TRY(ebb_problem_create(uses_file(planning) ? pager_alignment() : 64, problem, error));
     FOR_EACH (tile, &tasks->tiles)
         TRY(add_tile(*problem, planning->state, tile, error));
-    for (size_t i = 0; i < tasks->list.count; i++)
-        TRY(add_task(*problem, tasks, &tasks->list.items[i],
+    for (uint32_t i = 0, stage = 0; i < tasks->list.count; i++) {
+        stage += tasks->list.items[i].starts_stage;
+        TRY(add_task(*problem, tasks, &tasks->list.items[i], stage,
                      planning->seconds ? planning->seconds[i] : 1e-3, error));
+    }
     if (uses_file(planning))
         TRY(ebb_problem_set_storage(*problem, &planning->storage, error));
     struct ebb_problem_power power = {sizeof power, watts->idle_watts, watts->compute_watts,
@@ -235,6 +247,11 @@ static ebb_status solve_within_room(const struct planning *planning, struct prog
     struct ebb_plan_options options = planning->options;
     uint64_t room_bytes =
         planning->room_bytes - MIN(program_partner_bytes(program), planning->room_bytes);
+    /* The arena is not mapped yet, so the planner may have all the room beyond its usual need. */
+    const struct tasks *tasks = &program->tasks;
+    options.working_bytes =
+        ebb_plan_working_bytes(tasks->list.count, tasks->tiles.count, tasks->operands.count) +
+        (room_bytes - MIN(program_planning_bytes(program), room_bytes));
     for (uint64_t heap_bytes = program_kept_bytes(program); heap_bytes < room_bytes;) {
         options.budget_bytes = room_bytes - heap_bytes;
         ebb_plan *plan;
