@@ -147,14 +147,14 @@ ebb_status file_write(struct file *file, uint64_t offset, const void *buffer, si
     if (offset + bytes > file->bytes)
         TRY(check_size_limit(file, offset + bytes, error));
     for (size_t done = 0; done < bytes;) {
+        size_t piece = MIN(bytes - done, MAX_DIRTY_BYTES - file->dirty_bytes);
+        tally_add_cached(file->descriptor, offset + done, piece, file->is_scratch);
         ssize_t put =
-            pwrite(file->descriptor, (const char *)buffer + done,
-                   MIN(bytes - done, MAX_DIRTY_BYTES - file->dirty_bytes), (off_t)(offset + done));
+            pwrite(file->descriptor, (const char *)buffer + done, piece, (off_t)(offset + done));
         if (put < 0 && errno == EINTR)
             continue;
         if (put <= 0)
             return fail_errno(error, EBB_FAILED, put ? errno : EIO, "cannot write %s", file->name);
-        tally_add_cached(file->descriptor, offset + done, (uint64_t)put, file->is_scratch);
         done += (size_t)put;
         file->bytes = MAX(file->bytes, offset + done);
         file->dirty_bytes += (size_t)put;

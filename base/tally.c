@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -38,6 +39,10 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct volume volumes[TALLY_VOLUMES];
 static int volume_count;
 static struct dirty_block dirty_blocks[DIRTY_BLOCKS];
+
+static bool is_adopted;
+static uint64_t foreign_bytes;        /* that the kernel had charged before then */
+static int latest_volume = NO_VOLUME; /* of a file, and so the likeliest to have changed records */
 
 static _Thread_local struct {
     uint64_t bytes, kept_bytes;
@@ -136,6 +141,32 @@ void tally_add_direct(int volume, uint64_t bytes, bool is_scratch)
     own.kept_bytes += is_scratch ? 0 : bytes;
 }
 
+static uint64_t charged_bytes(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) ? 0 : (uint64_t)usage.ru_oublock * 512;
+}
+
+void tally_adopt_process(void)
+{
+    foreign_bytes = charged_bytes();
+    is_adopted = true;
+}
+
+/* With the lock held. */
+static void add_unseen(void)
+{
+    if (!is_adopted || latest_volume == NO_VOLUME)
+        return;
+    uint64_t seen_bytes = foreign_bytes;
+    for (int i = 0; i < volume_count; i++)
+        seen_bytes += volumes[i].written_bytes;
+    uint64_t bytes = MAX(charged_bytes(), seen_bytes) - seen_bytes;
+    volumes[latest_volume].written_bytes += bytes;
+    own.bytes += bytes;
+    own.kept_bytes += bytes;
+}
+
 static uint64_t file_key(const struct stat *about)
 {
     const uint64_t facts[] = {about->st_dev, about->st_ino};
@@ -171,6 +202,8 @@ void tally_add_cached(int descriptor, uint64_t offset, uint64_t bytes, bool is_s
     double now = clock_seconds();
     pthread_mutex_lock(&lock);
     int volume = find_volume(descriptor, about.st_dev);
+    if (volume != NO_VOLUME)
+        latest_volume = volume;
     blocks -= was_dirty(file, first, now);
     if (last != first)
         blocks -= was_dirty(file, last, now);
@@ -202,6 +235,7 @@ static uint64_t untaken_bytes(const struct volume *volume, uint64_t coming_bytes
 uint64_t tally_take(int volume, uint64_t coming_bytes, uint64_t least_bytes)
 {
     pthread_mutex_lock(&lock);
+    add_unseen();
     uint64_t bytes = untaken_bytes(&volumes[volume], coming_bytes);
     bytes = bytes < least_bytes ? 0 : bytes;
     volumes[volume].taken_bytes += bytes;
@@ -213,6 +247,7 @@ uint64_t tally_untaken_bytes(void)
 {
     uint64_t bytes = 0;
     pthread_mutex_lock(&lock);
+    add_unseen();
     for (int i = 0; i < volume_count; i++)
         bytes += untaken_bytes(&volumes[i], 0);
     pthread_mutex_unlock(&lock);
@@ -230,6 +265,9 @@ uint64_t tally_recent_bytes(int volume, bool restarts)
 
 uint64_t tally_thread_bytes(void)
 {
+    pthread_mutex_lock(&lock);
+    add_unseen();
+    pthread_mutex_unlock(&lock);
     return own.bytes;
 }
 

@@ -26,10 +26,16 @@ int tally_volume_of_path(const char *path);
 /* Where that filesystem is mounted. NULL past the last that has been met. */
 const char *tally_mount(int volume);
 
+/*
+ * For a process that is ebbtrain's alone. Whatever more the kernel charges it with from now on then
+ * counts too: the filesystem's own records, and output that is redirected to a file.
+ */
+void tally_adopt_process(void);
+
 /* Counts bytes that go straight to the device. A scratch file is one that no later run can use. */
 void tally_add_direct(int volume, uint64_t bytes, bool is_scratch);
 
-/* Counts a write through the page cache. A block that waits there already costs nothing more. */
+/* Counts a write through the page cache, beforehand. A block that waits there already is free. */
 void tally_add_cached(int descriptor, uint64_t offset, uint64_t bytes, bool is_scratch);
 
 /* The file's blocks have gone to the device, so the next write to one costs it again. */

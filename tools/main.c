@@ -1,4 +1,5 @@
 /* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
+#include "base/tally.h"
 #include "tools/client/client.h"
 #include "tools/cluster.h"
 #include "tools/commands/commands.h"
@@ -148,6 +149,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     console_fill_closed_streams();
+    tally_adopt_process();
     process_refuse_forced_huge_pages();
     release_library_pages();
     if (argc < 2) {

@@ -51,6 +51,11 @@ static bool print_event(void *context, const struct ebb_event *event)
     case EBB_EVENT_PROGRESS:
         show_progress(printer, event);
         break;
+    case EBB_EVENT_WAITING:
+        progress_bar_wait(&printer->steps, event->seconds);
+        if (event->json)
+            print_json_line(event->json);
+        break;
     case EBB_EVENT_NOTE:
     case EBB_EVENT_INFO:
         print_text(stderr, event);
@@ -58,7 +63,10 @@ static bool print_event(void *context, const struct ebb_event *event)
     case EBB_EVENT_SUMMARY:
         print_text(printer->arguments->json ? stderr : stdout, event);
         break;
-    case EBB_EVENT_START:
+    case EBB_EVENT_START: /* it may wait before its first step */
+        printer->steps = progress_bar_start("step", event->steps, event->budget_bytes);
+        printer->steps.done = printer->steps.first = event->step;
+        __attribute__((fallthrough));
     case EBB_EVENT_CHECKPOINT: /* these are for a program that supervises the run */
         if (event->json && printer->arguments->control != NO_CONTROL)
             print_json_line(event->json);

@@ -70,6 +70,7 @@ static void draw_bar(const struct progress_bar *bar, const char *figures)
 void progress_bar_advance(struct progress_bar *bar, const struct ebb_report *report)
 {
     bar->done++;
+    bar->shown_wait_seconds = 0;
     if (report) {
         double share = 1.0 / (double)MIN(bar->done - bar->first, LOSS_WINDOW);
         double before = isnan(bar->loss) ? report->loss : bar->loss;
@@ -89,4 +90,28 @@ void progress_bar_advance(struct progress_bar *bar, const struct ebb_report *rep
         print_line(stderr, "%s", figures);
     bar->shown_seconds = now;
     bar->paged_bytes = 0;
+}
+
+/* Plain lines may go to a log on the very disk, so they come only each time the wait has halved. */
+void progress_bar_wait(struct progress_bar *bar, double seconds_left)
+{
+    double now = clock_seconds();
+    bool is_first = bar->shown_wait_seconds == 0;
+    bool is_due = bar->terminal ? now - bar->shown_seconds >= BAR_INTERVAL_SECONDS
+                  : is_first    ? seconds_left > LINE_INTERVAL_SECONDS
+                                : now - bar->shown_seconds >= LINE_INTERVAL_SECONDS &&
+                                   seconds_left < bar->shown_wait_seconds / 2;
+    if (!is_due || !bar->unit)
+        return;
+    char loss[40] = "", figures[200];
+    if (!isnan(bar->loss))
+        snprintf(loss, sizeof loss, "  loss %#.3g", bar->loss);
+    snprintf(figures, sizeof figures, "%s %" PRIu64 "/%" PRIu64 "%s  waiting %s for writes",
+             bar->unit, bar->done, bar->total, loss, format_seconds(ceil(seconds_left)).text);
+    if (bar->terminal)
+        draw_bar(bar, figures);
+    else
+        print_line(stderr, "%s", figures);
+    bar->shown_seconds = now;
+    bar->shown_wait_seconds = seconds_left;
 }

@@ -12,6 +12,7 @@ struct progress_bar {
     bool terminal;
     double start_seconds, shown_seconds;
     uint64_t paged_bytes; /* since it was last shown */
+    double shown_wait_seconds; /* what was left of a wait, if that was shown last */
     double loss;          /* a moving average; NAN until there is one */
 };
 
@@ -19,5 +20,8 @@ struct progress_bar progress_bar_start(const char *unit, uint64_t total, uint64_
 
 /* Counts one more. `report` is NULL where there is no loss. */
 void progress_bar_advance(struct progress_bar *bar, const struct ebb_report *report);
+
+/* Shows how long the next step has yet to wait for the write allowance. */
+void progress_bar_wait(struct progress_bar *bar, double seconds_left);
 
 #endif

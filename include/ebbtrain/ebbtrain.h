@@ -130,10 +130,11 @@ struct ebb_options {
     bool sustained;               /* plan and pace as if the day's allowance were already spent */
     uint64_t planned_checkpoints; /* how many the run will save, for the plan to leave room */
     /*
-     * Hears twice a second, with `notify_context`, how long a call has yet to wait for the write
+     * Hears twice a second how long a call has yet to wait for the write
      * allowance. Returning false ends the wait, as ebb_cancel() does.
      */
     bool (*waiting)(void *context, double seconds_left);
+    void *waiting_context;
 };
 
 static inline struct ebb_options ebb_default_options(void)

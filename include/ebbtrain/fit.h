@@ -86,6 +86,11 @@ enum ebb_event_kind {
     EBB_EVENT_NOTE,    /* worth knowing, and no error */
     EBB_EVENT_INFO,    /* the forecast, or an epoch's score */
     EBB_EVENT_SUMMARY, /* what was trained and saved */
+    /*
+     * Comes a few times a second while the run waits for its write allowance, with the `seconds`
+     * that are left. Only some have `json`.
+     */
+    EBB_EVENT_WAITING,
 };
 
 /*
@@ -123,7 +128,8 @@ typedef bool (*ebb_fit_callback)(void *context, const struct ebb_event *event);
  * during it.
  *
  * A run that ends by "patience" or "max-time" returns EBB_OK, and one that is stopped
- * EBB_CANCELLED.
+ * EBB_CANCELLED. One that would mostly wait for its write allowance is refused with EBB_NO_PLAN,
+ * unless "wait-for-writes" is set.
  */
 EBB_API ebb_status ebb_fit(const char *model, const ebb_settings *settings,
                            ebb_fit_callback callback, void *context, ebb_error *error);

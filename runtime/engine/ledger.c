@@ -172,7 +172,7 @@ ebb_status ledger_wait_for(struct ledger *ledger, const struct board *board, uin
         if (seconds == 0)
             return bytes ? book(ledger, bytes, false, error) : EBB_OK;
         explain_wait(ledger, board, disk, seconds);
-        if (options->waiting && !options->waiting(options->notify_context, seconds))
+        if (options->waiting && !options->waiting(options->waiting_context, seconds))
             *cancelled = true;
         seconds = fmin(seconds, TICK_SECONDS);
         for (double due = clock_seconds() + seconds; seconds > 0 && !*cancelled;
@@ -209,7 +209,7 @@ ebb_status ledger_headroom(struct ledger *ledger, const char *path, struct headr
     const struct account *account = judged_account(ledger, disk);
     *headroom =
         (struct headroom){ledger->accounts.disks[disk].key, account->bytes_per_day,
-                          limit_bytes(ledger, disk) - account->spent_bytes, account->spent_bytes};
+                          limit_bytes(ledger, disk) - account->spent_bytes};
     return EBB_OK;
 }
 

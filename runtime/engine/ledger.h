@@ -52,7 +52,6 @@ struct headroom {
     uint64_t disk; /* tells one from another */
     uint64_t bytes_per_day;
     double left_bytes; /* that may be written before a step waits; negative if one would now */
-    double spent_bytes;
 };
 
 /* Of the disk under `path`, which need not exist yet. */

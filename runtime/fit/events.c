@@ -1,4 +1,5 @@
 /* What a run tells its listener: lines for people, and figures and JSON for programs. */
+#include "base/clock.h"
 #include "base/system.h"
 #include "runtime/fit/report/report.h"
 #include "runtime/fit/run.h"
@@ -74,7 +75,7 @@ ebb_status run_tell_start(const struct run *run, ebb_error *error)
                   "result   not kept, as the data is synthetic; --out keeps it");
     if (run->folder.path)
         tell_checkpoints(run);
-    forecast_tell_total(setup->listener, setup);
+    total_tell(setup->listener, &run->prices, &run->total);
     if (run->resumed.checkpoint)
         tell_line(run->setup->listener, EBB_EVENT_INFO,
                   "Resuming after step %" PRIu64 " of %" PRIu64 ", from %s", run->first_step,
@@ -91,8 +92,8 @@ ebb_status run_tell_start(const struct run *run, ebb_error *error)
         {"run_dir", json_text(run->folder.path)},
     };
     struct ebb_event event = event_of_run(run, EBB_EVENT_START);
-    return tell_with_json(setup->listener, &event,
-                          json_with(json_object(), members, COUNT_OF(members)), error);
+    json_t *line = json_with(json_object(), members, COUNT_OF(members));
+    return tell_with_json(setup->listener, &event, json_with_total(line, &run->total), error);
 }
 
 /* ---- Steps ---- */
@@ -173,9 +174,10 @@ ebb_status run_tell_done(struct run *run, ebb_error *error)
         {"run_dir", json_text(run->folder.is_temporary ? NULL : run->folder.path)},
         {"checkpoints", json_count(run->checkpoints)},
         {"total_checkpoint_seconds", json_number(run->checkpoint_seconds)},
+        {"total_seconds", json_number(clock_seconds() - setup->start.seconds)},
     };
     json_t *line = json_with_footprint(json_with(json_object(), members, COUNT_OF(members)), setup);
-    line = json_with_score(line, "validation_", &progress->validation);
+    line = json_with_score(json_with_total(line, &run->total), "validation_", &progress->validation);
     struct ebb_event event = event_of_run(run, EBB_EVENT_DONE);
     event.text = ending_names[run->ending];
     if (run->test.samples) {
@@ -204,8 +206,10 @@ static void tell_ending(const struct run *run)
                   plural(progress->stale_validations));
     if (run->ending == OUT_OF_TIME)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
-                  "Stopped for --max-time after step %" PRIu64 " of %" PRIu64 "%s",
-                  progress->steps_done, run->steps, run_resuming_advice(run));
+                  "Stopped for --max-time after step %" PRIu64 " of %" PRIu64 "%s%s",
+                  progress->steps_done, run->steps,
+                  run->background.is_out_of_time ? ", as the write allowance is spent" : "",
+                  run_resuming_advice(run));
     if (run->uses_best)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "Kept the weights of step %" PRIu64 ", whose validation loss was %.5g",
@@ -234,6 +238,8 @@ void run_tell_summary(struct run *run)
     tell_ending(run);
     for (size_t i = 0; i < run->results.count; i++)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY, "Saved %s", run->results.items[i].path);
+    if (!run->is_loaded)
+        return;
     if (run_keeps_page(run))
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY, "Wrote %s", run->folder.files[RUN_PAGE]);
     if (run->reported_steps > 0)

@@ -111,6 +111,7 @@ ebb_status run_report_step(struct run *run, ebb_error *error)
         !report_step_of_setup(setup, &step))
         return EBB_OK;
     run->reported_steps++;
+    step.total = &run->total;
     return report_write(setup->arguments, &step, NULL, error);
 }
 
@@ -231,7 +232,10 @@ static ebb_status close_step(struct run *run, ebb_error *error)
     TRY(status);
     TRY(metrics_append(&run->metrics, run_step_json(run), error));
     progress->is_open = run->is_saved = false;
-    if (is_due && judge(progress))
+    /* A temporary folder that is about to go has no use for its first checkpoint. */
+    bool is_needless = run->folder.is_temporary && progress->steps_done >= run->steps &&
+                       !run_folder_has_checkpoint(&run->folder) && !run_checkpoint_is_due(run);
+    if (is_due && judge(progress) && !is_needless)
         TRY(run_save_best(run, error));
     if (is_last && progress->steps_done < run->steps) {
         run->ending = OUT_OF_TIME;
@@ -252,7 +256,17 @@ ebb_status run_attend(struct run *run, ebb_error *error)
 {
     if (run->setup->arguments->max_seconds > 0)
         run->background.deadline_seconds = closing_time(run) - next_step_seconds(run);
-    return background_attend(&run->background, error);
+    run->background.step = run->progress.steps_done;
+    TRY(background_attend(&run->background, error));
+    if (run->background.is_out_of_time)
+        run->ending = OUT_OF_TIME;
+    return EBB_OK;
+}
+
+enum ending run_cancelled_ending(const struct run *run)
+{
+    bool is_stopped = run->setup->listener->stop->is_requested;
+    return run->background.is_out_of_time && !is_stopped ? OUT_OF_TIME : INTERRUPTED;
 }
 
 static void note_far_labels(const struct run *run)
@@ -272,9 +286,10 @@ static ebb_status take_step(struct run *run, struct ebb_event *steps, ebb_error 
     TRY(run_attend(run, error));
     /*
      * Each process takes at least one step, or a run whose time limit is too short would never
-     * finish.
+     * finish. It does not wait past that limit for the write allowance, though.
      */
-    if (run->progress.steps_done > run->first_step && !has_time_for_step(run)) {
+    if (run->ending == OUT_OF_TIME ||
+        (run->progress.steps_done > run->first_step && !has_time_for_step(run))) {
         run->ending = OUT_OF_TIME;
         bool is_scored = run->progress.validated_step == run->progress.steps_done;
         return run->setup->validation && !is_scored ? validate(run, error) : EBB_OK;
@@ -299,6 +314,6 @@ ebb_status run_steps(struct run *run, ebb_error *error)
         status = take_step(run, &steps, error);
     if (status != EBB_CANCELLED)
         return status;
-    run->ending = INTERRUPTED;
+    run->ending = run_cancelled_ending(run);
     return EBB_OK;
 }

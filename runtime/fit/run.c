@@ -38,6 +38,26 @@ static ebb_status check_and_open_data(struct run *run, ebb_error *error)
     return EBB_OK;
 }
 
+/* A dynamic model's paging is forecast for its worst case, which is no ground to refuse it on. */
+static ebb_status forecast_total(struct run *run, ebb_error *error)
+{
+    struct setup *setup = run->setup;
+    const struct outline outline = {&run->folder, &run->results, run->first_step,
+                                    clock_seconds() - setup->start.seconds,
+                                    setup_written_bytes(setup)};
+    TRY(prices_gather(&run->prices, setup, setup->trainer, &outline, true, error));
+    struct prices least = run->prices;
+    if (least.step.is_worst_case) {
+        least.step.paged_out_bytes = 0;
+        least.short_batch_bytes = least.step.paced_seconds = 0;
+    }
+    struct total surely = total_of(&least, run->steps);
+    run->total = total_of(&run->prices, run->steps);
+    if (setup->arguments->wait_for_writes || !total_mostly_waits(&surely))
+        return EBB_OK;
+    return total_refuse(setup, &run->prices, &run->total, error);
+}
+
 /* The folder is held before the data is opened, which may take long and much memory. */
 static ebb_status prepare(struct run *run, ebb_error *error)
 {
@@ -54,10 +74,12 @@ static ebb_status prepare(struct run *run, ebb_error *error)
         return fail(error, EBB_INVALID, "--patience needs data to validate on: give --val");
     if (!arguments->search_seconds && arguments->max_seconds / 4 < LONGEST_SEARCH_SECONDS)
         setup->options.search_seconds = arguments->max_seconds / 4;
+    background_hear_waits(&run->background);
     TRY(setup_create_trainer(setup, error));
     run->steps = MAX(setup_steps(setup), run->first_step);
+    run->background.writes_nothing_more = run->steps == run->first_step;
     run_price_checkpoints(run);
-    return EBB_OK;
+    return forecast_total(run, error);
 }
 
 /* A resumed run has the classes that it had, and the user may have named them since. */
@@ -78,7 +100,10 @@ static ebb_status start(struct run *run, ebb_error *error)
     bool resumes = run->resumed.checkpoint != NULL;
     TRY(run_tell_start(run, error));
     TRY(run_attend(run, error));
+    if (run->ending == OUT_OF_TIME)
+        return EBB_OK;
     TRY(run_load(run, error));
+    run->is_loaded = true;
     if (run_keeps_page(run)) {
         TRY(write_labels(run, resumes, error));
         TRY(receipt_start(&run->folder, error));
@@ -108,8 +133,12 @@ static ebb_status keep(struct run *run, ebb_error *error)
     if (run->folder.path && !run_is_finished(run))
         results_spare_model(&run->results, run->setup);
     ebb_status status = results_save(&run->results, run->setup, error);
-    if (status == EBB_INVALID && !run_folder_has_checkpoint(&run->folder))
-        run_save_last(run, &(ebb_error){0}); /* such as when the model's file has changed */
+    /* Such as when the model's file has changed. */
+    if (status == EBB_INVALID && !run_folder_has_checkpoint(&run->folder)) {
+        if (progress->best_step)
+            run_save_best(run, &(ebb_error){0});
+        run_save_last(run, &(ebb_error){0});
+    }
     return status;
 }
 
@@ -158,7 +187,10 @@ static ebb_status finish(struct run *run, ebb_error *error)
     TRY(keep(run, error));
     ebb_status status = examine(run, &confusion, error);
     if (status == EBB_CANCELLED) {
-        run->ending = INTERRUPTED;
+        if (run_cancelled_ending(run) == INTERRUPTED)
+            run->ending = INTERRUPTED;
+        else
+            tell_note(run->setup->listener, "--max-time leaves no time to wait for the last scores");
         status = EBB_OK;
     }
     if (status == EBB_OK && run_keeps_page(run))
@@ -194,10 +226,20 @@ static void tidy_folder(const struct run *run, ebb_status status)
     run_folder_remove(folder);
 }
 
+/* The run has not loaded, since even that writes. Its folder stays as it was. */
+static ebb_status give_up(struct run *run, ebb_error *error)
+{
+    run->results.count = 0;
+    run_tell_summary(run);
+    return run_tell_done(run, error);
+}
+
 static ebb_status train(struct run *run, ebb_error *error)
 {
     TRY(prepare(run, error));
     TRY(start(run, error));
+    if (run->ending == OUT_OF_TIME)
+        return give_up(run, error);
     ebb_status status = run_steps(run, error);
     if (status == EBB_OK)
         status = finish(run, error);

@@ -14,6 +14,7 @@
 #include "runtime/fit/folder/record.h"
 #include "runtime/fit/folder/results.h"
 #include "runtime/fit/median.h"
+#include "runtime/fit/total/total.h"
 
 enum ending { NOT_ENDED, ALL_STEPS_DONE, STOPPED_EARLY, OUT_OF_TIME, INTERRUPTED };
 
@@ -29,11 +30,14 @@ struct run {
     enum ending ending;
     uint64_t saved_step; /* of the newest checkpoint; 0 if there is none */
     bool is_saved;       /* the last checkpoint holds the progress */
+    bool is_loaded;
     bool uses_best;      /* the trainer has been put back to the best checkpoint */
     struct score test;
 
     /* The members below cover this process alone, and not those that the run resumed from. */
     uint64_t first_step; /* how many were done before it */
+    struct prices prices;
+    struct total total; /* as predicted */
     unsigned reported_steps;
     double start_seconds, due_seconds; /* by the clock; the next checkpoint is due then */
     double training_seconds, paced_seconds, checkpoint_seconds;
@@ -58,8 +62,11 @@ static inline bool run_keeps_page(const struct run *run)
 
 /* ---- loop.c ---- */
 
-/* background_attend(), whose pauses end in time for --max-time. */
+/* background_attend(), whose pauses end in time for --max-time. A wait that cannot is an ending. */
 ebb_status run_attend(struct run *run, ebb_error *error);
+
+/* The ending of a run whose trainer has returned EBB_CANCELLED. */
+enum ending run_cancelled_ending(const struct run *run);
 
 /* How many samples of a validation or test set are scored. `data` may be NULL. */
 uint64_t run_scored_samples(const struct run *run, const ebb_data *data);

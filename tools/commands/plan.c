@@ -1,7 +1,11 @@
 /* `ebbtrain plan`: what a step of a model would cost, or the schedule for a problem file. */
 #include "tools/boards/plan.h"
+#include "base/clock.h"
+#include "base/tally.h"
+#include "options/ranges.h"
 #include "runtime/fit/report/report.h"
 #include "runtime/fit/setup/forecast.h"
+#include "runtime/fit/total/total.h"
 #include "tools/commands/commands.h"
 #include "tools/problem/solve.h"
 #include "tools/process.h"
@@ -67,10 +71,11 @@ static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, e
     return EBB_OK;
 }
 
-static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep, ebb_error *error)
+static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep, const struct total *total, ebb_error *error)
 {
     struct setup *setup = replanner->setup;
     struct ebb_options *options = &replanner->options;
+    options->planned_checkpoints = setup->options.planned_checkpoints;
     options->planned_batches = setup->options.planned_batches;
     options->planned_samples = setup->options.planned_samples;
     /* A saved plan gives its batch and its tiles to the others. */
@@ -81,37 +86,105 @@ static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep
     sweep->chosen = setup->forecast;
     struct step step;
     report_step_of_setup(setup, &step);
+    step.total = total;
     return report_write(setup->arguments, &step, sweep, error);
 }
 
-static ebb_status print_forecast(const struct setup *setup, ebb_error *error)
+/* With a model's name, --out is where `train` would save, and `plan` leaves that file alone. */
+static const char *plan_path(const struct arguments *arguments)
 {
-    if (setup->arguments->json)
-        return print_json(forecast_json(setup), error);
-    forecast_tell(&standard_output, setup);
-    forecast_tell_total(&standard_output, setup);
+    return arguments->out && check_model_format(arguments->out, NULL) != EBB_OK ? arguments->out
+                                                                                : NULL;
+}
+
+/* The run that `train` would make of the same flags. */
+struct imagined_run {
+    struct arguments arguments;
+    struct run_folder folder;
+    struct results results;
+    struct prices prices;
+    struct total total;
+    bool has_end;
+};
+
+static ebb_status imagine_run(struct imagined_run *run, struct setup *setup, const struct outline *outline,
+                              ebb_error *error)
+{
+    const struct arguments *given = setup->arguments;
+    run->has_end = setup_steps(setup) > 0;
+    if (!run->has_end)
+        return EBB_OK;
+    run->arguments = *given;
+    run->arguments.out = plan_path(given) ? NULL : given->out;
+    run->arguments.data = given->data ? given->data : "synthetic";
+    struct setup as_trained = *setup;
+    as_trained.arguments = &run->arguments;
+    TRY(run_folder_of_setup(&run->folder, &as_trained, error));
+    results_name(&run->results, &as_trained, &run->folder);
+    TRY(prices_gather(&run->prices, setup, setup->trainer, outline, true, error));
+    run->total = total_of(&run->prices, setup_steps(setup));
     return EBB_OK;
 }
 
-static ebb_status plan_model(struct setup *setup, ebb_error *error)
+static ebb_status print_forecast(const struct setup *setup, const struct imagined_run *run,
+                                 ebb_error *error)
+{
+    if (setup->arguments->json)
+        return print_json(json_with_total(forecast_json(setup), run->has_end ? &run->total : NULL),
+                          error);
+    if (run->has_end)
+        total_tell(&standard_output, &run->prices, &run->total);
+    forecast_tell(&standard_output, setup);
+    return EBB_OK;
+}
+
+static ebb_status plan_run(struct setup *setup, struct imagined_run *run, ebb_error *error)
 {
     const struct arguments *arguments = setup->arguments;
     struct replanner replanner = {setup};
     struct sweep sweep = {.plan = plan_at_budget, .context = &replanner};
 
     TRY(setup_open_model(setup, error));
-    TRY(setup_open_data(setup, DATA_TO_PLAN, error));
+    TRY(setup_open_data(setup, arguments->data ? DATA_TO_TRAIN : DATA_TO_PLAN, error));
+    double opening_seconds = clock_seconds() - setup->start.seconds;
+    uint64_t opening_bytes = setup_written_bytes(setup);
+    uint64_t prepared_bytes = tally_kept_bytes() - setup->start.kept_bytes;
+    if (prepared_bytes >= MIB)
+        print_line(stderr, "note: preparing the data took %s and wrote %s, which `train` will reuse",
+                   format_seconds(opening_seconds).text, format_bytes(prepared_bytes).text);
     if (arguments->html)
         TRY(find_range(&replanner, &sweep, error));
+    double start_seconds = clock_seconds();
     TRY(setup_create_trainer(setup, error));
     if (setup->forecast.is_worst_case && report_is_wanted(arguments))
         return fail(error, EBB_INVALID,
                     "%s decides by its data, so it has no one timeline for --html or --trace",
                     arguments->model);
-    if (arguments->out)
+    if (plan_path(arguments))
         TRY(ebb_trainer_save_plan(setup->trainer, arguments->out, error));
-    TRY(print_forecast(setup, error));
-    return report_is_wanted(arguments) ? write_reports(&replanner, &sweep, error) : EBB_OK;
+    /* What is kept, such as decoded photos and the profile, is not written again by that run. */
+    struct outline outline = {&run->folder, &run->results, 0, clock_seconds() - start_seconds,
+                              opening_bytes - prepared_bytes};
+    outline.start_seconds += prepared_bytes >= MIB ? 0 : opening_seconds;
+    TRY(imagine_run(run, setup, &outline, error));
+    TRY(print_forecast(setup, run, error));
+    if (report_is_wanted(arguments))
+        TRY(write_reports(&replanner, &sweep, run->has_end ? &run->total : NULL, error));
+    if (run->has_end && total_mostly_waits(&run->total) && !arguments->wait_for_writes &&
+        !arguments->json) {
+        ebb_error advice;
+        total_refuse(setup, &run->prices, &run->total, &advice);
+        print_line(stderr, "note: %s", advice.message);
+    }
+    return EBB_OK;
+}
+
+static ebb_status plan_model(struct setup *setup, ebb_error *error)
+{
+    struct imagined_run run = {0};
+    ebb_status status = plan_run(setup, &run, error);
+    run_folder_close(&run.folder);
+    return status;
 }
 
 ebb_status command_plan(struct setup *setup, ebb_error *error)
@@ -122,12 +195,13 @@ ebb_status command_plan(struct setup *setup, ebb_error *error)
         TRY(flags_check(arguments, EBB_FOR_PROBLEM, "a problem file", error));
     if (arguments->boards)
         return boards_plan(setup, error);
-    TRY(check_own_file(arguments, "--out", arguments->out, error));
+    const char *out = is_problem ? arguments->out : plan_path(arguments);
+    TRY(check_own_file(arguments, "--out", out, error));
     TRY(report_check_paths(arguments, error));
     TRY(is_problem ? solve_problem_file(arguments, error) : plan_model(setup, error));
     FILE *stream = arguments->json ? stderr : stdout;
-    if (arguments->out)
-        print_line(stream, "Saved %s", arguments->out);
+    if (out)
+        print_line(stream, "Saved %s", out);
     report_tell_paths(setup->listener, arguments);
     return EBB_OK;
 }

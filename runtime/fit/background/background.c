@@ -23,9 +23,66 @@
  */
 #define NOTABLE_WAIT_SECONDS 30
 
+/* A shorter wait makes no event, and --max-time lets it pass. */
+#define LEAST_TOLD_SECONDS 0.5
+#define TELLING_SECONDS 5
+#define TELLING_SHARE 0.9
+
+static const char allowance_reason[] = "write-allowance";
+
 struct background background_of(struct setup *setup)
 {
     return (struct background){.setup = setup, .board = {sizeof(struct ebb_condition)}};
+}
+
+/* ---- Waits for the write allowance ---- */
+
+static json_t *waiting_json(const struct background *background, double seconds)
+{
+    const struct json_member members[] = {
+        {"event", json_string("waiting")},
+        {"reason", json_string(allowance_reason)},
+        {"seconds_left", json_number(seconds)},
+        {"step", json_count(background->step)},
+    };
+    return json_with(json_object(), members, COUNT_OF(members));
+}
+
+/*
+ * Returns false if the wait would outlast the deadline. JSON may go to a file on the very disk, so
+ * it comes only when a good part of the wait has passed.
+ */
+static bool hear_wait(void *context, double seconds)
+{
+    struct background *background = context;
+    struct listener *listener = background->setup->listener;
+    double now = clock_seconds();
+    if (background->deadline_seconds != 0 && now + seconds > background->deadline_seconds &&
+        seconds > LEAST_TOLD_SECONDS) {
+        background->is_out_of_time = true;
+        return false;
+    }
+    bool is_new = now >= background->told_seconds + background->told_left_seconds;
+    bool has_shrunk = now - background->told_seconds >= TELLING_SECONDS &&
+                      seconds < TELLING_SHARE * background->told_left_seconds;
+    struct ebb_event event = event_of(EBB_EVENT_WAITING);
+    event.text = allowance_reason;
+    event.seconds = seconds;
+    event.step = background->step;
+    if (seconds > LEAST_TOLD_SECONDS && (is_new || has_shrunk)) {
+        background->told_seconds = now;
+        background->told_left_seconds = seconds;
+        tell_with_json(listener, &event, waiting_json(background, seconds), NULL);
+    } else if (!is_new) {
+        tell(listener, &event);
+    }
+    return true;
+}
+
+void background_hear_waits(struct background *background)
+{
+    background->setup->options.waiting = hear_wait;
+    background->setup->options.waiting_context = background;
 }
 
 /* ---- The budget ---- */
@@ -126,18 +183,18 @@ static ebb_status look_at_board(struct background *background, ebb_error *error)
  * Sets `reason` to why the run should pause, or NULL. On entry it holds the current pause's reason.
  */
 static ebb_status find_reason(const struct background *background, const char **reason,
-                              ebb_error *error)
+                              double *wait_seconds, ebb_error *error)
 {
-    static const char allowance[] = "write-allowance";
     struct ebb_writes writes = {sizeof writes};
     TRY(ebb_trainer_writes(background->setup->trainer, &writes, error));
+    *wait_seconds = background->writes_nothing_more ? 0 : writes.wait_seconds;
     if (background->is_hot)
         *reason = "hot";
     else if (background->alarm_seconds > 0 &&
              background->looked_seconds - background->alarm_seconds < CALM_SUPPLY_SECONDS)
         *reason = "under-voltage";
-    else if (writes.wait_seconds > (*reason == allowance ? 0 : NOTABLE_WAIT_SECONDS))
-        *reason = allowance;
+    else if (*wait_seconds > (*reason == allowance_reason ? 0 : NOTABLE_WAIT_SECONDS))
+        *reason = allowance_reason;
     else
         *reason = NULL;
     return EBB_OK;
@@ -166,11 +223,19 @@ ebb_status background_attend(struct background *background, ebb_error *error)
         if (background->setup->listener->stop->is_requested)
             return EBB_OK;
         TRY(look_at_board(background, error));
-        TRY(find_reason(background, &reason, error));
-        if (background->deadline_seconds != 0 && clock_seconds() >= background->deadline_seconds)
-            reason = NULL;
+        double wait_seconds;
+        TRY(find_reason(background, &reason, &wait_seconds, error));
+        if (background->deadline_seconds != 0) {
+            double left_seconds = background->deadline_seconds - clock_seconds();
+            background->is_out_of_time |=
+                wait_seconds > LEAST_TOLD_SECONDS && wait_seconds > left_seconds;
+            if (left_seconds <= 0 || background->is_out_of_time)
+                reason = NULL;
+        }
         if (reason != earlier)
             TRY(announce_pause(background->setup, reason, error));
+        if (reason == allowance_reason)
+            hear_wait(background, wait_seconds);
         if (!reason)
             return EBB_OK;
     }

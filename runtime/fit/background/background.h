@@ -17,9 +17,17 @@ struct background {
     double looked_seconds, alarm_seconds; /* when the board was last read, and last under-powered */
     bool is_hot;
     double deadline_seconds; /* by the clock; no pause lasts beyond it. 0 is none */
+    bool is_out_of_time;      /* a wait for the write allowance would have */
+    bool writes_nothing_more; /* the run has no step left, and so need not wait */
+    uint64_t step;            /* how many are done */
+    /* Of the latest event about a wait that had JSON: when it came, and what was left. */
+    double told_seconds, told_left_seconds;
 };
 
 struct background background_of(struct setup *setup);
+
+/* Has the setup's next trainer tell it of the waits inside steps. It must outlast those steps. */
+void background_hear_waits(struct background *background);
 
 /*
  * Call it before loading the weights and before each step. It changes the budget, and with it the

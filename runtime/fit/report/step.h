@@ -14,6 +14,7 @@ struct step {
     struct ebb_timeline timeline;
     action_namer *name;
     const void *names; /* its context */
+    const struct total *total; /* of the whole run, or NULL */
 };
 
 /* The first three are the CPU's, and the next two the storage's. */

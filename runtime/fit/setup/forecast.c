@@ -88,8 +88,8 @@ static void tell_storage(struct listener *listener, const struct ebb_forecast *s
         snprintf(pacing, sizeof pacing, ", so each step is paced by %s",
                  format_seconds(step->paced_seconds).text);
     else if (step->max_writes_bytes && forecast_bytes_per_day(step) > step->max_writes_bytes)
-        snprintf(pacing, sizeof pacing, ", and the whole run writes less");
-    tell_line(listener, EBB_EVENT_INFO, "writes   %s a step, %s a day%s%s",
+        snprintf(pacing, sizeof pacing, ", and the whole run pages less");
+    tell_line(listener, EBB_EVENT_INFO, "writes   paging writes %s a step, %s a day%s%s",
               format_bytes(step->paged_out_bytes).text,
               format_bytes(forecast_bytes_per_day(step)).text, allowance, pacing);
 }
@@ -128,27 +128,6 @@ void forecast_tell(struct listener *listener, const struct setup *setup)
     tell_notes(listener, setup->model);
     if (setup->data_info.has_unlabelled_split)
         tell_note(listener, "A held-out split of the data has no labels, so it is not scored.");
-}
-
-void forecast_tell_total(struct listener *listener, const struct setup *setup)
-{
-    uint64_t steps = setup_steps(setup);
-    if (!steps)
-        return;
-    char epochs[48] = "";
-    uint64_t batches = setup_batches(setup, setup->data_info.samples);
-    double passes = (double)steps / ceil((double)batches / setup->options.accumulate);
-    if (!setup_is_synthetic(setup))
-        snprintf(epochs, sizeof epochs, passes < 100 ? " (%.3g epoch%s)" : " (%.0f epoch%s)",
-                 passes, passes == 1 ? "" : "s");
-    const struct ebb_forecast *step = &setup->forecast;
-    tell_line(listener, EBB_EVENT_INFO,
-              "total    %" PRIu64 " step%s%s, %s schedule: predicted to take %s and %s (%s), and "
-              "to page out %s",
-              steps, plural(steps), epochs, lr_schedule_names[setup->arguments->lr_schedule],
-              format_seconds((double)steps * step->step_seconds).text,
-              format_joules((double)steps * step->joules).text, forecast_energy_label(step),
-              format_bytes(whole_bytes((double)steps * (double)step->paged_out_bytes)).text);
 }
 
 json_t *forecast_json(const struct setup *setup)

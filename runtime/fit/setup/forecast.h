@@ -19,9 +19,6 @@ const char *forecast_energy_label(const struct ebb_forecast *forecast);
 
 void forecast_tell(struct listener *listener, const struct setup *setup);
 
-/* One line on the whole run, unless it is endless. */
-void forecast_tell_total(struct listener *listener, const struct setup *setup);
-
 json_t *forecast_json(const struct setup *setup);
 
 #endif

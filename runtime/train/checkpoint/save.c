@@ -3,8 +3,8 @@
 #include "base/sizes.h"
 #include "io/wear.h"
 #include "model/handle.h"
-#include "model/payload.h"
 #include "runtime/train/checkpoint/checkpoint.h"
+#include "runtime/train/writes.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -107,14 +107,6 @@ static double interval_for_wear(const struct ebb_trainer *trainer, double bytes,
     return spare_bytes > 0 ? fmin(seconds * bytes / (spare_bytes / 2), when_paced) : when_paced;
 }
 
-/* What has been trained is saved as float32 at least. */
-static uint64_t saved_bytes(const struct model_tensor *tensor)
-{
-    uint64_t wide_bytes = (uint64_t)shape_elements(&tensor->shape) * sizeof(float);
-    return MAX(payload_bytes(tensor),
-               model_tensor_is_trained(tensor) || tensor->lora_a ? wide_bytes : 0);
-}
-
 void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
                              struct ebb_checkpoint_cost *result)
 {
@@ -126,8 +118,7 @@ void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
         cost.seconds = (double)cost.bytes / rate;
     else
         rate = fmax(rate, (double)cost.bytes / cost.seconds);
-    FOR_EACH (tensor, &trainer->engine.model->stored)
-        cost.model_seconds += (double)saved_bytes(*tensor) / rate;
+    cost.model_seconds = (double)trainer_file_sizes(trainer).model_bytes / rate;
     cost.interval_seconds = fmax(cost.seconds / TIME_SHARE, LEAST_INTERVAL_SECONDS);
 
     uint64_t day_bytes = trainer->engine.board.options->max_writes_bytes;

@@ -3,6 +3,7 @@
 
 #include "runtime/fit/report/html/markup.h"
 #include "runtime/fit/setup/forecast.h"
+#include "runtime/fit/total/total.h"
 
 #include <inttypes.h>
 
@@ -52,6 +53,8 @@ void page_print_step(FILE *stream, const struct step *step)
 {
     const struct ebb_forecast *cost = &step->cost;
     html_open_page(stream, step->title, "");
+    if (step->total)
+        total_print_html(stream, step->total);
     if (cost->batch)
         fprintf(stream,
                 "<p>The step of one batch of %zu, on %d thread%s, in tiles of up to %s.</p>\n",

@@ -1,0 +1,308 @@
+#include "runtime/fit/total/total.h"
+
+#include "runtime/train/writes.h"
+
+#include <math.h>
+
+#define SECONDS_PER_DAY 86400.0
+#define LONG_WAIT_SECONDS 3600
+#define MOST_WAITING_SHARE 0.75
+
+/* A forward pass, against a step that also has two products backwards for each one forwards. */
+#define EVALUATING_SHARE (1.0 / 3)
+
+/* Around a step: reading its batch, its line of metrics, and a look at the accounts. */
+#define LOOP_SECONDS 30e-6
+#define SYNC_SECONDS 0.005
+
+/* The lines of metrics.jsonl, whose last block Linux writes again as often as it is due. */
+#define METRICS_LINE_BYTES 90
+#define METRICS_SCORE_BYTES 62
+#define WRITEBACK_SECONDS 30
+
+/* The page, the labels and the receipt of a run folder; and the records of any run's folders. */
+#define REPORT_BYTES (7.0 * TALLY_BLOCK_BYTES)
+#define FOLDER_BYTES (3.0 * TALLY_BLOCK_BYTES)
+
+/* The wait decides how many checkpoints fall due, and those the wait. */
+#define SETTLING_ROUNDS 4
+
+/* ---- Prices ---- */
+
+/* One block more is for the file's inode. */
+static double file_cost_bytes(uint64_t bytes)
+{
+    return (double)(round_up(bytes, TALLY_BLOCK_BYTES) + TALLY_BLOCK_BYTES);
+}
+
+static uint64_t short_batch_samples(const struct prices *prices)
+{
+    return prices->setup->data_info.samples % prices->step.batch;
+}
+
+static void price_programs(struct prices *prices, ebb_trainer *trainer, bool is_thorough)
+{
+    const struct setup *setup = prices->setup;
+    uint64_t batch = prices->step.batch, samples = short_batch_samples(prices);
+    struct batch_writes writes;
+    prices->short_batch_bytes = (double)prices->step.paged_out_bytes / setup->options.accumulate;
+    if (prices->loaded_bytes == 0 && prices->step.paged_out_bytes == 0)
+        return;
+    if (trainer_batch_writes(trainer, STEP_TRAIN, batch, &writes))
+        prices->leaving_bytes = prices->short_leaving_bytes = (double)writes.leaving_bytes;
+    if (!is_thorough)
+        return;
+    if (samples && trainer_batch_writes(trainer, STEP_TRAIN, samples, &writes)) {
+        prices->short_batch_bytes = (double)writes.paged_bytes;
+        prices->short_leaving_bytes = (double)writes.leaving_bytes;
+    }
+    if ((setup->validation || setup->test) &&
+        trainer_batch_writes(trainer, STEP_EVALUATE, batch, &writes))
+        prices->evaluating_bytes = (double)writes.paged_bytes;
+}
+
+static ebb_status find_room(struct prices *prices, struct engine *engine, const char *run_path,
+                            ebb_error *error)
+{
+    struct headroom page, run;
+    TRY(ledger_headroom(&engine->ledger, engine->board.options->page_dir, &page, error));
+    TRY(ledger_headroom(&engine->ledger, run_path, &run, error));
+    prices->page_disk = (struct disk_room){page.bytes_per_day, page.left_bytes};
+    prices->run_disk = (struct disk_room){run.bytes_per_day, run.left_bytes};
+    prices->shares_disk = page.disk == run.disk;
+    return EBB_OK;
+}
+
+ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_trainer *trainer,
+                         const struct outline *outline, bool is_thorough, ebb_error *error)
+{
+    const char *run_path = outline->folder->path ? outline->folder->path : ".";
+    struct file_sizes sizes = trainer_file_sizes(trainer);
+    *prices = (struct prices){
+        .setup = setup,
+        .outline = *outline,
+        .step = {sizeof prices->step},
+        .checkpoint = {sizeof prices->checkpoint},
+        .idle_watts = trainer->engine.power.idle_watts,
+        .loaded_bytes = (double)trainer->engine.allowance.loaded_bytes,
+        .checkpoint_bytes = file_cost_bytes(sizes.checkpoint_bytes),
+    };
+    ebb_trainer_forecast(trainer, &prices->step);
+    ebb_checkpoint_forecast(trainer, run_path, &prices->checkpoint);
+    for (size_t i = 0; i < outline->results->count; i++) {
+        bool is_adapter = outline->results->items[i].path == setup->arguments->adapter_out;
+        prices->result_bytes += file_cost_bytes(is_adapter ? sizes.adapter_bytes : sizes.model_bytes);
+    }
+    price_programs(prices, trainer, is_thorough);
+    return find_room(prices, &trainer->engine, run_path, error);
+}
+
+/* ---- Counts ---- */
+
+static double batches_of(const struct prices *prices, uint64_t samples)
+{
+    return ceil((double)samples / (double)prices->step.batch);
+}
+
+uint64_t prices_epoch_steps(const struct prices *prices)
+{
+    double batches = batches_of(prices, prices->setup->data_info.samples);
+    return (uint64_t)fmax(1, ceil(batches / prices->setup->options.accumulate));
+}
+
+static double scored_batches(const struct prices *prices, const ebb_data *data)
+{
+    double batches = data ? batches_of(prices, data_samples(data)) : 0;
+    return setup_is_synthetic(prices->setup) ? fmin(batches, SYNTHETIC_STEPS) : batches;
+}
+
+/* How often each kind of work comes, from the outline's first step to a last one. */
+struct counts {
+    uint64_t last_step;
+    double steps, full_batches, short_batches, validations;
+};
+
+static struct counts count_work(const struct prices *prices, uint64_t last_step)
+{
+    const struct setup *setup = prices->setup;
+    uint64_t first_step = prices->outline.first_step, epoch_steps = prices_epoch_steps(prices);
+    uint64_t epochs = last_step / epoch_steps - first_step / epoch_steps;
+    struct counts counts = {last_step, (double)(last_step - first_step)};
+    double missing_batches = (double)epoch_steps * setup->options.accumulate -
+                             batches_of(prices, setup->data_info.samples);
+    counts.short_batches = short_batch_samples(prices) ? (double)epochs : 0;
+    counts.full_batches = counts.steps * setup->options.accumulate -
+                          (double)epochs * missing_batches - counts.short_batches;
+    if (setup->validation && counts.steps > 0)
+        counts.validations = (double)epochs + (last_step % epoch_steps != 0);
+    return counts;
+}
+
+/* ---- The parts ---- */
+
+static bool keeps_page(const struct prices *prices)
+{
+    return prices->outline.folder->path && !prices->outline.folder->is_temporary;
+}
+
+static void add_steps(struct total *total, const struct prices *prices, const struct counts *counts)
+{
+    const struct ebb_forecast *step = &prices->step;
+    double accumulate = prices->setup->options.accumulate;
+    double short_share = (double)short_batch_samples(prices) / (double)step->batch;
+    double full_steps = (counts->full_batches + counts->short_batches * short_share) / accumulate;
+    total->part_seconds[TOTAL_STEPS] =
+        full_steps * (step->step_seconds - step->paced_seconds) + counts->steps * LOOP_SECONDS;
+    total->joules = full_steps * (step->joules - step->paced_seconds * prices->idle_watts);
+
+    /* A change of program sends the resident state home. Accumulating changes it in every step. */
+    double changes = accumulate > 1 ? counts->steps : fmax(counts->short_batches, counts->validations);
+    total->part_bytes[TOTAL_STEPS] =
+        counts->full_batches / accumulate * (double)step->paged_out_bytes +
+        counts->short_batches * (prices->short_batch_bytes + prices->short_leaving_bytes) +
+        (prices->setup->data_info.samples < step->batch ? 0 : changes * prices->leaving_bytes);
+}
+
+/* The test set is scored at the end, and a kept page's confusion matrix takes one more pass. */
+static void add_validation(struct total *total, const struct prices *prices,
+                           const struct counts *counts)
+{
+    const struct setup *setup = prices->setup;
+    double batches = counts->validations * scored_batches(prices, setup->validation) +
+                     scored_batches(prices, setup->test);
+    if (keeps_page(prices))
+        batches += scored_batches(prices, setup->test ? setup->test : setup->validation);
+    total->part_seconds[TOTAL_VALIDATION] =
+        batches * EVALUATING_SHARE * prices->step.compute_seconds / setup->options.accumulate;
+    total->part_bytes[TOTAL_VALIDATION] = batches * prices->evaluating_bytes;
+}
+
+static uint64_t count_timely_checkpoints(const struct prices *prices, const struct counts *counts,
+                                         double seconds)
+{
+    const struct interval *every = &prices->setup->arguments->checkpoint_every;
+    if (every->steps)
+        return counts->last_step / every->steps - prices->outline.first_step / every->steps;
+    double interval = every->seconds ? every->seconds : prices->checkpoint.interval_seconds;
+    /* One falls due during a step, and is saved after it. */
+    return (uint64_t)floor(counts->steps / fmax(1, ceil(interval * counts->steps / seconds)));
+}
+
+/* `seconds` lie between the first step and the last. */
+static void add_saves(struct total *total, const struct prices *prices, const struct counts *counts,
+                      double seconds)
+{
+    const struct run_folder *folder = prices->outline.folder;
+    uint64_t every = prices->setup->arguments->checkpoint_every.steps, timely = 0;
+    total->checkpoints = total->best_checkpoints = 0;
+    if (folder->path && counts->steps > 0) {
+        timely = count_timely_checkpoints(prices, counts, seconds);
+        /* A temporary folder that has no checkpoint by the last step never gets one. */
+        bool saves_at_end = !folder->is_temporary || total->is_cut_by_time || timely > 0 ||
+                            counts->validations > 1 || prices->outline.first_step > 0;
+        bool is_saved = every && counts->last_step % every == 0;
+        total->best_checkpoints = saves_at_end ? (uint64_t)counts->validations : 0;
+        total->checkpoints = timely + total->best_checkpoints + (saves_at_end && !is_saved);
+    }
+    double saves = (double)total->checkpoints;
+    total->part_seconds[TOTAL_CHECKPOINTS] = saves * (prices->checkpoint.seconds + SYNC_SECONDS);
+    total->part_bytes[TOTAL_CHECKPOINTS] = saves * prices->checkpoint_bytes;
+
+    double results = (double)prices->outline.results->count;
+    total->part_seconds[TOTAL_RESULTS] = results * (prices->checkpoint.model_seconds + SYNC_SECONDS);
+    double bytes = prices->result_bytes + (keeps_page(prices) ? REPORT_BYTES : 0);
+    if (folder->path)
+        bytes += FOLDER_BYTES + counts->steps * METRICS_LINE_BYTES +
+                 counts->validations * METRICS_SCORE_BYTES +
+                 TALLY_BLOCK_BYTES * fmin(counts->steps, saves + seconds / WRITEBACK_SECONDS);
+    total->part_bytes[TOTAL_RESULTS] = bytes;
+}
+
+/* The allowance is earned while the run works, too. */
+static double wait_on(const struct disk_room *disk, double bytes, double working_seconds)
+{
+    if (disk->bytes_per_day == 0)
+        return 0;
+    double seconds_per_byte = SECONDS_PER_DAY / (double)disk->bytes_per_day;
+    return fmax(0, fmax(-disk->left_bytes * seconds_per_byte,
+                        (bytes - disk->left_bytes) * seconds_per_byte - working_seconds));
+}
+
+/* Nothing waits for the last step's paging, or for what is saved after it. */
+static double waiting_seconds(const struct total *total, const struct prices *prices,
+                              const struct counts *counts, double working_seconds)
+{
+    if (counts->steps == 0)
+        return 0;
+    double earlier_share = 1 - 1 / counts->steps;
+    double paged_bytes =
+        prices->loaded_bytes +
+        earlier_share * (total->part_bytes[TOTAL_STEPS] + total->part_bytes[TOTAL_VALIDATION]);
+    uint64_t closing_saves = MIN(total->checkpoints, 1U + (total->best_checkpoints > 0));
+    double saved_bytes = (double)(total->checkpoints - closing_saves) * prices->checkpoint_bytes;
+    if (prices->outline.folder->path)
+        saved_bytes += (counts->steps - 1) * METRICS_LINE_BYTES;
+    working_seconds *= earlier_share;
+    double seconds = prices->shares_disk
+                         ? wait_on(&prices->page_disk, paged_bytes + saved_bytes, working_seconds)
+                         : fmax(wait_on(&prices->page_disk, paged_bytes, working_seconds),
+                                wait_on(&prices->run_disk, saved_bytes, working_seconds));
+    /* The plan also knows of other boards' waits, and of another board's allowance. */
+    bool is_planned_for_others = prices->setup->options.cluster != NULL ||
+                                 prices->step.max_writes_bytes != prices->page_disk.bytes_per_day;
+    return is_planned_for_others ? fmax(seconds, (counts->steps - 1) * prices->step.paced_seconds)
+                                 : seconds;
+}
+
+static struct total add_up(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
+{
+    struct counts counts = count_work(prices, last_step);
+    struct total total = {.steps = (uint64_t)counts.steps, .is_cut_by_time = is_cut_by_time};
+    double *seconds = total.part_seconds;
+    seconds[TOTAL_START] = prices->outline.start_seconds + prices->checkpoint.model_seconds / 2;
+    total.part_bytes[TOTAL_START] = (double)prices->outline.start_bytes + prices->loaded_bytes;
+    add_steps(&total, prices, &counts);
+    add_validation(&total, prices, &counts);
+    for (int round = 0; round < SETTLING_ROUNDS; round++) {
+        double working = seconds[TOTAL_STEPS] + seconds[TOTAL_VALIDATION];
+        add_saves(&total, prices, &counts, working + seconds[TOTAL_WAITING]);
+        seconds[TOTAL_WAITING] =
+            waiting_seconds(&total, prices, &counts, working + seconds[TOTAL_CHECKPOINTS]);
+    }
+    /* A save, too, sends the resident state home, unless a change of program just has. */
+    if (total.steps > 0 && (prices->outline.results->count || total.checkpoints))
+        total.part_bytes[TOTAL_STEPS] +=
+            prices->leaving_bytes * fmax((double)(total.checkpoints - total.best_checkpoints), 1) -
+            (counts.validations > 0 || counts.short_batches > 0 ? prices->leaving_bytes : 0);
+    for (int part = 0; part < TOTAL_PART_COUNT; part++) {
+        total.seconds += seconds[part];
+        total.bytes += total.part_bytes[part];
+    }
+    double busy_watts = seconds[TOTAL_STEPS] > 0 ? total.joules / seconds[TOTAL_STEPS] : 0;
+    total.joules = busy_watts * (total.seconds - seconds[TOTAL_WAITING]) +
+                   prices->idle_watts * seconds[TOTAL_WAITING];
+    return total;
+}
+
+struct total total_of(const struct prices *prices, uint64_t last_step)
+{
+    uint64_t fitting = prices->outline.first_step;
+    double most_seconds = prices->setup->arguments->max_seconds;
+    struct total total = add_up(prices, MAX(last_step, fitting), false);
+    if (most_seconds == 0 || total.seconds <= most_seconds || total.steps == 0)
+        return total;
+    /* A run takes one step whatever the time, unless it would have to wait for that one. */
+    if (add_up(prices, fitting + 1, true).part_seconds[TOTAL_WAITING] < most_seconds)
+        fitting++;
+    for (uint64_t too_many = last_step; too_many - fitting > 1;) {
+        uint64_t middle = fitting + (too_many - fitting) / 2;
+        *(add_up(prices, middle, true).seconds <= most_seconds ? &fitting : &too_many) = middle;
+    }
+    return add_up(prices, fitting, fitting < last_step);
+}
+
+bool total_mostly_waits(const struct total *total)
+{
+    double seconds = total->part_seconds[TOTAL_WAITING];
+    return seconds > LONG_WAIT_SECONDS && seconds > MOST_WAITING_SHARE * total->seconds;
+}
