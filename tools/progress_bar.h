@@ -11,9 +11,9 @@ struct progress_bar {
     uint64_t budget_bytes;
     bool terminal;
     double start_seconds, shown_seconds;
-    uint64_t paged_bytes; /* since it was last shown */
+    uint64_t paged_bytes;      /* since it was last shown */
     double shown_wait_seconds; /* what was left of a wait, if that was shown last */
-    double loss;          /* a moving average; NAN until there is one */
+    double loss;               /* a moving average; NAN until there is one */
 };
 
 struct progress_bar progress_bar_start(const char *unit, uint64_t total, uint64_t budget_bytes);

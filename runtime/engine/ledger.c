@@ -10,6 +10,12 @@
 #define TICK_SECONDS 0.5 /* between two looks at the accounts */
 #define NOTABLE_WAIT_SECONDS 10
 
+/*
+ * A run that pages more than this many allowances keeps to the rate from its start. A shorter one
+ * first spends what is left of the day's, which saves it much of its wait.
+ */
+#define STEADY_DAYS 2
+
 /* ---- Disks ---- */
 
 static struct account *judged_account(struct ledger *ledger, int disk)
@@ -113,21 +119,22 @@ ebb_status ledger_follow_plan(struct ledger *ledger, const struct allowance *all
     TRY(open_ledger(ledger, allowance, board, &disk, error));
     TRY(book(ledger, 0, false, error));
     ledger->page_disk = disk;
-    /* A long run keeps to the rate from its start. One of unknown length may yet turn out short. */
     bool is_paced = allowance_is_paced(allowance, plan);
+    bool is_steady = is_paced && (double)allowance->batches * (double)plan->paged_out_bytes >
+                                     STEADY_DAYS * (double)allowance->bytes_per_day;
     if (disk >= 0)
         ledger->limits[disk].pace_bytes =
-            is_paced && allowance->batches > 0
-                ? judged_account(ledger, disk)->spent_bytes + (double)allowance->loaded_bytes
-                : INFINITY;
+            is_steady ? judged_account(ledger, disk)->spent_bytes + (double)allowance->loaded_bytes
+                      : INFINITY;
     if (!is_paced)
         return EBB_OK;
     ledger->has_explained = true;
     board_notify(board,
-                 "a step writes %s, and the storage may take %s a day, so steps are paced to %s "
+                 "a step writes %s, and the storage may take %s a day, so %ssteps are paced to %s "
                  "in place of %s. A larger --budget writes less, and --max-writes allows more wear",
                  format_bytes(plan->paged_out_bytes).text,
                  format_bytes(allowance->bytes_per_day).text,
+                 is_steady ? "" : "once that is spent ",
                  format_seconds(allowance_step_seconds(allowance, plan)).text,
                  format_seconds(plan->seconds).text);
     return EBB_OK;
@@ -207,9 +214,8 @@ ebb_status ledger_headroom(struct ledger *ledger, const char *path, struct headr
     if (disk < 0)
         return EBB_OK;
     const struct account *account = judged_account(ledger, disk);
-    *headroom =
-        (struct headroom){ledger->accounts.disks[disk].key, account->bytes_per_day,
-                          limit_bytes(ledger, disk) - account->spent_bytes};
+    *headroom = (struct headroom){ledger->accounts.disks[disk].key, account->bytes_per_day,
+                                  limit_bytes(ledger, disk) - account->spent_bytes};
     return EBB_OK;
 }
 

@@ -46,6 +46,8 @@ static ebb_status forecast_total(struct run *run, ebb_error *error)
                                     clock_seconds() - setup->start.seconds,
                                     setup_written_bytes(setup)};
     TRY(prices_gather(&run->prices, setup, setup->trainer, &outline, true, error));
+    run->prices.outline.start_seconds =
+        clock_seconds() - setup->start.seconds; /* that planned too */
     struct prices least = run->prices;
     if (least.step.is_worst_case) {
         least.step.paged_out_bytes = 0;
@@ -190,7 +192,8 @@ static ebb_status finish(struct run *run, ebb_error *error)
         if (run_cancelled_ending(run) == INTERRUPTED)
             run->ending = INTERRUPTED;
         else
-            tell_note(run->setup->listener, "--max-time leaves no time to wait for the last scores");
+            tell_note(run->setup->listener,
+                      "--max-time leaves no time to wait for the last scores");
         status = EBB_OK;
     }
     if (status == EBB_OK && run_keeps_page(run))

@@ -31,7 +31,7 @@ struct run {
     uint64_t saved_step; /* of the newest checkpoint; 0 if there is none */
     bool is_saved;       /* the last checkpoint holds the progress */
     bool is_loaded;
-    bool uses_best;      /* the trainer has been put back to the best checkpoint */
+    bool uses_best; /* the trainer has been put back to the best checkpoint */
     struct score test;
 
     /* The members below cover this process alone, and not those that the run resumed from. */

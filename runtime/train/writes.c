@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* What a file holds beside the numbers and their names. */
-#define BYTES_PER_TENSOR 48
+#define BYTES_PER_TENSOR 40
 #define BYTES_PER_NODE 120
 #define RECORD_BYTES 1500
 

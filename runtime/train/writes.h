@@ -10,8 +10,8 @@ struct batch_writes {
 };
 
 /*
- * Plans a batch of `samples`, as its first use would, before the trainer loads. False if that cannot be told, as for a
- * dynamic model or a cluster.
+ * Plans a batch of `samples`, as its first use would, before the trainer loads. False if that
+ * cannot be told, as for a dynamic model or a cluster.
  */
 bool trainer_batch_writes(struct ebb_trainer *trainer, enum step_kind kind, uint64_t samples,
                           struct batch_writes *writes);

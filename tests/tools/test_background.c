@@ -136,7 +136,7 @@ static void halving_the_budget_lowers_rss_within_two_steps(void)
     tree_start("halving");
     start(LARGE ENDLESS, 2 * tight_bytes());
     double before = number_of(await("step"), "rss_bytes");
-    CU_ASSERT(before > tight_bytes() && number_of(live.event, "written_bytes") == 0);
+    CU_ASSERT(before > tight_bytes() && number_of(live.event, "written_bytes") < MIB);
 
     /* Stopped, it has printed all the steps that it finished before the request. */
     kill(live.child, SIGSTOP);
@@ -153,7 +153,7 @@ static void halving_the_budget_lowers_rss_within_two_steps(void)
         is_told |= strcmp(kind, "budget") == 0 && !json_object_get(live.event, "refused") &&
                    number_of(live.event, "budget_bytes") == tight_bytes();
     }
-    CU_ASSERT(is_told && number_of(live.event, "written_bytes") > 0);
+    CU_ASSERT(is_told && number_of(live.event, "written_bytes") > MIB);
 #ifndef EBB_SANITIZED
     double after = number_of(live.event, "rss_bytes");
     CHECK(after <= tight_bytes(), "RSS went from %.0f to %.0f", before, after);

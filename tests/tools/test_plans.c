@@ -213,7 +213,8 @@ static void a_paced_run_says_so(void)
 {
     char arguments[256];
     snprintf(arguments, sizeof arguments,
-             TRAIN " --budget %" PRIu64 " --steps 10000 --no-remat --max-writes 1G",
+             TRAIN " --budget %" PRIu64
+                   " --steps 10000 --no-remat --max-writes 1G --wait-for-writes",
              tight_budget());
     int out;
     pid_t child = launch_until(arguments, "\"step\"", &out);

@@ -71,7 +71,8 @@ static ebb_status find_range(struct replanner *replanner, struct sweep *sweep, e
     return EBB_OK;
 }
 
-static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep, const struct total *total, ebb_error *error)
+static ebb_status write_reports(struct replanner *replanner, struct sweep *sweep,
+                                const struct total *total, ebb_error *error)
 {
     struct setup *setup = replanner->setup;
     struct ebb_options *options = &replanner->options;
@@ -107,8 +108,8 @@ struct imagined_run {
     bool has_end;
 };
 
-static ebb_status imagine_run(struct imagined_run *run, struct setup *setup, const struct outline *outline,
-                              ebb_error *error)
+static ebb_status imagine_run(struct imagined_run *run, struct setup *setup,
+                              const struct outline *outline, ebb_error *error)
 {
     const struct arguments *given = setup->arguments;
     run->has_end = setup_steps(setup) > 0;
@@ -120,7 +121,10 @@ static ebb_status imagine_run(struct imagined_run *run, struct setup *setup, con
     struct setup as_trained = *setup;
     as_trained.arguments = &run->arguments;
     TRY(run_folder_of_setup(&run->folder, &as_trained, error));
-    results_name(&run->results, &as_trained, &run->folder);
+    /* The check sizes the results. It may fail here, and pass on the board that is to train. */
+    ebb_error problem;
+    if (results_choose(&run->results, &as_trained, &run->folder, &problem) != EBB_OK)
+        print_line(stderr, "note: `train` would fail here: %s", problem.message);
     TRY(prices_gather(&run->prices, setup, setup->trainer, outline, true, error));
     run->total = total_of(&run->prices, setup_steps(setup));
     return EBB_OK;
@@ -150,7 +154,8 @@ static ebb_status plan_run(struct setup *setup, struct imagined_run *run, ebb_er
     uint64_t opening_bytes = setup_written_bytes(setup);
     uint64_t prepared_bytes = tally_kept_bytes() - setup->start.kept_bytes;
     if (prepared_bytes >= MIB)
-        print_line(stderr, "note: preparing the data took %s and wrote %s, which `train` will reuse",
+        print_line(stderr,
+                   "note: preparing the data took %s and wrote %s, which `train` will reuse",
                    format_seconds(opening_seconds).text, format_bytes(prepared_bytes).text);
     if (arguments->html)
         TRY(find_range(&replanner, &sweep, error));

@@ -16,7 +16,7 @@ struct background {
     struct ebb_condition board;
     double looked_seconds, alarm_seconds; /* when the board was last read, and last under-powered */
     bool is_hot;
-    double deadline_seconds; /* by the clock; no pause lasts beyond it. 0 is none */
+    double deadline_seconds;  /* by the clock; no pause lasts beyond it. 0 is none */
     bool is_out_of_time;      /* a wait for the write allowance would have */
     bool writes_nothing_more; /* the run has no step left, and so need not wait */
     uint64_t step;            /* how many are done */

@@ -13,7 +13,7 @@ struct step {
     struct ebb_forecast cost; /* of one batch */
     struct ebb_timeline timeline;
     action_namer *name;
-    const void *names; /* its context */
+    const void *names;         /* its context */
     const struct total *total; /* of the whole run, or NULL */
 };
 

@@ -93,6 +93,7 @@ json_t *json_with_total(json_t *event, const struct total *total)
         {"predicted_written_bytes", total ? json_count(whole(total->bytes)) : json_null()},
         {"predicted_total_joules", total ? json_number(total->joules) : json_null()},
         {"predicted_parts", total ? parts_json(total) : json_null()},
+        {"predicted_checkpoints", total ? json_count(total->checkpoints) : json_null()},
         {"mostly_waits", total ? json_boolean(total_mostly_waits(total)) : json_null()},
     };
     return json_with(event, members, COUNT_OF(members));

@@ -16,23 +16,22 @@
 #define SYNC_SECONDS 0.005
 
 /* The lines of metrics.jsonl, whose last block Linux writes again as often as it is due. */
-#define METRICS_LINE_BYTES 90
+#define METRICS_LINE_BYTES 93
 #define METRICS_SCORE_BYTES 62
 #define WRITEBACK_SECONDS 30
 
-/* The page, the labels and the receipt of a run folder; and the records of any run's folders. */
-#define REPORT_BYTES (7.0 * TALLY_BLOCK_BYTES)
-#define FOLDER_BYTES (3.0 * TALLY_BLOCK_BYTES)
+/* The page, the labels and the receipt of a run folder; and ext4's records of any run's files. */
+#define REPORT_BYTES (5.0 * TALLY_BLOCK_BYTES)
+#define FOLDER_BYTES (10.0 * TALLY_BLOCK_BYTES)
 
 /* The wait decides how many checkpoints fall due, and those the wait. */
 #define SETTLING_ROUNDS 4
 
 /* ---- Prices ---- */
 
-/* One block more is for the file's inode. */
 static double file_cost_bytes(uint64_t bytes)
 {
-    return (double)(round_up(bytes, TALLY_BLOCK_BYTES) + TALLY_BLOCK_BYTES);
+    return (double)round_up(bytes, TALLY_BLOCK_BYTES);
 }
 
 static uint64_t short_batch_samples(const struct prices *prices)
@@ -90,8 +89,9 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
     ebb_trainer_forecast(trainer, &prices->step);
     ebb_checkpoint_forecast(trainer, run_path, &prices->checkpoint);
     for (size_t i = 0; i < outline->results->count; i++) {
-        bool is_adapter = outline->results->items[i].path == setup->arguments->adapter_out;
-        prices->result_bytes += file_cost_bytes(is_adapter ? sizes.adapter_bytes : sizes.model_bytes);
+        const struct result *result = &outline->results->items[i];
+        uint64_t estimate = result->is_adapter ? sizes.adapter_bytes : sizes.model_bytes;
+        prices->result_bytes += file_cost_bytes(result->bytes ? result->bytes : estimate);
     }
     price_programs(prices, trainer, is_thorough);
     return find_room(prices, &trainer->engine, run_path, error);
@@ -156,7 +156,8 @@ static void add_steps(struct total *total, const struct prices *prices, const st
     total->joules = full_steps * (step->joules - step->paced_seconds * prices->idle_watts);
 
     /* A change of program sends the resident state home. Accumulating changes it in every step. */
-    double changes = accumulate > 1 ? counts->steps : fmax(counts->short_batches, counts->validations);
+    double changes =
+        accumulate > 1 ? counts->steps : fmax(counts->short_batches, counts->validations);
     total->part_bytes[TOTAL_STEPS] =
         counts->full_batches / accumulate * (double)step->paged_out_bytes +
         counts->short_batches * (prices->short_batch_bytes + prices->short_leaving_bytes) +
@@ -209,7 +210,8 @@ static void add_saves(struct total *total, const struct prices *prices, const st
     total->part_bytes[TOTAL_CHECKPOINTS] = saves * prices->checkpoint_bytes;
 
     double results = (double)prices->outline.results->count;
-    total->part_seconds[TOTAL_RESULTS] = results * (prices->checkpoint.model_seconds + SYNC_SECONDS);
+    total->part_seconds[TOTAL_RESULTS] =
+        results * (prices->checkpoint.model_seconds + SYNC_SECONDS);
     double bytes = prices->result_bytes + (keeps_page(prices) ? REPORT_BYTES : 0);
     if (folder->path)
         bytes += FOLDER_BYTES + counts->steps * METRICS_LINE_BYTES +

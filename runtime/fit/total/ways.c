@@ -42,10 +42,9 @@ static bool try_options(struct ways *ways, const struct ebb_options *options, st
     struct prices prices;
     ebb_error ignored;
     trial.options = *options;
-    bool is_priced =
-        ebb_trainer_create(trial.model, options, &trial.trainer, &ignored) == EBB_OK &&
-        prices_gather(&prices, &trial, trial.trainer, &ways->prices->outline, false, &ignored) ==
-            EBB_OK;
+    bool is_priced = ebb_trainer_create(trial.model, options, &trial.trainer, &ignored) == EBB_OK &&
+                     prices_gather(&prices, &trial, trial.trainer, &ways->prices->outline, false,
+                                   &ignored) == EBB_OK;
     ebb_trainer_destroy(trial.trainer);
     if (!is_priced)
         return false;
@@ -211,8 +210,10 @@ static void try_fewer_saves(struct ways *ways)
 
 static uint64_t least_allowance(const struct prices *prices)
 {
-    uint64_t page_bytes = prices->page_disk.bytes_per_day, run_bytes = prices->run_disk.bytes_per_day;
-    uint64_t bytes = page_bytes && run_bytes ? MIN(page_bytes, run_bytes) : MAX(page_bytes, run_bytes);
+    uint64_t page_bytes = prices->page_disk.bytes_per_day,
+             run_bytes = prices->run_disk.bytes_per_day;
+    uint64_t bytes =
+        page_bytes && run_bytes ? MIN(page_bytes, run_bytes) : MAX(page_bytes, run_bytes);
     return bytes ? bytes : prices->step.max_writes_bytes;
 }
 
@@ -231,7 +232,7 @@ static void try_another_disk(struct ways *ways)
         total = total_of(&prices, setup_steps(ways->setup));
     }
     ebb_error way;
-    error_set(&way, EBB_OK, "--page-dir and --run-dir on an SSD of 256 GB%s",
+    error_set(&way, EBB_OK, "an SSD of 256 GB for --page-dir and --run-dir%s",
               ways->setup->arguments->max_writes_bytes ? ", at its own allowance," : "");
     offer(ways, &way, &total);
 }
@@ -282,6 +283,7 @@ ebb_status total_refuse(struct setup *setup, const struct prices *prices, const 
     describe_run(prices, total, error);
     if (*ways.list.message)
         error_append(error, ". The nearest ways out: %s", ways.list.message);
-    error_append(error, ". --wait-for-writes starts it as it is, and --max-writes allows more wear");
+    error_append(error,
+                 ". --wait-for-writes starts it as it is, and --max-writes allows more wear");
     return EBB_NO_PLAN;
 }

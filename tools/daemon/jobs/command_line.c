@@ -60,8 +60,7 @@ static json_t *with_limits(json_t *words, const struct run *run, const struct ar
                                  : with_word(words, "--max-writes=%" PRIu64, most);
 }
 
-static json_t *with_training(json_t *words, const struct run *run,
-                             const struct arguments *arguments)
+static json_t *with_training(json_t *words, const struct arguments *arguments)
 {
     words = with_word(words, "--background");
     words = with_word(words, "--run-dir=../run");
@@ -95,8 +94,7 @@ ebb_status run_command_line(const struct run *run, json_t **words, ebb_error *er
     if (status == EBB_OK) {
         *words = json_pack("[ss]", run->daemon->command, trains ? "train" : "eval");
         *words = with_limits(with_own_flags(*words, &arguments, trains), run, &arguments);
-        *words =
-            trains ? with_training(*words, run, &arguments) : with_scoring(*words, run, standing);
+        *words = trains ? with_training(*words, &arguments) : with_scoring(*words, run, standing);
         status = *words ? EBB_OK : fail(error, EBB_FAILED, "a path of the daemon's is not UTF-8");
     }
     flags_free(&arguments);
