@@ -86,6 +86,16 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
     return status;
 }
 
+ebb_status model_check_has_head(const struct model *model, ebb_error *error)
+{
+    if (!model->lacks_head)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s was saved without a classifier. Train it with --new-head, which adds one for "
+                "the data's classes",
+                model->source);
+}
+
 ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error)
 {
     struct model other = {.origin = ORIGIN_ONNX, .opset = BUILD_OPSET};

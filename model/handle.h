@@ -15,6 +15,9 @@ struct ebb_model {
 /* How ebb_model_open() will read it. A name of the zoo is ORIGIN_BUILT. */
 enum model_origin model_origin_of(const char *source);
 
+/* Refuses a downloaded model that came without a classifier, until it has been given one. */
+ebb_status model_check_has_head(const struct model *model, ebb_error *error);
+
 /* Imports the file again, by an earlier `enum roles_revision`. A failure changes nothing. */
 ebb_status model_reopen(struct model *model, uint32_t roles_revision, ebb_error *error);
 

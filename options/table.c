@@ -200,7 +200,7 @@ const struct flag flags[] = {
     {"--seq-len", "N", TRAINING, FOR_MODEL, FIELD(as_count, sequence_length), "tokens in a sample",
      .default_text = "the model's, or else 128", .least = 2, .most = 1 << 24, .needs = "--data"},
     {"--text-key", "LIST", TRAINING, FOR_MODEL, FIELD(as_text, text_keys),
-     "the keys of a JSON line that hold its text", .default_text = "text", .needs = "--tokenizer"},
+     "the keys of a JSON line that hold its text", .default_text = "text", .needs = "--data"},
     {"--patience", "N", TRAINING, FOR_RUN, FIELD(as_count, patience),
      "stop early after N epochs that validate no better; keep the best", .least = 1,
      .most = 1000000},

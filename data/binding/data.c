@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "graph/op.h"
 #include "io/pager.h"
+#include "model/handle.h"
 
 #include <string.h>
 
@@ -120,6 +121,7 @@ ebb_status ebb_data_open(ebb_model *model, const char *path, const struct ebb_da
     size_t count = model->model.inputs.count;
     if (!count)
         return fail(error, EBB_INVALID, "%s has no input to feed", model->model.source);
+    TRY(model_check_has_head(&model->model, error));
 
     ebb_data *data = calloc(1, sizeof *data + count * sizeof *data->inputs);
     if (!data)

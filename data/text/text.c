@@ -351,4 +351,12 @@ static ebb_status report_files(const struct source_request *request, struct cata
     return visit_files(&corpus, report_file, error);
 }
 
-const struct source text_source = {claims_text, open_text, .visit_files = report_files};
+static ebb_status refuse_options(const struct source_request *request, ebb_error *error)
+{
+    if (request->options->text_keys && !request->options->tokenizer)
+        return fail(error, EBB_INVALID, "--text-key is for JSON Lines, and %s is not read as text",
+                    request->path);
+    return EBB_OK;
+}
+
+const struct source text_source = {claims_text, open_text, refuse_options, report_files};

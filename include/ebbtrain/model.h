@@ -46,7 +46,10 @@ struct ebb_tensor_info {
     const char *torch_name;     /* PyTorch's name for it where that can be recovered, else `name` */
 };
 
-/* `source` is an ONNX file, or "zoo:NAME" for a built-in architecture with fresh weights. */
+/*
+ * `source` is a Hugging Face or timm folder, an ONNX file, or "zoo:NAME" for a built-in
+ * architecture with fresh weights.
+ */
 EBB_API ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *error);
 EBB_API void ebb_model_close(ebb_model *model);
 

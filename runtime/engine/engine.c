@@ -1,6 +1,8 @@
 /* Opening and closing an engine, and its sticky failure. */
 #include "runtime/engine/engine.h"
 
+#include "model/handle.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -54,11 +56,7 @@ ebb_status engine_open(struct engine *engine, const struct model *model,
         engine->main_request.batch = (int64_t)engine->named_plan.batch;
     engine->progress =
         (struct progress){.seed = options->seed, .learning_rate = options->learning_rate};
-    if (model->lacks_head)
-        return fail(error, EBB_INVALID,
-                    "%s was saved without a classifier. Train it with --new-head, which adds one "
-                    "for the data's classes",
-                    model->source);
+    TRY(model_check_has_head(model, error));
     return options->inference_only ? EBB_OK : model_check_flaws(model, error);
 }
 

@@ -1,6 +1,7 @@
 /* The public model interface: the zoo, building in code, and choosing what to train. */
 #include "model/handle.h"
 #include "model/lower/lower.h"
+#include "ops/rules.h"
 #include "tests/io/model_copy.h"
 
 #include <math.h>
@@ -44,7 +45,7 @@ static struct shape output_shape(const ebb_model *model)
     return shape;
 }
 
-/* The counts are torchvision's and Hugging Face's. */
+/* The counts are torchvision's, timm's and Hugging Face's. */
 static void the_zoo_has_the_published_sizes(void)
 {
     static const struct {
@@ -58,6 +59,19 @@ static void the_zoo_has_the_published_sizes(void)
         {"zoo:bert-base", 109483778, 2},
         {"zoo:gpt2", 124439808, 256 * 50257},
         {"zoo:llama-1b", 1235814400, 256 * 128256},
+        {"zoo:resnet152", 60192808, 1000},
+        {"zoo:mobilenetv3-small", 2542856, 1000},
+        {"zoo:mobilenetv3-large", 5483032, 1000},
+        {"zoo:efficientnet-b0", 5288548, 1000},
+        {"zoo:vit-base", 86567656, 1000},
+        {"zoo:distilbert", 66955010, 2},
+        {"zoo:roberta-base", 124647170, 2},
+        {"zoo:smollm2-135m", 134515008, 256 * 49152},
+        {"zoo:llama-3b", 3212749824, 256 * 128256},
+        {"zoo:llama-8b", 8030261248, 256 * 128256},
+        {"zoo:qwen2.5-0.5b", 494032768, 256 * 151936},
+        {"zoo:qwen3-0.6b", 596049920, 256 * 151936},
+        {"zoo:gemma3-1b", 999885952, 256 * 262144},
         {"zoo:resnet18,classes=10,channels=1", 11175370, 10},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -66,6 +80,46 @@ static void the_zoo_has_the_published_sizes(void)
         CHECK(count_elements(model, EBB_ROLE_TRAINED) == cases[i].parameters &&
                   shape_elements(&shape) == 2 * cases[i].outputs,
               "%s", cases[i].source);
+        ebb_model_close(model);
+    }
+}
+
+static int count_nodes(const struct graph *graph, const char *op_name)
+{
+    int count = 0;
+    FOR_EACH (node, &graph->nodes)
+        count += strcmp((*node)->op->name, op_name) == 0;
+    return count;
+}
+
+static void transformers_become_fused_operators(void)
+{
+    static const struct {
+        const char *source;
+        int norms, gates; /* in two layers */
+    } cases[] = {
+        {"zoo:llama-8b,layers=2,length=2048", 5, 2},
+        {"zoo:qwen2.5-0.5b,layers=2", 5, 2},
+        {"zoo:qwen3-0.6b,layers=2", 9, 2},
+        {"zoo:gemma3-1b,layers=2,length=2048", 13, 2},
+        {"zoo:gpt2,layers=2", 5},
+        {"zoo:distilbert,layers=2", 5},
+        {"zoo:roberta-base,layers=2", 5},
+        {"zoo:vit-base,layers=2", 5},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        ebb_model *model = open_model(cases[i].source);
+        struct graph graph = {0};
+        struct lowered output;
+        struct lower_request request = {&model->model, .batch = 2, .training = true};
+        REQUIRE_OK(lower_model(&request, &graph, &output, 1, &test_error));
+        rules_apply(&graph, &output.value, 1);
+        CHECK(count_nodes(&graph, "Attention") == 2 &&
+                  count_nodes(&graph, "LayerNorm") == cases[i].norms &&
+                  count_nodes(&graph, "Gated") == cases[i].gates,
+              "%s", cases[i].source);
+        CHECK(graph.region.total_bytes < MIB, "%s holds masks or angles", cases[i].source);
+        graph_free(&graph);
         ebb_model_close(model);
     }
 }
@@ -331,7 +385,8 @@ static void an_adapter_has_all_that_peft_loads_whole(void)
     check_adapter(model, "base_model.model.bn1.weight", 64, "\"modules_to_save\":null");
 }
 
-TEST_MAIN(TEST(the_zoo_has_the_published_sizes), TEST(the_zoo_refuses_what_it_lacks),
+TEST_MAIN(TEST(the_zoo_has_the_published_sizes), TEST(transformers_become_fused_operators),
+          TEST(the_zoo_refuses_what_it_lacks),
           TEST(fresh_weights_follow_the_seed_and_not_the_pieces),
           TEST(open_dimensions_can_be_fixed), TEST(builds_a_model_and_survives_mistakes),
           TEST(only_nodes_that_would_be_refused_are_unsupported), TEST(globs_choose_what_trains),
