@@ -17,11 +17,15 @@
 
 struct model_tensor *stored_behind_moves(struct model_tensor *tensor)
 {
-    for (int step = 0; tensor && model_node_is_among(tensor->producer, MOVES) && step < MAX_STEPS;
-         step++)
+    bool is_quantized = false;
+    for (int step = 0; tensor && step < MAX_STEPS; step++) {
+        if (!model_node_is_among(tensor->producer, MOVES " DequantizeLinear"))
+            break;
+        is_quantized |= model_node_is(tensor->producer, "DequantizeLinear");
         tensor = model_node_input(tensor->producer, 0);
-    return tensor && model_tensor_is_stored(tensor) && dtype_is_float(tensor->dtype) ? tensor
-                                                                                     : NULL;
+    }
+    bool is_stored = tensor && model_tensor_is_stored(tensor);
+    return is_stored && (is_quantized || dtype_is_float(tensor->dtype)) ? tensor : NULL;
 }
 
 struct search {

@@ -32,6 +32,21 @@ bool layer_is_linear(struct model_node *node, struct layer *layer)
            shape_elements(&layer->weight->shape) > 0;
 }
 
+const struct model_node *first_quantized_layer(const struct model *model)
+{
+    FOR_EACH (node, &model->nodes) {
+        const struct model_tensor *weight = model_node_input(*node, 1);
+        if (!weight || !model_node_is_among(*node, "Gemm MatMul"))
+            continue;
+        for (int step = 0; weight && step < MAX_STEPS; step++)
+            if (model_node_is_among(weight->producer, "Transpose Reshape Cast CastLike Identity"))
+                weight = model_node_input(weight->producer, 0);
+        if (weight && model_node_is(weight->producer, "DequantizeLinear"))
+            return *node;
+    }
+    return NULL;
+}
+
 bool layer_is_convolution(struct model_node *node, struct layer *layer)
 {
     if (!model_node_is_among(node, "Conv ConvTranspose"))

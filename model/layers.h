@@ -14,6 +14,9 @@ struct layer {
 /* False unless the node is a Gemm or MatMul whose second factor is a stored matrix. */
 bool layer_is_linear(struct model_node *node, struct layer *layer);
 
+/* A linear layer whose weight comes from DequantizeLinear, or NULL. */
+const struct model_node *first_quantized_layer(const struct model *model);
+
 /* False unless the node is a convolution, plain or transposed, with a stored weight. */
 bool layer_is_convolution(struct model_node *node, struct layer *layer);
 

@@ -35,13 +35,15 @@ static ebb_status read_uncached(const struct file *file, uint64_t offset, uint8_
     return EBB_OK;
 }
 
-/* An element is the low bytes of its varint, a 16-bit float's too. */
+/* An element is the low bytes of its varint, a 16-bit float's too. Of 4 bits, a pair is. */
 static ebb_status read_varints(struct file file, const struct model_tensor *tensor, uint64_t first,
                                size_t count, uint8_t *bytes, ebb_error *error)
 {
     const uint64_t *index = tensor->payload.bytes;
+    size_t width = dtype_span_bytes(tensor->dtype, 1);
+    first = dtype_span_bytes(tensor->dtype, first) / width;
+    count = dtype_span_bytes(tensor->dtype, count) / width;
     uint64_t offset = index[first / VARINTS_PER_INDEX_ENTRY], value;
-    size_t width = dtype_bytes(tensor->dtype);
     struct wire wire = wire_open(file, error);
     for (uint64_t i = first - first % VARINTS_PER_INDEX_ENTRY;
          i < first + count && wire_varint(&wire, &offset, file.bytes, &value); i++)

@@ -22,7 +22,7 @@ struct surgery {
 /* The stored tensor behind an input of the head. */
 struct source {
     struct model_tensor *tensor;
-    bool is_shared;   /* something else reads it on the way */
+    bool is_shared;   /* something else reads it on the way, or it is quantized: it must stay */
     enum dtype dtype; /* as the input has it */
 };
 
@@ -36,6 +36,12 @@ static struct source source_of(const struct surgery *surgery, struct model_tenso
         int64_t to = model_node_integer(tensor->producer, "to", 0);
         if (source.dtype == DTYPE_NONE && to > 0 && to <= DTYPE_BF16 && dtype_bytes((enum dtype)to))
             source.dtype = (enum dtype)to;
+        if (!model_node_is(tensor->producer, "DequantizeLinear"))
+            continue;
+        const struct model_tensor *scale = model_node_input(tensor->producer, 1);
+        source.is_shared = true;
+        if (source.dtype == DTYPE_NONE)
+            source.dtype = scale && dtype_is_float(scale->dtype) ? scale->dtype : DTYPE_F32;
     }
     source.tensor = tensor;
     if (source.dtype == DTYPE_NONE || !dtype_is_float(source.dtype))

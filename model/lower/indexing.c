@@ -43,7 +43,12 @@ static void lower_gather(struct lowering *lowering)
     }
     struct value *table = input_plain(lowering, 0);
     int32_t padding_row = lowering->node->padding_row_plus_one - 1;
-    output_plain(lowering, 0, make_padded_gather(graph, table, indices, axis, padding_row));
+    /* Of a table of 8-bit integers, only the picked rows are widened. */
+    enum dtype dtype = table->dtype;
+    if (is_cast(table->producer) && dtype_bytes(table->producer->inputs[0]->dtype) == 1)
+        table = table->producer->inputs[0];
+    struct value *picked = make_padded_gather(graph, table, indices, axis, padding_row);
+    output_plain(lowering, 0, make_cast(graph, picked, dtype));
 }
 
 /* ---- By element, and by coordinates ---- */

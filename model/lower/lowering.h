@@ -44,7 +44,7 @@ struct onnx_op {
 extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_shape_ops[],
     onnx_part_ops[], onnx_generator_ops[], onnx_einsum_ops[], onnx_convolution_ops[],
     onnx_pooling_ops[], onnx_matmul_ops[], onnx_norm_ops[], onnx_indexing_ops[], onnx_control_ops[],
-    onnx_selection_ops[], onnx_recurrent_ops[], onnx_loss_ops[];
+    onnx_selection_ops[], onnx_recurrent_ops[], onnx_loss_ops[], onnx_quantization_ops[];
 
 /* All of those, and then NULL. */
 extern const struct onnx_op *const onnx_op_families[];

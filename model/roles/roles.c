@@ -9,6 +9,7 @@
 
 #define LOADED_FLOAT_BYTES (16 * KIB)
 #define LOADED_INTEGER_BYTES (64 * KIB)
+#define LOADED_WEIGHT_BYTES 256      /* a graph holds its constants widened */
 #define MAX_LOADED_BYTES (64 * MIB) /* in all; further constants stay in the file */
 
 static ebb_status load_if_small(struct survey *survey, struct model_tensor *tensor,
@@ -16,7 +17,11 @@ static ebb_status load_if_small(struct survey *survey, struct model_tensor *tens
 {
     uint64_t bytes = payload_bytes(tensor);
     uint64_t limit = dtype_is_float(tensor->dtype) ? LOADED_FLOAT_BYTES : LOADED_INTEGER_BYTES;
-    if (tensor->role == ROLE_CONSTANT)
+    bool is_weight = dtype_is_quantized(tensor->dtype) ||
+                     model_node_is(survey->uses[tensor->index].first, "DequantizeLinear");
+    if (is_weight)
+        limit = LOADED_WEIGHT_BYTES;
+    if (tensor->role == ROLE_CONSTANT && !is_weight)
         TRY(find_equal_rows(survey->model, tensor, survey->error));
     if (tensor->role != ROLE_CONSTANT || bytes > limit || *loaded_bytes > MAX_LOADED_BYTES)
         return EBB_OK;
@@ -59,6 +64,7 @@ static const struct step {
     {restore_folded_rows, ROLES_BY_EVIDENCE},
     {name_branch_results},
     {assign_roles},
+    {freeze_quantized},
     {find_derived},
     {find_padding_rows},
     {add_notes},

@@ -62,6 +62,10 @@ bool is_from_older_exporter(const struct survey *survey);
 
 ebb_status assign_roles(struct survey *survey);
 
+/* ---- quantized.c ---- */
+
+ebb_status freeze_quantized(struct survey *survey);
+
 /* ---- keras.c ---- */
 
 ebb_status split_keras_variables(struct survey *survey);

@@ -30,7 +30,7 @@ static const struct reader_kinds {
     {"Softmax", {USE_SOFTMAX}},
     {"Sin Cos", {USE_ANGLE}},
     {"Pow", {USE_OTHER, USE_SETTING | USE_EXPONENT}},
-    {"Clip Attention RotaryEmbedding", {USE_OTHER, USE_SETTING}},
+    {"Clip Attention RotaryEmbedding DequantizeLinear", {USE_OTHER, USE_SETTING}},
     {"SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss", {USE_OTHER, USE_SETTING}},
     {"Where", {USE_SETTING, USE_OTHER}},
     {"Range Equal Less LessOrEqual Greater GreaterOrEqual", {USE_SETTING}},

@@ -5,6 +5,7 @@
 #include "ops/indexing/indexing.h"
 #include "ops/nn/nn.h"
 #include "ops/port.h"
+#include "ops/weights/dequantize.h"
 #include "ops/weights/weights.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/op_check.h"
@@ -181,6 +182,60 @@ static void embeddings(void)
                 &axis});
 }
 
+/* ---- Dequantize: codes, scales and zero points. `context` is the axis, and then its block. ---- */
+
+static struct value *build_dequantize(struct graph *graph, struct value *const *inputs,
+                                      const void *context)
+{
+    const int *blocking = context;
+    return make_dequantize(graph, inputs[0], inputs[1], inputs[2], blocking[0], blocking[1]);
+}
+
+static void plain_dequantize(const struct tensor *inputs, const struct tensor *output,
+                             const void *context)
+{
+    const int *blocking = context;
+    const struct shape *shape = &output->shape, *spread = &inputs[1].shape;
+    const float *scales = inputs[1].data, *zeros = inputs[2].data;
+    float *codes = decoded(&inputs[0]);
+    for (int64_t i = 0; i < shape_elements(shape); i++) {
+        int64_t at = 0;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            int64_t index = i / shape_product(shape, axis + 1, shape->rank) % shape->dims[axis];
+            index /= axis == blocking[0] ? blocking[1] : 1;
+            at = at * spread->dims[axis] + index % spread->dims[axis];
+        }
+        ((float *)output->data)[i] = (codes[i] - zeros[at]) * scales[at];
+    }
+    free(codes);
+}
+
+static void dequantizing(void)
+{
+    const struct {
+        struct case_input codes;
+        struct shape scales;
+        int blocking[2];
+    } cases[] = {
+        {{SHAPE(7, 45), DTYPE_I8, -128, 128}, SHAPE(1, 1), {0, 1}},
+        {{SHAPE(7, 45), DTYPE_U8, 0, 256}, SHAPE(1, 45), {1, 1}},
+        {{SHAPE(5, 3, 3, 3), DTYPE_I8, -128, 128}, SHAPE(5, 1, 1, 1), {0, 1}},
+        {{SHAPE(3, 70), DTYPE_I4}, SHAPE(3, 6), {1, 13}},
+        {{SHAPE(2, 37, 6), DTYPE_U4}, SHAPE(2, 5, 6), {1, 8}},
+        {{SHAPE(50), DTYPE_I64, -99999, 99999}, SHAPE(50), {0, 1}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct case_input codes = cases[i].codes, scales = {cases[i].scales, .frozen = true};
+        codes.frozen = true;
+        check_op(&(struct op_case){dtype_name(codes.dtype),
+                                   3,
+                                   {codes, scales, scales},
+                                   build_dequantize,
+                                   plain_dequantize,
+                                   cases[i].blocking});
+    }
+}
+
 /* A matrix of a 0.5B model's size, as the embedding and the output layer, both ways. */
 static void tiles_are_whole_rows(void)
 {
@@ -208,4 +263,4 @@ static void tiles_are_whole_rows(void)
 }
 
 TEST_MAIN(TEST(decodes_as_the_gguf_package), TEST(encodes_as_the_gguf_package), TEST(products),
-          TEST(embeddings), TEST(tiles_are_whole_rows))
+          TEST(embeddings), TEST(dequantizing), TEST(tiles_are_whole_rows))

@@ -181,11 +181,11 @@ static void locate_internal(struct reader *reader, const struct field *message, 
         data = field;
     }
     uint64_t elements = (uint64_t)shape_elements(&record->shape);
-    uint64_t bytes = elements * dtype_bytes(record->dtype);
+    uint64_t bytes = dtype_span_bytes(record->dtype, elements);
     record->payload = (struct payload){PAYLOAD_FILE, .offset = data.offset};
     if (data.number == TENSOR_INT32_DATA || data.number == TENSOR_INT64_DATA ||
         data.number == TENSOR_UINT64_DATA)
-        index_varints(reader, &data, name, elements, &record->payload);
+        index_varints(reader, &data, name, dtype_is_quantized(record->dtype) ? bytes : elements, &record->payload);
     else if (data.end - data.offset != bytes)
         wire_fail(wire, "'%s' has %llu bytes of data, and its shape %s needs %llu", name,
                   (unsigned long long)(data.end - data.offset), format_shape(&record->shape).text,
@@ -212,7 +212,7 @@ bool read_tensor(struct reader *reader, const struct field *message, const char 
         wire_fail(wire,
                   "'%s' has shape %s, which is negative or overflows the limit of 2^40 elements",
                   name, format_shape(&record->shape).text);
-    if (type > DTYPE_BF16 || !dtype_bytes((enum dtype)type))
+    if (type > DTYPE_I4 || !dtype_traits((enum dtype)type))
         wire_fail(wire,
                   "'%s' has ONNX element type %llu, which is not supported: export the model with "
                   "float32, float16 or bfloat16 weights",
@@ -220,7 +220,7 @@ bool read_tensor(struct reader *reader, const struct field *message, const char 
     if (!wire_is_good(wire))
         return false;
     record->dtype = (enum dtype)type;
-    uint64_t bytes = (uint64_t)shape_elements(&record->shape) * dtype_bytes(record->dtype);
+    uint64_t bytes = dtype_span_bytes(record->dtype, (uint64_t)shape_elements(&record->shape));
     if (location == LOCATION_EXTERNAL)
         locate_external(reader, message, name, bytes, &record->payload);
     else

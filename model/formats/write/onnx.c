@@ -58,7 +58,7 @@ static void copy_constant(struct emitter *out, const struct model_tensor *tensor
                           uint64_t offset)
 {
     enum dtype dtype = widened_dtype(writer_of(out), tensor);
-    uint64_t width = dtype_bytes(dtype), step = EMITTER_BUFFER_BYTES / width;
+    uint64_t step = EMITTER_BUFFER_BYTES / dtype_span_bytes(dtype, 1) * dtype_block_elements(dtype);
     uint64_t elements = (uint64_t)shape_elements(&tensor->shape);
     for (uint64_t done = 0; done < elements && out->status == EBB_OK; done += step) {
         size_t count = MIN(step, elements - done);
@@ -66,7 +66,7 @@ static void copy_constant(struct emitter *out, const struct model_tensor *tensor
                                    out->buffer, out->error);
         if (out->status == EBB_OK)
             out->status =
-                file_write(file, offset + done * width, out->buffer, count * width, out->error);
+                file_write(file, offset + dtype_span_bytes(dtype, done), out->buffer, dtype_span_bytes(dtype, count), out->error);
     }
 }
 

@@ -10,14 +10,22 @@
 
 /* ---- Inputs and stored tensors ---- */
 
+/* A frozen tensor stays narrow. One whose rows would not be whole blocks is decoded. */
+static enum dtype frozen_dtype(const struct model_tensor *tensor, bool channels_last)
+{
+    enum dtype dtype = tensor->dtype;
+    int64_t row = tensor->shape.rank > 0 ? tensor->shape.dims[tensor->shape.rank - 1] : 1;
+    if (dtype_is_quantized(dtype) && (channels_last || row % dtype_block_elements(dtype) != 0))
+        return dtype_is_float(dtype) ? DTYPE_F32 : DTYPE_I8;
+    return dtype_bytes(dtype) <= 2 ? dtype : dtype_computed(dtype);
+}
+
 static struct stored_layout stored_layout_of(const struct model_tensor *tensor, bool channels_last)
 {
     struct stored_layout stored = {dtype_computed(tensor->dtype), channels_last, tensor->shape};
     stored.is_frozen = !model_tensor_is_trained(tensor) && tensor->role != ROLE_STATISTIC;
-    bool keeps_blocks = dtype_is_quantized(tensor->dtype) && !channels_last;
-    if (stored.is_frozen &&
-        (tensor->dtype == DTYPE_F16 || tensor->dtype == DTYPE_BF16 || keeps_blocks))
-        stored.dtype = tensor->dtype;
+    if (stored.is_frozen)
+        stored.dtype = frozen_dtype(tensor, channels_last);
     struct layout layout = layout_channels_last(tensor->shape.rank);
     for (int axis = 0; channels_last && axis < layout.rank; axis++)
         stored.shape.dims[axis] = tensor->shape.dims[layout.order[axis]];
