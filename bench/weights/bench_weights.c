@@ -57,7 +57,7 @@ static void print_table(struct bench *bench)
     static const enum dtype types[] = {DTYPE_NONE, DTYPE_F32,  DTYPE_F16,    DTYPE_BF16,
                                        DTYPE_Q8_0, DTYPE_Q4_0, DTYPE_IQ4_NL, DTYPE_Q5_0,
                                        DTYPE_Q4_K, DTYPE_Q6_K};
-    double best[COUNT_OF(types)][3];
+    double best[COUNT_OF(types)][3] = {{0}};
     for (int64_t repeat = 0; repeat < bench->repeats; repeat++) {
         for (size_t t = 0; t < COUNT_OF(types); t++) {
             for (int i = 0; i < 3; i++) {
