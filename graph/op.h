@@ -30,6 +30,7 @@ struct axis_map {
     int loop;
     int64_t scale; /* 0 if the axis follows no loop */
     int64_t offset, span, divisor;
+    bool is_uncut; /* of an input: boards may share the axis, but a task gets all that is there */
 };
 
 struct loop {

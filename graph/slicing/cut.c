@@ -51,12 +51,17 @@ static bool is_cut(const struct cut *cut, const struct loop_nest *nest, int loop
     return cut->lengths[loop] < nest->loops[loop].extent;
 }
 
+static bool follows_ranges(const struct axis_map *map)
+{
+    return map->scale != 0 && !map->is_uncut;
+}
+
 static uint64_t box_bytes(const struct cut *cut, const struct operand_axes *operand)
 {
     struct shape box = operand->value->shape;
     for (int axis = 0; axis < box.rank; axis++) {
         const struct axis_map *map = &operand->axes[axis];
-        if (map->scale == 0)
+        if (!follows_ranges(map))
             continue;
         int64_t reach = (cut->lengths[map->loop] - 1) * map->scale + map->span;
         box.dims[axis] = MIN(box.dims[axis], ceil_div(reach, map->divisor));
@@ -77,7 +82,7 @@ static void follow_grid(struct cut *cut, const struct loop_nest *nest, const str
 {
     for (int axis = 0; axis < value->shape.rank; axis++) {
         const struct axis_map *map = &axes[axis];
-        if (map->scale == 0 || grid->lengths[axis] >= value->shape.dims[axis])
+        if (!follows_ranges(map) || grid->lengths[axis] >= value->shape.dims[axis])
             continue;
         int64_t length = grid->lengths[axis] * map->divisor / map->scale;
         length = MAX(length, nest->loops[map->loop].grain);
@@ -108,7 +113,7 @@ static int loop_to_shorten(const struct cut *cut, const struct loop_nest *nest,
     int best = -1;
     for (int axis = 0; axis < operand->value->shape.rank; axis++) {
         int loop = operand->axes[axis].loop;
-        if (operand->axes[axis].scale == 0 || cut->lengths[loop] <= nest->loops[loop].grain)
+        if (!follows_ranges(&operand->axes[axis]) || cut->lengths[loop] <= nest->loops[loop].grain)
             continue;
         int earlier = best < 0 ? 1 : order_now(cut, nest, best) - order_now(cut, nest, loop);
         if (earlier > 0 || (earlier == 0 && cut->lengths[loop] > cut->lengths[best]))
@@ -249,7 +254,7 @@ static struct tensor box_of(const struct value *value, const struct axis_map *ax
     struct tensor box = tensor_whole(value->dtype, &value->shape, NULL);
     for (int axis = 0; axis < box.shape.rank; axis++) {
         const struct axis_map *map = &axes[axis];
-        if (map->scale == 0)
+        if (!follows_ranges(map))
             continue;
         struct range range = ranges[map->loop];
         int64_t first = ceil_div(range.first * map->scale + map->offset, map->divisor);
@@ -299,7 +304,7 @@ uint64_t cut_revisited_bytes(const struct cut *cut, const struct node *node,
         const struct operand_axes *operand = &operands.items[i];
         bool follows = false;
         for (int axis = 0; axis < operand->value->shape.rank; axis++)
-            follows |= operand->axes[axis].scale != 0 && operand->axes[axis].loop == outer;
+            follows |= follows_ranges(&operand->axes[axis]) && operand->axes[axis].loop == outer;
         bytes += follows ? 0 : value_bytes(operand->value);
     }
     return bytes;

@@ -164,6 +164,10 @@ static void weight_loops(const struct node *node, struct loop_nest *nest)
     nest->loops[rows].preferred = nest->loops[columns].preferred = PREFERRED_LENGTH;
     bool is_transposed = matmul_transposes(node, 1);
     nest->inputs[1][0] = axis_follows(rows);
+    /* Boards would not keep to the boundaries of blocks. */
+    if (!dtype_is_quantized(node->inputs[1]->dtype))
+        nest->inputs[1][1] = axis_follows(columns);
+    nest->inputs[1][1].is_uncut = true;
     nest->inputs[0][last] = axis_follows(is_transposed ? columns : rows);
     nest->outputs[0][last] = axis_follows(is_transposed ? rows : columns);
     epilogue_loops(node, nest);
@@ -272,12 +276,13 @@ static struct weight_product weight_product_of(const struct kernel_call *call)
     int last = a->shape.rank - 1;
     bool is_transposed = matmul_transposes(call->node, 1);
     int64_t row_bytes = (int64_t)dtype_span_bytes(weight->dtype, (uint64_t)weight->shape.dims[1]);
+    int64_t first_column = (is_transposed ? a : y)->origin[last] - weight->origin[1];
     return (struct weight_product){
         .m = shape_product(&a->shape, 0, last),
         .n = y->shape.dims[last],
         .k = a->shape.dims[last],
         .a = a->data,
-        .weight = {weight->dtype, weight->data, row_bytes, (is_transposed ? a : y)->origin[last]},
+        .weight = {weight->dtype, weight->data, row_bytes, first_column},
         .c = y->data,
         .transposed = is_transposed,
         .accumulate = call->accumulate[0],

@@ -130,6 +130,12 @@ static void tensor_parallelism_matches(void)
     check_kind("--layout tensor", jobs, "% of each split weight");
 }
 
+static void a_tensor_layout_matches_with_frozen_weights(void)
+{
+    if (has_mpi())
+        check_layout(JOB("llama") SHORT_RUN " --loss causal-lm --lora 2", 2, "--layout tensor");
+}
+
 static void several_outputs_and_a_models_own_loss_match(void)
 {
     static const char *const layouts[] = {"--layout data", "--layout tensor"};
@@ -528,7 +534,7 @@ static void what_cannot_be_shared_is_refused(void)
 }
 
 TEST_MAIN(TEST(data_parallelism_matches), TEST(small_optimizers_match),
-          TEST(pipeline_parallelism_matches), TEST(tensor_parallelism_matches),
+          TEST(pipeline_parallelism_matches), TEST(tensor_parallelism_matches), TEST(a_tensor_layout_matches_with_frozen_weights),
           TEST(mixtures_with_uneven_shares_match), TEST(the_layout_that_the_search_chooses_matches),
           TEST(dropout_draws_the_same_masks), TEST(large_tensors_travel_in_chunks),
           TEST(several_outputs_and_a_models_own_loss_match),
