@@ -73,6 +73,14 @@ static ebb_status choose(struct choice *choice, const char *target, ebb_error *e
                    : weight != choice->head.layer.weight)
             found = choice->is_chosen[i] = true;
     }
+    const struct model_node *quantized =
+        found && target ? NULL : first_quantized_layer(choice->model);
+    if (quantized)
+        return fail(error, EBB_INVALID,
+                    "layer '%s' of %s has its weight behind DequantizeLinear, where LoRA is not "
+                    "supported. Name layers in floats as the targets, or start from the model in "
+                    "floats or from a GGUF file",
+                    quantized->name, choice->model->source);
     if (!found && target && module)
         return fail(error, EBB_INVALID,
                     "the LoRA target '%s' matches no linear layer of %s. The first is '%s'", target,

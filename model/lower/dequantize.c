@@ -23,7 +23,8 @@ static void lower_dequantize(struct lowering *lowering)
         codes = make_reshape(graph, codes, &SHAPE(1));
     int64_t block = attribute_int(lowering, "block_size", 0);
     bool is_single = shape_elements(&spread) == 1;
-    int axis = is_single ? 0 : resolve_axis(lowering, attribute_int(lowering, "axis", 1), shape.rank);
+    int axis =
+        is_single ? 0 : resolve_axis(lowering, attribute_int(lowering, "axis", 1), shape.rank);
     if (block < 0 || block > MAX_ELEMENTS)
         graph_fail(graph, EBB_INVALID, "'block_size' is out of range");
     if (block == 0 && !is_single && spread.rank != 1)

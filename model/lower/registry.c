@@ -4,10 +4,23 @@
 #include <string.h>
 
 const struct onnx_op *const onnx_op_families[] = {
-    onnx_elementwise_ops, onnx_reduction_ops, onnx_shape_ops,       onnx_part_ops,
-    onnx_generator_ops,   onnx_einsum_ops,    onnx_convolution_ops, onnx_pooling_ops,
-    onnx_matmul_ops,      onnx_norm_ops,      onnx_indexing_ops,    onnx_control_ops,
-    onnx_selection_ops,   onnx_recurrent_ops, onnx_loss_ops, onnx_quantization_ops,        NULL,
+    onnx_elementwise_ops,
+    onnx_reduction_ops,
+    onnx_shape_ops,
+    onnx_part_ops,
+    onnx_generator_ops,
+    onnx_einsum_ops,
+    onnx_convolution_ops,
+    onnx_pooling_ops,
+    onnx_matmul_ops,
+    onnx_norm_ops,
+    onnx_indexing_ops,
+    onnx_control_ops,
+    onnx_selection_ops,
+    onnx_recurrent_ops,
+    onnx_loss_ops,
+    onnx_quantization_ops,
+    NULL,
 };
 
 const struct onnx_op *find_onnx_op(const char *op_type)

@@ -9,7 +9,7 @@
 
 #define LOADED_FLOAT_BYTES (16 * KIB)
 #define LOADED_INTEGER_BYTES (64 * KIB)
-#define LOADED_WEIGHT_BYTES 256      /* a graph holds its constants widened */
+#define LOADED_WEIGHT_BYTES 256     /* a graph holds its constants widened */
 #define MAX_LOADED_BYTES (64 * MIB) /* in all; further constants stay in the file */
 
 static ebb_status load_if_small(struct survey *survey, struct model_tensor *tensor,

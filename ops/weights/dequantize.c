@@ -27,8 +27,9 @@ static ebb_status dequantize_infer(struct node *node, ebb_error *error)
                     dtype_name(codes->dtype), dtype_name(scales->dtype));
     bool fits = codes->shape.rank > 0 && scales->shape.rank == codes->shape.rank;
     for (int axis = 0; fits && axis < codes->shape.rank; axis++)
-        fits = scales->shape.dims[axis] == 1 ||
-               scales->shape.dims[axis] == ceil_div(codes->shape.dims[axis], block_along(node, axis));
+        fits =
+            scales->shape.dims[axis] == 1 ||
+            scales->shape.dims[axis] == ceil_div(codes->shape.dims[axis], block_along(node, axis));
     if (!fits)
         return fail(error, EBB_INVALID, "a scale of shape %s does not fit integers of shape %s",
                     format_shape(&scales->shape).text, format_shape(&codes->shape).text);

@@ -65,8 +65,7 @@ static void stays_small_and_frozen(void)
 static void takes_a_new_head_and_no_adapter(void)
 {
     ebb_model *handle = open_model(fixture_path("stored_types/dequantize.onnx"));
-    CHECK_FAILS(ebb_model_add_lora(handle, 2, 2, NULL, &test_error), EBB_INVALID,
-                "'product0' of");
+    CHECK_FAILS(ebb_model_add_lora(handle, 2, 2, NULL, &test_error), EBB_INVALID, "'product0' of");
     REQUIRE_OK(ebb_model_new_head(handle, 3, &test_error));
     const struct model_tensor *head = model_find(&handle->model, "head.weight");
     REQUIRE(head && head->dtype == DTYPE_F32 && model_tensor_is_trained(head));

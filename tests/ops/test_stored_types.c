@@ -182,7 +182,8 @@ static void embeddings(void)
                 &axis});
 }
 
-/* ---- Dequantize: codes, scales and zero points. `context` is the axis, and then its block. ---- */
+/* ---- Dequantize: codes, scales and zero points. `context` is the axis, and then its block. ----
+ */
 
 static struct value *build_dequantize(struct graph *graph, struct value *const *inputs,
                                       const void *context)

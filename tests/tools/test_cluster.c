@@ -534,7 +534,8 @@ static void what_cannot_be_shared_is_refused(void)
 }
 
 TEST_MAIN(TEST(data_parallelism_matches), TEST(small_optimizers_match),
-          TEST(pipeline_parallelism_matches), TEST(tensor_parallelism_matches), TEST(a_tensor_layout_matches_with_frozen_weights),
+          TEST(pipeline_parallelism_matches), TEST(tensor_parallelism_matches),
+          TEST(a_tensor_layout_matches_with_frozen_weights),
           TEST(mixtures_with_uneven_shares_match), TEST(the_layout_that_the_search_chooses_matches),
           TEST(dropout_draws_the_same_masks), TEST(large_tensors_travel_in_chunks),
           TEST(several_outputs_and_a_models_own_loss_match),

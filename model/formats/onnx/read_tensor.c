@@ -185,7 +185,8 @@ static void locate_internal(struct reader *reader, const struct field *message, 
     record->payload = (struct payload){PAYLOAD_FILE, .offset = data.offset};
     if (data.number == TENSOR_INT32_DATA || data.number == TENSOR_INT64_DATA ||
         data.number == TENSOR_UINT64_DATA)
-        index_varints(reader, &data, name, dtype_is_quantized(record->dtype) ? bytes : elements, &record->payload);
+        index_varints(reader, &data, name, dtype_is_quantized(record->dtype) ? bytes : elements,
+                      &record->payload);
     else if (data.end - data.offset != bytes)
         wire_fail(wire, "'%s' has %llu bytes of data, and its shape %s needs %llu", name,
                   (unsigned long long)(data.end - data.offset), format_shape(&record->shape).text,

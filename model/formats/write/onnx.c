@@ -65,8 +65,8 @@ static void copy_constant(struct emitter *out, const struct model_tensor *tensor
         out->status = payload_read(writer_of(out)->model, tensor, 0, done, count, dtype,
                                    out->buffer, out->error);
         if (out->status == EBB_OK)
-            out->status =
-                file_write(file, offset + dtype_span_bytes(dtype, done), out->buffer, dtype_span_bytes(dtype, count), out->error);
+            out->status = file_write(file, offset + dtype_span_bytes(dtype, done), out->buffer,
+                                     dtype_span_bytes(dtype, count), out->error);
     }
 }
 
