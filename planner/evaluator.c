@@ -138,6 +138,13 @@ static ebb_status place_best(struct evaluator *evaluator, struct layout *layout,
             (order + 1 >= standard || least_bytes <= live_bytes + live_bytes / 256))
             break;
     }
+    if (least_bytes > budget_bytes && layout->options.packing_rounds) {
+        TRY(layout_pack(layout, budget_bytes));
+        if (layout->peak_bytes <= least_bytes) {
+            *best = PACKED_ORDER;
+            return EBB_OK;
+        }
+    }
     return least_bytes == layout->peak_bytes ? EBB_OK : layout_place(layout, budget_bytes, *best);
 }
 

@@ -32,10 +32,11 @@ struct live_range {
     bool loaded, written, on_entry, on_exit;
 };
 
-/* Variants of padding and placement that help a few candidates. Both are off by default. */
+/* Variants of padding and placement that help a few candidates. All are off by default. */
 struct layout_options {
     bool wide_padding;
-    bool size_alone; /* LARGEST_FIRST takes no account of length */
+    bool size_alone;         /* LARGEST_FIRST takes no account of length */
+    unsigned packing_rounds; /* of layout_pack(), if the other orders do not fit */
 };
 
 struct layout {
@@ -104,6 +105,10 @@ enum { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, STANDARD_ORDERS };
 
 /* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */
 ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned order);
+
+/* pack.c: the same, without transfers, in the layout's `packing_rounds`. It stops once they fit. */
+#define PACKED_ORDER UINT32_MAX
+ebb_status layout_pack(struct layout *layout, uint64_t budget_bytes);
 
 /*
  * emit.c: orders the transfers among the runs, and times the result. Adds the actions to `plan`

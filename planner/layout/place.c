@@ -177,6 +177,8 @@ static bool place_all(struct placer *placer, const uint32_t *sorted)
 
 ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned order)
 {
+    if (order == PACKED_ORDER)
+        return layout_pack(layout, budget_bytes);
     uint32_t *sorted = sort_ranges(layout, order);
     struct placer placer = {layout, budget_bytes, occupancy_create(layout)};
     bool placed = sorted && placer.used;

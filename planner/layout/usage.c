@@ -1,6 +1,8 @@
 /* A tree over runs. A node holds the largest value below it, less the largest below its parent. */
 #include "planner/layout/usage.h"
 
+#include <math.h>
+
 static void usage_lift(struct usage *usage, uint32_t node)
 {
     int64_t *children = &usage->nodes[2 * node], most = MAX(children[0], children[1]);
@@ -16,20 +18,32 @@ bool usage_init_empty(struct usage *usage, const struct layout *layout)
     return usage->nodes;
 }
 
-bool usage_init(struct usage *usage, const struct layout *layout)
+void usage_sum_notes(struct usage *usage)
 {
-    if (!usage_init_empty(usage, layout))
-        return false;
     int64_t *leaves = usage->nodes + usage->leaves;
-    FOR_EACH (range, &layout->live_ranges) {
-        leaves[range->used.first] += (int64_t)live_range_bytes(layout, range);
-        leaves[range->used.last + 1] -= (int64_t)live_range_bytes(layout, range);
-    }
     for (uint32_t i = 1; i < usage->leaves; i++)
         leaves[i] += leaves[i - 1];
     for (uint32_t node = usage->leaves - 1; node > 0; node--)
         usage_lift(usage, node);
+}
+
+bool usage_init(struct usage *usage, const struct layout *layout)
+{
+    if (!usage_init_empty(usage, layout))
+        return false;
+    FOR_EACH (range, &layout->live_ranges)
+        usage_note(usage, range->used.first, range->used.last + 1,
+                   (int64_t)live_range_bytes(layout, range));
+    usage_sum_notes(usage);
     return true;
+}
+
+uint64_t usage_at(const struct usage *usage, uint32_t run)
+{
+    int64_t bytes = 0;
+    for (uint32_t node = usage->leaves + run; node > 0; node /= 2)
+        bytes += usage->nodes[node];
+    return (uint64_t)bytes;
 }
 
 void usage_add(struct usage *usage, uint32_t start, uint32_t end, int64_t bytes)
@@ -71,4 +85,38 @@ uint32_t usage_find_full(const struct usage *usage, struct usage_query query, ui
     if (query.start >= query.end)
         return NONE;
     return find_below(usage, &query, 1, 0, usage->leaves, (int64_t)limit_bytes - (int64_t)bytes);
+}
+
+struct excess_query {
+    const int64_t *nodes;
+    uint32_t start, end;
+    int64_t bytes; /* the most that one run counts for */
+    double sum, enough;
+};
+
+/* `excess` is that of the fullest run below the node, and is positive. */
+static void sum_excess(struct excess_query *query, uint32_t node, uint32_t start, uint32_t width,
+                       int64_t excess)
+{
+    if (width == 1) {
+        query->sum += (double)MIN(excess, query->bytes);
+        return;
+    }
+    uint32_t half = width / 2;
+    int64_t left = excess + query->nodes[2 * node], right = excess + query->nodes[2 * node + 1];
+    if (left > 0 && start + half > query->start)
+        sum_excess(query, 2 * node, start, half, left);
+    if (right > 0 && start + half < query->end && query->sum <= query->enough)
+        sum_excess(query, 2 * node + 1, start + half, half, right);
+}
+
+double usage_added_excess(const struct usage *usage, uint32_t start, uint32_t end, int64_t bytes,
+                          uint64_t limit_bytes, double enough)
+{
+    struct excess_query query = {usage->nodes, start, end, bytes < 0 ? -bytes : bytes,
+                                 .enough = bytes < 0 ? INFINITY : enough};
+    int64_t excess = usage->nodes[1] + MAX(bytes, 0) - (int64_t)limit_bytes;
+    if (start < end && excess > 0)
+        sum_excess(&query, 1, 0, usage->leaves, excess);
+    return bytes < 0 ? -query.sum : query.sum;
 }

@@ -47,6 +47,21 @@ static ebb_status consult(struct evaluator *evaluator, ebb_status (*solve)(struc
     return status;
 }
 
+/*
+ * Annealing starts from what the search finds with the least effort. A start that changed with the
+ * effort could make more of it give a worse plan.
+ */
+static ebb_status search_and_anneal(struct evaluator *evaluator, struct ebb_plan_options options)
+{
+    if (options.no_remat || (evaluator->paging && options.write_limit_bytes != 1))
+        return consult(evaluator, solve_by_search, options);
+    struct ebb_plan_options quick = options;
+    quick.effort = 0;
+    TRY(consult(evaluator, solve_by_search, quick));
+    TRY(improve_by_annealing(evaluator));
+    return options.effort > 1 ? consult(evaluator, solve_by_search, options) : EBB_OK;
+}
+
 static bool meets_deadline(const struct evaluator *evaluator)
 {
     return evaluator->has_best &&
@@ -75,7 +90,7 @@ static ebb_status spare_storage(struct evaluator *evaluator)
     unpriced.spares_storage = false;
     struct ebb_plan_options read_only = unpriced;
     read_only.write_limit_bytes = 1;
-    TRY(consult(evaluator, solve_by_search, read_only));
+    TRY(search_and_anneal(evaluator, read_only));
     if (options->write_limit_bytes == 1 || (skips && !writing_may_pay(evaluator)))
         return EBB_OK;
     TRY(consult(evaluator, solve_by_search, *options));
@@ -88,7 +103,7 @@ ebb_status solve_in_stages(struct evaluator *evaluator)
     struct ebb_plan_options options = *evaluator->options;
     if (evaluator->paging && options.spares_storage)
         return spare_storage(evaluator);
-    TRY(consult(evaluator, solve_by_search, options));
+    TRY(search_and_anneal(evaluator, options));
     if (evaluator->has_best || !evaluator_is_read_only(evaluator))
         return EBB_OK;
     /* A refusal names the least that a plan writes, and only a search that may write finds it. */

@@ -29,6 +29,9 @@ ebb_status solve_by_dtr(struct evaluator *evaluator);
 ebb_status solve_by_capuchin(struct evaluator *evaluator);
 ebb_status solve_by_lru(struct evaluator *evaluator);
 
+/* Anneals the evaluator's best candidate, if that pages nothing and stands to gain. */
+ebb_status improve_by_annealing(struct evaluator *evaluator);
+
 /*
  * Leaves in evaluator->candidate the schedule that needs the least memory without paging, among
  * those that it tries. Which it tries depends on the tensors' sizes alone, and not on times.

@@ -1,4 +1,5 @@
 /* The planner's heap: its promised bound, and the failure of each allocation in turn. */
+#include "tests/planner/layered.h"
 #include "tests/planner/networks.h"
 #include "tests/planner/problems.h"
 #include "tests/support/test.h"
@@ -89,6 +90,9 @@ static void the_working_bytes_are_a_bound(void)
     }
     begin_counting();
     check_bound(chain_problem(1000), (struct ebb_plan_options){0}, 10);
+    /* This one is annealed and packed. */
+    begin_counting();
+    check_bound(layered_problem(200, 0), (struct ebb_plan_options){0}, 10);
 }
 
 static void every_allocation_may_fail(void)
