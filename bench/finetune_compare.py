@@ -14,11 +14,12 @@ from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, print_markdown
 from driver import Parser, exit_with, output_of
-from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, RESNET_STAGE, Job
+from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, OPTIMIZER_JOBS, RESNET_STAGE, Job
 
 BUDGET_SHARE = 1 / 5  # of PyTorch's peak RSS
 ACCURACY_MARGIN = 0.01
 LOSS_MARGIN = 0.02  # relative
+OPTIMIZER_MARGIN = 0.01  # of AdamW's held-out loss
 PYTORCH_SIDE = [sys.executable, str(Path(__file__).with_name("finetune_pytorch.py"))]
 
 Report = dict[str, Any]
@@ -83,13 +84,39 @@ class Runner:
         return short_hash(weights.read_bytes())
 
 
-def compare(name: str, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
-    """Returns the job's row of the table, and the checks that it failed."""
-    job = JOBS[name]
+def exported(name: str, job: Job, options: argparse.Namespace) -> Runner:
     folder = options.cache_dir / f"{name}-{short_hash(repr(job).encode())}"
     folder.mkdir(parents=True, exist_ok=True)
     runner = Runner(name, job, folder, options)
     runner.cached_pytorch("export")
+    return runner
+
+
+def compare_with_adamw(name: str, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """Returns the optimizer's row of its table, and the checks that it failed."""
+    job = OPTIMIZER_JOBS[name]
+    runner = exported(name, job, options)
+    before = runner.ebbtrain("eval model.onnx --data held-out")[-1]["loss"]
+    row, losses = {"Job": name, "Held-out loss before": f"{before:.4f}"}, []
+    for heading, optimizer in ("AdamW", "adamw"), ("This optimizer", name):
+        flags = f"--optimizer {optimizer} --lr {job.learning_rate} --lr-schedule linear"
+        done = runner.train("tuned", f"{flags} --run-dir tuned")[-1]
+        losses.append(runner.ebbtrain("eval tuned/model.onnx --data held-out")[-1]["loss"])
+        row[heading] = f"{losses[-1]:.4f}"
+        row[f"{heading}'s RSS, MiB"] = f"{done['process_rss_bytes'] / MIB:.0f}"
+    exact, own = losses
+    row["Difference"] = f"{own / exact - 1:+.2%}"
+    checks = {
+        "moves by ten times the margin": before - exact > 10 * OPTIMIZER_MARGIN * exact,
+        "ends within the margin of AdamW": abs(own - exact) <= OPTIMIZER_MARGIN * exact,
+    }
+    return row, [f"{name}: {check}" for check, passed in checks.items() if not passed]
+
+
+def compare(name: str, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """Returns the job's row of the table, and the checks that it failed."""
+    job = JOBS[name]
+    runner = exported(name, job, options)
     theirs = runner.cached_pytorch("train", f"-{options.threads}-{runner.draw_start()}")
 
     budget_mib = int(theirs["peak_rss_bytes"] * BUDGET_SHARE) // MIB
@@ -132,7 +159,7 @@ def compare(name: str, options: argparse.Namespace) -> tuple[dict[str, str], lis
 def parse_options() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ebbtrain-finetune"
     parser = Parser("finetune", __doc__)
-    parser.add_names("job", JOBS)
+    parser.add_names("job", JOBS | OPTIMIZER_JOBS)
     parser.add_threads()
     parser.add_argument(
         "--cache-dir",
@@ -146,10 +173,18 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     os.environ["HF_HUB_CACHE"] = str(options.cache_dir / "downloads")
-    results = [compare(name, options) for name in options.jobs or JOBS]
-    print("\nBoth sides start from the same weights, take the same batches, and have no dropout.\n")
-    print_markdown([row for row, _ in results])
-    failures = [f"FAILED {check}" for _, failed in results for check in failed]
+    names = options.jobs or [*JOBS, *OPTIMIZER_JOBS]
+    tables = [
+        [compare(name, options) for name in names if name in JOBS],
+        [compare_with_adamw(name, options) for name in names if name in OPTIMIZER_JOBS],
+    ]
+    print("\nBoth sides start from the same weights, take the same batches, and have no dropout.")
+    for results in filter(None, tables):
+        print()
+        print_markdown([row for row, _ in results])
+    failures = [
+        f"FAILED {check}" for results in tables for _, failed in results for check in failed
+    ]
     print("", *failures or ["Every check passed."], sep="\n")
     return 1 if failures else 0
 

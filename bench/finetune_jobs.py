@@ -47,3 +47,11 @@ JOBS = {
         "HuggingFaceTB/SmolLM2-135M-Instruct", "language", 64, 4, 8, 2e-3, 16, ("startrek",)
     ),
 }
+
+# These train every weight, embeddings included, with ebbtrain alone: by AdamW, and by the optimizer
+# that names them.
+OPTIMIZER_JOBS = {
+    "adamw8bit": Job(
+        "sentence-transformers/all-MiniLM-L6-v2", "topics", 32, 16, 40, 1e-4, 256, TOPICS
+    ),
+}

@@ -15,7 +15,7 @@ from statistics import median
 import safetensors.torch
 import torch
 from finetune_data import Samples, read_batch, write_samples
-from finetune_jobs import JOBS, RESNET_STAGE, Job
+from finetune_jobs import JOBS, OPTIMIZER_JOBS, RESNET_STAGE, Job
 
 FASHION_CLASSES = 10
 EXAMPLE_BATCH = 2
@@ -181,4 +181,4 @@ if __name__ == "__main__":
     action, name, folder_name, threads = sys.argv[1:]
     warnings.simplefilter("ignore")  # the exporter has one for each BatchNorm
     torch.set_num_threads(int(threads))
-    print(json.dumps(ACTIONS[action](JOBS[name], Path(folder_name))))
+    print(json.dumps(ACTIONS[action]((JOBS | OPTIMIZER_JOBS)[name], Path(folder_name))))
