@@ -10,6 +10,7 @@
 #include "ops/training/moment_codes.h"
 #include "ops/training/update.h"
 
+#include <assert.h>
 #include <string.h>
 
 #define SIGN_BIT 0x80
@@ -60,13 +61,17 @@ SIMD_INLINE void copy_runs(const struct block_runs *runs, void *tile, void *bloc
 SIMD_INLINE void decode(const uint16_t *codes, const float *scales, float *m, float *v,
                         int64_t count)
 {
+    int32_t wide[MOMENT_BLOCK_ELEMENTS]; /* a loop over one width alone gets the widest vectors */
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        wide[i] = codes[i];
     float m_scale = scales[0], v_scale = scales[1];
     float m_unit = 1 / code_value(LARGEST_SIGNED_CODE), v_unit = 1 / code_value(LARGEST_CODE);
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-        int32_t code = codes[i];
+        int32_t code = wide[i];
         float magnitude = code_value(code & LARGEST_SIGNED_CODE) * m_unit * m_scale;
-        m[i] = code & SIGN_BIT ? -magnitude : magnitude;
+        m[i] = float_from_bits(float_bits(magnitude) | (uint32_t)(code & SIGN_BIT) << 24);
         v[i] = code_value(code >> 8) * v_unit * v_scale;
     }
 }
@@ -85,6 +90,7 @@ SIMD_INLINE void encode(const float *m, const float *v, uint32_t phase, uint16_t
     scales[1] = v_scale;
     float m_factor = m_scale > 0 ? 1 / m_scale : 0, v_factor = v_scale > 0 ? 1 / v_scale : 0;
     float m_top = code_value(LARGEST_SIGNED_CODE), v_top = code_value(LARGEST_CODE);
+    int32_t wide[MOMENT_BLOCK_ELEMENTS];
 #pragma omp simd
     for (int32_t i = 0; i < (int32_t)count; i++) {
         uint32_t own = phase + (uint32_t)i * ROOT_STEP;
@@ -92,9 +98,12 @@ SIMD_INLINE void encode(const float *m, const float *v, uint32_t phase, uint16_t
             value_code(fabsf(m[i]) * m_factor * m_top, dither_of(own), LARGEST_SIGNED_CODE);
         int32_t second = value_code(v[i] * v_factor * v_top, dither_of(own * 3), LARGEST_CODE);
         /* A second moment of 0 under a first that is not would give a step without bound. */
-        second = v[i] > 0 && second == 0 ? 1 : second;
-        codes[i] = (uint16_t)(second << 8 | (m[i] < 0 ? SIGN_BIT : 0) | first);
+        second = MAX(second, is_below(0, v[i]) & 1);
+        wide[i] = second << 8 | (int32_t)(float_bits(m[i]) >> 24 & SIGN_BIT) | first;
     }
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        codes[i] = (uint16_t)wide[i];
 }
 
 SIMD_INLINE void update_block(const struct coded_job *job, int64_t number)
@@ -105,6 +114,7 @@ SIMD_INLINE void update_block(const struct coded_job *job, int64_t number)
     struct block_runs runs;
     find_runs(&block, &runs);
     int64_t count = runs.count * runs.length;
+    assert(runs.count > 0 && count <= MOMENT_BLOCK_ELEMENTS);
 
     float g[MOMENT_BLOCK_ELEMENTS], w[MOMENT_BLOCK_ELEMENTS];
     float m[MOMENT_BLOCK_ELEMENTS], v[MOMENT_BLOCK_ELEMENTS];

@@ -12,24 +12,37 @@
 #ifndef OPS_TRAINING_MOMENT_CODES_H
 #define OPS_TRAINING_MOMENT_CODES_H
 
-#include "base/inline.h"
-
-#include <stdint.h>
+#include "base/vector_math.h"
 
 /* The first moment gives its highest bit to the sign. */
 #define LARGEST_SIGNED_CODE 127
 #define LARGEST_CODE 255
 
+/* `a` where the mask is all ones, and `b` where it is 0. A chain of ?: would become a tree of paths. */
+SIMD_INLINE float pick(int32_t mask, float a, float b)
+{
+    return float_from_bits((((uint32_t)mask) & (float_bits(a) ^ float_bits(b))) ^ float_bits(b));
+}
+
+/* A mask. Floats that are not negative are ordered as their bits are. */
+SIMD_INLINE int32_t is_below(float value, float bound)
+{
+    return (int32_t)(float_bits(value) - float_bits(bound)) >> 31;
+}
+
+SIMD_INLINE int32_t has_bit(uint32_t bits, int bit)
+{
+    return (int32_t)(bits << (31 - bit)) >> 31;
+}
+
+/* As a float, 2k + 1 has the biased exponent 128 + e, and the place in the decade as its fraction. */
 SIMD_INLINE float code_value(int32_t code)
 {
-    float place = (float)code + 0.5f, decade = 1;
-    decade *= place >= 16 ? 1e4f : 1;
-    place *= place >= 16 ? 0.0625f : 1;
-    decade *= place >= 4 ? 100 : 1.0f;
-    place *= place >= 4 ? 0.25f : 1;
-    decade *= place >= 2 ? 10 : 1.0f;
-    place *= place >= 2 ? 0.5f : 1;
-    return code == 0 ? 0 : decade * (0.9f * place - 0.8f);
+    uint32_t bits = float_bits((float)(2 * code + 1));
+    float place = float_from_bits((bits & 0x7fffff) | float_bits(1));
+    float decade = pick(has_bit(bits, 23), 10, 1) * pick(has_bit(bits, 24), 100, 1) *
+                   pick(has_bit(bits, 25), 1e4f, 1);
+    return pick(has_bit(bits, 30), decade * (0.9f * place - 0.8f), 0);
 }
 
 /*
@@ -38,15 +51,16 @@ SIMD_INLINE float code_value(int32_t code)
  */
 SIMD_INLINE int32_t value_code(float value, float dither, float largest)
 {
-    float rest = value, steps = 1;
-    steps *= rest >= 1e3f ? 16 : 1.0f;
-    rest *= rest >= 1e3f ? 1e-4f : 1;
-    steps *= rest >= 10 ? 4 : 1.0f;
-    rest *= rest >= 10 ? 0.01f : 1;
-    steps *= rest >= 1 ? 2 : 1.0f;
-    rest *= rest >= 1 ? 0.1f : 1;
-    float place = steps * (rest + 0.8f) * (1 / 0.9f) - 0.5f;
-    place = (value < 0.55f ? value * (1 / 0.55f) : place) + dither;
+    int32_t below_4 = is_below(value, 1e3f);
+    float rest = value * pick(below_4, 1, 1e-4f);
+    int32_t below_2 = is_below(rest, 10);
+    rest *= pick(below_2, 1, 0.01f);
+    int32_t below_1 = is_below(rest, 1);
+    rest *= pick(below_1, 1, 0.1f);
+    int32_t exponent = (~below_4 & 4) | (~below_2 & 2) | (~below_1 & 1);
+    float steps = float_from_bits(float_bits(1 / 0.9f) + ((uint32_t)exponent << 23));
+    float place =
+        pick(is_below(value, 0.55f), value * (1 / 0.55f), steps * (rest + 0.8f) - 0.5f) + dither;
     return (int32_t)(place < largest ? place : largest); /* which a NaN gets too */
 }
 
