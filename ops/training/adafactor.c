@@ -382,7 +382,7 @@ void adafactor_add_update(struct graph *graph, const struct weight_update *updat
                           const struct update_attributes *settings, struct value *squared_norm)
 {
     int axis = update->factored_axis;
-    bool is_factored = axis != NOT_FACTORED;
+    bool is_factored = axis > NOT_FACTORED;
     struct adafactor_attributes attributes = {settings->weight_decay, settings->clip_norm,
                                               settings->batch_weight, axis};
     struct value *rows = update->state[is_factored ? SLOT_ROW_VARIANCE : SLOT_SECOND_MOMENT];

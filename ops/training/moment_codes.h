@@ -18,7 +18,8 @@
 #define LARGEST_SIGNED_CODE 127
 #define LARGEST_CODE 255
 
-/* `a` where the mask is all ones, and `b` where it is 0. A chain of ?: would become a tree of paths. */
+/* `a` where the mask is all ones, and `b` where it is 0. A chain of ?: would become a tree of
+ * paths. */
 SIMD_INLINE float pick(int32_t mask, float a, float b)
 {
     return float_from_bits((((uint32_t)mask) & (float_bits(a) ^ float_bits(b))) ^ float_bits(b));
@@ -35,7 +36,8 @@ SIMD_INLINE int32_t has_bit(uint32_t bits, int bit)
     return (int32_t)(bits << (31 - bit)) >> 31;
 }
 
-/* As a float, 2k + 1 has the biased exponent 128 + e, and the place in the decade as its fraction. */
+/* As a float, 2k + 1 has the biased exponent 128 + e, and the place in the decade as its fraction.
+ */
 SIMD_INLINE float code_value(int32_t code)
 {
     uint32_t bits = float_bits((float)(2 * code + 1));
