@@ -116,9 +116,9 @@ SIMD_INLINE void update_block(const struct coded_job *job, int64_t number)
     int64_t count = runs.count * runs.length;
     assert(runs.count > 0 && count <= MOMENT_BLOCK_ELEMENTS);
 
-    float g[MOMENT_BLOCK_ELEMENTS] = {0}, w[MOMENT_BLOCK_ELEMENTS];
-    float m[MOMENT_BLOCK_ELEMENTS], v[MOMENT_BLOCK_ELEMENTS];
-    uint16_t codes[MOMENT_BLOCK_ELEMENTS];
+    float g[MOMENT_BLOCK_ELEMENTS] = {0}, w[MOMENT_BLOCK_ELEMENTS] = {0};
+    float m[MOMENT_BLOCK_ELEMENTS] = {0}, v[MOMENT_BLOCK_ELEMENTS] = {0};
+    uint16_t codes[MOMENT_BLOCK_ELEMENTS] = {0};
     copy_runs(&runs, (void *)job->update.gradient, g, sizeof *g, false);
     if (state[SLOT_ACCUMULATOR])
         copy_runs(&runs, state[SLOT_ACCUMULATOR], m, sizeof *m, false);
