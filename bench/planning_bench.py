@@ -1,6 +1,7 @@
 """What the parts of the planning benchmark share: the models, the storage, and the command."""
 
 import json
+import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,11 @@ EXECUTED = {
     "unet": "--batch 1 --momentum 0.9 --tile 2M",
     "bert-base": "--batch 2 --optimizer sgd --tile 4M",
 }
+
+
+def priced(plan: Answer, key: str) -> float:
+    """The figure that the planner minimizes: each halving of a step's writes is worth 1% of it."""
+    return float(plan[key] * (1 + 0.01 * math.log2(1 + plan["paged_out_bytes"] / MIB)))
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 import argparse
 import math
+import subprocess
 import sys
 from pathlib import Path
 from statistics import mean
 
 import planning_solvers
 from compare import print_markdown
-from driver import Parser, exit_with, scratch_in
-from planning_bench import EXECUTED, MIB, NVME, PLANNED, SD, Answer, Bench, Model
+from driver import Parser, exit_with, output_of, scratch_in
+from planning_bench import EXECUTED, MIB, NVME, PLANNED, SD, Answer, Bench, Model, priced
 
-PARTS = ("solvers", "executed", "energy", "wear")
+PARTS = ("solvers", "executed", "energy", "wear", "irregular")
 EXECUTED_STEPS = 3
 DEADLINES = 6
 
@@ -76,7 +77,7 @@ def sweep_deadline(bench: Bench, name: str) -> bool:
         plan = model.attempt("plan", f"{budget} --objective energy --step-deadline {deadline}", SD)
         row = {"Objective": "energy", "Deadline, s": deadline}
         rows.append(row | (describe(plan) if plan else {"Step, s": "no plan"}))
-        joules.append(plan["joules"] if plan else math.inf)
+        joules.append(priced(plan, "joules") if plan else math.inf)
     rows.append({"Objective": "energy", "Deadline, s": "none"} | describe(thriftiest))
 
     print(f"\n{model} with {budget}, SD-like storage and --power {SD.watts}; all modelled.\n")
@@ -111,6 +112,15 @@ def sweep_allowance(bench: Bench, name: str) -> bool:
     )
 
 
+def plan_irregular_graphs(work_dir: Path) -> bool:
+    """The planner's own benchmark has the graphs, and the reference solver's results."""
+    build = work_dir / "planner"
+    output_of(["cmake", "-S", str(Path(__file__).parent / "planner"), "-B", str(build)])
+    output_of(["cmake", "--build", str(build), "--target", "bench_planner"])
+    print("\nLayered graphs in 80% of their peak, without storage, at effort 20.\n", flush=True)
+    return subprocess.run([build / "bench_planner", "irregular"], check=False).returncode == 0
+
+
 def run_part(part: str, bench: Bench, options: argparse.Namespace) -> bool:
     names = options.model or list(PLANNED)
     if part == "solvers":
@@ -118,6 +128,8 @@ def run_part(part: str, bench: Bench, options: argparse.Namespace) -> bool:
         return planning_solvers.run(bench, names, plot_path)
     if part == "executed":
         return execute(bench, names)
+    if part == "irregular":
+        return plan_irregular_graphs(options.work_dir)
     if part == "energy":
         return sweep_deadline(bench, names[0] if options.model else "unet")
     return sweep_allowance(bench, names[0])

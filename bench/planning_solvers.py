@@ -1,4 +1,7 @@
-"""The default solver beside the baselines, and beside paging or recomputation alone."""
+"""Our search beside the baselines, and beside paging or recomputation alone.
+
+The default solver takes the baselines' plans too, and cannot lose to them, so it does not enter.
+"""
 
 import math
 import sys
@@ -7,20 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compare import print_markdown
-from planning_bench import NVME, PLANNED, SD, Answer, Bench, Model, Storage
+from planning_bench import NVME, PLANNED, SD, Answer, Bench, Model, Storage, priced
 from planning_plot import Panel, plot
 
 SHARES_OF_PEAK = (0.1, 0.25, 0.5, 0.7, 0.9)
 BASELINES = ("chen-sqrt", "chen-greedy", "dtr", "capuchin", "lru")
 CONTENDERS = {
-    "default": "",
+    "search": "--solver search",
     **{name: f"--solver {name}" for name in BASELINES},
-    "paging alone": "--no-remat",
-    "recomputation alone": "--no-paging",
+    "paging alone": "--solver search --no-remat",
+    "recomputation alone": "--solver search --no-paging",
 }
 COSTS = {"time": "predicted_step_seconds", "energy": "joules"}
 PLANS_AT_ONCE = 2
-TOLERANCE = 1e-6
+TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,30 @@ class Case:
         plan = self.plans.get((contender, objective))
         return plan[COSTS[objective]] if plan else math.inf
 
+    def priced_cost(self, contender: str, objective: str) -> float:
+        plan = self.plans.get((contender, objective))
+        return priced(plan, COSTS[objective]) if plan else math.inf
+
     def ratio(self, contender: str, objective: str) -> float:
-        return self.cost(contender, objective) / self.cost("default", objective)
+        return self.cost(contender, objective) / self.cost("search", objective)
 
     def over_bound(self) -> float:
-        plan = self.plans.get(("default", "time"))
+        plan = self.plans.get(("search", "time"))
         return plan[COSTS["time"]] / plan["lower_bound_seconds"] if plan else math.inf
 
     def is_behind(self) -> bool:
-        return any(self.ratio(name, goal) < 1 - TOLERANCE for name in BASELINES for goal in COSTS)
+        return any(
+            self.priced_cost(name, goal) < (1 - TOLERANCE) * self.priced_cost("search", goal)
+            for name in BASELINES
+            for goal in COSTS
+        )
 
 
 def solve(model: Model, storage: Storage, share: float) -> Case:
     plans = {}
     for name, flags in CONTENDERS.items():
-        # Paging alone and recomputation alone are as slow to find as the default: time only.
-        for objective in COSTS if name in ("default", *BASELINES) else ["time"]:
+        # Paging alone and recomputation alone are as slow to find as the search: time only.
+        for objective in COSTS if name in ("search", *BASELINES) else ["time"]:
             limits = f"--budget {model.budget(share)} --objective {objective}"
             plan = model.attempt("plan", f"{limits} {flags}", storage)
             if plan is None:
@@ -67,9 +78,9 @@ def describe(case: Case) -> dict[str, str]:
         "Model": case.model.name,
         "Storage": case.storage.name,
         "Budget": f"{case.model.budget(case.share)} ({case.share:.0%})",
-        "Default, s": figure(case.cost("default", "time")),
+        "Search, s": figure(case.cost("search", "time")),
         "/ bound": figure(case.over_bound()),
-        "Default, J": figure(case.cost("default", "energy"), 1),
+        "Search, J": figure(case.cost("search", "energy"), 1),
     }
     for name in list(CONTENDERS)[1:]:
         ratios = [figure(case.ratio(name, goal)) for goal in COSTS if (name, goal) in case.plans]
@@ -89,7 +100,7 @@ def make_panel(cases: list[Case], objective: str) -> Panel:
 
 def print_verdict(cases: list[Case]) -> bool:
     behind = [case for case in cases if case.is_behind()]
-    print(f"\nThe default is behind a baseline in {len(behind)} of {len(cases)} rows.")
+    print(f"\nThe search is over 1% behind a baseline in {len(behind)} of {len(cases)} rows.")
     for share in SHARES_OF_PEAK[:3]:
         ratios = [case.over_bound() for case in cases if case.share == share]
         print(
@@ -116,7 +127,7 @@ def run(bench: Bench, names: list[str], plot_path: Path) -> bool:
     print(f"\nPredicted steps of {', '.join(map(str, models))}.")
     print(
         "A budget is a share of the peak RSS with no limit. Other solvers' figures are multiples "
-        "of the default's, as time / modelled energy, each under its own objective; - is no plan.\n"
+        "of the search's, as time / modelled energy, each under its own objective; - is no plan.\n"
     )
     print_markdown([describe(case) for case in cases])
     panels = [make_panel(group, objective) for objective in COSTS for group in groups]

@@ -1,10 +1,12 @@
 /*
- * The planner's own figures, as Markdown tables: `bench_planner scale|solvers`.
- * Step times are simulated, on the cost graphs of tests/planner/networks.h.
+ * The planner's own figures, as Markdown tables: `bench_planner scale|solvers|irregular|budgets`.
+ * Step times are simulated, on the cost graphs of tests/planner/networks.h and layered.h.
  */
+#include "../../tests/planner/layered.h"
 #include "../../tests/planner/networks.h"
 #include "base/clock.h"
 #include "planner/problem.h"
+#include "planner/wear.h"
 
 #include <math.h>
 #include <string.h>
@@ -130,6 +132,106 @@ static void print_solvers(void)
     }
 }
 
+/* What `reference_solver NODES SEED MOVES` prints, with 25,000 moves for each node. */
+static const struct {
+    unsigned nodes, seed;
+    uint64_t budget_bytes;
+    double added_percent;
+} references[] = {
+    {250, 0, 136309, 4.520},  {250, 1, 100761, 8.489},  {250, 2, 131912, 4.575},
+    {500, 0, 202926, 13.387}, {500, 1, 237019, 9.669},  {500, 2, 201628, 6.097},
+    {1000, 0, 427606, 4.574}, {1000, 1, 456519, 8.042},
+};
+
+#define IRREGULAR_EFFORT 20
+#define MOST_OVER_REFERENCE 1.5
+
+/* Returns whether every graph has a plan that is near enough to the reference. */
+static bool print_irregular(void)
+{
+    bool holds = true;
+    puts("| Nodes | Edges | Seed | Added | Reference | Ratio | CPU seconds |\n"
+         "|--:|--:|--:|--:|--:|--:|--:|");
+    for (size_t i = 0; i < COUNT_OF(references); i++) {
+        ebb_problem *problem = layered_problem(references[i].nodes, references[i].seed);
+        struct ebb_plan_summary plain = solve(problem, (struct ebb_plan_options){0});
+        struct ebb_plan_options options = {.budget_bytes = plain.live_bytes * 8 / 10,
+                                           .effort = IRREGULAR_EFFORT,
+                                           .solver = "search"};
+        if (options.budget_bytes != references[i].budget_bytes) {
+            fputs("The graphs have changed. Run reference_solver again.\n", stderr);
+            exit(1);
+        }
+        double start_seconds = clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID);
+        double added_percent = 100 * (solve(problem, options).seconds / plain.seconds - 1);
+        double ratio = added_percent / references[i].added_percent;
+        printf("| %u | %zu | %u | %.2f%% | %.2f%% | %.2f | %.1f |\n", references[i].nodes,
+               problem->reads.count, references[i].seed, added_percent, references[i].added_percent,
+               ratio, clock_read_seconds(CLOCK_PROCESS_CPUTIME_ID) - start_seconds);
+        fflush(stdout);
+        holds &= ratio <= MOST_OVER_REFERENCE;
+        ebb_problem_destroy(problem);
+    }
+    return holds;
+}
+
+static const struct {
+    const char *name;
+    double bytes_per_day, steps; /* 0 is no limit */
+} wear_cases[] = {
+    {"8 GB a day, endless", 8e9, 0}, {"8 GB a day, 23 steps", 8e9, 23}, {"No allowance", 0, 0}};
+
+/* The budgets at which a figure was more than 1% above its least at any smaller budget. */
+struct setbacks {
+    double least, worst_ratio;
+    unsigned count;
+};
+
+static void note_figure(struct setbacks *setbacks, double figure)
+{
+    setbacks->least = fmin(setbacks->least, figure);
+    setbacks->count += figure > 1.01 * setbacks->least;
+    setbacks->worst_ratio = fmax(setbacks->worst_ratio, figure / setbacks->least);
+}
+
+static void print_setbacks(const ebb_problem *problem, uint64_t peak_bytes,
+                           struct ebb_plan_options options)
+{
+    struct setbacks time = {INFINITY}, writes = {INFINITY};
+    for (unsigned percent = 20; percent <= 100; percent += 5) {
+        options.budget_bytes = peak_bytes * percent / 100;
+        struct ebb_plan_summary plan = solve(problem, options);
+        if (isnan(plan.seconds))
+            continue;
+        note_figure(&time, wear_paced_seconds(&options, plan.seconds, plan.paged_out_bytes));
+        note_figure(&writes, (double)MAX(plan.paged_out_bytes, MIB));
+    }
+    printf(" %u | %.2f | %u | %.2f |\n", time.count, time.worst_ratio, writes.count,
+           writes.worst_ratio);
+    fflush(stdout);
+}
+
+/* Over 17 budgets from 20% to 100% of the peak. A step counts as writing at least 1 MiB. */
+static void print_budgets(void)
+{
+    puts("| Network | Writes | Slower than a smaller budget | At worst, times | Writes more | At "
+         "worst, times |\n|---|---|--:|--:|--:|--:|");
+    for (enum network network = 0; network < NETWORK_COUNT; network++) {
+        struct ebb_plan_summary plain;
+        ebb_problem *problem = make_problem(network, 4, &profiles[1], &plain);
+        for (size_t i = 0; i < COUNT_OF(wear_cases); i++) {
+            double bytes = wear_cases[i].bytes_per_day, steps = wear_cases[i].steps;
+            printf("| %s | %s |", network_names[network], wear_cases[i].name);
+            print_setbacks(problem, plain.peak_bytes,
+                           (struct ebb_plan_options){
+                               .spares_storage = true,
+                               .sustained_write_bytes_per_second = bytes / 86400,
+                               .unpaced_write_bytes = steps ? (uint64_t)(bytes / steps) : 0});
+        }
+        ebb_problem_destroy(problem);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const char *table = argc == 2 ? argv[1] : "";
@@ -137,8 +239,12 @@ int main(int argc, char **argv)
         print_scale();
     } else if (strcmp(table, "solvers") == 0) {
         print_solvers();
+    } else if (strcmp(table, "irregular") == 0) {
+        return print_irregular() ? 0 : 1;
+    } else if (strcmp(table, "budgets") == 0) {
+        print_budgets();
     } else {
-        fputs("usage: bench_planner scale|solvers\n", stderr);
+        fputs("usage: bench_planner scale|solvers|irregular|budgets\n", stderr);
         return 2;
     }
     return 0;
