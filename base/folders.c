@@ -119,3 +119,14 @@ const char *user_state_folder(const char **below)
 {
     return user_folder("XDG_STATE_HOME", "/.local/state/ebbtrain", below);
 }
+
+bool path_leaves_folder(const char *path)
+{
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && strncmp(part, "..", 2) == 0)
+            return true;
+        part += length;
+    }
+    return *path == '/';
+}

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Makes the folder and those above it, unless they exist. */
@@ -30,6 +31,9 @@ ebb_status sync_folder(const char *path, ebb_error *error);
 
 /* Makes the name of a folder durable, unless the one above it may not be read. */
 ebb_status sync_folder_name(const char *path, ebb_error *error);
+
+/* Whether a path that should lie within a folder is absolute, or has ".." as a part. */
+bool path_leaves_folder(const char *path);
 
 /* ebbtrain's cache folder is the result followed by `*below`. NULL if the user has none. */
 const char *user_cache_folder(const char **below);

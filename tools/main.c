@@ -50,7 +50,9 @@ static void print_overview(FILE *stream)
                 commands[i].summary);
     fprintf(stream, "  ebbtrain %-7s %-30s %s\n", "job", "submit | list | status | ...",
             "train in the background, through ebbtraind");
-    fputs("\nMODEL is an ONNX file, or zoo:NAME for a built-in architecture with fresh weights.\n"
+    fputs("\nMODEL is a Hugging Face or timm folder, a GGUF or ONNX file, or zoo:NAME for a "
+          "built-in\n"
+          "architecture with fresh weights.\n"
           "`ebbtrain COMMAND --help` lists a command's flags. To try it:\n\n"
           "  ebbtrain train zoo:resnet18 --data synthetic --budget 256M\n",
           stream);

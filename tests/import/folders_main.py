@@ -132,8 +132,9 @@ def random_variant(variant: str, folder: Path) -> Differences:
 
 
 def published(repository: str, folder: Path) -> Differences:
-    source = snapshot_download(repository, allow_patterns=["*.json", "*.txt", "model.safetensors"],
-                               ignore_patterns=["*/*"])
+    source = snapshot_download(
+        repository, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns=["*/*"]
+    )
     config = json.loads((Path(source) / "config.json").read_text())
     torch.manual_seed(0)
     photo = torch.randn(1, 3, 224, 224)
@@ -141,7 +142,10 @@ def published(repository: str, folder: Path) -> Differences:
         model, data = timm.create_model(f"local-dir:{source}", pretrained=True), {"input": photo}
     else:
         model_class = getattr(transformers, config["architectures"][0])
-        model, data = model_class.from_pretrained(source, dtype=torch.float32), {"pixel_values": photo}
+        model, data = (
+            model_class.from_pretrained(source, dtype=torch.float32),
+            {"pixel_values": photo},
+        )
     if "vocab_size" in config:
         tokens = transformers.AutoTokenizer.from_pretrained(source)(SENTENCE, return_tensors="pt")
         data = {"input_ids": tokens["input_ids"]}
@@ -151,7 +155,10 @@ def published(repository: str, folder: Path) -> Differences:
 def main() -> int:
     cases: dict[str, Callable[[Path], Differences]] = {
         **{f"tiny-{name}": partial(tiny, name) for name in folders.CASES},
-        **{f"timm-{name}": partial(random_variant, name) for name in TRAINED_VARIANTS + OTHER_VARIANTS},
+        **{
+            f"timm-{name}": partial(random_variant, name)
+            for name in TRAINED_VARIANTS + OTHER_VARIANTS
+        },
         **{f"real-{name}": partial(published, source) for name, source in PUBLISHED.items()},
     }
     transformers.logging.set_verbosity_error()

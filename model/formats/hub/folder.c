@@ -1,6 +1,7 @@
 /* Finds a folder's files. Links are followed wherever they lead, as the hub's cache needs. */
 #include "model/formats/hub/hub.h"
 
+#include "base/folders.h"
 #include "base/sizes.h"
 #include "model/formats/hub/json.h"
 #include "model/formats/onnx/wire.h"
@@ -64,14 +65,6 @@ static ebb_status read_shard(struct folder *folder, const char *name, uint32_t *
     return status;
 }
 
-static bool leaves_folder(const char *name)
-{
-    for (const char *part = name; part; part = strchr(part, '/'), part += part != NULL)
-        if (strncmp(part, "..", 2) == 0 && (part[2] == '/' || !part[2]))
-            return true;
-    return *name == '/';
-}
-
 /* Reads the shard when it is first named. */
 static ebb_status find_shard(struct folder *folder, const char *name, uint32_t *file,
                              ebb_error *error)
@@ -81,7 +74,7 @@ static ebb_status find_shard(struct folder *folder, const char *name, uint32_t *
         *file = (uint32_t)known;
         return EBB_OK;
     }
-    if (leaves_folder(name))
+    if (path_leaves_folder(name))
         return fail(error, EBB_INVALID, INDEX_NAME " names '%.200s', which leaves the folder",
                     name);
     if (folder->shards.count == MAX_SHARDS)

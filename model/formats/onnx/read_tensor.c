@@ -1,6 +1,7 @@
 /* Reads a tensor's type and shape, and finds where its elements lie: here, or in a data file. */
 #include "model/formats/onnx/reader.h"
 
+#include "base/folders.h"
 #include "base/sizes.h"
 #include "model/payload.h"
 
@@ -8,14 +9,6 @@
 #include <string.h>
 
 /* ---- External data ---- */
-
-static bool climbs_out(const char *location)
-{
-    for (const char *part = location; part; part = strchr(part, '/'), part += part != NULL)
-        if (strncmp(part, "..", 2) == 0 && (part[2] == '/' || !part[2]))
-            return true;
-    return *location == '/';
-}
 
 /* The length of a path's folder, with its slash. */
 static size_t folder_length(const char *path)
@@ -48,7 +41,7 @@ static ebb_status open_data_file(struct model *model, const char *location, cons
                                  ebb_error *error)
 {
     const char *model_path = model->files.items[0].path;
-    if (!*location || climbs_out(location))
+    if (!*location || path_leaves_folder(location))
         return fail(error, EBB_INVALID,
                     "the data of '%s' is at '%s', which leaves the model's folder", name, location);
     const char *path = region_format(&model->region, "%.*s%s", (int)folder_length(model_path),
