@@ -41,10 +41,23 @@ static bool both_lead_to_one(const char *a, const char *b)
     return stat(a, &first) == 0 && stat(b, &second) == 0 && is_same_inode(&first, &second);
 }
 
+static struct path_text without_closing_slashes(const char *text)
+{
+    struct path_text path;
+    size_t length = strlen(text);
+    while (length > 1 && text[length - 1] == '/')
+        length--;
+    snprintf(path.text, sizeof path.text, "%.*s", (int)length, text);
+    return path;
+}
+
 bool same_file(const char *a, const char *b)
 {
     if (!a || !b)
         return false;
+    const struct path_text first = without_closing_slashes(a), second = without_closing_slashes(b);
+    a = first.text;
+    b = second.text;
     return strcmp(a, b) == 0 || both_lead_to_one(a, b) ||
            (strcmp(basename(a), basename(b)) == 0 &&
             both_lead_to_one(beside(a, ".").text, beside(b, ".").text));

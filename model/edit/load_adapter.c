@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "model/edit/lora.h"
 #include "model/formats/adapter/adapter.h"
+#include "model/formats/adapter/renaming.h"
 #include "model/formats/gguf/gguf.h"
 #include "model/handle.h"
 #include "model/layers.h"
@@ -75,8 +76,15 @@ static ebb_status find_tensors(struct loading *loading, ebb_error *error)
         if (dtype_is_float((*tensor)->dtype) &&
             !index_name(loading, model_torch_name(*tensor), (*tensor)->index))
             return fail_memory(error);
-    FOR_EACH (binding, &loading->bindings)
-        binding->tensor = find_tensor(loading, binding->name);
+    FOR_EACH (binding, &loading->bindings) {
+        if ((binding->tensor = find_tensor(loading, binding->name)))
+            continue;
+        const char *other = name_in_other_version(&loading->scratch, binding->name);
+        if (!other)
+            return fail_memory(error);
+        if ((binding->tensor = find_tensor(loading, other)))
+            binding->name = other;
+    }
     return EBB_OK;
 }
 

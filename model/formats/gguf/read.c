@@ -47,9 +47,9 @@ static ebb_status check_kind(const struct gguf *gguf, ebb_error *error)
             gguf->file.name);
     if (parts > 1)
         return fail(error, EBB_INVALID,
-                    "%s is one of %" PRId64 " parts of a split model. Join them first: "
-                    "llama-gguf-split %s FIRST-PART.gguf WHOLE.gguf",
-                    gguf->file.name, parts, "--merge");
+                    "%s is one of %" PRId64 " parts of a split model. Merge them into one file "
+                    "first, with llama.cpp's llama-gguf-split",
+                    gguf->file.name, parts);
     return EBB_OK;
 }
 

@@ -1,4 +1,5 @@
 /* Plans the folder that PEFT loads: LoRA's matrices, and whatever else training changes. */
+#include "model/formats/adapter/renaming.h"
 #include "model/formats/write/adapter_layout.h"
 #include "model/formats/write/writer.h"
 
@@ -12,7 +13,8 @@
 
 struct adapter {
     struct model_writer *writer;
-    const char **names; /* by tensor, within the innermost model */
+    const char **other_names; /* by tensor: in another version of transformers; or NULL */
+    const char **names;       /* by tensor, within the innermost model */
     /* What PEFT puts before them when it is given that model, and each wrapper around it. */
     const char *prefixes[MAX_WRAPPERS + 2];
     json_t *targets, *saved_modules, *metadata;
@@ -21,19 +23,33 @@ struct adapter {
     bool fan_in_fan_out; /* PEFT corrects it for each layer of the other kind */
 };
 
+/* An ONNX file tells which version it was exported from, and a folder does not. */
+static const char *other_name(struct adapter *adapter, const char *name)
+{
+    return name && adapter->writer->model->origin == ORIGIN_FOLDER
+               ? name_in_other_version(&adapter->writer->region, name)
+               : name;
+}
+
 /* Puts `middle` and `end` after the entry's module. These return false if memory ran out. */
 static bool set_name(struct adapter *adapter, const struct model_tensor *tensor,
                      const struct adapter_entry *entry, const char *middle, const char *end)
 {
-    adapter->names[tensor->index] = region_format(
-        &adapter->writer->region, "%.*s%s%s", (int)entry->module_length, entry->name, middle, end);
-    return adapter->names[tensor->index] != NULL;
+    const char *name = region_format(&adapter->writer->region, "%.*s%s%s",
+                                     (int)entry->module_length, entry->name, middle, end);
+    const char *other = other_name(adapter, name);
+    adapter->names[tensor->index] = name;
+    adapter->other_names[tensor->index] = other == name ? NULL : other;
+    return other != NULL;
 }
 
-static bool list_module(json_t *list, const struct adapter_entry *entry)
+static bool list_module(struct adapter *adapter, json_t *list, const struct adapter_entry *entry)
 {
-    return json_array_append_new(list, json_stringn_nocheck(entry->name, entry->module_length)) ==
-           0;
+    const char *name =
+        region_format(&adapter->writer->region, "%.*s", (int)entry->module_length, entry->name);
+    const char *other = other_name(adapter, name);
+    return other && json_array_append_new(list, json_string_nocheck(name)) == 0 &&
+           (other == name || json_array_append_new(list, json_string_nocheck(other)) == 0);
 }
 
 static bool add_target(struct adapter *adapter, const struct adapter_entry *entry)
@@ -43,7 +59,7 @@ static bool add_target(struct adapter *adapter, const struct adapter_entry *entr
     adapter->fan_in_fan_out |= weight->out_axis == 1 && !weight->transposed;
     return set_name(adapter, weight->lora_a, entry, ".lora_A", ".weight") &&
            set_name(adapter, weight->lora_b, entry, ".lora_B", ".weight") &&
-           list_module(adapter->targets, entry);
+           list_module(adapter, adapter->targets, entry);
 }
 
 static bool add_entry(struct adapter *adapter, const struct adapter_entry *entry)
@@ -52,7 +68,7 @@ static bool add_entry(struct adapter *adapter, const struct adapter_entry *entry
     if (adapter_is_target(entry) && !add_target(adapter, entry))
         return false;
     if (entry->way == IN_ITS_MODULE && strcmp(end, ".weight") == 0 &&
-        !list_module(adapter->saved_modules, entry))
+        !list_module(adapter, adapter->saved_modules, entry))
         return false;
     return entry->way == LEFT_OUT || entry->way == AS_LORA ||
            set_name(adapter, entry->tensor, entry, entry->is_in_target ? ".base_layer" : "", end);
@@ -130,8 +146,8 @@ static ebb_status plan_files(struct adapter *adapter, const char *folder, ebb_er
 {
     struct model_writer *writer = adapter->writer;
     const char *path = region_format(&writer->region, "%s/adapter_model.safetensors", folder);
-    if (!path || !adapter->names || !adapter->targets || !adapter->saved_modules ||
-        !adapter->metadata)
+    if (!path || !adapter->names || !adapter->other_names || !adapter->targets ||
+        !adapter->saved_modules || !adapter->metadata)
         return fail_memory(error);
     TRY(adapter_lay_out(writer->model, &adapter->layout, error));
     FOR_EACH (entry, &adapter->layout.entries)
@@ -139,8 +155,8 @@ static ebb_status plan_files(struct adapter *adapter, const char *folder, ebb_er
             return fail_memory(error);
     if (!list_prefixes(adapter) || (adapter->layout.has_namesakes && !make_targets_exact(adapter)))
         return fail_memory(error);
-    TRY(safetensors_plan(writer, SIDE_FILE, path, adapter->prefixes, adapter->names,
-                         adapter->metadata, error));
+    const struct saved_names names = {adapter->prefixes, adapter->names, adapter->other_names};
+    TRY(safetensors_plan(writer, SIDE_FILE, path, &names, adapter->metadata, error));
     FOR_EACH (entry, &adapter->layout.entries)
         if (entry->way == IN_IDLE_TARGET) /* what nobody writes stays zero */
             writer->destinations[entry->tensor->lora_b->index].is_wanted = false;
@@ -149,9 +165,13 @@ static ebb_status plan_files(struct adapter *adapter, const char *folder, ebb_er
 
 ebb_status adapter_plan(struct model_writer *writer, const char *folder, ebb_error *error)
 {
-    struct adapter adapter = {
-        writer, region_alloc(&writer->region, writer->model->tensors.count, sizeof *adapter.names),
-        .targets = json_array(), .saved_modules = json_array(), .metadata = json_object()};
+    size_t count = writer->model->tensors.count;
+    struct adapter adapter = {writer,
+                              region_alloc(&writer->region, count, sizeof *adapter.other_names),
+                              region_alloc(&writer->region, count, sizeof *adapter.names),
+                              .targets = json_array(),
+                              .saved_modules = json_array(),
+                              .metadata = json_object()};
     ebb_status status = plan_files(&adapter, folder, error);
     json_decref(adapter.targets);
     json_decref(adapter.saved_modules);

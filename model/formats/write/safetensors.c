@@ -48,28 +48,37 @@ static ebb_status add_entry(const struct model_writer *writer, json_t *header, c
     return EBB_OK;
 }
 
-/* The widest types come first, so that every tensor is aligned. Offsets count from the first. */
-static ebb_status list_tensors(struct model_writer *writer, int file, const char *const *prefixes,
-                               const char *const *names, json_t *header, ebb_error *error)
+static ebb_status list_tensor(struct model_writer *writer, int file,
+                              const struct saved_names *names, const struct model_tensor *tensor,
+                              json_t *header, ebb_error *error)
 {
     uint64_t *bytes = &writer->files[file].bytes;
-    for (size_t width = 8; width >= 2; width /= 2) {
-        FOR_EACH (tensor, &writer->model->stored) {
-            uint32_t index = (*tensor)->index;
-            if (!names[index] || model_writer_bytes(writer, *tensor, 1) != width)
-                continue;
-            writer->destinations[index] = (struct destination){true, (uint8_t)file, *bytes};
-            for (uint8_t i = 0; prefixes[i]; i++) {
-                const char *name =
-                    region_format(&writer->region, "%s%s", prefixes[i], names[index]);
-                if (!name)
-                    return fail_memory(error);
-                TRY(add_entry(writer, header, name, *tensor, *bytes, error));
-                writer->destinations[index].copies = i;
-                *bytes += saved_bytes(writer, *tensor);
-            }
+    struct destination *destination = &writer->destinations[tensor->index];
+    *destination = (struct destination){true, (uint8_t)file, *bytes};
+    const char *const ends[] = {names->names[tensor->index],
+                                names->others ? names->others[tensor->index] : NULL, NULL};
+    uint8_t copies = 0;
+    for (const char *const *end = ends; *end; end++) {
+        for (const char *const *prefix = names->prefixes; *prefix; prefix++) {
+            const char *name = region_format(&writer->region, "%s%s", *prefix, *end);
+            if (!name)
+                return fail_memory(error);
+            TRY(add_entry(writer, header, name, tensor, *bytes, error));
+            destination->copies = copies++;
+            *bytes += saved_bytes(writer, tensor);
         }
     }
+    return EBB_OK;
+}
+
+/* The widest types come first, so that every tensor is aligned. Offsets count from the first. */
+static ebb_status list_tensors(struct model_writer *writer, int file,
+                               const struct saved_names *names, json_t *header, ebb_error *error)
+{
+    for (size_t width = 8; width >= 2; width /= 2)
+        FOR_EACH (tensor, &writer->model->stored)
+            if (names->names[(*tensor)->index] && model_writer_bytes(writer, *tensor, 1) == width)
+                TRY(list_tensor(writer, file, names, *tensor, header, error));
     return EBB_OK;
 }
 
@@ -103,12 +112,11 @@ static ebb_status list_metadata(const struct model *model, json_t *metadata, jso
 }
 
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
-                            const char *const *prefixes, const char *const *names, json_t *metadata,
-                            ebb_error *error)
+                            const struct saved_names *names, json_t *metadata, ebb_error *error)
 {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     ebb_status status =
-        header ? list_tensors(writer, file, prefixes, names, header, error) : fail_memory(error);
+        header ? list_tensors(writer, file, names, header, error) : fail_memory(error);
     if (status == EBB_OK && metadata)
         status =
             list_metadata(writer->model, metadata, json_object_get(header, "__metadata__"), error);
@@ -171,6 +179,6 @@ ebb_status weights_plan(struct model_writer *writer, int file, const char *path,
                         "do_constant_folding=False",
                         model_torch_name(tensor));
     }
-    return safetensors_plan(writer, file, path, (const char *const[]){"", NULL}, names, metadata,
-                            error);
+    const struct saved_names saved = {(const char *const[]){"", NULL}, names};
+    return safetensors_plan(writer, file, path, &saved, metadata, error);
 }

@@ -97,14 +97,16 @@ ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t lim
                      ebb_error *error);
 ebb_status onnx_write(struct model_writer *writer, ebb_error *error);
 
-/*
- * `names` has one for each of the model's tensors: NULL for those to leave out. Each tensor is
- * saved once under each of the `prefixes`, which end in NULL. `metadata` is NULL, or an object of
- * strings for the header, to which ebbtrain's own metadata of the model is added.
- */
+/* Each tensor is saved once under each of its names, after each prefix. */
+struct saved_names {
+    const char *const *prefixes; /* they end in NULL */
+    const char *const *names;    /* by tensor; NULL for those to leave out */
+    const char *const *others;   /* by tensor, for those that have a second; or NULL */
+};
+
+/* `metadata` is NULL, or strings for the header, to which ebbtrain's own of the model are added. */
 ebb_status safetensors_plan(struct model_writer *writer, int file, const char *path,
-                            const char *const *prefixes, const char *const *names, json_t *metadata,
-                            ebb_error *error);
+                            const struct saved_names *names, json_t *metadata, ebb_error *error);
 
 /* False if the exporter computed the tensor, or its recovered name cannot be trusted. */
 bool has_place_in_pytorch(const struct model *model, const struct model_tensor *tensor);

@@ -1,0 +1,98 @@
+/* A model that came from a folder is saved as one, and its adapter is read back. */
+#include "tests/tools/runs.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define QUICK " --threads 1 --search off --batch 4 "
+#define TRAIN QUICK "--steps 2 --lr 0.02 "
+#define BERT_DATA " --data fixtures/folders/bert/data.npz"
+#define LLAMA "fixtures/folders/llama --data fixtures/folders/llama/data.npz"
+#define VIT_DATA " --data fixtures/folders/vit/data.npz"
+
+/* Each is a model, with any flags. */
+static void check_alike(const char *model, const char *other, const char *data)
+{
+    ebbtrain_ok("predict %s %s" QUICK "--out a.npy", model, data);
+    ebbtrain_ok("predict %s %s" QUICK "--out b.npy", other, data);
+    struct floats a = read_npy("a.npy"), b = read_npy("b.npy");
+    CHECK(a.count == b.count && relative_difference(a.values, b.values, a.count) < 1e-5,
+          "%s and %s differ", model, other);
+    free(a.values);
+    free(b.values);
+}
+
+static void a_new_head_and_the_tokenizer_go_along(void)
+{
+    copy_fixture("folders/bert encoder");
+    copy_replacing("encoder/config.json", "encoder/config.json", "BertForSequenceClassification\"",
+                   "BertForMaskedLM\"              ");
+    write_file("encoder/vocab.txt", "a\nb\n", 4);
+    ebbtrain_ok("train encoder" BERT_DATA TRAIN
+                "--new-head --lora 2 --out tuned/ --adapter-out lora");
+    CU_ASSERT(file_holds("tuned/config.json", "BertForSequenceClassification"));
+    CU_ASSERT(file_holds("tuned/config.json", "LABEL_2") &&
+              !file_holds("tuned/config.json", "fair"));
+    CU_ASSERT(same_contents("tuned/vocab.txt", "encoder/vocab.txt"));
+    CU_ASSERT(count_matches("tuned/[a-z]*") == 3 && count_matches(".tuned*") == 0);
+    check_alike("tuned", "encoder --adapter lora", BERT_DATA);
+}
+
+static void only_its_own_files_are_replaced(void)
+{
+    copy_fixture("folders/bert source");
+    write_file("source/vocab.txt", "a\n", 2);
+    REQUIRE(mkdir("out", 0777) == 0);
+    write_file("out/notes.txt", "mine", 4);
+    ebbtrain_ok("train source" BERT_DATA TRAIN "--out out");
+    CU_ASSERT(file_holds("out/config.json", "fair") && exists("out/vocab.txt"));
+
+    ebbtrain_ok("train " LLAMA TRAIN "--lora 2 --run-dir run --out out/");
+    CU_ASSERT(file_holds("out/notes.txt", "mine") && !exists("out/vocab.txt"));
+    check_alike("out", "fixtures/folders/llama --adapter run/adapter",
+                "--data fixtures/folders/llama/data.npz");
+
+    write_file("out/vocab.txt", "mine", 4);
+    CHECK_REFUSED(ebbtrain("train source" BERT_DATA TRAIN "--out out/"), 2,
+                  "out/vocab.txt would be");
+    CHECK_REFUSED(ebbtrain("train source" BERT_DATA TRAIN "--out source/"), 2, "did not make it");
+    CHECK_REFUSED(ebbtrain("export run --out run/adapter/"), 2, "holds an adapter");
+    CHECK_REFUSED(ebbtrain("train " LLAMA TRAIN "--lora 2 --out both/ --adapter-out ./both"), 2,
+                  "give the adapter its own");
+    CU_ASSERT(file_holds("out/vocab.txt", "mine"));
+    CU_ASSERT(same_contents("source/model.safetensors", "fixtures/folders/bert/model.safetensors"));
+}
+
+static void a_folder_that_cannot_be_written_leaves_nothing(void)
+{
+    const struct launch small_disk = {.most_file_bytes = 4096};
+    const struct outcome *outcome =
+        launch_finish(launch_start(&small_disk, "train " LLAMA TRAIN "--out full/"));
+    CHECK_REFUSED(outcome, 1, "no space");
+    CU_ASSERT(!exists("full") && count_matches(".full*") == 0);
+}
+
+static void an_adapter_of_vit_has_the_names_of_both_versions(void)
+{
+    ebbtrain_ok("train fixtures/folders/vit" VIT_DATA TRAIN
+                "--lora 2 --adapter-out vit --out whole/");
+    CU_ASSERT(file_holds("vit/adapter_config.json", "\"vit.layers.1.mlp.fc2\""));
+    CU_ASSERT(file_holds("vit/adapter_config.json", "\"vit.encoder.layer.1.output.dense\""));
+    check_alike("whole", "fixtures/folders/vit --adapter vit", VIT_DATA);
+}
+
+/* The file has its matrices transposed. */
+static void an_adapter_of_an_onnx_model_is_read_back(void)
+{
+    ebbtrain_ok("train fixtures/bert/model.onnx --data fixtures/bert/data.npz" TRAIN
+                "--new-head --lora 2 --train *layer.0.output.dense* --lora-targets query "
+                "--adapter-out of-onnx --out merged.onnx");
+    check_alike("merged.onnx", "fixtures/bert/model.onnx --adapter of-onnx",
+                "--data fixtures/bert/data.npz");
+}
+
+TEST_MAIN(TEST(a_new_head_and_the_tokenizer_go_along), TEST(only_its_own_files_are_replaced),
+          TEST(a_folder_that_cannot_be_written_leaves_nothing),
+          TEST(an_adapter_of_vit_has_the_names_of_both_versions),
+          TEST(an_adapter_of_an_onnx_model_is_read_back))
