@@ -15,11 +15,11 @@ target_link_libraries(ebbtrain_command PRIVATE ebb_without_headers PkgConfig::JA
 target_link_options(ebbtrain_command PRIVATE LINKER:--as-needed LINKER:-z,now
                     $<TARGET_PROPERTY:ebbtrain_static,INTERFACE_LINK_OPTIONS>) # finds the modules
 
-# The daemon starts that command and reads its table of flags, but links no training code.
+# The daemon starts that command and reads its table of flags, and books its writes. It links no training code.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS daemon/*.c service/*.c)
 add_executable(ebbtraind ${sources} console.c)
 ebb_expose_folder(ebbtraind tools)
 target_compile_definitions(ebbtraind PRIVATE EBB_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ebbtraind PRIVATE ebb_options_archive ebb_runtime_text_archive
+target_link_libraries(ebbtraind PRIVATE ebb_options_archive ebb_runtime_text_archive ebb_io_archive
                                         PkgConfig::SYSTEMD)
 target_link_options(ebbtraind PRIVATE LINKER:--as-needed)

@@ -11,6 +11,8 @@
 #include "tools/daemon/jobs/queue.h"
 #include "tools/daemon/loop.h"
 
+#define LEDGER_NAME "writes"
+
 struct daemon {
     struct config config;
     struct loop loop;

@@ -1,4 +1,5 @@
 /* ebbtraind: reads its arguments and settings, takes the state folder, and runs the loop. */
+#include "io/accounts.h"
 #include "tools/daemon/daemon.h"
 #include "tools/daemon/jobs/runner.h"
 #include "tools/daemon/server/server.h"
@@ -122,6 +123,7 @@ static ebb_status take_signals(struct daemon *daemon, ebb_error *error)
 static void prepare_process(void)
 {
     umask(0077);
+    tally_adopt_process();
     mallopt(M_ARENA_MAX, 1);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -153,6 +155,22 @@ static ebb_status start(struct daemon *daemon, const struct options *options, eb
 
 /* ---- Running ---- */
 
+#define UNBOOKED_BYTES (256 * KIB)
+
+/* Its copies, records and logs go into the jobs' account. Booking writes too, so small sums wait. */
+static void book_writes(const struct daemon *daemon, uint64_t least_bytes)
+{
+    if (tally_untaken_bytes() < least_bytes)
+        return;
+    struct path ledger = path_join(daemon->state_dir, LEDGER_NAME);
+    const struct config *config = &daemon->config;
+    accounts_settle(&(struct ebb_options){
+        .max_writes_bytes = config->max_writes_bytes,
+        .page_dir = config->page_dir ? config->page_dir : daemon->state_dir,
+        .write_ledger_path = ledger.text,
+    });
+}
+
 static void catch_up(struct daemon *daemon)
 {
     while (daemon->changed) {
@@ -163,6 +181,7 @@ static void catch_up(struct daemon *daemon)
         server_answer_waiters(daemon);
     }
     metrics_publish(daemon);
+    book_writes(daemon, UNBOOKED_BYTES);
     watchdog_arm(daemon);
     if (daemon_is_idle(daemon))
         malloc_trim(0);
@@ -177,6 +196,7 @@ static ebb_status run(struct daemon *daemon, ebb_error *error)
         if (sd_event_get_exit_code(daemon->loop.events, &code) == 0)
             return loop_check(code, error);
     }
+    book_writes(daemon, 1);
     print_line(stderr, "stopped");
     return EBB_OK;
 }

@@ -1,5 +1,6 @@
 /* The daemon's figures in Prometheus' text format. Only jobs that run have series of their own. */
 #include "base/output.h"
+#include "io/wear.h"
 #include "tools/daemon/daemon.h"
 #include "tools/daemon/server/describe.h"
 #include "tools/service/wire.h"
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #define PUBLISH_INTERVAL_SECONDS 10
+#define FLASH_INTERVAL_SECONDS 120 /* each new file is synced */
 
 struct metric {
     const char *name, *help;
@@ -140,6 +142,7 @@ void metrics_publish(struct daemon *daemon)
     if (text && write_file(daemon->config.metrics_file, text, &error) != EBB_OK)
         print_line(stderr, "metrics: %s", error.message);
     free(text);
-    loop_set_timer(&daemon->loop, &daemon->metrics_timer, PUBLISH_INTERVAL_SECONDS, on_interval,
+    bool wears = wear_of_folder(path_parent(daemon->config.metrics_file).text).bytes_per_day > 0;
+    loop_set_timer(&daemon->loop, &daemon->metrics_timer, wears ? FLASH_INTERVAL_SECONDS : PUBLISH_INTERVAL_SECONDS, on_interval,
                    daemon);
 }

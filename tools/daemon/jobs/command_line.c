@@ -50,7 +50,7 @@ static json_t *with_limits(json_t *words, const struct run *run, const struct ar
     words = with_word(words, "--budget=%" PRIu64, run->granted_bytes);
     words = with_word(words, "--page-dir=%s", config->page_dir ? config->page_dir : "..");
     words = with_word(words, "--cache-dir=../cache");
-    words = with_word(words, "--write-ledger=%s/writes", daemon->state_dir);
+    words = with_word(words, "--write-ledger=%s/" LEDGER_NAME, daemon->state_dir);
     if (daemon->sensor_root)
         words = with_word(words, "--sensor-root=%s", daemon->sensor_root);
     uint64_t own = arguments->max_writes_bytes, most = config->max_writes_bytes;

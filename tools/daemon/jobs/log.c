@@ -1,5 +1,6 @@
 #include "tools/daemon/jobs/log.h"
 
+#include "base/files.h"
 #include "tools/console.h"
 
 #include <fcntl.h>
@@ -19,13 +20,16 @@ void job_log(const struct job *job, const char *line)
     make_printable(text);
     size_t length = strlen(text);
     text[length++] = '\n';
-    int file = open(job_path(job, "log").text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    if (file < 0)
+    struct path path = job_path(job, "log");
+    struct file file = {path.text, open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600)};
+    if (file.descriptor < 0)
         return;
-    off_t end = write(file, text, length) > 0 ? lseek(file, 0, SEEK_CUR) : 0;
-    if (end > (off_t)KEPT_BYTES && (uint64_t)end % (KEPT_BYTES / 8) < length)
-        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, end - (off_t)KEPT_BYTES);
-    close(file);
+    uint64_t start = (uint64_t)MAX(lseek(file.descriptor, 0, SEEK_END), 0), end = start + length;
+    if (file_write(&file, start, text, length, NULL) == EBB_OK && end > KEPT_BYTES &&
+        end % (KEPT_BYTES / 8) < length)
+        fallocate(file.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                  (off_t)(end - KEPT_BYTES));
+    close(file.descriptor);
 }
 
 void job_report(const struct job *job, const char *format, ...)

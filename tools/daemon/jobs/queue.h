@@ -5,6 +5,7 @@
  *     jobs/ID/job.json    its record: what is in struct job
  *     jobs/ID/args.json   `train`'s arguments, which are read only to start it
  *     jobs/ID/in/ cache/ run/ out/ log
+ *     standing-HASH/      what a standing job's in/ and cache/ link to
  *     scratch/            jobs on their way in or out; cleared at each start
  *
  * A job is made whole in scratch/ and enters jobs/ by one rename. No record says "running": a job

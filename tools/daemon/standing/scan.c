@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/output.h"
 #include "base/table.h"
+#include "tools/daemon/standing/mirror.h"
 #include "tools/daemon/standing/standing.h"
 
 #include <errno.h>
@@ -23,6 +24,7 @@ struct pass {
     struct scan *scan;
     double now_seconds;
     struct table seen;
+    struct mirror *mirror;
     const char *to; /* where copies go */
     FILE *list;     /* of them, or NULL */
 };
@@ -116,36 +118,48 @@ static ebb_status copy_settled(void *context, const struct tree_entry *entry, eb
             return EBB_OK;
         fprintf(pass->list, "%" PRIx64 "\n", fingerprint_entry(entry));
     }
-    return copy_entry(entry, path_join(pass->to, entry->name).text, pass->scan->rules, error);
+    return mirror_put(pass->mirror, entry, path_join(pass->to, entry->name).text, error);
 }
 
-static ebb_status copy_validation(struct pass *pass, ebb_error *error)
+static ebb_status copy_validation(const struct pass *pass, struct mirror *mirror, ebb_error *error)
 {
     const struct scan *scan = pass->scan;
-    struct path to = path_format("%s/in/" STANDING_VALIDATION "/%s", scan->draft.folder,
-                                 standing_validation(scan->config).text);
-    TRY(make_folder(path_parent(to.text).text, error));
-    struct pass all = {.scan = pass->scan, .to = to.text};
+    struct path to = path_join(mirror->root.text, standing_validation(scan->config).text);
+    struct pass all = {.scan = pass->scan, .mirror = mirror, .to = to.text};
     return walk_tree(scan->config->validation, WALK_SKIPS_HIDDEN | WALK_FOLLOWS_LINKS, copy_settled,
                      &all, error);
 }
 
 /* Links are left out: whoever can write in the folder must not choose what the daemon reads. */
-static ebb_status copy_data(const struct pass *pass, ebb_error *error)
+static ebb_status copy_data(const struct pass *pass, struct mirror *mirror, ebb_error *error)
 {
     const struct scan *scan = pass->scan;
-    struct path to = path_format("%s/in/" STANDING_DATA, scan->draft.folder);
     struct path list_path = path_join(scan->draft.folder, SEEN_NAME);
     struct output list;
     ebb_status status = output_open_stream(list_path.text, &list, error);
     if (status == EBB_OK) {
         fputs(SEEN_HEADER, list.stream);
-        struct pass listed = {pass->scan, pass->now_seconds, .to = to.text, .list = list.stream};
+        struct pass listed = {pass->scan, pass->now_seconds, .mirror = mirror, .to = mirror->root.text, .list = list.stream};
         status = walk_tree(scan->config->watch, WALK_SKIPS_HIDDEN, copy_settled, &listed, error);
     }
     if (status == EBB_OK)
         status = output_commit(&list, error);
     output_close(&list);
+    return status;
+}
+
+static ebb_status update_copy(const struct pass *pass, const char *part,
+                              ebb_status (*copy)(const struct pass *, struct mirror *, ebb_error *),
+                              ebb_error *error)
+{
+    const struct scan *scan = pass->scan;
+    const char *name = scan->config->name;
+    struct mirror mirror = {path_join(mirror_folder(name).text, part), scan->rules};
+    TRY(mirror_link(name, part, &scan->draft, "in", error));
+    ebb_status status = copy(pass, &mirror, error);
+    if (status == EBB_OK)
+        status = mirror_finish(&mirror, error);
+    mirror_close(&mirror);
     return status;
 }
 
@@ -160,7 +174,8 @@ ebb_status scan_folder(struct task *task, ebb_error *error)
     scan->is_due = true;
     TRY(standing_check_apart(scan->config, error));
     TRY(draft_open(&scan->draft, scan->config->words, error));
-    TRY(copy_validation(&pass, error));
-    TRY(copy_data(&pass, error));
+    TRY(mirror_link(scan->config->name, "cache", &scan->draft, "", error));
+    TRY(update_copy(&pass, STANDING_VALIDATION, copy_validation, error));
+    TRY(update_copy(&pass, STANDING_DATA, copy_data, error));
     return draft_seal(&scan->draft, error);
 }

@@ -3,6 +3,7 @@
  * out what. Each scan sets its watches afresh, so no event, lost or not, needs to be understood.
  */
 #include "tools/daemon/jobs/log.h"
+#include "tools/daemon/standing/mirror.h"
 #include "tools/daemon/standing/standing.h"
 #include "tools/service/job_flags.h"
 #include "tools/service/wire.h"
@@ -222,6 +223,7 @@ void standing_catch_up(struct daemon *daemon)
 
 ebb_status standing_start(struct daemon *daemon, ebb_error *error)
 {
+    mirror_remove_orphans(daemon);
     FOR_EACH (config, &daemon->config.standing) {
         struct standing *standing = malloc(sizeof *standing);
         if (!standing || !vector_push(&daemon->standing, standing)) {
