@@ -5,6 +5,8 @@
 #include "base/sizes.h"
 #include "data/sources/cache.h"
 
+#include <math.h>
+
 #define MAX_NAMED_FAILURES 8
 #define REPORT_SECONDS 10
 #define MISSING UINT32_MAX
@@ -98,8 +100,9 @@ static ebb_status decode_missing(struct filling *filling, const char *const *nam
         if (++done < missing && now - reported > REPORT_SECONDS) {
             reported = now;
             TRY(pack_commit(filling->pack, error));
-            source_notify(filling->request, "decoded %zu of %zu; about %.0f s to go", done, missing,
-                          (now - start) / (double)done * (double)(missing - done));
+            source_notify(
+                filling->request, "decoded %zu of %zu; about %s to go", done, missing,
+                format_seconds(ceil((now - start) / (double)done * (double)(missing - done))).text);
         }
     }
     TRY(pack_commit(filling->pack, error));

@@ -157,9 +157,9 @@ static void keep_home_if_cheaper(const struct chain *chain, const struct priced_
         return;
     explain_mapping(chain, &home, false, mapping);
     snprintf(mapping->sentences[mapping->sentence_count++], sizeof *mapping->sentences,
-             "The other boards are left out: they would save %.3g s in all, and fetching the "
-             "weights from them would take %.3g s.",
-             gained_seconds, fetch_seconds);
+             "The other boards are left out: they would save %s in all, and fetching the "
+             "weights from them would take %s.",
+             format_seconds(gained_seconds).text, format_seconds(fetch_seconds).text);
 }
 
 ebb_status mapping_solve(const struct mapping_problem *problem, struct mapping *mapping,

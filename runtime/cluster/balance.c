@@ -115,8 +115,8 @@ static void tell_shares(const struct engine *engine)
     }
     board_notify(
         &engine->board,
-        "the boards' speeds have changed: they now take %s samples, for a predicted %.3g s a batch",
-        counts, team->batch_seconds);
+        "the boards' speeds have changed: they now take %s samples, for a predicted %s a batch",
+        counts, format_seconds(team->batch_seconds).text);
 }
 
 static bool can_give_up_samples(const struct engine *engine, uint32_t rank)

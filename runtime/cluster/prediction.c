@@ -1,5 +1,6 @@
 /* Each board turns its plan into a timeline, and rank 0 simulates them all before the first step.
  */
+#include "base/sizes.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/split/exchange.h"
 
@@ -107,8 +108,8 @@ ebb_status predict_step(struct engine *engine, ebb_error *error)
     if (options->step_deadline_seconds == 0 || engine->progress.batches_done > 0 ||
         seconds <= options->step_deadline_seconds)
         return EBB_OK;
-    return fail(error, EBB_NO_PLAN, "a step on these boards takes %.3g s, and the deadline is %g s",
-                seconds, options->step_deadline_seconds);
+    return fail(error, EBB_NO_PLAN, "a step on these boards takes %s, and the deadline is %g s",
+                format_seconds(seconds).text, options->step_deadline_seconds);
 }
 
 void team_add_waits(const struct engine *engine, struct ebb_forecast *forecast)

@@ -1,4 +1,5 @@
 /* The parts of a forecast that every stepper makes in the same way. */
+#include "base/sizes.h"
 #include "runtime/engine/engine.h"
 
 #include <string.h>
@@ -39,11 +40,13 @@ static void describe_bottleneck(struct engine *engine)
     const struct usage *usage = &engine->usage;
     enum resource bottleneck = bottleneck_of(usage);
     snprintf(engine->bottleneck_text, sizeof engine->bottleneck_text,
-             "The bottleneck is the %s: a batch computes for %.3g s, recomputes for %.3g s and "
-             "loses %.3g s to storage, "
-             "which reads for %.3g s and writes for %.3g s. It would gain most from %s.",
-             resource_name(bottleneck), usage->first_runs, usage->replays, usage->waiting,
-             usage->reading, usage->writing, remedies[bottleneck]);
+             "The bottleneck is the %s: a batch computes for %.12s, recomputes for %.12s and "
+             "loses %.12s to storage, "
+             "which reads for %.12s and writes for %.12s. It would gain most from %s.",
+             resource_name(bottleneck), format_seconds(usage->first_runs).text,
+             format_seconds(usage->replays).text, format_seconds(usage->waiting).text,
+             format_seconds(usage->reading).text, format_seconds(usage->writing).text,
+             remedies[bottleneck]);
 }
 
 const char *engine_io_backend(const struct engine *engine)

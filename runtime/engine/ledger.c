@@ -18,7 +18,7 @@
 
 /* ---- Disks ---- */
 
-static struct account *judged_account(struct ledger *ledger, int disk)
+static const struct account *judged_account(const struct ledger *ledger, int disk)
 {
     return ledger->accounts.options->sustained ? &ledger->limits[disk].pretend
                                                : &ledger->accounts.disks[disk].account;
@@ -217,6 +217,16 @@ ebb_status ledger_headroom(struct ledger *ledger, const char *path, struct headr
     *headroom = (struct headroom){ledger->accounts.disks[disk].key, account->bytes_per_day,
                                   limit_bytes(ledger, disk) - account->spent_bytes};
     return EBB_OK;
+}
+
+double ledger_left_bytes(const struct ledger *ledger, uint64_t key)
+{
+    for (int disk = 0; disk < ledger->accounts.disk_count; disk++) {
+        const struct account *account = judged_account(ledger, disk);
+        if (ledger->accounts.disks[disk].key == key && account->bytes_per_day)
+            return limit_bytes(ledger, disk) - account->spent_bytes;
+    }
+    return INFINITY;
 }
 
 void ledger_close(struct ledger *ledger, const struct board *board)

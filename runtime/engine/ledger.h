@@ -58,6 +58,10 @@ struct headroom {
 ebb_status ledger_headroom(struct ledger *ledger, const char *path, struct headroom *headroom,
                            ebb_error *error);
 
+/* `left_bytes` of the disk with that key, as last seen. INFINITY if it is unknown or has no limit.
+ */
+double ledger_left_bytes(const struct ledger *ledger, uint64_t disk);
+
 void ledger_close(struct ledger *ledger, const struct board *board);
 
 #endif

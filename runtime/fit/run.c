@@ -80,8 +80,9 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     TRY(setup_create_trainer(setup, error));
     run->steps = MAX(setup_steps(setup), run->first_step);
     run->background.writes_nothing_more = run->steps == run->first_step;
+    TRY(forecast_total(run, error));
     run_price_checkpoints(run);
-    return forecast_total(run, error);
+    return EBB_OK;
 }
 
 /* A resumed run has the classes that it had, and the user may have named them since. */

@@ -200,7 +200,7 @@ static void the_library_refuses_too(void)
     REQUIRE_OK(ebb_settings_create(&settings, &test_error));
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         REQUIRE_OK(ebb_settings_set(settings, pairs[i][0], pairs[i][1], &test_error));
-    CHECK_FAILS(ebb_fit("zoo:mlp", settings, NULL, NULL, &test_error), EBB_NO_PLAN, "wait-for-");
+    CHECK_FAILS(ebb_fit("zoo:mlp", settings, NULL, NULL, &test_error), EBB_NO_PLAN, "wait_for_");
     ebb_settings_destroy(settings);
 }
 

@@ -157,7 +157,8 @@ static ebb_status start(struct daemon *daemon, const struct options *options, eb
 
 #define UNBOOKED_BYTES (256 * KIB)
 
-/* Its copies, records and logs go into the jobs' account. Booking writes too, so small sums wait. */
+/* Its copies, records and logs go into the jobs' account. Booking writes too, so small sums wait.
+ */
 static void book_writes(const struct daemon *daemon, uint64_t least_bytes)
 {
     if (tally_untaken_bytes() < least_bytes)

@@ -143,6 +143,6 @@ void metrics_publish(struct daemon *daemon)
         print_line(stderr, "metrics: %s", error.message);
     free(text);
     bool wears = wear_of_folder(path_parent(daemon->config.metrics_file).text).bytes_per_day > 0;
-    loop_set_timer(&daemon->loop, &daemon->metrics_timer, wears ? FLASH_INTERVAL_SECONDS : PUBLISH_INTERVAL_SECONDS, on_interval,
-                   daemon);
+    loop_set_timer(&daemon->loop, &daemon->metrics_timer,
+                   wears ? FLASH_INTERVAL_SECONDS : PUBLISH_INTERVAL_SECONDS, on_interval, daemon);
 }

@@ -87,6 +87,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         .checkpoint_bytes = file_cost_bytes(sizes.checkpoint_bytes),
     };
     ebb_trainer_forecast(trainer, &prices->step);
+    TRY(find_room(prices, &trainer->engine, run_path, error));
     ebb_checkpoint_forecast(trainer, run_path, &prices->checkpoint);
     for (size_t i = 0; i < outline->results->count; i++) {
         const struct result *result = &outline->results->items[i];
@@ -94,7 +95,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         prices->result_bytes += file_cost_bytes(result->bytes ? result->bytes : estimate);
     }
     price_programs(prices, trainer, is_thorough);
-    return find_room(prices, &trainer->engine, run_path, error);
+    return EBB_OK;
 }
 
 /* ---- Counts ---- */
@@ -179,12 +180,16 @@ static void add_validation(struct total *total, const struct prices *prices,
 }
 
 static uint64_t count_timely_checkpoints(const struct prices *prices, const struct counts *counts,
-                                         double seconds)
+                                         double seconds, bool waits)
 {
     const struct interval *every = &prices->setup->arguments->checkpoint_every;
     if (every->steps)
         return counts->last_step / every->steps - prices->outline.first_step / every->steps;
     double interval = every->seconds ? every->seconds : prices->checkpoint.interval_seconds;
+    /* Once the account is full, the default interval leaves half of the allowance to the rest. */
+    if (!every->seconds && waits && prices->run_disk.bytes_per_day)
+        interval = fmax(interval, 2 * prices->checkpoint_bytes * SECONDS_PER_DAY /
+                                      (double)prices->run_disk.bytes_per_day);
     /* One falls due during a step, and is saved after it. */
     return (uint64_t)floor(counts->steps / fmax(1, ceil(interval * counts->steps / seconds)));
 }
@@ -197,7 +202,8 @@ static void add_saves(struct total *total, const struct prices *prices, const st
     uint64_t every = prices->setup->arguments->checkpoint_every.steps, timely = 0;
     total->checkpoints = total->best_checkpoints = 0;
     if (folder->path && counts->steps > 0) {
-        timely = count_timely_checkpoints(prices, counts, seconds);
+        timely = count_timely_checkpoints(prices, counts, seconds,
+                                          total->part_seconds[TOTAL_WAITING] > 0);
         /* A temporary folder that has no checkpoint by the last step never gets one. */
         bool saves_at_end = !folder->is_temporary || total->is_cut_by_time || timely > 0 ||
                             counts->validations > 1 || prices->outline.first_step > 0;

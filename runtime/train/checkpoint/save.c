@@ -91,18 +91,33 @@ ebb_status ebb_checkpoint_save(ebb_trainer *trainer, const char *path,
     return status;
 }
 
+/* What the run has had to spend, counting what it has spent, unless the account has filled. */
+static double available_bytes(const struct engine *engine, uint64_t disk, double bytes,
+                              double day_bytes, double seconds)
+{
+    double left_bytes = ledger_left_bytes(&engine->ledger, disk);
+    if (left_bytes > bytes)
+        left_bytes += (double)(engine->ledger.written_bytes + engine->board.paging.written_bytes);
+    return fmin(day_bytes, fmax(left_bytes, 0) + day_bytes * seconds / SECONDS_PER_DAY);
+}
+
 /*
- * Checkpoints may take half of what paging leaves of the allowance. Where it leaves little, each
- * makes the steps wait for its bytes to be earned, and that wait is its cost.
+ * Checkpoints may take half of what paging and the planned ones leave of the allowance. Where they
+ * leave little, each makes the steps wait for its bytes to be earned, and that wait is its cost.
  */
-static double interval_for_wear(const struct ebb_trainer *trainer, double bytes, double day_bytes)
+static double interval_for_wear(const struct ebb_trainer *trainer, uint64_t disk, double bytes,
+                                double day_bytes)
 {
     const struct ebb_forecast *step = &trainer->engine.forecast;
     double steps = (double)board_planned_batches(&trainer->engine.board, step->batch) /
                    trainer->engine.board.options->accumulate;
     double seconds = steps ? fmin(steps * step->step_seconds, SECONDS_PER_DAY) : SECONDS_PER_DAY;
     double paged_bytes = (double)step->paged_out_bytes * seconds / fmax(step->step_seconds, 1e-9);
-    double spare_bytes = day_bytes - paged_bytes - (double)trainer->engine.state.file_bytes;
+    double saves = (double)trainer->engine.board.options->planned_checkpoints;
+    double day_share = steps ? seconds / fmax(steps * step->step_seconds, 1e-9) : 0;
+    double spare_bytes = available_bytes(&trainer->engine, disk, bytes, day_bytes, seconds) -
+                         paged_bytes - (double)trainer->engine.state.file_bytes -
+                         saves * day_share * bytes;
     double when_paced = bytes / day_bytes * SECONDS_PER_DAY / TIME_SHARE;
     return spare_bytes > 0 ? fmin(seconds * bytes / (spare_bytes / 2), when_paced) : when_paced;
 }
@@ -126,6 +141,6 @@ void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
     if (day_bytes && day_bytes != EBB_UNLIMITED)
         cost.interval_seconds =
             fmax(cost.interval_seconds,
-                 interval_for_wear(trainer, (double)cost.bytes, (double)day_bytes));
+                 interval_for_wear(trainer, wear.key, (double)cost.bytes, (double)day_bytes));
     sized_struct_write(result, &cost, sizeof cost);
 }

@@ -21,7 +21,8 @@ void job_log(const struct job *job, const char *line)
     size_t length = strlen(text);
     text[length++] = '\n';
     struct path path = job_path(job, "log");
-    struct file file = {path.text, open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600)};
+    struct file file = {path.text,
+                        open(path.text, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600)};
     if (file.descriptor < 0)
         return;
     uint64_t start = (uint64_t)MAX(lseek(file.descriptor, 0, SEEK_END), 0), end = start + length;

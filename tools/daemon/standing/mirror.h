@@ -28,7 +28,8 @@ ebb_status mirror_finish(struct mirror *mirror, ebb_error *error);
 
 void mirror_close(struct mirror *mirror);
 
-/* Makes the standing job's folder `part`, and a link to it in a job's folder `below`: "" or "in". */
+/* Makes the standing job's folder `part`, and a link to it in a job's folder `below`: "" or "in".
+ */
 ebb_status mirror_link(const char *name, const char *part, const struct draft *draft,
                        const char *below, ebb_error *error);
 

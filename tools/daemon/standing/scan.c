@@ -139,7 +139,8 @@ static ebb_status copy_data(const struct pass *pass, struct mirror *mirror, ebb_
     ebb_status status = output_open_stream(list_path.text, &list, error);
     if (status == EBB_OK) {
         fputs(SEEN_HEADER, list.stream);
-        struct pass listed = {pass->scan, pass->now_seconds, .mirror = mirror, .to = mirror->root.text, .list = list.stream};
+        struct pass listed = {pass->scan, pass->now_seconds, .mirror = mirror,
+                              .to = mirror->root.text, .list = list.stream};
         status = walk_tree(scan->config->watch, WALK_SKIPS_HIDDEN, copy_settled, &listed, error);
     }
     if (status == EBB_OK)
