@@ -87,7 +87,7 @@ const struct flag flags[] = {
     {"--max-temperature", "C", LIMITS, FOR_RUN, FIELD(as_number, max_celsius),
      "degrees Celsius at which to pause", .default_text = "80", .positive = true,
      .needs = "--background"},
-    {"--control", "FD", LIMITS, EBB_FOR_TRAIN, FIELD(as_count, control),
+    {"--control", "FD", LIMITS, EBB_FOR_TRAIN | EBB_FOR_PLAN, FIELD(as_count, control),
      "take lines {\"budget_bytes\":N} from it, and stop when it ends", .most = 1 << 20},
     {"--write-ledger", "FILE", LIMITS, FOR_MODEL | EBB_FOR_EXPORT, FIELD(as_text, write_ledger),
      "keeps the account of --max-writes", .default_text = "in the user's state folder"},
