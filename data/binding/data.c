@@ -147,6 +147,7 @@ void ebb_data_close(ebb_data *data)
         array_close(&data->inputs[slot].array);
     for (size_t i = 0; i < data->target_count; i++)
         array_close(&data->targets[i].own_labels.array);
+    array_close(&data->own_mask.array);
     catalog_close(&data->catalog);
     vector_free(&data->scaling.features);
     free(data);

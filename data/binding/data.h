@@ -47,6 +47,7 @@ struct ebb_data {
     struct column *padding_mask;   /* hides padding from labels that are the main input; or NULL */
     struct column *attention_mask; /* if the data has one, of the main input's shape; or NULL */
     struct column *positions;      /* if they are supplied, and follow that mask; or NULL */
+    struct column own_mask;        /* that mask, for a decoder that has no input for it */
     size_t input_count;
     struct column inputs[];
 };

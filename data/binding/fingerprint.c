@@ -57,5 +57,7 @@ uint64_t data_fingerprint(const ebb_data *data)
         value = mix_array(&data->inputs[slot].array, value);
     for (size_t i = 0; i < MAX(data->target_count, 1); i++)
         value = mix_array(&data->targets[i].own_labels.array, value);
+    if (data->own_mask.array.read)
+        value = mix_array(&data->own_mask.array, value);
     return data_mix_scaling(data, value);
 }

@@ -297,6 +297,23 @@ static ebb_status bind_input(ebb_data *data, ebb_model *model, size_t slot, bool
     return fix_shape(model, input, &sample, error);
 }
 
+/* A downloaded decoder sees only earlier tokens. It needs no mask once its padding comes last. */
+static ebb_status bind_own_mask(ebb_data *data, const struct model *model, ebb_error *error)
+{
+    struct member *member = catalog_find(&data->catalog, "attention_mask");
+    if (!member || !model->location || !data->vocabulary)
+        return EBB_OK;
+    const struct array *mask = &data->own_mask.array,
+                       *tokens = &data->inputs[data->main_slot].array;
+    data->own_mask.dtype = DTYPE_I64;
+    TRY(data_take(data, member, &data->own_mask, error));
+    if (!shape_equal(&mask->shape, &tokens->shape))
+        return fail(error, EBB_INVALID, "%s has the shape %s, and the tokens have %s", mask->name,
+                    format_shape(&mask->shape).text, format_shape(&tokens->shape).text);
+    data->attention_mask = &data->own_mask;
+    return EBB_OK;
+}
+
 ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error)
 {
     size_t needed = 0;
@@ -313,6 +330,8 @@ ebb_status data_bind_inputs(ebb_data *data, ebb_model *model, ebb_error *error)
     if (mask >= 0 && data->inputs[mask].array.advise && data->inputs[mask].array.shape.rank == 2 &&
         shape_equal(&data->inputs[mask].array.shape, &data->inputs[data->main_slot].array.shape))
         data->attention_mask = &data->inputs[mask];
+    if (mask < 0)
+        TRY(bind_own_mask(data, &model->model, error));
     for (size_t slot = 0; slot < data->input_count; slot++)
         if (!data->inputs[slot].array.read)
             TRY(bind_supplied(data, model, slot, error));

@@ -79,6 +79,8 @@ ebb_status data_match_tokens(ebb_data *data, struct data_target *target, const s
     struct column *mask = slot == (int)data->main_slot
                               ? input_beside_labels(data, target, model_padding_mask(model))
                               : NULL;
+    if (data->attention_mask == &data->own_mask)
+        mask = &data->own_mask;
     struct span span = whole_part(data);
     uint64_t length = array_sample_elements(&target->own_labels.array), end = span.samples * length;
     if (!tokens || length < 2)

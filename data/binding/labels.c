@@ -261,10 +261,8 @@ ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const st
     struct step_interface interface;
     TRY(describe_for_labels(data, target, model, &interface, error));
     target->labels = uses_tokens ? tokens : &target->own_labels;
-    int mask = model_padding_mask(model);
-    if (uses_tokens && mask >= 0 && data->inputs[mask].array.advise &&
-        shape_equal(&data->inputs[mask].array.shape, &tokens->array.shape))
-        data->padding_mask = &data->inputs[mask];
+    if (uses_tokens)
+        data->padding_mask = data->attention_mask;
     struct array *labels = &target->labels->array;
     if (!labels->read)
         data_generate(data, synthesize(data, target, interface.classes), &interface.labels,

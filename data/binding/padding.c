@@ -102,7 +102,7 @@ ebb_status data_read_padded(ebb_data *data, struct column *column,
 {
     uint64_t length =
         data->attention_mask ? array_sample_elements(&data->attention_mask->array) : 0;
-    bool is_causal = false;
+    bool is_causal = data->attention_mask == &data->own_mask;
     for (const struct data_target *target = data->targets;
          target < data->targets + data->target_count; target++)
         is_causal |= length && target->labels && target->loss == EBB_LOSS_CAUSAL_LM &&

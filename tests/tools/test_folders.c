@@ -162,6 +162,25 @@ static void text_uses_the_folders_tokenizer(void)
     CU_ASSERT(file_holds("a/adapter_config.json", "q_proj"));
 }
 
+static double loss_of_tokens(const int64_t *ids, const int64_t *mask, size_t count)
+{
+    char shape[16];
+    snprintf(shape, sizeof shape, "1, %zu", count);
+    write_npy("tokens/input_ids.npy", "<i8", shape, ids, count * sizeof *ids);
+    write_npy("tokens/attention_mask.npy", "<i8", shape, mask, count * sizeof *mask);
+    return number_of(ebbtrain_ok("eval m --data tokens --json" QUICK)->last, "loss");
+}
+
+static void a_decoder_leaves_out_the_padding_that_a_mask_shows(void)
+{
+    static const int64_t ids[] = {0, 0, 5, 3, 7, 0, 0}, mask[] = {0, 0, 1, 1, 1, 0, 0};
+    copy_model("gpt2");
+    REQUIRE(mkdir("tokens", 0777) == 0);
+    double unpadded = loss_of_tokens(ids + 2, mask + 2, 3);
+    CU_ASSERT(fabs(loss_of_tokens(ids + 2, mask + 2, 5) - unpadded) < 1e-5);
+    CU_ASSERT(fabs(loss_of_tokens(ids, mask, 5) - unpadded) < 1e-5);
+}
+
 static void check_metadata(const char *source, const char *key, const char *words)
 {
     ebb_model *model;
@@ -382,8 +401,10 @@ static void an_oversized_header_takes_no_memory(void)
 }
 
 TEST_MAIN(TEST(each_family_trains_as_in_transformers), TEST(follows_the_links_of_a_cache),
-          TEST(text_uses_the_folders_tokenizer), TEST(takes_classes_and_preprocessing),
-          TEST(a_timm_folder_learns_photos), TEST(an_encoder_without_a_head_gets_one),
+          TEST(text_uses_the_folders_tokenizer),
+          TEST(a_decoder_leaves_out_the_padding_that_a_mask_shows),
+          TEST(takes_classes_and_preprocessing), TEST(a_timm_folder_learns_photos),
+          TEST(an_encoder_without_a_head_gets_one),
           TEST(a_head_that_differs_from_its_table_is_not_tied),
           TEST(dropout_follows_the_configuration), TEST(a_run_belongs_to_its_folder_and_spares_it),
           TEST(refuses_what_it_would_compute_wrongly), TEST(refuses_damaged_weights),
