@@ -207,6 +207,7 @@ ebb_status ebb_problem_add_task(ebb_problem *problem, const struct ebb_problem_t
         !vector_reserve(&problem->writes, problem->writes.count + given.write_count) ||
         !vector_push(&problem->tasks, added))
         return fail_memory(error);
+    problem->has_groups |= given.group != 0;
     for (size_t i = 0; i < given.read_count; i++)
         append_read(problem, id, given.reads[i]);
     for (size_t i = 0; i < given.write_count; i++)

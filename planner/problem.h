@@ -41,7 +41,7 @@ struct ebb_problem {
     VECTOR(struct problem_task) tasks;
     VECTOR(struct problem_read) reads;
     VECTOR(uint32_t) writes;
-    bool has_storage, has_power;
+    bool has_storage, has_power, has_groups;
     struct ebb_problem_storage storage;
     struct ebb_problem_power power;
 };

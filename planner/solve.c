@@ -2,6 +2,7 @@
  * Turns a problem and options into a verified plan, or refuses and names the nearest limits that
  * can be met.
  */
+#include "planner/solvers/passes/ladder.h"
 #include "planner/solvers/solvers.h"
 
 #include <inttypes.h>
@@ -39,6 +40,8 @@ ebb_status ebb_problem_least_budget(const ebb_problem *problem,
     }
     struct evaluator evaluator = evaluator_begin(problem, &given, error);
     ebb_status status = find_frugal_candidate(&evaluator, bytes);
+    if (status == EBB_OK)
+        status = descend_ladder(&evaluator, LADDER_OR_LOWEST, bytes);
     evaluator_end(&evaluator);
     return status == EBB_OK ? EBB_OK : fail_memory(error);
 }
@@ -81,6 +84,8 @@ static ebb_status find_best(struct evaluator *evaluator, const struct solver *so
 
 static ebb_status refuse_budget(const struct evaluator *evaluator, const struct solver *solver)
 {
+    if (!evaluator->error)
+        return EBB_NO_PLAN;
     uint64_t bytes;
     TRY(ebb_problem_least_budget(evaluator->problem, evaluator->options, &bytes, evaluator->error));
     return fail(evaluator->error, EBB_NO_PLAN,

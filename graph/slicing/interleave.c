@@ -13,6 +13,7 @@
 
 #define STAGE_SHARED_TILES 2
 #define DEFERRED_FRACTION 32
+#define CONTRACTION 4
 
 struct timed_task {
     double time;
@@ -117,14 +118,27 @@ static bool expands(const struct ordering *ordering, const struct task_tiles *ti
     return written_bytes > read_bytes;
 }
 
+/* Whether the node's results are small beside what it computes them from, as a convolution's weight gradient may be. */
+static bool contracts(const struct node *node)
+{
+    uint64_t read_bytes = 0, written_bytes = 0;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->kind == VALUE_COMPUTED)
+            read_bytes += value_bytes(node->inputs[i]);
+    for (int i = 0; i < node->output_count; i++)
+        written_bytes += value_bytes(node->outputs[i]);
+    return CONTRACTION * written_bytes < read_bytes;
+}
+
 /* A task that expands, such as a weight's gradient, waits until just before its result is used. */
 static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
 {
     struct task_tiles tiles;
     task_tiles(ordering->tasks, &timed->task, &tiles);
-    if (task_node(ordering->tasks, &timed->task)->chunk) {
+    const struct node *node = task_node(ordering->tasks, &timed->task);
+    if (node->chunk) {
         ordering->next_exchange = timed->time;
-    } else if (expands(ordering, &tiles)) {
+    } else if (expands(ordering, &tiles) && (timed->task.gathered_input != NOT_A_GATHER || !contracts(node))) {
         double latest = ordering->next_exchange;
         for (size_t i = 0; i < tiles.write_count; i++)
             latest = fmin(latest, ordering->tiles[tiles.writes[i]].first_use);

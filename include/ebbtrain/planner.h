@@ -172,7 +172,8 @@ struct ebb_plan_summary {
 
 /*
  * A budget at and above which ebb_plan_solve() is sure to succeed. With paging it is the largest
- * task. It depends on sizes alone, never on times or rates.
+ * task. It depends on sizes alone, never on times or rates. For grouped tasks without paging the
+ * search for it takes long, and ends at the first that is within a nonzero `budget_bytes`.
  */
 EBB_API ebb_status ebb_problem_least_budget(const ebb_problem *problem,
                                             const struct ebb_plan_options *options, uint64_t *bytes,

@@ -4,6 +4,7 @@
  * harm. More effort only continues the same sequence of trials, so it never gives a worse plan.
  */
 #include "base/random.h"
+#include "planner/solvers/passes/ladder.h"
 #include "planner/solvers/solvers.h"
 
 #include <math.h>
@@ -192,8 +193,11 @@ static ebb_status try_fallback(struct search *search)
         return try_policy(search, false, &evaluation);
     uint64_t peak_bytes, passes = evaluator->passes;
     TRY(find_frugal_candidate(evaluator, &peak_bytes));
+    TRY(descend_ladder(evaluator, LADDER_WITHIN_BUDGET, &peak_bytes));
     evaluator->passes = passes;
-    return evaluator_try(evaluator, (struct candidate_options){0}, &evaluation);
+    ebb_status status = evaluator_try(evaluator, (struct candidate_options){0}, &evaluation);
+    candidate_free(&evaluator->candidate);
+    return status;
 }
 
 static void renew_effort(struct search *search, double fraction)
@@ -266,9 +270,7 @@ static ebb_status save_energy(struct search *search)
 static ebb_status search_without_writes(struct search *search)
 {
     struct evaluator *evaluator = search->evaluator;
-    bool is_grouped = false;
-    FOR_EACH (task, &evaluator->problem->tasks)
-        is_grouped |= task->group != 0;
+    bool is_grouped = evaluator->problem->has_groups;
     TRY(solve_by_passes(evaluator));
     evaluator->screens = true;
     renew_effort(search, is_grouped ? GROUPED_EFFORT : 1);

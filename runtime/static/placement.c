@@ -16,6 +16,9 @@
 /* Adapters stay in RAM under a plan that writes too, if they leave this share of the room. */
 #define SHARE_BESIDE_ADAPTERS 8
 
+/* Without writes most of the room holds checkpoints, and the slices in flight get this share. */
+#define SHARE_OF_SLICES 3
+
 /* Writing must gain this much to be worth a page file. */
 #define LEAST_GAIN 1.03
 
@@ -86,11 +89,11 @@ static ebb_status plan(const struct choice *choice, double *cost, ebb_error *err
     return EBB_OK;
 }
 
-static uint64_t tile_beside_state(const struct choice *choice)
+static uint64_t tile_beside_state(const struct choice *choice, uint64_t room_bytes)
 {
     return choice->engine->board.options->tile_bytes
                ? choice->sized_tile_bytes
-               : MIN(sizing_preferred_tile_bytes(choice->spare_bytes), choice->sized_tile_bytes);
+               : MIN(sizing_preferred_tile_bytes(room_bytes), choice->sized_tile_bytes);
 }
 
 /* Another board's profile prices only the tasks that were measured there. */
@@ -114,7 +117,7 @@ static double least_wait_seconds(const struct choice *choice)
  */
 static ebb_status plan_without_writes(const struct choice *choice, double *cost, ebb_error *error)
 {
-    uint64_t first_bytes = tile_beside_state(choice);
+    uint64_t first_bytes = tile_beside_state(choice, choice->spare_bytes / SHARE_OF_SLICES);
     const uint64_t sizes[] = {first_bytes, first_bytes / 2, first_bytes * 2, first_bytes / 4};
     size_t count = choice->engine->board.options->tile_bytes ? 1 : COUNT_OF(sizes);
     for (size_t i = 0; i < count && choice->spare_bytes > 0; i++) {
@@ -140,7 +143,7 @@ static ebb_status adopt_writing(const struct choice *choice, ebb_error *error)
     struct engine *engine = choice->engine;
     if (engine->model->lora_scale != 0 &&
         choice->spare_bytes >= board_room_bytes(&engine->board) / SHARE_BESIDE_ADAPTERS) {
-        const struct configuration configuration = {tile_beside_state(choice),
+        const struct configuration configuration = {tile_beside_state(choice, choice->spare_bytes),
                                                     .placement = PLACE_TRAINED_IN_RAM};
         ebb_status status = adopt(choice, &configuration, error);
         if (status != EBB_NO_PLAN)

@@ -11,7 +11,7 @@
 #include <math.h>
 
 /* The most tasks that one drop may depend on. */
-#define MAX_CLOSURE 512
+#define MAX_CLOSURE 2048
 
 /* A tensor this many times smaller than the capacity is not worth dropping. */
 #define SMALL_FRACTION 512
@@ -21,11 +21,16 @@
 
 struct presence {
     uint32_t claims;  /* pending tasks that read it */
-    uint32_t waiters; /* those of them that are on the stack */
+    uint32_t pins; /* those of them that are about to run; it is not dropped */
     uint32_t used_at; /* the count of runs at its last use */
     uint32_t place;   /* one more than its index in `droppable`, or 0 */
     bool resident;
     bool kept; /* for a later pass */
+};
+
+struct waiting_task {
+    uint32_t task;
+    bool pins;
 };
 
 struct walker {
@@ -38,8 +43,9 @@ struct walker {
     struct presence *tensors;
     bool *pending;    /* by task */
     uint32_t *visits; /* by task: the last closure that held it */
-    uint32_t *stack, *droppable;
-    uint32_t stack_count, droppable_count;
+    struct waiting_task *stack;
+    uint32_t *droppable;
+    uint32_t droppable_count;
     uint32_t now; /* the task whose first run is next */
     uint64_t capacity_bytes, used_bytes;
     int64_t steps_left; /* for dropping in this pass */
@@ -170,7 +176,7 @@ static uint32_t choose_victim(struct walker *walker)
     for (uint32_t i = 0; i < walker->droppable_count; i++) {
         uint32_t id = walker->droppable[i];
         const struct presence *tensor = &walker->tensors[id];
-        if (tensor->waiters)
+        if (tensor->pins)
             continue;
         double idle_runs = (double)(walker->candidate->runs.count - tensor->used_at);
         double gain = (double)bytes_of(walker->problem, id) * (idle_runs + 1);
@@ -246,7 +252,7 @@ static ebb_status record_run(struct walker *walker, uint32_t id)
             loads ? read_seconds(problem, bytes_of(problem, input)) : 0;
         admit(walker, input);
         walker->tensors[input].claims--;
-        walker->tensors[input].waiters--;
+        walker->tensors[input].pins--;
     }
     return EBB_OK;
 }
@@ -301,30 +307,39 @@ static uint32_t prerequisite_of(const struct walker *walker, uint32_t id)
     return latest;
 }
 
-static void push(struct walker *walker, uint32_t task)
+static void pin_inputs(struct walker *walker, struct waiting_task *waiting)
 {
-    for (uint32_t i = 0; i < walker->problem->tasks.items[task].read_count; i++)
-        walker->tensors[task_read(walker->problem, task, i)].waiters++;
-    walker->stack[walker->stack_count++] = task;
+    const ebb_problem *problem = walker->problem;
+    for (uint32_t i = 0; !waiting->pins && i < problem->tasks.items[waiting->task].read_count; i++)
+        walker->tensors[task_read(problem, waiting->task, i)].pins++;
+    waiting->pins = true;
 }
 
-/* Each task on the stack is earlier than the one below it. */
+/*
+ * Each task on the stack is earlier than the one below it. A task pins its inputs only once its
+ * first prerequisite has run. Otherwise a chain of backward tasks would pin every activation.
+ */
 static ebb_status run_with_prerequisites(struct walker *walker, uint32_t id)
 {
-    push(walker, id);
-    while (walker->stack_count) {
-        uint32_t task = walker->stack[walker->stack_count - 1];
-        uint32_t prerequisite = prerequisite_of(walker, task);
+    struct waiting_task *stack = walker->stack;
+    stack[0] = (struct waiting_task){id};
+    for (uint32_t count = 1; count > 0;) {
+        struct waiting_task *top = &stack[count - 1];
+        uint32_t prerequisite = prerequisite_of(walker, top->task);
         if (prerequisite != NONE) {
-            /* An input is lost if a replay overwrote it, or a task needs it after that. */
+            /* An input is lost if a replay overwrote it while this task was not yet pending. */
             if (!walker->pending[prerequisite])
                 return EBB_NO_PLAN;
-            push(walker, prerequisite);
-        } else if (walker->used_bytes + added_bytes(walker, task) <= walker->capacity_bytes ||
-                   !drop_one(walker)) {
-            walker->stack_count--;
-            TRY(run(walker, task));
+            stack[count++] = (struct waiting_task){prerequisite};
+            continue;
         }
+        pin_inputs(walker, top);
+        if (walker->used_bytes + added_bytes(walker, top->task) > walker->capacity_bytes &&
+            drop_one(walker))
+            continue;
+        TRY(run(walker, top->task));
+        if (--count > 0)
+            pin_inputs(walker, top - 1);
     }
     return EBB_OK;
 }
@@ -391,7 +406,7 @@ ebb_status walk_agenda(const struct agenda *agenda, uint64_t capacity_bytes,
         .tensors = NEW_ARRAY(struct presence, problem->tensors.count),
         .pending = NEW_ARRAY(bool, problem->tasks.count),
         .visits = NEW_ARRAY(uint32_t, problem->tasks.count),
-        .stack = NEW_ARRAY(uint32_t, problem->tasks.count),
+        .stack = NEW_ARRAY(struct waiting_task, problem->tasks.count),
         .droppable = NEW_ARRAY(uint32_t, problem->tensors.count),
         .capacity_bytes = capacity_bytes,
     };

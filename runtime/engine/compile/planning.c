@@ -213,6 +213,8 @@ ebb_status planning_least_room(const struct planning *planning, const struct pro
 {
     struct ebb_plan_options options = planning->options;
     options.objective = EBB_OBJECTIVE_TIME;
+    uint64_t heap_bytes = program_kept_bytes(program) + program_partner_bytes(program);
+    options.budget_bytes = planning->room_bytes - MIN(heap_bytes, planning->room_bytes);
     ebb_problem *problem;
     uint64_t arena_bytes = 0;
     ebb_status status = make_problem(planning, &program->tasks, &problem, error);
@@ -240,6 +242,19 @@ static ebb_status record_timeline(struct program *program, const ebb_problem *pr
     return ebb_plan_timeline(problem, program->plan, program->planned_times, error);
 }
 
+/* Those who ask for a plan without writes can do without one, and need not wait for a least budget. */
+static ebb_status solve(const ebb_problem *problem, const struct ebb_plan_options *options,
+                        ebb_plan **plan, ebb_error *error)
+{
+    if (options->write_limit_bytes != 1 || options->solver || options->deadline_seconds > 0)
+        return ebb_plan_solve(problem, options, plan, error);
+    ebb_status status = ebb_plan_solve(problem, options, plan, NULL);
+    if (status == EBB_NO_PLAN)
+        return fail(error, status, "no plan without writes fits the budget");
+    /* Any other failure comes again, with its message. */
+    return status == EBB_OK ? EBB_OK : ebb_plan_solve(problem, options, plan, error);
+}
+
 /* A plan takes heap too. One that comes out longer than was allowed for is made again. */
 static ebb_status solve_within_room(const struct planning *planning, struct program *program,
                                     const ebb_problem *problem, ebb_error *error)
@@ -255,7 +270,7 @@ static ebb_status solve_within_room(const struct planning *planning, struct prog
     for (uint64_t heap_bytes = program_kept_bytes(program); heap_bytes < room_bytes;) {
         options.budget_bytes = room_bytes - heap_bytes;
         ebb_plan *plan;
-        TRY(ebb_plan_solve(problem, &options, &plan, error));
+        TRY(solve(problem, &options, &plan, error));
         TRY(program_set_plan(program, plan, planning->state, error));
         if (program_kept_bytes(program) + program->summary.peak_bytes <= room_bytes)
             return EBB_OK;

@@ -25,6 +25,8 @@
 #define ENDLESS_BATCHES 100 /* assumed for a run of unknown length */
 #define FIRST_PHASE_FRACTION 0.35
 
+#define DEEP_REPLAYS 0.25 /* of the first runs' time */
+
 #define MAX_CANDIDATES 16
 /* A candidate is kept if it costs at most this many times the best. */
 #define KEPT_WITHIN 1.05
@@ -260,15 +262,31 @@ static void tell(const struct search *search, double first_cost, double seconds,
              outcome);
 }
 
+/*
+ * Whether the step has a plan without writes that loses much to replays. The first phase would then
+ * spend its time on larger tiles, which make such a plan slower or impossible.
+ */
+static bool replays_deeply(const struct search *search)
+{
+    const struct program *program = search->program;
+    if (!program->plan || !program->configuration.avoids_writes ||
+        search->planning->board->options->search != EBB_SEARCH_JOINT)
+        return false;
+    struct usage usage = usage_of(search->planning, program, program->summary.seconds);
+    return usage.replays > DEEP_REPLAYS * usage.first_runs;
+}
+
 static ebb_status run_phases(struct search *search, struct search_story *story, ebb_error *error)
 {
     const struct configuration initial = search->program->configuration;
+    bool is_deep = replays_deeply(search);
     double start = clock_seconds();
     start_phase(search, false, start + FIRST_PHASE_FRACTION * story->allowed_seconds);
     search->best.configuration = search->trial.configuration = initial;
     TRY(try(search, &search->trial, error));
     double first_cost = search->trial.figure;
-    TRY(explore(search, error));
+    if (!is_deep)
+        TRY(explore(search, error));
 
     if (search->planning->board->options->search == EBB_SEARCH_JOINT) {
         search->refined = search->best;

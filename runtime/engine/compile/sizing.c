@@ -49,13 +49,17 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
     if (board->options->no_paging && planning_bytes > board_room_bytes(board) &&
         !ceiling_allows(planning_bytes - program_kept_bytes(program)))
         return fail_memory(error);
-    struct planning planning = planning_start(board, NULL, state, 0);
+    uint64_t spare_bytes = MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+    uint64_t beside_bytes = state_ram_bytes(state) + spare_bytes;
+    uint64_t enough_bytes = board_room_bytes(board);
+    struct planning planning =
+        planning_start(board, NULL, state, enough_bytes - MIN(beside_bytes, enough_bytes));
     TRY(planning_least_room(&planning, program, room_bytes, error));
     uint64_t saving_bytes =
         state_merging_bytes(state) + (state_away_bytes(state) ? state->largest_tile_bytes : 0);
     /* The spare tile is for the engine's other programs, whose largest task may differ a little.
      */
-    *room_bytes += MIN(tile_bytes, measure_tasks_least_room(&program->tasks));
+    *room_bytes += spare_bytes;
     *room_bytes = state_ram_bytes(state) + MAX(*room_bytes, saving_bytes);
     return EBB_OK;
 }
@@ -230,7 +234,10 @@ static ebb_status room_of_subject(void *context, uint64_t tile_bytes, uint64_t h
 ebb_status sizing_choose(struct program *program, struct board *board, uint64_t room_bytes,
                          struct sizing *sizing, ebb_error *error)
 {
-    struct subject subject = {program, board};
+    /* Without paging, the search for what a step needs ends once it is within the budget. */
+    struct board without_room = *board;
+    without_room.budget_bytes = 0;
+    struct subject subject = {program, room_bytes ? board : &without_room};
     TRY(sizing_search(room_of_subject, &subject, board, room_bytes, sizing, error));
     return sizing->tile_bytes && sizing->tile_bytes != subject.sliced_bytes
                ? program_configure(program, board, &(struct configuration){sizing->tile_bytes},
