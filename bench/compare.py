@@ -18,6 +18,7 @@ class Round:
     losses: list[float]
     peak_rss_bytes: int
     done: dict[str, Any]  # the last JSON line
+    written_bytes: int = 0  # by the kernel's count
 
     @property
     def first_loss(self) -> float:
@@ -37,12 +38,13 @@ class Contender:
 
     def run(self, folder: Path) -> None:
         rss_file = folder / "peak_rss_kib"
-        timed = ["/usr/bin/time", "--format=%M", f"--output={rss_file}", *self.command]
+        timed = ["/usr/bin/time", "--format=%M %O", f"--output={rss_file}", *self.command]
         *events, done = map(json.loads, output_of(timed).splitlines())
         steps = [event for event in events if event["event"] == "step"]
         seconds = median(step["seconds"] for step in steps[self.warmup_steps :])
-        peak_rss_bytes = int(rss_file.read_text()) << 10
-        self.rounds.append(Round(seconds, [step["loss"] for step in steps], peak_rss_bytes, done))
+        peak_rss_kib, written_sectors = map(int, rss_file.read_text().split())
+        losses = [step["loss"] for step in steps]
+        self.rounds.append(Round(seconds, losses, peak_rss_kib << 10, done, written_sectors * 512))
 
     @property
     def step_seconds(self) -> float:

@@ -118,7 +118,8 @@ static bool expands(const struct ordering *ordering, const struct task_tiles *ti
     return written_bytes > read_bytes;
 }
 
-/* Whether the node's results are small beside what it computes them from, as a convolution's weight gradient may be. */
+/* Whether the node's results are small beside what it computes them from, as a convolution's weight
+ * gradient may be. */
 static bool contracts(const struct node *node)
 {
     uint64_t read_bytes = 0, written_bytes = 0;
@@ -138,7 +139,8 @@ static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
     const struct node *node = task_node(ordering->tasks, &timed->task);
     if (node->chunk) {
         ordering->next_exchange = timed->time;
-    } else if (expands(ordering, &tiles) && (timed->task.gathered_input != NOT_A_GATHER || !contracts(node))) {
+    } else if (expands(ordering, &tiles) &&
+               (timed->task.gathered_input != NOT_A_GATHER || !contracts(node))) {
         double latest = ordering->next_exchange;
         for (size_t i = 0; i < tiles.write_count; i++)
             latest = fmin(latest, ordering->tiles[tiles.writes[i]].first_use);

@@ -12,8 +12,8 @@
 
 struct net {
     unsigned layers, slices;
-    bool has_norms;      /* each layer waits for a sum over all slices, forwards and backwards */
-    bool defers_updates; /* to the end of the step */
+    bool has_norms;        /* each layer waits for a sum over all slices, forwards and backwards */
+    bool defers_updates;   /* to the end of the step */
     uint64_t frozen_bytes; /* of each layer's weight; with 0 it trains, outside the arena */
 };
 
@@ -27,8 +27,8 @@ static uint32_t compute(struct builder *builder, double seconds, const uint32_t 
                         uint64_t bytes, uint32_t overwritten)
 {
     uint32_t listed[8], write = add_tensor(builder->problem, bytes, false);
-    struct ebb_problem_task task = {sizeof task, seconds, listed, 0, &write, 1, &overwritten,
-                                    .group = builder->group};
+    struct ebb_problem_task task = {sizeof task, seconds, listed,       0,
+                                    &write,      1,       &overwritten, .group = builder->group};
     for (; *reads != NONE; reads++)
         listed[task.read_count++] = *reads;
     if (overwritten != NONE)
@@ -102,7 +102,8 @@ static void a_run_of_norms_needs_no_whole_activation(void)
 
 static void a_long_plan_is_saved_and_loaded(void)
 {
-    ebb_problem *problem = make_net((struct net){12, 16, .has_norms = true, .defers_updates = true});
+    ebb_problem *problem =
+        make_net((struct net){12, 16, .has_norms = true, .defers_updates = true});
     struct ebb_plan_options options = {sizeof options, 14 * SLICE_BYTES, .working_bytes = GIB};
     ebb_plan *plan, *loaded;
     REQUIRE_OK(ebb_plan_solve(problem, &options, &plan, &test_error));
@@ -123,7 +124,8 @@ static void checkpoints_nest_while_weights_are_read_again(void)
 {
     ebb_problem *problem = make_net((struct net){48, 4, .frozen_bytes = 2 * SLICE_BYTES});
     add_storage(problem, 100 * SLICE_BYTES, 0);
-    struct ebb_plan_options options = {.budget_bytes = 14 * 4 * SLICE_BYTES, .write_limit_bytes = 1};
+    struct ebb_plan_options options = {.budget_bytes = 14 * 4 * SLICE_BYTES,
+                                       .write_limit_bytes = 1};
     struct ebb_plan_summary plan = solved(problem, options);
     CU_ASSERT(plan.paged_out_bytes == 0 && plan.paged_in_bytes > 0);
     /* One more forward pass, and a little, would be 150 s. */
@@ -151,13 +153,13 @@ static void any_grouping_gives_right_plans(void)
         ebb_problem *problem = random_problem(seed, (struct random_shape){20 + seed, seed % 2});
         problem->has_groups = true;
         for (uint32_t task = 0; task < problem->tasks.count; task++)
-            problem->tasks.items[task].group = (uint32_t)(task / (1 + seed % 7) * 2 +
-                                                          random_bits(seed, task) % 2);
+            problem->tasks.items[task].group =
+                (uint32_t)(task / (1 + seed % 7) * 2 + random_bits(seed, task) % 2);
         struct ebb_plan_options options = {.no_paging = true};
         options.budget_bytes = MAX(least_budget_of(problem, options), 1);
         CU_ASSERT(solved(problem, options).peak_bytes <= options.budget_bytes);
-        options = (struct ebb_plan_options){.budget_bytes = options.budget_bytes,
-                                            .write_limit_bytes = 1, .spares_storage = true};
+        options = (struct ebb_plan_options){
+            .budget_bytes = options.budget_bytes, .write_limit_bytes = 1, .spares_storage = true};
         struct ebb_plan_summary plan;
         if (try_solving(problem, options, &plan) == EBB_OK)
             CU_ASSERT(plan.paged_out_bytes <= 1);

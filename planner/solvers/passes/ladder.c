@@ -56,8 +56,7 @@ static ebb_status descend(struct evaluator *evaluator, const ebb_problem *by_siz
     return EBB_OK;
 }
 
-ebb_status descend_ladder(struct evaluator *evaluator, enum ladder_goal goal,
-                                 uint64_t *peak_bytes)
+ebb_status descend_ladder(struct evaluator *evaluator, enum ladder_goal goal, uint64_t *peak_bytes)
 {
     const ebb_problem *problem = evaluator->problem;
     if (*peak_bytes <= evaluator->options->budget_bytes || evaluator->options->no_remat ||

@@ -21,7 +21,7 @@
 
 struct presence {
     uint32_t claims;  /* pending tasks that read it */
-    uint32_t pins; /* those of them that are about to run; it is not dropped */
+    uint32_t pins;    /* those of them that are about to run; it is not dropped */
     uint32_t used_at; /* the count of runs at its last use */
     uint32_t place;   /* one more than its index in `droppable`, or 0 */
     bool resident;

@@ -242,7 +242,8 @@ static ebb_status record_timeline(struct program *program, const ebb_problem *pr
     return ebb_plan_timeline(problem, program->plan, program->planned_times, error);
 }
 
-/* Those who ask for a plan without writes can do without one, and need not wait for a least budget. */
+/* Those who ask for a plan without writes can do without one, and need not wait for a least budget.
+ */
 static ebb_status solve(const ebb_problem *problem, const struct ebb_plan_options *options,
                         ebb_plan **plan, ebb_error *error)
 {
