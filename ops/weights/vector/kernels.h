@@ -66,6 +66,12 @@ static inline const struct weight_kernels *weight_kernels_for(enum instruction_s
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 
 #define VECTOR_INLINE SIMD_INLINE TARGET
+
+/* With a sanitizer's checks in every copy, the unrolled loops would take long to compile. */
+#if defined(EBB_SANITIZED)
+#define UNROLLED _Pragma("GCC unroll 1")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 #endif
