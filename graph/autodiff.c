@@ -2,6 +2,9 @@
 
 #include <assert.h>
 
+/* Nodes between a frozen weight and its layer: a decoding, and changes of layout. */
+#define MAX_DECODING_NODES 4
+
 struct sweep {
     struct graph *graph;
     const struct autodiff *autodiff;
@@ -27,6 +30,45 @@ static void refuse_lost_gradient(struct graph *graph, const struct node *node, i
         source ? source->name : "");
 }
 
+/* Whether `value` is a frozen tensor of a narrower type, decoded by a few light nodes. */
+static bool is_widened(const struct value *value)
+{
+    const struct value *source = value;
+    for (int i = 0; i < MAX_DECODING_NODES && source && source->producer; i++) {
+        const struct node *node = source->producer;
+        if (node->output_count != 1 || node->op->is_heavy || node->op->reads_step)
+            return false;
+        source = node->inputs[0];
+    }
+    return source && source->is_frozen && !value->needs_gradient &&
+           shape_elements(&source->shape) == shape_elements(&value->shape) &&
+           value_bytes(source) < value_bytes(value);
+}
+
+static struct value *decode_again(struct graph *graph, struct value *value)
+{
+    if (!value->producer)
+        return value;
+    struct node copy = *value->producer;
+    copy.inputs[0] = decode_again(graph, copy.inputs[0]);
+    return graph_add(graph, copy.op, copy.attributes, copy.inputs, copy.input_count);
+}
+
+/*
+ * A layer's gradient decodes the weight afresh. The forward pass's copy would otherwise outlive
+ * that pass, and a plan could keep or page the whole model in floats.
+ */
+static struct node with_fresh_weights(struct graph *graph, const struct node *node)
+{
+    struct node copy = *node;
+    bool is_read = node->op->is_heavy && node->input_count > 1 &&
+                   (node_input_needs_gradient(node, 0) || node_input_needs_gradient(node, 1));
+    for (int i = 0; is_read && i < 2; i++)
+        if (is_widened(node->inputs[i]))
+            copy.inputs[i] = decode_again(graph, node->inputs[i]);
+    return copy;
+}
+
 static void differentiate_node(struct sweep *sweep, const struct node *node)
 {
     struct value *output_gradients[MAX_OUTPUTS] = {0}, *input_gradients[MAX_INPUTS] = {0};
@@ -37,8 +79,10 @@ static void differentiate_node(struct sweep *sweep, const struct node *node)
     }
     if (!reached)
         return;
-    if (node->op->gradient)
-        node->op->gradient(sweep->graph, node, output_gradients, input_gradients);
+    if (node->op->gradient) {
+        struct node fresh = with_fresh_weights(sweep->graph, node);
+        node->op->gradient(sweep->graph, &fresh, output_gradients, input_gradients);
+    }
     for (int i = 0; i < node->input_count && !graph_failed(sweep->graph); i++) {
         if (!node_input_needs_gradient(node, i))
             continue;

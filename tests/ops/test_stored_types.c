@@ -237,6 +237,42 @@ static void dequantizing(void)
     }
 }
 
+/* On the left, the weight goes through its Cast. */
+static struct value *build_left_product(struct graph *graph, struct value *const *inputs,
+                                        const void *context)
+{
+    (void)context;
+    return make_matmul(graph, make_cast(graph, inputs[0], DTYPE_F32), false, inputs[1], false,
+                       NULL);
+}
+
+static void keep_gradient(struct graph *graph, struct value *weight, struct value *gradient,
+                          void *context)
+{
+    (void)graph, (void)weight;
+    *(struct value **)context = gradient;
+}
+
+static void no_widened_weight_waits_for_the_gradient(void)
+{
+    check_op(&(struct op_case){"a weight on the left",
+                               2,
+                               {{SHAPE(9, 64), DTYPE_Q4_1, .frozen = true}, {SHAPE(64, 5)}},
+                               build_left_product});
+    struct graph graph = {0};
+    struct value *dx = NULL,
+                 *inputs[] = {
+                     graph_state(&graph, (struct state_key){0}, DTYPE_Q4_1, &SHAPE(9, 64), false),
+                     graph_state(&graph, (struct state_key){1}, DTYPE_F32, &SHAPE(64, 5), true)};
+    inputs[0]->is_frozen = true;
+    struct value *y = build_left_product(&graph, inputs, NULL);
+    graph_differentiate(&graph, y, y, &(struct autodiff){make_add, keep_gradient, &dx});
+    REQUIRE(dx && dx->producer);
+    const struct value *weight = dx->producer->inputs[0];
+    CU_ASSERT(weight != y->producer->inputs[0] && weight->producer->inputs[0] == inputs[0]);
+    graph_free(&graph);
+}
+
 /* A matrix of a 0.5B model's size, as the embedding and the output layer, both ways. */
 static void tiles_are_whole_rows(void)
 {
@@ -264,4 +300,5 @@ static void tiles_are_whole_rows(void)
 }
 
 TEST_MAIN(TEST(decodes_as_the_gguf_package), TEST(encodes_as_the_gguf_package), TEST(products),
-          TEST(embeddings), TEST(dequantizing), TEST(tiles_are_whole_rows))
+          TEST(embeddings), TEST(dequantizing), TEST(no_widened_weight_waits_for_the_gradient),
+          TEST(tiles_are_whole_rows))
