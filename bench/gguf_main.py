@@ -30,7 +30,9 @@ class Workload:
 
 
 WORKLOADS = {
-    "qwen2.5-0.5b": Workload(Shape("qwen2", 24, 896, 4864, 14, 2, 151936, True), 256, 128, 1.7, True),
+    "qwen2.5-0.5b": Workload(
+        Shape("qwen2", 24, 896, 4864, 14, 2, 151936, True), 256, 128, 1.7, True
+    ),
     "llama-3b": Workload(Shape("llama", 28, 3072, 8192, 24, 8, 128256, True), 2048, 1024, 1.8),
     "llama-8b": Workload(Shape("llama", 32, 4096, 14336, 32, 8, 128256, False), 256, 512, 2),
     "tiny": Workload(Shape("llama", 4, 256, 768, 4, 2, 4096, False), 64, 24, 3, True),
@@ -89,9 +91,13 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> dict[str, s
     row = {
         "Shape": name,
         "Tokens": str(workload.tokens),
-        "Peak RSS, MiB": judged(f"{peak_mib:.0f}", workload.budget_mib, peak_mib <= workload.budget_mib),
+        "Peak RSS, MiB": judged(
+            f"{peak_mib:.0f}", workload.budget_mib, peak_mib <= workload.budget_mib
+        ),
         "Step, s": f"{last.step_seconds:.2f}",
-        "/ unconstrained": judged(f"{ratio:.2f}", workload.target_ratio, ratio <= workload.target_ratio),
+        "/ unconstrained": judged(
+            f"{ratio:.2f}", workload.target_ratio, ratio <= workload.target_ratio
+        ),
         "Unconstrained RSS, MiB": f"{roomy.rounds[-1].peak_rss_bytes / MIB:.0f}",
         "Read, written a step, MiB": f"{last.done['paged_in_bytes'] / MIB:.0f}, "
         f"{last.done['paged_out_bytes'] / MIB:.0f}",
@@ -126,7 +132,9 @@ def main() -> int:
         if options.files:
             continue
         with scratch_in(options.work_dir) as folder:
-            os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = str(Path(folder).resolve())
+            os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = str(
+                Path(folder).resolve()
+            )
             rows.append(measure(name, Path(folder), options))
     if rows:
         print_markdown(sorted(rows, key=len))

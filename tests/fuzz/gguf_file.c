@@ -8,7 +8,7 @@
  *       model/architectures/{config,decoder,rotary,weights}.c \
  *       build/libebb_{model,ops,options,io,graph,base}_archive.a \
  *       -lprotobuf-nanopb $(pkg-config --libs jansson openblas) -lm
- *   mkdir corpus && ./fuzz corpus tests/fixtures/gguf
+ *   mkdir corpus && ./fuzz corpus tests/fixtures/gguf_files
  */
 #include "model/formats/gguf/gguf.h"
 #include "model/formats/write/writer.h"
@@ -17,7 +17,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define BASE_MODEL "tests/fixtures/gguf/twin.gguf"
+#define BASE_MODEL "tests/fixtures/gguf_files/twin.gguf"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 

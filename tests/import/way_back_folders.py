@@ -60,10 +60,14 @@ def check_family(name: str, folder: Path) -> Differences:
     theirs.save_pretrained(folder / "theirs")
     ours = peft.PeftModel.from_pretrained(base(), folder / "ours")
     return {
-        "whole": difference(logits_of(load(folder / "whole"), data), predicted(folder, "run/model.onnx")),
+        "whole": difference(
+            logits_of(load(folder / "whole"), data), predicted(folder, "run/model.onnx")
+        ),
         "merged": difference(logits_of(load(folder / "merged"), data), adapted),
         "our adapter": difference(logits_of(ours, data), adapted),
-        "PEFT's": difference(predicted(folder, "source", "--adapter", "theirs"), logits_of(theirs, data)),
+        "PEFT's": difference(
+            predicted(folder, "source", "--adapter", "theirs"), logits_of(theirs, data)
+        ),
     }
 
 
@@ -83,7 +87,9 @@ def check_new_head(name: str, folder: Path) -> Differences:
     return {
         "folder": difference(logits_of(load(folder / "tuned"), data), ours),
         "here": difference(predicted(folder, "tuned"), ours),
-        "PEFT": difference(logits_of(peft.PeftModel.from_pretrained(base, folder / "adapter"), data), ours),
+        "PEFT": difference(
+            logits_of(peft.PeftModel.from_pretrained(base, folder / "adapter"), data), ours
+        ),
     }
 
 

@@ -15,7 +15,15 @@ import torch
 import transformers
 from gguf_models import load_dequantized, random_model
 from huggingface_hub import snapshot_download
-from way_back_common import TOLERANCE, Array, Differences, difference, ebbtrain, output_of, predicted
+from way_back_common import (
+    TOLERANCE,
+    Array,
+    Differences,
+    difference,
+    ebbtrain,
+    output_of,
+    predicted,
+)
 
 LENGTH, SAMPLES = 32, 2
 PERPLEXITY_TOLERANCE = 0.02
@@ -24,8 +32,8 @@ TYPES = ["F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"]
 TYPES += ["Q4_K_M", "Q5_K_M", "Q6_K"]
 TEXT = (
     "The board sits on a shelf by the window and listens to the kitchen. When someone asks for the "
-    "lamp, it turns the lamp on; when someone asks for quiet, it turns the radio down. Nothing that "
-    "it hears leaves the house. At night, while everyone sleeps, it goes over the day's mistakes "
+    "lamp, it turns the lamp on; when someone asks for quiet, it turns the radio down. Nothing "
+    "that it hears leaves the house. At night, while everyone sleeps, it goes over its mistakes "
     "and learns to make fewer of them. In spring it learned the names of the plants, and in autumn "
     "the hours at which the heating should come on."
 )
@@ -53,7 +61,10 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "llama": ("Llama", {"rope_parameters": LLAMA3_ROPE}),
     "qwen2": ("Qwen2", {"tie_word_embeddings": True}),
     "qwen3": ("Qwen3", {"head_dim": 128}),
-    "gemma3": ("Gemma3", {"num_hidden_layers": 6, "sliding_window": 8, "query_pre_attn_scalar": 64}),
+    "gemma3": (
+        "Gemma3",
+        {"num_hidden_layers": 6, "sliding_window": 8, "query_pre_attn_scalar": 64},
+    ),
 }
 
 
@@ -103,7 +114,9 @@ def check_types(source: Path, folder: Path) -> Differences:
 def perplexity_of(logits: Array, tokens: torch.Tensor) -> float:
     """Of each sample's second half, which is all that llama-perplexity scores."""
     scores = torch.from_numpy(logits)[:, LENGTH // 2 : -1].flatten(0, 1)
-    return math.exp(torch.nn.functional.cross_entropy(scores, tokens[:, LENGTH // 2 + 1 :].flatten()))
+    return math.exp(
+        torch.nn.functional.cross_entropy(scores, tokens[:, LENGTH // 2 + 1 :].flatten())
+    )
 
 
 def against_llama_cpp(folder: Path, ours: float, model: str, *flags: str) -> tuple[float, float]:
@@ -136,7 +149,9 @@ def check_way_back(source: Path, folder: Path, kind: str, rate: float) -> Differ
         "base": against_llama_cpp(folder, before, "model.gguf"),
         "adapter": against_llama_cpp(folder, after, "model.gguf", "--lora", "run/adapter.gguf"),
         "merged": against_llama_cpp(folder, after, "merged.gguf"),
-        "of folder": against_llama_cpp(folder, of_folder, "source.gguf", "--lora", "of-folder.gguf"),
+        "of folder": against_llama_cpp(
+            folder, of_folder, "source.gguf", "--lora", "of-folder.gguf"
+        ),
         "merged here": difference(predicted(folder, "merged.gguf"), logits),
         "PEFT": difference(in_peft, logits),
         "ONNX": difference(session.run(None, {"input_ids": tokens.numpy()})[0], logits),

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FILES "fixtures/gguf/"
+#define FILES "fixtures/gguf_files/"
 #define TWIN_FOLDER "fixtures/folders/llama"
 #define DATA " --data " FILES "input_ids.npy --threads 1 --search off "
 #define TRAIN DATA "--steps 3 --lr 0.02 "
@@ -31,7 +31,7 @@ static struct logits predicted(const char *model)
 
 static struct logits expected(const char *name)
 {
-    json_t *all = json_load_file(fixture_path("gguf/expected.json"), 0, NULL);
+    json_t *all = json_load_file(fixture_path("gguf_files/expected.json"), 0, NULL);
     REQUIRE(json_array_size(json_object_get(all, name)) == VOCABULARY);
     struct logits wanted;
     for (size_t i = 0; i < VOCABULARY; i++)
@@ -264,7 +264,7 @@ static void an_adapter_that_would_compute_otherwise_is_refused(void)
         {"\"LORA\"", "\"LOHA\"", "'LOHA', and only LORA"},
         {"\"r\": 3", "\"r\": 4", "mixes ranks"},
     };
-    copy_fixture("gguf/peft odd");
+    copy_fixture("gguf_files/peft odd");
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         copy_replacing(FILES "peft/adapter_config.json", "odd/adapter_config.json", changes[i][0],
                        changes[i][1]);
@@ -294,6 +294,21 @@ static void adapters_cross_between_the_layouts(void)
     wanted = predicted("merged");
     check_gives(FILES "twin.gguf --adapter of-folder.gguf", wanted);
     CHECK(file_holds("merged/config.json", "dtype\": \"float32\""), "it would load in 16 bits");
+}
+
+/* Tiles this small cut a head in two. */
+static void saved_weights_have_pytorchs_rows(void)
+{
+    const char *name = "model.layers.1.self_attn.k_proj.weight";
+    const char *flags = TRAIN "--optimizer sgd --train *_proj* --tile 256";
+    ebbtrain_ok("train " FILES "twin.gguf %s --out of-gguf.safetensors", flags);
+    ebbtrain_ok("train " TWIN_FOLDER " %s --out of-folder.safetensors", flags);
+    struct floats got = read_safetensor("of-gguf.safetensors", name);
+    struct floats wanted = read_safetensor("of-folder.safetensors", name);
+    CU_ASSERT(got.count == wanted.count &&
+              relative_difference(got.values, wanted.values, got.count) < 1e-5);
+    free(got.values);
+    free(wanted.values);
 }
 
 static const struct gguf_tensor *tensor_of(const struct gguf *gguf, const char *name)
@@ -366,8 +381,8 @@ static void quantized_weights_train_only_when_asked(void)
 
 static void what_would_be_lost_is_refused_before_training(void)
 {
-    copy_fixture("gguf/llama.gguf own.gguf");
-    copy_fixture("gguf/adapter.gguf own-adapter.gguf");
+    copy_fixture("gguf_files/llama.gguf own.gguf");
+    copy_fixture("gguf_files/adapter.gguf own-adapter.gguf");
     static const char *const cases[][2] = {
         {"own.gguf --lora 2 --train *norm* --adapter-out a.gguf", "input_layernorm.weight"},
         {"own.gguf --lora 2 --adapter-out own.gguf", "another use"},
@@ -391,5 +406,6 @@ TEST_MAIN(TEST(each_family_gives_the_logits_of_transformers), TEST(a_damaged_hea
           TEST(a_large_vocabulary_is_walked_and_not_held), TEST(either_adapter_fits_either_base),
           TEST(an_adapter_that_would_compute_otherwise_is_refused),
           TEST(adapters_cross_between_the_layouts), TEST(a_merged_model_keeps_what_did_not_change),
-          TEST(an_adapter_trains_further), TEST(quantized_weights_train_only_when_asked),
+          TEST(saved_weights_have_pytorchs_rows), TEST(an_adapter_trains_further),
+          TEST(quantized_weights_train_only_when_asked),
           TEST(what_would_be_lost_is_refused_before_training))

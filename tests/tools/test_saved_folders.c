@@ -1,6 +1,7 @@
 /* A model that came from a folder is saved as one, and its adapter is read back. */
 #include "tests/tools/runs.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -92,7 +93,25 @@ static void an_adapter_of_an_onnx_model_is_read_back(void)
                 "--data fixtures/bert/data.npz");
 }
 
-TEST_MAIN(TEST(a_new_head_and_the_tokenizer_go_along), TEST(only_its_own_files_are_replaced),
+/* A tile of either model's widest matrix is merged in several bands, by rows and by columns. */
+static void a_large_weight_is_merged_as_it_is_applied(void)
+{
+    static const char *const models[] = {
+        "zoo:gpt2,layers=1,width=192,vocabulary=8,length=4",
+        "zoo:llama-1b,layers=1,width=128,heads=4,inner=1024,vocabulary=8,length=4"};
+    write_npy("ids.npy", "<i8", "1, 4", (int64_t[]){1, 7, 2, 5}, 4 * sizeof(int64_t));
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        char adapted[128];
+        snprintf(adapted, sizeof adapted, "%s --adapter large", models[i]);
+        ebbtrain_ok("train %s --data ids.npy" QUICK
+                    "--lr 0.1 --lora 2 --tile 1M --adapter-out large --out large.onnx",
+                    models[i]);
+        check_alike("large.onnx", adapted, "--data ids.npy");
+    }
+}
+
+TEST_MAIN(TEST(a_large_weight_is_merged_as_it_is_applied),
+          TEST(a_new_head_and_the_tokenizer_go_along), TEST(only_its_own_files_are_replaced),
           TEST(a_folder_that_cannot_be_written_leaves_nothing),
           TEST(an_adapter_of_vit_has_the_names_of_both_versions),
           TEST(an_adapter_of_an_onnx_model_is_read_back))
