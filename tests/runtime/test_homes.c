@@ -315,6 +315,25 @@ static void a_replaced_model_stays_open_as_it_was(void)
     close_pair(&pair);
 }
 
+static void a_dynamic_model_reads_frozen_experts_into_its_cache(void)
+{
+    ebb_model *model;
+    REQUIRE_OK(ebb_model_open("zoo:moe,size=4,width=128,layers=2,experts=8", &model, &test_error));
+    FOR_EACH (tensor, &model->model.stored)
+        (*tensor)->frozen = shape_elements(&(*tensor)->shape) > 100000;
+    struct ebb_options options = sustained_options();
+    options.batch = 1;
+    options.prefetch = EBB_PREFETCH_ALL;
+    struct pair pair = open_on(model, options);
+    REQUIRE_OK(ebb_set_budget(pair.tight, pair.tight->engine.board.budget_bytes + 5 * MIB,
+                              &test_error));
+    uint64_t before = scratch_bytes();
+    for (int step = 0; step < 3; step++)
+        step_both(&pair, 1);
+    CU_ASSERT(pair.tight->engine.state.cache.first != NULL && scratch_bytes() == before);
+    close_pair(&pair);
+}
+
 /* ---- Batches ---- */
 
 struct reader {
@@ -391,4 +410,4 @@ TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
           TEST(a_whole_run_writes_only_what_it_saves), TEST(inference_reads_every_weight_in_place),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
-          TEST(a_batch_is_read_again_and_must_not_differ), TEST(a_large_file_is_read_through_once))
+          TEST(a_dynamic_model_reads_frozen_experts_into_its_cache), TEST(a_batch_is_read_again_and_must_not_differ), TEST(a_large_file_is_read_through_once))
