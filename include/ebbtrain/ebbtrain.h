@@ -160,7 +160,7 @@ EBB_API ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_o
                                       ebb_trainer **trainer, ebb_error *error);
 EBB_API void ebb_trainer_destroy(ebb_trainer *trainer);
 
-/* Reads the weights and allocates the page file now, so that the first step is like the others. */
+/* Loads the weights and allocates any page file now, so that the first step is like the others. */
 EBB_API ebb_status ebb_trainer_load(ebb_trainer *trainer, ebb_error *error);
 
 /* The least budget with which ebb_trainer_create() succeeds. Measures nothing. */
@@ -225,7 +225,7 @@ EBB_API const char *ebb_trainer_explanation(const ebb_trainer *trainer, size_t i
 
 /*
  * Plans for another budget between two steps, and keeps the weights and the optimizer's state,
- * which pass through the page folder. If the new budget is refused, the old one stays in force.
+ * which may pass through the page folder. If the new budget is refused, the old one stays in force.
  */
 EBB_API ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error *error);
 

@@ -1,4 +1,5 @@
-/* Where the state lives: weights that are read again from the model, and runs that write nothing. */
+/* Where the state lives: weights that are read again from the model, and runs that write nothing.
+ */
 #include "base/identity.h"
 #include "base/output.h"
 #include "base/random.h"
@@ -45,7 +46,8 @@ static ebb_model *build_network(void)
     return model;
 }
 
-/* Gives `filter` and `wide` values of that type in a file, at odd offsets. The last ends the file. */
+/* Gives `filter` and `wide` values of that type in a file, at odd offsets. The last ends the file.
+ */
 static void move_to_file(ebb_model *handle, enum dtype dtype)
 {
     struct model *model = &handle->model;
@@ -164,17 +166,22 @@ static struct ebb_options sustained_options(void)
     return options;
 }
 
-/* The tight trainer has a little more than the least, which is far from enough for the model. */
-static struct pair open_on(ebb_model *model, struct ebb_options options)
+static struct pair open_above_least(ebb_model *model, struct ebb_options options, uint64_t bytes)
 {
     struct pair pair = {model};
     options.budget_bytes = 256 * MIB;
     REQUIRE_OK(ebb_trainer_create(model, &options, &pair.roomy, &test_error));
     REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
-    options.budget_bytes += 256 * KIB;
+    options.budget_bytes += bytes;
     REQUIRE_OK(ebb_trainer_create(model, &options, &pair.tight, &test_error));
     REQUIRE(pair.tight->engine.state.extent_bytes > 0);
     return pair;
+}
+
+/* The tight trainer has a little more than the least, which is far from enough for the model. */
+static struct pair open_on(ebb_model *model, struct ebb_options options)
+{
+    return open_above_least(model, options, 256 * KIB);
 }
 
 static void evaluate_both(const struct pair *pair)
@@ -318,19 +325,19 @@ static void a_replaced_model_stays_open_as_it_was(void)
 static void a_dynamic_model_reads_frozen_experts_into_its_cache(void)
 {
     ebb_model *model;
-    REQUIRE_OK(ebb_model_open("zoo:moe,size=4,width=128,layers=2,experts=8", &model, &test_error));
+    REQUIRE_OK(ebb_model_open("zoo:moe,size=8,width=128,layers=1,experts=10", &model, &test_error));
     FOR_EACH (tensor, &model->model.stored)
-        (*tensor)->frozen = shape_elements(&(*tensor)->shape) > 100000;
+        (*tensor)->frozen = shape_elements(&(*tensor)->shape) > 50000;
     struct ebb_options options = sustained_options();
     options.batch = 1;
     options.prefetch = EBB_PREFETCH_ALL;
-    struct pair pair = open_on(model, options);
-    REQUIRE_OK(ebb_set_budget(pair.tight, pair.tight->engine.board.budget_bytes + 5 * MIB,
-                              &test_error));
+    options.tile_bytes = 512 * KIB;
+    struct pair pair = open_above_least(model, options, 10 * MIB);
     uint64_t before = scratch_bytes();
     for (int step = 0; step < 3; step++)
         step_both(&pair, 1);
-    CU_ASSERT(pair.tight->engine.state.cache.first != NULL && scratch_bytes() == before);
+    CU_ASSERT(pair.tight->engine.state.cache.first != NULL);
+    CU_ASSERT(scratch_bytes() == before);
     close_pair(&pair);
 }
 
@@ -410,4 +417,5 @@ TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
           TEST(a_whole_run_writes_only_what_it_saves), TEST(inference_reads_every_weight_in_place),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
-          TEST(a_dynamic_model_reads_frozen_experts_into_its_cache), TEST(a_batch_is_read_again_and_must_not_differ), TEST(a_large_file_is_read_through_once))
+          TEST(a_dynamic_model_reads_frozen_experts_into_its_cache),
+          TEST(a_batch_is_read_again_and_must_not_differ), TEST(a_large_file_is_read_through_once))

@@ -71,7 +71,10 @@ static void tell_choices(struct listener *listener, const struct setup *setup)
 
 static void tell_storage(struct listener *listener, const struct ebb_forecast *step)
 {
-    if (step->paged_out_bytes || step->paged_in_bytes)
+    if (step->paged_in_bytes && !step->page_file_bytes)
+        tell_line(listener, EBB_EVENT_INFO, "storage  a step reads %s of the model, by %s",
+                  format_bytes(step->paged_in_bytes).text, step->io_backend);
+    else if (step->paged_out_bytes || step->paged_in_bytes)
         tell_line(listener, EBB_EVENT_INFO, "storage  a step reads %s; page file %s, by %s",
                   format_bytes(step->paged_in_bytes).text, format_bytes(step->page_file_bytes).text,
                   step->io_backend);

@@ -46,6 +46,8 @@ static void print_sizes(FILE *stream, const struct ebb_forecast *cost)
     html_open_fact(stream, "Read", format_bytes(cost->paged_in_bytes).text);
     if (cost->page_file_bytes)
         fprintf(stream, "from a page file of %s", format_bytes(cost->page_file_bytes).text);
+    else if (cost->paged_in_bytes)
+        fputs("from the model", stream);
     html_close_fact(stream);
 }
 
