@@ -75,7 +75,7 @@ static ebb_status measure_board(struct engine *engine, const struct survey *surv
                  survey->pieces[i].activation_bytes;
     struct program none = {.tasks.graph = &none.graph};
     struct planning planning =
-        planning_start(board, &engine->profile, NULL, board_room_bytes(board));
+        planning_start(board, &engine->profile, &engine->state, board_room_bytes(board));
     if (bytes > figures->board.room_bytes)
         TRY(planning_price_storage(&planning, &none, error));
     figures->board.read_bytes_per_second = planning.storage.read_bytes_per_second;
