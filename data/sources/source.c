@@ -5,6 +5,7 @@
 #include "data/photos/photos.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
+#include "data/text/tokenizer.h"
 #include "model/classes.h"
 
 #include <jansson.h>
@@ -68,9 +69,8 @@ bool source_finds_arrays(const struct source_request *request)
 const char *source_tokenizer(const struct source_request *request)
 {
     const struct model *model = request->recipe_model;
-    if (request->options->tokenizer || !model || model->origin != ORIGIN_FOLDER)
-        return request->options->tokenizer;
-    return model_find(model, "input_ids") ? model->location : NULL;
+    return request->options->tokenizer || !model ? request->options->tokenizer
+                                                 : tokenizer_path_of(model);
 }
 
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,

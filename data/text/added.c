@@ -56,7 +56,8 @@ ebb_status cut_added(struct step *step, struct text text, bool ends, size_t *use
             break;
         before = entry & STRIPS_LEFT ? text_trimmed_right(before) : before;
         TRY(step_pass_on(step, before, true, error));
-        TRY(tokenizer_put(step->tokenizer, (uint32_t)entry, error));
+        size_t covered = text.length - after.length - start - before.length;
+        TRY(step_put(step, (uint32_t)entry, covered, error));
         start = at = text.length - after.length;
     }
     struct text rest = {text.bytes + start, at - start};

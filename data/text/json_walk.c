@@ -10,8 +10,7 @@ static ebb_status fail_syntax(const struct text_reader *reader, const char *caus
                 text_reader_line_number(reader), cause);
 }
 
-/* The next byte that is not a space, which stays untaken; 0 at the end of the file. */
-static ebb_status peek_sign(struct text_reader *reader, char *sign, ebb_error *error)
+ebb_status json_walk_peek(struct text_reader *reader, char *sign, ebb_error *error)
 {
     for (;; text_reader_take(reader, 1)) {
         struct text text;
@@ -25,7 +24,7 @@ static ebb_status peek_sign(struct text_reader *reader, char *sign, ebb_error *e
 static ebb_status take_sign(struct text_reader *reader, char wanted, ebb_error *error)
 {
     char sign, cause[] = "'?' is missing";
-    TRY(peek_sign(reader, &sign, error));
+    TRY(json_walk_peek(reader, &sign, error));
     cause[1] = wanted;
     if (sign != wanted)
         return fail_syntax(reader, sign ? cause : "the file is cut short", error);
@@ -38,8 +37,12 @@ ebb_status json_walk_value(struct text_reader *reader, json_t **value, ebb_error
     struct text text;
     TRY(text_reader_peek(reader, MAX_VALUE_BYTES, &text, error));
     json_error_t outcome;
-    *value = json_loadb(text.bytes, MIN(text.length, MAX_VALUE_BYTES),
-                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &outcome);
+    size_t length = MIN(text.length, MAX_VALUE_BYTES);
+    size_t flags = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL;
+    *value = json_loadb(text.bytes, length, flags, &outcome);
+    /* transformers writes a whole number of 31 digits for a length that has no limit. */
+    if (!*value && json_error_code(&outcome) == json_error_numeric_overflow)
+        *value = json_loadb(text.bytes, length, flags | JSON_DECODE_INT_AS_REAL, &outcome);
     bool is_long = (size_t)outcome.position >= MAX_VALUE_BYTES;
     if (!*value)
         return fail_syntax(reader, is_long ? "a value is longer than 64 KiB" : outcome.text, error);
@@ -66,7 +69,7 @@ ebb_status json_walk(struct text_reader *reader, char bracket, json_visitor *vis
     char closing = bracket == '{' ? '}' : ']', sign;
     TRY(take_sign(reader, bracket, error));
     for (bool is_first = true;; is_first = false) {
-        TRY(peek_sign(reader, &sign, error));
+        TRY(json_walk_peek(reader, &sign, error));
         if (sign == closing)
             return take_sign(reader, closing, error);
         if (!is_first)
@@ -88,7 +91,7 @@ static ebb_status drop_value(void *reader, const json_t *key, ebb_error *error)
 ebb_status json_walk_past(struct text_reader *reader, ebb_error *error)
 {
     char sign;
-    TRY(peek_sign(reader, &sign, error));
+    TRY(json_walk_peek(reader, &sign, error));
     return sign == '{' || sign == '[' ? json_walk(reader, sign, drop_value, reader, error)
                                       : drop_value(reader, NULL, error);
 }

@@ -16,6 +16,9 @@ typedef ebb_status json_visitor(void *context, const json_t *key, ebb_error *err
 ebb_status json_walk(struct text_reader *reader, char bracket, json_visitor *visit, void *context,
                      ebb_error *error);
 
+/* The next byte that is not a space, which stays untaken; 0 at the end of the file. */
+ebb_status json_walk_peek(struct text_reader *reader, char *sign, ebb_error *error);
+
 /* A value of up to 64 KiB, for the caller to release. */
 ebb_status json_walk_value(struct text_reader *reader, json_t **value, ebb_error *error);
 

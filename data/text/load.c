@@ -1,210 +1,234 @@
-/*
- * Reads tokenizer.json in two passes: the vocabulary, added tokens and settings; then the merges,
- * which need the vocabulary and may stand before it. Tokens are kept as fingerprints, not as text.
- */
-#include "data/text/settings.h"
+/* Finds a tokenizer's file, and reads the small files beside it, which name its special tokens. */
+#include "data/text/load.h"
 
-#include <string.h>
+#include "data/text/chain.h"
+#include "data/text/json_walk.h"
+#include "data/text/vocabulary.h"
+#include "model/formats/gguf/container.h"
+#include "model/model.h"
 
-#define MAX_FILE_BYTES (256 * MIB)
-#define MAX_SETTINGS 64
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-struct loader {
-    struct tokenizer *tokenizer;
+bool tokenizer_find_file(const char *path, char file[PATH_MAX])
+{
+    static const char *const names[] = {"tokenizer.json", "vocab.txt"};
+    struct stat about;
+    snprintf(file, PATH_MAX, "%s", path);
+    if (stat(path, &about) != 0 || !S_ISDIR(about.st_mode))
+        return access(path, F_OK) == 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (snprintf(file, PATH_MAX, "%s/%s", path, names[i]) < PATH_MAX && access(file, F_OK) == 0)
+            return true;
+    snprintf(file, PATH_MAX, "%s/%s", path, names[0]);
+    return false;
+}
+
+const char *tokenizer_path_of(const struct model *model)
+{
+    bool is_downloaded = model->origin == ORIGIN_FOLDER || model->origin == ORIGIN_GGUF;
+    return is_downloaded && model_find(model, "input_ids") ? model->location : NULL;
+}
+
+void tokenizer_add_stop(struct tokenizer *tokenizer, uint32_t id)
+{
+    struct special_tokens *specials = &tokenizer->specials;
+    bool is_new = id != NO_ID && specials->stop_count < MAX_STOP_IDS;
+    for (size_t i = 0; i < specials->stop_count; i++)
+        is_new &= specials->stop_ids[i] != id;
+    if (is_new)
+        specials->stop_ids[specials->stop_count++] = id;
+}
+
+/* ---- The files beside it ---- */
+
+struct config_reader {
     struct text_reader reader;
-    bool is_second_pass;
-    json_t *file, *model; /* their small members */
-    uint64_t merge_count;
+    json_t *config;
 };
 
-typedef ebb_status entry_reader(struct loader *loader, const json_t *key, const json_t *value,
-                                ebb_error *error);
-
-static bool is_key(const json_t *key, const char *name)
+/* Gemma 3's file lists thousands of added tokens again, so only these members are kept. */
+static ebb_status visit_setting(void *context, const json_t *key, ebb_error *error)
 {
-    return !strcmp(json_string_value(key), name);
-}
-
-static ebb_status read_entry(struct loader *loader, const json_t *key, entry_reader *read,
-                             ebb_error *error)
-{
-    json_t *value;
-    TRY(json_walk_value(&loader->reader, &value, error));
-    ebb_status status = read(loader, key, value, error);
-    json_decref(value);
-    return status;
-}
-
-/* A table that grows is there twice for a moment. */
-static ebb_status check_growth(const struct loader *loader, const struct table *table,
-                               ebb_error *error)
-{
-    bool grows = 4 * (table->count + 1) > 3 * table->capacity;
-    return grows ? tokenizer_check_room(loader->tokenizer, 2 * table_bytes(table), "the tokenizer",
-                                        error)
-                 : EBB_OK;
-}
-
-static ebb_status read_token(struct loader *loader, const json_t *key, const json_t *value,
-                             ebb_error *error)
-{
-    struct text token = json_text_of(key);
-    struct table *vocabulary = &loader->tokenizer->vocabulary;
-    uint32_t id;
-    TRY(token_id_of(value, &id, error));
-    if (token.length > MAX_TOKEN_BYTES)
-        return fail(error, EBB_INVALID, "token %u is longer than %d bytes", id, MAX_TOKEN_BYTES);
-    TRY(check_growth(loader, vocabulary, error));
-    return table_put(vocabulary, fingerprint(token.bytes, token.length, 0), id)
-               ? EBB_OK
-               : fail_memory(error);
-}
-
-static ebb_status read_added_token(struct loader *loader, const json_t *key, const json_t *value,
-                                   ebb_error *error)
-{
-    (void)key;
-    struct text token = json_text_of(json_object_get(value, "content"));
-    uint32_t id;
-    TRY(token_id_of(json_object_get(value, "id"), &id, error));
-    if (!token.length || token.length > MAX_TOKEN_BYTES)
-        return fail(error, EBB_INVALID, "added token %u is empty, or longer than %d bytes", id,
-                    MAX_TOKEN_BYTES);
-    if (json_is_true(json_object_get(value, "single_word")))
-        return fail(error, EBB_INVALID, "added token %u is single_word, which is not supported",
-                    id);
-    uint64_t entry = id | (json_is_true(json_object_get(value, "lstrip")) ? STRIPS_LEFT : 0) |
-                     (json_is_true(json_object_get(value, "rstrip")) ? STRIPS_RIGHT : 0);
-    struct added_tokens *added = json_is_true(json_object_get(value, "normalized"))
-                                     ? &loader->tokenizer->normalized_tokens
-                                     : &loader->tokenizer->raw_tokens;
-    TRY(check_growth(loader, &added->tokens, error));
-    return added_tokens_put(added, token, entry, error);
-}
-
-/* A merge is "left right", or ["left", "right"]. False if it is neither. */
-static bool split_merge(const json_t *merge, struct text *left, struct text *right)
-{
-    *left = json_text_of(json_array_get(merge, 0));
-    *right = json_text_of(json_array_get(merge, 1));
-    struct text both = json_text_of(merge);
-    const char *space = both.bytes ? memchr(both.bytes, ' ', both.length) : NULL;
-    if (space) {
-        *left = (struct text){both.bytes, (size_t)(space - both.bytes)};
-        *right = (struct text){space + 1, both.length - left->length - 1};
+    static const char *const kept[] = {
+        "bos_token",     "eos_token",     "pad_token",
+        "eos_token_id",  "do_lower_case", "tokenize_chinese_chars",
+        "strip_accents",
+    };
+    struct config_reader *reading = context;
+    const char *name = json_string_value(key);
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+        if (strcmp(name, kept[i]) != 0)
+            continue;
+        json_t *value;
+        TRY(json_walk_value(&reading->reader, &value, error));
+        return json_object_set_new(reading->config, name, value) ? fail_memory(error) : EBB_OK;
     }
-    return left->length && right->length && left->length + right->length <= MAX_TOKEN_BYTES;
+    return json_walk_past(&reading->reader, error);
 }
 
-static ebb_status read_merge(struct loader *loader, const json_t *key, const json_t *value,
-                             ebb_error *error)
+/* A file that is absent adds nothing, and a later one overrides an earlier. */
+static ebb_status read_configs(const char *file, json_t *config, ebb_error *error)
 {
-    (void)key;
-    struct tokenizer *tokenizer = loader->tokenizer;
-    uint64_t rank = loader->merge_count++, ids[3];
-    struct text parts[3];
-    if (!split_merge(value, &parts[0], &parts[1]))
-        return fail(error, EBB_INVALID, "merge %llu is not two tokens", (unsigned long long)rank);
-    char joined[MAX_TOKEN_BYTES];
-    memcpy(mempcpy(joined, parts[0].bytes, parts[0].length), parts[1].bytes, parts[1].length);
-    parts[2] = (struct text){joined, parts[0].length + parts[1].length};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (!table_get(&tokenizer->vocabulary, fingerprint(parts[i].bytes, parts[i].length, 0),
-                       &ids[i]))
-            return fail(error, EBB_INVALID, "merge %llu has a token that is not in the vocabulary",
-                        (unsigned long long)rank);
-    TRY(check_growth(loader, &tokenizer->merges, error));
-    uint64_t pair = pair_key((uint32_t)ids[0], (uint32_t)ids[1]);
-    return table_put(&tokenizer->merges, pair, rank << 32 | ids[2]) ? EBB_OK : fail_memory(error);
-}
-
-static ebb_status visit_token(void *loader, const json_t *key, ebb_error *error)
-{
-    return read_entry(loader, key, read_token, error);
-}
-
-static ebb_status visit_added_token(void *loader, const json_t *key, ebb_error *error)
-{
-    return read_entry(loader, key, read_added_token, error);
-}
-
-static ebb_status visit_merge(void *loader, const json_t *key, ebb_error *error)
-{
-    return read_entry(loader, key, read_merge, error);
-}
-
-static ebb_status keep_setting(struct loader *loader, json_t *settings, const json_t *key,
-                               ebb_error *error)
-{
-    if (json_object_size(settings) == MAX_SETTINGS)
-        return fail(error, EBB_INVALID, "it has no model, and may be a vocab.json");
-    json_t *value;
-    TRY(json_walk_value(&loader->reader, &value, error));
-    return json_object_set_new(settings, json_string_value(key), value) ? fail_memory(error)
-                                                                        : EBB_OK;
-}
-
-static ebb_status visit_model_member(void *context, const json_t *key, ebb_error *error)
-{
-    struct loader *loader = context;
-    if (is_key(key, "merges") && loader->is_second_pass)
-        return json_walk(&loader->reader, '[', visit_merge, loader, error);
-    if (is_key(key, "merges") || loader->is_second_pass)
-        return json_walk_past(&loader->reader, error);
-    if (is_key(key, "vocab"))
-        return json_walk(&loader->reader, '{', visit_token, loader, error);
-    TRY(keep_setting(loader, loader->model, key, error));
-    const char *type = json_string_value(json_object_get(loader->model, "type"));
-    if (type && strcmp(type, "BPE") != 0)
-        return fail(error, EBB_INVALID, "its model is %.40s", type);
+    static const char *const names[] = {"special_tokens_map.json", "tokenizer_config.json",
+                                        "generation_config.json"};
+    char copy[PATH_MAX], path[2 * PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", file);
+    const char *folder = dirname(copy);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
+        if (access(path, F_OK) != 0)
+            continue;
+        struct config_reader reading = {.config = config};
+        ebb_status status = text_reader_open(&reading.reader, path, error);
+        if (status == EBB_OK &&
+            (status = json_walk(&reading.reader, '{', visit_setting, &reading, error)) != EBB_OK)
+            error_prefix(error, "%s", path);
+        text_reader_close(&reading.reader);
+        TRY(status);
+    }
     return EBB_OK;
 }
 
-static ebb_status visit_file_member(void *context, const json_t *key, ebb_error *error)
+/* The member is a token's text, or an object that has it as its "content". */
+static uint32_t named_id(const struct tokenizer *tokenizer, const json_t *config, const char *key)
 {
-    struct loader *loader = context;
-    if (is_key(key, "model"))
-        return json_walk(&loader->reader, '{', visit_model_member, loader, error);
-    if (loader->is_second_pass)
-        return json_walk_past(&loader->reader, error);
-    if (is_key(key, "added_tokens"))
-        return json_walk(&loader->reader, '[', visit_added_token, loader, error);
-    return keep_setting(loader, loader->file, key, error);
+    const json_t *value = json_object_get(config, key);
+    struct text name =
+        json_text_of(json_is_object(value) ? json_object_get(value, "content") : value);
+    if (!name.length)
+        return NO_ID;
+    uint32_t id = vocabulary_find_added(tokenizer, name);
+    return id == NO_ID ? vocabulary_find(tokenizer, name) : id;
 }
 
-static ebb_status read_pass(struct loader *loader, const char *path, ebb_error *error)
+static void take_specials(struct tokenizer *tokenizer, const json_t *config)
 {
-    text_reader_close(&loader->reader);
-    TRY(text_reader_open(&loader->reader, path, error));
-    if (loader->reader.file.bytes > MAX_FILE_BYTES)
-        return fail(error, EBB_INVALID, "it is larger than %s", format_bytes(MAX_FILE_BYTES).text);
-    return json_walk(&loader->reader, '{', visit_file_member, loader, error);
+    struct special_tokens *specials = &tokenizer->specials;
+    uint32_t eos = named_id(tokenizer, config, "eos_token");
+    uint32_t bos = named_id(tokenizer, config, "bos_token");
+    uint32_t pad = named_id(tokenizer, config, "pad_token");
+    /* GPT-2's files name no token, and its one special token is both. */
+    if (!json_object_get(config, "eos_token"))
+        eos = tokenizer->end_of_text;
+    if (!json_object_get(config, "bos_token") && tokenizer->kind != WORD_PIECE)
+        bos = tokenizer->opening.count ? tokenizer->opening.items[0] : tokenizer->end_of_text;
+    if (pad == NO_ID)
+        pad = vocabulary_find_added(tokenizer, TEXT("[PAD]"));
+    specials->bos = tokenizer_spelling(tokenizer, bos).bytes;
+    specials->eos = tokenizer_spelling(tokenizer, eos).bytes;
+    specials->pad_id = pad == NO_ID ? -1 : (int64_t)pad;
+    tokenizer_add_stop(tokenizer, eos);
+    const json_t *stops = json_object_get(config, "eos_token_id");
+    for (size_t i = 0; i < MAX(json_array_size(stops), 1); i++) {
+        const json_t *stop = json_is_array(stops) ? json_array_get(stops, i) : stops;
+        if (json_is_integer(stop) && (uint64_t)json_integer_value(stop) < MAX_ID)
+            tokenizer_add_stop(tokenizer, (uint32_t)json_integer_value(stop));
+    }
 }
 
-static ebb_status load(struct loader *loader, const char *path, ebb_error *error)
+/* ---- BERT's vocab.txt: a token a line ---- */
+
+static bool is_bert_special(struct text token)
 {
-    if (!loader->file || !loader->model)
-        return fail_memory(error);
-    TRY(read_pass(loader, path, error));
-    if (!loader->tokenizer->vocabulary.count)
-        return fail(error, EBB_INVALID, "it has no model with a vocabulary");
-    TRY(tokenizer_apply_settings(loader->tokenizer, loader->file, loader->model, error));
-    loader->is_second_pass = true;
-    return read_pass(loader, path, error);
+    static const char *const names[] = {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (token.length == strlen(names[i]) && !memcmp(token.bytes, names[i], token.length))
+            return true;
+    return false;
+}
+
+static ebb_status read_lines(struct tokenizer *tokenizer, struct text_reader *reader,
+                             ebb_error *error)
+{
+    for (uint32_t id = 0; id < MAX_ID; id++) {
+        struct text token;
+        TRY(text_reader_line(reader, MAX_TOKEN_BYTES, &token, error));
+        if (!token.length)
+            return EBB_OK;
+        token.length -= token.bytes[token.length - 1] == '\n';
+        TRY(vocabulary_add(tokenizer, token, id, 0, error));
+        if (is_bert_special(token)) {
+            TRY(vocabulary_name(tokenizer, token, id, TOKEN_SPECIAL, error));
+            TRY(vocabulary_add_whole(tokenizer, &tokenizer->raw_tokens, token, id, error));
+        }
+    }
+    return fail(error, EBB_INVALID, "it has more than %d tokens", MAX_ID);
+}
+
+static ebb_status load_word_list(struct tokenizer *tokenizer, const char *path,
+                                 const json_t *config, ebb_error *error)
+{
+    struct text_reader reader;
+    ebb_status status = text_reader_open(&reader, path, error);
+    if (status == EBB_OK)
+        status = read_lines(tokenizer, &reader, error);
+    text_reader_close(&reader);
+    TRY(status);
+    const json_t *strips = json_object_get(config, "strip_accents");
+    struct bert_normalizer settings = {
+        .cleans = true,
+        .spaces_chinese = !json_is_false(json_object_get(config, "tokenize_chinese_chars")),
+        .lowers = !json_is_false(json_object_get(config, "do_lower_case")),
+    };
+    settings.strips_accents = json_is_boolean(strips) ? json_is_true(strips) : settings.lowers;
+    return chain_make_bert(tokenizer, settings, error);
+}
+
+/* ---- Any of them ---- */
+
+/* No file says which token ends a text, so it is known by its name. */
+static uint32_t find_end_of_text(const struct tokenizer *tokenizer)
+{
+    static const char *const names[] = {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>",
+                                        "<｜end▁of▁sentence｜>"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        uint32_t id = vocabulary_find_added(tokenizer, TEXT(names[i]));
+        if (id == NO_ID &&
+            tokenizer_is_special(tokenizer, vocabulary_find(tokenizer, TEXT(names[i]))))
+            id = vocabulary_find(tokenizer, TEXT(names[i]));
+        if (id != NO_ID)
+            return id;
+    }
+    return NO_ID;
+}
+
+static ebb_status load_file(struct tokenizer *tokenizer, const char *file, json_t *config,
+                            ebb_error *error)
+{
+    bool is_gguf = gguf_has_magic(file) || path_has_suffix(file, ".gguf");
+    if (!is_gguf)
+        TRY(read_configs(file, config, error));
+    TRY(is_gguf                         ? tokenizer_load_gguf(tokenizer, file, error)
+        : path_has_suffix(file, ".txt") ? load_word_list(tokenizer, file, config, error)
+                                        : tokenizer_load_json(tokenizer, file, error));
+    tokenizer->end_of_text = find_end_of_text(tokenizer);
+    if (!is_gguf)
+        take_specials(tokenizer, config);
+    struct special_tokens *specials = &tokenizer->specials;
+    specials->adds_bos = tokenizer->opening.count > 0;
+    specials->opening_ids = tokenizer->opening.items;
+    specials->opening_count = tokenizer->opening.count;
+    specials->closing_ids = tokenizer->closing.items;
+    specials->closing_count = tokenizer->closing.count;
+    return EBB_OK;
 }
 
 ebb_status tokenizer_load(struct tokenizer *tokenizer, const char *path, ebb_error *error)
 {
-    struct loader loader = {tokenizer, .file = json_object(), .model = json_object()};
-    ebb_status status = load(&loader, path, error);
-    if (status != EBB_OK && loader.reader.file.name && error && !strstr(error->message, path))
-        error_prefix(error, "%s", path);
-    if (status == EBB_INVALID && loader.reader.file.name)
-        error_append(error, ". --tokenizer takes the tokenizer.json of a byte-level BPE. For any "
-                            "other, tokenize the text beforehand, and give --data the ready token "
-                            "file: numpy.save(\"tokens.npy\", ids), with --seq-len");
-    text_reader_close(&loader.reader);
-    json_decref(loader.file);
-    json_decref(loader.model);
+    char file[PATH_MAX];
+    bool is_there = tokenizer_find_file(path, file);
+    json_t *config = json_object();
+    tokenizer->unknown_id = NO_ID;
+    ebb_status status = config ? load_file(tokenizer, file, config, error) : fail_memory(error);
+    json_decref(config);
+    if (status != EBB_OK && error && !strstr(error->message, path))
+        error_prefix(error, "%s", file);
+    if (status == EBB_INVALID && is_there)
+        error_append(error, ". The tokenizers that work are BPE and WordPiece. For any other, "
+                            "tokenize the text beforehand, and give --data the ready token file: "
+                            "numpy.save(\"tokens.npy\", ids), with --seq-len");
     return status;
 }

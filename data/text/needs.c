@@ -3,16 +3,16 @@
 
 #include "base/sizes.h"
 #include "data/text/documents.h"
+#include "model/formats/gguf/container.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fts.h>
 #include <limits.h>
-#include <stdio.h>
-#include <sys/stat.h>
 
 #define WORKING_BYTES (2 * MIB)
 #define TABLE_ENTRY_BYTES 16
+#define SPELLING_BYTES 48 /* of a token and its place, in vectors that grow */
 
 /* A word is held by several steps, normalized, and merged in a tree of 32-bit numbers. */
 #define COPIES_OF_A_WORD 40
@@ -26,8 +26,9 @@
 struct scan {
     bool is_in_string, is_escaped, was_space;
     int depth;
-    bool is_in_list;                 /* at TABLE_DEPTH */
-    uint64_t members, elements;      /* there: the vocabulary and added tokens, and the merges */
+    bool is_in_list;            /* at TABLE_DEPTH */
+    uint64_t members, elements; /* there: the vocabulary and added tokens, and the merges */
+    uint64_t lines;
     uint64_t line_bytes, word_bytes; /* what the current ones take */
     uint64_t most_line_bytes, most_word_bytes;
 };
@@ -53,6 +54,7 @@ static void scan_byte(struct scan *scan, char byte)
     bool is_space = isspace((unsigned char)byte);
     scan->word_bytes = (is_space == scan->was_space ? scan->word_bytes : 0) + COPIES_OF_A_WORD;
     scan->was_space = is_space;
+    scan->lines += byte == '\n';
     scan->line_bytes = byte == '\n' ? 0 : scan->line_bytes + COPIES_OF_A_LINE;
     scan->most_word_bytes = MAX(scan->most_word_bytes, scan->word_bytes);
     scan->most_line_bytes = MAX(scan->most_line_bytes, scan->line_bytes);
@@ -80,14 +82,27 @@ static uint64_t grown_table_bytes(uint64_t entries)
     return 2 * TABLE_ENTRY_BYTES * (2 * floor_power_of_two(entries * 4 / 3 + 16));
 }
 
+static ebb_status count_in_gguf(const char *path, struct scan *scan, ebb_error *error)
+{
+    struct gguf gguf;
+    ebb_status status = gguf_open(path, &gguf, error);
+    const struct gguf_entry *tokens = gguf_find(&gguf, "tokenizer.ggml.tokens");
+    const struct gguf_entry *merges = gguf_find(&gguf, "tokenizer.ggml.merges");
+    *scan = (struct scan){.members = tokens ? tokens->count : 0,
+                          .elements = merges ? merges->count : 0};
+    gguf_close(&gguf);
+    return status;
+}
+
 static ebb_status add_tokenizer(const char *path, uint64_t *bytes, ebb_error *error)
 {
-    char inside[PATH_MAX];
-    struct stat about;
-    snprintf(inside, sizeof inside, "%s/tokenizer.json", path);
+    char file[PATH_MAX];
     struct scan scan;
-    TRY(scan_file(stat(inside, &about) == 0 ? inside : path, &scan, error));
-    *bytes += grown_table_bytes(scan.members) + grown_table_bytes(scan.elements);
+    tokenizer_find_file(path, file);
+    TRY(gguf_has_magic(file) ? count_in_gguf(file, &scan, error) : scan_file(file, &scan, error));
+    uint64_t tokens = path_has_suffix(file, ".txt") ? scan.lines : scan.members;
+    *bytes +=
+        grown_table_bytes(tokens) + tokens * SPELLING_BYTES + grown_table_bytes(scan.elements);
     return EBB_OK;
 }
 

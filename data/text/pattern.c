@@ -100,9 +100,11 @@ ebb_status step_set_pattern(struct step *step, const char *pattern, bool is_lite
     return status;
 }
 
+/* `ends` says whether the run that the gap lies in ends with it. */
 static ebb_status pass_gap(struct step *step, struct text gap, bool ends, ebb_error *error)
 {
-    return step->drops_gaps ? EBB_OK : step_pass_on(step, gap, ends, error);
+    return step->gaps == GAPS_DROPPED ? step_count_edit(step, gap.length, 0, error)
+                                      : step_pass_on(step, gap, ends, error);
 }
 
 ebb_status cut_pattern(struct step *step, struct text text, bool ends, size_t *used,
@@ -121,7 +123,8 @@ ebb_status cut_pattern(struct step *step, struct text text, bool ends, size_t *u
         if (result < 0)
             return fail(error, EBB_INVALID,
                         "the tokenizer's pattern backtracks too far on a very long word");
-        TRY(pass_gap(step, (struct text){text.bytes + at, found[0] - at}, true, error));
+        TRY(pass_gap(step, (struct text){text.bytes + at, found[0] - at}, step->gaps != GAPS_JOINED,
+                     error));
         TRY(step_pass_on(step, (struct text){text.bytes + found[0], found[1] - found[0]}, true,
                          error));
     }

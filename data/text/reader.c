@@ -141,9 +141,22 @@ bool path_has_suffix(const char *path, const char *suffixes)
     return false;
 }
 
+bool text_is_utf8(struct text text)
+{
+    ptrdiff_t length = 0;
+    for (size_t at = 0; length >= 0 && at < text.length; at += (size_t)length)
+        length = utf8proc_iterate((const uint8_t *)text.bytes + at, (ptrdiff_t)(text.length - at),
+                                  &(int32_t){0});
+    return length >= 0;
+}
+
 int32_t character_after(const char *text, size_t *position)
 {
-    int32_t character;
+    int32_t character = (uint8_t)text[*position];
+    if (character < 0x80) {
+        ++*position;
+        return character;
+    }
     *position += (size_t)utf8proc_iterate((const uint8_t *)text + *position, -1, &character);
     return character;
 }

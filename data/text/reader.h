@@ -52,6 +52,8 @@ unsigned long long text_reader_line_number(const struct text_reader *reader);
 /* `suffixes` is like ".csv .tsv". Letter case does not matter. */
 bool path_has_suffix(const char *path, const char *suffixes);
 
+bool text_is_utf8(struct text text);
+
 /* These move over one character of valid text, and return it. */
 int32_t character_after(const char *text, size_t *position);
 int32_t character_before(const char *text, size_t *position);

@@ -1,12 +1,11 @@
 #include "data/text/settings.h"
 
-#include <string.h>
+#include "data/text/chain.h"
+#include "data/text/vocabulary.h"
 
-/* What the ByteLevel step cuts at, as GPT-2 defined it. */
-#define WORD_PATTERN                                                                               \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#include <stdio.h>
 
-#define MAX_ID (1 << 24)
+#define MAX_WORD_CHARACTERS (MAX_TOKEN_BYTES / 4)
 
 typedef ebb_status part_reader(struct tokenizer *tokenizer, const json_t *part, ebb_error *error);
 
@@ -54,74 +53,98 @@ static ebb_status read_parts(struct tokenizer *tokenizer, const json_t *part, co
     return EBB_OK;
 }
 
-static struct step *last_step(struct tokenizer *tokenizer)
+static bool is_not_unset(const json_t *object, const char *key)
 {
-    return &tokenizer->steps[MAX(tokenizer->step_count, 1) - 1];
+    return !json_is_false(json_object_get(object, key));
 }
 
-static ebb_status add_step(struct tokenizer *tokenizer, struct step step, ebb_error *error)
+static ebb_status read_bert_normalizer(struct tokenizer *tokenizer, const json_t *part,
+                                       ebb_error *error)
 {
-    if (last_step(tokenizer)->cut == cut_word)
-        return fail(error, EBB_INVALID, "it has a pre-tokenizer after ByteLevel");
-    if (tokenizer->step_count == MAX_STEPS)
-        return fail(error, EBB_INVALID, "it has more than %d steps", MAX_STEPS);
-    step.tokenizer = tokenizer;
-    tokenizer->steps[tokenizer->step_count++] = step;
-    return EBB_OK;
-}
-
-static ebb_status add_pattern(struct tokenizer *tokenizer, const char *pattern, bool is_literal,
-                              ebb_error *error)
-{
-    TRY(add_step(tokenizer, (struct step){cut_pattern}, error));
-    return step_set_pattern(last_step(tokenizer), pattern, is_literal, error);
-}
-
-static ebb_status add_tokens(struct tokenizer *tokenizer, const struct added_tokens *added,
-                             ebb_error *error)
-{
-    if (added->has_strip && added->has_leading_space)
-        return fail(error, EBB_INVALID, "some of its added tokens strip the spaces of others");
-    return added->tokens.count
-               ? add_step(tokenizer, (struct step){cut_added, .added = added}, error)
-               : EBB_OK;
+    struct bert_normalizer settings = {.cleans = is_not_unset(part, "clean_text"),
+                                       .spaces_chinese = is_not_unset(part, "handle_chinese_chars"),
+                                       .lowers = is_not_unset(part, "lowercase")};
+    const json_t *strips = json_object_get(part, "strip_accents");
+    settings.strips_accents = json_is_boolean(strips) ? json_is_true(strips) : settings.lowers;
+    return chain_add_bert_normalizer(tokenizer, settings, error);
 }
 
 static ebb_status read_normalizer(struct tokenizer *tokenizer, const json_t *part, ebb_error *error)
 {
-    return has_type(part, "NFC") ? add_step(tokenizer, (struct step){cut_nfc}, error)
-                                 : fail_type("normalizer", part, error);
+    if (has_type(part, "NFC") || has_type(part, "NFD"))
+        return chain_add(tokenizer, (struct step){cut_canonical, .composes = has_type(part, "NFC")},
+                         error);
+    if (has_type(part, "BertNormalizer"))
+        return read_bert_normalizer(tokenizer, part, error);
+    if (has_type(part, "Lowercase"))
+        return chain_add_map(tokenizer, map_lower, error);
+    if (has_type(part, "StripAccents"))
+        return chain_add_map(tokenizer, map_drop_marks, error);
+    if (has_type(part, "Prepend"))
+        return chain_add_prefix(tokenizer, text_at(part, "prepend"), PREFIX_EACH_RUN, error);
+    if (!has_type(part, "Replace"))
+        return fail_type("normalizer", part, error);
+    const char *replaced = text_at(json_object_get(part, "pattern"), "String");
+    return chain_add_replace(tokenizer, TEXT(replaced), TEXT(text_at(part, "content")), error);
 }
 
 static ebb_status read_split(struct tokenizer *tokenizer, const json_t *part, ebb_error *error)
 {
     const char *behavior = text_at(part, "behavior");
-    bool drops_gaps = !strcmp(behavior, "Removed") && is_set(part, "invert");
-    if (!drops_gaps && strcmp(behavior, "Isolated") != 0)
+    enum gaps gaps = GAPS_ISOLATED;
+    if (!strcmp(behavior, "Removed") && is_set(part, "invert"))
+        gaps = GAPS_DROPPED;
+    else if (!strcmp(behavior, "MergedWithPrevious") && !is_set(part, "invert"))
+        gaps = GAPS_JOINED;
+    else if (strcmp(behavior, "Isolated") != 0)
         return fail(error, EBB_INVALID, "its Split behavior '%.40s' is not supported", behavior);
     const json_t *pattern = json_object_get(part, "pattern");
     bool is_literal = json_object_get(pattern, "String");
-    TRY(add_pattern(tokenizer, text_at(pattern, is_literal ? "String" : "Regex"), is_literal,
-                    error));
-    last_step(tokenizer)->drops_gaps = drops_gaps;
-    return EBB_OK;
+    return chain_add_pattern(tokenizer, text_at(pattern, is_literal ? "String" : "Regex"),
+                             is_literal, gaps, error);
+}
+
+static ebb_status read_metaspace(struct tokenizer *tokenizer, const json_t *part, ebb_error *error)
+{
+    const char *scheme = text_at(part, "prepend_scheme");
+    if (strcmp(text_at(part, "replacement"), SPACE_MARK) != 0)
+        return fail(error, EBB_INVALID, "its Metaspace has another mark than " SPACE_MARK);
+    TRY(chain_add_replace(tokenizer, TEXT(" "), TEXT(SPACE_MARK), error));
+    if (strcmp(scheme, "never") != 0 && is_not_unset(part, "add_prefix_space"))
+        TRY(chain_add_prefix(
+            tokenizer, SPACE_MARK,
+            strcmp(scheme, "first") ? PREFIX_WHERE_MISSING : PREFIX_FIRST_WHERE_MISSING, error));
+    if (!is_not_unset(part, "split"))
+        return EBB_OK;
+    return chain_add_pattern(tokenizer, SPACE_MARK "[^" SPACE_MARK "]*", false, GAPS_ISOLATED,
+                             error);
 }
 
 static ebb_status read_pre_tokenizer(struct tokenizer *tokenizer, const json_t *part,
                                      ebb_error *error)
 {
+    if (tokenizer->kind == BYTE_LEVEL_BPE)
+        return fail(error, EBB_INVALID, "it has a pre-tokenizer after ByteLevel");
     if (has_type(part, "Split"))
         return read_split(tokenizer, part, error);
+    if (has_type(part, "Metaspace"))
+        return read_metaspace(tokenizer, part, error);
+    if (has_type(part, "BertPreTokenizer"))
+        return chain_add_bert_words(tokenizer, error);
+    if (has_type(part, "WhitespaceSplit"))
+        return chain_add_pattern(tokenizer, "\\S+", false, GAPS_DROPPED, error);
     if (has_type(part, "Digits"))
-        return add_pattern(tokenizer, is_set(part, "individual_digits") ? "\\p{N}" : "\\p{N}+",
-                           false, error);
-    if (!has_type(part, "ByteLevel"))
+        return chain_add_pattern(tokenizer,
+                                 is_set(part, "individual_digits") ? "\\p{N}" : "\\p{N}+", false,
+                                 GAPS_ISOLATED, error);
+    if (!has_type(part, "ByteLevel") || tokenizer->kind == WORD_PIECE)
         return fail_type("pre-tokenizer", part, error);
+    tokenizer->kind = BYTE_LEVEL_BPE;
     if (is_set(part, "add_prefix_space"))
-        TRY(add_step(tokenizer, (struct step){cut_prefix_space}, error));
-    if (!json_is_false(json_object_get(part, "use_regex")))
-        TRY(add_pattern(tokenizer, WORD_PATTERN, false, error));
-    return add_step(tokenizer, (struct step){cut_word}, error);
+        TRY(chain_add_prefix(tokenizer, " ", PREFIX_WHERE_MISSING, error));
+    if (!is_not_unset(part, "use_regex"))
+        return EBB_OK;
+    return chain_add_pattern(tokenizer, GPT2_PATTERN, false, GAPS_ISOLATED, error);
 }
 
 static ebb_status append_id(id_list *list, const json_t *number, ebb_error *error)
@@ -163,51 +186,65 @@ static ebb_status read_post_processor(struct tokenizer *tokenizer, const json_t 
     return append_id(&tokenizer->closing, json_array_get(json_object_get(part, "sep"), 1), error);
 }
 
-/* tokenizer.json does not say which token ends a text, so it is known by its name. */
-static ebb_status close_with_end_of_text(struct tokenizer *tokenizer, ebb_error *error)
+static ebb_status read_word_piece(struct tokenizer *tokenizer, const json_t *model,
+                                  ebb_error *error)
 {
-    static const char *const names[] = {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>",
-                                        "<｜end▁of▁sentence｜>"};
-    for (size_t i = 0; i < COUNT_OF(names) && !tokenizer->closing.count; i++) {
-        uint64_t key = fingerprint(names[i], strlen(names[i]), 0), entry;
-        if ((table_get(&tokenizer->raw_tokens.tokens, key, &entry) ||
-             table_get(&tokenizer->normalized_tokens.tokens, key, &entry)) &&
-            !vector_push(&tokenizer->closing, (uint32_t)entry))
-            return fail_memory(error);
-    }
-    return EBB_OK;
+    const char *continuation = text_at(model, "continuing_subword_prefix");
+    json_int_t most = json_integer_value(json_object_get(model, "max_input_chars_per_word"));
+    if (strlen(continuation) >= MAX_MARK_BYTES || most < 1 || most > MAX_WORD_CHARACTERS)
+        return fail(error, EBB_INVALID,
+                    "its prefix is longer than %d bytes, or max_input_chars_per_word is not from 1 "
+                    "to %d",
+                    MAX_MARK_BYTES - 1, MAX_WORD_CHARACTERS);
+    snprintf(tokenizer->continuation, MAX_MARK_BYTES, "%s", continuation);
+    tokenizer->most_word_characters = (size_t)most;
+    return chain_finish(tokenizer, error);
 }
 
-static ebb_status read_model(struct tokenizer *tokenizer, const json_t *model, ebb_error *error)
+static ebb_status read_bpe(struct tokenizer *tokenizer, const json_t *model, ebb_error *error)
 {
     if (*text_at(model, "continuing_subword_prefix") || *text_at(model, "end_of_word_suffix"))
         return fail(error, EBB_INVALID, "it marks the parts of words with a prefix or suffix");
     if (json_number_value(json_object_get(model, "dropout")) != 0)
         return fail(error, EBB_INVALID, "it drops merges at random");
     tokenizer->prefers_whole_words = is_set(model, "ignore_merges");
-    bool has_stand_in = *text_at(model, "unk_token") || is_set(model, "byte_fallback");
-    for (int byte = 0; byte < 256; byte++) {
-        tokenizer->byte_ids[byte] = vocabulary_find(tokenizer, (struct text){&(char){byte}, 1});
+    tokenizer->falls_back_to_bytes = is_set(model, "byte_fallback");
+    tokenizer->fuses_unknowns = is_set(model, "fuse_unk");
+    TRY(chain_finish(tokenizer, error));
+    bool needs_all_bytes = tokenizer->falls_back_to_bytes || *text_at(model, "unk_token");
+    for (int byte = 0; byte < 256 && tokenizer->kind == BYTE_LEVEL_BPE; byte++) {
         bool occurs = byte < 0xc0 || (byte >= 0xc2 && byte <= 0xf4); /* in UTF-8 */
-        if (tokenizer->byte_ids[byte] == NO_ID && has_stand_in && occurs)
+        if (tokenizer->byte_ids[byte] == NO_ID && needs_all_bytes && occurs)
             return fail(error, EBB_INVALID, "its vocabulary lacks the byte 0x%02x", byte);
     }
     return EBB_OK;
 }
 
 ebb_status tokenizer_apply_settings(struct tokenizer *tokenizer, const json_t *file,
-                                    const json_t *model, ebb_error *error)
+                                    const json_t *model, const normalized_list *normalized,
+                                    ebb_error *error)
 {
-    TRY(add_tokens(tokenizer, &tokenizer->raw_tokens, error));
+    /* Old files give the model no type. A BPE is of characters until a ByteLevel step is met. */
+    bool is_word_piece =
+        has_type(model, "WordPiece") ||
+        (!has_type(model, "BPE") && json_object_get(model, "max_input_chars_per_word"));
+    tokenizer->kind = is_word_piece ? WORD_PIECE : CHARACTER_BPE;
+    if (*text_at(model, "unk_token"))
+        tokenizer->unknown_id = vocabulary_find(tokenizer, TEXT(text_at(model, "unk_token")));
+
+    TRY(chain_add_tokens(tokenizer, &tokenizer->raw_tokens, error));
+    size_t first_normalizer = tokenizer->step_count;
     TRY(read_parts(tokenizer, json_object_get(file, "normalizer"), "normalizers", read_normalizer,
                    error));
-    TRY(add_tokens(tokenizer, &tokenizer->normalized_tokens, error));
+    FOR_EACH (entry, normalized)
+        TRY(chain_add_normalized_token(tokenizer, first_normalizer,
+                                       tokenizer_spelling(tokenizer, (uint32_t)*entry), *entry,
+                                       error));
+    TRY(chain_add_tokens(tokenizer, &tokenizer->normalized_tokens, error));
     TRY(read_parts(tokenizer, json_object_get(file, "pre_tokenizer"), "pretokenizers",
                    read_pre_tokenizer, error));
-    if (last_step(tokenizer)->cut != cut_word)
-        return fail(error, EBB_INVALID, "it has no ByteLevel pre-tokenizer");
-    TRY(read_model(tokenizer, model, error));
-    TRY(read_parts(tokenizer, json_object_get(file, "post_processor"), "processors",
-                   read_post_processor, error));
-    return close_with_end_of_text(tokenizer, error);
+    TRY(is_word_piece ? read_word_piece(tokenizer, model, error)
+                      : read_bpe(tokenizer, model, error));
+    return read_parts(tokenizer, json_object_get(file, "post_processor"), "processors",
+                      read_post_processor, error);
 }

@@ -18,7 +18,6 @@
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define DEFAULT_LENGTH 128
 
@@ -318,15 +317,13 @@ static ebb_status open_text(const struct source_request *request, struct catalog
                     "%s is text, which needs the model's --tokenizer tokenizer.json. If it is a "
                     "table, give --label or --columns",
                     request->path);
-    if (is_folder(tokenizer) &&
-        !(tokenizer = region_format(&catalog->region, "%s/tokenizer.json", tokenizer)))
-        return fail_memory(error);
-    if (!request->options->tokenizer && access(tokenizer, F_OK) != 0)
+    char file[PATH_MAX];
+    if (!tokenizer_find_file(tokenizer, file) && !request->options->tokenizer)
         return fail(error, EBB_INVALID,
                     "%s is text, and the model's folder has no tokenizer.json. Download that file "
                     "too, or give --tokenizer",
                     request->path);
-    struct corpus corpus = {request, tokenizer, is_folder(request->path), .sides = {request}};
+    struct corpus corpus = {request, file, is_folder(request->path), .sides = {request}};
     struct cache cache = {0};
     struct array ids = {0};
     ebb_status status = read_text(&corpus, &cache, &ids, catalog, error);

@@ -116,17 +116,16 @@ static void a_long_word_merges_or_names_the_budget(void)
 static void what_cannot_be_reproduced_is_refused(void)
 {
     static const char *const refusals[][2] = {
-        {"{\"model\":{\"type\":\"WordPiece\"}}", "its model is WordPiece"},
+        {"{\"model\":{\"type\":\"Unigram\"}}", "its model is Unigram"},
         {"{\"model\":{\"dropout\":0.1}}", "at random"},
         {"{\"model\":{\"end_of_word_suffix\":\"</w>\"}}", "prefix or suffix"},
         {"{\"model\":{\"merges\":[\"no such\"]}}", "not in the vocabulary"},
         {"{\"model\":{\"merges\":[7]}}", "not two tokens"},
         {"{\"model\":{\"vocab\":{\"a\":-1}}}", "whole number"},
         {"{\"model\":{\"vocab\":{\"a\":0},\"unk_token\":\"a\"}}", "lacks the byte"},
-        {"{\"model\":{\"vocab\":[]}}", "'{' is missing"},
-        {"{\"normalizer\":{\"type\":\"Lowercase\"}}", "normalizer 'Lowercase'"},
-        {"{\"pre_tokenizer\":{\"type\":\"Metaspace\"}}", "pre-tokenizer 'Metaspace'"},
-        {"{\"pre_tokenizer\":null}", "no ByteLevel"},
+        {"{\"model\":{\"vocab\":[]}}", "its model is Unigram"},
+        {"{\"normalizer\":{\"type\":\"Precompiled\"}}", "Unigram"},
+        {"{\"pre_tokenizer\":{\"type\":\"Whitespace\"}}", "pre-tokenizer 'Whitespace'"},
         {"{\"added_tokens\":[{\"id\":1,\"content\":\"x\",\"single_word\":true}]}", "single_word"},
         {SPLIT("a", "MergedWithNext"), "MergedWithNext"},
         {SPLIT("(?<=a)b", "Isolated"), "syntax at '(?<="},
