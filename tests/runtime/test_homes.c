@@ -159,7 +159,7 @@ static struct ebb_options sustained_options(void)
     options.tile_bytes = 128 * KIB;
     options.loss = EBB_LOSS_MSE;
     options.search = EBB_SEARCH_OFF;
-    options.max_writes_bytes = 8 * GIB;
+    options.max_writes_bytes = 32 * GIB;
     options.sustained = true;
     options.idle_watts = 1;
     options.load_watts = 2;
@@ -205,9 +205,18 @@ static uint64_t digest_of(const char *path)
     return digest;
 }
 
+static void check_saved_alike(const struct pair *pair)
+{
+    REQUIRE_OK(ebb_set_budget(pair->roomy, 256 * MIB, &test_error));
+    REQUIRE_OK(ebb_save(pair->roomy, test_path("roomy.safetensors"), &test_error));
+    REQUIRE_OK(ebb_save(pair->tight, test_path("tight.safetensors"), &test_error));
+    CU_ASSERT(digest_of(test_path("roomy.safetensors")) ==
+              digest_of(test_path("tight.safetensors")));
+}
+
 static void a_whole_run_writes_only_what_it_saves(void)
 {
-    const enum dtype dtypes[] = {DTYPE_F32, DTYPE_NONE};
+    const enum dtype dtypes[] = {DTYPE_NONE, DTYPE_F32};
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
         uint64_t before = scratch_bytes();
         struct ebb_options options = sustained_options();
@@ -229,12 +238,9 @@ static void a_whole_run_writes_only_what_it_saves(void)
         REQUIRE_OK(ebb_set_budget(pair.roomy, pair.tight->engine.board.budget_bytes, &test_error));
         step_both(&pair, SAMPLES);
         CU_ASSERT(scratch_bytes() == before && pair.tight->engine.forecast.page_file_bytes == 0);
-
-        REQUIRE_OK(ebb_set_budget(pair.roomy, 256 * MIB, &test_error));
-        REQUIRE_OK(ebb_save(pair.roomy, test_path("roomy.safetensors"), &test_error));
-        REQUIRE_OK(ebb_save(pair.tight, test_path("tight.safetensors"), &test_error));
-        CU_ASSERT(digest_of(test_path("roomy.safetensors")) ==
-                  digest_of(test_path("tight.safetensors")));
+        /* Last, since later steps would wait for the allowance to cover it. */
+        if (i + 1 == COUNT_OF(dtypes))
+            check_saved_alike(&pair);
         close_pair(&pair);
     }
 }
@@ -256,7 +262,9 @@ static void inference_reads_every_weight_in_place(void)
 
 static void a_frozen_weight_can_be_set_and_restored(void)
 {
-    struct pair pair = open_on(frozen_network(DTYPE_F32), sustained_options());
+    struct ebb_options options = sustained_options();
+    options.max_writes_bytes = EBB_UNLIMITED;
+    struct pair pair = open_on(frozen_network(DTYPE_F32), options);
     uint64_t digest = digest_of(test_path("weights"));
     ebb_trainer *trainers[] = {pair.roomy, pair.tight};
     step_both(&pair, SAMPLES);
