@@ -138,6 +138,13 @@ static ebb_status place_best(struct evaluator *evaluator, struct layout *layout,
             (order + 1 >= standard || least_bytes <= live_bytes + live_bytes / 256))
             break;
     }
+    for (unsigned order = BY_FOURTH_ROOT;
+         layout->options.is_sliced && least_bytes > budget_bytes && order < SLICED_ORDERS_END;
+         order++) {
+        TRY(layout_place(layout, budget_bytes, order));
+        *best = layout->peak_bytes < least_bytes ? order : *best;
+        least_bytes = MIN(least_bytes, layout->peak_bytes);
+    }
     if (least_bytes > budget_bytes && layout->options.packing_rounds) {
         TRY(layout_pack(layout, budget_bytes));
         if (layout->peak_bytes <= least_bytes) {

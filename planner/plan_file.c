@@ -28,7 +28,7 @@ ebb_status ebb_plan_save(const ebb_plan *plan, FILE *stream, ebb_error *error)
         [FINGERPRINT] = plan->problem_fingerprint,
         [PEAK_BYTES] = plan->summary.peak_bytes,
         [RESIDENTS] = plan->residents.count,
-        [ACTIONS] = plan->actions.count,
+        [ACTIONS] = plan->actions.count + plan->frees.count,
         [OFFSETS] = plan->offsets.count,
     };
     for (size_t i = 0; i < HEADER_WORDS; i++)
@@ -37,9 +37,14 @@ ebb_status ebb_plan_save(const ebb_plan *plan, FILE *stream, ebb_error *error)
         put_word(stream, (uint64_t)resident->dirty << 32 | resident->tensor);
         put_word(stream, resident->offset);
     }
-    FOR_EACH (action, &plan->actions) {
-        put_word(stream, (uint64_t)action->kind << 32 | action->subject);
-        put_word(stream, action->where);
+    for (size_t i = 0, aside = 0; i < header[ACTIONS]; i++) {
+        struct ebb_action action = {EBB_ACTION_FREE};
+        if (plan->frees.count && plan->is_aside.items[i / 8] >> i % 8 & 1)
+            action.subject = plan->frees.items[aside++];
+        else
+            action = plan->actions.items[i - aside];
+        put_word(stream, (uint64_t)action.kind << 32 | action.subject);
+        put_word(stream, action.where);
     }
     FOR_EACH (offset, &plan->offsets)
         put_word(stream, *offset);

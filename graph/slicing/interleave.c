@@ -12,8 +12,11 @@
 #include <math.h>
 
 #define STAGE_SHARED_TILES 2
-#define DEFERRED_FRACTION 32
-#define CONTRACTION 4
+#define DEFERRED_FRACTION 56
+#define SLIGHT_FRACTION 32
+#define TINY_FRACTION 512
+#define NEARBY_NODES 4
+#define BLOCK_STAGES 5 /* about as many as a residual block has, backwards */
 
 struct timed_task {
     double time;
@@ -31,7 +34,8 @@ struct ordering {
     struct tile_times *tiles;
     double stage;
     uint64_t shared_bytes;
-    double next_exchange; /* going backwards: when another board is next dealt with */
+    size_t first_deferred; /* the node from which updates wait for the end */
+    double next_exchange;  /* going backwards: when another board is next dealt with */
 };
 
 static double earliest_time(const struct ordering *ordering, const struct task_tiles *tiles)
@@ -118,35 +122,140 @@ static bool expands(const struct ordering *ordering, const struct task_tiles *ti
     return written_bytes > read_bytes;
 }
 
-/* Whether the node's results are small beside what it computes them from, as a convolution's weight
- * gradient may be. */
-static bool contracts(const struct node *node)
+struct node_bytes {
+    uint64_t read, written; /* what is read leaves out state and constants */
+    bool reads_state;
+};
+
+static struct node_bytes bytes_of_node(const struct node *node)
 {
-    uint64_t read_bytes = 0, written_bytes = 0;
-    for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && node->inputs[i]->kind == VALUE_COMPUTED)
-            read_bytes += value_bytes(node->inputs[i]);
+    struct node_bytes bytes = {0};
+    for (int i = 0; i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        bytes.read += input && input->kind == VALUE_COMPUTED ? value_bytes(input) : 0;
+        bytes.reads_state |= input && input->kind == VALUE_STATE;
+    }
     for (int i = 0; i < node->output_count; i++)
-        written_bytes += value_bytes(node->outputs[i]);
-    return CONTRACTION * written_bytes < read_bytes;
+        bytes.written += value_bytes(node->outputs[i]);
+    return bytes;
+}
+
+/*
+ * For a heavy node the whole decides, where the case is clear. The terms of a weight's gradient
+ * look alike, whether it takes less to hold all of the gradient or all of its inputs.
+ */
+static bool should_wait(const struct ordering *ordering, const struct task *task,
+                        const struct task_tiles *tiles)
+{
+    const struct node *node = task_node(ordering->tasks, task);
+    if (task->gathered_input != NOT_A_GATHER || !node->op->is_heavy)
+        return expands(ordering, tiles);
+    struct node_bytes bytes = bytes_of_node(node);
+    if (bytes.written > bytes.read)
+        return true;
+    return !bytes.reads_state && 3 * bytes.written >= 2 * bytes.read && expands(ordering, tiles);
+}
+
+/* Whether the node reads the weight, and expands by far more than the weight's size. */
+static bool expands_with(const struct node *node, const struct value *weight)
+{
+    struct node_bytes bytes = bytes_of_node(node);
+    for (int i = 0; i < node->input_count && node->op->is_heavy; i++)
+        if (node->inputs[i] == weight && bytes.written > bytes.read + 2 * value_bytes(weight))
+            return true;
+    return false;
+}
+
+/*
+ * An update should not hurry such a node, as the input's gradient on a shortcut with a stride is.
+ * Returns when that node's result is wanted, or 0 if there is none.
+ */
+static double expansion_time(const struct ordering *ordering, const struct timed_task *update)
+{
+    const struct tasks *tasks = ordering->tasks;
+    const struct value *weight = task_node(tasks, &update->task)->inputs[0];
+    for (uint32_t back = 1; back <= MIN(update->task.node, NEARBY_NODES); back++) {
+        uint32_t node = update->task.node - back;
+        if (!expands_with(tasks->graph->nodes.items[node], weight))
+            continue;
+        const struct timed_task *last = update;
+        while (last > ordering->timed && last->task.node > node)
+            last--;
+        struct task_tiles tiles;
+        task_tiles(tasks, &last->task, &tiles);
+        double time = tiles.write_count ? ordering->tiles[tiles.writes[0]].first_use : INFINITY;
+        return isfinite(time) ? time : 0;
+    }
+    return 0;
+}
+
+/*
+ * A layer's backward tasks can be replayed only until its weights are updated. That is worth much
+ * near the input of a network whose activations are far larger than its weights, and there it
+ * costs little to keep the gradients. So the last updates wait for the end of the step, as many as
+ * have gradients that together are small beside the largest value that their layers make. Returns
+ * the first node whose updates do.
+ */
+static size_t first_deferred_node(const struct graph *graph)
+{
+    size_t first = graph->nodes.count;
+    uint64_t waiting_bytes = 0, largest_bytes = 0;
+    for (size_t i = first; i-- > 0;) {
+        const struct node *node = graph->nodes.items[i];
+        if (node->chunk || node->op->has_effect)
+            break;
+        if (node->op->is_update)
+            waiting_bytes += bytes_of_node(node).read;
+        else if (node->output_count > 0)
+            largest_bytes = MAX(largest_bytes, value_bytes(node->outputs[0]));
+        if (waiting_bytes <= largest_bytes / DEFERRED_FRACTION)
+            first = i;
+    }
+    return first;
+}
+
+/*
+ * Small layers stay replayable through their block, for next to no memory. Returns the stages for
+ * which an update waits, by its weight's size beside the values from which the gradient comes.
+ */
+static int stages_to_wait(const struct graph *graph, uint32_t update)
+{
+    uint64_t bytes = value_bytes(graph->nodes.items[update]->inputs[0]), read_bytes = 0;
+    for (uint32_t back = 1; back <= MIN(update, NEARBY_NODES); back++)
+        read_bytes = MAX(read_bytes, bytes_of_node(graph->nodes.items[update - back]).read);
+    if (bytes <= read_bytes / TINY_FRACTION)
+        return 3 * BLOCK_STAGES;
+    return bytes <= read_bytes / SLIGHT_FRACTION ? BLOCK_STAGES : 0;
+}
+
+/* How late the task would best run, if nothing needed it sooner. */
+static double wished_time(const struct ordering *ordering, const struct timed_task *timed,
+                          const struct task_tiles *tiles)
+{
+    const struct task *task = &timed->task;
+    if (!task_node(ordering->tasks, task)->op->is_update || task->gathered_input != NOT_A_GATHER)
+        return should_wait(ordering, task, tiles) ? INFINITY : timed->time;
+    if (task->node >= ordering->first_deferred)
+        return ordering->stage + 1;
+    int stages = stages_to_wait(ordering->tasks->graph, task->node);
+    double time = stages ? floor(timed->time) + stages : timed->time;
+    return fmax(time, expansion_time(ordering, timed));
 }
 
 /* A task that expands, such as a weight's gradient, waits until just before its result is used. */
-static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
+static void delay(struct ordering *ordering, struct timed_task *timed)
 {
     struct task_tiles tiles;
     task_tiles(ordering->tasks, &timed->task, &tiles);
-    const struct node *node = task_node(ordering->tasks, &timed->task);
-    if (node->chunk) {
+    if (task_node(ordering->tasks, &timed->task)->chunk) {
         ordering->next_exchange = timed->time;
-    } else if (expands(ordering, &tiles) &&
-               (timed->task.gathered_input != NOT_A_GATHER || !contracts(node))) {
-        double latest = ordering->next_exchange;
+    } else {
+        double latest = fmin(ordering->next_exchange, wished_time(ordering, timed, &tiles));
         for (size_t i = 0; i < tiles.write_count; i++)
             latest = fmin(latest, ordering->tiles[tiles.writes[i]].first_use);
         for (size_t i = 0; i < tiles.read_count; i++)
             latest = fmin(latest, ordering->tiles[tiles.reads[i]].overwritten);
-        timed->time = latest;
+        timed->time = isfinite(latest) ? latest : timed->time;
     }
     for (size_t i = 0; i < tiles.read_count; i++) {
         double *first_use = &ordering->tiles[tiles.reads[i]].first_use;
@@ -156,67 +265,6 @@ static void delay_expanding(struct ordering *ordering, struct timed_task *timed)
         uint32_t previous = ordering->tasks->tiles.items[tiles.writes[i]].previous;
         if (previous != NO_TILE)
             ordering->tiles[previous].overwritten = timed->time;
-    }
-}
-
-/* The bytes of the temporary tiles that an update reads, which stay in memory while it waits. */
-static uint64_t gradient_bytes(const struct tasks *tasks, const struct task *task)
-{
-    struct task_tiles tiles;
-    task_tiles(tasks, task, &tiles);
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < tiles.read_count; i++) {
-        const struct tile *tile = &tasks->tiles.items[tiles.reads[i]];
-        bytes += tile->state ? 0 : tile->bytes;
-    }
-    return bytes;
-}
-
-/* Whether a task that does not wait needs what this one writes. */
-static bool is_awaited(const struct ordering *ordering, const struct task *task)
-{
-    struct task_tiles tiles;
-    task_tiles(ordering->tasks, task, &tiles);
-    bool awaited = false;
-    for (size_t i = 0; i < tiles.write_count; i++)
-        awaited |= ordering->tiles[tiles.writes[i]].first_use <= ordering->stage + 1;
-    for (size_t i = 0; i < tiles.read_count; i++) {
-        double overwritten = ordering->tiles[tiles.reads[i]].overwritten;
-        bool is_own = false;
-        for (size_t j = 0; j < tiles.write_count; j++)
-            is_own |= ordering->tasks->tiles.items[tiles.writes[j]].previous == tiles.reads[i];
-        awaited |= isfinite(overwritten) && !is_own;
-    }
-    return awaited;
-}
-
-/*
- * A layer's backward tasks can be replayed only until its weights are updated. That is worth much
- * near the input of a network whose activations are far larger than its weights, and there it
- * costs little to keep the gradients. So the last updates wait for the end of the step, for as long
- * as their gradients together are small beside the largest value that their layers make.
- */
-static void defer_updates(struct ordering *ordering)
-{
-    const struct tasks *tasks = ordering->tasks;
-    size_t count = tasks->list.count, first = count;
-    uint64_t waiting_bytes = 0, largest_bytes = 0;
-    for (size_t i = count; i-- > 0;) {
-        const struct task *task = &ordering->timed[i].task;
-        const struct node *node = task_node(tasks, task);
-        if (node->chunk || node->op->has_effect)
-            break;
-        if (node->op->is_update)
-            waiting_bytes += gradient_bytes(tasks, task);
-        else if (node->output_count > 0)
-            largest_bytes = MAX(largest_bytes, value_bytes(node->outputs[0]));
-        if (waiting_bytes <= largest_bytes / DEFERRED_FRACTION)
-            first = i;
-    }
-    for (size_t i = first; i < count; i++) {
-        struct timed_task *timed = &ordering->timed[i];
-        if (task_node(tasks, &timed->task)->op->is_update && !is_awaited(ordering, &timed->task))
-            timed->time = ordering->stage + 1;
     }
 }
 
@@ -232,7 +280,9 @@ static int compare_timed(const void *left, const void *right)
 ebb_status tasks_interleave(struct tasks *tasks, ebb_error *error)
 {
     size_t count = tasks->list.count;
-    struct ordering ordering = {.tasks = tasks, .next_exchange = INFINITY};
+    struct ordering ordering = {.tasks = tasks,
+                                .first_deferred = first_deferred_node(tasks->graph),
+                                .next_exchange = INFINITY};
     /* qsort() may take a copy of what it sorts. */
     if (!ceiling_allows(2 * count * sizeof *ordering.timed +
                         tasks->tiles.count * sizeof *ordering.tiles))
@@ -250,8 +300,7 @@ ebb_status tasks_interleave(struct tasks *tasks, ebb_error *error)
         for (size_t i = 0; i < tasks->tiles.count; i++)
             ordering.tiles[i].first_use = ordering.tiles[i].overwritten = INFINITY;
         for (size_t i = count; i-- > 0;)
-            delay_expanding(&ordering, &ordering.timed[i]);
-        defer_updates(&ordering);
+            delay(&ordering, &ordering.timed[i]);
         qsort(ordering.timed, count, sizeof *ordering.timed, compare_timed);
         for (size_t i = 0; i < count; i++) {
             tasks->list.items[i] = ordering.timed[i].task;

@@ -37,6 +37,7 @@ struct layout_options {
     bool wide_padding;
     bool size_alone;         /* LARGEST_FIRST takes no account of length */
     unsigned packing_rounds; /* of layout_pack(), if the other orders do not fit */
+    bool is_sliced;          /* the orders for such layouts are tried too */
 };
 
 struct layout {
@@ -102,6 +103,13 @@ ebb_status layout_live_bytes(const struct layout *layout, uint64_t *bytes);
  * favours long ranges. Numbers from STANDARD_ORDERS on select random orders.
  */
 enum { LARGEST_FIRST, MOST_AREA_FIRST, LONGEST_FIRST, STANDARD_ORDERS };
+
+/*
+ * Orders for a layout that holds some tensors for long while many slices pass, which are tried if
+ * the standard ones do not fit. The first two weight a size by a root of its length. The others
+ * place long ranges first: in order of time, or by size.
+ */
+enum { BY_FOURTH_ROOT = 1 << 16, BY_SQUARE_ROOT, LONG_IN_TURN, LONG_BY_SIZE, SLICED_ORDERS_END };
 
 /* place.c: sets the offsets and `peak_bytes`, which passes the budget if they do not fit. */
 ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned order);

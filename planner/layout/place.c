@@ -13,6 +13,9 @@
 /* A live range that finds no room for its padding asks again for a third of it, this many times. */
 #define PADDING_RETRIES 2
 
+#define LONG_FRACTION 512 /* of the step */
+#define SMALL_BYTES (64 * KIB)
+
 struct placer {
     struct layout *layout;
     uint64_t budget_bytes;
@@ -59,10 +62,28 @@ static double weighted_bytes(const struct layout *layout, const struct live_rang
     return bytes * sqrt(sqrt(ldexp(1, ilogb(runs_of(tenancy_of(layout, range, false))))));
 }
 
+/* Small ranges that last would split every free stretch above them, so they go lowest. */
+static double sliced_urgency(const struct layout *layout, const struct live_range *range,
+                             unsigned order)
+{
+    double bytes = (double)live_range_bytes(layout, range), length = layout_length(layout);
+    double runs = runs_of(tenancy_of(layout, range, false));
+    bool is_long = runs > length / LONG_FRACTION;
+    if (is_long && bytes < SMALL_BYTES)
+        return 0x1p100 * runs;
+    if (order == BY_FOURTH_ROOT || order == BY_SQUARE_ROOT)
+        return bytes * pow(ldexp(1, ilogb(runs)), order == BY_FOURTH_ROOT ? 0.25 : 0.5);
+    if (!is_long)
+        return bytes;
+    return 0x1p44 * (order == LONG_IN_TURN ? length - range->used.first : bytes + 1);
+}
+
 static double urgency(const struct layout *layout, const struct live_range *range, unsigned order)
 {
     if (range->on_entry && range->on_exit)
         return INFINITY;
+    if (order >= BY_FOURTH_ROOT)
+        return sliced_urgency(layout, range, order);
     if (order >= STANDARD_ORDERS)
         return random_uniform(order, (uint64_t)(range - layout->live_ranges.items));
     if (order == LARGEST_FIRST)

@@ -195,7 +195,9 @@ static ebb_status try_fallback(struct search *search)
     TRY(find_frugal_candidate(evaluator, &peak_bytes));
     TRY(descend_ladder(evaluator, LADDER_WITHIN_BUDGET, &peak_bytes));
     evaluator->passes = passes;
-    ebb_status status = evaluator_try(evaluator, (struct candidate_options){0}, &evaluation);
+    ebb_status status = evaluator_try(
+        evaluator, (struct candidate_options){.layout.is_sliced = evaluator->problem->has_groups},
+        &evaluation);
     candidate_free(&evaluator->candidate);
     return status;
 }

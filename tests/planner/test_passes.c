@@ -110,10 +110,13 @@ static void a_long_plan_is_saved_and_loaded(void)
     CU_ASSERT(plan->summary.recomputed_tasks > 4 * problem->tasks.count);
     FILE *stream = tmpfile();
     REQUIRE(stream);
+    size_t actions = plan->actions.count;
+    plan_set_frees_aside(problem, plan);
+    CU_ASSERT(plan->actions.count <= actions / 2);
     REQUIRE_OK(ebb_plan_save(plan, stream, &test_error));
     rewind(stream);
     REQUIRE_OK(ebb_plan_load(problem, stream, &loaded, &test_error));
-    CU_ASSERT(loaded->summary.seconds == plan->summary.seconds);
+    CU_ASSERT(loaded->summary.seconds == plan->summary.seconds && loaded->actions.count == actions);
     fclose(stream);
     ebb_plan_destroy(plan);
     ebb_plan_destroy(loaded);

@@ -5,7 +5,7 @@
 #define READ_PRICE 0.3
 
 /* A node whose results are this many times smaller than its inputs makes summaries. */
-#define SUMMARY_RATIO 48
+#define SUMMARY_RATIO 16
 
 uint64_t resident_state_bytes(const ebb_problem *problem, bool paging)
 {

@@ -87,7 +87,7 @@ static ebb_status lay_out(struct rounds *rounds, const struct walk_result *resul
     struct candidate *candidate = &evaluator->candidate;
     struct candidate_size size = {evaluator->problem->tensors.count, candidate->runs.count,
                                   candidate->loads.count, result->ranges};
-    if (candidate_working_bytes(size) > rounds->heap_bytes)
+    if (result->is_too_long || candidate_working_bytes(size) > rounds->heap_bytes)
         return EBB_OK;
     candidate->range_limit = result->ranges;
     struct candidate_options options = {
@@ -95,6 +95,7 @@ static ebb_status lay_out(struct rounds *rounds, const struct walk_result *resul
         .no_cuts = true,
         .prefetch = true,
         .keep_bytes = evaluator->budget_bytes - (rounds->room_bytes - rounds->capacity_bytes),
+        .layout.is_sliced = true,
     };
     struct evaluation evaluation;
     TRY(evaluator_try(evaluator, options, &evaluation));

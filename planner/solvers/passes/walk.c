@@ -17,7 +17,13 @@
 #define SMALL_FRACTION 512
 
 /* The walk stops dropping after this many steps for each task of the pass. */
-#define STEP_LIMIT 200
+#define STEP_LIMIT 1500
+
+/* A walk that is too long for a candidate still teaches the next round, up to this many times. */
+#define OVERRUN 6
+
+/* The drops of one pass may cost as much as this many plain steps. */
+#define THRASHING_STEPS 3
 
 struct presence {
     uint32_t claims;  /* pending tasks that read it */
@@ -46,9 +52,11 @@ struct walker {
     struct waiting_task *stack;
     uint32_t *droppable;
     uint32_t droppable_count;
+    uint32_t runs;
     uint32_t now; /* the task whose first run is next */
     uint64_t capacity_bytes, used_bytes;
-    int64_t steps_left; /* for dropping in this pass */
+    double most_extra_seconds; /* of a pass, beyond which its drops are only thrashing */
+    int64_t steps_left;        /* for dropping in this pass */
     uint32_t closure[MAX_CLOSURE];
     uint32_t closure_count, visit;
 };
@@ -91,7 +99,7 @@ static void admit(struct walker *walker, uint32_t id)
 static void review(struct walker *walker, uint32_t id)
 {
     struct presence *tensor = &walker->tensors[id];
-    tensor->used_at = (uint32_t)walker->candidate->runs.count;
+    tensor->used_at = walker->runs;
     if (tensor->kept || !tensor->resident || is_state(walker, id))
         return;
     if (!tensor->claims) {
@@ -178,7 +186,7 @@ static uint32_t choose_victim(struct walker *walker)
         const struct presence *tensor = &walker->tensors[id];
         if (tensor->pins)
             continue;
-        double idle_runs = (double)(walker->candidate->runs.count - tensor->used_at);
+        double idle_runs = walker->runs - tensor->used_at;
         double gain = (double)bytes_of(walker->problem, id) * (idle_runs + 1);
         double rank = price_return(walker, id, least * gain) / gain;
         if (rank < least) {
@@ -193,7 +201,9 @@ static uint32_t choose_victim(struct walker *walker)
 /* False if no tensor can be dropped. */
 static bool drop_one(struct walker *walker)
 {
-    if (walker->steps_left < 0)
+    uint64_t hopeless_bytes = walker->capacity_bytes + walker->capacity_bytes / 4;
+    if (walker->steps_left < 0 || walker->usage->peak_bytes > hopeless_bytes ||
+        walker->usage->extra_seconds > walker->most_extra_seconds)
         return false;
     uint32_t victim = choose_victim(walker);
     if (victim == NONE)
@@ -236,17 +246,22 @@ static ebb_status record_run(struct walker *walker, uint32_t id)
     const struct problem_task *task = &problem->tasks.items[id];
     struct candidate *candidate = walker->candidate;
     walker->result->ranges += MAX(task->write_count, 1);
-    if (walker->result->ranges > candidate->range_limit ||
-        candidate->loads.count + task->read_count > 8 * candidate->range_limit)
+    if (walker->result->ranges > OVERRUN * candidate->range_limit)
         return EBB_NO_PLAN;
-    if (!vector_push(&candidate->runs, id) ||
-        !vector_reserve(&candidate->loads, candidate->loads.count + task->read_count))
+    walker->result->is_too_long |=
+        walker->result->ranges > candidate->range_limit ||
+        candidate->loads.count + task->read_count > 8 * candidate->range_limit;
+    bool records = !walker->result->is_too_long;
+    if (records && (!vector_push(&candidate->runs, id) ||
+                    !vector_reserve(&candidate->loads, candidate->loads.count + task->read_count)))
         return EBB_NO_MEMORY;
+    walker->runs++;
     walker->result->cpu_seconds += task->seconds;
     for (uint32_t i = 0; i < task->read_count; i++) {
         uint32_t input = task_read(problem, id, i);
         bool loads = !walker->tensors[input].resident;
-        candidate->loads.items[candidate->loads.count++] = loads;
+        if (records)
+            candidate->loads.items[candidate->loads.count++] = loads;
         walker->result->ranges += loads;
         walker->result->storage_seconds +=
             loads ? read_seconds(problem, bytes_of(problem, input)) : 0;
@@ -387,6 +402,8 @@ static ebb_status walk_passes(struct walker *walker)
         walker->tensors[id].resident = is_state(walker, id);
         walker->result->ranges += is_state(walker, id) && bytes_of(walker->problem, id) > 0;
     }
+    FOR_EACH (task, &walker->problem->tasks)
+        walker->most_extra_seconds += THRASHING_STEPS * task->seconds;
     for (uint32_t pass = 0; pass < passes; pass++)
         TRY(walk_pass(walker, pass));
     walker->result->passes[passes] = (struct pass_usage){walker->used_bytes};

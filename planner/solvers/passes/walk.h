@@ -14,13 +14,14 @@ struct pass_usage {
 struct walk_result {
     struct pass_usage *passes; /* the caller's, with one more for the step's end */
     uint64_t peak_bytes;
-    size_t ranges; /* no fewer than the live ranges, the writes or the runs */
+    size_t ranges;    /* no fewer than the live ranges, the writes or the runs */
+    bool is_too_long; /* for the `range_limit`, so that the candidate is not whole */
     double cpu_seconds, storage_seconds;
 };
 
 /*
  * Stays within the capacity as far as it can, by dropping tensors that only the current pass needs.
- * Replaces `candidate`, but for its `range_limit`. EBB_NO_PLAN if it would pass that limit.
+ * Replaces `candidate`, but for its `range_limit`. EBB_NO_PLAN if it would pass that limit by far.
  */
 ebb_status walk_agenda(const struct agenda *agenda, uint64_t capacity_bytes,
                        struct candidate *candidate, struct walk_result *result);

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "model/formats/onnx/wire.h"
+#include "planner/plan.h"
 #include "runtime/engine/profile/measure.h"
 #include "runtime/engine/profile/measure_power.h"
 
@@ -256,6 +257,14 @@ static ebb_status solve(const ebb_problem *problem, const struct ebb_plan_option
     return status == EBB_OK ? EBB_OK : ebb_plan_solve(problem, options, plan, error);
 }
 
+static ebb_status adopt(const struct planning *planning, struct program *program,
+                        const ebb_problem *problem, ebb_plan *plan, ebb_error *error)
+{
+    if (!program->records_timeline)
+        plan_set_frees_aside(problem, plan);
+    return program_set_plan(program, plan, planning->state, error);
+}
+
 /* A plan takes heap too. One that comes out longer than was allowed for is made again. */
 static ebb_status solve_within_room(const struct planning *planning, struct program *program,
                                     const ebb_problem *problem, ebb_error *error)
@@ -272,10 +281,10 @@ static ebb_status solve_within_room(const struct planning *planning, struct prog
         options.budget_bytes = room_bytes - heap_bytes;
         ebb_plan *plan;
         TRY(solve(problem, &options, &plan, error));
-        TRY(program_set_plan(program, plan, planning->state, error));
+        TRY(adopt(planning, program, problem, plan, error));
         if (program_kept_bytes(program) + program->summary.peak_bytes <= room_bytes)
             return EBB_OK;
-        heap_bytes = program_kept_bytes(program) + program_kept_bytes(program) / 8;
+        heap_bytes = program_kept_bytes(program) + program_kept_bytes(program) / 16;
         TRY(program_set_plan(program, NULL, planning->state, error));
     }
     return fail(error, EBB_NO_PLAN, "the plan itself does not fit the budget");
@@ -293,7 +302,7 @@ ebb_status planning_plan(const struct planning *planning, struct program *progra
         status = saved ? ebb_plan_load(problem, saved, &loaded, error)
                        : solve_within_room(planning, program, problem, error);
     if (status == EBB_OK && loaded)
-        status = program_set_plan(program, loaded, planning->state, error);
+        status = adopt(planning, program, problem, loaded, error);
     if (status == EBB_OK && program->records_timeline)
         status = record_timeline(program, problem, error);
     /* Leaves no plan after a failure, since a program with a plan counts as ready to run. */

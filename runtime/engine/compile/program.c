@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "ops/port.h"
+#include "planner/plan.h"
 #include "runtime/engine/profile/profile.h"
 
 #include <malloc.h>
@@ -115,7 +116,8 @@ uint64_t program_kept_bytes(const struct program *program)
     ebb_plan_offsets(program->plan, &offsets);
     ebb_plan_residents(program->plan, &residents);
     return sliced_bytes(program) + actions * action_bytes(program) + offsets * sizeof(uint64_t) +
-           residents * sizeof(struct ebb_resident);
+           residents * sizeof(struct ebb_resident) + vector_bytes(&program->plan->frees) +
+           vector_bytes(&program->plan->is_aside);
 }
 
 uint64_t program_partner_bytes(const struct program *program)
