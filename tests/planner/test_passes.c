@@ -112,7 +112,7 @@ static void a_long_plan_is_saved_and_loaded(void)
     REQUIRE(stream);
     size_t actions = plan->actions.count;
     plan_set_frees_aside(problem, plan);
-    CU_ASSERT(plan->actions.count <= actions / 2);
+    CU_ASSERT(plan->actions.count == problem->tasks.count + plan->summary.recomputed_tasks);
     REQUIRE_OK(ebb_plan_save(plan, stream, &test_error));
     rewind(stream);
     REQUIRE_OK(ebb_plan_load(problem, stream, &loaded, &test_error));
