@@ -12,6 +12,7 @@ from driver import CommandError, Parser, exit_with, positive
 from PIL import Image
 
 MIB = 1 << 20
+BLOCK = 4096
 ACCOUNT_TOLERANCE = 0.05
 FORECAST_TOLERANCE = 0.10
 TOKENIZER = Path(__file__).resolve().parent.parent / "tests/fixtures/text/tokenizer.json"
@@ -80,8 +81,10 @@ def measure(command: str, flags: str, data: Path, folder: Path) -> list[float]:
     drained = (int(ledger["microseconds"]) - began) / 1e6 / 86400 * ALLOWANCE
     booked = int(ledger["spent_bytes"]) - debt + drained
     predicted = done["predicted_written_bytes"], done["predicted_total_seconds"]
-    saved_share = done["checkpoints"] / max(done["predicted_checkpoints"], 1)
-    unsaved = done["predicted_parts"]["checkpoints"]["written_bytes"] * (1 - saved_share)
+    # Each checkpoint also syncs the metrics, whose last block is then written again.
+    count = done["predicted_checkpoints"]
+    each = done["predicted_parts"]["checkpoints"]["written_bytes"] / max(count, 1) + BLOCK
+    unsaved = each * (count - done["checkpoints"])
     return [512 * usage.ru_oublock, booked, predicted[0], unsaved, seconds, predicted[1]]
 
 

@@ -44,6 +44,7 @@ static ebb_status book(struct ledger *ledger, uint64_t coming_bytes, bool is_fin
                        ebb_error *error)
 {
     uint64_t posted_bytes[TALLY_VOLUMES] = {0};
+    is_final |= ledger->accounts.options->sustained; /* a benchmark waits for every block */
     TRY(accounts_post(&ledger->accounts, coming_bytes, is_final, posted_bytes, error));
     for (int disk = 0; disk < ledger->accounts.disk_count; disk++) {
         set_limits(ledger, disk);
@@ -55,6 +56,8 @@ static ebb_status book(struct ledger *ledger, uint64_t coming_bytes, bool is_fin
 /* The disk that makes a step wait longest, and for how long. */
 static double longest_wait(struct ledger *ledger, int *slowest)
 {
+    if (ledger->may_begin)
+        return 0;
     double longest = 0;
     for (int disk = 0; disk < ledger->accounts.disk_count; disk++) {
         double seconds =
@@ -126,6 +129,7 @@ ebb_status ledger_follow_plan(struct ledger *ledger, const struct allowance *all
         ledger->limits[disk].pace_bytes =
             is_steady ? judged_account(ledger, disk)->spent_bytes + (double)allowance->loaded_bytes
                       : INFINITY;
+    ledger->may_begin = !ledger->has_stepped && longest_wait(ledger, &(int){0}) == 0;
     if (!is_paced)
         return EBB_OK;
     ledger->has_explained = true;
@@ -176,6 +180,7 @@ ebb_status ledger_wait_for(struct ledger *ledger, const struct board *board, uin
         TRY(book(ledger, 0, false, error));
         int disk = 0;
         double seconds = longest_wait(ledger, &disk);
+        ledger->may_begin = false;
         if (seconds == 0)
             return bytes ? book(ledger, bytes, false, error) : EBB_OK;
         explain_wait(ledger, board, disk, seconds);

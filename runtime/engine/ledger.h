@@ -23,6 +23,7 @@ struct ledger {
     struct disk_limits limits[TALLY_VOLUMES]; /* as `accounts.disks` */
     int page_disk;                            /* among them, or -1 */
     bool is_open, has_explained, has_stepped;
+    bool may_begin; /* there was room when it was planned, so its first step does not wait */
     uint64_t written_bytes; /* by this engine's saves */
 };
 
