@@ -20,9 +20,13 @@ struct model_tensor *reader_tensor(struct reader *reader, const struct field *na
     const char *text = name->number ? wire_text(&reader->wire, name) : "";
     if (!*text)
         return NULL;
-    struct model_tensor *tensor = reader_find_local(reader, text);
-    if (tensor)
+    struct model_tensor *tensor = NULL;
+    if (reader_find_local(reader, text, &tensor))
         return tensor;
+    if (reader->call) {
+        wire_fail(&reader->wire, "a function reads '%s', which it does not define", text);
+        return NULL;
+    }
     tensor = model_tensor_named(reader->model, text);
     if (tensor && tensor->body)
         wire_fail(&reader->wire, "'%s' is read outside the subgraph that defines it", tensor->name);
@@ -216,14 +220,14 @@ static void read_graph(struct reader *reader, const struct field *graph)
     read_bodies(reader);
 }
 
-static void read_opset(struct reader *reader, const struct field *message)
+int reader_opset(struct reader *reader, const struct field *message)
 {
     struct field domain = reader_find(reader, message, OPSET_DOMAIN);
     const char *name = domain.number ? wire_text(&reader->wire, &domain) : "";
-    if (!*name || strcmp(name, "ai.onnx") == 0) {
-        uint64_t version = reader_find(reader, message, OPSET_VERSION).value;
-        reader->model->opset = (int)MIN(version, 1000);
-    }
+    if (*name && strcmp(name, "ai.onnx") != 0)
+        return 0;
+    uint64_t version = reader_find(reader, message, OPSET_VERSION).value;
+    return (int)MIN(version, 1000);
 }
 
 static void read_producer(struct reader *reader, const struct field *field)
@@ -243,6 +247,8 @@ static void read_model(struct reader *reader)
     for (struct field field = fields_of(&whole); wire_next(wire, &field);) {
         if (field.number == MODEL_GRAPH)
             graph = field;
+        else if (field.number == MODEL_FUNCTION)
+            reader_list_function(reader, &field);
         else if (field.number == MODEL_IR_VERSION)
             model->ir_version = (int64_t)field.value;
         else if (field.number != MODEL_METADATA || !read_model_metadata(reader, &field))
@@ -251,7 +257,8 @@ static void read_model(struct reader *reader)
             read_producer(reader, &field);
         if (field.number == MODEL_OPSET) {
             has_opsets = true;
-            read_opset(reader, &field);
+            int opset = reader_opset(reader, &field);
+            model->opset = opset ? opset : model->opset;
         }
     }
     if (!wire_is_good(wire) || graph.type != PB_WT_STRING) {
@@ -274,7 +281,11 @@ static ebb_status read_file(struct model *model, struct export_hints *hints, ebb
     table_free(&reader.data_files);
     table_free(&reader.op_types);
     table_free(&reader.local_names);
-    vector_free(&reader.body_fields);
+    vector_free(&reader.body_sources);
+    vector_free(&reader.functions);
+    table_free(&reader.function_by_key);
+    vector_free(&reader.calls);
+    region_free(&reader.scratch);
     return reader.wire.status;
 }
 

@@ -7,18 +7,37 @@
 
 #include <stdio.h>
 
-static uint64_t scoped_key(const struct model_body *body, const char *name)
+#define ABSENT_TENSOR UINT64_MAX
+
+/* A function sees none of its caller's names. */
+static uint64_t scoped_key(const struct reader *reader, const struct model_body *body,
+                           const char *name)
 {
-    return fingerprint_text(name, body->index + 1);
+    uint64_t call = reader->call ? reader->call->number : 0;
+    return fingerprint_text(name, fingerprint(&call, sizeof call, body ? body->index + 1 : 0));
 }
 
-struct model_tensor *reader_find_local(struct reader *reader, const char *name)
+bool reader_find_local(struct reader *reader, const char *name, struct model_tensor **tensor)
 {
     uint64_t index;
-    for (const struct model_body *body = reader->body; body; body = body->parent)
-        if (table_get(&reader->local_names, scoped_key(body, name), &index))
-            return reader->model->tensors.items[index];
-    return NULL;
+    const struct model_body *body = reader->body;
+    for (; !table_get(&reader->local_names, scoped_key(reader, body, name), &index);
+         body = body->parent)
+        if (!body)
+            return false;
+    *tensor = index == ABSENT_TENSOR ? NULL : reader->model->tensors.items[index];
+    return true;
+}
+
+bool reader_bind_local(struct reader *reader, const struct field *name,
+                       const struct model_tensor *tensor)
+{
+    uint64_t key = scoped_key(reader, reader->body, wire_text(&reader->wire, name));
+    if (table_get(&reader->local_names, key, NULL))
+        return false;
+    wire_has_memory(&reader->wire,
+                    table_put(&reader->local_names, key, tensor ? tensor->index : ABSENT_TENSOR));
+    return true;
 }
 
 void reader_defer_body(struct reader *reader, const struct field *graph,
@@ -28,14 +47,14 @@ void reader_defer_body(struct reader *reader, const struct field *graph,
     if (model_new_body(reader->model, reader->body, &attribute->body, &error) != EBB_OK)
         wire_fail(&reader->wire, "%s", error.message);
     else
-        wire_has_memory(&reader->wire, vector_push(&reader->body_fields, *graph));
+        wire_has_memory(&reader->wire, vector_push(&reader->body_sources, ((struct body_source){*graph, reader->call})));
 }
 
-static void declare_local(struct reader *reader, const struct field *name)
+void reader_declare_local(struct reader *reader, const struct field *name)
 {
     struct model *model = reader->model;
     const char *text = name->number ? wire_text(&reader->wire, name) : "";
-    uint64_t key = scoped_key(reader->body, text);
+    uint64_t key = scoped_key(reader, reader->body, text);
     if (!*text || table_get(&reader->local_names, key, NULL))
         return;
     char unique[MAX_NAME_BYTES + 24];
@@ -60,13 +79,13 @@ static void declare_locals(struct reader *reader, const struct field *graph, siz
         if (field.number == GRAPH_INPUT || field.number == GRAPH_INITIALIZER) {
             struct field name =
                 reader_find(reader, &field, field.number == GRAPH_INPUT ? VALUE_NAME : TENSOR_NAME);
-            declare_local(reader, &name);
+            reader_declare_local(reader, &name);
         }
         if (field.number != GRAPH_NODE)
             continue;
         for (struct field part = fields_of(&field); wire_next(&reader->wire, &part);)
             if (part.number == NODE_OUTPUT)
-                declare_local(reader, &part);
+                reader_declare_local(reader, &part);
     }
 }
 
@@ -119,7 +138,17 @@ static void read_body(struct reader *reader, struct model_body *body, struct fie
 
 void read_bodies(struct reader *reader)
 {
-    for (size_t i = 0; i < reader->body_fields.count && wire_is_good(&reader->wire); i++)
-        read_body(reader, reader->model->bodies.items[i], reader->body_fields.items[i]);
+    for (size_t bodies = 0, calls = 0; wire_is_good(&reader->wire);) {
+        if (calls < reader->calls.count) {
+            read_call_of_function(reader, reader->calls.items[calls++]);
+        } else if (bodies < reader->body_sources.count) {
+            struct body_source source = reader->body_sources.items[bodies];
+            reader->call = source.call;
+            read_body(reader, reader->model->bodies.items[bodies++], source.graph);
+        } else {
+            break;
+        }
+    }
+    reader->call = NULL;
     reader->body = NULL;
 }

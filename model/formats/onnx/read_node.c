@@ -87,17 +87,15 @@ static const char *read_words(struct reader *reader, const struct field *message
     return length && wire_has_memory(&reader->wire, copy) ? copy : NULL;
 }
 
-static void read_attribute(struct reader *reader, const struct field *message, const char *owner,
+static void read_attribute_value(struct reader *reader, const struct field *message, const char *owner,
                            struct attribute *attribute)
 {
     static const uint32_t number_fields[] = {[ATTRIBUTE_FLOAT] = ATTRIBUTE_FIELD_FLOAT,
                                              [ATTRIBUTE_INT] = ATTRIBUTE_FIELD_INT,
                                              [ATTRIBUTE_FLOATS] = ATTRIBUTE_FIELD_FLOATS,
                                              [ATTRIBUTE_INTS] = ATTRIBUTE_FIELD_INTS};
-    struct field name = reader_find(reader, message, ATTRIBUTE_FIELD_NAME);
     struct field text = reader_find(reader, message, ATTRIBUTE_FIELD_STRING);
     uint64_t type = reader_find(reader, message, ATTRIBUTE_FIELD_TYPE).value;
-    attribute->name = name.number ? reader_copy_text(reader, &name) : "";
     if (type < COUNT_OF(number_fields) && number_fields[type]) {
         attribute->type = (enum attribute_type)type;
         read_numbers(reader, message, number_fields[type], attribute);
@@ -116,6 +114,28 @@ static void read_attribute(struct reader *reader, const struct field *message, c
     }
     if (attribute->type == ATTRIBUTE_OTHER)
         reader_keep(reader, message, &attribute->kept);
+}
+
+/* One that refers to an attribute which its function was not given is left out. */
+static void read_attribute(struct reader *reader, struct field message, struct model_node *node)
+{
+    const struct function_call *call = reader->call;
+    struct field name = reader_find(reader, &message, ATTRIBUTE_FIELD_NAME);
+    if (reader_follow_reference(reader, &message)) {
+        struct attribute *attribute = &node->attributes[node->attribute_count++];
+        attribute->name = name.number ? reader_copy_text(reader, &name) : "";
+        read_attribute_value(reader, &message, node->name, attribute);
+        /* The writer copies such a one whole, with its name and its field's number. */
+        struct field source = reader_find(reader, &message, ATTRIBUTE_FIELD_NAME);
+        if (attribute->kept && source.start != name.start &&
+            (message.number != NODE_ATTRIBUTE ||
+             strcmp(wire_text(&reader->wire, &source), attribute->name) != 0))
+            wire_fail(&reader->wire,
+                      "a function passes on '%s' under another name or as a default, which is "
+                      "supported for numbers, a string, a tensor and a graph",
+                      attribute->name);
+    }
+    reader->call = call;
 }
 
 /* Nodes of one type share one copy of its name. */
@@ -177,7 +197,7 @@ static void read_operands(struct reader *reader, const struct field *message,
     node->name = has_output ? node->outputs[0]->name : node->op_type;
     for (struct field field = fields_of(message); wire_next(&reader->wire, &field);)
         if (field.number == NODE_ATTRIBUTE)
-            read_attribute(reader, &field, node->name, &node->attributes[node->attribute_count++]);
+            read_attribute(reader, field, node);
 }
 
 /* Notes the fields that the writer will copy: the name, the operator and the metadata. */
@@ -185,6 +205,9 @@ static void read_description(struct reader *reader, const struct field *message,
                              struct model_node *node)
 {
     for (struct field field = fields_of(message); wire_next(&reader->wire, &field);) {
+        /* A function's node stands for many, so neither its name nor its origin is this one's. */
+        if (reader->call && (field.number == NODE_NAME || field.number == NODE_METADATA))
+            continue;
         if (field.number == NODE_NAME && field.end > field.offset) {
             const char *name = reader_copy_text(reader, &field);
             node->name = *name ? name : node->name;
@@ -195,7 +218,7 @@ static void read_description(struct reader *reader, const struct field *message,
             field.number != NODE_ATTRIBUTE)
             reader_keep(reader, &field, &node->kept);
     }
-    if (!node->module)
+    if (!node->module && !reader->call)
         read_module_from_name(reader, node);
 }
 
@@ -233,6 +256,8 @@ static bool store_constant(struct reader *reader, const struct model_node *node)
 void read_node(struct reader *reader, const struct field *message)
 {
     struct model *model = reader->model;
+    if (reader_defer_call(reader, message))
+        return;
     if (model->nodes.count == MAX_MODEL_NODES)
         wire_fail(&reader->wire, "it has more than the limit of %d nodes", MAX_MODEL_NODES);
     struct model_node read = {.op_type = read_op_type(reader, message), .body = reader->body};

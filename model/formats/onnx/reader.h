@@ -6,6 +6,20 @@
 #include "model/formats/onnx/wire.h"
 #include "model/roles/hints.h"
 
+/* A node that calls one of the model's own functions. */
+struct function_call {
+    uint32_t number; /* from 1 */
+    const struct field *function;
+    struct field node;
+    const struct function_call *caller; /* whose function holds the node, or NULL */
+    struct model_body *body;            /* that the node is in */
+};
+
+struct body_source {
+    struct field graph;
+    const struct function_call *call; /* whose names it sees, or NULL */
+};
+
 struct reader {
     struct model *model;
     struct wire wire;
@@ -14,8 +28,15 @@ struct reader {
     struct table op_types;   /* text -> index of a node that holds a copy */
 
     struct model_body *body;          /* being read; NULL in the main graph */
-    VECTOR(struct field) body_fields; /* by body: where it is in the file */
-    struct table local_names;         /* a body and a name -> index of the tensor */
+    VECTOR(struct body_source) body_sources; /* by body */
+    struct table local_names;         /* a call, a body and a name -> index of the tensor */
+
+    const struct function_call *call; /* being inlined, or NULL */
+    VECTOR(struct field) functions;   /* complete before any call points into it */
+    struct table function_by_key;     /* a domain, a name and an overload -> index */
+    VECTOR(struct function_call *) calls;
+    uint64_t inlined_bytes;
+    struct region scratch;
 };
 
 /* A TensorProto, read but for its elements. */
@@ -49,6 +70,9 @@ void reader_integers(struct reader *reader, const struct field *field, int64_t *
 /* Leaves DTYPE_NONE where there is no type that we have. Returns whether there is a shape. */
 bool reader_type(struct reader *reader, const struct field *value, struct model_tensor *tensor);
 
+/* The version in an OperatorSetIdProto, or 0 if it is of another domain than ONNX's. */
+int reader_opset(struct reader *reader, const struct field *message);
+
 /* Reads what defines tensors. Returns the stretch of the graph that declares values. */
 struct field reader_definitions(struct reader *reader, const struct field *graph);
 
@@ -57,10 +81,34 @@ struct field reader_definitions(struct reader *reader, const struct field *graph
 /* Gives the attribute a body, which read_bodies() fills. */
 void reader_defer_body(struct reader *reader, const struct field *graph,
                        struct attribute *attribute);
+
+/* Reads the bodies and the calls that have been put off, and those inside them. */
 void read_bodies(struct reader *reader);
 
-/* What the name means in the body being read, or in one around it. NULL if none defines it. */
-struct model_tensor *reader_find_local(struct reader *reader, const char *name);
+/*
+ * Whether the body or the call being read, or a body around it, defines the name. It stands for
+ * NULL if it is an input that the call leaves out.
+ */
+bool reader_find_local(struct reader *reader, const char *name, struct model_tensor **tensor);
+
+/* Both give a name its meaning there, unless it has one, for which the second returns false. */
+void reader_declare_local(struct reader *reader, const struct field *name);
+bool reader_bind_local(struct reader *reader, const struct field *name,
+                       const struct model_tensor *tensor);
+
+/* ---- read_function.c ---- */
+
+void reader_list_function(struct reader *reader, const struct field *function);
+
+/* False unless the node calls a function, which read_bodies() then inlines. */
+bool reader_defer_call(struct reader *reader, const struct field *node);
+void read_call_of_function(struct reader *reader, const struct function_call *call);
+
+/*
+ * If the attribute refers to one of its function's, turns it into what the call gives, or else into
+ * the default, and sets `reader->call` to where that stands. False if there is neither.
+ */
+bool reader_follow_reference(struct reader *reader, struct field *attribute);
 
 /* ---- read_node.c and read_tensor.c ---- */
 
