@@ -44,6 +44,7 @@ ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine run
                 runtime/dynamic runtime/cluster runtime/train options runtime/text
                 runtime/fit)
 
+add_subdirectory(model/modules)
 add_subdirectory(planner/modules)
 add_subdirectory(runtime/cluster/modules)
 if(EBB_TOOLS OR EBB_TESTS)

@@ -15,6 +15,9 @@ install(TARGETS ebbtrain ebbplanner EXPORT ebbtrain
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ebbtrain TYPE INCLUDE)
 
+if(TARGET ebbhttp)
+  install(TARGETS ebbhttp LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ebbtrain COMPONENT ebbtrain)
+endif()
 foreach(module cbc mpi)
   if(TARGET ebb${module})
     install(TARGETS ebb${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ebbtrain

@@ -8,6 +8,7 @@
 #include "model/formats/formats.h"
 #include "model/formats/gguf/gguf.h"
 #include "model/formats/hub/hub.h"
+#include "model/formats/hub/resolve.h"
 #include "model/formats/onnx/onnx.h"
 #include "model/lower/lower.h"
 
@@ -36,7 +37,7 @@ enum model_origin model_origin_of(const char *source)
     struct stat about;
     if (strncmp(source, ZOO_PREFIX, strlen(ZOO_PREFIX)) == 0)
         return ORIGIN_BUILT;
-    if (stat(source, &about) == 0 && S_ISDIR(about.st_mode))
+    if (is_hub_name(source) || (stat(source, &about) == 0 && S_ISDIR(about.st_mode)))
         return ORIGIN_FOLDER;
     return gguf_is_meant(source) ? ORIGIN_GGUF : ORIGIN_ONNX;
 }
@@ -75,8 +76,14 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
 {
     if (!source || !model)
         return fail_null(error);
-    TRY(ebb_model_create(model, error));
-    ebb_status status = load(source, &(*model)->model, error);
+    char *cached = NULL;
+    *model = NULL;
+    if (is_hub_name(source))
+        TRY(hub_resolve(source, &(struct hub_request){HUB_MODEL}, &cached, error));
+    ebb_status status = ebb_model_create(model, error);
+    if (status == EBB_OK)
+        status = load(cached ? cached : source, &(*model)->model, error);
+    free(cached);
     if (status == EBB_OK)
         status = lower_mark_refused(&(*model)->model, error);
     if (status != EBB_OK) {

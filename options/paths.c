@@ -10,6 +10,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+bool is_hub_name(const char *source)
+{
+    return source && strncmp(source, HUB_PREFIX, strlen(HUB_PREFIX)) == 0;
+}
+
 bool has_suffix(const char *path, const char *suffix)
 {
     size_t length = strlen(path), suffix_length = strlen(suffix);

@@ -4,6 +4,11 @@
 
 #include "options/options.h"
 
+#define HUB_PREFIX "hf:"
+
+/* Whether it names a repository of the hub, and no path. False for NULL. */
+bool is_hub_name(const char *source);
+
 bool has_suffix(const char *path, const char *suffix);
 
 /* Whether a model saved there is a folder: the path ends in a slash, or is one and no format's. */

@@ -12,6 +12,11 @@ _ebbtrain() {
         # After `job submit --` come the arguments of `train`.
         [[ " ${COMP_WORDS[*]:0:COMP_CWORD} " == *" -- "* ]] && command=train
         words=$("$program" "$command" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]+' | sort -u)
+    elif [[ $before == pull || ${COMP_LINE:0:COMP_POINT} =~ [\ =]hf:[^\ ]*$ ]]; then
+        # The models in the hub's cache. Bash ends a word at the colon, so hf: is no part of it.
+        local hub=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
+        words=$(compgen -G "$hub/models--*" | sed -nE 's|.*/models--([[:alnum:]._-]+)--([[:alnum:]._-]+)$|\1/\2|p')
+        word=${word#:}
     else
         return
     fi

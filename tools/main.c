@@ -1,11 +1,11 @@
 /* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
+#include "base/libraries.h"
 #include "base/tally.h"
 #include "tools/client/client.h"
 #include "tools/cluster.h"
 #include "tools/commands/commands.h"
 #include "tools/console.h"
 #include "tools/help.h"
-#include "tools/libraries.h"
 #include "tools/process.h"
 
 #include <signal.h>
@@ -48,11 +48,11 @@ static void print_overview(FILE *stream)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  ebbtrain %-7s %-30s %s\n", commands[i].name, commands[i].operands,
                 commands[i].summary);
+    fprintf(stream, "  ebbtrain %-7s %-30s %s\n", "pull", PULL_OPERANDS, PULL_SUMMARY);
     fprintf(stream, "  ebbtrain %-7s %-30s %s\n", "job", "submit | list | status | ...",
             "train in the background, through ebbtraind");
-    fputs("\nMODEL is a Hugging Face or timm folder, a GGUF or ONNX file, or zoo:NAME for a "
-          "built-in\n"
-          "architecture with fresh weights.\n"
+    fputs("\nMODEL is a Hugging Face or timm folder, a GGUF or ONNX file, hf:ORG/NAME for one\n"
+          "on the hub, or zoo:NAME for a built-in architecture with fresh weights.\n"
           "`ebbtrain COMMAND --help` lists a command's flags. To try it:\n\n"
           "  ebbtrain train zoo:resnet18 --data synthetic --budget 256M\n",
           stream);
@@ -66,7 +66,7 @@ static ebb_status find_command(const char *name, const struct command **command,
             return EBB_OK;
         error_append(error, "%s %s", *command == commands ? "" : ",", (*command)->name);
     }
-    error_append(error, ", job");
+    error_append(error, ", pull, job");
     return EBB_INVALID;
 }
 
@@ -131,6 +131,8 @@ static ebb_status dispatch(char **words, ebb_error *error)
 
     if (strcmp(words[0], "job") == 0)
         return command_job(words + 1, help, error);
+    if (strcmp(words[0], "pull") == 0)
+        return command_pull(words + 1, help, error);
 
     const struct command *command;
     TRY(find_command(words[0], &command, error));
@@ -153,7 +155,7 @@ int main(int argc, char **argv)
     console_fill_closed_streams();
     tally_adopt_process();
     process_refuse_forced_huge_pages();
-    release_library_pages();
+    release_library_pages(0);
     if (argc < 2) {
         print_overview(stderr);
         return EBB_INVALID;

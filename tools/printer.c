@@ -29,6 +29,10 @@ struct listener standard_error = {print_on_error, NULL, &process_stop};
 
 static void show_progress(struct printer *printer, const struct ebb_event *event)
 {
+    if (strcmp(event->text, "downloading") == 0) {
+        progress_bar_download(&printer->scoring, event->first, event->done, event->total);
+        return;
+    }
     struct progress_bar *bar =
         strcmp(event->text, "step") == 0 ? &printer->steps : &printer->scoring;
     if (event->done == event->first) {

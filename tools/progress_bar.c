@@ -115,3 +115,24 @@ void progress_bar_wait(struct progress_bar *bar, double seconds_left)
     bar->shown_seconds = now;
     bar->shown_wait_seconds = seconds_left;
 }
+
+void progress_bar_download(struct progress_bar *bar, uint64_t first, uint64_t done, uint64_t total)
+{
+    if (done == first)
+        *bar = progress_bar_start("byte", total, 0);
+    bar->done = done;
+    double now = clock_seconds();
+    double interval = bar->terminal ? BAR_INTERVAL_SECONDS : LINE_INTERVAL_SECONDS;
+    if (now - bar->shown_seconds < interval || done == total)
+        return;
+    double rate = (double)(done - first) / (now - bar->start_seconds);
+    char figures[200];
+    snprintf(figures, sizeof figures, "%s of %s  %s/s  %s left", format_bytes(done).text,
+             format_bytes(total).text, format_bytes((uint64_t)rate).text,
+             format_seconds(fmax(1, round((double)(total - done) / rate))).text);
+    if (bar->terminal)
+        draw_bar(bar, figures);
+    else
+        print_line(stderr, "%s", figures);
+    bar->shown_seconds = now;
+}

@@ -24,4 +24,7 @@ void progress_bar_advance(struct progress_bar *bar, const struct ebb_report *rep
 /* Shows how long the next step has yet to wait for the write allowance. */
 void progress_bar_wait(struct progress_bar *bar, double seconds_left);
 
+/* Counts bytes. It starts the bar anew if `done` equals `first`. */
+void progress_bar_download(struct progress_bar *bar, uint64_t first, uint64_t done, uint64_t total);
+
 #endif

@@ -3,6 +3,7 @@
 
 #include "base/ceiling.h"
 #include "model/architectures/zoo.h"
+#include "model/formats/hub/resolve.h"
 
 #include <string.h>
 
@@ -89,8 +90,14 @@ ebb_status ebb_model_open_for_data(const char *source, const char *path,
     struct ebb_data_options chosen;
     struct source_request request;
     TRY(data_make_request(path ? path : SYNTHETIC_PATH, NULL, options, &chosen, &request, error));
+    char *cached = NULL;
+    const struct hub_request download = {HUB_MODEL, .budget_bytes = chosen.budget_bytes,
+                                         .note = chosen.notify, .context = chosen.notify_context};
+    if (is_hub_name(source))
+        TRY(hub_resolve(source, &download, &cached, error));
     ceiling_set(chosen.budget_includes_host ? chosen.budget_bytes : 0);
-    ebb_status status = open_fitted(source, &request, model, error);
+    ebb_status status = open_fitted(cached ? cached : source, &request, model, error);
+    free(cached);
     /* A new head and adapters come next, and nothing watches them. */
     if (status == EBB_OK && !ceiling_allows(model_bytes(&(*model)->model) / 2)) {
         ebb_model_close(*model);

@@ -81,7 +81,8 @@ enum ebb_event_kind {
     EBB_EVENT_PAUSE,      /* `text` is "hot", "under-voltage" or "write-allowance" */
     EBB_EVENT_RESUME,     /* the pause is over */
     EBB_EVENT_DONE,       /* `text` is "finished", "early-stop", "max-time" or "interrupted" */
-    EBB_EVENT_PROGRESS,   /* for a bar; `text` is "step", "evaluating" or "classifying" */
+    EBB_EVENT_PROGRESS,   /* for a bar; `text` is "step", "evaluating", "classifying", or
+                             "downloading" with counts of bytes */
     /* In these three, `text` is a line for people. */
     EBB_EVENT_NOTE,    /* worth knowing, and no error */
     EBB_EVENT_INFO,    /* the forecast, or an epoch's score */
@@ -123,9 +124,9 @@ typedef bool (*ebb_fit_callback)(void *context, const struct ebb_event *event);
 /* ---- The job ---- */
 
 /*
- * Trains `model`, a path or "zoo:NAME", on the setting "data". The same call resumes a run that did
- * not finish. `callback` may be NULL. The settings serve one job at a time, and must not change
- * during it.
+ * Trains `model`, named as for ebb_model_open(), on the setting "data". The same call resumes a run
+ * that did not finish. `callback` may be NULL. The settings serve one job at a time, and must not
+ * change during it.
  *
  * A run that ends by "patience" or "max-time" returns EBB_OK, and one that is stopped
  * EBB_CANCELLED. One that would mostly wait for its write allowance is refused with EBB_NO_PLAN,

@@ -48,7 +48,8 @@ struct ebb_tensor_info {
 
 /*
  * `source` is a Hugging Face or timm folder, an ONNX file, or "zoo:NAME" for a built-in
- * architecture with fresh weights.
+ * architecture with fresh weights. "hf:ORG/NAME[/FILE]" is taken from the hub's cache, and is
+ * downloaded first if that lacks it. So is an adapter of such a name.
  */
 EBB_API ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *error);
 EBB_API void ebb_model_close(ebb_model *model);

@@ -104,3 +104,13 @@ ebb_status architecture_build(struct pretrained *pretrained, struct model *model
     region_free(&net.scratch);
     return net.status;
 }
+
+ebb_status architecture_check(const struct json_t *config, ebb_error *error)
+{
+    struct model model = {.source = "the model"};
+    struct net net = {&model, .scope = "", .config = config, .error = error};
+    family_build(&net);
+    region_free(&net.scratch);
+    model_free(&model);
+    return net.status;
+}

@@ -10,4 +10,7 @@
  */
 ebb_status architecture_build(struct pretrained *pretrained, struct model *model, ebb_error *error);
 
+/* Refuses what the configuration alone shows that architecture_build() would refuse. */
+ebb_status architecture_check(const struct json_t *config, ebb_error *error);
+
 #endif

@@ -7,6 +7,7 @@
 #include "model/formats/adapter/adapter.h"
 #include "model/formats/adapter/renaming.h"
 #include "model/formats/gguf/gguf.h"
+#include "model/formats/hub/resolve.h"
 #include "model/handle.h"
 #include "model/layers.h"
 #include "model/payload.h"
@@ -318,6 +319,11 @@ ebb_status ebb_model_load_adapter(ebb_model *handle, const char *path, ebb_error
     struct model *model = &handle->model;
     if (model->lora_scale != 0)
         return fail(error, EBB_INVALID, "%s has LoRA adapters already", model->source);
+    char *cached = NULL;
+    if (is_hub_name(path)) {
+        TRY(hub_resolve(path, &(struct hub_request){HUB_ADAPTER}, &cached, error));
+        path = cached;
+    }
     struct loading loading = {handle, model};
     const char *classes = model_metadata(model, EBB_CLASSES_KEY);
     ebb_status status = (gguf_is_meant(path) ? gguf_adapter_read : peft_adapter_read)(
@@ -330,5 +336,6 @@ ebb_status ebb_model_load_adapter(ebb_model *handle, const char *path, ebb_error
     table_free(&loading.whole_names);
     table_free(&loading.name_ends);
     vector_free(&loading.bindings);
+    free(cached);
     return status;
 }

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "runtime/fit/folder/ownership.h"
 #include "runtime/fit/run.h"
+#include "runtime/fit/setup/hub.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -64,6 +65,10 @@ static ebb_status inspect_folder(struct run *run, char *difference, size_t capac
     ebb_status status = run_folder_has_checkpoint(folder)
                             ? record_open_newest(&run->resumed, folder, run->setup->listener, error)
                             : EBB_OK;
+    /* The other boards of a cluster have opened the latest commit. */
+    if (status == EBB_OK && !run->setup->options.cluster &&
+        setup_pin_commits(run->setup, run->resumed.model, run->resumed.adapter))
+        TRY(setup_reopen_model(run->setup, error));
     TRY(open_data(run, error));
     const char *foreign = run_folder_foreign_file(folder, run->setup);
     if (foreign && !folder->first_path)

@@ -26,19 +26,19 @@ static void attributes_come_from_the_call_or_the_defaults(void)
 {
     struct model model = import_graph(
         GRAPH("1'x' 2'y' 5" NUMBER("given", "7"))
-        FUNCTION("Outer", "4'a' 5'b'"
-                 INVOKE("Inner", "1'a' 2'x'" REFERENCE("k", "given"))
-                 INVOKE("Inner", "1'x' 2'y'" REFERENCE("k", "absent"))
-                 INVOKE("Inner", "1'y' 2'b' 8'other'"))
-        FUNCTION("Inner", "4'a' 5'b' 11" NUMBER("k", "3")
-                 STEP("Softmax", "1'a' 2'b'" REFERENCE("axis", "k")))
-        FUNCTION("Inner", "13'other' 4'a' 4'limit' 5'b'"
-                 STEP("Clip", "1'a' 1'limit' 2'b'" REFERENCE("axis", "k"))));
+            FUNCTION("Outer", "4'a' 5'b'" INVOKE("Inner", "1'a' 2'x'" REFERENCE("k", "given"))
+                                  INVOKE("Inner", "1'x' 2'y'" REFERENCE("k", "absent"))
+                                      INVOKE("Inner", "1'y' 2'b' 8'other'"))
+                FUNCTION("Inner", "4'a' 5'b' 11" NUMBER("k", "3")
+                                      STEP("Softmax", "1'a' 2'b'" REFERENCE("axis", "k")))
+                    FUNCTION("Inner", "13'other' 4'a' 4'limit' 5'b'" STEP(
+                                          "Clip", "1'a' 1'limit' 2'b'" REFERENCE("axis", "k"))));
     REQUIRE(model.nodes.count == 3);
     struct model_node **nodes = model.nodes.items;
     CU_ASSERT(model_node_integer(nodes[0], "axis", 0) == 7);
     CU_ASSERT(model_node_integer(nodes[1], "axis", 0) == 3);
-    CU_ASSERT(model_node_is(nodes[2], "Clip") && !nodes[2]->attribute_count && !nodes[2]->inputs[1]);
+    CU_ASSERT(model_node_is(nodes[2], "Clip") && !nodes[2]->attribute_count &&
+              !nodes[2]->inputs[1]);
     /* The function's own x and y are not the graph's. */
     CU_ASSERT(nodes[0]->inputs[0] == model.inputs.items[0] && !model.inputs.items[0]->producer);
     CU_ASSERT(nodes[1]->inputs[0] == nodes[0]->outputs[0]);
@@ -50,13 +50,14 @@ static void attributes_come_from_the_call_or_the_defaults(void)
 
 static void subgraphs_and_calls_nest_in_each_other(void)
 {
-    struct model model = import_graph(
-        GRAPH("1'x' 2'y'")
-        FUNCTION("Outer", "4'a' 5'b'"
-                 STEP("If", "1'a' 2'b'" BRANCH("then_branch", NODE("Inner", "1'a' 2't' 7'own'"))
-                                        BRANCH("else_branch", NODE("Neg", "1'a' 2't'"))))
-        FUNCTION("Inner", "4'a' 5'b'" STEP("Relu", "1'a' 2't'") STEP("Exp", "1't' 2'b'")));
-    const struct model_body *body = model_node_body(model.outputs.items[0]->producer, "then_branch");
+    struct model model = import_graph(GRAPH("1'x' 2'y'") FUNCTION(
+        "Outer",
+        "4'a' 5'b'" STEP("If", "1'a' 2'b'" BRANCH("then_branch", NODE("Inner", "1'a' 2't' 7'own'"))
+                                   BRANCH("else_branch", NODE("Neg", "1'a' 2't'"))))
+                                          FUNCTION("Inner", "4'a' 5'b'" STEP("Relu", "1'a' 2't'")
+                                                                STEP("Exp", "1't' 2'b'")));
+    const struct model_body *body =
+        model_node_body(model.outputs.items[0]->producer, "then_branch");
     const struct model_node *last = body->outputs[0].tensor->producer;
     REQUIRE(model_node_is(last, "Exp") && last->body == body);
     const struct model_node *first = last->inputs[0]->producer;
@@ -85,11 +86,12 @@ static ebb_status try_chain(int depth, bool doubles)
 static void bad_functions_are_refused(void)
 {
     CHECK_FAILS(try_graph(GRAPH("1'x' 2'y'")
-                          FUNCTION("Outer", "4'a' 5'b'" INVOKE("Inner", "1'a' 2'b'"))
-                          FUNCTION("Inner", "4'a' 5'b'" INVOKE("Outer", "1'a' 2'b'"))),
+                              FUNCTION("Outer", "4'a' 5'b'" INVOKE("Inner", "1'a' 2'b'"))
+                                  FUNCTION("Inner", "4'a' 5'b'" INVOKE("Outer", "1'a' 2'b'"))),
                 EBB_INVALID, "'Outer' calls itself");
-    CHECK_FAILS(try_graph(GRAPH("1'x' 2'y'") FUNCTION("Outer", "4'a' 5'b'" STEP("Relu", "1'x' 2'b'"))),
-                EBB_INVALID, "reads 'x', which it does not define");
+    CHECK_FAILS(
+        try_graph(GRAPH("1'x' 2'y'") FUNCTION("Outer", "4'a' 5'b'" STEP("Relu", "1'x' 2'b'"))),
+        EBB_INVALID, "reads 'x', which it does not define");
     CHECK_FAILS(try_graph(GRAPH("1'x' 1'x' 2'y'") FUNCTION("Outer", "4'a' 5'b'")), EBB_INVALID,
                 "more inputs");
     CHECK_FAILS(try_graph(GRAPH("1'x' 2'y'") FUNCTION("Outer", "9{2:11} 4'a' 5'b'")), EBB_INVALID,

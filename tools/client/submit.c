@@ -4,7 +4,7 @@
  */
 #include "base/region.h"
 #include "options/paths.h"
-#include "runtime/fit/setup/setup.h"
+#include "runtime/fit/setup/hub.h"
 #include "tools/client/client.h"
 #include "tools/printer.h"
 #include "tools/service/job_flags.h"
@@ -62,6 +62,26 @@ static struct path without_empty_parts(const char *location)
         if (strcmp(part, ".") != 0)
             name = *name.text ? path_join(name.text, part) : path_format("%s", part);
     return name;
+}
+
+static ebb_status add_folder_file(void *submission, const char *path, const char *name,
+                                  ebb_error *error)
+{
+    return add_input(submission, path, without_empty_parts(name).text, error);
+}
+
+/* The folder keeps the last part of its name, which a job without a name of its own is shown by. */
+static ebb_status add_model_folder(struct submission *submission, const struct setup *setup,
+                                   ebb_error *error)
+{
+    struct path name = without_empty_parts(setup_model_name(setup));
+    const char *leaf = basename(name.text);
+    submission->folder =
+        region_format(&submission->strings, "model/%s", leaf[strspn(leaf, ".")] ? leaf : "folder");
+    if (!submission->folder)
+        return fail_memory(error);
+    TRY(visit_model_folder(setup->model, add_folder_file, submission, error));
+    return add_word(submission, json_string(submission->folder), leaf, error);
 }
 
 static ebb_status add_model(struct submission *submission, const char *path, const ebb_model *model,
@@ -145,6 +165,8 @@ static ebb_status add_flag(struct submission *submission, const struct given_fla
         return EBB_OK;
     }
     struct path result = last_part(value);
+    if (strcmp(flag->name, "--out") == 0 && has_suffix(value, "/"))
+        result = path_format("%s/", last_part(value).text);
     if (role == FLAG_RESULT)
         value = result.text;
     if (role == FLAG_INPUT && !is_keyword(given))
@@ -152,22 +174,39 @@ static ebb_status add_flag(struct submission *submission, const struct given_fla
     return add_word(submission, flag_word(flag, value), given->value, error);
 }
 
+/* The client resolves hf: names in its user's cache, since the daemon has no network. */
+static ebb_status pack_resolved(struct submission *submission, struct setup *setup,
+                                ebb_error *error)
+{
+    TRY(setup_resolve_names(setup, error));
+    const struct arguments *arguments = setup->arguments;
+    TRY(ebb_model_open(arguments->model, &setup->model, error));
+    struct stat about;
+    TRY(stat(arguments->model, &about) == 0 && S_ISDIR(about.st_mode)
+            ? add_model_folder(submission, setup, error)
+            : add_model(submission, arguments->model, setup->model, error));
+    /* Check now: the job gets copies, in which a shared file cannot be recognised. */
+    TRY(setup_check_held_out(setup, error));
+    FOR_EACH (given, &arguments->in_order) {
+        struct given_flag resolved = *given;
+        if (strcmp(given->flag->name, "--adapter") == 0)
+            resolved.value = arguments->adapter;
+        if (!is_overridden(arguments, given))
+            TRY(add_flag(submission, &resolved, error));
+    }
+    return EBB_OK;
+}
+
 static ebb_status pack(struct submission *submission, const struct arguments *arguments,
                        ebb_error *error)
 {
     TRY(job_flags_check(arguments, error));
-    struct setup setup = {arguments, &standard_error};
-    TRY(ebb_model_open(arguments->model, &setup.model, error));
-    ebb_status status = add_model(submission, arguments->model, setup.model, error);
-    /* Check now: the job gets copies, in which a shared file cannot be recognised. */
-    if (status == EBB_OK)
-        status = setup_check_held_out(&setup, error);
+    struct printer printer;
+    printer_start(&printer, arguments);
+    struct setup setup = {arguments, &printer.listener};
+    ebb_status status = pack_resolved(submission, &setup, error);
     setup_close(&setup);
-    TRY(status);
-    FOR_EACH (given, &arguments->in_order)
-        if (!is_overridden(arguments, given))
-            TRY(add_flag(submission, given, error));
-    return EBB_OK;
+    return status;
 }
 
 /* ---- Sending ---- */

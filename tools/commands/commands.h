@@ -16,4 +16,9 @@ ebb_status command_eval(struct setup *setup, ebb_error *error);
 ebb_status command_predict(struct setup *setup, ebb_error *error);
 ebb_status command_export(struct setup *setup, ebb_error *error);
 
+/* This one has operands of its own, and takes the words after its name. */
+#define PULL_OPERANDS "ORG/NAME [FILE]"
+#define PULL_SUMMARY "download a model or an adapter from Hugging Face"
+ebb_status command_pull(char **words, bool help, ebb_error *error);
+
 #endif

@@ -1,5 +1,7 @@
 #include "tools/daemon/config.h"
 
+#include "options/paths.h"
+#include "tools/daemon/jobs/queue.h"
 #include "tools/service/job_flags.h"
 #include "tools/service/transfer.h"
 #include "tools/service/wire.h"
@@ -175,15 +177,21 @@ static ebb_status check_standing(const struct standing_config *standing, ebb_err
     return check_hook(standing->hook, error);
 }
 
+static const char *result_for(const struct standing_config *standing)
+{
+    bool is_gguf = has_suffix(standing->deploy, ".gguf");
+    if (standing->deploys_adapter)
+        return is_gguf ? "adapter.gguf" : "adapter/";
+    return is_gguf ? "model.gguf" : names_model_folder(standing->deploy) ? "model/" : RESULT_NAME;
+}
+
 static ebb_status read_standing(json_t *object, struct config *config, ebb_error *error)
 {
-    static const char *const keys[] = {"s name",           "s watch",
-                                       "s data",           "s model",
-                                       "s deploy",         "s validation",
-                                       "s metric",         "F min_improvement",
-                                       "I new_files",      "o new_bytes",
-                                       "F settle_seconds", "[ args",
-                                       "[ hook",           NULL};
+    static const char *const keys[] = {"s name",      "s watch",           "s data",
+                                       "s model",     "s deploy",          "s validation",
+                                       "s metric",    "F min_improvement", "I new_files",
+                                       "o new_bytes", "F settle_seconds",  "[ args",
+                                       "[ hook",      "b deploy_adapter",  NULL};
     TRY(check_keys(object, keys, error));
     double new_files = number_or(object, "new_files", 1);
     TRY(check_range("new_files", new_files, 1, 1e9, error));
@@ -198,7 +206,11 @@ static ebb_status read_standing(json_t *object, struct config *config, ebb_error
         .new_files = (uint64_t)new_files,
         .settle_seconds = number_or(object, "settle_seconds", 30),
         .hook = json_object_get(object, "hook"),
+        .deploys_adapter = json_is_true(json_object_get(object, "deploy_adapter")),
     };
+    read.result = result_for(&read);
+    if (read.deploys_adapter && !json_object_get(object, "model"))
+        return fail(error, EBB_INVALID, "\"deploy_adapter\" needs \"model\", the adapter's base");
     TRY(check_standing(&read, error));
     TRY(read_size("new_bytes", json_object_get(object, "new_bytes"), as_size, &read.new_bytes,
                   error));

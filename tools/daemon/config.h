@@ -19,6 +19,8 @@ struct standing_config {
     const char *name;
     const char *watch, *deploy, *validation;
     const char *data;   /* below `watch`; "" is all of it */
+    const char *result; /* what replaces `deploy`, in a job's out/. A folder's ends in a slash */
+    bool deploys_adapter;
     const char *metric; /* "loss" or "accuracy" */
     double min_improvement;
     uint64_t new_files, new_bytes;

@@ -1,6 +1,7 @@
 #include "tools/service/job_flags.h"
 
 #include "base/sizes.h"
+#include "options/paths.h"
 #include "options/ranges.h"
 #include "tools/service/transfer.h"
 
@@ -62,6 +63,10 @@ ebb_status job_flags_parse(const json_t *words, struct arguments *arguments, ebb
         if (flag_role(given->flag) == FLAG_RESERVED)
             return fail(error, EBB_INVALID, "%s is the daemon's to decide; leave it out",
                         given->flag->name);
+    if (is_hub_name(arguments->model) || is_hub_name(arguments->adapter))
+        return fail(error, EBB_INVALID,
+                    "the daemon has no network, and takes no " HUB_PREFIX " name. `ebbtrain pull` "
+                    "downloads the files, and prints their path");
     return job_flags_check(arguments, error);
 }
 
@@ -71,8 +76,14 @@ ebb_status job_flags_confine(const struct arguments *arguments, ebb_error *error
     TRY(transfer_check_name(arguments->model, error));
     FOR_EACH (given, &arguments->in_order) {
         enum flag_role role = flag_role(given->flag);
-        ebb_status status = role == FLAG_PLAIN ? EBB_OK : transfer_check_name(given->value, error);
-        if (status == EBB_OK && role == FLAG_RESULT && strchr(given->value, '/'))
+        if (role == FLAG_PLAIN)
+            continue;
+        bool is_folder = role == FLAG_RESULT && has_suffix(given->value, "/");
+        char *name = strndup(given->value, strlen(given->value) - is_folder);
+        ebb_status status = name ? transfer_check_name(name, error) : fail_memory(error);
+        bool has_parts = name && strchr(name, '/');
+        free(name);
+        if (status == EBB_OK && role == FLAG_RESULT && has_parts)
             status = fail(error, EBB_INVALID, "a result's name has no folder in it");
         if (status != EBB_OK) {
             error_prefix(error, "%s", given->flag->name);

@@ -10,14 +10,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define CONFIG_NAME "config.json"
-#define PROCESSOR_NAME "preprocessor_config.json"
-#define WEIGHTS_NAME "model.safetensors"
-#define INDEX_NAME WEIGHTS_NAME ".index.json"
-
-/* Each stays open, and a process may usually have 1,024 files. */
-#define MAX_SHARDS 512
-
 struct folder {
     const char *path;
     int descriptor;
@@ -75,14 +67,15 @@ static ebb_status find_shard(struct folder *folder, const char *name, uint32_t *
         return EBB_OK;
     }
     if (path_leaves_folder(name))
-        return fail(error, EBB_INVALID, INDEX_NAME " names '%.200s', which leaves the folder",
+        return fail(error, EBB_INVALID, HUB_INDEX_NAME " names '%.200s', which leaves the folder",
                     name);
     if (folder->shards.count == MAX_SHARDS)
-        return fail(error, EBB_INVALID, INDEX_NAME " names more than the limit of %d shards",
+        return fail(error, EBB_INVALID, HUB_INDEX_NAME " names more than the limit of %d shards",
                     MAX_SHARDS);
     if (!has_file(folder, name))
         return fail(error, EBB_INVALID,
-                    "the shard '%.200s', which " INDEX_NAME " names, is missing. Download it too",
+                    "the shard '%.200s', which " HUB_INDEX_NAME
+                    " names, is missing. Download it too",
                     name);
     TRY(read_shard(folder, name, file, error));
     return table_put(&folder->shards, key, *file) ? EBB_OK : fail_memory(error);
@@ -91,18 +84,19 @@ static ebb_status find_shard(struct folder *folder, const char *name, uint32_t *
 static ebb_status read_shards(struct folder *folder, json_t *weight_map, ebb_error *error)
 {
     if (json_object_size(weight_map) == 0)
-        return fail(error, EBB_INVALID, INDEX_NAME " has no weight_map of tensors and files");
+        return fail(error, EBB_INVALID, HUB_INDEX_NAME " has no weight_map of tensors and files");
     const char *name;
     json_t *shard;
     json_object_foreach (weight_map, name, shard) {
         if (json_string_length(shard) == 0)
-            return fail(error, EBB_INVALID, INDEX_NAME " names no file for '%.200s'", name);
+            return fail(error, EBB_INVALID, HUB_INDEX_NAME " names no file for '%.200s'", name);
         uint32_t file;
         TRY(find_shard(folder, json_string_value(shard), &file, error));
         const struct pretrained_tensor *tensor = pretrained_find(folder->pretrained, name);
         if (!tensor || tensor->payload.file != file)
             return fail(error, EBB_INVALID,
-                        INDEX_NAME " puts '%.200s' in %.200s, which lacks it. Download both again",
+                        HUB_INDEX_NAME
+                        " puts '%.200s' in %.200s, which lacks it. Download both again",
                         name, json_string_value(shard));
     }
     return EBB_OK;
@@ -113,21 +107,23 @@ static ebb_status fail_no_weights(const struct folder *folder, ebb_error *error)
     if (has_file(folder, "pytorch_model.bin") || has_file(folder, "pytorch_model.bin.index.json"))
         return fail(error, EBB_INVALID,
                     "its weights are in pytorch_model.bin, a pickle that only Python can read. "
-                    "Download " WEIGHTS_NAME " from the model's page, where it may be in a pull "
+                    "Download " HUB_WEIGHTS_NAME
+                    " from the model's page, where it may be in a pull "
                     "request, or load the model in Python and call save_pretrained()");
     return fail(error, EBB_INVALID,
-                "it has neither " WEIGHTS_NAME " nor " INDEX_NAME ". Download the weights too, or "
+                "it has neither " HUB_WEIGHTS_NAME " nor " HUB_INDEX_NAME
+                ". Download the weights too, or "
                 "name the .onnx or .gguf file that holds them");
 }
 
 static ebb_status read_weights(struct folder *folder, ebb_error *error)
 {
-    if (has_file(folder, WEIGHTS_NAME))
-        return read_shard(folder, WEIGHTS_NAME, &(uint32_t){0}, error);
-    if (!has_file(folder, INDEX_NAME))
+    if (has_file(folder, HUB_WEIGHTS_NAME))
+        return read_shard(folder, HUB_WEIGHTS_NAME, &(uint32_t){0}, error);
+    if (!has_file(folder, HUB_INDEX_NAME))
         return fail_no_weights(folder, error);
     json_t *index;
-    TRY(read_json(folder, INDEX_NAME, &index, error));
+    TRY(read_json(folder, HUB_INDEX_NAME, &index, error));
     ebb_status status = read_shards(folder, json_object_get(index, "weight_map"), error);
     json_decref(index);
     return status;
@@ -144,20 +140,21 @@ static ebb_status fail_no_config(const struct folder *folder, ebb_error *error)
         return fail(error, EBB_INVALID,
                     "it holds the cached revisions of a model. Name a folder under its snapshots/");
     return fail(error, EBB_INVALID,
-                "it is a folder without " CONFIG_NAME ": name the .onnx or .gguf file in it, or "
+                "it is a folder without " HUB_CONFIG_NAME
+                ": name the .onnx or .gguf file in it, or "
                 "download that file with the weights");
 }
 
 static ebb_status read_files(struct folder *folder, ebb_error *error)
 {
     json_t **config = &folder->pretrained->config, *processor = NULL;
-    if (!has_file(folder, CONFIG_NAME))
+    if (!has_file(folder, HUB_CONFIG_NAME))
         return fail_no_config(folder, error);
-    TRY(read_json(folder, CONFIG_NAME, config, error));
+    TRY(read_json(folder, HUB_CONFIG_NAME, config, error));
     TRY(pretrained_keep_config(folder->pretrained, folder->model, error));
     TRY(read_weights(folder, error));
-    if (has_file(folder, PROCESSOR_NAME))
-        TRY(read_json(folder, PROCESSOR_NAME, &processor, error));
+    if (has_file(folder, HUB_PROCESSOR_NAME))
+        TRY(read_json(folder, HUB_PROCESSOR_NAME, &processor, error));
     ebb_status status = hub_take_metadata(*config, processor, folder->model, error);
     json_decref(processor);
     return status;

@@ -4,6 +4,14 @@
 
 #include "model/formats/pretrained.h"
 
+#define HUB_CONFIG_NAME "config.json"
+#define HUB_PROCESSOR_NAME "preprocessor_config.json"
+#define HUB_WEIGHTS_NAME "model.safetensors"
+#define HUB_INDEX_NAME HUB_WEIGHTS_NAME ".index.json"
+
+/* Each stays open, and a process may usually have 1,024 files. */
+#define MAX_SHARDS 512
+
 /*
  * Reads the configuration and the tensors' headers, and gives the model its origin and the metadata
  * that the folder holds. config.json becomes the model's first file, so it counts in its identity.

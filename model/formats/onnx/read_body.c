@@ -47,7 +47,8 @@ void reader_defer_body(struct reader *reader, const struct field *graph,
     if (model_new_body(reader->model, reader->body, &attribute->body, &error) != EBB_OK)
         wire_fail(&reader->wire, "%s", error.message);
     else
-        wire_has_memory(&reader->wire, vector_push(&reader->body_sources, ((struct body_source){*graph, reader->call})));
+        wire_has_memory(&reader->wire, vector_push(&reader->body_sources,
+                                                   ((struct body_source){*graph, reader->call})));
 }
 
 void reader_declare_local(struct reader *reader, const struct field *name)

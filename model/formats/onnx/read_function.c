@@ -48,9 +48,8 @@ static void count_inlined(struct reader *reader, const struct field *field)
 {
     reader->inlined_bytes += field->end - field->start;
     if (reader->inlined_bytes > MAX_INLINED_BYTES || reader->calls.count > MAX_CALLS)
-        wire_fail(&reader->wire,
-                  "its functions, once inlined, pass the limit of %d calls or of %s", MAX_CALLS,
-                  format_bytes(MAX_INLINED_BYTES).text);
+        wire_fail(&reader->wire, "its functions, once inlined, pass the limit of %d calls or of %s",
+                  MAX_CALLS, format_bytes(MAX_INLINED_BYTES).text);
 }
 
 /* ---- Calls ---- */
@@ -107,7 +106,8 @@ static void bind_operands(struct reader *reader, const struct function_call *cal
             next_numbered(reader, &actual, number) ? reader_tensor(reader, &actual) : NULL;
         reader->call = call;
         if ((tensor || are_inputs) && !reader_bind_local(reader, &formal, tensor))
-            wire_fail(&reader->wire, "the function '%s' gives two of its inputs and outputs one name",
+            wire_fail(&reader->wire,
+                      "the function '%s' gives two of its inputs and outputs one name",
                       name_of(reader, call->function));
     }
     if (next_numbered(reader, &actual, number))
@@ -158,8 +158,8 @@ static bool find_attribute(struct reader *reader, const struct field *message, u
 bool reader_follow_reference(struct reader *reader, struct field *attribute)
 {
     const struct function_call *call = reader->call;
-    struct field reference = call ? reader_find(reader, attribute, ATTRIBUTE_FIELD_REFERENCE)
-                                  : (struct field){0};
+    struct field reference =
+        call ? reader_find(reader, attribute, ATTRIBUTE_FIELD_REFERENCE) : (struct field){0};
     if (reference.end == reference.offset)
         return true;
     uint64_t key = fingerprint_text(wire_text(&reader->wire, &reference), 0);

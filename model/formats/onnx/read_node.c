@@ -87,8 +87,8 @@ static const char *read_words(struct reader *reader, const struct field *message
     return length && wire_has_memory(&reader->wire, copy) ? copy : NULL;
 }
 
-static void read_attribute_value(struct reader *reader, const struct field *message, const char *owner,
-                           struct attribute *attribute)
+static void read_attribute_value(struct reader *reader, const struct field *message,
+                                 const char *owner, struct attribute *attribute)
 {
     static const uint32_t number_fields[] = {[ATTRIBUTE_FLOAT] = ATTRIBUTE_FIELD_FLOAT,
                                              [ATTRIBUTE_INT] = ATTRIBUTE_FIELD_INT,

@@ -27,9 +27,9 @@ struct reader {
     struct table data_files; /* location -> index in model->files */
     struct table op_types;   /* text -> index of a node that holds a copy */
 
-    struct model_body *body;          /* being read; NULL in the main graph */
+    struct model_body *body;                 /* being read; NULL in the main graph */
     VECTOR(struct body_source) body_sources; /* by body */
-    struct table local_names;         /* a call, a body and a name -> index of the tensor */
+    struct table local_names;                /* a call, a body and a name -> index of the tensor */
 
     const struct function_call *call; /* being inlined, or NULL */
     VECTOR(struct field) functions;   /* complete before any call points into it */

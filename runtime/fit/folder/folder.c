@@ -4,6 +4,7 @@
 #include "model/formats/gguf/layout.h"
 #include "model/handle.h"
 #include "options/settings.h"
+#include "runtime/fit/setup/hub.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -110,13 +111,13 @@ static const char *named_after_result(struct region *strings, const char *result
     return region_format(strings, "%.*s.resume-%08" PRIx32, (int)length, result, hash);
 }
 
-static const char *name_of(struct region *strings, const struct arguments *arguments,
-                           const char *result, uint64_t settings_hash)
+static const char *name_of(struct region *strings, const struct setup *setup, const char *result,
+                           uint64_t settings_hash)
 {
-    uint32_t hash =
-        (uint32_t)hash_path(hash_path(settings_hash, arguments->model), arguments->data);
+    const char *model = setup_model_name(setup);
+    uint32_t hash = (uint32_t)hash_path(hash_path(settings_hash, model), setup->arguments->data);
     return result ? named_after_result(strings, result, hash)
-                  : named_after_model(strings, arguments->model, hash);
+                  : named_after_model(strings, model, hash);
 }
 
 static uint64_t hash_settings(const struct setup *setup)
@@ -144,9 +145,9 @@ ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *se
     /*
      * If a folder exists that is named after the flags as they were typed, the run resumes from it.
      */
-    folder->first_path = name_of(&folder->strings, arguments, result, arguments->settings_hash);
+    folder->first_path = name_of(&folder->strings, setup, result, arguments->settings_hash);
     if (folder->first_path && access(folder->first_path, F_OK) != 0)
-        folder->first_path = name_of(&folder->strings, arguments, result, hash_settings(setup));
+        folder->first_path = name_of(&folder->strings, setup, result, hash_settings(setup));
     return run_folder_at(folder, folder->first_path, error);
 }
 

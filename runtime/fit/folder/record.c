@@ -1,6 +1,7 @@
 #include "runtime/fit/folder/record.h"
 
 #include "options/settings.h"
+#include "runtime/fit/setup/hub.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -112,7 +113,7 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
     char *run = run_text(setup, progress);
     char *settings = flags_settings(setup->arguments, &settings_bytes);
     const char *model = setup->model_path ? setup->model_path : ebb_model_source(setup->model);
-    char *absolute = setup->arguments->adapter ? realpath(setup->arguments->adapter, NULL) : NULL;
+    char *absolute = setup_lasting_path(setup, setup->arguments->adapter);
     const char *adapter = absolute ? absolute : setup->arguments->adapter;
     ebb_status status = run && settings ? EBB_OK : fail_memory(error);
     if (run && settings) {

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "io/accounts.h"
 #include "options/settings.h"
+#include "runtime/fit/setup/hub.h"
 #include "runtime/fit/setup/refusal.h"
 #include "runtime/text/text.h"
 
@@ -43,6 +44,7 @@ void setup_close(struct setup *setup)
     free(setup->model_path);
     if (tally_untaken_bytes() > 0)
         accounts_settle(&setup->options);
+    setup_forget_names(setup);
 }
 
 uint64_t setup_written_bytes(const struct setup *setup)
@@ -92,7 +94,7 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
     const struct arguments *arguments = setup->arguments;
     struct ebb_data_options options = data_options(setup);
     TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &setup->model, error));
-    setup->model_path = realpath(arguments->model, NULL);
+    setup->model_path = setup_lasting_path(setup, arguments->model);
     for (size_t i = 0; ebb_model_data_file(setup->model, i); i++)
         TRY(check_model_file(arguments, ebb_model_data_file(setup->model, i), error));
     if (setup->is_of_version_1)
@@ -119,6 +121,7 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
 
 ebb_status setup_open_model(struct setup *setup, ebb_error *error)
 {
+    TRY(setup_resolve_names(setup, error));
     struct ebb_data_options options = data_options(setup);
     return refusal_cover_job(setup, NULL, &options, open_model(setup, error), error);
 }
@@ -221,18 +224,27 @@ ebb_status setup_open_data(struct setup *setup, enum data_purpose purpose, ebb_e
     return refusal_cover_job(setup, setup->model, &options, status, error);
 }
 
-ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error)
+ebb_status setup_reopen_model(struct setup *setup, ebb_error *error)
 {
-    if (is_of_version_1 == setup->is_of_version_1)
-        return EBB_OK;
+    struct hub_names *hub = setup->hub;
+    setup->hub = NULL;
     setup_close(setup);
     *setup = (struct setup){setup->arguments,
                             setup->listener,
                             setup->options,
+                            hub,
                             .start = setup->start,
                             .head_classes = setup->head_classes,
-                            .is_of_version_1 = is_of_version_1};
+                            .is_of_version_1 = setup->is_of_version_1};
     return setup_open_model(setup, error);
+}
+
+ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error)
+{
+    if (is_of_version_1 == setup->is_of_version_1)
+        return EBB_OK;
+    setup->is_of_version_1 = is_of_version_1;
+    return setup_reopen_model(setup, error);
 }
 
 /* ---- Several boards ---- */

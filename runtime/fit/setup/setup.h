@@ -19,6 +19,7 @@ struct setup {
     const struct arguments *arguments;
     struct listener *listener;
     struct ebb_options options;
+    struct hub_names *hub; /* see hub.h; NULL unless an input is named hf:... */
     ebb_model *model;
     char *model_path;     /* absolute, with links resolved when it was opened; NULL for the zoo's */
     int64_t head_classes; /* of --new-head; counted in the data unless set beforehand */
@@ -51,6 +52,9 @@ enum data_purpose {
 
 /* Comes before the trainer, whose budget counts what the process holds by then. */
 ebb_status setup_open_data(struct setup *setup, enum data_purpose purpose, ebb_error *error);
+
+/* Closes any data too. */
+ebb_status setup_reopen_model(struct setup *setup, ebb_error *error);
 
 /* Sets `is_of_version_1`. If that changes it, closes any data and opens the model again. */
 ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error);

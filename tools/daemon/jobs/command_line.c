@@ -2,6 +2,7 @@
  * The words that start a stage. They are written anew from the parsed flags, each as one word, so
  * the child cannot read them otherwise than the daemon did. It runs in jobs/ID/in.
  */
+#include "options/paths.h"
 #include "tools/daemon/jobs/run.h"
 #include "tools/daemon/standing/standing.h"
 #include "tools/service/job_flags.h"
@@ -21,11 +22,22 @@ static json_t *with_word(json_t *words, const char *format, ...)
     return json_appended(words, word);
 }
 
-/* Both scores cover the whole validation set, and neither replaces a result of the training. */
+/*
+ * Both scores cover the whole validation set, and neither replaces a result of the training. An
+ * adapter that the training started from is part of its result.
+ */
 static bool applies_to_scoring(const struct flag *flag)
 {
     return flag->uses & EBB_FOR_EVAL && flag_role(flag) != FLAG_RESULT &&
-           strcmp(flag->name, "--data") != 0 && strcmp(flag->name, "--steps") != 0;
+           strcmp(flag->name, "--data") != 0 && strcmp(flag->name, "--steps") != 0 &&
+           strcmp(flag->name, "--adapter") != 0;
+}
+
+/* A folder's keeps its slash. */
+static const char *last_part(const char *path)
+{
+    const char *slash = *path ? memrchr(path, '/', strlen(path) - 1) : NULL;
+    return slash ? slash + 1 : path;
 }
 
 static json_t *with_own_flags(json_t *words, const struct arguments *arguments, bool trains)
@@ -33,7 +45,7 @@ static json_t *with_own_flags(json_t *words, const struct arguments *arguments, 
     FOR_EACH (given, &arguments->in_order) {
         if (!trains && !applies_to_scoring(given->flag))
             continue;
-        struct path result = path_join("../out", basename(given->value));
+        struct path result = path_format("../out/%s", last_part(given->value));
         bool is_result = flag_role(given->flag) == FLAG_RESULT;
         words =
             json_appended(words, flag_word(given->flag, is_result ? result.text : given->value));
@@ -60,8 +72,23 @@ static json_t *with_limits(json_t *words, const struct run *run, const struct ar
                                  : with_word(words, "--max-writes=%" PRIu64, most);
 }
 
-static json_t *with_training(json_t *words, const struct arguments *arguments)
+/* Only a run of an ONNX file or of the zoo is sure to leave model.onnx unasked. */
+static json_t *with_standing_result(json_t *words, const struct arguments *arguments,
+                                    const struct standing_config *standing)
 {
+    bool is_downloaded =
+        names_model_folder(arguments->model) || has_suffix(arguments->model, ".gguf");
+    if (!is_downloaded && strcmp(standing->result, RESULT_NAME) == 0)
+        return words;
+    return with_word(words, "%s=../out/%s", standing->deploys_adapter ? "--adapter-out" : "--out",
+                     standing->result);
+}
+
+static json_t *with_training(json_t *words, const struct arguments *arguments,
+                             const struct standing_config *standing)
+{
+    if (standing)
+        words = with_standing_result(words, arguments, standing);
     words = with_word(words, "--background");
     words = with_word(words, "--run-dir=../run");
     words = with_word(words, "--wait-for-writes");
@@ -69,21 +96,28 @@ static json_t *with_training(json_t *words, const struct arguments *arguments)
     return with_word(with_word(words, "--"), "%s", arguments->model);
 }
 
-static json_t *with_scoring(json_t *words, const struct run *run,
+static json_t *with_scoring(json_t *words, const struct run *run, const struct arguments *arguments,
                             const struct standing_config *standing)
 {
     words =
         with_word(words, "--data=" STANDING_VALIDATION "/%s", standing_validation(standing).text);
+    struct path own = path_format("../out/%s", standing->result);
+    const char *scored = run->job->stage == STAGE_SCORE_NEW ? own.text : standing->deploy;
+    if (standing->deploys_adapter)
+        words = with_word(words, "--adapter=%s", scored);
     return with_word(with_word(words, "--"), "%s",
-                     run->job->stage == STAGE_SCORE_NEW ? "../out/" RESULT_NAME : standing->deploy);
+                     standing->deploys_adapter ? arguments->model : scored);
 }
 
 ebb_status run_command_line(const struct run *run, json_t **words, ebb_error *error)
 {
     bool trains = run->job->stage == STAGE_TRAIN;
     const struct standing_config *standing = NULL;
+    /* A job whose settings are gone still trains, and its result can be fetched. */
     if (!trains)
         TRY(standing_config_of(run->daemon, run->job, &standing, error));
+    else if (run->job->is_standing && standing_config_of(run->daemon, run->job, &standing, NULL))
+        standing = NULL;
     json_t *stored;
     TRY(job_load_words(run->job, &stored, error));
     struct arguments arguments;
@@ -94,7 +128,8 @@ ebb_status run_command_line(const struct run *run, json_t **words, ebb_error *er
     if (status == EBB_OK) {
         *words = json_pack("[ss]", run->daemon->command, trains ? "train" : "eval");
         *words = with_limits(with_own_flags(*words, &arguments, trains), run, &arguments);
-        *words = trains ? with_training(*words, &arguments) : with_scoring(*words, run, standing);
+        *words = trains ? with_training(*words, &arguments, standing)
+                        : with_scoring(*words, run, &arguments, standing);
         status = *words ? EBB_OK : fail(error, EBB_FAILED, "a path of the daemon's is not UTF-8");
     }
     flags_free(&arguments);

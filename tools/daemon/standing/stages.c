@@ -32,6 +32,15 @@ static bool is_better(const struct job *job, const struct standing_config *confi
     return !isnan(job->new_score) && (isnan(gain) || gain > config->min_improvement);
 }
 
+/* A folder may have been made beforehand, and hold nothing yet. */
+static bool has_rival(const struct standing_config *config)
+{
+    const char *sign = !strchr(config->result, '/') ? ""
+                       : config->deploys_adapter    ? "adapter_config.json"
+                                                    : "config.json";
+    return access(path_join(config->deploy, sign).text, F_OK) == 0 || errno != ENOENT;
+}
+
 static ebb_status take_score(struct daemon *daemon, struct job *job,
                              const struct standing_config *config, const json_t *done,
                              ebb_error *error)
@@ -44,7 +53,7 @@ static ebb_status take_score(struct daemon *daemon, struct job *job,
     bool is_finite = isfinite(member_number(done, "loss"));
     *(is_new ? &job->new_score : &job->deployed_score) =
         is_finite ? member_number(done, config->metric) : NAN;
-    if (is_new && (access(config->deploy, F_OK) == 0 || errno != ENOENT))
+    if (is_new && has_rival(config))
         runner_advance(daemon, job, STAGE_SCORE_DEPLOYED);
     else if (is_better(job, config))
         runner_advance(daemon, job, STAGE_DEPLOY);
@@ -77,16 +86,6 @@ struct deployment {
     struct path from;
 };
 
-/* Whoever could read the old model can read the new. */
-static ebb_status replace_model(void *context, const struct tree_entry *entry, ebb_error *error)
-{
-    const char *to = context;
-    struct stat old;
-    struct copy_rules rules = {.mode = stat(to, &old) == 0 ? old.st_mode & 0666 : 0644};
-    TRY(copy_entry(entry, to, rules, error));
-    return sync_folder(path_parent(to).text, error);
-}
-
 static ebb_status deploy(struct task *task, ebb_error *error)
 {
     const struct deployment *deployment = (struct deployment *)task;
@@ -95,8 +94,7 @@ static ebb_status deploy(struct task *task, ebb_error *error)
             error, EBB_FAILED,
             "the model is too large for one ONNX file, so it cannot be replaced atomically; "
             "`ebbtrain job fetch` has it");
-    return walk_tree(deployment->from.text, 0, replace_model, (char *)deployment->config->deploy,
-                     error);
+    return standing_replace(deployment->from.text, deployment->config->deploy, error);
 }
 
 static void finish_deployment(struct task *task)
@@ -126,8 +124,11 @@ ebb_status standing_deploy(struct daemon *daemon, struct job *job, ebb_error *er
     struct deployment *deployment = malloc(sizeof *deployment);
     if (!deployment)
         return fail_memory(error);
-    *deployment = (struct deployment){
-        {deploy, finish_deployment}, daemon, job, config, job_path(job, "out/" RESULT_NAME)};
+    *deployment = (struct deployment){{deploy, finish_deployment},
+                                      daemon,
+                                      job,
+                                      config,
+                                      path_join(job_path(job, "out").text, config->result)};
     job->is_deploying = true;
     daemon->running++;
     loop_start_task(&daemon->loop, &deployment->task);

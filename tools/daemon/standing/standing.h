@@ -69,6 +69,11 @@ struct path standing_validation(const struct standing_config *config);
 /* Refuses validation data that shares a file with the training data, by whatever name or link. */
 ebb_status standing_check_apart(const struct standing_config *config, ebb_error *error);
 
+/* ---- replace.c ---- */
+
+/* Copies a file or a folder, and puts it in the place of `to` in one step. */
+ebb_status standing_replace(const char *from, const char *to, ebb_error *error);
+
 /* ---- stages.c ---- */
 
 /* After a stage's child has succeeded, with `done` as its last event. */

@@ -1,4 +1,4 @@
-#include "tools/libraries.h"
+#include "base/libraries.h"
 
 #include "base/sizes.h"
 
@@ -29,7 +29,12 @@ static bool has_text_relocations(const struct dl_phdr_info *library)
 
 static int release_library(struct dl_phdr_info *library, size_t size, void *context)
 {
-    (void)size, (void)context;
+    (void)size;
+    size_t *spared = context;
+    if (*spared > 0) {
+        --*spared;
+        return 0;
+    }
     /* The program and the loader hold a debugger's breakpoints, and the vDSO has no file. */
     if (!library->dlpi_name[0] || library->dlpi_addr == getauxval(AT_BASE) ||
         library->dlpi_addr == getauxval(AT_SYSINFO_EHDR) || has_text_relocations(library))
@@ -53,7 +58,21 @@ static int release_library(struct dl_phdr_info *library, size_t size, void *cont
 
 /* NOLINTEND(performance-no-int-to-ptr) */
 
-void release_library_pages(void)
+static int count_library(struct dl_phdr_info *library, size_t size, void *count)
 {
-    dl_iterate_phdr(release_library, NULL);
+    (void)library, (void)size;
+    ++*(size_t *)count;
+    return 0;
+}
+
+size_t count_libraries(void)
+{
+    size_t count = 0;
+    dl_iterate_phdr(count_library, &count);
+    return count;
+}
+
+void release_library_pages(size_t spared)
+{
+    dl_iterate_phdr(release_library, &spared);
 }
