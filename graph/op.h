@@ -87,9 +87,10 @@ enum port {
     PORT_TARGET = -1,
     PORT_OUTPUT = -2,          /* the one that is predicted */
     PORT_OUTPUT_GRADIENT = -3, /* from a caller's own loss */
-    PORT_METRICS = -4,         /* F64 [3]: the summed loss, the labels counted, those correct */
+    PORT_METRICS = -4,         /* F64: a summary, as ops/training/loss.h has it */
     PORT_MODEL_LOSS = -5,      /* F32: the loss that the model computes itself */
     PORT_BATCH_FACTOR = -6,    /* F32: the gradient of that loss */
+    PORT_CLASS_SUMS = -7,      /* F64 [classes, CLASS_SUMS_LENGTH] */
     PORT_SQUARED_NORM = -100,  /* F64: of gradients, sent in parts and received as their sum */
 };
 

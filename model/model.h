@@ -99,8 +99,9 @@ struct model_tensor {
     struct kept_bytes *declaration; /* its ValueInfoProto in the file, while that holds */
     const struct model_body *body;  /* the subgraph that defines it, or NULL */
     bool is_body_input;
-    bool is_untargeted; /* only outputs without a target need it, so no loss reaches it */
-    int class_axis;     /* of an output, if its labels' shape has told it; else 0 */
+    bool is_untargeted;   /* only outputs without a target need it, so no loss reaches it */
+    int class_axis;       /* of an output, if its labels' shape has told it; else 0 */
+    bool has_soft_labels; /* an output whose labels are a probability for each class */
 };
 
 struct body_value {

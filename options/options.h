@@ -15,6 +15,7 @@
 
 enum lr_shape { LR_CONSTANT, LR_COSINE, LR_LINEAR, LR_STEP };
 enum target { TARGET_LABELS, TARGET_INPUT };
+enum best_by { BEST_BY_LOSS, BEST_BY_BALANCED_ERROR };
 enum decimal { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA };
 
 typedef VECTOR(const char *) word_list;
@@ -95,10 +96,15 @@ struct arguments {
     bool no_shuffle;
     bool no_buckets;
     const char *val;
+    bool stratify;
     uint64_t patience;
+    int best_by; /* an enum best_by */
+    const char *class_weights;
+    const char *label_scale;
     const char *image_size;
     const char *normalize;
     bool augment;
+    bool no_augment;
     bool no_flip;
 
     const char *label;
@@ -117,7 +123,10 @@ struct arguments {
     word_list train;
     word_list freeze;
     bool freeze_norm;
-    bool new_head;
+    bool new_head, keep_head;
+    uint64_t train_last;
+    uint64_t head_epochs;
+    double head_learning_rate;
     const char *adapter;
     uint64_t lora_rank;
     double lora_alpha;

@@ -71,10 +71,22 @@ ebb_status data_make_request(const char *path, const struct model *model,
     return EBB_OK;
 }
 
+enum ebb_data_kind ebb_data_kind_of(const char *path, const struct ebb_data_options *options,
+                                    const ebb_model *model)
+{
+    struct ebb_data_options chosen;
+    struct source_request request;
+    if (!path ||
+        data_make_request(path, model ? &model->model : NULL, options, &chosen, &request, NULL))
+        return EBB_DATA_ARRAYS;
+    return source_kind(&request);
+}
+
 static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
 {
     const struct ebb_data_options *options = data->request->options;
     data->is_synthetic = !strcmp(data->request->path, SYNTHETIC_PATH);
+    data->kind = source_kind(data->request);
     data->seed = random_bits(options->seed, STREAM_DATA);
     data->targets[0].loss = options->loss;
     if (data->is_synthetic)
@@ -161,7 +173,8 @@ void ebb_data_describe(const ebb_data *data, struct ebb_data_info *info)
                                  .has_held_out = data->catalog.has_held_out,
                                  .has_validation = data->catalog.has_validation,
                                  .has_unlabelled_split = data->catalog.has_unlabelled_split,
-                                 .fingerprint = data_fingerprint(data)};
+                                 .fingerprint = data_fingerprint(data),
+                                 .kind = data->kind};
     sized_struct_write(info, &ours, sizeof ours);
 }
 

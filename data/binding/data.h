@@ -32,6 +32,7 @@ struct data_target {
 struct ebb_data {
     struct catalog catalog;
     const struct source_request *request; /* while it is being opened */
+    enum ebb_data_kind kind;
     bool is_synthetic;
     uint64_t seed;
     struct span batch; /* the latest */

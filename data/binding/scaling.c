@@ -60,7 +60,7 @@ uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed)
 /* ---- A table's standardization ---- */
 
 /* Leaves in the recipe what is done to the column. */
-static ebb_status scale_features(ebb_data *data, struct column *column, struct recipe *recipe,
+static ebb_status scale_features(ebb_data *data, struct column *column, struct table_recipe *recipe,
                                  ebb_error *error)
 {
     const struct ebb_data_options *options = data->request->options;
@@ -83,12 +83,12 @@ static ebb_status scale_features(ebb_data *data, struct column *column, struct r
     return EBB_OK;
 }
 
-static ebb_status follow_table(ebb_data *data, const struct model *model, struct recipe *recipe,
-                               ebb_error *error)
+static ebb_status follow_table(ebb_data *data, const struct model *model,
+                               struct table_recipe *recipe, ebb_error *error)
 {
     const struct source_request *request = data->request;
     struct column *column = &data->inputs[data->main_slot];
-    TRY(recipe_read(model, recipe, error));
+    TRY(table_recipe_read(model, recipe, error));
     uint64_t elements = array_sample_elements(&column->array);
     if (!elements || elements % recipe->features.count)
         return fail(error, EBB_INVALID,
@@ -102,7 +102,7 @@ static ebb_status follow_table(ebb_data *data, const struct model *model, struct
     data->scaling.scales_labels = recipe->targets_input;
     if (!is_for_training(request->options))
         return EBB_OK;
-    char *text = recipe_text(recipe);
+    char *text = table_recipe_text(recipe);
     ebb_status status =
         text ? catalog_remember(&data->catalog, EBB_TABLE_KEY, text, error) : fail_memory(error);
     free(text);
@@ -244,8 +244,8 @@ ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_erro
         return data->inputs[0].is_pixels && is_for_training(request->options)
                    ? record_bytes(data, error)
                    : EBB_OK;
-    struct recipe recipe = {0};
+    struct table_recipe recipe = {0};
     ebb_status status = follow_table(data, model, &recipe, error);
-    recipe_free(&recipe);
+    table_recipe_free(&recipe);
     return status;
 }

@@ -4,10 +4,10 @@
 
 #include <ebbtrain/data.h>
 
-static ebb_status apply(const struct model *model, struct recipe *recipe, float *values,
+static ebb_status apply(const struct model *model, struct table_recipe *recipe, float *values,
                         size_t rows, size_t columns, ebb_error *error)
 {
-    TRY(recipe_read(model, recipe, error));
+    TRY(table_recipe_read(model, recipe, error));
     if (!recipe->features.count)
         return fail(error, EBB_INVALID, "%s was not trained on a table: it has no metadata %s",
                     model->source, EBB_TABLE_KEY);
@@ -24,8 +24,8 @@ ebb_status ebb_standardize(const ebb_model *model, float *values, size_t rows, s
 {
     if (!model || !values)
         return fail(error, EBB_INVALID, "%s was given a NULL pointer", __func__);
-    struct recipe recipe;
+    struct table_recipe recipe;
     ebb_status status = apply(&model->model, &recipe, values, rows, columns, error);
-    recipe_free(&recipe);
+    table_recipe_free(&recipe);
     return status;
 }

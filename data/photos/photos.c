@@ -330,4 +330,13 @@ static ebb_status refuse_options(const struct source_request *request, ebb_error
                 SPELLED(flag), request->path);
 }
 
-const struct source photos_source = {claims_photos, open_photos, refuse_options, visit_photos};
+static enum ebb_data_kind kind_of_photos(const struct source_request *request)
+{
+    struct photo_folder folder;
+    bool has_masks = folder_list(request, &folder, &(ebb_error){0}) == EBB_OK && folder.has_masks;
+    folder_close(&folder);
+    return has_masks ? EBB_DATA_MASKS : EBB_DATA_PHOTOS;
+}
+
+const struct source photos_source = {claims_photos, open_photos, refuse_options, visit_photos,
+                                     .kind_of = kind_of_photos};

@@ -47,6 +47,12 @@ const struct source *source_of(const struct source_request *request)
     return *source;
 }
 
+enum ebb_data_kind source_kind(const struct source_request *request)
+{
+    const struct source *source = strcmp(request->path, SYNTHETIC_PATH) ? source_of(request) : NULL;
+    return !source ? EBB_DATA_ARRAYS : source->kind_of ? source->kind_of(request) : source->kind;
+}
+
 static bool is_named_as_data(const struct member *member, const struct model *model)
 {
     bool is_data = member->role != ARRAY_OTHER;

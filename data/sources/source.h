@@ -53,6 +53,10 @@ struct source {
      */
     ebb_status (*visit_files)(const struct source_request *request, struct catalog *catalog,
                               const struct file_visitor *visitor, ebb_error *error);
+
+    /* What it offers. A source of several kinds has `kind_of` instead, which prepares nothing. */
+    enum ebb_data_kind kind;
+    enum ebb_data_kind (*kind_of)(const struct source_request *request);
 };
 
 /*
@@ -64,6 +68,8 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
 
 /* The source that claims the path, or NULL for arrays. */
 const struct source *source_of(const struct source_request *request);
+
+enum ebb_data_kind source_kind(const struct source_request *request);
 
 /*
  * Whether the folder holds arrays that are named as data is, and so come before its photos or logs.

@@ -245,7 +245,7 @@ static ebb_status choose_label_and_time(const struct chooser *chooser, ebb_error
 {
     struct table_file *table = chooser->table;
     const struct ebb_data_options *options = table->request->options;
-    struct recipe *recipe = &table->recipe;
+    struct table_recipe *recipe = &table->recipe;
     if (options->label_column || options->targets_input) {
         recipe->label = options->label_column;
         recipe->targets_input = options->targets_input;
@@ -332,7 +332,7 @@ static ebb_status check_places(const struct chooser *chooser, ebb_error *error)
 static ebb_status choose_features(const struct chooser *chooser, ebb_error *error)
 {
     struct table_file *table = chooser->table;
-    struct recipe *recipe = &table->recipe;
+    struct table_recipe *recipe = &table->recipe;
     const char *list = table->request->options->columns;
     for (size_t i = 0; !list && i < recipe->features.count; i++)
         TRY(add_named(chooser, recipe->features.items[i].name, "the model", error));

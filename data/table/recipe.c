@@ -8,7 +8,7 @@ static ebb_status fail_damaged(const struct model *model, ebb_error *error)
     return fail(error, EBB_INVALID, "%s: its metadata %s is damaged", model->source, EBB_TABLE_KEY);
 }
 
-static ebb_status unpack(const struct model *model, json_t *object, struct recipe *recipe,
+static ebb_status unpack(const struct model *model, json_t *object, struct table_recipe *recipe,
                          ebb_error *error)
 {
     json_t *names, *means, *scales, *label;
@@ -39,9 +39,10 @@ static ebb_status unpack(const struct model *model, json_t *object, struct recip
     return EBB_OK;
 }
 
-ebb_status recipe_read(const struct model *model, struct recipe *recipe, ebb_error *error)
+ebb_status table_recipe_read(const struct model *model, struct table_recipe *recipe,
+                             ebb_error *error)
 {
-    *recipe = (struct recipe){0};
+    *recipe = (struct table_recipe){0};
     const char *text = model ? model_metadata(model, EBB_TABLE_KEY) : NULL;
     if (!text)
         return EBB_OK;
@@ -51,13 +52,13 @@ ebb_status recipe_read(const struct model *model, struct recipe *recipe, ebb_err
     return status;
 }
 
-void recipe_free(struct recipe *recipe)
+void table_recipe_free(struct table_recipe *recipe)
 {
     vector_free(&recipe->features);
     region_free(&recipe->region);
 }
 
-char *recipe_text(const struct recipe *recipe)
+char *table_recipe_text(const struct table_recipe *recipe)
 {
     json_t *names = json_array(), *means = json_array(), *scales = json_array();
     int failed = 0;

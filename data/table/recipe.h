@@ -13,7 +13,7 @@ struct feature {
 };
 
 /* All zeros is none. */
-struct recipe {
+struct table_recipe {
     struct region region;
     VECTOR(struct feature) features;
     uint64_t window;
@@ -23,11 +23,12 @@ struct recipe {
 };
 
 /* Leaves it empty if `model` is NULL or has none. The caller frees it whatever happens. */
-ebb_status recipe_read(const struct model *model, struct recipe *recipe, ebb_error *error);
-void recipe_free(struct recipe *recipe);
+ebb_status table_recipe_read(const struct model *model, struct table_recipe *recipe,
+                             ebb_error *error);
+void table_recipe_free(struct table_recipe *recipe);
 
 /* For the caller to free. NULL if memory ran out. */
-char *recipe_text(const struct recipe *recipe);
+char *table_recipe_text(const struct table_recipe *recipe);
 
 static inline float feature_standardized(const struct feature *feature, float value)
 {

@@ -45,7 +45,7 @@ static ebb_status find_layout(struct table_file *table, ebb_error *error)
 /* A model's fixed input says how long a window is, and whether time or the features come first. */
 static ebb_status choose_window(struct table_file *table, ebb_error *error)
 {
-    struct recipe *recipe = &table->recipe;
+    struct table_recipe *recipe = &table->recipe;
     const struct model *model = table->request->model;
     struct shape input = model ? model->inputs.items[0]->shape : (struct shape){0};
     int64_t width = (int64_t)recipe->features.count;
@@ -285,7 +285,7 @@ static void describe(const struct table_file *table, const struct catalog *catal
 static ebb_status remember(const struct table_file *table, struct catalog *catalog,
                            ebb_error *error)
 {
-    char *text = recipe_text(&table->recipe);
+    char *text = table_recipe_text(&table->recipe);
     ebb_status status =
         text ? catalog_remember(catalog, EBB_TABLE_KEY, text, error) : fail_memory(error);
     free(text);
@@ -307,7 +307,7 @@ static ebb_status open_table(struct table_file *table, struct windows *windows, 
     /* Few tables take that much, and a budget that includes the host has a ceiling on them. */
     if (!request->options->budget_includes_host)
         TRY(source_check_room(request, PARSING_BYTES, "reading a table", error));
-    TRY(recipe_read(request->recipe_model, &table->recipe, error));
+    TRY(table_recipe_read(request->recipe_model, &table->recipe, error));
     TRY(logs_list(request->path, &table->logs, error));
     TRY(find_layout(table, error));
     TRY(table_choose(table, error));
@@ -337,7 +337,7 @@ static ebb_status open_source(const struct source_request *request, struct catal
     logs_free(&table.logs);
     vector_free(&table.columns);
     table_part_free(&table.part);
-    recipe_free(&table.recipe);
+    table_recipe_free(&table.recipe);
     region_free(&table.layout.region);
     malloc_trim(0); /* or the trainer would be charged for it */
     return status;
@@ -356,4 +356,5 @@ static ebb_status visit_logs(const struct source_request *request, struct catalo
     return status;
 }
 
-const struct source table_source = {claims, open_source, .visit_files = visit_logs};
+const struct source table_source = {claims, open_source, .visit_files = visit_logs,
+                                    .kind = EBB_DATA_TABLE};

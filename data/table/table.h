@@ -48,8 +48,8 @@ struct table_file {
     struct logs logs;
     const char *layout_path; /* the first log with rows, which speaks for all */
     struct table_layout layout;
-    struct recipe recipe; /* the model's, and then the one in force */
-    bool has_statistics;  /* the recipe's means and scales are the model's */
+    struct table_recipe recipe; /* the model's, and then the one in force */
+    bool has_statistics;        /* the recipe's means and scales are the model's */
 
     VECTOR(size_t) columns; /* of the file, by feature */
     struct label_column labels[EBB_MAX_TARGETS];

@@ -208,7 +208,7 @@ static ebb_status shift_windows(const struct windows *windows, size_t width, str
 ebb_status table_samples(const struct table_file *table, const struct windows *windows,
                          struct array *array, ebb_error *error)
 {
-    const struct recipe *recipe = &table->recipe;
+    const struct table_recipe *recipe = &table->recipe;
     size_t width = recipe->features.count;
     int64_t count = (int64_t)windows->count, window = (int64_t)recipe->window;
     struct shape shape = window == 1                 ? SHAPE(count, (int64_t)width)

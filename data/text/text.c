@@ -126,7 +126,7 @@ static ebb_status open_token_file(const struct source_request *request, struct c
     return status;
 }
 
-const struct source token_file_source = {claims_token_file, open_token_file};
+const struct source token_file_source = {claims_token_file, open_token_file, .kind = EBB_DATA_TEXT};
 
 /* ---- Text ---- */
 
@@ -356,4 +356,5 @@ static ebb_status refuse_options(const struct source_request *request, ebb_error
     return EBB_OK;
 }
 
-const struct source text_source = {claims_text, open_text, refuse_options, report_files};
+const struct source text_source = {claims_text, open_text, refuse_options, report_files,
+                                   .kind = EBB_DATA_TEXT};

@@ -114,6 +114,13 @@ EBB_API ebb_status ebb_checkpoint_apply_metadata(ebb_checkpoint *checkpoint, ebb
 EBB_API ebb_status ebb_checkpoint_restore(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
                                           ebb_error *error);
 
+/*
+ * Takes the weights and running statistics alone, so the trainer may train other weights than the
+ * saved one did. What the checkpoint lacks comes from the model, and the optimizer starts afresh.
+ */
+EBB_API ebb_status ebb_checkpoint_restore_weights(struct ebb_trainer *trainer,
+                                                  ebb_checkpoint *checkpoint, ebb_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -18,6 +18,13 @@ enum ebb_loss {
     EBB_LOSS_BCE, /* on logits */
 };
 
+/*
+ * Has cross-entropy on that output take floats of the output's shape: a probability for each class.
+ * ebb_data_open() does so itself for labels of that shape.
+ */
+EBB_API ebb_status ebb_model_take_soft_labels(ebb_model *model, const char *output,
+                                              ebb_error *error);
+
 /* The slot of the labels. The model's inputs are slots 0, 1 and so on. */
 #define EBB_LABELS (-1)
 
@@ -116,7 +123,30 @@ struct ebb_data_options {
      * classes. It is for a run that was begun that way. Training saves what was really done.
      */
     bool ignores_metadata_hints;
+
+    /*
+     * A class that has no sample past a part's fraction gives it the one with the highest place,
+     * unless that is its only one. Series are still cut by time.
+     */
+    bool stratifies;
 };
+
+enum ebb_data_kind {
+    EBB_DATA_ARRAYS, /* and synthetic data */
+    EBB_DATA_PHOTOS,
+    EBB_DATA_MASKS, /* photos, each with a mask */
+    EBB_DATA_TABLE,
+    EBB_DATA_TEXT,
+    EBB_DATA_CHATS,
+    EBB_DATA_SENTENCES, /* texts, each with a class */
+};
+
+/*
+ * Prepares nothing. `model` may be NULL. A path that cannot be read counts as arrays, and opening
+ * it says what is wrong.
+ */
+EBB_API enum ebb_data_kind
+ebb_data_kind_of(const char *path, const struct ebb_data_options *options, const ebb_model *model);
 
 struct ebb_data_info {
     size_t size;
@@ -127,6 +157,7 @@ struct ebb_data_info {
     bool has_unlabelled_split; /* a held-out split lacks labels, and counts for neither */
     /* Changes when the samples or labels do, and not when they are moved. Void if `unlabelled`. */
     uint64_t fingerprint;
+    enum ebb_data_kind kind;
 };
 
 /*

@@ -135,6 +135,14 @@ struct ebb_options {
      */
     bool (*waiting)(void *context, double seconds_left);
     void *waiting_context;
+
+    /*
+     * One for each class of the first target, as `weight` in PyTorch's cross-entropy. They apply to
+     * ebb_step(), and ebb_evaluate() weighs all labels alike. They are copied.
+     */
+    const float *class_weights;
+    size_t class_weight_count;
+    bool scores_classes; /* see ebb_trainer_class_metrics() */
 };
 
 static inline struct ebb_options ebb_default_options(void)
@@ -307,6 +315,23 @@ struct ebb_metrics {
 /* Of the latest ebb_step() or ebb_evaluate() that succeeded, by target. False past the last. */
 EBB_API bool ebb_trainer_metrics(const ebb_trainer *trainer, size_t index,
                                  struct ebb_metrics *metrics);
+
+/* One class's part of an ebb_evaluate(). A soft label counts for its likeliest class. */
+struct ebb_class_metrics {
+    size_t size;
+    uint64_t labels, correct;
+    double probability; /* that the model gave to the class, as a mean over `labels` */
+};
+
+#define EBB_MOST_SCORED_CLASSES 4096
+
+/*
+ * Of the latest ebb_evaluate(). False past the last class. There are none without `scores_classes`,
+ * in a cluster, with more classes than the above, or if the first target's loss is not
+ * cross-entropy.
+ */
+EBB_API bool ebb_trainer_class_metrics(const ebb_trainer *trainer, size_t label,
+                                       struct ebb_class_metrics *metrics);
 
 /* Makes the next batch the last of its update, though fewer than `accumulate` have come. */
 EBB_API void ebb_end_update(ebb_trainer *trainer);

@@ -156,6 +156,14 @@ EBB_API ebb_status ebb_model_freeze_norm(ebb_model *model, ebb_error *error);
 EBB_API ebb_status ebb_model_new_head(ebb_model *model, int64_t classes, ebb_error *error);
 
 /*
+ * For a regression: multiplies the first output by `deviations` and adds `means`, along its last
+ * axis, with nodes that are saved with the model. Its layers then learn standardized labels, while
+ * labels, predictions and the reported loss keep their own unit.
+ */
+EBB_API ebb_status ebb_model_scale_output(ebb_model *model, const double *means,
+                                          const double *deviations, size_t count, ebb_error *error);
+
+/*
  * Freezes the model and adds trained adapters of `rank`, scaled by alpha / rank, to the linear
  * layers whose weights match `targets`: globs or module names separated by commas, or NULL for all
  * but the head. A new head, and what ebb_model_train() chose, stay trained.
