@@ -1,4 +1,5 @@
 /* Model-local functions, which import inlines. */
+#include "model/formats/onnx/census.h"
 #include "model/formats/onnx/onnx.h"
 #include "tests/io/onnx_text.h"
 #include "tests/support/test.h"
@@ -61,6 +62,12 @@ static void subgraphs_and_calls_nest_in_each_other(void)
     const struct model_node *last = body->outputs[0].tensor->producer;
     REQUIRE(model_node_is(last, "Exp") && last->body == body);
     const struct model_node *first = last->inputs[0]->producer;
+    struct census census, inlined = {0};
+    FOR_EACH (node, &model.nodes)
+        census_add_node(&inlined, (*node)->op_type, (*node)->input_count + (*node)->output_count,
+                        1);
+    REQUIRE_OK(onnx_take_census(model.files.items[0].path, &census, &test_error));
+    CU_ASSERT(census.step_nodes == inlined.step_nodes);
     CU_ASSERT(first->body == body && first->inputs[0] == model.inputs.items[0]);
     model_free(&model);
 }

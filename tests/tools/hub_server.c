@@ -66,7 +66,8 @@ static void send_file(int client, const struct served *file, const char *request
         dprintf(client,
                 "Location: http://127.0.0.1:%d/org/tiny/resolve/main/%s\r\nX-Repo-Commit: %s\r\n"
                 "X-Linked-ETag: \"%s\"\r\nX-Linked-Size: %zu\r\n\r\n",
-                ports[1].number, file->name, hub.commit, etag, file->bytes);
+                ports[1].number, file->name, hub.commit, etag,
+                hub.claimed_bytes ? hub.claimed_bytes : file->bytes);
         return;
     }
     hub.ranges += range != NULL;

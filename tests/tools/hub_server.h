@@ -13,6 +13,7 @@ struct hub {
     const char *_Atomic commit;
     const char *_Atomic etag;       /* in place of the weights' own */
     const char *_Atomic error_code; /* that comes with `status` */
+    atomic_size_t claimed_bytes;    /* the size that a redirect tells, unless 0 */
     atomic_int status, refusals;    /* so many requests get that status */
     atomic_int cuts;                /* so many bodies of weights break off halfway */
     atomic_bool stalls;             /* weights stop halfway, until this is cleared */

@@ -137,6 +137,10 @@ static void refusals_say_what_to_do(void)
     hub.error_code = "";
     CHECK_REFUSED(ebbtrain("pull org/tiny"), 1, "too many requests");
     hub.refusals = 0;
+    hub.redirects = true;
+    hub.claimed_bytes = GIB << 25;
+    CHECK_REFUSED(ebbtrain("pull org/tiny"), 1, "no space");
+    hub.commit = SECOND_COMMIT;
 
     copy_replacing(LLAMA "config.json", "other.json", "\"llama\"", "\"mamba\"");
     hub_publish("config.json", "other.json");

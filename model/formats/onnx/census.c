@@ -1,14 +1,22 @@
 #include "model/formats/onnx/census.h"
 
-#include "model/formats/onnx/fields.h"
-#include "model/formats/onnx/wire.h"
+#include "base/sizes.h"
+#include "model/formats/onnx/reader.h"
 
 #include <stdio.h>
+
+struct functions {
+    VECTOR(struct field) fields;
+    struct table by_key;
+    uint64_t calls, inlined_bytes;
+};
 
 /* Where a graph lies among the subgraphs, and how often it may be unrolled. */
 struct nesting {
     int depth;
     double times;
+    struct functions *functions;
+    int call_depth;
 };
 
 static void count_graph(struct wire *wire, const struct field *graph, struct nesting nesting,
@@ -44,8 +52,33 @@ static void count_attribute(struct wire *wire, const struct field *attribute,
 }
 
 static void count_node(struct wire *wire, const struct field *node, struct nesting nesting,
+                       struct census *census);
+
+/* False unless the node calls one of the model's functions, whose nodes then count for it. */
+static bool count_call(struct wire *wire, const struct field *node, struct nesting nesting,
                        struct census *census)
 {
+    struct functions *functions = nesting.functions;
+    uint64_t index;
+    if (!functions->fields.count ||
+        !table_get(&functions->by_key, function_key(wire, node, true), &index))
+        return false;
+    const struct field *function = &functions->fields.items[index];
+    functions->inlined_bytes += function->end - function->start;
+    if (++nesting.call_depth > MAX_CALL_DEPTH || ++functions->calls > MAX_CALLS ||
+        functions->inlined_bytes > MAX_INLINED_BYTES)
+        wire_fail(wire, "its functions call themselves, or pass the limits once inlined");
+    for (struct field field = fields_of(function); wire_next(wire, &field);)
+        if (field.number == FUNCTION_NODE)
+            count_node(wire, &field, nesting, census);
+    return true;
+}
+
+static void count_node(struct wire *wire, const struct field *node, struct nesting nesting,
+                       struct census *census)
+{
+    if (count_call(wire, node, nesting, census))
+        return;
     char op_type[64] = "";
     size_t operands = 0;
     for (struct field field = fields_of(node); wire_next(wire, &field);) {
@@ -80,9 +113,18 @@ ebb_status onnx_take_census(const char *path, struct census *census, ebb_error *
     struct wire wire = wire_open(file, error);
     struct field whole = {.type = PB_WT_STRING, .end = file.bytes};
     *census = (struct census){0};
+    struct functions functions = {0};
+    for (struct field field = fields_of(&whole); wire_next(&wire, &field);)
+        if (field.number == MODEL_FUNCTION && functions.fields.count < MAX_FUNCTIONS)
+            wire_has_memory(&wire, table_put(&functions.by_key, function_key(&wire, &field, false),
+                                             functions.fields.count) &&
+                                       vector_push(&functions.fields, field));
     for (struct field field = fields_of(&whole); wire_next(&wire, &field);)
         if (field.number == MODEL_GRAPH)
-            count_graph(&wire, &field, (struct nesting){.times = 1}, census);
+            count_graph(&wire, &field, (struct nesting){.times = 1, .functions = &functions},
+                        census);
+    vector_free(&functions.fields);
+    table_free(&functions.by_key);
     wire_close(&wire);
     file_close(&file);
     if (wire.status != EBB_OK)

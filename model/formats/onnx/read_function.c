@@ -8,26 +8,29 @@
 
 #include <stdio.h>
 
-#define MAX_FUNCTIONS 16384
-#define MAX_CALL_DEPTH 32
-#define MAX_CALLS MAX_MODEL_NODES
-#define MAX_INLINED_BYTES (256 * MIB)
-
 /* Softmax, Squeeze and many others changed their meaning with it. */
 #define TURNING_OPSET 13
 
-static uint64_t add_to_key(struct reader *reader, const struct field *message, uint32_t number,
+static uint64_t add_to_key(struct wire *wire, const struct field *message, uint32_t number,
                            uint64_t key)
 {
-    struct field field = reader_find(reader, message, number);
-    return fingerprint_text(field.number ? wire_text(&reader->wire, &field) : "", key);
+    struct field found = {0};
+    for (struct field field = fields_of(message); wire_next(wire, &field);)
+        if (field.number == number)
+            found = field;
+    return fingerprint_text(found.number ? wire_text(wire, &found) : "", key);
+}
+
+uint64_t function_key(struct wire *wire, const struct field *message, bool is_call)
+{
+    uint64_t key = add_to_key(wire, message, is_call ? NODE_DOMAIN : FUNCTION_DOMAIN, 0);
+    key = add_to_key(wire, message, is_call ? NODE_OP_TYPE : FUNCTION_NAME, key);
+    return add_to_key(wire, message, is_call ? NODE_OVERLOAD : FUNCTION_OVERLOAD, key);
 }
 
 void reader_list_function(struct reader *reader, const struct field *function)
 {
-    uint64_t key = add_to_key(reader, function, FUNCTION_DOMAIN, 0);
-    key = add_to_key(reader, function, FUNCTION_NAME, key);
-    key = add_to_key(reader, function, FUNCTION_OVERLOAD, key);
+    uint64_t key = function_key(&reader->wire, function, false);
     if (table_get(&reader->function_by_key, key, NULL))
         wire_fail(&reader->wire, "the function at byte %llu is defined twice",
                   (unsigned long long)function->start);
@@ -70,9 +73,8 @@ bool reader_defer_call(struct reader *reader, const struct field *node)
 {
     if (reader->functions.count == 0)
         return false;
-    uint64_t key = add_to_key(reader, node, NODE_DOMAIN, 0), index;
-    key = add_to_key(reader, node, NODE_OP_TYPE, key);
-    if (!table_get(&reader->function_by_key, add_to_key(reader, node, NODE_OVERLOAD, key), &index))
+    uint64_t index;
+    if (!table_get(&reader->function_by_key, function_key(&reader->wire, node, true), &index))
         return false;
     struct function_call call = {(uint32_t)reader->calls.count + 1, &reader->functions.items[index],
                                  *node, reader->call, reader->body};
@@ -150,7 +152,7 @@ static bool find_attribute(struct reader *reader, const struct field *message, u
 {
     count_inlined(reader, message);
     for (*found = fields_of(message); next_numbered(reader, found, number);)
-        if (add_to_key(reader, found, ATTRIBUTE_FIELD_NAME, 0) == name_key)
+        if (add_to_key(&reader->wire, found, ATTRIBUTE_FIELD_NAME, 0) == name_key)
             return true;
     return false;
 }

@@ -98,6 +98,14 @@ bool reader_bind_local(struct reader *reader, const struct field *name,
 
 /* ---- read_function.c ---- */
 
+#define MAX_FUNCTIONS 16384
+#define MAX_CALL_DEPTH 32
+#define MAX_CALLS MAX_MODEL_NODES
+#define MAX_INLINED_BYTES (256 * MIB)
+
+/* Of a function, or of the one that a node names. */
+uint64_t function_key(struct wire *wire, const struct field *message, bool is_call);
+
 void reader_list_function(struct reader *reader, const struct field *function);
 
 /* False unless the node calls a function, which read_bodies() then inlines. */
