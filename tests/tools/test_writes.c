@@ -169,7 +169,9 @@ static void best_checkpoints_can_get_a_run_refused(void)
     CHECK_REFUSED(run, 3, "in up to 11 checkpoints");
     const char *way = strstr(run->err, "--epochs ");
     REQUIRE(way && strstr(run->err, "--wait-for-writes") && !exists("best"));
-    ebbtrain_ok("train %s --epochs %ld", job, strtol(way + strlen("--epochs "), NULL, 10));
+    long epochs = strtol(way + strlen("--epochs "), NULL, 10);
+    run = ebbtrain_ok("train %s --epochs %ld --max-time 1m --json", job, epochs);
+    CU_ASSERT_STRING_EQUAL(text_of(run->last, "ending"), "finished");
 }
 
 static void a_refusal_names_a_budget_that_does_not_wait(void)

@@ -187,8 +187,10 @@ static void try_fewer_saves(struct ways *ways)
         return;
     for (uint64_t too_many = setup_steps(ways->setup) / epoch_steps + 1; too_many - fitting > 1;) {
         uint64_t middle = fitting + (too_many - fitting) / 2;
-        struct total total = total_of(ways->prices, middle * epoch_steps);
-        *(total_mostly_waits(&total) ? &too_many : &fitting) = middle;
+        /* An epoch is kept in hand, since each block past the allowance is a wait. */
+        struct total total = total_of(ways->prices, (middle + 1) * epoch_steps);
+        bool waits = total.part_seconds[TOTAL_WAITING] > total.seconds / 2;
+        *(waits ? &too_many : &fitting) = middle;
     }
     ebb_error way;
     struct total total = total_of(ways->prices, fitting * epoch_steps);
