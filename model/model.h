@@ -87,6 +87,7 @@ struct model_tensor {
     struct model_tensor *lora_a, *lora_b;
     int out_axis;
     bool is_adapter;                /* it is an A or a B */
+    bool is_cache;                  /* keys or values, which steps that generate update */
     bool is_new_head;               /* a fresh weight in place of the file's */
     bool is_from_adapter;           /* a saved adapter has replaced the model's own values */
     bool is_held_back;              /* frozen by import, and a constant to the user's globs */
@@ -205,6 +206,7 @@ struct model {
     bool rotary_interleaved; /* as in `struct pretrained` */
     bool lacks_head;         /* its files hold no classifier, and it has not been given one yet */
     int64_t most_positions;  /* in a sequence, if a table of positions limits them; else 0 */
+    struct decoder_marks *decoder; /* of an architecture with causal attention; else NULL */
     int opset;
     bool norms_frozen;      /* BatchNorm uses its running statistics, whatever the node says */
     bool trained_by_name;   /* a choice of what to train has frozen the rest */

@@ -5,7 +5,17 @@
 #include "base/status.h"
 #include "options/options.h"
 
-enum group { INPUT, LIMITS, PLANNING, STORAGE, TRAINING, FINE_TUNING, CLUSTER, RESULTS };
+enum group {
+    INPUT,
+    GENERATING,
+    LIMITS,
+    PLANNING,
+    STORAGE,
+    TRAINING,
+    FINE_TUNING,
+    CLUSTER,
+    RESULTS
+};
 
 struct flag;
 

@@ -46,6 +46,19 @@ void print_line(FILE *stream, const char *format, ...)
     end_line(stream);
 }
 
+void print_prose(const char *text)
+{
+    erase_status();
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        bool is_c1 = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
+        bool is_c0 = (*c < ' ' && *c != '\n' && *c != '\t') || *c == 0x7f;
+        putchar(is_c0 || is_c1 ? '?' : *c);
+        c += is_c1;
+    }
+    if (fflush(stdout) != 0 && errno != EPIPE)
+        output_errno = errno;
+}
+
 void print_status(const char *text)
 {
     fprintf(stderr, "\r%s\033[K", text);

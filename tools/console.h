@@ -15,6 +15,10 @@ void console_fill_closed_streams(void);
 /* Prints one line, in which control characters become '?'. A very long one is cut. */
 void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
 
+/* Prints text of any length on standard output at once. Lines and tabs stay, and other controls
+ * become '?'. `text` is UTF-8. */
+void print_prose(const char *text);
+
 /* Shows a line on the terminal until anything else is printed. */
 void print_status(const char *text);
 

@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const group_titles[] = {"Input",    "Limits",      "Planning",       "Storage",
-                                           "Training", "Fine-tuning", "Several boards", "Results"};
+static const char *const group_titles[] = {"Input",       "Generating",     "Limits",
+                                           "Planning",    "Storage",        "Training",
+                                           "Fine-tuning", "Several boards", "Results"};
 
 static void print_flag(const struct flag *flag)
 {

@@ -20,4 +20,7 @@ ebb_status photos_find_needs(const struct source_request *request, struct source
 ebb_status text_find_needs(const struct source_request *request, struct source_needs *needs,
                            ebb_error *error);
 
+/* Adds to `bytes` what opening that tokenizer takes. */
+ebb_status text_add_tokenizer_need(const char *path, uint64_t *bytes, ebb_error *error);
+
 #endif

@@ -94,7 +94,7 @@ static ebb_status count_in_gguf(const char *path, struct scan *scan, ebb_error *
     return status;
 }
 
-static ebb_status add_tokenizer(const char *path, uint64_t *bytes, ebb_error *error)
+ebb_status text_add_tokenizer_need(const char *path, uint64_t *bytes, ebb_error *error)
 {
     char file[PATH_MAX];
     struct scan scan;
@@ -138,6 +138,6 @@ ebb_status text_find_needs(const struct source_request *request, struct source_n
     if (!tokenizer || path_has_suffix(request->path, ".npy .npz"))
         return EBB_OK;
     needs->preparing_bytes = WORKING_BYTES;
-    TRY(add_tokenizer(tokenizer, &needs->preparing_bytes, error));
+    TRY(text_add_tokenizer_need(tokenizer, &needs->preparing_bytes, error));
     return add_documents(request->path, &needs->preparing_bytes, error);
 }

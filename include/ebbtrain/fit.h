@@ -40,6 +40,7 @@ enum ebb_use {
     EBB_FOR_PREDICT = 1 << 6,
     EBB_FOR_EXPORT = 1 << 7,
     EBB_FOR_FIT = 1 << 8,
+    EBB_FOR_GENERATE = 1 << 9,
 };
 
 enum ebb_option_type {

@@ -1,6 +1,6 @@
 /*
- * Positions come from net_tokens() alone, masks and angles from reach_of(), and each layer's keys
- * and values from attention(). Another way to number or to cache them changes only those.
+ * Positions come from net_tokens() alone, and tokens meet only in net_attend(). Generating relies
+ * on both: see model/decoding/marks.h.
  */
 #include "model/architectures/decoder.h"
 
@@ -16,6 +16,7 @@ static const struct rotary_keys usual_rotary = {"rope_parameters", "rope_scaling
 
 /* What the global layers share, or the local ones. */
 struct reach {
+    int64_t window;
     const char *blocked;
     struct rotary rotary;
 };
@@ -90,7 +91,8 @@ static const struct reach *reach_of(struct stack *stack, int64_t layer)
         return reach;
     const struct rotary_keys *keys = slides ? decoder->local_rotary : decoder->global_rotary;
     const char *positions = stack->tokens.positions;
-    reach->blocked = net_causal_mask(net, positions, slides ? decoder->window : 0);
+    reach->window = slides ? decoder->window : 0;
+    reach->blocked = net_causal_mask(net, positions, reach->window);
     reach->rotary = net_rotary(net, keys ? keys : &usual_rotary, positions, decoder->head_width);
     return reach;
 }
@@ -138,6 +140,7 @@ static struct flow attention(const struct stack *stack, const struct reach *reac
             decoder->score_scale ? decoder->score_scale : 1 / sqrtf((float)decoder->head_width),
         .dropout = stack->attention_dropout,
         .blocked = reach->blocked,
+        .window = reach->window,
     };
     return net_project(net, "self_attn.o_proj", net_attend(net, &settings, queries, keys, values),
                        x.width, decoder->biases_attention_output);

@@ -2,6 +2,7 @@
 #include "model/architectures/transformer.h"
 
 #include "base/sizes.h"
+#include "model/decoding/marks.h"
 
 #include <float.h>
 #include <math.h>
@@ -145,6 +146,36 @@ static const char *for_every_head(struct net *net, const struct attention_settin
     return net_reshape(net, x, SHAPE(0, settings->heads, -1, settings->head_width));
 }
 
+/* NULL once the net has failed. */
+static struct decoder_marks *marks_of(struct net *net)
+{
+    struct model *model = net->model;
+    if (net_is_good(net) && !model->decoder &&
+        !(model->decoder = region_alloc(&model->region, 1, sizeof *model->decoder)))
+        net->status = fail_memory(net->error);
+    return net_is_good(net) ? model->decoder : NULL;
+}
+
+static void mark_attention(struct net *net, const struct attention_settings *settings,
+                           const char *const names[4])
+{
+    struct model *model = net->model;
+    struct decoder_marks *marks = marks_of(net);
+    if (!marks)
+        return;
+    struct attention_mark mark = {model_find(model, names[0]),
+                                  model_find(model, names[1]),
+                                  model_find(model, names[2]),
+                                  model_find(model, names[3]),
+                                  settings->key_heads ? settings->key_heads : settings->heads,
+                                  settings->head_width,
+                                  settings->window,
+                                  (float)settings->scale,
+                                  marks->last_attention};
+    if (!(marks->last_attention = region_copy(&model->region, &mark, sizeof mark)))
+        net->status = fail_memory(net->error);
+}
+
 struct flow net_attend(struct net *net, const struct attention_settings *settings,
                        struct flow queries, struct flow keys, struct flow values)
 {
@@ -160,7 +191,10 @@ struct flow net_attend(struct net *net, const struct attention_settings *setting
     x = net_dropout(net, (struct flow){NODE(net, "Softmax", "axis=-1", x)}, settings->dropout).name;
     x = swap_heads_and_positions(net, NODE(net, "MatMul", NULL, x, all_values));
     int64_t width = settings->heads * settings->head_width;
-    return (struct flow){net_reshape(net, x, SHAPE(0, 0, width)), width};
+    x = net_reshape(net, x, SHAPE(0, 0, width));
+    if (settings->blocked)
+        mark_attention(net, settings, (const char *[]){queries.name, keys.name, values.name, x});
+    return (struct flow){x, width};
 }
 
 struct flow net_self_attention(struct net *net, const struct attention_settings *settings,
@@ -218,6 +252,19 @@ static struct model_tensor *tied_table(struct net *net, const struct decoder_hea
     return model_find(net->model, table ? table->name : head->table);
 }
 
+static void mark_head(struct net *net, const struct tokens *tokens, struct flow hidden)
+{
+    struct model *model = net->model;
+    struct decoder_marks *marks = marks_of(net);
+    if (!marks)
+        return;
+    marks->positions = model_find(model, tokens->positions);
+    marks->hidden = model_find(model, hidden.name);
+    marks->context_tokens = model->most_positions
+                                ? model->most_positions
+                                : json_integer_value(net_config(net, "max_position_embeddings"));
+}
+
 void net_decoder_head(struct net *net, const struct decoder_head *head, const struct tokens *tokens,
                       struct flow x)
 {
@@ -229,6 +276,7 @@ void net_decoder_head(struct net *net, const struct decoder_head *head, const st
     if (json_array_size(net_config(net, "architectures")) &&
         !net_config_saved_as(net, "ForCausalLM") && !net_config_saved_as(net, "Model"))
         net_config_refuse(net, "architectures");
+    mark_head(net, tokens, x);
     struct model_tensor *table = tied_table(net, head);
     if (table) {
         table->tied_name = OUTPUT_MATRIX;

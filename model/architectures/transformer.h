@@ -44,6 +44,7 @@ struct attention_settings {
     double scale;      /* of the scores */
     float dropout;
     const char *blocked; /* [queries, keys]: true where a query may not see a key; or NULL */
+    int64_t window;      /* that `blocked` was made with */
     const char *added;   /* to the scores; or NULL */
 };
 

@@ -49,6 +49,9 @@ extern const struct onnx_op onnx_elementwise_ops[], onnx_reduction_ops[], onnx_s
 /* All of those, and then NULL. */
 extern const struct onnx_op *const onnx_op_families[];
 
+/* Of no family, since it is not ONNX's. */
+extern const struct onnx_op cached_attention_op;
+
 /* NULL if the operator is not supported. */
 const struct onnx_op *find_onnx_op(const char *op_type);
 

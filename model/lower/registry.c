@@ -29,7 +29,7 @@ const struct onnx_op *find_onnx_op(const char *op_type)
         for (const struct onnx_op *op = onnx_op_families[i]; op->op_type; op++)
             if (strcmp(op->op_type, op_type) == 0)
                 return op;
-    return NULL;
+    return strcmp(cached_attention_op.op_type, op_type) == 0 ? &cached_attention_op : NULL;
 }
 
 bool lower_supports(const char *op_type)

@@ -56,7 +56,7 @@ static enum home choose_home(const struct state_tensor *tensor, enum placement p
 {
     const struct model_tensor *source = tensor->source;
     struct tensor whole = tensor_whole(tensor->layout.dtype, &tensor->layout.shape, NULL);
-    if (placement == PLACE_IN_RAM || tensor_bytes(&whole) <= SMALL_TENSOR_BYTES)
+    if (placement == PLACE_IN_RAM || source->is_cache || tensor_bytes(&whole) <= SMALL_TENSOR_BYTES)
         return HOME_RAM;
     if (tensor->is_constant && !source->is_adapter && !source->is_new_head &&
         extents_can_hold(tensor))
@@ -110,7 +110,7 @@ static ebb_status add_weight(struct state *state, struct state_tensor weight,
             if (optimizer_uses_slot(optimizer, form, slot))
                 *(slot_is_like_weight(slot) ? &like : &unlike) |= 1u << slot;
     }
-    weight.is_constant = !optimizer || weight.layout.is_frozen;
+    weight.is_constant = (!optimizer && !weight.source->is_cache) || weight.layout.is_frozen;
     weight.file_shape = weight.source->shape;
     weight.grid = (weight.layout.is_frozen ? grid_of_frozen : grid_of_state)(
         &weight.layout.shape, weight.layout.dtype, tiling->tile_bytes);

@@ -14,6 +14,7 @@ ebb_status command_plan(struct setup *setup, ebb_error *error);
 ebb_status command_train(struct setup *setup, ebb_error *error);
 ebb_status command_eval(struct setup *setup, ebb_error *error);
 ebb_status command_predict(struct setup *setup, ebb_error *error);
+ebb_status command_generate(struct setup *setup, ebb_error *error);
 ebb_status command_export(struct setup *setup, ebb_error *error);
 
 /* This one has operands of its own, and takes the words after its name. */
