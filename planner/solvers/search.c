@@ -5,6 +5,7 @@
  */
 #include "base/random.h"
 #include "planner/solvers/passes/ladder.h"
+#include "planner/solvers/passes/passes.h"
 #include "planner/solvers/solvers.h"
 
 #include <math.h>

@@ -20,7 +20,6 @@ ebb_status find_solver(const char *name, const struct solver **solver, ebb_error
 ebb_status solve_by_default(struct evaluator *evaluator);
 ebb_status solve_in_stages(struct evaluator *evaluator);
 ebb_status solve_by_search(struct evaluator *evaluator);
-ebb_status solve_by_passes(struct evaluator *evaluator); /* a part of the search */
 ebb_status solve_by_milp(struct evaluator *evaluator);
 ebb_status solve_by_lp_rounding(struct evaluator *evaluator);
 ebb_status solve_by_chen_sqrt(struct evaluator *evaluator);

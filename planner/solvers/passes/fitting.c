@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define PENALTY_RISE 1.6f
-#define PENALTY_FALL 0.3f
+#define PENALTY_FALL 0.5f
 
 static uint64_t draw(struct fitting *fitting, uint64_t count)
 {

@@ -1,7 +1,7 @@
 /* Each rung is solved with times that follow from the sizes, so that the sizes alone decide. */
 #include "planner/solvers/passes/ladder.h"
 
-#include "planner/solvers/solvers.h"
+#include "planner/solvers/passes/passes.h"
 
 /* Each rung is this part less than the one above. */
 #define RUNG_FRACTION 5
@@ -15,7 +15,7 @@ static ebb_status try_rung(struct evaluator *evaluator, const ebb_problem *by_si
 {
     const struct ebb_plan_options options = {sizeof options, budget_bytes, .no_paging = true};
     struct evaluator own = evaluator_begin(by_sizes, &options, evaluator->error);
-    ebb_status status = solve_by_passes(&own);
+    ebb_status status = find_any_by_passes(&own);
     *found = status == EBB_OK && own.has_best;
     if (*found) {
         struct candidate displaced = evaluator->candidate;

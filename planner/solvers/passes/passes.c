@@ -4,6 +4,8 @@
  * round sets that much aside. A walk that fits is laid out, and if the layout overflows or stalls,
  * later rounds leave it more slack.
  */
+#include "planner/solvers/passes/passes.h"
+
 #include "planner/solvers/passes/fitting.h"
 #include "planner/solvers/passes/walk.h"
 #include "planner/solvers/solvers.h"
@@ -14,9 +16,11 @@
 #define PASSES_IN_ROOM 16 /* a stretch that touches less than this part of the room is no pass */
 
 #define ROUNDS 12
-#define FIRST_SWEEPS 40
-#define LATER_SWEEPS 12
-#define STEPS_FOR_A_TASK 600 /* of a fitting, in each sweep */
+#define SWEEPS 40
+
+/* A fitting's steps, which bound the time of a large problem. Later rounds only adjust. */
+#define FIRST_STEPS 40000000
+#define LATER_STEPS 12000000
 
 /* The search ends after so many rounds in a row that bring it no nearer to a plan, or a better one.
  */
@@ -38,6 +42,7 @@ struct rounds {
     uint64_t least_peak_bytes;
     double placed_seconds; /* of the last walk that was laid out in this capacity */
     unsigned idle_rounds;
+    bool takes_any; /* stops at the first plan */
 };
 
 static uint64_t working_set_bytes(const struct pass_usage *usage)
@@ -111,7 +116,7 @@ static ebb_status lay_out(struct rounds *rounds, const struct walk_result *resul
     return EBB_OK;
 }
 
-static ebb_status play_round(struct rounds *rounds, unsigned sweeps)
+static ebb_status play_round(struct rounds *rounds, bool is_first)
 {
     uint32_t passes = rounds->outline.pass_count;
     uint64_t capacity_bytes = rounds->capacity_bytes;
@@ -119,8 +124,9 @@ static ebb_status play_round(struct rounds *rounds, unsigned sweeps)
         uint64_t reserve = MAX(rounds->reserves[pass - 1], rounds->reserves[pass]);
         rounds->fitting.room_bytes[pass] = (int64_t)(capacity_bytes - MIN(reserve, capacity_bytes));
     }
-    uint64_t steps = (uint64_t)sweeps * STEPS_FOR_A_TASK * rounds->outline.problem->tasks.count;
-    if (!fitting_improve(&rounds->fitting, sweeps, steps))
+    /* Without groups a pass holds few slices, and other solvers do the fine work. */
+    unsigned sweeps = is_first || rounds->outline.problem->has_groups ? SWEEPS : SWEEPS / 4;
+    if (!fitting_improve(&rounds->fitting, sweeps, is_first ? FIRST_STEPS : LATER_STEPS))
         return EBB_NO_MEMORY;
     rounds->idle_rounds++;
     struct walk_result result;
@@ -147,9 +153,11 @@ static ebb_status play_rounds(struct rounds *rounds)
         rounds->reserves[pass] =
             MIN(working_set_bytes(&rounds->usages[pass]), rounds->capacity_bytes / 2);
     for (unsigned round = 0; round < ROUNDS && rounds->idle_rounds < PATIENCE; round++) {
-        ebb_status status = play_round(rounds, round == 0 ? FIRST_SWEEPS : LATER_SWEEPS);
+        ebb_status status = play_round(rounds, round == 0);
         if (status == EBB_NO_MEMORY)
             return status;
+        if (rounds->takes_any && rounds->evaluator->has_best)
+            break;
     }
     return EBB_OK;
 }
@@ -169,7 +177,7 @@ static ebb_status solve_outlined(struct rounds *rounds)
     return allocated ? play_rounds(rounds) : EBB_NO_MEMORY;
 }
 
-ebb_status solve_by_passes(struct evaluator *evaluator)
+static ebb_status solve(struct evaluator *evaluator, bool takes_any)
 {
     const ebb_problem *problem = evaluator->problem;
     uint64_t state_bytes = resident_state_bytes(problem, evaluator->paging);
@@ -179,6 +187,7 @@ ebb_status solve_by_passes(struct evaluator *evaluator)
     uint64_t room_bytes = evaluator->budget_bytes - state_bytes;
     struct rounds rounds = {
         .evaluator = evaluator,
+        .takes_any = takes_any,
         .room_bytes = room_bytes,
         .capacity_bytes = room_bytes - room_bytes / 32,
         .heap_bytes = solver_heap_bytes(problem, evaluator->options),
@@ -194,4 +203,14 @@ ebb_status solve_by_passes(struct evaluator *evaluator)
     outline_free(&rounds.outline);
     candidate_free(&evaluator->candidate);
     return status == EBB_NO_PLAN ? EBB_OK : status;
+}
+
+ebb_status solve_by_passes(struct evaluator *evaluator)
+{
+    return solve(evaluator, false);
+}
+
+ebb_status find_any_by_passes(struct evaluator *evaluator)
+{
+    return solve(evaluator, true);
 }
