@@ -3,10 +3,12 @@
 #include "base/random.h"
 #include "base/sizes.h"
 
+#include <math.h>
 #include <string.h>
 
 #define BLOCK_SAMPLES 512
 #define PIECE_ELEMENTS 2048
+#define MOST_STRATA 4096 /* other labels are one more */
 #define END_BYTES (8 * KIB)
 
 ebb_status split_hash_file(const char *path, uint64_t *key, ebb_error *error)
@@ -56,17 +58,47 @@ struct cut {
     struct subset *below;
 };
 
-static ebb_status mark_below(const struct cut *cut, double limit, double *highest, ebb_error *error)
+/* The places of one class's samples. */
+struct spread {
+    double lowest, highest;
+    double limit; /* those below it are below the cut */
+};
+
+static ebb_status read_classes(const struct split_samples *samples, uint64_t first, size_t count,
+                               size_t *classes, ebb_error *error)
+{
+    float labels[BLOCK_SAMPLES];
+    if (samples->labels)
+        TRY(array_read_in_pass(samples->labels, first, count, DTYPE_F32, labels, error));
+    for (size_t i = 0; i < count; i++) {
+        bool is_class = samples->labels && labels[i] >= 0 && labels[i] < MOST_STRATA &&
+                        labels[i] == floorf(labels[i]);
+        classes[i] = is_class ? (size_t)labels[i] : samples->labels ? MOST_STRATA : 0;
+    }
+    return EBB_OK;
+}
+
+static void widen(struct spread *spread, double place)
+{
+    spread->lowest = MIN(spread->lowest, place);
+    spread->highest = MAX(spread->highest, place);
+}
+
+static ebb_status mark_below(const struct cut *cut, struct spread *spreads, struct spread *all,
+                             ebb_error *error)
 {
     const struct split_samples *samples = cut->samples;
     memset(cut->below->words, 0, subset_bytes(samples->count));
     for (uint64_t first = 0; first < samples->count; first += BLOCK_SAMPLES) {
         uint64_t keys[BLOCK_SAMPLES];
-        size_t count = MIN(samples->count - first, BLOCK_SAMPLES);
+        size_t classes[BLOCK_SAMPLES], count = MIN(samples->count - first, BLOCK_SAMPLES);
         TRY(samples->hash(samples->context, first, count, keys, error));
+        TRY(read_classes(samples, first, count, classes, error));
         for (size_t i = 0; i < count; i++) {
-            *highest = MAX(*highest, split_place(keys[i]));
-            if (split_place(keys[i]) < limit)
+            double place = split_place(keys[i]);
+            widen(&spreads[classes[i]], place);
+            widen(all, place);
+            if (place < MIN(spreads[classes[i]].limit, all->limit))
                 subset_add(cut->below, first + i);
         }
     }
@@ -74,15 +106,35 @@ static ebb_status mark_below(const struct cut *cut, double limit, double *highes
 }
 
 /*
- * In a small set every place may lie below the fraction, and the cut then moves down to the highest
- * one. New samples can only raise that, so none that was below the cut comes to lie above it.
+ * In a small set or class every place may lie below the fraction, and its cut then moves down to the
+ * highest one. New samples can only raise that, so none that was below the cut comes to lie above
+ * it. The one exception is a class of a single sample, which is trained on until it gets a second.
  */
+static ebb_status cut_strata(const struct cut *cut, struct spread *spreads, size_t strata,
+                             ebb_error *error)
+{
+    struct spread *all = spreads + strata;
+    for (struct spread *spread = spreads; spread <= all; spread++)
+        *spread = (struct spread){1, 0, cut->fraction};
+    TRY(mark_below(cut, spreads, all, error));
+    bool has_moved = false;
+    for (struct spread *spread = spreads; spread <= all; spread++) {
+        if (spread->highest >= cut->fraction || (spread < all && spread->lowest >= spread->highest))
+            continue;
+        spread->limit = spread->highest;
+        has_moved = true;
+    }
+    return has_moved ? mark_below(cut, spreads, all, error) : EBB_OK;
+}
+
 static ebb_status make_cut(const void *context, ebb_error *error)
 {
     const struct cut *cut = context;
-    double highest = 0;
-    TRY(mark_below(cut, cut->fraction, &highest, error));
-    return highest < cut->fraction ? mark_below(cut, highest, &highest, error) : EBB_OK;
+    size_t strata = cut->samples->labels ? MOST_STRATA + 1 : 1;
+    struct spread *spreads = calloc(strata + 1, sizeof *spreads);
+    ebb_status status = spreads ? cut_strata(cut, spreads, strata, error) : fail_memory(error);
+    free(spreads);
+    return status;
 }
 
 /* The two parts that meet at a fraction share what the cache has for it. */
@@ -97,6 +149,10 @@ static ebb_status find_below(const struct source_request *request, struct cut cu
         return EBB_OK;
     struct cache_key key = {"split1", fingerprint(&cut.fraction, sizeof cut.fraction, 0),
                             random_bits(samples->stamp, samples->count)};
+    if (samples->labels) {
+        key.settings = random_bits(key.settings, MOST_STRATA);
+        key.stamp = random_bits(key.stamp, samples->labels->fingerprint);
+    }
     return split_mark(
         request, (struct split_marking){make_cut, &cut, cut.below, samples->is_slow, key}, error);
 }
@@ -176,7 +232,7 @@ ebb_status split_choose_of_arrays(const struct source_request *request,
                                   ebb_error *error)
 {
     struct split_samples samples = {(uint64_t)inputs->arrays[0]->shape.dims[0], hash_arrays,
-                                    inputs};
+inputs, .labels = inputs->labels};
     for (size_t i = 0; i < inputs->count; i++) {
         samples.is_slow |= array_bytes(inputs->arrays[i]) > QUICK_PASS_BYTES;
         samples.stamp = random_bits(samples.stamp, inputs->arrays[i]->fingerprint);

@@ -53,6 +53,7 @@ struct split_samples {
     const void *context;
     bool is_slow;   /* so the outcome is kept in the cache, */
     uint64_t stamp; /* until this changes */
+    const struct array *labels; /* a class number for each sample, if the options stratify */
 };
 
 /* Chooses the samples of the request's part, and refuses an empty one. The caller frees `part`. */
@@ -64,6 +65,7 @@ struct split_arrays {
     const struct array **arrays;
     size_t count;
     const struct array *padding_mask; /* one of them, or NULL */
+    const struct array *labels;       /* as in struct split_samples; or NULL */
 };
 
 /* The same, by the values of arrays. Neither their stored type nor padding counts. */

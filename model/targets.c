@@ -89,6 +89,16 @@ ebb_status ebb_model_add_target(ebb_model *model, const char *output, enum ebb_l
     return model_mark_untargeted(&model->model, error);
 }
 
+ebb_status ebb_model_take_soft_labels(ebb_model *model, const char *output, ebb_error *error)
+{
+    if (!model || !output)
+        return fail_null(error);
+    struct model_tensor *tensor = NULL;
+    TRY(model_find_output(&model->model, output, &tensor, error));
+    tensor->has_soft_labels = true;
+    return EBB_OK;
+}
+
 /* Two sets of marks by tensor, to be freed: what the targets' outputs need, then what these do. */
 static bool *mark_both(const struct model *model, struct model_tensor *const *outputs, size_t count)
 {

@@ -38,8 +38,21 @@ static ebb_status check_power(const struct ebb_options *options, ebb_error *erro
     return EBB_OK;
 }
 
+static ebb_status check_class_weights(const struct ebb_options *options, ebb_error *error)
+{
+    if (options->class_weight_count > EBB_MOST_SCORED_CLASSES)
+        return fail(error, EBB_INVALID, "there are %zu class weights, and the limit is %d",
+                    options->class_weight_count, EBB_MOST_SCORED_CLASSES);
+    if (options->class_weight_count && !options->class_weights)
+        return fail(error, EBB_INVALID, "the class weights have a count, and are NULL");
+    for (size_t i = 0; i < options->class_weight_count; i++)
+        TRY(check_amount("a class weight", options->class_weights[i], error));
+    return EBB_OK;
+}
+
 ebb_status check_trainer_options(const struct ebb_options *options, ebb_error *error)
 {
+    TRY(check_class_weights(options, error));
     TRY(check_power(options, error));
     TRY(check_amount("the learning rate", options->learning_rate, error));
     TRY(check_amount("the momentum", options->momentum, error));

@@ -27,6 +27,8 @@ struct data_target {
     struct member *member; /* that holds the labels, or NULL */
     struct column *labels; /* `own_labels`, the main input, or NULL */
     struct column own_labels;
+    int64_t classes;       /* 0 for a loss without them */
+    uint64_t class_stride; /* in the output, from one class's score to the next */
 };
 
 struct ebb_data {

@@ -3,10 +3,15 @@
 #include "base/sizes.h"
 #include "ops/training/loss.h"
 
+#include <math.h>
+
 #define CHUNK_ELEMENTS 256
 
 /* So many labels settle how they all stand to the tokens. */
 #define ENOUGH_LABELS 65536
+
+/* Probabilities that were rounded to two places, or kept in 16 bits, still pass. */
+#define SUM_TOLERANCE 0.05
 
 /* A model with more has a head for other data, or one that no set covers. */
 #define MAX_TOLD_CLASSES 256
@@ -136,6 +141,31 @@ ebb_status data_require_label(ebb_data *data, struct data_target *target, ebb_er
                  : data->catalog.is_photos ? ", and 255 in a mask"
                                            : " and no other");
     return EBB_INVALID;
+}
+
+/* Each sample's sum is checked as a whole, whichever axis its classes lie on. */
+ebb_status data_check_probabilities(ebb_data *data, struct data_target *target, ebb_error *error)
+{
+    struct span span = whole_part(data);
+    uint64_t length = array_sample_elements(&target->labels->array), end = span.samples * length;
+    double rows = (double)length / (double)target->classes, sum = 0;
+    for (uint64_t first = 0; first < end; first += CHUNK_ELEMENTS) {
+        double labels[CHUNK_ELEMENTS];
+        size_t count = MIN(CHUNK_ELEMENTS, end - first);
+        TRY(read_numbers(target->labels, &span, first, count, labels, error));
+        for (size_t i = 0; i < count; i++) {
+            sum += labels[i];
+            bool is_last = (first + i + 1) % length == 0;
+            if (!(labels[i] >= 0) || (is_last && !(fabs(sum / rows - 1) <= SUM_TOLERANCE)))
+                return fail(error, EBB_INVALID,
+                            "%s has a label for each class, so cross-entropy takes them as "
+                            "probabilities, and some are negative or do not add up to 1. For "
+                            "several classes at once use --loss bce, and for numbers --loss mse",
+                            target->labels->array.name);
+            sum = is_last ? 0 : sum;
+        }
+    }
+    return EBB_OK;
 }
 
 ebb_status data_tell_of_untrained_classes(ebb_data *data, struct data_target *target,

@@ -22,4 +22,7 @@ ebb_status data_require_label(ebb_data *data, struct data_target *target, ebb_er
 ebb_status data_tell_of_untrained_classes(ebb_data *data, struct data_target *target,
                                           int64_t classes, ebb_error *error);
 
+/* Refuses soft labels that are not probabilities. */
+ebb_status data_check_probabilities(ebb_data *data, struct data_target *target, ebb_error *error);
+
 #endif

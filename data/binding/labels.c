@@ -151,9 +151,12 @@ static ebb_status check_shape(const struct array *labels, const struct step_inte
               format_shape(&given).text, format_shape(&output).text);
     if (!interface->classes)
         error_append(error, ". This loss needs the two to be the same");
+    else if (interface->label_dtype == DTYPE_F32)
+        error_append(error, ". It is being trained on a probability for each class, so these "
+                            "labels need that form too");
     else if (sample_fits(&given, &output))
-        error_append(error, ". For cross-entropy, save class numbers (the argmax of one-hot "
-                            "labels); or use --loss bce or --loss mse");
+        error_append(error, ". The data that it is trained on has class numbers, so these labels "
+                            "need to be such too");
     else
         error_append(error, ". It needs floats of that shape, or class numbers of shape %s%s",
                      format_shape(&wanted).text,
@@ -197,7 +200,7 @@ static struct array synthesize(const ebb_data *data, const struct data_target *t
 {
     uint64_t key = random_bits(data->seed, data->input_count + (size_t)(target - data->targets));
     if (classes || target->loss == EBB_LOSS_BCE)
-        return array_of_integers(key, classes ? classes : 2);
+        return array_of_integers(key, classes && !target->output->has_soft_labels ? classes : 2);
     return array_of_noise(key);
 }
 
@@ -220,6 +223,16 @@ static ebb_status bind_input_as_labels(ebb_data *data, struct data_target *targe
     return EBB_OK;
 }
 
+/* Data that is only scored must be like the run's. */
+static bool are_soft(const ebb_data *data, const struct data_target *target,
+                     const struct model *model, const struct step_interface *interface)
+{
+    const struct ebb_data_options *options = data->request->options;
+    struct shape given = sample_shape(&target->own_labels.array.shape), output = interface->output;
+    return interface->classes > 1 && sample_fits(&given, &output) &&
+           !(model->has_met_labels && (options->held_out || options->part_from > 0));
+}
+
 /* Labels that are generated, or are the tokens themselves, have no shape or values to tell more. */
 static ebb_status describe_for_labels(ebb_data *data, struct data_target *target,
                                       const struct model *model, struct step_interface *interface,
@@ -229,7 +242,12 @@ static ebb_status describe_for_labels(ebb_data *data, struct data_target *target
     target->own_labels.dtype = interface->label_dtype;
     if (!target->own_labels.array.read || !interface->classes)
         return EBB_OK;
-    if (target->loss == EBB_LOSS_CROSS_ENTROPY)
+    if (target->loss == EBB_LOSS_CROSS_ENTROPY && are_soft(data, target, model, interface)) {
+        target->output->has_soft_labels = true;
+        TRY(step_describe_output(model, target->output, target->loss, interface, error));
+        target->own_labels.dtype = interface->label_dtype;
+    }
+    if (target->loss == EBB_LOSS_CROSS_ENTROPY && !target->output->has_soft_labels)
         TRY(follow_label_shape(target, model, interface, error));
     size_t named = named_classes(data, target);
     if (named && interface->classes > 1 && (int64_t)named != interface->classes)
@@ -260,6 +278,10 @@ ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const st
 
     struct step_interface interface;
     TRY(describe_for_labels(data, target, model, &interface, error));
+    target->classes = interface.classes;
+    if (interface.classes)
+        target->class_stride = (uint64_t)shape_product(&interface.output, interface.ending.class_axis,
+                                                       interface.output.rank);
     target->labels = uses_tokens ? tokens : &target->own_labels;
     if (uses_tokens)
         data->padding_mask = data->attention_mask;
@@ -278,6 +300,8 @@ ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const st
             labels->period = MIN(labels->period, interface.classes);
         return EBB_OK;
     }
+    if (interface.classes && interface.label_dtype == DTYPE_F32)
+        return data_check_probabilities(data, target, error);
     double largest;
     TRY(check_values(labels, target->loss, interface.classes, &largest, error));
     if (interface.classes && member)
@@ -288,7 +312,7 @@ ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const st
     return data_tell_of_untrained_classes(data, target, interface.classes, error);
 }
 
-static ebb_status count_classes(const struct catalog *catalog, struct array *labels,
+static ebb_status count_classes(const struct ebb_data_options *options, const struct catalog *catalog, struct array *labels,
                                 int64_t *classes, ebb_error *error)
 {
     *classes = (int64_t)catalog->classes.count;
@@ -301,6 +325,11 @@ static ebb_status count_classes(const struct catalog *catalog, struct array *lab
     if (!member)
         return fail_no_labels(catalog, error);
     TRY(catalog_take(catalog, member, labels, error));
+    if (options->loss == EBB_LOSS_CROSS_ENTROPY && labels->shape.rank == 2 &&
+        labels->shape.dims[1] > 1 && dtype_is_float(labels->dtype)) {
+        *classes = labels->shape.dims[1]; /* they are soft labels */
+        return EBB_OK;
+    }
     double largest;
     ebb_status status = check_values(labels, EBB_LOSS_CROSS_ENTROPY, MAX_CLASSES, &largest, error);
     if (status == EBB_INVALID && dtype_is_float(labels->dtype))
@@ -330,7 +359,7 @@ ebb_status ebb_data_count_classes(const char *path, const struct ebb_data_option
     struct array labels = {0};
     ebb_status status = source_open(&request, &catalog, error);
     if (status == EBB_OK)
-        status = count_classes(&catalog, &labels, classes, error);
+        status = count_classes(&chosen, &catalog, &labels, classes, error);
     array_close(&labels);
     catalog_close(&catalog);
     return status;

@@ -6,6 +6,21 @@
 
 #include <math.h>
 
+/* The labels are bound later, and so stay in the catalog. */
+static ebb_status open_strata(ebb_data *data, struct array *labels, ebb_error *error)
+{
+    struct member *member = catalog_find_labels(&data->catalog, data->main_member);
+    if (member && !member->offered) {
+        TRY(catalog_take(&data->catalog, member, labels, error));
+        member->is_taken = false;
+    }
+    if (!labels->read || array_sample_elements(labels) != 1 ||
+        (uint64_t)labels->shape.dims[0] != data->batch.order.total)
+        return fail(error, EBB_INVALID, "--stratify needs one class number for each sample of %s",
+                    data->catalog.path);
+    return data_seal_array(data, member, labels, error);
+}
+
 /* The inputs alone decide, so a sample that is labelled anew keeps its side. */
 static ebb_status choose_by_inputs(ebb_data *data, const struct model *model, ebb_error *error)
 {
@@ -25,7 +40,15 @@ static ebb_status choose_by_inputs(ebb_data *data, const struct model *model, eb
         if ((int)slot == mask)
             inputs.padding_mask = array;
     }
-    ebb_status status = split_choose_of_arrays(data->request, &inputs, part, error);
+    struct array labels = {0};
+    ebb_status status = EBB_OK;
+    if (data->request->options->stratifies) {
+        status = open_strata(data, &labels, error);
+        inputs.labels = &labels;
+    }
+    if (status == EBB_OK)
+        status = split_choose_of_arrays(data->request, &inputs, part, error);
+    array_close(&labels);
     free(inputs.arrays);
     return status;
 }

@@ -20,11 +20,40 @@ static ebb_status hash_photos(const void *context, uint64_t first, size_t count,
     return EBB_OK;
 }
 
+static int compare_to_class(const void *name, const void *item)
+{
+    return strcmp(name, *(const char *const *)item);
+}
+
+/* Each photo's class, by its place among the folder's; or -1. */
+static ebb_status read_classes(const struct array *array, uint64_t first, size_t count,
+                               enum dtype dtype, void *elements, ebb_error *error)
+{
+    (void)error;
+    const struct listing *listing = array->context;
+    const char **classes = listing->folder->classes.items;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = listing->photos[first + i]->class_name;
+        const char **found = name ? bsearch(name, classes, listing->folder->classes.count,
+                                            sizeof *classes, compare_to_class)
+                                  : NULL;
+        int64_t label = found ? found - classes : -1;
+        dtype_convert(dtype, (char *)elements + i * dtype_bytes(dtype), DTYPE_I64, &label, 1);
+    }
+    return EBB_OK;
+}
+
 static ebb_status choose_by_contents(const struct source_request *request,
                                      const struct listing *listing, size_t count,
                                      struct subset *part, ebb_error *error)
 {
     struct split_samples samples = {count, hash_photos, listing, count > MAX_QUICK_PHOTOS};
+    const struct array labels = {.dtype = DTYPE_I64,
+                                 .shape = SHAPE((int64_t)count),
+                                 .read = read_classes,
+                                 .context = (void *)listing};
+    if (request->options->stratifies && listing->folder->classes.count)
+        samples.labels = &labels; /* the stamp has the names, and so the classes */
     for (size_t i = 0; samples.is_slow && i < count; i++) {
         const char *name = listing->photos[i]->name;
         samples.stamp = fingerprint_text(name, samples.stamp);

@@ -17,6 +17,12 @@ bool table_is_in_order(const struct table_file *table)
     return table->summary.falls < 2 || 4 * table->summary.falls < table->summary.rises;
 }
 
+bool table_is_series(const struct table_file *table)
+{
+    return table->recipe.window > 1 || table->request->options->stride > 1 ||
+           (table->time_column != NO_COLUMN && table_is_in_order(table));
+}
+
 static ebb_status list_logs(const struct table_file *table, struct table_part *part,
                             ebb_error *error)
 {
@@ -34,13 +40,17 @@ static ebb_status choose_rows(const struct table_file *table,
 {
     struct source_request request = *table->request;
     request.options = options;
-    struct array values = {0};
+    struct array values = {0}, labels = {0};
     ebb_status status = cache_array(&table->cache, TABLE_VALUES, DTYPE_F32, &values, error);
+    bool stratifies = options->stratifies && table->label_count == 1;
+    if (status == EBB_OK && stratifies)
+        status = cache_array(&table->cache, TABLE_LABELS, DTYPE_F32, &labels, error);
     if (status == EBB_OK) {
         values.shape = SHAPE((int64_t)table->summary.row_count, (int64_t)table->columns.count);
-        struct split_arrays inputs = {(const struct array *[]){&values}, 1};
+        struct split_arrays inputs = {(const struct array *[]){&values}, 1, .labels = stratifies ? &labels : NULL};
         status = split_choose_of_arrays(&request, &inputs, rows, error);
     }
+    array_close(&labels);
     array_close(&values);
     return status;
 }
@@ -99,8 +109,7 @@ ebb_status table_choose_part(const struct table_file *table, const struct ebb_da
 {
     *part = (struct table_part){0};
     TRY(list_logs(table, part, error));
-    bool is_series = table->recipe.window > 1 || options->stride > 1 ||
-                     (table->time_column != NO_COLUMN && table_is_in_order(table));
+    bool is_series = table_is_series(table);
     if (split_is_by_contents(options) && !is_series)
         return choose_rows(table, options, &part->rows, error);
     if (split_is_by_contents(options) && part->ranges.count > 1)

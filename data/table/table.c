@@ -242,6 +242,7 @@ static ebb_status offer(struct table_file *table, const struct windows *windows,
     TRY(table_samples(table, windows, array, error));
     TRY(catalog_offer(catalog, "x", array, error));
     catalog->is_parted = true;
+    catalog->is_series = table_is_series(table);
     catalog->part = table->part.rows;
     table->part.rows = (struct subset){0};
     catalog->targets_input = table->recipe.targets_input;

@@ -80,6 +80,9 @@ ebb_status table_parse(void *context, struct cache_writer *writer, ebb_error *er
 /* Whether the time rises from row to row, as it does where there is none. */
 bool table_is_in_order(const struct table_file *table);
 
+/* Whether it is cut by time. */
+bool table_is_series(const struct table_file *table);
+
 /* The part that `options` names. The caller frees it whatever happens. */
 ebb_status table_choose_part(const struct table_file *table, const struct ebb_data_options *options,
                              struct table_part *part, ebb_error *error);

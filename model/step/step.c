@@ -2,13 +2,14 @@
 #include "model/step/step.h"
 
 #include "graph/autodiff.h"
+#include "model/edit/output_scale.h"
 #include "model/lower/lower.h"
 #include "model/step/segment.h"
 #include "model/step/weight_forms.h"
 #include "ops/basic/basic.h"
 #include "ops/port.h"
 #include "ops/rules.h"
-#include "ops/training/loss.h"
+#include "ops/training/cross_entropy.h"
 #include "ops/training/optimizer.h"
 
 #include <inttypes.h>
@@ -133,14 +134,16 @@ static ebb_status take_ending_off(struct graph *graph, struct head *head, ebb_er
     return graph_status(graph, error);
 }
 
-static struct value *with_classes_last(struct graph *graph, const struct lowered *logits,
-                                       int class_axis)
+static bool takes_soft_labels(const struct head *head)
 {
-    int rank = logits->value->shape.rank, order[MAX_RANK];
+    return head->tensor->has_soft_labels && head->loss != EBB_LOSS_CAUSAL_LM;
+}
+
+static void order_classes_last(int rank, int class_axis, int *order)
+{
     for (int axis = 0; axis < rank - 1; axis++)
         order[axis] = axis < class_axis ? axis : axis + 1;
     order[rank - 1] = class_axis;
-    return lowered_in_order(graph, logits, order);
 }
 
 /* [N, T]: each position gets the label of the next, and the last is ignored. */
@@ -159,19 +162,67 @@ struct seed {
     struct value *value, *gradient;
 };
 
+/* NULL unless this step weighs the target's classes. */
+static struct value *class_weights(const struct step_request *request, struct graph *graph,
+                                   int64_t classes, size_t target)
+{
+    if (target > 0 || request->kind != STEP_TRAIN || !request->class_weight_count)
+        return NULL;
+    if ((int64_t)request->class_weight_count != classes)
+        return graph_fail(graph, EBB_INVALID, "there are %zu class weights, and %" PRId64 " classes",
+                          request->class_weight_count, classes);
+    return graph_constant(graph, DTYPE_F32, &SHAPE(classes), request->class_weights);
+}
+
 /* Each of these adds the nodes of a loss: they receive its target, and send its metrics. */
 
-static struct seed add_class_loss(struct graph *graph, const struct head *head, size_t target)
+static struct loss add_soft_loss(struct graph *graph, const struct head *head, size_t target,
+                                 struct value *logits, struct value *weights)
 {
-    struct value *logits = with_classes_last(graph, &head->lowered, head->class_axis);
+    struct shape shape = lowered_shape(&head->lowered);
+    int order[MAX_RANK];
+    order_classes_last(shape.rank, head->class_axis, order);
+    struct value *wanted =
+        make_receive(graph, target_port(PORT_TARGET, target), DTYPE_F32, &shape, false);
+    return make_soft_cross_entropy(graph, logits, make_transpose(graph, wanted, order), weights);
+}
+
+static struct loss add_hard_loss(struct graph *graph, const struct head *head, size_t target,
+                                 struct value *logits, struct value *weights)
+{
     struct shape shape = shape_without_axis(lowered_shape(&head->lowered), head->class_axis);
     struct value *labels =
         make_receive(graph, target_port(PORT_TARGET, target), DTYPE_I64, &shape, false);
     if (head->loss == EBB_LOSS_CAUSAL_LM)
         labels = next_labels(graph, labels);
-    struct loss loss = make_cross_entropy(graph, logits, labels);
+    return make_cross_entropy(graph, logits, labels, weights);
+}
+
+static struct seed add_class_loss(const struct step_request *request, struct graph *graph,
+                                  const struct head *head, size_t target)
+{
+    int order[MAX_RANK];
+    order_classes_last(head->lowered.value->shape.rank, head->class_axis, order);
+    struct value *logits = lowered_in_order(graph, &head->lowered, order);
+    int64_t classes = lowered_shape(&head->lowered).dims[head->class_axis];
+    struct loss loss = (takes_soft_labels(head) ? add_soft_loss : add_hard_loss)(
+        graph, head, target, logits, class_weights(request, graph, classes, target));
     make_send(graph, target_port(PORT_METRICS, target), loss.summary);
+    if (request->scores_classes && request->kind == STEP_EVALUATE && target == 0 &&
+        head->loss != EBB_LOSS_CAUSAL_LM && classes <= EBB_MOST_SCORED_CLASSES)
+        make_send(graph, PORT_CLASS_SUMS,
+                  make_class_sums(graph, loss.labels, loss.statistics, classes));
     return (struct seed){logits, loss.gradient};
+}
+
+/* The gradient of the same loss on standardized labels, which does not depend on their unit. */
+static struct value *in_standard_units(struct graph *graph, struct value *gradient,
+                                       enum ebb_loss loss, const struct model_tensor *deviations)
+{
+    struct value *unit =
+        graph_constant(graph, DTYPE_F32, &deviations->shape, deviations->payload.bytes);
+    return make_divide(graph, gradient,
+                       loss == EBB_LOSS_MSE ? make_unary(graph, FN_SQUARE, unit) : unit);
 }
 
 static struct seed add_pointwise_loss(struct graph *graph, const struct head *head, size_t target)
@@ -179,11 +230,15 @@ static struct seed add_pointwise_loss(struct graph *graph, const struct head *he
     struct shape shape = lowered_shape(&head->lowered);
     struct value *wanted =
         make_receive(graph, target_port(PORT_TARGET, target), DTYPE_F32, &shape, false);
-    const int *order = head->lowered.order[0] == 0 ? head->lowered.order : NULL;
+    const struct model_tensor *deviations =
+        head->loss == EBB_LOSS_BCE ? NULL : output_deviations(head->tensor);
+    const int *order = head->lowered.order[0] == 0 && !deviations ? head->lowered.order : NULL;
     struct value *output = lowered_in_order(graph, &head->lowered, order);
     struct loss loss = make_pointwise_loss(graph, head->loss, output,
                                            order ? make_transpose(graph, wanted, order) : wanted);
     make_send(graph, target_port(PORT_METRICS, target), loss.summary);
+    if (deviations)
+        loss.gradient = in_standard_units(graph, loss.gradient, head->loss, deviations);
     return (struct seed){output, loss.gradient};
 }
 
@@ -198,11 +253,14 @@ static struct seed add_model_loss(struct graph *graph, const struct head *head)
                          make_receive(graph, PORT_BATCH_FACTOR, DTYPE_F32, &loss->shape, false)};
 }
 
-static struct seed add_loss(struct graph *graph, const struct head *head, size_t target)
+static struct seed add_loss(const struct step_request *request, struct graph *graph, const struct head *head, size_t target)
 {
+    if (target == 0 && request->class_weight_count && request->kind == STEP_TRAIN &&
+        (!has_classes(head->loss) || output_is_loss(head->model, head->tensor)))
+        graph_fail(graph, EBB_INVALID, "class weights are for cross-entropy, and the loss is another");
     if (output_is_loss(head->model, head->tensor))
         return add_model_loss(graph, head);
-    return (has_classes(head->loss) ? add_class_loss : add_pointwise_loss)(graph, head, target);
+    return has_classes(head->loss) ? add_class_loss(request, graph, head, target) : add_pointwise_loss(graph, head, target);
 }
 
 /* The seed is empty unless the caller has a loss of its own. */
@@ -311,7 +369,7 @@ static ebb_status build_to_output(const struct step_request *request, struct gra
     for (size_t i = 0; i < targets.count; i++) {
         heads[i].lowered.value = values[i];
         struct seed seed =
-            has_loss ? add_loss(graph, &heads[i], i) : send_output(graph, &heads[i], request->kind);
+            has_loss ? add_loss(request, graph, &heads[i], i) : send_output(graph, &heads[i], request->kind);
         TRY(graph_status(graph, error));
         if (seed.value && seed.value->needs_gradient) {
             values[seeds] = seed.value;
@@ -405,10 +463,11 @@ static ebb_status describe_head(const struct head *head, struct graph *graph,
     TRY(ending_read(head->tensor, graph, &head->lowered, ending, error));
     ending->logits = NULL;
     TRY(check_ending(head, &shape, ending, error));
-    if (has_classes(head->loss)) {
+    if (has_classes(head->loss))
+        interface->classes = shape.dims[ending->class_axis];
+    if (has_classes(head->loss) && !takes_soft_labels(head)) {
         interface->label_dtype = DTYPE_I64;
         interface->labels = shape_without_axis(sample, ending->class_axis - 1);
-        interface->classes = shape.dims[ending->class_axis];
     }
     return EBB_OK;
 }

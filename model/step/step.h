@@ -58,6 +58,10 @@ struct step_request {
     uint64_t max_trips;            /* of a loop; 0 is the default */
     struct step_part part;
     struct model_tensor *output; /* the one to predict; NULL is the main one */
+    /* These are for the first target, as in struct ebb_options. */
+    const float *class_weights;
+    size_t class_weight_count;
+    bool scores_classes;
 };
 
 static inline bool step_trains(const struct step_request *request)

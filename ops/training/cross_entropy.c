@@ -2,22 +2,15 @@
  * Cross-entropy over the last axis. One pass reduces each row to a few numbers, a range of classes
  * at a time, and the gradient is elementwise given those. So not even a row need exist whole.
  */
+#include "ops/training/cross_entropy.h"
+
 #include "base/vector_math.h"
 #include "ops/rows.h"
-#include "ops/training/loss.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define CLASS_GRAIN 16
-
-/* What is known of a row from the classes seen so far. */
-struct row_statistics {
-    float max;
-    float sum;     /* of exp(logit - max) */
-    float picked;  /* the label's logit */
-    float correct; /* 1 if the label's logit is the first to equal `max` */
-};
 
 #define STATISTICS_LENGTH ((int64_t)(sizeof(struct row_statistics) / sizeof(float)))
 
@@ -123,13 +116,13 @@ static const struct op_def op_statistics = {
     .run = statistics_run,
 };
 
-/* ---- (labels, statistics) -> summary. Without statistics it only counts the labels. ---- */
+/* ---- (labels, statistics, weights) -> summary. Without statistics it only counts labels. ---- */
 
 static ebb_status summary_infer(struct node *node, ebb_error *error)
 {
     (void)error;
     node->outputs[0]->dtype = DTYPE_F64;
-    node->outputs[0]->shape = SHAPE(SUMMARY_LENGTH);
+    node->outputs[0]->shape = SHAPE(node->input_count > 2 ? WEIGHTED_SUMMARY_LENGTH : SUMMARY_LENGTH);
     return EBB_OK;
 }
 
@@ -137,24 +130,32 @@ static void summary_loops(const struct node *node, struct loop_nest *nest)
 {
     const struct shape *labels = &node->inputs[0]->shape;
     nest_add_axes(nest, labels, 0, labels->rank);
-    for (int i = 0; i < node->input_count; i++)
-        axes_follow(nest->inputs[i], labels->rank, 0);
+    axes_follow(nest->inputs[0], labels->rank, 0);
+    if (node->input_count > 1 && node->inputs[1])
+        axes_follow(nest->inputs[1], labels->rank, 0);
 }
 
 static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     const int64_t *labels = call->inputs[0].data;
-    const struct row_statistics *rows = call->node->input_count > 1 ? call->inputs[1].data : NULL;
+    const struct row_statistics *rows = optional_input(call, 1);
+    const float *weights = optional_input(call, 2);
     double *summary = call->outputs[0].data;
     if (!call->accumulate[0])
-        memset(summary, 0, SUMMARY_LENGTH * sizeof *summary);
+        memset(summary, 0, (size_t)call->outputs[0].shape.dims[0] * sizeof *summary);
     for (int64_t r = 0, count = shape_elements(&call->inputs[0].shape); r < count; r++) {
         if (labels[r] == IGNORED_LABEL)
             continue;
         summary[SUMMARY_LABELS]++;
+        double weight = 1;
+        if (weights) { /* the statistics refuse a label that is out of range, but may come later */
+            bool is_class = labels[r] >= 0 && labels[r] < call->inputs[2].shape.dims[0];
+            weight = is_class ? weights[labels[r]] : 0;
+            summary[SUMMARY_WEIGHT] += weight;
+        }
         if (rows) {
-            summary[SUMMARY_LOSS] += (double)rows[r].max - rows[r].picked + logf(rows[r].sum);
+            summary[SUMMARY_LOSS] += weight * ((double)rows[r].max - rows[r].picked + logf(rows[r].sum));
             summary[SUMMARY_CORRECT] += rows[r].correct;
         }
     }
@@ -169,7 +170,7 @@ static const struct op_def op_summary = {
     .sums = always_sums,
 };
 
-/* ---- (logits, labels, statistics, the summary that counts the labels) -> gradient ---- */
+/* ---- (logits, labels, statistics, the summary that counts the labels, weights) -> gradient ---- */
 
 static void gradient_loops(const struct node *node, struct loop_nest *nest)
 {
@@ -187,7 +188,9 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
     const int64_t *labels = job->call->inputs[1].data;
     const struct row_statistics *rows = job->call->inputs[2].data;
     const double *summary = job->call->inputs[3].data;
-    float weight = (float)(batch_factor(job->call->step) / fmax(summary[SUMMARY_LABELS], 1));
+    const float *weights = optional_input(job->call, 4);
+    double total = summary[weights ? SUMMARY_WEIGHT : SUMMARY_LABELS];
+    double share = batch_factor(job->call->step) / (total > 0 ? total : 1);
     int64_t classes = row_length(&logits->shape);
     for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)logits->data + r * classes;
@@ -196,6 +199,7 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
             memset(dx, 0, (size_t)classes * sizeof *dx);
             continue;
         }
+        float weight = (float)(weights ? share * weights[labels[r]] : share);
         float max = rows[r].max, scale = weight / rows[r].sum;
 #pragma omp simd
         for (int64_t i = 0; i < classes; i++)
@@ -223,11 +227,26 @@ static const struct op_def op_gradient = {
     .reads_step = true,
 };
 
-struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct value *labels)
+struct value *make_row_statistics(struct graph *graph, struct value *logits, struct value *labels)
 {
-    struct value *counted = graph_add(graph, &op_summary, NULL, INPUTS(labels));
-    struct value *rows = graph_add(graph, &op_statistics, NULL, INPUTS(logits, labels));
-    struct loss loss = {.summary = graph_add(graph, &op_summary, NULL, INPUTS(labels, rows))};
-    loss.gradient = graph_add(graph, &op_gradient, NULL, INPUTS(logits, labels, rows, counted));
+    return graph_add(graph, &op_statistics, NULL, INPUTS(logits, labels));
+}
+
+struct value *make_label_count(struct graph *graph, struct value *labels, struct value *weights)
+{
+    struct value *inputs[] = {labels, NULL, weights};
+    return graph_add(graph, &op_summary, NULL, inputs, weights ? 3 : 1);
+}
+
+struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct value *labels,
+                               struct value *weights)
+{
+    struct value *counted = make_label_count(graph, labels, weights);
+    struct value *rows = make_row_statistics(graph, logits, labels);
+    struct value *summed[] = {labels, rows, weights};
+    struct value *differentiated[] = {logits, labels, rows, counted, weights};
+    struct loss loss = {.labels = labels, .statistics = rows};
+    loss.summary = graph_add(graph, &op_summary, NULL, summed, weights ? 3 : 2);
+    loss.gradient = graph_add(graph, &op_gradient, NULL, differentiated, weights ? 5 : 4);
     return loss;
 }

@@ -8,12 +8,12 @@ static void add_weight(struct accumulation *sum, double weight, unsigned batches
     step->update_factor = sum->weight > 0 ? batches / sum->weight : 1;
 }
 
-void accumulation_add(struct accumulation *sum, uint64_t labels, unsigned batches,
+void accumulation_add(struct accumulation *sum, double labels, unsigned batches,
                       struct step_context *step)
 {
     if (sum->unit_labels == 0)
-        sum->unit_labels = (double)labels;
-    add_weight(sum, labels ? (double)labels / sum->unit_labels : 0, batches, step);
+        sum->unit_labels = labels;
+    add_weight(sum, labels > 0 ? labels / sum->unit_labels : 0, batches, step);
 }
 
 void accumulation_add_uncounted(struct accumulation *sum, unsigned batches,

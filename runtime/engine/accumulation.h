@@ -1,5 +1,6 @@
 /*
- * Makes the batches of one update count as one large batch would: each by its number of labels.
+ * Makes the batches of one update count as one large batch would: each by its number of labels,
+ * or with class weights by the sum of theirs.
  *
  * How many labels the later batches have is not known when the first one runs. So a batch's
  * gradient is weighed against that of the first, and the update divides by the sum of the weights.
@@ -18,7 +19,7 @@ struct accumulation {
 };
 
 /* Counts one more batch, of `batches` in a full update, and sets the step's two factors. */
-void accumulation_add(struct accumulation *sum, uint64_t labels, unsigned batches,
+void accumulation_add(struct accumulation *sum, double labels, unsigned batches,
                       struct step_context *step);
 
 /* The same for a batch whose labels only the caller knows. It weighs 1. */

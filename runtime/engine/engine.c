@@ -36,6 +36,9 @@ struct step_request engine_main_request(const struct model *model,
         .optimizer = {options->optimizer, options->momentum, options->weight_decay,
                       options->clip_norm, options->accumulate},
         .max_trips = options->max_trips,
+        .class_weights = options->class_weights,
+        .class_weight_count = options->class_weight_count,
+        .scores_classes = options->scores_classes && !options->cluster,
     };
 }
 

@@ -97,36 +97,51 @@ static ebb_status take_metrics(struct ports *ports, size_t target, uint64_t firs
                 "the loss is not finite: lower the learning rate, or look for NaN in the data");
 }
 
+static ebb_status take_class_sums(struct ebb_trainer *trainer, uint64_t first, size_t count,
+                                  const double *sums, ebb_error *error)
+{
+    while (trainer->class_sums.count < first + count)
+        if (!vector_push(&trainer->class_sums, 0))
+            return fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        trainer->class_sums.items[first + i] += sums[i];
+    return EBB_OK;
+}
+
 /* An array of labels, and which of them a loss passes over. */
 struct label_array {
     int slot;
     uint64_t elements; /* of one sample */
     int64_t ignored;
     bool skips_first;
+    const float *weights; /* by class; or NULL */
+    size_t classes;
 };
 
-/* Those of the running part that count. */
-static ebb_status count_labels(const struct ports *ports, struct label_array array, uint64_t *count,
+/* Those of the running part that count, or the sum of their weights. */
+static ebb_status count_labels(const struct ports *ports, struct label_array array, double *count,
                                ebb_error *error)
 {
     uint64_t start = ports->first_sample * array.elements, total = ports->samples * array.elements;
     int64_t labels[256];
-    *count = total;
+    *count = 0;
     for (uint64_t first = 0; first < total; first += COUNT_OF(labels)) {
         size_t length = MIN(COUNT_OF(labels), total - first);
         TRY(read_elements(ports, array.slot, start + first, length, sizeof *labels, labels, error));
-        for (size_t i = 0; i < length; i++)
-            *count -= labels[i] == array.ignored ||
-                      (array.skips_first && (first + i) % array.elements == 0);
+        for (size_t i = 0; i < length; i++) {
+            if (labels[i] == array.ignored || (array.skips_first && (first + i) % array.elements == 0))
+                continue;
+            *count += (uint64_t)labels[i] < array.classes ? array.weights[labels[i]] : 1;
+        }
     }
     return EBB_OK;
 }
 
 /* What a model's own loss is a mean over: its labels if the graph shows them, else the samples. */
-static ebb_status count_own_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
+static ebb_status count_own_labels(const struct ports *ports, double *count, ebb_error *error)
 {
     const struct own_labels *own = &ports->trainer->own_labels;
-    *count = ports->samples;
+    *count = (double)ports->samples;
     if (own->slot < 0)
         return EBB_OK;
     uint64_t elements = sample_elements(ports->trainer->engine.model->inputs.items[own->slot]);
@@ -139,11 +154,11 @@ static ebb_status count_own_labels(const struct ports *ports, uint64_t *count, e
 static ebb_status take_own_loss(struct ports *ports, double loss, ebb_error *error)
 {
     const struct ebb_trainer *trainer = ports->trainer;
-    uint64_t count;
+    double count;
     TRY(count_own_labels(ports, &count, error));
     if (count > 0)
         return take_metrics(ports, 0, 0, SUMMARY_LENGTH,
-                            (double[SUMMARY_LENGTH]){loss * (double)count, (double)count}, error);
+                            (double[SUMMARY_LENGTH]){loss * count, count}, error);
     if (trainer->own_labels.is_whole_loss || trainer->engine.active->request.kind != STEP_TRAIN)
         return EBB_OK;
     return fail(error, EBB_INVALID,
@@ -160,6 +175,8 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
     switch (port_kind(port)) {
     case PORT_METRICS:
         return take_metrics(ports, port_target(port), first, count, elements, error);
+    case PORT_CLASS_SUMS:
+        return take_class_sums(ports->trainer, first, count, elements, error);
     case PORT_MODEL_LOSS:
         return take_own_loss(ports, *(float *)elements, error);
     case PORT_BATCH_FACTOR:
@@ -184,7 +201,7 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
  * The first target's count. The gradients of all losses are summed and then scaled by one factor,
  * which suits them all only if each has as many labels in every sample.
  */
-ebb_status ports_count_labels(const struct ports *ports, uint64_t *count, ebb_error *error)
+ebb_status ports_count_labels(const struct ports *ports, double *count, ebb_error *error)
 {
     const struct targets *targets = &ports->trainer->targets;
     if (output_is_loss(ports->trainer->engine.model, targets->outputs[0]))
@@ -194,13 +211,17 @@ ebb_status ports_count_labels(const struct ports *ports, uint64_t *count, ebb_er
         struct label_array array = {EBB_TARGET(i), target->elements, IGNORED_LABEL,
                                     targets->losses[i] == EBB_LOSS_CAUSAL_LM};
         uint64_t most = array.elements - array.skips_first;
-        *count = ports->samples * most;
+        *count = (double)(ports->samples * most);
+        if (i == 0) {
+            array.weights = ports->trainer->engine.main_request.class_weights;
+            array.classes = ports->trainer->engine.main_request.class_weight_count;
+        }
         if (target->dtype == DTYPE_I64)
             TRY(count_labels(ports, array, count, error));
-        if (targets->count > 1 && *count != ports->samples * most)
+        if (targets->count > 1 && *count != (double)(ports->samples * most))
             return fail(
                 error, EBB_INVALID,
-                "some labels of the output '%s' are ignored, so its loss cannot be accumulated "
+                "some labels of the output '%s' are ignored or weighted, so its loss cannot be accumulated "
                 "with those of other outputs. Use a larger batch, and no accumulation",
                 targets->outputs[i]->name);
     }

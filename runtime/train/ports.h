@@ -15,7 +15,7 @@ struct ports {
     void *write_context;
     const float *output_gradient;
     struct model_tensor *output; /* if it is predicted by name */
-    double metrics[EBB_MAX_TARGETS][SUMMARY_LENGTH];
+    double metrics[EBB_MAX_TARGETS][WEIGHTED_SUMMARY_LENGTH];
     struct step_context step;
     struct accumulation accumulation; /* the trainer's once this batch has been trained on */
 };
@@ -32,6 +32,6 @@ ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, voi
 uint64_t ports_output_elements(const struct ports *ports);
 
 /* What the batch weighs in an update of several. */
-ebb_status ports_count_labels(const struct ports *ports, uint64_t *count, ebb_error *error);
+ebb_status ports_count_labels(const struct ports *ports, double *count, ebb_error *error);
 
 #endif

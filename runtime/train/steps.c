@@ -69,9 +69,11 @@ static ebb_status run_segment(struct ports *ports, bool pauses, ebb_error *error
     return fail(error, cause.status, "%s", cause.message);
 }
 
+/* Where the weights of the labels add up to nothing, so does the loss. */
 static double mean_loss(const double *metrics)
 {
-    return metrics[SUMMARY_LABELS] > 0 ? metrics[SUMMARY_LOSS] / metrics[SUMMARY_LABELS] : 0;
+    double divisor = metrics[metrics[SUMMARY_WEIGHT] > 0 ? SUMMARY_WEIGHT : SUMMARY_LABELS];
+    return divisor > 0 ? metrics[SUMMARY_LOSS] / divisor : 0;
 }
 
 /* What the targets after the first add to the loss. */
@@ -101,6 +103,19 @@ bool ebb_trainer_metrics(const ebb_trainer *trainer, size_t index, struct ebb_me
     const double *sums = trainer->ports[index].metrics;
     struct ebb_metrics ours = {sizeof ours, trainer->targets.outputs[index]->name, mean_loss(sums),
                                (uint64_t)sums[SUMMARY_LABELS], (uint64_t)sums[SUMMARY_CORRECT]};
+    sized_struct_write(metrics, &ours, sizeof ours);
+    return true;
+}
+
+bool ebb_trainer_class_metrics(const ebb_trainer *trainer, size_t label,
+                               struct ebb_class_metrics *metrics)
+{
+    if (!trainer || label >= trainer->class_sums.count / CLASS_SUMS_LENGTH)
+        return false;
+    const double *sums = trainer->class_sums.items + label * CLASS_SUMS_LENGTH;
+    struct ebb_class_metrics ours = {sizeof ours, (uint64_t)sums[CLASS_LABELS],
+                                     (uint64_t)sums[CLASS_CORRECT],
+                                     sums[CLASS_PROBABILITY] / fmax(sums[CLASS_LABELS], 1)};
     sized_struct_write(metrics, &ours, sizeof ours);
     return true;
 }
@@ -170,7 +185,7 @@ static ebb_status weigh_batch(struct ports *ports, bool has_labels, ebb_error *e
         accumulation_add_uncounted(&ports->accumulation, batches, &ports->step);
         return EBB_OK;
     }
-    uint64_t labels = 0;
+    double labels = 0;
     ebb_error cause = {.message = "the batch's reader failed"};
     ebb_status status = ports_count_labels(ports, &labels, &cause);
     if (status != EBB_OK)
@@ -205,8 +220,11 @@ static ebb_status finish_training(struct ports *ports, struct ebb_report *report
     struct accumulation *sum = &ports->accumulation;
     TRY(run_segment(ports, false, error));
     const double *first = ports->metrics[0];
-    sum->labels += first[SUMMARY_LABELS];
-    sum->loss_sum += first[SUMMARY_LOSS] + further_losses(ports) * first[SUMMARY_LABELS];
+    bool is_weighted =
+        trainer->engine.main_request.class_weight_count && trainer->ports[0].dtype == DTYPE_I64;
+    double labels = first[is_weighted ? SUMMARY_WEIGHT : SUMMARY_LABELS];
+    sum->labels += labels;
+    sum->loss_sum += first[SUMMARY_LOSS] + further_losses(ports) * labels;
     bool has_updated =
         ++trainer->engine.progress.batches_done % trainer->engine.board.options->accumulate == 0;
     trainer->engine.progress.accumulation = has_updated ? (struct accumulation){0} : *sum;
@@ -298,6 +316,8 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
     sized_struct_read(&ports->batch, sizeof ports->batch, batch);
     request.kind = kind;
     request.output = ports->output;
+    if (kind == STEP_EVALUATE)
+        trainer->class_sums.count = 0;
     for (; ports->first_sample < ports->batch.samples; ports->first_sample += ports->samples) {
         ports->samples = MIN((uint64_t)request.batch, ports->batch.samples - ports->first_sample);
         TRY(activate(ports, request, error));

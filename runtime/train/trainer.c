@@ -135,6 +135,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
         return;
     engine_close(&trainer->engine);
     table_free(&trainer->checkpoints.set_weights);
+    vector_free(&trainer->class_sums);
     free(trainer);
     malloc_trim(0); /* or the next trainer would be charged for it, as its host's */
 }

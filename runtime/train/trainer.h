@@ -11,7 +11,7 @@
 struct target_ports {
     enum dtype dtype;  /* DTYPE_NONE for a model's own loss, which takes nothing */
     uint64_t elements; /* of one sample */
-    double metrics[SUMMARY_LENGTH];
+    double metrics[WEIGHTED_SUMMARY_LENGTH];
 };
 
 struct ebb_trainer {
@@ -21,6 +21,7 @@ struct ebb_trainer {
     struct own_labels own_labels; /* if the model computes its own loss */
     struct target_ports ports[EBB_MAX_TARGETS];
     struct buckets buckets;
+    VECTOR(double) class_sums; /* as PORT_CLASS_SUMS has them, over the latest evaluation */
     struct {
         const struct model_tensor *tensor;
         uint64_t elements; /* of one sample */

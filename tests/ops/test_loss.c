@@ -78,7 +78,7 @@ static ebb_status solve(struct evaluation evaluation)
     struct value *labels =
         graph_state(&graph, (struct state_key){1}, classes ? DTYPE_I64 : DTYPE_F32,
                     classes ? &rows : &shape, false);
-    struct loss loss = classes ? make_cross_entropy(&graph, x, labels)
+    struct loss loss = classes ? make_cross_entropy(&graph, x, labels, NULL)
                                : make_pointwise_loss(&graph, problem.kind, x, labels);
     evaluation.state = (struct binding[]){
         {x, problem.x}, {labels, classes ? (void *)problem.labels : (void *)problem.targets}};

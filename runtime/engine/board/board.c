@@ -34,6 +34,10 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
         !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||
         !own_string(board, &options->plan_path) || !own_string(board, &options->write_ledger_path))
         return fail_memory(error);
+    if (options->class_weight_count &&
+        !(options->class_weights = region_copy(&board->region, options->class_weights,
+                                               options->class_weight_count * sizeof(float))))
+        return fail_memory(error);
     board->evaluates = options->inference_only && options->loss != EBB_LOSS_AUTO;
     if (options->loss == EBB_LOSS_AUTO)
         options->loss = EBB_LOSS_CROSS_ENTROPY;

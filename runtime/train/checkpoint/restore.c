@@ -150,29 +150,47 @@ static ebb_status revive(struct ebb_trainer *trainer, ebb_error *error)
     return trainer->engine.stepper->plan(&trainer->engine, error);
 }
 
-static ebb_status replace_state(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+static ebb_status replace_state(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, enum restored what,
                                 ebb_error *error)
 {
     if (engine_deactivate(&trainer->engine, NULL) != EBB_OK ||
         (trainer->engine.board.pager && pager_drain(trainer->engine.board.pager, NULL) != EBB_OK))
         TRY(revive(trainer, error));
-    TRY(parts_restore(trainer, checkpoint, error));
-    TRY(tensors_restore(trainer, &checkpoint->archive, error));
+    trainer->engine.progress.batches_done = 0;
+    trainer->engine.progress.accumulation = (struct accumulation){0};
+    if (what == RESTORES_ALL)
+        TRY(parts_restore(trainer, checkpoint, error));
+    TRY(tensors_restore(trainer, &checkpoint->archive, what, error));
     return model_check_unchanged(&trainer->engine.identity, trainer->engine.model, error);
 }
 
-ebb_status ebb_checkpoint_restore(ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+static ebb_status restore(ebb_trainer *trainer, ebb_checkpoint *checkpoint, enum restored what,
                                   ebb_error *error)
 {
     if (!trainer || !checkpoint)
         return fail_null(error);
     TRY(check_model(trainer, checkpoint, error));
-    TRY(parts_check(trainer, checkpoint, error));
-    TRY(tensors_check(trainer, checkpoint, error));
+    if (what == RESTORES_ALL)
+        TRY(parts_check(trainer, checkpoint, error));
+    TRY(tensors_check(trainer, checkpoint, what, error));
     ebb_error cause;
-    if (replace_state(trainer, checkpoint, &cause) != EBB_OK)
+    if (replace_state(trainer, checkpoint, what, &cause) != EBB_OK)
         return engine_break(&trainer->engine, &cause, error);
     if (checkpoint->damage)
         trainer->checkpoints.damaged_key = checkpoint->damaged_key;
     return EBB_OK;
+}
+
+ebb_status ebb_checkpoint_restore(ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                  ebb_error *error)
+{
+    return restore(trainer, checkpoint, RESTORES_ALL, error);
+}
+
+ebb_status ebb_checkpoint_restore_weights(ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                          ebb_error *error)
+{
+    if (trainer && trainer->engine.board.options->cluster)
+        return fail(error, EBB_INVALID, "restoring the weights alone is for one board, not a cluster");
+    return restore(trainer, checkpoint, RESTORES_WEIGHTS, error);
 }

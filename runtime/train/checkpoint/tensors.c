@@ -167,13 +167,13 @@ static ebb_status check_all_have_places(const struct model *model, const struct 
 }
 
 static ebb_status check_slots(const struct ebb_trainer *trainer, const struct state_tensor *tensor,
-                              const ebb_checkpoint *checkpoint, ebb_error *error)
+const ebb_checkpoint *checkpoint, enum restored what, ebb_error *error)
 {
     const struct archive *archive = &checkpoint->archive;
     const char *name = tensor->source->name;
-    bool trains = trainer->engine.main_request.kind == STEP_TRAIN;
+    bool trains = trainer->engine.main_request.kind == STEP_TRAIN && what == RESTORES_ALL;
     for (uint32_t slot = 0; slot < SLOT_COUNT; slot++) {
-        if (!state_tensor_has(tensor, slot))
+        if (!state_tensor_has(tensor, slot) || (what == RESTORES_WEIGHTS && slot != SLOT_WEIGHT))
             continue;
         const struct section *section = archive_find(archive, slot_name(slot), name);
         if (!section && trains && changes(trainer, tensor, slot, checkpoint->progress.batches_done))
@@ -188,13 +188,13 @@ static ebb_status check_slots(const struct ebb_trainer *trainer, const struct st
     return EBB_OK;
 }
 
-ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint,
+ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint, enum restored what,
                          ebb_error *error)
 {
     TRY(roles_check(trainer->engine.model, checkpoint, error));
     TRY(check_all_have_places(trainer->engine.model, &checkpoint->archive, error));
     FOR_EACH (tensor, &engine_whole_state(&trainer->engine)->tensors)
-        TRY(check_slots(trainer, tensor, checkpoint, error));
+        TRY(check_slots(trainer, tensor, checkpoint, what, error));
     return EBB_OK;
 }
 
@@ -202,6 +202,7 @@ struct restoring {
     struct ebb_trainer *trainer;
     const struct archive *archive;
     uint64_t window_bytes;
+    enum restored what;
     char *window; /* holds elements [first, end) of the section */
     const struct section *section;
     uint64_t first, end;
@@ -237,7 +238,7 @@ static ebb_status restore_cell(void *context, const struct stored_access *access
     struct ebb_trainer *trainer = restoring->trainer;
     const struct model_tensor *source = tensor->source;
     const struct section *section = archive_find(restoring->archive, slot_name(slot), source->name);
-    if (!section)
+    if (!section || (restoring->what == RESTORES_WEIGHTS && slot != SLOT_WEIGHT))
         return engine_load_cell(&trainer->engine, access, tensor, slot, cell, error);
     if (slot == SLOT_WEIGHT && !changes(trainer, tensor, slot, 0) &&
         !table_put(&trainer->checkpoints.set_weights, source->index, 0))
@@ -263,10 +264,10 @@ static bool has_weight(void *context, const struct state_tensor *tensor)
     return archive_find(restoring->archive, slot_name(SLOT_WEIGHT), tensor->source->name) != NULL;
 }
 
-ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive,
+ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive, enum restored what,
                            ebb_error *error)
 {
-    struct restoring restoring = {trainer, archive, slab_bytes(trainer)};
+    struct restoring restoring = {trainer, archive, slab_bytes(trainer), what};
     const struct state_source source = {&restoring, restore_cell, has_weight};
     table_free(&trainer->checkpoints.set_weights);
     /* Where the tensors live on several boards, each has allocated its own. */
