@@ -3,6 +3,7 @@
 #include "base/ceiling.h"
 #include "base/sizes.h"
 #include "data/binding/data.h"
+#include "data/table/cells.h"
 #include "model/classes.h"
 #include "ops/training/loss.h"
 
