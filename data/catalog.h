@@ -45,7 +45,7 @@ struct catalog {
 
     /* From a raw source. */
     bool is_photos;
-    bool is_series; /* its samples follow each other in time */
+    bool is_series;                    /* its samples follow each other in time */
     bool is_parted;                    /* the arrays hold the requested part alone */
     VECTOR(const char *) classes;      /* by label; empty if they have no names */
     const char *class_output;          /* the output that they belong to; NULL is the first */

@@ -106,9 +106,10 @@ static ebb_status mark_below(const struct cut *cut, struct spread *spreads, stru
 }
 
 /*
- * In a small set or class every place may lie below the fraction, and its cut then moves down to the
- * highest one. New samples can only raise that, so none that was below the cut comes to lie above
- * it. The one exception is a class of a single sample, which is trained on until it gets a second.
+ * In a small set or class every place may lie below the fraction, and its cut then moves down to
+ * the highest one. New samples can only raise that, so none that was below the cut comes to lie
+ * above it. The one exception is a class of a single sample, which is trained on until it gets a
+ * second.
  */
 static ebb_status cut_strata(const struct cut *cut, struct spread *spreads, size_t strata,
                              ebb_error *error)
@@ -231,8 +232,8 @@ ebb_status split_choose_of_arrays(const struct source_request *request,
                                   const struct split_arrays *inputs, struct subset *part,
                                   ebb_error *error)
 {
-    struct split_samples samples = {(uint64_t)inputs->arrays[0]->shape.dims[0], hash_arrays,
-inputs, .labels = inputs->labels};
+    struct split_samples samples = {(uint64_t)inputs->arrays[0]->shape.dims[0], hash_arrays, inputs,
+                                    .labels = inputs->labels};
     for (size_t i = 0; i < inputs->count; i++) {
         samples.is_slow |= array_bytes(inputs->arrays[i]) > QUICK_PASS_BYTES;
         samples.stamp = random_bits(samples.stamp, inputs->arrays[i]->fingerprint);

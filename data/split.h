@@ -51,8 +51,8 @@ struct split_samples {
     ebb_status (*hash)(const void *context, uint64_t first, size_t count, uint64_t *keys,
                        ebb_error *error);
     const void *context;
-    bool is_slow;   /* so the outcome is kept in the cache, */
-    uint64_t stamp; /* until this changes */
+    bool is_slow;               /* so the outcome is kept in the cache, */
+    uint64_t stamp;             /* until this changes */
     const struct array *labels; /* a class number for each sample, if the options stratify */
 };
 

@@ -29,10 +29,11 @@ ebb_status parse_class_weights(const char *text, float *weights, size_t *count, 
     }
     if (rest && !*rest && weight >= 0 && sum > 0)
         return EBB_OK;
-    return fail(error, EBB_INVALID,
-                "--class-weights %.100s: expected balanced, none, or a weight of 0 or more for each "
-                "class, such as 1,2.5,8",
-                text);
+    return fail(
+        error, EBB_INVALID,
+        "--class-weights %.100s: expected balanced, none, or a weight of 0 or more for each "
+        "class, such as 1,2.5,8",
+        text);
 }
 
 static const char *read_list(const char *text, double *numbers, size_t capacity, size_t *count)

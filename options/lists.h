@@ -6,6 +6,8 @@
 
 #include <stddef.h>
 
+#define MOST_LABEL_SCALES 64
+
 /* `weights` may be NULL, to count them. "balanced" and "none" give a count of 0. */
 ebb_status parse_class_weights(const char *text, float *weights, size_t *count, ebb_error *error);
 

@@ -280,8 +280,8 @@ ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const st
     TRY(describe_for_labels(data, target, model, &interface, error));
     target->classes = interface.classes;
     if (interface.classes)
-        target->class_stride = (uint64_t)shape_product(&interface.output, interface.ending.class_axis,
-                                                       interface.output.rank);
+        target->class_stride = (uint64_t)shape_product(
+            &interface.output, interface.ending.class_axis, interface.output.rank);
     target->labels = uses_tokens ? tokens : &target->own_labels;
     if (uses_tokens)
         data->padding_mask = data->attention_mask;
@@ -312,7 +312,8 @@ ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const st
     return data_tell_of_untrained_classes(data, target, interface.classes, error);
 }
 
-static ebb_status count_classes(const struct ebb_data_options *options, const struct catalog *catalog, struct array *labels,
+static ebb_status count_classes(const struct ebb_data_options *options,
+                                const struct catalog *catalog, struct array *labels,
                                 int64_t *classes, ebb_error *error)
 {
     *classes = (int64_t)catalog->classes.count;

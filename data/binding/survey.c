@@ -60,11 +60,11 @@ static ebb_status scan(const struct array *labels, const struct subset *part, st
                 continue;
             if (!count_class(tally, values[i]))
                 return fail_memory(error);
-            if (width <= MOST_SCALED_COLUMNS)
+            if (width <= MOST_LABEL_SCALES)
                 add_to_moments(tally, (first + i) % width, values[i]);
         }
     }
-    for (size_t place = 0; place < MOST_SCALED_COLUMNS && tally->rows; place++)
+    for (size_t place = 0; place < MOST_LABEL_SCALES && tally->rows; place++)
         tally->survey->deviations[place] =
             sqrt(tally->survey->deviations[place] / (double)tally->rows);
     return EBB_OK;
@@ -76,8 +76,9 @@ static bool lists_all(const json_t *list, const struct catalog *catalog)
     FOR_EACH (name, &catalog->classes)
         for (size_t i = 0; i < json_array_size(list); i++) {
             const char *known = json_string_value(json_array_get(list, i));
-            if (known && (catalog->is_photos ? strcmp(known, *name)
-                                             : strcmp(name_key(known).text, name_key(*name).text)) == 0) {
+            if (known &&
+                (catalog->is_photos ? strcmp(known, *name)
+                                    : strcmp(name_key(known).text, name_key(*name).text)) == 0) {
                 found++;
                 break;
             }
@@ -85,7 +86,8 @@ static bool lists_all(const json_t *list, const struct catalog *catalog)
     return found == catalog->classes.count;
 }
 
-/* Another program's list counts only if it has no more, so two of ImageNet's names get a head of two. */
+/* Another program's list counts only if it has no more, so two of ImageNet's names get a head of
+ * two. */
 static enum class_names compare_names(const struct model *model, const struct catalog *catalog)
 {
     if (!catalog->classes.count || !model)
@@ -94,7 +96,8 @@ static enum class_names compare_names(const struct model *model, const struct ca
     char *foreign =
         own ? NULL : model_find_class_list(model, catalog->classes.items, catalog->classes.count);
     json_t *list = own || foreign ? json_loads(own ? own : foreign, 0, NULL) : NULL;
-    enum class_names names = json_array_size(list) == catalog->classes.count ? NAMES_OF_MODEL : NAMES_NEW;
+    enum class_names names =
+        json_array_size(list) == catalog->classes.count ? NAMES_OF_MODEL : NAMES_NEW;
     if (own)
         names = lists_all(list, catalog) ? NAMES_OF_MODEL : NAMES_OF_ANOTHER;
     json_decref(list);

@@ -29,7 +29,7 @@ struct data_survey {
     uint64_t runs; /* of equal labels, in the file's order */
 
     /* By place in a sample, if that has so few. */
-    double means[MOST_SCALED_COLUMNS], deviations[MOST_SCALED_COLUMNS];
+    double means[MOST_LABEL_SCALES], deviations[MOST_LABEL_SCALES];
 };
 
 /*

@@ -47,7 +47,8 @@ static ebb_status choose_rows(const struct table_file *table,
         status = cache_array(&table->cache, TABLE_LABELS, DTYPE_F32, &labels, error);
     if (status == EBB_OK) {
         values.shape = SHAPE((int64_t)table->summary.row_count, (int64_t)table->columns.count);
-        struct split_arrays inputs = {(const struct array *[]){&values}, 1, .labels = stratifies ? &labels : NULL};
+        struct split_arrays inputs = {(const struct array *[]){&values}, 1,
+                                      .labels = stratifies ? &labels : NULL};
         status = split_choose_of_arrays(&request, &inputs, rows, error);
     }
     array_close(&labels);

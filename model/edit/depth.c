@@ -27,7 +27,8 @@ ebb_status model_train_last(struct model *model, uint64_t elements, ebb_error *e
     for (size_t n = model->nodes.count; n-- > 0 && sum <= elements;) {
         const struct model_node *node = model->nodes.items[n];
         for (size_t i = 0; i < node->input_count && !only_moves_weight(node); i++) {
-            struct model_tensor *weight = node->inputs[i] ? stored_behind_moves(node->inputs[i]) : NULL;
+            struct model_tensor *weight =
+                node->inputs[i] ? stored_behind_moves(node->inputs[i]) : NULL;
             if (!weight || !model_tensor_is_trained(weight) || is_kept[weight->index])
                 continue;
             sum += (uint64_t)shape_elements(&weight->shape);
@@ -49,8 +50,8 @@ ebb_status model_hold_body(struct model *model, struct held_body *held, ebb_erro
 {
     struct head_weights head = model_head_weights(model);
     if (!head.weight || !model_tensor_is_trained(head.weight))
-        return fail(error, EBB_INVALID, "--head-epochs needs a last layer that trains, and %s has none",
-                    model->source);
+        return fail(error, EBB_INVALID,
+                    "--head-epochs needs a last layer that trains, and %s has none", model->source);
     if (!vector_reserve(&held->tensors, model->stored.count))
         return fail_memory(error);
     FOR_EACH (item, &model->stored) {

@@ -11,7 +11,8 @@ struct head_weights {
 };
 struct head_weights model_head_weights(const struct model *model);
 
-/* Freezes all but the head and the last layers, as many as have `elements` trained weights in all. */
+/* Freezes all but the head and the last layers, as many as have `elements` trained weights in all.
+ */
 ebb_status model_train_last(struct model *model, uint64_t elements, ebb_error *error);
 
 /* What model_hold_body() has changed. All zeros is nothing. */

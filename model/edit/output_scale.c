@@ -42,12 +42,12 @@ static ebb_status check(const struct model *model, const struct model_tensor *ou
     if (model_find(model, DEVIATIONS))
         return fail(error, EBB_INVALID, "%s scales its output already", model->source);
     int rank = output->shape.rank;
-    if (count > MOST_SCALED_COLUMNS ||
+    if (count > MOST_LABEL_SCALES ||
         (count != 1 && (rank < 2 || output->shape.dims[rank - 1] != (int64_t)count)))
         return fail(error, EBB_INVALID,
                     "the output of %s is %s, and takes one mean and deviation, or one for each "
                     "place on its last axis, up to %d; not %zu",
-                    model->source, format_shape(&output->shape).text, MOST_SCALED_COLUMNS, count);
+                    model->source, format_shape(&output->shape).text, MOST_LABEL_SCALES, count);
     for (size_t i = 0; i < count; i++)
         if (!(fabs(means[i]) <= FLT_MAX && deviations[i] >= 1e-18 && deviations[i] <= 1e18))
             return fail(error, EBB_INVALID,
@@ -59,7 +59,7 @@ static ebb_status check(const struct model *model, const struct model_tensor *ou
 static ebb_status add_numbers(struct model *model, const char *name, const double *numbers,
                               size_t count, ebb_error *error)
 {
-    float values[MOST_SCALED_COLUMNS];
+    float values[MOST_LABEL_SCALES];
     dtype_convert(DTYPE_F32, values, DTYPE_F64, numbers, count);
     return model_add_constant(model, name, DTYPE_F32, &SHAPE((int64_t)count), values, error);
 }
@@ -71,7 +71,8 @@ static void exchange_among(struct model_tensor **tensors, size_t count, struct m
         tensors[i] = tensors[i] == a ? b : tensors[i] == b ? a : tensors[i];
 }
 
-/* The nodes are added after the output, and then the two ends change places, so it keeps its name. */
+/* The nodes are added after the output, and then the two ends change places, so it keeps its name.
+ */
 ebb_status ebb_model_scale_output(ebb_model *handle, const double *means, const double *deviations,
                                   size_t count, ebb_error *error)
 {

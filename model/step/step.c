@@ -169,7 +169,8 @@ static struct value *class_weights(const struct step_request *request, struct gr
     if (target > 0 || request->kind != STEP_TRAIN || !request->class_weight_count)
         return NULL;
     if ((int64_t)request->class_weight_count != classes)
-        return graph_fail(graph, EBB_INVALID, "there are %zu class weights, and %" PRId64 " classes",
+        return graph_fail(graph, EBB_INVALID,
+                          "there are %zu class weights, and %" PRId64 " classes",
                           request->class_weight_count, classes);
     return graph_constant(graph, DTYPE_F32, &SHAPE(classes), request->class_weights);
 }
@@ -253,14 +254,17 @@ static struct seed add_model_loss(struct graph *graph, const struct head *head)
                          make_receive(graph, PORT_BATCH_FACTOR, DTYPE_F32, &loss->shape, false)};
 }
 
-static struct seed add_loss(const struct step_request *request, struct graph *graph, const struct head *head, size_t target)
+static struct seed add_loss(const struct step_request *request, struct graph *graph,
+                            const struct head *head, size_t target)
 {
     if (target == 0 && request->class_weight_count && request->kind == STEP_TRAIN &&
         (!has_classes(head->loss) || output_is_loss(head->model, head->tensor)))
-        graph_fail(graph, EBB_INVALID, "class weights are for cross-entropy, and the loss is another");
+        graph_fail(graph, EBB_INVALID,
+                   "class weights are for cross-entropy, and the loss is another");
     if (output_is_loss(head->model, head->tensor))
         return add_model_loss(graph, head);
-    return has_classes(head->loss) ? add_class_loss(request, graph, head, target) : add_pointwise_loss(graph, head, target);
+    return has_classes(head->loss) ? add_class_loss(request, graph, head, target)
+                                   : add_pointwise_loss(graph, head, target);
 }
 
 /* The seed is empty unless the caller has a loss of its own. */
@@ -368,8 +372,8 @@ static ebb_status build_to_output(const struct step_request *request, struct gra
     size_t seeds = 0;
     for (size_t i = 0; i < targets.count; i++) {
         heads[i].lowered.value = values[i];
-        struct seed seed =
-            has_loss ? add_loss(request, graph, &heads[i], i) : send_output(graph, &heads[i], request->kind);
+        struct seed seed = has_loss ? add_loss(request, graph, &heads[i], i)
+                                    : send_output(graph, &heads[i], request->kind);
         TRY(graph_status(graph, error));
         if (seed.value && seed.value->needs_gradient) {
             values[seeds] = seed.value;

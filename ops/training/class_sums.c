@@ -1,4 +1,5 @@
-/* (labels, statistics) -> for each class, its labels, those that are right, and their probability. */
+/* (labels, statistics) -> for each class, its labels, those that are right, and their probability.
+ */
 #include "ops/rows.h"
 #include "ops/training/cross_entropy.h"
 

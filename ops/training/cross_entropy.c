@@ -122,7 +122,8 @@ static ebb_status summary_infer(struct node *node, ebb_error *error)
 {
     (void)error;
     node->outputs[0]->dtype = DTYPE_F64;
-    node->outputs[0]->shape = SHAPE(node->input_count > 2 ? WEIGHTED_SUMMARY_LENGTH : SUMMARY_LENGTH);
+    node->outputs[0]->shape =
+        SHAPE(node->input_count > 2 ? WEIGHTED_SUMMARY_LENGTH : SUMMARY_LENGTH);
     return EBB_OK;
 }
 
@@ -155,7 +156,8 @@ static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
             summary[SUMMARY_WEIGHT] += weight;
         }
         if (rows) {
-            summary[SUMMARY_LOSS] += weight * ((double)rows[r].max - rows[r].picked + logf(rows[r].sum));
+            summary[SUMMARY_LOSS] +=
+                weight * ((double)rows[r].max - rows[r].picked + logf(rows[r].sum));
             summary[SUMMARY_CORRECT] += rows[r].correct;
         }
     }
@@ -170,7 +172,8 @@ static const struct op_def op_summary = {
     .sums = always_sums,
 };
 
-/* ---- (logits, labels, statistics, the summary that counts the labels, weights) -> gradient ---- */
+/* ---- (logits, labels, statistics, the summary that counts the labels, weights) -> gradient ----
+ */
 
 static void gradient_loops(const struct node *node, struct loop_nest *nest)
 {

@@ -136,7 +136,8 @@ static ebb_status gradient_run(const struct kernel_call *call, ebb_error *error)
         for (int64_t i = 0; i < classes; i++)
             mass += weighted(weights, y, i);
         for (int64_t i = 0; i < classes; i++)
-            dx[i] = scale * (expf(x[i] - rows[r].max) / rows[r].sum * mass - weighted(weights, y, i));
+            dx[i] =
+                scale * (expf(x[i] - rows[r].max) / rows[r].sum * mass - weighted(weights, y, i));
     }
     return EBB_OK;
 }

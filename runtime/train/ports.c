@@ -129,7 +129,8 @@ static ebb_status count_labels(const struct ports *ports, struct label_array arr
         size_t length = MIN(COUNT_OF(labels), total - first);
         TRY(read_elements(ports, array.slot, start + first, length, sizeof *labels, labels, error));
         for (size_t i = 0; i < length; i++) {
-            if (labels[i] == array.ignored || (array.skips_first && (first + i) % array.elements == 0))
+            if (labels[i] == array.ignored ||
+                (array.skips_first && (first + i) % array.elements == 0))
                 continue;
             *count += (uint64_t)labels[i] < array.classes ? array.weights[labels[i]] : 1;
         }
@@ -219,11 +220,11 @@ ebb_status ports_count_labels(const struct ports *ports, double *count, ebb_erro
         if (target->dtype == DTYPE_I64)
             TRY(count_labels(ports, array, count, error));
         if (targets->count > 1 && *count != (double)(ports->samples * most))
-            return fail(
-                error, EBB_INVALID,
-                "some labels of the output '%s' are ignored or weighted, so its loss cannot be accumulated "
-                "with those of other outputs. Use a larger batch, and no accumulation",
-                targets->outputs[i]->name);
+            return fail(error, EBB_INVALID,
+                        "some labels of the output '%s' are ignored or weighted, so its loss "
+                        "cannot be accumulated "
+                        "with those of other outputs. Use a larger batch, and no accumulation",
+                        targets->outputs[i]->name);
     }
     return EBB_OK;
 }

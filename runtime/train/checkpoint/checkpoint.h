@@ -59,11 +59,11 @@ uint64_t tensors_saved_bytes(const struct ebb_trainer *trainer);
 ebb_status tensors_save(struct ebb_trainer *trainer, struct archive_writer *writer,
                         ebb_error *error);
 enum restored { RESTORES_ALL, RESTORES_WEIGHTS };
-ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint, enum restored what,
-                         ebb_error *error);
+ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint,
+                         enum restored what, ebb_error *error);
 
 /* With no program active. What the checkpoint lacks comes from the model. */
-ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive, enum restored what,
-                           ebb_error *error);
+ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive,
+                           enum restored what, ebb_error *error);
 
 #endif

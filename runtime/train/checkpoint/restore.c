@@ -150,8 +150,8 @@ static ebb_status revive(struct ebb_trainer *trainer, ebb_error *error)
     return trainer->engine.stepper->plan(&trainer->engine, error);
 }
 
-static ebb_status replace_state(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint, enum restored what,
-                                ebb_error *error)
+static ebb_status replace_state(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                enum restored what, ebb_error *error)
 {
     if (engine_deactivate(&trainer->engine, NULL) != EBB_OK ||
         (trainer->engine.board.pager && pager_drain(trainer->engine.board.pager, NULL) != EBB_OK))
@@ -165,7 +165,7 @@ static ebb_status replace_state(struct ebb_trainer *trainer, ebb_checkpoint *che
 }
 
 static ebb_status restore(ebb_trainer *trainer, ebb_checkpoint *checkpoint, enum restored what,
-                                  ebb_error *error)
+                          ebb_error *error)
 {
     if (!trainer || !checkpoint)
         return fail_null(error);
@@ -191,6 +191,7 @@ ebb_status ebb_checkpoint_restore_weights(ebb_trainer *trainer, ebb_checkpoint *
                                           ebb_error *error)
 {
     if (trainer && trainer->engine.board.options->cluster)
-        return fail(error, EBB_INVALID, "restoring the weights alone is for one board, not a cluster");
+        return fail(error, EBB_INVALID,
+                    "restoring the weights alone is for one board, not a cluster");
     return restore(trainer, checkpoint, RESTORES_WEIGHTS, error);
 }

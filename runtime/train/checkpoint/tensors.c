@@ -167,7 +167,8 @@ static ebb_status check_all_have_places(const struct model *model, const struct 
 }
 
 static ebb_status check_slots(const struct ebb_trainer *trainer, const struct state_tensor *tensor,
-const ebb_checkpoint *checkpoint, enum restored what, ebb_error *error)
+                              const ebb_checkpoint *checkpoint, enum restored what,
+                              ebb_error *error)
 {
     const struct archive *archive = &checkpoint->archive;
     const char *name = tensor->source->name;
@@ -188,8 +189,8 @@ const ebb_checkpoint *checkpoint, enum restored what, ebb_error *error)
     return EBB_OK;
 }
 
-ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint, enum restored what,
-                         ebb_error *error)
+ebb_status tensors_check(const struct ebb_trainer *trainer, const ebb_checkpoint *checkpoint,
+                         enum restored what, ebb_error *error)
 {
     TRY(roles_check(trainer->engine.model, checkpoint, error));
     TRY(check_all_have_places(trainer->engine.model, &checkpoint->archive, error));
@@ -264,8 +265,8 @@ static bool has_weight(void *context, const struct state_tensor *tensor)
     return archive_find(restoring->archive, slot_name(SLOT_WEIGHT), tensor->source->name) != NULL;
 }
 
-ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive, enum restored what,
-                           ebb_error *error)
+ebb_status tensors_restore(struct ebb_trainer *trainer, const struct archive *archive,
+                           enum restored what, ebb_error *error)
 {
     struct restoring restoring = {trainer, archive, slab_bytes(trainer), what};
     const struct state_source source = {&restoring, restore_cell, has_weight};
