@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <time.h>
 #include <unistd.h>
 
 /* The rest of the first line that starts with `key`, after any colon. Empty if there is none. */
@@ -96,4 +97,11 @@ void system_cpu_name(char *name, size_t capacity)
         read_field("/proc/cpuinfo", "model name", name, capacity);
     if (!name[0])
         read_field("/proc/cpuinfo", "CPU part", name, capacity);
+}
+
+uint32_t local_date(void)
+{
+    struct tm day = {0};
+    localtime_r(&(time_t){time(NULL)}, &day);
+    return (uint32_t)((day.tm_year + 1900) * 10000 + (day.tm_mon + 1) * 100 + day.tm_mday);
 }

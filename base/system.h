@@ -27,4 +27,7 @@ bool system_forces_huge_pages(void);
 
 void system_cpu_name(char *name, size_t capacity);
 
+/* Today in the local time zone, such as 20250131. */
+uint32_t local_date(void);
+
 #endif

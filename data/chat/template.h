@@ -31,4 +31,18 @@ ebb_status chat_template_render(const struct chat_template *chat_template, struc
                                 bool adds_generation_prompt, char **text, size_t *length,
                                 ebb_error *error);
 
+/* The same with more variables, such as "tools", in a JSON object that may be NULL. */
+ebb_status chat_template_apply(const struct chat_template *chat_template, struct json_t *messages,
+                               struct json_t *variables, bool adds_generation_prompt, char **text,
+                               size_t *length, ebb_error *error);
+
+/* The memory that one rendering may take. It starts as 64 MiB. */
+void chat_template_set_room(struct chat_template *chat_template, uint64_t bytes);
+
+/* Whether its code has that name, such as "tools". */
+bool chat_template_mentions(const struct chat_template *chat_template, const char *name);
+
+/* Follows its text, and its date if it prints that. */
+uint64_t chat_template_fingerprint(const struct chat_template *chat_template);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/ceiling.h"
 #include "base/sizes.h"
+#include "data/chat/chats.h"
 #include "data/photos/photos.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
@@ -18,7 +19,7 @@
 #define JSON_VALUE_BYTES 80
 
 static const struct source *const sources[] = {
-    &table_source, &token_file_source, &text_source, &photos_source, NULL,
+    &chats_source, &table_source, &token_file_source, &text_source, &photos_source, NULL,
 };
 
 void source_choose_split(const struct source_request *request, struct catalog *catalog)

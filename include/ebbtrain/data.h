@@ -129,6 +129,12 @@ struct ebb_data_options {
      * unless that is its only one. Series are still cut by time.
      */
     bool stratifies;
+
+    /* For chats. `sequence_length` is the most tokens in one, and 0 is the model's context. */
+    bool trains_prompts; /* the loss is on every token, and not on the answers alone */
+    uint32_t date;       /* that the template prints, such as 20250131; 0 is today */
+    /* Chats that will be opened with the same model, whose length must hold them too. */
+    const char *validation_path;
 };
 
 enum ebb_data_kind {
@@ -188,6 +194,17 @@ EBB_API const char *ebb_data_class_name(const ebb_data *data, size_t label);
 
 /* The file of a sample, in data opened `unlabelled` with `no_shuffle`. NULL but for photos. */
 EBB_API const char *ebb_data_sample_name(const ebb_data *data, uint64_t position);
+
+/* The text of a token has no terminator, and may start or end inside a character. */
+typedef ebb_status (*ebb_token_visitor)(void *context, uint32_t id, const char *text, size_t length,
+                                        bool is_trained, ebb_error *error);
+
+/*
+ * Calls `visit` for each token of a chat as the model sees it. `position` counts the data's chats in
+ * their file's order. It loads the tokenizer for that, so call it before a trainer takes the budget.
+ */
+EBB_API ebb_status ebb_data_visit_chat(const ebb_data *data, uint64_t position,
+                                       ebb_token_visitor visit, void *context, ebb_error *error);
 
 /*
  * Calls `visit` with the path of each file that must be copied with the file at `path`, such as the

@@ -7,6 +7,22 @@
 #define SHORTEST_BUCKET 8
 #define SCAN_ELEMENTS 256
 
+/* A downloaded decoder has no mask, since it is built to see only earlier tokens. */
+static void find_for_decoder(const struct step_request *request,
+                             const struct step_interface *interface, struct buckets *buckets)
+{
+    const struct model *model = request->model;
+    bool is_downloaded = model->origin == ORIGIN_FOLDER || model->origin == ORIGIN_GGUF;
+    if (!is_downloaded || model->inputs.count != 1 || !model_trains_main_output_alone(model) ||
+        model_targets(model, request->loss).losses[0] != EBB_LOSS_CAUSAL_LM)
+        return;
+    const struct model_tensor *ids = model->inputs.items[0];
+    int64_t padded = ids->shape.rank == 2 ? model_dim_or_default(ids, 1) : 0;
+    if (padded > SHORTEST_BUCKET && model_dim_name(ids, 1) &&
+        shape_equal(&interface->labels, &SHAPE(padded)))
+        *buckets = (struct buckets){padded, .mask_slot = -1, .cuts_labels = true};
+}
+
 ebb_status buckets_find(const struct step_request *request, const struct step_interface *interface,
                         struct buckets *buckets, ebb_error *error)
 {
@@ -14,7 +30,11 @@ ebb_status buckets_find(const struct step_request *request, const struct step_in
     const struct model *model = request->model;
     int slot = model_padding_mask(model);
     const struct model_tensor *mask = slot < 0 ? NULL : model->inputs.items[slot];
-    int64_t padded = mask ? model_dim_or_default(mask, 1) : 0;
+    if (!mask) {
+        find_for_decoder(request, interface, buckets);
+        return EBB_OK;
+    }
+    int64_t padded = model_dim_or_default(mask, 1);
     if (padded <= SHORTEST_BUCKET || !model_dim_name(mask, 1) ||
         !model_trains_main_output_alone(model) ||
         model_main_output(model) != model->outputs.items[0])
@@ -86,7 +106,8 @@ ebb_status buckets_choose(const struct buckets *buckets, uint64_t samples, ebb_b
     if (buckets->padded == 0)
         return EBB_OK;
     struct scan scan = {buckets, samples, read, context};
-    TRY(scan_slot(&scan, buckets->mask_slot, buckets->mask_dtype, 0, error));
+    if (buckets->mask_slot >= 0)
+        TRY(scan_slot(&scan, buckets->mask_slot, buckets->mask_dtype, 0, error));
     if (buckets->cuts_labels)
         TRY(scan_slot(&scan, EBB_LABELS, DTYPE_I64, IGNORED_LABEL, error));
     if (!scan.starts_masked && bucket_for(scan.used) < buckets->padded)

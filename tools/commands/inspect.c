@@ -1,5 +1,6 @@
 /* `ebbtrain inspect`: what is in a model, what would be trained and why, and the least budget. */
 #include "runtime/fit/setup/forecast.h"
+#include "tools/chat_view.h"
 #include "tools/commands/commands.h"
 
 #include <inttypes.h>
@@ -93,6 +94,8 @@ static ebb_status inspect_as_text(struct setup *setup, ebb_error *error)
 
     struct least_budget least;
     TRY(find_least_budget(setup, &least, error));
+    if (setup->data_info.kind == EBB_DATA_CHATS)
+        TRY(chat_view_print(setup->data, error));
     if (!least.bytes) {
         print_line(stdout, "Least budget: none, because %s", least.why_not.message);
         return EBB_OK;
@@ -159,6 +162,11 @@ static ebb_status inspect_as_json(struct setup *setup, ebb_error *error)
     json_t *description = model_json(setup->model);
     struct least_budget least;
     ebb_status status = find_least_budget(setup, &least, error);
+    json_t *sample = NULL;
+    if (status == EBB_OK && setup->data_info.kind == EBB_DATA_CHATS)
+        status = chat_view_json(setup->data, &sample, error);
+    if (sample)
+        description = json_with(description, &(struct json_member){"sample", sample}, 1);
     if (status != EBB_OK) {
         json_decref(description);
         return status;
