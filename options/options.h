@@ -16,6 +16,7 @@
 enum lr_shape { LR_CONSTANT, LR_COSINE, LR_LINEAR, LR_STEP };
 enum target { TARGET_LABELS, TARGET_INPUT };
 enum best_by { BEST_BY_LOSS, BEST_BY_BALANCED_ERROR };
+enum loss_on { LOSS_ON_ANSWERS, LOSS_ON_ALL };
 enum decimal { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA };
 
 typedef VECTOR(const char *) word_list;
@@ -119,6 +120,7 @@ struct arguments {
     const char *tokenizer;
     uint64_t sequence_length;
     const char *text_keys;
+    int loss_on; /* an enum loss_on */
 
     word_list train;
     word_list freeze;

@@ -32,7 +32,8 @@ static void print_part(const struct chat_view *view)
             line[length++] = (char)byte;
         if (at == end || byte == '\n' || length > LINE_BYTES + 8 ||
             (length >= LINE_BYTES && (*at & 0xc0) != 0x80)) {
-            print_line(stdout, "  %-7s | %.*s", view->is_trained ? "trained" : "", (int)length, line);
+            print_line(stdout, "  %-7s | %.*s", view->is_trained ? "trained" : "", (int)length,
+                       line);
             length = 0;
         }
     }

@@ -97,8 +97,8 @@ ebb_status chat_format_learn(struct chat_format *format, ebb_error *error)
                                &texts[i], error);
     struct text head, last, middle;
     if (cut_at_probe(texts[0], probe, &head, &last)) {
-        size_t shared =
-            cut_at_probe(texts[1], probe, &head, &middle) ? shared_start(last, middle) : last.length;
+        size_t shared = cut_at_probe(texts[1], probe, &head, &middle) ? shared_start(last, middle)
+                                                                      : last.length;
         size_t start = strspn(last.bytes, SPACES);
         size_t end = start + strcspn(last.bytes + start, SPACES ">");
         end = MIN(end + (last.bytes[end] == '>'), shared);
@@ -175,9 +175,9 @@ static ebb_status find_answer(const struct chat_format *format, const struct cha
     ebb_status status = try_rendering(format, messages_with(messages, index, 0, NULL),
                                       row->variables, true, &prompt, error);
     if (status == EBB_OK)
-        status = try_rendering(format,
-                               messages_with(messages, json_array_size(messages), index, probe),
-                               row->variables, false, &probed, error);
+        status =
+            try_rendering(format, messages_with(messages, json_array_size(messages), index, probe),
+                          row->variables, false, &probed, error);
     if (status == EBB_OK)
         status = place_answer(format, text, prompt, probed, probe, &span, error);
     /* A model learns to stop only from a token that follows its answer. */
@@ -214,7 +214,8 @@ static ebb_status check_messages(const struct chat_format *format, const struct 
         if (!chat_message_is_answer(message))
             continue;
         if (!has_calls && !text_trimmed_left(content_of(row, i)).length)
-            return fail(error, EBB_INVALID, "it has no answer in message %zu, which is empty", i + 1);
+            return fail(error, EBB_INVALID, "it has no answer in message %zu, which is empty",
+                        i + 1);
         answers++;
     }
     return answers ? EBB_OK : fail(error, EBB_INVALID, "it has no answer to learn from");

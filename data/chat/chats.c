@@ -48,10 +48,12 @@ static ebb_status find_limit(const struct source_request *request, struct length
         return fail(error, EBB_INVALID, "%s takes sequences of %llu tokens. Leave out --seq-len",
                     request->model->source, (unsigned long long)fixed);
     if (given || fixed)
-        *limit = (struct length_limit){given ? given : fixed, true,
-                                       given ? "the length that was asked for" : "the model's length"};
+        *limit =
+            (struct length_limit){given ? given : fixed, true,
+                                  given ? "the length that was asked for" : "the model's length"};
     else
-        *limit = (struct length_limit){context_length(request->model), false, "the model's context"};
+        *limit =
+            (struct length_limit){context_length(request->model), false, "the model's context"};
     return EBB_OK;
 }
 
@@ -59,8 +61,8 @@ static ebb_status find_limit(const struct source_request *request, struct length
 struct survey {
     const struct cache *cache;
     uint64_t limit;
-    struct subset *part;  /* loses the chats that are too long; may be NULL */
-    uint64_t longest;     /* of those that fit */
+    struct subset *part; /* loses the chats that are too long; may be NULL */
+    uint64_t longest;    /* of those that fit */
     uint64_t longest_of_all;
     uint64_t too_long, first_long_line, unread_tools; /* in the part */
     uint64_t tokens;                                  /* of what is left of the part */
@@ -102,7 +104,8 @@ static ebb_status survey_chats(struct survey *survey, ebb_error *error)
     return EBB_OK;
 }
 
-/* The first data that a model is opened with fixes its length, so that covers the later data too. */
+/* The first data that a model is opened with fixes its length, so that covers the later data too.
+ */
 static ebb_status cover_validation(const struct source_request *request, const char *tokenizer,
                                    struct survey *survey, ebb_error *error)
 {
@@ -216,8 +219,8 @@ static ebb_status open_chats(const struct source_request *request, struct catalo
                     "that file too, or give --tokenizer",
                     request->path);
     if (loss != EBB_LOSS_AUTO && loss != EBB_LOSS_CAUSAL_LM)
-        return fail(error, EBB_INVALID,
-                    "%s holds chats, whose loss is causal-lm. Leave out --loss", request->path);
+        return fail(error, EBB_INVALID, "%s holds chats, whose loss is causal-lm. Leave out --loss",
+                    request->path);
     struct cache cache;
     ebb_status status = chat_cache_open(request, tokenizer, &cache, error);
     if (status == EBB_OK)

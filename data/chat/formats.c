@@ -20,11 +20,13 @@ static const char *const reasoning_keys[] = {"reasoning_content", "thinking", "r
 static const struct {
     const char *name, *role;
 } roles[] = {
-    {"system", "system"},     {"developer", "system"}, {"user", "user"},
-    {"human", "user"},        {"assistant", "assistant"}, {"gpt", "assistant"},
-    {"chatgpt", "assistant"}, {"model", "assistant"},  {"bot", "assistant"},
-    {"function_call", "assistant"}, {"tool", "tool"},  {"ipython", "tool"},
-    {"observation", "tool"},  {"function", "tool"},
+    {"system", "system"},       {"developer", "system"},
+    {"user", "user"},           {"human", "user"},
+    {"assistant", "assistant"}, {"gpt", "assistant"},
+    {"chatgpt", "assistant"},   {"model", "assistant"},
+    {"bot", "assistant"},       {"function_call", "assistant"},
+    {"tool", "tool"},           {"ipython", "tool"},
+    {"observation", "tool"},    {"function", "tool"},
 };
 
 /* A table that is saved as JSON gives every row every key, and marks those it lacks like this. */
@@ -67,7 +69,8 @@ static ebb_status set(json_t *object, const char *key, json_t *value, ebb_error 
     return json_object_set_new(object, key, value) ? fail_memory(error) : EBB_OK;
 }
 
-/* A new reference to the value, or to the object or array that it spells, if it is such a string. */
+/* A new reference to the value, or to the object or array that it spells, if it is such a string.
+ */
 static json_t *unpacked(json_t *value)
 {
     struct text text = json_text_of(value);
@@ -87,7 +90,8 @@ static void append_text(json_t **text, const char *glue, const json_t *more)
     size_t length = first.length + strlen(glue) + second.length;
     char *bytes = malloc(length + 1);
     if (bytes)
-        memcpy(stpcpy(mempcpy(bytes, first.bytes, first.length), glue), second.bytes, second.length);
+        memcpy(stpcpy(mempcpy(bytes, first.bytes, first.length), glue), second.bytes,
+               second.length);
     json_decref(*text);
     *text = bytes ? json_stringn_nocheck(bytes, length) : NULL;
     free(bytes);
@@ -262,7 +266,8 @@ static ebb_status convert_pair(json_t *record, struct chat_row *row, ebb_error *
     for (size_t i = 0; i < json_array_size(history); i++) {
         const json_t *turns = json_array_get(history, i);
         if (json_array_size(turns) != 2)
-            return fail(error, EBB_INVALID, "its history must hold pairs of a prompt and an answer");
+            return fail(error, EBB_INVALID,
+                        "its history must hold pairs of a prompt and an answer");
         TRY(add_turn(row, "user", json_array_get(turns, 0), "history", error));
         TRY(add_turn(row, "assistant", json_array_get(turns, 1), "history", error));
     }
@@ -281,7 +286,8 @@ static ebb_status fail_no_chat(json_t *record, ebb_error *error)
     if (member_of(record, role_keys))
         return fail(error, EBB_INVALID,
                     "it is one message. A row is a whole chat: {\"messages\": [...]}");
-    error_set(error, EBB_INVALID, "it has no messages, and no prompt or instruction. Its keys are:");
+    error_set(error, EBB_INVALID,
+              "it has no messages, and no prompt or instruction. Its keys are:");
     const char *key;
     const json_t *value;
     size_t listed = 0;
@@ -309,7 +315,8 @@ static ebb_status convert_variables(json_t *record, struct chat_row *row, ebb_er
     return EBB_OK;
 }
 
-static ebb_status convert_turns(json_t *record, json_t *list, struct chat_row *row, ebb_error *error)
+static ebb_status convert_turns(json_t *record, json_t *list, struct chat_row *row,
+                                ebb_error *error)
 {
     if (list && !json_is_array(list))
         return fail(error, EBB_INVALID, "its messages are not a list");

@@ -74,15 +74,17 @@ static ebb_status store_chat(void *context, const struct chat_row *row, ebb_erro
 {
     struct preparing *work = context;
     struct chat_entry *entry = &work->entry;
-    *entry = (struct chat_entry){entry->first + entry->count, hash_messages(row->messages), row->line};
+    *entry =
+        (struct chat_entry){entry->first + entry->count, hash_messages(row->messages), row->line};
     entry->has_unread_tools =
         json_object_get(row->variables, "tools") &&
         !(work->chat_template && chat_template_mentions(work->chat_template, "tools"));
     work->answer = 0;
     ebb_status status = chat_text_make(&work->format, row, &work->text, error);
     if (status == EBB_OK)
-        status = tokenizer_encode(work->tokenizer, (struct text){work->text.bytes, work->text.length},
-                                  (struct span_sink){put_id, work}, error);
+        status =
+            tokenizer_encode(work->tokenizer, (struct text){work->text.bytes, work->text.length},
+                             (struct span_sink){put_id, work}, error);
     chat_text_free(&work->text);
     TRY(status);
     return cache_append(work->writer, CHAT_INDEX_SECTION, entry, sizeof *entry, error);

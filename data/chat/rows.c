@@ -67,8 +67,9 @@ static ebb_status find_row(struct row_reader *rows, bool *has_row, ebb_error *er
         text = text_without_bom(text);
         *has_row = text.length;
         if (!text.length)
-            return rows->is_in_array ? fail(error, EBB_INVALID, "the array has no end. The file "
-                                                                "may be cut short")
+            return rows->is_in_array ? fail(error, EBB_INVALID,
+                                            "the array has no end. The file "
+                                            "may be cut short")
                                      : EBB_OK;
         char byte = text.bytes[0];
         if (byte == '{' || (byte == '[' && rows->is_in_array)) {
@@ -150,8 +151,7 @@ static ebb_status read_rows(struct row_reader *rows, uint64_t *room_bytes, chat_
         if (!take)
             *room_bytes = MAX(*room_bytes, room_for(&scan));
         else if (room_for(&scan) > *room_bytes)
-            return fail(error, EBB_NO_PLAN,
-                        "a chat of %s does not fit the budget. Raise --budget",
+            return fail(error, EBB_NO_PLAN, "a chat of %s does not fit the budget. Raise --budget",
                         format_bytes(scan.length).text);
         else
             TRY(take_row(text, rows->line, take, context, error));
@@ -189,9 +189,9 @@ static void list_keys(struct row_reader *rows, json_t *keys)
     struct row_scan scan = {0};
     char key[MAX_KEY_BYTES];
     size_t length = 0;
-    for (struct text text; !scan.is_done && scan.length < MAX_ROW_BYTES &&
-                           json_object_size(keys) < MAX_KEYS &&
-                           text_reader_peek(&rows->reader, 1, &text, NULL) == EBB_OK && text.length;
+    for (struct text text;
+         !scan.is_done && scan.length < MAX_ROW_BYTES && json_object_size(keys) < MAX_KEYS &&
+         text_reader_peek(&rows->reader, 1, &text, NULL) == EBB_OK && text.length;
          text_reader_take(&rows->reader, 1)) {
         bool was_in_string = scan.is_in_string;
         scan_byte(&scan, text.bytes[0]);

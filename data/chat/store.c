@@ -25,8 +25,8 @@ static ebb_status find_entry(const struct array *array, uint64_t chat, struct ch
 {
     struct stored_chats *chats = array->context;
     if (chat != chats->known_chat) {
-        TRY(file_read(&array->file, chats->index_offset + chat * sizeof *entry, entry, sizeof *entry,
-                      error));
+        TRY(file_read(&array->file, chats->index_offset + chat * sizeof *entry, entry,
+                      sizeof *entry, error));
         chats->known_chat = chat;
         chats->entry = *entry;
     }

@@ -13,8 +13,8 @@ enum { CHAT_IDS_SECTION, CHAT_INDEX_SECTION };
 #define CHAT_ID_IN_ANSWER (UINT32_C(1) << 31)
 
 struct chat_entry {
-    uint64_t first;                    /* of the stored ids */
-    uint64_t key;                      /* a hash of its messages, which chooses its side of a split */
+    uint64_t first; /* of the stored ids */
+    uint64_t key;   /* a hash of its messages, which chooses its side of a split */
     uint64_t line;
     uint32_t count;                    /* of its ids */
     uint32_t answer_first, answer_end; /* of its last answer, among those */

@@ -97,7 +97,8 @@ static struct datum to_number(struct rendering *run, struct datum subject, struc
         while (text.length > 1 && (*text.bytes == '+' || *text.bytes == '0') &&
                text.bytes[1] >= '0' && text.bytes[1] <= '9')
             text = (struct text){text.bytes + 1, text.length - 1};
-        json_t *json = json_loadb(text.bytes, text.length < 400 ? text.length : 0, JSON_DECODE_ANY, NULL);
+        json_t *json =
+            json_loadb(text.bytes, text.length < 400 ? text.length : 0, JSON_DECODE_ANY, NULL);
         subject = json_is_number(json) ? datum_of_json(run, json) : subject;
         json_decref(json);
     }
@@ -208,7 +209,8 @@ static struct datum map(struct rendering *run, struct datum subject, struct jinj
         path = call_argument(run, call, 0, "attribute");
         otherwise = call_argument(run, call, 0, "default");
     }
-    struct datum list = list_along(run, datum_is_true(subject) ? subject : DATUM_OF(DATUM_UNDEFINED), path);
+    struct datum list =
+        list_along(run, datum_is_true(subject) ? subject : DATUM_OF(DATUM_UNDEFINED), path);
     for (size_t i = 0; i < list.items->count; i++) {
         struct datum *member = &list.items->at[i];
         struct jinja_call fresh = inner;

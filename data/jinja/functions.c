@@ -32,8 +32,9 @@ static const struct {
 static const struct {
     const char *sign, *name, *long_name;
 } comparisons[] = {
-    {"==", "eq", "equalto"}, {"!=", "ne", "ne"}, {"<", "lt", "lessthan"}, {">", "gt", "greaterthan"},
-    {"<=", "le", "le"},      {">=", "ge", "ge"}, {"in", "in", "in"},
+    {"==", "eq", "equalto"},    {"!=", "ne", "ne"}, {"<", "lt", "lessthan"},
+    {">", "gt", "greaterthan"}, {"<=", "le", "le"}, {">=", "ge", "ge"},
+    {"in", "in", "in"},
 };
 
 static bool is_divisible(struct rendering *run, struct datum value, struct datum divisor)
@@ -106,7 +107,8 @@ static struct datum run_method(struct rendering *run, struct datum subject, stru
     if (subject.kind == DATUM_STRING)
         return string_method(run, subject.text, call);
     if (subject.kind == DATUM_DICT && text_is(name, "get")) {
-        const struct datum *found = dict_find(run, subject.items, call_argument(run, call, 0, "key"));
+        const struct datum *found =
+            dict_find(run, subject.items, call_argument(run, call, 0, "key"));
         struct datum otherwise = call_argument(run, call, 1, "default");
         return found ? *found : call->positional.count > 1 ? otherwise : DATUM_OF(DATUM_NONE);
     }

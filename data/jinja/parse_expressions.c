@@ -289,8 +289,8 @@ struct syntax *parse_tuple(struct jinja_parser *parser, bool takes_if)
     struct syntax *first = parse_choice(parser, takes_if);
     if (!parser_sees(parser, ","))
         return first;
-    for (struct syntax *last = first; parser_takes(parser, ",") && !parser_sees(parser, ")") &&
-                                      parser->at->kind != LEXEME_CLOSE;
+    for (struct syntax *last = first;
+         parser_takes(parser, ",") && !parser_sees(parser, ")") && parser->at->kind != LEXEME_CLOSE;
          last = last->next)
         last->next = parse_choice(parser, takes_if);
     return parser_node(parser, SYNTAX_TUPLE, first, NULL);

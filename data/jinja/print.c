@@ -207,8 +207,8 @@ struct datum text_format(struct rendering *run, struct text format, char mark,
         bool is_marked = byte == mark || (mark == '{' && byte == '}');
         bool has_value = used < values->count;
         bool is_plain = mark == '{' ? next == '}' : next == 's';
-        is_plain |= mark == '%' && next == 'd' && has_value &&
-                    values->at[used].kind == DATUM_INTEGER;
+        is_plain |=
+            mark == '%' && next == 'd' && has_value && values->at[used].kind == DATUM_INTEGER;
         if (!is_marked || next == byte)
             builder_add(run, &out, (struct text){format.bytes + i, 1});
         else if (is_plain && has_value)

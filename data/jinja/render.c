@@ -32,7 +32,8 @@ static struct datum look_up(struct rendering *run, const struct jinja_scope *sco
         if (found)
             return *found;
     }
-    return (struct datum){jinja_has_function(name) ? DATUM_FUNCTION : DATUM_UNDEFINED, .text = name};
+    return (struct datum){jinja_has_function(name) ? DATUM_FUNCTION : DATUM_UNDEFINED,
+                          .text = name};
 }
 
 /* ---- Expressions ---- */
@@ -283,7 +284,8 @@ ebb_status jinja_render(const struct jinja *jinja, const struct jinja_request *r
     struct rendering run = {request, .error = error};
     run.steps_left = request->most_steps ? request->most_steps : JINJA_MAX_STEPS;
     struct datum variables = datum_of_json(&run, request->variables);
-    struct jinja_scope scope = {NULL, variables.kind == DATUM_DICT ? *variables.items : run.no_items};
+    struct jinja_scope scope = {NULL,
+                                variables.kind == DATUM_DICT ? *variables.items : run.no_items};
     struct text out = capture(&run, &scope, jinja->statements).text;
     *text = run.status == EBB_OK ? malloc(out.length + 1) : NULL;
     *length = *text ? out.length : 0;

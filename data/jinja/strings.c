@@ -61,8 +61,8 @@ static struct datum split_at_spaces(struct rendering *run, struct text text, int
     return list;
 }
 
-static struct datum split_at(struct rendering *run, struct text text, struct text mark, int64_t cuts,
-                             bool from_end)
+static struct datum split_at(struct rendering *run, struct text text, struct text mark,
+                             int64_t cuts, bool from_end)
 {
     struct datum list = datum_container(run, DATUM_LIST);
     if (!mark.length)
@@ -215,8 +215,8 @@ struct datum string_method(struct rendering *run, struct text text, struct jinja
             datum_length(run, split_at(run, text, call_text(run, call, 0, "sub"), -1, false)) - 1);
     if (text_is(name, "find") || text_is(name, "rfind")) {
         ptrdiff_t at = find(run, text, call_text(run, call, 0, "sub"), first == 'r');
-        return datum_integer(at < 0 ? -1
-                                    : datum_length(run, datum_string(part_of(text, 0, (size_t)at))));
+        return datum_integer(
+            at < 0 ? -1 : datum_length(run, datum_string(part_of(text, 0, (size_t)at))));
     }
     if (text_is(name, "removeprefix") || text_is(name, "removesuffix"))
         return remove_affix(run, text, call_text(run, call, 0, "affix"),
@@ -228,7 +228,8 @@ struct datum string_method(struct rendering *run, struct text text, struct jinja
     if (text_is(name, "isdigit"))
         return datum_bool(is_all_digits(text));
     if (text_is(name, "isspace"))
-        return datum_bool(text.length && !strip(run, text, DATUM_OF(DATUM_NONE), true, false).length);
+        return datum_bool(text.length &&
+                          !strip(run, text, DATUM_OF(DATUM_NONE), true, false).length);
     for (size_t i = 0; i < COUNT_OF(casings); i++)
         if (text_is(name, casings[i]))
             return change_case(run, text, (enum casing)i);

@@ -200,8 +200,9 @@ typedef ebb_status (*ebb_token_visitor)(void *context, uint32_t id, const char *
                                         bool is_trained, ebb_error *error);
 
 /*
- * Calls `visit` for each token of a chat as the model sees it. `position` counts the data's chats in
- * their file's order. It loads the tokenizer for that, so call it before a trainer takes the budget.
+ * Calls `visit` for each token of a chat as the model sees it. `position` counts the data's chats
+ * in their file's order. It loads the tokenizer for that, so call it before a trainer takes the
+ * budget.
  */
 EBB_API ebb_status ebb_data_visit_chat(const ebb_data *data, uint64_t position,
                                        ebb_token_visitor visit, void *context, ebb_error *error);

@@ -11,7 +11,7 @@
 /* All zeros is a model that runs at one length. */
 struct buckets {
     int64_t padded; /* the length of the batch's arrays */
-    int mask_slot; /* -1 for a decoder, which needs no position after its last label */
+    int mask_slot;  /* -1 for a decoder, which needs no position after its last label */
     enum dtype mask_dtype;
     bool cuts_labels; /* there is one for each position */
 };
