@@ -22,7 +22,7 @@ struct cut_vertex {
 };
 
 struct cut_branch {
-    int64_t *forward, *backward; /* the residuals of the edge from the parent; NULL is unbounded */
+    int64_t *forward, *backward; /* the residuals of the edge from the parent */
     int64_t amount;              /* offered, then absorbable, then still to be passed on */
     uint32_t vertex, parent;
 };
@@ -56,7 +56,7 @@ static void open_vertex(struct min_cut *cut, uint32_t number)
 
 static void reach(struct min_cut *cut, struct cut_branch branch)
 {
-    branch.amount = branch.forward ? MIN(branch.amount, *branch.forward) : branch.amount;
+    branch.amount = MIN(branch.amount, *branch.forward);
     if (branch.amount <= 0 || cut->vertices[branch.vertex].search == cut->search)
         return;
     if (!is_open(cut, branch.vertex))
@@ -78,7 +78,8 @@ static void branch_from_value(struct min_cut *cut, uint32_t parent)
         uint32_t edge = outline->readers[i];
         uint32_t reader = outline->value_count + outline->edges[edge].node;
         if (is_open(cut, reader))
-            reach(cut, (struct cut_branch){&cut->edge_flows[edge], NULL, offer, reader, parent});
+            reach(cut, (struct cut_branch){&cut->edge_flows[edge], &cut->unbounded, offer, reader,
+                                           parent});
     }
     cut->steps += 4 + value[1].first_reader - value->first_reader;
 }
@@ -92,7 +93,7 @@ static void branch_from_node(struct min_cut *cut, uint32_t parent)
     if (offer <= 0)
         return;
     for (uint32_t edge = node->first_input; edge < node[1].first_input; edge++)
-        reach(cut, (struct cut_branch){NULL, &cut->edge_flows[edge], offer,
+        reach(cut, (struct cut_branch){&cut->unbounded, &cut->edge_flows[edge], offer,
                                        outline->edges[edge].value, parent});
     for (uint32_t value = node->first_output; value < node[1].first_output; value++) {
         struct cut_vertex *output = &cut->vertices[value];
@@ -126,18 +127,15 @@ static bool push_flow(struct min_cut *cut)
         pushes |= tree[i].amount > 0;
     }
     for (uint32_t i = cut->tree_count; pushes && i-- > cut->wanted_count;) {
-        if (tree[i].forward)
-            tree[i].amount = MIN(tree[i].amount, *tree[i].forward);
+        tree[i].amount = MIN(tree[i].amount, *tree[i].forward);
         tree[tree[i].parent].amount += tree[i].amount;
     }
     for (uint32_t i = cut->wanted_count; pushes && i < cut->tree_count; i++) {
         struct cut_branch *branch = &tree[i];
         branch->amount = MIN(branch->amount, tree[branch->parent].amount);
         tree[branch->parent].amount -= branch->amount;
-        if (branch->forward)
-            *branch->forward -= branch->amount;
-        if (branch->backward)
-            *branch->backward += branch->amount;
+        *branch->forward -= branch->amount;
+        *branch->backward += branch->amount;
         if (branch->vertex >= values) {
             int64_t absorbed = MIN(branch->amount, cut->vertices[branch->vertex].spare);
             cut->vertices[branch->vertex].spare -= absorbed;
@@ -150,13 +148,14 @@ static bool push_flow(struct min_cut *cut)
 void min_cut_begin(struct min_cut *cut, uint32_t pass)
 {
     cut->pass = pass;
+    cut->unbounded = UNBOUNDED;
     cut->first_search = ++cut->search;
     cut->tree_count = cut->wanted_count = 0;
 }
 
 void min_cut_want(struct min_cut *cut, uint32_t value)
 {
-    reach(cut, (struct cut_branch){NULL, NULL, UNBOUNDED, value, NONE});
+    reach(cut, (struct cut_branch){&cut->unbounded, &cut->unbounded, UNBOUNDED, value, NONE});
     cut->wanted_count = cut->tree_count;
 }
 

@@ -18,6 +18,7 @@ struct min_cut {
     uint32_t pass, search, first_search;
     struct cut_vertex *vertices;
     int64_t *edge_flows;
+    int64_t unbounded; /* stands for the residual of every edge that has no limit */
     struct cut_branch *tree;
     uint32_t wanted_count, tree_count;
     uint64_t steps;
