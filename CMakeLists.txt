@@ -33,7 +33,8 @@ ebb_add_layer(runtime/static USES runtime/engine)
 ebb_add_layer(runtime/dynamic USES runtime/engine)
 ebb_add_layer(runtime/cluster USES runtime/static data)
 ebb_add_layer(runtime/train USES runtime/dynamic runtime/cluster)
-ebb_add_layer(runtime/fit USES runtime/train runtime/text)
+ebb_add_layer(runtime/generate USES runtime/engine data)
+ebb_add_layer(runtime/fit USES runtime/train runtime/generate runtime/text)
 if(TARGET PkgConfig::URING)
   target_compile_definitions(ebb_io PRIVATE EBB_HAVE_URING)
 endif()
@@ -42,7 +43,7 @@ target_compile_definitions(ebb_runtime_engine PRIVATE EBB_VERSION="${PROJECT_VER
 ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine runtime/static
                 runtime/dynamic runtime/cluster runtime/train options runtime/text
-                runtime/fit)
+                runtime/generate runtime/fit)
 
 add_subdirectory(model/modules)
 add_subdirectory(planner/modules)

@@ -46,6 +46,11 @@ struct arguments {
     const char *data;
     bool help;
 
+    const char *prompt, *system;
+    bool raw;
+    uint64_t max_tokens, top_k;
+    double temperature, top_p;
+
     uint64_t budget_bytes;
     bool budget_includes_host;
     uint64_t io_limit_bytes;

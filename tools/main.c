@@ -38,6 +38,8 @@ static const struct command commands[] = {
     {"predict", "MODEL --data PATH [--out FILE]",
      "print classes, or write the first output as .npy", EBB_FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA,
      command_predict},
+    {"generate", "MODEL --prompt TEXT", "print a language model's answer", EBB_FOR_GENERATE,
+     NEEDS_MODEL, command_generate},
     {"export", "RUN_DIR --out FILE", "make a model from a run's checkpoint", EBB_FOR_EXPORT, 0,
      command_export},
 };
@@ -46,10 +48,10 @@ static void print_overview(FILE *stream)
 {
     fputs("ebbtrain trains a neural network inside a RAM budget.\n\n", stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(stream, "  ebbtrain %-7s %-30s %s\n", commands[i].name, commands[i].operands,
+        fprintf(stream, "  ebbtrain %-8s %-30s %s\n", commands[i].name, commands[i].operands,
                 commands[i].summary);
-    fprintf(stream, "  ebbtrain %-7s %-30s %s\n", "pull", PULL_OPERANDS, PULL_SUMMARY);
-    fprintf(stream, "  ebbtrain %-7s %-30s %s\n", "job", "submit | list | status | ...",
+    fprintf(stream, "  ebbtrain %-8s %-30s %s\n", "pull", PULL_OPERANDS, PULL_SUMMARY);
+    fprintf(stream, "  ebbtrain %-8s %-30s %s\n", "job", "submit | list | status | ...",
             "train in the background, through ebbtraind");
     fputs("\nMODEL is a Hugging Face or timm folder, a GGUF or ONNX file, hf:ORG/NAME for one\n"
           "on the hub, or zoo:NAME for a built-in architecture with fresh weights.\n"

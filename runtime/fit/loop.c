@@ -171,6 +171,17 @@ static double closing_time(const struct run *run)
     return run->start_seconds + setup->arguments->max_seconds - SECONDS_TO_EXIT - MARGIN * seconds;
 }
 
+/* Steps come first, so the answers get only what --max-time leaves. */
+double run_answering_time(const struct run *run)
+{
+    double most_seconds = run->setup->arguments->max_seconds;
+    double end = clock_seconds() + answers_allowed_seconds(run->training_seconds);
+    /* Loading a model cannot be broken off, and takes no longer than a step does. */
+    double latest = run->start_seconds + most_seconds - SECONDS_TO_EXIT -
+                    MARGIN * (next_step_seconds(run) + run->cost.model_seconds);
+    return most_seconds > 0 ? fmin(end, latest) : end;
+}
+
 static bool has_time_for_step(const struct run *run)
 {
     return run->setup->arguments->max_seconds == 0 ||

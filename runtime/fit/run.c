@@ -170,14 +170,25 @@ static ebb_status examine(struct run *run, struct confusion *confusion, ebb_erro
     return EBB_OK;
 }
 
+/* Comes after all else that needs the trainer. The results are saved, so a failure is only a note.
+ */
+static void gather_answers(struct run *run, struct answers *answers)
+{
+    ebb_error problem;
+    if (run->ending != INTERRUPTED && run_shows_answers(run) &&
+        answers_generate(answers, run->setup, &run->results, run_answering_time(run), &problem) !=
+            EBB_OK)
+        tell_note(run->setup->listener, "the page lacks the model's answers: %s", problem.message);
+}
+
 static ebb_status write_page(const struct run *run, const struct confusion *confusion,
-                             ebb_error *error)
+                             const struct answers *answers, ebb_error *error)
 {
     const char *path = run->folder.files[RUN_PAGE];
     if (run_file_is_foreign(&run->folder, RUN_PAGE))
         return fail_foreign_file(path, EBB_FAILED, error);
-    const struct run_page page = {run->setup, &run->progress, run->steps,
-                                  &run->test, &run->metrics,  confusion};
+    const struct run_page page = {run->setup,    &run->progress, run->steps,        &run->test,
+                                  &run->metrics, confusion,      .answers = answers};
     output_keep_private(true);
     ebb_status status = run_page_write(&page, path, error);
     output_keep_private(false);
@@ -197,8 +208,12 @@ static ebb_status finish(struct run *run, ebb_error *error)
                       "--max-time leaves no time to wait for the last scores");
         status = EBB_OK;
     }
-    if (status == EBB_OK && run_keeps_page(run))
-        status = write_page(run, &confusion, error);
+    struct answers answers = {0};
+    if (status == EBB_OK && run_keeps_page(run)) {
+        gather_answers(run, &answers);
+        status = write_page(run, &confusion, &answers, error);
+    }
+    answers_free(&answers);
     confusion_free(&confusion);
     TRY(status);
     run_tell_summary(run);

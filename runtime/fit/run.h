@@ -10,6 +10,7 @@
 #define RUNTIME_FIT_RUN_H
 
 #include "runtime/fit/background/background.h"
+#include "runtime/fit/folder/answers.h"
 #include "runtime/fit/folder/metrics.h"
 #include "runtime/fit/folder/record.h"
 #include "runtime/fit/folder/results.h"
@@ -60,7 +61,15 @@ static inline bool run_keeps_page(const struct run *run)
     return run->folder.path && !run->folder.is_temporary;
 }
 
+static inline bool run_shows_answers(const struct run *run)
+{
+    return run_keeps_page(run) && answers_are_possible(run->setup, &run->results);
+}
+
 /* ---- loop.c ---- */
+
+/* By the clock: when the page's answers, which begin now, must end. */
+double run_answering_time(const struct run *run);
 
 /* background_attend(), whose pauses end in time for --max-time. A wait that cannot is an ending. */
 ebb_status run_attend(struct run *run, ebb_error *error);

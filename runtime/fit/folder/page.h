@@ -2,6 +2,7 @@
 #ifndef RUNTIME_FIT_FOLDER_PAGE_H
 #define RUNTIME_FIT_FOLDER_PAGE_H
 
+#include "runtime/fit/folder/answers.h"
 #include "runtime/fit/folder/confusion.h"
 #include "runtime/fit/folder/metrics.h"
 #include "runtime/fit/folder/record.h"
@@ -13,12 +14,14 @@ struct run_page {
     const struct score *test;
     const struct metrics *metrics;
     const struct confusion *confusion; /* on the test set if that has a score, else on validation */
+    const struct answers *answers;
 };
 
 ebb_status run_page_write(const struct run_page *page, const char *path, ebb_error *error);
 
 /* Its sections. */
 ebb_status run_page_print_curves(FILE *stream, const struct run_page *page, ebb_error *error);
+void run_page_print_answers(FILE *stream, const struct run_page *page);
 void run_page_print_matrix(FILE *stream, const struct run_page *page);
 
 #endif

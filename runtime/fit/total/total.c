@@ -1,5 +1,6 @@
 #include "runtime/fit/total/total.h"
 
+#include "runtime/fit/folder/answers.h"
 #include "runtime/train/writes.h"
 
 #include <math.h>
@@ -218,6 +219,10 @@ static void add_saves(struct total *total, const struct prices *prices, const st
     double results = (double)prices->outline.results->count;
     total->part_seconds[TOTAL_RESULTS] =
         results * (prices->checkpoint.model_seconds + SYNC_SECONDS);
+    if (keeps_page(prices) && !total->is_cut_by_time &&
+        answers_are_possible(prices->setup, prices->outline.results))
+        total->part_seconds[TOTAL_RESULTS] +=
+            answers_seconds(prices->setup, &prices->step, total->part_seconds[TOTAL_STEPS]);
     double bytes = prices->result_bytes + (keeps_page(prices) ? REPORT_BYTES : 0);
     if (folder->path)
         bytes += FOLDER_BYTES + counts->steps * METRICS_LINE_BYTES +

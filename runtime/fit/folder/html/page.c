@@ -9,6 +9,9 @@
 #include <math.h>
 
 static const char style[] =
+    ".answers{margin-bottom:20px}.answers th{width:7em;vertical-align:top}.answers "
+    "td{text-align:left;"
+    "white-space:pre-wrap;overflow-wrap:anywhere}\n"
     ".matrix{width:auto;font-size:13px}.matrix td,.matrix th{text-align:center;padding:4px 6px;"
     "min-width:20px}\n"
     ".matrix thead th{vertical-align:bottom}.matrix thead span{writing-mode:vertical-rl;"
@@ -73,6 +76,7 @@ static ebb_status print_page(FILE *stream, const struct run_page *page, ebb_erro
     fputs("</p>\n", stream);
     print_facts(stream, page);
     TRY(run_page_print_curves(stream, page, error));
+    run_page_print_answers(stream, page);
     run_page_print_matrix(stream, page);
     fputs("</body>\n</html>\n", stream);
     return EBB_OK;
