@@ -22,7 +22,8 @@ struct surgery {
 /* The stored tensor behind an input of the head. */
 struct source {
     struct model_tensor *tensor;
-    bool is_shared;   /* something else reads it on the way, or it is quantized: it must stay */
+    bool is_shared;   /* something else reads it on the way, or it is codes: it cannot be renewed */
+    bool is_codes;    /* of a DequantizeLinear */
     enum dtype dtype; /* as the input has it */
 };
 
@@ -39,13 +40,13 @@ static struct source source_of(const struct surgery *surgery, struct model_tenso
         if (!model_node_is(tensor->producer, "DequantizeLinear"))
             continue;
         const struct model_tensor *scale = model_node_input(tensor->producer, 1);
-        source.is_shared = true;
+        source.is_shared = source.is_codes = true;
         if (source.dtype == DTYPE_NONE)
             source.dtype = scale && dtype_is_float(scale->dtype) ? scale->dtype : DTYPE_F32;
     }
     source.tensor = tensor;
     if (source.dtype == DTYPE_NONE || !dtype_is_float(source.dtype))
-        source.dtype = tensor->dtype;
+        source.dtype = dtype_is_quantized(tensor->dtype) ? DTYPE_F32 : tensor->dtype;
     return source;
 }
 
@@ -67,6 +68,7 @@ static void make_fresh(const struct surgery *surgery, struct model_tensor *tenso
                        const struct shape *shape)
 {
     tensor->role = ROLE_PARAMETER;
+    tensor->dtype = dtype_is_quantized(tensor->dtype) ? DTYPE_F32 : tensor->dtype;
     tensor->shape = *shape;
     tensor->payload = surgery->start;
     tensor->declaration = NULL;
@@ -75,18 +77,46 @@ static void make_fresh(const struct surgery *surgery, struct model_tensor *tenso
     tensor->reason = "the new head";
 }
 
+/* Returns the node's first input. */
+static struct model_tensor *remove_producer(struct model *model, struct model_tensor *tensor)
+{
+    struct model_node *node = tensor->producer;
+    size_t kept = 0;
+    FOR_EACH (other, &model->nodes)
+        if (*other != node)
+            model->nodes.items[kept++] = *other;
+    model->nodes.count = kept;
+    *tensor = (struct model_tensor){.index = tensor->index, .name = tensor->name};
+    return node->inputs[0];
+}
+
+static bool is_read(const struct model *model, const struct model_tensor *tensor)
+{
+    FOR_EACH (node, &model->nodes)
+        for (size_t i = 0; i < (*node)->input_count; i++)
+            if ((*node)->inputs[i] == tensor)
+                return true;
+    FOR_EACH (output, &model->outputs)
+        if (*output == tensor)
+            return true;
+    return false;
+}
+
 /* A tensor that is shared, as a tied embedding is, stays for its other readers. */
 static bool give_own_tensor(const struct surgery *surgery, struct model_tensor **input,
-                            const char *leaf, enum dtype dtype, const struct shape *shape)
+                            const char *leaf, const struct source *source, const struct shape *shape)
 {
     struct model *model = surgery->model;
     const struct model_node *layer = surgery->head.layer.node;
     const char *stem = region_format(&model->region, "head.%s", leaf);
     struct model_tensor *tensor = stem ? model_add_unique(model, stem) : NULL;
-    if (!tensor || !model_store(model, tensor, ROLE_PARAMETER, dtype, shape, surgery->start))
+    if (!tensor || !model_store(model, tensor, ROLE_PARAMETER, source->dtype, shape, surgery->start))
         return false;
     make_fresh(surgery, tensor, shape);
+    struct model_tensor *old = *input;
     *input = tensor;
+    while (source->is_codes && old->producer && !is_read(model, old))
+        old = remove_producer(model, old); /* or else the saved model would keep the codes */
     const char *torch_name =
         layer->module ? region_format(&model->region, "%s.%s", layer->module, leaf) : NULL;
     if (torch_name && !model_find(model, torch_name)) {
@@ -101,16 +131,8 @@ static bool give_own_tensor(const struct surgery *surgery, struct model_tensor *
 /* Takes the nodes between a stored tensor and its one reader out of the model. */
 static void read_directly(struct model *model, struct model_tensor **input)
 {
-    while ((*input)->producer) {
-        struct model_node *node = (*input)->producer;
-        size_t kept = 0;
-        FOR_EACH (other, &model->nodes)
-            if (*other != node)
-                model->nodes.items[kept++] = *other;
-        model->nodes.count = kept;
-        **input = (struct model_tensor){.index = (*input)->index, .name = (*input)->name};
-        *input = node->inputs[0];
-    }
+    while ((*input)->producer)
+        *input = remove_producer(model, *input);
 }
 
 static bool renew_weight(const struct surgery *surgery)
@@ -121,7 +143,7 @@ static bool renew_weight(const struct surgery *surgery)
     struct shape shape = surgery->taken;
     shape.dims[surgery->head.class_axis] = surgery->classes;
     if (source.is_shared)
-        return give_own_tensor(surgery, input, "weight", source.dtype, &shape);
+        return give_own_tensor(surgery, input, "weight", &source, &shape);
     if (surgery->head.is_reshaped) {
         read_directly(surgery->model, input);
         source.tensor->dtype = source.dtype;
@@ -159,7 +181,7 @@ static ebb_status renew_bias(const struct surgery *surgery, ebb_error *error)
     shape = bias_shape(surgery, shape);
     if (!source.is_shared)
         make_fresh(surgery, source.tensor, &shape);
-    else if (!give_own_tensor(surgery, input, "bias", source.dtype, &shape))
+    else if (!give_own_tensor(surgery, input, "bias", &source, &shape))
         return fail_memory(error);
     return EBB_OK;
 }

@@ -73,6 +73,11 @@ static void takes_a_new_head_and_no_adapter(void)
     REQUIRE_OK(model_run(&handle->model, &run, &test_error));
     CU_ASSERT(shape_equal(&run.outputs[0].shape, &SHAPE(1, 3)));
     graph_free(&run.graph);
+    save_copy(&handle->model, test_path("saved.onnx"), CONTENTS_MODEL, GIB);
+    ebb_model_close(handle);
+    handle = open_model(test_path("saved.onnx"));
+    CU_ASSERT(model_find(&handle->model, "layer2.codes") &&
+              !model_find(&handle->model, "layer3.codes"));
     ebb_model_close(handle);
 }
 
