@@ -163,6 +163,100 @@ static FILE *start_file(uint64_t entries, const char *key, enum gguf_type type)
     return file;
 }
 
+/* One number, or as many truth values as `flags` has letters. With neither, the key is left out. */
+struct change {
+    const char *key;
+    float number;
+    const char *flags;
+};
+
+static void put_change(FILE *file, const struct change *change)
+{
+    put_text(file, change->key);
+    put(file, change->flags ? GGUF_ARRAY : GGUF_F32, 4);
+    if (!change->flags) {
+        REQUIRE(fwrite(&change->number, sizeof change->number, 1, file) == 1);
+        return;
+    }
+    put(file, GGUF_BOOL, 4);
+    put(file, strlen(change->flags), 8);
+    for (const char *flag = change->flags; *flag; flag++)
+        put(file, *flag == 'y', 1);
+}
+
+static void put_tensor(FILE *file, const struct gguf_tensor *tensor, uint64_t offset)
+{
+    put_text(file, tensor->name);
+    put(file, (uint64_t)tensor->shape.rank, 4);
+    for (int axis = tensor->shape.rank; axis-- > 0;)
+        put(file, (uint64_t)tensor->shape.dims[axis], 8);
+    put(file, tensor->type, 4);
+    put(file, offset, 8);
+}
+
+/* Writes Gemma's fixture without its rotary keys, with the changes and a tensor of vision first. */
+static void write_gemma(const char *path, const struct change *changes)
+{
+    struct gguf gguf;
+    size_t length;
+    char *bytes = read_file(FILES "gemma3.gguf", &length);
+    REQUIRE_OK(gguf_open(FILES "gemma3.gguf", &gguf, &test_error));
+    FILE *file = fopen(path, "wb");
+    REQUIRE(file && fwrite(bytes, gguf.entries.items[0].start, 1, file) == 1);
+    uint64_t entries = 0;
+    FOR_EACH (entry, &gguf.entries) {
+        bool is_kept = !strstr(entry->key, ".rope.");
+        for (const struct change *change = changes; change->key; change++)
+            is_kept &= strcmp(change->key, entry->key) != 0;
+        entries += is_kept && fwrite(bytes + entry->start, entry->end - entry->start, 1, file);
+    }
+    for (; changes->key; changes++) {
+        if (changes->number || changes->flags) {
+            put_change(file, changes);
+            entries++;
+        }
+    }
+    put_tensor(file, &(struct gguf_tensor){"v.post_layernorm.bias", .shape = SHAPE(1)}, 0);
+    FOR_EACH (tensor, &gguf.tensors)
+        put_tensor(file, tensor, tensor->offset - gguf.data_offset + gguf.alignment);
+    fseek(file, (long)(round_up((uint64_t)ftell(file), gguf.alignment) + gguf.alignment), SEEK_SET);
+    REQUIRE(fwrite(bytes + gguf.data_offset, length - gguf.data_offset, 1, file) == 1);
+    fseek(file, 8, SEEK_SET);
+    put(file, gguf.tensors.count + 1, 8);
+    put(file, entries, 8);
+    fclose(file);
+    gguf_close(&gguf);
+    free(bytes);
+}
+
+#define CHANGES(...) ((const struct change[]){__VA_ARGS__, {0}})
+#define EPSILON_KEY "gemma3.attention.layer_norm_rms_epsilon"
+#define PATTERN_KEY "gemma3.attention.sliding_window_pattern"
+
+static void ollamas_gemma_is_that_of_llama_cpp(void)
+{
+    write_gemma("plain.gguf", CHANGES({"gemma3.rope.freq_base", 50},
+                                      {"gemma3.rope.freq_base_swa", 7}, {PATTERN_KEY, 2}));
+    write_gemma("1b.gguf",
+                CHANGES({"gemma3.rope.global.freq_base", 50}, {"gemma3.rope.local.freq_base", 7},
+                        {"gemma3.final_logit_softcapping", 30}, {PATTERN_KEY, .flags = "yn"}));
+    CU_ASSERT(distance(predicted("1b.gguf"), predicted("plain.gguf")) == 0);
+
+    write_gemma("plain.gguf", CHANGES({"gemma3.rope.freq_base", 1e6f},
+                                      {"gemma3.rope.scaling.factor", 8}, {EPSILON_KEY, 1e-6f}));
+    write_gemma("4b.gguf", CHANGES({"gemma3.vision.block_count", 27},
+                                   {"gemma3.mm.tokens_per_image", 256}, {EPSILON_KEY}));
+    CU_ASSERT(distance(predicted("4b.gguf"), predicted("plain.gguf")) == 0);
+    ebbtrain_ok("train 4b.gguf" DATA "--steps 1 --lora 2 --out tuned.gguf");
+    struct gguf tuned;
+    REQUIRE_OK(gguf_open("tuned.gguf", &tuned, &test_error));
+    CU_ASSERT(gguf_find_tensor(&tuned, "v.post_layernorm.bias") != NULL);
+    gguf_close(&tuned);
+
+    write_gemma("bad.gguf", CHANGES({PATTERN_KEY, .flags = "yny"}));
+    check_not_opened("one value for each layer");
+}
+
 static void a_part_of_a_split_model_and_a_huge_header_are_refused(void)
 {
     FILE *file = start_file(1, "split.count", GGUF_U16);
@@ -379,6 +473,22 @@ static void quantized_weights_train_only_when_asked(void)
     free(norm.values);
 }
 
+static void a_quantized_head_is_replaced_by_floats(void)
+{
+    static const char *const files[] = {FILES "llama.gguf", FILES "gemma3.gguf"};
+    enter_test_folder();
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        ebb_model *model;
+        REQUIRE_OK(ebb_model_open(files[i], &model, &test_error));
+        REQUIRE_OK(ebb_model_new_head(model, VOCABULARY, &test_error));
+        REQUIRE_OK(ebb_model_set_input_shape(model, "input_ids", 1, (int64_t[]){7}, &test_error));
+        save_model(model, "headed.onnx");
+        ebb_model_close(model);
+        double moved = distance(predicted("headed.onnx"), predicted(files[i]));
+        CHECK(moved > 0.01 && isfinite(moved), "%s has moved by %g", files[i], moved);
+    }
+}
+
 static void what_would_be_lost_is_refused_before_training(void)
 {
     copy_fixture("gguf_files/llama.gguf own.gguf");
@@ -387,6 +497,7 @@ static void what_would_be_lost_is_refused_before_training(void)
         {"own.gguf --lora 2 --train *norm* --adapter-out a.gguf", "input_layernorm.weight"},
         {"own.gguf --lora 2 --adapter-out own.gguf", "another use"},
         {"own.gguf --lora 2 --out a.gguf --adapter-out a.gguf", "another use"},
+        {"own.gguf --lora 2 --out own.gguf", "it holds the weights"},
         {"own.gguf --lora 2 --out a/", "End the name in .gguf"},
         {"own.gguf --adapter-out a.gguf", "needs --lora"},
         {"own.gguf --lora 2 --adapter own-adapter.gguf", "leave out --lora"},
@@ -402,10 +513,12 @@ static void what_would_be_lost_is_refused_before_training(void)
 
 TEST_MAIN(TEST(each_family_gives_the_logits_of_transformers), TEST(a_damaged_header_is_named),
           TEST(a_file_that_is_cut_anywhere_is_refused),
+TEST(ollamas_gemma_is_that_of_llama_cpp),
           TEST(a_part_of_a_split_model_and_a_huge_header_are_refused),
           TEST(a_large_vocabulary_is_walked_and_not_held), TEST(either_adapter_fits_either_base),
           TEST(an_adapter_that_would_compute_otherwise_is_refused),
           TEST(adapters_cross_between_the_layouts), TEST(a_merged_model_keeps_what_did_not_change),
           TEST(saved_weights_have_pytorchs_rows), TEST(an_adapter_trains_further),
           TEST(quantized_weights_train_only_when_asked),
+TEST(a_quantized_head_is_replaced_by_floats),
           TEST(what_would_be_lost_is_refused_before_training))

@@ -11,6 +11,14 @@
 #define GEMMA_LOCAL_BASE 10000
 #define GEMMA_LARGEST_LAYERS 62
 
+/* What Ollama supplies. Its files of 4B and more have a vision tower, and lack these keys. */
+#define GEMMA_GLOBAL_BASE 1e6
+#define GEMMA_EPSILON 1e-6
+#define GEMMA_VISION_SCALING 8
+
+/* Ollama's first converter gave Gemma 3 the cap of Gemma 2's logits, and Ollama ignores it. */
+#define GEMMA_2_CAP 30
+
 /* The first failure sticks. */
 struct translation {
     const struct gguf *gguf;
@@ -30,6 +38,16 @@ static const char *key_for(struct translation *work, const char *end)
     if (entry)
         work->is_read[entry - work->gguf->entries.items] = true;
     return work->key;
+}
+
+static bool has(struct translation *work, const char *end)
+{
+    return gguf_find(work->gguf, key_for(work, end)) != NULL;
+}
+
+static bool has_vision(struct translation *work)
+{
+    return work->family->may_have_vision && has(work, "vision.block_count");
 }
 
 static void refuse(struct translation *work, const char *key, const char *why)
@@ -98,7 +116,8 @@ static void translate_scaling(struct translation *work)
     if (work->status == EBB_OK)
         work->status =
             gguf_get_word(work->gguf, key_for(work, "rope.scaling.type"), &type, work->error);
-    double factor = real_of(work, "rope.scaling.factor", real_of(work, "rope.scale_linear", 0));
+    double factor = real_of(work, "rope.scale_linear", has_vision(work) ? GEMMA_VISION_SCALING : 0);
+    factor = real_of(work, "rope.scaling.factor", factor);
     if (strcmp(type, "none") == 0)
         return;
     if (strcmp(type, "linear") != 0)
@@ -108,20 +127,58 @@ static void translate_scaling(struct translation *work)
         set(work, "rope_scaling", json_pack("{s:s, s:f}", "rope_type", type, "factor", factor));
 }
 
+static ebb_status list_layer_types(struct gguf_array *slides, json_t *types, ebb_error *error)
+{
+    for (uint64_t layer = 0; layer < slides->count; layer++) {
+        double is_local;
+        TRY(gguf_array_next_number(slides, &is_local, error));
+        if (json_array_append_new(types,
+                                  json_string(is_local ? "sliding_attention" : "full_attention")))
+            return fail_memory(error);
+    }
+    return EBB_OK;
+}
+
+/* The pattern is the period of the global layers, or says of each layer whether it is local. */
+static void translate_window(struct translation *work, int64_t layers)
+{
+    static const char pattern[] = "attention.sliding_window_pattern";
+    int64_t window = size_of(work, "attention.sliding_window", 0);
+    const struct gguf_entry *entry = gguf_find(work->gguf, key_for(work, pattern));
+    if (!window) {
+        set(work, "sliding_window_pattern", json_integer(1));
+        return;
+    }
+    set(work, "sliding_window", json_integer(window));
+    if (!entry || !entry->is_array) {
+        copy_size(work, pattern, "sliding_window_pattern", GEMMA_WINDOW_PATTERN);
+        return;
+    }
+    if (entry->count != (uint64_t)layers || entry->count > GGUF_MAX_TENSORS)
+        refuse(work, entry->key, "does not have one value for each layer");
+    set(work, "layer_types", json_array());
+    struct gguf_array slides = {0};
+    if (work->status == EBB_OK)
+        work->status = gguf_array_open(work->gguf, entry->key, false, &slides, work->error);
+    if (work->status == EBB_OK)
+        work->status =
+            list_layer_types(&slides, json_object_get(work->config, "layer_types"), work->error);
+    gguf_array_close(&slides);
+}
+
+/* "rope.local" and "rope.global" are Ollama's keys. */
 static void translate_gemma(struct translation *work, int64_t layers, int64_t head_size,
                             int64_t width_per_head)
 {
-    int64_t window = size_of(work, "attention.sliding_window", 0);
-    int64_t pattern = size_of(work, "attention.sliding_window_pattern", GEMMA_WINDOW_PATTERN);
-    if (window)
-        set(work, "sliding_window", json_integer(window));
-    set(work, "sliding_window_pattern", json_integer(window ? pattern : 1));
-    set(work, "rope_local_base_freq",
-        json_real(real_of(work, "rope.freq_base_swa", GEMMA_LOCAL_BASE)));
+    translate_window(work, layers);
+    double local = real_of(work, "rope.local.freq_base", GEMMA_LOCAL_BASE);
+    double global = real_of(work, "rope.global.freq_base", GEMMA_GLOBAL_BASE);
+    set(work, "rope_local_base_freq", json_real(real_of(work, "rope.freq_base_swa", local)));
+    set(work, "rope_theta", json_real(real_of(work, "rope.freq_base", global)));
     set(work, "query_pre_attn_scalar",
         json_integer(layers == GEMMA_LARGEST_LAYERS ? width_per_head : head_size));
     double cap = real_of(work, "final_logit_softcapping", 0);
-    if (cap != 0)
+    if (cap != 0 && !(cap == GEMMA_2_CAP && has(work, "rope.global.freq_base")))
         set(work, "final_logit_softcapping", json_real(cap));
 }
 
@@ -134,8 +191,8 @@ static void translate_sizes(struct translation *work)
     copy_size(work, "attention.head_count_kv", "num_key_value_heads", heads);
     copy_size(work, "feed_forward_length", "intermediate_size", REQUIRED);
     copy_size(work, "context_length", "max_position_embeddings", REQUIRED);
-    set(work, "rms_norm_eps",
-        json_real(real_of(work, "attention.layer_norm_rms_epsilon", REQUIRED)));
+    double epsilon = has_vision(work) ? GEMMA_EPSILON : REQUIRED;
+    set(work, "rms_norm_eps", json_real(real_of(work, "attention.layer_norm_rms_epsilon", epsilon)));
     set(work, "rope_theta", json_real(real_of(work, "rope.freq_base", 10000)));
     if (size_of(work, "attention.value_length", MAX(width / heads, 1)) != head_size ||
         size_of(work, "rope.dimension_count", head_size) != head_size)
@@ -190,10 +247,12 @@ static void check_other_keys(struct translation *work)
     expect(work, "attention.causal", 1);
     expect(work, "rope.scaling.attn_factor", 1);
     expect(work, "attn_logit_softcapping", 0);
+    bool skips_vision = has_vision(work);
     size_t length = strlen(key_for(work, ""));
     FOR_EACH (entry, &work->gguf->entries)
         if (strncmp(entry->key, work->key, length) == 0 &&
-            !work->is_read[entry - work->gguf->entries.items])
+            !work->is_read[entry - work->gguf->entries.items] &&
+            !(skips_vision && gguf_is_of_vision(entry->key + length)))
             refuse(work, entry->key, "is not implemented, and may change the arithmetic");
 }
 

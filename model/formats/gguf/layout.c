@@ -11,7 +11,7 @@ static const struct gguf_family families[] = {
     {"qwen2", "qwen2", "Qwen2ForCausalLM"},
     {"qwen3", "qwen3", "Qwen3ForCausalLM"},
     {"gemma3", "gemma3_text", "Gemma3ForCausalLM", .norms_include_one = true,
-     .has_output_norms = true},
+     .has_output_norms = true, .may_have_vision = true},
 };
 
 const struct gguf_family *gguf_family_named(const char *architecture)
@@ -94,6 +94,11 @@ struct tensor_name gguf_name_to_hub(const struct gguf_family *family, const char
 struct tensor_name gguf_name_from_hub(const struct gguf_family *family, const char *name)
 {
     return translate(family, name, HUB_SIDE);
+}
+
+bool gguf_is_of_vision(const char *name)
+{
+    return after(name, "v.") || after(name, "vision.") || after(name, "mm.");
 }
 
 /* ---- A model's layout ---- */

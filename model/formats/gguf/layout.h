@@ -19,6 +19,7 @@ struct gguf_family {
     bool rotary_interleaved;
     bool norms_include_one;
     bool has_output_norms; /* on each branch, before it joins the residual */
+    bool may_have_vision;  /* in the same file, as Ollama has it. Text does not pass through it */
 };
 
 /* NULL if there is none. */
@@ -34,6 +35,9 @@ struct tensor_name {
 
 struct tensor_name gguf_name_to_hub(const struct gguf_family *family, const char *name);
 struct tensor_name gguf_name_from_hub(const struct gguf_family *family, const char *name);
+
+/* For a tensor's name, or a key after the architecture's name: the vision tower or its projector. */
+bool gguf_is_of_vision(const char *name);
 
 struct weight_layout {
     const struct gguf_family *family; /* NULL if the model is not known to be of one */

@@ -74,6 +74,8 @@ static ebb_status add_tensors(const struct gguf *gguf, const struct gguf_family 
                               ebb_error *error)
 {
     FOR_EACH (tensor, &gguf->tensors) {
+        if (family->may_have_vision && gguf_is_of_vision(tensor->name))
+            continue;
         struct tensor_name name = gguf_name_to_hub(family, tensor->name);
         if (!*name.text)
             return fail(error, EBB_INVALID,

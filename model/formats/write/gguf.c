@@ -277,7 +277,7 @@ ebb_status gguf_model_plan(struct model_writer *writer, const char *path, ebb_er
                     "tokenizer for one. Train the model's GGUF file, or save what llama.cpp adds "
                     "to that with --lora and --adapter-out FILE.gguf",
                     model->source, path);
-    writer->keeps_blocks = writer->replaces_model = true;
+    writer->keeps_blocks = true;
     struct gguf source;
     ebb_status status = gguf_open_in_model(model, 0, &source, error);
     if (status == EBB_OK)
