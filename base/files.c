@@ -208,21 +208,26 @@ void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes)
                       (off_t)(round_up(offset + bytes, page_bytes) - first), POSIX_FADV_DONTNEED);
 }
 
-ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error)
+ebb_status file_fingerprint_extent(const struct file *file, uint64_t offset, uint64_t length, uint64_t *value, ebb_error *error)
 {
     const uint64_t stretch_bytes = 2 * MIB;
     char chunk[32 * KIB];
     struct digest digest = {0};
-    for (uint64_t done = 0; done < file->bytes; done += sizeof chunk) {
+    for (uint64_t done = 0; done < length; done += sizeof chunk) {
         if (done % stretch_bytes == 0) {
             if (done > stretch_bytes)
-                file_drop_cache(file, done - 2 * stretch_bytes, stretch_bytes);
-            file_prefetch(file, done, MIN(file->bytes - done, stretch_bytes));
+                file_drop_cache(file, offset + done - 2 * stretch_bytes, stretch_bytes);
+            file_prefetch(file, offset + done, MIN(length - done, stretch_bytes));
         }
-        size_t bytes = MIN(file->bytes - done, sizeof chunk);
-        TRY(file_read(file, done, chunk, bytes, error));
+        size_t bytes = MIN(length - done, sizeof chunk);
+        TRY(file_read(file, offset + done, chunk, bytes, error));
         digest_add(&digest, chunk, bytes);
     }
     *value = digest_value(&digest);
     return EBB_OK;
+}
+
+ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error)
+{
+    return file_fingerprint_extent(file, 0, file->bytes, value, error);
 }

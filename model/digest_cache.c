@@ -79,20 +79,20 @@ static bool is_settled(const struct stat *about)
     return fabs(age_seconds) > (about->st_ctim.tv_nsec ? FINE_TICK_SECONDS : COARSE_TICK_SECONDS);
 }
 
-ebb_status digest_through_cache(const struct file *file, uint64_t *digest, ebb_error *error)
+ebb_status digest_through_cache(const struct file *file, uint64_t offset, uint64_t length, uint64_t *digest, ebb_error *error)
 {
     struct stat before, after;
     struct entry_path path;
     struct entry entry;
-    bool uses_cache = file->bytes >= LEAST_CACHED_BYTES && fstat(file->descriptor, &before) == 0 &&
+    bool uses_cache = length >= LEAST_CACHED_BYTES && fstat(file->descriptor, &before) == 0 &&
                       (uint64_t)before.st_size == file->bytes && is_settled(&before) &&
-                      find_entry(inode_key(&before, 0), &path, &entry);
+                      find_entry(inode_key(&before, offset), &path, &entry);
     if (uses_cache && entry.stamp == inode_stamp(&before, 0)) {
         *digest = entry.digest;
         return EBB_OK;
     }
-    TRY(file_fingerprint(file, digest, error));
-    file_drop_cache(file, 0, file->bytes);
+    TRY(file_fingerprint_extent(file, offset, length, digest, error));
+    file_drop_cache(file, offset, length);
     if (!uses_cache || fstat(file->descriptor, &after) != 0 ||
         inode_stamp(&after, 0) != inode_stamp(&before, 0))
         return EBB_OK;

@@ -72,7 +72,7 @@ static ebb_status files_key(const struct model *model, uint64_t *key, ebb_error 
     for (uint32_t i = 0; i < model->files.count; i++) {
         struct file file = model_file_view(model, i);
         uint64_t part;
-        TRY(digest_through_cache(&file, &part, error));
+        TRY(digest_through_cache(&file, 0, file.bytes, &part, error));
         *key += part;
     }
     return EBB_OK;

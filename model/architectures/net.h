@@ -104,7 +104,7 @@ struct pretrained_tensor *net_find(struct net *net, const char *path);
 /* Lets the files have tensors that match, though no layer reads them. */
 void net_ignore(struct net *net, const char *glob);
 
-/* Whether two of the files' tensors agree in shape, and in the elements at places all over them. */
+/* Whether two of the files' tensors have the same type, shape and elements. */
 bool net_look_alike(struct net *net, const struct pretrained_tensor *a,
                     const struct pretrained_tensor *b);
 

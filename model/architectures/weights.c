@@ -3,13 +3,12 @@
 
 #include "base/sizes.h"
 #include "model/build.h"
+#include "model/digest_cache.h"
 #include "model/formats/formats.h"
+#include "model/formats/onnx/wire.h"
 
 #include <ebbtrain/model.h>
 #include <fnmatch.h>
-
-#define COMPARED_PLACES 64
-#define COMPARED_ELEMENTS 256
 
 static struct pretrained_tensor *find_with_any_prefix(const struct net *net, const char *path)
 {
@@ -107,37 +106,33 @@ void net_begin_missing_head(struct net *net)
     model_set_metadata(net->model, EBB_CLASSES_KEY, NULL);
 }
 
-static void read_elements(struct net *net, const struct pretrained_tensor *stored, int64_t first,
-                          int64_t count, float *values)
-{
-    struct model_tensor tensor = {.name = stored->name,
-                                  .dtype = stored->dtype,
-                                  .shape = stored->shape,
-                                  .payload = stored->payload};
-    if (net_is_good(net))
-        net->status = payload_read(net->model, &tensor, 0, (uint64_t)first, (size_t)count,
-                                   DTYPE_F32, values, net->error);
-}
-
 void net_read_vector(struct net *net, struct pretrained_tensor *tensor, int64_t count,
                      float *values)
 {
+    struct model_tensor vector = {.name = tensor->name,
+                                  .dtype = tensor->dtype,
+                                  .shape = tensor->shape,
+                                  .payload = tensor->payload};
     if (take(net, tensor, &SHAPE(count)))
-        read_elements(net, tensor, 0, count, values);
+        net->status =
+            payload_read(net->model, &vector, 0, 0, (size_t)count, DTYPE_F32, values, net->error);
 }
 
+static uint64_t digest_of(struct net *net, const struct pretrained_tensor *tensor)
+{
+    struct file file = model_file_view(net->model, tensor->payload.file);
+    uint64_t bytes = dtype_span_bytes(tensor->dtype, (uint64_t)shape_elements(&tensor->shape));
+    uint64_t digest = 0;
+    if (net_is_good(net))
+        net->status =
+            digest_through_cache(&file, tensor->payload.offset, bytes, &digest, net->error);
+    return digest;
+}
+
+/* A sample would not do: training an embedding changes only the rows of the tokens that it saw. */
 bool net_look_alike(struct net *net, const struct pretrained_tensor *a,
                     const struct pretrained_tensor *b)
 {
-    int64_t elements = shape_elements(&a->shape), count = MIN(elements, COMPARED_ELEMENTS);
-    bool are_alike = shape_equal(&a->shape, &b->shape);
-    for (int64_t place = 0; are_alike && place < COMPARED_PLACES; place++) {
-        float ours[COMPARED_ELEMENTS] = {0}, theirs[COMPARED_ELEMENTS] = {0};
-        int64_t first = (elements - count) * place / (COMPARED_PLACES - 1);
-        read_elements(net, a, first, count, ours);
-        read_elements(net, b, first, count, theirs);
-        for (int64_t i = 0; i < count; i++)
-            are_alike &= ours[i] == theirs[i];
-    }
-    return are_alike;
+    return a->dtype == b->dtype && shape_equal(&a->shape, &b->shape) &&
+           digest_of(net, a) == digest_of(net, b);
 }
