@@ -1,6 +1,6 @@
 /* Batches that end in padding run at shorter lengths, with the same results. */
 #include "runtime/train/trainer.h"
-#include "tests/support/test.h"
+#include "tests/io/data_files.h"
 
 enum { BATCH = 4, PADDED = 20 };
 
@@ -10,7 +10,7 @@ struct run {
     ebb_trainer *trainer;
 };
 
-static struct run open_run(bool no_buckets)
+static struct run open_files(const char *source, const char *data, bool no_buckets)
 {
     struct run run;
     struct ebb_data_options data_options = {sizeof data_options, .no_shuffle = true};
@@ -18,11 +18,16 @@ static struct run open_run(bool no_buckets)
     options.batch = BATCH;
     options.threads = 1;
     options.no_buckets = no_buckets;
-    REQUIRE_OK(ebb_model_open(fixture_path("bert_lengths/model.onnx"), &run.model, &test_error));
-    REQUIRE_OK(ebb_data_open(run.model, fixture_path("bert_lengths/data.npz"), &data_options,
+    REQUIRE_OK(ebb_model_open(source, &run.model, &test_error));
+    REQUIRE_OK(ebb_data_open(run.model, data, &data_options,
                              &run.data, &test_error));
     REQUIRE_OK(ebb_trainer_create(run.model, &options, &run.trainer, &test_error));
     return run;
+}
+
+static struct run open_run(bool no_buckets)
+{
+    return open_files(fixture_path("bert_lengths/model.onnx"), fixture_path("bert_lengths/data.npz"), no_buckets);
 }
 
 static void close_run(struct run *run)
@@ -57,6 +62,28 @@ static void each_length_has_one_program(void)
     close_run(&whole);
 }
 
+/* Its positions are a running sum over its tokens. */
+static void roberta_is_shortened_too(void)
+{
+    const char *source = "zoo:roberta-base,layers=1,width=8,heads=2,inner=8,vocabulary=128,dropout=0";
+    int64_t ids[BATCH][PADDED], mask[BATCH][PADDED];
+    for (int sample = 0; sample < BATCH; sample++) {
+        for (int i = 0; i < PADDED; i++) {
+            mask[sample][i] = i < 3 + sample;
+            ids[sample][i] = mask[sample][i] ? 2 + sample * i : 1;
+        }
+    }
+    write_npy("data/input_ids.npy", "<i8", "4, 20", ids, sizeof ids);
+    write_npy("data/attention_mask.npy", "<i8", "4, 20", mask, sizeof mask);
+    write_npy("data/labels.npy", "<i8", "4,", ELEMENTS(int64_t, 0, 1, 1, 0));
+    struct run cut = open_files(source, test_path("data"), false);
+    struct run whole = open_files(source, test_path("data"), true);
+    CU_ASSERT_DOUBLE_EQUAL(step(&cut, 0), step(&whole, 0), 1e-5);
+    CU_ASSERT(cut.trainer->engine.active->request.cut.length == 8);
+    close_run(&cut);
+    close_run(&whole);
+}
+
 static void a_label_under_the_padding_is_kept(void)
 {
     struct run run = open_run(false);
@@ -70,4 +97,4 @@ static void a_label_under_the_padding_is_kept(void)
     close_run(&run);
 }
 
-TEST_MAIN(TEST(each_length_has_one_program), TEST(a_label_under_the_padding_is_kept))
+TEST_MAIN(TEST(each_length_has_one_program), TEST(roberta_is_shortened_too), TEST(a_label_under_the_padding_is_kept))
