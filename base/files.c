@@ -208,7 +208,8 @@ void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes)
                       (off_t)(round_up(offset + bytes, page_bytes) - first), POSIX_FADV_DONTNEED);
 }
 
-ebb_status file_fingerprint_extent(const struct file *file, uint64_t offset, uint64_t length, uint64_t *value, ebb_error *error)
+ebb_status file_fingerprint_extent(const struct file *file, uint64_t offset, uint64_t length,
+                                   uint64_t *value, ebb_error *error)
 {
     const uint64_t stretch_bytes = 2 * MIB;
     char chunk[32 * KIB];

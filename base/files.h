@@ -60,6 +60,7 @@ void file_drop_cache(const struct file *file, uint64_t offset, uint64_t bytes);
 /* The digest of all its bytes. At most its last 4 MiB stay in the page cache, for the next reader.
  */
 ebb_status file_fingerprint(const struct file *file, uint64_t *value, ebb_error *error);
-ebb_status file_fingerprint_extent(const struct file *file, uint64_t offset, uint64_t length, uint64_t *value, ebb_error *error);
+ebb_status file_fingerprint_extent(const struct file *file, uint64_t offset, uint64_t length,
+                                   uint64_t *value, ebb_error *error);
 
 #endif

@@ -79,7 +79,8 @@ static bool is_settled(const struct stat *about)
     return fabs(age_seconds) > (about->st_ctim.tv_nsec ? FINE_TICK_SECONDS : COARSE_TICK_SECONDS);
 }
 
-ebb_status digest_through_cache(const struct file *file, uint64_t offset, uint64_t length, uint64_t *digest, ebb_error *error)
+ebb_status digest_through_cache(const struct file *file, uint64_t offset, uint64_t length,
+                                uint64_t *digest, ebb_error *error)
 {
     struct stat before, after;
     struct entry_path path;

@@ -8,6 +8,7 @@
  * What file_fingerprint_extent() gives. Leaves the extent out of the page cache. An extent is known
  * by its offset, so each offset of a file must always come with the same length.
  */
-ebb_status digest_through_cache(const struct file *file, uint64_t offset, uint64_t length, uint64_t *digest, ebb_error *error);
+ebb_status digest_through_cache(const struct file *file, uint64_t offset, uint64_t length,
+                                uint64_t *digest, ebb_error *error);
 
 #endif

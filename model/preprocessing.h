@@ -5,4 +5,15 @@
 
 #define PREPROCESSING_KEY "ebbtrain.preprocessing.v1"
 
+#define LEAST_CROP_PCT 0.25
+
+/* Pillow's numbers for its filters, which transformers stores as "resample". */
+enum { PILLOW_BILINEAR = 2, PILLOW_BICUBIC = 3 };
+
+/* The length that a side is scaled to, before `side` pixels are cropped from it, as in timm. */
+static inline int side_before_crop(int side, double crop_pct)
+{
+    return (int)(side / crop_pct + 1e-6); /* the metadata rounds a ratio such as 224 / 255 */
+}
+
 #endif

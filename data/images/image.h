@@ -17,6 +17,8 @@ struct picture {
     int channels; /* 1 or 3 */
     enum picture_fit fit;
     bool is_mask; /* pixels are class numbers: never blended, and a palette is not looked up */
+    bool is_bicubic;
+    double crop_pct; /* the share of each scaled side that is kept, around the centre; 0 is all */
 };
 
 static inline size_t picture_bytes(const struct picture *picture)

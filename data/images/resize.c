@@ -1,6 +1,7 @@
 #include "data/images/resize.h"
 
 #include "base/sizes.h"
+#include "model/preprocessing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -10,7 +11,7 @@ struct placement {
     double extent;  /* in the decoder's pixels, of which the last may be partial */
     double resized; /* its length before cropping */
     uint32_t results;
-    bool is_flipped;
+    bool is_flipped, is_bicubic;
 };
 
 /* As torchvision does it: the side that is cropped has its resized length rounded down. */
@@ -18,18 +19,22 @@ static void place(const struct raster *raster, const struct picture *picture,
                   struct placement *across, struct placement *down)
 {
     bool is_transposed = raster_is_transposed(raster);
-    uint64_t width = (uint64_t)(is_transposed ? picture->height : picture->width);
-    uint64_t height = (uint64_t)(is_transposed ? picture->width : picture->height);
-    uint64_t full_width = width, full_height = height;
+    int width = is_transposed ? picture->height : picture->width;
+    int height = is_transposed ? picture->width : picture->height;
+    double crop_pct = picture->crop_pct ? picture->crop_pct : 1;
+    uint64_t least_width = (uint64_t)side_before_crop(width, crop_pct), full_width = least_width;
+    uint64_t least_height = (uint64_t)side_before_crop(height, crop_pct),
+             full_height = least_height;
     if (picture->fit == FIT_CROP) {
-        full_width = MAX(width, height * raster->width / raster->height);
-        full_height = MAX(height, width * raster->height / raster->width);
+        full_width = MAX(least_width, least_height * raster->width / raster->height);
+        full_height = MAX(least_height, least_width * raster->height / raster->width);
     }
     int turn = raster->orientation;
     *across = (struct placement){(double)raster->width / raster->reduction, (double)full_width,
                                  (uint32_t)width, turn == 2 || turn == 3 || turn == 7 || turn == 8};
     *down = (struct placement){(double)raster->height / raster->reduction, (double)full_height,
                                (uint32_t)height, turn == 3 || turn == 4 || turn == 6 || turn == 7};
+    across->is_bicubic = down->is_bicubic = picture->is_bicubic && !picture->is_mask;
 }
 
 double resize_ratio(const struct raster *raster, const struct picture *picture)
@@ -41,7 +46,16 @@ double resize_ratio(const struct raster *raster, const struct picture *picture)
 
 static double filter_radius(const struct placement *placement)
 {
-    return fmax(placement->extent / placement->resized, 1);
+    return fmax(placement->extent / placement->resized, 1) * (placement->is_bicubic ? 2 : 1);
+}
+
+/* At a distance in radii: a triangle, or Keys's cubic with a = -1/2. */
+static double filter_weight(bool is_bicubic, double distance)
+{
+    double x = 2 * distance;
+    if (!is_bicubic || distance >= 1)
+        return fmax(1 - distance, 0);
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : -0.5 * (x - 1) * (x - 2) * (x - 2);
 }
 
 static struct resize_axis size_axis(const struct placement *placement, bool is_nearest)
@@ -51,13 +65,14 @@ static struct resize_axis size_axis(const struct placement *placement, bool is_n
     return (struct resize_axis){sources, placement->results, MIN(taps, sources)};
 }
 
-static void weigh(const struct resize_axis *axis, uint32_t result, double centre, double radius)
+static void weigh(const struct resize_axis *axis, uint32_t result, double centre, double radius,
+                  bool is_bicubic)
 {
     double start = fmin(fmax(floor(centre - radius + 0.5), 0), axis->sources - axis->taps);
     float *weights = axis->weights + (size_t)result * axis->taps, total = 0;
     axis->first[result] = (uint32_t)start;
     for (uint32_t tap = 0; tap < axis->taps; tap++) {
-        weights[tap] = (float)fmax(1 - fabs(start + tap + 0.5 - centre) / radius, 0);
+        weights[tap] = (float)filter_weight(is_bicubic, fabs(start + tap + 0.5 - centre) / radius);
         total += weights[tap];
     }
     for (uint32_t tap = 0; tap < axis->taps; tap++)
@@ -77,7 +92,7 @@ static bool open_axis(struct resize_axis *axis, const struct placement *placemen
         if (is_nearest)
             centre = floor(centre) + 0.5;
         weigh(axis, i, placement->is_flipped ? placement->extent - centre : centre,
-              is_nearest ? 0.5 : filter_radius(placement));
+              is_nearest ? 0.5 : filter_radius(placement), placement->is_bicubic);
     }
     return true;
 }
@@ -170,7 +185,8 @@ void resizer_add(struct resizer *resizer, uint32_t y, const uint8_t *row)
 static void store(const struct resizer *resizer, const struct picture *picture, float value,
                   uint8_t *to)
 {
-    unsigned level = (unsigned)MIN(value + 0.5f, resizer->is_16_bit ? UINT16_MAX : UINT8_MAX);
+    unsigned level =
+        (unsigned)MIN(MAX(value, 0) + 0.5f, resizer->is_16_bit ? UINT16_MAX : UINT8_MAX);
     *to = (uint8_t)(resizer->is_16_bit ? level >> 8 : level);
     if (resizer->is_16_bit)
         to[picture_bytes(picture)] = (uint8_t)level;

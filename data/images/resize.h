@@ -1,6 +1,6 @@
 /*
- * Resizing, cropping and turning an image that arrives a row at a time. The filter is a triangle as
- * wide as the reduction, which is the antialiased "bilinear" of PIL and torchvision. The result is
+ * Resizing, cropping and turning an image that arrives a row at a time. The filter widens with the
+ * reduction, as the antialiased "bilinear" and "bicubic" of PIL and torchvision do. The result is
  * a sum over the source's pixels, so they may come in any order, as the passes of a PNG do.
  */
 #ifndef DATA_IMAGES_RESIZE_H

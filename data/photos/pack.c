@@ -108,7 +108,9 @@ ebb_status pack_open(const struct source_request *request, const struct picture 
     *pack = (struct pack){.picture = *picture};
     int settings[] = {picture->width, picture->height, picture->channels, (int)picture->fit,
                       picture->is_mask};
-    struct cache_key key = {"photos2", fingerprint(settings, sizeof settings, 0)};
+    /* This is 0 for a whole side and the bilinear filter, as in the keys of older packs. */
+    uint64_t resampling = (uint64_t)(picture->crop_pct * 0x1p32) * 2 + picture->is_bicubic;
+    struct cache_key key = {"photos2", fingerprint(settings, sizeof settings, resampling)};
     char *path = NULL;
     if (is_kept)
         TRY(cache_locate(request, &key, &path, error));

@@ -24,22 +24,27 @@ static bool read_numbers(const json_t *list, int channels, double *numbers)
 static ebb_status read_metadata(const struct model *model, struct preprocessing *recipe,
                                 ebb_error *error)
 {
-    const char *text = model_metadata(model, PREPROCESSING_KEY), *fit = "";
+    const char *text = model_metadata(model, PREPROCESSING_KEY), *fit = "", *interpolation = "";
     if (!text)
         return EBB_OK;
     struct picture *picture = &recipe->picture;
     json_t *object = json_loads(text, 0, NULL), *mean, *deviation;
     int has_binary_masks = 0, has_class_255 = 0;
+    double crop_pct = 1;
     recipe->is_inherited =
-        !json_unpack(object, "{s:i,s:i,s:i,s:s,s:o,s:o,s?b,s?b}", "width", &picture->width,
+        !json_unpack(object, "{s:i,s:i,s:i,s:s,s:o,s:o,s?b,s?b,s?F,s?s}", "width", &picture->width,
                      "height", &picture->height, "channels", &picture->channels, "fit", &fit,
                      "mean", &mean, "std", &deviation, "binary_masks", &has_binary_masks,
-                     "class_255", &has_class_255) &&
+                     "class_255", &has_class_255, "crop_pct", &crop_pct, "interpolation",
+                     &interpolation) &&
+        crop_pct >= LEAST_CROP_PCT && crop_pct <= 1 &&
         (picture->channels == 1 || picture->channels == 3) &&
         read_numbers(mean, picture->channels, recipe->mean) &&
         read_numbers(deviation, picture->channels, recipe->deviation) &&
         normalization_is_in_range(picture->channels, recipe->mean, recipe->deviation);
     picture->fit = strcmp(fit, "stretch") ? FIT_CROP : FIT_STRETCH;
+    picture->crop_pct = crop_pct < 1 ? crop_pct : 0;
+    picture->is_bicubic = strcmp(interpolation, "bicubic") == 0;
     recipe->has_binary_masks = has_binary_masks;
     recipe->has_class_255 = has_class_255;
     json_decref(object);
@@ -125,8 +130,10 @@ ebb_status preprocessing_choose(const struct source_request *request, bool has_m
         TRY(follow_input(request, recipe, error));
         recipe->is_inherited &= saved_channels == recipe->picture.channels;
     }
-    if (has_masks)
+    if (has_masks) {
         recipe->picture.fit = FIT_STRETCH;
+        recipe->picture.crop_pct = 0;
+    }
     if (options->image_size)
         TRY(parse_image_size(options->image_size, &recipe->picture.width, &recipe->picture.height,
                              error));
@@ -157,12 +164,15 @@ ebb_status preprocessing_remember(const struct source_request *request,
                       "otherwise, give that flag",
                       picture->width, picture->height,
                       picture->channels == 3 ? "imagenet" : "none");
-    json_t *object = json_pack(
-        "{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*}", "width", picture->width, "height", picture->height,
-        "channels", picture->channels, "fit", picture->fit == FIT_CROP ? "crop" : "stretch", "mean",
-        list_numbers(recipe->mean, picture->channels), "std",
-        list_numbers(recipe->deviation, picture->channels), "binary_masks",
-        recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL);
+    json_t *object =
+        json_pack("{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*,s:o*,s:s*}", "width", picture->width, "height",
+                  picture->height, "channels", picture->channels, "fit",
+                  picture->fit == FIT_CROP ? "crop" : "stretch", "mean",
+                  list_numbers(recipe->mean, picture->channels), "std",
+                  list_numbers(recipe->deviation, picture->channels), "binary_masks",
+                  recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL,
+                  "crop_pct", picture->crop_pct ? json_real(picture->crop_pct) : NULL,
+                  "interpolation", picture->is_bicubic ? "bicubic" : NULL);
     char *text = json_dumps(object, JSON_REAL_PRECISION(9));
     json_decref(object);
     ebb_status status =

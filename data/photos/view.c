@@ -47,6 +47,7 @@ struct picture view_stored_picture(const struct preprocessing *recipe, bool is_a
     if (is_augmented) {
         picture.width = (int)(picture.width * ENLARGEMENT);
         picture.height = (int)(picture.height * ENLARGEMENT);
+        picture.crop_pct = 0; /* the random crop takes its place */
     }
     picture.is_mask = is_mask;
     picture.channels = is_mask ? 1 : picture.channels;

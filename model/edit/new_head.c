@@ -104,13 +104,15 @@ static bool is_read(const struct model *model, const struct model_tensor *tensor
 
 /* A tensor that is shared, as a tied embedding is, stays for its other readers. */
 static bool give_own_tensor(const struct surgery *surgery, struct model_tensor **input,
-                            const char *leaf, const struct source *source, const struct shape *shape)
+                            const char *leaf, const struct source *source,
+                            const struct shape *shape)
 {
     struct model *model = surgery->model;
     const struct model_node *layer = surgery->head.layer.node;
     const char *stem = region_format(&model->region, "head.%s", leaf);
     struct model_tensor *tensor = stem ? model_add_unique(model, stem) : NULL;
-    if (!tensor || !model_store(model, tensor, ROLE_PARAMETER, source->dtype, shape, surgery->start))
+    if (!tensor ||
+        !model_store(model, tensor, ROLE_PARAMETER, source->dtype, shape, surgery->start))
         return false;
     make_fresh(surgery, tensor, shape);
     struct model_tensor *old = *input;

@@ -19,15 +19,15 @@ static struct run open_files(const char *source, const char *data, bool no_bucke
     options.threads = 1;
     options.no_buckets = no_buckets;
     REQUIRE_OK(ebb_model_open(source, &run.model, &test_error));
-    REQUIRE_OK(ebb_data_open(run.model, data, &data_options,
-                             &run.data, &test_error));
+    REQUIRE_OK(ebb_data_open(run.model, data, &data_options, &run.data, &test_error));
     REQUIRE_OK(ebb_trainer_create(run.model, &options, &run.trainer, &test_error));
     return run;
 }
 
 static struct run open_run(bool no_buckets)
 {
-    return open_files(fixture_path("bert_lengths/model.onnx"), fixture_path("bert_lengths/data.npz"), no_buckets);
+    return open_files(fixture_path("bert_lengths/model.onnx"),
+                      fixture_path("bert_lengths/data.npz"), no_buckets);
 }
 
 static void close_run(struct run *run)
@@ -65,7 +65,8 @@ static void each_length_has_one_program(void)
 /* Its positions are a running sum over its tokens. */
 static void roberta_is_shortened_too(void)
 {
-    const char *source = "zoo:roberta-base,layers=1,width=8,heads=2,inner=8,vocabulary=128,dropout=0";
+    const char *source =
+        "zoo:roberta-base,layers=1,width=8,heads=2,inner=8,vocabulary=128,dropout=0";
     int64_t ids[BATCH][PADDED], mask[BATCH][PADDED];
     for (int sample = 0; sample < BATCH; sample++) {
         for (int i = 0; i < PADDED; i++) {
@@ -97,4 +98,5 @@ static void a_label_under_the_padding_is_kept(void)
     close_run(&run);
 }
 
-TEST_MAIN(TEST(each_length_has_one_program), TEST(roberta_is_shortened_too), TEST(a_label_under_the_padding_is_kept))
+TEST_MAIN(TEST(each_length_has_one_program), TEST(roberta_is_shortened_too),
+          TEST(a_label_under_the_padding_is_kept))

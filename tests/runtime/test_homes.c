@@ -412,7 +412,8 @@ static void a_large_file_is_read_through_once(void)
         struct stat about;
         REQUIRE(fstat(blind.descriptor, &about) == 0);
         usleep(about.st_ctim.tv_nsec ? 50000 : 2200000);
-        CHECK_FAILS(digest_through_cache(&blind, 0, file.bytes, &again, &test_error), EBB_FAILED, "cannot read");
+        CHECK_FAILS(digest_through_cache(&blind, 0, file.bytes, &again, &test_error), EBB_FAILED,
+                    "cannot read");
         REQUIRE_OK(digest_through_cache(&file, 0, file.bytes, &first, &test_error));
         REQUIRE_OK(digest_through_cache(&blind, 0, file.bytes, &again, &test_error));
         CU_ASSERT(first == digest_of(path) && again == first);

@@ -1,5 +1,6 @@
 /* Folders of photos as data sets: pixels, classes, splits, the cache, augmenting, and masks. */
 #include "base/sizes.h"
+#include "model/preprocessing.h"
 #include "tests/support/photo_files.h"
 
 #include <ebbtrain/data.h>
@@ -92,10 +93,10 @@ static void check_note(const char *words)
     CHECK(strstr(notes, words), "no note of '%s' in: %s", words, notes);
 }
 
-static void compare_kinds(bool is_channels_last)
+static void compare_kinds(const char *fixture, bool is_channels_last)
 {
     static uint8_t expected[32][PIXELS * 3];
-    FILE *file = fopen(fixture_path("photos/expected.rgb"), "rb");
+    FILE *file = fopen(fixture_path(fixture), "rb");
     REQUIRE(file);
     size_t count = fread(expected, sizeof *expected, COUNT_OF(expected), file);
     fclose(file);
@@ -110,19 +111,28 @@ static void compare_kinds(bool is_channels_last)
             worst = MAX(worst, fabsf(got - (float)expected[sample][i]));
         }
         const char *name = ebb_data_sample_name(data, sample);
-        CHECK(worst < (strstr(name, "reduced") ? 3.5 : 1.5), "%s is off by %g", name, worst);
+        /* Pillow rounds and clips the cubic's overshoot between its two passes. */
+        double slack = !strstr(fixture, "bicubic") ? 0 : strstr(name, "one-bit") ? 30 : 1;
+        CHECK(worst < (strstr(name, "reduced") ? 3.5 : 1.5) + slack, "%s is off by %g", name,
+              worst);
     }
 }
 
 static void every_kind_matches_pillow(void)
 {
     use_zoo("smallcnn", 2);
-    compare_kinds(false);
+    compare_kinds("photos/expected.rgb", false);
+    REQUIRE_OK(ebb_model_set_metadata(
+        model, PREPROCESSING_KEY,
+        "{\"width\": 12, \"height\": 12, \"channels\": 3, \"fit\": \"crop\", \"mean\": [0, 0, 0],"
+        "\"std\": [1, 1, 1], \"crop_pct\": 0.75, \"interpolation\": \"bicubic\"}",
+        &test_error));
+    compare_kinds("photos/bicubic.rgb", false);
     close_all();
     REQUIRE_OK(ebb_model_create(&model, &test_error));
     REQUIRE_OK(
         ebb_model_add_input(model, "x", EBB_FLOAT, 3, (int64_t[]){SIDE, SIDE, 3}, &test_error));
-    compare_kinds(true);
+    compare_kinds("photos/expected.rgb", true);
 }
 
 /* An editor's history and a thumbnail. This EXIF turns the photo upside down. */

@@ -512,13 +512,12 @@ static void what_would_be_lost_is_refused_before_training(void)
 }
 
 TEST_MAIN(TEST(each_family_gives_the_logits_of_transformers), TEST(a_damaged_header_is_named),
-          TEST(a_file_that_is_cut_anywhere_is_refused),
-TEST(ollamas_gemma_is_that_of_llama_cpp),
+          TEST(a_file_that_is_cut_anywhere_is_refused), TEST(ollamas_gemma_is_that_of_llama_cpp),
           TEST(a_part_of_a_split_model_and_a_huge_header_are_refused),
           TEST(a_large_vocabulary_is_walked_and_not_held), TEST(either_adapter_fits_either_base),
           TEST(an_adapter_that_would_compute_otherwise_is_refused),
           TEST(adapters_cross_between_the_layouts), TEST(a_merged_model_keeps_what_did_not_change),
           TEST(saved_weights_have_pytorchs_rows), TEST(an_adapter_trains_further),
           TEST(quantized_weights_train_only_when_asked),
-TEST(a_quantized_head_is_replaced_by_floats),
+          TEST(a_quantized_head_is_replaced_by_floats),
           TEST(what_would_be_lost_is_refused_before_training))

@@ -1,4 +1,5 @@
 /* A model that came from a folder is saved as one, and its adapter is read back. */
+#include "tests/support/photo_files.h"
 #include "tests/tools/runs.h"
 
 #include <stdio.h>
@@ -83,6 +84,72 @@ static void an_adapter_of_vit_has_the_names_of_both_versions(void)
     check_alike("whole", "fixtures/folders/vit --adapter vit", VIT_DATA);
 }
 
+static void check_holds(const char *path, const char *words)
+{
+    CHECK(file_holds(path, words), "%s lacks %s", path, words);
+}
+
+static void a_models_own_crop_and_filter_are_used_and_saved(void)
+{
+    static const char timm[] =
+        "{\"architecture\": \"mobilenetv3_small_100\", \"num_classes\": 2, \"pretrained_cfg\": "
+        "{\"input_size\": [3, 32, 32], \"crop_pct\": 0.75, \"interpolation\": \"bicubic\"}}";
+    static const char processor[] =
+        "{\"size\": {\"height\": 8, \"width\": 12}, \"do_center_crop\": true, \"resample\": 3}";
+    write_shade("shades/dark/a.png", 10);
+    write_shade("shades/grey/a.png", 120);
+    write_shade("shades/light/a.png", 240);
+    copy_fixture("folders/vit cropping");
+    write_file("cropping/preprocessor_config.json", processor, strlen(processor));
+    ebbtrain_ok("train cropping --data shades" TRAIN "--batch 3 --new-head --out of-vit/");
+    check_holds("of-vit/preprocessor_config.json", "\"height\": 8,\n    \"width\": 12");
+    check_holds("of-vit/preprocessor_config.json", "\"height\": 4,\n    \"width\": 6");
+    check_holds("of-vit/preprocessor_config.json", "\"resample\": 3");
+
+    ebb_model *model;
+    REQUIRE(mkdir("timm", 0777) == 0);
+    REQUIRE_OK(ebb_model_open("zoo:mobilenetv3-small,classes=2", &model, &test_error));
+    save_model(model, "timm/model.safetensors");
+    ebb_model_close(model);
+    write_file("timm/config.json", timm, strlen(timm));
+    ebbtrain_ok("train timm --data shades" QUICK "--batch 3 --steps 1 --lr 0.1 --new-head "
+                "--train classifier.* --freeze-norm --out of-timm/");
+    check_holds("of-timm/config.json", "\"crop_pct\": 0.75");
+    check_holds("of-timm/config.json", "\"interpolation\": \"bicubic\"");
+}
+
+/* The head is a copy of the embedding, but for as many bytes at its end. */
+static void save_with_copied_head(size_t different_bytes)
+{
+    size_t length;
+    char *bytes = read_file("fixtures/folders/qwen3/model.safetensors", &length);
+    json_t *header = read_safetensors_header("fixtures/folders/qwen3/model.safetensors");
+    json_int_t table, head, end;
+    REQUIRE(!json_unpack(header, "{s:{s:[I]},s:{s:[II]}}", "model.embed_tokens.weight",
+                         "data_offsets", &table, "lm_head.weight", "data_offsets", &head, &end));
+    json_decref(header);
+    uint64_t header_bytes;
+    memcpy(&header_bytes, bytes, sizeof header_bytes);
+    char *data = bytes + sizeof header_bytes + header_bytes;
+    memcpy(data + head, data + table, (size_t)(end - head) - different_bytes);
+    write_file("twice/model.safetensors", bytes, length);
+    free(bytes);
+    ebbtrain_ok("train twice --data twice/data.npz" TRAIN
+                "--lora 2 --adapter-out apart --out once/");
+}
+
+static void a_head_is_tied_only_if_it_is_a_copy(void)
+{
+    copy_fixture("folders/qwen3 twice");
+    copy_replacing("twice/config.json", "twice/config.json", "embeddings\": false",
+                   "embeddings\": true ");
+    save_with_copied_head(0);
+    check_holds("once/config.json", "\"tie_word_embeddings\": true");
+    save_with_copied_head(2);
+    check_holds("once/config.json", "\"tie_word_embeddings\": false");
+    check_alike("once", "twice --adapter apart", "--data twice/data.npz");
+}
+
 /* The file has its matrices transposed. */
 static void an_adapter_of_an_onnx_model_is_read_back(void)
 {
@@ -114,4 +181,5 @@ TEST_MAIN(TEST(a_large_weight_is_merged_as_it_is_applied),
           TEST(a_new_head_and_the_tokenizer_go_along), TEST(only_its_own_files_are_replaced),
           TEST(a_folder_that_cannot_be_written_leaves_nothing),
           TEST(an_adapter_of_vit_has_the_names_of_both_versions),
-          TEST(an_adapter_of_an_onnx_model_is_read_back))
+          TEST(a_models_own_crop_and_filter_are_used_and_saved),
+          TEST(a_head_is_tied_only_if_it_is_a_copy), TEST(an_adapter_of_an_onnx_model_is_read_back))

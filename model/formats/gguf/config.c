@@ -192,7 +192,8 @@ static void translate_sizes(struct translation *work)
     copy_size(work, "feed_forward_length", "intermediate_size", REQUIRED);
     copy_size(work, "context_length", "max_position_embeddings", REQUIRED);
     double epsilon = has_vision(work) ? GEMMA_EPSILON : REQUIRED;
-    set(work, "rms_norm_eps", json_real(real_of(work, "attention.layer_norm_rms_epsilon", epsilon)));
+    set(work, "rms_norm_eps",
+        json_real(real_of(work, "attention.layer_norm_rms_epsilon", epsilon)));
     set(work, "rope_theta", json_real(real_of(work, "rope.freq_base", 10000)));
     if (size_of(work, "attention.value_length", MAX(width / heads, 1)) != head_size ||
         size_of(work, "rope.dimension_count", head_size) != head_size)

@@ -36,7 +36,8 @@ struct tensor_name {
 struct tensor_name gguf_name_to_hub(const struct gguf_family *family, const char *name);
 struct tensor_name gguf_name_from_hub(const struct gguf_family *family, const char *name);
 
-/* For a tensor's name, or a key after the architecture's name: the vision tower or its projector. */
+/* For a tensor's name, or a key after the architecture's name: the vision tower or its projector.
+ */
 bool gguf_is_of_vision(const char *name);
 
 struct weight_layout {

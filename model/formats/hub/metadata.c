@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #define DEFAULT_SIDE 224
+#define TIMM_CROP_PCT 0.875
 
 /* Releases `value`. One that is past the limits of metadata is left out. */
 static ebb_status store(struct model *model, const char *key, json_t *value, ebb_error *error)
@@ -67,7 +68,8 @@ static ebb_status take_classes(const json_t *config, struct model *model, ebb_er
 
 struct photos {
     json_int_t channels, height, width;
-    bool is_cropped;
+    bool is_cropped, is_bicubic;
+    double crop_pct;
     double mean[3], deviation[3]; /* of values from 0 to 1 */
 };
 
@@ -100,17 +102,33 @@ static bool read_timm_photos(const json_t *config, struct photos *photos)
     settings = settings ? settings : config; /* as the first folders had it */
     const json_t *size = json_object_get(settings, "input_size");
     const char *mode = json_string_value(json_object_get(settings, "crop_mode"));
+    const char *filter = json_string_value(json_object_get(settings, "interpolation"));
+    double crop_pct = json_number_value(json_object_get(settings, "crop_pct"));
     *photos = (struct photos){
         integer_or(json_object_get(json_object_get(config, "model_args"), "in_chans"),
                    integer_or(json_array_get(size, 0), 3)),
         integer_or(json_array_get(size, 1), DEFAULT_SIDE),
         integer_or(json_array_get(size, 2), DEFAULT_SIDE),
         .is_cropped = !mode || strcmp(mode, "squash") != 0,
+        .is_bicubic = !filter || strcmp(filter, "bicubic") == 0,
+        .crop_pct = crop_pct ? crop_pct : TIMM_CROP_PCT,
         .mean = {0.485, 0.456, 0.406},
         .deviation = {0.229, 0.224, 0.225},
     };
     return read_channels(json_object_get(settings, "mean"), photos->channels, photos->mean) &&
            read_channels(json_object_get(settings, "std"), photos->channels, photos->deviation);
+}
+
+/* A processor's size is a number, a "shortest_edge", or a "height" and a "width". */
+static void read_processor_crop(const json_t *processor, struct photos *photos)
+{
+    const json_t *size = json_object_get(processor, "size");
+    const json_t *edge = json_object_get(size, "shortest_edge");
+    const json_t *height = json_object_get(size, "height");
+    bool crops = json_is_true(json_object_get(processor, "do_center_crop"));
+    json_int_t scaled = integer_or(edge ? edge : height ? height : size, photos->height);
+    photos->is_cropped = edge || (crops && !height);
+    photos->crop_pct = crops && scaled > 0 ? (double)photos->height / (double)scaled : 1;
 }
 
 /* The size is the model's own, since its table of positions allows no other. */
@@ -122,11 +140,11 @@ static bool read_processor(const json_t *config, const json_t *processor, struct
         integer_or(json_object_get(config, "num_channels"), 3),
         integer_or(json_array_get(size, 0), side),
         integer_or(json_array_get(size, 1), side),
-        .is_cropped = json_is_true(json_object_get(processor, "do_center_crop")) ||
-                      json_object_get(json_object_get(processor, "size"), "shortest_edge"),
+        .is_bicubic = integer_or(json_object_get(processor, "resample"), 0) == PILLOW_BICUBIC,
         .mean = {0.5, 0.5, 0.5},
         .deviation = {0.5, 0.5, 0.5},
     };
+    read_processor_crop(processor, photos);
     bool normalizes = !json_is_false(json_object_get(processor, "do_normalize"));
     if (normalizes &&
         !(read_channels(json_object_get(processor, "image_mean"), photos->channels, photos->mean) &&
@@ -164,11 +182,13 @@ static ebb_status take_photos(const json_t *config, const json_t *processor, str
         return fail(error, EBB_INVALID,
                     "%s: its mean and std must be a number for each channel, the std above 0",
                     is_timm ? "config.json" : "preprocessor_config.json");
-    json_t *recipe =
-        json_pack("{s:I,s:I,s:I,s:s,s:o,s:o}", "width", photos.width, "height", photos.height,
-                  "channels", photos.channels, "fit", photos.is_cropped ? "crop" : "stretch",
-                  "mean", list_channels(photos.mean, photos.channels), "std",
-                  list_channels(photos.deviation, photos.channels));
+    json_t *recipe = json_pack(
+        "{s:I,s:I,s:I,s:s,s:o,s:o,s:o*,s:s*}", "width", photos.width, "height", photos.height,
+        "channels", photos.channels, "fit", photos.is_cropped ? "crop" : "stretch", "mean",
+        list_channels(photos.mean, photos.channels), "std",
+        list_channels(photos.deviation, photos.channels), "crop_pct",
+        photos.crop_pct < 1 ? json_real(MAX(photos.crop_pct, LEAST_CROP_PCT)) : NULL,
+        "interpolation", photos.is_bicubic ? "bicubic" : NULL);
     return store(model, PREPROCESSING_KEY, recipe, error);
 }
 

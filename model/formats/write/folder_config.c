@@ -7,8 +7,6 @@
 #include <ebbtrain/model.h>
 #include <stdio.h>
 
-#define PILLOW_BILINEAR 2
-
 /* Like json_object_set_new(), these return false if memory ran out, and release the value. */
 static bool set(json_t *object, const char *key, json_t *value)
 {
@@ -137,24 +135,29 @@ static ebb_status set_head(const struct model *model, json_t *config, ebb_error 
 struct photos {
     json_t *recipe; /* NULL if the model has none; it owns the lists */
     int width, height, channels;
-    bool is_cropped;
+    bool is_cropped, is_bicubic;
+    double crop_pct;
     json_t *mean, *deviation;
 };
 
 static ebb_status load_photos(const struct model *model, struct photos *photos, ebb_error *error)
 {
-    const char *fit;
+    const char *fit, *interpolation = "";
+    photos->crop_pct = 1;
     TRY(load_metadata(model, PREPROCESSING_KEY, &photos->recipe, error));
     if (!photos->recipe)
         return EBB_OK;
-    if (json_unpack(photos->recipe, "{s:i,s:i,s:i,s:s,s:o,s:o}", "width", &photos->width, "height",
-                    &photos->height, "channels", &photos->channels, "fit", &fit, "mean",
-                    &photos->mean, "std", &photos->deviation)) {
+    if (json_unpack(photos->recipe, "{s:i,s:i,s:i,s:s,s:o,s:o,s?F,s?s}", "width", &photos->width,
+                    "height", &photos->height, "channels", &photos->channels, "fit", &fit, "mean",
+                    &photos->mean, "std", &photos->deviation, "crop_pct", &photos->crop_pct,
+                    "interpolation", &interpolation) ||
+        photos->crop_pct < LEAST_CROP_PCT) {
         json_decref(photos->recipe);
         return fail(error, EBB_INVALID, "%s: its metadata %s is damaged", model->source,
                     PREPROCESSING_KEY);
     }
     photos->is_cropped = strcmp(fit, "stretch") != 0;
+    photos->is_bicubic = strcmp(interpolation, "bicubic") == 0;
     return EBB_OK;
 }
 
@@ -168,10 +171,11 @@ static ebb_status set_timm_photos(const struct model *model, json_t *config, ebb
     settings = settings ? settings : config;
     json_object_del(settings, "test_input_size");
     json_object_del(settings, "test_crop_pct");
-    json_t *ours = json_pack("{s:[iii], s:O, s:O, s:s, s:f, s:s}", "input_size", photos.channels,
-                             photos.height, photos.width, "mean", photos.mean, "std",
-                             photos.deviation, "interpolation", "bilinear", "crop_pct", 1.0,
-                             "crop_mode", photos.is_cropped ? "center" : "squash");
+    json_t *ours =
+        json_pack("{s:[iii], s:O, s:O, s:s, s:f, s:s}", "input_size", photos.channels,
+                  photos.height, photos.width, "mean", photos.mean, "std", photos.deviation,
+                  "interpolation", photos.is_bicubic ? "bicubic" : "bilinear", "crop_pct",
+                  photos.crop_pct, "crop_mode", photos.is_cropped ? "center" : "squash");
     bool is_set = json_object_update(settings, ours) == 0;
     json_decref(ours);
     json_decref(photos.recipe);
@@ -181,16 +185,19 @@ static ebb_status set_timm_photos(const struct model *model, json_t *config, ebb
 /* ViT's own processor cannot crop, and BiT's is the plain one that can. */
 static json_t *describe_processor(const struct photos *photos)
 {
+    bool crops = photos->is_cropped || photos->crop_pct < 1;
+    int height = side_before_crop(photos->height, photos->crop_pct);
+    int width = side_before_crop(photos->width, photos->crop_pct);
     json_t *whole = json_pack("{s:i, s:i}", "height", photos->height, "width", photos->width);
-    json_t *size = photos->is_cropped
-                       ? json_pack("{s:i}", "shortest_edge", MAX(photos->height, photos->width))
-                       : json_incref(whole);
-    json_t *processor = json_pack(
-        "{s:s, s:b, s:o, s:i, s:b, s:f, s:b, s:O, s:O}", "image_processor_type",
-        photos->is_cropped ? "BitImageProcessor" : "ViTImageProcessor", "do_resize", true, "size",
-        size, "resample", PILLOW_BILINEAR, "do_rescale", true, "rescale_factor", 1.0 / 255,
-        "do_normalize", true, "image_mean", photos->mean, "image_std", photos->deviation);
-    if (processor && photos->is_cropped &&
+    json_t *size = photos->is_cropped ? json_pack("{s:i}", "shortest_edge", MAX(height, width))
+                                      : json_pack("{s:i, s:i}", "height", height, "width", width);
+    json_t *processor =
+        json_pack("{s:s, s:b, s:o, s:i, s:b, s:f, s:b, s:O, s:O}", "image_processor_type",
+                  crops ? "BitImageProcessor" : "ViTImageProcessor", "do_resize", true, "size",
+                  size, "resample", photos->is_bicubic ? PILLOW_BICUBIC : PILLOW_BILINEAR,
+                  "do_rescale", true, "rescale_factor", 1.0 / 255, "do_normalize", true,
+                  "image_mean", photos->mean, "image_std", photos->deviation);
+    if (processor && crops &&
         !(set(processor, "do_center_crop", json_true()) &&
           set(processor, "crop_size", json_incref(whole)) &&
           set(processor, "do_convert_rgb", json_boolean(photos->channels == 3)))) {
@@ -221,15 +228,24 @@ ebb_status folder_preprocessor(const struct model *model, json_t **preprocessor,
 
 /* ---- The whole ---- */
 
-/* transformers casts every weight to the type that is named here, and so would round the new ones.
+/*
+ * transformers casts every weight to the type that is named here, or else to that of the first, and
+ * so would round the new ones.
  */
 static bool set_precision(const struct model *model, json_t *config)
 {
     bool has_changed = false;
     FOR_EACH (tensor, &model->stored)
         has_changed |= is_changed_by_training(*tensor);
-    return !has_changed || (replace(config, "dtype", json_string("float32")) &&
-                            replace(config, "torch_dtype", json_string("float32")));
+    return !has_changed || is_timm(config) ||
+           (set(config, "dtype", json_string("float32")) &&
+            replace(config, "torch_dtype", json_string("float32")));
+}
+
+/* Told that they are tied, transformers 4 puts the embedding in the place of the saved head. */
+static bool set_tie(const struct model *model, json_t *config)
+{
+    return !model_find(model, "lm_head.weight") || set(config, "tie_word_embeddings", json_false());
 }
 
 ebb_status folder_config(const struct model *model, json_t **config, ebb_error *error)
@@ -239,7 +255,7 @@ ebb_status folder_config(const struct model *model, json_t **config, ebb_error *
     ebb_status status = set_head(model, *config, error);
     if (status == EBB_OK && is_timm(*config))
         status = set_timm_photos(model, *config, error);
-    if (status == EBB_OK && !set_precision(model, *config))
+    if (status == EBB_OK && !(set_precision(model, *config) && set_tie(model, *config)))
         status = fail_memory(error);
     if (status != EBB_OK)
         json_decref(*config);
