@@ -25,6 +25,30 @@ static void check_alike(const char *model, const char *other, const char *data)
     free(b.values);
 }
 
+#define GPT2 "fixtures/folders/gpt2"
+#define GPT2_DATA " --data " GPT2 "/data.npz"
+
+static void a_language_models_run_keeps_its_form(void)
+{
+    ebbtrain_ok("train " GPT2 GPT2_DATA TRAIN "--lora 2 --run-dir adapted --out merged/");
+    CU_ASSERT(!exists("adapted/model.onnx"));
+    check_alike("merged", GPT2 " --adapter adapted/adapter", GPT2_DATA);
+
+    ebbtrain_ok("train " GPT2 GPT2_DATA TRAIN "--train transformer.h.* --run-dir all");
+    ebbtrain_ok("train " GPT2 GPT2_DATA TRAIN
+                "--train transformer.h.* --run-dir all --steps 3 --out whole.onnx");
+    struct stat about;
+    CU_ASSERT(stat("all/model/model.safetensors", &about) == 0 && !(about.st_mode & 077));
+    check_alike("all/model", "whole.onnx", GPT2_DATA);
+
+    /* The model that a run starts from is never its result. */
+    REQUIRE(mkdir("here", 0777) == 0);
+    copy_fixture("folders/gpt2 here/model");
+    CHECK_REFUSED(
+        ebbtrain("train here/model" GPT2_DATA TRAIN "--train transformer.h.* --run-dir here"), 2,
+        "here/model");
+}
+
 static void a_new_head_and_the_tokenizer_go_along(void)
 {
     copy_fixture("folders/bert encoder");
@@ -178,7 +202,8 @@ static void a_large_weight_is_merged_as_it_is_applied(void)
 }
 
 TEST_MAIN(TEST(a_large_weight_is_merged_as_it_is_applied),
-          TEST(a_new_head_and_the_tokenizer_go_along), TEST(only_its_own_files_are_replaced),
+          TEST(a_language_models_run_keeps_its_form), TEST(a_new_head_and_the_tokenizer_go_along),
+          TEST(only_its_own_files_are_replaced),
           TEST(a_folder_that_cannot_be_written_leaves_nothing),
           TEST(an_adapter_of_vit_has_the_names_of_both_versions),
           TEST(a_models_own_crop_and_filter_are_used_and_saved),

@@ -33,6 +33,7 @@ static const struct {
     [RESULT_GGUF] = {"model.gguf", "model.gguf", "model.gguf"},
     [RESULT_GGUF_ADAPTER] = {"adapter.gguf", "adapter.gguf", "adapter.gguf"},
     [RESULT_PEFT] = {"adapter", "adapter/adapter_model.safetensors", "adapter/adapter_config.json"},
+    [RESULT_FOLDER] = {"model/", "model/model.safetensors", "model/config.json"},
 };
 
 /* ---- Names ---- */
@@ -60,7 +61,10 @@ ebb_status run_folder_at(struct run_folder *folder, const char *path, ebb_error 
     return folder->result_path ? EBB_OK : fail_memory(error);
 }
 
-/* A downloaded language model is gigabytes as ONNX, and its adapter a few megabytes. */
+/*
+ * An adapter takes a few megabytes, where its language model takes gigabytes. And as ONNX that
+ * model would lose its tokenizer, its chat template and the form in which it generates text.
+ */
 static ebb_status choose_result(const struct model *model, enum run_result *result,
                                 ebb_error *error)
 {
@@ -69,11 +73,11 @@ static ebb_status choose_result(const struct model *model, enum run_result *resu
     bool has_adapters = model->lora_scale != 0, has_new_head = false;
     FOR_EACH (tensor, &model->stored)
         has_new_head |= (*tensor)->is_new_head;
-    if (model->origin == ORIGIN_BUILT || model->origin == ORIGIN_ONNX || !layout.family ||
+    if (model->origin == ORIGIN_BUILT || model->origin == ORIGIN_ONNX || !model->decoder ||
         has_new_head)
         *result = RESULT_ONNX;
     else if (!has_adapters)
-        *result = model->origin == ORIGIN_GGUF ? RESULT_GGUF : RESULT_ONNX;
+        *result = model->origin == ORIGIN_GGUF ? RESULT_GGUF : RESULT_FOLDER;
     else
         *result = model->origin == ORIGIN_GGUF && !gguf_adapter_leaves_out(model, layout.family)
                       ? RESULT_GGUF_ADAPTER

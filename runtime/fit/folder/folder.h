@@ -20,7 +20,7 @@ enum run_file {
 };
 
 /* The form in which a run's folder keeps the result. */
-enum run_result { RESULT_ONNX, RESULT_GGUF, RESULT_GGUF_ADAPTER, RESULT_PEFT };
+enum run_result { RESULT_ONNX, RESULT_GGUF, RESULT_GGUF_ADAPTER, RESULT_PEFT, RESULT_FOLDER };
 
 /* All zeros is a run without one. */
 struct run_folder {

@@ -3,6 +3,7 @@
 #include "tools/daemon/jobs/run.h"
 #include "tools/service/job_flags.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,21 +26,34 @@ static bool run_has(const struct job *job, const char *name)
     return access(path_join(job_path(job, "run").text, name).text, F_OK) == 0;
 }
 
+static ebb_status keep_folder(const struct job *job, const char *name, ebb_error *error)
+{
+    if (mkdir(path_join(job_path(job, "out").text, name).text, 0777) != 0 && errno != EEXIST)
+        return fail_errno(error, EBB_FAILED, errno, "cannot keep %s", name);
+    DIR *folder = opendir(path_join(job_path(job, "run").text, name).text);
+    if (!folder)
+        return fail_errno(error, EBB_FAILED, errno, "cannot keep %s", name);
+    ebb_status status = EBB_OK;
+    for (const struct dirent *entry; status == EBB_OK && (entry = readdir(folder));)
+        if (entry->d_name[0] != '.')
+            status = keep(job, path_join(name, entry->d_name).text, true, error);
+    closedir(folder);
+    return status;
+}
+
 /* A run of a downloaded language model leaves its result in that model's own form. */
 static ebb_status keep_own_result(const struct job *job, ebb_error *error)
 {
     static const char *const files[] = {"adapter.gguf", "model.gguf"};
+    static const char *const folders[] = {"adapter", "model"};
     for (size_t i = 0; i < COUNT_OF(files); i++)
         if (run_has(job, files[i]))
             return keep(job, files[i], true, error);
-    if (!run_has(job, "adapter")) {
-        TRY(keep(job, RESULT_NAME ".data", false, error));
-        return keep(job, RESULT_NAME, true, error);
-    }
-    if (mkdir(job_path(job, "out/adapter").text, 0777) != 0 && errno != EEXIST)
-        return fail_errno(error, EBB_FAILED, errno, "cannot keep the adapter");
-    TRY(keep(job, "adapter/adapter_model.safetensors", true, error));
-    return keep(job, "adapter/adapter_config.json", true, error);
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        if (run_has(job, folders[i]))
+            return keep_folder(job, folders[i], error);
+    TRY(keep(job, RESULT_NAME ".data", false, error));
+    return keep(job, RESULT_NAME, true, error);
 }
 
 static ebb_status names_its_result(const struct job *job, bool *does, ebb_error *error)
