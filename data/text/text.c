@@ -300,12 +300,30 @@ static ebb_status read_text(struct corpus *corpus, struct cache *cache, struct a
                            error);
 }
 
+/* Each format of arrays has control characters in its first bytes. */
+static bool starts_as_text(const char *path)
+{
+    struct file file;
+    unsigned char head[256];
+    if (file_open(path, &file, NULL) != EBB_OK)
+        return false;
+    size_t bytes = MIN(file.bytes, sizeof head);
+    bool is_text = bytes > 0 && file_read(&file, 0, head, bytes, NULL) == EBB_OK;
+    file_close(&file);
+    for (size_t i = 0; is_text && i < bytes; i++)
+        is_text = head[i] >= '\b' && head[i] != '\x1f';
+    return is_text;
+}
+
 static bool claims_text(const struct source_request *request)
 {
     if (request->options->tokenizer)
         return true;
-    return is_folder(request->path) ? source_tokenizer(request) && !source_finds_arrays(request)
-                                    : path_has_suffix(request->path, DOCUMENT_SUFFIXES);
+    if (is_folder(request->path))
+        return source_tokenizer(request) && !source_finds_arrays(request);
+    return path_has_suffix(request->path, DOCUMENT_SUFFIXES) ||
+           (source_tokenizer(request) && !path_has_suffix(request->path, ".npy .npz") &&
+            starts_as_text(request->path));
 }
 
 static ebb_status open_text(const struct source_request *request, struct catalog *catalog,

@@ -157,6 +157,8 @@ static void text_uses_the_folders_tokenizer(void)
     double loss = number_of(
         ebbtrain_ok("eval lm --data notes --tokenizer fixtures/text %s", eval)->last, "loss");
     CU_ASSERT(number_of(ebbtrain_ok("eval lm --data notes %s", eval)->last, "loss") == loss);
+    REQUIRE(link("notes/a.txt", "NOTES") == 0);
+    CU_ASSERT(number_of(ebbtrain_ok("eval lm --data NOTES %s", eval)->last, "loss") == loss);
     ebbtrain_ok("train lm --data lines.jsonl --text-key body --seq-len 4 --lora 2 --steps 1 "
                 "--adapter-out a" QUICK);
     CU_ASSERT(file_holds("a/adapter_config.json", "q_proj"));
