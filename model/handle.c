@@ -8,6 +8,7 @@
 #include "model/formats/formats.h"
 #include "model/formats/gguf/gguf.h"
 #include "model/formats/hub/hub.h"
+#include "model/formats/hub/names.h"
 #include "model/formats/hub/resolve.h"
 #include "model/formats/onnx/onnx.h"
 #include "model/lower/lower.h"
@@ -62,6 +63,12 @@ static ebb_status load(const char *source, struct model *model, ebb_error *error
     if (!model->source)
         return fail_memory(error);
     model->origin = model_origin_of(source);
+    if (model->origin != ORIGIN_BUILT && hub_name_is_likely(source))
+        return fail(
+            error, EBB_INVALID,
+            "cannot open %.200s: there is no such file. To take it from the hub, write " HUB_PREFIX
+            "%.200s",
+            source, hub_plain_name(source).text);
     if (model->origin == ORIGIN_ONNX)
         return onnx_import(source, model, error);
     if (model->origin != ORIGIN_BUILT)
@@ -70,6 +77,17 @@ static ebb_status load(const char *source, struct model *model, ebb_error *error
     if (status != EBB_OK)
         error_prefix(error, "%s", source);
     return status;
+}
+
+ebb_status model_keep_hub_name(struct model *model, const char *given, ebb_error *error)
+{
+    if (!is_hub_name(given) || !model->location)
+        return EBB_OK;
+    const char *name = region_string(&model->region, given);
+    if (!name)
+        return fail_memory(error);
+    model->source = name;
+    return EBB_OK;
 }
 
 ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *error)
@@ -84,6 +102,8 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
     if (status == EBB_OK)
         status = load(cached ? cached : source, &(*model)->model, error);
     free(cached);
+    if (status == EBB_OK)
+        status = model_keep_hub_name(&(*model)->model, source, error);
     if (status == EBB_OK)
         status = lower_mark_refused(&(*model)->model, error);
     if (status != EBB_OK) {

@@ -15,6 +15,10 @@ struct ebb_model {
 /* How ebb_model_open() will read it. A name of the zoo is ORIGIN_BUILT. */
 enum model_origin model_origin_of(const char *source);
 
+/* If the model was asked for by an hf: name, messages use that and not its long path in the cache.
+ */
+ebb_status model_keep_hub_name(struct model *model, const char *given, ebb_error *error);
+
 /* Refuses a downloaded model that came without a classifier, until it has been given one. */
 ebb_status model_check_has_head(const struct model *model, ebb_error *error);
 

@@ -99,7 +99,8 @@ ebb_status ebb_model_open_for_data(const char *source, const char *path,
     ebb_status status = open_fitted(cached ? cached : source, &request, model, error);
     free(cached);
     /* A new head and adapters come next, and nothing watches them. */
-    if (status == EBB_OK && !ceiling_allows(model_bytes(&(*model)->model) / 2)) {
+    if (status == EBB_OK && (model_keep_hub_name(&(*model)->model, source, error) != EBB_OK ||
+                             !ceiling_allows(model_bytes(&(*model)->model) / 2))) {
         ebb_model_close(*model);
         *model = NULL;
         status = fail_memory(error);

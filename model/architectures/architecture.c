@@ -35,6 +35,12 @@ static const struct timm_family {
 
 #define EXPORT_INSTEAD ". Another model can be trained as an ONNX export"
 
+static void list_timm_families(struct net *net)
+{
+    for (size_t i = 0; i < COUNT_OF(timm_families); i++)
+        error_append(net->error, "%s %s", i ? "," : "", timm_families[i].variants);
+}
+
 static void build_from_transformers(struct net *net, const char *model_type)
 {
     net->model->opset = TRANSFORMER_OPSET;
@@ -50,6 +56,8 @@ static void build_from_transformers(struct net *net, const char *model_type)
     net_fail(net, "its model_type is '%.60s', which is not implemented. These are", model_type);
     for (size_t i = 0; i < COUNT_OF(transformers_families); i++)
         error_append(net->error, "%s %s", i ? "," : "", transformers_families[i].model_type);
+    error_append(net->error, "; and, as timm publishes them,");
+    list_timm_families(net);
     error_append(net->error, EXPORT_INSTEAD);
 }
 
@@ -60,8 +68,7 @@ static void build_from_timm(struct net *net, const char *variant)
         if (timm_families[i].build(net, variant))
             return;
     net_fail(net, "its architecture is '%.60s', which is not implemented. These are", variant);
-    for (size_t i = 0; i < COUNT_OF(timm_families); i++)
-        error_append(net->error, "%s %s", i ? "," : "", timm_families[i].variants);
+    list_timm_families(net);
     error_append(net->error, EXPORT_INSTEAD);
 }
 

@@ -145,6 +145,7 @@ static void refusals_say_what_to_do(void)
     copy_replacing(LLAMA "config.json", "other.json", "\"llama\"", "\"mamba\"");
     hub_publish("config.json", "other.json");
     CHECK_REFUSED(ebbtrain("pull org/tiny"), 2, "'mamba'");
+    CHECK_REFUSED(ebbtrain("pull org/tiny"), 2, "resnet18");
     CU_ASSERT(hub.weight_bytes == 0);
 }
 
@@ -205,6 +206,24 @@ static void one_of_several_gguf_files_must_be_named(void)
     CHECK_REFUSED(ebbtrain("pull org/tiny b.gguf"), 2, "'mamba'");
 }
 
+static void a_model_goes_by_its_name_on_the_hub(void)
+{
+    serve_llama();
+    CHECK_REFUSED(ebbtrain("inspect org/tiny"), 2, "write hf:org/tiny");
+    CHECK_REFUSED(
+        ebbtrain("inspect https://huggingface.co/org/tiny/blob/main/a.gguf?download=true"), 2,
+        "write hf:org/tiny/a.gguf");
+    CU_ASSERT(!strstr(ebbtrain("inspect absent/model.onnx")->err, "hf:"));
+    ebbtrain_ok("pull https://huggingface.co/org/tiny/tree/main");
+    CU_ASSERT(has_the_weights());
+    const struct outcome *run =
+        ebbtrain_ok("train hf:org/tiny --lora 2 --steps 1 --run-dir named" TOKENS);
+    CHECK(strstr(run->err, "hf:org/tiny: ") && !strstr(run->err, "snapshots"), "%s", run->err);
+    ebbtrain_ok("export named --adapter-out exported");
+    CU_ASSERT(file_has("exported/adapter_config.json", "\"org/tiny\""));
+    CU_ASSERT(same_contents("exported/adapter_config.json", "named/adapter/adapter_config.json"));
+}
+
 static void a_run_keeps_to_its_commit(void)
 {
     serve_llama();
@@ -237,6 +256,12 @@ static void the_daemon_gets_copies_from_the_clients_cache(void)
     ebbtrain_ok("train " LLAMA " --adapter first --steps 2 --out direct/" TOKENS);
     CU_ASSERT(job_has(id, "name", "tiny"));
     CU_ASSERT(same_contents("fetched/tuned/model.safetensors", "direct/model.safetensors"));
+    id = submit("hf:org/tiny --adapter hf:org/tiny --steps 2" TOKENS);
+    int whole = submit("hf:org/tiny --train model.norm.weight --steps 1" TOKENS);
+    ebbtrain_ok("job wait %d", whole);
+    ebbtrain_ok("job fetch %d --out plain", id);
+    ebbtrain_ok("job fetch %d --out whole", whole);
+    ebbtrain_ok("eval whole/model --adapter plain/adapter" TOKENS);
     daemon_stop(SIGTERM);
 }
 
@@ -292,6 +317,6 @@ TEST_MAIN(TEST(a_model_is_downloaded_once_into_the_hubs_layout),
           TEST(the_token_follows_no_redirect), TEST(refusals_say_what_to_do),
           TEST(no_family_is_refused_by_its_configuration_alone),
           TEST(names_from_the_server_stay_in_the_cache),
-          TEST(one_of_several_gguf_files_must_be_named), TEST(a_run_keeps_to_its_commit),
-          TEST(the_daemon_gets_copies_from_the_clients_cache),
+          TEST(one_of_several_gguf_files_must_be_named), TEST(a_model_goes_by_its_name_on_the_hub),
+          TEST(a_run_keeps_to_its_commit), TEST(the_daemon_gets_copies_from_the_clients_cache),
           TEST(standing_jobs_deploy_folders_gguf_files_and_adapters))

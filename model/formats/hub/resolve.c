@@ -6,6 +6,7 @@
 #include "model/architectures/architecture.h"
 #include "model/formats/hub/download/client.h"
 #include "model/formats/hub/hub.h"
+#include "model/formats/hub/names.h"
 
 #include <dirent.h>
 #include <string.h>
@@ -338,8 +339,8 @@ ebb_status hub_resolve(const char *name, const struct hub_request *request, char
     struct client client = {request, &repository};
     struct choice choice;
     ebb_error problem = {0};
-    ebb_status status =
-        repository_open(name + (is_hub_name(name) ? strlen(HUB_PREFIX) : 0), &repository, &problem);
+    const struct hub_name plain = hub_plain_name(name);
+    ebb_status status = repository_open(plain.text, &repository, &problem);
     if (status == EBB_OK)
         status = resolve(&client, &choice, &problem);
     client_close(&client);

@@ -23,7 +23,8 @@ struct hub_request {
     void *context;
 };
 
-/* `name` may lack HUB_PREFIX. The caller frees `path`, which is absolute and names the commit. */
+/* `name` is as for hub_plain_name(). The caller frees `path`, which is absolute and names the
+ * commit. */
 ebb_status hub_resolve(const char *name, const struct hub_request *request, char **path,
                        ebb_error *error);
 

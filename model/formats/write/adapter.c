@@ -1,5 +1,6 @@
 /* Plans the folder that PEFT loads: LoRA's matrices, and whatever else training changes. */
 #include "model/formats/adapter/renaming.h"
+#include "model/formats/hub/names.h"
 #include "model/formats/write/adapter_layout.h"
 #include "model/formats/write/writer.h"
 
@@ -132,12 +133,17 @@ static ebb_status plan_config(const struct adapter *adapter, const char *folder,
     double alpha = (double)writer->model->lora_scale * (double)adapter->rank;
     json_t *saved = json_array_size(adapter->saved_modules) ? adapter->saved_modules : json_null();
     bool is_whole = alpha < 1e9 && fabs(alpha - round(alpha)) < 1e-6 * alpha;
-    json_t *config = json_pack(
-        "{s:s, s:n, s:n, s:I, s:o, s:f, s:s, s:b, s:b, s:O, s:O}", "peft_type", "LORA", "task_type",
-        "base_model_name_or_path", "r", (json_int_t)adapter->rank, "lora_alpha",
-        is_whole ? json_integer(llround(alpha)) : json_real(alpha), "lora_dropout", 0.0, "bias",
-        "none", "fan_in_fan_out", adapter->fan_in_fan_out, "inference_mode", true, "target_modules",
-        adapter->targets, "modules_to_save", saved);
+    /* With it, PEFT's AutoPeftModel classes and the hub find the base model by themselves. */
+    const struct model *model = writer->model;
+    const struct hub_name base =
+        hub_name_of_snapshot(model->origin == ORIGIN_FOLDER ? model->location : "");
+    json_t *config =
+        json_pack("{s:s, s:n, s:s?, s:I, s:o, s:f, s:s, s:b, s:b, s:O, s:O}", "peft_type", "LORA",
+                  "task_type", "base_model_name_or_path", *base.text ? base.text : NULL, "r",
+                  (json_int_t)adapter->rank, "lora_alpha",
+                  is_whole ? json_integer(llround(alpha)) : json_real(alpha), "lora_dropout", 0.0,
+                  "bias", "none", "fan_in_fan_out", adapter->fan_in_fan_out, "inference_mode", true,
+                  "target_modules", adapter->targets, "modules_to_save", saved);
     const char *path = region_format(&writer->region, "%s/adapter_config.json", folder);
     return writer_plan_json(writer, MAIN_FILE, path, config, error);
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "io/accounts.h"
+#include "model/handle.h"
 #include "options/settings.h"
 #include "runtime/fit/setup/hub.h"
 #include "runtime/fit/setup/refusal.h"
@@ -95,6 +96,7 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
     struct ebb_data_options options = data_options(setup);
     TRY(ebb_model_open_for_data(arguments->model, arguments->data, &options, &setup->model, error));
     setup->model_path = setup_lasting_path(setup, arguments->model);
+    TRY(model_keep_hub_name(&setup->model->model, setup_model_name(setup), error));
     for (size_t i = 0; ebb_model_data_file(setup->model, i); i++)
         TRY(check_model_file(arguments, ebb_model_data_file(setup->model, i), error));
     if (setup->is_of_version_1)
