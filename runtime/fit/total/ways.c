@@ -10,9 +10,10 @@
 #include <math.h>
 #include <string.h>
 
-/* No further plan is begun after this long. */
+/* After this long only the plans that matter most are begun, so that a slow board gets those too.
+ */
 #define TRYING_SECONDS 20
-#define BISECTIONS 2
+#define BISECTIONS 4
 #define LORA_RANK 8
 
 /* What io/wear.c allows an SSD of 256 GB. */
@@ -23,7 +24,8 @@ struct ways {
     const struct prices *prices;
     const struct total *total;
     struct ebb_options options;
-    double deadline_seconds;
+    double start_seconds;
+    uint64_t ram_bytes; /* of the latest plan */
     ebb_error list;
 };
 
@@ -33,10 +35,15 @@ static void offer(struct ways *ways, const ebb_error *way, const struct total *t
                  format_seconds(total->seconds).text);
 }
 
+static bool has_time(const struct ways *ways, double seconds)
+{
+    return clock_seconds() - ways->start_seconds < seconds;
+}
+
 /* Whether the run has a plan with these options that does not mostly wait. */
 static bool try_options(struct ways *ways, const struct ebb_options *options, struct total *total)
 {
-    if (clock_seconds() > ways->deadline_seconds || ways->setup->listener->stop->is_requested)
+    if (ways->setup->listener->stop->is_requested)
         return false;
     struct setup trial = *ways->setup;
     struct prices prices;
@@ -49,12 +56,18 @@ static bool try_options(struct ways *ways, const struct ebb_options *options, st
     if (!is_priced)
         return false;
     trial.forecast = prices.step;
+    ways->ram_bytes = prices.step.ram_bytes;
     *total = total_of(&prices, setup_steps(&trial));
     return !total_mostly_waits(total);
 }
 
 /* ---- By planning ---- */
 
+/*
+ * The largest comes first: it is the quickest to plan, it settles whether any budget helps, and
+ * what it uses bounds the search. A budget that only just escapes the refusal is of little use
+ * beside one that hardly waits.
+ */
 static void try_budgets(struct ways *ways)
 {
     struct ebb_options options = ways->options;
@@ -62,19 +75,19 @@ static void try_budgets(struct ways *ways)
     struct total total, best;
     ebb_board_condition(&board);
     options.tile_bytes = ways->prices->step.tile_bytes;
-    uint64_t low_bytes = ways->prices->step.budget_bytes, high_bytes;
-    uint64_t most_bytes = board.available_bytes / MIB * MIB;
-    for (;; low_bytes = high_bytes) {
-        high_bytes = options.budget_bytes = MIN(round_up(2 * low_bytes, MIB), most_bytes);
-        if (high_bytes <= low_bytes)
-            return;
-        if (try_options(ways, &options, &best))
+    options.budget_bytes = board.available_bytes / MIB * MIB;
+    uint64_t low_bytes = ways->prices->step.budget_bytes;
+    if (options.budget_bytes <= low_bytes || !try_options(ways, &options, &best))
+        return;
+    uint64_t high_bytes =
+        MIN(options.budget_bytes, round_up(ways->ram_bytes + ways->ram_bytes / 8, MIB));
+    double most_seconds = 2 * best.seconds;
+    for (int i = 0; i < BISECTIONS && high_bytes > low_bytes + low_bytes / 8; i++) {
+        if (i > 0 && !has_time(ways, TRYING_SECONDS / 2.0))
             break;
-    }
-    /* A budget that only just escapes the refusal is of little use beside one that hardly waits. */
-    for (int i = 0; i < BISECTIONS; i++) {
-        options.budget_bytes = round_up(low_bytes + (high_bytes - low_bytes) / 2, MIB);
-        if (try_options(ways, &options, &total) && total.seconds < 2 * best.seconds) {
+        options.budget_bytes =
+            round_up((uint64_t)sqrt((double)low_bytes * (double)high_bytes), MIB);
+        if (try_options(ways, &options, &total) && total.seconds < most_seconds) {
             high_bytes = options.budget_bytes;
             best = total;
         } else {
@@ -86,19 +99,25 @@ static void try_budgets(struct ways *ways)
     offer(ways, &way, &best);
 }
 
+/* The smallest comes first, since it settles whether any helps. */
 static void try_batches(struct ways *ways)
 {
     struct ebb_options options = ways->options;
-    struct total total;
-    for (size_t divisor = 2; divisor <= 8 && ways->options.batch / divisor > 0; divisor *= 2) {
+    struct total total, best;
+    size_t fitting = 0;
+    for (size_t divisor = 8; divisor >= 2; divisor /= 2) {
         options.batch = ways->options.batch / divisor;
-        if (!try_options(ways, &options, &total))
+        if (options.batch == 0)
             continue;
-        ebb_error way;
-        error_set(&way, EBB_OK, "--batch %zu", options.batch);
-        offer(ways, &way, &total);
-        return;
+        if ((fitting && !has_time(ways, TRYING_SECONDS)) || !try_options(ways, &options, &total))
+            break;
+        fitting = options.batch;
+        best = total;
     }
+    ebb_error way;
+    error_set(&way, EBB_OK, "--batch %zu", fitting);
+    if (fitting)
+        offer(ways, &way, &best);
 }
 
 static void try_optimizers(struct ways *ways)
@@ -110,7 +129,7 @@ static void try_optimizers(struct ways *ways)
     if (options.optimizer == EBB_SGD && !has_momentum)
         return;
     options.momentum = 0;
-    for (size_t i = 0; i < COUNT_OF(leaner); i++) {
+    for (size_t i = 0; i < COUNT_OF(leaner) && has_time(ways, TRYING_SECONDS); i++) {
         for (int known = 0; optimizer_names[known]; known++) {
             options.optimizer = (enum ebb_optimizer)known;
             if (strcmp(optimizer_names[known], leaner[i]) != 0 ||
@@ -149,8 +168,10 @@ static void try_fewer_weights(struct ways *ways)
     char glob[200];
     if (!ways->setup->model_path || arguments->lora_rank || arguments->train.count)
         return;
-    if (name_last_layer(model, glob, sizeof glob) && ebb_model_train(model, glob, &way) == EBB_OK &&
-        try_options(ways, &ways->options, &total)) {
+    /* A language model's last layer is a norm or its vocabulary, and either alone learns little. */
+    bool is_language_model = ways->options.loss == EBB_LOSS_CAUSAL_LM;
+    if (!is_language_model && name_last_layer(model, glob, sizeof glob) &&
+        ebb_model_train(model, glob, &way) == EBB_OK && try_options(ways, &ways->options, &total)) {
         error_set(&way, EBB_OK, "--train '%s', the last layer alone,", glob);
         offer(ways, &way, &total);
     }
@@ -264,7 +285,7 @@ static void describe_run(const struct prices *prices, const struct total *total,
 ebb_status total_refuse(struct setup *setup, const struct prices *prices, const struct total *total,
                         ebb_error *error)
 {
-    struct ways ways = {setup, prices, total, setup->options, clock_seconds() + TRYING_SECONDS};
+    struct ways ways = {setup, prices, total, setup->options, clock_seconds()};
     ways.options.notify = NULL;
     ways.options.search = EBB_SEARCH_OFF;
     ways.options.solver = ways.options.plan_path = NULL;
@@ -276,6 +297,8 @@ ebb_status total_refuse(struct setup *setup, const struct prices *prices, const 
     /* No plan helps a run that would wait for long before its first step. */
     struct total first = total_of(prices, prices->outline.first_step + 1);
     if (!setup->options.cluster && !total_mostly_waits(&first)) {
+        tell_note(setup->listener, "this run would mostly wait for its write allowance. Planning "
+                                   "some that would not");
         setup_destroy_trainer(setup);
         try_plans(&ways);
     }
