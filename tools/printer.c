@@ -38,6 +38,8 @@ static void show_progress(struct printer *printer, const struct ebb_event *event
     if (event->done == event->first) {
         *bar = progress_bar_start(event->text, event->total, event->budget_bytes);
         bar->done = bar->first = event->first;
+        if (bar == &printer->steps)
+            bar->waiting_seconds = printer->waiting_seconds;
         return;
     }
     bar->budget_bytes = event->budget_bytes;
@@ -70,6 +72,7 @@ static bool print_event(void *context, const struct ebb_event *event)
     case EBB_EVENT_START: /* it may wait before its first step */
         printer->steps = progress_bar_start("step", event->steps, event->budget_bytes);
         printer->steps.done = printer->steps.first = event->step;
+        printer->waiting_seconds = event->waiting_seconds;
         __attribute__((fallthrough));
     case EBB_EVENT_CHECKPOINT: /* these are for a program that supervises the run */
         if (event->json && printer->arguments->control != NO_CONTROL)

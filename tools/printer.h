@@ -12,6 +12,7 @@ struct printer {
     struct listener listener;
     const struct arguments *arguments;
     struct progress_bar steps, scoring;
+    double waiting_seconds; /* that the run's forecast has for the write allowance */
 };
 
 /* Once the job is planned, the printer has the stopping signals stop it. */

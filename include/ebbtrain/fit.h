@@ -117,6 +117,8 @@ struct ebb_event {
     /* Of PROGRESS. The first event of some work has `done` equal to `first`. */
     uint64_t first, done, total;
     const struct ebb_report *report; /* of the part just done, if that has a loss */
+
+    double waiting_seconds; /* of START: how long it is forecast to wait for the write allowance */
 };
 
 /* Runs on the thread that called ebb_fit(). Returning false is as ebb_fit_stop(). */

@@ -92,6 +92,7 @@ ebb_status run_tell_start(const struct run *run, ebb_error *error)
         {"run_dir", json_text(run->folder.path)},
     };
     struct ebb_event event = event_of_run(run, EBB_EVENT_START);
+    event.waiting_seconds = run->total.part_seconds[TOTAL_WAITING];
     json_t *line = json_with(json_object(), members, COUNT_OF(members));
     return tell_with_json(setup->listener, &event, json_with_total(line, &run->total), error);
 }

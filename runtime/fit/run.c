@@ -103,7 +103,10 @@ static ebb_status start(struct run *run, ebb_error *error)
     bool resumes = run->resumed.checkpoint != NULL;
     TRY(run_tell_start(run, error));
     TRY(run_attend(run, error));
-    if (run->ending == OUT_OF_TIME)
+    /* The boards of a cluster load together, and agree on a stop only at a step. */
+    if (setup->listener->stop->is_requested && !setup->options.cluster)
+        run->ending = INTERRUPTED;
+    if (run->ending != NOT_ENDED)
         return EBB_OK;
     TRY(run_load(run, error));
     run->is_loaded = true;
@@ -195,6 +198,16 @@ static ebb_status write_page(const struct run *run, const struct confusion *conf
     return status;
 }
 
+static ebb_status conclude(struct run *run, ebb_error *error)
+{
+    run_tell_summary(run);
+    TRY(run_tell_done(run, error));
+    if (run->ending != INTERRUPTED)
+        return EBB_OK;
+    return fail(error, EBB_CANCELLED, "interrupted after step %" PRIu64 " of %" PRIu64 "%s",
+                run->progress.steps_done, run->steps, run_resuming_advice(run));
+}
+
 static ebb_status finish(struct run *run, ebb_error *error)
 {
     struct confusion confusion = {0};
@@ -216,12 +229,7 @@ static ebb_status finish(struct run *run, ebb_error *error)
     answers_free(&answers);
     confusion_free(&confusion);
     TRY(status);
-    run_tell_summary(run);
-    TRY(run_tell_done(run, error));
-    if (run->ending != INTERRUPTED)
-        return EBB_OK;
-    return fail(error, EBB_CANCELLED, "interrupted after step %" PRIu64 " of %" PRIu64 "%s",
-                run->progress.steps_done, run->steps, run_resuming_advice(run));
+    return conclude(run, error);
 }
 
 /*
@@ -249,15 +257,14 @@ static void tidy_folder(const struct run *run, ebb_status status)
 static ebb_status give_up(struct run *run, ebb_error *error)
 {
     run->results.count = 0;
-    run_tell_summary(run);
-    return run_tell_done(run, error);
+    return conclude(run, error);
 }
 
 static ebb_status train(struct run *run, ebb_error *error)
 {
     TRY(prepare(run, error));
     TRY(start(run, error));
-    if (run->ending == OUT_OF_TIME)
+    if (!run->is_loaded)
         return give_up(run, error);
     ebb_status status = run_steps(run, error);
     if (status == EBB_OK)

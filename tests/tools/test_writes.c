@@ -193,6 +193,13 @@ static void a_refusal_names_a_budget_that_does_not_wait(void)
     CU_ASSERT(json_is_false(json_object_get(run->last, "mostly_waits")));
 }
 
+static bool note_the_wait(void *seconds, const struct ebb_event *event)
+{
+    if (event->kind == EBB_EVENT_START)
+        *(double *)seconds = event->waiting_seconds;
+    return event->kind != EBB_EVENT_START;
+}
+
 static void the_library_refuses_too(void)
 {
     write_table();
@@ -203,6 +210,10 @@ static void the_library_refuses_too(void)
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         REQUIRE_OK(ebb_settings_set(settings, pairs[i][0], pairs[i][1], &test_error));
     CHECK_FAILS(ebb_fit("zoo:mlp", settings, NULL, NULL, &test_error), EBB_NO_PLAN, "wait_for_");
+    double seconds = 0;
+    REQUIRE_OK(ebb_settings_set(settings, "wait-for-writes", NULL, &test_error));
+    CU_ASSERT(ebb_fit("zoo:mlp", settings, note_the_wait, &seconds, &test_error) == EBB_CANCELLED);
+    CU_ASSERT(seconds > DAY_SECONDS);
     ebb_settings_destroy(settings);
 }
 
@@ -221,6 +232,23 @@ static void metrics_make_a_run_wait_and_it_says_so(void)
     const struct outcome *run = launch_drain(child, out);
     CHECK_REFUSED(run, 1, "interrupted after step");
     CU_ASSERT(strstr(run->err, "/100000000") && strstr(run->err, " for writes"));
+}
+
+static void a_stop_during_the_first_wait_writes_nothing(void)
+{
+    write_table();
+    ebbtrain_ok("train " WIDE " --steps 2 --run-dir held");
+    REQUIRE(unlink("held/model.onnx") == 0);
+    spend("held.ledger", 2 * MIB, 6 * MIB);
+    int out;
+    pid_t child = launch_until("train " WIDE " --steps 4 --run-dir held --max-writes 2M "
+                               "--write-ledger held.ledger --wait-for-writes --json",
+                               "\"seconds_left\"", &out);
+    kill(child, SIGINT);
+    CHECK_REFUSED(launch_drain(child, out), 1, "interrupted after step 2 of 4");
+    CU_ASSERT(!exists("held/model.onnx"));
+    CU_ASSERT(number_of(ebbtrain_ok("train " WIDE " --steps 4 --run-dir held --json")->last,
+                        "resumed_steps") == 2);
 }
 
 static void the_time_limit_ends_a_wait(void)
@@ -305,7 +333,8 @@ TEST_MAIN(TEST(writes_count_in_whole_blocks), TEST(decoded_photos_are_booked_by_
           TEST(each_disk_keeps_an_account_across_runs), TEST(the_forecast_has_every_save),
           TEST(best_checkpoints_can_get_a_run_refused),
           TEST(a_refusal_names_a_budget_that_does_not_wait), TEST(the_library_refuses_too),
-          TEST(metrics_make_a_run_wait_and_it_says_so), TEST(the_time_limit_ends_a_wait),
+          TEST(metrics_make_a_run_wait_and_it_says_so),
+          TEST(a_stop_during_the_first_wait_writes_nothing), TEST(the_time_limit_ends_a_wait),
           TEST(a_sustained_run_has_nothing_in_hand), TEST(durations_read_as_people_write_them),
           TEST(a_standing_job_copies_and_decodes_only_new_photos),
           TEST(the_daemon_books_its_copies))
