@@ -108,6 +108,9 @@ int64_t net_config_padding_row(struct net *net, int64_t absent, int64_t rows)
 
 int64_t net_config_classes(struct net *net)
 {
+    /* Its logits would be taken for those of one softmax. */
+    if (strcmp(net_config_text(net, "problem_type", ""), "multi_label_classification") == 0)
+        net_config_refuse(net, "problem_type");
     size_t named = json_object_size(net_config(net, "id2label"));
     return named ? (int64_t)named : net_config_size(net, "num_labels", 2);
 }
