@@ -42,11 +42,16 @@ static void the_budget_does_not_change_the_bits(void)
     CU_ASSERT_STRING_EQUAL(text_of(run->last, "io_backend"), "threads");
     check_same_bits(run);
 
-    /* Slow storage invites the planner to mix the two. */
-    run = run_in_least_budget(FIXED_RUN " --out tight.onnx --io-limit 200M");
+    run = run_in_least_budget(FIXED_RUN " --out tight.onnx --no-remat");
     CU_ASSERT(number_of(run->last, "paged_out_bytes") > 0);
     if (strcmp(text_of(run->last, "io_backend"), "uring") != 0)
         test_skip("no io_uring");
+    check_same_bits(run);
+
+    /* Slow storage invites the planner to mix the two, or to do without writes. */
+    run = run_in_least_budget(FIXED_RUN " --out tight.onnx --io-limit 200M");
+    CU_ASSERT(number_of(run->last, "paged_out_bytes") + number_of(run->last, "recomputed_tasks") >
+              0);
     check_same_bits(run);
 
     ebbtrain_ok(FIXED_RUN " --out tight.onnx --seed 1");
