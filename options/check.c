@@ -1,5 +1,6 @@
 /* What the command, the library and the daemon refuse before any of them opens a file. */
 #include "base/sizes.h"
+#include "options/lists.h"
 #include "options/paths.h"
 #include "options/photos.h"
 #include "options/ranges.h"
@@ -78,6 +79,23 @@ static ebb_status check_values(const struct arguments *arguments, unsigned use, 
     return EBB_OK;
 }
 
+static ebb_status check_recipe_flags(const struct arguments *arguments, ebb_error *error)
+{
+    double means[MOST_LABEL_SCALES], deviations[MOST_LABEL_SCALES];
+    size_t count;
+    if (arguments->augment && arguments->no_augment)
+        return fail(error, EBB_INVALID, "give --augment or --no-augment, not both");
+    if (arguments->new_head && arguments->keep_head)
+        return fail(error, EBB_INVALID, "give --new-head or --keep-head, not both");
+    if (arguments->head_epochs && arguments->cluster)
+        return fail(error, EBB_INVALID, "--head-epochs is for one board: train the head there first");
+    if (arguments->class_weights)
+        TRY(parse_class_weights(arguments->class_weights, NULL, &count, error));
+    return arguments->label_scale ? parse_label_scale(arguments->label_scale, means, deviations,
+                                                      MOST_LABEL_SCALES, &count, error)
+                                  : EBB_OK;
+}
+
 /* Whether this board has that node is for the job to find out. */
 static ebb_status check_numa(const char *text, ebb_error *error)
 {
@@ -112,5 +130,6 @@ ebb_status flags_check(const struct arguments *arguments, unsigned use, const ch
     TRY(check_solver(arguments, use, error));
     TRY(check_values(arguments, use, error));
     TRY(check_ranges(arguments, error));
+    TRY(check_recipe_flags(arguments, error));
     return check_output_names(arguments, error);
 }

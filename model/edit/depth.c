@@ -46,33 +46,40 @@ ebb_status model_train_last(struct model *model, uint64_t elements, ebb_error *e
     return EBB_OK;
 }
 
-ebb_status model_hold_body(struct model *model, struct held_body *held, ebb_error *error)
+struct held_body {
+    bool had_frozen_norms;
+    size_t count;
+    struct model_tensor *tensors[];
+};
+
+ebb_status model_hold_body(struct model *model, struct held_body **result, ebb_error *error)
 {
     struct head_weights head = model_head_weights(model);
     if (!head.weight || !model_tensor_is_trained(head.weight))
         return fail(error, EBB_INVALID,
                     "--head-epochs needs a last layer that trains, and %s has none", model->source);
-    if (!vector_reserve(&held->tensors, model->stored.count))
+    struct held_body *held = *result = calloc(1, sizeof *held + model->stored.count * sizeof *held->tensors);
+    if (!held)
         return fail_memory(error);
     FOR_EACH (item, &model->stored) {
         struct model_tensor *tensor = *item;
         if (!model_tensor_is_trained(tensor) || tensor == head.weight || tensor == head.bias)
             continue;
         tensor->frozen = true;
-        held->tensors.items[held->tensors.count++] = tensor;
+        held->tensors[held->count++] = tensor;
     }
-    held->is_held = true;
     held->had_frozen_norms = model->norms_frozen;
     model->norms_frozen = true;
     return EBB_OK;
 }
 
-void model_release_body(struct model *model, struct held_body *held)
+void model_release_body(struct model *model, struct held_body **held)
 {
-    FOR_EACH (tensor, &held->tensors)
-        (*tensor)->frozen = false;
-    if (held->is_held)
-        model->norms_frozen = held->had_frozen_norms;
-    vector_free(&held->tensors);
-    *held = (struct held_body){0};
+    if (!*held)
+        return;
+    for (size_t i = 0; i < (*held)->count; i++)
+        (*held)->tensors[i]->frozen = false;
+    model->norms_frozen = (*held)->had_frozen_norms;
+    free(*held);
+    *held = NULL;
 }

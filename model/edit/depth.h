@@ -15,14 +15,13 @@ struct head_weights model_head_weights(const struct model *model);
  */
 ebb_status model_train_last(struct model *model, uint64_t elements, ebb_error *error);
 
-/* What model_hold_body() has changed. All zeros is nothing. */
-struct held_body {
-    VECTOR(struct model_tensor *) tensors;
-    bool is_held, had_frozen_norms;
-};
+/* What model_hold_body() has changed. It is one allocation, for free() if the model is closed. */
+struct held_body;
 
 /* For a while, only the head trains, and BatchNorm keeps its running statistics. */
-ebb_status model_hold_body(struct model *model, struct held_body *held, ebb_error *error);
-void model_release_body(struct model *model, struct held_body *held);
+ebb_status model_hold_body(struct model *model, struct held_body **held, ebb_error *error);
+
+/* Undoes that, and leaves NULL. It takes NULL too. */
+void model_release_body(struct model *model, struct held_body **held);
 
 #endif

@@ -1,6 +1,7 @@
 /* Resuming a run, and when it saves. */
 #include "base/clock.h"
 #include "runtime/fit/folder/ownership.h"
+#include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/run.h"
 #include "runtime/fit/setup/hub.h"
 
@@ -35,8 +36,10 @@ ebb_status run_open_model(struct run *run, ebb_error *error)
     if (status != EBB_OK && (status != EBB_INVALID || !setup->model))
         return status;
     TRY(run_folder_of_setup(&run->folder, setup, error));
-    return status != EBB_OK && holds_run_of_version_1(run) ? setup_set_version(setup, true, error)
-                                                           : status;
+    if (status == EBB_OK || !holds_run_of_version_1(run))
+        return status;
+    TRY(recipe_recall(setup->recipe, NO_RECIPE, error));
+    return setup_set_version(setup, true, error);
 }
 
 /* Opens the model and the data as the release that began the run did. */
@@ -44,6 +47,13 @@ static ebb_status open_data(struct run *run, ebb_error *error)
 {
     struct setup *setup = run->setup;
     bool is_of_version_1 = run->resumed.checkpoint && !run->resumed.is_after_version_1;
+    const char *recipe = run->resumed.checkpoint ? run->resumed.recipe : NULL;
+    bool has_reopened;
+    TRY(setup_set_recipe(setup, recipe, &has_reopened, error));
+    if (has_reopened) {
+        TRY(run_folder_follow_model(&run->folder, setup, error));
+        TRY(results_choose(&run->results, setup, &run->folder, error));
+    }
     if (setup->data && is_of_version_1 == setup->is_of_version_1)
         return EBB_OK;
     if (setup->data && setup->options.cluster)
@@ -104,6 +114,9 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error)
     }
     TRY(open_data(run, error));
     run->progress = run->resumed.progress;
+    run->progress.best_by = (uint64_t)run->setup->arguments->best_by;
+    if (!run->resumed.checkpoint)
+        run->progress.is_head_phase = run->setup->arguments->head_epochs > 0;
     run->first_step = run->saved_step = run->progress.steps_done;
     return EBB_OK;
 }
@@ -187,7 +200,9 @@ ebb_status run_restore_best(struct run *run, ebb_error *error)
     ebb_status status =
         record_open(&best, run->folder.files[RUN_BEST], run->setup->listener, error);
     if (status == EBB_OK)
-        status = ebb_checkpoint_restore(run->setup->trainer, best.checkpoint, error);
+        status = (best.progress.is_head_phase == run->progress.is_head_phase
+                      ? ebb_checkpoint_restore
+                      : ebb_checkpoint_restore_weights)(run->setup->trainer, best.checkpoint, error);
     run->uses_best = status == EBB_OK;
     if (run->uses_best)
         run->progress.validation = best.progress.validation;

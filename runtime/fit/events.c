@@ -67,6 +67,7 @@ ebb_status run_tell_start(const struct run *run, ebb_error *error)
                   arguments->data, setup->data_info.samples,
                   setup->validation ? data_samples(setup->validation) : 0,
                   setup->test ? data_samples(setup->test) : 0);
+    choices_tell(setup->listener, setup);
     forecast_tell(setup->listener, setup);
     for (size_t i = 0; i < run->results.count; i++)
         tell_line(run->setup->listener, EBB_EVENT_INFO, "result   %s", run->results.items[i].path);
@@ -94,7 +95,7 @@ ebb_status run_tell_start(const struct run *run, ebb_error *error)
     struct ebb_event event = event_of_run(run, EBB_EVENT_START);
     event.waiting_seconds = run->total.part_seconds[TOTAL_WAITING];
     json_t *line = json_with(json_object(), members, COUNT_OF(members));
-    return tell_with_json(setup->listener, &event, json_with_total(line, &run->total), error);
+    return tell_with_json(setup->listener, &event, json_with_total(json_with_choices(line, setup), &run->total), error);
 }
 
 /* ---- Steps ---- */
@@ -200,11 +201,13 @@ const char *run_resuming_advice(const struct run *run)
 static void tell_ending(const struct run *run)
 {
     const struct run_progress *progress = &run->progress;
+    bool is_balanced = progress->best_by == BEST_BY_BALANCED_ERROR && progress->validation.classes;
+    const char *criterion = is_balanced ? "balanced error" : "validation loss";
     if (run->ending == STOPPED_EARLY)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
-                  "Stopped early after step %" PRIu64 ": the validation loss has not fallen in "
+                  "Stopped early after step %" PRIu64 ": the %s has not fallen in "
                   "%" PRIu64 " epoch%s",
-                  progress->steps_done, progress->stale_validations,
+                  progress->steps_done, criterion, progress->stale_validations,
                   plural(progress->stale_validations));
     if (run->ending == OUT_OF_TIME)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
@@ -214,8 +217,24 @@ static void tell_ending(const struct run *run)
                   run_resuming_advice(run));
     if (run->uses_best)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
-                  "Kept the weights of step %" PRIu64 ", whose validation loss was %.5g",
-                  progress->best_step, progress->best_loss);
+                  "Kept the weights of step %" PRIu64 ", whose %s was %.5g",
+                  progress->best_step, criterion, progress->best_loss);
+}
+
+/* Of the weights that were saved. */
+static void tell_verdict(const struct run *run)
+{
+    const struct run_progress *progress = &run->progress;
+    struct listener *listener = run->setup->listener;
+    bool is_validated = run->uses_best || progress->validated_step == progress->steps_done;
+    if (setup_is_synthetic(run->setup))
+        return;
+    if (is_validated && progress->validation.samples && run->setup->arguments->patience)
+        score_tell(listener, EBB_EVENT_SUMMARY, "Validation", &progress->validation);
+    if (run->test.samples)
+        score_tell_if_trivial(listener, "test", &run->test);
+    else if (is_validated)
+        score_tell_if_trivial(listener, "validation", &progress->validation);
 }
 
 void run_tell_summary(struct run *run)
@@ -252,4 +271,5 @@ void run_tell_summary(struct run *run)
                                                      : "no step ended on a full batch");
     if (run->test.samples)
         score_tell(run->setup->listener, EBB_EVENT_SUMMARY, "Test", &run->test);
+    tell_verdict(run);
 }

@@ -1,6 +1,8 @@
 /* The loop over steps and epochs, and what ends it. */
 #include "base/clock.h"
-#include "runtime/fit/lr_schedule.h"
+#include "model/edit/output_scale.h"
+#include "model/handle.h"
+#include "model/targets.h"
 #include "runtime/fit/report/report.h"
 #include "runtime/fit/run.h"
 
@@ -30,7 +32,8 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     struct run_progress *progress = &run->progress;
     struct ebb_batch batch = {.size = sizeof batch};
     struct ebb_report report = {.size = sizeof report};
-    TRY(ebb_data_batch(setup->data, progress->epoch, progress->position, setup->forecast.batch,
+    ebb_data *data = progress->is_head_phase && setup->plain_data ? setup->plain_data : setup->data;
+    TRY(ebb_data_batch(data, progress->epoch, progress->position, setup->forecast.batch,
                        &batch, error));
     bool ends_epoch = progress->position + batch.samples >= setup->data_info.samples;
     /* The epoch's end also ends the step, as it would cut short one large batch. */
@@ -84,12 +87,9 @@ static void count_step(struct run *run, const struct ebb_report *step, double ra
 static ebb_status train_step(struct run *run, ebb_error *error)
 {
     const struct setup *setup = run->setup;
-    const struct arguments *arguments = setup->arguments;
     struct ebb_report step = {.size = sizeof step};
     double start_seconds = clock_seconds();
-    double rate = setup->options.learning_rate * lr_factor((enum lr_shape)arguments->lr_schedule,
-                                                           arguments->warmup,
-                                                           run->progress.steps_done, run->steps);
+    double rate = run_learning_rate(run);
     TRY(ebb_set_learning_rate(setup->trainer, rate, error));
     while (run->progress.step_batches < setup->options.accumulate)
         TRY(train_batch(run, &step, error));
@@ -215,7 +215,7 @@ static ebb_status validate(struct run *run, ebb_error *error)
 /* Whether the latest validation is the best so far. */
 static bool judge(struct run_progress *progress)
 {
-    double loss = progress->validation.loss;
+    double loss = score_criterion(&progress->validation, (enum best_by)progress->best_by);
     bool is_best = !progress->best_step || loss < progress->best_loss;
     progress->stale_validations = is_best ? 0 : progress->stale_validations + 1;
     if (is_best) {
@@ -260,6 +260,8 @@ static enum ending find_ending(const struct run *run)
     uint64_t patience = run->setup->arguments->patience;
     if (run->progress.steps_done >= run->steps)
         return ALL_STEPS_DONE;
+    if (run->progress.is_head_phase && setup_head_steps(run->setup) < run->steps)
+        return run->ending;
     return patience && run->progress.stale_validations >= patience ? STOPPED_EARLY : run->ending;
 }
 
@@ -284,11 +286,11 @@ static void note_far_labels(const struct run *run)
 {
     enum ebb_loss loss = run->setup->options.loss;
     double distance = loss == EBB_LOSS_MSE ? sqrt(run->last_step.loss) : run->last_step.loss;
-    if ((loss == EBB_LOSS_MSE || loss == EBB_LOSS_L1) && distance > FAR_FROM_LABELS)
+    if ((loss == EBB_LOSS_MSE || loss == EBB_LOSS_L1) && distance > FAR_FROM_LABELS &&
+ !output_deviations(model_main_output(&run->setup->model->model)))
         tell_note(run->setup->listener,
                   "the model's outputs are about %.0f from the labels, which are not "
-                  "standardized, so it will learn slowly. Subtract their mean from the labels, "
-                  "divide them by their deviation, and undo that on the predictions",
+                  "standardized, so it will learn slowly. Give their mean and deviation to --label-scale",
                   distance);
 }
 
@@ -304,6 +306,9 @@ static ebb_status take_step(struct run *run, struct ebb_event *steps, ebb_error 
         run->ending = OUT_OF_TIME;
         bool is_scored = run->progress.validated_step == run->progress.steps_done;
         return run->setup->validation && !is_scored ? validate(run, error) : EBB_OK;
+    }
+    if (run->progress.is_head_phase && run->progress.steps_done >= setup_head_steps(run->setup)) {
+        return run_end_head_phase(run, error);
     }
     ebb_status status = train_step(run, error);
     if (status != EBB_OK) {

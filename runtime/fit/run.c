@@ -46,6 +46,8 @@ static ebb_status forecast_total(struct run *run, ebb_error *error)
                                     clock_seconds() - setup->start.seconds,
                                     setup_written_bytes(setup)};
     TRY(prices_gather(&run->prices, setup, setup->trainer, &outline, true, error));
+    if (run->progress.is_head_phase)
+        TRY(prices_add_head(&run->prices, &run->head_prices, setup, error));
     run->prices.outline.start_seconds =
         clock_seconds() - setup->start.seconds; /* that planned too */
     struct prices least = run->prices;
@@ -66,6 +68,7 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     struct setup *setup = run->setup;
     const struct arguments *arguments = setup->arguments;
     TRY(report_check_paths(arguments, error));
+    setup->takes_recipe = true;
     TRY(run_open_model(run, error));
     TRY(results_choose(&run->results, setup, &run->folder, error));
     if (run->folder.path)
@@ -81,6 +84,8 @@ static ebb_status prepare(struct run *run, ebb_error *error)
     run->steps = MAX(setup_steps(setup), run->first_step);
     run->background.writes_nothing_more = run->steps == run->first_step;
     TRY(forecast_total(run, error));
+    if (run->progress.is_head_phase)
+        TRY(run_begin_head_phase(run, error));
     run_price_checkpoints(run);
     return EBB_OK;
 }

@@ -37,7 +37,7 @@ struct run {
 
     /* The members below cover this process alone, and not those that the run resumed from. */
     uint64_t first_step; /* how many were done before it */
-    struct prices prices;
+    struct prices prices, head_prices;
     struct total total; /* as predicted */
     unsigned reported_steps;
     double start_seconds, due_seconds; /* by the clock; the next checkpoint is due then */
@@ -107,6 +107,17 @@ bool run_checkpoint_is_due(const struct run *run);
 ebb_status run_save_last(struct run *run, ebb_error *error);
 ebb_status run_save_best(struct run *run, ebb_error *error);
 ebb_status run_restore_best(struct run *run, ebb_error *error);
+
+/* ---- phases.c ---- */
+
+/* Of the next step. */
+double run_learning_rate(const struct run *run);
+
+/* Replaces the trainer, which has not loaded, by the head's. */
+ebb_status run_begin_head_phase(struct run *run, ebb_error *error);
+
+/* Saves the last checkpoint, and gives its weights to a trainer of all that is to train. */
+ebb_status run_end_head_phase(struct run *run, ebb_error *error);
 
 /* ---- events.c: what the run tells its listener ---- */
 

@@ -170,7 +170,7 @@ static void mismatches_say_what_to_do(void)
     write_npy("bad/labels.npy", "|u1", "3,", zeros, 3);
     CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "labels.npy has 3 samples");
     write_npy("bad/labels.npy", "|u1", "2, 3", zeros, 6);
-    CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "argmax");
+    CHECK_FAILS(open_data(path, NULL), EBB_INVALID, "do not add up to 1");
     CHECK_FAILS(open_data(test_path("absent"), NULL), EBB_INVALID, "absent: No such file");
     REQUIRE_OK(open_data(path, OPTIONS(.unlabelled = true)));
     close_all();

@@ -5,40 +5,57 @@
 #include "tools/process.h"
 
 static ebb_status write_scores(const struct setup *setup, uint64_t samples, struct output *file,
-                               struct score *score, ebb_error *error)
+                               struct score_details *details, struct score *score, ebb_error *error)
 {
     TRY(output_open_stream(setup->arguments->scores, file, error));
     fputs("sample,loss\n", file->stream);
-    TRY(score_measure_each(setup, setup->data, samples, file->stream, score, error));
+    details->losses = file->stream;
+    TRY(score_measure_in_detail(setup, setup->data, samples, details, score, error));
     return output_commit(file, error);
 }
 
-static ebb_status measure(const struct setup *setup, struct score *score, ebb_error *error)
+static ebb_status measure(const struct setup *setup, struct score_details *details,
+                          struct score *score, ebb_error *error)
 {
     uint64_t samples = setup_inference_samples(setup);
     if (!setup->arguments->scores)
-        return score_measure(setup, setup->data, samples, score, error);
+        return score_measure_in_detail(setup, setup->data, samples, details, score, error);
     struct output file = {0};
-    ebb_status status = write_scores(setup, samples, &file, score, error);
+    ebb_status status = write_scores(setup, samples, &file, details, score, error);
     output_close(&file);
     return status;
+}
+
+static ebb_status print_score(const struct setup *setup, const struct score_details *details,
+                              const struct score *score, ebb_error *error)
+{
+    if (!setup->arguments->json) {
+        score_tell(setup->listener, EBB_EVENT_SUMMARY, loss_names[setup->options.loss], score);
+        if (!setup_is_synthetic(setup)) {
+            score_tell_classes(setup, details);
+            score_tell_if_trivial(setup->listener, "model's", score);
+        }
+        return EBB_OK;
+    }
+    const struct json_member members[] = {
+        {"event", json_string("done")},
+        {"samples", json_count(score->samples)},
+        {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
+        {"classes", score_classes_json(setup, details)},
+    };
+    json_t *done = json_with(json_object(), members, COUNT_OF(members));
+    return print_json(json_with_score(done, "", score), error);
 }
 
 ebb_status command_eval(struct setup *setup, ebb_error *error)
 {
     TRY(check_own_file(setup->arguments, "--scores", setup->arguments->scores, error));
     TRY(setup_prepare(setup, DATA_TO_EVALUATE, error));
+    struct score_details details = {0};
     struct score score;
-    TRY(measure(setup, &score, error));
-    if (!setup->arguments->json) {
-        score_tell(setup->listener, EBB_EVENT_SUMMARY, loss_names[setup->options.loss], &score);
-        return EBB_OK;
-    }
-    const struct json_member members[] = {
-        {"event", json_string("done")},
-        {"samples", json_count(score.samples)},
-        {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
-    };
-    json_t *done = json_with(json_object(), members, COUNT_OF(members));
-    return print_json(json_with_score(done, "", &score), error);
+    ebb_status status = measure(setup, &details, &score, error);
+    if (status == EBB_OK)
+        status = print_score(setup, &details, &score, error);
+    vector_free(&details.classes);
+    return status;
 }

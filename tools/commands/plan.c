@@ -103,7 +103,7 @@ struct imagined_run {
     struct arguments arguments;
     struct run_folder folder;
     struct results results;
-    struct prices prices;
+    struct prices prices, head_prices;
     struct total total;
     bool has_end;
 };
@@ -126,6 +126,8 @@ static ebb_status imagine_run(struct imagined_run *run, struct setup *setup,
     if (results_choose(&run->results, &as_trained, &run->folder, &problem) != EBB_OK)
         print_line(stderr, "note: `train` would fail here: %s", problem.message);
     TRY(prices_gather(&run->prices, setup, setup->trainer, outline, true, error));
+    if (setup->arguments->head_epochs)
+        TRY(prices_add_head(&run->prices, &run->head_prices, setup, error));
     run->total = total_of(&run->prices, setup_steps(setup));
     return EBB_OK;
 }
@@ -134,8 +136,9 @@ static ebb_status print_forecast(const struct setup *setup, const struct imagine
                                  ebb_error *error)
 {
     if (setup->arguments->json)
-        return print_json(json_with_total(forecast_json(setup), run->has_end ? &run->total : NULL),
+        return print_json(json_with_total(json_with_choices(forecast_json(setup), setup), run->has_end ? &run->total : NULL),
                           error);
+    choices_tell(&standard_output, setup);
     if (run->has_end)
         total_tell(&standard_output, &run->prices, &run->total);
     forecast_tell(&standard_output, setup);
@@ -148,6 +151,7 @@ static ebb_status plan_run(struct setup *setup, struct imagined_run *run, ebb_er
     struct replanner replanner = {setup};
     struct sweep sweep = {.plan = plan_at_budget, .context = &replanner};
 
+    setup->takes_recipe = true;
     TRY(setup_open_model(setup, error));
     TRY(setup_open_data(setup, arguments->data ? DATA_TO_TRAIN : DATA_TO_PLAN, error));
     double opening_seconds = clock_seconds() - setup->start.seconds;

@@ -126,7 +126,7 @@ static const char *name_of(struct region *strings, const struct setup *setup, co
 
 static uint64_t hash_settings(const struct setup *setup)
 {
-    struct arguments plain = *setup->arguments;
+    struct arguments plain = *setup_given(setup);
     if (plain.batch == setup_default_batch(setup))
         plain.batch = 0;
     return flags_hash_meaning(&plain);
@@ -136,23 +136,31 @@ ebb_status run_folder_of_setup(struct run_folder *folder, const struct setup *se
                                ebb_error *error)
 {
     const struct arguments *arguments = setup->arguments;
+    uint64_t typed_hash = setup_given(setup)->settings_hash;
     TRY(choose_result(&setup->model->model, &folder->result, error));
     if (arguments->run_dir)
         return run_folder_at(folder, arguments->run_dir, error);
     const char *result = arguments->out ? arguments->out : arguments->adapter_out;
     const struct interval *every = &arguments->checkpoint_every;
     if (!result && setup_is_synthetic(setup) && !every->steps && !every->seconds &&
-        !arguments->patience)
+        !arguments->patience && !arguments->head_epochs)
         return EBB_OK;
     folder->is_temporary = result != NULL;
     folder->number = 1;
     /*
      * If a folder exists that is named after the flags as they were typed, the run resumes from it.
      */
-    folder->first_path = name_of(&folder->strings, setup, result, arguments->settings_hash);
+    folder->first_path = name_of(&folder->strings, setup, result, typed_hash);
     if (folder->first_path && access(folder->first_path, F_OK) != 0)
         folder->first_path = name_of(&folder->strings, setup, result, hash_settings(setup));
     return run_folder_at(folder, folder->first_path, error);
+}
+
+ebb_status run_folder_follow_model(struct run_folder *folder, const struct setup *setup,
+                                   ebb_error *error)
+{
+    TRY(choose_result(&setup->model->model, &folder->result, error));
+    return run_folder_at(folder, folder->path, error);
 }
 
 /* ---- Holding ---- */

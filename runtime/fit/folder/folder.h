@@ -56,4 +56,8 @@ void run_folder_remove(const struct run_folder *folder);
 /* Also removes the folder, if this run made it and it is still empty. */
 void run_folder_close(struct run_folder *folder);
 
+/* Names its result anew, after the model has been opened in another way. */
+ebb_status run_folder_follow_model(struct run_folder *folder, const struct setup *setup,
+                                   ebb_error *error);
+
 #endif

@@ -1,6 +1,7 @@
 #include "runtime/fit/folder/record.h"
 
 #include "options/settings.h"
+#include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/setup/hub.h"
 
 #include <inttypes.h>
@@ -36,6 +37,13 @@ static const struct field {
     PROGRESS(validation.samples, COUNT),
     PROGRESS(validation.loss, NUMBER),
     PROGRESS(validation.accuracy, NUMBER),
+    PROGRESS(validation.classes, COUNT),
+    PROGRESS(validation.balanced_accuracy, NUMBER),
+    PROGRESS(validation.balanced_error, NUMBER),
+    PROGRESS(validation.largest_share, NUMBER),
+    PROGRESS(best_by, COUNT),
+    PROGRESS(is_head_phase, COUNT),
+    RECORD(has_recipe, COUNT),
     PROGRESS(validated_step, COUNT),
     PROGRESS(best_step, COUNT),
     PROGRESS(best_loss, NUMBER),
@@ -95,6 +103,7 @@ static char *run_text(const struct setup *setup, const struct run_progress *prog
         .data_key = data_key(setup->data),
         .validation_key = data_key(setup->validation),
         .is_after_version_1 = !setup->is_of_version_1,
+        .has_recipe = true,
         .has_adapter = setup->arguments->adapter != NULL,
     };
     json_t *object = json_object();
@@ -115,11 +124,15 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
     const char *model = setup->model_path ? setup->model_path : ebb_model_source(setup->model);
     char *absolute = setup_lasting_path(setup, setup->arguments->adapter);
     const char *adapter = absolute ? absolute : setup->arguments->adapter;
-    ebb_status status = run && settings ? EBB_OK : fail_memory(error);
-    if (run && settings) {
+    json_t *choices = recipe_json(setup->recipe);
+    char *recipe = choices ? json_dumps(choices, JSON_COMPACT) : NULL;
+    json_decref(choices);
+    ebb_status status = run && settings && recipe ? EBB_OK : fail_memory(error);
+    if (run && settings && recipe) {
         const struct ebb_section sections[] = {{"run", run, strlen(run)},
                                                {"model", model, strlen(model)},
                                                {"settings", settings, settings_bytes},
+{"recipe", recipe, strlen(recipe)},
                                                {"adapter", adapter, adapter ? strlen(adapter) : 0}};
         struct ebb_checkpoint_options options = {sizeof options, sections,
                                                  COUNT_OF(sections) - !adapter, keeps_previous};
@@ -127,6 +140,7 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
     }
     free(absolute);
     free(run);
+    free(recipe);
     free(settings);
     return status;
 }
@@ -157,7 +171,10 @@ ebb_status record_open(struct record *record, const char *path, struct listener 
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
         read_field(record, field, json_object_get(object, field->name));
     json_decref(object);
-    const void *adapter = NULL;
+    const void *adapter = NULL, *recipe = NO_RECIPE;
+    if (record->has_recipe)
+        TRY(ebb_checkpoint_section(record->checkpoint, "recipe", &recipe, NULL, error));
+    record->recipe = recipe;
     if (record->has_adapter)
         TRY(ebb_checkpoint_section(record->checkpoint, "adapter", &adapter, NULL, error));
     record->adapter = adapter;
@@ -285,6 +302,6 @@ ebb_status record_compare(const struct record *record, const struct setup *setup
 bool run_progress_prefers_best(const struct run_progress *progress, uint64_t patience)
 {
     bool is_better_now = progress->validated_step == progress->steps_done &&
-                         progress->validation.loss <= progress->best_loss;
+                         score_criterion(&progress->validation, (enum best_by)progress->best_by) <= progress->best_loss;
     return patience && progress->best_step && !is_better_now;
 }

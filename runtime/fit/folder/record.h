@@ -7,6 +7,8 @@
 #include "runtime/fit/folder/folder.h"
 #include "runtime/fit/setup/score.h"
 
+#define NO_RECIPE "[]"
+
 /* How far a run has come. All zeros is its start. */
 struct run_progress {
     uint64_t steps_done;
@@ -24,9 +26,11 @@ struct run_progress {
     struct score validation; /* the latest */
     uint64_t validated_step;
     uint64_t best_step; /* 0 until there is one */
-    double best_loss;
+    double best_loss; /* or what `best_by` names */
+    uint64_t best_by; /* an enum best_by */
     uint64_t stale_validations; /* since the best */
     uint64_t metrics_bytes;
+    uint64_t is_head_phase; /* the trainer is the head's */
 };
 
 /* A checkpoint of a run. All zeros is none. Its strings live with it. */
@@ -40,6 +44,8 @@ struct record {
     uint64_t samples, data_key, validation_key;
     uint64_t is_after_version_1; /* of the release that began the run */
     uint64_t has_adapter;
+    uint64_t has_recipe;
+    const char *recipe; /* for recipe_recall() */
     const char *model;
     const char *adapter;  /* that the run started from, or NULL */
     const char *settings; /* as flags_settings() gives them */

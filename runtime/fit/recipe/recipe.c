@@ -4,11 +4,16 @@
 #include "model/handle.h"
 #include "options/table.h"
 
+#include "runtime/fit/recipe/common.h"
+
 #include <stdio.h>
 
 /* By the kind of data. */
 static recipe_maker *const makers[] = {
-    [EBB_DATA_ARRAYS] = NULL,
+    [EBB_DATA_ARRAYS] = recipe_for_arrays,
+    [EBB_DATA_PHOTOS] = recipe_for_photos,
+    [EBB_DATA_MASKS] = recipe_for_photos,
+    [EBB_DATA_TABLE] = recipe_for_table,
 };
 
 /* ---- Choices ---- */
@@ -156,6 +161,15 @@ json_t *recipe_json(const struct recipe *recipe)
     return list;
 }
 
+bool recipe_is(const struct recipe *recipe, const char *stored)
+{
+    json_t *ours = recipe_json(recipe), *theirs = json_loads(stored, 0, NULL);
+    bool is_same = recipe->is_settled && json_equal(ours, theirs);
+    json_decref(ours);
+    json_decref(theirs);
+    return is_same;
+}
+
 /* A length that the user now gives takes the place of the recipe's, in whichever unit. */
 static ebb_status recall_choice(struct recipe *recipe, json_t *choice, ebb_error *error)
 {
@@ -171,7 +185,7 @@ static ebb_status recall_choice(struct recipe *recipe, json_t *choice, ebb_error
 ebb_status recipe_recall(struct recipe *recipe, const char *stored, ebb_error *error)
 {
     TRY(recipe_forget(recipe, error));
-    recipe->is_settled = true;
+    recipe->is_settled = recipe->is_recalled = true;
     json_t *list = json_loads(stored, 0, NULL);
     ebb_status status =
         json_is_array(list) ? EBB_OK : fail(error, EBB_INVALID, "cannot read the run's recipe");

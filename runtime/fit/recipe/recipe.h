@@ -24,6 +24,7 @@ struct recipe {
     VECTOR(struct recipe_choice) choices;
     struct region strings;
     bool is_settled;   /* it has been made, or recalled */
+    bool is_recalled;
     ebb_error failure; /* the first of recipe_choose() */
 };
 
@@ -46,6 +47,9 @@ ebb_status recipe_forget(struct recipe *recipe, ebb_error *error);
 
 /* An array of {flag, value, why}, whose text recipe_recall() takes. NULL if memory ran out. */
 json_t *recipe_json(const struct recipe *recipe);
+
+/* Whether it has just the choices of that text. */
+bool recipe_is(const struct recipe *recipe, const char *stored);
 
 void recipe_tell(struct listener *listener, const struct recipe *recipe);
 

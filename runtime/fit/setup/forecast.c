@@ -1,5 +1,8 @@
 #include "runtime/fit/setup/forecast.h"
 
+#include "runtime/fit/recipe/recipe.h"
+#include "runtime/fit/setup/classes.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -50,7 +53,23 @@ uint64_t forecast_bytes_per_day(const struct ebb_forecast *forecast)
     return bytes_per_day(forecast->paged_out_bytes, forecast->step_seconds);
 }
 
-static void tell_choices(struct listener *listener, const struct setup *setup)
+void choices_tell(struct listener *listener, const struct setup *setup)
+{
+    classes_tell(listener, setup);
+    if (setup->recipe)
+        recipe_tell(listener, setup->recipe);
+}
+
+json_t *json_with_choices(json_t *event, const struct setup *setup)
+{
+    const struct json_member members[] = {
+        {"classes", classes_json(setup)},
+        {"recipe", setup->recipe ? recipe_json(setup->recipe) : json_array()},
+    };
+    return json_with(event, members, COUNT_OF(members));
+}
+
+static void tell_step(struct listener *listener, const struct setup *setup)
 {
     const struct ebb_options *options = &setup->options;
     uint64_t trained = count_elements(setup->model, EBB_ROLE_TRAINED);
@@ -59,6 +78,9 @@ static void tell_choices(struct listener *listener, const struct setup *setup)
               ebb_model_source(setup->model), trained,
               trained + count_elements(setup->model, EBB_ROLE_FROZEN));
 
+    double rate = setup->held_body && setup->arguments->head_learning_rate > 0
+                      ? setup->arguments->head_learning_rate
+                      : options->learning_rate;
     char batches[32] = "", momentum[40] = "";
     if (options->accumulate > 1)
         snprintf(batches, sizeof batches, " x %u", options->accumulate);
@@ -66,7 +88,7 @@ static void tell_choices(struct listener *listener, const struct setup *setup)
         snprintf(momentum, sizeof momentum, ", momentum %g", options->momentum);
     tell_line(listener, EBB_EVENT_INFO, "step     batch %zu%s, loss %s, %s with learning rate %g%s",
               setup->forecast.batch, batches, loss_names[options->loss],
-              optimizer_names[options->optimizer], options->learning_rate, momentum);
+              optimizer_names[options->optimizer], rate, momentum);
 }
 
 static void tell_storage(struct listener *listener, const struct ebb_forecast *step)
@@ -100,7 +122,7 @@ static void tell_storage(struct listener *listener, const struct ebb_forecast *s
 void forecast_tell(struct listener *listener, const struct setup *setup)
 {
     struct ebb_forecast step = setup->forecast;
-    tell_choices(listener, setup);
+    tell_step(listener, setup);
     for (size_t i = 0; ebb_trainer_layout(setup->trainer, i); i++)
         tell_line(listener, EBB_EVENT_INFO, "%-8s %s", i ? "" : "cluster",
                   ebb_trainer_layout(setup->trainer, i));

@@ -17,6 +17,10 @@ uint64_t forecast_bytes_per_day(const struct ebb_forecast *forecast);
 /* "measured" or "modelled". */
 const char *forecast_energy_label(const struct ebb_forecast *forecast);
 
+/* The classes' counts, and what the recipe has chosen. */
+void choices_tell(struct listener *listener, const struct setup *setup);
+json_t *json_with_choices(json_t *event, const struct setup *setup);
+
 void forecast_tell(struct listener *listener, const struct setup *setup);
 
 json_t *forecast_json(const struct setup *setup);

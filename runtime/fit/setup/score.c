@@ -1,7 +1,11 @@
 #include "runtime/fit/setup/score.h"
 
+#include "runtime/fit/setup/classes.h"
+
 #include <inttypes.h>
 #include <math.h>
+
+#define MOST_TOLD_CLASSES 100
 
 /* Each target's loss is a mean over its own labels, and the targets' losses add. */
 struct target_sums {
@@ -27,15 +31,51 @@ static double mean_loss(const struct target_sums *sums)
     return loss;
 }
 
+static ebb_status add_classes(struct score_details *details, const ebb_trainer *trainer,
+                              ebb_error *error)
+{
+    struct ebb_class_metrics metrics = {.size = sizeof metrics};
+    for (size_t i = 0; ebb_trainer_class_metrics(trainer, i, &metrics); i++) {
+        if (i == details->classes.count && !vector_push(&details->classes, (struct class_score){0}))
+            return fail_memory(error);
+        struct class_score *sums = &details->classes.items[i];
+        sums->labels += metrics.labels;
+        sums->correct += metrics.correct;
+        sums->probability_sum += metrics.probability * (double)metrics.labels;
+    }
+    return EBB_OK;
+}
+
+static void average_classes(const struct score_details *details, double labels, struct score *score)
+{
+    FOR_EACH (sums, &details->classes)
+        score->classes += sums->labels > 0;
+    FOR_EACH (sums, &details->classes) {
+        if (sums->labels == 0)
+            continue;
+        double own = (double)sums->labels;
+        score->balanced_accuracy += (double)sums->correct / own;
+        score->balanced_error += 1 - sums->probability_sum / own;
+        score->largest_share = fmax(score->largest_share, own / labels);
+    }
+    score->balanced_accuracy /= fmax((double)score->classes, 1);
+    score->balanced_error /= fmax((double)score->classes, 1);
+}
+
 ebb_status score_measure(const struct setup *setup, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error)
 {
-    return score_measure_each(setup, data, samples, NULL, score, error);
+    struct score_details details = {0};
+    ebb_status status = score_measure_in_detail(setup, data, samples, &details, score, error);
+    vector_free(&details.classes);
+    return status;
 }
 
-ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_t samples,
-                              FILE *losses, struct score *score, ebb_error *error)
+ebb_status score_measure_in_detail(const struct setup *setup, ebb_data *data, uint64_t samples,
+                                   struct score_details *details, struct score *score,
+                                   ebb_error *error)
 {
+    FILE *losses = details->losses;
     size_t at_once = losses ? 1 : setup->forecast.batch;
     struct ebb_event progress = setup_start_progress(
         setup, "evaluating", 0, losses ? samples : setup_batches(setup, samples));
@@ -49,6 +89,7 @@ ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_
         if (losses)
             fprintf(losses, "%" PRIu64 ",%.9g\n", position, report.loss);
         add_batch(&sums, setup->trainer);
+        TRY(add_classes(details, setup->trainer, error));
         labels += (double)report.labels;
         correct += (double)report.correct;
         setup_advance(setup, &progress, &report);
@@ -60,32 +101,97 @@ ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_
         .loss = labels > 0 ? mean_loss(&sums) : NAN,
         .accuracy = has_classes ? correct / labels : NAN,
     };
+    average_classes(details, labels, score);
     return EBB_OK;
+}
+
+double score_criterion(const struct score *score, enum best_by best_by)
+{
+    return best_by == BEST_BY_BALANCED_ERROR && score->classes ? score->balanced_error : score->loss;
+}
+
+bool score_is_trivial(const struct score *score)
+{
+    return score->classes > 1 && score->accuracy <= score->largest_share;
 }
 
 void score_tell(struct listener *listener, enum ebb_event_kind kind, const char *title,
                 const struct score *score)
 {
+    char balanced[80] = "";
+    if (score->classes > 1)
+        snprintf(balanced, sizeof balanced, "; balanced accuracy %.2f%%, balanced error %.4f",
+                 100 * score->balanced_accuracy, score->balanced_error);
     if (isnan(score->accuracy))
         tell_line(listener, kind, "%s loss %.5g on %" PRIu64 " sample%s", title, score->loss,
                   score->samples, plural(score->samples));
     else
-        tell_line(listener, kind, "%s accuracy %.2f%%, loss %.5g, on %" PRIu64 " sample%s", title,
-                  100 * score->accuracy, score->loss, score->samples, plural(score->samples));
+        tell_line(listener, kind, "%s accuracy %.2f%%, loss %.5g, on %" PRIu64 " sample%s%s", title,
+                  100 * score->accuracy, score->loss, score->samples, plural(score->samples), balanced);
 }
 
-static json_t *with_figure(json_t *object, const char *prefix, const char *name, double figure)
+void score_tell_classes(const struct setup *setup, const struct score_details *details)
+{
+    size_t told = 0;
+    for (size_t i = 0; i < details->classes.count; i++) {
+        const struct class_score *sums = &details->classes.items[i];
+        struct short_text number;
+        if (sums->labels && told++ < MOST_TOLD_CLASSES)
+            tell_line(setup->listener, EBB_EVENT_SUMMARY, "  %6.2f%%  %s: %" PRIu64 " of %" PRIu64,
+                      100.0 * (double)sums->correct / (double)sums->labels,
+                      class_name(setup, i, &number), sums->correct, sums->labels);
+    }
+    if (told > MOST_TOLD_CLASSES)
+        tell_line(setup->listener, EBB_EVENT_SUMMARY, "  and %zu more classes, which --json lists",
+                  told - MOST_TOLD_CLASSES);
+}
+
+void score_tell_if_trivial(struct listener *listener, const char *what, const struct score *score)
+{
+    if (score_is_trivial(score))
+        tell_line(listener, EBB_EVENT_SUMMARY,
+                  "The %s accuracy of %.2f%% is no better than always guessing the largest class, "
+                  "which gives %.2f%%. The balanced accuracy is %.2f%%, and that guess's is %.2f%%",
+                  what, 100 * score->accuracy, 100 * score->largest_share,
+                  100 * score->balanced_accuracy, 100 / (double)score->classes);
+}
+
+static json_t *with_member(json_t *object, const char *prefix, const char *name, json_t *value)
 {
     char key[64];
     snprintf(key, sizeof key, "%s%s", prefix, name);
-    return json_with(object, &(struct json_member){key, json_number(figure)}, 1);
+    return json_with(object, &(struct json_member){key, value}, 1);
 }
 
 json_t *json_with_score(json_t *object, const char *prefix, const struct score *score)
 {
     if (!score->samples)
         return object;
-    object = with_figure(object, prefix, "loss", score->loss);
-    return isnan(score->accuracy) ? object
-                                  : with_figure(object, prefix, "accuracy", score->accuracy);
+    object = with_member(object, prefix, "loss", json_number(score->loss));
+    if (!isnan(score->accuracy))
+        object = with_member(object, prefix, "accuracy", json_number(score->accuracy));
+    if (!score->classes)
+        return object;
+    object = with_member(object, prefix, "balanced_accuracy", json_number(score->balanced_accuracy));
+    object = with_member(object, prefix, "balanced_error", json_number(score->balanced_error));
+    return with_member(object, prefix, "largest_class_share", json_number(score->largest_share));
+}
+
+json_t *score_classes_json(const struct setup *setup, const struct score_details *details)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < details->classes.count; i++) {
+        const struct class_score *sums = &details->classes.items[i];
+        struct short_text number;
+        if (sums->labels == 0)
+            continue;
+        const struct json_member members[] = {
+            {"name", json_text(class_name(setup, i, &number))},
+            {"labels", json_count(sums->labels)},
+            {"correct", json_count(sums->correct)},
+            {"accuracy", json_number((double)sums->correct / (double)sums->labels)},
+        };
+        list = json_appended(list, json_with(json_object(), members, COUNT_OF(members)));
+    }
+    return list;
 }

@@ -1,4 +1,4 @@
-/* The loss and the accuracy of a model on a data set. */
+/* The loss and the accuracy of a model on a data set, in all and by class. */
 #ifndef RUNTIME_FIT_SETUP_SCORE_H
 #define RUNTIME_FIT_SETUP_SCORE_H
 
@@ -12,20 +12,49 @@ struct score {
     uint64_t samples;
     double loss;
     double accuracy; /* NAN for a loss that has no classes */
+
+    /* The rest is 0 unless the classes were scored. The means are over those that have labels. */
+    uint64_t classes;
+    double balanced_accuracy;
+    double balanced_error; /* the probability that a class's labels give to the other classes */
+    double largest_share;  /* of the labels: the accuracy of always guessing one class */
+};
+
+struct class_score {
+    uint64_t labels, correct;
+    double probability_sum;
+};
+
+/* What to keep beside the score. All zeros is nothing. The caller frees `classes`. */
+struct score_details {
+    FILE *losses; /* each sample then runs by itself, and gets a line: its number and its loss */
+    VECTOR(struct class_score) classes;
 };
 
 /* Evaluates the first `samples` of `data`. */
 ebb_status score_measure(const struct setup *setup, ebb_data *data, uint64_t samples,
                          struct score *score, ebb_error *error);
+ebb_status score_measure_in_detail(const struct setup *setup, ebb_data *data, uint64_t samples,
+                                   struct score_details *details, struct score *score,
+                                   ebb_error *error);
 
-/* With `losses`, each sample runs by itself, and gets a line there: its number and its loss. */
-ebb_status score_measure_each(const struct setup *setup, ebb_data *data, uint64_t samples,
-                              FILE *losses, struct score *score, ebb_error *error);
+/* What --best-by compares; lower is better. A score without classes gives its loss. */
+double score_criterion(const struct score *score, enum best_by best_by);
+
+/* Whether always guessing the largest class would be right as often. */
+bool score_is_trivial(const struct score *score);
 
 void score_tell(struct listener *listener, enum ebb_event_kind kind, const char *title,
                 const struct score *score);
+void score_tell_classes(const struct setup *setup, const struct score_details *details);
 
-/* Adds `<prefix>loss` and `<prefix>accuracy`, as far as there are any, as json_with() does. */
+/* Says so if the score is trivial. `what` is such as "validation". */
+void score_tell_if_trivial(struct listener *listener, const char *what, const struct score *score);
+
+/* Adds `<prefix>loss`, `<prefix>accuracy` and so on, as far as there are any, as json_with() does. */
 json_t *json_with_score(json_t *object, const char *prefix, const struct score *score);
+
+/* An array of {name, labels, correct, accuracy}, for the classes that have labels. */
+json_t *score_classes_json(const struct setup *setup, const struct score_details *details);
 
 #endif

@@ -3,8 +3,13 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "io/accounts.h"
+#include "model/edit/output_scale.h"
+#include "model/edit/depth.h"
 #include "model/handle.h"
+#include "runtime/fit/recipe/recipe.h"
+#include "options/lists.h"
 #include "options/settings.h"
+#include "runtime/fit/setup/classes.h"
 #include "runtime/fit/setup/hub.h"
 #include "runtime/fit/setup/refusal.h"
 #include "runtime/text/text.h"
@@ -23,6 +28,7 @@ void setup_start(struct setup *setup, const struct arguments *arguments, struct 
     *setup = (struct setup){arguments, listener, ebb_default_options()};
     setup->start = (struct setup_start){clock_seconds(), tally_thread_bytes(), tally_kept_bytes()};
     flags_fill_options(arguments, &setup->options);
+    setup->options.scores_classes = true;
     setup->options.notify = pass_on_notice;
     setup->options.notify_context = listener;
 }
@@ -38,6 +44,11 @@ void setup_destroy_trainer(struct setup *setup)
 void setup_close(struct setup *setup)
 {
     setup_destroy_trainer(setup);
+    free(setup->held_body);
+    free(setup->class_counts);
+    free(setup->class_weights);
+    setup->options.class_weight_count = 0;
+    ebb_data_close(setup->plain_data);
     ebb_data_close(setup->test);
     ebb_data_close(setup->validation);
     ebb_data_close(setup->data);
@@ -45,7 +56,14 @@ void setup_close(struct setup *setup)
     free(setup->model_path);
     if (tally_untaken_bytes() > 0)
         accounts_settle(&setup->options);
+    setup->arguments = setup_given(setup);
+    recipe_destroy(setup->recipe);
     setup_forget_names(setup);
+}
+
+const struct arguments *setup_given(const struct setup *setup)
+{
+    return setup->recipe ? setup->recipe->given : setup->arguments;
 }
 
 uint64_t setup_written_bytes(const struct setup *setup)
@@ -87,10 +105,11 @@ static struct ebb_data_options data_options(const struct setup *setup)
         .sequence_length = setup->arguments->sequence_length,
         .splits_by_position = setup->is_of_version_1,
         .ignores_metadata_hints = setup->is_of_version_1,
+        .stratifies = setup->arguments->stratify,
     };
 }
 
-static ebb_status open_model(struct setup *setup, ebb_error *error)
+static ebb_status open_source(struct setup *setup, ebb_error *error)
 {
     const struct arguments *arguments = setup->arguments;
     struct ebb_data_options options = data_options(setup);
@@ -101,8 +120,42 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
         TRY(check_model_file(arguments, ebb_model_data_file(setup->model, i), error));
     if (setup->is_of_version_1)
         TRY(ebb_model_apply_earlier_roles(setup->model, error));
-    if (arguments->adapter)
-        TRY(ebb_model_load_adapter(setup->model, arguments->adapter, error));
+    return arguments->adapter ? ebb_model_load_adapter(setup->model, arguments->adapter, error)
+                              : EBB_OK;
+}
+
+/* A model that takes its sizes from the data is opened again if the recipe has chosen a window. */
+static ebb_status follow_recipe(struct setup *setup, ebb_error *error)
+{
+    struct ebb_data_options options = data_options(setup);
+    if (!setup->recipe->is_settled)
+        TRY(recipe_make(setup->recipe, setup->model, &options, error));
+    flags_fill_options(setup->arguments, &setup->options);
+    if (setup->arguments->window == options.window)
+        return EBB_OK;
+    ebb_model_close(setup->model);
+    free(setup->model_path);
+    setup->model = NULL;
+    setup->model_path = NULL;
+    return open_source(setup, error);
+}
+
+static ebb_status scale_output(struct setup *setup, ebb_error *error)
+{
+    double means[MOST_LABEL_SCALES], deviations[MOST_LABEL_SCALES];
+    size_t count;
+    TRY(parse_label_scale(setup->arguments->label_scale, means, deviations, MOST_LABEL_SCALES,
+                          &count, error));
+    return count ? ebb_model_scale_output(setup->model, means, deviations, count, error) : EBB_OK;
+}
+
+static ebb_status open_model(struct setup *setup, ebb_error *error)
+{
+    TRY(open_source(setup, error));
+    if (setup->recipe)
+        TRY(follow_recipe(setup, error));
+    const struct arguments *arguments = setup->arguments;
+    struct ebb_data_options options = data_options(setup);
     if (arguments->new_head) {
         options.counting_for = setup->model;
         if (setup->head_classes == 0)
@@ -118,12 +171,22 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
         TRY(ebb_model_train(setup->model, *glob, error));
     FOR_EACH (glob, &arguments->freeze)
         TRY(ebb_model_freeze(setup->model, *glob, error));
-    return arguments->freeze_norm ? ebb_model_freeze_norm(setup->model, error) : EBB_OK;
+    if (arguments->freeze_norm)
+        TRY(ebb_model_freeze_norm(setup->model, error));
+    if (arguments->train_last)
+        TRY(model_train_last(&setup->model->model, arguments->train_last, error));
+    return arguments->label_scale ? scale_output(setup, error) : EBB_OK;
 }
 
 ebb_status setup_open_model(struct setup *setup, ebb_error *error)
 {
     TRY(setup_resolve_names(setup, error));
+    if (setup->takes_recipe && !setup->recipe && !(setup->recipe = recipe_create(setup->arguments)))
+        return fail_memory(error);
+    if (setup->recipe) {
+        setup->arguments = &setup->recipe->arguments;
+        flags_fill_options(setup->arguments, &setup->options);
+    }
     struct ebb_data_options options = data_options(setup);
     return refusal_cover_job(setup, NULL, &options, open_model(setup, error), error);
 }
@@ -206,7 +269,16 @@ static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_
     ebb_data_describe(setup->data, &setup->data_info);
     setup->options.loss = setup->data_info.loss;
     setup->options.epoch_samples = setup->data_info.samples;
-    return purpose == DATA_TO_TRAIN ? open_held_out(setup, share, error) : EBB_OK;
+    if (purpose == DATA_TO_TRAIN || purpose == DATA_TO_PLAN)
+        TRY(classes_weigh(setup, error));
+    if (purpose != DATA_TO_TRAIN)
+        return EBB_OK;
+    if (arguments->head_epochs && options.augment) {
+        options.augment = false;
+        options.notify = NULL;
+        TRY(ebb_data_open(setup->model, path, &options, &setup->plain_data, error));
+    }
+    return open_held_out(setup, share, error);
 }
 
 static void book_writes(void *setup)
@@ -229,7 +301,9 @@ ebb_status setup_open_data(struct setup *setup, enum data_purpose purpose, ebb_e
 ebb_status setup_reopen_model(struct setup *setup, ebb_error *error)
 {
     struct hub_names *hub = setup->hub;
+    struct recipe *recipe = setup->recipe;
     setup->hub = NULL;
+    setup->recipe = NULL;
     setup_close(setup);
     *setup = (struct setup){setup->arguments,
                             setup->listener,
@@ -237,7 +311,9 @@ ebb_status setup_reopen_model(struct setup *setup, ebb_error *error)
                             hub,
                             .start = setup->start,
                             .head_classes = setup->head_classes,
-                            .is_of_version_1 = setup->is_of_version_1};
+                            .is_of_version_1 = setup->is_of_version_1,
+                            .takes_recipe = setup->takes_recipe,
+                            .recipe = recipe};
     return setup_open_model(setup, error);
 }
 
@@ -246,6 +322,18 @@ ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_erro
     if (is_of_version_1 == setup->is_of_version_1)
         return EBB_OK;
     setup->is_of_version_1 = is_of_version_1;
+    return setup_reopen_model(setup, error);
+}
+
+ebb_status setup_set_recipe(struct setup *setup, const char *stored, bool *has_reopened,
+                            ebb_error *error)
+{
+    struct recipe *recipe = setup->recipe;
+    *has_reopened = stored ? !recipe_is(recipe, stored) : recipe->is_recalled;
+    if (!*has_reopened)
+        return EBB_OK;
+    TRY(stored ? recipe_recall(recipe, stored, error) : recipe_forget(recipe, error));
+    setup->head_classes = 0;
     return setup_reopen_model(setup, error);
 }
 
@@ -308,6 +396,13 @@ uint64_t setup_steps(const struct setup *setup)
     return limit ? MIN(limit, steps) : steps;
 }
 
+uint64_t setup_head_steps(const struct setup *setup)
+{
+    uint64_t batches = setup_batches(setup, setup->data_info.samples);
+    uint64_t epoch_steps = (batches - 1) / setup->arguments->accumulate + 1;
+    return MIN(saturating_product(epoch_steps, setup->arguments->head_epochs), setup_steps(setup));
+}
+
 void setup_set_length(struct setup *setup)
 {
     setup->options.planned_batches =
@@ -341,6 +436,18 @@ ebb_status setup_create_trainer(struct setup *setup, ebb_error *error)
     struct ebb_event planned = event_of(EBB_EVENT_PLANNED);
     planned.budget_bytes = setup->forecast.budget_bytes;
     tell(setup->listener, &planned);
+    return EBB_OK;
+}
+
+ebb_status setup_replace_trainer(struct setup *setup, ebb_error *error)
+{
+    struct ebb_options options = setup->options;
+    options.batch = setup->forecast.batch;
+    if (setup->held_body)
+        options.plan_path = NULL;
+    TRY(ebb_trainer_create(setup->model, &options, &setup->trainer, error));
+    stop_set_trainer(setup->listener->stop, setup->trainer);
+    ebb_trainer_forecast(setup->trainer, &setup->forecast);
     return EBB_OK;
 }
 

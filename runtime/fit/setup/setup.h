@@ -31,6 +31,14 @@ struct setup {
     ebb_trainer *trainer;
     struct ebb_forecast forecast;
     struct setup_start start;
+
+    /* Set before the model is opened, by a command that trains or plans. */
+    bool takes_recipe;
+    struct recipe *recipe; /* `arguments` are then its own */
+    double *class_counts;  /* in the training data; NULL unless they were counted */
+    float *class_weights;
+    struct held_body *held_body; /* while the head trains alone */
+    ebb_data *plain_data;       /* for that time: `data` without augmenting; or NULL */
 };
 
 /* Turns arguments that have passed flags_check() into options, with defaults. */
@@ -59,6 +67,16 @@ ebb_status setup_reopen_model(struct setup *setup, ebb_error *error);
 /* Sets `is_of_version_1`. If that changes it, closes any data and opens the model again. */
 ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error);
 
+/*
+ * Takes the recipe of a stored run, or with NULL the one for a new run. If that changes the choices,
+ * sets `has_reopened`, closes any data and opens the model again.
+ */
+ebb_status setup_set_recipe(struct setup *setup, const char *stored, bool *has_reopened,
+                            ebb_error *error);
+
+/* The arguments without the recipe's choices. */
+const struct arguments *setup_given(const struct setup *setup);
+
 /* Before the data is opened, tells every board whether version 1 began the run. */
 ebb_status setup_share_version(struct setup *setup, ebb_error *error);
 
@@ -70,6 +88,9 @@ void setup_set_length(struct setup *setup);
 
 /* Plans. From then on the listener's stop makes the trainer's calls return EBB_CANCELLED. */
 ebb_status setup_create_trainer(struct setup *setup, ebb_error *error);
+
+/* The same for another phase, once the trainer before is destroyed. It keeps that one's batch. */
+ebb_status setup_replace_trainer(struct setup *setup, ebb_error *error);
 
 void setup_destroy_trainer(struct setup *setup);
 
@@ -86,6 +107,9 @@ uint64_t setup_batches(const struct setup *setup, uint64_t samples);
 
 /* How many steps of training the flags ask for. 0 is no end, as for `plan` without --data. */
 uint64_t setup_steps(const struct setup *setup);
+
+/* How many of those train the head alone. */
+uint64_t setup_head_steps(const struct setup *setup);
 
 /* How many samples `eval` and `predict` take: all, unless --steps says fewer. */
 uint64_t setup_inference_samples(const struct setup *setup);

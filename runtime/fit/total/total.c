@@ -1,6 +1,8 @@
 #include "runtime/fit/total/total.h"
 
 #include "runtime/fit/folder/answers.h"
+#include "model/edit/depth.h"
+#include "model/handle.h"
 #include "runtime/train/writes.h"
 
 #include <math.h>
@@ -97,6 +99,31 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
     }
     price_programs(prices, trainer, is_thorough);
     return EBB_OK;
+}
+
+ebb_status prices_add_head(struct prices *prices, struct prices *head, struct setup *setup,
+                           ebb_error *error)
+{
+    static const struct results no_results;
+    struct outline outline = prices->outline;
+    outline.results = &no_results;
+    struct ebb_options options = setup->options;
+    options.search = EBB_SEARCH_OFF;
+    options.solver = options.plan_path = NULL;
+    options.notify = NULL;
+    options.batch = prices->step.batch;
+    options.budget_bytes = prices->step.budget_bytes;
+    struct held_body *held = NULL;
+    ebb_trainer *trainer = NULL;
+    ebb_status status = model_hold_body(&setup->model->model, &held, error);
+    if (status == EBB_OK)
+        status = ebb_trainer_create(setup->model, &options, &trainer, error);
+    if (status == EBB_OK)
+        status = prices_gather(head, setup, trainer, &outline, false, error);
+    ebb_trainer_destroy(trainer);
+    model_release_body(&setup->model->model, &held);
+    prices->head = status == EBB_OK ? head : NULL;
+    return status;
 }
 
 /* ---- Counts ---- */
@@ -267,7 +294,7 @@ static double waiting_seconds(const struct total *total, const struct prices *pr
                                  : seconds;
 }
 
-static struct total add_up(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
+static struct total add_up_phase(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
 {
     struct counts counts = count_work(prices, last_step);
     struct total total = {.steps = (uint64_t)counts.steps, .is_cut_by_time = is_cut_by_time};
@@ -294,6 +321,33 @@ static struct total add_up(const struct prices *prices, uint64_t last_step, bool
     double busy_watts = seconds[TOTAL_STEPS] > 0 ? total.joules / seconds[TOTAL_STEPS] : 0;
     total.joules = busy_watts * (total.seconds - seconds[TOTAL_WAITING]) +
                    prices->idle_watts * seconds[TOTAL_WAITING];
+    return total;
+}
+
+/* The later phase is priced as a run that resumes where the head's ends. */
+static struct total add_up(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
+{
+    if (!prices->head)
+        return add_up_phase(prices, last_step, is_cut_by_time);
+    struct prices head = *prices->head, later = *prices;
+    head.outline.start_seconds = prices->outline.start_seconds;
+    later.outline.first_step =
+        MAX(MIN(setup_head_steps(prices->setup), last_step), prices->outline.first_step);
+    later.outline.start_bytes = 0;
+    struct total first = add_up_phase(&head, later.outline.first_step, true);
+    later.run_disk.left_bytes -= first.bytes;
+    later.page_disk.left_bytes -= later.shares_disk ? first.bytes : 0;
+    struct total total = add_up_phase(&later, last_step, is_cut_by_time);
+    total.steps += first.steps;
+    total.checkpoints += first.checkpoints;
+    total.best_checkpoints += first.best_checkpoints;
+    for (int part = 0; part < TOTAL_PART_COUNT; part++) {
+        total.part_seconds[part] += first.part_seconds[part];
+        total.part_bytes[part] += first.part_bytes[part];
+    }
+    total.seconds += first.seconds;
+    total.bytes += first.bytes;
+    total.joules += first.joules;
     return total;
 }
 

@@ -42,6 +42,7 @@ struct prices {
     double leaving_bytes, short_batch_bytes, short_leaving_bytes, evaluating_bytes;
     struct disk_room page_disk, run_disk;
     bool shares_disk;
+    const struct prices *head; /* of the steps in which the head trains alone, if any remain */
 };
 
 /* Where the run cannot know, it takes the most: every validation is the best, and none stops it. */
@@ -58,6 +59,10 @@ struct total {
 /* `trainer` has not loaded. If `is_thorough`, a step that pages has its other programs planned. */
 ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_trainer *trainer,
                          const struct outline *outline, bool is_thorough, ebb_error *error);
+
+/* Plans the head's phase beside the setup's trainer, and gives `prices` its prices in `head`. */
+ebb_status prices_add_head(struct prices *prices, struct prices *head, struct setup *setup,
+                           ebb_error *error);
 
 /* Of a run that ends after step `last_step`, or by --max-time. */
 struct total total_of(const struct prices *prices, uint64_t last_step);

@@ -1,0 +1,86 @@
+"""The default recipe's balanced accuracy on unseen photos, beside the best of a PyTorch sweep."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from compare import MIB, print_markdown
+from driver import Parser, exit_with, output_of, positive, scratch_in
+from recipes_data import write_set
+
+SETS = ("cells", "clothes", "digits")
+MODELS = {"resnet18": "timm/resnet18.a1_in1k", "mobilenet": "timm/mobilenetv3_small_100.lamb_in1k"}
+MOST_POINTS_BEHIND = 2
+
+
+def run_ebbtrain(options: Namespace, model: str, folder: Path) -> tuple[float, dict]:
+    def last_line(*words: str) -> dict:
+        limits = ["--budget", "256M", "--threads", str(options.threads), "--json"]
+        places = {"XDG_STATE_HOME": str(folder / f"state-{model}")}  # a full day's allowance
+        command = [options.command, *words, *limits, "--cache-dir", "cache"]
+        return json.loads(output_of(command, folder, os.environ | places).splitlines()[-1])
+
+    size = ["--image-size", str(options.size)] if options.size else []
+    done = last_line(
+        "train", f"hf:{MODELS[model]}", "--data", "train", "--max-writes", "8G",
+        "--out", f"{model}.onnx", *size,
+    )  # fmt: skip
+    return last_line("eval", f"{model}.onnx", "--data", "test")["balanced_accuracy"], done
+
+
+def run_sweep(options: Namespace, model: str, folder: Path) -> tuple[float, str]:
+    import torch
+    from recipes_pytorch import SWEEP, balanced_accuracy
+
+    torch.set_num_threads(options.threads)
+    scores = []
+    for recipe in SWEEP:
+        score = balanced_accuracy(MODELS[model], folder, recipe, options.size or 224, options.epochs)
+        print(f"{folder.name}, {model}, PyTorch, {recipe}: {score:.1%}", flush=True)
+        scores.append((score, str(recipe)))
+    return max(scores)
+
+
+def compare(options: Namespace, model: str, folder: Path) -> tuple[dict[str, str], bool]:
+    ours, done = run_ebbtrain(options, model, folder)
+    row = {
+        "Set": folder.name,
+        "Model": model,
+        "ebbtrain": f"{ours:.1%}",
+        "Time": f"{done['total_seconds']:.0f} s",
+        "Waited": f"{done['total_paced_seconds']:.0f} s",
+        "Written": f"{done['written_bytes'] / MIB:.0f} MiB",
+        "Peak RSS": f"{done['peak_rss_bytes'] / MIB:.0f} MiB",
+    }
+    print(row, flush=True)
+    if options.no_sweep:
+        return row, done["total_paced_seconds"] == 0
+    best, recipe = run_sweep(options, model, folder)
+    row |= {"PyTorch's best": f"{best:.1%}", "Its recipe": recipe}
+    return row, done["total_paced_seconds"] == 0 and 100 * (best - ours) <= MOST_POINTS_BEHIND
+
+
+def main() -> int:
+    parser = Parser("recipes", __doc__)
+    parser.add_names("set", SETS, "all, and cells only with --bccd")
+    parser.add_threads()
+    parser.add_work_dir()
+    parser.add_argument("--model", choices=MODELS, action="append", help="default: both")
+    parser.add_argument("--bccd", type=Path, help="the folder BCCD of Shenggan/BCCD_Dataset")
+    parser.add_argument("--size", type=positive, help="of the photos, for a quick look")
+    parser.add_argument("--epochs", type=positive, default=15, help="of each PyTorch recipe")
+    parser.add_argument("--no-sweep", action="store_true", help="run ebbtrain alone")
+    options = parser.parse_args()
+    results = []
+    with scratch_in(options.work_dir) as scratch:
+        for name in options.sets or [name for name in SETS if name != "cells" or options.bccd]:
+            folder = Path(scratch).resolve() / name
+            write_set(name, folder, options.bccd)
+            results += [compare(options, model, folder) for model in options.model or MODELS]
+    print_markdown([row for row, _ in results])
+    return 0 if all(is_met for _, is_met in results) else 1
+
+
+if __name__ == "__main__":
+    exit_with(main)
