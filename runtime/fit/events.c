@@ -179,6 +179,7 @@ ebb_status run_tell_done(struct run *run, ebb_error *error)
         {"total_seconds", json_number(clock_seconds() - setup->start.seconds)},
     };
     json_t *line = json_with_footprint(json_with(json_object(), members, COUNT_OF(members)), setup);
+    line = json_with_choices(line, setup);
     line =
         json_with_score(json_with_total(line, &run->total), "validation_", &progress->validation);
     struct ebb_event event = event_of_run(run, EBB_EVENT_DONE);

@@ -20,7 +20,7 @@ static void write_folder(void)
 static void a_saved_model_names_a_photo(void)
 {
     write_folder();
-    CHECK_REFUSED(ebbtrain("train zoo:smallcnn --data sky"), 2, "--new-head");
+    CHECK_REFUSED(ebbtrain("train zoo:smallcnn --data sky --keep-head"), 2, "--new-head");
     ebbtrain_ok("train zoo:smallcnn,size=8 --data sky --new-head --normalize half --augment "
                 "--val 0.25 --epochs 20 --lr 0.01 --out sky.onnx" QUICK);
     write_shade("dusk.PNG", 30);

@@ -50,12 +50,9 @@ static void photos_need_no_flags(void)
     write_job();
     const struct outcome *run =
         ebbtrain_ok("train base.onnx --data shades --out mine.onnx --json" QUICK);
-    const json_t *start = NULL;
-    for (size_t i = 0; !json_object_get(start, "recipe") && i < json_array_size(run->lines); i++)
-        start = json_array_get(run->lines, i);
     static const char *const flags[] = {"--new-head", "--val", "--head-epochs", "--class-weights"};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
-        CHECK(chosen(start, flags[i]) != NULL, "%s was not chosen", flags[i]);
+        CHECK(chosen(run->last, flags[i]) != NULL, "%s was not chosen", flags[i]);
     CU_ASSERT(number_of(run->last, "validation_balanced_accuracy") == 1);
     double error = number_of(run->last, "validation_balanced_error");
     for (size_t i = 0; i + 1 < json_array_size(run->lines); i++) {

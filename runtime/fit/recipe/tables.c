@@ -103,7 +103,7 @@ static ebb_status make_for_table(struct brief *brief, ebb_error *error)
     choose_class_weights(brief);
     uint64_t epoch_steps = choose_batch(brief, EBB_DEFAULT_BATCH);
     if (model_is_fresh(model))
-        choose_rate(brief, "--lr", 3e-3, "for a small model that starts at random");
+        choose_rate(brief, "--lr", 1e-2, "for a small model that starts at random");
     else
         choose_rate(brief, "--lr", 1e-3, "for a model of a table");
     uint64_t epochs = epochs_for(STEPS, epoch_steps, 5, 200);
