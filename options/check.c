@@ -88,7 +88,8 @@ static ebb_status check_recipe_flags(const struct arguments *arguments, ebb_erro
     if (arguments->new_head && arguments->keep_head)
         return fail(error, EBB_INVALID, "give --new-head or --keep-head, not both");
     if (arguments->head_epochs && arguments->cluster)
-        return fail(error, EBB_INVALID, "--head-epochs is for one board: train the head there first");
+        return fail(error, EBB_INVALID,
+                    "--head-epochs is for one board: train the head there first");
     if (arguments->class_weights)
         TRY(parse_class_weights(arguments->class_weights, NULL, &count, error));
     return arguments->label_scale ? parse_label_scale(arguments->label_scale, means, deviations,

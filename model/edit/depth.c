@@ -58,7 +58,8 @@ ebb_status model_hold_body(struct model *model, struct held_body **result, ebb_e
     if (!head.weight || !model_tensor_is_trained(head.weight))
         return fail(error, EBB_INVALID,
                     "--head-epochs needs a last layer that trains, and %s has none", model->source);
-    struct held_body *held = *result = calloc(1, sizeof *held + model->stored.count * sizeof *held->tensors);
+    struct held_body *held = *result =
+        calloc(1, sizeof *held + model->stored.count * sizeof *held->tensors);
     if (!held)
         return fail_memory(error);
     FOR_EACH (item, &model->stored) {

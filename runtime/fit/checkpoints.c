@@ -200,9 +200,10 @@ ebb_status run_restore_best(struct run *run, ebb_error *error)
     ebb_status status =
         record_open(&best, run->folder.files[RUN_BEST], run->setup->listener, error);
     if (status == EBB_OK)
-        status = (best.progress.is_head_phase == run->progress.is_head_phase
-                      ? ebb_checkpoint_restore
-                      : ebb_checkpoint_restore_weights)(run->setup->trainer, best.checkpoint, error);
+        status =
+            (best.progress.is_head_phase == run->progress.is_head_phase
+                 ? ebb_checkpoint_restore
+                 : ebb_checkpoint_restore_weights)(run->setup->trainer, best.checkpoint, error);
     run->uses_best = status == EBB_OK;
     if (run->uses_best)
         run->progress.validation = best.progress.validation;

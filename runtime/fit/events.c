@@ -95,7 +95,8 @@ ebb_status run_tell_start(const struct run *run, ebb_error *error)
     struct ebb_event event = event_of_run(run, EBB_EVENT_START);
     event.waiting_seconds = run->total.part_seconds[TOTAL_WAITING];
     json_t *line = json_with(json_object(), members, COUNT_OF(members));
-    return tell_with_json(setup->listener, &event, json_with_total(json_with_choices(line, setup), &run->total), error);
+    return tell_with_json(setup->listener, &event,
+                          json_with_total(json_with_choices(line, setup), &run->total), error);
 }
 
 /* ---- Steps ---- */
@@ -218,8 +219,8 @@ static void tell_ending(const struct run *run)
                   run_resuming_advice(run));
     if (run->uses_best)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
-                  "Kept the weights of step %" PRIu64 ", whose %s was %.5g",
-                  progress->best_step, criterion, progress->best_loss);
+                  "Kept the weights of step %" PRIu64 ", whose %s was %.5g", progress->best_step,
+                  criterion, progress->best_loss);
 }
 
 /* Of the weights that were saved. */

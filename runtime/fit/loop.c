@@ -33,8 +33,8 @@ static ebb_status train_batch(struct run *run, struct ebb_report *step, ebb_erro
     struct ebb_batch batch = {.size = sizeof batch};
     struct ebb_report report = {.size = sizeof report};
     ebb_data *data = progress->is_head_phase && setup->plain_data ? setup->plain_data : setup->data;
-    TRY(ebb_data_batch(data, progress->epoch, progress->position, setup->forecast.batch,
-                       &batch, error));
+    TRY(ebb_data_batch(data, progress->epoch, progress->position, setup->forecast.batch, &batch,
+                       error));
     bool ends_epoch = progress->position + batch.samples >= setup->data_info.samples;
     /* The epoch's end also ends the step, as it would cut short one large batch. */
     bool ends_step = ends_epoch && !setup->is_of_version_1;
@@ -287,11 +287,12 @@ static void note_far_labels(const struct run *run)
     enum ebb_loss loss = run->setup->options.loss;
     double distance = loss == EBB_LOSS_MSE ? sqrt(run->last_step.loss) : run->last_step.loss;
     if ((loss == EBB_LOSS_MSE || loss == EBB_LOSS_L1) && distance > FAR_FROM_LABELS &&
- !output_deviations(model_main_output(&run->setup->model->model)))
-        tell_note(run->setup->listener,
-                  "the model's outputs are about %.0f from the labels, which are not "
-                  "standardized, so it will learn slowly. Give their mean and deviation to --label-scale",
-                  distance);
+        !output_deviations(model_main_output(&run->setup->model->model)))
+        tell_note(
+            run->setup->listener,
+            "the model's outputs are about %.0f from the labels, which are not "
+            "standardized, so it will learn slowly. Give their mean and deviation to --label-scale",
+            distance);
 }
 
 static ebb_status take_step(struct run *run, struct ebb_event *steps, ebb_error *error)

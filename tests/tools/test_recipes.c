@@ -56,7 +56,8 @@ static void photos_need_no_flags(void)
     CU_ASSERT(number_of(run->last, "validation_balanced_accuracy") == 1);
     double error = number_of(run->last, "validation_balanced_error");
     for (size_t i = 0; i + 1 < json_array_size(run->lines); i++) {
-        const json_t *other = json_object_get(json_array_get(run->lines, i), "validation_balanced_error");
+        const json_t *other =
+            json_object_get(json_array_get(run->lines, i), "validation_balanced_error");
         CHECK(!other || json_number_value(other) >= error, "line %zu is better than the result", i);
     }
 
@@ -91,7 +92,8 @@ static void a_run_resumes_across_its_phases(void)
     write_job();
     const char *command = "train base.onnx --data shades --epochs 4 --batch 48" QUICK;
     const struct outcome *run = ebbtrain_ok("%s --run-dir whole", command);
-    CHECK(strstr(run->err, "--head-epochs 1") && strstr(run->err, "light: 4 (weight"), "%s", run->err);
+    CHECK(strstr(run->err, "--head-epochs 1") && strstr(run->err, "light: 4 (weight"), "%s",
+          run->err);
     for (int step = 1; step <= 4; step++) {
         run = ebbtrain_ok("%s --run-dir parts --max-time 0.001s --json", command);
         CU_ASSERT(number_of(run->last, "steps") == step);
@@ -114,13 +116,14 @@ static int find_held_back(const char *folder, int label, bool *is_held)
 {
     ebb_model *model;
     ebb_data *data;
-    struct ebb_data_options options = {sizeof options, .unlabelled = true, .no_shuffle = true,
-                                       .part_from = 0.9, .part_to = 1, .stratifies = true};
+    struct ebb_data_options options = {sizeof options,   .unlabelled = true, .no_shuffle = true,
+                                       .part_from = 0.9, .part_to = 1,       .stratifies = true};
     REQUIRE_OK(ebb_model_open("zoo:smallcnn,size=8,classes=3", &model, &test_error));
     REQUIRE_OK(ebb_data_open(model, test_path(folder), &options, &data, &test_error));
     int count = 0;
     for (uint64_t i = 0; ebb_data_sample_name(data, i); i++) {
-        const char *place = strstr(strstr(ebb_data_sample_name(data, i), folder), class_names[label]);
+        const char *place =
+            strstr(strstr(ebb_data_sample_name(data, i), folder), class_names[label]);
         if (!place)
             continue;
         is_held[strtol(strchr(place, '/') + 1, NULL, 10)] = true;
@@ -204,7 +207,8 @@ static void check_weighted_step(bool is_soft)
         float sum = expf(x[0]) + expf(x[1]) + expf(x[2]);
         for (int c = 0; c < CLASSES; c++)
             for (int i = 0; i < CLASSES; i++)
-                wanted[i] -= class_weights[c] * y[c] * (expf(x[i]) / sum - (float)(i == c)) / divisor;
+                wanted[i] -=
+                    class_weights[c] * y[c] * (expf(x[i]) / sum - (float)(i == c)) / divisor;
     }
     for (size_t batch = 4; batch <= SAMPLES; batch *= 3) {
         float biases[CLASSES];
@@ -231,7 +235,8 @@ static void one_hot_labels_score_as_class_numbers_do(void)
     write_npy("x.npy", "<f4", "12, 2", x, sizeof x);
     write_npy("y.npy", "<i8", "12,", labels, sizeof labels);
     const struct outcome *run = ebbtrain_ok("%s", eval);
-    CHECK(strstr(run->out, "no better than always guessing the largest class") != NULL, "%s", run->out);
+    CHECK(strstr(run->out, "no better than always guessing the largest class") != NULL, "%s",
+          run->out);
     char *by_numbers = strdup(run->out);
     write_npy("y.npy", "<f4", "12, 3", one_hot, sizeof one_hot);
     CU_ASSERT_STRING_EQUAL(ebbtrain_ok("%s", eval)->out, by_numbers);
@@ -258,7 +263,8 @@ static void a_regression_far_from_zero_keeps_its_unit(void)
     CHECK_REFUSED(ebbtrain("export fan --out fan.safetensors"), 2, "only an .onnx file");
 
     /* Further training knows the nodes again, or SGD would diverge on this unit. */
-    ebbtrain_ok("train fan.onnx --data fan.csv --optimizer sgd --lr 0.01 --epochs 2 --out more.onnx" QUICK);
+    ebbtrain_ok(
+        "train fan.onnx --data fan.csv --optimizer sgd --lr 0.01 --epochs 2 --out more.onnx" QUICK);
     ebbtrain_ok("predict more.onnx --data fan.csv --out rpm.npy" QUICK);
     struct floats rpm = read_npy("rpm.npy");
     REQUIRE(rpm.count == 100);

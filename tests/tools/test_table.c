@@ -315,7 +315,8 @@ static void labels_far_from_the_outputs_are_noted(void)
 {
     const char *log = "a,pascals,bars\n1,101325,1.01\n2,101400,1.02\n";
     write_file("air.csv", log, strlen(log));
-    const char *train = "train zoo:mlp,width=4 --data air.csv --columns a" QUICK " --label";
+    const char *train =
+        "train zoo:mlp,width=4 --data air.csv --columns a --lr 0.001 --epochs 1" QUICK " --label";
     CU_ASSERT(strstr(ebbtrain_ok("%s pascals", train)->err, "from the labels") != NULL);
     CU_ASSERT(strstr(ebbtrain_ok("%s bars", train)->err, "from the labels") == NULL);
 }

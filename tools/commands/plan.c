@@ -136,7 +136,8 @@ static ebb_status print_forecast(const struct setup *setup, const struct imagine
                                  ebb_error *error)
 {
     if (setup->arguments->json)
-        return print_json(json_with_total(json_with_choices(forecast_json(setup), setup), run->has_end ? &run->total : NULL),
+        return print_json(json_with_total(json_with_choices(forecast_json(setup), setup),
+                                          run->has_end ? &run->total : NULL),
                           error);
     choices_tell(&standard_output, setup);
     if (run->has_end)

@@ -1,12 +1,12 @@
 /* The steps of writing a model's files, whatever their format: plan, open, fill, commit. */
 #include "model/formats/write/writer.h"
 
-#include "model/edit/output_scale.h"
-#include "model/targets.h"
 #include "base/folders.h"
 #include "base/sizes.h"
+#include "model/edit/output_scale.h"
 #include "model/formats/write/json.h"
 #include "model/formats/write/widen.h"
+#include "model/targets.h"
 #include "options/paths.h"
 #include "options/ranges.h"
 
@@ -157,10 +157,11 @@ static ebb_status start(const struct model *model, const char *path, enum model_
     (*writer)->model = model;
     if (output_deviations(model_main_output(model)) &&
         (contents != CONTENTS_MODEL || !model_name_ends_with(path, ".onnx")))
-        return fail(error, EBB_INVALID,
-                    "cannot write %s: the model's last nodes give its predictions the labels' unit, "
-                    "and only an .onnx file holds those. Save that, or train with --label-scale none",
-                    path);
+        return fail(
+            error, EBB_INVALID,
+            "cannot write %s: the model's last nodes give its predictions the labels' unit, "
+            "and only an .onnx file holds those. Save that, or train with --label-scale none",
+            path);
     TRY(plan(*writer, path, contents, onnx_limit_bytes, error));
     return open_files(*writer, error);
 }

@@ -132,7 +132,7 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
         const struct ebb_section sections[] = {{"run", run, strlen(run)},
                                                {"model", model, strlen(model)},
                                                {"settings", settings, settings_bytes},
-{"recipe", recipe, strlen(recipe)},
+                                               {"recipe", recipe, strlen(recipe)},
                                                {"adapter", adapter, adapter ? strlen(adapter) : 0}};
         struct ebb_checkpoint_options options = {sizeof options, sections,
                                                  COUNT_OF(sections) - !adapter, keeps_previous};
@@ -302,6 +302,7 @@ ebb_status record_compare(const struct record *record, const struct setup *setup
 bool run_progress_prefers_best(const struct run_progress *progress, uint64_t patience)
 {
     bool is_better_now = progress->validated_step == progress->steps_done &&
-                         score_criterion(&progress->validation, (enum best_by)progress->best_by) <= progress->best_loss;
+                         score_criterion(&progress->validation, (enum best_by)progress->best_by) <=
+                             progress->best_loss;
     return patience && progress->best_step && !is_better_now;
 }

@@ -25,9 +25,9 @@ struct run_progress {
 
     struct score validation; /* the latest */
     uint64_t validated_step;
-    uint64_t best_step; /* 0 until there is one */
-    double best_loss; /* or what `best_by` names */
-    uint64_t best_by; /* an enum best_by */
+    uint64_t best_step;         /* 0 until there is one */
+    double best_loss;           /* or what `best_by` names */
+    uint64_t best_by;           /* an enum best_by */
     uint64_t stale_validations; /* since the best */
     uint64_t metrics_bytes;
     uint64_t is_head_phase; /* the trainer is the head's */

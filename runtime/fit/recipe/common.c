@@ -61,14 +61,16 @@ bool choose_head(struct brief *brief)
     bool is_new = given->new_head;
     if (has_classes && head.weight && !given->keep_head &&
         (model->lacks_head || !fits_head(brief, head.width))) {
-        recipe_switch_on(brief->recipe, "--new-head",
-                         "the model's classes are not the data's; --keep-head keeps its last layer");
+        recipe_switch_on(
+            brief->recipe, "--new-head",
+            "the model's classes are not the data's; --keep-head keeps its last layer");
         is_new = true;
     }
     /* A single score takes bce, and a new head keeps it if the graph is built around it. */
-    brief->has_classes = has_classes && (head.width > 1 || (head.width == 1 && brief->data.counts.count > 2) ||
-                                         (!head.width && output_width(model_main_output(model)) > 1 &&
-                                          brief->data.label_elements == 1));
+    brief->has_classes =
+        has_classes && (head.width > 1 || (head.width == 1 && brief->data.counts.count > 2) ||
+                        (!head.width && output_width(model_main_output(model)) > 1 &&
+                         brief->data.label_elements == 1));
     return head.weight && has_classes && (is_new || brief->data.names == NAMES_NEW);
 }
 
@@ -106,8 +108,8 @@ ebb_status choose_validation(struct brief *brief, double share, uint64_t least_s
     struct recipe *recipe = brief->recipe;
     const char *given = recipe->given->val;
     brief->validates = given || brief->data.has_validation;
-    bool is_open = !brief->validates && recipe_chooses_length(recipe) &&
-                   brief->data.samples >= least_samples;
+    bool is_open =
+        !brief->validates && recipe_chooses_length(recipe) && brief->data.samples >= least_samples;
     if (!is_open && !(given && parse_share(given, &share)))
         return EBB_OK;
     uint64_t trained, held_back;
@@ -117,8 +119,8 @@ ebb_status choose_validation(struct brief *brief, double share, uint64_t least_s
         return EBB_OK;
     brief->validates = true;
     brief->trained_samples = trained ? trained : brief->data.samples;
-    recipe_choose(recipe, "--val", "held back, to tell when to stop and which weights to keep", "%g",
-                  share);
+    recipe_choose(recipe, "--val", "held back, to tell when to stop and which weights to keep",
+                  "%g", share);
     if (brief->has_classes && brief->data.label_elements == 1 && !brief->data.is_series)
         recipe_switch_on(recipe, "--stratify", "every class is among those held back");
     return EBB_OK;
@@ -192,6 +194,7 @@ void choose_length(struct brief *brief, uint64_t epochs, uint64_t patience)
         return;
     recipe_choose(recipe, "--epochs", "by the number of samples", "%" PRIu64, epochs);
     if (brief->validates)
-        recipe_choose(recipe, "--patience", "epochs without a better score, before it keeps the best",
-                      "%" PRIu64, patience);
+        recipe_choose(recipe, "--patience",
+                      "epochs without a better score, before it keeps the best", "%" PRIu64,
+                      patience);
 }

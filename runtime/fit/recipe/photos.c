@@ -14,7 +14,8 @@
 #define VALIDATION_SHARE 0.15
 #define LEAST_PHOTOS_TO_VALIDATE 20
 
-/* With AdamW's two moments these take 144 MB, in RAM and in a checkpoint. ResNet-18 has 11.2 million. */
+/* With AdamW's two moments these take 144 MB, in RAM and in a checkpoint. ResNet-18 has 11.2
+ * million. */
 #define MOST_TRAINED_WEIGHTS UINT64_C(12000000)
 #define CHECKPOINT_BYTES_A_WEIGHT 12
 
@@ -87,8 +88,10 @@ static void choose_augmenting(struct brief *brief)
     struct recipe *recipe = brief->recipe;
     if (recipe->given->no_augment || recipe->given->augment || !brief->data.label_elements)
         return;
-    recipe_switch_on(recipe, "--augment", "photos are cropped and shaded; --no-augment leaves them");
-    recipe_switch_on(recipe, "--no-flip", "a mirror may change a class; give --augment to mirror too");
+    recipe_switch_on(recipe, "--augment",
+                     "photos are cropped and shaded; --no-augment leaves them");
+    recipe_switch_on(recipe, "--no-flip",
+                     "a mirror may change a class; give --augment to mirror too");
 }
 
 /* Adam moves a score by the rate for each feature, so a wider layer takes a lower one. */
@@ -169,7 +172,8 @@ static void train_layers(struct brief *brief, const struct style *style, bool is
         choose_rate(brief, "--head-lr", head_rate(brief->facts->model), "for those epochs");
     choose_tuning_rate(brief);
     choose_augmenting(brief);
-    uint64_t epochs = epochs_for(style->tuning_steps, epoch_steps, 4, affordable_epochs(weights, 30));
+    uint64_t epochs =
+        epochs_for(style->tuning_steps, epoch_steps, 4, affordable_epochs(weights, 30));
     choose_length(brief, head_epochs + epochs, MAX(epochs / 2, 5));
 }
 

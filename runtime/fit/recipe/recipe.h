@@ -23,7 +23,7 @@ struct recipe {
     struct arguments arguments; /* those, with the choices */
     VECTOR(struct recipe_choice) choices;
     struct region strings;
-    bool is_settled;   /* it has been made, or recalled */
+    bool is_settled; /* it has been made, or recalled */
     bool is_recalled;
     ebb_error failure; /* the first of recipe_choose() */
 };

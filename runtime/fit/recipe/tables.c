@@ -31,7 +31,8 @@ static bool is_regression(const struct brief *brief)
     int64_t width = output_width(model_main_output(brief->facts->model));
     bool has_such_loss = given->loss == EBB_LOSS_MSE || given->loss == EBB_LOSS_L1 ||
                          (given->loss == EBB_LOSS_AUTO && data->has_float_labels);
-    return has_such_loss && !given->new_head && width > 0 && (uint64_t)width == data->label_elements;
+    return has_such_loss && !given->new_head && width > 0 &&
+           (uint64_t)width == data->label_elements;
 }
 
 /* Only an ONNX file holds the nodes that give the labels' unit back. */
@@ -44,10 +45,11 @@ static bool can_scale_output(const struct brief *brief)
         given->adapter_out ||
         (given->out && (has_suffix(given->out, ".safetensors") || has_suffix(given->out, ".gguf") ||
                         has_suffix(given->out, "/")));
-    bool is_squashed = model_node_is_among(output->producer, "Sigmoid Softmax Tanh Relu Clip Softplus Exp");
+    bool is_squashed =
+        model_node_is_among(output->producer, "Sigmoid Softmax Tanh Relu Clip Softplus Exp");
     return model->outputs.count == 1 && output->shape.rank <= 2 && !output_deviations(output) &&
-           brief->data.label_elements <= MOST_LABEL_SCALES && !saves_weights_alone && !is_squashed &&
-           !given->no_standardize;
+           brief->data.label_elements <= MOST_LABEL_SCALES && !saves_weights_alone &&
+           !is_squashed && !given->no_standardize;
 }
 
 static void choose_label_scale(struct brief *brief)
@@ -58,11 +60,11 @@ static void choose_label_scale(struct brief *brief)
     for (size_t i = 0; i < data->label_elements; i++) {
         if (!isfinite(data->means[i]) || !(data->deviations[i] < 1e18))
             return; /* opening the data names the label */
-        means_length += snprintf(means + means_length, sizeof means - (size_t)means_length, "%s%.7g",
-                                 i ? "," : "", data->means[i]);
-        deviations_length += snprintf(deviations + deviations_length,
-                                      sizeof deviations - (size_t)deviations_length, "%s%.4g",
-                                      i ? "," : "", data->deviations[i] > 1e-17 ? data->deviations[i] : 1);
+        means_length += snprintf(means + means_length, sizeof means - (size_t)means_length,
+                                 "%s%.7g", i ? "," : "", data->means[i]);
+        deviations_length +=
+            snprintf(deviations + deviations_length, sizeof deviations - (size_t)deviations_length,
+                     "%s%.4g", i ? "," : "", data->deviations[i] > 1e-17 ? data->deviations[i] : 1);
     }
     recipe_choose(brief->recipe, "--label-scale",
                   "the labels' mean and deviation; predictions keep their unit", "%s/%s", means,
@@ -86,8 +88,8 @@ static void choose_window(struct brief *brief)
            window * columns > MOST_WINDOW_ELEMENTS)
         window /= 2;
     if (window >= LEAST_WINDOW)
-        recipe_choose(brief->recipe, "--window", "the log's states last, so a sample is several rows",
-                      "%" PRIu64, window);
+        recipe_choose(brief->recipe, "--window",
+                      "the log's states last, so a sample is several rows", "%" PRIu64, window);
 }
 
 static ebb_status make_for_table(struct brief *brief, ebb_error *error)

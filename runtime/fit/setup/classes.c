@@ -33,12 +33,14 @@ static ebb_status set_weights(struct setup *setup, const char *text, size_t clas
     size_t listed;
     TRY(parse_class_weights(text, NULL, &listed, error));
     if (!classes)
-        return fail(error, EBB_INVALID,
-                    "--class-weights is for cross-entropy on at most %d classes, and the loss is %s",
-                    EBB_MOST_SCORED_CLASSES, loss_names[setup->options.loss]);
+        return fail(
+            error, EBB_INVALID,
+            "--class-weights is for cross-entropy on at most %d classes, and the loss is %s",
+            EBB_MOST_SCORED_CLASSES, loss_names[setup->options.loss]);
     if (listed && listed != classes)
-        return fail(error, EBB_INVALID, "--class-weights has %zu weight%s, and there are %zu classes",
-                    listed, plural(listed), classes);
+        return fail(error, EBB_INVALID,
+                    "--class-weights has %zu weight%s, and there are %zu classes", listed,
+                    plural(listed), classes);
     if (!(setup->class_weights = calloc(classes, sizeof *setup->class_weights)))
         return fail_memory(error);
     setup->options.class_weights = setup->class_weights;

@@ -107,7 +107,8 @@ ebb_status score_measure_in_detail(const struct setup *setup, ebb_data *data, ui
 
 double score_criterion(const struct score *score, enum best_by best_by)
 {
-    return best_by == BEST_BY_BALANCED_ERROR && score->classes ? score->balanced_error : score->loss;
+    return best_by == BEST_BY_BALANCED_ERROR && score->classes ? score->balanced_error
+                                                               : score->loss;
 }
 
 bool score_is_trivial(const struct score *score)
@@ -127,7 +128,8 @@ void score_tell(struct listener *listener, enum ebb_event_kind kind, const char 
                   score->samples, plural(score->samples));
     else
         tell_line(listener, kind, "%s accuracy %.2f%%, loss %.5g, on %" PRIu64 " sample%s%s", title,
-                  100 * score->accuracy, score->loss, score->samples, plural(score->samples), balanced);
+                  100 * score->accuracy, score->loss, score->samples, plural(score->samples),
+                  balanced);
 }
 
 void score_tell_classes(const struct setup *setup, const struct score_details *details)
@@ -172,7 +174,8 @@ json_t *json_with_score(json_t *object, const char *prefix, const struct score *
         object = with_member(object, prefix, "accuracy", json_number(score->accuracy));
     if (!score->classes)
         return object;
-    object = with_member(object, prefix, "balanced_accuracy", json_number(score->balanced_accuracy));
+    object =
+        with_member(object, prefix, "balanced_accuracy", json_number(score->balanced_accuracy));
     object = with_member(object, prefix, "balanced_error", json_number(score->balanced_error));
     return with_member(object, prefix, "largest_class_share", json_number(score->largest_share));
 }

@@ -51,7 +51,8 @@ void score_tell_classes(const struct setup *setup, const struct score_details *d
 /* Says so if the score is trivial. `what` is such as "validation". */
 void score_tell_if_trivial(struct listener *listener, const char *what, const struct score *score);
 
-/* Adds `<prefix>loss`, `<prefix>accuracy` and so on, as far as there are any, as json_with() does. */
+/* Adds `<prefix>loss`, `<prefix>accuracy` and so on, as far as there are any, as json_with() does.
+ */
 json_t *json_with_score(json_t *object, const char *prefix, const struct score *score);
 
 /* An array of {name, labels, correct, accuracy}, for the classes that have labels. */

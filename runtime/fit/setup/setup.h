@@ -38,7 +38,7 @@ struct setup {
     double *class_counts;  /* in the training data; NULL unless they were counted */
     float *class_weights;
     struct held_body *held_body; /* while the head trains alone */
-    ebb_data *plain_data;       /* for that time: `data` without augmenting; or NULL */
+    ebb_data *plain_data;        /* for that time: `data` without augmenting; or NULL */
 };
 
 /* Turns arguments that have passed flags_check() into options, with defaults. */
@@ -68,8 +68,8 @@ ebb_status setup_reopen_model(struct setup *setup, ebb_error *error);
 ebb_status setup_set_version(struct setup *setup, bool is_of_version_1, ebb_error *error);
 
 /*
- * Takes the recipe of a stored run, or with NULL the one for a new run. If that changes the choices,
- * sets `has_reopened`, closes any data and opens the model again.
+ * Takes the recipe of a stored run, or with NULL the one for a new run. If that changes the
+ * choices, sets `has_reopened`, closes any data and opens the model again.
  */
 ebb_status setup_set_recipe(struct setup *setup, const char *stored, bool *has_reopened,
                             ebb_error *error);

@@ -1,8 +1,8 @@
 #include "runtime/fit/total/total.h"
 
-#include "runtime/fit/folder/answers.h"
 #include "model/edit/depth.h"
 #include "model/handle.h"
+#include "runtime/fit/folder/answers.h"
 #include "runtime/train/writes.h"
 
 #include <math.h>
@@ -294,7 +294,8 @@ static double waiting_seconds(const struct total *total, const struct prices *pr
                                  : seconds;
 }
 
-static struct total add_up_phase(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
+static struct total add_up_phase(const struct prices *prices, uint64_t last_step,
+                                 bool is_cut_by_time)
 {
     struct counts counts = count_work(prices, last_step);
     struct total total = {.steps = (uint64_t)counts.steps, .is_cut_by_time = is_cut_by_time};
