@@ -68,7 +68,7 @@ static bool try_options(struct ways *ways, const struct ebb_options *options, st
  * what it uses bounds the search. A budget that only just escapes the refusal is of little use
  * beside one that hardly waits.
  */
-static void try_budgets(struct ways *ways)
+static void try_budgets(struct ways *ways, const char *beside)
 {
     struct ebb_options options = ways->options;
     struct ebb_condition board = {sizeof board};
@@ -95,7 +95,7 @@ static void try_budgets(struct ways *ways)
         }
     }
     ebb_error way;
-    error_set(&way, EBB_OK, "--budget %" PRIu64 "M", high_bytes / MIB);
+    error_set(&way, EBB_OK, "%s%s--budget %" PRIu64 "M", beside, *beside ? " with " : "", high_bytes / MIB);
     offer(ways, &way, &best);
 }
 
@@ -158,12 +158,21 @@ static bool name_last_layer(const ebb_model *model, char *glob, size_t capacity)
                capacity;
 }
 
+/* If nothing has helped so far, a larger budget may help beside the change. */
+static void try_changed_model(struct ways *ways, const ebb_error *way)
+{
+    struct total total;
+    if (try_options(ways, &ways->options, &total))
+        offer(ways, way, &total);
+    else if (!*ways->list.message)
+        try_budgets(ways, way->message);
+}
+
 /* These change the model for good, so they come last. Fresh weights gain nothing from either. */
 static void try_fewer_weights(struct ways *ways)
 {
     const struct arguments *arguments = ways->setup->arguments;
     ebb_model *model = ways->setup->model;
-    struct total total;
     ebb_error way;
     char glob[200];
     if (!ways->setup->model_path || arguments->lora_rank || arguments->train.count)
@@ -171,14 +180,13 @@ static void try_fewer_weights(struct ways *ways)
     /* A language model's last layer is a norm or its vocabulary, and either alone learns little. */
     bool is_language_model = ways->options.loss == EBB_LOSS_CAUSAL_LM;
     if (!is_language_model && name_last_layer(model, glob, sizeof glob) &&
-        ebb_model_train(model, glob, &way) == EBB_OK && try_options(ways, &ways->options, &total)) {
+        ebb_model_train(model, glob, &way) == EBB_OK) {
         error_set(&way, EBB_OK, "--train '%s', the last layer alone,", glob);
-        offer(ways, &way, &total);
+        try_changed_model(ways, &way);
     }
-    if (ebb_model_add_lora(model, LORA_RANK, LORA_RANK, NULL, &way) == EBB_OK &&
-        try_options(ways, &ways->options, &total)) {
+    if (ebb_model_add_lora(model, LORA_RANK, LORA_RANK, NULL, &way) == EBB_OK) {
         error_set(&way, EBB_OK, "--lora %d", LORA_RANK);
-        offer(ways, &way, &total);
+        try_changed_model(ways, &way);
     }
 }
 
@@ -187,7 +195,7 @@ static void try_plans(struct ways *ways)
     const struct total *total = ways->total;
     bool pages = total->part_bytes[TOTAL_STEPS] > total->part_bytes[TOTAL_CHECKPOINTS] / 8;
     if (pages)
-        try_budgets(ways);
+        try_budgets(ways, "");
     if (ways->prices->outline.first_step > 0) /* the others would begin another run */
         return;
     if (pages)
