@@ -193,6 +193,19 @@ static void a_refusal_names_a_budget_that_does_not_wait(void)
     CU_ASSERT(json_is_false(json_object_get(run->last, "mostly_waits")));
 }
 
+static double validating_seconds(const char *share)
+{
+    const json_t *plan = ebbtrain_ok("plan " WIDE " --epochs 3 --json --val %s", share)->last;
+    const json_t *part = json_object_get(json_object_get(plan, "predicted_parts"), "validation");
+    return number_of(part, "seconds") / number_of(plan, "compute_seconds");
+}
+
+static void a_short_validation_batch_costs_its_share(void)
+{
+    write_table();
+    CU_ASSERT(validating_seconds("0.05") < 0.5 * validating_seconds("0.2"));
+}
+
 static bool note_the_wait(void *seconds, const struct ebb_event *event)
 {
     if (event->kind == EBB_EVENT_START)
@@ -332,7 +345,8 @@ TEST_MAIN(TEST(writes_count_in_whole_blocks), TEST(decoded_photos_are_booked_by_
           TEST(unpacked_arrays_are_booked_in_every_run),
           TEST(each_disk_keeps_an_account_across_runs), TEST(the_forecast_has_every_save),
           TEST(best_checkpoints_can_get_a_run_refused),
-          TEST(a_refusal_names_a_budget_that_does_not_wait), TEST(the_library_refuses_too),
+          TEST(a_refusal_names_a_budget_that_does_not_wait),
+          TEST(a_short_validation_batch_costs_its_share), TEST(the_library_refuses_too),
           TEST(metrics_make_a_run_wait_and_it_says_so),
           TEST(a_stop_during_the_first_wait_writes_nothing), TEST(the_time_limit_ends_a_wait),
           TEST(a_sustained_run_has_nothing_in_hand), TEST(durations_read_as_people_write_them),

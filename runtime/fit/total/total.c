@@ -42,6 +42,30 @@ static uint64_t short_batch_samples(const struct prices *prices)
     return prices->setup->data_info.samples % prices->step.batch;
 }
 
+/* `data` may be NULL. */
+static uint64_t scored_samples(const struct prices *prices, const ebb_data *data)
+{
+    uint64_t samples = data ? data_samples(data) : 0;
+    return setup_is_synthetic(prices->setup) ? MIN(samples, SYNTHETIC_STEPS * prices->step.batch)
+                                             : samples;
+}
+
+/* A small set is all one short batch, which may page nothing where a full one does. */
+static double scoring_bytes(const struct prices *prices, ebb_trainer *trainer, const ebb_data *data)
+{
+    uint64_t batch = prices->step.batch, samples = scored_samples(prices, data);
+    uint64_t full_batches = samples / batch, rest = samples % batch;
+    struct batch_writes writes;
+    double bytes = 0;
+    if (full_batches && trainer_batch_writes(trainer, STEP_EVALUATE, batch, &writes))
+        bytes = (double)full_batches * (double)writes.paged_bytes;
+    /* What a full batch does without writes, a shorter one does too. */
+    if (rest && (!full_batches || bytes > 0) &&
+        trainer_batch_writes(trainer, STEP_EVALUATE, rest, &writes))
+        bytes += (double)writes.paged_bytes;
+    return bytes;
+}
+
 static void price_programs(struct prices *prices, ebb_trainer *trainer, bool is_thorough)
 {
     const struct setup *setup = prices->setup;
@@ -58,9 +82,8 @@ static void price_programs(struct prices *prices, ebb_trainer *trainer, bool is_
         prices->short_batch_bytes = (double)writes.paged_bytes;
         prices->short_leaving_bytes = (double)writes.leaving_bytes;
     }
-    if ((setup->validation || setup->test) &&
-        trainer_batch_writes(trainer, STEP_EVALUATE, batch, &writes))
-        prices->evaluating_bytes = (double)writes.paged_bytes;
+    prices->validating_bytes = scoring_bytes(prices, trainer, setup->validation);
+    prices->testing_bytes = scoring_bytes(prices, trainer, setup->test);
 }
 
 static ebb_status find_room(struct prices *prices, struct engine *engine, const char *run_path,
@@ -139,12 +162,6 @@ uint64_t prices_epoch_steps(const struct prices *prices)
     return (uint64_t)fmax(1, ceil(batches / prices->setup->options.accumulate));
 }
 
-static double scored_batches(const struct prices *prices, const ebb_data *data)
-{
-    double batches = data ? batches_of(prices, data_samples(data)) : 0;
-    return setup_is_synthetic(prices->setup) ? fmin(batches, SYNTHETIC_STEPS) : batches;
-}
-
 /* How often each kind of work comes, from the outline's first step to a last one. */
 struct counts {
     uint64_t last_step;
@@ -198,13 +215,15 @@ static void add_validation(struct total *total, const struct prices *prices,
                            const struct counts *counts)
 {
     const struct setup *setup = prices->setup;
-    double batches = counts->validations * scored_batches(prices, setup->validation) +
-                     scored_batches(prices, setup->test);
-    if (keeps_page(prices))
-        batches += scored_batches(prices, setup->test ? setup->test : setup->validation);
+    double validations = counts->validations + (keeps_page(prices) && !setup->test);
+    double tests = 1 + keeps_page(prices);
+    double batches = (validations * (double)scored_samples(prices, setup->validation) +
+                      tests * (double)scored_samples(prices, setup->test)) /
+                     (double)prices->step.batch;
     total->part_seconds[TOTAL_VALIDATION] =
         batches * EVALUATING_SHARE * prices->step.compute_seconds / setup->options.accumulate;
-    total->part_bytes[TOTAL_VALIDATION] = batches * prices->evaluating_bytes;
+    total->part_bytes[TOTAL_VALIDATION] =
+        validations * prices->validating_bytes + tests * prices->testing_bytes;
 }
 
 static uint64_t count_timely_checkpoints(const struct prices *prices, const struct counts *counts,

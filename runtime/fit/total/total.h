@@ -39,7 +39,8 @@ struct prices {
     struct ebb_checkpoint_cost checkpoint;
     double idle_watts;
     double loaded_bytes, checkpoint_bytes, result_bytes;
-    double leaving_bytes, short_batch_bytes, short_leaving_bytes, evaluating_bytes;
+    double leaving_bytes, short_batch_bytes, short_leaving_bytes;
+    double validating_bytes, testing_bytes; /* paged by one pass over that set */
     struct disk_room page_disk, run_disk;
     bool shares_disk;
     const struct prices *head; /* of the steps in which the head trains alone, if any remain */

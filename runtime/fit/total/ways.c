@@ -95,7 +95,8 @@ static void try_budgets(struct ways *ways, const char *beside)
         }
     }
     ebb_error way;
-    error_set(&way, EBB_OK, "%s%s--budget %" PRIu64 "M", beside, *beside ? " with " : "", high_bytes / MIB);
+    error_set(&way, EBB_OK, "%s%s--budget %" PRIu64 "M", beside, *beside ? " with " : "",
+              high_bytes / MIB);
     offer(ways, &way, &best);
 }
 
