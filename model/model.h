@@ -202,6 +202,7 @@ struct model {
     const char *source; /* its name in messages */
     enum model_origin origin;
     const char *location;    /* the folder or the GGUF file that `source` leads to, or NULL */
+    const char *tokenizer;   /* a source of its tokenizer other than `location`, or NULL */
     const char *config_text; /* of such a model: JSON, with the keys of config.json */
     bool rotary_interleaved; /* as in `struct pretrained` */
     bool lacks_head;         /* its files hold no classifier, and it has not been given one yet */

@@ -23,7 +23,8 @@ static ebb_status check_uses(const struct arguments *arguments, unsigned use, co
                         SPELLED(flag->name), what);
         const struct flag *needed =
             flag->needs ? flag_find(flag->needs, strlen(flag->needs)) : NULL;
-        if (needed && needed->uses & use && !was_given(arguments, needed))
+        bool is_replaced = needed && arguments->text && strcmp(needed->name, "--data") == 0;
+        if (needed && needed->uses & use && !was_given(arguments, needed) && !is_replaced)
             return fail(error, EBB_INVALID, "%s needs %s", SPELLED(flag->name),
                         SPELLED(flag->needs));
     }
@@ -71,6 +72,8 @@ static ebb_status check_values(const struct arguments *arguments, unsigned use, 
     if (arguments->adapter_out && !arguments->adapter && !arguments->lora_rank &&
         !(use & EBB_FOR_EXPORT))
         return fail(error, EBB_INVALID, "--adapter-out needs --lora");
+    if (arguments->text && arguments->data)
+        return fail(error, EBB_INVALID, "--text takes the place of --data: give one of them");
     double share;
     if (arguments->val && parse_share(arguments->val, &share) && (share <= 0 || share >= 1))
         return fail(error, EBB_INVALID,

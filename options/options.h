@@ -126,6 +126,7 @@ struct arguments {
     uint64_t sequence_length;
     const char *text_keys;
     int loss_on; /* an enum loss_on */
+    const char *text;
 
     word_list train;
     word_list freeze;

@@ -96,8 +96,9 @@ static ebb_status run_command(const struct command *command, const struct argume
 {
     TRY(flags_check(arguments, command->use, command->name, error));
     const char *missing = command->needs & NEEDS_MODEL && !arguments->model ? "a model"
-                          : command->needs & NEEDS_DATA && !arguments->data ? "--data"
-                                                                            : NULL;
+                          : command->needs & NEEDS_DATA && !arguments->data && !arguments->text
+                              ? "--data"
+                              : NULL;
     if (missing)
         return fail(error, EBB_INVALID, "%s needs %s: ebbtrain %s %s", command->name, missing,
                     command->name, command->operands);

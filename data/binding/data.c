@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "graph/op.h"
 #include "io/pager.h"
+#include "model/formats/tokenizer_files.h"
 #include "model/handle.h"
 
 #include <string.h>
@@ -100,6 +101,8 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
     if (!options->unlabelled)
         TRY(data_bind_targets(data, &model->model, error));
     TRY(source_adopt_classes(&model->model, &data->catalog, error));
+    if (source_kind(data->request) == EBB_DATA_SENTENCES)
+        TRY(model_set_tokenizer(&model->model, options->tokenizer, error));
     FOR_EACH (note, &data->catalog.notes)
         TRY(ebb_model_set_metadata(model, note->key, note->value, error));
     return EBB_OK;

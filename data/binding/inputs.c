@@ -166,21 +166,6 @@ static ebb_status bind_stored(ebb_data *data, size_t slot, const struct model_te
 
 /* ---- Inputs that are made up ---- */
 
-/* No longer than a learned table of positions, which goes by one of a few names. */
-static int64_t default_length(const struct model *model)
-{
-    int64_t length = DEFAULT_LENGTH;
-    FOR_EACH (entry, &model->tensors) {
-        const struct model_tensor *table = *entry;
-        if (table->payload.kind != PAYLOAD_NONE && table->shape.rank == 2 &&
-            table->shape.dims[0] > 1 &&
-            (strstr(table->name, "wpe") || strstr(table->name, "position_embed") ||
-             strstr(table->name, "pos_emb")))
-            length = MIN(length, table->shape.dims[0]);
-    }
-    return length;
-}
-
 static void choose_sizes(const struct model *model, const struct model_tensor *input,
                          struct shape *sample)
 {
@@ -192,7 +177,8 @@ static void choose_sizes(const struct model *model, const struct model_tensor *i
         sample->dims[0] = DEFAULT_CHANNELS;
     for (int axis = 0; axis < sample->rank; axis++)
         if (sample->dims[axis] == OPEN_DIM)
-            sample->dims[axis] = is_image ? DEFAULT_IMAGE_SIDE : default_length(model);
+            sample->dims[axis] =
+                is_image ? DEFAULT_IMAGE_SIDE : source_most_positions(model, DEFAULT_LENGTH);
 }
 
 static struct array synthesize(const struct model_tensor *input, uint64_t key, int64_t vocabulary)

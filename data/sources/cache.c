@@ -224,8 +224,9 @@ ebb_status cache_open(const struct source_request *request, const struct cache_k
                       cache_preparer prepare, void *context, struct cache *cache, ebb_error *error)
 {
     *cache = (struct cache){0};
-    char *path;
-    TRY(cache_locate(request, key, &path, error));
+    char *path = NULL;
+    if (!key->is_transient)
+        TRY(cache_locate(request, key, &path, error));
     if (!path) {
         TRY(scratch_open(request->options->scratch_dir, &cache->file, error));
         TRY(fill(request, key->stamp, prepare, context, &cache->file, cache, error));

@@ -14,6 +14,7 @@ struct cache_key {
     const char *kind;  /* starts the file's name. It includes the version of the contents: "csv1" */
     uint64_t settings; /* of the options that shape the contents. Each value gets its own file */
     uint64_t stamp;    /* of the files that it is made from; see cache_stamp() */
+    bool is_transient; /* it serves this run alone, from a scratch file */
 };
 
 struct cache_section {

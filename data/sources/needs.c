@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "data/photos/photos.h"
+#include "data/sentences/sentences.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
 
@@ -18,5 +19,9 @@ ebb_status source_find_needs(const struct source_request *request, struct source
         return photos_find_needs(request, needs, error);
     if (source == &text_source || source == &token_file_source)
         return text_find_needs(request, needs, error);
+    if (source == &sentence_source) {
+        TRY(text_find_needs(request, needs, error));
+        needs->preparing_bytes += SENTENCE_READING_BYTES;
+    }
     return EBB_OK;
 }

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "data/chat/chats.h"
 #include "data/photos/photos.h"
+#include "data/sentences/sentences.h"
 #include "data/table/table.h"
 #include "data/text/text.h"
 #include "data/text/tokenizer.h"
@@ -19,7 +20,8 @@
 #define JSON_VALUE_BYTES 80
 
 static const struct source *const sources[] = {
-    &chats_source, &table_source, &token_file_source, &text_source, &photos_source, NULL,
+    &sentence_source, &chats_source,  &table_source, &token_file_source,
+    &text_source,     &photos_source, NULL,
 };
 
 void source_choose_split(const struct source_request *request, struct catalog *catalog)
@@ -78,6 +80,22 @@ const char *source_tokenizer(const struct source_request *request)
     const struct model *model = request->recipe_model;
     return request->options->tokenizer || !model ? request->options->tokenizer
                                                  : tokenizer_path_of(model);
+}
+
+/* In an exported model, a learned table of positions goes by one of a few names. */
+int64_t source_most_positions(const struct model *model, int64_t most)
+{
+    if (model->most_positions)
+        most = MIN(most, model->most_positions);
+    FOR_EACH (entry, &model->tensors) {
+        const struct model_tensor *table = *entry;
+        if (table->payload.kind != PAYLOAD_NONE && table->shape.rank == 2 &&
+            table->shape.dims[0] > 1 &&
+            (strstr(table->name, "wpe") || strstr(table->name, "position_embed") ||
+             strstr(table->name, "pos_emb")))
+            most = MIN(most, table->shape.dims[0]);
+    }
+    return most;
 }
 
 ebb_status source_open(const struct source_request *request, struct catalog *catalog,

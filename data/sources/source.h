@@ -77,8 +77,11 @@ enum ebb_data_kind source_kind(const struct source_request *request);
  */
 bool source_finds_arrays(const struct source_request *request);
 
-/* The option's tokenizer, or else the folder of a model that reads tokens, or else NULL. */
+/* The option's tokenizer, or else the one that came with the model, or else NULL. */
 const char *source_tokenizer(const struct source_request *request);
+
+/* The longest sequence that the model has positions for, or `most` if that is less. */
+int64_t source_most_positions(const struct model *model, int64_t most);
 
 /* Sets the catalog's split, from those on offer so far. source_open() ends with it. */
 void source_choose_split(const struct source_request *request, struct catalog *catalog);

@@ -129,8 +129,9 @@ static uint64_t bytes_to_parse(struct text line)
     return COPIES_OF_A_LINE * line.length + VALUE_BYTES * values;
 }
 
-static ebb_status tokenize_line(struct text line, struct record_choice *choice,
-                                struct tokenizer *tokenizer, ebb_error *error)
+static ebb_status visit_line(struct text line, unsigned long long number,
+                             struct tokenizer *tokenizer, record_visitor *visit, void *context,
+                             ebb_error *error)
 {
     TRY(tokenizer_lend(tokenizer, bytes_to_parse(line), "so long a line", error));
     json_error_t outcome;
@@ -138,9 +139,7 @@ static ebb_status tokenize_line(struct text line, struct record_choice *choice,
     json_t *record = json_loadb(line.bytes, line.length, JSON_ALLOW_NUL, &outcome);
     if (!record)
         return fail(error, EBB_INVALID, "%s. JSON Lines has one whole object a line", outcome.text);
-    const char *keys = choice->keys ? choice->keys : "text";
-    ebb_status status =
-        is_in_part(record, keys, choice) ? tokenize_record(record, keys, tokenizer, error) : EBB_OK;
+    ebb_status status = visit(context, record, number, error);
     json_decref(record);
     return status;
 }
@@ -168,8 +167,8 @@ static ebb_status make_room_for_line(struct text_reader *reader, struct tokenize
         reader, 0, error);
 }
 
-static ebb_status tokenize_lines(struct text_reader *reader, struct record_choice *choice,
-                                 struct tokenizer *tokenizer, ebb_error *error)
+ebb_status documents_visit_records(struct text_reader *reader, struct tokenizer *tokenizer,
+                                   record_visitor *visit, void *context, ebb_error *error)
 {
     for (unsigned long long number = 1;; number++) {
         struct text line;
@@ -179,8 +178,25 @@ static ebb_status tokenize_lines(struct text_reader *reader, struct record_choic
             return EBB_OK;
         line = text_without_bom(line);
         if (text_trimmed_left(line).length)
-            TRY(place(tokenize_line(line, choice, tokenizer, error), reader, number, error));
+            TRY(place(visit_line(line, number, tokenizer, visit, context, error), reader, number,
+                      error));
     }
+}
+
+struct chooser {
+    struct record_choice *choice;
+    struct tokenizer *tokenizer;
+};
+
+static ebb_status tokenize_if_chosen(void *context, json_t *record, unsigned long long line,
+                                     ebb_error *error)
+{
+    (void)line;
+    const struct chooser *chooser = context;
+    const char *keys = chooser->choice->keys ? chooser->choice->keys : "text";
+    return is_in_part(record, keys, chooser->choice)
+               ? tokenize_record(record, keys, chooser->tokenizer, error)
+               : EBB_OK;
 }
 
 ebb_status documents_tokenize(const char *path, struct record_choice *choice,
@@ -190,7 +206,8 @@ ebb_status documents_tokenize(const char *path, struct record_choice *choice,
     ebb_status status = text_reader_open(&reader, path, error);
     if (status == EBB_OK)
         status = path_has_suffix(path, RECORD_SUFFIXES)
-                     ? tokenize_lines(&reader, choice, tokenizer, error)
+                     ? documents_visit_records(&reader, tokenizer, tokenize_if_chosen,
+                                               &(struct chooser){choice, tokenizer}, error)
                      : tokenize_text(&reader, tokenizer, error);
     text_reader_close(&reader);
     return status;

@@ -1,6 +1,7 @@
 #include "data/text/json_mend.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,14 +52,16 @@ static char *mend_string(char *start, char *end)
     return next;
 }
 
-static bool is_number(const char *word, size_t length)
+/* A number that jansson refuses. It has two bytes at least. */
+static bool is_hard_number(const char *word, size_t length)
 {
-    size_t sign = *word == '-';
-    word += sign;
-    length -= sign;
-    return (length > 0 && isdigit((unsigned char)*word)) ||
-           (length == 3 && !memcmp(word, "NaN", 3)) ||
-           (length == 8 && !memcmp(word, "Infinity", 8));
+    size_t sign = *word == '-', rest = length - sign;
+    if (rest < 2 || !isdigit((unsigned char)word[sign]))
+        return (rest == 3 && !memcmp(word + sign, "NaN", 3)) ||
+               (rest == 8 && !memcmp(word + sign, "Infinity", 8));
+    json_t *number = json_loadb(word, length, JSON_DECODE_ANY, NULL);
+    json_decref(number);
+    return !number;
 }
 
 /* Returns what follows the word or the sign at `start`. */
@@ -69,9 +72,10 @@ static char *mend_word(char *start, const char *end)
         at++;
     if (at == start)
         return start + 1;
-    if (is_number(start, (size_t)(at - start))) {
+    if (is_hard_number(start, (size_t)(at - start))) {
         memset(start, ' ', (size_t)(at - start));
-        *start = '0';
+        start[0] = '[';
+        start[1] = ']';
     }
     return at;
 }

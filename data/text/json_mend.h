@@ -5,8 +5,8 @@
 #include <stddef.h>
 
 /*
- * For a reader of strings alone. In place, every number becomes 0, NaN, Infinity and those too
- * large for a double among them. Half of a surrogate pair, and a zero in a key, become U+FFFD.
+ * In place, NaN, Infinity and each number that is too large become an empty array, so
+ * that none is taken for another. Half of a surrogate pair, and a zero in a key, become U+FFFD.
  */
 void json_mend(char *json, size_t length);
 

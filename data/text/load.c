@@ -1,35 +1,43 @@
 /* Finds a tokenizer's file, and reads the small files beside it, which name its special tokens. */
 #include "data/text/load.h"
 
+#include "data/sources/cache.h"
 #include "data/text/chain.h"
 #include "data/text/json_walk.h"
 #include "data/text/vocabulary.h"
 #include "model/formats/gguf/container.h"
 #include "model/model.h"
 
-#include <libgen.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+static const char *const config_names[] = {"special_tokens_map.json", TOKENIZER_CONFIG,
+                                           "generation_config.json"};
 
 bool tokenizer_find_file(const char *path, char file[PATH_MAX])
 {
-    static const char *const names[] = {"tokenizer.json", "vocab.txt"};
-    struct stat about;
-    snprintf(file, PATH_MAX, "%s", path);
-    if (stat(path, &about) != 0 || !S_ISDIR(about.st_mode))
-        return access(path, F_OK) == 0;
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (snprintf(file, PATH_MAX, "%s/%s", path, names[i]) < PATH_MAX && access(file, F_OK) == 0)
-            return true;
-    snprintf(file, PATH_MAX, "%s/%s", path, names[0]);
-    return false;
+    struct file_part part;
+    bool has_file = tokenizer_files_find(path, TOKENIZER_JSON, &part) ||
+                    tokenizer_files_find(path, TOKENIZER_WORD_LIST, &part);
+    snprintf(file, PATH_MAX, "%s", has_file ? part.path : path);
+    return has_file || gguf_has_magic(path);
+}
+
+ebb_status tokenizer_stamp(const char *path, uint64_t *stamp, ebb_error *error)
+{
+    struct file_part part;
+    tokenizer_find_file(path, part.path);
+    TRY(cache_stamp(part.path, stamp, error));
+    for (size_t i = 0; i < COUNT_OF(config_names); i++)
+        if (tokenizer_files_find(path, config_names[i], &part))
+            TRY(cache_stamp(part.path, stamp, error));
+    return EBB_OK;
 }
 
 const char *tokenizer_path_of(const struct model *model)
 {
-    bool is_downloaded = model->origin == ORIGIN_FOLDER || model->origin == ORIGIN_GGUF;
-    return is_downloaded && model_find(model, "input_ids") ? model->location : NULL;
+    if (model->tokenizer)
+        return model->tokenizer;
+    return model->location && model_find(model, "input_ids") ? model->location : NULL;
 }
 
 void tokenizer_add_stop(struct tokenizer *tokenizer, uint32_t id)
@@ -70,22 +78,18 @@ static ebb_status visit_setting(void *context, const json_t *key, ebb_error *err
 }
 
 /* A file that is absent adds nothing, and a later one overrides an earlier. */
-static ebb_status read_configs(const char *file, json_t *config, ebb_error *error)
+static ebb_status read_configs(const char *path, json_t *config, ebb_error *error)
 {
-    static const char *const names[] = {"special_tokens_map.json", "tokenizer_config.json",
-                                        "generation_config.json"};
-    char copy[PATH_MAX], path[2 * PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", file);
-    const char *folder = dirname(copy);
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
-        if (access(path, F_OK) != 0)
+    for (size_t i = 0; i < COUNT_OF(config_names); i++) {
+        struct file_part file;
+        if (!tokenizer_files_find(path, config_names[i], &file))
             continue;
         struct config_reader reading = {.config = config};
-        ebb_status status = text_reader_open(&reading.reader, path, error);
+        ebb_status status =
+            text_reader_open_part(&reading.reader, file.path, file.offset, file.bytes, error);
         if (status == EBB_OK &&
             (status = json_walk(&reading.reader, '{', visit_setting, &reading, error)) != EBB_OK)
-            error_prefix(error, "%s", path);
+            error_prefix(error, "%s", file.path);
         text_reader_close(&reading.reader);
         TRY(status);
     }
@@ -158,11 +162,12 @@ static ebb_status read_lines(struct tokenizer *tokenizer, struct text_reader *re
     return fail(error, EBB_INVALID, "it has more than %d tokens", MAX_ID);
 }
 
-static ebb_status load_word_list(struct tokenizer *tokenizer, const char *path,
+static ebb_status load_word_list(struct tokenizer *tokenizer, const struct file_part *file,
                                  const json_t *config, ebb_error *error)
 {
     struct text_reader reader;
-    ebb_status status = text_reader_open(&reader, path, error);
+    ebb_status status =
+        text_reader_open_part(&reader, file->path, file->offset, file->bytes, error);
     if (status == EBB_OK)
         status = read_lines(tokenizer, &reader, error);
     text_reader_close(&reader);
@@ -195,15 +200,24 @@ static uint32_t find_end_of_text(const struct tokenizer *tokenizer)
     return NO_ID;
 }
 
-static ebb_status load_file(struct tokenizer *tokenizer, const char *file, json_t *config,
+static ebb_status load_hub_files(struct tokenizer *tokenizer, const char *path, json_t *config,
+                                 ebb_error *error)
+{
+    struct file_part file;
+    TRY(read_configs(path, config, error));
+    if (tokenizer_files_find(path, TOKENIZER_JSON, &file))
+        return tokenizer_load_json(tokenizer, &file, error);
+    if (tokenizer_files_find(path, TOKENIZER_WORD_LIST, &file))
+        return load_word_list(tokenizer, &file, config, error);
+    return fail(error, EBB_INVALID, "%s has no " TOKENIZER_JSON, path);
+}
+
+static ebb_status load_file(struct tokenizer *tokenizer, const char *path, json_t *config,
                             ebb_error *error)
 {
-    bool is_gguf = gguf_has_magic(file) || path_has_suffix(file, ".gguf");
-    if (!is_gguf)
-        TRY(read_configs(file, config, error));
-    TRY(is_gguf                         ? tokenizer_load_gguf(tokenizer, file, error)
-        : path_has_suffix(file, ".txt") ? load_word_list(tokenizer, file, config, error)
-                                        : tokenizer_load_json(tokenizer, file, error));
+    bool is_gguf = gguf_has_magic(path) || path_has_suffix(path, ".gguf");
+    TRY(is_gguf ? tokenizer_load_gguf(tokenizer, path, error)
+                : load_hub_files(tokenizer, path, config, error));
     tokenizer->end_of_text = find_end_of_text(tokenizer);
     if (!is_gguf)
         take_specials(tokenizer, config);
@@ -222,7 +236,7 @@ ebb_status tokenizer_load(struct tokenizer *tokenizer, const char *path, ebb_err
     bool is_there = tokenizer_find_file(path, file);
     json_t *config = json_object();
     tokenizer->unknown_id = NO_ID;
-    ebb_status status = config ? load_file(tokenizer, file, config, error) : fail_memory(error);
+    ebb_status status = config ? load_file(tokenizer, path, config, error) : fail_memory(error);
     json_decref(config);
     if (status != EBB_OK && error && !strstr(error->message, path))
         error_prefix(error, "%s", file);

@@ -3,6 +3,7 @@
 #define DATA_TEXT_LOAD_H
 
 #include "data/text/steps.h"
+#include "model/formats/tokenizer_files.h"
 
 #include <jansson.h>
 
@@ -10,7 +11,8 @@
 
 /* These fill the tables and make the steps. The first also sets the special tokens. */
 ebb_status tokenizer_load_gguf(struct tokenizer *tokenizer, const char *path, ebb_error *error);
-ebb_status tokenizer_load_json(struct tokenizer *tokenizer, const char *path, ebb_error *error);
+ebb_status tokenizer_load_json(struct tokenizer *tokenizer, const struct file_part *file,
+                               ebb_error *error);
 
 /* Does nothing for NO_ID, for one that is there, or past MAX_STOP_IDS. */
 void tokenizer_add_stop(struct tokenizer *tokenizer, uint32_t id);

@@ -151,33 +151,34 @@ static ebb_status visit_file_member(void *context, const json_t *key, ebb_error 
     return keep_setting(loader, loader->file, key, error);
 }
 
-static ebb_status read_pass(struct loader *loader, const char *path, ebb_error *error)
+static ebb_status read_pass(struct loader *loader, const struct file_part *file, ebb_error *error)
 {
     text_reader_close(&loader->reader);
-    TRY(text_reader_open(&loader->reader, path, error));
-    if (loader->reader.file.bytes > TOKENIZER_MAX_FILE_BYTES)
+    TRY(text_reader_open_part(&loader->reader, file->path, file->offset, file->bytes, error));
+    if (file->bytes > TOKENIZER_MAX_FILE_BYTES)
         return fail(error, EBB_INVALID, "it is larger than %s",
                     format_bytes(TOKENIZER_MAX_FILE_BYTES).text);
     return json_walk(&loader->reader, '{', visit_file_member, loader, error);
 }
 
-static ebb_status load(struct loader *loader, const char *path, ebb_error *error)
+static ebb_status load(struct loader *loader, const struct file_part *file, ebb_error *error)
 {
     if (!loader->file || !loader->model)
         return fail_memory(error);
-    TRY(read_pass(loader, path, error));
+    TRY(read_pass(loader, file, error));
     if (!loader->tokenizer->vocabulary.ids.count)
         return fail(error, EBB_INVALID, "it has no model with a vocabulary");
     TRY(tokenizer_apply_settings(loader->tokenizer, loader->file, loader->model,
                                  &loader->normalized, error));
     loader->is_second_pass = true;
-    return loader->tokenizer->kind == WORD_PIECE ? EBB_OK : read_pass(loader, path, error);
+    return loader->tokenizer->kind == WORD_PIECE ? EBB_OK : read_pass(loader, file, error);
 }
 
-ebb_status tokenizer_load_json(struct tokenizer *tokenizer, const char *path, ebb_error *error)
+ebb_status tokenizer_load_json(struct tokenizer *tokenizer, const struct file_part *file,
+                               ebb_error *error)
 {
     struct loader loader = {tokenizer, .file = json_object(), .model = json_object()};
-    ebb_status status = load(&loader, path, error);
+    ebb_status status = load(&loader, file, error);
     vector_free(&loader.normalized);
     text_reader_close(&loader.reader);
     json_decref(loader.file);

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "data/text/documents.h"
 #include "model/formats/gguf/container.h"
+#include "model/formats/tokenizer_files.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -60,12 +61,13 @@ static void scan_byte(struct scan *scan, char byte)
     scan->most_line_bytes = MAX(scan->most_line_bytes, scan->line_bytes);
 }
 
-static ebb_status scan_file(const char *path, struct scan *scan, ebb_error *error)
+static ebb_status scan_file(const char *path, uint64_t offset, uint64_t bytes, struct scan *scan,
+                            ebb_error *error)
 {
     struct text_reader reader;
     struct text piece = {0};
     *scan = (struct scan){0};
-    ebb_status status = text_reader_open(&reader, path, error);
+    ebb_status status = text_reader_open_part(&reader, path, offset, bytes, error);
     while (status == EBB_OK && (status = text_reader_peek(&reader, 1, &piece, error)) == EBB_OK &&
            piece.length) {
         for (size_t i = 0; i < piece.length; i++)
@@ -96,11 +98,13 @@ static ebb_status count_in_gguf(const char *path, struct scan *scan, ebb_error *
 
 ebb_status text_add_tokenizer_need(const char *path, uint64_t *bytes, ebb_error *error)
 {
-    char file[PATH_MAX];
+    struct file_part file;
     struct scan scan;
-    tokenizer_find_file(path, file);
-    TRY(gguf_has_magic(file) ? count_in_gguf(file, &scan, error) : scan_file(file, &scan, error));
-    uint64_t tokens = path_has_suffix(file, ".txt") ? scan.lines : scan.members;
+    bool is_json = tokenizer_files_find(path, TOKENIZER_JSON, &file);
+    bool is_list = !is_json && tokenizer_files_find(path, TOKENIZER_WORD_LIST, &file);
+    TRY(is_json || is_list ? scan_file(file.path, file.offset, file.bytes, &scan, error)
+                           : count_in_gguf(path, &scan, error));
+    uint64_t tokens = is_list ? scan.lines : scan.members;
     *bytes +=
         grown_table_bytes(tokens) + tokens * SPELLING_BYTES + grown_table_bytes(scan.elements);
     return EBB_OK;
@@ -118,7 +122,7 @@ static ebb_status add_documents(const char *path, uint64_t *bytes, ebb_error *er
             entry->fts_info == FTS_F &&
             (entry->fts_level == 0 || path_has_suffix(entry->fts_name, DOCUMENT_SUFFIXES));
         /* A file that cannot be read is for preparing to name. */
-        if (!is_document || scan_file(entry->fts_path, &scan, NULL) != EBB_OK)
+        if (!is_document || scan_file(entry->fts_path, 0, UINT64_MAX, &scan, NULL) != EBB_OK)
             continue;
         bool has_lines = path_has_suffix(entry->fts_path, ".jsonl .ndjson .json");
         most_bytes = MAX(most_bytes, scan.most_word_bytes + (has_lines ? scan.most_line_bytes : 0));
@@ -139,5 +143,5 @@ ebb_status text_find_needs(const struct source_request *request, struct source_n
         return EBB_OK;
     needs->preparing_bytes = WORKING_BYTES;
     TRY(text_add_tokenizer_need(tokenizer, &needs->preparing_bytes, error));
-    return add_documents(request->path, &needs->preparing_bytes, error);
+    return options->text ? EBB_OK : add_documents(request->path, &needs->preparing_bytes, error);
 }

@@ -11,14 +11,23 @@
 
 ebb_status text_reader_open(struct text_reader *reader, const char *path, ebb_error *error)
 {
+    return text_reader_open_part(reader, path, 0, UINT64_MAX, error);
+}
+
+ebb_status text_reader_open_part(struct text_reader *reader, const char *path, uint64_t offset,
+                                 uint64_t most_bytes, ebb_error *error)
+{
     *reader = (struct text_reader){0};
     TRY(file_open(path, &reader->file, error));
     reader->stamp = seal_stamp(&reader->file);
+    reader->offset = reader->start = MIN(offset, reader->file.bytes);
+    reader->end = reader->start + MIN(most_bytes, reader->file.bytes - reader->start);
     char mark[3] = {0};
-    TRY(file_read(&reader->file, 0, mark, MIN(sizeof mark, reader->file.bytes), error));
+    TRY(file_read(&reader->file, reader->start, mark, MIN(sizeof mark, reader->end - reader->start),
+                  error));
     if (!memcmp(mark, "\xef\xbb\xbf", sizeof mark))
-        reader->offset = sizeof mark;
-    digest_add(&reader->digest, mark, reader->offset);
+        reader->offset += sizeof mark;
+    digest_add(&reader->digest, mark, reader->offset - reader->start);
     return vector_reserve(&reader->window, PIECE_BYTES) ? EBB_OK : fail_memory(error);
 }
 
@@ -34,7 +43,7 @@ void text_reader_close(struct text_reader *reader)
 static ebb_status decode(struct text_reader *reader, size_t bytes, ebb_error *error)
 {
     uint8_t *start = (uint8_t *)reader->window.items + reader->window.count, *to = start;
-    bool is_last = reader->offset + bytes == reader->file.bytes;
+    bool is_last = reader->offset + bytes == reader->end;
     size_t from = 0;
     while (from < (is_last ? bytes : bytes - MAX_CHARACTER_BYTES)) {
         int32_t character = start[from];
@@ -65,12 +74,14 @@ static ebb_status decode(struct text_reader *reader, size_t bytes, ebb_error *er
 static ebb_status check_piece(struct text_reader *reader, const char *piece, size_t bytes,
                               ebb_error *error)
 {
-    size_t known_bytes = reader->digest.bytes - reader->offset;
+    size_t known_bytes = reader->start + reader->digest.bytes - reader->offset;
     digest_add(&reader->digest, piece + known_bytes, bytes - known_bytes);
-    if (reader->digest.bytes < reader->file.bytes)
+    if (reader->start + reader->digest.bytes < reader->end)
         return EBB_OK;
-    struct seal seal = {
-        reader->file, {0, reader->file.bytes}, digest_value(&reader->digest), reader->stamp};
+    struct seal seal = {reader->file,
+                        {reader->start, reader->digest.bytes},
+                        digest_value(&reader->digest),
+                        reader->stamp};
     return seal_check(&seal, &(bool){false}, error);
 }
 
@@ -82,7 +93,7 @@ static ebb_status read_piece(struct text_reader *reader, ebb_error *error)
         reader->taken = 0;
     }
     uint64_t offset = reader->offset;
-    size_t bytes = MIN(PIECE_BYTES, reader->file.bytes - offset);
+    size_t bytes = MIN(PIECE_BYTES, reader->end - offset);
     if (!vector_reserve(&reader->window, reader->window.count + bytes))
         return fail_memory(error);
     char *end = reader->window.items + reader->window.count;
@@ -96,7 +107,7 @@ static ebb_status read_piece(struct text_reader *reader, ebb_error *error)
 ebb_status text_reader_peek(struct text_reader *reader, size_t wanted, struct text *text,
                             ebb_error *error)
 {
-    while (reader->window.count - reader->taken < wanted && reader->offset < reader->file.bytes)
+    while (reader->window.count - reader->taken < wanted && reader->offset < reader->end)
         TRY(read_piece(reader, error));
     *text =
         (struct text){reader->window.items + reader->taken, reader->window.count - reader->taken};

@@ -14,6 +14,7 @@
 /* All zeros is a closed reader. */
 struct text_reader {
     struct file file;
+    uint64_t start, end;    /* of the text in the file */
     uint64_t offset;        /* of the first byte of the file that has not been in the window */
     uint64_t decoded_lines; /* the line ends before `offset` */
     bool follows_return;
@@ -31,6 +32,8 @@ struct text {
 
 /* The caller closes it whatever happens. */
 ebb_status text_reader_open(struct text_reader *reader, const char *path, ebb_error *error);
+ebb_status text_reader_open_part(struct text_reader *reader, const char *path, uint64_t offset,
+                                 uint64_t most_bytes, ebb_error *error);
 void text_reader_close(struct text_reader *reader);
 
 /* What has not been taken: at least `wanted` bytes, unless the file ends first. */

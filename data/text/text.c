@@ -280,7 +280,7 @@ static ebb_status read_text(struct corpus *corpus, struct cache *cache, struct a
 {
     const struct source_request *request = corpus->request;
     const struct ebb_data_options *options = request->options;
-    TRY(cache_stamp(corpus->tokenizer_path, &corpus->stamp, error));
+    TRY(tokenizer_stamp(corpus->tokenizer_path, &corpus->stamp, error));
     TRY(visit_files(corpus, place_file, error));
     sides_settle(&corpus->sides, !corpus->has_records);
     TRY(visit_files(corpus, stamp_file, error));
@@ -341,7 +341,7 @@ static ebb_status open_text(const struct source_request *request, struct catalog
                     "%s is text, and the model's folder has no tokenizer.json. Download that file "
                     "too, or give --tokenizer",
                     request->path);
-    struct corpus corpus = {request, file, is_folder(request->path), .sides = {request}};
+    struct corpus corpus = {request, tokenizer, is_folder(request->path), .sides = {request}};
     struct cache cache = {0};
     struct array ids = {0};
     ebb_status status = read_text(&corpus, &cache, &ids, catalog, error);
@@ -368,7 +368,8 @@ static ebb_status report_files(const struct source_request *request, struct cata
 
 static ebb_status refuse_options(const struct source_request *request, ebb_error *error)
 {
-    if (request->options->text_keys && !request->options->tokenizer)
+    if (request->options->text_keys && !request->options->tokenizer &&
+        source_kind(request) != EBB_DATA_SENTENCES)
         return fail(error, EBB_INVALID, "--text-key is for JSON Lines, and %s is not read as text",
                     request->path);
     return EBB_OK;

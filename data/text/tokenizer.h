@@ -44,9 +44,13 @@ const char *tokenizer_path_of(const struct model *model);
 /* The file that holds the vocabulary: `path` itself, or one in that folder. False if none does. */
 bool tokenizer_find_file(const char *path, char file[PATH_MAX]);
 
+/* Mixes the sizes and times of its files into `stamp`, as cache_stamp() does. */
+ebb_status tokenizer_stamp(const char *path, uint64_t *stamp, ebb_error *error);
+
 /*
- * `path` is a tokenizer.json, BERT's vocab.txt, a folder with either, or a GGUF file. The tokenizer
- * holds at most `room_bytes`, and fails with EBB_NO_PLAN where it would need more.
+ * `path` is a tokenizer.json, BERT's vocab.txt, a folder or an ONNX file with either, or a GGUF
+ * file. The tokenizer holds at most `room_bytes`, and fails with EBB_NO_PLAN where it would need
+ * more.
  */
 ebb_status tokenizer_open(const char *path, uint64_t room_bytes, struct id_sink sink,
                           struct tokenizer **tokenizer, ebb_error *error);
@@ -54,6 +58,9 @@ void tokenizer_close(struct tokenizer *tokenizer);
 
 void tokenizer_set_sink(struct tokenizer *tokenizer, struct id_sink sink);
 const struct special_tokens *tokenizer_specials(const struct tokenizer *tokenizer);
+
+/* Changes with any token or its id, whatever file they come from. */
+uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer);
 
 /* What it holds of the heap, with room for text on its way through. */
 uint64_t tokenizer_bytes(const struct tokenizer *tokenizer);

@@ -209,6 +209,14 @@ struct text tokenizer_spelling(const struct tokenizer *tokenizer, uint32_t id)
                          length};
 }
 
+uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer)
+{
+    uint64_t value = 0;
+    for (uint32_t id = 0; id < tokenizer->vocabulary.places.count; id++)
+        value = fingerprint_text(tokenizer_spelling(tokenizer, id).bytes, value);
+    return value;
+}
+
 bool tokenizer_is_special(const struct tokenizer *tokenizer, uint32_t id)
 {
     return header_of(&tokenizer->vocabulary, id) >> KIND_SHIFT == TOKEN_SPECIAL;

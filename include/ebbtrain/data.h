@@ -99,8 +99,8 @@ struct ebb_data_options {
     bool no_standardize;      /* for arrays too */
 
     /* For text, and for an .npy of token ids in one dimension. */
-    const char *tokenizer;    /* the tokenizer.json of a byte-level BPE, or its folder */
-    const char *text_keys;    /* of JSON Lines, with commas; NULL is "text" */
+    const char *tokenizer;    /* a tokenizer.json, its folder or a GGUF file; NULL is the model's */
+    const char *text_keys;    /* of JSON Lines or CSV, with commas; NULL is "text" */
     uint64_t sequence_length; /* 0 is the model's own, or else 128 */
 
     /* For photos. What is left out comes from the model's metadata, or else has a default. */
@@ -135,6 +135,9 @@ struct ebb_data_options {
     uint32_t date;       /* that the template prints, such as 20250131; 0 is today */
     /* Chats that will be opened with the same model, whose length must hold them too. */
     const char *validation_path;
+
+    /* With `unlabelled`: the one sentence to classify. `path` then only names it in messages. */
+    const char *text;
 };
 
 enum ebb_data_kind {
@@ -223,6 +226,9 @@ EBB_API ebb_status ebb_model_open_for_data(const char *source, const char *path,
 
 /* Metadata in JSON: the columns, window and statistics of the CSV that a model was trained on. */
 #define EBB_TABLE_KEY "ebbtrain.table.v1"
+
+/* Metadata in JSON: the columns, length and vocabulary of the text that a model classifies. */
+#define EBB_SENTENCES_KEY "ebbtrain.sentences.v1"
 
 /* Standardizes `values`, of shape [rows, columns], in place, by that metadata. */
 EBB_API ebb_status ebb_standardize(const ebb_model *model, float *values, size_t rows,

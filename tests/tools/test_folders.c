@@ -235,9 +235,8 @@ static void an_encoder_without_a_head_gets_one(void)
 {
     copy_model("distilbert");
     edit_json("m/config.json", "{\"architectures\": [\"DistilBertForMaskedLM\"]}");
-    CHECK_REFUSED(ebbtrain("train m --data m/data.npz --out m.onnx"), 2, "--new-head");
     CHECK_REFUSED(ebbtrain("eval m --data m/data.npz"), 2, "without a classifier");
-    ebbtrain_ok("train m --data m/data.npz --new-head --lora 2 --steps 2 --run-dir run "
+    ebbtrain_ok("train m --data m/data.npz --lora 2 --steps 2 --run-dir run "
                 "--adapter-out peft" QUICK);
     json_t *saved = read_safetensors_header("peft/adapter_model.safetensors");
     CU_ASSERT(json_object_get(saved, "base_model.model.pre_classifier.weight") != NULL);
@@ -309,6 +308,7 @@ static void refuses_what_it_would_compute_wrongly(void)
         {"gemma3", "{\"use_bidirectional_attention\": true}", "use_bidirectional_attention"},
         {"gemma3", "{\"layer_types\": [\"linear_attention\"]}", "'linear_attention'"},
         {"bert", "{\"position_embedding_type\": \"relative_key\"}", "position_embedding_type"},
+        {"bert", "{\"problem_type\": \"multi_label_classification\"}", "problem_type"},
         {"bert", "{\"is_decoder\": true}", "is_decoder"},
         {"bert", "{\"hidden_dropout_prob\": \"0.1\"}", "hidden_dropout_prob"},
     };

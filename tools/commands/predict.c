@@ -140,8 +140,12 @@ static ebb_status print_verdict(const struct setup *setup, uint64_t sample, stru
     char sample_text[32], class_text[32];
     snprintf(sample_text, sizeof sample_text, "sample %" PRIu64, sample);
     snprintf(class_text, sizeof class_text, "class %" PRIu64, verdict->label);
-    print_line(stdout, "%s: %s (%.1f%%)", file ? file : sample_text, name ? name : class_text,
-               100 * probability);
+    const char *sentence = setup->arguments->text;
+    print_line(stdout, "%s: %s (%.1f%%)",
+               file       ? file
+               : sentence ? sentence
+                          : sample_text,
+               name ? name : class_text, 100 * probability);
     return EBB_OK;
 }
 
@@ -193,10 +197,11 @@ ebb_status command_predict(struct setup *setup, ebb_error *error)
 {
     const char *out = setup->arguments->out;
     TRY(check_path(setup->arguments, error));
+    setup->options.inference_only = true;
     TRY(setup_open_model(setup, error));
     TRY(setup_open_data(setup, DATA_TO_PREDICT, error));
     if (!out && !ebb_data_class_name(setup->data, 0) && !ebb_data_sample_name(setup->data, 0) &&
-        !has_label_column(setup->model))
+        !has_label_column(setup->model) && setup->data_info.kind != EBB_DATA_SENTENCES)
         return fail_needs_file(error);
     TRY(setup_create_trainer(setup, error));
     uint64_t samples = setup_inference_samples(setup);

@@ -87,7 +87,7 @@ static double number_or(const json_t *object, const char *key, double otherwise)
 static bool has_accuracy(const struct arguments *arguments)
 {
     return arguments->loss == EBB_LOSS_CROSS_ENTROPY || arguments->loss == EBB_LOSS_BCE ||
-           (arguments->loss == EBB_LOSS_AUTO && !arguments->tokenizer);
+           (arguments->loss == EBB_LOSS_AUTO && (!arguments->tokenizer || arguments->label));
 }
 
 static ebb_status read_words(json_t *object, struct standing_config *standing, ebb_error *error)

@@ -6,6 +6,7 @@
 #include "model/formats/onnx/reader.h"
 
 #include "base/sizes.h"
+#include "model/formats/tokenizer_files.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -55,7 +56,14 @@ static bool read_plain_entry(struct reader *reader, const struct field *entry)
     char key[WORD_BYTES] = "";
     uint64_t bytes = value.end - value.offset;
     if (!wire_bytes(&reader->wire, name.offset, key, name.end - name.offset) ||
-        model_metadata(reader->model, key) || !model_metadata_fits(reader->model, key, bytes))
+        model_metadata(reader->model, key))
+        return false;
+    /* A file of the tokenizer stays where it is, and saving finds it there again. */
+    if (strncmp(key, CARRIED_FILE_PREFIX, strlen(CARRIED_FILE_PREFIX)) == 0)
+        return wire_has_memory(
+            &reader->wire,
+            model_set_tokenizer(reader->model, reader->model->files.items[0].path, NULL) == EBB_OK);
+    if (!model_metadata_fits(reader->model, key, bytes))
         return false;
     char *text = calloc(1, bytes + 1);
     bool is_read = wire_has_memory(&reader->wire, text) &&

@@ -37,19 +37,24 @@ void emit_bytes(struct emitter *out, const void *bytes, size_t length)
 }
 
 /* The ranges are small and close together, so their pages are dropped once a buffer, not each. */
+void emit_copy(struct emitter *out, const struct file *source, uint64_t offset, uint64_t length)
+{
+    if (!out->file)
+        out->position += length;
+    for (size_t done = 0, chunk; out->file && done < length; done += chunk) {
+        uint8_t *room = take_room(out, length - done, &chunk);
+        if (out->status == EBB_OK)
+            out->status = file_read(source, offset + done, room, chunk, out->error);
+        if (out->buffered_bytes == EMITTER_BUFFER_BYTES)
+            file_drop_cache(source, 0, source->bytes);
+    }
+}
+
 void emit_kept(struct emitter *out, const struct model *model, const struct kept_bytes *list)
 {
     for (; list; list = list->next) {
         struct file source = model_file_view(model, 0);
-        if (!out->file)
-            out->position += list->length;
-        for (size_t done = 0, chunk; out->file && done < list->length; done += chunk) {
-            uint8_t *room = take_room(out, list->length - done, &chunk);
-            if (out->status == EBB_OK)
-                out->status = file_read(&source, list->offset + done, room, chunk, out->error);
-            if (out->buffered_bytes == EMITTER_BUFFER_BYTES)
-                file_drop_cache(&source, 0, source.bytes);
-        }
+        emit_copy(out, &source, list->offset, list->length);
     }
 }
 

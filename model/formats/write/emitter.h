@@ -33,6 +33,8 @@ void emit_message(struct emitter *out, uint32_t number,
 
 void emit_bytes(struct emitter *out, const void *bytes, size_t length);
 
+void emit_copy(struct emitter *out, const struct file *source, uint64_t offset, uint64_t length);
+
 /* Copies ranges of the model's own file. */
 void emit_kept(struct emitter *out, const struct model *model, const struct kept_bytes *list);
 

@@ -4,6 +4,7 @@
  * save made are replaced, and the weights' header lists those.
  */
 #include "base/folders.h"
+#include "model/formats/tokenizer_files.h"
 #include "model/formats/write/folder_config.h"
 #include "model/formats/write/writer.h"
 
@@ -169,13 +170,18 @@ ebb_status model_folder_make_way(struct model_writer *writer, ebb_error *error)
 static ebb_status plan_copy(struct model_writer *writer, int file, ebb_error *error)
 {
     struct planned_file *planned = &writer->files[file];
-    struct path source = path_in(writer->model->location, file);
-    if (access(source.text, F_OK) != 0)
+    const char *tokenizer = tokenizer_to_carry(writer->model);
+    bool is_of_tokenizer = tokenizer && (!strcmp(names[file], TOKENIZER_JSON) ||
+                                         !strcmp(names[file], TOKENIZER_WORD_LIST) ||
+                                         !strcmp(names[file], TOKENIZER_CONFIG));
+    struct file_part part;
+    if (!tokenizer_files_find(is_of_tokenizer ? tokenizer : writer->model->location, names[file],
+                              &part))
         return EBB_OK;
-    TRY(file_open(source.text, &planned->original, error));
+    TRY(file_open(part.path, &planned->original, error));
     planned->path = destination_of(writer, file);
-    planned->bytes = planned->original.bytes;
-    struct piece piece = {(uint8_t)file, 0, planned->bytes, .source = planned->original};
+    planned->bytes = part.bytes;
+    struct piece piece = {(uint8_t)file, 0, part.bytes, .source = planned->original, part.offset};
     return planned->path && vector_push(&writer->pieces, piece) ? EBB_OK : fail_memory(error);
 }
 

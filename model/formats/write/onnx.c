@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "model/formats/onnx/fields.h"
 #include "model/formats/onnx/wire.h"
+#include "model/formats/tokenizer_files.h"
 #include "model/formats/write/widen.h"
 #include "model/layers.h"
 
@@ -339,6 +340,14 @@ static void training_entry_contents(struct emitter *out, const void *model)
     emit_message(out, ENTRY_VALUE, training_names, model);
 }
 
+static void carried_contents(struct emitter *out, const void *item)
+{
+    const struct carried_file *carried = item;
+    emit_text(out, ENTRY_KEY, carried->key);
+    emit_length(out, ENTRY_VALUE, carried->bytes);
+    emit_copy(out, &carried->file, carried->offset, carried->bytes);
+}
+
 static void emit_model(struct emitter *out, const struct model *model)
 {
     /* Before version 4 an initializer had to be an input too. Opset 19 came with version 9. */
@@ -349,6 +358,9 @@ static void emit_model(struct emitter *out, const struct model *model)
     FOR_EACH (entry, &model->metadata)
         emit_message(out, MODEL_METADATA, entry_contents,
                      (const char *[]){entry->key, entry->value});
+    const struct carried_file *carried = writer_of(out)->carried;
+    for (size_t i = 0; i < COUNT_OF(writer_of(out)->carried) && carried[i].key; i++)
+        emit_message(out, MODEL_METADATA, carried_contents, &carried[i]);
     struct emitter names = {.context = out->context};
     training_names(&names, model);
     if (names.position)
@@ -406,6 +418,26 @@ static void move_to_data_file(struct model_writer *writer)
     }
 }
 
+static ebb_status carry_tokenizer(struct model_writer *writer, ebb_error *error)
+{
+    static const char *const keys[] = {CARRIED_FILE_PREFIX TOKENIZER_JSON,
+                                       CARRIED_FILE_PREFIX TOKENIZER_WORD_LIST,
+                                       CARRIED_FILE_PREFIX TOKENIZER_CONFIG};
+    const char *source = tokenizer_to_carry(writer->model);
+    struct carried_file *carried = writer->carried;
+    for (size_t i = 0; source && i < COUNT_OF(keys); i++) {
+        struct file_part part;
+        const char *name = keys[i] + strlen(CARRIED_FILE_PREFIX);
+        bool repeats_vocabulary = carried > writer->carried && !strcmp(name, TOKENIZER_WORD_LIST);
+        if (repeats_vocabulary || !tokenizer_files_find(source, name, &part))
+            continue;
+        *carried = (struct carried_file){keys[i], .offset = part.offset, .bytes = part.bytes};
+        TRY(file_open(part.path, &carried->file, error));
+        carried++;
+    }
+    return EBB_OK;
+}
+
 ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t limit_bytes,
                      ebb_error *error)
 {
@@ -415,6 +447,7 @@ ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t lim
     writer->replaces_model = !writer->model->location;
     mark_tensors(writer->model, writer->onnx_marks);
     TRY(widening_plan(writer, error));
+    TRY(carry_tokenizer(writer, error));
     if (count_bytes(writer) > limit_bytes) {
         writer->files[SIDE_FILE].path = region_format(&writer->region, "%s.data", path);
         if (!writer->files[SIDE_FILE].path)

@@ -274,6 +274,8 @@ void model_writer_close(struct model_writer *writer)
         output_close(&writer->files[i].output);
         file_close(&writer->files[i].original);
     }
+    for (size_t i = 0; i < COUNT_OF(writer->carried); i++)
+        file_close(&writer->carried[i].file);
     model_folder_close(writer);
     vector_free(&writer->pieces);
     if (writer->made_folder)

@@ -52,6 +52,13 @@ struct planned_folder {
     const char *earlier_files; /* that a save made in one that exists, between spaces */
 };
 
+/* A file of the tokenizer that an ONNX model carries. All zeros is none. */
+struct carried_file {
+    const char *key;
+    struct file file;
+    uint64_t offset, bytes;
+};
+
 struct model_writer {
     const struct model *model;
     struct region region;
@@ -60,6 +67,7 @@ struct model_writer {
     uint8_t *onnx_marks;              /* by tensor, if the format is ONNX */
     struct widening *widening;        /* if that is a narrow model that has been trained */
     const char *made_folder;          /* to remove, unless committed */
+    struct carried_file carried[2];   /* the vocabulary, and its configuration */
     struct planned_folder folder;
     VECTOR(struct piece) pieces;
     bool keeps_blocks;   /* the format has the quantized types */

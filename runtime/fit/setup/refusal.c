@@ -35,7 +35,7 @@ ebb_status refusal_cover_job(const struct setup *setup, ebb_model *model,
                             .adds_adapters = arguments->lora_rank > 0 || arguments->adapter};
     double share;
     if (!setup_is_synthetic(setup))
-        paths[whole.data_count++] = arguments->data;
+        paths[whole.data_count++] = setup_data_path(setup);
     if (arguments->val && !parse_share(arguments->val, &share))
         paths[whole.data_count++] = arguments->val;
     uint64_t bytes;

@@ -102,6 +102,7 @@ static struct ebb_data_options data_options(const struct setup *setup)
         .no_standardize = setup->arguments->no_standardize,
         .tokenizer = setup->arguments->tokenizer,
         .text_keys = setup->arguments->text_keys,
+        .text = setup->arguments->text,
         .sequence_length = setup->arguments->sequence_length,
         .splits_by_position = setup->is_of_version_1,
         .ignores_metadata_hints = setup->is_of_version_1,
@@ -149,6 +150,14 @@ static ebb_status scale_output(struct setup *setup, ebb_error *error)
     return count ? ebb_model_scale_output(setup->model, means, deviations, count, error) : EBB_OK;
 }
 
+/* A model without a classifier gets one to train, and again when that run is exported. */
+static bool needs_new_head(const struct setup *setup)
+{
+    bool will_train = !setup->options.inference_only && !setup_is_synthetic(setup);
+    return setup->arguments->new_head ||
+           (setup->model->model.lacks_head && (will_train || setup->head_classes));
+}
+
 static ebb_status open_model(struct setup *setup, ebb_error *error)
 {
     TRY(open_source(setup, error));
@@ -156,7 +165,7 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
         TRY(follow_recipe(setup, error));
     const struct arguments *arguments = setup->arguments;
     struct ebb_data_options options = data_options(setup);
-    if (arguments->new_head) {
+    if (needs_new_head(setup)) {
         options.counting_for = setup->model;
         if (setup->head_classes == 0)
             TRY(ebb_data_count_classes(arguments->data, &options, &setup->head_classes, error));
@@ -193,9 +202,15 @@ ebb_status setup_open_model(struct setup *setup, ebb_error *error)
 
 /* ---- The data ---- */
 
+const char *setup_data_path(const struct setup *setup)
+{
+    const struct arguments *arguments = setup->arguments;
+    return arguments->data ? arguments->data : arguments->text ? "the text" : "synthetic";
+}
+
 bool setup_is_synthetic(const struct setup *setup)
 {
-    return !setup->arguments->data || strcmp(setup->arguments->data, "synthetic") == 0;
+    return strcmp(setup_data_path(setup), "synthetic") == 0;
 }
 
 uint64_t data_samples(const ebb_data *data)
@@ -263,8 +278,7 @@ static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_
         options.part_to = 1 - share;
     }
 
-    const char *path = arguments->data ? arguments->data : "synthetic";
-    TRY(ebb_data_open(setup->model, path, &options, &setup->data, error));
+    TRY(ebb_data_open(setup->model, setup_data_path(setup), &options, &setup->data, error));
     setup->data_info.size = sizeof setup->data_info;
     ebb_data_describe(setup->data, &setup->data_info);
     setup->options.loss = setup->data_info.loss;
@@ -453,6 +467,7 @@ ebb_status setup_replace_trainer(struct setup *setup, ebb_error *error)
 
 ebb_status setup_prepare(struct setup *setup, enum data_purpose purpose, ebb_error *error)
 {
+    setup->options.inference_only |= purpose == DATA_TO_EVALUATE || purpose == DATA_TO_PREDICT;
     TRY(setup_open_model(setup, error));
     TRY(setup_open_data(setup, purpose, error));
     return setup_create_trainer(setup, error);

@@ -97,6 +97,8 @@ void setup_destroy_trainer(struct setup *setup);
 /* Opens the model and the data, and creates the trainer. */
 ebb_status setup_prepare(struct setup *setup, enum data_purpose purpose, ebb_error *error);
 
+/* What is opened for --data or --text. */
+const char *setup_data_path(const struct setup *setup);
 bool setup_is_synthetic(const struct setup *setup);
 
 /* What the open model takes without --batch. 0 if a --plan decides. */
