@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, print_markdown
-from driver import Parser, exit_with, output_of
-from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, OPTIMIZER_JOBS, RESNET_STAGE, Job
+from driver import Parser, exit_with, output_of, scratch_in
+from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, OPTIMIZER_JOBS, RESNET_STAGE, SENTENCE_JOBS, Job
 
 BUDGET_SHARE = 1 / 5  # of PyTorch's peak RSS
 ACCURACY_MARGIN = 0.01
@@ -156,10 +156,21 @@ def compare(name: str, options: argparse.Namespace) -> tuple[dict[str, str], lis
     return row, [f"{name}: {check}" for check, passed in checks.items() if not passed]
 
 
+def compare_from_csv(name: str, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """Returns the job's row of its table, and the checks that it failed."""
+    from finetune_sentences import accuracies  # late, since it reads where the downloads go
+
+    with scratch_in(options.cache_dir) as folder:
+        theirs, ours = accuracies(SENTENCE_JOBS[name], options.command, options.threads, Path(folder))
+    row = {"Job, by one command": name, "PyTorch": f"{theirs:.2%}", "ebbtrain": f"{ours:.2%}"}
+    is_close = ours >= theirs - ACCURACY_MARGIN
+    return row, [] if is_close else [f"{name}: ends within the margin of PyTorch"]
+
+
 def parse_options() -> argparse.Namespace:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ebbtrain-finetune"
     parser = Parser("finetune", __doc__)
-    parser.add_names("job", JOBS | OPTIMIZER_JOBS)
+    parser.add_names("job", JOBS | OPTIMIZER_JOBS | SENTENCE_JOBS)
     parser.add_threads()
     parser.add_argument(
         "--cache-dir",
@@ -173,12 +184,13 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     os.environ["HF_HUB_CACHE"] = str(options.cache_dir / "downloads")
-    names = options.jobs or [*JOBS, *OPTIMIZER_JOBS]
+    names = options.jobs or [*JOBS, *OPTIMIZER_JOBS, *SENTENCE_JOBS]
     tables = [
         [compare(name, options) for name in names if name in JOBS],
         [compare_with_adamw(name, options) for name in names if name in OPTIMIZER_JOBS],
+        [compare_from_csv(name, options) for name in names if name in SENTENCE_JOBS],
     ]
-    print("\nBoth sides start from the same weights, take the same batches, and have no dropout.")
+    print("\nBut for jobs from CSV, both sides have the same start and batches, and no dropout.")
     for results in filter(None, tables):
         print()
         print_markdown([row for row, _ in results])

@@ -35,6 +35,20 @@ class Job:
         return "adapter" if self.lora else "weights.safetensors"
 
 
+@dataclass(frozen=True)
+class SentenceJob:
+    """From a CSV file by one command, which chooses its own settings."""
+
+    checkpoint: str
+    learning_rate: float  # PyTorch's
+    samples: int = 400
+
+
+SENTENCE_JOBS = {
+    "minilm-csv": SentenceJob("sentence-transformers/all-MiniLM-L6-v2", 1e-4),
+    "distilbert-csv": SentenceJob("distilbert/distilbert-base-uncased", 5e-5),
+}
+
 TOPICS = ("computers", "politics", "men-women", "startrek")
 
 JOBS = {

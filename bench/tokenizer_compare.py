@@ -1,4 +1,4 @@
-"""Compares the command's token ids with Hugging Face's, on mixed scripts, emoji and code.
+"""Compares the command's token ids with Hugging Face's and llama.cpp's, on mixed scripts.
 
 The ids come out of `ebbtrain predict`, through a model that returns its input.
 """
@@ -8,6 +8,7 @@ The ids come out of `ebbtrain predict`, through a model that returns its input.
 import json
 import os
 import random
+import shutil
 import tempfile
 import time
 import unicodedata
@@ -15,12 +16,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import tokenizer_kinds as kinds
 from driver import Parser, exit_with, output_of
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
-MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base"]
+MODELS = [
+    "openai-community/gpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "FacebookAI/roberta-base",
+    "google-bert/bert-base-uncased",
+    "google-bert/bert-base-cased",
+]
 END_NAMES = ["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"]
 LENGTH = 64
 SPLIT_PATTERN = (
@@ -41,7 +49,7 @@ PHRASES = [
         "🙂🙂",
         "if (x >= 0x1F) {\n\treturn;\n}",
     ),
-    *("<|endoftext|>", "<|im_start|>", "<|im_", "<mask>", "</s>", "<s>", "\x04\x1c\x7f"),
+    *("<|endoftext|>", "<|im_start|>", "<|im_", "<mask>", "</s>", "<s>", "[SEP]", "İstanbul ΟΔΟΣ", "\x04\x1c\x7f"),
     *(" ", "  ", "\n", "\n\n", "\t", " \n ", "\u00a0", "\u3000", "\u180e", "\x85", "\u2028"),
 ]
 
@@ -90,25 +98,36 @@ def save_echo_model(path: Path) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
-def reference_ids(tokenizer: Tokenizer, texts: list[str]) -> list[int]:
-    end = next(i for i in map(tokenizer.token_to_id, END_NAMES) if i is not None)
+def hub_ids(file: Path, texts: list[str]) -> list[int]:
+    tokenizer = Tokenizer.from_file(str(file))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    end = next((i for i in map(tokenizer.token_to_id, END_NAMES) if i is not None), -1)
     ids: list[int] = []
     for text in texts:
         encoding = tokenizer.encode(text)
         ids += encoding.ids if encoding.special_tokens_mask[-1] else [*encoding.ids, end]
-    return ids[: len(ids) // LENGTH * LENGTH]
+    return ids
 
 
-def compare(command: str, name: str, file: Path, data: Path, texts: list[str]) -> bool:
+def llama_ids(program: str, file: Path, data: Path) -> list[int]:
+    line = [program, "-m", str(file), "-f", str(data), "--ids", "--no-escape", "--log-disable"]
+    ids: list[int] = json.loads(output_of(line))
+    return ids
+
+
+def compare(command: str, name: str, file: Path, data: Path, theirs: list[int]) -> bool:
     out = data.with_name("ids.npy")
     line = [command, "predict", str(data.with_name("echo.onnx")), "--data", str(data), "--json"]
     line += ["--tokenizer", str(file), "--out", str(out), "--batch", "256", "--threads", "1"]
     environment = os.environ | {"XDG_CACHE_HOME": str(data.parent)}
     start = time.monotonic()
-    printed = output_of(line, env=environment)
+    printed = output_of([*line, "--budget", "64M"], env=environment)
     seconds = time.monotonic() - start
+    theirs = theirs[: len(theirs) // LENGTH * LENGTH]
     ours = np.load(out).ravel().astype(int).tolist()
-    theirs = reference_ids(Tokenizer.from_file(str(file)), texts)
+    if file.suffix == ".gguf":  # llama-tokenize closes no document
+        ours = ours[: len(theirs)]
     first = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), "end")
     verdict = "equal" if ours == theirs else f"DIFFERENT from {first}"
     peak_mib = json.loads(printed)["peak_rss_bytes"] / 2**20
@@ -116,11 +135,34 @@ def compare(command: str, name: str, file: Path, data: Path, texts: list[str]) -
     return bool(ours == theirs)
 
 
+def make_files(models: list[str], texts: list[str], folder: Path) -> dict[str, Path]:
+    files = {model: Path(hf_hub_download(model, "tokenizer.json")) for model in models}
+    first = Tokenizer.from_file(str(files[models[0]]))
+    made = {f"{models[0]} with Split and NFC": json.loads(with_split_pattern(first).to_str())}
+    pieces, scores, types = map(list, zip(*kinds.train_pieces(texts, 16000), strict=True))
+    made |= {f"in the style of {style}": kinds.as_json(pieces, style) for style in kinds.STYLES}
+    made["of Gemma 3's size"] = kinds.as_large_as_gemma(pieces)
+    for name, description in made.items():
+        files[name] = folder / f"{len(files)}.json"
+        files[name].write_text(json.dumps(description, ensure_ascii=False, indent=2), "utf-8")
+    for pre in ["gpt-2", "smollm", "llama-bpe", "qwen2"] if models[0] == MODELS[0] else []:
+        files[f"GGUF, {pre}"] = folder / f"{pre}.gguf"
+        kinds.save_byte_level_gguf(files[f"GGUF, {pre}"], first, pre)
+    for name, prefixes in ("Llama 2", True), ("Gemma 3", False):
+        path = files[f"GGUF, in the style of {name}"] = folder / f"{prefixes}.gguf"
+        kinds.save_gguf(path, "llama", pieces, types, token_scores=scores, add_space_prefix=prefixes)
+    return files
+
+
 def main() -> int:
     parser = Parser("tokenizer", __doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="names on Hugging Face")
     parser.add_argument("--documents", type=int, default=2000)
+    parser.add_argument("--llama-tokenize", default=shutil.which("llama-tokenize"), metavar="FILE")
     arguments = parser.parse_args()
+    command, llama = arguments.command, arguments.llama_tokenize
+    if not llama:
+        parser.error("llama.cpp's llama-tokenize is not in PATH: give --llama-tokenize")
     texts = documents(arguments.documents)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
@@ -128,16 +170,16 @@ def main() -> int:
         lines = [*texts, "a\r\nb\r\x00c", *PHRASES]  # only JSON can carry these
         (folder / "lines.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in lines))
         (folder / "whole.txt").write_text("".join(texts), encoding="utf-8")
-        files = {m: Path(hf_hub_download(m, "tokenizer.json")) for m in arguments.models}
-        first, changed = arguments.models[0], folder / "split.json"
-        with_split_pattern(Tokenizer.from_file(str(files[first]))).save(str(changed))
-        files[f"{first} with Split and NFC"] = changed
+        short = folder / "short.txt"  # without the long words
+        short.write_text("".join(texts[:-3]), encoding="utf-8")
         print("| Tokenizer | Data | Ids | Verdict | Seconds | Peak MiB |\n" + "|---" * 6 + "|")
-        results = [
-            compare(arguments.command, model, file, folder / data, contents)
-            for model, file in files.items()
-            for data, contents in (("lines.jsonl", lines), ("whole.txt", ["".join(texts)]))
-        ]
+        results = []
+        for model, file in make_files(arguments.models, texts[:-3], folder).items():
+            if file.suffix == ".gguf":
+                results.append(compare(command, model, file, short, llama_ids(llama, file, short)))
+                continue
+            for data, contents in ("lines.jsonl", lines), ("whole.txt", ["".join(texts)]):
+                results.append(compare(command, model, file, folder / data, hub_ids(file, contents)))
     return 0 if all(results) else 1
 
 

@@ -118,6 +118,17 @@ static uint64_t frame_length(const struct sentence_set *set)
     return set->summary.frame.opening_count + set->summary.frame.closing_count;
 }
 
+/* A decoder finds a text's last token by the padding that its configuration names. */
+static void take_models_padding(struct sentence_set *set)
+{
+    const struct model *model = set->request->recipe_model;
+    json_t *config = model && model->config_text ? json_loads(model->config_text, 0, NULL) : NULL;
+    const json_t *pad = json_object_get(config, "pad_token_id");
+    if (json_is_integer(pad) && (uint64_t)json_integer_value(pad) < INT32_MAX)
+        set->summary.frame.pad_id = (uint32_t)json_integer_value(pad);
+    json_decref(config);
+}
+
 /* Where nothing has set it, it holds the longest sentence, as far as the model can. */
 static ebb_status settle_length(struct sentence_set *set, ebb_error *error)
 {
@@ -175,9 +186,17 @@ static ebb_status choose_part(const struct sentence_set *set, struct catalog *ca
     if (!split_is_by_contents(set->request->options))
         return EBB_OK;
     catalog->is_parted = true;
-    return split_choose(set->request,
-                        &(struct split_samples){set->summary.count, hash_sentences, set},
-                        &catalog->part, error);
+    struct split_samples samples = {set->summary.count, hash_sentences, set};
+    struct array labels = {0};
+    ebb_status status = EBB_OK;
+    if (set->request->options->stratifies && set->label) {
+        status = sentences_array(set, SENTENCE_LABELS, NULL, &labels, error);
+        samples.labels = &labels;
+    }
+    if (status == EBB_OK)
+        status = split_choose(set->request, &samples, &catalog->part, error);
+    array_close(&labels);
+    return status;
 }
 
 static ebb_status offer(const struct sentence_set *set, enum sentence_column column,
@@ -280,6 +299,7 @@ static ebb_status open_set(struct sentence_set *set, const json_t *saved, struct
     TRY(open_cache(set, error));
     TRY(check_vocabulary(set, saved, error));
     TRY(settle_length(set, error));
+    take_models_padding(set);
     TRY(cache_seal(&set->cache, SENTENCE_IDS, catalog, error));
     TRY(cache_seal(&set->cache, SENTENCE_ENTRIES, catalog, error));
     TRY(choose_part(set, catalog, error));
@@ -306,11 +326,5 @@ static ebb_status open_source(const struct source_request *request, struct catal
     return status;
 }
 
-static ebb_status visit_files(const struct source_request *request, struct catalog *catalog,
-                              const struct file_visitor *visitor, ebb_error *error)
-{
-    return table_source.visit_files(request, catalog, visitor, error);
-}
-
-const struct source sentence_source = {claims, open_source, .visit_files = visit_files,
+const struct source sentence_source = {claims, open_source, .visit_files = table_visit_logs,
                                        .kind = EBB_DATA_SENTENCES};

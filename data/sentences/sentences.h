@@ -65,7 +65,8 @@ ebb_status sentences_read_entries(const struct sentence_set *set, uint64_t first
 
 enum sentence_column { SENTENCE_TOKENS, SENTENCE_MASK, SENTENCE_LABELS };
 
-/* `numbers` has the label for each class in SENTENCE_CLASSES. The caller closes the array. */
+/* `numbers` has the label for each class in SENTENCE_CLASSES; without it a label is its place
+ * there. The caller closes the array. */
 ebb_status sentences_array(const struct sentence_set *set, enum sentence_column column,
                            const int64_t *numbers, struct array *array, ebb_error *error);
 

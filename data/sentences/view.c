@@ -58,7 +58,7 @@ static ebb_status read_elements(const struct array *array, uint64_t first, size_
         TRY(file_read(&array->file, view->entries.offset + sample * sizeof entry, &entry,
                       sizeof entry, error));
         if (view->column == SENTENCE_LABELS)
-            *values = entry.label < view->class_count ? view->numbers[entry.label] : -1;
+            *values = entry.label < view->class_count ? view->numbers[entry.label] : entry.label;
         else
             TRY(read_positions(array, &entry, position, run, values, error));
         dtype_convert(dtype, (char *)elements + done * dtype_bytes(dtype), DTYPE_I64, values, run);
@@ -84,7 +84,7 @@ static void advise(const struct array *array, uint64_t first, uint64_t count, fi
 ebb_status sentences_array(const struct sentence_set *set, enum sentence_column column,
                            const int64_t *numbers, struct array *array, ebb_error *error)
 {
-    uint64_t class_count = column == SENTENCE_LABELS ? set->summary.class_count : 0;
+    uint64_t class_count = numbers ? set->summary.class_count : 0;
     size_t numbers_bytes = class_count * sizeof *numbers;
     int64_t count = (int64_t)set->summary.count;
     *array = (struct array){

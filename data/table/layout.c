@@ -342,7 +342,7 @@ ebb_status table_layout_find(const char *path, struct table_layout *layout, ebb_
     return fail(error, EBB_INVALID,
                 "%s has no column of numbers in its first %d rows. Cells are separated by commas, "
                 "semicolons, tabs or bars, and hold numbers without units. Words serve only as "
-                "labels; text goes in JSON Lines, with --tokenizer",
+                "labels; a column of text needs a text model, such as MiniLM",
                 path, MAX_SAMPLE_ROWS);
 }
 

@@ -344,8 +344,8 @@ static ebb_status open_source(const struct source_request *request, struct catal
     return status;
 }
 
-static ebb_status visit_logs(const struct source_request *request, struct catalog *catalog,
-                             const struct file_visitor *visitor, ebb_error *error)
+ebb_status table_visit_logs(const struct source_request *request, struct catalog *catalog,
+                            const struct file_visitor *visitor, ebb_error *error)
 {
     (void)catalog;
     struct logs logs;
@@ -357,5 +357,5 @@ static ebb_status visit_logs(const struct source_request *request, struct catalo
     return status;
 }
 
-const struct source table_source = {claims, open_source, .visit_files = visit_logs,
+const struct source table_source = {claims, open_source, .visit_files = table_visit_logs,
                                     .kind = EBB_DATA_TABLE};

@@ -65,6 +65,10 @@ struct table_file {
 
 extern const struct source table_source;
 
+/* The source's `visit_files`, which serves any data in a file or a folder of CSV files. */
+ebb_status table_visit_logs(const struct source_request *request, struct catalog *catalog,
+                            const struct file_visitor *visitor, ebb_error *error);
+
 bool table_is_label(const struct table_file *table, size_t column);
 
 /* From the options, the model's recipe and the layout, sets all that comes before `cache`. */

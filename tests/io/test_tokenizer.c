@@ -63,10 +63,11 @@ static void ids_equal_the_reference_however_the_text_arrives(void)
     REQUIRE(json_array_size(cases) > 0);
     for (size_t i = 0; i < json_array_size(cases); i++) {
         json_t *one = json_array_get(cases, i);
+        const char *file = json_string_value(json_object_get(one, "file"));
         /* Sorted, the merges stand before the vocabulary. */
+        size_t flags = i % 2 ? JSON_SORT_KEYS | JSON_ENSURE_ASCII | JSON_INDENT(2) : 0;
         const char *path =
-            changed_tokenizer(json_object_get(one, "change"),
-                              i % 2 ? JSON_SORT_KEYS | JSON_ENSURE_ASCII | JSON_INDENT(2) : 0);
+            file ? fixture_path(file) : changed_tokenizer(json_object_get(one, "change"), flags);
         for (size_t k = 0; k < COUNT_OF(piece_characters); k++) {
             REQUIRE_OK(encode(path, ROOM_BYTES, text, piece_characters[k], ids));
             CHECK(json_equal(ids, json_object_get(one, "ids")), "%s, in pieces of %zu",
@@ -74,6 +75,55 @@ static void ids_equal_the_reference_however_the_text_arrives(void)
         }
     }
     json_decref(ids);
+    json_decref(fixture);
+}
+
+struct transcript {
+    struct tokenizer *tokenizer;
+    const char *text;
+    char decoded[256], covered[256];
+};
+
+static ebb_status transcribe(void *context, uint32_t id, size_t first, size_t end, ebb_error *error)
+{
+    struct transcript *transcript = context;
+    struct text piece;
+    TRY(tokenizer_decode(transcript->tokenizer, id, !*transcript->covered, &piece, error));
+    strncat(transcript->decoded, piece.bytes, piece.length);
+    size_t length = strlen(transcript->covered);
+    snprintf(transcript->covered + length, sizeof transcript->covered - length, "%.*s|",
+             (int)(end - first), transcript->text + first);
+    return EBB_OK;
+}
+
+static void ids_decode_and_know_their_places(void)
+{
+    /* The case, a text, what it decodes to, and the text that each id covers. */
+    static const char *const checks[][4] = {
+        {"uncased", " CAF\x01\xc3\x89  Seal[SEP].", "cafe seal.", "CAF\x01\xc3\x89|Se|al|[SEP]|.|"},
+        {"llama 2", "ß ß<|endoftext|>", "ß ß", "|\xc3|\x9f| |\xc3|\x9f|<|endoftext|>|"},
+        {"qwen", "\xe2\x84\xab\t<|a|>", "\xc3\x85\t<|a|>", "\xe2\x84\xab|\xe2\x84\xab|\t|<|a|>|"},
+    };
+    json_t *fixture = load("text/cases.json"), *one;
+    size_t index, checked = 0;
+    json_array_foreach (json_object_get(fixture, "cases"), index, one) {
+        for (size_t i = 0; i < COUNT_OF(checks); i++) {
+            if (strcmp(json_string_value(json_object_get(one, "name")), checks[i][0]) != 0)
+                continue;
+            struct transcript got = {.text = checks[i][1]};
+            REQUIRE_OK(tokenizer_open(changed_tokenizer(json_object_get(one, "change"), 0),
+                                      ROOM_BYTES, (struct id_sink){0}, &got.tokenizer,
+                                      &test_error));
+            REQUIRE_OK(tokenizer_encode(got.tokenizer, (struct text){got.text, strlen(got.text)},
+                                        (struct span_sink){transcribe, &got}, &test_error));
+            CHECK(!strcmp(got.decoded, checks[i][2]), "%s decodes to %s", checks[i][0],
+                  got.decoded);
+            CHECK(!strcmp(got.covered, checks[i][3]), "%s covers %s", checks[i][0], got.covered);
+            tokenizer_close(got.tokenizer);
+            checked++;
+        }
+    }
+    CHECK(checked == COUNT_OF(checks), "%zu cases", checked);
     json_decref(fixture);
 }
 
@@ -167,6 +217,7 @@ static void the_reader_gives_whole_characters_and_plain_line_ends(void)
     text_reader_close(&reader);
 }
 
-TEST_MAIN(TEST(ids_equal_the_reference_however_the_text_arrives), TEST(merges_may_be_strings),
+TEST_MAIN(TEST(ids_equal_the_reference_however_the_text_arrives),
+          TEST(ids_decode_and_know_their_places), TEST(merges_may_be_strings),
           TEST(a_long_word_merges_or_names_the_budget), TEST(what_cannot_be_reproduced_is_refused),
           TEST(the_reader_gives_whole_characters_and_plain_line_ends))

@@ -290,7 +290,8 @@ static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_
     if (arguments->head_epochs && options.augment) {
         options.augment = false;
         options.notify = NULL;
-        TRY(ebb_data_open(setup->model, path, &options, &setup->plain_data, error));
+        TRY(ebb_data_open(setup->model, setup_data_path(setup), &options, &setup->plain_data,
+                          error));
     }
     return open_held_out(setup, share, error);
 }
