@@ -119,7 +119,7 @@ def check_family(command: str, folder: Path, name: str, source: str) -> list[str
 
 
 def check_text(command: str, folder: Path, source: str) -> list[str]:
-    """With a small tokenizer. A chat that Jinja refuses is passed over."""
+    """With a small tokenizer. An answer that cannot be placed is refused, which is no fault."""
     (folder / "tokenizer.json").write_text((ROOT / "tests/fixtures/text/tokenizer.json").read_text())
     specials = {"bos_token": "<|a|>", "eos_token": "<|endoftext|>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(specials))
@@ -133,7 +133,10 @@ def check_text(command: str, folder: Path, source: str) -> list[str]:
             continue
         sample = inspect(command, folder, row)
         if isinstance(sample, str):
-            faults.append(sample.strip())
+            if ", line 1: message" in sample:
+                print(f"  refused: {sample.partition(', line 1: ')[2].strip()}")
+            else:
+                faults.append(sample.strip())
         elif "".join(p["text"] for p in sample["parts"]) not in (wanted, wanted + "<|endoftext|>"):
             faults.append(f"{sample['parts']}\nand not {wanted!r}")
         elif fault := mask_fault(row, sample, None):

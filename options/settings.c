@@ -213,6 +213,7 @@ void flags_forget_reading(struct arguments *arguments)
     arguments->window = arguments->sequence_length = 0;
     arguments->target = TARGET_LABELS;
     arguments->decimal = DECIMAL_AUTO;
+    arguments->loss_on = LOSS_ON_ANSWERS;
 }
 
 static void list_missing(const char *settings, const char *others, ebb_error *list)

@@ -34,6 +34,8 @@ static const char *const target_names[] = {
     [TARGET_LABELS] = "labels", [TARGET_INPUT] = "input", NULL};
 static const char *const best_by_names[] = {
     [BEST_BY_LOSS] = "loss", [BEST_BY_BALANCED_ERROR] = "balanced-error", NULL};
+static const char *const loss_on_names[] = {
+    [LOSS_ON_ANSWERS] = "answers", [LOSS_ON_ALL] = "all", NULL};
 static const char *const decimal_names[] = {
     [DECIMAL_AUTO] = "auto", [DECIMAL_POINT] = "point", [DECIMAL_COMMA] = "comma", NULL};
 static const char *const prefetch_names[] = {
@@ -234,9 +236,13 @@ const struct flag flags[] = {
     {"--tokenizer", "PATH", TRAINING, FOR_MODEL | EBB_FOR_GENERATE, FIELD(as_text, tokenizer),
      "for text: a tokenizer.json, its folder or a GGUF file", .default_text = "the model's"},
     {"--seq-len", "N", TRAINING, FOR_MODEL, FIELD(as_count, sequence_length), "tokens in a sample",
-     .default_text = "the model's, or else 128", .least = 2, .most = 1 << 24, .needs = "--data"},
+     .default_text = "the longest chat, the model's, or 128", .least = 2, .most = 1 << 24,
+     .needs = "--data"},
     {"--text-key", "LIST", TRAINING, FOR_MODEL, FIELD(as_text, text_keys),
      "the JSON keys or CSV columns that hold the text", .default_text = "text", .needs = "--data"},
+    {"--loss-on", "NAME", TRAINING, FOR_MODEL, FIELD(as_choice, loss_on),
+     "the tokens of a chat that count: answers or all", .choices = loss_on_names,
+     .needs = "--data"},
     {"--patience", "N", TRAINING, FOR_RUN, FIELD(as_count, patience),
      "stop early after N epochs that validate no better; keep the best", .least = 1,
      .most = 1000000},

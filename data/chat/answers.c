@@ -165,13 +165,29 @@ static ebb_status place_answer(const struct chat_format *format, const struct ch
     return EBB_OK;
 }
 
+/* Many templates pass over tool calls without a word. */
+static ebb_status check_calls(const json_t *message, struct text answer, ebb_error *error)
+{
+    const json_t *calls = json_object_get(message, "tool_calls");
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        const json_t *function = json_object_get(json_array_get(calls, i), "function");
+        struct text name = json_text_of(json_object_get(function, "name"));
+        if (!memmem(answer.bytes, answer.length, name.bytes, name.length))
+            return fail(error, EBB_INVALID,
+                        "it calls the tool '%.40s', and the chat template leaves that out. Write "
+                        "the call as the answer's text",
+                        name.bytes);
+    }
+    return EBB_OK;
+}
+
 static ebb_status find_answer(const struct chat_format *format, const struct chat_row *row,
                               size_t index, const char *probe, struct chat_text *text,
                               ebb_error *error)
 {
     json_t *messages = row->messages;
     struct rendered prompt, probed = {0};
-    struct answer_span span;
+    struct answer_span span = {0};
     ebb_status status = try_rendering(format, messages_with(messages, index, 0, NULL),
                                       row->variables, true, &prompt, error);
     if (status == EBB_OK)
@@ -190,6 +206,12 @@ static ebb_status find_answer(const struct chat_format *format, const struct cha
     free(prompt.bytes);
     free(probed.bytes);
     TRY(status);
+    if (text->answers.count && span.first < text->answers.items[text->answers.count - 1].end)
+        return fail(error, EBB_INVALID,
+                    "the chat template joins this answer to the one before, so what lies between "
+                    "them would be trained too");
+    struct text answer = {text->bytes + span.first, span.end - span.first};
+    TRY(check_calls(json_array_get(messages, index), answer, error));
     return vector_push(&text->answers, span) ? EBB_OK : fail_memory(error);
 }
 
@@ -198,19 +220,12 @@ static struct text content_of(const struct chat_row *row, size_t index)
     return json_text_of(json_object_get(json_array_get(row->messages, index), "content"));
 }
 
-static ebb_status check_messages(const struct chat_format *format, const struct chat_row *row,
-                                 ebb_error *error)
+static ebb_status check_messages(const struct chat_row *row, ebb_error *error)
 {
     size_t answers = 0;
     for (size_t i = 0; i < json_array_size(row->messages); i++) {
         const json_t *message = json_array_get(row->messages, i);
         bool has_calls = json_object_get(message, "tool_calls");
-        if (has_calls && format->chat_template &&
-            !chat_template_mentions(format->chat_template, "tool_calls"))
-            return fail(error, EBB_INVALID,
-                        "message %zu calls a tool, and the model's chat template has no place for "
-                        "that. Write the call as the answer's text",
-                        i + 1);
         if (!chat_message_is_answer(message))
             continue;
         if (!has_calls && !text_trimmed_left(content_of(row, i)).length)
@@ -249,7 +264,7 @@ ebb_status chat_text_make(const struct chat_format *format, const struct chat_ro
                           struct chat_text *text, ebb_error *error)
 {
     *text = (struct chat_text){0};
-    TRY(check_messages(format, row, error));
+    TRY(check_messages(row, error));
     if (!format->chat_template)
         return join_pair(format, row, text, error);
     TRY(chat_template_apply(format->chat_template, row->messages, row->variables, false,

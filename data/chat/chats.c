@@ -9,6 +9,10 @@
 
 #define BLOCK_ENTRIES 256
 
+/* For estimates: what a template adds to a chat, and the tokenizer's buffers. */
+#define TEMPLATE_TOKENS 256
+#define TOKENIZING_BYTES (2 * MIB)
+
 /* Version 1 trained on the "text" of such a row, and a run that it began goes on doing so. */
 static bool claims_chats(const struct source_request *request)
 {
@@ -230,3 +234,19 @@ static ebb_status open_chats(const struct source_request *request, struct catalo
 }
 
 const struct source chats_source = {claims_chats, open_chats, .kind = EBB_DATA_CHATS};
+
+/* A token has a byte at least, so the longest row bounds the length. */
+ebb_status chats_find_needs(const struct source_request *request, struct source_needs *needs,
+                            ebb_error *error)
+{
+    struct chat_file_sizes largest;
+    chat_file_measure(request->path, &largest, NULL); /* a broken row is for preparing to name */
+    uint64_t length = request->options->sequence_length;
+    if (!length)
+        length = MIN(largest.row_bytes + TEMPLATE_TOKENS,
+                     request->model ? context_length(request->model) : UINT64_MAX);
+    needs->sample = SHAPE((int64_t)MIN(length, INT32_MAX));
+    needs->preparing_bytes = TOKENIZING_BYTES + chat_preparing_bytes(largest.room_bytes);
+    const char *tokenizer = source_tokenizer(request);
+    return tokenizer ? text_add_tokenizer_need(tokenizer, &needs->preparing_bytes, error) : EBB_OK;
+}

@@ -204,7 +204,8 @@ static ebb_status convert_message(json_t *given, struct chat_row *row, ebb_error
     const char *name, *role;
     TRY(find_role(given, &name, &role, error));
     json_t *content = member_of(given, content_keys), *calls = member_of(given, call_keys);
-    if (!calls && !json_object_get(given, "content") && !json_object_get(given, "value"))
+    if (!calls && !content && !json_is_string(json_object_get(given, "content")) &&
+        !json_is_string(json_object_get(given, "value")))
         return fail(error, EBB_INVALID, "it has no 'content'");
     bool is_call = !strcasecmp(name, "function_call");
     json_t *message;
@@ -249,7 +250,7 @@ static ebb_status add_turn(struct chat_row *row, const char *role, json_t *value
 static ebb_status add_prompt(json_t *record, struct chat_row *row, ebb_error *error)
 {
     json_t *prompt = member_of(record, prompt_keys), *input = member_of(record, input_keys);
-    if (!prompt || !input || json_object_get(record, "prompt") == prompt)
+    if (!prompt || !input)
         return add_turn(row, "user", prompt ? prompt : input, "prompt", error);
     if (!json_is_string(prompt) || !json_is_string(input))
         return fail(error, EBB_INVALID, "its instruction and its input must be strings");

@@ -137,9 +137,9 @@ static ebb_status take_row(struct text text, uint64_t line, chat_row_taker *take
     return status;
 }
 
-/* Without `take`, it sets `*room_bytes` to what the largest row needs. */
-static ebb_status read_rows(struct row_reader *rows, uint64_t *room_bytes, chat_row_taker *take,
-                            void *context, ebb_error *error)
+/* Without `take`, it only sets the sizes. */
+static ebb_status read_rows(struct row_reader *rows, struct chat_file_sizes *sizes,
+                            chat_row_taker *take, void *context, ebb_error *error)
 {
     for (struct row_scan scan;; rows->line += scan.lines) {
         bool has_row;
@@ -147,10 +147,11 @@ static ebb_status read_rows(struct row_reader *rows, uint64_t *room_bytes, chat_
         TRY(find_row(rows, &has_row, error));
         if (!has_row)
             return EBB_OK;
-        TRY(scan_row(rows, take ? *room_bytes : 0, &scan, &text, error));
+        TRY(scan_row(rows, take ? sizes->room_bytes : 0, &scan, &text, error));
+        sizes->row_bytes = MAX(sizes->row_bytes, scan.length);
         if (!take)
-            *room_bytes = MAX(*room_bytes, room_for(&scan));
-        else if (room_for(&scan) > *room_bytes)
+            sizes->room_bytes = MAX(sizes->room_bytes, room_for(&scan));
+        else if (room_for(&scan) > sizes->room_bytes)
             return fail(error, EBB_NO_PLAN, "a chat of %s does not fit the budget. Raise --budget",
                         format_bytes(scan.length).text);
         else
@@ -158,13 +159,12 @@ static ebb_status read_rows(struct row_reader *rows, uint64_t *room_bytes, chat_
     }
 }
 
-static ebb_status read_file(const char *path, uint64_t *room_bytes, chat_row_taker *take,
+static ebb_status read_file(const char *path, struct chat_file_sizes *sizes, chat_row_taker *take,
                             void *context, ebb_error *error)
 {
     struct row_reader rows = {.line = 1};
     ebb_status status = text_reader_open(&rows.reader, path, error);
-    if (status == EBB_OK &&
-        (status = read_rows(&rows, room_bytes, take, context, error)) != EBB_OK &&
+    if (status == EBB_OK && (status = read_rows(&rows, sizes, take, context, error)) != EBB_OK &&
         !(error && !strncmp(error->message, path, strlen(path)))) /* as the reader's own do */
         error_prefix(error, "%s, line %llu", path, (unsigned long long)rows.line);
     text_reader_close(&rows.reader);
@@ -174,13 +174,14 @@ static ebb_status read_file(const char *path, uint64_t *room_bytes, chat_row_tak
 ebb_status chat_file_read(const char *path, uint64_t room_bytes, chat_row_taker *take,
                           void *context, ebb_error *error)
 {
-    return read_file(path, &room_bytes, take, context, error);
+    return read_file(path, &(struct chat_file_sizes){.room_bytes = room_bytes}, take, context,
+                     error);
 }
 
-ebb_status chat_file_measure(const char *path, uint64_t *room_bytes, ebb_error *error)
+ebb_status chat_file_measure(const char *path, struct chat_file_sizes *sizes, ebb_error *error)
 {
-    *room_bytes = 0;
-    return read_file(path, room_bytes, NULL, NULL, error);
+    *sizes = (struct chat_file_sizes){0};
+    return read_file(path, sizes, NULL, NULL, error);
 }
 
 /* Adds the keys of the next row to an object. Only one of them is held at a time. */

@@ -30,8 +30,13 @@ typedef ebb_status chat_row_taker(void *context, const struct chat_row *row, ebb
 ebb_status chat_file_read(const char *path, uint64_t room_bytes, chat_row_taker *take,
                           void *context, ebb_error *error);
 
-/* The room that the largest row takes. Nothing is parsed or held. */
-ebb_status chat_file_measure(const char *path, uint64_t *room_bytes, ebb_error *error);
+struct chat_file_sizes {
+    uint64_t row_bytes;  /* of the longest row */
+    uint64_t room_bytes; /* that reading takes */
+};
+
+/* Nothing is parsed or held. */
+ebb_status chat_file_measure(const char *path, struct chat_file_sizes *sizes, ebb_error *error);
 
 enum chat_evidence {
     CHATS_UNLIKELY,

@@ -101,10 +101,12 @@ static struct syntax *parse_arguments(struct jinja_parser *parser)
 {
     struct syntax *first = NULL, **link = &first;
     for (; list_goes_on(parser, !first, ")"); link = &(*link)->next) {
-        if (parser_sees(parser, "*") || parser_sees(parser, "**"))
-            parser_fail(parser, "unpacking arguments with * is not supported");
-        if (parser->at->kind == LEXEME_NAME && parser->at[1].kind == LEXEME_SIGN &&
-            text_is(parser->at[1].text, "=")) {
+        if (parser_sees(parser, "*") || parser_sees(parser, "**")) {
+            struct text sign = parser->at++->text;
+            *link = parser_node(parser, SYNTAX_SPREAD, parse_expression(parser), NULL);
+            (*link)->name = sign;
+        } else if (parser->at->kind == LEXEME_NAME && parser->at[1].kind == LEXEME_SIGN &&
+                   text_is(parser->at[1].text, "=")) {
             struct text name = parser->at->text;
             parser->at += 2;
             *link = parser_node(parser, SYNTAX_KEYWORD, parse_expression(parser), NULL);

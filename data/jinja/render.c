@@ -38,6 +38,18 @@ static struct datum look_up(struct rendering *run, const struct jinja_scope *sco
 
 /* ---- Expressions ---- */
 
+static void spread(struct rendering *run, struct datum value, bool as_keywords,
+                   struct jinja_call *call)
+{
+    const struct datum_list *members = datum_members(run, value);
+    for (size_t i = 0; i < members->count; i++) {
+        if (as_keywords)
+            dict_put(run, &call->keywords, members->at[i], datum_item(run, value, members->at[i]));
+        else
+            list_push(run, &call->positional, members->at[i]);
+    }
+}
+
 static struct jinja_call evaluate_arguments(struct rendering *run, struct jinja_scope *scope,
                                             struct text name, const struct syntax *arguments)
 {
@@ -46,6 +58,8 @@ static struct jinja_call evaluate_arguments(struct rendering *run, struct jinja_
         if (arguments->kind == SYNTAX_KEYWORD)
             dict_put(run, &call.keywords, datum_string(arguments->name),
                      evaluate(run, scope, arguments->a));
+        else if (arguments->kind == SYNTAX_SPREAD)
+            spread(run, evaluate(run, scope, arguments->a), arguments->name.length == 2, &call);
         else
             list_push(run, &call.positional, evaluate(run, scope, arguments));
     }

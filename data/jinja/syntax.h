@@ -18,6 +18,7 @@ enum syntax_kind {
     SYNTAX_SLICE,     /* a[b:c:d] */
     SYNTAX_CALL,      /* a(the list b) */
     SYNTAX_KEYWORD,   /* name=a, in such a list */
+    SYNTAX_SPREAD,    /* *a or **a, in such a list; the name is the sign */
     SYNTAX_FILTER,    /* a | name(the list b) */
     SYNTAX_TEST,      /* a is name(the list b) */
     SYNTAX_NOT,       /* not a */

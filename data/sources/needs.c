@@ -1,6 +1,7 @@
 #include "data/sources/needs.h"
 
 #include "base/sizes.h"
+#include "data/chat/chats.h"
 #include "data/photos/photos.h"
 #include "data/sentences/sentences.h"
 #include "data/table/table.h"
@@ -15,6 +16,8 @@ ebb_status source_find_needs(const struct source_request *request, struct source
 {
     const struct source *source = source_of(request);
     *needs = source == &table_source ? table_needs : (struct source_needs){0};
+    if (source == &chats_source)
+        return chats_find_needs(request, needs, error);
     if (source == &photos_source)
         return photos_find_needs(request, needs, error);
     if (source == &text_source || source == &token_file_source)

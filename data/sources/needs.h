@@ -15,6 +15,8 @@ ebb_status source_find_needs(const struct source_request *request, struct source
                              ebb_error *error);
 
 /* Its cases. */
+ebb_status chats_find_needs(const struct source_request *request, struct source_needs *needs,
+                            ebb_error *error);
 ebb_status photos_find_needs(const struct source_request *request, struct source_needs *needs,
                              ebb_error *error);
 ebb_status text_find_needs(const struct source_request *request, struct source_needs *needs,

@@ -56,9 +56,8 @@ static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error
 {
     if (holds_a_chat(record))
         return fail(error, EBB_INVALID,
-                    "it has a list of chat messages, and no string named '%.*s'. No chat template "
-                    "is applied: write each chat as one string, with the model's own markers. "
-                    "docs/reference/text.md has a command for that",
+                    "it has a list of chat messages, and no string named '%.*s'. Chats are read "
+                    "from one file that has only chats, and not from a folder or with --text-key",
                     (int)key.length, key.bytes);
     error_set(error, EBB_INVALID,
               "it has no string named '%.*s'. Its strings are:", (int)key.length, key.bytes);

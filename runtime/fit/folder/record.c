@@ -57,6 +57,7 @@ static const struct field {
     RECORD(samples, KEY),
     RECORD(data_key, KEY),
     RECORD(validation_key, KEY),
+    RECORD(date, COUNT),
     RECORD(is_after_version_1, COUNT),
     RECORD(has_adapter, COUNT),
 };
@@ -102,6 +103,7 @@ static char *run_text(const struct setup *setup, const struct run_progress *prog
         .samples = setup->data_info.samples,
         .data_key = data_key(setup->data),
         .validation_key = data_key(setup->validation),
+        .date = setup->start.date,
         .is_after_version_1 = !setup->is_of_version_1,
         .has_recipe = true,
         .has_adapter = setup->arguments->adapter != NULL,

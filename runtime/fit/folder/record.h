@@ -42,6 +42,7 @@ struct record {
     uint64_t batch, head_classes;
     uint64_t loss; /* the enum ebb_loss in force; EBB_LOSS_AUTO in an early record */
     uint64_t samples, data_key, validation_key;
+    uint64_t date;               /* on which the run began; 0 in an early record */
     uint64_t is_after_version_1; /* of the release that began the run */
     uint64_t has_adapter;
     uint64_t has_recipe;

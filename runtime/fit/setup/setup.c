@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "base/system.h"
 #include "io/accounts.h"
 #include "model/edit/depth.h"
 #include "model/edit/output_scale.h"
@@ -26,7 +27,8 @@ static void pass_on_notice(void *listener, const char *message)
 void setup_start(struct setup *setup, const struct arguments *arguments, struct listener *listener)
 {
     *setup = (struct setup){arguments, listener, ebb_default_options()};
-    setup->start = (struct setup_start){clock_seconds(), tally_thread_bytes(), tally_kept_bytes()};
+    setup->start = (struct setup_start){clock_seconds(), tally_thread_bytes(), tally_kept_bytes(),
+                                        local_date()};
     flags_fill_options(arguments, &setup->options);
     setup->options.scores_classes = true;
     setup->options.notify = pass_on_notice;
@@ -73,6 +75,11 @@ uint64_t setup_written_bytes(const struct setup *setup)
 
 /* ---- The model ---- */
 
+static bool splits_data(const struct setup *setup)
+{
+    return setup->arguments->val && parse_share(setup->arguments->val, &(double){0});
+}
+
 static struct ebb_data_options data_options(const struct setup *setup)
 {
     static const char decimal_marks[] = {[DECIMAL_POINT] = '.', [DECIMAL_COMMA] = ','};
@@ -107,6 +114,9 @@ static struct ebb_data_options data_options(const struct setup *setup)
         .splits_by_position = setup->is_of_version_1,
         .ignores_metadata_hints = setup->is_of_version_1,
         .stratifies = setup->arguments->stratify,
+        .trains_prompts = setup->arguments->loss_on == LOSS_ON_ALL,
+        .date = setup->start.date,
+        .validation_path = splits_data(setup) ? NULL : setup->arguments->val,
     };
 }
 
@@ -218,11 +228,6 @@ uint64_t data_samples(const ebb_data *data)
     struct ebb_data_info info = {.size = sizeof info};
     ebb_data_describe(data, &info);
     return info.samples;
-}
-
-static bool splits_data(const struct setup *setup)
-{
-    return setup->arguments->val && parse_share(setup->arguments->val, &(double){0});
 }
 
 ebb_status setup_check_held_out(const struct setup *setup, ebb_error *error)
@@ -357,8 +362,12 @@ ebb_status setup_set_recipe(struct setup *setup, const char *stored, bool *has_r
 ebb_status setup_share_version(struct setup *setup, ebb_error *error)
 {
     uint64_t is_of_version_1 = setup->is_of_version_1;
-    if (setup->options.cluster)
+    uint64_t date = setup->start.date;
+    if (setup->options.cluster) {
         TRY(ebb_cluster_broadcast(setup->options.cluster, &is_of_version_1, error));
+        TRY(ebb_cluster_broadcast(setup->options.cluster, &date, error));
+    }
+    setup->start.date = (uint32_t)date;
     return setup_set_version(setup, is_of_version_1, error);
 }
 

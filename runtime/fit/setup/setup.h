@@ -13,6 +13,7 @@
 struct setup_start {
     double seconds;
     uint64_t written_bytes, kept_bytes;
+    uint32_t date; /* for chat templates; a resumed run takes that of its own start */
 };
 
 struct setup {
@@ -77,7 +78,7 @@ ebb_status setup_set_recipe(struct setup *setup, const char *stored, bool *has_r
 /* The arguments without the recipe's choices. */
 const struct arguments *setup_given(const struct setup *setup);
 
-/* Before the data is opened, tells every board whether version 1 began the run. */
+/* Before the data is opened, tells every board whether version 1 began the run, and when. */
 ebb_status setup_share_version(struct setup *setup, ebb_error *error);
 
 /* Tells the setup's cluster, if it has one, about the data that has been opened. */
