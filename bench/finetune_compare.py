@@ -14,7 +14,15 @@ from typing import Any
 
 from compare import LOSS_TOLERANCE, MIB, print_markdown
 from driver import Parser, exit_with, output_of, scratch_in
-from finetune_jobs import JOBS, LORA_ALPHA, LORA_RANK, OPTIMIZER_JOBS, RESNET_STAGE, SENTENCE_JOBS, Job
+from finetune_jobs import (
+    JOBS,
+    LORA_ALPHA,
+    LORA_RANK,
+    OPTIMIZER_JOBS,
+    RESNET_STAGE,
+    SENTENCE_JOBS,
+    Job,
+)
 
 BUDGET_SHARE = 1 / 5  # of PyTorch's peak RSS
 ACCURACY_MARGIN = 0.01
@@ -161,7 +169,9 @@ def compare_from_csv(name: str, options: argparse.Namespace) -> tuple[dict[str, 
     from finetune_sentences import accuracies  # late, since it reads where the downloads go
 
     with scratch_in(options.cache_dir) as folder:
-        theirs, ours = accuracies(SENTENCE_JOBS[name], options.command, options.threads, Path(folder))
+        theirs, ours = accuracies(
+            SENTENCE_JOBS[name], options.command, options.threads, Path(folder)
+        )
     row = {"Job, by one command": name, "PyTorch": f"{theirs:.2%}", "ebbtrain": f"{ours:.2%}"}
     is_close = ours >= theirs - ACCURACY_MARGIN
     return row, [] if is_close else [f"{name}: ends within the margin of PyTorch"]

@@ -40,13 +40,15 @@ class SentenceJob:
     """From a CSV file by one command, which chooses its own settings."""
 
     checkpoint: str
-    learning_rate: float  # PyTorch's
+    learning_rate: float  # this and the epochs are PyTorch's
+    epochs: int
     samples: int = 400
+    held_out: int = 1200  # at most
 
 
 SENTENCE_JOBS = {
-    "minilm-csv": SentenceJob("sentence-transformers/all-MiniLM-L6-v2", 1e-4),
-    "distilbert-csv": SentenceJob("distilbert/distilbert-base-uncased", 5e-5),
+    "minilm-csv": SentenceJob("sentence-transformers/all-MiniLM-L6-v2", 1e-4, 10),
+    "distilbert-csv": SentenceJob("distilbert/distilbert-base-uncased", 5e-5, 3),
 }
 
 TOPICS = ("computers", "politics", "men-women", "startrek")

@@ -16,7 +16,6 @@ from finetune_jobs import TOPICS, SentenceJob
 from huggingface_hub import snapshot_download
 
 BATCH = 16
-EPOCHS = 4
 MOST_CHARACTERS = 160
 
 Rows = list[tuple[str, str]]
@@ -29,7 +28,7 @@ def write_rows(job: SentenceJob, folder: Path) -> tuple[Rows, Rows]:
     ]
     count = job.samples // len(TOPICS)
     training = [row for rows in by_topic for row in rows[:count]]
-    held_out = [row for rows in by_topic for row in rows[count:]]
+    held_out = [row for rows in by_topic for row in rows[count:][: job.held_out // len(TOPICS)]]
     for name, rows in ("train.csv", training), ("test.csv", held_out):
         with (folder / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("text", "topic"), *rows])
@@ -51,7 +50,9 @@ def pytorch_accuracy(job: SentenceJob, source: str, training: Rows, held_out: Ro
         ]
 
     order = random.Random(0)
-    steps = [each for _ in range(EPOCHS) for each in batches(order.sample(training, len(training)))]
+    steps = [
+        each for _ in range(job.epochs) for each in batches(order.sample(training, len(training)))
+    ]
     optimizer = torch.optim.AdamW(model.parameters(), job.learning_rate)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(steps) // 10, len(steps))
     model.train()

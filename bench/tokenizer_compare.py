@@ -49,7 +49,17 @@ PHRASES = [
         "🙂🙂",
         "if (x >= 0x1F) {\n\treturn;\n}",
     ),
-    *("<|endoftext|>", "<|im_start|>", "<|im_", "<mask>", "</s>", "<s>", "[SEP]", "İstanbul ΟΔΟΣ", "\x04\x1c\x7f"),
+    *(
+        "<|endoftext|>",
+        "<|im_start|>",
+        "<|im_",
+        "<mask>",
+        "</s>",
+        "<s>",
+        "[SEP]",
+        "İstanbul ΟΔΟΣ",
+        "\x04\x1c\x7f",
+    ),
     *(" ", "  ", "\n", "\n\n", "\t", " \n ", "\u00a0", "\u3000", "\u180e", "\x85", "\u2028"),
 ]
 
@@ -150,7 +160,9 @@ def make_files(models: list[str], texts: list[str], folder: Path) -> dict[str, P
         kinds.save_byte_level_gguf(files[f"GGUF, {pre}"], first, pre)
     for name, prefixes in ("Llama 2", True), ("Gemma 3", False):
         path = files[f"GGUF, in the style of {name}"] = folder / f"{prefixes}.gguf"
-        kinds.save_gguf(path, "llama", pieces, types, token_scores=scores, add_space_prefix=prefixes)
+        kinds.save_gguf(
+            path, "llama", pieces, types, token_scores=scores, add_space_prefix=prefixes
+        )
     return files
 
 
@@ -179,7 +191,9 @@ def main() -> int:
                 results.append(compare(command, model, file, short, llama_ids(llama, file, short)))
                 continue
             for data, contents in ("lines.jsonl", lines), ("whole.txt", ["".join(texts)]):
-                results.append(compare(command, model, file, folder / data, hub_ids(file, contents)))
+                results.append(
+                    compare(command, model, file, folder / data, hub_ids(file, contents))
+                )
     return 0 if all(results) else 1
 
 

@@ -80,7 +80,9 @@ def as_json(pieces: list[str], style: str) -> Json:
     ]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     return {
-        "added_tokens": [flags | {"id": i, "content": pieces[i], "special": True} for i in range(3)],
+        "added_tokens": [
+            flags | {"id": i, "content": pieces[i], "special": True} for i in range(3)
+        ],
         "normalizer": STYLES[style][0],
         "pre_tokenizer": STYLES[style][1],
         "post_processor": {

@@ -48,12 +48,22 @@ static size_t find_name(const struct rows *rows, const char *name, size_t from)
     return NO_COLUMN;
 }
 
+static bool is_number(const char *name)
+{
+    return !name[strspn(name, "0123456789")];
+}
+
+/* Numbers are in the rows of data too, so they name columns only all together, on the first line.
+ */
 static size_t count_wanted(const struct sentence_reader *reader, const struct rows *rows)
 {
     size_t count = 0;
-    for (size_t i = 0; i < wanted_count(reader); i++)
+    bool are_numbers = true;
+    for (size_t i = 0; i < wanted_count(reader); i++) {
         count += find_name(rows, wanted_name(reader, i), 0) != NO_COLUMN;
-    return count;
+        are_numbers &= is_number(wanted_name(reader, i));
+    }
+    return are_numbers && (rows->line > 1 || count < wanted_count(reader)) ? 0 : count;
 }
 
 /* The row that is most like a header: by the wanted names in it, and then by its width. */
@@ -105,7 +115,7 @@ static ebb_status find_candidate(const char *path, const struct sentence_reader 
 /* From 1. NO_COLUMN unless the name is the number of one. */
 static size_t numbered_column(const char *name, size_t width)
 {
-    size_t number = name[strspn(name, "0123456789")] ? 0 : strtoul(name, NULL, 10);
+    size_t number = is_number(name) ? strtoul(name, NULL, 10) : 0;
     return number >= 1 && number <= width ? number - 1 : NO_COLUMN;
 }
 

@@ -211,9 +211,14 @@ static ebb_status read_bpe(struct tokenizer *tokenizer, const json_t *model, ebb
     tokenizer->falls_back_to_bytes = is_set(model, "byte_fallback");
     tokenizer->fuses_unknowns = is_set(model, "fuse_unk");
     TRY(chain_finish(tokenizer, error));
-    bool needs_all_bytes = tokenizer->falls_back_to_bytes || *text_at(model, "unk_token");
-    for (int byte = 0; byte < 256 && tokenizer->kind == BYTE_LEVEL_BPE; byte++) {
+    bool is_byte_level = tokenizer->kind == BYTE_LEVEL_BPE;
+    bool needs_all_bytes =
+        tokenizer->falls_back_to_bytes || (is_byte_level && *text_at(model, "unk_token"));
+    for (int byte = 0; byte < 256; byte++) {
         bool occurs = byte < 0xc0 || (byte >= 0xc2 && byte <= 0xf4); /* in UTF-8 */
+        /* Gemma has the tab as a token of its own, and none for its byte. */
+        if (!is_byte_level && byte < 0x80)
+            occurs = vocabulary_find(tokenizer, (struct text){&(char){(char)byte}, 1}) == NO_ID;
         if (tokenizer->byte_ids[byte] == NO_ID && needs_all_bytes && occurs)
             return fail(error, EBB_INVALID, "its vocabulary lacks the byte 0x%02x", byte);
     }

@@ -133,7 +133,8 @@ static double validation_loss(const char *path)
         "--json" QUICK,
         path);
     json_t *metrics = read_metrics("run/metrics.jsonl");
-    double loss = number_of(json_array_get(metrics, json_array_size(metrics) - 1), "val_loss");
+    double loss =
+        number_of(json_array_get(metrics, json_array_size(metrics) - 1), "validation_loss");
     json_decref(metrics);
     return loss;
 }

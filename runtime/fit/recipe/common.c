@@ -12,6 +12,10 @@
 /* Classes are unequal once the largest is so many times the smallest. */
 #define UNEQUAL_RATIO 1.5
 
+/* Every epoch may save the best checkpoint, and an SD card should bear that within a day. */
+#define MOST_CHECKPOINT_BYTES UINT64_C(3000000000)
+#define CHECKPOINT_BYTES_A_WEIGHT 12
+
 #define SGD_RATE_FACTOR 10
 
 ebb_status brief_run(struct recipe *recipe, const struct recipe_facts *facts,
@@ -183,6 +187,11 @@ void choose_rate(struct brief *brief, const char *flag, double adam_rate, const 
 uint64_t epochs_for(uint64_t steps, uint64_t epoch_steps, uint64_t least, uint64_t most)
 {
     return MAX(least, MIN(most, (steps + epoch_steps / 2) / epoch_steps));
+}
+
+uint64_t affordable_epochs(uint64_t weights, uint64_t most)
+{
+    return MIN(most, MOST_CHECKPOINT_BYTES / MAX(CHECKPOINT_BYTES_A_WEIGHT * weights, 1));
 }
 
 void choose_length(struct brief *brief, uint64_t epochs, uint64_t patience)

@@ -43,6 +43,10 @@ void choose_length(struct brief *brief, uint64_t epochs, uint64_t patience);
 /* The epochs that make about `steps`, within the two limits. */
 uint64_t epochs_for(uint64_t steps, uint64_t epoch_steps, uint64_t least, uint64_t most);
 
+/* Up to `most`, as far as the card can bear a checkpoint of that many trained weights after each.
+ */
+uint64_t affordable_epochs(uint64_t weights, uint64_t most);
+
 recipe_maker recipe_for_photos, recipe_for_table, recipe_for_arrays, recipe_for_sentences;
 
 #endif

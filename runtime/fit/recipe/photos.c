@@ -17,10 +17,6 @@
 /* With AdamW's two moments these take 144 MB, in RAM and in a checkpoint. ResNet-18 has 11.2
  * million. */
 #define MOST_TRAINED_WEIGHTS UINT64_C(12000000)
-#define CHECKPOINT_BYTES_A_WEIGHT 12
-
-/* Every epoch may save the best checkpoint, and an SD card should bear that within a day. */
-#define MOST_CHECKPOINT_BYTES UINT64_C(3000000000)
 
 #define FRESH_STEPS 3000
 #define HEAD_ALONE_STEPS 150
@@ -75,11 +71,6 @@ static uint64_t body_weights(const struct brief *brief)
             elements += (uint64_t)shape_elements(&tensor->shape);
     }
     return elements;
-}
-
-static uint64_t affordable_epochs(uint64_t weights, uint64_t most)
-{
-    return MIN(most, MOST_CHECKPOINT_BYTES / MAX(CHECKPOINT_BYTES_A_WEIGHT * weights, 1));
 }
 
 /* A mirror changes the class of an arrow, a digit or a left hand, so that is left to the user. */
