@@ -59,7 +59,7 @@ void watchdog_arm(struct daemon *daemon);
 
 static inline bool daemon_is_idle(const struct daemon *daemon)
 {
-    return !daemon->running && !daemon->clients.count && !daemon->loop.task_count;
+    return !daemon->running && !daemon->clients.count && LIST_EMPTY(&daemon->loop.tasks);
 }
 
 #endif

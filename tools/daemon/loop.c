@@ -19,11 +19,10 @@ ebb_status loop_check(int result, ebb_error *error)
 
 static int on_finished_task(sd_event_source *source, int pipe, uint32_t events, void *context)
 {
-    (void)source, (void)events;
-    struct loop *loop = context;
+    (void)source, (void)events, (void)context;
     struct task *task;
     if (read(pipe, &task, sizeof task) == sizeof task) {
-        loop->task_count--;
+        LIST_REMOVE(task, link);
         task->finish(task);
     }
     return 0;
@@ -34,7 +33,7 @@ ebb_status loop_open(struct loop *loop, ebb_error *error)
     TRY(loop_check(sd_event_new(&loop->events), error));
     TRY(loop_check(pipe2(loop->finished_tasks, O_CLOEXEC) ? -errno : 0, error));
     return loop_check(sd_event_add_io(loop->events, NULL, loop->finished_tasks[0], EPOLLIN,
-                                      on_finished_task, loop),
+                                      on_finished_task, NULL),
                       error);
 }
 
@@ -75,7 +74,7 @@ void loop_start_task(struct loop *loop, struct task *task)
     int number = pthread_create(&thread, &attributes, run_task, task);
     pthread_attr_destroy(&attributes);
     if (!number) {
-        loop->task_count++;
+        LIST_INSERT_HEAD(&loop->tasks, task, link);
         return;
     }
     task->status = fail_errno(&task->error, EBB_FAILED, number, "cannot start a thread");

@@ -8,12 +8,13 @@
 #include "base/status.h"
 
 #include <stdbool.h>
+#include <sys/queue.h>
 #include <systemd/sd-event.h>
 
 struct loop {
     sd_event *events;
     int finished_tasks[2]; /* a pipe of their addresses */
-    unsigned task_count;
+    LIST_HEAD(, task) tasks; /* under way. They may outlive the loop */
 };
 
 ebb_status loop_open(struct loop *loop, ebb_error *error);
@@ -36,6 +37,7 @@ struct task {
     ebb_status status;
     ebb_error error;
     struct loop *loop;
+    LIST_ENTRY(task) link;
 };
 
 /* If no thread can be had, `finish` is called at once with the failure. */
