@@ -46,6 +46,10 @@ void check_refused(const struct outcome *outcome, int status, const char *words,
 /* Sanitizers take memory that the budget knows nothing of, so with them this checks nothing. */
 void check_peak_rss(const struct outcome *outcome, uint64_t budget_bytes);
 
+/* The same, and that it paged. With sanitizers the least budget that is named may be a roomy one.
+ */
+void check_paged_within(const struct outcome *outcome, uint64_t budget_bytes);
+
 /* Asks for a budget of 1 MiB with these arguments, and returns the one that the refusal names. */
 uint64_t named_least_budget(const char *arguments);
 

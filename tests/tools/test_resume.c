@@ -103,8 +103,8 @@ static void a_paged_run_resumes_in_another_budget(void)
     ebbtrain_ok("%s --steps 1 --run-dir paged", fixed);
     const struct outcome *run =
         ebbtrain_ok("%s --steps 2 --run-dir paged --budget %" PRIu64, fixed, least_bytes);
-    CU_ASSERT(first_step(run) == 1 && number_of(run->last, "paged_in_bytes") > 0);
-    check_peak_rss(run, least_bytes);
+    CU_ASSERT(first_step(run) == 1);
+    check_paged_within(run, least_bytes);
     ebbtrain_ok("%s --steps 3 --run-dir paged", fixed);
     check_same_run("paged", "roomy");
     CU_ASSERT(first_step(ebbtrain_ok("%s --json --steps 4 --run-dir paged --threads 2", train)) ==

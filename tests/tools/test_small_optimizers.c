@@ -22,8 +22,7 @@ static void the_budget_does_not_change_the_bits(void)
         uint64_t budget_bytes = named_least_budget(job);
         const struct outcome *run =
             ebbtrain_ok("%s --out tight.safetensors --budget %" PRIu64, job, budget_bytes);
-        check_peak_rss(run, budget_bytes);
-        CHECK(number_of(run->last, "paged_in_bytes") > 0, "`%s` did not page", run->line);
+        check_paged_within(run, budget_bytes);
         CHECK(same_contents("roomy.safetensors", "tight.safetensors"), "`%s` differs", run->line);
     }
 }

@@ -13,7 +13,7 @@
 
 struct loop {
     sd_event *events;
-    int finished_tasks[2]; /* a pipe of their addresses */
+    int finished_tasks[2];   /* a pipe of their addresses */
     LIST_HEAD(, task) tasks; /* under way. They may outlive the loop */
 };
 
