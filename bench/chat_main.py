@@ -51,9 +51,13 @@ def llama_is_right(options: argparse.Namespace, adapter: Path, turns: dict[str, 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/chat", description=__doc__)
-    parser.add_argument("model", type=Path, help="a GGUF file, such as SmolLM2-135M-Instruct's Q8_0")
+    parser.add_argument(
+        "model", type=Path, help="a GGUF file, such as SmolLM2-135M-Instruct's Q8_0"
+    )
     parser.add_argument("chats", type=Path, help="JSON Lines to train on")
-    parser.add_argument("unseen", type=Path, help="JSON Lines of messages, or prompt and completion")
+    parser.add_argument(
+        "unseen", type=Path, help="JSON Lines of messages, or prompt and completion"
+    )
     parser.add_argument("--llama-bin", type=Path, default=Path(), help="default: on the PATH")
     parser.add_argument("--train-flags", default="", help="such as '--steps 2' for a trial")
     parser.add_argument("--command", type=Path, required=True, help=argparse.SUPPRESS)
@@ -78,7 +82,9 @@ def main() -> bool:
     theirs = sum(llama_is_right(options, adapter, turns_of(row)) for row in rows)
 
     peaks = [event["peak_rss_bytes"] / 2**20 for event in (trained, scored)]
-    print("| Steps | Training, s | Written, MiB | Peak RSS, MiB | Right in generate | In llama.cpp |")
+    print(
+        "| Steps | Training, s | Written, MiB | Peak RSS, MiB | Right in generate | In llama.cpp |"
+    )
     print("|---|---|---|---|---|---|")
     print(
         f"| {trained['steps']} | {trained['total_seconds']:.0f} "
