@@ -61,6 +61,12 @@ static ebb_status check_solver(const struct arguments *arguments, unsigned use, 
     return arguments->solver ? check_solver_name(arguments->solver, error) : EBB_OK;
 }
 
+/* From its recipe, if it turns out to be a downloaded language model. */
+static bool may_get_adapters(const char *model)
+{
+    return !model || (strncmp(model, "zoo:", strlen("zoo:")) != 0 && !has_suffix(model, ".onnx"));
+}
+
 static ebb_status check_values(const struct arguments *arguments, unsigned use, ebb_error *error)
 {
     enum ebb_optimizer optimizer = flags_optimizer(arguments);
@@ -70,7 +76,7 @@ static ebb_status check_values(const struct arguments *arguments, unsigned use, 
     if (arguments->adapter && arguments->lora_rank)
         return fail(error, EBB_INVALID, "--adapter has its own rank and targets: leave out --lora");
     if (arguments->adapter_out && !arguments->adapter && !arguments->lora_rank &&
-        !(use & EBB_FOR_EXPORT))
+        !(use & EBB_FOR_EXPORT) && !may_get_adapters(arguments->model))
         return fail(error, EBB_INVALID, "--adapter-out needs --lora");
     if (arguments->text && arguments->data)
         return fail(error, EBB_INVALID, "--text takes the place of --data: give one of them");

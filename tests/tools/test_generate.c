@@ -237,6 +237,8 @@ static void make_chat_model(void)
 {
     ebb_model *model;
     enter_test_folder();
+    if (exists("lm"))
+        return;
     REQUIRE(mkdir("lm", 0777) == 0);
     REQUIRE_OK(ebb_model_open("zoo:smollm2-135m," CHAT_MODEL, &model, &test_error));
     save_model(model, "lm/model.safetensors");
@@ -293,6 +295,35 @@ static void a_model_answers_as_it_was_taught(void)
     json_decref(ids);
 }
 
+static void a_language_model_gets_adapters_unless_told_otherwise(void)
+{
+    make_chat_model();
+    FILE *many = fopen("many.jsonl", "w");
+    REQUIRE(many);
+    for (int i = 0; i < 200; i++)
+        fprintf(many, "{\"prompt\": \"%d\", \"completion\": \"x\"}\n", i);
+    REQUIRE(fclose(many) == 0);
+    const char *quick = "--threads 1 --search off --json";
+    const struct outcome *outcome =
+        ebbtrain_ok("train lm --data many.jsonl --adapter-out a.gguf %s", quick);
+    double steps = number_of(outcome->last, "steps");
+    CHECK(steps > 200 && steps <= 250 && number_of(outcome->last, "validation_loss") > 0 &&
+              strstr(outcome->err, "--lora 8"),
+          "%s", outcome->err);
+    ebbtrain_ok("generate lm --adapter a.gguf --prompt 7 --max-tokens 1 --threads 1");
+
+    outcome = ebbtrain_ok("train lm --data chats.jsonl --steps 1 --train * --out all/ %s", quick);
+    CHECK(!strstr(outcome->err, "--lora") && strstr(outcome->err, "--lr 0.0001"), "%s",
+          outcome->err);
+    CHECK_REFUSED(ebbtrain("train lm --data chats.jsonl --train * --adapter-out b.gguf"), 2,
+                  "needs --lora");
+
+    /* The page continues running text. */
+    put_text("note.txt", "The pump runs at night, and the valve stays shut until the morning.\n");
+    ebbtrain_ok("train lm --data note.txt --seq-len 8 --run-dir notes %s", quick);
+    CHECK(exists("notes/adapter") && file_holds("notes/report.html", "After</th>"), "no answers");
+}
+
 /* ---- Sampling and text ---- */
 
 /* Chances that are spread evenly give each token its share exactly. */
@@ -346,5 +377,6 @@ TEST_MAIN(TEST(greedy_answers_are_those_of_transformers), TEST(a_cache_changes_n
           TEST(an_answer_depends_on_no_earlier_prompt),
           TEST(weights_that_do_not_fit_are_read_again),
           TEST(an_answer_ends_for_its_caller_or_its_model), TEST(what_cannot_generate_is_refused),
-          TEST(a_model_answers_as_it_was_taught), TEST(sampling_follows_its_settings),
-          TEST(text_comes_in_whole_characters))
+          TEST(a_model_answers_as_it_was_taught),
+          TEST(a_language_model_gets_adapters_unless_told_otherwise),
+          TEST(sampling_follows_its_settings), TEST(text_comes_in_whole_characters))

@@ -95,6 +95,8 @@ ebb_status results_choose(struct results *results, const struct setup *setup,
     for (size_t i = 0; i < COUNT_OF(possible); i++)
         if (possible[i].path)
             results->items[results->count++] = possible[i];
+    if (arguments->adapter_out && setup->model->model.lora_scale == 0)
+        return fail(error, EBB_INVALID, "--adapter-out needs --lora");
     TRY(check_result_paths(arguments, error));
     TRY(for_each(results, setup, check, error));
     for (size_t i = 0; i < results->count; i++)

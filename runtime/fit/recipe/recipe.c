@@ -140,7 +140,9 @@ ebb_status recipe_make(struct recipe *recipe, const ebb_model *model,
     options.counting_for = model;
     struct recipe_facts facts = {&model->model,
                                  ebb_data_kind_of(recipe->given->data, &options, model), &options};
-    if (facts.kind < COUNT_OF(makers) && makers[facts.kind])
+    if (recipe_is_for_language(recipe, &facts))
+        TRY(recipe_for_language(recipe, &facts, error));
+    else if (facts.kind < COUNT_OF(makers) && makers[facts.kind])
         TRY(makers[facts.kind](recipe, &facts, error));
     ebb_status status = recipe->failure.status;
     return status == EBB_OK ? EBB_OK : fail(error, status, "%s", recipe->failure.message);
