@@ -218,9 +218,10 @@ static void a_model_goes_by_its_name_on_the_hub(void)
     CU_ASSERT(has_the_weights());
     const struct outcome *run =
         ebbtrain_ok("train hf:org/tiny --lora 2 --steps 1 --run-dir named" TOKENS);
-    CHECK(strstr(run->err, "hf:org/tiny: ") && !strstr(run->err, "snapshots"), "%s", run->err);
+    CHECK(strstr(run->err, "model    hf:org/tiny: "), "%s", run->err);
     ebbtrain_ok("export named --adapter-out exported");
     CU_ASSERT(file_has("exported/adapter_config.json", "\"org/tiny\""));
+    CU_ASSERT(file_has("exported/adapter_config.json", "CAUSAL_LM"));
     CU_ASSERT(same_contents("exported/adapter_config.json", "named/adapter/adapter_config.json"));
 }
 

@@ -1,4 +1,5 @@
 /* Plans the folder that PEFT loads: LoRA's matrices, and whatever else training changes. */
+#include "model/decoding/marks.h"
 #include "model/formats/adapter/renaming.h"
 #include "model/formats/hub/names.h"
 #include "model/formats/write/adapter_layout.h"
@@ -127,6 +128,15 @@ static bool make_targets_exact(struct adapter *adapter)
     return adapter->targets != NULL;
 }
 
+/* NULL for any but a language model: PEFT gives its other tasks heads of their own to save. */
+static const char *task_of(const struct model *model)
+{
+    FOR_EACH (tensor, &model->stored)
+        if ((*tensor)->is_new_head)
+            return NULL;
+    return model->decoder && model->decoder->hidden ? "CAUSAL_LM" : NULL;
+}
+
 static ebb_status plan_config(const struct adapter *adapter, const char *folder, ebb_error *error)
 {
     struct model_writer *writer = adapter->writer;
@@ -138,9 +148,9 @@ static ebb_status plan_config(const struct adapter *adapter, const char *folder,
     const struct hub_name base =
         hub_name_of_snapshot(model->origin == ORIGIN_FOLDER ? model->location : "");
     json_t *config =
-        json_pack("{s:s, s:n, s:s?, s:I, s:o, s:f, s:s, s:b, s:b, s:O, s:O}", "peft_type", "LORA",
-                  "task_type", "base_model_name_or_path", *base.text ? base.text : NULL, "r",
-                  (json_int_t)adapter->rank, "lora_alpha",
+        json_pack("{s:s, s:s?, s:s?, s:I, s:o, s:f, s:s, s:b, s:b, s:O, s:O}", "peft_type", "LORA",
+                  "task_type", task_of(model), "base_model_name_or_path",
+                  *base.text ? base.text : NULL, "r", (json_int_t)adapter->rank, "lora_alpha",
                   is_whole ? json_integer(llround(alpha)) : json_real(alpha), "lora_dropout", 0.0,
                   "bias", "none", "fan_in_fan_out", adapter->fan_in_fan_out, "inference_mode", true,
                   "target_modules", adapter->targets, "modules_to_save", saved);
