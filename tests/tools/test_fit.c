@@ -286,7 +286,7 @@ static void the_table_agrees_with_the_help_and_the_planner(void)
         snprintf(start, sizeof start, "\n  --%s ", info.name);
         CHECK(!strstr(help, start) == !(info.uses & EBB_FOR_TRAIN), "%s", info.name);
         if (strcmp(info.name, "epochs") == 0)
-            CU_ASSERT(info.type == EBB_OPTION_COUNT && strcmp(info.default_text, "1") == 0);
+            CU_ASSERT(info.type == EBB_OPTION_COUNT && strstr(info.default_text, "or 1"));
         for (; strcmp(info.name, "solver") == 0 && info.choices[solvers]; solvers++) {
             REQUIRE(ebb_plan_solver_name(solvers));
             CU_ASSERT_STRING_EQUAL(info.choices[solvers], ebb_plan_solver_name(solvers));

@@ -165,7 +165,8 @@ static void train_layers(struct brief *brief, const struct style *style, bool is
     choose_augmenting(brief);
     uint64_t epochs =
         epochs_for(style->tuning_steps, epoch_steps, 4, affordable_epochs(weights, 30));
-    choose_length(brief, head_epochs + epochs, MAX(epochs / 2, 5));
+    /* The layers often beat the head alone only once their rate has fallen. */
+    choose_length(brief, head_epochs + epochs, MAX(epochs - epochs / 4, 5));
 }
 
 static ebb_status make(struct brief *brief, ebb_error *error)
