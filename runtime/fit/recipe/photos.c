@@ -4,8 +4,10 @@
  */
 #include "base/sizes.h"
 #include "model/edit/depth.h"
+#include "model/formats/formats.h"
 #include "model/handle.h"
 #include "model/layers.h"
+#include "runtime/fit/median.h"
 #include "runtime/fit/recipe/common.h"
 
 #include <inttypes.h>
@@ -21,6 +23,12 @@
 #define FRESH_STEPS 3000
 #define HEAD_ALONE_STEPS 150
 #define HEAD_FIRST_STEPS 64
+
+/* The rate for layers with BatchNorm, as a share of their weights' size, and its limits. */
+#define RELATIVE_RATE 0.008
+#define LEAST_TUNING_RATE 1e-4
+#define MOST_TUNING_RATE 2e-3
+#define SAMPLED_WEIGHTS 1024
 
 /* Running statistics that keep more of their past lag behind a run of a few hundred steps. */
 #define SLOWEST_NORM_MOMENTUM 0.95
