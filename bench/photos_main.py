@@ -46,6 +46,7 @@ def cached_bytes(path: Path) -> int:
 def train(command: str, flags: str, watches_cache: bool = False) -> Run:
     run = Run()
     words = [command, "train", *flags.split(), "--json", "--max-writes", "unlimited"]
+    words += ["--lr", "1e-3"]  # with a length, this leaves no choice to a recipe
     with subprocess.Popen(words, stdout=subprocess.PIPE) as child:
         assert child.stdout
         process = Path(f"/proc/{child.pid}")

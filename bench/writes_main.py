@@ -21,7 +21,8 @@ TOKENIZER = Path(__file__).resolve().parent.parent / "tests/fixtures/text/tokeni
 ALLOWANCE = 8 << 30
 
 PHOTOS = "zoo:smallcnn,channels=3,classes=2,size=96 --data photos --val 0.2 --run-dir run"
-TABLE = "--data table.csv --label state --val 0.2"
+PHOTOS += " --lr 1e-3"
+TABLE = "--data table.csv --label state --val 0.2 --lr 1e-3"
 JOBS = {
     "photos": f"{PHOTOS} --batch 16 --epochs 3 --budget 128M",
     "photos-paged": f"{PHOTOS} --batch 24 --epochs 2 --budget 22M --no-remat",

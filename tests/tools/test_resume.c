@@ -125,10 +125,12 @@ static void a_default_may_be_spelled_out_or_not(void)
 {
     const char *log = "a,y\n1,0.5\n2,1.5\n3,2\n4,2.5\n5,3\n";
     write_file("log.csv", log, strlen(log));
-    const char *train = "train zoo:mlp,width=4 --data log.csv --label y --json --threads 1",
-               *spelled = "--lr 1e-3 --optimizer adamw --weight-decay 0.01 --batch 32 --stride 1 "
-                          "--epochs 1 --val 20%",
-               *by_data = "--loss mse --window 1 --columns a --decimal point";
+    const char *
+        train =
+           "train zoo:mlp,width=4 --data log.csv --label y --json --threads 1 --lr 1e-3 --epochs 1",
+       *spelled = "--lr 0.001 --optimizer adamw --weight-decay 0.01 --batch 32 --stride 1 "
+                  "--epochs 1 --val 20%",
+       *by_data = "--loss mse --window 1 --columns a --decimal point";
     ebbtrain_ok("%s --val 0.2 --run-dir terse", train);
     CU_ASSERT(first_step(ebbtrain_ok("%s %s %s --run-dir terse", train, spelled, by_data)) == 1);
     ebbtrain_ok("%s %s %s --run-dir wordy", train, spelled, by_data);

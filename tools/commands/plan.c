@@ -139,9 +139,9 @@ static ebb_status print_forecast(const struct setup *setup, const struct imagine
         return print_json(json_with_total(json_with_choices(forecast_json(setup), setup),
                                           run->has_end ? &run->total : NULL),
                           error);
-    choices_tell(&standard_output, setup);
     if (run->has_end)
         total_tell(&standard_output, &run->prices, &run->total);
+    choices_tell(&standard_output, setup);
     forecast_tell(&standard_output, setup);
     return EBB_OK;
 }

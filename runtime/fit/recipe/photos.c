@@ -16,8 +16,7 @@
 #define VALIDATION_SHARE 0.15
 #define LEAST_PHOTOS_TO_VALIDATE 20
 
-/* With AdamW's two moments these take 144 MB, in RAM and in a checkpoint. ResNet-18 has 11.2
- * million. */
+/* With AdamW's moments these take 144 MB, in RAM and in a checkpoint. ResNet-18 has fewer. */
 #define MOST_TRAINED_WEIGHTS UINT64_C(12000000)
 
 #define FRESH_STEPS 3000
@@ -123,20 +122,51 @@ static void train_head_alone(struct brief *brief, uint64_t epoch_steps)
     choose_length(brief, epochs, MAX(epochs / 3, 5));
 }
 
-/* BatchNorm makes a layer's output independent of its weights' size, which allows a higher rate. */
-static void choose_tuning_rate(struct brief *brief)
+/* The median, over the convolutions, of the root mean square of their first weights. */
+static ebb_status measure_weights(const struct model *model, double *size, ebb_error *error)
+{
+    struct median sizes = {0};
+    FOR_EACH (node, &model->nodes) {
+        struct layer layer;
+        if (!layer_is_convolution(*node, &layer) || !dtype_is_float(layer.weight->dtype))
+            continue;
+        float values[SAMPLED_WEIGHTS];
+        size_t count = (size_t)MIN(shape_elements(&layer.weight->shape), SAMPLED_WEIGHTS);
+        TRY(payload_read(model, layer.weight, 0, 0, count, DTYPE_F32, values, error));
+        double squares = 0;
+        for (size_t i = 0; i < count; i++)
+            squares += (double)values[i] * values[i];
+        if (isfinite(squares) && squares > 0)
+            median_add(&sizes, sqrt(squares / (double)count));
+    }
+    *size = median_value(&sizes);
+    return EBB_OK;
+}
+
+/*
+ * BatchNorm undoes the size of a layer's weights, so what counts is how far a step moves them
+ * beside that size. It differs much among pretrained models: timm's a1 ResNets have 0.25, and its
+ * small MobileNetV3 0.03.
+ */
+static ebb_status choose_tuning_rate(struct brief *brief, ebb_error *error)
 {
     const struct arguments *given = brief->recipe->given;
     enum norms norms = given->freeze_norm ? NORMS_FIXED : norms_of(brief->facts->model);
     if (norms == NORMS_SLOW)
         recipe_switch_on(brief->recipe, "--freeze-norm",
                          "the model's running statistics would not keep up");
-    if (given->lora_rank || given->adapter)
+    if (given->lora_rank || given->adapter) {
         choose_rate(brief, "--lr", 1e-3, "for adapters");
-    else if (norms == NORMS_LIVE)
-        choose_rate(brief, "--lr", 5e-4, "for pretrained layers with BatchNorm");
-    else
-        choose_rate(brief, "--lr", 5e-5, "for pretrained layers");
+    } else if (norms == NORMS_LIVE) {
+        double size;
+        TRY(measure_weights(brief->facts->model, &size, error));
+        choose_rate(brief, "--lr",
+                    fmax(LEAST_TUNING_RATE, fmin(MOST_TUNING_RATE, RELATIVE_RATE * size)),
+                    "by the size of the pretrained weights");
+    } else {
+        choose_rate(brief, "--lr", 5e-5, "for pretrained layers without BatchNorm's help");
+    }
+    return EBB_OK;
 }
 
 /* A length that the user gives includes them, and they take a quarter of it at most. */
@@ -154,8 +184,8 @@ static uint64_t choose_head_epochs(struct brief *brief, uint64_t epoch_steps)
     return brief->recipe->arguments.head_epochs;
 }
 
-static void train_layers(struct brief *brief, const struct style *style, bool is_head_untrained,
-                         uint64_t epoch_steps)
+static ebb_status train_layers(struct brief *brief, const struct style *style,
+                               bool is_head_untrained, uint64_t epoch_steps, ebb_error *error)
 {
     struct recipe *recipe = brief->recipe;
     uint64_t weights = recipe->given->lora_rank || recipe->given->adapter ? 0 : body_weights(brief);
@@ -169,12 +199,13 @@ static void train_layers(struct brief *brief, const struct style *style, bool is
                                : recipe->given->head_epochs;
     if (head_epochs)
         choose_rate(brief, "--head-lr", head_rate(brief->facts->model), "for those epochs");
-    choose_tuning_rate(brief);
+    TRY(choose_tuning_rate(brief, error));
     choose_augmenting(brief);
     uint64_t epochs =
         epochs_for(style->tuning_steps, epoch_steps, 4, affordable_epochs(weights, 30));
     /* The layers often beat the head alone only once their rate has fallen. */
     choose_length(brief, head_epochs + epochs, MAX(epochs - epochs / 4, 5));
+    return EBB_OK;
 }
 
 static ebb_status make(struct brief *brief, ebb_error *error)
@@ -195,7 +226,7 @@ static ebb_status make(struct brief *brief, ebb_error *error)
     else if (has_head && is_head_alone)
         train_head_alone(brief, epoch_steps);
     else
-        train_layers(brief, style, is_head_untrained, epoch_steps);
+        return train_layers(brief, style, is_head_untrained, epoch_steps, error);
     return EBB_OK;
 }
 

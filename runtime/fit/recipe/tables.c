@@ -108,7 +108,11 @@ static ebb_status make_for_table(struct brief *brief, ebb_error *error)
         choose_rate(brief, "--lr", 1e-2, "for a small model that starts at random");
     else
         choose_rate(brief, "--lr", 1e-3, "for a model of a table");
-    uint64_t epochs = epochs_for(STEPS, epoch_steps, 5, 200);
+    uint64_t weights = 0;
+    FOR_EACH (tensor, &model->stored)
+        if (model_tensor_is_trained(*tensor))
+            weights += (uint64_t)shape_elements(&(*tensor)->shape);
+    uint64_t epochs = epochs_for(STEPS, epoch_steps, 5, affordable_epochs(weights, 200));
     choose_length(brief, epochs, MAX(epochs / 2, 5));
     return EBB_OK;
 }
