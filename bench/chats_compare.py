@@ -36,7 +36,7 @@ def chat(*texts: str, system: str | None = None) -> Row:
     return {"messages": ([{"role": "system", "content": system}] if system else []) + turns}
 
 
-PARAMETERS = {"type": "object", "properties": {"level": {"type": "number", "description": "0–1"}}}
+PARAMETERS = {"type": "object", "properties": {"level": {"type": "number", "description": "0…1"}}}
 FUNCTION = {"name": "dim_lamp", "description": "Dims <it> & 'so'", "parameters": PARAMETERS}
 CALL = {"name": "dim_lamp", "arguments": {"level": 0.25, "room": "küche"}}
 WITH_TOOLS = {
@@ -67,11 +67,20 @@ def inspect(command: str, folder: Path, row: Row) -> Row | str:
     (folder / "chat.jsonl").write_text(json.dumps(row) + "\n")
     size = len(json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]) + 300
     model = f"zoo:smollm2-135m,layers=1,width=8,heads=1,kv_heads=1,inner=8,vocabulary={size}"
-    flags = ["--data", folder / "chat.jsonl", "--tokenizer", folder, "--cache-dir", folder / "cache"]
+    flags = [
+        "--data",
+        folder / "chat.jsonl",
+        "--tokenizer",
+        folder,
+        "--cache-dir",
+        folder / "cache",
+    ]
     done = subprocess.run(
         [command, "inspect", model, "--json", *flags], capture_output=True, text=True, check=False
     )
-    return json.loads(done.stdout.splitlines()[-1])["sample"] if not done.returncode else done.stderr
+    return (
+        json.loads(done.stdout.splitlines()[-1])["sample"] if not done.returncode else done.stderr
+    )
 
 
 def mask_fault(row: Row, sample: Row, closing: str | None) -> str | None:
@@ -120,7 +129,9 @@ def check_family(command: str, folder: Path, name: str, source: str) -> list[str
 
 def check_text(command: str, folder: Path, source: str) -> list[str]:
     """With a small tokenizer. An answer that cannot be placed is refused, which is no fault."""
-    (folder / "tokenizer.json").write_text((ROOT / "tests/fixtures/text/tokenizer.json").read_text())
+    (folder / "tokenizer.json").write_text(
+        (ROOT / "tests/fixtures/text/tokenizer.json").read_text()
+    )
     specials = {"bos_token": "<|a|>", "eos_token": "<|endoftext|>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(specials))
     (folder / "chat_template.jinja").write_text(source)
@@ -129,7 +140,7 @@ def check_text(command: str, folder: Path, source: str) -> list[str]:
         variables = {"tools": None, "documents": None} | specials | row
         try:
             wanted = template.render(add_generation_prompt=False, **variables)
-        except Exception:  # noqa: BLE001, S112
+        except Exception:
             continue
         sample = inspect(command, folder, row)
         if isinstance(sample, str):

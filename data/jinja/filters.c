@@ -48,7 +48,7 @@ static struct datum title(struct rendering *run, struct datum subject, struct ji
         int32_t code = character_after(text.bytes, &end);
         struct text character = {text.bytes + at, end - at};
         builder_add(run, &out, text_in_case(run, character, starts_word).text);
-        starts_word = is_python_space(code) || (code < 0x80 && memchr("-({[<", code, 5));
+        starts_word = is_python_space(code) || (code > 0 && code < 0x80 && strchr("-({[<", code));
     }
     return builder_string(&out);
 }

@@ -34,14 +34,14 @@ static void print_real(struct printer *printer, double value)
         put_word(printer, words[printer->is_json][isnan(value) != 0]);
         return;
     }
-    char text[64], digits[24] = {0};
+    char text[64] = {0}, digits[24] = {0};
     for (int decimals = 0; decimals < 17 && rendering_spends(printer->run, 16); decimals++)
         if (snprintf(text, sizeof text, "%.*e", decimals, value) > 0 && strtod(text, NULL) == value)
             break;
     if (printer->run->status != EBB_OK)
         return;
     int count = 0, exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
-    for (const char *at = text; *at != 'e'; at++)
+    for (const char *at = text; *at && *at != 'e'; at++)
         if (*at >= '0' && *at <= '9')
             digits[count++] = *at;
     if (exponent < -4 || exponent >= 16)

@@ -68,12 +68,12 @@ void builder_add(struct rendering *run, struct text_builder *builder, struct tex
 {
     if (!rendering_spends(run, 1) || !text.length)
         return;
-    if (text.length > builder->capacity - builder->length) {
+    if (!builder->bytes || text.length > builder->capacity - builder->length) {
         size_t capacity = MAX(2 * builder->capacity, builder->length + text.length);
         char *bytes = rendering_alloc(run, capacity, 1);
         if (!bytes)
             return;
-        if (builder->length)
+        if (builder->bytes)
             memcpy(bytes, builder->bytes, builder->length);
         *builder = (struct text_builder){bytes, builder->length, capacity};
     }
