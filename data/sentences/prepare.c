@@ -183,7 +183,7 @@ static ebb_status prepare(struct preparer *preparer, ebb_error *error)
     TRY(take_frame(preparer, error));
     const char *text = request->options->text;
     if (text)
-        TRY(take_row(preparer, &(struct sentence_row){{{text, strlen(text)}}}, error));
+        TRY(take_row(preparer, &(struct sentence_row){{{text, strlen(text)}}, ""}, error));
     for (; preparer->file < set->files.paths.count; preparer->file++)
         TRY(read_file(set->files.paths.items[preparer->file], &preparer->reader, error));
     if (!preparer->summary.count)
