@@ -143,10 +143,11 @@ void run_price_checkpoints(struct run *run)
                             &run->cost);
 }
 
-static void schedule_next(struct run *run)
+/* The default interval is for each of the `files` that were just written. */
+static void schedule_next(struct run *run, int files)
 {
     double seconds = run->setup->arguments->checkpoint_every.seconds;
-    run->due_seconds = clock_seconds() + (seconds ? seconds : run->cost.interval_seconds);
+    run->due_seconds = clock_seconds() + (seconds ? seconds : files * run->cost.interval_seconds);
 }
 
 /*
@@ -204,26 +205,9 @@ ebb_status run_load(struct run *run, ebb_error *error)
     TRY(check_space(run, error));
     TRY(run->resumed.checkpoint ? restore(run, error)
                                 : ebb_trainer_load(run->setup->trainer, error));
-    schedule_next(run);
+    schedule_next(run, 1);
     return metrics_open(&run->metrics, run->folder.files[RUN_METRICS], run->progress.metrics_bytes,
                         run->setup->listener, error);
-}
-
-ebb_status run_restore_best(struct run *run, ebb_error *error)
-{
-    struct record best;
-    ebb_status status =
-        record_open(&best, run->folder.files[RUN_BEST], run->setup->listener, error);
-    if (status == EBB_OK)
-        status =
-            (best.progress.is_head_phase == run->progress.is_head_phase
-                 ? ebb_checkpoint_restore
-                 : ebb_checkpoint_restore_weights)(run->setup->trainer, best.checkpoint, error);
-    run->uses_best = status == EBB_OK;
-    if (run->uses_best)
-        run->progress.validation = best.progress.validation;
-    record_close(&best);
-    return status;
 }
 
 /* ---- Saving ---- */
@@ -234,7 +218,7 @@ bool run_checkpoint_is_due(const struct run *run)
     return steps ? run->progress.steps_done % steps == 0 : clock_seconds() >= run->due_seconds;
 }
 
-static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
+ebb_status run_save(struct run *run, enum run_file file, ebb_error *error)
 {
     double start_seconds = clock_seconds();
     TRY(metrics_sync(&run->metrics, error));
@@ -251,17 +235,14 @@ static ebb_status save(struct run *run, enum run_file file, ebb_error *error)
     return status;
 }
 
-ebb_status run_save_best(struct run *run, ebb_error *error)
-{
-    return run->folder.path ? save(run, RUN_BEST, error) : EBB_OK;
-}
-
 ebb_status run_save_last(struct run *run, ebb_error *error)
 {
     if (!run->folder.path || run->is_saved)
         return EBB_OK;
-    TRY(save(run, RUN_LAST, error));
+    int files = 1 + run_holds_best(run);
+    TRY(run_write_best(run, error));
+    TRY(run_save(run, RUN_LAST, error));
     run->is_saved = true;
-    schedule_next(run);
+    schedule_next(run, files);
     return run_tell_checkpoint(run, error);
 }

@@ -46,6 +46,7 @@ static ebb_status forecast_total(struct run *run, ebb_error *error)
                                     clock_seconds() - setup->start.seconds,
                                     setup_written_bytes(setup)};
     TRY(prices_gather(&run->prices, setup, setup->trainer, &outline, true, error));
+    setup->forecast.ram_bytes = run->prices.step.ram_bytes;
     if (run->progress.is_head_phase)
         TRY(prices_add_head(&run->prices, &run->head_prices, setup, error));
     run->prices.outline.start_seconds =
@@ -145,8 +146,9 @@ static ebb_status keep(struct run *run, ebb_error *error)
         results_spare_model(&run->results, run->setup);
     ebb_status status = results_save(&run->results, run->setup, error);
     /* Such as when the model's file has changed. */
-    if (status == EBB_INVALID && !run_folder_has_checkpoint(&run->folder)) {
-        if (progress->best_step)
+    if ((status == EBB_INVALID || (status != EBB_OK && run_holds_best(run))) &&
+        !run_folder_has_checkpoint(&run->folder) && !run->uses_best) {
+        if (progress->best_step && !run_holds_best(run))
             run_save_best(run, &(ebb_error){0});
         run_save_last(run, &(ebb_error){0});
     }
@@ -274,6 +276,8 @@ static ebb_status train(struct run *run, ebb_error *error)
     ebb_status status = run_steps(run, error);
     if (status == EBB_OK)
         status = finish(run, error);
+    if (status != EBB_OK) /* a run that diverges keeps its best weights */
+        run_write_best(run, &(ebb_error){0});
     if (status == EBB_FAILED && run->saved_step)
         error_append(error,
                      ". The checkpoint of step %" PRIu64 " stands, for the same %s once "
@@ -291,10 +295,13 @@ ebb_status fit_run(struct setup *setup, ebb_error *error)
         return fail_memory(error);
     run->setup = setup;
     run->background = background_of(setup);
+    run->background.free_spare_ram = run_release_best;
+    run->background.context = run;
     run->start_seconds = clock_seconds();
     ebb_status status = train(run, error);
     tidy_folder(run, status);
     record_close(&run->resumed);
+    held_close(&run->best);
     metrics_close(&run->metrics);
     run_folder_close(&run->folder);
     free(run);

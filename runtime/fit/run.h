@@ -16,6 +16,7 @@
 #include "runtime/fit/folder/results.h"
 #include "runtime/fit/median.h"
 #include "runtime/fit/total/total.h"
+#include "runtime/train/checkpoint/held.h"
 
 enum ending { NOT_ENDED, ALL_STEPS_DONE, STOPPED_EARLY, OUT_OF_TIME, INTERRUPTED };
 
@@ -32,6 +33,8 @@ struct run {
     uint64_t saved_step; /* of the newest checkpoint; 0 if there is none */
     bool is_saved;       /* the last checkpoint holds the progress */
     bool is_loaded;
+    struct held_checkpoint best; /* if it is newer than the folder's */
+    uint64_t held_step;
     bool uses_best; /* the trainer has been put back to the best checkpoint */
     struct score test;
 
@@ -105,8 +108,25 @@ void run_price_checkpoints(struct run *run);
 
 bool run_checkpoint_is_due(const struct run *run);
 ebb_status run_save_last(struct run *run, ebb_error *error);
+
+/* Writes one of the folder's checkpoints now. There must be a folder. */
+ebb_status run_save(struct run *run, enum run_file file, ebb_error *error);
+
+/* ---- best.c ---- */
+
+static inline bool run_holds_best(const struct run *run)
+{
+    return run->best.contents != NULL;
+}
+
 ebb_status run_save_best(struct run *run, ebb_error *error);
 ebb_status run_restore_best(struct run *run, ebb_error *error);
+
+/* Writes the best checkpoint, if it waits in RAM. */
+ebb_status run_write_best(struct run *run, ebb_error *error);
+
+/* The same, and gives its room back to the trainer. The context is the run. */
+ebb_status run_release_best(void *context, ebb_error *error);
 
 /* ---- phases.c ---- */
 

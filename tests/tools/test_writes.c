@@ -161,12 +161,39 @@ static void the_forecast_has_every_save(void)
     free(page);
 }
 
-static void best_checkpoints_can_get_a_run_refused(void)
+/* Every label of the validation set is wrong, so its loss soon rises. */
+static void the_best_checkpoint_waits_in_ram(void)
 {
-    static const char job[] = WIDE " --val 0.25 --max-writes 2M --run-dir best";
+    static const char job[] = "train " WIDE " --val wrong.csv --epochs 30 --patience 2 --json "
+                              "--max-writes 8M --checkpoint-every 1000 --tile 256K";
+    write_table();
+    write_text("wrong.csv", "a,b,state\n0.0,0,z\n1.1,1,x\n2.2,2,x\n");
+    const struct outcome *run = ebbtrain_ok("%s --write-ledger 1 --run-dir roomy", job);
+    CU_ASSERT_STRING_EQUAL(text_of(run->last, "ending"), "early-stop");
+    CU_ASSERT(number_of(run->last, "checkpoints") == 2);
+    check_near(number_of(run->last, "predicted_written_bytes"),
+               number_of(run->last, "written_bytes"), 0.1, "the forecast");
+    uint64_t ram_bytes = (uint64_t)number_of(run->last, "predicted_ram_bytes");
+    check_peak_rss(run, ram_bytes);
+    ebbtrain_ok("export roomy --checkpoint best --out held.onnx");
+    CU_ASSERT(same_contents("held.onnx", "roomy/model.onnx"));
+
+    run = ebbtrain_ok("%s --write-ledger 2 --out unsaved.onnx", job);
+    CU_ASSERT(number_of(run->last, "checkpoints") == 0);
+    CU_ASSERT(same_contents("unsaved.onnx", "held.onnx"));
+
+    /* Without room each best is written. Thirty would wait for a day, but it may stop before. */
+    run = ebbtrain_ok("%s --write-ledger 3 --run-dir tight --budget %" PRIu64, job, ram_bytes);
+    CU_ASSERT(number_of(run->last, "predicted_checkpoints") == 31);
+    CU_ASSERT(same_contents("tight/model.onnx", "held.onnx"));
+}
+
+static void checkpoints_can_get_a_run_refused(void)
+{
+    static const char job[] = WIDE " --checkpoint-every 4 --max-writes 2M --run-dir best";
     write_table();
     const struct outcome *run = ebbtrain("train %s --epochs 10", job);
-    CHECK_REFUSED(run, 3, "in up to 11 checkpoints");
+    CHECK_REFUSED(run, 3, "in 10 checkpoints");
     const char *way = strstr(run->err, "--epochs ");
     REQUIRE(way && strstr(run->err, "--wait-for-writes") && !exists("best"));
     long epochs = strtol(way + strlen("--epochs "), NULL, 10);
@@ -344,7 +371,7 @@ static void the_daemon_books_its_copies(void)
 TEST_MAIN(TEST(writes_count_in_whole_blocks), TEST(decoded_photos_are_booked_by_any_command),
           TEST(unpacked_arrays_are_booked_in_every_run),
           TEST(each_disk_keeps_an_account_across_runs), TEST(the_forecast_has_every_save),
-          TEST(best_checkpoints_can_get_a_run_refused),
+          TEST(the_best_checkpoint_waits_in_ram), TEST(checkpoints_can_get_a_run_refused),
           TEST(a_refusal_names_a_budget_that_does_not_wait),
           TEST(a_short_validation_batch_costs_its_share), TEST(the_library_refuses_too),
           TEST(metrics_make_a_run_wait_and_it_says_so),

@@ -126,6 +126,7 @@ static ebb_status imagine_run(struct imagined_run *run, struct setup *setup,
     if (results_choose(&run->results, &as_trained, &run->folder, &problem) != EBB_OK)
         print_line(stderr, "note: `train` would fail here: %s", problem.message);
     TRY(prices_gather(&run->prices, setup, setup->trainer, outline, true, error));
+    setup->forecast.ram_bytes = run->prices.step.ram_bytes;
     if (setup->arguments->head_epochs)
         TRY(prices_add_head(&run->prices, &run->head_prices, setup, error));
     run->total = total_of(&run->prices, setup_steps(setup));

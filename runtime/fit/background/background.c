@@ -88,9 +88,12 @@ void background_hear_waits(struct background *background)
 /* ---- The budget ---- */
 
 /* A refused change is only a note. If it left the trainer unusable, the next step reports that. */
-static ebb_status change_budget(struct setup *setup, uint64_t bytes, const char *reason,
-                                ebb_error *error)
+static ebb_status change_budget(const struct background *background, uint64_t bytes,
+                                const char *reason, ebb_error *error)
 {
+    struct setup *setup = background->setup;
+    if (bytes != setup->forecast.budget_bytes)
+        TRY(background->free_spare_ram(background->context, error));
     ebb_error refusal;
     bool is_refused = ebb_set_budget(setup->trainer, bytes, &refusal) != EBB_OK;
     uint64_t earlier_bytes = setup->forecast.budget_bytes;
@@ -125,7 +128,7 @@ static ebb_status obey_control(struct background *background, ebb_error *error)
     uint64_t bytes = listener->asked_budget ? listener->asked_budget(listener->budget_context) : 0;
     if (bytes == 0 || background->setup->listener->stop->is_requested)
         return EBB_OK;
-    TRY(change_budget(background->setup, bytes, "control", error));
+    TRY(change_budget(background, bytes, "control", error));
     if (background->setup->forecast.budget_bytes == bytes)
         background->share.most_bytes = bytes;
     return EBB_OK;
@@ -148,13 +151,15 @@ static ebb_status follow_memory(struct background *background, ebb_error *error)
         rss_bytes += setup->forecast.arena_bytes;
     }
     double start = clock_seconds();
-    if (share->least_bytes == 0 && share_is_short(&board) &&
-        ebb_trainer_least_budget(setup->trainer, &share->least_bytes, NULL) != EBB_OK)
-        share->least_bytes = budget_bytes;
+    if (share->least_bytes == 0 && share_is_short(&board)) {
+        TRY(background->free_spare_ram(background->context, error));
+        if (ebb_trainer_least_budget(setup->trainer, &share->least_bytes, NULL) != EBB_OK)
+            share->least_bytes = budget_bytes;
+    }
     uint64_t bytes = share_choose(share, &board, budget_bytes, rss_bytes, start);
     if (bytes == budget_bytes)
         return EBB_OK;
-    TRY(change_budget(setup, bytes, bytes < budget_bytes ? "low-memory" : "memory-recovered",
+    TRY(change_budget(background, bytes, bytes < budget_bytes ? "low-memory" : "memory-recovered",
                       error));
     double now = clock_seconds();
     share_note_change(share, setup->forecast.budget_bytes != bytes, now - start, now);

@@ -22,6 +22,9 @@ struct background {
     uint64_t step;            /* how many are done */
     /* Of the latest event about a wait that had JSON: when it came, and what was left. */
     double told_seconds, told_left_seconds;
+    /* Called before another budget is planned for, since the run may use what the plan leaves. */
+    ebb_status (*free_spare_ram)(void *context, ebb_error *error);
+    void *context;
 };
 
 struct background background_of(struct setup *setup);

@@ -3,6 +3,7 @@
 #include "model/edit/depth.h"
 #include "model/handle.h"
 #include "runtime/fit/folder/answers.h"
+#include "runtime/train/checkpoint/held.h"
 #include "runtime/train/writes.h"
 
 #include <math.h>
@@ -111,6 +112,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         .idle_watts = trainer->engine.power.idle_watts,
         .loaded_bytes = (double)trainer->engine.allowance.loaded_bytes,
         .checkpoint_bytes = file_cost_bytes(sizes.checkpoint_bytes),
+        .holds_best = outline->folder->path && setup->validation && held_make_room(trainer),
     };
     ebb_trainer_forecast(trainer, &prices->step);
     TRY(find_room(prices, &trainer->engine, run_path, error));
@@ -166,6 +168,7 @@ uint64_t prices_epoch_steps(const struct prices *prices)
 struct counts {
     uint64_t last_step;
     double steps, full_batches, short_batches, validations;
+    double bests; /* among the validations */
 };
 
 static struct counts count_work(const struct prices *prices, uint64_t last_step)
@@ -241,6 +244,22 @@ static uint64_t count_timely_checkpoints(const struct prices *prices, const stru
     return (uint64_t)floor(counts->steps / fmax(1, ceil(interval * counts->steps / seconds)));
 }
 
+/*
+ * A best checkpoint in RAM is written with the next last one. The default interval then counts for
+ * each file, so that it leaves fewer of the `timely` last ones.
+ */
+static uint64_t count_held_bests(const struct prices *prices, const struct counts *counts,
+                                 uint64_t *timely, bool saves_at_end)
+{
+    const struct interval *every = &prices->setup->arguments->checkpoint_every;
+    uint64_t bests = (uint64_t)counts->bests;
+    if (every->steps || every->seconds)
+        return MIN(bests, *timely + saves_at_end);
+    uint64_t paired = MIN(bests - MIN(bests, 1), (*timely + 1) / 2);
+    *timely -= MIN(paired, *timely / 2);
+    return MIN(bests, paired + saves_at_end);
+}
+
 /* `seconds` lie between the first step and the last. */
 static void add_saves(struct total *total, const struct prices *prices, const struct counts *counts,
                       double seconds)
@@ -253,9 +272,14 @@ static void add_saves(struct total *total, const struct prices *prices, const st
                                           total->part_seconds[TOTAL_WAITING] > 0);
         /* A temporary folder that has no checkpoint by the last step never gets one. */
         bool saves_at_end = !folder->is_temporary || total->is_cut_by_time || timely > 0 ||
-                            counts->validations > 1 || prices->outline.first_step > 0;
+                            (counts->validations > 1 && !prices->holds_best) ||
+                            prices->outline.first_step > 0;
         bool is_saved = every && counts->last_step % every == 0;
-        total->best_checkpoints = saves_at_end ? (uint64_t)counts->validations : 0;
+        if (prices->holds_best)
+            total->best_checkpoints =
+                count_held_bests(prices, counts, &timely, saves_at_end && !is_saved);
+        else if (saves_at_end)
+            total->best_checkpoints = (uint64_t)counts->bests;
         total->checkpoints = timely + total->best_checkpoints + (saves_at_end && !is_saved);
     }
     double saves = (double)total->checkpoints;
@@ -314,9 +338,10 @@ static double waiting_seconds(const struct total *total, const struct prices *pr
 }
 
 static struct total add_up_phase(const struct prices *prices, uint64_t last_step,
-                                 bool is_cut_by_time)
+ bool is_cut_by_time, double most_bests)
 {
     struct counts counts = count_work(prices, last_step);
+    counts.bests = fmin(counts.validations, most_bests);
     struct total total = {.steps = (uint64_t)counts.steps, .is_cut_by_time = is_cut_by_time};
     double *seconds = total.part_seconds;
     seconds[TOTAL_START] = prices->outline.start_seconds + prices->checkpoint.model_seconds / 2;
@@ -345,19 +370,19 @@ static struct total add_up_phase(const struct prices *prices, uint64_t last_step
 }
 
 /* The later phase is priced as a run that resumes where the head's ends. */
-static struct total add_up(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
+static struct total add_up_phases(const struct prices *prices, uint64_t last_step, bool is_cut_by_time, double most_bests)
 {
     if (!prices->head)
-        return add_up_phase(prices, last_step, is_cut_by_time);
+        return add_up_phase(prices, last_step, is_cut_by_time, most_bests);
     struct prices head = *prices->head, later = *prices;
     head.outline.start_seconds = prices->outline.start_seconds;
     later.outline.first_step =
         MAX(MIN(setup_head_steps(prices->setup), last_step), prices->outline.first_step);
     later.outline.start_bytes = 0;
-    struct total first = add_up_phase(&head, later.outline.first_step, true);
+    struct total first = add_up_phase(&head, later.outline.first_step, true, most_bests);
     later.run_disk.left_bytes -= first.bytes;
     later.page_disk.left_bytes -= later.shares_disk ? first.bytes : 0;
-    struct total total = add_up_phase(&later, last_step, is_cut_by_time);
+    struct total total = add_up_phase(&later, last_step, is_cut_by_time, most_bests);
     total.steps += first.steps;
     total.checkpoints += first.checkpoints;
     total.best_checkpoints += first.best_checkpoints;
@@ -368,6 +393,18 @@ static struct total add_up(const struct prices *prices, uint64_t last_step, bool
     total.seconds += first.seconds;
     total.bytes += first.bytes;
     total.joules += first.joules;
+    return total;
+}
+
+/* A run with --patience is meant to stop improving, so it is not refused for all its bests. */
+static struct total add_up(const struct prices *prices, uint64_t last_step, bool is_cut_by_time)
+{
+    struct total total = add_up_phases(prices, last_step, is_cut_by_time, INFINITY);
+    double patience = (double)prices->setup->arguments->patience;
+    if (patience > 0 && total_mostly_waits(&total)) {
+        struct total stopped = add_up_phases(prices, last_step, is_cut_by_time, patience + 1);
+        total.may_stop_in_time = !total_mostly_waits(&stopped);
+    }
     return total;
 }
 
@@ -391,5 +428,5 @@ struct total total_of(const struct prices *prices, uint64_t last_step)
 bool total_mostly_waits(const struct total *total)
 {
     double seconds = total->part_seconds[TOTAL_WAITING];
-    return seconds > LONG_WAIT_SECONDS && seconds > MOST_WAITING_SHARE * total->seconds;
+    return !total->may_stop_in_time && seconds > LONG_WAIT_SECONDS && seconds > MOST_WAITING_SHARE * total->seconds;
 }

@@ -43,6 +43,7 @@ struct prices {
     double validating_bytes, testing_bytes; /* paged by one pass over that set */
     struct disk_room page_disk, run_disk;
     bool shares_disk;
+    bool holds_best; /* in RAM */
     const struct prices *head; /* of the steps in which the head trains alone, if any remain */
 };
 
@@ -51,13 +52,17 @@ struct total {
     uint64_t steps; /* that this process takes */
     uint64_t checkpoints, best_checkpoints;
     bool is_cut_by_time;
+    bool may_stop_in_time; /* it mostly waits only if it saves more bests than --patience needs */
     double part_seconds[TOTAL_PART_COUNT], part_bytes[TOTAL_PART_COUNT];
     double seconds, bytes, joules;
 };
 
 /* ---- total.c ---- */
 
-/* `trainer` has not loaded. If `is_thorough`, a step that pages has its other programs planned. */
+/*
+ * `trainer` has not loaded. If `is_thorough`, a step that pages has its other programs planned. Room
+ * for the best checkpoint is set aside here, since the prices depend on whether there is any.
+ */
 ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_trainer *trainer,
                          const struct outline *outline, bool is_thorough, ebb_error *error);
 
@@ -68,7 +73,7 @@ ebb_status prices_add_head(struct prices *prices, struct prices *head, struct se
 /* Of a run that ends after step `last_step`, or by --max-time. */
 struct total total_of(const struct prices *prices, uint64_t last_step);
 
-/* Whether it waits for over an hour, and for over three quarters of its time. */
+/* Whether it is sure to wait for over an hour, and for over three quarters of its time. */
 bool total_mostly_waits(const struct total *total);
 
 uint64_t prices_epoch_steps(const struct prices *prices);

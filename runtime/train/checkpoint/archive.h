@@ -26,6 +26,9 @@ struct archive_writer;
 ebb_status archive_create(const char *path, uint64_t least_bytes, struct archive_writer **writer,
                           ebb_error *error);
 
+/* Writes to an empty file that the caller keeps. The commit gives it no name, and sets its size. */
+ebb_status archive_create_in(struct file *file, struct archive_writer **writer, ebb_error *error);
+
 /* A section's elements come in row-major order, in any number of pieces, between these two. */
 void archive_begin(struct archive_writer *writer);
 ebb_status archive_put(struct archive_writer *writer, const void *contents, size_t bytes,

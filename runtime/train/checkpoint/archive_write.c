@@ -13,6 +13,7 @@
 
 struct archive_writer {
     struct output output;
+    struct file *file; /* the output's, or the caller's */
     uint64_t written_bytes, section_offset;
     XXH64_state_t checksum; /* of the section so far */
     uint32_t section_count;
@@ -21,14 +22,22 @@ struct archive_writer {
     char buffer[BUFFER_BYTES];
 };
 
-ebb_status archive_create(const char *path, uint64_t least_bytes, struct archive_writer **result,
-                          ebb_error *error)
+ebb_status archive_create_in(struct file *file, struct archive_writer **result, ebb_error *error)
 {
     struct archive_writer *writer = *result = calloc(1, sizeof *writer);
     if (!writer)
         return fail_memory(error);
+    writer->file = file;
     writer->buffered_bytes = sizeof(struct archive_header); /* zeros, until the commit */
-    return output_open_private(path, least_bytes, &writer->output, error);
+    return EBB_OK;
+}
+
+ebb_status archive_create(const char *path, uint64_t least_bytes, struct archive_writer **result,
+                          ebb_error *error)
+{
+    TRY(archive_create_in(NULL, result, error));
+    (*result)->file = &(*result)->output.file;
+    return output_open_private(path, least_bytes, &(*result)->output, error);
 }
 
 static uint64_t position(const struct archive_writer *writer)
@@ -38,7 +47,7 @@ static uint64_t position(const struct archive_writer *writer)
 
 static ebb_status empty_buffer(struct archive_writer *writer, ebb_error *error)
 {
-    TRY(file_write(&writer->output.file, writer->written_bytes, writer->buffer,
+    TRY(file_write(writer->file, writer->written_bytes, writer->buffer,
                    writer->buffered_bytes, error));
     writer->written_bytes += writer->buffered_bytes;
     writer->buffered_bytes = 0;
@@ -98,7 +107,7 @@ ebb_status archive_add(struct archive_writer *writer, const char *kind, const ch
 ebb_status archive_commit(struct archive_writer *writer, const char *previous_path,
                           ebb_error *error)
 {
-    struct file *file = &writer->output.file;
+    struct file *file = writer->file;
     struct archive_header header = {.version = ARCHIVE_VERSION,
                                     .section_count = writer->section_count,
                                     .index_offset = position(writer),
@@ -110,6 +119,8 @@ ebb_status archive_commit(struct archive_writer *writer, const char *previous_pa
     header.index_checksum = XXH64_digest(&writer->checksum);
     header.checksum = header_checksum(&header);
     TRY(file_write(file, 0, &header, sizeof header, error));
+    if (file != &writer->output.file)
+        return EBB_OK;
 
     /* Nothing older is given up until the device has taken the new one. */
     if (previous_path)

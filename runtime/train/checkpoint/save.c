@@ -52,7 +52,9 @@ static ebb_status write_file(struct ebb_trainer *trainer, const char *path,
         return fail_memory(error);
     struct archive_writer *writer;
     uint64_t earlier_bytes = tally_kept_bytes();
-    ebb_status status = archive_create(path, tensors_saved_bytes(trainer), &writer, error);
+    struct file *in_ram = trainer->checkpoints.file_in_ram;
+    ebb_status status = in_ram ? archive_create_in(in_ram, &writer, error)
+                               : archive_create(path, tensors_saved_bytes(trainer), &writer, error);
     if (status == EBB_OK)
         status = write_sections(trainer, writer, options, error);
     if (status == EBB_OK)
@@ -75,6 +77,8 @@ ebb_status ebb_checkpoint_save(ebb_trainer *trainer, const char *path,
     TRY(ebb_trainer_load(trainer, error));
     if (!trainer->engine.identity.key)
         TRY(model_identify(&trainer->engine.identity, trainer->engine.model, error));
+    if (history->file_in_ram)
+        return write_file(trainer, path, &options, error);
 
     bool replaces_damaged = history->damaged_key == fingerprint_text(path, 0);
     options.keeps_previous &= !replaces_damaged;
@@ -114,6 +118,8 @@ static double interval_for_wear(const struct ebb_trainer *trainer, uint64_t disk
     double seconds = steps ? fmin(steps * step->step_seconds, SECONDS_PER_DAY) : SECONDS_PER_DAY;
     double paged_bytes = (double)step->paged_out_bytes * seconds / fmax(step->step_seconds, 1e-9);
     double saves = (double)trainer->engine.board.options->planned_checkpoints;
+    if (trainer->checkpoints.held_room_bytes)
+        saves = fmin(saves, 2); /* the best ones wait in RAM */
     double day_share = steps ? seconds / fmax(steps * step->step_seconds, 1e-9) : 0;
     double spare_bytes = available_bytes(&trainer->engine, disk, bytes, day_bytes, seconds) -
                          paged_bytes - (double)trainer->engine.state.file_bytes -
