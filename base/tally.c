@@ -80,6 +80,29 @@ static void find_mount(int descriptor, struct volume *volume)
     } while (drop_last_name(path));
 }
 
+static void lock_for_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* What was written before the fork is the parent's to book. */
+static void unlock_child(void)
+{
+    for (int i = 0; i < volume_count; i++)
+        volumes[i].taken_bytes = volumes[i].written_bytes;
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void follow_forks(void)
+{
+    pthread_atfork(lock_for_fork, unlock_parent, unlock_child);
+}
+
 static int find_volume(int descriptor, dev_t device)
 {
     for (int i = 0; i < volume_count; i++)
@@ -151,6 +174,11 @@ void tally_adopt_process(void)
 {
     foreign_bytes = charged_bytes();
     is_adopted = true;
+}
+
+bool tally_is_adopted(void)
+{
+    return is_adopted;
 }
 
 /* With the lock held. */

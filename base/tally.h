@@ -31,6 +31,7 @@ const char *tally_mount(int volume);
  * counts too: the filesystem's own records, and output that is redirected to a file.
  */
 void tally_adopt_process(void);
+bool tally_is_adopted(void);
 
 /* Counts bytes that go straight to the device. A scratch file is one that no later run can use. */
 void tally_add_direct(int volume, uint64_t bytes, bool is_scratch);

@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "base/table.h"
 #include "data/formats.h"
+#include "data/sources/cache.h"
 #include "io/scratch.h"
 
 #include <assert.h>
@@ -195,24 +196,62 @@ ebb_status array_store_in_place(struct array *array, uint64_t offset, uint64_t b
     return EBB_OK;
 }
 
+struct unpacking {
+    struct array *array;
+    const struct unpacker *unpacker;
+    uint8_t buffer[COPY_BYTES];
+};
+
 /* Reading on to the very end is what makes the container verify its checksum. */
-static ebb_status unpack(struct array *array, const void *context, uint8_t *buffer,
-                         struct file *scratch, ebb_error *error)
+static ebb_status unpack(void *context, struct cache_writer *writer, ebb_error *error)
 {
-    const struct unpacker *unpacker = context;
+    struct unpacking *unpacking = context;
+    const struct unpacker *unpacker = unpacking->unpacker;
+    struct array *array = unpacking->array;
+    uint8_t *buffer = unpacking->buffer;
     size_t bytes;
     TRY(unpacker->read(unpacker->context, buffer, COPY_BYTES, &bytes, error));
     TRY(array_parse(buffer, MIN(bytes, MAX_HEADER_BYTES), unpacker->most_bytes, array, error));
     uint64_t done = 0, total_bytes = array->offset + array_bytes(array);
-    TRY(file_reserve(scratch, total_bytes, error));
+    TRY(cache_reserve(writer, total_bytes, error));
     while (bytes) {
         if (done + bytes > total_bytes)
             return fail_too_long(array, error);
-        TRY(file_write(scratch, done, buffer, bytes, error));
+        TRY(cache_append(writer, 0, buffer, bytes, error));
         done += bytes;
         TRY(unpacker->read(unpacker->context, buffer, COPY_BYTES, &bytes, error));
     }
     return done < total_bytes ? fail_cut_short(array, error) : EBB_OK;
+}
+
+static void replace_file(struct array *array, struct file copy)
+{
+    file_drop_cache(&array->file, 0, array->file.bytes);
+    file_close(&array->file);
+    array->file = copy;
+    array->is_copy = true;
+    array->crc.is_known = false;
+}
+
+ebb_status array_store_unpacked(struct array *array, const struct unpacker *unpacker,
+                                const struct catalog *catalog, ebb_error *error)
+{
+    const struct ebb_data_options folders = {.scratch_dir = catalog->scratch_dir,
+                                             .cache_dir = catalog->cache_dir};
+    struct cache_key key = {"array1", unpacker->member, array->stamp};
+    TRY(cache_stamp(array->file.name, &key.stamp, error));
+    struct unpacking *unpacking = malloc(sizeof *unpacking);
+    if (!unpacking)
+        return fail_memory(error);
+    unpacking->array = array;
+    unpacking->unpacker = unpacker;
+    struct cache cache;
+    ebb_status status = cache_open(&(struct source_request){array->file.name, &folders}, &key,
+                                   unpack, unpacking, &cache, error);
+    free(unpacking);
+    replace_file(array, cache.file);
+    TRY(status);
+    return array_store_in_place(array, cache.sections[0].offset, cache.sections[0].bytes, error);
 }
 
 /* Where element `index` of a sample comes among the sample's elements in column-major order. */
@@ -228,10 +267,9 @@ static uint64_t column_of(const struct shape *shape, uint64_t index)
 }
 
 /* A block of samples at a time: each column gives one element to every sample of the block. */
-static ebb_status transpose(struct array *array, const void *context, uint8_t *buffer,
-                            struct file *scratch, ebb_error *error)
+static ebb_status transpose(struct array *array, uint8_t *buffer, struct file *scratch,
+                            ebb_error *error)
 {
-    (void)context;
     size_t element_bytes = dtype_bytes(array->dtype), columns = array_sample_elements(array);
     size_t sample_bytes = columns * element_bytes;
     uint64_t samples = (uint64_t)array->shape.dims[0];
@@ -256,33 +294,6 @@ static ebb_status transpose(struct array *array, const void *context, uint8_t *b
     return EBB_OK;
 }
 
-static ebb_status move_to_scratch(struct array *array, const char *scratch_dir,
-                                  ebb_status (*copy)(struct array *array, const void *context,
-                                                     uint8_t *buffer, struct file *scratch,
-                                                     ebb_error *error),
-                                  const void *context, ebb_error *error)
-{
-    struct file scratch;
-    TRY(scratch_open(scratch_dir, &scratch, error));
-    uint8_t *buffer = malloc(COPY_BYTES);
-    ebb_status status = buffer ? copy(array, context, buffer, &scratch, error) : fail_memory(error);
-    free(buffer);
-    if (status == EBB_OK)
-        status = file_flush(&scratch, error);
-    file_drop_cache(&array->file, 0, array->file.bytes);
-    file_close(&array->file);
-    array->file = scratch;
-    array->is_copy = true;
-    array->crc.is_known = false;
-    return status;
-}
-
-ebb_status array_store_unpacked(struct array *array, const struct unpacker *unpacker,
-                                const char *scratch_dir, ebb_error *error)
-{
-    return move_to_scratch(array, scratch_dir, unpack, unpacker, error);
-}
-
 ebb_status array_make_row_major(struct array *array, const char *scratch_dir, ebb_error *error)
 {
     if (!array->is_column_major)
@@ -295,7 +306,15 @@ ebb_status array_make_row_major(struct array *array, const char *scratch_dir, eb
     array->is_column_major = false;
     if (array->crc.is_known)
         TRY(array_verify(array, &(struct array_sums){0}, error));
-    return move_to_scratch(array, scratch_dir, transpose, NULL, error);
+    struct file scratch;
+    TRY(scratch_open(scratch_dir, &scratch, error));
+    uint8_t *buffer = malloc(COPY_BYTES);
+    ebb_status status = buffer ? transpose(array, buffer, &scratch, error) : fail_memory(error);
+    free(buffer);
+    if (status == EBB_OK)
+        status = file_flush(&scratch, error);
+    replace_file(array, scratch);
+    return status;
 }
 
 static bool obeys(const struct value_rule *rule, double value)

@@ -313,7 +313,7 @@ ebb_status catalog_take(const struct catalog *catalog, struct member *member, st
     array->stamp = seal_stamp(&array->file);
     const struct container_format *container;
     TRY(find_container(&array->file, &container, error));
-    TRY(container ? container->open(member->index, catalog->scratch_dir, array, error)
+    TRY(container ? container->open(member->index, catalog, array, error)
                   : array_store_in_place(array, 0, array->file.bytes, error));
     return array_make_row_major(array, catalog->scratch_dir, error);
 }

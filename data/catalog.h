@@ -34,6 +34,7 @@ struct catalog_note {
 struct catalog {
     struct region region;
     const char *path, *scratch_dir;
+    const char *cache_dir; /* for unpacked arrays; NULL is the user's own */
     VECTOR(struct member) members;
     struct file container;     /* stays open, so that all its arrays come from one version of it */
     VECTOR(struct seal) seals; /* on all that the arrays read, but for photos */

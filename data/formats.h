@@ -27,7 +27,7 @@ struct container_format {
     ebb_status (*list)(const struct file *file, struct catalog *catalog, ebb_error *error);
 
     /* `array` arrives with its name and the container as its file, and leaves stored. */
-    ebb_status (*open)(uint64_t index, const char *scratch_dir, struct array *array,
+    ebb_status (*open)(uint64_t index, const struct catalog *catalog, struct array *array,
                        ebb_error *error);
 };
 
@@ -47,11 +47,12 @@ struct unpacker {
                        ebb_error *error);
     void *context;
     uint64_t most_bytes;
+    uint64_t member; /* its index in the container */
 };
 
-/* Makes a stored array in a scratch file, which then takes the place of `array->file`. */
+/* Makes a stored array in the cache of prepared data, which then takes the place of `array->file`. */
 ebb_status array_store_unpacked(struct array *array, const struct unpacker *unpacker,
-                                const char *scratch_dir, ebb_error *error);
+                                const struct catalog *catalog, ebb_error *error);
 
 /* Moves a column-major array to a scratch file in row-major order. Leaves any other as it is. */
 ebb_status array_make_row_major(struct array *array, const char *scratch_dir, ebb_error *error);

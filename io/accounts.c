@@ -137,3 +137,13 @@ uint64_t accounts_settle(const struct ebb_options *options)
     accounts_close(&accounts);
     return bytes;
 }
+
+/*
+ * A program may prepare data or save a model with no trainer, and so with no options that name an
+ * account. The command and the daemon have booked their writes by now, with their own options.
+ */
+__attribute__((destructor)) static void settle_at_exit(void)
+{
+    if (!tally_is_adopted() && tally_untaken_bytes() > 0)
+        accounts_settle(&(struct ebb_options){0});
+}

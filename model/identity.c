@@ -9,6 +9,8 @@
 #include "model/formats/onnx/wire.h"
 #include "model/payload.h"
 
+#include <errno.h>
+
 static uint64_t with_number(uint64_t key, int64_t number)
 {
     return fingerprint(&number, sizeof number, key);
@@ -110,8 +112,11 @@ ebb_status model_check_unchanged(struct model_identity *identity, const struct m
     const struct model_file *written = NULL;
     uint64_t stamp = 0;
     FOR_EACH (file, &model->files) {
-        stamp += model_file_stamp(file, true);
-        if (model_file_stamp(file, false) != file->stamp)
+        uint64_t touched = model_file_stamp(file, true), modified = model_file_stamp(file, false);
+        if (!touched || !modified) /* its times cannot be read */
+            return fail_errno(error, EBB_FAILED, errno, "cannot read %s", file->path);
+        stamp += touched;
+        if (modified != file->stamp)
             written = file;
     }
     if (stamp == identity->files_stamp)

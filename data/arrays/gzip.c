@@ -34,7 +34,7 @@ static ebb_status read_gzip(void *context, void *buffer, size_t capacity, size_t
     return EBB_OK;
 }
 
-static ebb_status open_gzip(uint64_t index, const char *scratch_dir, struct array *array,
+static ebb_status open_gzip(uint64_t index, const struct catalog *catalog, struct array *array,
                             ebb_error *error)
 {
     (void)index;
@@ -48,7 +48,7 @@ static ebb_status open_gzip(uint64_t index, const char *scratch_dir, struct arra
     }
     gzbuffer(gzip.stream, INPUT_BYTES);
     struct unpacker unpacker = {read_gzip, &gzip, array->file.bytes * DEFLATE_BEST_RATIO};
-    ebb_status status = array_store_unpacked(array, &unpacker, scratch_dir, error);
+    ebb_status status = array_store_unpacked(array, &unpacker, catalog, error);
     gzclose(gzip.stream);
     return status;
 }

@@ -146,7 +146,7 @@ static ebb_status read_member(void *context, void *buffer, size_t capacity, size
     return EBB_OK;
 }
 
-static ebb_status store_member(struct archive *archive, uint64_t index, const char *scratch_dir,
+static ebb_status store_member(struct archive *archive, uint64_t index, const struct catalog *catalog,
                                struct array *array, ebb_error *error)
 {
     zip_stat_t about;
@@ -155,8 +155,8 @@ static ebb_status store_member(struct archive *archive, uint64_t index, const ch
     if (!archive->member)
         return fail_zip(archive, zip_get_error(archive->zip), error);
     if (about.comp_method != ZIP_CM_STORE)
-        return array_store_unpacked(array, &(struct unpacker){read_member, archive, about.size},
-                                    scratch_dir, error);
+        return array_store_unpacked(array, &(struct unpacker){read_member, archive, about.size, index},
+                                    catalog, error);
 
     char first;
     size_t bytes;
@@ -169,13 +169,13 @@ static ebb_status store_member(struct archive *archive, uint64_t index, const ch
     return EBB_OK;
 }
 
-static ebb_status open_npz(uint64_t index, const char *scratch_dir, struct array *array,
+static ebb_status open_npz(uint64_t index, const struct catalog *catalog, struct array *array,
                            ebb_error *error)
 {
     struct archive archive;
     TRY(archive_open(&array->file, &archive, error));
     archive.name = array->name;
-    ebb_status status = store_member(&archive, index, scratch_dir, array, error);
+    ebb_status status = store_member(&archive, index, catalog, array, error);
     archive_close(&archive);
     return status;
 }

@@ -122,6 +122,11 @@ static ebb_status flush(struct cache_writer *writer, int section, ebb_error *err
     return EBB_OK;
 }
 
+ebb_status cache_reserve(struct cache_writer *writer, uint64_t bytes, ebb_error *error)
+{
+    return file_reserve(writer->result, writer->header.sections[0].offset + bytes, error);
+}
+
 ebb_status cache_append(struct cache_writer *writer, int section, const void *bytes, size_t length,
                         ebb_error *error)
 {

@@ -40,6 +40,9 @@ ebb_status cache_open(const struct source_request *request, const struct cache_k
                       cache_preparer prepare, void *context, struct cache *cache, ebb_error *error);
 void cache_close(struct cache *cache);
 
+/* Reserves space for section 0, so that a full disk shows before anything is written. */
+ebb_status cache_reserve(struct cache_writer *writer, uint64_t bytes, ebb_error *error);
+
 /* Buffered. Sections may be written in turns. All but section 0 are written twice: keep them small.
  */
 ebb_status cache_append(struct cache_writer *writer, int section, const void *bytes, size_t length,

@@ -110,6 +110,9 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
         TRY(source->open(request, catalog, error));
     } else {
         TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
+        if (options->cache_dir &&
+            !(catalog->cache_dir = region_string(&catalog->region, options->cache_dir)))
+            return fail_memory(error);
     }
     source_choose_split(request, catalog);
     return refuse_unread_options(request, source, error);

@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 #define TABLE " --data log.csv --label state --batch 50 --threads 1 --search off --budget 64M"
 #define TINY "zoo:mlp,width=8,layers=1" TABLE
@@ -91,20 +92,28 @@ static void decoded_photos_are_booked_by_any_command(void)
     CU_ASSERT(spent_in("photos.ledger") >= 20 * 160 * 160 * 3 - 10000);
 }
 
-static void unpacked_arrays_are_booked_in_every_run(void)
+static void arrays_are_unpacked_once_until_they_change(void)
 {
-    static const float zeros[4000 * 11];
+    static float values[4000 * 11];
     enter_test_folder();
     REQUIRE(mkdir("packed", 0777) == 0);
-    write_npy("packed/x.npy", "<f4", "4000, 11", zeros, sizeof zeros);
-    write_npy("packed/y.npy", "<f4", "4000, 3", zeros, sizeof zeros / 11 * 3);
+    write_npy("packed/y.npy", "<f4", "4000, 3", values, sizeof values / 11 * 3);
     const struct launch gzip = {"gzip", .is_system = true};
-    REQUIRE(launch_finish(launch_start(&gzip, "packed/x.npy"))->status == 0);
-    for (int runs = 1; runs <= 2; runs++) {
-        ebbtrain_ok("eval " MODEL " --data packed --steps 1 --threads 1 --max-writes 10M "
-                    "--write-ledger packed.ledger");
-        CU_ASSERT(spent_in("packed.ledger") >= 0.95 * runs * sizeof zeros);
+    double losses[3];
+    for (int run = 0; run < 3; run++) {
+        if (run != 1) {
+            for (size_t i = 0; i < COUNT_OF(values); i++)
+                values[i] = (float)run;
+            write_npy("packed/x.npy", "<f4", "4000, 11", values, sizeof values);
+            REQUIRE(launch_finish(launch_start(&gzip, "-f packed/x.npy"))->status == 0);
+        }
+        losses[run] = number_of(ebbtrain_ok("eval " MODEL " --data packed --steps 1 --threads 1 "
+                                            "--max-writes 10M --write-ledger packed.ledger --json")
+                                    ->last,
+                                "loss");
+        CU_ASSERT(floor(spent_in("packed.ledger") / (0.95 * sizeof values)) == 1 + run / 2);
     }
+    CU_ASSERT(losses[0] == losses[1] && losses[2] != losses[1]);
 }
 
 static size_t count_accounts(glob_t *found)
@@ -137,6 +146,18 @@ static void each_disk_keeps_an_account_across_runs(void)
     place_on_device(test_path(""), "mmc1/block/mmcblk1");
     ebbtrain_ok("train " WIDE " --out other.onnx --max-writes unlimited");
     CU_ASSERT(count_accounts(&found) == 2);
+    bytes = spent_in(found.gl_pathv[0]) + spent_in(found.gl_pathv[1]);
+
+    /* A program that makes no trainer books its writes as it exits. */
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        static const char zeros[MIB];
+        exit(output_whole("saved", zeros, sizeof zeros, NULL));
+    }
+    REQUIRE(waitpid(child, NULL, 0) == child);
+    check_near(spent_in(found.gl_pathv[0]) + spent_in(found.gl_pathv[1]) - bytes, MIB, 0.05,
+               "the account's growth");
     globfree(&found);
     unsetenv("EBB_SENSOR_ROOT");
 }
@@ -369,7 +390,7 @@ static void the_daemon_books_its_copies(void)
 }
 
 TEST_MAIN(TEST(writes_count_in_whole_blocks), TEST(decoded_photos_are_booked_by_any_command),
-          TEST(unpacked_arrays_are_booked_in_every_run),
+          TEST(arrays_are_unpacked_once_until_they_change),
           TEST(each_disk_keeps_an_account_across_runs), TEST(the_forecast_has_every_save),
           TEST(the_best_checkpoint_waits_in_ram), TEST(checkpoints_can_get_a_run_refused),
           TEST(a_refusal_names_a_budget_that_does_not_wait),

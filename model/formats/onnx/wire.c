@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "model/formats/formats.h"
 
+#include <errno.h>
 #include <string.h>
 
 #define BUFFER_BYTES (32 * KIB)
@@ -18,7 +19,7 @@ ebb_status model_open_file(struct model *model, const char *path, ebb_error *err
     struct model_file *opened = &model->files.items[model->files.count++];
     *opened = (struct model_file){copy, file.descriptor, file.bytes};
     opened->stamp = model_file_stamp(opened, false);
-    return EBB_OK;
+    return opened->stamp ? EBB_OK : fail_errno(error, EBB_FAILED, errno, "cannot read %s", path);
 }
 
 struct file model_file_view(const struct model *model, uint32_t index)
