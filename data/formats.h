@@ -50,7 +50,8 @@ struct unpacker {
     uint64_t member; /* its index in the container */
 };
 
-/* Makes a stored array in the cache of prepared data, which then takes the place of `array->file`. */
+/* Makes a stored array in the cache of prepared data, which then takes the place of `array->file`.
+ */
 ebb_status array_store_unpacked(struct array *array, const struct unpacker *unpacker,
                                 const struct catalog *catalog, ebb_error *error);
 

@@ -146,8 +146,8 @@ static ebb_status read_member(void *context, void *buffer, size_t capacity, size
     return EBB_OK;
 }
 
-static ebb_status store_member(struct archive *archive, uint64_t index, const struct catalog *catalog,
-                               struct array *array, ebb_error *error)
+static ebb_status store_member(struct archive *archive, uint64_t index,
+                               const struct catalog *catalog, struct array *array, ebb_error *error)
 {
     zip_stat_t about;
     if (!zip_stat_index(archive->zip, index, 0, &about))
@@ -155,8 +155,8 @@ static ebb_status store_member(struct archive *archive, uint64_t index, const st
     if (!archive->member)
         return fail_zip(archive, zip_get_error(archive->zip), error);
     if (about.comp_method != ZIP_CM_STORE)
-        return array_store_unpacked(array, &(struct unpacker){read_member, archive, about.size, index},
-                                    catalog, error);
+        return array_store_unpacked(
+            array, &(struct unpacker){read_member, archive, about.size, index}, catalog, error);
 
     char first;
     size_t bytes;

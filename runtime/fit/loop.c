@@ -245,8 +245,8 @@ static ebb_status close_step(struct run *run, ebb_error *error)
     progress->is_open = run->is_saved = false;
     /* A temporary folder that is about to go has no use for its first checkpoint. */
     bool is_needless = run->folder.is_temporary && progress->steps_done >= run->steps &&
-                       !held_has_room(setup->trainer) &&
-                       !run_folder_has_checkpoint(&run->folder) && !run_checkpoint_is_due(run);
+                       !held_has_room(setup->trainer) && !run_folder_has_checkpoint(&run->folder) &&
+                       !run_checkpoint_is_due(run);
     if (is_due && judge(progress) && !is_needless)
         TRY(run_save_best(run, error));
     if (is_last && progress->steps_done < run->steps) {

@@ -61,16 +61,21 @@ static ebb_status leave_ram(struct engine *engine, ebb_error *error)
     return EBB_OK;
 }
 
-/* The copy may use `copying_bytes`, which is no less, since it stages tiles of both states. */
-static ebb_status plan_for(struct engine *engine, uint64_t budget_bytes, uint64_t copying_bytes,
-                           struct carried *carried, ebb_error *error)
+static ebb_status plan_anew(struct engine *engine, uint64_t budget_bytes, ebb_error *error)
 {
     engine_drop_programs(engine);
     state_free(&engine->state);
     engine->board.budget_bytes = budget_bytes;
-    TRY(engine->stepper->plan(engine, error));
+    return engine->stepper->plan(engine, error);
+}
+
+/* It may use `copying_bytes`, which is no less than the budget, since it stages tiles of both. */
+static ebb_status copy_state(struct engine *engine, uint64_t copying_bytes, struct carried *carried,
+                             ebb_error *error)
+{
     if (!carried->state.model)
         return EBB_OK;
+    uint64_t budget_bytes = engine->board.budget_bytes;
     carried->staged = NULL;
     engine->board.budget_bytes = copying_bytes;
     ebb_status status =
@@ -83,6 +88,13 @@ static ebb_status plan_for(struct engine *engine, uint64_t budget_bytes, uint64_
     return model_check_unchanged(&engine->identity, engine->model, error);
 }
 
+static ebb_status plan_for(struct engine *engine, uint64_t budget_bytes, uint64_t copying_bytes,
+                           struct carried *carried, ebb_error *error)
+{
+    TRY(plan_anew(engine, budget_bytes, error));
+    return copy_state(engine, copying_bytes, carried, error);
+}
+
 static void drop(struct carried *carried)
 {
     pager_close(carried->pager);
@@ -90,22 +102,30 @@ static void drop(struct carried *carried)
 }
 
 /*
- * A budget that falls by more than the state takes of RAM leaves room for that beside the new one,
- * so nothing is written. After a failure the engine has its earlier state again, and no plan.
+ * Keeps the earlier state in RAM until it has been copied, so that nothing is written. It lies in
+ * what a budget that falls far enough gives up. Otherwise the plan leaves `kept_bytes` for it, and
+ * is taken only if it writes nothing. If this fails, the engine has its earlier state and no plan.
  */
-static ebb_status move_within_ram(struct engine *engine, uint64_t budget_bytes, ebb_error *error)
+static bool move_within_ram(struct engine *engine, uint64_t budget_bytes, uint64_t kept_bytes)
 {
+    const struct configuration configuration = engine->configuration;
     uint64_t earlier_bytes = engine->board.budget_bytes;
-    uint64_t copying_bytes = earlier_bytes - state_ram_bytes(&engine->state);
+    uint64_t copying_bytes =
+        kept_bytes ? budget_bytes : earlier_bytes - state_ram_bytes(&engine->state);
     struct carried carried;
     set_aside(engine, &carried);
-    ebb_status status = plan_for(engine, budget_bytes, copying_bytes, &carried, error);
-    if (status != EBB_OK) {
+    engine->board.fixed_bytes += kept_bytes;
+    bool is_moved = plan_anew(engine, budget_bytes, NULL) == EBB_OK &&
+                    !(kept_bytes && engine->forecast.page_file_bytes) &&
+                    copy_state(engine, copying_bytes, &carried, NULL) == EBB_OK;
+    engine->board.fixed_bytes -= kept_bytes;
+    if (!is_moved) {
         take_back(engine, &carried);
         engine->board.budget_bytes = earlier_bytes;
+        engine->configuration = configuration;
     }
     drop(&carried);
-    return status;
+    return is_moved;
 }
 
 /*
@@ -148,13 +168,11 @@ ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error
     if (budget_bytes == earlier_bytes)
         return EBB_OK;
     uint64_t carried_bytes = state_ram_bytes(state) + state->largest_tile_bytes;
-    if (state->home.memory && budget_bytes < earlier_bytes &&
-        carried_bytes <= earlier_bytes - budget_bytes) {
-        const struct configuration configuration = engine->configuration;
-        if (move_within_ram(engine, budget_bytes, NULL) == EBB_OK)
-            return EBB_OK;
-        engine->configuration = configuration;
-    }
+    bool falls_far = budget_bytes + carried_bytes <= earlier_bytes && budget_bytes < earlier_bytes;
+    bool leaves_room = engine->forecast.ram_bytes + carried_bytes <= budget_bytes;
+    if (state->home.memory && (falls_far || leaves_room) &&
+        move_within_ram(engine, budget_bytes, falls_far ? 0 : carried_bytes))
+        return EBB_OK;
     return move_through_file(engine, budget_bytes, error);
 }
 

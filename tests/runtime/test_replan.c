@@ -50,6 +50,21 @@ static void a_new_budget_may_cut_the_state_anew(void)
     close_pair(&pair);
 }
 
+static void a_budget_with_room_for_two_states_writes_nothing(void)
+{
+    struct pair pair = open_pair(usual_options());
+    step_both(&pair, BATCH);
+    const uint64_t budgets[] = {2 * GIB, 2 * GIB - KIB, 3 * GIB};
+    for (size_t i = 0; i < COUNT_OF(budgets); i++) {
+        uint64_t before = tally_thread_bytes() - tally_kept_bytes();
+        REQUIRE_OK(ebb_set_budget(pair.roomy, budgets[i], &test_error));
+        CU_ASSERT(tally_thread_bytes() - tally_kept_bytes() == before);
+        step_both(&pair, BATCH);
+    }
+    CU_ASSERT(weight_difference(&pair) == 0);
+    close_pair(&pair);
+}
+
 static void count_replans(void *context, const char *message)
 {
     *(int *)context += strstr(message, "planning again") != NULL;
@@ -102,4 +117,5 @@ static void a_saved_plan_is_held_for_the_whole_run(void)
 }
 
 TEST_MAIN(TEST(the_budget_changes_in_mid_run), TEST(a_new_budget_may_cut_the_state_anew),
+          TEST(a_budget_with_room_for_two_states_writes_nothing),
           TEST(drifting_storage_is_planned_for), TEST(a_saved_plan_is_held_for_the_whole_run))

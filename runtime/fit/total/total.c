@@ -338,7 +338,7 @@ static double waiting_seconds(const struct total *total, const struct prices *pr
 }
 
 static struct total add_up_phase(const struct prices *prices, uint64_t last_step,
- bool is_cut_by_time, double most_bests)
+                                 bool is_cut_by_time, double most_bests)
 {
     struct counts counts = count_work(prices, last_step);
     counts.bests = fmin(counts.validations, most_bests);
@@ -370,7 +370,8 @@ static struct total add_up_phase(const struct prices *prices, uint64_t last_step
 }
 
 /* The later phase is priced as a run that resumes where the head's ends. */
-static struct total add_up_phases(const struct prices *prices, uint64_t last_step, bool is_cut_by_time, double most_bests)
+static struct total add_up_phases(const struct prices *prices, uint64_t last_step,
+                                  bool is_cut_by_time, double most_bests)
 {
     if (!prices->head)
         return add_up_phase(prices, last_step, is_cut_by_time, most_bests);
@@ -428,5 +429,6 @@ struct total total_of(const struct prices *prices, uint64_t last_step)
 bool total_mostly_waits(const struct total *total)
 {
     double seconds = total->part_seconds[TOTAL_WAITING];
-    return !total->may_stop_in_time && seconds > LONG_WAIT_SECONDS && seconds > MOST_WAITING_SHARE * total->seconds;
+    return !total->may_stop_in_time && seconds > LONG_WAIT_SECONDS &&
+           seconds > MOST_WAITING_SHARE * total->seconds;
 }

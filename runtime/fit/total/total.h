@@ -43,7 +43,7 @@ struct prices {
     double validating_bytes, testing_bytes; /* paged by one pass over that set */
     struct disk_room page_disk, run_disk;
     bool shares_disk;
-    bool holds_best; /* in RAM */
+    bool holds_best;           /* in RAM */
     const struct prices *head; /* of the steps in which the head trains alone, if any remain */
 };
 
@@ -60,8 +60,8 @@ struct total {
 /* ---- total.c ---- */
 
 /*
- * `trainer` has not loaded. If `is_thorough`, a step that pages has its other programs planned. Room
- * for the best checkpoint is set aside here, since the prices depend on whether there is any.
+ * `trainer` has not loaded. If `is_thorough`, a step that pages has its other programs planned.
+ * Room for the best checkpoint is set aside here, since the prices depend on whether there is any.
  */
 ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_trainer *trainer,
                          const struct outline *outline, bool is_thorough, ebb_error *error);

@@ -47,8 +47,8 @@ static uint64_t position(const struct archive_writer *writer)
 
 static ebb_status empty_buffer(struct archive_writer *writer, ebb_error *error)
 {
-    TRY(file_write(writer->file, writer->written_bytes, writer->buffer,
-                   writer->buffered_bytes, error));
+    TRY(file_write(writer->file, writer->written_bytes, writer->buffer, writer->buffered_bytes,
+                   error));
     writer->written_bytes += writer->buffered_bytes;
     writer->buffered_bytes = 0;
     return EBB_OK;

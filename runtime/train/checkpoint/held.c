@@ -27,9 +27,9 @@ bool held_make_room(ebb_trainer *trainer)
     if (held_has_room(trainer) || engine->stepper != &static_stepper)
         return held_has_room(trainer);
     uint64_t bytes = 2 * (trainer_file_sizes(trainer).checkpoint_bytes + SLACK_BYTES);
-    uint64_t used_bytes = MAX(engine->forecast.ram_bytes,
-                              engine->board.budget_bytes - engine_room_bytes(engine) +
-                                  engine_cached_bytes(engine) + engine->arena.bytes);
+    uint64_t used_bytes =
+        MAX(engine->forecast.ram_bytes, engine->board.budget_bytes - engine_room_bytes(engine) +
+                                            engine_cached_bytes(engine) + engine->arena.bytes);
     if (used_bytes + 2 * bytes > engine->board.budget_bytes)
         return false;
     trainer->checkpoints.held_room_bytes = bytes;

@@ -23,8 +23,8 @@ bool held_has_room(const ebb_trainer *trainer);
 void held_give_up_room(ebb_trainer *trainer);
 
 /*
- * Between these two, ebb_checkpoint_save() saves to `next` and not to its path. `next` then replaces
- * `held`, if it `is_saved`. Either returns false if it cannot, and `held` stays.
+ * Between these two, ebb_checkpoint_save() saves to `next` and not to its path. `next` then
+ * replaces `held`, if it `is_saved`. Either returns false if it cannot, and `held` stays.
  */
 bool held_begin(ebb_trainer *trainer, struct held_checkpoint *next);
 bool held_end(ebb_trainer *trainer, struct held_checkpoint *next, bool is_saved,
