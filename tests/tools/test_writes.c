@@ -15,7 +15,8 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define TABLE " --data log.csv --label state --batch 50 --threads 1 --search off --budget 64M"
+#define TABLE                                                                                      \
+    " --data log.csv --label state --batch 50 --lr 1e-3 --threads 1 --search off --budget 64M"
 #define TINY "zoo:mlp,width=8,layers=1" TABLE
 #define WIDE "zoo:mlp,width=200" TABLE /* a checkpoint takes about 500 KB */
 #define DAY_SECONDS 86400.0
@@ -128,7 +129,7 @@ static void each_disk_keeps_an_account_across_runs(void)
     glob_t found;
     write_table();
     tree_start("no-disks");
-    ebbtrain_ok("train " WIDE " --out none.onnx");
+    ebbtrain_ok("train " WIDE " --epochs 1 --out none.onnx");
     CU_ASSERT(count_accounts(&found) == 0);
 
     tree_start("cards");
@@ -137,14 +138,15 @@ static void each_disk_keeps_an_account_across_runs(void)
     place_on_device(test_path(""), "mmc0/block/mmcblk0");
     double bytes = 0;
     for (int runs = 0; runs < 2; runs++)
-        bytes += number_of(ebbtrain_ok("train " WIDE " --run-dir card%d --json", runs)->last,
-                           "written_bytes");
+        bytes +=
+            number_of(ebbtrain_ok("train " WIDE " --epochs 1 --run-dir card%d --json", runs)->last,
+                      "written_bytes");
     REQUIRE(count_accounts(&found) == 1);
     check_near(spent_in(found.gl_pathv[0]), bytes, 0.05, "the account");
     globfree(&found);
 
     place_on_device(test_path(""), "mmc1/block/mmcblk1");
-    ebbtrain_ok("train " WIDE " --out other.onnx --max-writes unlimited");
+    ebbtrain_ok("train " WIDE " --epochs 1 --out other.onnx --max-writes unlimited");
     CU_ASSERT(count_accounts(&found) == 2);
     bytes = spent_in(found.gl_pathv[0]) + spent_in(found.gl_pathv[1]);
 
@@ -176,7 +178,7 @@ static void the_forecast_has_every_save(void)
     check_near(planned, number_of(done, "written_bytes"), 0.1, "the plan's total");
     check_near(number_of(done, "predicted_written_bytes"), planned, 0.1, "the run's own total");
 
-    const struct outcome *run = ebbtrain_ok("plan " TINY " --html whole.html");
+    const struct outcome *run = ebbtrain_ok("plan " TINY " --epochs 1 --html whole.html");
     char *page = read_file("whole.html", NULL), *total = strstr(page, "Total time");
     CU_ASSERT(strncmp(run->out, "total ", 6) == 0 && total && total < strstr(page, "Predicted"));
     free(page);
@@ -331,7 +333,8 @@ static void the_time_limit_ends_a_wait(void)
 
 static void a_sustained_run_has_nothing_in_hand(void)
 {
-    static const char job[] = "plan " WIDE " --checkpoint-every 1 --max-writes 100M --json";
+    static const char job[] =
+        "plan " WIDE " --epochs 1 --checkpoint-every 1 --max-writes 100M --json";
     write_table();
     for (int sustained = 0; sustained < 2; sustained++) {
         const struct outcome *run = ebbtrain_ok("%s%s", job, sustained ? " --sustained" : "");
