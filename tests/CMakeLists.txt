@@ -37,6 +37,9 @@ function(ebb_add_tests folder)
     string(REGEX REPLACE "^test" ${folder} name ${name})
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE ${helpers} test_support ${ARGN})
+    if(NOT folder STREQUAL ops) # optimizing them takes longer than running them
+      target_compile_options(${name} PRIVATE -O0)
+    endif()
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES TIMEOUT 600
                                             ENVIRONMENT EBB_BUILD_DIR=${programs_dir})
