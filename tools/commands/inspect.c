@@ -94,6 +94,8 @@ static ebb_status inspect_as_text(struct setup *setup, ebb_error *error)
 
     struct least_budget least;
     TRY(find_least_budget(setup, &least, error));
+    if (setup->recipe)
+        choices_tell(&standard_output, setup);
     if (setup->data_info.kind == EBB_DATA_CHATS)
         TRY(chat_view_print(setup->data, error));
     if (!least.bytes) {
@@ -175,11 +177,15 @@ static ebb_status inspect_as_json(struct setup *setup, ebb_error *error)
         {"least_budget_bytes", least.bytes ? json_count(least.bytes) : json_null()},
         {"cannot_train", json_text(least.bytes ? NULL : least.why_not.message)},
     };
+    if (setup->recipe)
+        description = json_with_choices(description, setup);
     return print_json(json_with(description, members, COUNT_OF(members)), error);
 }
 
 ebb_status command_inspect(struct setup *setup, ebb_error *error)
 {
+    /* With data, it shows what `train` would make of the same flags. */
+    setup->takes_recipe = setup->arguments->data != NULL;
     TRY(setup_open_model(setup, error));
     return setup->arguments->json ? inspect_as_json(setup, error) : inspect_as_text(setup, error);
 }
