@@ -1,6 +1,7 @@
 #include "data/text/documents.h"
 
 #include "base/sizes.h"
+#include "data/chat/rows.h"
 #include "data/split.h"
 #include "data/text/json_mend.h"
 #include "data/text/json_walk.h"
@@ -68,6 +69,9 @@ static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error
         if (json_is_string(value) && listed < MAX_LISTED_KEYS)
             error_append(error, "%s %.40s", listed++ ? "," : "", name);
     error_append(error, "%s. Choose with --text-key", listed ? "" : " none");
+    if (chat_keys_evidence(record) == CHATS_LIKELY)
+        error_append(error, " to learn them as plain text. To learn them as chats, give one file "
+                            "that has only chats, and not a folder");
     return EBB_INVALID;
 }
 

@@ -456,7 +456,8 @@ static void an_adapter_trains_further(void)
 
 static void inspect_with_data_shows_what_train_would_choose(void)
 {
-    const json_t *shown = ebbtrain_ok("inspect " FILES "gemma3.gguf --data " FILES "input_ids.npy --json")->last;
+    const json_t *shown =
+        ebbtrain_ok("inspect " FILES "gemma3.gguf --data " FILES "input_ids.npy --json")->last;
     CHECK(number_of(shown, "least_budget_bytes") > 0, "there is no least budget");
     const char *first = text_of(json_array_get(json_object_get(shown, "recipe"), 0), "flag");
     CHECK(!strcmp(first, "--lora"), "the first choice is %s", first);
@@ -526,6 +527,7 @@ TEST_MAIN(TEST(each_family_gives_the_logits_of_transformers), TEST(a_damaged_hea
           TEST(an_adapter_that_would_compute_otherwise_is_refused),
           TEST(adapters_cross_between_the_layouts), TEST(a_merged_model_keeps_what_did_not_change),
           TEST(saved_weights_have_pytorchs_rows), TEST(an_adapter_trains_further),
-          TEST(quantized_weights_train_only_when_asked), TEST(inspect_with_data_shows_what_train_would_choose),
+          TEST(quantized_weights_train_only_when_asked),
+          TEST(inspect_with_data_shows_what_train_would_choose),
           TEST(a_quantized_head_is_replaced_by_floats),
           TEST(what_would_be_lost_is_refused_before_training))

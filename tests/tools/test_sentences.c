@@ -156,6 +156,16 @@ static void the_split_follows_the_text(void)
     CHECK(difference * difference < 1e-12, "other sentences are held back: %g", difference);
 }
 
+static void a_language_model_asks_for_chats_in_place_of_a_table(void)
+{
+    make_model();
+    copy_fixture("folders/llama writer");
+    put_text("writer/vocab.txt", WORDS);
+    put_text("pairs.csv", "prompt,completion\npump is,good\n");
+    CHECK_REFUSED(ebbtrain("inspect writer --data pairs.csv"), 2, "write a .jsonl file");
+}
+
 TEST_MAIN(TEST(sentences_are_framed_padded_and_cut), TEST(files_as_people_save_them_read_alike),
           TEST(a_bad_row_is_named_by_its_line),
-          TEST(a_saved_model_carries_its_tokenizer_and_classes), TEST(the_split_follows_the_text))
+          TEST(a_saved_model_carries_its_tokenizer_and_classes), TEST(the_split_follows_the_text),
+          TEST(a_language_model_asks_for_chats_in_place_of_a_table))

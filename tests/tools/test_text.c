@@ -148,6 +148,7 @@ static void bad_text_is_refused_by_line_and_cause(void)
          "line 3: it has no string named 'text'"},
         {"a.jsonl", "{\"text\":\"a\"}\n{\"text\":\n", "line 2: "},
         {"a.jsonl", "{\"text\":\"a\"}\n{\"messages\":[]}", "a list of chat messages"},
+        {"a.jsonl", "{\"text\":\"a\"}\n{\"prompt\":\"a\",\"completion\":\"b\"}", "them as chats"},
         {"a.json", "[{\"text\":\"a\"}]", "not a JSON object"},
     };
     struct ids ids;

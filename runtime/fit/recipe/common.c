@@ -67,7 +67,9 @@ bool choose_head(struct brief *brief)
         (model->lacks_head || !fits_head(brief, head.width))) {
         recipe_switch_on(
             brief->recipe, "--new-head",
-            "the model's classes are not the data's; --keep-head keeps its last layer");
+            model->lacks_head
+                ? "the model has no classifier"
+                : "the model's classes are not the data's; --keep-head keeps its last layer");
         is_new = true;
     }
     /* A single score takes bce, and a new head keeps it if the graph is built around it. */
