@@ -62,9 +62,9 @@ struct choice {
     uint64_t spare_bytes;      /* beside the trained state in RAM */
 };
 
-/* Configures and prices the program, or fails with EBB_NO_PLAN if no plan could fit. */
-static ebb_status adopt(const struct choice *choice, const struct configuration *configuration,
-                        ebb_error *error)
+/* Fails with EBB_NO_PLAN if no plan could fit. */
+static ebb_status configure(const struct choice *choice, const struct configuration *configuration,
+                            ebb_error *error)
 {
     struct board *board = &choice->engine->board;
     uint64_t room_bytes = board_room_bytes(board), needed_bytes;
@@ -72,7 +72,19 @@ static ebb_status adopt(const struct choice *choice, const struct configuration 
     if (needed_bytes > room_bytes)
         return fail(error, EBB_NO_PLAN, "tiles of %s do not fit beside the state",
                     format_bytes(configuration->tile_bytes).text);
+    return EBB_OK;
+}
+
+static ebb_status price(const struct choice *choice, ebb_error *error)
+{
     return static_price_placed(choice->engine, choice->planning, choice->main, error);
+}
+
+static ebb_status adopt(const struct choice *choice, const struct configuration *configuration,
+                        ebb_error *error)
+{
+    TRY(configure(choice, configuration, error));
+    return price(choice, error);
 }
 
 /* Placements are compared by their fastest plans if there is a deadline, which may rule out both.
@@ -103,11 +115,15 @@ static bool is_out_of_reach(const struct choice *choice, ebb_status status)
            (status == EBB_INVALID && choice->planning->profile->is_foreign);
 }
 
+static uint64_t least_written_bytes(const struct choice *choice)
+{
+    return board_room_bytes(&choice->engine->board) / WRITTEN_SHARE;
+}
+
 /* How long a step that writes in earnest would wait for its allowance. */
 static double least_wait_seconds(const struct choice *choice)
 {
-    struct ebb_plan_summary writing = {.paged_out_bytes = board_room_bytes(&choice->engine->board) /
-                                                          WRITTEN_SHARE};
+    struct ebb_plan_summary writing = {.paged_out_bytes = least_written_bytes(choice)};
     return allowance_step_seconds(&choice->engine->allowance, &writing);
 }
 
@@ -138,20 +154,59 @@ static ebb_status plan_without_writes(const struct choice *choice, double *cost,
     return EBB_OK;
 }
 
-static ebb_status adopt_writing(const struct choice *choice, ebb_error *error)
+static ebb_status configure_writing(const struct choice *choice, ebb_error *error)
 {
     struct engine *engine = choice->engine;
     if (engine->model->lora_scale != 0 &&
         choice->spare_bytes >= board_room_bytes(&engine->board) / SHARE_BESIDE_ADAPTERS) {
         const struct configuration configuration = {tile_beside_state(choice, choice->spare_bytes),
                                                     .placement = PLACE_TRAINED_IN_RAM};
-        ebb_status status = adopt(choice, &configuration, error);
+        ebb_status status = configure(choice, &configuration, error);
         if (status != EBB_NO_PLAN)
             return status;
     }
-    TRY(program_configure(choice->main, &engine->board,
-                          &(struct configuration){choice->sized_tile_bytes}, UINT64_MAX, error));
-    return static_price_placed(engine, choice->planning, choice->main, error);
+    return program_configure(choice->main, &engine->board,
+                             &(struct configuration){choice->sized_tile_bytes}, UINT64_MAX, error);
+}
+
+/* The plan without writes, which one with writes must beat. */
+struct sparing {
+    struct configuration configuration;
+    struct ebb_plan_summary summary;
+    double task_seconds; /* of running each task once */
+};
+
+/* Whether writing in earnest would win if storage took no time, and nothing was recomputed. */
+static bool writes_could_pay(const struct choice *choice, const struct ebb_plan_summary *rival,
+                             double task_seconds)
+{
+    const struct ebb_plan_summary best = {.seconds = task_seconds,
+                                          .joules = rival->joules * task_seconds / rival->seconds,
+                                          .paged_out_bytes = least_written_bytes(choice)};
+    const struct allowance *allowance = &choice->engine->allowance;
+    return LEAST_GAIN * allowance_cost(allowance, choice->planning, &best) <
+           allowance_cost(allowance, choice->planning, rival);
+}
+
+/*
+ * Measuring the storage wears it, so that is done only where writes could pay. Elsewhere this
+ * placement can win only by its larger tiles, and `cost` is left as it is if they are no faster.
+ */
+static ebb_status plan_with_writes(const struct choice *choice, const struct sparing *sparing,
+                                   double *cost, ebb_error *error)
+{
+    TRY(configure_writing(choice, error));
+    TRY(static_lay_out_state(choice->engine, choice->planning, choice->main, true, error));
+    TRY(static_price_tasks(choice->engine, choice->planning, choice->main, error));
+    double task_seconds = usage_of(choice->planning, choice->main, 0).first_runs;
+    if (!writes_could_pay(choice, &sparing->summary, task_seconds)) {
+        if (LEAST_GAIN * task_seconds >= sparing->task_seconds)
+            return EBB_OK;
+        struct configuration *configuration = &choice->main->configuration;
+        configuration->avoids_writes = configuration->placement == PLACE_TRAINED_IN_RAM;
+    }
+    TRY(price(choice, error));
+    return plan(choice, cost, error);
 }
 
 static ebb_status choose(const struct choice *choice, ebb_error *error)
@@ -159,23 +214,25 @@ static ebb_status choose(const struct choice *choice, ebb_error *error)
     struct program *main = choice->main;
     double sparing_cost = INFINITY, writing_cost = INFINITY;
     TRY(plan_without_writes(choice, &sparing_cost, error));
-    if (!isfinite(sparing_cost))
-        return adopt_writing(choice, error);
-    const struct configuration sparing = main->configuration;
+    if (!isfinite(sparing_cost)) {
+        TRY(configure_writing(choice, error));
+        return price(choice, error);
+    }
     double seconds = main->summary.seconds;
+    const struct sparing sparing = {main->configuration, main->summary,
+                                    usage_of(choice->planning, main, seconds).first_runs};
     if (least_wait_seconds(choice) >= seconds ||
-        (sparing.tile_bytes == choice->sized_tile_bytes &&
-         seconds <= LEAST_GAIN * usage_of(choice->planning, main, seconds).first_runs))
+        (sparing.configuration.tile_bytes == choice->sized_tile_bytes &&
+         seconds <= LEAST_GAIN * sparing.task_seconds))
         return EBB_OK;
 
     /* EBB_INVALID is a folder that cannot take a page file, which this run can do without. */
     ebb_error problem;
-    ebb_status status = adopt_writing(choice, &problem);
-    if (status == EBB_OK)
-        status = plan(choice, &writing_cost, &problem);
+    ebb_status status = plan_with_writes(choice, &sparing, &writing_cost, &problem);
     if (status != EBB_OK && status != EBB_NO_PLAN && status != EBB_INVALID)
         return fail(error, status, "%s", problem.message);
-    return LEAST_GAIN * writing_cost < sparing_cost ? EBB_OK : adopt(choice, &sparing, error);
+    return LEAST_GAIN * writing_cost < sparing_cost ? EBB_OK
+                                                    : adopt(choice, &sparing.configuration, error);
 }
 
 ebb_status static_choose_placement(struct engine *engine, struct planning *planning,

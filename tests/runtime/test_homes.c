@@ -245,6 +245,20 @@ static void a_whole_run_writes_only_what_it_saves(void)
     }
 }
 
+/* So short a run would not wait for its writes, but they would cost more than a whole step. */
+static void storage_is_not_measured_for_writes_that_cannot_pay(void)
+{
+    struct ebb_options options = sustained_options();
+    options.sustained = false;
+    options.max_writes_bytes = 64 * MIB;
+    options.planned_batches = 2;
+    options.write_ledger_path = test_path("ledger");
+    options.io_limit_bytes_per_second = 200e6;
+    struct pair pair = open_on(frozen_network(DTYPE_F32), options);
+    CU_ASSERT(!pair.tight->engine.board.may_write);
+    close_pair(&pair);
+}
+
 static void inference_reads_every_weight_in_place(void)
 {
     uint64_t before = scratch_bytes();
@@ -423,7 +437,7 @@ static void a_large_file_is_read_through_once(void)
 }
 
 TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
-          TEST(a_whole_run_writes_only_what_it_saves), TEST(inference_reads_every_weight_in_place),
+          TEST(a_whole_run_writes_only_what_it_saves), TEST(storage_is_not_measured_for_writes_that_cannot_pay), TEST(inference_reads_every_weight_in_place),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
           TEST(a_dynamic_model_reads_frozen_experts_into_its_cache),
