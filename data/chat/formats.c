@@ -2,6 +2,7 @@
 #include "data/chat/rows.h"
 
 #include "base/sizes.h"
+#include "base/table.h"
 #include "data/text/json_walk.h"
 
 #include <strings.h>
@@ -60,7 +61,20 @@ bool chat_message_is_answer(const json_t *message)
 {
     const json_t *weight = json_object_get(message, "weight");
     return !strcmp(json_string_value(json_object_get(message, "role")), "assistant") &&
-           !(json_is_number(weight) && json_number_value(weight) == 0);
+           !json_is_false(weight) && !(json_is_number(weight) && json_number_value(weight) == 0);
+}
+
+uint64_t chat_row_key(const struct chat_row *row)
+{
+    uint64_t key = 0;
+    for (size_t i = 0; i < json_array_size(row->messages); i++) {
+        const json_t *message = json_array_get(row->messages, i);
+        struct text content = json_text_of(json_object_get(message, "content"));
+        content = text_trimmed_left(text_trimmed_right(content));
+        key = fingerprint_text(json_string_value(json_object_get(message, "role")), key);
+        key = fingerprint(content.bytes, content.length, key);
+    }
+    return key;
 }
 
 /* Takes over the value, which is NULL if there was no memory for it. */

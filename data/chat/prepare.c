@@ -1,9 +1,7 @@
 /* Takes each row through the template and the tokenizer, into the cache. */
 #include "base/sizes.h"
-#include "base/table.h"
 #include "data/chat/answers.h"
 #include "data/chat/store.h"
-#include "data/text/json_walk.h"
 
 #include <libgen.h>
 #include <stdio.h>
@@ -57,25 +55,12 @@ static ebb_status put_id(void *context, uint32_t id, size_t first, size_t end, e
     return cache_append(work->writer, CHAT_IDS_SECTION, &id, sizeof id, error);
 }
 
-/* Neither the row's format and other keys nor the model's template and date count. */
-static uint64_t hash_messages(const json_t *messages)
-{
-    uint64_t key = 0;
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        const json_t *message = json_array_get(messages, i);
-        struct text content = json_text_of(json_object_get(message, "content"));
-        key = fingerprint_text(json_string_value(json_object_get(message, "role")), key);
-        key = fingerprint(content.bytes, content.length, key);
-    }
-    return key;
-}
-
 static ebb_status store_chat(void *context, const struct chat_row *row, ebb_error *error)
 {
     struct preparing *work = context;
     struct chat_entry *entry = &work->entry;
     *entry =
-        (struct chat_entry){entry->first + entry->count, hash_messages(row->messages), row->line};
+        (struct chat_entry){entry->first + entry->count, chat_row_key(row), row->line};
     entry->has_unread_tools =
         json_object_get(row->variables, "tools") &&
         !(work->chat_template && chat_template_mentions(work->chat_template, "tools"));

@@ -57,4 +57,10 @@ ebb_status chat_row_convert(json_t *record, struct chat_row *row, ebb_error *err
 
 bool chat_message_is_answer(const json_t *message);
 
+/*
+ * A hash of the roles and contents, which chooses a chat's side of a split. Many templates trim a
+ * content, so the white space around one does not count.
+ */
+uint64_t chat_row_key(const struct chat_row *row);
+
 #endif

@@ -56,11 +56,7 @@ static ebb_status count_chat(void *context, const struct chat_row *row, ebb_erro
     (void)error;
     struct chat_count *count = context;
     count->chats++;
-    uint64_t key = 0;
-    for (size_t i = 0; i < json_array_size(row->messages); i++) {
-        const json_t *content = json_object_get(json_array_get(row->messages, i), "content");
-        key = fingerprint(json_string_value(content), json_string_length(content), key);
-    }
+    uint64_t key = chat_row_key(row);
     size_t place = 0;
     while (place < count->distinct && count->keys[place] != key)
         place++;
