@@ -59,8 +59,7 @@ static ebb_status store_chat(void *context, const struct chat_row *row, ebb_erro
 {
     struct preparing *work = context;
     struct chat_entry *entry = &work->entry;
-    *entry =
-        (struct chat_entry){entry->first + entry->count, chat_row_key(row), row->line};
+    *entry = (struct chat_entry){entry->first + entry->count, chat_row_key(row), row->line};
     entry->has_unread_tools =
         json_object_get(row->variables, "tools") &&
         !(work->chat_template && chat_template_mentions(work->chat_template, "tools"));

@@ -437,7 +437,9 @@ static void a_large_file_is_read_through_once(void)
 }
 
 TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
-          TEST(a_whole_run_writes_only_what_it_saves), TEST(storage_is_not_measured_for_writes_that_cannot_pay), TEST(inference_reads_every_weight_in_place),
+          TEST(a_whole_run_writes_only_what_it_saves),
+          TEST(storage_is_not_measured_for_writes_that_cannot_pay),
+          TEST(inference_reads_every_weight_in_place),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
           TEST(a_dynamic_model_reads_frozen_experts_into_its_cache),

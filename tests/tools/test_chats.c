@@ -200,8 +200,10 @@ static void all_formats_give_one_chat(void)
         check_view(files[i], OPTIONS(0), "s:\ns" END "u:\na\n\nb" END "a:\n«c" END "»|");
     check_view("{\"prompt\": [" USER("a") "," ANSWER("b") "," USER("c") "], \"completion\": \"d\"}",
                OPTIONS(0), "u:\na" END "a:\nb" END "u:\nc" END "a:\n«d" END "»|");
-    check_view(CHAT(USER("a") ", {\"role\": \"assistant\", \"content\": \"b\", \"weight\": false}," USER("c") "," ANSWER("d")),
-               OPTIONS(0), "u:\na" END "a:\nb" END "u:\nc" END "a:\n«d" END "»|");
+    check_view(
+        CHAT(USER("a") ", {\"role\": \"assistant\", \"content\": \"b\", \"weight\": false}," USER(
+            "c") "," ANSWER("d")),
+        OPTIONS(0), "u:\na" END "a:\nb" END "u:\nc" END "a:\n«d" END "»|");
 }
 
 static void there_is_one_bos_and_a_pair_needs_no_template(void)

@@ -1,4 +1,5 @@
 /* Generating, in C and by the command. tests/fixtures/greedy.py recorded transformers' answers. */
+#include "runtime/fit/setup/prompts.h"
 #include "runtime/generate/generator.h"
 #include "tests/tools/runs.h"
 
@@ -295,6 +296,20 @@ static void a_model_answers_as_it_was_taught(void)
     json_decref(ids);
 }
 
+static void thoughts_and_tool_calls_are_not_scored(void)
+{
+    CU_ASSERT(answer_is_exact("<think>\n\n</think>\n\non", "on"));
+    CU_ASSERT(answer_is_exact("<think>a</think>on", "<think>b</think> on\n"));
+    CU_ASSERT(!answer_is_exact("<think>on</think>off", "on"));
+#define CALL "{\"role\": \"assistant\", \"tool_calls\": [{\"name\": \"dim\"}]}"
+    make_chat_model();
+    const char *command = "generate lm --data calls.jsonl --max-tokens 1 --threads 1 --json";
+    put_text("calls.jsonl", "{\"prompt\": \"a\", \"completion\": [" CALL "]}");
+    CU_ASSERT(number_of(ebbtrain_ok("%s", command)->last, "scored") == 0);
+    put_text("calls.jsonl", "{\"prompt\": [" CALL "], \"completion\": \"b\"}");
+    CHECK_REFUSED(ebbtrain("%s", command), 2, "line 1: message 1 calls a tool");
+}
+
 static void a_language_model_gets_adapters_unless_told_otherwise(void)
 {
     make_chat_model();
@@ -377,6 +392,6 @@ TEST_MAIN(TEST(greedy_answers_are_those_of_transformers), TEST(a_cache_changes_n
           TEST(an_answer_depends_on_no_earlier_prompt),
           TEST(weights_that_do_not_fit_are_read_again),
           TEST(an_answer_ends_for_its_caller_or_its_model), TEST(what_cannot_generate_is_refused),
-          TEST(a_model_answers_as_it_was_taught),
+          TEST(a_model_answers_as_it_was_taught), TEST(thoughts_and_tool_calls_are_not_scored),
           TEST(a_language_model_gets_adapters_unless_told_otherwise),
           TEST(sampling_follows_its_settings), TEST(text_comes_in_whole_characters))

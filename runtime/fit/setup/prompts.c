@@ -11,6 +11,8 @@
 #define ROW_ROOM_BYTES (3 * MIB / 2)
 #define MAX_LINE_BYTES (256 * KIB)
 
+#define THOUGHT_END "</think>"
+
 struct reading {
     const char *path;
     prompt_taker *take;
@@ -35,9 +37,21 @@ static const char *member_of(const json_t *message, const char *key)
     return text ? text : "";
 }
 
+static bool calls_tool(const struct chat_row *chat, size_t index)
+{
+    return json_object_get(json_array_get(chat->messages, index), "tool_calls");
+}
+
+/* A struct ebb_message has only text. So a call cannot be in a prompt, and is never scored. */
 static ebb_status take_chat(void *context, const struct chat_row *chat, ebb_error *error)
 {
     size_t count = json_array_size(chat->messages);
+    for (size_t i = 0; i + 1 < count; i++)
+        if (calls_tool(chat, i))
+            return fail(error, EBB_INVALID,
+                        "message %zu calls a tool, which a prompt cannot hold. End the chat "
+                        "there, or write the call as the message's text",
+                        i + 1);
     struct ebb_message *messages = calloc(count + 1, sizeof *messages);
     char *variables = chat->variables ? json_dumps(chat->variables, JSON_COMPACT) : NULL;
     ebb_status status = messages && (variables || !chat->variables) ? EBB_OK : fail_memory(error);
@@ -48,8 +62,9 @@ static ebb_status take_chat(void *context, const struct chat_row *chat, ebb_erro
                 (struct ebb_message){member_of(message, "role"), member_of(message, "content")};
         }
         bool has_answer = count > 0 && strcmp(messages[count - 1].role, "assistant") == 0;
+        bool is_scored = has_answer && !calls_tool(chat, count - 1);
         const struct prompt_row row = {messages, count - has_answer, variables,
-                                       has_answer ? messages[count - 1].content : NULL, chat->line};
+                                       is_scored ? messages[count - 1].content : NULL, chat->line};
         status = hand_over(context, &row, error);
     }
     free(messages);
@@ -107,13 +122,16 @@ ebb_status prompts_read(const char *path, prompt_taker *take, void *context, ebb
     return reading.rows ? EBB_OK : fail(error, EBB_INVALID, "%s holds no prompt", path);
 }
 
-static struct text trimmed(const char *text)
+/* Qwen3's template teaches a thought before each answer, even where the data has none. */
+static struct text conclusion_of(const char *text)
 {
+    const char *thought_end = strstr(text, THOUGHT_END);
+    text = thought_end ? thought_end + strlen(THOUGHT_END) : text;
     return text_trimmed_left(text_trimmed_right((struct text){text, strlen(text)}));
 }
 
 bool answer_is_exact(const char *answer, const char *expected)
 {
-    struct text ours = trimmed(answer), theirs = trimmed(expected);
+    struct text ours = conclusion_of(answer), theirs = conclusion_of(expected);
     return ours.length == theirs.length && memcmp(ours.bytes, theirs.bytes, ours.length) == 0;
 }

@@ -11,7 +11,7 @@ struct prompt_row {
     const struct ebb_message *messages; /* up to the last answer */
     size_t message_count;
     const char *variables; /* JSON for the template, or NULL */
-    const char *expected;  /* that answer; NULL if the chat does not end in one */
+    const char *expected;  /* that answer; NULL if there is none, or it calls a tool */
     uint64_t line;
 };
 
@@ -20,7 +20,7 @@ typedef ebb_status prompt_taker(void *context, const struct prompt_row *row, ebb
 /* A failure names its line. */
 ebb_status prompts_read(const char *path, prompt_taker *take, void *context, ebb_error *error);
 
-/* Whether the two are the same text, but for white space at their ends. */
+/* Whether the two are the same text, but for a <think> block and white space at their ends. */
 bool answer_is_exact(const char *answer, const char *expected);
 
 #endif
