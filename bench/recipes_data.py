@@ -20,7 +20,8 @@ def cells_of(bccd: Path, split: str) -> Samples:
         photo = Image.open(bccd / "JPEGImages" / f"{stem}.jpg").convert("RGB")
         for cell in ElementTree.parse(bccd / "Annotations" / f"{stem}.xml").iter("object"):
             left, top, right, bottom = (
-                int(cell.findtext(f"bndbox/{edge}", "0")) for edge in ("xmin", "ymin", "xmax", "ymax")
+                int(cell.findtext(f"bndbox/{edge}", "0"))
+                for edge in ("xmin", "ymin", "xmax", "ymax")
             )
             if right - left > 8 and bottom - top > 8:
                 yield cell.findtext("name", ""), photo.crop((left, top, right, bottom))
@@ -58,7 +59,9 @@ def write_set(name: str, folder: Path, bccd: Path | None) -> None:
     """The two parts come from different photos or writers."""
     if name == "cells":
         if bccd is None:
-            raise SystemExit("cells needs --bccd, a copy of github.com/Shenggan/BCCD_Dataset's BCCD")
+            raise SystemExit(
+                "cells needs --bccd, a copy of github.com/Shenggan/BCCD_Dataset's BCCD"
+            )
         train, test = cells_of(bccd, "train"), cells_of(bccd, "test")
         counts = {"RBC": 220, "WBC": 60, "Platelets": 20}
     elif name == "clothes":

@@ -36,7 +36,9 @@ def run_sweep(options: Namespace, model: str, folder: Path) -> tuple[float, str]
     torch.set_num_threads(options.threads)
     scores = []
     for recipe in SWEEP:
-        score = balanced_accuracy(MODELS[model], folder, recipe, options.size or 224, options.epochs)
+        score = balanced_accuracy(
+            MODELS[model], folder, recipe, options.size or 224, options.epochs
+        )
         print(f"{folder.name}, {model}, PyTorch, {recipe}: {score:.1%}", flush=True)
         scores.append((score, str(recipe)))
     return max(scores)

@@ -1,4 +1,4 @@
-"""The sweep of bench/recipes. Each recipe trains on all the photos, and its last weights are scored."""
+"""The sweep of bench/recipes. Each trains on all the photos, and its last weights are scored."""
 
 from dataclasses import dataclass
 from pathlib import Path
