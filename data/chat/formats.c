@@ -337,6 +337,9 @@ static ebb_status convert_turns(json_t *record, json_t *list, struct chat_row *r
         return fail(error, EBB_INVALID, "its messages are not a list");
     if (!list && !member_of(record, prompt_keys) && !member_of(record, input_keys))
         return fail_no_chat(record, error);
+    if (json_is_false(json_object_get(record, "label")))
+        return fail(error, EBB_INVALID,
+                    "its 'label' is false, which marks a rejected answer. Remove such rows");
     const json_t *opening = json_array_get(list ? list : member_of(record, prompt_keys), 0);
     const char *first_role = json_string_value(member_of(opening, role_keys));
     json_t *system = member_of(record, system_keys);
