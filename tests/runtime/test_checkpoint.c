@@ -351,6 +351,11 @@ static void the_interval_keeps_to_the_time_and_the_allowance(void)
     ebb_checkpoint_forecast(pair.roomy, test_path("."), &cost);
     CU_ASSERT(cost.interval_seconds > 50 * 7 && cost.interval_seconds < 100 * 7);
 
+    pair.roomy->checkpoints.save_seconds = 0.01;
+    options.max_writes_bytes = 1000000 * cost.bytes;
+    ebb_checkpoint_forecast(pair.roomy, test_path("."), &cost);
+    CU_ASSERT(cost.interval_seconds == 120);
+
     options.max_writes_bytes = 10 * cost.bytes;
     ebb_checkpoint_forecast(pair.roomy, test_path("."), &cost);
     CU_ASSERT(cost.interval_seconds >= 86400.0 / 10 && cost.interval_seconds < 86400.0 / 2);

@@ -12,6 +12,7 @@
 /* Below 2%, which leaves a margin for fetching the resident tiles again. */
 #define TIME_SHARE 0.015
 #define LEAST_INTERVAL_SECONDS 10.0
+#define LEAST_INTERVAL_ON_FLASH_SECONDS 120.0
 #define SECONDS_PER_DAY 86400.0
 
 /* Until a save has been timed. */
@@ -146,7 +147,7 @@ void ebb_checkpoint_forecast(const ebb_trainer *trainer, const char *folder,
     day_bytes = day_bytes ? day_bytes : wear.bytes_per_day;
     if (day_bytes && day_bytes != EBB_UNLIMITED)
         cost.interval_seconds =
-            fmax(cost.interval_seconds,
+            fmax(fmax(cost.interval_seconds, LEAST_INTERVAL_ON_FLASH_SECONDS),
                  interval_for_wear(trainer, wear.key, (double)cost.bytes, (double)day_bytes));
     sized_struct_write(result, &cost, sizeof cost);
 }
