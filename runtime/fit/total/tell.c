@@ -14,7 +14,7 @@ static const struct {
     [TOTAL_VALIDATION] = {"validation", "validating", "by validating"},
     [TOTAL_CHECKPOINTS] = {"checkpoints", "for checkpoints", "in checkpoints"},
     [TOTAL_RESULTS] = {"results", "for results", "in results and metrics"},
-    [TOTAL_WAITING] = {"waiting", "waiting for the write allowance"},
+    [TOTAL_WAITING] = {"waiting", "waiting for the write allowance", "while waiting"},
 };
 
 static uint64_t whole(double bytes)
