@@ -193,6 +193,16 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
     return verdicts ? EBB_OK : output_commit(&destination->writer.output, error);
 }
 
+/* Planning and measuring a whole batch would take far longer than one photo or sentence does. */
+static void fit_batch_to_data(struct setup *setup)
+{
+    struct ebb_tensor_info input = {.size = sizeof input};
+    bool is_open = ebb_model_input(setup->model, 0, &input) && input.rank > 0 && input.dims[0] < 0;
+    if (is_open && !setup->options.batch && !setup_is_synthetic(setup) &&
+        setup->data_info.samples < setup_default_batch(setup))
+        setup->options.batch = setup->data_info.samples;
+}
+
 ebb_status command_predict(struct setup *setup, ebb_error *error)
 {
     const char *out = setup->arguments->out;
@@ -203,6 +213,7 @@ ebb_status command_predict(struct setup *setup, ebb_error *error)
     if (!out && !ebb_data_class_name(setup->data, 0) && !ebb_data_sample_name(setup->data, 0) &&
         !has_label_column(setup->model) && setup->data_info.kind != EBB_DATA_SENTENCES)
         return fail_needs_file(error);
+    fit_batch_to_data(setup);
     TRY(setup_create_trainer(setup, error));
     uint64_t samples = setup_inference_samples(setup);
     struct destination destination = {setup};
