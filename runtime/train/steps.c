@@ -148,11 +148,21 @@ static ebb_status fill_batch(const struct ebb_trainer *trainer, struct step_requ
     return EBB_OK;
 }
 
+/* A prediction is cut only where the length leaves the shape of its output alone. */
+static bool may_be_cut(const struct ports *ports, enum step_kind kind)
+{
+    const struct ebb_trainer *trainer = ports->trainer;
+    if (kind == STEP_PREDICT)
+        return !ports->output && !trainer->buckets.cuts_labels &&
+               !trainer->engine.board.options->cluster;
+    return kind == STEP_TRAIN || kind == STEP_EVALUATE;
+}
+
 static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
     ports->cut = (struct sequence_cut){0};
-    if (request.kind == STEP_TRAIN || request.kind == STEP_EVALUATE)
+    if (may_be_cut(ports, request.kind))
         TRY(buckets_choose(&trainer->buckets, ports->samples, ports_read, ports, &request.cut,
                            error));
     ports->cut = request.cut;
@@ -358,6 +368,12 @@ ebb_status ebb_predict_pieces(ebb_trainer *trainer, const struct ebb_batch *batc
                               ebb_output_writer write, void *context, ebb_error *error)
 {
     struct ports ports = {trainer, .write = write, .write_context = context};
+    /* This finds the buckets. A model that takes no loss still predicts, at its full length. */
+    ebb_error cause;
+    ebb_status status =
+        model_padding_mask(trainer->engine.model) >= 0 ? describe_targets(trainer, &cause) : EBB_OK;
+    if (status != EBB_OK && status != EBB_INVALID)
+        return fail(error, status, "%s", cause.message);
     TRY(announce(trainer, STEP_PREDICT, batch, error));
     return settle(trainer, infer(&ports, STEP_PREDICT, batch, NULL, error), error);
 }

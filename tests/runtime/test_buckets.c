@@ -85,6 +85,36 @@ static void roberta_is_shortened_too(void)
     close_run(&whole);
 }
 
+static void predict_classes(bool no_buckets, int64_t wanted_length, float scores[2])
+{
+    struct run run = {0};
+    struct ebb_options options = ebb_default_options();
+    options.batch = options.threads = 1;
+    options.inference_only = true;
+    options.no_buckets = no_buckets;
+    REQUIRE_OK(ebb_model_open("zoo:roberta-base,layers=1,width=8,heads=2,inner=8,vocabulary=128",
+                              &run.model, &test_error));
+    for (int i = 0; i < 2; i++)
+        REQUIRE_OK(ebb_model_set_input_shape(run.model, i ? "attention_mask" : "input_ids", 1,
+                                             (int64_t[]){PADDED}, &test_error));
+    REQUIRE_OK(ebb_trainer_create(run.model, &options, &run.trainer, &test_error));
+    REQUIRE(run.trainer->engine.forecast.output_elements == 2);
+    int64_t ids[PADDED] = {5, 6, 7}, mask[PADDED] = {1, 1, 1};
+    struct ebb_batch batch = {sizeof batch, 1, (const void *[]){ids, mask}};
+    REQUIRE_OK(ebb_predict(run.trainer, &batch, scores, &test_error));
+    CU_ASSERT(run.trainer->engine.active->request.cut.length == wanted_length);
+    close_run(&run);
+}
+
+static void a_class_is_predicted_without_the_padding(void)
+{
+    float cut[2], whole[2];
+    predict_classes(false, 8, cut);
+    predict_classes(true, 0, whole);
+    for (int i = 0; i < 2; i++)
+        CU_ASSERT_DOUBLE_EQUAL(cut[i], whole[i], 1e-6);
+}
+
 static void a_label_under_the_padding_is_kept(void)
 {
     struct run run = open_run(false);
@@ -131,4 +161,5 @@ static void a_decoder_stops_after_its_last_label(void)
 }
 
 TEST_MAIN(TEST(a_decoder_stops_after_its_last_label), TEST(each_length_has_one_program),
-          TEST(roberta_is_shortened_too), TEST(a_label_under_the_padding_is_kept))
+          TEST(roberta_is_shortened_too), TEST(a_class_is_predicted_without_the_padding),
+          TEST(a_label_under_the_padding_is_kept))
