@@ -63,7 +63,7 @@ static void draw_bar(const struct progress_bar *bar, const char *figures)
     for (int i = 0; i < width; i++)
         marks[i] = (i + 0.5) / width < (double)bar->done / (double)bar->total ? '#' : '-';
     if (width > 0)
-        snprintf(line, sizeof line, "[%s] %s", marks, figures);
+        snprintf(line, sizeof line, "[%s] %.200s", marks, figures);
     else
         snprintf(line, sizeof line, "%.*s", columns, figures);
     print_status(line);
