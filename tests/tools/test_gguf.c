@@ -509,6 +509,7 @@ static void what_would_be_lost_is_refused_before_training(void)
         {"own.gguf --lora 2 --out own.gguf", "it holds the weights"},
         {"own.gguf --lora 2 --out a/", "End the name in .gguf"},
         {"own.gguf --adapter-out a.gguf", "needs --lora"},
+        {"own.gguf --adapter " FILES, "name the adapter in it"},
         {"own.gguf --lora 2 --adapter own-adapter.gguf", "leave out --lora"},
         {FILES "twin.gguf --adapter own-adapter.gguf --adapter-out own-adapter.gguf",
          "another use"},

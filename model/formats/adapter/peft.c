@@ -120,6 +120,11 @@ ebb_status peft_adapter_read(const char *path, struct model *model, struct adapt
     const char *pickle = folder ? region_format(region, "%sadapter_model.bin", folder) : NULL;
     if (!config || !weights || !pickle)
         return fail_memory(error);
+    if (!is_file && access(folder, X_OK) == 0 && access(config, F_OK) != 0)
+        return fail(error, EBB_INVALID,
+                    "%s is a folder without " CONFIG_NAME
+                    ". If it is a run's, name the adapter in it",
+                    path);
     TRY(read_config(config, model, adapter, error));
     if (access(weights, F_OK) != 0 && access(pickle, F_OK) == 0)
         return fail(error, EBB_INVALID,
