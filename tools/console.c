@@ -9,7 +9,7 @@
 static bool status_shown;
 static int output_errno;
 
-void console_fill_closed_streams(void)
+void console_open(void)
 {
     int descriptor;
     do
@@ -17,12 +17,19 @@ void console_fill_closed_streams(void)
     while (descriptor >= 0 && descriptor <= STDERR_FILENO);
     if (descriptor >= 0)
         close(descriptor);
+
+    /* Each line leaves in one write, since Open MPI 5 joins unfinished lines across the streams. */
+    static char buffers[2][8192];
+    setvbuf(stdout, buffers[0], _IOLBF, sizeof buffers[0]);
+    setvbuf(stderr, buffers[1], _IOLBF, sizeof buffers[1]);
 }
 
 static void erase_status(void)
 {
-    if (status_shown)
+    if (status_shown) {
         fputs("\r\033[K", stderr);
+        fflush(stderr);
+    }
     status_shown = false;
 }
 
@@ -62,6 +69,7 @@ void print_prose(const char *text)
 void print_status(const char *text)
 {
     fprintf(stderr, "\r%s\033[K", text);
+    fflush(stderr);
     status_shown = true;
 }
 

@@ -8,9 +8,9 @@
 
 /*
  * Opens something on each closed standard stream. Otherwise a file that is opened later could get
- * the stream's descriptor, and receive what is printed.
+ * the stream's descriptor, and receive what is printed. Both streams are then buffered by lines.
  */
-void console_fill_closed_streams(void);
+void console_open(void);
 
 /* Prints one line, in which control characters become '?'. A very long one is cut. */
 void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);

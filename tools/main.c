@@ -155,7 +155,7 @@ int main(int argc, char **argv)
     /* A closed pipe or a limit on file size then fails one write, and the run can tidy up. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    console_fill_closed_streams();
+    console_open();
     tally_adopt_process();
     process_refuse_forced_huge_pages();
     release_library_pages(0);

@@ -221,7 +221,7 @@ static ebb_status serve(int argc, char **argv, ebb_error *error)
 int main(int argc, char **argv)
 {
     ebb_set_spelling(EBB_SPELL_AS_FLAGS);
-    console_fill_closed_streams();
+    console_open();
     ebb_error error = {0};
     ebb_status status = serve(argc, argv, &error);
     if (status == EBB_OK)
