@@ -39,6 +39,10 @@ if(TARGET PkgConfig::URING)
   target_compile_definitions(ebb_io PRIVATE EBB_HAVE_URING)
 endif()
 target_compile_definitions(ebb_runtime_engine PRIVATE EBB_VERSION="${PROJECT_VERSION}")
+# Code counts against every budget, and these layers have no inner loop of a step.
+foreach(layer ebb_options ebb_model ebb_runtime_train ebb_runtime_fit)
+  target_compile_options(${layer} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
 
 ebb_add_library(ebbplanner base planner)
 ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine runtime/static
