@@ -234,7 +234,7 @@ static void a_bad_row_is_named_by_its_line(void)
         {"{\"prompt\": \"a\", \"completion\": {}}", "the answer: its content is an object"},
         {"{\"prompt\": [{\"type\": \"image\"}]}",
          "the prompt: a part of its content, of type 'image'"},
-        {"{\"prompt\": \"a\", \"completion\": \"b\", \"label\": false}", "a rejected answer"},
+        {"{\"prompt\": \"a\", \"completion\": \"b\", \"label\": false}", "its 'label' is false"},
         {"{\"title\": \"a\"}",
          "it has no messages, and no prompt or instruction. Its keys are: title"},
         {CHAT("{\"role\": \"assistant\", \"tool_calls\": [{\"name\": \"dim\"}]}"),

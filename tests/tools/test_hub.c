@@ -229,14 +229,14 @@ static void a_run_keeps_to_its_commit(void)
 {
     serve_llama();
     ebbtrain_ok("train hf:org/tiny --steps 2" TOKENS);
-    ebbtrain_ok("train hf:org/tiny --steps 2 --run-dir run" TOKENS);
-    ebbtrain_ok("train " LLAMA " --steps 4 --out straight/" TOKENS);
+    ebbtrain_ok("train hf:org/tiny --lr 0.01 --steps 2 --run-dir run" TOKENS);
+    ebbtrain_ok("train " LLAMA " --lr 0.01 --steps 4 --out straight/" TOKENS);
     hub.commit = SECOND_COMMIT;
     hub_publish("model.safetensors", "straight/model.safetensors");
     CU_ASSERT(strstr(ebbtrain_ok("pull org/tiny")->out, SECOND_COMMIT) != NULL);
     CU_ASSERT(strstr(ebbtrain_ok("train hf:org/tiny --steps 2" TOKENS)->err, FIRST_COMMIT) != NULL);
     CU_ASSERT(count_matches("ebbtrain-runs/tiny-*") == 1);
-    ebbtrain_ok("train hf:org/tiny --steps 4 --run-dir run --out resumed/" TOKENS);
+    ebbtrain_ok("train hf:org/tiny --lr 0.01 --steps 4 --run-dir run --out resumed/" TOKENS);
     CU_ASSERT(same_contents("resumed/model.safetensors", "straight/model.safetensors"));
 }
 
