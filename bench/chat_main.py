@@ -91,7 +91,7 @@ def main() -> bool:
         f"| {trained['written_bytes'] / 2**20:.0f} | {peaks[0]:.0f}, then {peaks[1]:.0f} "
         f"| {scored['exact']} of {scored['scored']} | {theirs} of {len(rows)} |"
     )
-    return min(scored["accuracy"], theirs / len(rows)) >= TARGET and max(peaks) <= BUDGET_MIB
+    return min(float(scored["accuracy"]), theirs / len(rows)) >= TARGET and max(peaks) <= BUDGET_MIB
 
 
 if __name__ == "__main__":

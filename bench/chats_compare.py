@@ -76,10 +76,13 @@ def inspect(command: str, folder: Path, row: Row) -> Row | str:
         folder / "cache",
     ]
     done = subprocess.run(
-        [command, "inspect", model, "--json", *flags], capture_output=True, text=True, check=False
+        [command, "inspect", model, "--json", *map(str, flags)],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     return (
-        json.loads(done.stdout.splitlines()[-1])["sample"] if not done.returncode else done.stderr
+        done.stderr if done.returncode else dict(json.loads(done.stdout.splitlines()[-1])["sample"])
     )
 
 
@@ -161,8 +164,12 @@ def main() -> None:
     parser.add_argument("--templates", type=Path, help="a folder of .jinja files; else trl's")
     parser.add_argument("--all", action="store_true")
     arguments = parser.parse_args()
-    package = importlib.util.find_spec("trl")
-    templates = arguments.templates or Path(package.origin).with_name("chat_templates")
+    templates = arguments.templates
+    if not templates:
+        package = importlib.util.find_spec("trl")
+        if not package or not package.origin:
+            parser.error("install trl, or give --templates")
+        templates = Path(package.origin).with_name("chat_templates")
     names = {path.stem for path in templates.glob("*.jinja")} if arguments.all else set()
     failures = 0
     for name in [*FAMILIES, *sorted(names - set(FAMILIES))]:

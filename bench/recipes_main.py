@@ -4,6 +4,7 @@ import json
 import os
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from compare import MIB, print_markdown
 from driver import Parser, exit_with, output_of, positive, scratch_in
@@ -14,12 +15,12 @@ MODELS = {"resnet18": "timm/resnet18.a1_in1k", "mobilenet": "timm/mobilenetv3_sm
 MOST_POINTS_BEHIND = 2
 
 
-def run_ebbtrain(options: Namespace, model: str, folder: Path) -> tuple[float, dict]:
-    def last_line(*words: str) -> dict:
+def run_ebbtrain(options: Namespace, model: str, folder: Path) -> tuple[float, dict[str, Any]]:
+    def last_line(*words: str) -> dict[str, Any]:
         limits = ["--budget", "256M", "--threads", str(options.threads), "--json"]
         places = {"XDG_STATE_HOME": str(folder / f"state-{model}")}  # a full day's allowance
         command = [options.command, *words, *limits, "--cache-dir", "cache"]
-        return json.loads(output_of(command, folder, os.environ | places).splitlines()[-1])
+        return dict(json.loads(output_of(command, folder, os.environ | places).splitlines()[-1]))
 
     size = ["--image-size", str(options.size)] if options.size else []
     done = last_line(

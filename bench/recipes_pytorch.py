@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -30,7 +31,7 @@ SWEEP = [
 ]
 
 
-def photos(folder: Path, size: int, config: dict, *, augments: bool) -> ImageFolder:
+def photos(folder: Path, size: int, config: dict[str, Any], *, augments: bool) -> ImageFolder:
     cut = (
         [transforms.RandomResizedCrop(size, scale=(0.6, 1)), transforms.RandomHorizontalFlip()]
         if augments
@@ -65,4 +66,4 @@ def balanced_accuracy(name: str, folder: Path, recipe: Recipe, size: int, epochs
     with torch.no_grad():
         guesses = torch.cat([model.eval()(x).argmax(1) for x, _ in DataLoader(test, BATCH)])
     truth = torch.tensor(test.targets)
-    return sum((guesses[truth == c] == c).float().mean().item() for c in range(classes)) / classes
+    return sum(float((guesses[truth == c] == c).float().mean()) for c in range(classes)) / classes

@@ -57,7 +57,7 @@ Differences = dict[str, float]
 def difference(got: np.ndarray, wanted: np.ndarray) -> float:
     """The largest, over the largest wanted magnitude or 1."""
     if got.shape != wanted.shape or not np.isfinite(got).all():
-        return np.inf
+        return float("inf")
     return float(np.abs(got - wanted).max() / max(1, np.abs(wanted).max()))
 
 
