@@ -18,7 +18,8 @@ struct move {
     /* One of the two is set. Each returns false where the move does not apply. */
     bool (*apply)(const struct move *move, struct configuration *configuration);
     bool (*apply_to_piece)(const struct move *move, struct piece_choice *choice);
-    int amount; /* doublings, or the rule's number */
+    int amount;            /* doublings, or the rule's number */
+    bool cheapens_replays; /* by faster kernels, or by fewer passes for them to run in */
 };
 
 /* Fills `moves`, leaving out the rules whose pattern is not in the graph. Returns how many. */

@@ -9,6 +9,9 @@
  * The first phase judges by the tasks' time alone: it is "rewrite first, plan afterwards". The
  * second plans every candidate, and starts from both the default and what the first found, so its
  * answer is never predicted to be worse than either.
+ *
+ * A plan without writes that replays deeply is slow to make, so few trials fit. Its search has no
+ * first phase, starts from the plan at hand, and tries first the moves that make replays cheaper.
  */
 #include "runtime/engine/compile/search.h"
 
@@ -56,6 +59,7 @@ struct search {
     struct state *state;
     struct program *program;
     bool plans; /* the second phase */
+    bool replays_deeply;
     double end_seconds, longest_trial_seconds;
     size_t trials, move_count, count;
     struct move moves[MAX_MOVES];
@@ -85,6 +89,24 @@ static bool judges_energy(const struct search *search)
     return search->plans && search->planning->options.objective == EBB_OBJECTIVE_ENERGY;
 }
 
+/* By the program as it is: priced, and in the second phase planned. */
+static ebb_status appraise(const struct search *search, struct candidate *candidate,
+                           ebb_error *error)
+{
+    const struct planning *planning = search->planning;
+    const struct program *program = search->program;
+    double seconds =
+        search->plans ? allowance_step_seconds(search->allowance, &program->summary) : 0;
+    struct usage usage = usage_of(planning, program, seconds);
+    candidate->figure = judges_energy(search) ? program->summary.joules
+                        : search->plans       ? seconds
+                                              : usage.first_runs;
+    candidate->cost = search->plans ? allowance_cost(search->allowance, planning, &program->summary)
+                                    : usage.first_runs;
+    candidate->bottleneck = bottleneck_of(&usage);
+    return piece_costs_of(planning, program, &candidate->pieces, error);
+}
+
 /* EBB_NO_PLAN if it does not fit, or if it makes the same tasks as an earlier one. */
 static ebb_status price(struct search *search, struct candidate *candidate, ebb_error *error)
 {
@@ -104,16 +126,7 @@ static ebb_status price(struct search *search, struct candidate *candidate, ebb_
     TRY(planning_price_tasks(planning, program, error));
     if (search->plans)
         TRY(allowance_plan(search->allowance, planning, program, error));
-    double seconds =
-        search->plans ? allowance_step_seconds(search->allowance, &program->summary) : 0;
-    struct usage usage = usage_of(planning, program, seconds);
-    candidate->figure = judges_energy(search) ? program->summary.joules
-                        : search->plans       ? seconds
-                                              : usage.first_runs;
-    candidate->cost = search->plans ? allowance_cost(search->allowance, planning, &program->summary)
-                                    : usage.first_runs;
-    candidate->bottleneck = bottleneck_of(&usage);
-    return piece_costs_of(planning, program, &candidate->pieces, error);
+    return appraise(search, candidate, error);
 }
 
 static void keep(struct search *search, const struct candidate *candidate)
@@ -159,7 +172,8 @@ static bool make_move(const struct search *search, const struct candidate *from,
     const struct move *move = &search->moves[number];
     *to = *from;
     struct hop *hop = &to->hops[to->hop_count++];
-    *hop = (struct hop){number, 0, from->bottleneck};
+    bool burdens = move->effects[from->bottleneck] > 0;
+    *hop = (struct hop){number, 0, burdens ? RESOURCE_CPU : from->bottleneck};
     if (move->apply)
         return move->apply(move, &to->configuration);
     for (size_t i = 0; i < from->pieces.count; i++) {
@@ -174,7 +188,10 @@ static bool make_move(const struct search *search, const struct candidate *from,
     return hop->pieces > 0;
 }
 
-/* The untried move that does most for the bottleneck and does not burden it, or `move_count`. */
+/*
+ * The untried move that does most for the bottleneck, or `move_count`. Only a move that cheapens
+ * deep replays may burden it. Of those, one that keeps the bits has no new tasks to measure.
+ */
 static size_t next_move(const struct search *search, const struct candidate *candidate)
 {
     bool bits_fixed = search->planning->board->options->tile_bytes != 0;
@@ -183,6 +200,8 @@ static size_t next_move(const struct search *search, const struct candidate *can
     for (size_t i = 0; i < search->move_count && candidate->hop_count < MAX_HOPS; i++) {
         const struct move *move = &search->moves[i];
         int effect = move->effects[candidate->bottleneck];
+        if (search->replays_deeply && move->cheapens_replays)
+            effect = move->keeps_bits ? -3 : -2;
         if (effect < best_effect && !(candidate->tried_moves >> i & 1) &&
             (move->keeps_bits || !bits_fixed)) {
             best = i;
@@ -211,19 +230,24 @@ static bool has_time(const struct search *search)
            search->end_seconds;
 }
 
+static ebb_status try_move(struct search *search, struct candidate *from, size_t move,
+                           ebb_error *error)
+{
+    from->tried_moves |= UINT64_C(1) << move;
+    const struct candidate parent = *from; /* a copy, since a trial may overwrite it */
+    if (!make_move(search, &parent, move, NULL, &search->trial))
+        return EBB_OK;
+    TRY(try(search, &search->trial, error));
+    if (search->moves[move].apply_to_piece && isfinite(search->trial.cost) &&
+        make_move(search, &parent, move, &search->trial, &search->refined))
+        TRY(try(search, &search->refined, error));
+    return EBB_OK;
+}
+
 static ebb_status explore(struct search *search, ebb_error *error)
 {
-    for (struct candidate *from; has_time(search) && (from = most_promising(search));) {
-        size_t move = next_move(search, from);
-        from->tried_moves |= UINT64_C(1) << move;
-        const struct candidate parent = *from; /* a copy, since a trial may overwrite it */
-        if (!make_move(search, &parent, move, NULL, &search->trial))
-            continue;
-        TRY(try(search, &search->trial, error));
-        if (search->moves[move].apply_to_piece && isfinite(search->trial.cost) &&
-            make_move(search, &parent, move, &search->trial, &search->refined))
-            TRY(try(search, &search->refined, error));
-    }
+    for (struct candidate *from; has_time(search) && (from = most_promising(search));)
+        TRY(try_move(search, from, next_move(search, from), error));
     return EBB_OK;
 }
 
@@ -264,7 +288,7 @@ static void tell(const struct search *search, double first_cost, double seconds,
 
 /*
  * Whether the step has a plan without writes that loses much to replays. The first phase would then
- * spend its time on larger tiles, which make such a plan slower or impossible.
+ * spend its time on ever larger tiles, which make such a plan slower or impossible.
  */
 static bool replays_deeply(const struct search *search)
 {
@@ -276,31 +300,58 @@ static bool replays_deeply(const struct search *search)
     return usage.replays > DEEP_REPLAYS * usage.first_runs;
 }
 
-static ebb_status run_phases(struct search *search, struct search_story *story, ebb_error *error)
+/* `first_cost` is the figure of the configuration from which the search starts. */
+static ebb_status search_from_plan(struct search *search, double end_seconds, double *first_cost,
+                                   ebb_error *error)
+{
+    start_phase(search, true, end_seconds);
+    search->trial.configuration = search->program->configuration;
+    if (!table_put(&search->seen, tasks_fingerprint(&search->program->tasks), 0))
+        return fail_memory(error);
+    TRY(appraise(search, &search->trial, error));
+    *first_cost = search->trial.figure;
+    search->trials++;
+    keep(search, &search->trial);
+    /* Each is tried from the start, since the tile size cannot change after another move. */
+    for (size_t move; has_time(search) &&
+                      (move = next_move(search, search->kept)) < search->move_count &&
+                      search->moves[move].cheapens_replays;)
+        TRY(try_move(search, search->kept, move, error));
+    return explore(search, error);
+}
+
+static ebb_status search_in_phases(struct search *search, double end_seconds, double *first_cost,
+                                   ebb_error *error)
 {
     const struct configuration initial = search->program->configuration;
-    bool is_deep = replays_deeply(search);
     double start = clock_seconds();
-    start_phase(search, false, start + FIRST_PHASE_FRACTION * story->allowed_seconds);
+    start_phase(search, false, start + FIRST_PHASE_FRACTION * (end_seconds - start));
     search->best.configuration = search->trial.configuration = initial;
     TRY(try(search, &search->trial, error));
-    double first_cost = search->trial.figure;
-    if (!is_deep)
-        TRY(explore(search, error));
+    *first_cost = search->trial.figure;
+    TRY(explore(search, error));
+    if (search->planning->board->options->search != EBB_SEARCH_JOINT)
+        return EBB_OK;
 
-    if (search->planning->board->options->search == EBB_SEARCH_JOINT) {
-        search->refined = search->best;
-        search->trial = (struct candidate){initial};
-        start_phase(search, true, start + story->allowed_seconds);
-        TRY(try(search, &search->refined, error));
-        first_cost = search->refined.figure;
-        TRY(try(search, &search->trial, error));
-        if (isfinite(search->trial.cost))
-            first_cost = search->trial.figure;
-        if (search->trial.cost < search->best.cost)
-            search->best = search->trial;
-        TRY(explore(search, error));
-    }
+    search->refined = search->best;
+    search->trial = (struct candidate){initial};
+    start_phase(search, true, end_seconds);
+    TRY(try(search, &search->refined, error));
+    *first_cost = search->refined.figure;
+    TRY(try(search, &search->trial, error));
+    if (isfinite(search->trial.cost))
+        *first_cost = search->trial.figure;
+    if (search->trial.cost < search->best.cost)
+        search->best = search->trial;
+    return explore(search, error);
+}
+
+static ebb_status run_search(struct search *search, struct search_story *story, ebb_error *error)
+{
+    double start = clock_seconds(), end_seconds = start + story->allowed_seconds, first_cost = 0;
+    search->replays_deeply = replays_deeply(search);
+    TRY(search->replays_deeply ? search_from_plan(search, end_seconds, &first_cost, error)
+                               : search_in_phases(search, end_seconds, &first_cost, error));
     tell(search, first_cost, clock_seconds() - start, story);
     return program_configure(search->program, search->planning->board, &search->best.configuration,
                              UINT64_MAX, error);
@@ -325,7 +376,7 @@ ebb_status search_configuration(struct planning *planning, const struct allowanc
     if (options.deadline_seconds > 0)
         planning->options.objective = EBB_OBJECTIVE_TIME;
     planning->options.deadline_seconds = 0;
-    ebb_status status = run_phases(search, story, error);
+    ebb_status status = run_search(search, story, error);
     planning->options = options;
     table_free(&search->seen);
     free(search);
