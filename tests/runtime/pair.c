@@ -66,7 +66,7 @@ struct ebb_options usual_options(void)
     return options;
 }
 
-struct pair open_pair(struct ebb_options options)
+struct pair open_least_pair(struct ebb_options options)
 {
     struct pair pair = {build_model()};
     REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.roomy, &test_error));
@@ -74,7 +74,16 @@ struct pair open_pair(struct ebb_options options)
     REQUIRE_OK(ebb_trainer_create(pair.model, &options, &pair.tight, &test_error));
     struct ebb_forecast forecast = {sizeof forecast};
     ebb_trainer_forecast(pair.tight, &forecast);
-    CU_ASSERT(forecast.paged_in_bytes > 0 && forecast.ram_bytes <= options.budget_bytes);
+    CU_ASSERT(forecast.ram_bytes <= options.budget_bytes);
+    return pair;
+}
+
+struct pair open_pair(struct ebb_options options)
+{
+    struct pair pair = open_least_pair(options);
+    struct ebb_forecast forecast = {sizeof forecast};
+    ebb_trainer_forecast(pair.tight, &forecast);
+    CU_ASSERT(forecast.paged_in_bytes > 0);
     return pair;
 }
 

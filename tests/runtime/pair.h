@@ -26,6 +26,9 @@ struct pair {
 };
 
 struct pair open_pair(struct ebb_options options);
+
+/* For a job whose least budget, which is rounded up to a MiB, may need no paging. */
+struct pair open_least_pair(struct ebb_options options);
 void close_pair(struct pair *pair);
 
 /* Checks that the two losses are equal. */

@@ -155,7 +155,7 @@ static void small_optimizers_resume_at_any_budget_and_tile_size(void)
         options.accumulate = 2;
         options.clip_norm = 0.5;
         options.batch = 8;
-        struct pair pair = open_pair(options);
+        struct pair pair = open_least_pair(options);
         for (int i = 0; i < 3; i++)
             step(pair.roomy);
         save(pair.roomy, "s");
