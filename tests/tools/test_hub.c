@@ -42,10 +42,16 @@ static bool has_the_weights(void)
            same_contents(SNAPSHOT "model.safetensors", LLAMA "model.safetensors");
 }
 
+#ifdef EBB_SANITIZED
+#define LEAST_BUDGET " --budget 256M"
+#else
+#define LEAST_BUDGET " --budget 28M"
+#endif
+
 static void a_model_is_downloaded_once_into_the_hubs_layout(void)
 {
     serve_llama();
-    const struct outcome *outcome = ebbtrain_ok("eval hf:org/tiny --budget 28M --json" TOKENS);
+    const struct outcome *outcome = ebbtrain_ok("eval hf:org/tiny --json" LEAST_BUDGET TOKENS);
     check_peak_rss(outcome, 28 * MIB);
     double loss = number_of(outcome->last, "loss");
     CU_ASSERT(loss == number_of(ebbtrain_ok("eval " LLAMA " --json" TOKENS)->last, "loss"));

@@ -73,9 +73,6 @@ static int measure_if_own(struct dl_phdr_info *file, size_t size, void *context)
 
 struct fixed_part fixed_part_of(int threads, uint64_t model_bytes, bool includes_host)
 {
-#ifdef EBB_SANITIZED /* no budget accounts for a sanitizer's memory */
-    includes_host = false;
-#endif
     malloc_trim(0); /* what has been freed is no part of it */
     struct code code = {0};
     dl_iterate_phdr(measure_if_own, &code);
