@@ -271,13 +271,13 @@ static bool could_be_extent(const struct state_tensor *tensor)
 uint64_t state_file_bytes_without_ram(const struct state *state)
 {
     uint64_t bytes = state->file_bytes;
-    const struct state_tensor *last = NULL;
+    uint32_t last = NO_STATE;
     bool moves = false;
     FOR_EACH (tile, &state->tiles) {
         const struct state_tensor *tensor = &state->tensors.items[tile->tensor];
-        if (tensor != last)
+        if (tile->tensor != last)
             moves = tensor->home == HOME_RAM && !could_be_extent(tensor);
-        last = tensor;
+        last = tile->tensor;
         bytes += moves ? round_up(tile->bytes, pager_alignment()) : 0;
     }
     return bytes;

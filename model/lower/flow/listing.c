@@ -214,7 +214,7 @@ static ebb_status list_loop(struct lister *lister, const struct model_node *node
 
 static ebb_status list_node(struct lister *lister, const struct model_node *node)
 {
-    if (model_node_is(node, "If"))
+    if (strcmp(node->op_type, "If") == 0)
         return list_if(lister, node);
     if (model_node_is_among(node, "Loop Scan"))
         return list_loop(lister, node);
