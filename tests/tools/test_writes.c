@@ -112,7 +112,7 @@ static void arrays_are_unpacked_once_until_they_change(void)
                                             "--max-writes 10M --write-ledger packed.ledger --json")
                                     ->last,
                                 "loss");
-        CU_ASSERT(floor(spent_in("packed.ledger") / (0.95 * sizeof values)) == 1 + run / 2);
+        CU_ASSERT(floor(spent_in("packed.ledger") / (0.95 * sizeof values)) == (run < 2 ? 1 : 2));
     }
     CU_ASSERT(losses[0] == losses[1] && losses[2] != losses[1]);
 }
