@@ -207,6 +207,7 @@ struct model {
     bool rotary_interleaved; /* as in `struct pretrained` */
     bool lacks_head;         /* its files hold no classifier, and it has not been given one yet */
     int64_t most_positions;  /* in a sequence, if a table of positions limits them; else 0 */
+    int64_t most_boxes;      /* rows in a sample's labels, once data with boxes is bound; else 0 */
     struct decoder_marks *decoder; /* of an architecture with causal attention; else NULL */
     int opset;
     bool norms_frozen;      /* BatchNorm uses its running statistics, whatever the node says */

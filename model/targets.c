@@ -78,7 +78,7 @@ ebb_status ebb_model_add_target(ebb_model *model, const char *output, enum ebb_l
 {
     if (!model || !output)
         return fail_null(error);
-    if ((unsigned)loss > EBB_LOSS_BCE)
+    if ((unsigned)loss > EBB_LOSS_DETECTION)
         return fail(error, EBB_INVALID, "%d is not an ebb_loss", (int)loss);
     struct model_tensor *tensor = NULL;
     TRY(model_find_output(&model->model, output, &tensor, error));

@@ -62,7 +62,8 @@ ebb_status check_trainer_options(const struct ebb_options *options, ebb_error *e
     TRY(check_amount("the search time", options->search_seconds, error));
     TRY(check_amount("the I/O timeout", options->io_timeout_seconds, error));
     TRY(check_amount("the I/O limit", options->io_limit_bytes_per_second, error));
-    if ((unsigned)options->optimizer > EBB_ADAFACTOR || (unsigned)options->loss > EBB_LOSS_BCE ||
+    if ((unsigned)options->optimizer > EBB_ADAFACTOR ||
+        (unsigned)options->loss > EBB_LOSS_DETECTION ||
         (unsigned)options->io_backend > EBB_IO_THREADS ||
         (unsigned)options->search > EBB_SEARCH_OFF)
         return fail(error, EBB_INVALID,

@@ -10,6 +10,7 @@ const char *const loss_names[] = {
     [EBB_LOSS_MSE] = "mse",
     [EBB_LOSS_L1] = "l1",
     [EBB_LOSS_BCE] = "bce",
+    [EBB_LOSS_DETECTION] = "detection",
     NULL,
 };
 const char *const optimizer_names[] = {[EBB_SGD] = "sgd",

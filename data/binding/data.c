@@ -53,7 +53,7 @@ ebb_status data_make_request(const char *path, const struct model *model,
                              struct source_request *request, ebb_error *error)
 {
     sized_struct_read(options, sizeof *options, given);
-    if ((unsigned)options->loss > EBB_LOSS_BCE)
+    if ((unsigned)options->loss > EBB_LOSS_DETECTION)
         return fail(error, EBB_INVALID, "%d is not an ebb_loss", (int)options->loss);
     if (!options->part_from && !options->part_to)
         options->part_to = 1;

@@ -16,6 +16,8 @@ enum ebb_loss {
     EBB_LOSS_MSE,       /* this and those below take float labels of the output's shape */
     EBB_LOSS_L1,
     EBB_LOSS_BCE, /* on logits */
+    /* Float labels of shape [boxes, 5]: class, or -1 in an unused row; left, top, right, bottom. */
+    EBB_LOSS_DETECTION,
 };
 
 /*
@@ -148,6 +150,7 @@ enum ebb_data_kind {
     EBB_DATA_TEXT,
     EBB_DATA_CHATS,
     EBB_DATA_SENTENCES, /* texts, each with a class */
+    EBB_DATA_BOXES,     /* photos, each with a box around every object */
 };
 
 /*
@@ -195,7 +198,7 @@ EBB_API ebb_status ebb_data_check_held_out(const char *path, const char *validat
 /* From the data, or else the model's metadata. NULL past the last, or if there are no names. */
 EBB_API const char *ebb_data_class_name(const ebb_data *data, size_t label);
 
-/* The file of a sample, in data opened `unlabelled` with `no_shuffle`. NULL but for photos. */
+/* The file of a sample, in data opened with `no_shuffle`. NULL but for photos. */
 EBB_API const char *ebb_data_sample_name(const ebb_data *data, uint64_t position);
 
 /* The text of a token has no terminator, and may start or end inside a character. */
