@@ -18,7 +18,7 @@ static ebb_status check_uses(const struct arguments *arguments, unsigned use, co
     for (const struct flag *flag = flags; flag < flags + flag_count; flag++) {
         if (!was_given(arguments, flag))
             continue;
-        if (!(flag->uses & use))
+        if (!flag_applies(flag, use, arguments->is_of_library))
             return fail(error, EBB_INVALID, "%s does not apply to %s; --help lists what does",
                         SPELLED(flag->name), what);
         const struct flag *needed =

@@ -45,6 +45,7 @@ struct arguments {
     const char *model;
     const char *data;
     bool help;
+    bool is_of_library; /* a program gave them, and not a command line */
 
     const char *prompt, *system;
     bool raw;

@@ -1,6 +1,7 @@
 /* The ebbtrain command: finds the subcommand, runs it, and turns its status into an exit status. */
 #include "base/libraries.h"
 #include "base/tally.h"
+#include "runtime/fit/jobs/jobs.h"
 #include "tools/client/client.h"
 #include "tools/cluster.h"
 #include "tools/commands/commands.h"
@@ -34,12 +35,12 @@ static const struct command commands[] = {
     {"train", "MODEL --data PATH", "train inside the budget, and keep the result", EBB_FOR_TRAIN,
      NEEDS_MODEL | NEEDS_DATA, command_train},
     {"eval", "MODEL --data PATH", "measure loss and accuracy", EBB_FOR_EVAL,
-     NEEDS_MODEL | NEEDS_DATA, command_eval},
+     NEEDS_MODEL | NEEDS_DATA, eval_run},
     {"predict", "MODEL --data PATH [--out FILE]",
      "print classes, or write the first output as .npy", EBB_FOR_PREDICT, NEEDS_MODEL | NEEDS_DATA,
-     command_predict},
+     predict_run},
     {"generate", "MODEL --prompt TEXT", "print a language model's answer", EBB_FOR_GENERATE,
-     NEEDS_MODEL, command_generate},
+     NEEDS_MODEL, generate_run},
     {"export", "RUN_DIR --out FILE", "make a model from a run's checkpoint", EBB_FOR_EXPORT, 0,
      command_export},
 };

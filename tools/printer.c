@@ -69,7 +69,19 @@ static bool print_event(void *context, const struct ebb_event *event)
     case EBB_EVENT_SUMMARY:
         print_text(printer->arguments->json ? stderr : stdout, event);
         break;
-    case EBB_EVENT_START: /* it may wait before its first step */
+    case EBB_EVENT_RESULT:
+        if (event->json)
+            print_json_line(event->json);
+        else if (event->text)
+            print_text(stdout, event);
+        break;
+    case EBB_EVENT_TEXT:
+        if (event->json)
+            print_json_line(event->json);
+        else if (!printer->arguments->json)
+            print_prose(event->text);
+        return !ferror(stdout); /* as when the reader has gone */
+    case EBB_EVENT_START:       /* it may wait before its first step */
         printer->steps = progress_bar_start("step", event->steps, event->budget_bytes);
         printer->steps.done = printer->steps.first = event->step;
         printer->waiting_seconds = event->waiting_seconds;

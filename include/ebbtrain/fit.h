@@ -1,6 +1,7 @@
 /*
  * A whole job in one call, as `ebbtrain train` does it: the same defaults, run folder, resuming,
  * validation, schedules, early stopping, time limit and saving. examples/fine_tune.c is a program.
+ * ebb_run() does the same for `eval`, `predict` and `generate`.
  */
 #ifndef EBBTRAIN_FIT_H
 #define EBBTRAIN_FIT_H
@@ -82,8 +83,8 @@ enum ebb_event_kind {
     EBB_EVENT_PAUSE,      /* `text` is "hot", "under-voltage" or "write-allowance" */
     EBB_EVENT_RESUME,     /* the pause is over */
     EBB_EVENT_DONE,       /* `text` is "finished", "early-stop", "max-time" or "interrupted" */
-    EBB_EVENT_PROGRESS,   /* for a bar; `text` is "step", "evaluating", "classifying", or
-                             "downloading" with counts of bytes */
+    EBB_EVENT_PROGRESS,   /* for a bar; `text` is "step", "evaluating", "classifying", "predicting",
+                             or   "downloading" with counts of bytes */
     /* In these three, `text` is a line for people. */
     EBB_EVENT_NOTE,    /* worth knowing, and no error */
     EBB_EVENT_INFO,    /* the forecast, or an epoch's score */
@@ -93,6 +94,12 @@ enum ebb_event_kind {
      * that are left. Only some have `json`.
      */
     EBB_EVENT_WAITING,
+
+    /* These three come from ebb_run()'s other jobs. */
+    EBB_EVENT_RESULT, /* one sample's prediction or answer, in `json`; `text` may say it too */
+    EBB_EVENT_TEXT,   /* more of what `generate` prints; with `json`, of the answer to "prompt" */
+    /* Without "out": elements [first, done) of the `total` that `predict` gives, in any order. */
+    EBB_EVENT_OUTPUT,
 };
 
 /*
@@ -119,6 +126,10 @@ struct ebb_event {
     const struct ebb_report *report; /* of the part just done, if that has a loss */
 
     double waiting_seconds; /* of START: how long it is forecast to wait for the write allowance */
+
+    /* Of OUTPUT. */
+    const float *values;
+    const struct ebb_forecast *forecast; /* has the shape of one sample's output */
 };
 
 /* Runs on the thread that called ebb_fit(). Returning false is as ebb_fit_stop(). */
@@ -136,6 +147,17 @@ typedef bool (*ebb_fit_callback)(void *context, const struct ebb_event *event);
  * unless "wait-for-writes" is set.
  */
 EBB_API ebb_status ebb_fit(const char *model, const ebb_settings *settings,
+                           ebb_fit_callback callback, void *context, ebb_error *error);
+
+/*
+ * Settings for EBB_FOR_FIT, EBB_FOR_EVAL, EBB_FOR_PREDICT or EBB_FOR_GENERATE. They take the flags
+ * of that command.
+ */
+EBB_API ebb_status ebb_settings_create_for(enum ebb_use use, ebb_settings **settings,
+                                           ebb_error *error);
+
+/* Runs the job that the settings are for. Its figures are the `json` of EBB_EVENT_DONE. */
+EBB_API ebb_status ebb_run(const char *model, const ebb_settings *settings,
                            ebb_fit_callback callback, void *context, ebb_error *error);
 
 /*

@@ -1,5 +1,5 @@
-/* The subcommands. Each is a file in this folder and a row of the table in main.c.
- */
+/* The subcommands. Each is a file in this folder and a row of the table in main.c. Those that the
+ * library runs too are in runtime/fit/jobs/. */
 #ifndef TOOLS_COMMANDS_COMMANDS_H
 #define TOOLS_COMMANDS_COMMANDS_H
 
@@ -12,9 +12,6 @@ ebb_status command_inspect(struct setup *setup, ebb_error *error);
 ebb_status command_profile(struct setup *setup, ebb_error *error);
 ebb_status command_plan(struct setup *setup, ebb_error *error);
 ebb_status command_train(struct setup *setup, ebb_error *error);
-ebb_status command_eval(struct setup *setup, ebb_error *error);
-ebb_status command_predict(struct setup *setup, ebb_error *error);
-ebb_status command_generate(struct setup *setup, ebb_error *error);
 ebb_status command_export(struct setup *setup, ebb_error *error);
 
 /* This one has operands of its own, and takes the words after its name. */

@@ -1,6 +1,7 @@
 #include "runtime/fit/setup/listener.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct ebb_event event_of(enum ebb_event_kind kind)
@@ -52,4 +53,25 @@ void tell_line(struct listener *listener, enum ebb_event_kind kind, const char *
     struct ebb_event event = event_of(kind);
     event.text = line.message;
     tell(listener, &event);
+}
+
+ebb_status tell_result(struct listener *listener, json_t *json, ebb_error *error,
+                       const char *format, ...)
+{
+    char line[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    make_printable(line);
+    struct ebb_event event = event_of(EBB_EVENT_RESULT);
+    event.text = line;
+    return tell_with_json(listener, &event, json, error);
+}
+
+ebb_status tell_done(struct listener *listener, json_t *json, ebb_error *error)
+{
+    struct ebb_event event = event_of(EBB_EVENT_DONE);
+    event.text = listener->stop->is_requested ? "interrupted" : "finished";
+    return tell_with_json(listener, &event, json, error);
 }

@@ -30,6 +30,13 @@ ebb_status tell_with_json(struct listener *listener, const struct ebb_event *eve
 void tell_line(struct listener *listener, enum ebb_event_kind kind, const char *format, ...)
     PRINTF_LIKE(3);
 
+/* Tells one sample's result, as JSON and as such a line. Frees `json`, as tell_with_json() does. */
+ebb_status tell_result(struct listener *listener, json_t *json, ebb_error *error,
+                       const char *format, ...) PRINTF_LIKE(4);
+
+/* Ends a job that trains nothing. Frees `json` likewise. */
+ebb_status tell_done(struct listener *listener, json_t *json, ebb_error *error);
+
 #define tell_note(listener, ...) tell_line(listener, EBB_EVENT_NOTE, __VA_ARGS__)
 
 #endif

@@ -1,4 +1,4 @@
-#include "tools/npy_writer.h"
+#include "runtime/fit/jobs/npy_writer.h"
 
 #include "base/sizes.h"
 #include "base/status.h"

@@ -1,7 +1,7 @@
 /* `ebbtrain generate`: a language model's answer to a prompt, or to each in a file. */
+#include "base/system.h"
+#include "runtime/fit/jobs/jobs.h"
 #include "runtime/fit/setup/prompts.h"
-#include "tools/commands/commands.h"
-#include "tools/process.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -15,6 +15,7 @@ static const char *const ending_names[] = {
 
 struct generating {
     const struct arguments *arguments;
+    struct listener *listener;
     ebb_generator *generator;
     struct ebb_answer answer; /* the latest */
     bool is_mid_line;
@@ -23,20 +24,33 @@ struct generating {
 
 /* ---- One answer ---- */
 
-static bool print_piece(void *context, const char *text, size_t length)
+static bool is_stopped(const struct generating *generating)
 {
-    struct generating *generating = context;
-    if (length == 0)
-        return true;
-    if (generating->arguments->json) {
+    return generating->listener->stop->is_requested;
+}
+
+/* Only the answer to --prompt is streamed as JSON. */
+static void tell_prose(struct generating *generating, const char *text, bool has_json)
+{
+    struct ebb_event event = event_of(EBB_EVENT_TEXT);
+    event.text = text;
+    if (has_json) {
         const struct json_member members[] = {{"event", json_string("text")},
                                               {"text", json_text(text)}};
-        print_json(json_with(json_object(), members, COUNT_OF(members)), NULL);
+        tell_with_json(generating->listener, &event,
+                       json_with(json_object(), members, COUNT_OF(members)), NULL);
     } else {
-        print_prose(text);
-        generating->is_mid_line = text[length - 1] != '\n';
+        tell(generating->listener, &event);
     }
-    return !ferror(stdout); /* as when the reader has gone */
+    generating->is_mid_line = text[strlen(text) - 1] != '\n';
+}
+
+static bool tell_piece(void *context, const char *text, size_t length)
+{
+    struct generating *generating = context;
+    if (length && *text)
+        tell_prose(generating, text, !generating->arguments->data);
+    return !is_stopped(generating);
 }
 
 static ebb_status answer(struct generating *generating, struct ebb_prompt prompt, ebb_error *error)
@@ -50,19 +64,19 @@ static ebb_status answer(struct generating *generating, struct ebb_prompt prompt
     prompt.top_k = arguments->top_k;
     prompt.top_p = arguments->top_p;
     prompt.seed = arguments->seed + generating->prompts++;
-    prompt.listen = arguments->json && arguments->data ? NULL : print_piece;
+    prompt.listen = tell_piece;
     prompt.context = generating;
     generating->answer.size = sizeof generating->answer;
     ebb_status status = ebb_generate(generating->generator, &prompt, &generating->answer, error);
     if (generating->is_mid_line)
-        print_prose("\n");
-    generating->is_mid_line = false;
+        tell_prose(generating, "\n", false);
     TRY(status);
     if (generating->answer.end == EBB_ANSWER_MAX_TOKENS && !arguments->max_tokens)
-        print_line(stderr, "note: the answer was cut at %d tokens; --max-tokens allows more",
-                   EBB_DEFAULT_MAX_TOKENS);
+        tell_note(generating->listener, "the answer was cut at %d tokens; --max-tokens allows more",
+                  EBB_DEFAULT_MAX_TOKENS);
     if (generating->answer.end == EBB_ANSWER_CONTEXT_FULL)
-        print_line(stderr, "note: the answer was cut, since the model takes no longer a text");
+        tell_note(generating->listener,
+                  "the answer was cut, since the model takes no longer a text");
     return EBB_OK;
 }
 
@@ -91,7 +105,7 @@ static ebb_status answer_prompt(struct generating *generating, ebb_error *error)
 {
     const struct arguments *arguments = generating->arguments;
     TRY(answer(generating, (struct ebb_prompt){.text = arguments->prompt}, error));
-    return arguments->json ? print_json(answer_json("done", &generating->answer), error) : EBB_OK;
+    return tell_done(generating->listener, answer_json("done", &generating->answer), error);
 }
 
 /* ---- A file of prompts ---- */
@@ -105,13 +119,14 @@ static ebb_status skip_row(void *context, const struct prompt_row *row, ebb_erro
 static ebb_status answer_row(void *context, const struct prompt_row *row, ebb_error *error)
 {
     struct generating *generating = context;
-    bool is_json = generating->arguments->json;
-    if (ferror(stdout))
+    if (is_stopped(generating))
         return EBB_OK;
-    if (!is_json) {
-        print_prose(generating->prompts ? "\n" : "");
-        print_line(stdout, "> %s", row->messages[row->message_count - 1].content);
-    }
+    bool is_json = generating->arguments->json;
+    if (generating->prompts)
+        tell_prose(generating, "\n", false);
+    if (!is_json)
+        tell_line(generating->listener, EBB_EVENT_SUMMARY, "> %s",
+                  row->messages[row->message_count - 1].content);
     const struct ebb_prompt prompt = {.messages = row->messages,
                                       .message_count = row->message_count,
                                       .variables = row->variables};
@@ -120,17 +135,16 @@ static ebb_status answer_row(void *context, const struct prompt_row *row, ebb_er
                     answer_is_exact(generating->answer.text, row->expected);
     generating->scored += row->expected != NULL;
     generating->exact += is_exact;
-    if (!is_json) {
-        if (row->expected && !is_exact)
-            print_line(stdout, "Expected: %s", row->expected);
-        return EBB_OK;
-    }
+    if (!is_json && row->expected && !is_exact)
+        tell_line(generating->listener, EBB_EVENT_SUMMARY, "Expected: %s", row->expected);
     const struct json_member members[] = {
         {"line", json_count(row->line)},
         {"expected", json_text(row->expected)},
         {"exact", row->expected ? json_boolean(is_exact) : json_null()},
     };
-    return print_json(
+    const struct ebb_event event = event_of(EBB_EVENT_RESULT);
+    return tell_with_json(
+        generating->listener, &event,
         json_with(answer_json("answer", &generating->answer), members, COUNT_OF(members)), error);
 }
 
@@ -141,13 +155,11 @@ static ebb_status answer_file(struct generating *generating, ebb_error *error)
     TRY(prompts_read(arguments->data, skip_row, NULL, error));
     TRY(prompts_read(arguments->data, answer_row, generating, error));
     double share = (double)generating->exact / (double)generating->scored;
-    if (!arguments->json) {
-        if (generating->scored) {
-            print_prose("\n");
-            print_line(stdout, "Exactly right: %" PRIu64 " of %" PRIu64 " (%.1f%%)",
-                       generating->exact, generating->scored, 100 * share);
-        }
-        return EBB_OK;
+    if (!arguments->json && generating->scored) {
+        tell_prose(generating, "\n", false);
+        tell_line(generating->listener, EBB_EVENT_SUMMARY,
+                  "Exactly right: %" PRIu64 " of %" PRIu64 " (%.1f%%)", generating->exact,
+                  generating->scored, 100 * share);
     }
     const struct json_member members[] = {
         {"event", json_string("done")},
@@ -158,7 +170,8 @@ static ebb_status answer_file(struct generating *generating, ebb_error *error)
         {"accuracy", json_number(share)},
         {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
     };
-    return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
+    return tell_done(generating->listener, json_with(json_object(), members, COUNT_OF(members)),
+                     error);
 }
 
 /* ---- The command ---- */
@@ -177,14 +190,14 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
     return status;
 }
 
-ebb_status command_generate(struct setup *setup, ebb_error *error)
+ebb_status generate_run(struct setup *setup, ebb_error *error)
 {
     const struct arguments *arguments = setup->arguments;
     if (!arguments->prompt == !arguments->data)
         return fail(error, EBB_INVALID, "generate needs either --prompt TEXT or --data FILE");
     if ((arguments->top_k || arguments->top_p > 0) && arguments->temperature == 0)
-        print_line(stderr, "note: --top-k and --top-p change nothing without a --temperature");
-    struct generating generating = {arguments};
+        tell_note(setup->listener, "--top-k and --top-p change nothing without a --temperature");
+    struct generating generating = {arguments, setup->listener};
     TRY(open_model(setup, error));
     TRY(ebb_generator_create(setup->model, &setup->options, arguments->tokenizer,
                              &generating.generator, error));

@@ -1,6 +1,6 @@
 /* Writes an .npy file of floats in any order, whole or not at all, past the page cache. */
-#ifndef TOOLS_NPY_WRITER_H
-#define TOOLS_NPY_WRITER_H
+#ifndef RUNTIME_FIT_JOBS_NPY_WRITER_H
+#define RUNTIME_FIT_JOBS_NPY_WRITER_H
 
 #include "base/output.h"
 

@@ -1,12 +1,10 @@
 /*
  * `ebbtrain predict`: the model's first output for each sample, streamed into an .npy file; or,
- * without --out, the likeliest class of each, printed.
+ * without --out, the likeliest class of each.
  */
-#include "tools/commands/commands.h"
-#include "tools/console.h"
-#include "tools/npy_writer.h"
-#include "tools/process.h"
-#include "tools/progress_bar.h"
+#include "base/system.h"
+#include "runtime/fit/jobs/jobs.h"
+#include "runtime/fit/jobs/npy_writer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,14 +29,6 @@ static ebb_status check_path(const struct arguments *arguments, ebb_error *error
     if (path && !has_suffix(path, ".npy"))
         return fail(error, EBB_INVALID, "--out %s: predictions go to a file named *.npy", path);
     return check_own_file(arguments, "--out", path, error);
-}
-
-static ebb_status write_piece(void *context, uint64_t first, size_t count, const float *elements,
-                              ebb_error *error)
-{
-    struct destination *destination = context;
-    first += destination->position * destination->setup->forecast.output_elements;
-    return npy_writer_put(&destination->writer, first, count, elements, error);
 }
 
 /* ---- Classes ---- */
@@ -69,11 +59,9 @@ static bool gives_one_score_a_class(const struct ebb_forecast *forecast)
     return long_axes <= 1;
 }
 
-static ebb_status judge_piece(void *context, uint64_t first, size_t count, const float *elements,
-                              ebb_error *error)
+static void judge_piece(const struct destination *destination, uint64_t first, size_t count,
+                        const float *elements)
 {
-    (void)error;
-    const struct destination *destination = context;
     uint64_t classes = destination->setup->forecast.output_elements;
     for (size_t i = 0; i < count; i++) {
         struct verdict *verdict = &destination->verdicts[(first + i) / classes];
@@ -89,7 +77,6 @@ static ebb_status judge_piece(void *context, uint64_t first, size_t count, const
         verdict->exponentials += exp(score - verdict->best);
         verdict->sum += score;
     }
-    return EBB_OK;
 }
 
 /* The probability of the best score's class. */
@@ -120,36 +107,64 @@ static double settle(struct verdict *verdict, enum ebb_output_kind kind)
     return verdict->label ? probability : 1 - probability;
 }
 
-static ebb_status print_verdict(const struct setup *setup, uint64_t sample, struct verdict *verdict,
-                                ebb_error *error)
+static ebb_status tell_verdict(const struct setup *setup, uint64_t sample, struct verdict *verdict,
+                               ebb_error *error)
 {
     double probability = settle(verdict, setup->forecast.output_kind);
     const char *file = ebb_data_sample_name(setup->data, sample);
     const char *name = ebb_data_class_name(setup->data, verdict->label);
-    if (setup->arguments->json) {
-        const struct json_member members[] = {
-            {"event", json_string("prediction")},
-            {"sample", json_count(sample)},
-            {"file", file ? json_text(file) : json_null()},
-            {"label", json_count(verdict->label)},
-            {"class", name ? json_text(name) : json_null()},
-            {"probability", json_number(probability)},
-        };
-        return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
-    }
+    const struct json_member members[] = {
+        {"event", json_string("prediction")},
+        {"sample", json_count(sample)},
+        {"file", file ? json_text(file) : json_null()},
+        {"label", json_count(verdict->label)},
+        {"class", name ? json_text(name) : json_null()},
+        {"probability", json_number(probability)},
+    };
     char sample_text[32], class_text[32];
     snprintf(sample_text, sizeof sample_text, "sample %" PRIu64, sample);
     snprintf(class_text, sizeof class_text, "class %" PRIu64, verdict->label);
-    const char *sentence = setup->arguments->text;
-    print_line(stdout, "%s: %s (%.1f%%)",
-               file       ? file
-               : sentence ? sentence
-                          : sample_text,
-               name ? name : class_text, 100 * probability);
-    return EBB_OK;
+    const char *subject = file ? file : setup->arguments->text;
+    return tell_result(setup->listener, json_with(json_object(), members, COUNT_OF(members)), error,
+                       "%s: %s (%.1f%%)", subject ? subject : sample_text, name ? name : class_text,
+                       100 * probability);
+}
+
+static bool has_classes(const struct setup *setup)
+{
+    return ebb_data_class_name(setup->data, 0) || ebb_data_sample_name(setup->data, 0) ||
+           has_label_column(setup->model) || setup->data_info.kind == EBB_DATA_SENTENCES;
+}
+
+static bool can_judge(const struct setup *setup)
+{
+    const struct ebb_forecast *forecast = &setup->forecast;
+    return has_classes(setup) && gives_one_score_a_class(forecast) &&
+           (forecast->output_kind != EBB_OUTPUT_DISTRIBUTION || forecast->class_axis >= 0) &&
+           (forecast->output_elements > 1 || ebb_data_class_name(setup->data, 1));
 }
 
 /* ---- Either ---- */
+
+static ebb_status take_piece(void *context, uint64_t first, size_t count, const float *elements,
+                             ebb_error *error)
+{
+    struct destination *destination = context;
+    const struct setup *setup = destination->setup;
+    if (destination->verdicts)
+        judge_piece(destination, first, count, elements);
+    first += destination->position * setup->forecast.output_elements;
+    if (setup->arguments->out)
+        return npy_writer_put(&destination->writer, first, count, elements, error);
+    struct ebb_event event = event_of(EBB_EVENT_OUTPUT);
+    event.first = first;
+    event.done = first + count;
+    event.total = setup_inference_samples(setup) * setup->forecast.output_elements;
+    event.values = elements;
+    event.forecast = &setup->forecast;
+    tell(setup->listener, &event);
+    return EBB_OK;
+}
 
 static ebb_status open_destination(struct destination *destination, uint64_t samples,
                                    ebb_error *error)
@@ -159,12 +174,12 @@ static ebb_status open_destination(struct destination *destination, uint64_t sam
     if (setup->arguments->out)
         return npy_writer_open(&destination->writer, setup->arguments->out, samples,
                                forecast->output_rank, forecast->output_dims, error);
-    if (!gives_one_score_a_class(forecast) ||
-        (forecast->output_kind == EBB_OUTPUT_DISTRIBUTION && forecast->class_axis < 0) ||
-        (forecast->output_elements == 1 && !ebb_data_class_name(setup->data, 1)))
-        return fail(error, EBB_INVALID,
-                    "predict needs --out FILE.npy, since the model's output is not one score for "
-                    "each class");
+    if (!can_judge(setup))
+        return setup->arguments->is_of_library
+                   ? EBB_OK
+                   : fail(error, EBB_INVALID,
+                          "predict needs --out FILE.npy, since the model's output is not one score "
+                          "for each class");
     destination->verdicts = calloc(forecast->batch, sizeof *destination->verdicts);
     return destination->verdicts ? EBB_OK : fail_memory(error);
 }
@@ -175,22 +190,21 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
     const struct ebb_forecast *forecast = &setup->forecast;
     TRY(open_destination(destination, samples, error));
     struct verdict *verdicts = destination->verdicts;
-    struct progress_bar bar =
-        progress_bar_start("predicting", setup_batches(setup, samples), forecast->budget_bytes);
+    struct ebb_event progress =
+        setup_start_progress(setup, "predicting", 0, setup_batches(setup, samples));
     for (uint64_t position = 0; position < samples; position += forecast->batch) {
         struct ebb_batch batch = {.size = sizeof batch};
         TRY(ebb_data_batch(setup->data, 0, position, forecast->batch, &batch, error));
         destination->position = position;
-        TRY(ebb_predict_pieces(setup->trainer, &batch, verdicts ? judge_piece : write_piece,
-                               destination, error));
+        TRY(ebb_predict_pieces(setup->trainer, &batch, take_piece, destination, error));
         for (size_t i = 0; verdicts && i < batch.samples; i++) {
-            TRY(print_verdict(setup, position + i, &verdicts[i], error));
+            TRY(tell_verdict(setup, position + i, &verdicts[i], error));
             verdicts[i].seen = 0;
         }
         if (!verdicts)
-            progress_bar_advance(&bar, NULL);
+            setup_advance(setup, &progress, NULL);
     }
-    return verdicts ? EBB_OK : output_commit(&destination->writer.output, error);
+    return setup->arguments->out ? output_commit(&destination->writer.output, error) : EBB_OK;
 }
 
 /* Planning and measuring a whole batch would take far longer than one photo or sentence does. */
@@ -203,15 +217,14 @@ static void fit_batch_to_data(struct setup *setup)
         setup->options.batch = setup->data_info.samples;
 }
 
-ebb_status command_predict(struct setup *setup, ebb_error *error)
+ebb_status predict_run(struct setup *setup, ebb_error *error)
 {
     const char *out = setup->arguments->out;
     TRY(check_path(setup->arguments, error));
     setup->options.inference_only = true;
     TRY(setup_open_model(setup, error));
     TRY(setup_open_data(setup, DATA_TO_PREDICT, error));
-    if (!out && !ebb_data_class_name(setup->data, 0) && !ebb_data_sample_name(setup->data, 0) &&
-        !has_label_column(setup->model) && setup->data_info.kind != EBB_DATA_SENTENCES)
+    if (!out && !has_classes(setup) && !setup->arguments->is_of_library)
         return fail_needs_file(error);
     fit_batch_to_data(setup);
     TRY(setup_create_trainer(setup, error));
@@ -223,14 +236,13 @@ ebb_status command_predict(struct setup *setup, ebb_error *error)
     TRY(status);
 
     if (out)
-        print_line(stderr, "Wrote %" PRIu64 " prediction%s to %s", samples, plural(samples), out);
-    if (!setup->arguments->json)
-        return EBB_OK;
+        tell_line(setup->listener, EBB_EVENT_INFO, "Wrote %" PRIu64 " prediction%s to %s", samples,
+                  plural(samples), out);
     const struct json_member members[] = {
         {"event", json_string("done")},
         {"samples", json_count(samples)},
         {"out", json_text(out)},
         {"peak_rss_bytes", json_count(process_peak_rss_bytes())},
     };
-    return print_json(json_with(json_object(), members, COUNT_OF(members)), error);
+    return tell_done(setup->listener, json_with(json_object(), members, COUNT_OF(members)), error);
 }

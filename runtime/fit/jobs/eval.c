@@ -1,8 +1,8 @@
 /* `ebbtrain eval`: the loss and the accuracy of a model, with nothing trained. */
 #include "base/output.h"
+#include "base/system.h"
+#include "runtime/fit/jobs/jobs.h"
 #include "runtime/fit/setup/score.h"
-#include "tools/commands/commands.h"
-#include "tools/process.h"
 
 static ebb_status write_scores(const struct setup *setup, uint64_t samples, struct output *file,
                                struct score_details *details, struct score *score, ebb_error *error)
@@ -26,8 +26,8 @@ static ebb_status measure(const struct setup *setup, struct score_details *detai
     return status;
 }
 
-static ebb_status print_score(const struct setup *setup, const struct score_details *details,
-                              const struct score *score, ebb_error *error)
+static ebb_status tell_score(const struct setup *setup, const struct score_details *details,
+                             const struct score *score, ebb_error *error)
 {
     if (!setup->arguments->json) {
         score_tell(setup->listener, EBB_EVENT_SUMMARY, loss_names[setup->options.loss], score);
@@ -35,7 +35,6 @@ static ebb_status print_score(const struct setup *setup, const struct score_deta
             score_tell_classes(setup, details);
             score_tell_if_trivial(setup->listener, "model's", score);
         }
-        return EBB_OK;
     }
     const struct json_member members[] = {
         {"event", json_string("done")},
@@ -44,10 +43,10 @@ static ebb_status print_score(const struct setup *setup, const struct score_deta
         {"classes", score_classes_json(setup, details)},
     };
     json_t *done = json_with(json_object(), members, COUNT_OF(members));
-    return print_json(json_with_score(done, "", score), error);
+    return tell_done(setup->listener, json_with_score(done, "", score), error);
 }
 
-ebb_status command_eval(struct setup *setup, ebb_error *error)
+ebb_status eval_run(struct setup *setup, ebb_error *error)
 {
     TRY(check_own_file(setup->arguments, "--scores", setup->arguments->scores, error));
     TRY(setup_prepare(setup, DATA_TO_EVALUATE, error));
@@ -55,7 +54,7 @@ ebb_status command_eval(struct setup *setup, ebb_error *error)
     struct score score;
     ebb_status status = measure(setup, &details, &score, error);
     if (status == EBB_OK)
-        status = print_score(setup, &details, &score, error);
+        status = tell_score(setup, &details, &score, error);
     vector_free(&details.classes);
     return status;
 }
