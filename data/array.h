@@ -51,6 +51,8 @@ struct array {
         uint64_t header_bytes; /* it covers these too, which lie before `offset` */
     } crc;                     /* that its container gives, for array_verify() */
 
+    const void *borrowed; /* the elements of one in the caller's memory, which may be copied */
+
     /* A generated one. Its integers take `period` different values. */
     uint64_t key;
     int64_t period;

@@ -165,6 +165,11 @@ static int compare_members(const void *a, const void *b)
     return strcmp(((const struct member *)a)->name, ((const struct member *)b)->name);
 }
 
+void catalog_sort(struct catalog *catalog)
+{
+    qsort(catalog->members.items, catalog->members.count, sizeof(struct member), compare_members);
+}
+
 static bool split_has(const struct catalog *catalog, enum split split, enum array_role role)
 {
     FOR_EACH (member, &catalog->members)
@@ -223,7 +228,7 @@ ebb_status catalog_open(const char *path, bool held_out, const char *scratch_dir
             "%s holds no .npy or IDX files. Data is an .npz, .npy or IDX file, or a folder "
             "of .npy or IDX files. A folder of text needs --tokenizer, and a CSV is named itself",
             path);
-    qsort(catalog->members.items, catalog->members.count, sizeof(struct member), compare_members);
+    catalog_sort(catalog);
     catalog_choose_split(catalog, held_out ? WANTED_TEST : WANTED_TRAINING, false);
     return EBB_OK;
 }
@@ -304,7 +309,8 @@ ebb_status catalog_take(const struct catalog *catalog, struct member *member, st
     member->is_taken = true;
     if (member->offered) {
         *array = *member->offered;
-        *member->offered = (struct array){0};
+        if (!array->borrowed)
+            *member->offered = (struct array){0};
         return EBB_OK;
     }
     *array = (struct array){.name = member->place};

@@ -103,6 +103,9 @@ ebb_status catalog_start(const char *path, const char *scratch_dir, struct catal
 ebb_status catalog_offer(struct catalog *catalog, const char *name, struct array *array,
                          ebb_error *error);
 
+/* Puts the arrays in the order of their names, so that no choice depends on how they came. */
+void catalog_sort(struct catalog *catalog);
+
 /* An entry that the model's metadata gets once the data has been found to fit it. */
 ebb_status catalog_remember(struct catalog *catalog, const char *key, const char *value,
                             ebb_error *error);

@@ -44,6 +44,7 @@ enum checkpoint_choice { CHECKPOINT_AUTO, CHECKPOINT_LAST, CHECKPOINT_BEST };
 struct arguments {
     const char *model;
     const char *data;
+    VECTOR(struct ebb_array) arrays; /* a program's; `data` is then EBB_ARRAYS_PATH */
     bool help;
     bool is_of_library; /* a program gave them, and not a command line */
 

@@ -33,7 +33,8 @@ static bool may_be_infinite(const struct model *model, const struct model_tensor
 static bool is_worth_a_pass(const ebb_data *data, const struct array *array)
 {
     const struct ebb_data_options *options = data->request->options;
-    return array->file.name && dtype_is_float(array->dtype) && !data->catalog.is_photos &&
+    return (array->file.name || array->borrowed) && dtype_is_float(array->dtype) &&
+           !data->catalog.is_photos &&
            (array_bytes(array) <= QUICK_PASS_BYTES || (options->validation && options->held_out));
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/ceiling.h"
 #include "base/sizes.h"
+#include "data/arrays/memory.h"
 #include "data/chat/chats.h"
 #include "data/photos/photos.h"
 #include "data/sentences/sentences.h"
@@ -20,8 +21,8 @@
 #define JSON_VALUE_BYTES 80
 
 static const struct source *const sources[] = {
-    &sentence_source, &chats_source,  &table_source, &token_file_source,
-    &text_source,     &photos_source, NULL,
+    &memory_source,     &sentence_source, &chats_source,  &table_source,
+    &token_file_source, &text_source,     &photos_source, NULL,
 };
 
 void source_choose_split(const struct source_request *request, struct catalog *catalog)

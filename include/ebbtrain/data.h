@@ -65,6 +65,18 @@ struct ebb_batch {
 
 typedef struct ebb_data ebb_data;
 
+/* An array in memory, in row-major order. It is not copied, and must not change while in use. */
+struct ebb_array {
+    const char *name; /* as in an .npz: "x", "y", "test_x", or an input's or an output's */
+    const char *type; /* as NumPy names it: "float32", "uint8", "int64", "bool" and so on */
+    int rank;
+    int64_t dims[EBB_MAX_RANK]; /* the first counts the samples */
+    const void *elements;
+};
+
+/* The path of the options' `arrays`. */
+#define EBB_ARRAYS_PATH "the arrays"
+
 struct ebb_data_options {
     size_t size;
     enum ebb_loss loss;
@@ -140,6 +152,9 @@ struct ebb_data_options {
 
     /* With `unlabelled`: the one sentence to classify. `path` then only names it in messages. */
     const char *text;
+
+    const struct ebb_array *arrays; /* the data at EBB_ARRAYS_PATH */
+    size_t array_count;
 };
 
 enum ebb_data_kind {

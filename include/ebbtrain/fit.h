@@ -28,6 +28,13 @@ EBB_API void ebb_settings_destroy(ebb_settings *settings); /* takes NULL */
 EBB_API ebb_status ebb_settings_set(ebb_settings *settings, const char *name, const char *value,
                                     ebb_error *error);
 
+/*
+ * Adds an array to the job's data, in place of the setting "data". Its names are copied. Its
+ * elements are not, and must stay as they are until the settings are destroyed.
+ */
+EBB_API ebb_status ebb_settings_add_array(ebb_settings *settings, const struct ebb_array *array,
+                                          ebb_error *error);
+
 /* ---- The table of options ---- */
 
 /* Who takes an option: each command, and ebb_fit(). */

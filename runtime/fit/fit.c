@@ -61,6 +61,7 @@ void ebb_settings_destroy(ebb_settings *settings)
 {
     if (!settings)
         return;
+    vector_free(&settings->arguments.arrays);
     flags_free(&settings->arguments);
     region_free(&settings->strings);
     if (settings->locale)
@@ -117,6 +118,25 @@ ebb_status ebb_settings_set(ebb_settings *settings, const char *name, const char
     return EBB_OK;
 }
 
+ebb_status ebb_settings_add_array(ebb_settings *settings, const struct ebb_array *array,
+                                  ebb_error *error)
+{
+    if (!settings || !array || !array->name || !array->type)
+        return fail(error, EBB_INVALID, "%s needs settings, and an array with a name and a type",
+                    __func__);
+    FOR_EACH (other, &settings->arguments.arrays)
+        if (strcmp(other->name, array->name) == 0)
+            return fail(error, EBB_INVALID, "two arrays have the name %s", array->name);
+    if (!settings->arguments.data)
+        TRY(ebb_settings_set(settings, "data", EBB_ARRAYS_PATH, error));
+    struct ebb_array copy = *array;
+    copy.name = region_string(&settings->strings, array->name);
+    copy.type = region_string(&settings->strings, array->type);
+    return copy.name && copy.type && vector_push(&settings->arguments.arrays, copy)
+               ? EBB_OK
+               : fail_memory(error);
+}
+
 struct caller {
     ebb_fit_callback callback;
     void *context;
@@ -139,6 +159,10 @@ static ebb_status run(const struct job_kind *kind, const struct arguments *argum
         (!arguments->data && !arguments->text && kind->use != EBB_FOR_GENERATE))
         return fail(error, EBB_INVALID, "%s needs %s", kind->name,
                     arguments->model ? "the setting \"data\"" : "a model");
+    if (arguments->arrays.count &&
+        (kind->use == EBB_FOR_GENERATE || strcmp(arguments->data, EBB_ARRAYS_PATH) != 0))
+        return fail(error, EBB_INVALID, "%s cannot take arrays%s", kind->name,
+                    kind->use == EBB_FOR_GENERATE ? "" : " beside the setting \"data\"");
     TRY(flags_check(arguments, kind->use, kind->name, error));
     struct setup setup;
     setup_start(&setup, arguments, listener);

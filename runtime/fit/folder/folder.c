@@ -1,6 +1,7 @@
 #include "runtime/fit/folder/folder.h"
 
 #include "base/sizes.h"
+#include "data/arrays/memory.h"
 #include "model/formats/gguf/layout.h"
 #include "model/handle.h"
 #include "options/settings.h"
@@ -119,7 +120,11 @@ static const char *name_of(struct region *strings, const struct setup *setup, co
                            uint64_t settings_hash)
 {
     const char *model = setup_model_name(setup);
-    uint32_t hash = (uint32_t)hash_path(hash_path(settings_hash, model), setup->arguments->data);
+    const struct arguments *arguments = setup->arguments;
+    /* Arrays in memory have no path to tell one set from the next. */
+    uint32_t hash =
+        (uint32_t)memory_arrays_key(arguments->arrays.items, arguments->arrays.count,
+                                    hash_path(hash_path(settings_hash, model), arguments->data));
     return result ? named_after_result(strings, result, hash)
                   : named_after_model(strings, model, hash);
 }

@@ -110,6 +110,8 @@ static struct ebb_data_options data_options(const struct setup *setup)
         .tokenizer = setup->arguments->tokenizer,
         .text_keys = setup->arguments->text_keys,
         .text = setup->arguments->text,
+        .arrays = setup->arguments->arrays.items,
+        .array_count = setup->arguments->arrays.count,
         .sequence_length = setup->arguments->sequence_length,
         .splits_by_position = setup->is_of_version_1,
         .ignores_metadata_hints = setup->is_of_version_1,
