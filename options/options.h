@@ -15,7 +15,7 @@
 
 enum lr_shape { LR_CONSTANT, LR_COSINE, LR_LINEAR, LR_STEP };
 enum target { TARGET_LABELS, TARGET_INPUT };
-enum best_by { BEST_BY_LOSS, BEST_BY_BALANCED_ERROR };
+enum best_by { BEST_BY_AUTO, BEST_BY_BALANCED_ERROR, BEST_BY_LOSS, BEST_BY_MAP };
 enum loss_on { LOSS_ON_ANSWERS, LOSS_ON_ALL };
 enum decimal { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA };
 
@@ -151,6 +151,7 @@ struct arguments {
     const char *trace;
     const char *html;
     const char *scores;
+    double min_score, max_overlap; /* or -1 */
     bool json;
 
     bool cluster;

@@ -86,6 +86,8 @@ struct arguments flags_defaults(void)
                               .momentum = -1,
                               .weight_decay = -1,
                               .accumulate = 1,
+                              .min_score = -1,
+                              .max_overlap = -1,
                               .control = NO_CONTROL};
 }
 

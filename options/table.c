@@ -33,8 +33,11 @@ const char *const solver_names[] = {"default", "milp",     "lp-round", "chen-sqr
                                     "dtr",     "capuchin", "lru",      "search",    NULL};
 static const char *const target_names[] = {
     [TARGET_LABELS] = "labels", [TARGET_INPUT] = "input", NULL};
-static const char *const best_by_names[] = {
-    [BEST_BY_LOSS] = "loss", [BEST_BY_BALANCED_ERROR] = "balanced-error", NULL};
+static const char *const best_by_names[] = {[BEST_BY_AUTO] = "auto",
+                                            [BEST_BY_BALANCED_ERROR] = "balanced-error",
+                                            [BEST_BY_LOSS] = "loss",
+                                            [BEST_BY_MAP] = "map",
+                                            NULL};
 static const char *const loss_on_names[] = {
     [LOSS_ON_ANSWERS] = "answers", [LOSS_ON_ALL] = "all", NULL};
 static const char *const decimal_names[] = {
@@ -198,8 +201,8 @@ const struct flag flags[] = {
     {"--stratify", NULL, TRAINING, FOR_RUN, FIELD(as_switch, stratify),
      "a share that is held back has a sample of every class", .needs = "--data"},
     {"--best-by", "NAME", TRAINING, FOR_RUN, FIELD(as_choice, best_by),
-     "what picks the best epoch: loss or balanced-error", .default_text = "by the recipe, or loss",
-     .choices = best_by_names},
+     "what picks the best epoch: loss, balanced-error or map",
+     .default_text = "by the recipe; map for boxes, or else loss", .choices = best_by_names},
     {"--class-weights", "LIST", TRAINING, FOR_STEP, FIELD(as_text, class_weights),
      "in cross-entropy: balanced, none, or a number for each class",
      .default_text = "by the recipe, or none"},
@@ -293,7 +296,7 @@ const struct flag flags[] = {
      .default_text = "30", .positive = true, .needs = "--cluster"},
 
     {"--out", "FILE", RESULTS, FOR_RUN | EBB_FOR_PREDICT | EBB_FOR_EXPORT, FIELD(as_text, out),
-     ".onnx, .safetensors, .gguf or DIR/; from predict, .npy; plan, a plan"},
+     ".onnx, .safetensors, .gguf or DIR/; predict: .npy or DIR/; plan: a plan"},
     {"--adapter-out", "PATH", RESULTS, FOR_RUN | EBB_FOR_EXPORT, FIELD(as_text, adapter_out),
      "the adapters alone: a folder for PEFT, or .gguf for llama.cpp"},
     {"--run-dir", "DIR", RESULTS, FOR_RUN, FIELD(as_text, run_dir),
@@ -303,6 +306,10 @@ const struct flag flags[] = {
      .most = 1000000000000},
     {"--scores", "FILE", RESULTS, EBB_FOR_EVAL, FIELD(as_text, scores),
      "each sample's loss, as CSV: an autoencoder's anomaly scores"},
+    {"--min-score", "X", RESULTS, EBB_FOR_PREDICT, FIELD(as_number, min_score),
+     "leave out boxes with a lower score", .default_text = "0.25"},
+    {"--max-overlap", "X", RESULTS, EBB_FOR_PREDICT, FIELD(as_number, max_overlap),
+     "and those whose IoU with a better one of their class is higher", .default_text = "0.7"},
     {"--trace", "FILE", RESULTS, FOR_RUN | EBB_FOR_PROBLEM, FIELD(as_text, trace),
      "a step's timeline, for ui.perfetto.dev"},
     {"--html", "FILE", RESULTS, FOR_RUN | EBB_FOR_PROBLEM, FIELD(as_text, html),

@@ -137,6 +137,9 @@ struct ebb_event {
     /* Of OUTPUT. */
     const float *values;
     const struct ebb_forecast *forecast; /* has the shape of one sample's output */
+
+    double validation_map50, validation_map, test_map50,
+        test_map; /* of a detector, as the losses */
 };
 
 /* Runs on the thread that called ebb_fit(). Returning false is as ebb_fit_stop(). */

@@ -14,7 +14,11 @@ struct ebb_event event_of(enum ebb_event_kind kind)
                               .validation_loss = NAN,
                               .validation_accuracy = NAN,
                               .test_loss = NAN,
-                              .test_accuracy = NAN};
+                              .test_accuracy = NAN,
+                              .validation_map50 = NAN,
+                              .validation_map = NAN,
+                              .test_map50 = NAN,
+                              .test_map = NAN};
 }
 
 /* A callback may go on returning false, and that must not cancel the saving too. */
