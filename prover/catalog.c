@@ -87,6 +87,12 @@ static const struct listed_claim claims[] = {
     {"narrow-rows", "through a product, an activation, a residual and a norm",
      "x[3,2], w[2,2], e[] > 0; r = slice(x, 0, 1, 2);"
      "slice(layernorm(relu(x @ w) + x, e), 0, 1, 2) == layernorm(relu(r @ w) + r, e)"},
+    {"fuse-rotary", "with the halves swapped by a concatenation, and its gradient",
+     "x[2], c[2], s[2], dy[2]; a = slice(x, 0, 0, 1); b = slice(x, 0, 1, 2);"
+     "y = x * c + concat(-b, a, 0) * s;"
+     "t = concat(-slice(s, 0, 0, 1), slice(s, 0, 1, 2), 0);"
+     "y == x * c + flip(x, 0) * t;"
+     "grad(y, x, dy) == dy * c + flip(dy, 0) * flip(t, 0)"},
     {"fuse-residual", "added once, after the last range of the sum",
      "x[2,3], w[3,2], b[2], r[2,2], dy[2,2];"
      "y = r + (x @ w + b); p = pipeline(x, 1) @ pipeline(w, 0);"

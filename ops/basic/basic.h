@@ -147,6 +147,9 @@ bool is_broadcast(const struct node *node);
 struct value *make_transpose(struct graph *graph, struct value *x, const int *permutation);
 struct value *make_flip(struct graph *graph, struct value *x, int axis);
 
+/* `node` may be NULL. */
+bool is_flip(const struct node *node, int *axis);
+
 /* NULL unless `node`, which may be NULL, is a transposition. */
 const int *transpose_permutation(const struct node *node);
 
@@ -175,6 +178,9 @@ struct value *make_extract(struct graph *graph, struct value *x, const struct la
                            const struct shape *shape);
 struct value *make_embed(struct graph *graph, struct value *x, const struct lattice *lattice,
                          const struct shape *shape, struct value *fill);
+
+/* NULL unless make_extract() or make_slice() gave `node`, which may be NULL. */
+const struct lattice *extract_lattice(const struct node *node);
 
 /* Axes [first, end) of a reshape's two shapes, which hold the same elements. */
 struct axis_group {

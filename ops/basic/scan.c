@@ -153,6 +153,14 @@ struct value *make_flip(struct graph *graph, struct value *x, int axis)
     return graph_add(graph, &op_flip, &(struct scan){axis}, INPUTS(x));
 }
 
+bool is_flip(const struct node *node, int *axis)
+{
+    if (!node || node->op != &op_flip)
+        return false;
+    *axis = ((const struct scan *)node->attributes)->axis;
+    return true;
+}
+
 /* ---- Indices. The attribute is their number. ---- */
 
 static ebb_status indices_infer(struct node *node, ebb_error *error)

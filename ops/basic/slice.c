@@ -118,6 +118,11 @@ struct value *make_extract(struct graph *graph, struct value *x, const struct la
     return shape_equal(&x->shape, shape) ? x : graph_add(graph, &op_extract, &placement, INPUTS(x));
 }
 
+const struct lattice *extract_lattice(const struct node *node)
+{
+    return node && node->op == &op_extract ? node->attributes : NULL;
+}
+
 struct value *make_slice(struct graph *graph, struct value *x, int axis, int64_t first, int64_t end)
 {
     struct lattice lattice = lattice_from(axis, first);

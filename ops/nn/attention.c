@@ -13,6 +13,7 @@
 #define MOST_QUERIES_IF_MASKED 64 /* shorter blocks follow a causal mask more closely */
 #define LEAST_CACHED_QUERIES 32   /* packing the keys costs more than leaving the cache */
 #define LEAST_QUERIES 16          /* however small the tiles */
+#define MOST_IN_ROUND 16
 
 /* A mask this low leaves a weight of exactly 0, in a row that has any higher one. */
 #define HIDDEN (-1e30f)
@@ -68,24 +69,32 @@ static void attention_gradient(struct graph *graph, const struct node *node,
                    VALUES + 1);
 }
 
-/* Samples, heads and queries. The last is a sum for the gradients of the keys and values. */
+static int64_t group_size(const struct node *node)
+{
+    return extent_of(node, QUERIES, AXIS_HEADS) / extent_of(node, KEYS, AXIS_HEADS);
+}
+
+/* Samples, heads of keys and queries. The last is a sum for the keys' and values' gradients. */
 static void attention_loops(const struct node *node, struct loop_nest *nest)
 {
     const struct attention_attributes *attention = node->attributes;
     bool is_forward = node->op == &op_attention;
     for (int axis = 0; axis <= AXIS_POSITIONS; axis++) {
-        struct axis_map map = axis_follows(nest_add_loop(nest, extent_of(node, QUERIES, axis)));
+        int64_t group = axis == AXIS_HEADS ? group_size(node) : 1;
+        int loop = nest_add_loop(nest, extent_of(node, QUERIES, axis) / group);
         for (int i = QUERIES; i <= RESULT; i++) {
             int held = attention->layouts[i].axes[axis];
-            if (axis == AXIS_POSITIONS && (i == KEYS || i == VALUES))
+            bool is_by_key = i == KEYS || i == VALUES;
+            if (axis == AXIS_POSITIONS && is_by_key)
                 continue;
+            struct axis_map map = axis_in_groups(loop, is_by_key ? 1 : group);
             nest->inputs[i][held] = map;
             if (is_forward == (i == RESULT))
                 nest->outputs[is_forward ? 0 : i][held] = map;
         }
         for (int i = ADDED; i <= CONDITION; i++)
             if (node->inputs[i] && node->inputs[i]->shape.dims[axis] != 1)
-                nest->inputs[i][axis] = map;
+                nest->inputs[i][axis] = axis_in_groups(loop, group);
     }
     nest->loops[AXIS_POSITIONS].grain = LEAST_QUERIES;
 }
@@ -111,23 +120,15 @@ static struct matrix rows_of(struct matrix m, struct block rows)
     return m;
 }
 
-static void multiply(struct pool *pool, struct matrix c, bool accumulate, float alpha,
-                     struct matrix a, struct matrix b)
+static void multiply(struct matrix c, bool accumulate, float alpha, struct matrix a,
+                     struct matrix b)
 {
     if (c.is_transposed)
-        multiply(pool, transposed(c), accumulate, alpha, transposed(b), transposed(a));
+        multiply(transposed(c), accumulate, alpha, transposed(b), transposed(a));
     else
-        gemm_parallel(&(struct gemm){c.rows, c.columns, a.columns, a.data, b.data, c.data, a.stride,
-                                     b.stride, c.stride, a.is_transposed, b.is_transposed,
-                                     accumulate, alpha},
-                      pool);
-}
-
-static void clear(struct matrix m)
-{
-    m = m.is_transposed ? transposed(m) : m;
-    for (int64_t row = 0; row < m.rows; row++)
-        memset(m.data + row * m.stride, 0, (size_t)m.columns * sizeof *m.data);
+        gemm_serial(&(struct gemm){c.rows, c.columns, a.columns, a.data, b.data, c.data, a.stride,
+                                   b.stride, c.stride, a.is_transposed, b.is_transposed,
+                                   accumulate, alpha});
 }
 
 /* ---- One task ---- */
@@ -136,9 +137,9 @@ struct job {
     const struct kernel_call *call;
     struct attention_attributes attention;
     int64_t samples, heads, keys;
+    int64_t group; /* of heads that share their keys and values */
     struct blocks queries;
-    bool shares_blocks; /* there are too few heads to go round, so all threads work on each block */
-    int64_t workers, worker_floats; /* that have scratch */
+    int64_t worker_floats; /* of scratch */
 };
 
 /* Positions within the task's boxes. */
@@ -163,16 +164,12 @@ static struct job job_of(const struct kernel_call *call)
     struct job job = {call, *(const struct attention_attributes *)call->node->attributes,
                       box_extent(call, QUERIES, AXIS_SAMPLES),
                       box_extent(call, QUERIES, AXIS_HEADS),
-                      box_extent(call, KEYS, AXIS_POSITIONS)};
-    bool is_forward = call->node->op == &op_attention;
-    job.shares_blocks = !is_forward && job.samples * job.heads < call->threads;
-    job.workers = job.shares_blocks ? 1 : call->threads;
-    int64_t buffers = is_forward ? 1 : 2;
-    int64_t room = (int64_t)(call->tile_bytes / sizeof(float)) / job.workers / buffers;
+                      box_extent(call, KEYS, AXIS_POSITIONS), group_size(call->node)};
+    int64_t buffers = call->node->op == &op_attention ? 1 : 2;
+    int64_t room = (int64_t)(call->tile_bytes / sizeof(float)) / call->threads / buffers;
     bool is_masked =
         differs_by_query(&call->inputs[ADDED]) || differs_by_query(&call->inputs[CONDITION]);
-    int64_t rows =
-        MAX(BLOCK_FLOATS * (call->threads / job.workers) / job.keys, LEAST_CACHED_QUERIES);
+    int64_t rows = MAX(BLOCK_FLOATS / job.keys, LEAST_CACHED_QUERIES);
     rows = MIN(rows, room / job.keys);
     rows = MIN(rows, is_masked ? MOST_QUERIES_IF_MASKED : MOST_QUERIES);
     job.queries =
@@ -184,7 +181,7 @@ static struct job job_of(const struct kernel_call *call)
 static size_t attention_scratch_bytes(const struct kernel_call *call)
 {
     struct job job = job_of(call);
-    return (size_t)(job.workers * job.worker_floats) * sizeof(float);
+    return (size_t)(call->threads * job.worker_floats) * sizeof(float);
 }
 
 /* Of the plain products: two forward, and four for the gradients. */
@@ -204,12 +201,13 @@ static struct matrix head_of(const struct job *job, const struct tensor *box, in
     int64_t strides[MAX_RANK];
     shape_strides(&box->shape, strides);
     bool is_transposed = axes[AXIS_WIDTH] != HEAD_AXES - 1;
+    bool is_by_key = operand == KEYS || operand == VALUES;
     struct matrix head = {(float *)box->data + piece->sample * strides[axes[AXIS_SAMPLES]] +
-                              piece->head * strides[axes[AXIS_HEADS]],
+                              piece->head / (is_by_key ? job->group : 1) * strides[axes[AXIS_HEADS]],
                           box->shape.dims[axes[AXIS_POSITIONS]], box->shape.dims[axes[AXIS_WIDTH]],
                           strides[axes[is_transposed ? AXIS_WIDTH : AXIS_POSITIONS]],
                           is_transposed};
-    return rows_of(head, operand == KEYS || operand == VALUES ? piece->keys : piece->queries);
+    return rows_of(head, is_by_key ? piece->keys : piece->queries);
 }
 
 static struct matrix input_head(const struct job *job, int operand, const struct piece *piece)
@@ -292,24 +290,30 @@ SIMD_INLINE void drop_row(const struct job *job, const struct piece *piece, int6
 
 /* ---- The kernels ---- */
 
-static struct piece piece_at(const struct job *job, size_t head, struct block queries)
+/* Pieces are numbered by sample, head of keys, block of queries, and head within the group. */
+static struct piece piece_at(const struct job *job, int64_t number)
 {
-    return (struct piece){
-        (int64_t)head / job->heads, (int64_t)head % job->heads, queries, {0, job->keys}};
+    size_t rest = (size_t)(number / job->group);
+    struct block queries = block_take(&job->queries, &rest);
+    int64_t head = (int64_t)rest * job->group + number % job->group;
+    return (struct piece){head / job->heads, head % job->heads, queries, {0, job->keys}};
 }
 
-static struct pool *block_pool(const struct job *job)
+/* Buffer 0 of a thread's scratch holds the weights, and buffer 1 their gradients. */
+static struct matrix buffer_of(const struct job *job, const struct piece *piece, int owner,
+                               int buffer)
 {
-    return job->shares_blocks ? job->call->pool : NULL;
+    int64_t rows = piece->queries.size, columns = piece->keys.size;
+    float *scratch = (float *)job->call->scratch + owner * job->worker_floats;
+    return (struct matrix){scratch + buffer * rows * columns, rows, columns, columns};
 }
 
-/* Narrows the piece to the keys that it sees, and gives its scores in the worker's scratch. */
-SIMD_INLINE struct matrix score(const struct job *job, struct piece *piece, int worker)
+/* Narrows the piece to the keys that it sees, and gives its scores. */
+SIMD_INLINE struct matrix score(const struct job *job, struct piece *piece, int owner)
 {
     piece->keys = shown_keys(job, piece);
-    struct matrix scores = {(float *)job->call->scratch + worker * job->worker_floats,
-                            piece->queries.size, piece->keys.size, piece->keys.size};
-    multiply(block_pool(job), scores, false, job->attention.scale, input_head(job, QUERIES, piece),
+    struct matrix scores = buffer_of(job, piece, owner, 0);
+    multiply(scores, false, job->attention.scale, input_head(job, QUERIES, piece),
              transposed(input_head(job, KEYS, piece)));
     return scores;
 }
@@ -317,89 +321,131 @@ SIMD_INLINE struct matrix score(const struct job *job, struct piece *piece, int 
 SIMD_INLINE void forward_item(void *context, size_t item, int worker)
 {
     const struct job *job = context;
-    struct block queries = block_take(&job->queries, &item);
-    struct piece piece = piece_at(job, item, queries);
+    struct piece piece = piece_at(job, (int64_t)item);
     struct matrix weights = score(job, &piece, worker);
     for (int64_t row = 0; row < weights.rows; row++) {
         float *w = weights.data + row * weights.stride;
         softmax_row(job->attention.softmax, mask_at(job, &piece, row), w, w, weights.columns);
         drop_row(job, &piece, row, w);
     }
-    multiply(NULL, head_of(job, &job->call->outputs[0], RESULT, &piece), false, 1, weights,
+    multiply(head_of(job, &job->call->outputs[0], RESULT, &piece), false, 1, weights,
              input_head(job, VALUES, &piece));
 }
 SIMD_VARIANTS(forward_item);
 
-struct scored_piece {
-    const struct job *job;
-    struct piece piece;
-    struct matrix weights, slopes;
-    struct blocks rows;
-};
-
-/* Scores become the weights after dropout, and those weights' gradients become the scores'. */
-SIMD_INLINE void differentiate_rows(void *context, size_t item, int worker)
+/* Sets the queries' gradient. Leaves the weights after dropout, and the scores' gradient. */
+SIMD_INLINE void differentiate_piece(const struct job *job, struct piece *piece, int owner)
 {
-    (void)worker;
-    const struct scored_piece *scored = context;
-    const struct job *job = scored->job;
-    const struct piece *piece = &scored->piece;
-    int64_t count = piece->keys.size;
-    for (int64_t row = block_first(&scored->rows, item); row < block_end(&scored->rows, item);
-         row++) {
-        float *w = scored->weights.data + row * count, *dw = scored->slopes.data + row * count;
+    struct matrix weights = score(job, piece, owner), slopes = buffer_of(job, piece, owner, 1);
+    multiply(slopes, false, 1, input_head(job, RESULT, piece),
+             transposed(input_head(job, VALUES, piece)));
+    for (int64_t row = 0, count = weights.columns; row < weights.rows; row++) {
+        float *w = weights.data + row * weights.stride, *dw = slopes.data + row * slopes.stride;
         struct mask_row mask = mask_at(job, piece, row);
         softmax_row(job->attention.softmax, mask, w, w, count);
         drop_row(job, piece, row, dw);
         softmax_gradient_row(job->attention.softmax, mask.condition, w, dw, dw, count);
         drop_row(job, piece, row, w);
     }
+    multiply(gradient_head(job, QUERIES, piece), false, job->attention.scale, slopes,
+             input_head(job, KEYS, piece));
 }
-SIMD_VARIANTS(differentiate_rows);
 
-SIMD_INLINE void add_gradients(const struct job *job, struct piece piece, int worker)
+/* Adds what such a piece gives to the gradient of the KEYS or VALUES, within a range of them. */
+static void add_to_gradient(const struct job *job, const struct piece *piece, int owner,
+                            int operand, struct block range)
 {
-    struct pool *pool = block_pool(job);
-    struct matrix weights = score(job, &piece, worker), slopes = weights;
-    struct matrix dy = input_head(job, RESULT, &piece);
-    slopes.data += weights.rows * weights.stride;
-    multiply(pool, slopes, false, 1, dy, transposed(input_head(job, VALUES, &piece)));
-    struct scored_piece scored = {
-        job, piece, weights, slopes,
-        blocks_of_rows(weights.rows, weights.columns, pool_threads(pool))};
-    pool_run(pool, (size_t)scored.rows.count, differentiate_rows_variants[job->call->isa], &scored);
-    float scale = job->attention.scale;
-    multiply(pool, gradient_head(job, VALUES, &piece), true, 1, transposed(weights), dy);
-    multiply(pool, gradient_head(job, KEYS, &piece), true, scale, transposed(slopes),
-             input_head(job, QUERIES, &piece));
-    multiply(pool, gradient_head(job, QUERIES, &piece), false, scale, slopes,
-             input_head(job, KEYS, &piece));
+    int64_t first = MAX(range.first - piece->keys.first, 0);
+    int64_t end = MIN(range.first + range.size - piece->keys.first, piece->keys.size);
+    if (first >= end)
+        return;
+    struct block part = {first, end - first};
+    bool is_keys = operand == KEYS;
+    multiply(rows_of(gradient_head(job, operand, piece), part), true,
+             is_keys ? job->attention.scale : 1,
+             rows_of(transposed(buffer_of(job, piece, owner, is_keys)), part),
+             input_head(job, is_keys ? QUERIES : RESULT, piece));
 }
 
-/* An item is a whole head, so that its sums have a fixed order. */
-SIMD_INLINE void gradient_item(void *context, size_t item, int worker)
+/* An item is a whole head of keys, so that its sums have a fixed order. */
+SIMD_INLINE void gradient_of_head(void *context, size_t item, int worker)
 {
     const struct job *job = context;
-    struct piece piece = piece_at(job, item, (struct block){0});
-    for (int i = KEYS; i <= VALUES; i++)
-        if (!job->call->accumulate[i])
-            clear(gradient_head(job, i, &piece));
-    for (int64_t i = 0; i < job->queries.count; i++) {
-        piece.queries = block_at(&job->queries, i);
-        add_gradients(job, piece, worker);
+    int64_t count = job->group * job->queries.count;
+    for (int64_t i = 0; i < count; i++) {
+        struct piece piece = piece_at(job, (int64_t)item * count + i);
+        differentiate_piece(job, &piece, worker);
+        for (int operand = KEYS; operand <= VALUES; operand++)
+            add_to_gradient(job, &piece, worker, operand, piece.keys);
     }
 }
-SIMD_VARIANTS(gradient_item);
+SIMD_VARIANTS(gradient_of_head);
+
+/* Each thread differentiates one piece, and then adds what all of them give to some of the keys. */
+struct round {
+    const struct job *job;
+    int count;
+    struct piece pieces[MOST_IN_ROUND];
+    struct block keys; /* that any of them sees */
+    struct blocks parts;
+};
+
+SIMD_INLINE void begin_round(void *context, size_t item, int worker)
+{
+    (void)worker;
+    struct round *round = context;
+    differentiate_piece(round->job, &round->pieces[item], (int)item);
+}
+SIMD_VARIANTS(begin_round);
+
+static void end_round(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct round *round = context;
+    struct block part = block_take(&round->parts, &item);
+    part.first += round->keys.first;
+    for (int i = 0; i < round->count; i++)
+        add_to_gradient(round->job, &round->pieces[i], i, item ? VALUES : KEYS, part);
+}
+
+static void gradient_in_rounds(const struct job *job, int64_t pieces)
+{
+    const struct kernel_call *call = job->call;
+    struct round round = {job};
+    for (int64_t done = 0; done < pieces; done += round.count) {
+        round.count = (int)MIN(MIN(call->threads, MOST_IN_ROUND), pieces - done);
+        for (int i = 0; i < round.count; i++)
+            round.pieces[i] = piece_at(job, done + i);
+        simd_run(call, (size_t)round.count, begin_round, &round);
+        int64_t first = job->keys, end = 0;
+        for (int i = 0; i < round.count; i++) {
+            first = MIN(first, round.pieces[i].keys.first);
+            end = MAX(end, round.pieces[i].keys.first + round.pieces[i].keys.size);
+        }
+        round.keys = (struct block){first, end - first};
+        round.parts = blocks_within(end - first, ceil_div(end - first, ceil_div(call->threads, 2)));
+        pool_run(call->pool, 2 * (size_t)round.parts.count, end_round, &round);
+    }
+}
 
 static ebb_status attention_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     struct job job = job_of(call);
-    if (call->node->op == &op_attention)
-        simd_run(call, (size_t)(job.samples * job.heads * job.queries.count), forward_item, &job);
+    int64_t pieces = job.samples * job.heads * job.queries.count;
+    if (call->node->op == &op_attention) {
+        simd_run(call, (size_t)pieces, forward_item, &job);
+        return EBB_OK;
+    }
+    for (int i = KEYS; i <= VALUES; i++)
+        if (!call->accumulate[i])
+            memset(call->outputs[i].data, 0, tensor_bytes(&call->outputs[i]));
+    /* Whole heads need no waiting between threads, and so serve if they keep them evenly busy. */
+    int64_t key_heads = job.samples * job.heads / job.group;
+    if (key_heads % call->threads == 0 || key_heads >= 8 * (int64_t)call->threads)
+        simd_run(call, (size_t)key_heads, gradient_of_head, &job);
     else
-        pool_run(job.shares_blocks ? NULL : call->pool, (size_t)(job.samples * job.heads),
-                 gradient_item_variants[call->isa], &job);
+        gradient_in_rounds(&job, pieces);
     return EBB_OK;
 }
 
@@ -421,13 +467,13 @@ static const struct op_def op_attention_gradient = {
     ATTENTION_KERNEL,
 };
 
-struct value *make_attention(struct graph *graph, const struct attention *attention)
+struct value *make_attention(struct graph *graph, const struct attention *attention, struct head_layout result_layout)
 {
     struct masking masking = attention->masking;
     masking.scale = 1; /* the products take it for nothing */
     struct attention_attributes attributes = {
         attention->dropout,
-        {attention->queries.layout, attention->keys.layout, attention->values.layout, HEADS_FIRST},
+        {attention->queries.layout, attention->keys.layout, attention->values.layout, result_layout},
         softmax_of(&masking),
         attention->masking.scale};
     return graph_add(graph, &op_attention, &attributes,

@@ -13,6 +13,7 @@ struct head_layout {
 };
 
 #define HEADS_FIRST ((struct head_layout){{0, 1, 2, 3}})
+#define POSITIONS_FIRST ((struct head_layout){{0, 2, 1, 3}})
 
 /* A head is read in place, as a matrix, if its positions or its width are the last axis. */
 static inline bool head_layout_is_dense(struct head_layout layout)
@@ -20,7 +21,10 @@ static inline bool head_layout_is_dense(struct head_layout layout)
     return layout.axes[AXIS_POSITIONS] == HEAD_AXES - 1 || layout.axes[AXIS_WIDTH] == HEAD_AXES - 1;
 }
 
-/* Each operand is in a dense layout. A mask is [samples, heads, queries, keys], or broadcasts. */
+/*
+ * Each operand is in a dense layout. A mask is [samples, heads, queries, keys], or broadcasts. Keys
+ * and values may have fewer heads, each of which then serves a group of consecutive heads.
+ */
 struct attention {
     struct heads {
         struct value *value;
@@ -30,8 +34,9 @@ struct attention {
     struct dropout dropout; /* of the weights; all zeros is none */
 };
 
-/* dropout(softmax(masked(queries keys^T))) values, with the heads first. */
-struct value *make_attention(struct graph *graph, const struct attention *attention);
+/* dropout(softmax(masked(queries keys^T))) values, in a dense layout. */
+struct value *make_attention(struct graph *graph, const struct attention *attention,
+ struct head_layout result_layout);
 
 /* `node` may be NULL. */
 bool is_attention(const struct node *node, struct head_layout *result_layout);

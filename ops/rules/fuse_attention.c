@@ -1,6 +1,6 @@
 /*
  * A product, a Softmax with its masks, any Dropout and a second product become one operator. It
- * reads and writes heads in place, so the scales and transpositions around it go too.
+ * reads and writes heads in place, so the scales, transpositions and repeats around it go too.
  */
 #include "ops/nn/attention.h"
 #include "ops/nn/epilogue.h"
@@ -33,8 +33,7 @@ static struct value *with_four_axes(struct graph *graph, struct value *value)
 }
 
 /* Goes back through transpositions, and through scales, which it multiplies into any `scale`. */
-static struct heads heads_behind(const struct rewriting *rewriting, struct value *value,
-                                 bool width_first, float *scale)
+static struct heads heads_behind(const struct rewriting *rewriting, struct value *value, bool width_first, float *scale)
 {
     struct heads heads = {value, width_first ? (struct head_layout){{0, 1, 3, 2}} : HEADS_FIRST};
     for (;;) {
@@ -60,6 +59,64 @@ static struct heads heads_behind(const struct rewriting *rewriting, struct value
     return heads;
 }
 
+/* `value` is the heads with an `added` axis of length 1. Goes back through its transposition. */
+static struct heads before_transposing(struct graph *graph, struct heads heads,
+                                       const struct value *value, int added)
+{
+    const int *permutation = transpose_permutation(value->producer);
+    if (!permutation || value->shape.rank != HEAD_AXES + 1)
+        return heads;
+    struct heads earlier = {0};
+    struct shape shape = {HEAD_AXES};
+    for (int axis = 0; axis < HEAD_AXES; axis++) {
+        int held = heads.layout.axes[axis], wide = held + (held >= added);
+        if (value->shape.dims[wide] != heads.value->shape.dims[held])
+            return heads;
+        earlier.layout.axes[axis] = permutation[wide] - (permutation[wide] > permutation[added]);
+        shape.dims[earlier.layout.axes[axis]] = value->shape.dims[wide];
+    }
+    earlier.value = make_reshape(graph, value->producer->inputs[0], &shape);
+    return head_layout_is_dense(earlier.layout) ? earlier : heads;
+}
+
+/* If a broadcast repeats each head, for a group of consecutive ones, gives the heads once each. */
+static struct heads before_repeating(struct graph *graph, struct heads heads)
+{
+    const struct node *repeat = heads.value->producer;
+    if (repeat && repeat->op->is_view)
+        repeat = repeat->inputs[0]->producer;
+    if (!is_broadcast(repeat) || repeat->inputs[0]->shape.rank != repeat->outputs[0]->shape.rank)
+        return heads;
+    const struct shape *once = &repeat->inputs[0]->shape, *many = &repeat->outputs[0]->shape;
+    int axis = 0, head_axis = heads.layout.axes[AXIS_HEADS];
+    while (once->dims[axis] == many->dims[axis])
+        axis++;
+    struct shape fewer = heads.value->shape;
+    int64_t group = many->dims[axis];
+    if (shape_elements(once) * group != shape_elements(many) || fewer.dims[head_axis] % group ||
+        shape_product(many, axis + 1, many->rank) != shape_product(&fewer, head_axis + 1, HEAD_AXES))
+        return heads;
+    fewer.dims[head_axis] /= group;
+    heads.value = make_reshape(graph, repeat->inputs[0], &fewer);
+    return before_transposing(graph, heads, repeat->inputs[0], axis);
+}
+
+static int64_t head_count(struct heads heads)
+{
+    return heads.value->shape.dims[heads.layout.axes[AXIS_HEADS]];
+}
+
+/* Grouped-query attention is spelled with copies of the keys and values, which it need not have. */
+static void share_heads(struct graph *graph, struct attention *attention)
+{
+    struct heads keys = before_repeating(graph, attention->keys);
+    struct heads values = before_repeating(graph, attention->values);
+    if (head_count(keys) == head_count(values)) {
+        attention->keys = keys;
+        attention->values = values;
+    }
+}
+
 static void fuse_products(struct rewriting *rewriting, struct node *node)
 {
     if (!is_plain_product(node) || matmul_transposes(node, 0))
@@ -83,9 +140,10 @@ static void fuse_products(struct rewriting *rewriting, struct node *node)
     attention.keys =
         heads_behind(rewriting, scores->inputs[1], !matmul_transposes(scores, 1), &masking->scale);
     attention.values = heads_behind(rewriting, node->inputs[1], matmul_transposes(node, 1), NULL);
+    share_heads(graph, &attention);
     masking->added = with_four_axes(graph, masking->added);
     masking->condition = with_four_axes(graph, masking->condition);
-    struct value *result = make_attention(graph, &attention);
+    struct value *result = make_attention(graph, &attention, HEADS_FIRST);
     replace_node(node, make_reshape(graph, result, &node->outputs[0]->shape));
 }
 

@@ -25,7 +25,7 @@ struct rewriting {
 
 extern const struct rule rule_fuse_norm, rule_fuse_gelu, rule_fuse_swish, rule_fuse_gate,
     rule_fuse_bias, rule_fuse_softmax, rule_fuse_nan_guard, rule_fold_batch_norm, rule_split_concat,
-    rule_fuse_residual, rule_fuse_clamp, rule_fuse_attention, rule_narrow_rows;
+    rule_fuse_residual, rule_fuse_clamp, rule_fuse_attention, rule_narrow_rows, rule_fuse_rotary;
 
 /* Records that the pattern occurs, and tells whether to rewrite it. */
 bool rule_fires(struct rewriting *rewriting);

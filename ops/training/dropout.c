@@ -44,6 +44,15 @@ static const struct op_def op_dropout = {
     .reads_step = true,
 };
 
+struct dropout dropout_of(float ratio, uint64_t stream)
+{
+    return (struct dropout){
+        .stream = stream,
+        .threshold = (int32_t)ldexpf(ratio, DRAW_BITS),
+        .scale = ratio < 1 ? 1 / (1 - ratio) : 0,
+    };
+}
+
 struct value *make_dropout(struct graph *graph, struct value *x, float ratio, uint64_t stream)
 {
     if (!(ratio >= 0 && ratio <= 1))
@@ -52,11 +61,7 @@ struct value *make_dropout(struct graph *graph, struct value *x, float ratio, ui
         return graph_fail(graph, EBB_INVALID, "takes floats, not %s", dtype_name(x->dtype));
     if (ratio == 0)
         return x;
-    struct dropout attributes = {
-        .stream = stream,
-        .threshold = (int32_t)ldexpf(ratio, DRAW_BITS),
-        .scale = ratio < 1 ? 1 / (1 - ratio) : 0,
-    };
+    struct dropout attributes = dropout_of(ratio, stream);
     return graph_add(graph, &op_dropout, &attributes, INPUTS(x));
 }
 

@@ -30,6 +30,9 @@ struct dropout {
     int64_t gives_draws; /* the factor is the draw itself, from 0 up to 1 */
 };
 
+/* As make_dropout() has it, for a ratio from 0 to 1. */
+struct dropout dropout_of(float ratio, uint64_t stream);
+
 /* Whether make_dropout() gave `node`, which may be NULL. */
 bool is_dropout(const struct node *node, struct dropout *dropout);
 

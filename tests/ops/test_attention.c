@@ -18,18 +18,20 @@ enum {
     BLIND_ROW = 4,    /* one query sees no key */
     RANDOM_MASKS = 8, /* inputs 3 and 4 */
     DROPPED = 16,
-    POSITIONS_FIRST = 32, /* operands and result are [samples, positions, heads, width] */
+    BY_POSITION = 32, /* operands and result are [samples, positions, heads, width] */
     WIDTH_FIRST = 64,     /* operands and result are [samples, heads, width, positions] */
     SHARED_WEIGHTS = 128,
+    GROUPED = 256, /* the keys and values have fewer heads, and are repeated as exports do it */
+    TILED = 512,   /* they are repeated as a whole, so that a group's heads are not neighbours */
 };
 
 static const int swap_heads[MAX_RANK] = {0, 2, 1, 3}, swap_width[MAX_RANK] = {0, 1, 3, 2};
 
 static struct value *reordered(struct graph *graph, struct value *x, int variant)
 {
-    if (!(variant & (POSITIONS_FIRST | WIDTH_FIRST)))
+    if (!(variant & (BY_POSITION | WIDTH_FIRST)))
         return x;
-    return make_transpose(graph, x, variant & POSITIONS_FIRST ? swap_heads : swap_width);
+    return make_transpose(graph, x, variant & BY_POSITION ? swap_heads : swap_width);
 }
 
 static struct value *banded(struct graph *graph, struct value *scores, int variant)
@@ -53,17 +55,36 @@ static struct value *banded(struct graph *graph, struct value *scores, int varia
     return scores;
 }
 
+static struct value *repeated(struct graph *graph, struct value *x, int64_t heads, int variant)
+{
+    if (!(variant & (GROUPED | TILED)))
+        return reordered(graph, x, variant);
+    const int64_t *dims = x->shape.dims;
+    struct shape once = SHAPE(dims[0], dims[1], 1, dims[2], dims[3]);
+    if (variant & TILED)
+        once = SHAPE(dims[0], 1, dims[1], dims[2], dims[3]);
+    x = make_reshape(graph, x, &once);
+    if (variant & BY_POSITION)
+        x = make_transpose(graph, x, (int[MAX_RANK]){0, 3, 2, 1, 4});
+    struct shape many = x->shape;
+    many.dims[variant & TILED ? 1 : 2] = heads / (many.dims[1] * many.dims[2]);
+    return make_reshape(graph, make_broadcast(graph, x, &many),
+                        &SHAPE(many.dims[0], heads, many.dims[3], many.dims[4]));
+}
+
 static struct value *spell(struct graph *graph, struct value *const *inputs, int variant)
 {
     struct value *queries = make_scale(graph, reordered(graph, inputs[0], variant), 0.8F);
-    struct value *keys = reordered(graph, make_scale(graph, inputs[1], 1.5F), variant);
+    int64_t heads = queries->shape.dims[1];
+    struct value *keys = variant & (GROUPED | TILED) ? inputs[1] : make_scale(graph, inputs[1], 1.5F);
+    keys = repeated(graph, keys, heads, variant);
     struct value *x = make_matmul(graph, queries, false, keys, true, NULL);
     x = banded(graph, make_scale(graph, x, 0.9F), variant);
     if (variant & RANDOM_MASKS)
         x = make_add(graph, make_where(graph, inputs[4], graph_scalar(graph, -2), x), inputs[3]);
     struct value *weights = make_softmax(graph, x);
     x = make_dropout(graph, weights, variant & DROPPED ? 0.3F : 0, 5);
-    x = make_matmul(graph, x, false, reordered(graph, inputs[2], variant), false, NULL);
+    x = make_matmul(graph, x, false, repeated(graph, inputs[2], heads, variant), false, NULL);
     if (variant & SHARED_WEIGHTS)
         return make_matmul(graph, weights, true, x, false, NULL);
     return reordered(graph, x, variant);
@@ -71,7 +92,7 @@ static struct value *spell(struct graph *graph, struct value *const *inputs, int
 
 static struct case_input heads_of(int64_t positions, int64_t width, int variant)
 {
-    if (variant & POSITIONS_FIRST)
+    if (variant & BY_POSITION)
         return (struct case_input){SHAPE(2, positions, 3, width)};
     return (struct case_input){variant & WIDTH_FIRST ? SHAPE(2, 3, width, positions)
                                                      : SHAPE(2, 3, positions, width)};
@@ -90,14 +111,14 @@ static struct rule_case case_of(int64_t queries, int64_t keys, int variant)
 static void every_layout_is_one_node(void)
 {
     check_rule(case_of(7, 19, 0));
-    check_rule(case_of(19, 7, POSITIONS_FIRST | DROPPED));
+    check_rule(case_of(19, 7, BY_POSITION | DROPPED));
     check_rule(case_of(18, 2, WIDTH_FIRST | DROPPED));
     check_rule(case_of(1, 1, 0));
 }
 
 static void hidden_keys_change_nothing(void)
 {
-    check_rule(case_of(71, 75, CAUSAL | DROPPED | POSITIONS_FIRST));
+    check_rule(case_of(71, 75, CAUSAL | DROPPED | BY_POSITION));
     check_rule(case_of(67, 67, CAUSAL | WINDOW | DROPPED | WIDTH_FIRST));
     check_rule(case_of(21, 37, WINDOW));
 }
@@ -127,7 +148,34 @@ static void heads_may_be_folded_into_the_batch(void)
     check_rule((struct rule_case){"fuse-attention", spell, {x, x, x}, CAUSAL | DROPPED, 5});
 }
 
-/* Large enough for the threads to share each product of the gradient. */
+static void grouped_heads_share_their_keys(void)
+{
+    const struct {
+        int64_t samples, key_heads, group;
+        int variant;
+    } cases[] = {{2, 2, 3, GROUPED | CAUSAL | DROPPED},
+                 {1, 3, 2, GROUPED | BY_POSITION | WINDOW},
+                 {1, 1, 5, GROUPED | RANDOM_MASKS},
+                 {1, 2, 2, TILED}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        int variant = cases[i].variant;
+        struct rule_case test = case_of(35, 37, variant);
+        int64_t heads = cases[i].key_heads * cases[i].group;
+        for (int operand = 0; operand < 3; operand++) {
+            test.inputs[operand].shape.dims[0] = cases[i].samples;
+            test.inputs[operand].shape.dims[variant & BY_POSITION ? 2 : 1] =
+                operand ? cases[i].key_heads : heads;
+        }
+        if (variant & RANDOM_MASKS) {
+            test.inputs[3] = (struct case_input){SHAPE(1, heads, 35, 37), .fixed = true};
+            test.inputs[4] = (struct case_input){SHAPE(1, 1, 1, 37), DTYPE_BOOL, 0, 2};
+        }
+        test.nodes = variant & TILED ? 7 : 1;
+        check_rule(test);
+    }
+}
+
+/* Large enough for several rounds, in which the threads share the gradient. */
 static void one_head_is_shared_out(void)
 {
     struct case_input queries = {SHAPE(131, 29), .low = -0.5F, .high = 0.5F},
@@ -167,12 +215,45 @@ static void hidden_keys_are_not_read(void)
         {graph_constant(&graph, DTYPE_F32, &shape, values), HEADS_FIRST},
         {.scale = 1, .added = graph_constant(&graph, DTYPE_F32, &SHAPE(1, 1, 1, KEYS), added)}};
     struct evaluation evaluation = {
-        .results = &(struct binding){make_attention(&graph, &attention), result},
+        .results = &(struct binding){make_attention(&graph, &attention, HEADS_FIRST), result},
         .result_count = 1};
     REQUIRE_OK(evaluate_graph(&graph, &evaluation, &test_error));
     for (int query = 0; query < KEYS; query++)
         CHECK(fabsf(result[query] - 3) < 1e-5F, "query %d gives %g", query, result[query]);
     graph_free(&graph);
+}
+
+enum { NEIGHBOURS, HALVES, ROTATE_HALF, WITHOUT_SIGN };
+
+static struct value *spell_rotation(struct graph *graph, struct value *const *inputs, int variant)
+{
+    struct value *x = inputs[0], *swapped;
+    const int64_t *dims = x->shape.dims, half = dims[3] / 2;
+    if (variant <= HALVES) {
+        struct shape pairs = SHAPE(dims[0], dims[1], dims[2], 2, 2);
+        pairs.dims[variant == HALVES ? 4 : 3] = half;
+        swapped = make_flip(graph, make_reshape(graph, x, &pairs), variant == HALVES ? 3 : 4);
+        swapped = make_reshape(graph, swapped, &x->shape);
+    } else {
+        struct value *parts[2] = {make_slice(graph, x, 3, half, dims[3])};
+        parts[0] = variant == ROTATE_HALF ? make_unary(graph, FN_NEGATE, parts[0]) : parts[0];
+        parts[1] = make_slice(graph, x, 3, 0, half);
+        swapped = make_concat(graph, parts, 2, 3);
+    }
+    swapped = make_multiply(graph, inputs[2], swapped);
+    return make_add(graph, make_multiply(graph, x, inputs[1]), swapped);
+}
+
+static void rotations_take_one_pass(void)
+{
+    const struct shape tables[] = {SHAPE(7, 1, 38), SHAPE(2, 1, 3, 38), SHAPE(1, 7, 3, 38), SHAPE(38)};
+    for (int variant = NEIGHBOURS; variant <= WITHOUT_SIGN; variant++) {
+        struct case_input table = {tables[variant], .fixed = true};
+        check_rule((struct rule_case){"fuse-rotary", spell_rotation, {{SHAPE(2, 7, 3, 38)}, table, table},
+                                      variant, variant != WITHOUT_SIGN});
+    }
+    struct case_input trained = {tables[0]};
+    check_rule((struct rule_case){"fuse-rotary", spell_rotation, {{SHAPE(2, 7, 3, 38)}, trained, trained}, HALVES, 0});
 }
 
 static void exported_transformers_are_fused(void)
@@ -198,4 +279,4 @@ static void exported_transformers_are_fused(void)
 TEST_MAIN(TEST(exported_transformers_are_fused), TEST(every_layout_is_one_node),
           TEST(hidden_keys_change_nothing), TEST(a_query_that_sees_nothing_weighs_all_keys),
           TEST(masks_broadcast), TEST(heads_may_be_folded_into_the_batch),
-          TEST(one_head_is_shared_out), TEST(near_misses_stay), TEST(hidden_keys_are_not_read))
+          TEST(one_head_is_shared_out), TEST(grouped_heads_share_their_keys), TEST(rotations_take_one_pass), TEST(near_misses_stay), TEST(hidden_keys_are_not_read))
