@@ -15,7 +15,7 @@ static const struct rule *const rules[] = {
     &rule_fuse_norm,    &rule_fuse_gelu,     &rule_fuse_swish,     &rule_fuse_gate,
     &rule_fuse_bias,    &rule_fuse_softmax,  &rule_fuse_nan_guard, &rule_fold_batch_norm,
     &rule_split_concat, &rule_fuse_residual, &rule_fuse_clamp,     &rule_fuse_attention,
-    &rule_narrow_rows, &rule_fuse_rotary,
+    &rule_narrow_rows,  &rule_fuse_rotary,
 };
 
 _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");

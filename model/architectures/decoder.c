@@ -1,6 +1,6 @@
 /*
- * Positions come from net_tokens() alone, and tokens meet only in net_attend(). Generating relies
- * on both: see model/decoding/marks.h.
+ * Positions come from net_tokens() alone, and tokens meet only in net_attend(). Generating and
+ * packed batches rely on both: see model/decoding/marks.h.
  */
 #include "model/architectures/decoder.h"
 

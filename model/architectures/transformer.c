@@ -171,6 +171,7 @@ static void mark_attention(struct net *net, const struct attention_settings *set
                                   settings->head_width,
                                   settings->window,
                                   (float)settings->scale,
+                                  settings->dropout,
                                   marks->last_attention};
     if (!(marks->last_attention = region_copy(&model->region, &mark, sizeof mark)))
         net->status = fail_memory(net->error);

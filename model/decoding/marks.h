@@ -1,4 +1,4 @@
-/* What a language model's architecture notes as it is built, so that it can later get a cache. */
+/* What a language model's architecture notes as it is built, for its cache and packed batches. */
 #ifndef MODEL_DECODING_MARKS_H
 #define MODEL_DECODING_MARKS_H
 
@@ -8,7 +8,7 @@ struct attention_mark {
     const struct model_tensor *queries, *keys, *values; /* [batch, length, heads, head width] */
     const struct model_tensor *result;                  /* with its heads joined */
     int64_t key_heads, head_width, window;
-    float scale;
+    float scale, dropout;
     const struct attention_mark *earlier;
 };
 

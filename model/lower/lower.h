@@ -24,6 +24,18 @@ struct lowered {
 /* Inputs whose axis 1 is open, and now `padded` long, are taken to be `length`. Zeros is no cut. */
 struct sequence_cut {
     int64_t padded, length;
+    /*
+     * Not 0 for a decoder's packed batch. That is one sample, of `rows` rows of `length` tokens
+     * that attend within their row, and it has logits for `labels` chosen tokens alone.
+     */
+    int64_t rows, labels;
+};
+
+/* What such a decoder receives beside its one input. See runtime/train/packing.h. */
+enum packed_port {
+    PACKED_POSITIONS = 1,
+    PACKED_SEEN_UNTIL, /* for each token: the end, in its row, of the tokens that see it */
+    PACKED_SCORED,     /* for each label: the token that predicts it */
 };
 
 static inline bool sequence_cut_applies(struct sequence_cut cut, const struct model_tensor *input)

@@ -24,6 +24,7 @@ struct head {
     enum ebb_loss loss;
     struct lowered lowered;
     int class_axis;
+    bool is_packed; /* its labels arrive lined up with the logits that predict them */
 };
 
 /* For "the %soutput". */
@@ -67,7 +68,8 @@ static ebb_status lower_heads(struct lower_request request, const struct targets
     request.outputs = targets->outputs;
     TRY(lower_model(&request, graph, outputs, targets->count, error));
     for (size_t i = 0; i < targets->count; i++) {
-        heads[i] = (struct head){model, targets->outputs[i], targets->losses[i], outputs[i]};
+        heads[i] = (struct head){model, targets->outputs[i], targets->losses[i], outputs[i],
+                                 .is_packed = request.cut.rows > 0};
         graph->current_name = heads[i].tensor->name;
         if (!has_loss || !output_is_loss(model, heads[i].tensor))
             TRY(check_output(&heads[i], request.batch, error));
@@ -194,7 +196,7 @@ static struct loss add_hard_loss(struct graph *graph, const struct head *head, s
     struct shape shape = shape_without_axis(lowered_shape(&head->lowered), head->class_axis);
     struct value *labels =
         make_receive(graph, target_port(PORT_TARGET, target), DTYPE_I64, &shape, false);
-    if (head->loss == EBB_LOSS_CAUSAL_LM)
+    if (head->loss == EBB_LOSS_CAUSAL_LM && !head->is_packed)
         labels = next_labels(graph, labels);
     return make_cross_entropy(graph, logits, labels, weights);
 }

@@ -127,8 +127,8 @@ static void multiply(struct matrix c, bool accumulate, float alpha, struct matri
         multiply(transposed(c), accumulate, alpha, transposed(b), transposed(a));
     else
         gemm_serial(&(struct gemm){c.rows, c.columns, a.columns, a.data, b.data, c.data, a.stride,
-                                   b.stride, c.stride, a.is_transposed, b.is_transposed,
-                                   accumulate, alpha});
+                                   b.stride, c.stride, a.is_transposed, b.is_transposed, accumulate,
+                                   alpha});
 }
 
 /* ---- One task ---- */
@@ -161,10 +161,12 @@ static bool differs_by_query(const struct tensor *mask)
 
 static struct job job_of(const struct kernel_call *call)
 {
-    struct job job = {call, *(const struct attention_attributes *)call->node->attributes,
+    struct job job = {call,
+                      *(const struct attention_attributes *)call->node->attributes,
                       box_extent(call, QUERIES, AXIS_SAMPLES),
                       box_extent(call, QUERIES, AXIS_HEADS),
-                      box_extent(call, KEYS, AXIS_POSITIONS), group_size(call->node)};
+                      box_extent(call, KEYS, AXIS_POSITIONS),
+                      group_size(call->node)};
     int64_t buffers = call->node->op == &op_attention ? 1 : 2;
     int64_t room = (int64_t)(call->tile_bytes / sizeof(float)) / call->threads / buffers;
     bool is_masked =
@@ -202,11 +204,11 @@ static struct matrix head_of(const struct job *job, const struct tensor *box, in
     shape_strides(&box->shape, strides);
     bool is_transposed = axes[AXIS_WIDTH] != HEAD_AXES - 1;
     bool is_by_key = operand == KEYS || operand == VALUES;
-    struct matrix head = {(float *)box->data + piece->sample * strides[axes[AXIS_SAMPLES]] +
-                              piece->head / (is_by_key ? job->group : 1) * strides[axes[AXIS_HEADS]],
-                          box->shape.dims[axes[AXIS_POSITIONS]], box->shape.dims[axes[AXIS_WIDTH]],
-                          strides[axes[is_transposed ? AXIS_WIDTH : AXIS_POSITIONS]],
-                          is_transposed};
+    struct matrix head = {
+        (float *)box->data + piece->sample * strides[axes[AXIS_SAMPLES]] +
+            piece->head / (is_by_key ? job->group : 1) * strides[axes[AXIS_HEADS]],
+        box->shape.dims[axes[AXIS_POSITIONS]], box->shape.dims[axes[AXIS_WIDTH]],
+        strides[axes[is_transposed ? AXIS_WIDTH : AXIS_POSITIONS]], is_transposed};
     return rows_of(head, is_by_key ? piece->keys : piece->queries);
 }
 
@@ -467,15 +469,16 @@ static const struct op_def op_attention_gradient = {
     ATTENTION_KERNEL,
 };
 
-struct value *make_attention(struct graph *graph, const struct attention *attention, struct head_layout result_layout)
+struct value *make_attention(struct graph *graph, const struct attention *attention,
+                             struct head_layout result_layout)
 {
     struct masking masking = attention->masking;
     masking.scale = 1; /* the products take it for nothing */
-    struct attention_attributes attributes = {
-        attention->dropout,
-        {attention->queries.layout, attention->keys.layout, attention->values.layout, result_layout},
-        softmax_of(&masking),
-        attention->masking.scale};
+    struct attention_attributes attributes = {attention->dropout,
+                                              {attention->queries.layout, attention->keys.layout,
+                                               attention->values.layout, result_layout},
+                                              softmax_of(&masking),
+                                              attention->masking.scale};
     return graph_add(graph, &op_attention, &attributes,
                      INPUTS(attention->queries.value, attention->keys.value,
                             attention->values.value, NULL, masking.added, masking.condition));

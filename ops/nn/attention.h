@@ -36,7 +36,7 @@ struct attention {
 
 /* dropout(softmax(masked(queries keys^T))) values, in a dense layout. */
 struct value *make_attention(struct graph *graph, const struct attention *attention,
- struct head_layout result_layout);
+                             struct head_layout result_layout);
 
 /* `node` may be NULL. */
 bool is_attention(const struct node *node, struct head_layout *result_layout);

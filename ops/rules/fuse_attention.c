@@ -33,7 +33,8 @@ static struct value *with_four_axes(struct graph *graph, struct value *value)
 }
 
 /* Goes back through transpositions, and through scales, which it multiplies into any `scale`. */
-static struct heads heads_behind(const struct rewriting *rewriting, struct value *value, bool width_first, float *scale)
+static struct heads heads_behind(const struct rewriting *rewriting, struct value *value,
+                                 bool width_first, float *scale)
 {
     struct heads heads = {value, width_first ? (struct head_layout){{0, 1, 3, 2}} : HEADS_FIRST};
     for (;;) {
@@ -94,7 +95,8 @@ static struct heads before_repeating(struct graph *graph, struct heads heads)
     struct shape fewer = heads.value->shape;
     int64_t group = many->dims[axis];
     if (shape_elements(once) * group != shape_elements(many) || fewer.dims[head_axis] % group ||
-        shape_product(many, axis + 1, many->rank) != shape_product(&fewer, head_axis + 1, HEAD_AXES))
+        shape_product(many, axis + 1, many->rank) !=
+            shape_product(&fewer, head_axis + 1, HEAD_AXES))
         return heads;
     fewer.dims[head_axis] /= group;
     heads.value = make_reshape(graph, repeat->inputs[0], &fewer);

@@ -67,7 +67,8 @@ static void fuse_rotary(struct rewriting *rewriting, struct node *node)
         if (!is_function(kept, FN_MULTIPLY) || !is_function(turned, FN_MULTIPLY))
             return;
         struct value *x = kept->inputs[order >> 1 & 1], *cosines = kept->inputs[~order >> 1 & 1];
-        struct value *swapped = turned->inputs[order >> 2], *sines = turned->inputs[~order >> 2 & 1];
+        struct value *swapped = turned->inputs[order >> 2],
+                     *sines = turned->inputs[~order >> 2 & 1];
         struct pairing pairing;
         if (shape_equal(&x->shape, &y->shape) && shape_equal(&swapped->shape, &y->shape) &&
             is_table_for(cosines, x) && is_table_for(sines, x) &&

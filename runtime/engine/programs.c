@@ -107,7 +107,8 @@ static bool same_step(const struct step_request *a, const struct step_request *b
 {
     return a->part.key == b->part.key && a->part.pass == b->part.pass && a->kind == b->kind &&
            a->batch == b->batch && a->only_accumulates == b->only_accumulates &&
-           a->cut.length == b->cut.length && a->real_samples == b->real_samples &&
+           a->cut.length == b->cut.length && a->cut.rows == b->cut.rows &&
+           a->cut.labels == b->cut.labels && a->real_samples == b->real_samples &&
            a->output == b->output;
 }
 

@@ -1,26 +1,32 @@
 #include "runtime/train/buckets.h"
 
 #include "base/sizes.h"
+#include "model/decoding/marks.h"
 #include "model/step/padding/proof.h"
 #include "ops/training/loss.h"
 
 #define SHORTEST_BUCKET 8
 #define SCAN_ELEMENTS 256
 
-/* A downloaded decoder has no mask, since it is built to see only earlier tokens. */
+/* A built-in decoder has no mask, since it sees only earlier tokens. */
 static void find_for_decoder(const struct step_request *request,
                              const struct step_interface *interface, struct buckets *buckets)
 {
     const struct model *model = request->model;
-    bool is_downloaded = model->origin == ORIGIN_FOLDER || model->origin == ORIGIN_GGUF;
-    if (!is_downloaded || model->inputs.count != 1 || !model_trains_main_output_alone(model) ||
+    if (!model->decoder || !model->decoder->hidden || model->inputs.count != 1 ||
+        !model_trains_main_output_alone(model) ||
         model_targets(model, request->loss).losses[0] != EBB_LOSS_CAUSAL_LM)
         return;
     const struct model_tensor *ids = model->inputs.items[0];
     int64_t padded = ids->shape.rank == 2 ? model_dim_or_default(ids, 1) : 0;
-    if (padded > SHORTEST_BUCKET && model_dim_name(ids, 1) &&
-        shape_equal(&interface->labels, &SHAPE(padded)))
-        *buckets = (struct buckets){padded, .mask_slot = -1, .cuts_labels = true};
+    if (padded <= SHORTEST_BUCKET || !model_dim_name(ids, 1) ||
+        !shape_equal(&interface->labels, &SHAPE(padded)))
+        return;
+    /* Boards share a batch by its samples, which packing would hide. */
+    *buckets = (struct buckets){padded, .mask_slot = -1, .cuts_labels = true,
+                                .is_packable = !request->portion};
+    FOR_EACH (node, &model->nodes)
+        buckets->has_dropout |= model_node_is(*node, "Dropout");
 }
 
 ebb_status buckets_find(const struct step_request *request, const struct step_interface *interface,

@@ -1,7 +1,8 @@
 /*
  * Sequences arrive padded to one length. A batch whose last positions are all padding runs without
  * them, at the next of a few lengths, each of which has its own program. That is only
- * for a model which provably gives the same result then.
+ * for a model which provably gives the same result then. A built-in decoder on one board goes
+ * further: see packing.h.
  */
 #ifndef RUNTIME_TRAIN_BUCKETS_H
 #define RUNTIME_TRAIN_BUCKETS_H
@@ -14,6 +15,8 @@ struct buckets {
     int mask_slot;  /* -1 for a decoder, which needs no position after its last label */
     enum dtype mask_dtype;
     bool cuts_labels; /* there is one for each position */
+    bool is_packable;
+    bool has_dropout; /* of a packable model */
 };
 
 /* `interface` is the model's at its full length. */

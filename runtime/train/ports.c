@@ -72,6 +72,18 @@ ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, voi
     return EBB_OK;
 }
 
+struct padded_batch ports_padded_batch(struct ports *ports)
+{
+    return (struct padded_batch){ports->samples, ports->trainer->buckets.padded, ports_read, ports};
+}
+
+static ebb_status read_packed(struct ports *ports, int port, uint64_t first, size_t count,
+                              void *elements, ebb_error *error)
+{
+    struct padded_batch batch = ports_padded_batch(ports);
+    return packing_read(&ports->trainer->packing, &batch, port, first, count, elements, error);
+}
+
 uint64_t ports_output_elements(const struct ports *ports)
 {
     return ports->output ? ports->trainer->named_output.elements
@@ -194,7 +206,8 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
                    real_outputs(ports, first, count) * sizeof(float));
         return EBB_OK;
     default:
-        return ports_read(ports, port, first, count, elements, error);
+        return ports->is_packed ? read_packed(ports, port, first, count, elements, error)
+                                : ports_read(ports, port, first, count, elements, error);
     }
 }
 

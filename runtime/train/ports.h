@@ -10,7 +10,8 @@ struct ports {
     /* The part of the batch that is running. A program that takes more sees it over and over,
      * and takes the loss of the first time alone. */
     uint64_t first_sample, samples;
-    struct sequence_cut cut;
+    struct sequence_cut cut; /* all zeros if the batch is packed */
+    bool is_packed;
     ebb_output_writer write;
     void *write_context;
     const float *output_gradient;
@@ -27,6 +28,9 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
 /* Reads the running part as the program sees it: repeated to fill it, and cut to its length. */
 ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, void *elements,
                       ebb_error *error);
+
+/* The running part, as packing reads it. */
+struct padded_batch ports_padded_batch(struct ports *ports);
 
 /* Of one sample of the output that is predicted. */
 uint64_t ports_output_elements(const struct ports *ports);

@@ -158,10 +158,35 @@ static bool may_be_cut(const struct ports *ports, enum step_kind kind)
     return kind == STEP_TRAIN || kind == STEP_EVALUATE;
 }
 
+/* Sets `is_packed` if the batch gains by that, and its program is then active. */
+static ebb_status activate_packed(struct ports *ports, struct step_request request,
+                                  ebb_error *error)
+{
+    struct ebb_trainer *trainer = ports->trainer;
+    struct padded_batch batch = ports_padded_batch(ports);
+    bool drops = step_trains(&request) && trainer->buckets.has_dropout;
+    TRY(packing_choose(&trainer->packing, &batch, !drops, error));
+    request.cut = trainer->packing.cut;
+    request.batch = 1;
+    if (!request.cut.rows)
+        return EBB_OK;
+    ebb_error cause;
+    ebb_status status = trainer->engine.stepper->prepare(&trainer->engine, &request, &cause);
+    ports->is_packed = status == EBB_OK;
+    /* The budget was checked for the padded batch, whose attention has fewer keys at once. */
+    return status == EBB_OK || status == EBB_NO_PLAN ? EBB_OK
+                                                     : fail(error, status, "%s", cause.message);
+}
+
 static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
     ports->cut = (struct sequence_cut){0};
+    ports->is_packed = false;
+    if (may_be_cut(ports, request.kind) && trainer->buckets.is_packable)
+        TRY(activate_packed(ports, request, error));
+    if (ports->is_packed)
+        return EBB_OK;
     if (may_be_cut(ports, request.kind))
         TRY(buckets_choose(&trainer->buckets, ports->samples, ports_read, ports, &request.cut,
                            error));

@@ -136,6 +136,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
     engine_close(&trainer->engine);
     table_free(&trainer->checkpoints.set_weights);
     vector_free(&trainer->class_sums);
+    packing_free(&trainer->packing);
     free(trainer);
     malloc_trim(0); /* or the next trainer would be charged for it, as its host's */
 }

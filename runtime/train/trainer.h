@@ -6,6 +6,7 @@
 #include "runtime/engine/engine.h"
 #include "runtime/train/buckets.h"
 #include "runtime/train/checkpoint/history.h"
+#include "runtime/train/packing.h"
 
 /* What the ports of one target take, and what they have last given. */
 struct target_ports {
@@ -21,6 +22,7 @@ struct ebb_trainer {
     struct own_labels own_labels; /* if the model computes its own loss */
     struct target_ports ports[EBB_MAX_TARGETS];
     struct buckets buckets;
+    struct packing packing;    /* of the batch that is running */
     VECTOR(double) class_sums; /* as PORT_CLASS_SUMS has them, over the latest evaluation */
     struct {
         const struct model_tensor *tensor;

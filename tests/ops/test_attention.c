@@ -19,7 +19,7 @@ enum {
     RANDOM_MASKS = 8, /* inputs 3 and 4 */
     DROPPED = 16,
     BY_POSITION = 32, /* operands and result are [samples, positions, heads, width] */
-    WIDTH_FIRST = 64,     /* operands and result are [samples, heads, width, positions] */
+    WIDTH_FIRST = 64, /* operands and result are [samples, heads, width, positions] */
     SHARED_WEIGHTS = 128,
     GROUPED = 256, /* the keys and values have fewer heads, and are repeated as exports do it */
     TILED = 512,   /* they are repeated as a whole, so that a group's heads are not neighbours */
@@ -76,7 +76,8 @@ static struct value *spell(struct graph *graph, struct value *const *inputs, int
 {
     struct value *queries = make_scale(graph, reordered(graph, inputs[0], variant), 0.8F);
     int64_t heads = queries->shape.dims[1];
-    struct value *keys = variant & (GROUPED | TILED) ? inputs[1] : make_scale(graph, inputs[1], 1.5F);
+    struct value *keys =
+        variant & (GROUPED | TILED) ? inputs[1] : make_scale(graph, inputs[1], 1.5F);
     keys = repeated(graph, keys, heads, variant);
     struct value *x = make_matmul(graph, queries, false, keys, true, NULL);
     x = banded(graph, make_scale(graph, x, 0.9F), variant);
@@ -246,14 +247,19 @@ static struct value *spell_rotation(struct graph *graph, struct value *const *in
 
 static void rotations_take_one_pass(void)
 {
-    const struct shape tables[] = {SHAPE(7, 1, 38), SHAPE(2, 1, 3, 38), SHAPE(1, 7, 3, 38), SHAPE(38)};
+    const struct shape tables[] = {SHAPE(7, 1, 38), SHAPE(2, 1, 3, 38), SHAPE(1, 7, 3, 38),
+                                   SHAPE(38)};
     for (int variant = NEIGHBOURS; variant <= WITHOUT_SIGN; variant++) {
         struct case_input table = {tables[variant], .fixed = true};
-        check_rule((struct rule_case){"fuse-rotary", spell_rotation, {{SHAPE(2, 7, 3, 38)}, table, table},
-                                      variant, variant != WITHOUT_SIGN});
+        check_rule((struct rule_case){"fuse-rotary",
+                                      spell_rotation,
+                                      {{SHAPE(2, 7, 3, 38)}, table, table},
+                                      variant,
+                                      variant != WITHOUT_SIGN});
     }
     struct case_input trained = {tables[0]};
-    check_rule((struct rule_case){"fuse-rotary", spell_rotation, {{SHAPE(2, 7, 3, 38)}, trained, trained}, HALVES, 0});
+    check_rule((struct rule_case){
+        "fuse-rotary", spell_rotation, {{SHAPE(2, 7, 3, 38)}, trained, trained}, HALVES, 0});
 }
 
 static void exported_transformers_are_fused(void)
@@ -279,4 +285,5 @@ static void exported_transformers_are_fused(void)
 TEST_MAIN(TEST(exported_transformers_are_fused), TEST(every_layout_is_one_node),
           TEST(hidden_keys_change_nothing), TEST(a_query_that_sees_nothing_weighs_all_keys),
           TEST(masks_broadcast), TEST(heads_may_be_folded_into_the_batch),
-          TEST(one_head_is_shared_out), TEST(grouped_heads_share_their_keys), TEST(rotations_take_one_pass), TEST(near_misses_stay), TEST(hidden_keys_are_not_read))
+          TEST(one_head_is_shared_out), TEST(grouped_heads_share_their_keys),
+          TEST(rotations_take_one_pass), TEST(near_misses_stay), TEST(hidden_keys_are_not_read))

@@ -128,38 +128,5 @@ static void a_label_under_the_padding_is_kept(void)
     close_run(&run);
 }
 
-static double decoder_loss(bool no_buckets, int64_t wanted_length)
-{
-    struct run run = {0};
-    struct ebb_options options = ebb_default_options();
-    options.batch = 1;
-    options.threads = 1;
-    options.loss = EBB_LOSS_CAUSAL_LM;
-    options.no_buckets = no_buckets;
-    REQUIRE_OK(ebb_model_open(fixture_path("folders/llama"), &run.model, &test_error));
-    REQUIRE_OK(
-        ebb_model_set_input_shape(run.model, "input_ids", 1, (int64_t[]){PADDED}, &test_error));
-    REQUIRE_OK(ebb_trainer_create(run.model, &options, &run.trainer, &test_error));
-    int64_t ids[PADDED], labels[PADDED];
-    for (int i = 0; i < PADDED; i++) {
-        ids[i] = i * 5 % 12;
-        labels[i] = i >= 6 && i <= 8 ? ids[i] : -100;
-    }
-    struct ebb_batch batch = {sizeof batch, 1, (const void *[]){ids}, labels};
-    struct ebb_report report = {sizeof report};
-    for (int i = 0; i < 2; i++)
-        REQUIRE_OK(ebb_step(run.trainer, &batch, &report, &test_error));
-    CU_ASSERT(report.labels == 3 &&
-              run.trainer->engine.active->request.cut.length == wanted_length);
-    close_run(&run);
-    return report.loss;
-}
-
-static void a_decoder_stops_after_its_last_label(void)
-{
-    CU_ASSERT_DOUBLE_EQUAL(decoder_loss(false, 12), decoder_loss(true, 0), 1e-5);
-}
-
-TEST_MAIN(TEST(a_decoder_stops_after_its_last_label), TEST(each_length_has_one_program),
-          TEST(roberta_is_shortened_too), TEST(a_class_is_predicted_without_the_padding),
-          TEST(a_label_under_the_padding_is_kept))
+TEST_MAIN(TEST(each_length_has_one_program), TEST(roberta_is_shortened_too),
+          TEST(a_class_is_predicted_without_the_padding), TEST(a_label_under_the_padding_is_kept))

@@ -28,6 +28,10 @@ struct lowering_tables {
     struct slot *slots;          /* by register, which is first the index of the model's tensor */
     struct table reordered;      /* a value and a permutation, to the index of the result */
     struct batch_change *change; /* NULL unless the batch is not the one in the model's constants */
+    struct {
+        struct value *seen, *seen_in_window;
+        int64_t window;
+    } packed; /* the masks of a packed batch, made at their first use */
     struct region scratch;
 };
 
@@ -46,6 +50,9 @@ void add_statistic_updates(struct lowering *lowering);
 /* If the node ends a run of nodes that merely gives back a tensor, that tensor. Else NULL. */
 const struct model_tensor *idiom_source(const struct model_node *node);
 void lower_idiom(struct lowering *lowering);
+
+/* For a packed batch: replaces the current node's result, if the decoder has marked it. */
+void lower_packed_output(struct lowering *lowering);
 
 /* ---- flow/ ---- */
 

@@ -86,7 +86,7 @@ static struct value *add_input(struct lowering *lowering, const struct model_ten
         }
     }
     if (sequence_cut_applies(request->cut, tensor))
-        shape.dims[1] = request->cut.length;
+        shape.dims[1] = request->cut.length * (request->cut.rows ? request->cut.rows : 1);
     size_t port = 0;
     while (port < lowering->model->inputs.count && lowering->model->inputs.items[port] != tensor)
         port++;
@@ -255,6 +255,8 @@ static uint32_t lower_instruction(struct lowering *lowering, uint32_t position)
         return NO_POSITION;
     if (!passes_sequence(lowering))
         (idiom_source(node) ? lower_idiom : lower_operator)(lowering);
+    if (!graph_failed(graph) && lowering->tables->request->cut.rows)
+        lower_packed_output(lowering);
     if (!graph_failed(graph))
         batch_track_outputs(lowering);
     return position + 1;

@@ -1,0 +1,132 @@
+/* A decoder's packed batches, against the same batches at their padded length. */
+#include "base/sizes.h"
+#include "model/handle.h"
+#include "ops/training/loss.h"
+#include "runtime/train/trainer.h"
+#include "tests/support/test.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MOST_ELEMENTS 2048
+#define VOCABULARY 12
+
+struct batch {
+    int samples, padded;
+    int64_t ids[MOST_ELEMENTS], labels[MOST_ELEMENTS];
+};
+
+/* A letter is a token, and a capital one has a label. NULL ends the list. */
+static struct batch batch_of(int padded, const char *const *texts)
+{
+    struct batch batch = {0, padded};
+    for (; texts[batch.samples]; batch.samples++) {
+        const char *text = texts[batch.samples];
+        for (int i = 0, place = batch.samples * padded; i < padded; i++, place++) {
+            bool is_token = i < (int)strlen(text);
+            batch.ids[place] = is_token ? (text[i] | 32) - 'a' : 0;
+            batch.labels[place] = is_token && text[i] < 'a' ? batch.ids[place] : IGNORED_LABEL;
+        }
+    }
+    return batch;
+}
+
+#define BATCH_OF(padded, ...) batch_of(padded, (const char *const[]){__VA_ARGS__, NULL})
+
+struct outcome {
+    struct sequence_cut cut; /* of the training step */
+    struct ebb_report first, after;
+};
+
+/* The second loss shows the first step's gradients, since the rate is large and all weights train.
+ */
+static struct outcome train(const char *source, const struct batch *batch, bool is_padded,
+                            uint64_t tile_bytes)
+{
+    struct ebb_options options = ebb_default_options();
+    options.batch = (size_t)batch->samples;
+    options.threads = 2;
+    options.loss = EBB_LOSS_CAUSAL_LM;
+    options.optimizer = EBB_SGD;
+    options.learning_rate = 0.2;
+    options.tile_bytes = tile_bytes;
+    options.no_buckets = is_padded;
+    ebb_model *model;
+    ebb_trainer *trainer;
+    REQUIRE_OK(ebb_model_open(source, &model, &test_error));
+    REQUIRE_OK(
+        ebb_model_set_input_shape(model, "input_ids", 1, (int64_t[]){batch->padded}, &test_error));
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    struct ebb_batch arrays = {sizeof arrays, options.batch, (const void *[]){batch->ids},
+                               batch->labels};
+    struct outcome outcome = {.first = {sizeof outcome.first}, .after = {sizeof outcome.after}};
+    REQUIRE_OK(ebb_step(trainer, &arrays, &outcome.first, &test_error));
+    outcome.cut = trainer->engine.active->request.cut;
+    REQUIRE_OK(ebb_evaluate(trainer, &arrays, &outcome.after, &test_error));
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+    return outcome;
+}
+
+static struct sequence_cut compare(const char *source, const struct batch *batch,
+                                   uint64_t tile_bytes)
+{
+    struct outcome packed = train(source, batch, false, tile_bytes);
+    struct outcome padded = train(source, batch, true, 0);
+    CHECK(fabs(packed.first.loss - padded.first.loss) < 2e-5 &&
+              fabs(packed.after.loss - padded.after.loss) < 2e-5,
+          "%s: packed losses are %.7f and %.7f, and padded ones %.7f and %.7f", source,
+          packed.first.loss, packed.after.loss, padded.first.loss, padded.after.loss);
+    CU_ASSERT(fabs(padded.first.loss - padded.after.loss) > 1e-3);
+    CU_ASSERT(packed.first.labels == padded.first.labels && padded.cut.length == 0);
+    CU_ASSERT(packed.first.correct == padded.first.correct);
+    return packed.cut;
+}
+
+/* Nested prefixes, a copy, a prefix of another, labels on shared tokens, and a sample with none. */
+static void packing_changes_no_loss_or_gradient(void)
+{
+    struct batch batch = BATCH_OF(16, "abcdefGHIj", "abcdkLA", "abcdefGHIj", "abCdef", "Kbc",
+                                  "lkJIhgFEDcb", "abcdefgAB");
+    static const char *const folders[] = {"folders/llama", "folders/qwen3", "folders/gemma3"};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        struct sequence_cut cut = compare(fixture_path(folders[i]), &batch, i ? 0 : 4096);
+        CHECK(cut.rows == 1 && cut.length == 20 && cut.labels == 20,
+              "%s takes %d rows of %d tokens, with %d labels", folders[i], (int)cut.rows,
+              (int)cut.length, (int)cut.labels);
+    }
+}
+
+static void a_long_batch_takes_several_rows(void)
+{
+    struct batch batch = {.samples = 32, .padded = 64};
+    for (int i = 0; i < batch.samples * batch.padded; i++) {
+        int sample = i / batch.padded, position = i % batch.padded, length = 20 + sample * 7 % 40;
+        batch.ids[i] =
+            (position * 5 + (position < 9 ? 0 : sample * (position / 9 + sample))) % VOCABULARY;
+        batch.labels[i] =
+            position < length && position >= length - 6 ? batch.ids[i] : IGNORED_LABEL;
+    }
+    struct sequence_cut cut = compare(fixture_path("folders/llama"), &batch, 16384);
+    CU_ASSERT(cut.rows > 1 && cut.rows * cut.length <= 1152 && cut.labels <= 288);
+}
+
+/* Its positions are rows of a table, which the packed row is longer than. */
+static void samples_with_dropout_share_nothing(void)
+{
+    struct batch batch = BATCH_OF(12, "abcdefghIJ", "abcdefghKL", "abcdefghAB");
+#define GPT2 "zoo:gpt2,layers=2,width=8,heads=2,vocabulary=12,length=12"
+    CU_ASSERT(train(GPT2, &batch, false, 0).cut.length == 28);
+    CU_ASSERT(compare(GPT2 ",dropout=0", &batch, 0).length == 12);
+}
+
+static void a_full_batch_stays_as_it_is(void)
+{
+    struct batch full = BATCH_OF(12, "ABCDEFGHIJKL", "LKJIHGFEDCBA"), none = BATCH_OF(12, "Abc");
+    CU_ASSERT(train(fixture_path("folders/llama"), &full, false, 0).cut.length == 0);
+    struct outcome outcome = train(fixture_path("folders/llama"), &none, false, 0);
+    CU_ASSERT(outcome.first.labels == 0 && outcome.after.loss == 0);
+}
+
+TEST_MAIN(TEST(packing_changes_no_loss_or_gradient), TEST(a_long_batch_takes_several_rows),
+          TEST(samples_with_dropout_share_nothing), TEST(a_full_batch_stays_as_it_is))
