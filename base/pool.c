@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 /* Longer than the gap between two tasks, and far shorter than a wait for storage. */
 #define SPIN_SECONDS 200e-6
@@ -32,8 +33,17 @@ struct pool {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     int threads;
+    char *workspaces;
+    size_t workspace_bytes; /* of all together */
     struct worker workers[];
 };
+
+static _Thread_local float *own_workspace;
+
+float *pool_workspace(void)
+{
+    return own_workspace;
+}
 
 static bool has_work(const struct pool *pool)
 {
@@ -82,6 +92,7 @@ static void take_items(struct pool *pool, int worker)
 static void *work(void *argument)
 {
     struct worker *worker = argument;
+    own_workspace = (float *)(worker->pool->workspaces + worker->number * POOL_WORKSPACE_BYTES);
     while (!worker->pool->stopping) {
         wait_until(worker->pool, has_work);
         take_items(worker->pool, worker->number);
@@ -89,7 +100,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-void pool_run(struct pool *pool, size_t count, pool_job job, void *context)
+static void run_round(struct pool *pool, size_t count, pool_job job, void *context)
 {
     if (pool_threads(pool) == 1 || count <= 1) {
         for (size_t item = 0; item < count; item++)
@@ -104,6 +115,15 @@ void pool_run(struct pool *pool, size_t count, pool_job job, void *context)
     wake(pool);
     take_items(pool, 0);
     wait_until(pool, is_finished);
+}
+
+void pool_run(struct pool *pool, size_t count, pool_job job, void *context)
+{
+    float *before = own_workspace;
+    if (pool)
+        own_workspace = (float *)pool->workspaces;
+    run_round(pool, count, job, context);
+    own_workspace = before;
 }
 
 int thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*body)(void *), void *argument)
@@ -130,6 +150,15 @@ ebb_status pool_create(int threads, const cpu_set_t *cpus, struct pool **result,
     struct pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof *pool->workers);
     if (!pool)
         return fail_memory(error);
+    pool->workspace_bytes = (size_t)threads * POOL_WORKSPACE_BYTES;
+    pool->workspaces = mmap(NULL, pool->workspace_bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pool->workspaces == MAP_FAILED) {
+        free(pool);
+        return fail_memory(error);
+    }
+    /* The budget counts only the part that is used. */
+    (void)madvise(pool->workspaces, pool->workspace_bytes, MADV_NOHUGEPAGE);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
     for (pool->threads = 1; pool->threads < threads; pool->threads++) {
@@ -155,6 +184,7 @@ void pool_destroy(struct pool *pool)
         pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->lock);
+    munmap(pool->workspaces, pool->workspace_bytes);
     free(pool);
 }
 

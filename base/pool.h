@@ -25,6 +25,15 @@ void pool_destroy(struct pool *pool);
 /* Runs items [0, count) and waits for them. A NULL pool is the calling thread. Does not nest. */
 void pool_run(struct pool *pool, size_t count, pool_job job, void *context);
 
+/* Only the pages that a kernel touches become resident. */
+#define POOL_WORKSPACE_BYTES ((size_t)1 << 20)
+
+/*
+ * The calling worker's own memory, in which matrix products pack their operands. It holds nothing
+ * from one call to the next. NULL outside the job of a pool.
+ */
+float *pool_workspace(void);
+
 int pool_threads(const struct pool *pool);
 
 /* How many cores this process may use. */

@@ -5,28 +5,17 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Multiply-adds. A smaller product is not worth sharing between threads. */
-#define LEAST_SHARED_WORK (1 << 19)
+#define MAX_SIDE 512
+#define MAX_DEPTH 384
 
 /*
  * OpenBLAS packs at most all of each operand, whatever its blocking for the processor, so a limit
- * on the operands of one call bounds its two panels. The largest blocks get half the depth, which
- * is how it would itself cut them on a Cortex-A53 or A72.
+ * on the operands of one call bounds its two panels. The largest blocks get less depth, as it
+ * would itself give them on a Cortex-A53 or A72.
  */
-#define PANEL_FLOATS (GEMM_MAX_SIDE * GEMM_MAX_DEPTH / 2)
+#define PANEL_FLOATS (MAX_SIDE * 224)
 #define WIDEST_UNROLL 16
 #define LARGEST_PAGE_BYTES (16 * KIB)
-
-struct gemm gemm_block(const struct gemm *gemm, struct block rows, struct block columns)
-{
-    struct gemm block = *gemm;
-    block.m = rows.size;
-    block.n = columns.size;
-    block.a += rows.first * (gemm->a_transposed ? 1 : gemm->a_stride);
-    block.b += columns.first * (gemm->b_transposed ? gemm->b_stride : 1);
-    block.c += rows.first * gemm->c_stride + columns.first;
-    return block;
-}
 
 /* memset() can claim a cache line without reading it, which OpenBLAS's own loop cannot. */
 static void clear_result(const struct gemm *gemm)
@@ -37,13 +26,13 @@ static void clear_result(const struct gemm *gemm)
                (size_t)(gemm->m / runs * gemm->n) * sizeof(float));
 }
 
-/* C is at most GEMM_MAX_SIDE each way. */
+/* C is at most MAX_SIDE each way. */
 static void multiply_block(const struct gemm *gemm)
 {
     if (!gemm->accumulate)
         clear_result(gemm);
     int64_t side = ceil_div(MAX(MAX(gemm->m, gemm->n), 1), WIDEST_UNROLL) * WIDEST_UNROLL;
-    struct blocks depths = blocks_within(gemm->k, MIN(GEMM_MAX_DEPTH, PANEL_FLOATS / side));
+    struct blocks depths = blocks_within(gemm->k, MIN(MAX_DEPTH, PANEL_FLOATS / side));
     for (int64_t i = 0; i < depths.count; i++) {
         struct block depth = block_at(&depths, i);
         const float *a = gemm->a + depth.first * (gemm->a_transposed ? gemm->a_stride : 1);
@@ -52,21 +41,6 @@ static void multiply_block(const struct gemm *gemm)
                     gemm->b_transposed ? CblasTrans : CblasNoTrans, (blasint)gemm->m,
                     (blasint)gemm->n, (blasint)depth.size, gemm->alpha, a, (blasint)gemm->a_stride,
                     b, (blasint)gemm->b_stride, 1, gemm->c, (blasint)gemm->c_stride);
-    }
-}
-
-void gemm_balance(struct blocks *rows, struct blocks *columns, int64_t k, int64_t products,
-                  int threads)
-{
-    while (threads > 1 && rows->size * columns->size * k >= LEAST_SHARED_WORK) {
-        int64_t items = products * rows->count * columns->count;
-        if (items >= 6 * threads || (items >= 2 * threads && items % threads == 0))
-            return;
-        struct blocks *longer = rows->size >= columns->size ? rows : columns;
-        if (longer->size <= 32)
-            return;
-        int64_t size = ceil_div(ceil_div(longer->extent, longer->count + 1), 16) * 16;
-        *longer = blocks_within(longer->extent, MIN(size, longer->size - 1));
     }
 }
 
@@ -80,21 +54,18 @@ static void multiply_item(void *context, size_t item, int worker)
     (void)worker;
     const struct shared_product *product = context;
     struct block columns = block_take(&product->columns, &item);
-    struct gemm block = gemm_block(product->gemm, block_take(&product->rows, &item), columns);
+    struct block rows = block_take(&product->rows, &item);
+    struct gemm block = gemm_block(product->gemm, rows, columns);
     multiply_block(&block);
+    gemm_finish(product->gemm, rows, columns);
 }
 
-void gemm_parallel(const struct gemm *gemm, struct pool *pool)
+void blas_multiply(const struct gemm *gemm, struct pool *pool)
 {
-    struct shared_product product = {gemm, blocks_within(gemm->m, GEMM_MAX_SIDE),
-                                     blocks_within(gemm->n, GEMM_MAX_SIDE)};
+    struct shared_product product = {gemm, blocks_within(gemm->m, MAX_SIDE),
+                                     blocks_within(gemm->n, MAX_SIDE)};
     gemm_balance(&product.rows, &product.columns, gemm->k, 1, pool_threads(pool));
     pool_run(pool, (size_t)(product.rows.count * product.columns.count), multiply_item, &product);
-}
-
-void gemm_serial(const struct gemm *gemm)
-{
-    gemm_parallel(gemm, NULL);
 }
 
 ebb_status blas_prepare(int threads, ebb_error *error)

@@ -7,7 +7,6 @@
  */
 #include "base/clock.h"
 #include "ops/blas.h"
-#include "ops/weights/weights.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,21 +32,23 @@ static double time_product(struct bench *bench, enum dtype dtype, int64_t rows, 
     const uint8_t *weight = bench->copies + bench->next_bytes;
     bench->next_bytes += bytes;
     int64_t n = is_forward ? bench->out : bench->in, k = is_forward ? bench->in : bench->out;
+    struct gemm gemm = {rows,
+                        n,
+                        k,
+                        bench->x,
+                        (const float *)weight,
+                        bench->y,
+                        k,
+                        bench->in,
+                        n,
+                        .b_transposed = is_forward,
+                        .alpha = 1,
+                        .stored = {dtype, weight, row_bytes}};
     double start = clock_seconds();
     if (dtype)
-        weight_product_run(&(struct weight_product){rows,
-                                                    n,
-                                                    k,
-                                                    bench->x,
-                                                    {dtype, weight, row_bytes},
-                                                    bench->y,
-                                                    is_forward,
-                                                    .epilogue.clamp = NO_CLAMP},
-                           &bench->call);
+        gemm_run(&gemm, bench->call.isa, bench->call.pool);
     else
-        gemm_parallel(&(struct gemm){rows, n, k, bench->x, (const float *)weight, bench->y, k,
-                                     bench->in, n, false, is_forward, .alpha = 1},
-                      bench->call.pool);
+        blas_multiply(&gemm, bench->call.pool);
     return clock_seconds() - start;
 }
 
@@ -84,8 +85,8 @@ int main(int argc, char **argv)
     for (int i = 1; i < argc && i <= (int)COUNT_OF(numbers); i++)
         numbers[i - 1] = strtoll(argv[i], NULL, 10);
     struct bench bench = {numbers[1], numbers[2], numbers[3], numbers[4]};
-    bench.call = (struct kernel_call){
-        .tile_bytes = 8 * MIB, .threads = (int)numbers[0], .isa = MIN(numbers[5], simd_best())};
+    bench.call =
+        (struct kernel_call){.threads = (int)numbers[0], .isa = MIN(numbers[5], simd_best())};
     if (bench.in % MAX_BLOCK_ELEMENTS || bench.repeats < 1 ||
         (uint64_t)(bench.in * bench.out) * sizeof(float) > COPIES_BYTES ||
         blas_prepare(bench.call.threads, NULL) != EBB_OK ||
@@ -94,7 +95,7 @@ int main(int argc, char **argv)
         return 1;
     }
     size_t bytes = round_up((size_t)(bench.rows * MAX(bench.out, bench.in)) * sizeof(float), 64);
-    uint8_t *memory = aligned_alloc(64, COPIES_BYTES + 2 * bytes + bench.call.threads * MIB);
+    uint8_t *memory = aligned_alloc(64, COPIES_BYTES + 2 * bytes);
     if (!memory)
         return 1;
     /* These bytes are ordinary numbers in every type. */
@@ -102,7 +103,6 @@ int main(int argc, char **argv)
     bench.copies = memory;
     bench.x = (float *)(memory + COPIES_BYTES);
     bench.y = (float *)(memory + COPIES_BYTES + bytes);
-    bench.call.scratch = memory + COPIES_BYTES + 2 * bytes;
     printf("%lld rows by %lld x %lld, %d threads, %s\n\n", (long long)bench.rows,
            (long long)bench.out, (long long)bench.in, bench.call.threads,
            simd_name(bench.call.isa));

@@ -320,7 +320,7 @@ static void cast_item(void *context, size_t item, int worker)
     int64_t first = (int64_t)item * ITEM_ELEMENTS, left = shape_elements(&y->shape) - first;
     int64_t count = MIN(left, ITEM_ELEMENTS);
     if (weight_is_narrow(x->dtype) && y->dtype == DTYPE_F32)
-        weight_decode(call->isa, x->dtype, x->data, first, count, (float *)element_at(y, first));
+        stored_decode(call->isa, x->dtype, x->data, first, count, (float *)element_at(y, first));
     else
         dtype_convert_range(y->dtype, element_at(y, first), x->dtype, x->data, first, count);
 }

@@ -190,7 +190,7 @@ static void gather_job(void *context, size_t item, int worker)
             if (!job->accumulate)
                 memset(to, 0, row_bytes);
         } else if (weight_is_narrow(job->table_dtype)) {
-            weight_decode(job->isa, job->table_dtype, job->table, source * job->inner, job->inner,
+            stored_decode(job->isa, job->table_dtype, job->table, source * job->inner, job->inner,
                           (float *)to);
         } else {
             memcpy(to, (const char *)job->table + (size_t)source * row_bytes, row_bytes);

@@ -59,6 +59,16 @@ struct epilogue {
 
 struct epilogue epilogue_of(const struct kernel_call *call);
 
+/* The same for a part of the output that starts there. NULL gives one that does nothing. */
+static inline struct epilogue epilogue_at(const struct epilogue *epilogue, int64_t row,
+                                          int64_t column)
+{
+    struct epilogue part = epilogue ? *epilogue : (struct epilogue){.clamp = NO_CLAMP};
+    part.bias = part.bias ? part.bias + column : NULL;
+    part.residual = part.residual ? part.residual + row * part.stride + column : NULL;
+    return part;
+}
+
 /* Finishes one block of the output `y` in place. */
 SIMD_INLINE void epilogue_apply(const struct epilogue *epilogue, float *y, struct block rows,
                                 struct block columns)

@@ -1,10 +1,10 @@
 /*
  * Matrix products over broadcast batch axes. The result may itself lack batch axes, and is then
  * summed over them, so that both gradients are this same operator. A frozen matrix on the right is
- * read in its stored type, by ops/weights/; every other product goes to OpenBLAS.
+ * read in its stored type.
  */
 #include "ops/basic/basic.h"
-#include "ops/blas.h"
+#include "ops/gemm/gemm.h"
 #include "ops/nn/epilogue.h"
 #include "ops/nn/nn.h"
 #include "ops/weights/weights.h"
@@ -220,6 +220,7 @@ struct product {
     struct batch_axes kept, summed;
     struct blocks rows, columns;
     struct epilogue epilogue;
+    enum instruction_set isa;
 };
 
 static struct offsets offsets_at(const struct batch_axes *axes, int64_t index)
@@ -270,24 +271,15 @@ static struct epilogue epilogue_if_last(const struct kernel_call *call)
     return is_last ? epilogue_of(call) : (struct epilogue){.clamp = NO_CLAMP};
 }
 
-static struct weight_product weight_product_of(const struct kernel_call *call)
+/* A task has whole rows of the weight, and picks its columns from them. */
+static struct stored_matrix stored_weight(const struct kernel_call *call)
 {
-    const struct tensor *a = &call->inputs[0], *weight = &call->inputs[1], *y = &call->outputs[0];
-    int last = a->shape.rank - 1;
-    bool is_transposed = matmul_transposes(call->node, 1);
-    int64_t row_bytes = (int64_t)dtype_span_bytes(weight->dtype, (uint64_t)weight->shape.dims[1]);
-    int64_t first_column = (is_transposed ? a : y)->origin[last] - weight->origin[1];
-    return (struct weight_product){
-        .m = shape_product(&a->shape, 0, last),
-        .n = y->shape.dims[last],
-        .k = a->shape.dims[last],
-        .a = a->data,
-        .weight = {weight->dtype, weight->data, row_bytes, first_column},
-        .c = y->data,
-        .transposed = is_transposed,
-        .accumulate = call->accumulate[0],
-        .epilogue = epilogue_if_last(call),
-    };
+    const struct tensor *weight = &call->inputs[1];
+    const struct tensor *along = matmul_transposes(call->node, 1) ? call->inputs : call->outputs;
+    return (struct stored_matrix){
+        weight->dtype, weight->data,
+        (int64_t)dtype_span_bytes(weight->dtype, (uint64_t)weight->shape.dims[1]),
+        along->origin[along->shape.rank - 1] - weight->origin[1]};
 }
 
 static struct product product_of(const struct kernel_call *call)
@@ -313,7 +305,10 @@ static struct product product_of(const struct kernel_call *call)
         .kept.total = 1,
         .summed.total = 1,
         .epilogue = epilogue_if_last(call),
+        .isa = call->isa,
     };
+    if (reads_weight(call->node))
+        product.gemm.stored = stored_weight(call);
     for (int i = 0; i < batch_rank(a, b); i++) {
         int64_t extent = batch_dim(a, i) == 1 ? batch_dim(b, i) : batch_dim(a, i);
         struct offsets step = {batch_step(a, i), batch_step(b, i), batch_step(y, i)};
@@ -327,13 +322,15 @@ static struct product product_of(const struct kernel_call *call)
     return product;
 }
 
-SIMD_INLINE void multiply_item(void *context, size_t item, int worker)
+static void multiply_item(void *context, size_t item, int worker)
 {
     (void)worker;
     const struct product *product = context;
     struct block columns = block_take(&product->columns, &item);
     struct block rows = block_take(&product->rows, &item);
     struct offsets matrix = offsets_at(&product->kept, (int64_t)item);
+    struct epilogue epilogue =
+        epilogue_at(&product->epilogue, rows.first + matrix.y / product->gemm.n, columns.first);
     for (int64_t i = 0; i < product->summed.total; i++) {
         struct offsets term = offsets_at(&product->summed, i);
         struct gemm gemm = gemm_block(&product->gemm, rows, columns);
@@ -341,35 +338,25 @@ SIMD_INLINE void multiply_item(void *context, size_t item, int worker)
         gemm.b += matrix.b + term.b;
         gemm.c += matrix.y;
         gemm.accumulate |= i > 0;
-        gemm_serial(&gemm);
+        gemm.epilogue = i + 1 == product->summed.total ? &epilogue : NULL;
+        gemm_run(&gemm, product->isa, NULL);
     }
-    rows.first += matrix.y / product->gemm.n;
-    epilogue_apply(&product->epilogue, product->gemm.c, rows, columns);
-}
-SIMD_VARIANTS(multiply_item);
-
-static size_t matmul_scratch_bytes(const struct kernel_call *call)
-{
-    if (!reads_weight(call->node))
-        return 0;
-    struct weight_product product = weight_product_of(call);
-    return weight_product_scratch_bytes(&product, call);
 }
 
 static ebb_status matmul_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    if (reads_weight(call->node)) {
-        struct weight_product product = weight_product_of(call);
-        weight_product_run(&product, call);
+    struct product product = product_of(call);
+    if (product.kept.total == 1 && product.summed.total == 1) {
+        product.gemm.epilogue = &product.epilogue;
+        gemm_run(&product.gemm, call->isa, call->pool);
         return EBB_OK;
     }
-    struct product product = product_of(call);
     product.rows = blocks_within(product.gemm.m, GEMM_MAX_SIDE);
     product.columns = blocks_within(product.gemm.n, GEMM_MAX_SIDE);
     gemm_balance(&product.rows, &product.columns, product.gemm.k * product.summed.total,
                  product.kept.total, call->threads);
-    simd_run(call, (size_t)(product.kept.total * product.rows.count * product.columns.count),
+    pool_run(call->pool, (size_t)(product.kept.total * product.rows.count * product.columns.count),
              multiply_item, &product);
     return EBB_OK;
 }
@@ -387,7 +374,6 @@ const struct op_def op_matmul = {
     .infer = matmul_infer,
     .gradient = matmul_gradient,
     .loops = matmul_loops,
-    .scratch_bytes = matmul_scratch_bytes,
     .flops = matmul_flops,
     .run = matmul_run,
     .sums = matmul_sums,

@@ -51,7 +51,7 @@ static void decodes_as_the_gguf_package(void)
                     dtype_convert_range(DTYPE_F32, got, types[t], blocks, range->first,
                                         range->size);
                 else
-                    weight_decode(isa, types[t], blocks, range->first, range->size, got);
+                    stored_decode(isa, types[t], blocks, range->first, range->size, got);
                 CHECK(has_bits(got, wanted, range->size * sizeof *got) && got[range->size] == 0,
                       "%s from element %d, by %s", dtype_name(types[t]), (int)range->first,
                       isa < 0 ? "the plain decoder" : simd_name(isa));

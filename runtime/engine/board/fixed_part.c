@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/system.h"
-#include "ops/blas.h"
+#include "ops/gemm/gemm.h"
 
 #include <fcntl.h>
 #include <link.h>
@@ -81,8 +81,8 @@ struct fixed_part fixed_part_of(int threads, uint64_t model_bytes, bool includes
                            PARTLY_USED_PAGES * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t held_bytes = includes_host ? process_held_bytes() + absent_bytes : 0;
 
-    uint64_t thread_bytes = blas_bytes_per_thread() + STACK_BYTES;
-    if (system_forces_huge_pages())
+    uint64_t thread_bytes = gemm_bytes_per_thread() + STACK_BYTES;
+    if (gemm_uses_blas() && system_forces_huge_pages())
         thread_bytes += HUGE_PAGE_BYTES;
     return (struct fixed_part){
         .bytes = MAX(start_bytes, held_bytes) + RUNNING_BYTES + (uint64_t)threads * thread_bytes,

@@ -1,15 +1,19 @@
-/* The weights' kernels for AVX2: see kernels.h. Every processor that has it has F16C too. */
-#include "ops/weights/vector/kernels.h"
+/* Vectors for AVX2, with the primitives that lanes.h lists. */
+#ifndef OPS_GEMM_VECTOR_AVX2_H
+#define OPS_GEMM_VECTOR_AVX2_H
 
-#if defined(__x86_64__)
+#include "ops/gemm/vector/lanes.h"
+
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #define LANES 8
-#define TILE_ROWS 6
-#define TILE_VECTORS 2
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
+
+struct LOOSE loose_floats {
+    floats lanes;
+};
 
 VECTOR_INLINE float half_at(const uint8_t bytes[2])
 {
@@ -52,8 +56,35 @@ VECTOR_INLINE floats zip_high(floats a, floats b)
     return _mm256_unpackhi_ps(a, b);
 }
 
-#include "ops/weights/vector/decoders.h"
-#include "ops/weights/vector/panels.h"
+VECTOR_INLINE __m256i first_lanes(int64_t count)
+{
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
 
-const struct weight_kernels weight_kernels_avx2 = {decode, dot, transpose, multiply, finish};
+VECTOR_INLINE floats load_part(const float *from, int64_t count)
+{
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+/* A masked store is slow on AMD's cores. */
+VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
+{
+    if (count == LANES)
+        _mm256_storeu_ps(to, vector);
+    else
+        _mm256_maskstore_ps(to, first_lanes(count), vector);
+}
+
+VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad, int step)
+{
+    return _mm256_fmadd_ps(weights, _mm256_set1_ps(quad[step]), sum);
+}
+
+/* The second operand wins if it is NaN. */
+VECTOR_INLINE floats clamp_floats(floats x, struct clamp clamp)
+{
+    return _mm256_min_ps(_mm256_set1_ps(clamp.high), _mm256_max_ps(_mm256_set1_ps(clamp.low), x));
+}
+
 #endif

@@ -1,15 +1,19 @@
-/* The weights' kernels for AVX-512: see kernels.h. Every processor that has it has F16C too. */
-#include "ops/weights/vector/kernels.h"
+/* Vectors for AVX-512, with the primitives that lanes.h lists. */
+#ifndef OPS_GEMM_VECTOR_AVX512_H
+#define OPS_GEMM_VECTOR_AVX512_H
 
-#if defined(__x86_64__)
+#include "ops/gemm/vector/lanes.h"
+
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512vl")))
 #define LANES 16
-#define TILE_ROWS 12
-#define TILE_VECTORS 2
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
+
+struct LOOSE loose_floats {
+    floats lanes;
+};
 
 VECTOR_INLINE float half_at(const uint8_t bytes[2])
 {
@@ -55,8 +59,25 @@ VECTOR_INLINE floats zip_high(floats a, floats b)
     return _mm512_unpackhi_ps(a, b);
 }
 
-#include "ops/weights/vector/decoders.h"
-#include "ops/weights/vector/panels.h"
+VECTOR_INLINE floats load_part(const float *from, int64_t count)
+{
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
 
-const struct weight_kernels weight_kernels_avx512 = {decode, dot, transpose, multiply, finish};
+VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
+{
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), vector);
+}
+
+VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad, int step)
+{
+    return _mm512_fmadd_ps(weights, _mm512_set1_ps(quad[step]), sum);
+}
+
+/* The second operand wins if it is NaN. */
+VECTOR_INLINE floats clamp_floats(floats x, struct clamp clamp)
+{
+    return _mm512_min_ps(_mm512_set1_ps(clamp.high), _mm512_max_ps(_mm512_set1_ps(clamp.low), x));
+}
+
 #endif

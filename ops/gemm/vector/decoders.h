@@ -15,18 +15,6 @@
 typedef uint16_t pairs8 __attribute__((vector_size(16)));
 typedef uint32_t words4 __attribute__((vector_size(16)));
 
-VECTOR_INLINE floats load_floats(const void *from)
-{
-    floats vector;
-    memcpy(&vector, from, sizeof vector);
-    return vector;
-}
-
-VECTOR_INLINE void store_floats(float *to, floats vector)
-{
-    memcpy(to, &vector, sizeof vector);
-}
-
 VECTOR_INLINE bytes16 load_bytes(const void *from)
 {
     bytes16 vector;

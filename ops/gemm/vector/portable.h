@@ -1,20 +1,24 @@
-/* The weights' kernels for any other processor, such as x86 without AVX2: see kernels.h. */
-#include "ops/weights/vector/kernels.h"
+/* Vectors for any other processor, with the primitives that lanes.h lists. */
+#ifndef OPS_GEMM_VECTOR_PORTABLE_H
+#define OPS_GEMM_VECTOR_PORTABLE_H
 
-#if !defined(__aarch64__)
+#include "ops/gemm/vector/lanes.h"
+
 #include "graph/types/half.h"
 
 #include <string.h>
 
 #define TARGET
 #define LANES 4
-#define TILE_ROWS 6
-#define TILE_VECTORS 2
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 
+struct LOOSE loose_floats {
+    floats lanes;
+};
+
 /* Inlined for every type and group, these would take much room. */
-#define APART __attribute__((noinline))
+#define APART __attribute__((noinline, unused))
 
 APART static float half_at(const uint8_t bytes[2])
 {
@@ -26,7 +30,7 @@ APART static floats load_halves(const uint8_t *from)
     return (floats){half_at(from), half_at(from + 2), half_at(from + 4), half_at(from + 6)};
 }
 
-static floats load_bfloats(const uint8_t *from)
+static inline floats load_bfloats(const uint8_t *from)
 {
     uint16_t bits[LANES];
     memcpy(bits, from, sizeof bits);
@@ -35,7 +39,7 @@ static floats load_bfloats(const uint8_t *from)
 }
 
 /* Each lane gets the part's four bytes, and keeps one of them. */
-static floats widen(bytes16 codes, int part)
+APART static floats widen(bytes16 codes, int part)
 {
     typedef int32_t integers __attribute__((vector_size(16)));
     typedef uint32_t words __attribute__((vector_size(16)));
@@ -52,24 +56,48 @@ APART static bytes16 look_up(bytes16 table, bytes16 indices)
     return found;
 }
 
-static floats load_quads(const float *from, int64_t step)
+static inline floats load_quads(const float *from, int64_t step)
 {
     (void)step;
     return (floats){from[0], from[1], from[2], from[3]};
 }
 
-static floats zip_low(floats a, floats b)
+static inline floats zip_low(floats a, floats b)
 {
     return (floats){a[0], b[0], a[1], b[1]};
 }
 
-static floats zip_high(floats a, floats b)
+static inline floats zip_high(floats a, floats b)
 {
     return (floats){a[2], b[2], a[3], b[3]};
 }
 
-#include "ops/weights/vector/decoders.h"
-#include "ops/weights/vector/panels.h"
+APART static floats load_part(const float *from, int64_t count)
+{
+    return (floats){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,
+                    count > 3 ? from[3] : 0};
+}
 
-const struct weight_kernels weight_kernels_baseline = {decode, dot, transpose, multiply, finish};
+APART static void store_part(float *to, floats vector, int64_t count)
+{
+    to[0] = vector[0];
+    if (count > 1)
+        to[1] = vector[1];
+    if (count > 2)
+        to[2] = vector[2];
+    if (count > 3)
+        to[3] = vector[3];
+}
+
+VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad, int step)
+{
+    return sum + weights * quad[step];
+}
+
+APART static floats clamp_floats(floats x, struct clamp clamp)
+{
+    return (floats){clamped(x[0], clamp), clamped(x[1], clamp), clamped(x[2], clamp),
+                    clamped(x[3], clamp)};
+}
+
 #endif

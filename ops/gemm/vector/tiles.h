@@ -1,0 +1,297 @@
+/* The float32 micro-kernel, and the transposition that packs for it: see kernels.h. */
+#include "ops/gemm/vector/upcoming.h"
+
+#define TILE_COLUMNS ((int64_t)TILE_VECTORS * LANES)
+#define LINE_FLOATS 16
+
+/* Of the depth, between two rounds of fetching. */
+#define TURN_DEPTH 16
+
+_Static_assert(PANEL_WIDTH % TILE_COLUMNS == 0, "tiles fill a panel");
+
+/* ---- Transposing ---- */
+
+/* Each four lanes hold a square of 4 x 4, so no element has to cross into another four. */
+VECTOR_INLINE void transpose_square(const float *from, int64_t from_stride, float *to,
+                                    int64_t to_stride)
+{
+    floats quads[LANES / 4][4];
+    IN_REGISTERS
+    for (int64_t i = 0; i < 4; i++) {
+        IN_REGISTERS
+        for (int64_t part = 0; part < LANES / 4; part++)
+            quads[part][i] = load_quads(from + i * from_stride + 4 * part, 4 * from_stride);
+    }
+    IN_REGISTERS
+    for (int64_t part = 0; part < LANES / 4; part++) {
+        const floats *rows = quads[part];
+        floats even[] = {zip_low(rows[0], rows[2]), zip_high(rows[0], rows[2])};
+        floats odd[] = {zip_low(rows[1], rows[3]), zip_high(rows[1], rows[3])};
+        IN_REGISTERS
+        for (int64_t i = 0; i < 2; i++, to += 2 * to_stride) {
+            store_floats(to, zip_low(even[i], odd[i]));
+            store_floats(to + to_stride, zip_high(even[i], odd[i]));
+        }
+    }
+}
+
+/* For the edges, which fill less than a square. */
+UNCHECKED TARGET static void transpose_part(const float *from, int64_t from_stride, int64_t rows,
+                                            int64_t columns, float *to, int64_t to_stride)
+{
+    float square[LANES * LANES], turned[LANES * LANES];
+    for (int64_t row = 0; row < LANES; row++)
+        store_floats(square + row * LANES,
+                     row < rows ? load_part(from + row * from_stride, columns) : (floats){0});
+    transpose_square(square, LANES, turned, LANES);
+    for (int64_t column = 0; column < columns; column++)
+        store_part(to + column * to_stride, load_floats(turned + column * LANES), rows);
+}
+
+UNCHECKED TARGET static void transpose(const float *from, int64_t from_stride, int64_t rows,
+                                       int64_t columns, float *to, int64_t to_stride)
+{
+    for (int64_t row = 0; row < rows; row += LANES) {
+        for (int64_t column = 0; column < columns; column += LANES) {
+            const float *square = from + row * from_stride + column;
+            float *place = to + column * to_stride + row;
+            if (row + LANES <= rows && column + LANES <= columns)
+                transpose_square(square, from_stride, place, to_stride);
+            else
+                transpose_part(square, from_stride, MIN(rows - row, LANES),
+                               MIN(columns - column, LANES), place, to_stride);
+        }
+    }
+}
+
+/* ---- One tile of C ---- */
+
+struct tile {
+    const struct panel_product *product;
+    const float *a, *panel;
+    int64_t line_step;
+    int64_t row, column, rows, columns; /* its place in C, and how much of it lies inside */
+    struct fetcher fetchers[2];
+};
+
+/* For a tile at the edge, from its sums in memory. */
+UNCHECKED TARGET __attribute__((noinline)) static void store_edge(const struct tile *tile,
+                                                                  const float *sums)
+{
+    const struct panel_product *product = tile->product;
+    const struct epilogue *epilogue = product->epilogue;
+    for (int64_t first = 0; first < tile->columns; first += LANES) {
+        int64_t count = MIN(tile->columns - first, LANES), column = tile->column + first;
+        for (int64_t i = 0, row = tile->row; i < tile->rows; i++, row++) {
+            float *c = product->c + row * product->c_stride + column;
+            floats sum = load_floats(sums + i * TILE_COLUMNS + first);
+            if (product->accumulate)
+                sum += load_part(c, count);
+            if (epilogue && epilogue->bias)
+                sum += load_part(epilogue->bias + column, count);
+            if (epilogue && epilogue->residual)
+                sum += load_part(epilogue->residual + row * epilogue->stride + column, count);
+            store_part(c, epilogue ? clamp_floats(sum, epilogue->clamp) : sum, count);
+        }
+    }
+}
+
+/* `rows` and `vectors` are constants wherever this is used, so that the sums are registers. */
+#define EACH_SUM(row, i)                                                                           \
+    IN_REGISTERS                                                                                   \
+    for (int64_t row = 0; row < rows; row++)                                                       \
+        IN_REGISTERS                                                                               \
+    for (int64_t i = 0; i < vectors; i++)
+
+VECTOR_INLINE void add_rows(floats sums[][TILE_VECTORS], int rows, int vectors, const float *from,
+                            int64_t stride)
+{
+    EACH_SUM (row, i)
+        sums[row][i] += load_floats(from + row * stride + i * LANES);
+}
+
+VECTOR_INLINE void store_tile(const struct tile *tile, floats sums[][TILE_VECTORS], int rows,
+                              int vectors)
+{
+    const struct panel_product *product = tile->product;
+    const struct epilogue *epilogue = product->epilogue;
+    if (product->alpha != 1) {
+        EACH_SUM (row, i)
+            sums[row][i] *= product->alpha;
+    }
+    float edge[TILE_ROWS * TILE_COLUMNS], *to = edge;
+    int64_t stride = TILE_COLUMNS;
+    bool is_whole = tile->rows == rows && tile->columns == (int64_t)vectors * LANES;
+    if (is_whole) {
+        stride = product->c_stride;
+        to = product->c + tile->row * stride + tile->column;
+        if (product->accumulate)
+            add_rows(sums, rows, vectors, to, stride);
+        if (epilogue && epilogue->bias)
+            add_rows(sums, rows, vectors, epilogue->bias + tile->column, 0);
+        if (epilogue && epilogue->residual)
+            add_rows(sums, rows, vectors,
+                     epilogue->residual + tile->row * epilogue->stride + tile->column,
+                     epilogue->stride);
+        if (epilogue && (epilogue->clamp.low > -INFINITY || epilogue->clamp.high < INFINITY)) {
+            EACH_SUM (row, i)
+                sums[row][i] = clamp_floats(sums[row][i], epilogue->clamp);
+        }
+    }
+    EACH_SUM (row, i)
+        store_floats(to + row * stride + i * LANES, sums[row][i]);
+    if (!is_whole)
+        store_edge(tile, edge);
+}
+
+/*
+ * One step of the depth. On the stage, `a` points at four steps in the strip's first row, and this
+ * takes one of them. In a transposed A it points at the step itself.
+ */
+VECTOR_INLINE void multiply_step(floats sums[][TILE_VECTORS], int rows, int vectors,
+                                 bool is_transposed, const float *a, int step, const float *line)
+{
+    floats weights[TILE_VECTORS];
+    IN_REGISTERS
+    for (int64_t i = 0; i < vectors; i++)
+        weights[i] = load_floats(line + i * LANES);
+    EACH_SUM (row, i)
+        sums[row][i] = is_transposed
+                           ? sums[row][i] + weights[i] * a[row]
+                           : multiply_add(sums[row][i], weights[i], a + row * STAGE_STRIDE, step);
+}
+
+VECTOR_INLINE void fetch_row(const float *row, int vectors)
+{
+    IN_REGISTERS
+    for (int64_t i = 0; i < (int64_t)vectors * LANES; i += LINE_FLOATS)
+        __builtin_prefetch(row + i);
+}
+
+VECTOR_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool is_transposed)
+{
+    const struct panel_product *product = tile->product;
+    const struct epilogue *epilogue = product->epilogue;
+    floats sums[TILE_ROWS][TILE_VECTORS];
+    EACH_SUM (row, i)
+        sums[row][i] = (floats){0};
+    const float *a = tile->a, *line = tile->panel;
+    int64_t line_step = tile->line_step, row = tile->row;
+    int64_t a_step = is_transposed ? product->a_stride : 0;
+    for (int64_t left = product->depth / 4 * 4; left > 0; left -= TURN_DEPTH, row++) {
+        if (row < tile->row + tile->rows) {
+            fetch_row(product->c + row * product->c_stride + tile->column, vectors);
+            if (epilogue && epilogue->residual)
+                fetch_row(epilogue->residual + row * epilogue->stride + tile->column, vectors);
+        }
+        fetch_turn(&tile->fetchers[0]);
+        fetch_turn(&tile->fetchers[1]);
+        const float *end = line + MIN(left, TURN_DEPTH) * line_step;
+        ROLLED
+        for (; line != end; a += is_transposed ? 0 : 4) {
+            IN_REGISTERS
+            for (int step = 0; step < 4; step++, line += line_step, a += a_step)
+                multiply_step(sums, rows, vectors, is_transposed, a, step, line);
+        }
+    }
+    ROLLED
+    for (int64_t left = product->depth % 4; left > 0; left--, line += line_step) {
+        multiply_step(sums, rows, vectors, is_transposed, a, 0, line);
+        a += is_transposed ? a_step : 1;
+    }
+    store_tile(tile, sums, rows, vectors);
+}
+
+#define TILE_FUNCTIONS(name, rows, vectors)                                                        \
+    UNCHECKED TARGET static void name(struct tile *tile)                                           \
+    {                                                                                              \
+        multiply_tile(tile, rows, vectors, false);                                                 \
+    }                                                                                              \
+    UNCHECKED TARGET static void name##_transposed(struct tile *tile)                              \
+    {                                                                                              \
+        multiply_tile(tile, rows, vectors, true);                                                  \
+    }
+
+TILE_FUNCTIONS(tile_low, FEW_ROWS, TILE_VECTORS)
+TILE_FUNCTIONS(tile_middle, MIDDLE_ROWS, TILE_VECTORS)
+TILE_FUNCTIONS(tile_full, TILE_ROWS, TILE_VECTORS)
+TILE_FUNCTIONS(tile_narrow, TILE_ROWS, TILE_VECTORS / 2)
+
+/* The least one that covers the tile, and that reads no row outside a transposed A. */
+static inline void run_tile(struct tile *tile, bool is_transposed)
+{
+    static void (*const functions[][2])(struct tile *) = {{tile_low, tile_low_transposed},
+                                                          {tile_middle, tile_middle_transposed},
+                                                          {tile_full, tile_full_transposed},
+                                                          {tile_narrow, tile_narrow_transposed}};
+    int kind = (tile->rows > FEW_ROWS) + (tile->rows > MIDDLE_ROWS);
+    functions[kind + (kind == 2 && tile->columns <= TILE_COLUMNS / 2)][is_transposed](tile);
+}
+
+/* ---- Strips of rows ---- */
+
+static inline bool fills_tile(int64_t rows)
+{
+    return rows == TILE_ROWS || rows == MIDDLE_ROWS || rows == FEW_ROWS;
+}
+
+/* The rows are copied, since rows that lie a power of two apart would evict each other. */
+TARGET static const float *stage_strip(const struct panel_product *product, struct block rows,
+                                       float *stage)
+{
+    if (product->fill) {
+        product->fill(product->context, rows, stage);
+    } else if (product->a_transposed) {
+        transpose(product->a + rows.first, product->a_stride, product->depth, rows.size, stage,
+                  STAGE_STRIDE);
+    } else {
+        const float *a = product->a + rows.first * product->a_stride;
+        if (product->a_stride == STAGE_STRIDE && fills_tile(rows.size) && product->depth % 4 == 0)
+            return a;
+        int64_t whole = product->depth / LANES * LANES;
+        for (float *to = stage; to < stage + rows.size * STAGE_STRIDE; to += STAGE_STRIDE) {
+            for (int64_t k = 0; k < whole; k += LANES)
+                store_floats(to + k, load_floats(a + k));
+            if (whole < product->depth)
+                store_floats(to + whole, load_part(a + whole, product->depth - whole));
+            a += product->a_stride;
+        }
+    }
+    /* Their sums are dropped, but what the stage held could be slow to multiply. */
+    for (int64_t row = rows.size; !fills_tile(row); row++)
+        memset(stage + row * STAGE_STRIDE, 0, (size_t)product->depth * sizeof *stage);
+    return stage;
+}
+
+TARGET static void multiply(const struct panel_product *product)
+{
+    _Alignas(LINE_BYTES) float stage[TILE_ROWS * STAGE_STRIDE];
+    int64_t turns = ceil_div(product->columns, TILE_COLUMNS) * ceil_div(product->depth, TURN_DEPTH);
+    int64_t all_turns = turns * ceil_div(product->rows, TILE_ROWS);
+    struct tile tile = {product, .line_step = product->line_step ? product->line_step : PANEL_WIDTH,
+                        .fetchers = {fetcher_of(product->upcoming[0], all_turns),
+                                     fetcher_of(product->upcoming[1], all_turns)}};
+    bool copies = !product->fill && !product->a_transposed && product->a_stride != STAGE_STRIDE;
+    for (; tile.row < product->rows; tile.row += TILE_ROWS) {
+        struct block rows = {tile.row, MIN(product->rows - tile.row, TILE_ROWS)};
+        int64_t next = tile.row + TILE_ROWS;
+        if (copies && next < product->rows)
+            tile.fetchers[1] =
+                fetcher_of((struct upcoming){product->a + next * product->a_stride,
+                                             MIN(product->rows - next, TILE_ROWS),
+                                             product->depth * (int64_t)sizeof(float),
+                                             product->a_stride * (int64_t)sizeof(float)},
+                           turns);
+        bool is_transposed = product->a_transposed && fills_tile(rows.size);
+        tile.a = is_transposed ? product->a + rows.first : stage_strip(product, rows, stage);
+        tile.rows = rows.size;
+        for (tile.column = 0; tile.column < product->columns; tile.column += TILE_COLUMNS) {
+            tile.columns = MIN(product->columns - tile.column, TILE_COLUMNS);
+            tile.panel = product->panels + tile.column / PANEL_WIDTH * product->panel_step +
+                         tile.column % PANEL_WIDTH;
+            run_tile(&tile, is_transposed);
+        }
+        if (product->stored)
+            product->stored(product->context, rows);
+    }
+}
