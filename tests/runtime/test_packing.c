@@ -103,12 +103,14 @@ static void a_long_batch_takes_several_rows(void)
     for (int i = 0; i < batch.samples * batch.padded; i++) {
         int sample = i / batch.padded, position = i % batch.padded, length = 20 + sample * 7 % 40;
         batch.ids[i] =
-            (position * 5 + (position < 9 ? 0 : sample * (position / 9 + sample))) % VOCABULARY;
+            (position * 5 + (position < 9 ? 0 : sample + position / 10 * (sample / 12))) %
+            VOCABULARY;
         batch.labels[i] =
             position < length && position >= length - 6 ? batch.ids[i] : IGNORED_LABEL;
     }
     struct sequence_cut cut = compare(fixture_path("folders/llama"), &batch, 16384);
-    CU_ASSERT(cut.rows > 1 && cut.rows * cut.length <= 1152 && cut.labels <= 288);
+    CHECK(cut.rows > 1 && cut.rows * cut.length <= 1152 && cut.labels <= 288,
+          "%d rows of %d tokens, with %d labels", (int)cut.rows, (int)cut.length, (int)cut.labels);
 }
 
 /* Its positions are rows of a table, which the packed row is longer than. */
