@@ -1,5 +1,6 @@
 #include "model/layers.h"
 
+#include "model/detection/detector.h"
 #include "model/formats/formats.h"
 
 #include <stdio.h>
@@ -122,4 +123,12 @@ bool is_in_training_mode(const struct model *model, const struct model_node *nod
     float mode;
     return model_node_is(node, "Dropout") &&
            is_repeated_number(model, model_node_input(node, 2), &mode) && mode != 0;
+}
+
+bool norm_follows_batch(const struct model *model, const struct model_node *node)
+{
+    const struct model_tensor *scale = stored_behind_moves(model_node_input(node, 1));
+    if (scale && scale->is_new_head && model_is_detector(model))
+        return true;
+    return !model->norms_frozen && !(scale && scale->frozen && model_is_detector(model));
 }

@@ -54,4 +54,10 @@ bool is_repeated_number(const struct model *model, const struct model_tensor *te
 /* Whether the node is a BatchNorm or a Dropout whose mode is set, and set to training. */
 bool is_in_training_mode(const struct model *model, const struct model_node *node);
 
+/*
+ * Whether such a BatchNorm takes the batch's statistics in a step that trains. A fresh one has no
+ * others, and a detector's frozen layers keep theirs, since its batches are small.
+ */
+bool norm_follows_batch(const struct model *model, const struct model_node *node);
+
 #endif

@@ -1,5 +1,6 @@
 #include "model/edit/depth.h"
 
+#include "model/detection/detector.h"
 #include "model/layers.h"
 
 struct head_weights model_head_weights(const struct model *model)
@@ -10,6 +11,12 @@ struct head_weights model_head_weights(const struct model *model)
     struct model_tensor *weight = head.layer.weight;
     return (struct head_weights){weight, head.bias ? stored_behind_moves(*head.bias) : NULL,
                                  head.is_reshaped ? 0 : weight->shape.dims[head.layer.out_axis]};
+}
+
+/* A detector's head is whatever is new in it. */
+static bool is_detectors_head(const struct model *model, const struct model_tensor *tensor)
+{
+    return tensor->is_new_head && model_is_detector(model);
 }
 
 /* A node that only moves a weight may stand anywhere before the layer that uses it. */
@@ -31,7 +38,7 @@ ebb_status model_train_last(struct model *model, uint64_t elements, ebb_error *e
                 node->inputs[i] ? stored_behind_moves(node->inputs[i]) : NULL;
             if (!weight || !model_tensor_is_trained(weight) || is_kept[weight->index])
                 continue;
-            sum += (uint64_t)shape_elements(&weight->shape);
+            sum += is_detectors_head(model, weight) ? 0 : (uint64_t)shape_elements(&weight->shape);
             is_kept[weight->index] = sum <= elements;
         }
     }
@@ -39,7 +46,7 @@ ebb_status model_train_last(struct model *model, uint64_t elements, ebb_error *e
     FOR_EACH (item, &model->stored) {
         struct model_tensor *tensor = *item;
         if (model_tensor_is_trained(tensor) && !tensor->is_adapter && tensor != head.weight &&
-            tensor != head.bias)
+            tensor != head.bias && !is_detectors_head(model, tensor))
             tensor->frozen = !is_kept[tensor->index];
     }
     free(is_kept);
@@ -55,7 +62,10 @@ struct held_body {
 ebb_status model_hold_body(struct model *model, struct held_body **result, ebb_error *error)
 {
     struct head_weights head = model_head_weights(model);
-    if (!head.weight || !model_tensor_is_trained(head.weight))
+    bool has_head = head.weight && model_tensor_is_trained(head.weight);
+    FOR_EACH (tensor, &model->stored)
+        has_head |= model_tensor_is_trained(*tensor) && is_detectors_head(model, *tensor);
+    if (!has_head)
         return fail(error, EBB_INVALID,
                     "--head-epochs needs a last layer that trains, and %s has none", model->source);
     struct held_body *held = *result =
@@ -64,7 +74,8 @@ ebb_status model_hold_body(struct model *model, struct held_body **result, ebb_e
         return fail_memory(error);
     FOR_EACH (item, &model->stored) {
         struct model_tensor *tensor = *item;
-        if (!model_tensor_is_trained(tensor) || tensor == head.weight || tensor == head.bias)
+        if (!model_tensor_is_trained(tensor) || tensor == head.weight || tensor == head.bias ||
+            is_detectors_head(model, tensor))
             continue;
         tensor->frozen = true;
         held->tensors[held->count++] = tensor;

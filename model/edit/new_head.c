@@ -2,6 +2,7 @@
 #include "model/handle.h"
 
 #include "model/classes.h"
+#include "model/detection/detector.h"
 #include "model/edit/head_shapes.h"
 #include "model/lower/lower.h"
 #include "model/roles/uses.h"
@@ -252,6 +253,8 @@ ebb_status ebb_model_new_head(ebb_model *handle, int64_t classes, ebb_error *err
     if (!handle)
         return fail_null(error);
     struct model *model = &handle->model;
+    if (model_is_detector(model))
+        return model_add_detector(model, &(struct detector_request){classes}, error);
     struct surgery surgery = {model, .classes = classes};
     TRY(examine(&surgery, error));
     TRY(keep_single_score(&surgery, error));

@@ -1,6 +1,7 @@
 /* Lowers Dropout, Softmax and the norms. */
 #include "ops/norm/norm.h"
 #include "base/sizes.h"
+#include "model/layers.h"
 #include "model/lower/attention.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
@@ -307,8 +308,8 @@ static void lower_batch_norm(struct lowering *lowering)
     /* MXNet writes spatial=0 beside the usual parameters, one for each channel. */
     if (!attribute_int(lowering, "spatial", 1) && norm.scale->shape.rank > 1)
         graph_fail(lowering->graph, EBB_INVALID, "spatial=0 is not supported");
-    bool uses_batch = exported_training && lowering->training && !lowering->model->norms_frozen &&
-                      x->shape.rank > 1;
+    bool uses_batch = exported_training && lowering->training &&
+                      norm_follows_batch(lowering->model, lowering->node) && x->shape.rank > 1;
     int64_t length = uses_batch ? real_length(lowering, x) : 0;
     int64_t rows = length * shape_product(&x->shape, 1, x->shape.rank - 1);
     if (rows > 1) {

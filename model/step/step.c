@@ -4,6 +4,7 @@
 #include "graph/autodiff.h"
 #include "model/edit/output_scale.h"
 #include "model/lower/lower.h"
+#include "model/step/detection.h"
 #include "model/step/segment.h"
 #include "model/step/weight_forms.h"
 #include "ops/basic/basic.h"
@@ -351,6 +352,16 @@ static struct lower_request lowering_for(const struct step_request *request,
     };
 }
 
+static ebb_status build_detection(const struct step_request *request, struct graph *graph,
+                                  ebb_error *error)
+{
+    struct detection_seeds seeds;
+    TRY(detection_build_loss(lowering_for(request, NULL), graph, &seeds, error));
+    return step_trains(request)
+               ? add_backward(request, graph, seeds.values, seeds.gradients, seeds.count, error)
+               : EBB_OK;
+}
+
 static ebb_status build_to_output(const struct step_request *request, struct graph *graph,
                                   ebb_error *error)
 {
@@ -361,6 +372,8 @@ static ebb_status build_to_output(const struct step_request *request, struct gra
         has_loss
             ? model_targets(model, request->loss)
             : (struct targets){1, {request->output ? request->output : model_main_output(model)}};
+    if (has_loss && targets.count > 0 && loss_is_detection(model, targets.losses[0]))
+        return build_detection(request, graph, error);
     struct head heads[EBB_MAX_TARGETS];
     struct value *values[EBB_MAX_TARGETS], *gradients[EBB_MAX_TARGETS];
     TRY(lower_heads(lowering_for(request, &end), &targets, has_loss, graph, heads, error));
@@ -465,6 +478,8 @@ static ebb_status describe_head(const struct head *head, struct graph *graph,
 {
     struct shape shape = lowered_shape(&head->lowered), sample = shape_without_axis(shape, 0);
     *interface = (struct step_interface){sample, DTYPE_F32, sample};
+    if (loss_is_detection(head->model, head->loss))
+        return detection_describe(head->model, interface, error);
     struct ending *ending = &interface->ending;
     TRY(ending_read(head->tensor, graph, &head->lowered, ending, error));
     ending->logits = NULL;

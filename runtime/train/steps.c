@@ -123,8 +123,9 @@ bool ebb_trainer_class_metrics(const ebb_trainer *trainer, size_t label,
 static bool has_batch_statistics(const struct model *model)
 {
     FOR_EACH (node, &model->nodes)
-        if (model_node_is(*node, "BatchNormalization") && is_in_training_mode(model, *node))
-            return !model->norms_frozen;
+        if (model_node_is(*node, "BatchNormalization") && is_in_training_mode(model, *node) &&
+            norm_follows_batch(model, *node))
+            return true;
     return false;
 }
 

@@ -72,6 +72,8 @@ static ebb_status rebuild_model(struct exporting *exporting, struct setup *setup
     const struct record *record = &exporting->record;
     setup_start(setup, &exporting->arguments, exporting->listener);
     setup->head_classes = (int64_t)record->head_classes;
+    if (record->loss == EBB_LOSS_DETECTION)
+        setup->options.loss = EBB_LOSS_DETECTION;
     setup->options.inference_only = true;
     setup->is_of_version_1 = !record->is_after_version_1;
     bool matches = false;

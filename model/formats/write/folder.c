@@ -4,6 +4,7 @@
  * save made are replaced, and the weights' header lists those.
  */
 #include "base/folders.h"
+#include "model/detection/detector.h"
 #include "model/formats/tokenizer_files.h"
 #include "model/formats/write/folder_config.h"
 #include "model/formats/write/writer.h"
@@ -217,6 +218,11 @@ static ebb_status plan_weights(struct model_writer *writer, ebb_error *error)
 ebb_status model_folder_plan(struct model_writer *writer, const char *path, ebb_error *error)
 {
     const struct model *model = writer->model;
+    if (model_is_detector(model))
+        return fail(error, EBB_INVALID,
+                    "cannot save a detector as the folder %s: timm and transformers have no such "
+                    "model. End the name in .onnx",
+                    path);
     if (model->origin != ORIGIN_FOLDER)
         return fail(error, EBB_INVALID,
                     "cannot save %s as the folder %s: only a model from a Hugging Face or timm "

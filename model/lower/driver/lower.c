@@ -372,7 +372,7 @@ ebb_status lower_model(const struct lower_request *request, struct graph *graph,
     const struct model *model = request->model;
     struct lowering_tables tables = {request};
     int64_t exported = batch_exported(model);
-    if (output_count > model->outputs.count)
+    if (!request->outputs && output_count > model->outputs.count)
         graph_fail(graph, EBB_INVALID, "the model has %zu outputs, and needs at least %zu",
                    model->outputs.count, output_count);
     else if (request->batch > 0 && exported > 0 && exported != request->batch && !request->end)

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "base/system.h"
 #include "io/accounts.h"
+#include "model/detection/detector.h"
 #include "model/edit/depth.h"
 #include "model/edit/output_scale.h"
 #include "model/handle.h"
@@ -162,12 +163,38 @@ static ebb_status scale_output(struct setup *setup, ebb_error *error)
     return count ? ebb_model_scale_output(setup->model, means, deviations, count, error) : EBB_OK;
 }
 
-/* A model without a classifier gets one to train, and again when that run is exported. */
-static bool needs_new_head(const struct setup *setup)
+/* A run that is exported has no data, and tells by its loss. */
+static bool has_boxes(const struct setup *setup, const struct ebb_data_options *options)
 {
+    const char *path = setup->arguments->data;
+    return setup->options.loss == EBB_LOSS_DETECTION ||
+           (path && ebb_data_kind_of(path, options, setup->model) == EBB_DATA_BOXES);
+}
+
+/*
+ * A model without a classifier gets one to train, and again when that run is exported. So does one
+ * that is to find boxes and is no detector yet.
+ */
+static ebb_status give_head(struct setup *setup, ebb_error *error)
+{
+    const struct arguments *arguments = setup->arguments;
+    struct model *model = &setup->model->model;
+    struct ebb_data_options options = data_options(setup);
+    options.counting_for = setup->model;
+    bool finds_boxes = has_boxes(setup, &options);
+    if (finds_boxes)
+        TRY(model_refuse_other_detector(model, error));
+    bool lacks_head = finds_boxes ? !model_is_detector(model) : model->lacks_head;
     bool will_train = !setup->options.inference_only && !setup_is_synthetic(setup);
-    return setup->arguments->new_head ||
-           (setup->model->model.lacks_head && (will_train || setup->head_classes));
+    TRY(model_resize_detector(model, arguments->image_size, error));
+    if (!arguments->new_head && !(lacks_head && (will_train || setup->head_classes)))
+        return EBB_OK;
+    if (setup->head_classes == 0)
+        TRY(ebb_data_count_classes(arguments->data, &options, &setup->head_classes, error));
+    struct detector_request request = {setup->head_classes, arguments->image_size,
+                                       arguments->normalize};
+    return finds_boxes ? model_add_detector(model, &request, error)
+                       : ebb_model_new_head(setup->model, setup->head_classes, error);
 }
 
 static ebb_status open_model(struct setup *setup, ebb_error *error)
@@ -176,13 +203,7 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
     if (setup->recipe)
         TRY(follow_recipe(setup, error));
     const struct arguments *arguments = setup->arguments;
-    struct ebb_data_options options = data_options(setup);
-    if (needs_new_head(setup)) {
-        options.counting_for = setup->model;
-        if (setup->head_classes == 0)
-            TRY(ebb_data_count_classes(arguments->data, &options, &setup->head_classes, error));
-        TRY(ebb_model_new_head(setup->model, setup->head_classes, error));
-    }
+    TRY(give_head(setup, error));
     if (arguments->lora_rank) {
         double alpha = arguments->lora_alpha ? arguments->lora_alpha : (double)arguments->lora_rank;
         TRY(ebb_model_add_lora(setup->model, (int)arguments->lora_rank, alpha,
