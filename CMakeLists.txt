@@ -52,6 +52,7 @@ ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine run
 add_subdirectory(model/modules)
 add_subdirectory(planner/modules)
 add_subdirectory(runtime/cluster/modules)
+add_subdirectory(python)
 if(EBB_TOOLS OR EBB_TESTS)
   add_subdirectory(tools)
 endif()

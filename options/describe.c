@@ -31,7 +31,7 @@ bool ebb_option_describe(size_t index, struct ebb_option_info *info)
                                           .default_text = flag->default_text,
                                           .help = flag->help,
                                           .choices = flag->choices,
-                                          .uses = flag->uses};
+                                          .uses = flag_uses(flag)};
     sized_struct_write(info, &whole, sizeof whole);
     return true;
 }

@@ -59,12 +59,9 @@ void flag_turn_off(const struct flag *flag, struct arguments *arguments);
 flag_parser as_switch, as_text, as_list, as_size, as_limit, as_watts, as_count, as_number,
     as_choice, as_duration, as_interval;
 
-/* What `train` takes and ebb_fit() does not, or the reverse, stays so in the other jobs. */
-static inline bool flag_applies(const struct flag *flag, unsigned use, bool is_of_library)
-{
-    if (is_of_library && (flag->uses & (EBB_FOR_TRAIN | EBB_FOR_FIT)) == EBB_FOR_TRAIN)
-        return false;
-    return flag->uses & use || (is_of_library && flag->uses == EBB_FOR_FIT);
-}
+/* Bits of enum ebb_use: the row's, and EBB_FOR_TRAINER if the flag concerns a step and no data. */
+unsigned flag_uses(const struct flag *flag);
+
+bool flag_applies(const struct flag *flag, unsigned use, bool is_of_library);
 
 #endif

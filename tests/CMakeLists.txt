@@ -81,6 +81,14 @@ else()
   add_test(NAME prover_absent COMMAND prover_absent)
 endif()
 
+# Python cannot load a library that was built for a sanitizer or for another processor.
+if(NOT EBB_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  find_program(EBB_PYTHON python3 HINTS /usr/bin) # the system's, which has Debian's NumPy
+  add_test(NAME python COMMAND ${EBB_PYTHON} -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python PROPERTIES TIMEOUT 600 ENVIRONMENT
+                       "EBB_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endif()
+
 # libFuzzer links these, as their first comments say. They are compiled here so that they keep working.
 file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*.c)
 add_library(fuzz_targets OBJECT ${fuzz_targets})

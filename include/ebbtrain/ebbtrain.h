@@ -217,6 +217,17 @@ struct ebb_forecast {
 };
 EBB_API void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast);
 
+/*
+ * The arrays of a batch, and the first output. Their axis 0 counts the samples, and is -1 here;
+ * only a scalar input has none. The first returns false past the last input. Past the last target,
+ * or if the model computes its own loss, a target's `name` is NULL.
+ */
+EBB_API bool ebb_trainer_input(const ebb_trainer *trainer, size_t index,
+                               struct ebb_tensor_info *info);
+EBB_API ebb_status ebb_trainer_target(const ebb_trainer *trainer, size_t index,
+                                      struct ebb_tensor_info *info, ebb_error *error);
+EBB_API void ebb_trainer_output(const ebb_trainer *trainer, struct ebb_tensor_info *info);
+
 /* The step's time by operator, the costliest first. Returns false past the last. */
 struct ebb_operator_cost {
     size_t size;

@@ -49,6 +49,7 @@ enum ebb_use {
     EBB_FOR_EXPORT = 1 << 7,
     EBB_FOR_FIT = 1 << 8,
     EBB_FOR_GENERATE = 1 << 9,
+    EBB_FOR_TRAINER = 1 << 10, /* ebb_settings_create_trainer() */
 };
 
 enum ebb_option_type {
@@ -136,7 +137,7 @@ struct ebb_event {
 
     /* Of OUTPUT. */
     const float *values;
-    const struct ebb_forecast *forecast; /* has the shape of one sample's output */
+    const struct ebb_tensor_info *output; /* as from ebb_trainer_output() */
 
     double validation_map50, validation_map, test_map50,
         test_map; /* of a detector, as the losses */
@@ -160,8 +161,8 @@ EBB_API ebb_status ebb_fit(const char *model, const ebb_settings *settings,
                            ebb_fit_callback callback, void *context, ebb_error *error);
 
 /*
- * Settings for EBB_FOR_FIT, EBB_FOR_EVAL, EBB_FOR_PREDICT or EBB_FOR_GENERATE. They take the flags
- * of that command.
+ * Settings for EBB_FOR_FIT, EBB_FOR_EVAL, EBB_FOR_PREDICT or EBB_FOR_GENERATE, which take the flags
+ * of that command; or for EBB_FOR_TRAINER.
  */
 EBB_API ebb_status ebb_settings_create_for(enum ebb_use use, ebb_settings **settings,
                                            ebb_error *error);
@@ -176,6 +177,19 @@ EBB_API ebb_status ebb_run(const char *model, const ebb_settings *settings,
  * handler and on any thread.
  */
 EBB_API void ebb_fit_stop(const ebb_settings *settings);
+
+/* ---- A loop of the caller's own, from settings for EBB_FOR_TRAINER ---- */
+
+/*
+ * Opens a model and applies the settings for fine-tuning, such as "lora" and "freeze". Unless
+ * `classes` is 0, it first gets a new head.
+ */
+EBB_API ebb_status ebb_settings_open_model(const ebb_settings *settings, const char *source,
+                                           int64_t classes, ebb_model **model, ebb_error *error);
+
+/* As ebb_trainer_create(), with the options that the settings make. */
+EBB_API ebb_status ebb_settings_create_trainer(const ebb_settings *settings, const ebb_model *model,
+                                               ebb_trainer **trainer, ebb_error *error);
 
 #ifdef __cplusplus
 }

@@ -161,7 +161,9 @@ static ebb_status take_piece(void *context, uint64_t first, size_t count, const 
     event.done = first + count;
     event.total = setup_inference_samples(setup) * setup->forecast.output_elements;
     event.values = elements;
-    event.forecast = &setup->forecast;
+    struct ebb_tensor_info output = {.size = sizeof output};
+    ebb_trainer_output(setup->trainer, &output);
+    event.output = &output;
     tell(setup->listener, &event);
     return EBB_OK;
 }
