@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+STAMPS = Path("/usr/share/tuxpaint/stamps")
 TEST_PHOTOS_A_CLASS = 100
+THINGS = (
+    "animals/mammals", "animals/birds", "food/fruit", "food/vegetables", "plants/flowers",
+    "vehicles", "clothes", "household",
+)  # fmt: skip
 
 Samples = Iterator[tuple[str, Image.Image]]
 
@@ -36,12 +40,26 @@ def clothes_of(prefix: str) -> Samples:
             yield names[label], Image.frombytes("L", (28, 28), pixels[i * 784 : (i + 1) * 784])
 
 
-def digits_of(part: slice) -> Samples:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    for pixels, label in zip(digits.images[part], digits.target[part], strict=True):
-        yield str(label), Image.fromarray((pixels * 255 / 16).astype(np.uint8))
+def things_of(stamps: Path, *, is_test: bool) -> Samples:
+    """Tux Paint's stamps are photos without a background, so each is put on blurred colours."""
+    for kind in THINGS:
+        paths = sorted((stamps / kind).rglob("*.png"))
+        paths = [
+            path for path in paths if "cartoon" not in path.parts and "mirror" not in path.name
+        ]
+        random.Random(0).shuffle(paths)
+        cut = len(paths) * 3 // 5
+        for view, path in enumerate(paths[cut:] * 3 if is_test else paths[:cut]):
+            chance = random.Random(f"{path.name}{view}")
+            photo = Image.frombytes(
+                "RGB", (4, 4), bytes(chance.randint(70, 200) for _ in range(48))
+            )
+            photo = photo.resize((256, 256), Image.Resampling.BICUBIC)
+            side = chance.randint(170, 240)
+            thing = ImageOps.contain(Image.open(path).convert("RGBA"), (side, side))
+            left, top = (chance.randint(0, 256 - length) for length in thing.size)
+            photo.paste(thing, (left, top), thing)
+            yield Path(kind).name, photo
 
 
 def save(samples: Samples, folder: Path, counts: dict[str, int]) -> None:
@@ -52,11 +70,11 @@ def save(samples: Samples, folder: Path, counts: dict[str, int]) -> None:
         if left[name] > 0:
             left[name] -= 1
             (folder / name).mkdir(parents=True, exist_ok=True)
-            photo.save(folder / name / f"{left[name]}.png")
+            photo.save(folder / name / f"{left[name]}.png", compress_level=1)
 
 
-def write_set(name: str, folder: Path, bccd: Path | None) -> None:
-    """The two parts come from different photos or writers."""
+def write_set(name: str, folder: Path, bccd: Path | None, stamps: Path) -> None:
+    """The two parts come from different photos."""
     if name == "cells":
         if bccd is None:
             raise SystemExit(
@@ -68,7 +86,7 @@ def write_set(name: str, folder: Path, bccd: Path | None) -> None:
         train, test = clothes_of("train"), clothes_of("t10k")
         counts = {"t-shirt": 200, "pullover": 70, "dress": 24, "coat": 10}
     else:
-        train, test = digits_of(slice(0, 900)), digits_of(slice(1000, None))
-        counts = {str(digit): 30 for digit in range(10)}
+        train, test = things_of(stamps, is_test=False), things_of(stamps, is_test=True)
+        counts = {Path(kind).name: 100 for kind in THINGS}
     save(train, folder / "train", counts)
     save(test, folder / "test", dict.fromkeys(counts, TEST_PHOTOS_A_CLASS))

@@ -1,16 +1,18 @@
 """The default recipe's balanced accuracy on unseen photos, beside the best of a PyTorch sweep."""
 
+import hashlib
 import json
 import os
 from argparse import Namespace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from compare import MIB, print_markdown
 from driver import Parser, exit_with, output_of, positive, scratch_in
-from recipes_data import write_set
+from recipes_data import STAMPS, write_set
 
-SETS = ("cells", "clothes", "digits")
+SIZES = {"things": 128, "clothes": 64, "cells": 64}  # the last two have tiny photos
 MODELS = {"resnet18": "timm/resnet18.a1_in1k", "mobilenet": "timm/mobilenetv3_small_100.lamb_in1k"}
 MOST_POINTS_BEHIND = 2
 
@@ -22,27 +24,34 @@ def run_ebbtrain(options: Namespace, model: str, folder: Path) -> tuple[float, d
         command = [options.command, *words, *limits, "--cache-dir", "cache"]
         return dict(json.loads(output_of(command, folder, os.environ | places).splitlines()[-1]))
 
-    size = ["--image-size", str(options.size)] if options.size else []
     done = last_line(
         "train", f"hf:{MODELS[model]}", "--data", "train", "--max-writes", "8G",
-        "--out", f"{model}.onnx", *size,
+        "--out", f"{model}.onnx", "--image-size", str(options.size or SIZES[folder.name]),
     )  # fmt: skip
     return last_line("eval", f"{model}.onnx", "--data", "test")["balanced_accuracy"], done
 
 
 def run_sweep(options: Namespace, model: str, folder: Path) -> tuple[float, str]:
-    import torch
-    from recipes_pytorch import SWEEP, balanced_accuracy
+    """Its scores do not depend on ebbtrain, so they are kept while all else is the same."""
+    size = options.size or SIZES[folder.name]
+    digest = hashlib.sha256(f"{MODELS[model]} {size} {options.epochs} {version('torch')}".encode())
+    for path in [Path(__file__).with_name("recipes_pytorch.py"), *sorted(folder.glob("*/*/*.png"))]:
+        digest.update(path.parent.name.encode() + path.read_bytes())
+    kept = options.work_dir / f"sweep-{folder.name}-{model}-{digest.hexdigest()[:16]}.json"
+    if not kept.exists():
+        import torch
+        from recipes_pytorch import SWEEP, balanced_accuracy
 
-    torch.set_num_threads(options.threads)
-    scores = []
-    for recipe in SWEEP:
-        score = balanced_accuracy(
-            MODELS[model], folder, recipe, options.size or 224, options.epochs
-        )
+        torch.set_num_threads(options.threads)
+        fresh = {
+            str(recipe): balanced_accuracy(MODELS[model], folder, recipe, size, options.epochs)
+            for recipe in SWEEP
+        }
+        kept.write_text(json.dumps(fresh))
+    scores: dict[str, float] = json.loads(kept.read_text())
+    for recipe, score in scores.items():
         print(f"{folder.name}, {model}, PyTorch, {recipe}: {score:.1%}", flush=True)
-        scores.append((score, str(recipe)))
-    return max(scores)
+    return max((score, recipe) for recipe, score in scores.items())
 
 
 def compare(options: Namespace, model: str, folder: Path) -> tuple[dict[str, str], bool]:
@@ -50,6 +59,7 @@ def compare(options: Namespace, model: str, folder: Path) -> tuple[dict[str, str
     row = {
         "Set": folder.name,
         "Model": model,
+        "Size": str(options.size or SIZES[folder.name]),
         "ebbtrain": f"{ours:.1%}",
         "Time": f"{done['total_seconds']:.0f} s",
         "Waited": f"{done['total_paced_seconds']:.0f} s",
@@ -66,20 +76,21 @@ def compare(options: Namespace, model: str, folder: Path) -> tuple[dict[str, str
 
 def main() -> int:
     parser = Parser("recipes", __doc__)
-    parser.add_names("set", SETS, "all, and cells only with --bccd")
+    parser.add_names("set", SIZES, "all, and cells only with --bccd")
     parser.add_threads()
     parser.add_work_dir()
     parser.add_argument("--model", choices=MODELS, action="append", help="default: both")
     parser.add_argument("--bccd", type=Path, help="the folder BCCD of Shenggan/BCCD_Dataset")
-    parser.add_argument("--size", type=positive, help="of the photos, for a quick look")
+    parser.add_argument("--size", type=positive, help="of the photos (default: 64 or 128)")
+    parser.add_argument("--stamps", type=Path, default=STAMPS, help="of tuxpaint-stamps-default")
     parser.add_argument("--epochs", type=positive, default=15, help="of each PyTorch recipe")
     parser.add_argument("--no-sweep", action="store_true", help="run ebbtrain alone")
     options = parser.parse_args()
     results = []
     with scratch_in(options.work_dir) as scratch:
-        for name in options.sets or [name for name in SETS if name != "cells" or options.bccd]:
+        for name in options.sets or [name for name in SIZES if name != "cells" or options.bccd]:
             folder = Path(scratch).resolve() / name
-            write_set(name, folder, options.bccd)
+            write_set(name, folder, options.bccd, options.stamps)
             results += [compare(options, model, folder) for model in options.model or MODELS]
     print_markdown([row for row, _ in results])
     return 0 if all(is_met for _, is_met in results) else 1
