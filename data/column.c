@@ -16,7 +16,7 @@
 /* Parts by position are cut from one fixed shuffle, since files are often sorted by class. */
 #define PART_KEY 0
 
-static uint64_t sample_at(const struct order *order, uint64_t position)
+uint64_t order_sample_at(const struct order *order, uint64_t position)
 {
     if (order->is_shuffled)
         position = random_shuffle(order->key, position, order->count);
@@ -36,7 +36,7 @@ static uint64_t next_run(const struct array *array, const struct order *order, u
         return to - from;
     }
     uint64_t sample_elements = array_sample_elements(array), skipped = from % sample_elements;
-    *first = sample_at(order, from / sample_elements) * sample_elements + skipped;
+    *first = order_sample_at(order, from / sample_elements) * sample_elements + skipped;
     return MIN(to - from, sample_elements - skipped);
 }
 

@@ -14,6 +14,9 @@ struct order {
     const struct subset *subset; /* if set, the part instead, of `count` samples; not owned */
 };
 
+/* The index in the arrays. */
+uint64_t order_sample_at(const struct order *order, uint64_t position);
+
 /* Positions [first, first + samples) of an order. */
 struct span {
     struct order order;

@@ -83,6 +83,7 @@ struct arguments {
 
     const char *page_dir;
     const char *cache_dir;
+    bool no_front_cache;
     int io_backend;
     int prefetch;
     uint64_t max_trips;

@@ -139,6 +139,7 @@ void flags_fill_options(const struct arguments *arguments, struct ebb_options *o
     options->no_paging = arguments->no_paging;
     options->no_remat = arguments->no_remat;
     options->no_buckets = arguments->no_buckets;
+    options->no_front_cache = arguments->no_front_cache;
     options->solver = arguments->solver;
     options->search = (enum ebb_search)arguments->search;
     options->search_seconds = arguments->search_seconds;

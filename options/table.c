@@ -153,6 +153,8 @@ const struct flag flags[] = {
      "the folder of the page file", .default_text = "/var/tmp"},
     {"--cache-dir", "DIR", STORAGE, FOR_MODEL, FIELD(as_text, cache_dir),
      "where prepared data is kept", .default_text = "the user's cache folder"},
+    {"--no-front-cache", NULL, STORAGE, FOR_RUN, FIELD(as_switch, no_front_cache),
+     "run frozen first layers again in every epoch"},
     {"--io-backend", "NAME", STORAGE, FOR_TIMED | EBB_FOR_GENERATE, FIELD(as_choice, io_backend),
      "auto, uring or threads", .choices = io_backend_names},
     {"--prefetch", "NAME", STORAGE, FOR_DATA | EBB_FOR_PLAN, FIELD(as_choice, prefetch),

@@ -2,6 +2,7 @@
 #include "data/binding/data.h"
 
 #include "base/ceiling.h"
+#include "base/clock.h"
 #include "base/random.h"
 #include "base/sizes.h"
 #include "base/system.h"
@@ -89,6 +90,9 @@ static ebb_status bind(ebb_data *data, ebb_model *model, ebb_error *error)
     data->is_synthetic = !strcmp(data->request->path, SYNTHETIC_PATH);
     data->kind = source_kind(data->request);
     data->seed = random_bits(options->seed, STREAM_DATA);
+    double opened_seconds = clock_seconds();
+    if (!options->augment)
+        data->identity = fingerprint(&opened_seconds, sizeof opened_seconds, (uintptr_t)data);
     data->targets[0].loss = options->loss;
     if (data->is_synthetic)
         data->batch.order.total = SYNTHETIC_SAMPLES;
@@ -231,6 +235,14 @@ static ebb_status read_sealed(void *context, int slot, uint64_t first, size_t co
     return fail(error, EBB_FAILED, "%s keeps being changed while it is read", data->catalog.path);
 }
 
+static uint64_t identify(void *context, size_t sample)
+{
+    const ebb_data *data = context;
+    if (!data->identity || sample >= data->batch.samples)
+        return 0;
+    return data->identity + order_sample_at(&data->batch.order, data->batch.first + sample);
+}
+
 ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, size_t samples,
                           struct ebb_batch *batch, ebb_error *error)
 {
@@ -251,7 +263,7 @@ ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, siz
     data->batch.first = position;
     data->batch.samples = MIN(samples, order->count - position);
     struct ebb_batch ours = {
-        .size = sizeof ours, .samples = data->batch.samples, .read = read_sealed, .context = data};
+        .size = sizeof ours, .samples = data->batch.samples, .read = read_sealed, .context = data, .identify = identify};
     sized_struct_write(batch, &ours, sizeof ours);
     return EBB_OK;
 }

@@ -37,6 +37,7 @@ struct ebb_data {
     enum ebb_data_kind kind;
     bool is_synthetic;
     uint64_t seed;
+    uint64_t identity; /* no other data set has it; 0 if its samples differ from epoch to epoch */
     struct span batch; /* the latest */
     uint64_t epoch;    /* of that batch */
 

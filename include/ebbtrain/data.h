@@ -61,6 +61,11 @@ struct ebb_batch {
     ebb_batch_reader read;     /* if set, used in place of the arrays */
     void *context;
     const void *const *targets; /* if set, one array for each target, in place of `labels` */
+    /*
+     * Optional, with `repeated_samples`. A sample that gets the same number as an earlier one has
+     * the same inputs, which then need not be read again. 0 promises nothing.
+     */
+    uint64_t (*identify)(void *context, size_t sample);
 };
 
 typedef struct ebb_data ebb_data;

@@ -143,6 +143,15 @@ struct ebb_options {
     const float *class_weights;
     size_t class_weight_count;
     bool scores_classes; /* see ebb_trainer_class_metrics() */
+
+    /*
+     * How many different samples the trainer will see, if they come back unchanged; else 0. Frozen
+     * first layers then run once for each, where that pays. The forecast is of the other layers.
+     */
+    uint64_t repeated_samples;
+    /* Keeps their outputs for later trainers, in files with this name and a key. May be NULL. */
+    const char *front_cache_path;
+    bool no_front_cache; /* runs those layers at every visit, with the same results */
 };
 
 static inline struct ebb_options ebb_default_options(void)
@@ -227,6 +236,21 @@ EBB_API bool ebb_trainer_input(const ebb_trainer *trainer, size_t index,
 EBB_API ebb_status ebb_trainer_target(const ebb_trainer *trainer, size_t index,
                                       struct ebb_tensor_info *info, ebb_error *error);
 EBB_API void ebb_trainer_output(const ebb_trainer *trainer, struct ebb_tensor_info *info);
+
+/* What a frozen front costs beside the steps; see `repeated_samples`. All zeros without one. */
+struct ebb_front {
+    size_t size;
+    uint64_t output_bytes, stored_bytes; /* of one sample; the second is 0 if none is written */
+    uint64_t cached_samples;             /* that earlier trainers have left; some may be of no use */
+    bool is_in_ram;
+    bool is_kept; /* so it runs once for each sample, and not at each visit */
+    double sample_seconds;
+    uint64_t sample_paged_out_bytes;
+};
+
+/* Reads the front's weights, to look for its file. */
+EBB_API ebb_status ebb_trainer_front(ebb_trainer *trainer, struct ebb_front *front,
+                                     ebb_error *error);
 
 /* The step's time by operator, the costliest first. Returns false past the last. */
 struct ebb_operator_cost {

@@ -64,7 +64,15 @@ struct lower_request {
     struct lowering_end *end;
     const struct model_node **lone_norm; /* if not NULL: set to one that sees one value a channel */
     struct model_tensor *const *outputs; /* to lower; NULL is the model's own list */
+    const struct model_tensor *front;    /* if not NULL, it is received and not computed */
+    struct lowered *tensors;             /* if not NULL: set to what each has become, by index */
 };
+
+/* A front's output arrives in ONNX's layout, like one more input. */
+static inline int front_port(const struct model *model)
+{
+    return (int)model->inputs.count;
+}
 
 /* Lowers what the first `output_count` outputs need. Lists every unsupported node in one message.
  */

@@ -349,6 +349,7 @@ static struct lower_request lowering_for(const struct step_request *request,
         .max_trips = request->max_trips,
         .entry = segment ? &segment->entry : NULL,
         .end = segment ? end : NULL,
+        .front = request->front,
     };
 }
 

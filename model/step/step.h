@@ -62,7 +62,15 @@ struct step_request {
     const float *class_weights;
     size_t class_weight_count;
     bool scores_classes;
+    struct model_tensor *front; /* the output of a frozen front, which the step receives; or NULL */
 };
+
+/* The step that computes another's front, for one sample. */
+static inline struct step_request step_of_front(const struct step_request *request)
+{
+    return (struct step_request){request->model, STEP_PREDICT, 1, .output = request->front,
+                                 .max_trips = request->max_trips};
+}
 
 static inline bool step_trains(const struct step_request *request)
 {

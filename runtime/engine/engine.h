@@ -64,6 +64,7 @@ struct engine {
     char bottleneck_text[256];
     struct ebb_forecast forecast;
     struct ebb_forecast batch_costs[2]; /* of a batch that updates, and one that accumulates */
+    struct ebb_forecast front_cost;     /* of one sample, if the step receives a front's output */
     VECTOR(struct ebb_operator_cost) operator_costs;
     struct drift drift;
     bool has_timed_main; /* the main program's measured times are those of a whole step */
@@ -119,6 +120,10 @@ static inline const struct state *engine_whole_state(const struct engine *engine
 
 /* What the budget leaves for the programs and the arena. */
 uint64_t engine_room_bytes(const struct engine *engine);
+
+/* For something that a run can do without. False unless the plans leave it ample room. */
+bool engine_take_spare_ram(struct engine *engine, uint64_t bytes);
+void engine_give_back_spare_ram(struct engine *engine, uint64_t bytes);
 
 /* With no program active, frees them all, and the arena. */
 void engine_drop_programs(struct engine *engine);

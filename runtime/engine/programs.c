@@ -48,6 +48,25 @@ void engine_make_room(struct engine *engine, uint64_t bytes)
     make_room(engine, bytes, 0);
 }
 
+/* As much again stays free, for the programs that are yet to be planned. */
+bool engine_take_spare_ram(struct engine *engine, uint64_t bytes)
+{
+    uint64_t used_bytes =
+        MAX(engine->forecast.ram_bytes, engine->board.budget_bytes - engine_room_bytes(engine) +
+                                            engine_cached_bytes(engine) + engine->arena.bytes);
+    if (used_bytes + 2 * bytes > engine->board.budget_bytes)
+        return false;
+    engine->board.fixed_bytes += bytes;
+    engine->forecast.ram_bytes += bytes;
+    return true;
+}
+
+void engine_give_back_spare_ram(struct engine *engine, uint64_t bytes)
+{
+    engine->board.fixed_bytes -= bytes;
+    engine->forecast.ram_bytes -= bytes;
+}
+
 void engine_drop_programs(struct engine *engine)
 {
     arena_unmap(&engine->arena);
@@ -109,7 +128,7 @@ static bool same_step(const struct step_request *a, const struct step_request *b
            a->batch == b->batch && a->only_accumulates == b->only_accumulates &&
            a->cut.length == b->cut.length && a->cut.rows == b->cut.rows &&
            a->cut.labels == b->cut.labels && a->real_samples == b->real_samples &&
-           a->output == b->output;
+           a->output == b->output && a->front == b->front;
 }
 
 bool engine_is_main(const struct engine *engine, const struct program *program)

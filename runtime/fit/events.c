@@ -4,6 +4,7 @@
 #include "runtime/fit/report/report.h"
 #include "runtime/fit/run.h"
 #include "runtime/fit/setup/forecast.h"
+#include "runtime/fit/setup/front.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -176,6 +177,7 @@ ebb_status run_tell_done(struct run *run, ebb_error *error)
         {"resumed_steps", json_count(run->first_step)},
         {"run_dir", json_text(run->folder.is_temporary ? NULL : run->folder.path)},
         {"checkpoints", json_count(run->checkpoints)},
+        {"front_samples", json_count(setup_front_runs(setup))},
         {"total_checkpoint_seconds", json_number(run->checkpoint_seconds)},
         {"total_seconds", json_number(clock_seconds() - setup->start.seconds)},
     };

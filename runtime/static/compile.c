@@ -4,6 +4,8 @@
 
 static bool request_is_forecast(const struct engine *engine, const struct step_request *request)
 {
+    if (static_is_front(engine, request))
+        return true;
     return request->only_accumulates && request->kind == STEP_TRAIN &&
            request->batch == engine->main_request.batch && !request->cut.length;
 }

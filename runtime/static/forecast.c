@@ -30,7 +30,14 @@ static struct ebb_forecast batch_cost(const struct engine *engine, const struct 
 void static_forecast_batches(struct engine *engine, const struct program *program,
                              const struct planning *planning)
 {
-    engine->batch_costs[program->request.only_accumulates] = batch_cost(engine, program, planning);
+    if (static_is_front(engine, &program->request)) {
+        engine->front_cost = batch_cost(engine, program, planning);
+        engine->front_cost.ram_bytes += engine_cached_bytes(engine);
+    } else {
+        engine->batch_costs[program->request.only_accumulates] =
+            batch_cost(engine, program, planning);
+    }
+    const struct ebb_forecast *front = &engine->front_cost;
     const struct board *board = &engine->board;
     const struct ebb_forecast *last = &engine->batch_costs[0], *earlier = &engine->batch_costs[1];
     struct ebb_forecast *sum = &engine->forecast;
@@ -47,11 +54,11 @@ void static_forecast_batches(struct engine *engine, const struct program *progra
     ADD_UP(lower_bound_seconds);
     ADD_UP(joules);
 #undef ADD_UP
-    sum->arena_bytes = MAX(last->arena_bytes, earlier->arena_bytes);
-    sum->page_file_bytes = MAX(last->page_file_bytes, earlier->page_file_bytes);
+    sum->arena_bytes = MAX(MAX(last->arena_bytes, earlier->arena_bytes), front->arena_bytes);
+    sum->page_file_bytes = MAX(MAX(last->page_file_bytes, earlier->page_file_bytes), front->page_file_bytes);
     sum->io_backend = engine_io_backend(engine);
     uint64_t ram_bytes = board->fixed_bytes + state_ram_bytes(&engine->state) +
-                         MAX(last->ram_bytes, earlier->ram_bytes);
+                         MAX(MAX(last->ram_bytes, earlier->ram_bytes), front->ram_bytes);
     /* A search may have tried anything that fits. */
     sum->ram_bytes =
         engine->story.allowed_seconds > 0 ? sum->budget_bytes : MIN(ram_bytes, sum->budget_bytes);

@@ -201,6 +201,10 @@ ebb_status static_compile_training(struct engine *engine, ebb_error *error)
     struct step_request accumulating = engine->main_request;
     accumulating.only_accumulates =
         accumulating.kind == STEP_TRAIN && accumulating.optimizer.accumulate > 1;
+    if (engine->main_request.front) {
+        const struct step_request front = step_of_front(&engine->main_request);
+        TRY(engine_compile(engine, &front, error));
+    }
     TRY(engine_compile(engine, &accumulating, error));
     return engine_compile(engine, &engine->main_request, error);
 }

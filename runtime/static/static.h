@@ -14,6 +14,11 @@ extern const struct stepper static_stepper;
     .cached_programs = CACHED_STEPS, .compile = static_compile,                                    \
     .leave_program = engine_deactivate, .takes_short_sequences = true, .prepare = static_prepare
 
+static inline bool static_is_front(const struct engine *engine, const struct step_request *request)
+{
+    return engine->main_request.front && !request->front;
+}
+
 /* ---- static.c ---- */
 
 ebb_status static_prepare(struct engine *engine, const struct step_request *request,
@@ -65,7 +70,7 @@ ebb_status static_compile(struct engine *engine, struct program *program, ebb_er
 ebb_status static_make_forecast(struct engine *engine, const struct program *program,
                                 const struct planning *planning, ebb_error *error);
 
-/* Takes a full batch's cost from the main or the accumulating program, and sums an update's. */
+/* Takes the cost of the main program, the accumulating one or the front, and sums an update's. */
 void static_forecast_batches(struct engine *engine, const struct program *program,
                              const struct planning *planning);
 

@@ -1,5 +1,6 @@
 #include "runtime/train/ports.h"
 
+#include "base/digest.h"
 #include "base/sizes.h"
 
 #include <math.h>
@@ -82,6 +83,25 @@ static ebb_status read_packed(struct ports *ports, int port, uint64_t first, siz
 {
     struct padded_batch batch = ports_padded_batch(ports);
     return packing_read(&ports->trainer->packing, &batch, port, first, count, elements, error);
+}
+
+ebb_status ports_digest_inputs(struct ports *ports, uint64_t *result, ebb_error *error)
+{
+    const struct model *model = ports->trainer->engine.model;
+    struct digest digest = {0};
+    int64_t chunk[2048];
+    for (size_t slot = 0; slot < model->inputs.count; slot++) {
+        const struct model_tensor *input = model->inputs.items[slot];
+        size_t element_bytes = dtype_bytes(dtype_computed(input->dtype));
+        uint64_t elements = ports->samples * sample_elements(input);
+        for (uint64_t first = 0, count; first < elements; first += count) {
+            count = MIN(elements - first, sizeof chunk / element_bytes);
+            TRY(ports_read(ports, (int)slot, first, count, chunk, error));
+            digest_add(&digest, chunk, count * element_bytes);
+        }
+    }
+    *result = digest_value(&digest);
+    return EBB_OK;
 }
 
 uint64_t ports_output_elements(const struct ports *ports)
@@ -185,6 +205,10 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
 {
     _Static_assert(EBB_TARGET(1) == PORT_TARGET - PORTS_OF_TARGET, "the batch's slots are ports");
     struct ports *ports = context;
+    if (port == front_port(ports->trainer->engine.model)) {
+        front_read(ports, first, count, elements);
+        return EBB_OK;
+    }
     switch (port_kind(port)) {
     case PORT_METRICS:
         return take_metrics(ports, port_target(port), first, count, elements, error);

@@ -18,6 +18,7 @@ struct ports {
     struct model_tensor *output; /* if it is predicted by name */
     double metrics[EBB_MAX_TARGETS][WEIGHTED_SUMMARY_LENGTH];
     struct step_context step;
+    struct ebb_report front_cost; /* of the whole batch so far */
     struct accumulation accumulation; /* the trainer's once this batch has been trained on */
 };
 
@@ -31,6 +32,9 @@ ebb_status ports_read(void *context, int slot, uint64_t first, size_t count, voi
 
 /* The running part, as packing reads it. */
 struct padded_batch ports_padded_batch(struct ports *ports);
+
+/* Of all that the model's inputs hold for the running part. */
+ebb_status ports_digest_inputs(struct ports *ports, uint64_t *digest, ebb_error *error);
 
 /* Of one sample of the output that is predicted. */
 uint64_t ports_output_elements(const struct ports *ports);

@@ -156,17 +156,10 @@ static ebb_status move_through_file(struct engine *engine, uint64_t budget_bytes
     return status;
 }
 
-ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error *error)
+static ebb_status move(struct engine *engine, uint64_t budget_bytes, ebb_error *error)
 {
-    struct engine *engine = &trainer->engine;
     const struct state *state = &engine->state;
-    if (budget_bytes == 0 || engine->named_plan.stream)
-        return fail(error, EBB_INVALID,
-                    budget_bytes ? "a saved plan holds for one budget" : "the new budget is 0");
-    TRY(engine_deactivate(engine, error));
     uint64_t earlier_bytes = engine->board.budget_bytes;
-    if (budget_bytes == earlier_bytes)
-        return EBB_OK;
     uint64_t carried_bytes = state_ram_bytes(state) + state->largest_tile_bytes;
     bool falls_far = budget_bytes + carried_bytes <= earlier_bytes && budget_bytes < earlier_bytes;
     bool leaves_room = engine->forecast.ram_bytes + carried_bytes <= budget_bytes;
@@ -176,10 +169,27 @@ ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error
     return move_through_file(engine, budget_bytes, error);
 }
 
+ebb_status ebb_set_budget(ebb_trainer *trainer, uint64_t budget_bytes, ebb_error *error)
+{
+    struct engine *engine = &trainer->engine;
+    if (budget_bytes == 0 || engine->named_plan.stream)
+        return fail(error, EBB_INVALID,
+                    budget_bytes ? "a saved plan holds for one budget" : "the new budget is 0");
+    TRY(engine_deactivate(engine, error));
+    if (budget_bytes == engine->board.budget_bytes)
+        return EBB_OK;
+    front_give_back_ram(trainer);
+    trainer->front.has_key = false; /* the tiles may change */
+    ebb_status status = move(engine, budget_bytes, error);
+    front_take_ram(trainer);
+    return status;
+}
+
 ebb_status ebb_trainer_least_budget(ebb_trainer *trainer, uint64_t *bytes, ebb_error *error)
 {
     TRY(engine_deactivate(&trainer->engine, error));
     engine_drop_programs(&trainer->engine);
+    front_give_back_ram(trainer);
     TRY(trainer->engine.stepper->least_room(&trainer->engine, bytes, error));
     *bytes = board_least_budget(&trainer->engine.board, *bytes);
     return EBB_OK;

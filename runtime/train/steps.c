@@ -88,6 +88,7 @@ static double further_losses(const struct ports *ports)
 static void report_to_caller(const struct ports *ports, struct ebb_report measured,
                              struct ebb_report *report)
 {
+    report_add(&measured, &ports->front_cost);
     measured.labels = (uint64_t)ports->metrics[0][SUMMARY_LABELS];
     measured.correct = (uint64_t)ports->metrics[0][SUMMARY_CORRECT];
     measured.loss = mean_loss(ports->metrics[0]) + further_losses(ports);
@@ -183,6 +184,7 @@ static ebb_status activate(struct ports *ports, struct step_request request, ebb
 {
     struct ebb_trainer *trainer = ports->trainer;
     ports->cut = (struct sequence_cut){0};
+    TRY(front_fill(ports, error));
     ports->is_packed = false;
     if (may_be_cut(ports, request.kind) && trainer->buckets.is_packable)
         TRY(activate_packed(ports, request, error));

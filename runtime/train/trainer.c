@@ -28,6 +28,7 @@ static ebb_status start(const ebb_model *model, const struct ebb_options *option
     if (keeps_budget && settled->budget_includes_host && !settled->cluster && !settled->plan_path)
         ceiling_set(settled->budget_bytes);
     TRY(dynamic_open(engine, error));
+    TRY(front_open(trainer, error));
     return settled->inference_only
                ? EBB_OK
                : lower_check_batch_norms(trainer->engine.model, trainer->engine.main_request.batch,
@@ -93,8 +94,10 @@ ebb_status ebb_trainer_create(const ebb_model *model, const struct ebb_options *
     if (status != EBB_OK) {
         ebb_trainer_destroy(*result);
         *result = NULL;
+        return status;
     }
-    return status;
+    front_take_ram(*result);
+    return EBB_OK;
 }
 
 static ebb_status find_budget(const ebb_model *model, const struct ebb_options *options,
@@ -133,6 +136,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
 {
     if (!trainer)
         return;
+    front_close(trainer);
     engine_close(&trainer->engine);
     table_free(&trainer->checkpoints.set_weights);
     vector_free(&trainer->class_sums);

@@ -6,6 +6,7 @@
 #include "runtime/engine/engine.h"
 #include "runtime/train/buckets.h"
 #include "runtime/train/checkpoint/history.h"
+#include "runtime/train/front/front.h"
 #include "runtime/train/packing.h"
 
 /* What the ports of one target take, and what they have last given. */
@@ -29,6 +30,7 @@ struct ebb_trainer {
         uint64_t elements; /* of one sample */
     } named_output;        /* the latest that was predicted by name */
     struct checkpoint_history checkpoints;
+    struct front_cache front;
 };
 
 /* As ebb_least_budget(), but within the budget of the options, and so perhaps an estimate. */

@@ -61,6 +61,7 @@ static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name,
                     name, elements, count, exchange.first);
     if (exchange.sets && !table_put(&trainer->checkpoints.set_weights, source->index, 0))
         return fail_memory(error);
+    trainer->front.has_key &= !exchange.sets;
     struct stored_access access;
     TRY(ebb_trainer_load(trainer, error));
     TRY(trainer->engine.stepper->open_weights(&trainer->engine, 0, &access, error));

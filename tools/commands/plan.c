@@ -156,6 +156,7 @@ static ebb_status plan_run(struct setup *setup, struct imagined_run *run, ebb_er
     setup->takes_recipe = true;
     TRY(setup_open_model(setup, error));
     TRY(setup_open_data(setup, arguments->data ? DATA_TO_TRAIN : DATA_TO_PLAN, error));
+    setup->saves_plan = plan_path(arguments) != NULL;
     double opening_seconds = clock_seconds() - setup->start.seconds;
     uint64_t opening_bytes = setup_written_bytes(setup);
     uint64_t prepared_bytes = tally_kept_bytes() - setup->start.kept_bytes;

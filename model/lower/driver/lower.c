@@ -233,6 +233,16 @@ static bool passes_sequence(struct lowering *lowering)
     return true;
 }
 
+/* The front has been lowered for the sake of its shapes, and pruning will drop its nodes. */
+static void receive_front(struct lowering *lowering)
+{
+    struct lowered *held = &lowering->tables->slots[lowering->node->outputs[0]->index].tensor;
+    struct shape shape = lowered_shape(held);
+    struct layout plain = layout_plain(shape.rank);
+    *held = lowered_from_layout(&plain, make_receive(lowering->graph, front_port(lowering->model),
+                                                     DTYPE_F32, &shape, false));
+}
+
 /* Returns the next position, or NO_POSITION if it has stopped at a decision. */
 static uint32_t lower_instruction(struct lowering *lowering, uint32_t position)
 {
@@ -259,6 +269,9 @@ static uint32_t lower_instruction(struct lowering *lowering, uint32_t position)
         lower_packed_output(lowering);
     if (!graph_failed(graph))
         batch_track_outputs(lowering);
+    const struct model_tensor *front = lowering->tables->request->front;
+    if (!graph_failed(graph) && front && front->producer == node)
+        receive_front(lowering);
     return position + 1;
 }
 
@@ -310,6 +323,8 @@ static void lower_nodes(struct lowering_tables *tables, struct graph *graph,
     graph->current_name = NULL;
     for (size_t i = 0; i < output_count && position != NO_POSITION; i++)
         outputs[i] = slot_computed(&lowering, wanted_outputs(request)[i]);
+    for (size_t i = 0; request->tensors && i < request->model->tensors.count; i++)
+        request->tensors[i] = tables->slots[i].tensor;
 }
 
 static void free_tables(struct lowering_tables *tables)
@@ -328,6 +343,7 @@ static ebb_status learn_exported_shapes(const struct lower_request *request,
     struct lower_request exported = *request;
     exported.batch = change->exported;
     exported.lone_norm = NULL;
+    exported.tensors = NULL;
     struct lowering_tables tables = {&exported};
     struct graph graph = {0};
     lower_nodes(&tables, &graph, outputs, output_count);

@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/system.h"
+#include "base/table.h"
 #include "ops/gemm/gemm.h"
 
 #include <fcntl.h>
@@ -49,15 +50,45 @@ static uint64_t resident_pages(uint64_t first, uint64_t end)
     return resident;
 }
 
+static bool is_own_file(const struct dl_phdr_info *file)
+{
+    uint64_t here = (uintptr_t)is_own_file - file->dlpi_addr;
+    for (int i = 0; i < file->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && here - segment->p_vaddr < segment->p_memsz)
+            return true;
+    }
+    return false;
+}
+
+/* The notes hold the linker's build id, and the headers the sizes of the code. */
+static int identify_if_own(struct dl_phdr_info *file, size_t size, void *context)
+{
+    (void)size;
+    uint64_t *key = context;
+    if (!is_own_file(file))
+        return false;
+    *key = fingerprint(file->dlpi_phdr, file->dlpi_phnum * sizeof *file->dlpi_phdr, 0);
+    for (int i = 0; i < file->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
+        if (segment->p_type == PT_NOTE) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+            *key = fingerprint((void *)(file->dlpi_addr + segment->p_vaddr), segment->p_memsz, *key);
+    }
+    return true;
+}
+
+uint64_t own_build_key(void)
+{
+    uint64_t key = 0;
+    dl_iterate_phdr(identify_if_own, &key);
+    return key;
+}
+
 static int measure_if_own(struct dl_phdr_info *file, size_t size, void *context)
 {
     (void)size;
     const ElfW(Phdr) *segments = file->dlpi_phdr, *end = segments + file->dlpi_phnum;
-    uint64_t here = (uintptr_t)measure_if_own - file->dlpi_addr;
-    bool is_own = false;
-    for (const ElfW(Phdr) *segment = segments; segment < end; segment++)
-        is_own |= segment->p_type == PT_LOAD && here - segment->p_vaddr < segment->p_memsz;
-
+    bool is_own = is_own_file(file);
     struct code *code = context;
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     for (const ElfW(Phdr) *segment = segments; is_own && segment < end; segment++) {

@@ -17,4 +17,7 @@ struct fixed_part {
  */
 struct fixed_part fixed_part_of(int threads, uint64_t model_bytes, bool includes_host);
 
+/* Tells one build of that code from another, whose kernels may round otherwise. */
+uint64_t own_build_key(void);
+
 #endif

@@ -25,15 +25,20 @@ uint64_t sizing_preferred_tile_bytes(uint64_t room_bytes)
         MAX(MIN(room_bytes / TILES_IN_ROOM, LARGEST_TILE_BYTES), SMALLEST_TILE_BYTES));
 }
 
-ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
-                                ebb_error *error)
+static ebb_status lay_out_for(const struct program *program, const struct step_request *request,
+                              bool pages, struct state *state, ebb_error *error)
 {
-    const struct step_request *request = &program->request;
     state_free(state);
     return state_lay_out(state, request->model, request->portion,
                          request->kind == STEP_TRAIN ? &request->optimizer : NULL,
                          program->tasks.slicing.tile_bytes,
                          pages ? program->configuration.placement : PLACE_IN_RAM, error);
+}
+
+ebb_status sizing_lay_out_state(const struct program *program, bool pages, struct state *state,
+                                ebb_error *error)
+{
+    return lay_out_for(program, &program->request, pages, state, error);
 }
 
 ebb_status sizing_room_beside(struct program *program, struct board *board,
@@ -64,13 +69,15 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
     return EBB_OK;
 }
 
-static ebb_status room_of_program(struct program *program, struct board *board,
+/* `main` decides which slots the state has. */
+static ebb_status room_of_program(struct program *program, const struct step_request *main,
+                                  struct board *board,
                                   const struct configuration *configuration,
                                   uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     TRY(program_configure(program, board, configuration, heap_limit_bytes, error));
     struct state state = {0};
-    ebb_status status = sizing_lay_out_state(program, !board->options->no_paging, &state, error);
+    ebb_status status = lay_out_for(program, main, !board->options->no_paging, &state, error);
     if (status == EBB_OK)
         status = sizing_room_beside(program, board, &state, heap_limit_bytes, room_bytes, error);
     state_free(&state);
@@ -79,7 +86,7 @@ static ebb_status room_of_program(struct program *program, struct board *board,
 
 /* Raises `room_bytes` to what this variant of the main step needs. One that cannot be built is not
  * run. */
-static ebb_status cover_variant(const struct step_request *request, struct board *board,
+static ebb_status cover_variant(const struct step_request *request, const struct step_request *main, struct board *board,
                                 const struct configuration *configuration,
                                 uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
@@ -87,7 +94,7 @@ static ebb_status cover_variant(const struct step_request *request, struct board
     uint64_t bytes = 0;
     ebb_status status = program_create(request, &program, error);
     if (status == EBB_OK)
-        status = room_of_program(program, board, configuration, heap_limit_bytes, &bytes, error);
+        status = room_of_program(program, main, board, configuration, heap_limit_bytes, &bytes, error);
     program_destroy(program);
     *room_bytes = MAX(*room_bytes, bytes);
     return status == EBB_INVALID ? EBB_OK : status;
@@ -95,7 +102,7 @@ static ebb_status cover_variant(const struct step_request *request, struct board
 
 /*
  * With paging, the largest task decides, and the main program's is the largest, unless it only
- * predicts and a loss is to follow. Without paging the least room is that of a heuristic's
+ * predicts and a loss is to follow, or a front runs before it. Without paging the least room is that of a heuristic's
  * schedule, and a short or accumulating step can need more.
  */
 static ebb_status cover_variants(const struct step_request *main, struct board *board,
@@ -113,9 +120,12 @@ static ebb_status cover_variants(const struct step_request *main, struct board *
         struct step_request request = variant % 2 ? other : *main;
         request.batch = batches[variant / 2];
         if (request.batch > 0 && (variant % 2 == 0 || other.only_accumulates || board->evaluates))
-            TRY(cover_variant(&request, board, configuration, heap_limit_bytes, room_bytes, error));
+            TRY(cover_variant(&request, main, board, configuration, heap_limit_bytes, room_bytes, error));
     }
-    return EBB_OK;
+    if (!main->front)
+        return EBB_OK;
+    const struct step_request front = step_of_front(main);
+    return cover_variant(&front, main, board, configuration, heap_limit_bytes, room_bytes, error);
 }
 
 bool sizing_leaves_room(const struct planning *planning, const struct program *main)
@@ -123,10 +133,12 @@ bool sizing_leaves_room(const struct planning *planning, const struct program *m
     if (planning->room_bytes <
         MAX(program_planning_bytes(main), state_merging_bytes(planning->state)))
         return false;
-    if (!planning->board->evaluates)
+    if (!planning->board->evaluates && !main->request.front)
         return true;
     struct step_request request = main->request;
     request.kind = STEP_EVALUATE;
+    if (request.front)
+        request = step_of_front(&request);
     struct planning unpriced =
         planning_start(planning->board, NULL, planning->state, planning->room_bytes);
     struct program *program;
@@ -138,8 +150,11 @@ bool sizing_leaves_room(const struct planning *planning, const struct program *m
                                    UINT64_MAX, NULL);
     if (status == EBB_OK)
         status = planning_least_room(&unpriced, program, &least_bytes, NULL);
-    bool fits = status != EBB_OK || least_bytes <= unpriced.room_bytes ||
-                planning_fits_plainly(&unpriced, program);
+    /* Reading a front's weights again costs no wear, and paging its activations would. */
+    bool fits = status != EBB_OK ||
+                (main->request.front
+                     ? least_bytes <= unpriced.room_bytes && planning_fits_plainly(&unpriced, program)
+                     : least_bytes <= unpriced.room_bytes || planning_fits_plainly(&unpriced, program));
     program_destroy(program);
     return fits;
 }
@@ -153,7 +168,7 @@ ebb_status sizing_room_needed(struct program *program, struct board *board,
     const struct configuration plain = {configuration->tile_bytes,
                                         .placement = configuration->placement};
     TRY(cover_variants(&program->request, board, &plain, heap_limit_bytes, &variant_bytes, error));
-    TRY(room_of_program(program, board, configuration, heap_limit_bytes, room_bytes, error));
+    TRY(room_of_program(program, &program->request, board, configuration, heap_limit_bytes, room_bytes, error));
     *room_bytes = MAX(*room_bytes, variant_bytes + program_partner_bytes(program));
     return EBB_OK;
 }

@@ -12,6 +12,7 @@
 #include "options/settings.h"
 #include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/setup/classes.h"
+#include "runtime/fit/setup/front.h"
 #include "runtime/fit/setup/hub.h"
 #include "runtime/fit/setup/refusal.h"
 #include "runtime/text/text.h"
@@ -40,6 +41,7 @@ void setup_destroy_trainer(struct setup *setup)
 {
     if (setup->trainer)
         stop_set_trainer(setup->listener->stop, NULL);
+    setup->earlier_front_runs = setup_front_runs(setup);
     ebb_trainer_destroy(setup->trainer);
     setup->trainer = NULL;
 }
@@ -48,6 +50,8 @@ void setup_close(struct setup *setup)
 {
     setup_destroy_trainer(setup);
     free(setup->held_body);
+    free(setup->front_path);
+    setup->options.front_cache_path = NULL;
     free(setup->class_counts);
     free(setup->class_weights);
     setup->options.class_weight_count = 0;
@@ -475,6 +479,7 @@ void setup_set_length(struct setup *setup)
 ebb_status setup_create_trainer(struct setup *setup, ebb_error *error)
 {
     setup_set_length(setup);
+    setup_offer_front(setup, false, &setup->options);
     TRY(setup_share_data(setup, error));
     TRY(ebb_trainer_create(setup->model, &setup->options, &setup->trainer, error));
     stop_set_trainer(setup->listener->stop, setup->trainer);
@@ -492,6 +497,7 @@ ebb_status setup_replace_trainer(struct setup *setup, ebb_error *error)
     options.batch = setup->forecast.batch;
     if (setup->held_body)
         options.plan_path = NULL;
+    setup_offer_front(setup, setup->held_body != NULL, &options);
     TRY(ebb_trainer_create(setup->model, &options, &setup->trainer, error));
     stop_set_trainer(setup->listener->stop, setup->trainer);
     ebb_trainer_forecast(setup->trainer, &setup->forecast);

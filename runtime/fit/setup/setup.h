@@ -40,6 +40,10 @@ struct setup {
     float *class_weights;
     struct held_body *held_body; /* while the head trains alone */
     ebb_data *plain_data;        /* for that time: `data` without augmenting; or NULL */
+
+    bool saves_plan;             /* which is of the whole step, so no front runs apart */
+    char *front_path;            /* see front.h; NULL until needed */
+    uint64_t earlier_front_runs; /* of the trainers that have been destroyed */
 };
 
 /* Turns arguments that have passed flags_check() into options, with defaults. */

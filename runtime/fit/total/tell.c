@@ -10,6 +10,7 @@ static const struct {
     const char *key, *time, *writes;
 } part_names[TOTAL_PART_COUNT] = {
     [TOTAL_START] = {"start", "to start", "to start"},
+    [TOTAL_FRONT] = {"front", "in the frozen front", "for the frozen front"},
     [TOTAL_STEPS] = {"steps", "in steps", "by paging"},
     [TOTAL_VALIDATION] = {"validation", "validating", "by validating"},
     [TOTAL_CHECKPOINTS] = {"checkpoints", "for checkpoints", "in checkpoints"},
@@ -50,9 +51,25 @@ ebb_error total_describe_writes(const struct total *total)
     return list;
 }
 
+static void tell_front(struct listener *listener, const struct ebb_front *front)
+{
+    static const char *const places[2][2] = {{"not kept", "kept on storage"},
+                                             {"kept in RAM", "kept in RAM and on storage"}};
+    char cached[64] = "";
+    if (front->cached_samples)
+        snprintf(cached, sizeof cached, "; earlier runs have left %" PRIu64, front->cached_samples);
+    if (front->output_bytes)
+        tell_line(listener, EBB_EVENT_INFO,
+                  "front    the frozen layers take %s a sample, beside the steps. Its %s of output "
+                  "is %s%s",
+                  format_seconds(front->sample_seconds).text, format_bytes(front->output_bytes).text,
+                  places[front->is_in_ram][front->stored_bytes > 0], cached);
+}
+
 void total_tell(struct listener *listener, const struct prices *prices, const struct total *total)
 {
     const struct setup *setup = prices->setup;
+    tell_front(listener, prices->head ? &prices->head->front : &prices->front);
     char epochs[48] = "";
     double passes = (double)total->steps / (double)prices_epoch_steps(prices);
     if (!setup_is_synthetic(setup))
@@ -94,6 +111,7 @@ json_t *json_with_total(json_t *event, const struct total *total)
         {"predicted_total_joules", total ? json_number(total->joules) : json_null()},
         {"predicted_parts", total ? parts_json(total) : json_null()},
         {"predicted_checkpoints", total ? json_count(total->checkpoints) : json_null()},
+        {"predicted_front_samples", total ? json_count(total->front_samples) : json_null()},
         {"mostly_waits", total ? json_boolean(total_mostly_waits(total)) : json_null()},
     };
     return json_with(event, members, COUNT_OF(members));

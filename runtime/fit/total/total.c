@@ -3,6 +3,7 @@
 #include "model/edit/depth.h"
 #include "model/handle.h"
 #include "runtime/fit/folder/answers.h"
+#include "runtime/fit/setup/front.h"
 #include "runtime/train/checkpoint/held.h"
 #include "runtime/train/writes.h"
 
@@ -108,6 +109,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         .setup = setup,
         .outline = *outline,
         .step = {sizeof prices->step},
+        .front = {sizeof prices->front},
         .checkpoint = {sizeof prices->checkpoint},
         .idle_watts = trainer->engine.power.idle_watts,
         .loaded_bytes = (double)trainer->engine.allowance.loaded_bytes,
@@ -123,7 +125,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         prices->result_bytes += file_cost_bytes(result->bytes ? result->bytes : estimate);
     }
     price_programs(prices, trainer, is_thorough);
-    return EBB_OK;
+    return ebb_trainer_front(trainer, &prices->front, error);
 }
 
 ebb_status prices_add_head(struct prices *prices, struct prices *head, struct setup *setup,
@@ -141,6 +143,7 @@ ebb_status prices_add_head(struct prices *prices, struct prices *head, struct se
     struct held_body *held = NULL;
     ebb_trainer *trainer = NULL;
     ebb_status status = model_hold_body(&setup->model->model, &held, error);
+    setup_offer_front(setup, true, &options);
     if (status == EBB_OK)
         status = ebb_trainer_create(setup->model, &options, &trainer, error);
     if (status == EBB_OK)
@@ -227,6 +230,26 @@ static void add_validation(struct total *total, const struct prices *prices,
         batches * EVALUATING_SHARE * prices->step.compute_seconds / setup->options.accumulate;
     total->part_bytes[TOTAL_VALIDATION] =
         validations * prices->validating_bytes + tests * prices->testing_bytes;
+}
+
+static void add_front(struct total *total, const struct prices *prices, const struct counts *counts)
+{
+    const struct ebb_front *front = &prices->front;
+    const struct setup *setup = prices->setup;
+    if (!front->output_bytes || counts->steps == 0)
+        return;
+    double trained = counts->full_batches * (double)prices->step.batch +
+                     counts->short_batches * (double)short_batch_samples(prices);
+    double validated = (double)scored_samples(prices, setup->validation);
+    double tested = (double)scored_samples(prices, setup->test);
+    double runs = trained + counts->validations * validated + tested;
+    double different = fmin(trained, (double)setup->data_info.samples) + validated + tested;
+    double cached_share = fmin(1, (double)front->cached_samples /
+                                      ((double)setup->data_info.samples + validated + tested));
+    runs = round((front->is_kept ? different : runs) * (1 - cached_share));
+    total->front_samples = (uint64_t)runs;
+    total->part_seconds[TOTAL_FRONT] = runs * front->sample_seconds;
+    total->part_bytes[TOTAL_FRONT] = runs * (double)(front->stored_bytes + front->sample_paged_out_bytes);
 }
 
 static uint64_t count_timely_checkpoints(const struct prices *prices, const struct counts *counts,
@@ -320,7 +343,7 @@ static double waiting_seconds(const struct total *total, const struct prices *pr
     double earlier_share = 1 - 1 / counts->steps;
     double paged_bytes =
         prices->loaded_bytes +
-        earlier_share * (total->part_bytes[TOTAL_STEPS] + total->part_bytes[TOTAL_VALIDATION]);
+        earlier_share * (total->part_bytes[TOTAL_FRONT] + total->part_bytes[TOTAL_STEPS] + total->part_bytes[TOTAL_VALIDATION]);
     uint64_t closing_saves = MIN(total->checkpoints, 1U + (total->best_checkpoints > 0));
     double saved_bytes = (double)(total->checkpoints - closing_saves) * prices->checkpoint_bytes;
     if (prices->outline.folder->path)
@@ -348,8 +371,9 @@ static struct total add_up_phase(const struct prices *prices, uint64_t last_step
     total.part_bytes[TOTAL_START] = (double)prices->outline.start_bytes + prices->loaded_bytes;
     add_steps(&total, prices, &counts);
     add_validation(&total, prices, &counts);
+    add_front(&total, prices, &counts);
     for (int round = 0; round < SETTLING_ROUNDS; round++) {
-        double working = seconds[TOTAL_STEPS] + seconds[TOTAL_VALIDATION];
+        double working = seconds[TOTAL_FRONT] + seconds[TOTAL_STEPS] + seconds[TOTAL_VALIDATION];
         add_saves(&total, prices, &counts, working + seconds[TOTAL_WAITING]);
         seconds[TOTAL_WAITING] =
             waiting_seconds(&total, prices, &counts, working + seconds[TOTAL_CHECKPOINTS]);
@@ -385,6 +409,7 @@ static struct total add_up_phases(const struct prices *prices, uint64_t last_ste
     later.page_disk.left_bytes -= later.shares_disk ? first.bytes : 0;
     struct total total = add_up_phase(&later, last_step, is_cut_by_time, most_bests);
     total.steps += first.steps;
+    total.front_samples += first.front_samples;
     total.checkpoints += first.checkpoints;
     total.best_checkpoints += first.best_checkpoints;
     for (int part = 0; part < TOTAL_PART_COUNT; part++) {

@@ -8,6 +8,7 @@
 
 enum total_part {
     TOTAL_START,
+    TOTAL_FRONT, /* frozen first layers that run apart from the steps */
     TOTAL_STEPS,
     TOTAL_VALIDATION,
     TOTAL_CHECKPOINTS,
@@ -37,6 +38,7 @@ struct prices {
     struct outline outline;
     struct ebb_forecast step;
     struct ebb_checkpoint_cost checkpoint;
+    struct ebb_front front;
     double idle_watts;
     double loaded_bytes, checkpoint_bytes, result_bytes;
     double leaving_bytes, short_batch_bytes, short_leaving_bytes;
@@ -51,6 +53,7 @@ struct prices {
 struct total {
     uint64_t steps; /* that this process takes */
     uint64_t checkpoints, best_checkpoints;
+    uint64_t front_samples;
     bool is_cut_by_time;
     bool may_stop_in_time; /* it mostly waits only if it saves more bests than --patience needs */
     double part_seconds[TOTAL_PART_COUNT], part_bytes[TOTAL_PART_COUNT];

@@ -18,8 +18,8 @@ bool held_has_room(const ebb_trainer *trainer)
 }
 
 /*
- * The room holds two, since a save that fails must leave the one before. As much again stays free
- * for the programs that are yet to be planned. Other steppers hand all spare room to their caches.
+ * The room holds two, since a save that fails must leave the one before. Other steppers hand all
+ * spare room to their caches.
  */
 bool held_make_room(ebb_trainer *trainer)
 {
@@ -27,21 +27,15 @@ bool held_make_room(ebb_trainer *trainer)
     if (held_has_room(trainer) || engine->stepper != &static_stepper)
         return held_has_room(trainer);
     uint64_t bytes = 2 * (trainer_file_sizes(trainer).checkpoint_bytes + SLACK_BYTES);
-    uint64_t used_bytes =
-        MAX(engine->forecast.ram_bytes, engine->board.budget_bytes - engine_room_bytes(engine) +
-                                            engine_cached_bytes(engine) + engine->arena.bytes);
-    if (used_bytes + 2 * bytes > engine->board.budget_bytes)
+    if (!engine_take_spare_ram(engine, bytes))
         return false;
     trainer->checkpoints.held_room_bytes = bytes;
-    engine->board.fixed_bytes += bytes;
-    engine->forecast.ram_bytes += bytes;
     return true;
 }
 
 void held_give_up_room(ebb_trainer *trainer)
 {
-    trainer->engine.board.fixed_bytes -= trainer->checkpoints.held_room_bytes;
-    trainer->engine.forecast.ram_bytes -= trainer->checkpoints.held_room_bytes;
+    engine_give_back_spare_ram(&trainer->engine, trainer->checkpoints.held_room_bytes);
     trainer->checkpoints.held_room_bytes = 0;
 }
 

@@ -173,6 +173,7 @@ static ebb_status restore(ebb_trainer *trainer, ebb_checkpoint *checkpoint, enum
     if (what == RESTORES_ALL)
         TRY(parts_check(trainer, checkpoint, error));
     TRY(tensors_check(trainer, checkpoint, what, error));
+    trainer->front.has_key = false;
     ebb_error cause;
     if (replace_state(trainer, checkpoint, what, &cause) != EBB_OK)
         return engine_break(&trainer->engine, &cause, error);
