@@ -262,8 +262,11 @@ ebb_status ebb_data_batch(ebb_data *data, uint64_t epoch, uint64_t position, siz
     data->epoch = epoch;
     data->batch.first = position;
     data->batch.samples = MIN(samples, order->count - position);
-    struct ebb_batch ours = {
-        .size = sizeof ours, .samples = data->batch.samples, .read = read_sealed, .context = data, .identify = identify};
+    struct ebb_batch ours = {.size = sizeof ours,
+                             .samples = data->batch.samples,
+                             .read = read_sealed,
+                             .context = data,
+                             .identify = identify};
     sized_struct_write(batch, &ours, sizeof ours);
     return EBB_OK;
 }

@@ -241,7 +241,7 @@ EBB_API void ebb_trainer_output(const ebb_trainer *trainer, struct ebb_tensor_in
 struct ebb_front {
     size_t size;
     uint64_t output_bytes, stored_bytes; /* of one sample; the second is 0 if none is written */
-    uint64_t cached_samples;             /* that earlier trainers have left; some may be of no use */
+    uint64_t cached_samples; /* that earlier trainers have left; some may be of no use */
     bool is_in_ram;
     bool is_kept; /* so it runs once for each sample, and not at each visit */
     double sample_seconds;

@@ -12,9 +12,10 @@
 
 /* What is known of a value. */
 struct trace {
-    bool varies;    /* from step to step, or with other samples than its own */
-    bool has_data;  /* it depends on an input */
-    int64_t stride; /* if it has data and does not vary: element i is of sample i / stride % batch */
+    bool varies;   /* from step to step, or with other samples than its own */
+    bool has_data; /* it depends on an input */
+    int64_t
+        stride; /* if it has data and does not vary: element i is of sample i / stride % batch */
     uint32_t readers;            /* that are yet to come */
     struct model_tensor *tensor; /* the first that it stands for, with the samples along axis 0 */
 };

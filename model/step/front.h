@@ -1,6 +1,7 @@
 /*
  * A model's frozen front: its first layers, as far as training never changes their output for a
- * sample. Trained weights, Dropout and whatever mixes samples, as a training BatchNorm does, end it.
+ * sample. Trained weights, Dropout and whatever mixes samples, as a training BatchNorm does, end
+ * it.
  */
 #ifndef MODEL_STEP_FRONT_H
 #define MODEL_STEP_FRONT_H

@@ -55,7 +55,8 @@ void static_forecast_batches(struct engine *engine, const struct program *progra
     ADD_UP(joules);
 #undef ADD_UP
     sum->arena_bytes = MAX(MAX(last->arena_bytes, earlier->arena_bytes), front->arena_bytes);
-    sum->page_file_bytes = MAX(MAX(last->page_file_bytes, earlier->page_file_bytes), front->page_file_bytes);
+    sum->page_file_bytes =
+        MAX(MAX(last->page_file_bytes, earlier->page_file_bytes), front->page_file_bytes);
     sum->io_backend = engine_io_backend(engine);
     uint64_t ram_bytes = board->fixed_bytes + state_ram_bytes(&engine->state) +
                          MAX(MAX(last->ram_bytes, earlier->ram_bytes), front->ram_bytes);

@@ -18,7 +18,7 @@ struct ports {
     struct model_tensor *output; /* if it is predicted by name */
     double metrics[EBB_MAX_TARGETS][WEIGHTED_SUMMARY_LENGTH];
     struct step_context step;
-    struct ebb_report front_cost; /* of the whole batch so far */
+    struct ebb_report front_cost;     /* of the whole batch so far */
     struct accumulation accumulation; /* the trainer's once this batch has been trained on */
 };
 

@@ -32,7 +32,9 @@ static ebb_status settle_options(struct board *board, const struct ebb_options *
         return fail(error, EBB_INVALID, "the bound on a loop's trips may be at most %d", MAX_TRIPS);
     if (!own_string(board, &options->numa) || !own_string(board, &options->solver) ||
         !own_string(board, &options->profile_path) || !own_string(board, &options->page_dir) ||
-        !own_string(board, &options->plan_path) || !own_string(board, &options->write_ledger_path) || !own_string(board, &options->front_cache_path))
+        !own_string(board, &options->plan_path) ||
+        !own_string(board, &options->write_ledger_path) ||
+        !own_string(board, &options->front_cache_path))
         return fail_memory(error);
     if (options->class_weight_count &&
         !(options->class_weights = region_copy(&board->region, options->class_weights,

@@ -72,7 +72,8 @@ static int identify_if_own(struct dl_phdr_info *file, size_t size, void *context
     for (int i = 0; i < file->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
         if (segment->p_type == PT_NOTE) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-            *key = fingerprint((void *)(file->dlpi_addr + segment->p_vaddr), segment->p_memsz, *key);
+            *key =
+                fingerprint((void *)(file->dlpi_addr + segment->p_vaddr), segment->p_memsz, *key);
     }
     return true;
 }

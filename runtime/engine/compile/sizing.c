@@ -71,8 +71,7 @@ ebb_status sizing_room_beside(struct program *program, struct board *board,
 
 /* `main` decides which slots the state has. */
 static ebb_status room_of_program(struct program *program, const struct step_request *main,
-                                  struct board *board,
-                                  const struct configuration *configuration,
+                                  struct board *board, const struct configuration *configuration,
                                   uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     TRY(program_configure(program, board, configuration, heap_limit_bytes, error));
@@ -86,15 +85,16 @@ static ebb_status room_of_program(struct program *program, const struct step_req
 
 /* Raises `room_bytes` to what this variant of the main step needs. One that cannot be built is not
  * run. */
-static ebb_status cover_variant(const struct step_request *request, const struct step_request *main, struct board *board,
-                                const struct configuration *configuration,
+static ebb_status cover_variant(const struct step_request *request, const struct step_request *main,
+                                struct board *board, const struct configuration *configuration,
                                 uint64_t heap_limit_bytes, uint64_t *room_bytes, ebb_error *error)
 {
     struct program *program;
     uint64_t bytes = 0;
     ebb_status status = program_create(request, &program, error);
     if (status == EBB_OK)
-        status = room_of_program(program, main, board, configuration, heap_limit_bytes, &bytes, error);
+        status =
+            room_of_program(program, main, board, configuration, heap_limit_bytes, &bytes, error);
     program_destroy(program);
     *room_bytes = MAX(*room_bytes, bytes);
     return status == EBB_INVALID ? EBB_OK : status;
@@ -102,8 +102,8 @@ static ebb_status cover_variant(const struct step_request *request, const struct
 
 /*
  * With paging, the largest task decides, and the main program's is the largest, unless it only
- * predicts and a loss is to follow, or a front runs before it. Without paging the least room is that of a heuristic's
- * schedule, and a short or accumulating step can need more.
+ * predicts and a loss is to follow, or a front runs before it. Without paging the least room is
+ * that of a heuristic's schedule, and a short or accumulating step can need more.
  */
 static ebb_status cover_variants(const struct step_request *main, struct board *board,
                                  const struct configuration *configuration,
@@ -120,7 +120,8 @@ static ebb_status cover_variants(const struct step_request *main, struct board *
         struct step_request request = variant % 2 ? other : *main;
         request.batch = batches[variant / 2];
         if (request.batch > 0 && (variant % 2 == 0 || other.only_accumulates || board->evaluates))
-            TRY(cover_variant(&request, main, board, configuration, heap_limit_bytes, room_bytes, error));
+            TRY(cover_variant(&request, main, board, configuration, heap_limit_bytes, room_bytes,
+                              error));
     }
     if (!main->front)
         return EBB_OK;
@@ -151,10 +152,11 @@ bool sizing_leaves_room(const struct planning *planning, const struct program *m
     if (status == EBB_OK)
         status = planning_least_room(&unpriced, program, &least_bytes, NULL);
     /* Reading a front's weights again costs no wear, and paging its activations would. */
-    bool fits = status != EBB_OK ||
-                (main->request.front
-                     ? least_bytes <= unpriced.room_bytes && planning_fits_plainly(&unpriced, program)
-                     : least_bytes <= unpriced.room_bytes || planning_fits_plainly(&unpriced, program));
+    bool fits =
+        status != EBB_OK ||
+        (main->request.front
+             ? least_bytes <= unpriced.room_bytes && planning_fits_plainly(&unpriced, program)
+             : least_bytes <= unpriced.room_bytes || planning_fits_plainly(&unpriced, program));
     program_destroy(program);
     return fits;
 }
@@ -168,7 +170,8 @@ ebb_status sizing_room_needed(struct program *program, struct board *board,
     const struct configuration plain = {configuration->tile_bytes,
                                         .placement = configuration->placement};
     TRY(cover_variants(&program->request, board, &plain, heap_limit_bytes, &variant_bytes, error));
-    TRY(room_of_program(program, &program->request, board, configuration, heap_limit_bytes, room_bytes, error));
+    TRY(room_of_program(program, &program->request, board, configuration, heap_limit_bytes,
+                        room_bytes, error));
     *room_bytes = MAX(*room_bytes, variant_bytes + program_partner_bytes(program));
     return EBB_OK;
 }

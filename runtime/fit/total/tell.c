@@ -62,7 +62,8 @@ static void tell_front(struct listener *listener, const struct ebb_front *front)
         tell_line(listener, EBB_EVENT_INFO,
                   "front    the frozen layers take %s a sample, beside the steps. Its %s of output "
                   "is %s%s",
-                  format_seconds(front->sample_seconds).text, format_bytes(front->output_bytes).text,
+                  format_seconds(front->sample_seconds).text,
+                  format_bytes(front->output_bytes).text,
                   places[front->is_in_ram][front->stored_bytes > 0], cached);
 }
 

@@ -249,7 +249,8 @@ static void add_front(struct total *total, const struct prices *prices, const st
     runs = round((front->is_kept ? different : runs) * (1 - cached_share));
     total->front_samples = (uint64_t)runs;
     total->part_seconds[TOTAL_FRONT] = runs * front->sample_seconds;
-    total->part_bytes[TOTAL_FRONT] = runs * (double)(front->stored_bytes + front->sample_paged_out_bytes);
+    total->part_bytes[TOTAL_FRONT] =
+        runs * (double)(front->stored_bytes + front->sample_paged_out_bytes);
 }
 
 static uint64_t count_timely_checkpoints(const struct prices *prices, const struct counts *counts,
@@ -343,7 +344,8 @@ static double waiting_seconds(const struct total *total, const struct prices *pr
     double earlier_share = 1 - 1 / counts->steps;
     double paged_bytes =
         prices->loaded_bytes +
-        earlier_share * (total->part_bytes[TOTAL_FRONT] + total->part_bytes[TOTAL_STEPS] + total->part_bytes[TOTAL_VALIDATION]);
+        earlier_share * (total->part_bytes[TOTAL_FRONT] + total->part_bytes[TOTAL_STEPS] +
+                         total->part_bytes[TOTAL_VALIDATION]);
     uint64_t closing_saves = MIN(total->checkpoints, 1U + (total->best_checkpoints > 0));
     double saved_bytes = (double)(total->checkpoints - closing_saves) * prices->checkpoint_bytes;
     if (prices->outline.folder->path)

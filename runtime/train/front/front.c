@@ -320,7 +320,8 @@ static ebb_status fill(struct ports *ports, ebb_error *error)
     struct ebb_trainer *trainer = ports->trainer;
     struct front_cache *front = &trainer->front;
     if (!front->batch)
-        front->batch = calloc((size_t)trainer->engine.main_request.batch, front->layers.output_bytes);
+        front->batch =
+            calloc((size_t)trainer->engine.main_request.batch, front->layers.output_bytes);
     if (!front->known)
         front->known = calloc(known_length(front), sizeof *front->known);
     if (!front->batch || !front->known)

@@ -22,11 +22,11 @@ struct ports;
 struct front_cache {
     struct front layers;
     struct front_store store;
-    char *batch;                 /* the outputs of the running part of a batch */
-    struct known_sample *known;  /* spares reading a sample again to find its key */
+    char *batch;                /* the outputs of the running part of a batch */
+    struct known_sample *known; /* spares reading a sample again to find its key */
     uint64_t known_count;
     struct table weight_digests; /* of the model's own values */
-    bool has_key;                /* the store's; false again once weights or tiles may have changed */
+    bool has_key; /* the store's; false again once weights or tiles may have changed */
     uint64_t runs;
 };
 

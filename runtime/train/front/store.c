@@ -85,7 +85,8 @@ uint64_t store_count_records(const struct front_store *store, const char *path)
 
 static uint64_t checksum(const struct front_store *store, uint64_t key, const void *output)
 {
-    return fingerprint(output, store->output_bytes, fingerprint(&key, sizeof key, store->front_key));
+    return fingerprint(output, store->output_bytes,
+                       fingerprint(&key, sizeof key, store->front_key));
 }
 
 static void empty_file(struct front_store *store)
@@ -227,7 +228,8 @@ static void start_over(struct front_store *store)
 
 void store_put(struct front_store *store, uint64_t key, const void *output)
 {
-    if (!find(store, key)->key && MAX(store->entry_count, store->record_count) >= most_entries(store))
+    if (!find(store, key)->key &&
+        MAX(store->entry_count, store->record_count) >= most_entries(store))
         start_over(store);
     struct store_entry *entry = find_or_add(store, key);
     keep_in_ram(store, entry, output);
