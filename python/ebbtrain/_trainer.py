@@ -14,7 +14,7 @@ from . import _library as c
 from ._arrays import Array, exactly, numbers
 from ._display import LOG
 from ._errors import InvalidInput
-from ._settings import Path, Settings
+from ._settings import Path, Settings, options
 
 Arrays = ArrayLike | Mapping[str, ArrayLike]
 Loss = Callable[[Array], tuple[float, ArrayLike]]
@@ -79,7 +79,7 @@ class Trainer:
     """Takes steps on arrays, inside a budget.
 
     `flags` are the keywords that describe a step, such as `budget`, `batch`, `lr` and `lora`.
-    `classes` gives the model a new head. `targets` names the outputs to train, if not the first.
+    `classes` gives the model a new head. `targets` has a loss for each output to train, by its name.
     Sizes that the model leaves open come from the first batch, or from `shapes`, which has one
     sample's shape by the input's name. Arrays reach the model as they are, with no preprocessing.
     """
@@ -89,7 +89,7 @@ class Trainer:
         model: Path,
         *,
         classes: int | None = None,
-        targets: Sequence[str] = (),
+        targets: Mapping[str, str] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         **flags: object,
     ) -> None:
@@ -105,8 +105,11 @@ class Trainer:
         while note := c.model_note(self._model, index):
             LOG.warning("%s", c.decode(note))
             index += 1
-        for name in [targets] if isinstance(targets, str) else targets:
-            c.model_add_target(self._model, c.encode(name, "a target"), 0)
+        losses = options()["loss"].choices  # in the order of enum ebb_loss
+        for name, loss in dict(targets or {}).items():
+            if loss not in losses:
+                raise ValueError(f"the loss of {name} is {loss!r}, not one of {', '.join(losses)}")
+            c.model_add_target(self._model, c.encode(name, "a target"), losses.index(loss))
         for name, shape in (shapes or {}).items():
             self._set_shape(c.encode(name, "an input's name"), shape)
         self._weights = {
@@ -178,7 +181,10 @@ class Trainer:
                 )
             if labels is not None:
                 arrays = _in_order(labels, infos, "labels")
-                batch.struct.targets = batch.point(arrays, infos, "the array of labels for")
+                try:
+                    batch.struct.targets = batch.point(arrays, infos, "the array of labels for")
+                except TypeError as problem:
+                    raise TypeError(f'{problem}. A regression needs loss="mse"') from None
             function(trainer, byref(batch.struct), byref(report := c.ReportStruct()))
             return Report(report.loss, report.labels, report.correct, report.seconds)
 

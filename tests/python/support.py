@@ -1,6 +1,7 @@
 """What the Python package's tests share. ctest names the build in EBB_BUILD_DIR and PYTHONPATH."""
 
 import json
+import logging
 import os
 import struct
 import subprocess
@@ -19,6 +20,7 @@ SMALL_FLAGS = ["--threads", "1", "--budget", "64M", "--tile", "1M"]
 # On a disk, as the page folder must be. The tests share its profile.
 _HOME = tempfile.TemporaryDirectory(dir="/var/tmp", prefix="ebbtrain-test-")
 os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = _HOME.name
+logging.getLogger("ebbtrain").addHandler(logging.NullHandler())
 
 
 class InFolder(unittest.TestCase):

@@ -9,7 +9,7 @@ from support import FIXTURES, SMALL, InFolder, command, points
 
 import ebbtrain
 
-MLP = "zoo:mlp,inputs=6,classes=3"
+MLP = "zoo:mlp,length=1,channels=6,classes=3"
 SGD = {"batch": 8, "optimizer": "sgd", "lr": 0.1, **SMALL}
 
 
@@ -67,13 +67,13 @@ class Steps(InFolder):
         folder = FIXTURES / "two_heads"
         arrays = {name: array[:4] for name, array in np.load(folder / "data.npz").items()}
         x = arrays.pop("x")
-        flags = {**SGD, "batch": 4}
-        with ebbtrain.Trainer(folder / "model.onnx", targets=list(arrays), **flags) as trainer:
+        flags, targets = {**SGD, "batch": 4}, {"steering": "mse", "gear": "cross-entropy"}
+        with ebbtrain.Trainer(folder / "model.onnx", targets=targets, **flags) as trainer:
             expected = json.loads((folder / "expected.json").read_text())["losses"][0]
             self.assertAlmostEqual(trainer.step(x, arrays).loss, expected, 4)
 
     def test_open_sizes_come_from_the_first_batch(self):
-        ids = np.arange(20).reshape(2, 10)
+        ids = np.arange(20).reshape(2, 10) % 12
         model = FIXTURES / "folders" / "llama"
         with ebbtrain.Trainer(model, lora=2, loss="causal-lm", batch=2, **SMALL) as trainer:
             self.assertEqual(trainer.step(ids, ids).labels, 18)
