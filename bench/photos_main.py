@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 from compare import MIB, print_markdown
@@ -181,7 +182,7 @@ def measure_flatness(command: str) -> list[dict[str, str]]:
 
 def measure_page_cache(command: str) -> list[dict[str, str]]:
     random = np.random.default_rng(0)
-    arrays = {
+    arrays: dict[str, Any] = {
         "x": random.integers(0, 256, (20000, 3, 64, 8), dtype=np.uint8).repeat(8, axis=3),
         "y": random.integers(0, 2, 20000),
     }

@@ -8,11 +8,11 @@ new, a model is trained on all of them, and replaces the one in use. Ctrl-D ends
 """
 
 import argparse
+import io
 import select
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -75,11 +75,12 @@ def file_frame(frame: Path, photos: Path, name: str) -> bool:
 
 def watch(options: argparse.Namespace, frame: Path, retraining: Retraining) -> None:
     new_frames = 0
+    keyboard = io.FileIO(0, closefd=False)  # a buffer would hide lines from select()
     while True:
         subprocess.run([*shlex.split(options.capture), frame], check=True, stdin=subprocess.DEVNULL)
         print(classify(options.model, frame), flush=True)
-        if select.select([sys.stdin], [], [], options.interval)[0]:
-            line = sys.stdin.buffer.raw.readline().decode()  # type: ignore[attr-defined]
+        if select.select([keyboard], [], [], options.interval)[0]:
+            line = keyboard.readline().decode()
             if not line:
                 return
             new_frames += file_frame(frame, options.photos, line.strip())

@@ -15,7 +15,7 @@ TYPES = ((np.float32, "fiub"), (np.int64, "iub"), (np.bool_, "b"))
 
 
 def numbers(values: ArrayLike, what: str) -> Array:
-    """An array of real numbers in row-major order. Only one that is laid out otherwise is copied."""
+    """An array of real numbers in row-major order. One that is laid out otherwise is copied."""
     if np.ma.is_masked(values):  # type: ignore[no-untyped-call, unused-ignore]
         raise ValueError(f"{what} has masked elements. Fill them in, or leave their samples out")
     array = np.asarray(values)
@@ -23,7 +23,7 @@ def numbers(values: ArrayLike, what: str) -> Array:
         raise TypeError(f"{what} holds {array.dtype}, and needs to hold real numbers")
     if array.ndim > MAX_RANK:
         raise ValueError(f"{what} has {array.ndim} axes, and may have {MAX_RANK}")
-    return np.require(array, array.dtype.newbyteorder("="), "CA")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
 def exactly(values: ArrayLike, what: str, element_type: int, shape: tuple[int, ...]) -> Array:

@@ -199,7 +199,7 @@ def evaluate(
     progress: bool | None = None,
     **flags: object,
 ) -> Result:
-    """Scores as `ebbtrain eval` does. The result has `loss`, and `accuracy` or `map` if they apply."""
+    """Scores as `ebbtrain eval` does. The result has `loss`, and perhaps `accuracy` or `map`."""
     settings = Settings(c.FOR_EVAL, flags)
     settings.set_data(data)
     return _Job(settings, callback, progress).run(model)
@@ -237,7 +237,7 @@ def generate(
     progress: bool | None = None,
     **flags: object,
 ) -> Result:
-    """Answers as `ebbtrain generate` does. The result has `text`, and events of kind "text" stream it.
+    """Answers as `ebbtrain generate` does. The result has `text`, which events also stream.
 
     With `data`, a file of prompts, the result's `answers` has a dictionary for each.
     """

@@ -1,9 +1,10 @@
-"""The part of the public C interface that this package calls. ctypes releases the GIL for each call.
+"""What this package calls of the public C interface. ctypes releases the GIL for each call.
 
 A struct that starts with `size` may be declared short: the library reads and fills only so much.
 """
 
 import os
+from collections.abc import Sequence
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -22,7 +23,7 @@ from ctypes import (
     c_void_p,
     sizeof,
 )
-from typing import Any
+from typing import Any, ClassVar
 
 from ._errors import BY_STATUS, Error
 from ._loading import load
@@ -35,7 +36,7 @@ FOR_FIT, FOR_GENERATE, FOR_TRAINER = 1 << 8, 1 << 9, 1 << 10
 
 
 class Sized(Structure):
-    _fields_ = (("size", c_size_t),)
+    _fields_: ClassVar[Sequence[Any]] = (("size", c_size_t),)
 
     def __init__(self, **members: object) -> None:
         super().__init__(size=sizeof(self), **members)

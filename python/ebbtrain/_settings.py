@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping
 from ctypes import byref, c_void_p
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -94,7 +95,8 @@ class Settings:
         self._arrays: list[_arrays.Array] = []
         c.settings_create_for(use, byref(self.handle))
         # At exit a job may still be running on another thread.
-        weakref.finalize(self, c.settings_destroy, self.handle).atexit = False
+        finalizer: Any = weakref.finalize(self, c.settings_destroy, self.handle)
+        finalizer.atexit = False
         for name, value in keywords.items():
             if value is not None:
                 self._set(name, value)

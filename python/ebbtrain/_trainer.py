@@ -79,7 +79,7 @@ class Trainer:
     """Takes steps on arrays, inside a budget.
 
     `flags` are the keywords that describe a step, such as `budget`, `batch`, `lr` and `lora`.
-    `classes` gives the model a new head. `targets` has a loss for each output to train, by its name.
+    `classes` gives the model a new head. `targets` has a loss for each output to train.
     Sizes that the model leaves open come from the first batch, or from `shapes`, which has one
     sample's shape by the input's name. Arrays reach the model as they are, with no preprocessing.
     """

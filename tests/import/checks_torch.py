@@ -69,7 +69,9 @@ def check_new_head(run: Run, reference: Reference) -> Faults:
     start |= {name: start[name].new_tensor(array) for name, array in statistics.items()}
     job.model.load_state_dict(start, strict=False)
     tuned = train(job)
-    changed = [n for n in start if not np.array_equal(tuned.before.get(n), reference.before.get(n))]
+    changed = [
+        n for n in start if not np.array_equal(tuned.before.get(n, ()), reference.before.get(n, ()))
+    ]
     if len({Path(name).stem for name in changed}) != 1:
         yield f"the new head is not one layer: {changed}"
     yield from check_training(run, tuned, "--new-head")

@@ -23,6 +23,7 @@ import timm
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from timm.models._hub import save_for_hf
 from torch import nn
@@ -54,7 +55,7 @@ SENTENCE = "A small board can learn from its owner's data, and none of that has 
 Differences = dict[str, float]
 
 
-def difference(got: np.ndarray, wanted: np.ndarray) -> float:
+def difference(got: NDArray[np.float32], wanted: NDArray[np.float32]) -> float:
     """The largest, over the largest wanted magnitude or 1."""
     if got.shape != wanted.shape or not np.isfinite(got).all():
         return float("inf")

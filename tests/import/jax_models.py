@@ -50,7 +50,7 @@ def segmenter(rngs: nnx.Rngs) -> Job:
 
 def sigmoid(rngs: nnx.Rngs) -> Job:
     """It scales its input by constants, and spells its sigmoid out."""
-    mean, deviation = np.float32([0, 5, 9, 1]), np.float32([1, 2, 3, 0.5])
+    mean, deviation = np.array([0, 5, 9, 1], "f4"), np.array([1, 2, 3, 0.5], "f4")
     model = nnx.Sequential(
         lambda x: (x - mean) / deviation, nnx.Linear(4, 8, rngs=rngs), nnx.relu,
         nnx.Linear(8, 1, rngs=rngs), lambda z: 1 / (1 + jnp.exp(-z)),

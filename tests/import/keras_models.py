@@ -47,7 +47,7 @@ def gelu() -> Job:
 
 
 def normalization() -> Job:
-    x = normal(4) * np.float32([1, 100, 1000, 0.1]) + np.float32([0, 500, 9000, 1])
+    x = normal(4) * np.array([1, 100, 1000, 0.1], "f4") + np.array([0, 500, 9000, 1], "f4")
     layer = layers.Normalization()
     layer.adapt(x)
     return classifier(x, layer, layers.Dense(8, activation="relu"))

@@ -11,11 +11,10 @@ import threading
 import time
 from pathlib import Path
 
-import numpy as np
-from support import FIXTURES, ROOT, SMALL, InFolder, command, points, write_photos
-
 import ebbtrain
+import numpy as np
 from ebbtrain import _loading
+from support import FIXTURES, ROOT, SMALL, InFolder, command, points, write_photos
 
 MLP = "zoo:mlp"
 TRAINING = {"epochs": 4, "batch": 8, "lr": 0.01, **SMALL}
@@ -182,8 +181,9 @@ class Package(InFolder):
         write_photos("photos")
         Path("photos/red/0.png").rename("scene.png")
         arguments = [CLASSIFIER, "photos", "--retrain-after", "1", "--interval", "0.1"]
+        arguments += ["--capture", "cp scene.png"]
         with subprocess.Popen(
-            [sys.executable, ROOT / "examples/camera_loop.py", *arguments, "--capture", "cp scene.png"],
+            [sys.executable, ROOT / "examples/camera_loop.py", *arguments],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
         ) as loop:  # fmt: skip
             self.assertEqual(loop.stdout.readline(), "no model yet\n")

@@ -4,10 +4,9 @@ import copy
 import json
 import threading
 
+import ebbtrain
 import numpy as np
 from support import FIXTURES, SMALL, InFolder, command, points
-
-import ebbtrain
 
 MLP = "zoo:mlp,length=1,channels=6,classes=3"
 SGD = {"batch": 8, "optimizer": "sgd", "lr": 0.1, **SMALL}
@@ -43,10 +42,14 @@ class Steps(InFolder):
         with ebbtrain.Trainer(MLP, **SGD) as own, ebbtrain.Trainer(MLP, **SGD) as built_in:
             name = next(iter(own.weights))
             before = own.get_weight(name)
-            self.assertAlmostEqual(own.step(x, loss=cross_entropy).loss, built_in.step(x, y).loss, 5)
+            self.assertAlmostEqual(
+                own.step(x, loss=cross_entropy).loss, built_in.step(x, y).loss, 5
+            )
             self.assertGreater(np.abs(own.get_weight(name) - before).max(), 1e-4)
             for name in own.weights:
-                np.testing.assert_allclose(own.get_weight(name), built_in.get_weight(name), atol=1e-6)
+                np.testing.assert_allclose(
+                    own.get_weight(name), built_in.get_weight(name), atol=1e-6
+                )
 
     def test_weights_and_checkpoints_go_from_one_to_another(self):
         x, y = points(8)
