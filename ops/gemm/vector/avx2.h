@@ -81,6 +81,11 @@ VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad,
     return _mm256_fmadd_ps(weights, _mm256_set1_ps(quad[step]), sum);
 }
 
+VECTOR_INLINE floats multiply_add_one(floats sum, floats weights, const float *factor)
+{
+    return multiply_add(sum, weights, factor, 0);
+}
+
 /* The second operand wins if it is NaN. */
 VECTOR_INLINE floats clamp_floats(floats x, struct clamp clamp)
 {

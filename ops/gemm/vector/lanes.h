@@ -5,7 +5,8 @@
  *   TARGET, LANES, floats       the attribute that enables the set, and its vector
  *   struct loose_floats         the same at any address
  *   load_part(), store_part()   of the first lanes, from 1 to all
- *   multiply_add(), clamp_floats()
+ *   multiply_add()              by one of four floats, all of which it may read
+ *   multiply_add_one(), clamp_floats()
  *   load_quads(), zip_low(), zip_high()                            for transposing
  *   half_at(), load_halves(), load_bfloats(), widen(), look_up()   for decoding
  */

@@ -78,14 +78,35 @@ VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
         to[3] = vector[3];
 }
 
-/* One load serves four steps. The instruction needs its lane as a literal. */
+/*
+ * An instruction by one lane of `factors`, which it needs as a literal. These stay in the order in
+ * which they are written: left to itself, GCC interleaves the steps and runs out of registers.
+ */
+#define BY_LANE(text, sum, weights, factors, lane)                                                 \
+    do {                                                                                           \
+        if ((lane) == 0)                                                                           \
+            __asm__ volatile(text "[0]" : "+w"(sum) : "w"(weights), "w"(factors));                 \
+        else if ((lane) == 1)                                                                      \
+            __asm__ volatile(text "[1]" : "+w"(sum) : "w"(weights), "w"(factors));                 \
+        else if ((lane) == 2)                                                                      \
+            __asm__ volatile(text "[2]" : "+w"(sum) : "w"(weights), "w"(factors));                 \
+        else                                                                                       \
+            __asm__ volatile(text "[3]" : "+w"(sum) : "w"(weights), "w"(factors));                 \
+    } while (0)
+
+/* One load serves four steps. */
 VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad, int step)
 {
     floats factors = vld1q_f32(quad);
-    return step == 0   ? vfmaq_laneq_f32(sum, weights, factors, 0)
-           : step == 1 ? vfmaq_laneq_f32(sum, weights, factors, 1)
-           : step == 2 ? vfmaq_laneq_f32(sum, weights, factors, 2)
-                       : vfmaq_laneq_f32(sum, weights, factors, 3);
+    BY_LANE("fmla %0.4s, %1.4s, %2.s", sum, weights, factors, step);
+    return sum;
+}
+
+VECTOR_INLINE floats multiply_add_one(floats sum, floats weights, const float *factor)
+{
+    float loaded = *factor;
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(weights), "w"(loaded));
+    return sum;
 }
 
 VECTOR_INLINE floats clamp_floats(floats x, struct clamp clamp)

@@ -94,6 +94,11 @@ VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad,
     return sum + weights * quad[step];
 }
 
+VECTOR_INLINE floats multiply_add_one(floats sum, floats weights, const float *factor)
+{
+    return multiply_add(sum, weights, factor, 0);
+}
+
 APART static floats clamp_floats(floats x, struct clamp clamp)
 {
     return (floats){clamped(x[0], clamp), clamped(x[1], clamp), clamped(x[2], clamp),

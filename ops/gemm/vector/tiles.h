@@ -157,7 +157,7 @@ VECTOR_INLINE void multiply_step(floats sums[][TILE_VECTORS], int rows, int vect
         weights[i] = load_floats(line + i * LANES);
     EACH_SUM (row, i)
         sums[row][i] = is_transposed
-                           ? sums[row][i] + weights[i] * a[row]
+                           ? multiply_add_one(sums[row][i], weights[i], a + row)
                            : multiply_add(sums[row][i], weights[i], a + row * STAGE_STRIDE, step);
 }
 
