@@ -141,6 +141,10 @@ struct step_context {
     ebb_status (*transfer)(void *context, int port, uint64_t first, size_t count, void *elements,
                            ebb_error *error);
     void *context;
+    /* Fills `rows` with those rows of a frozen matrix, by the model's index, in its stored type. */
+    ebb_status (*read_rows)(void *reader, uint32_t tensor, const int64_t *numbers, size_t count,
+                            void *rows, ebb_error *error);
+    void *reader;
     struct links *links; /* to the other boards, or NULL */
     /* If not NULL, in place of `update`: how many each of the model's tensors has had so far. */
     const uint64_t *updates_done;

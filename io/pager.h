@@ -45,6 +45,9 @@ ebb_status pager_open(const struct pager_options *options, struct pager **pager,
 /* Waits for what is in flight, so that the memory can go. */
 void pager_close(struct pager *pager);
 
+/* The page file, for extents of it that no transfer in flight writes. */
+const struct file *pager_file(const struct pager *pager);
+
 /* "uring" or "threads". */
 const char *pager_backend(const struct pager *pager);
 

@@ -201,6 +201,11 @@ void pager_close(struct pager *pager)
     pager_destroy(pager);
 }
 
+const struct file *pager_file(const struct pager *pager)
+{
+    return &pager->file;
+}
+
 const char *pager_backend(const struct pager *pager)
 {
     return pager->backend->name;

@@ -11,6 +11,7 @@
 #include "ops/port.h"
 #include "ops/rules.h"
 #include "ops/training/cross_entropy.h"
+#include "ops/training/frozen_head.h"
 #include "ops/training/optimizer.h"
 
 #include <inttypes.h>
@@ -199,7 +200,8 @@ static struct loss add_hard_loss(struct graph *graph, const struct head *head, s
         make_receive(graph, target_port(PORT_TARGET, target), DTYPE_I64, &shape, false);
     if (head->loss == EBB_LOSS_CAUSAL_LM && !head->is_packed)
         labels = next_labels(graph, labels);
-    return make_cross_entropy(graph, logits, labels, weights);
+    return frozen_head_features(logits) ? make_frozen_head_loss(graph, logits, labels, weights)
+                                        : make_cross_entropy(graph, logits, labels, weights);
 }
 
 static struct seed add_class_loss(const struct step_request *request, struct graph *graph,
@@ -216,7 +218,8 @@ static struct seed add_class_loss(const struct step_request *request, struct gra
         head->loss != EBB_LOSS_CAUSAL_LM && classes <= EBB_MOST_SCORED_CLASSES)
         make_send(graph, PORT_CLASS_SUMS,
                   make_class_sums(graph, loss.labels, loss.statistics, classes));
-    return (struct seed){logits, loss.gradient};
+    struct value *features = takes_soft_labels(head) ? NULL : frozen_head_features(logits);
+    return (struct seed){features ? features : logits, loss.gradient};
 }
 
 /* The gradient of the same loss on standardized labels, which does not depend on their unit. */

@@ -222,6 +222,11 @@ static const struct op_def op_gather = {
     .run = gather_run,
 };
 
+bool gathers_rows(const struct node *node)
+{
+    return node->op == &op_gather && axis_of(node) == 0 && node->inputs[0]->shape.rank == 2;
+}
+
 struct value *make_padded_gather(struct graph *graph, struct value *table, struct value *indices,
                                  int axis, int32_t padding_row)
 {

@@ -15,6 +15,24 @@ struct value *make_gather(struct graph *graph, struct value *table, struct value
 struct value *make_padded_gather(struct graph *graph, struct value *table, struct value *indices,
                                  int axis, int32_t padding_row);
 
+/* Whether the node is such a Gather of a matrix's rows. */
+bool gathers_rows(const struct node *node);
+
+/*
+ * Turns such a node, of a frozen table of floats, into a Lookup. That has no operand for the table,
+ * and gets the picked rows from the step's `read_rows`.
+ */
+void gather_by_lookup(struct graph *graph, struct node *node);
+
+bool is_lookup(const struct node *node);
+
+/* What a Lookup's task reads at most. */
+struct lookup_reads {
+    uint32_t tensor;
+    uint64_t rows, row_bytes;
+};
+struct lookup_reads lookup_reads_of(const struct kernel_call *call);
+
 enum scatter_mode { SCATTER_REPLACE, SCATTER_ADD, SCATTER_MULTIPLY, SCATTER_MAX, SCATTER_MIN };
 
 /*

@@ -4,9 +4,6 @@
  */
 #include "ops/training/cross_entropy.h"
 
-#include "base/vector_math.h"
-#include "ops/rows.h"
-
 #include <inttypes.h>
 #include <string.h>
 
@@ -39,41 +36,33 @@ SIMD_INLINE int64_t column_of(const struct tensor *logits, int64_t label)
 
 /* ---- (logits, labels) -> statistics [..., STATISTICS_LENGTH] ---- */
 
+ebb_status infer_row_statistics(const struct shape *logits, const struct value *labels,
+                                struct value *statistics, ebb_error *error)
+{
+    struct shape rows = *logits;
+    rows.rank--;
+    if (labels->dtype != DTYPE_I64 || rows.rank < 0 || !shape_equal(&rows, &labels->shape) ||
+        row_length(logits) == 0)
+        return fail(error, EBB_INVALID, "scores of shape %s do not go with labels of shape %s",
+                    format_shape(logits).text, format_shape(&labels->shape).text);
+    rows.dims[rows.rank++] = STATISTICS_LENGTH;
+    statistics->dtype = DTYPE_F32;
+    statistics->shape = rows;
+    return EBB_OK;
+}
+
 static ebb_status statistics_infer(struct node *node, ebb_error *error)
 {
-    const struct value *logits = node->inputs[0], *labels = node->inputs[1];
-    struct shape rows = logits->shape;
-    rows.rank--;
-    if (logits->dtype != DTYPE_F32 || labels->dtype != DTYPE_I64 || rows.rank < 0 ||
-        !shape_equal(&rows, &labels->shape) || row_length(&logits->shape) == 0)
-        return fail(error, EBB_INVALID, "scores of shape %s do not go with labels of shape %s",
-                    format_shape(&logits->shape).text, format_shape(&labels->shape).text);
-    rows.dims[rows.rank++] = STATISTICS_LENGTH;
-    node->outputs[0]->dtype = DTYPE_F32;
-    node->outputs[0]->shape = rows;
-    return EBB_OK;
+    if (node->inputs[0]->dtype != DTYPE_F32)
+        return fail(error, EBB_INVALID, "scores of type %s do not go with labels",
+                    dtype_name(node->inputs[0]->dtype));
+    return infer_row_statistics(&node->inputs[0]->shape, node->inputs[1], node->outputs[0], error);
 }
 
 static void statistics_loops(const struct node *node, struct loop_nest *nest)
 {
     loop_over_logits(node, nest);
     axes_follow(nest->outputs[0], node->inputs[1]->shape.rank, 0);
-}
-
-SIMD_INLINE void add_classes(struct row_statistics *row, const float *x, int64_t count,
-                             int64_t label_column)
-{
-    float max = row_max(x, count);
-    if (label_column >= 0)
-        row->picked = x[label_column];
-    if (max > row->max) {
-        row->correct = label_column >= 0 && row->picked == max && row_max(x, label_column) < max;
-        row->sum *= vector_exp(row->max - max);
-        row->max = max;
-    }
-    float shift = row->max == -INFINITY ? 0 : row->max, sum = 0;
-    ROW_FOLD(sum, fold_sum, i, count, vector_exp(x[i] - shift));
-    row->sum += sum;
 }
 
 SIMD_INLINE void statistics_job(void *context, size_t item, int worker)
@@ -94,17 +83,22 @@ SIMD_INLINE void statistics_job(void *context, size_t item, int worker)
 }
 SIMD_VARIANTS(statistics_job);
 
-static ebb_status statistics_run(const struct kernel_call *call, ebb_error *error)
+ebb_status check_labels(const struct tensor *box, int64_t classes, ebb_error *error)
 {
-    struct row_job job = job_over_logits(call);
-    const int64_t *labels = call->inputs[1].data;
-    int64_t classes = row_length(call->inputs[0].whole);
-    for (int64_t r = 0; r < job.blocks.extent; r++)
+    const int64_t *labels = box->data;
+    for (int64_t r = 0, count = shape_elements(&box->shape); r < count; r++)
         if (labels[r] != IGNORED_LABEL && (labels[r] < 0 || labels[r] >= classes))
             return fail(error, EBB_INVALID,
                         "label %" PRId64 " is out of range: the model's classes are 0 to %" PRId64
                         ", and %d is ignored",
                         labels[r], classes - 1, IGNORED_LABEL);
+    return EBB_OK;
+}
+
+static ebb_status statistics_run(const struct kernel_call *call, ebb_error *error)
+{
+    struct row_job job = job_over_logits(call);
+    TRY(check_labels(&call->inputs[1], row_length(call->inputs[0].whole), error));
     simd_run(call, (size_t)job.blocks.count, statistics_job, &job);
     return EBB_OK;
 }
@@ -190,10 +184,8 @@ SIMD_INLINE void gradient_job(void *context, size_t item, int worker)
     const struct tensor *logits = &job->call->inputs[0];
     const int64_t *labels = job->call->inputs[1].data;
     const struct row_statistics *rows = job->call->inputs[2].data;
-    const double *summary = job->call->inputs[3].data;
     const float *weights = optional_input(job->call, 4);
-    double total = summary[weights ? SUMMARY_WEIGHT : SUMMARY_LABELS];
-    double share = batch_factor(job->call->step) / (total > 0 ? total : 1);
+    double share = label_share(job->call->inputs[3].data, weights, job->call->step);
     int64_t classes = row_length(&logits->shape);
     for (int64_t r = block_first(&job->blocks, item); r < block_end(&job->blocks, item); r++) {
         const float *x = (const float *)logits->data + r * classes;
@@ -235,10 +227,16 @@ struct value *make_row_statistics(struct graph *graph, struct value *logits, str
     return graph_add(graph, &op_statistics, NULL, INPUTS(logits, labels));
 }
 
+struct value *make_summary(struct graph *graph, struct value *labels, struct value *statistics,
+                           struct value *weights)
+{
+    struct value *inputs[] = {labels, statistics, weights};
+    return graph_add(graph, &op_summary, NULL, inputs, weights ? 3 : statistics ? 2 : 1);
+}
+
 struct value *make_label_count(struct graph *graph, struct value *labels, struct value *weights)
 {
-    struct value *inputs[] = {labels, NULL, weights};
-    return graph_add(graph, &op_summary, NULL, inputs, weights ? 3 : 1);
+    return make_summary(graph, labels, NULL, weights);
 }
 
 struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct value *labels,
@@ -246,10 +244,9 @@ struct loss make_cross_entropy(struct graph *graph, struct value *logits, struct
 {
     struct value *counted = make_label_count(graph, labels, weights);
     struct value *rows = make_row_statistics(graph, logits, labels);
-    struct value *summed[] = {labels, rows, weights};
     struct value *differentiated[] = {logits, labels, rows, counted, weights};
     struct loss loss = {.labels = labels, .statistics = rows};
-    loss.summary = graph_add(graph, &op_summary, NULL, summed, weights ? 3 : 2);
+    loss.summary = make_summary(graph, labels, rows, weights);
     loss.gradient = graph_add(graph, &op_gradient, NULL, differentiated, weights ? 5 : 4);
     return loss;
 }

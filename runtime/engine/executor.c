@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "base/table.h"
+#include "runtime/engine/lookups.h"
 
 static const struct tile *tile_at(const struct execution *execution, uint32_t number)
 {
@@ -160,6 +161,15 @@ static ebb_status check_reading(const struct execution *execution, uint32_t numb
                 "time");
 }
 
+static ebb_status read_rows(void *reader, uint32_t tensor, const int64_t *numbers, size_t count,
+                            void *rows, ebb_error *error)
+{
+    struct execution *execution = reader;
+    uint64_t ticket =
+        lookups_start(execution->state, execution->board->pager, tensor, numbers, count, rows);
+    return await(execution, ticket, error);
+}
+
 static ebb_status run(struct execution *execution, const struct ebb_action *action,
                       ebb_error *error)
 {
@@ -250,6 +260,8 @@ ebb_status executor_run(struct execution *execution, bool pauses, ebb_error *err
     const struct ebb_action *actions = ebb_plan_actions(execution->program->plan, &count);
     if (execution->next_action == 0)
         point_at_residents(execution);
+    execution->step.read_rows = read_rows;
+    execution->step.reader = execution;
     struct ebb_action_time *times = execution->program->measured_times;
     cpu_set_t before;
     topology_enter(&execution->board->topology, &before);

@@ -23,12 +23,11 @@ static ebb_status exchange_elements(void *context, uint64_t first, size_t count,
     uint64_t from = MAX(first, exchange->first), to = MIN(first + count, exchange->end);
     if (from >= to)
         return EBB_OK;
-    char *held = (char *)elements + (from - first) * dtype_bytes(dtype);
     float *values = exchange->values + (from - exchange->first);
     if (exchange->sets)
-        dtype_convert(dtype, held, DTYPE_F32, values, to - from);
+        dtype_convert(dtype, (char *)elements + (from - first) * dtype_bytes(dtype), DTYPE_F32, values, to - from);
     else
-        dtype_convert(DTYPE_F32, values, dtype, held, to - from);
+        dtype_convert_range(DTYPE_F32, values, dtype, elements, from - first, to - from);
     return EBB_OK;
 }
 
@@ -59,6 +58,9 @@ static ebb_status exchange_weight(struct ebb_trainer *trainer, const char *name,
     if (!checked_add(exchange.first, count, &exchange.end) || exchange.end > elements)
         return fail(error, EBB_INVALID, "%s has %" PRIu64 " elements, and so not %zu from %" PRIu64,
                     name, elements, count, exchange.first);
+    if (exchange.sets && dtype_is_quantized(source->dtype))
+        return fail(error, EBB_INVALID, "%s is stored as %s, and a quantized weight cannot be set",
+                    name, dtype_name(source->dtype));
     if (exchange.sets && !table_put(&trainer->checkpoints.set_weights, source->index, 0))
         return fail_memory(error);
     trainer->front.has_key &= !exchange.sets;

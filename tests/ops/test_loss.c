@@ -1,7 +1,9 @@
 /* Each loss against its definition, and its gradient against finite differences of that. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "ops/nn/nn.h"
 #include "ops/simd.h"
+#include "ops/training/frozen_head.h"
 #include "ops/training/loss.h"
 #include "tests/support/evaluate.h"
 #include "tests/support/test.h"
@@ -154,5 +156,87 @@ static void label_out_of_range(void)
     CHECK_FAILS(solve((struct evaluation){0}), EBB_INVALID, "label -1 is out of range");
 }
 
+/* ---- A frozen head, against the same loss on its logits ---- */
+
+enum { WIDTH = 32, MOST_CLASSES = 700, HEAD_ROWS = 42 };
+
+struct head_case {
+    enum dtype dtype;
+    int64_t classes; /* with many, their loop is the outer one */
+    bool has_bias, has_weights;
+};
+
+static struct head_result {
+    double summary[WEIGHTED_SUMMARY_LENGTH];
+    float gradient[HEAD_ROWS * WIDTH];
+} head_results[2];
+
+static ebb_status solve_head(const struct head_case *head, struct evaluation evaluation)
+{
+    static float numbers[MOST_CLASSES * WIDTH], table[MOST_CLASSES * WIDTH], factors[MOST_CLASSES];
+    random_normals(5, 0, COUNT_OF(numbers), numbers);
+    for (uint64_t i = 0; i < COUNT_OF(factors); i++)
+        factors[i] = 0.1f + random_uniform(6, i);
+    dtype_convert(head->dtype, table, DTYPE_F32, numbers, COUNT_OF(numbers));
+    struct graph graph = {0};
+    struct value *x =
+        graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(2, HEAD_ROWS / 2, WIDTH), true);
+    struct value *labels =
+        graph_state(&graph, (struct state_key){1}, DTYPE_I64, &SHAPE(2, HEAD_ROWS / 2), false);
+    struct value *matrix =
+        graph_state(&graph, (struct state_key){2}, head->dtype, &SHAPE(head->classes, WIDTH), false);
+    matrix->is_frozen = true;
+    struct value *vector = graph_constant(&graph, DTYPE_F32, &SHAPE(head->classes), factors);
+    struct value *weights = head->has_weights ? vector : NULL;
+    struct value *logits = make_matmul(&graph, x, false, matrix, true, head->has_bias ? vector : NULL);
+    REQUIRE(frozen_head_features(logits) == x);
+    struct loss plain = make_cross_entropy(&graph, logits, labels, weights);
+    struct loss fused = make_frozen_head_loss(&graph, logits, labels, weights);
+    plain.gradient = make_matmul(&graph, plain.gradient, false, matrix, false, NULL);
+    /* The features are rows of the table, so that some labels have the top score. */
+    evaluation.state =
+        (struct binding[]){{x, numbers + WIDTH}, {labels, problem.labels}, {matrix, table}};
+    evaluation.results = (struct binding[]){
+        {plain.summary, head_results[0].summary}, {plain.gradient, head_results[0].gradient},
+        {fused.summary, head_results[1].summary}, {fused.gradient, head_results[1].gradient}};
+    evaluation.state_count = 3;
+    evaluation.result_count = 4;
+    ebb_status status = evaluate_graph(&graph, &evaluation, &test_error);
+    graph_free(&graph);
+    return status;
+}
+
+static void check_head(const struct head_case *head, struct evaluation evaluation)
+{
+    REQUIRE_OK(solve_head(head, evaluation));
+    for (int i = 0; i < SUMMARY_LENGTH; i++)
+        CHECK(fabs(head_results[1].summary[i] - head_results[0].summary[i]) <=
+                  1e-5 * head_results[0].summary[i],
+              "summary %d is %g, not %g", i, head_results[1].summary[i], head_results[0].summary[i]);
+    double difference = relative_difference(head_results[1].gradient, head_results[0].gradient,
+                                            COUNT_OF(head_results[0].gradient));
+    CHECK(difference < 2e-5, "%s: the gradient differs by %g", dtype_name(head->dtype), difference);
+}
+
+static void frozen_head(void)
+{
+    const struct head_case heads[] = {{DTYPE_F32, MOST_CLASSES},
+                                      {DTYPE_F16, 50, .has_bias = true},
+                                      {DTYPE_Q8_0, 333, .has_weights = true}};
+    const struct evaluation variants[] = {{0}, {8192, 3, simd_best()}, {1024, 1, simd_best()}};
+    for (size_t i = 0; i < COUNT_OF(heads) * COUNT_OF(variants); i++) {
+        const struct head_case *head = &heads[i / COUNT_OF(variants)];
+        for (uint64_t r = 0; r < HEAD_ROWS; r++)
+            problem.labels[r] = r % 5 == 1 || (r > 20 && r < 30) ? IGNORED_LABEL
+                                : r % 3 ? (int64_t)(random_bits(7, r) % (uint64_t)head->classes)
+                                        : (int64_t)r + 1;
+        check_head(head, variants[i % COUNT_OF(variants)]);
+        CU_ASSERT(head_results[1].summary[SUMMARY_CORRECT] > 0);
+    }
+    for (int r = 0; r < HEAD_ROWS; r++)
+        problem.labels[r] = IGNORED_LABEL;
+    check_head(heads, variants[1]);
+}
+
 TEST_MAIN(TEST(cross_entropy), TEST(pointwise_losses), TEST(all_labels_ignored),
-          TEST(label_out_of_range))
+          TEST(label_out_of_range), TEST(frozen_head))

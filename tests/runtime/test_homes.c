@@ -304,6 +304,64 @@ static void a_frozen_weight_can_be_set_and_restored(void)
     close_pair(&pair);
 }
 
+/* ---- Rows of a table ---- */
+
+enum { TABLE_ROWS = 8192, TABLE_WIDTH = 128, PICKS = 4 };
+
+/* Its output is the picked rows of `wide`, times ones that train. */
+static ebb_model *build_embedding(enum dtype dtype)
+{
+    ebb_model *model;
+    ebb_error *error = &test_error;
+    REQUIRE_OK(ebb_model_create(&model, error));
+    REQUIRE_OK(ebb_model_add_input(model, "ids", EBB_INTEGER, 1, (int64_t[]){PICKS}, error));
+    add_weight(model, "filter", 1, (int64_t[]){TABLE_WIDTH}, 1, 0);
+    add_weight(model, "wide", 2, (int64_t[]){TABLE_ROWS, TABLE_WIDTH}, 0, 1);
+    REQUIRE_OK(ebb_model_add_node(model, "Gather", "wide,ids", "rows", NULL, error));
+    REQUIRE_OK(ebb_model_add_node(model, "Mul", "rows,filter", "y", NULL, error));
+    REQUIRE_OK(ebb_model_add_output(model, "y", error));
+    if (dtype != DTYPE_NONE)
+        move_to_file(model, dtype);
+    REQUIRE_OK(ebb_model_freeze(model, "wide", error));
+    return model;
+}
+
+static void check_rows(ebb_trainer *trainer)
+{
+    static const int64_t ids[PICKS] = {TABLE_ROWS - 1, 300, -1, 0};
+    float picked[PICKS][TABLE_WIDTH], row[TABLE_WIDTH];
+    struct ebb_batch batch = {sizeof batch, 1, (const void *[]){ids}};
+    REQUIRE_OK(ebb_predict(trainer, &batch, picked[0], &test_error));
+    CU_ASSERT(trainer->engine.programs[0]->summary.paged_in_bytes == 0);
+    for (int i = 0; i < PICKS; i++) {
+        size_t first = (size_t)(ids[i] + TABLE_ROWS) % TABLE_ROWS * TABLE_WIDTH;
+        REQUIRE_OK(ebb_get_weight(trainer, "wide", first, TABLE_WIDTH, row, &test_error));
+        CHECK(relative_difference(picked[i], row, TABLE_WIDTH) == 0 && row[1] != 0, "pick %d has %g for %g", i, picked[i][1], row[1]);
+    }
+}
+
+/* From RAM, a seed, the model's file and the page file. */
+static void only_the_picked_rows_of_a_table_are_read(void)
+{
+    const enum dtype dtypes[] = {DTYPE_NONE, DTYPE_F32, DTYPE_Q8_0};
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
+        struct ebb_options options = sustained_options();
+        options.batch = 1;
+        options.max_writes_bytes = EBB_UNLIMITED;
+        options.tile_bytes = 32 * KIB;
+        struct pair pair = open_above_least(build_embedding(dtypes[i]), options, 0);
+        ebb_trainer *trainers[] = {pair.roomy, pair.tight};
+        for (size_t t = 0; t < COUNT_OF(trainers); t++) {
+            check_rows(trainers[t]);
+            ebb_status status = ebb_set_weight(trainers[t], "wide", 300 * TABLE_WIDTH + 1, 1, (float[]){5},
+                                      &test_error);
+            CU_ASSERT(status == (dtype_is_quantized(dtypes[i]) ? EBB_INVALID : EBB_OK));
+            check_rows(trainers[t]);
+        }
+        close_pair(&pair);
+    }
+}
+
 /* Changes a byte of each tile, since the plan may keep some resident. */
 static void change_weights(void)
 {
@@ -439,7 +497,7 @@ static void a_large_file_is_read_through_once(void)
 TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
           TEST(a_whole_run_writes_only_what_it_saves),
           TEST(storage_is_not_measured_for_writes_that_cannot_pay),
-          TEST(inference_reads_every_weight_in_place),
+          TEST(inference_reads_every_weight_in_place), TEST(only_the_picked_rows_of_a_table_are_read),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
           TEST(a_dynamic_model_reads_frozen_experts_into_its_cache),

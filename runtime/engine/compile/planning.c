@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "model/formats/onnx/wire.h"
 #include "planner/plan.h"
+#include "runtime/engine/lookups.h"
 #include "runtime/engine/profile/measure.h"
 #include "runtime/engine/profile/measure_power.h"
 
@@ -199,8 +200,9 @@ static ebb_status make_problem(const struct planning *planning, const struct tas
         TRY(add_tile(*problem, planning->state, tile, error));
     for (uint32_t i = 0, stage = 0; i < tasks->list.count; i++) {
         stage += tasks->list.items[i].starts_stage;
-        TRY(add_task(*problem, tasks, &tasks->list.items[i], stage,
-                     planning->seconds ? planning->seconds[i] : 1e-3, error));
+        double seconds = planning->seconds ? planning->seconds[i] : 1e-3;
+        seconds += lookups_seconds(planning->state, &planning->storage, tasks, &tasks->list.items[i]);
+        TRY(add_task(*problem, tasks, &tasks->list.items[i], stage, seconds, error));
     }
     if (uses_file(planning))
         TRY(ebb_problem_set_storage(*problem, &planning->storage, error));

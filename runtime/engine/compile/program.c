@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "ops/port.h"
 #include "planner/plan.h"
+#include "runtime/engine/lookups.h"
 #include "runtime/engine/profile/profile.h"
 
 #include <malloc.h>
@@ -20,7 +21,7 @@ static ebb_status build_graph(struct program *program, ebb_error *error)
     }
     const struct portion *portion = request->portion;
     return portion ? portion->cut_graph(portion->context, request->batch, &program->graph, error)
-                   : EBB_OK;
+                   : lookups_replace_gathers(request->model, &program->graph, error);
 }
 
 ebb_status program_create(const struct step_request *request, struct program **program,

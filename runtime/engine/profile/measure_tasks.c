@@ -53,6 +53,14 @@ static ebb_status transfer_zeros(void *context, int port, uint64_t first, size_t
     return EBB_OK;
 }
 
+/* The time of the storage is priced apart, and the rows keep what the arena held. */
+static ebb_status read_no_rows(void *reader, uint32_t tensor, const int64_t *numbers, size_t count,
+                               void *rows, ebb_error *error)
+{
+    (void)reader, (void)tensor, (void)numbers, (void)count, (void)rows, (void)error;
+    return EBB_OK;
+}
+
 static void fill(struct bench *bench, uint64_t from_bytes, uint64_t bytes)
 {
     for (uint64_t done = 0; done < bytes; done += sizeof bench->pattern)
@@ -100,7 +108,7 @@ static ebb_status run_once(struct bench *bench, const struct task *task, double 
         bench->next_bytes = 0;
     lay_out(tasks, task, bench->arena.memory + bench->next_bytes, bench->addresses);
     zero_integers(bench, task);
-    struct step_context step = {.update = 1, .learning_rate = 1e-3, .transfer = transfer_zeros};
+    struct step_context step = {.update = 1, .learning_rate = 1e-3, .transfer = transfer_zeros, .read_rows = read_no_rows};
     step.context = (void *)task_node(tasks, task);
     double start = clock_seconds();
     TRY(task_run(tasks, task, bench->addresses, bench->board->pool, &step, error));

@@ -1,0 +1,309 @@
+/*
+ * The gradient of a head's features is the mean of the table's rows under the softmax, less the
+ * label's row. That mean is summed a range of classes at a time, against a running maximum, as
+ * attention sums its values. So the logits never exist whole, nothing is computed twice, and a table
+ * that does not fit in RAM is read once. A row whose label is ignored costs no arithmetic.
+ */
+#include "ops/training/frozen_head.h"
+
+#include "ops/nn/nn.h"
+#include "ops/training/cross_entropy.h"
+#include "ops/weights/weights.h"
+
+#include <string.h>
+
+enum { FEATURES, TABLE, BIAS, LABELS, COUNTED, CLASS_WEIGHTS, INPUT_COUNT };
+
+/*
+ * Until the last range of classes, GRADIENT holds the sums and LABEL_ROWS the rows of the labels met
+ * so far. Both then have the scored rows one after another.
+ */
+enum { STATISTICS, GRADIENT, LABEL_ROWS, OUTPUT_COUNT };
+
+/* The products take the scored rows in multiples of this, so that they have few shapes. */
+#define ROW_GROUP 16
+
+#define LEAST_CLASSES_AT_ONCE 16
+#define MOST_CLASSES_AT_ONCE 512
+
+/* Up to this share of the table, all features are held while the table goes by once. */
+#define HELD_FEATURES_SHARE 8
+
+static ebb_status head_infer(struct node *node, ebb_error *error)
+{
+    struct shape scores = node->inputs[FEATURES]->shape;
+    scores.dims[scores.rank - 1] = node->inputs[TABLE]->shape.dims[0];
+    TRY(infer_row_statistics(&scores, node->inputs[LABELS], node->outputs[STATISTICS], error));
+    for (int i = GRADIENT; i < node->output_count; i++) {
+        node->outputs[i]->dtype = DTYPE_F32;
+        node->outputs[i]->shape = node->inputs[FEATURES]->shape;
+    }
+    return EBB_OK;
+}
+
+static void head_loops(const struct node *node, struct loop_nest *nest)
+{
+    const struct value *features = node->inputs[FEATURES], *table = node->inputs[TABLE];
+    bool holds_features = HELD_FEATURES_SHARE * value_bytes(features) <= value_bytes(table);
+    int rank = features->shape.rank - 1;
+    int classes = holds_features ? nest_add_loop(nest, table->shape.dims[0]) : 0;
+    int first = nest_add_axes(nest, &features->shape, 0, rank);
+    if (!holds_features)
+        classes = nest_add_loop(nest, table->shape.dims[0]);
+    nest->inputs[TABLE][0] = nest->inputs[BIAS][0] = axis_follows(classes);
+    axes_follow(nest->inputs[FEATURES], rank, first);
+    axes_follow(nest->inputs[LABELS], rank, first);
+    for (int i = 0; i < node->output_count; i++)
+        axes_follow(nest->outputs[i], rank, first);
+}
+
+/* ---- The kernel ---- */
+
+struct head_job {
+    const struct kernel_call *call;
+    int64_t rows, width;
+    struct blocks ranges; /* of the task's classes */
+    struct block range;   /* the one at hand */
+    int64_t scored_count;
+    struct blocks blocks; /* of the scored rows */
+    int32_t *scored;      /* their numbers among all rows */
+    float *features, *logits;
+    size_t own_bytes; /* of the scratch, before that of the products */
+};
+
+static void *take_scratch(struct head_job *job, int64_t count, size_t item_bytes)
+{
+    char *start = job->call->scratch ? (char *)job->call->scratch + job->own_bytes : NULL;
+    job->own_bytes += round_up((uint64_t)count * item_bytes, 64);
+    return start;
+}
+
+static struct head_job job_of(const struct kernel_call *call)
+{
+    const struct shape *features = &call->inputs[FEATURES].shape;
+    struct head_job job = {call, row_count(features), row_length(features)};
+    int64_t fitting = (int64_t)(call->tile_bytes / 2 / sizeof(float)) / job.rows;
+    job.ranges = blocks_within(call->inputs[TABLE].shape.dims[0],
+                               MIN(MAX(fitting, LEAST_CLASSES_AT_ONCE), MOST_CLASSES_AT_ONCE));
+    job.scored = take_scratch(&job, job.rows, sizeof *job.scored);
+    job.features = take_scratch(&job, job.rows * job.width, sizeof(float));
+    job.logits = take_scratch(&job, job.rows * job.ranges.size, sizeof(float));
+    return job;
+}
+
+static bool has_gradient(const struct kernel_call *call)
+{
+    return call->node->output_count > GRADIENT;
+}
+
+static int64_t padded_count(const struct head_job *job)
+{
+    return MIN(ceil_div(job->scored_count, ROW_GROUP) * ROW_GROUP, job->rows);
+}
+
+/* The scores of the range, or with `sums` the sum of its rows under the softmax. */
+static struct weight_product product_of(const struct head_job *job, bool sums)
+{
+    const struct tensor *table = &job->call->inputs[TABLE];
+    const uint8_t *rows = table->data;
+    const float *bias = sums ? NULL : optional_input(job->call, BIAS);
+    int64_t row_bytes = (int64_t)dtype_span_bytes(table->dtype, (uint64_t)job->width);
+    return (struct weight_product){
+        .m = padded_count(job),
+        .n = sums ? job->width : job->range.size,
+        .k = sums ? job->range.size : job->width,
+        .a = sums ? job->logits : job->features,
+        .weight = {table->dtype, rows ? rows + job->range.first * row_bytes : NULL, row_bytes},
+        .c = sums ? job->call->outputs[GRADIENT].data : job->logits,
+        .transposed = !sums,
+        .accumulate = sums,
+        .epilogue = {bias ? bias + job->range.first : NULL, NULL, NO_CLAMP,
+                     sums ? job->width : job->range.size},
+    };
+}
+
+static size_t head_scratch_bytes(const struct kernel_call *call)
+{
+    struct head_job job = job_of(call);
+    size_t most = 0;
+    for (job.scored_count = 1; job.scored_count <= job.rows; job.scored_count += ROW_GROUP) {
+        for (int variant = 0; variant < (has_gradient(call) ? 4 : 2); variant++) {
+            job.range = block_at(&job.ranges, variant % 2 ? job.ranges.count - 1 : 0);
+            struct weight_product product = product_of(&job, variant >= 2);
+            size_t bytes = weight_product_scratch_bytes(&product, call);
+            most = MAX(most, bytes);
+        }
+    }
+    return job.own_bytes + most;
+}
+
+static void multiply(const struct head_job *job, bool sums)
+{
+    struct kernel_call call = *job->call;
+    call.scratch = (char *)call.scratch + job->own_bytes;
+    struct weight_product product = product_of(job, sums);
+    weight_product_run(&product, &call);
+}
+
+static void pack_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct head_job *job = context;
+    const float *features = job->call->inputs[FEATURES].data;
+    for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++)
+        memcpy(job->features + i * job->width, features + job->scored[i] * job->width,
+               (size_t)job->width * sizeof *features);
+}
+
+static void pack_scored_rows(struct head_job *job)
+{
+    const int64_t *labels = job->call->inputs[LABELS].data;
+    for (int32_t row = 0; row < job->rows; row++)
+        if (labels[row] != IGNORED_LABEL)
+            job->scored[job->scored_count++] = row;
+    job->blocks = fixed_blocks_of_rows(job->scored_count, job->width);
+    pool_run(job->call->pool, (size_t)job->blocks.count, pack_job, job);
+    memset(job->features + job->scored_count * job->width, 0,
+           (size_t)((padded_count(job) - job->scored_count) * job->width) * sizeof(float));
+}
+
+/* Adds the range to each row's statistics, and leaves the terms of its softmax in the logits. */
+SIMD_INLINE void softmax_job(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct head_job *job = context;
+    const struct kernel_call *call = job->call;
+    const struct tensor *table = &call->inputs[TABLE];
+    const int64_t *labels = call->inputs[LABELS].data;
+    int64_t classes = job->range.size, width = job->width;
+    for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++) {
+        struct row_statistics *row =
+            (struct row_statistics *)call->outputs[STATISTICS].data + job->scored[i];
+        int64_t column = labels[job->scored[i]] - table->origin[0] - job->range.first;
+        bool has_label = column >= 0 && column < classes;
+        float *logits = job->logits + i * classes, earlier_max = row->max;
+        add_classes(row, logits, classes, has_label ? column : -1);
+        if (!has_gradient(call))
+            continue;
+        float shift = row->max == -INFINITY ? 0 : row->max;
+#pragma omp simd
+        for (int64_t c = 0; c < classes; c++)
+            logits[c] = vector_exp(logits[c] - shift);
+        if (row->max > earlier_max) {
+            float *sums = (float *)call->outputs[GRADIENT].data + i * width;
+            float factor = vector_exp(earlier_max - shift);
+#pragma omp simd
+            for (int64_t c = 0; c < width; c++)
+                sums[c] *= factor;
+        }
+        if (has_label)
+            weight_decode(call->isa, table->dtype, table->data, (job->range.first + column) * width,
+                          width, (float *)call->outputs[LABEL_ROWS].data + i * width);
+    }
+}
+SIMD_VARIANTS(softmax_job);
+
+static void start_outputs(const struct head_job *job)
+{
+    struct row_statistics *rows = job->call->outputs[STATISTICS].data;
+    for (int64_t row = 0; row < job->rows; row++)
+        rows[row] = (struct row_statistics){.max = -INFINITY};
+    for (int i = GRADIENT; i < job->call->node->output_count; i++)
+        memset(job->call->outputs[i].data, 0, tensor_bytes(&job->call->outputs[i]));
+}
+
+/* From the last row to the first, since each moves to a place that is no earlier. */
+static void finish_gradient(const struct head_job *job)
+{
+    const struct kernel_call *call = job->call;
+    const int64_t *labels = call->inputs[LABELS].data;
+    const struct row_statistics *rows = call->outputs[STATISTICS].data;
+    const float *weights = optional_input(call, CLASS_WEIGHTS);
+    double share = label_share(call->inputs[COUNTED].data, weights, call->step);
+    float *gradient = call->outputs[GRADIENT].data;
+    for (int64_t row = job->rows, i = job->scored_count; row-- > 0;) {
+        float *to = gradient + row * job->width;
+        if (labels[row] == IGNORED_LABEL) {
+            memset(to, 0, (size_t)job->width * sizeof *to);
+            continue;
+        }
+        const float *sums = gradient + --i * job->width;
+        const float *label_row = (const float *)call->outputs[LABEL_ROWS].data + i * job->width;
+        float weight = (float)(weights ? share * weights[labels[row]] : share);
+        float scale = 1 / rows[row].sum;
+#pragma omp simd
+        for (int64_t c = 0; c < job->width; c++)
+            to[c] = weight * (sums[c] * scale - label_row[c]);
+    }
+}
+
+static ebb_status head_run(const struct kernel_call *call, ebb_error *error)
+{
+    const struct tensor *table = &call->inputs[TABLE];
+    TRY(check_labels(&call->inputs[LABELS], table->whole->dims[0], error));
+    struct head_job job = job_of(call);
+    if (!call->accumulate[STATISTICS])
+        start_outputs(&job);
+    pack_scored_rows(&job);
+    for (int64_t i = 0; i < job.ranges.count && job.scored_count > 0; i++) {
+        job.range = block_at(&job.ranges, i);
+        multiply(&job, false);
+        simd_run(call, (size_t)job.blocks.count, softmax_job, &job);
+        if (has_gradient(call))
+            multiply(&job, true);
+    }
+    if (has_gradient(call) && table->origin[0] + table->shape.dims[0] == table->whole->dims[0])
+        finish_gradient(&job);
+    return EBB_OK;
+}
+
+static double head_flops(const struct kernel_call *call)
+{
+    return (has_gradient(call) ? 4.0 : 2.0) * (double)shape_elements(&call->inputs[FEATURES].shape) *
+           (double)call->inputs[TABLE].shape.dims[0];
+}
+
+static const struct op_def op_frozen_head = {
+    .name = "FrozenHead",
+    .infer = head_infer,
+    .loops = head_loops,
+    .scratch_bytes = head_scratch_bytes,
+    .flops = head_flops,
+    .run = head_run,
+    .halves_tiles = true,
+    .is_heavy = true,
+    .reads_step = true,
+};
+
+/* ---- Building ---- */
+
+struct value *frozen_head_features(const struct value *logits)
+{
+    const struct node *product = logits->producer;
+    if (!product || product->op != &op_matmul || matmul_transposes(product, 0) ||
+        !matmul_transposes(product, 1) || clamp_is_active(*node_clamp(product)) ||
+        product->inputs[INPUT_RESIDUAL])
+        return NULL;
+    const struct value *table = product->inputs[1], *bias = product->inputs[INPUT_BIAS];
+    bool is_frozen = table->is_frozen && table->shape.rank == 2 && !(bias && bias->needs_gradient);
+    return is_frozen && table->shape.dims[1] > 0 && table->shape.dims[0] > table->shape.dims[1]
+               ? product->inputs[0]
+               : NULL;
+}
+
+struct loss make_frozen_head_loss(struct graph *graph, const struct value *logits,
+                                  struct value *labels, struct value *weights)
+{
+    struct value *const *factors = logits->producer->inputs;
+    struct value *inputs[INPUT_COUNT] = {factors[0], factors[1], factors[INPUT_BIAS], labels};
+    struct value *outputs[OUTPUT_COUNT] = {NULL};
+    bool trains = inputs[FEATURES]->needs_gradient;
+    if (trains) {
+        inputs[COUNTED] = make_label_count(graph, labels, weights);
+        inputs[CLASS_WEIGHTS] = weights;
+    }
+    graph_add_node(graph, &op_frozen_head, NULL, inputs, INPUT_COUNT, outputs,
+                   trains ? OUTPUT_COUNT : GRADIENT);
+    return (struct loss){make_summary(graph, labels, outputs[STATISTICS], weights),
+                         outputs[GRADIENT], labels, outputs[STATISTICS]};
+}
