@@ -15,7 +15,7 @@ SIMD_INLINE float cosine_of_turn(float turn)
 }
 
 /* Box and Muller's transform, on the two halves of one draw. */
-void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers)
+SIMD_INLINE void draw_normals(uint64_t key, uint64_t first, size_t count, float *numbers)
 {
     for (size_t done = 0; done < count; done += NORMAL_BATCH) {
         int32_t radii[NORMAL_BATCH], turns[NORMAL_BATCH];
@@ -31,6 +31,37 @@ void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers)
                        cosine_of_turn((float)turns[i] * 0x1p-24f);
         memcpy(numbers + done, batch, MIN(count - done, NORMAL_BATCH) * sizeof *batch);
     }
+}
+
+/*
+ * Fresh frozen weights that do not fit are drawn again in every step, so wide vectors matter. This
+ * file is compiled without fused multiply-adds on x86-64, so that every variant gives the same
+ * bits.
+ */
+#if defined(__x86_64__)
+__attribute__((target("avx2"))) static void draw_by_avx2(uint64_t key, uint64_t first, size_t count,
+                                                         float *numbers)
+{
+    draw_normals(key, first, count, numbers);
+}
+
+__attribute__((target("avx512f,avx512dq,avx512vl"))) static void
+draw_by_avx512(uint64_t key, uint64_t first, size_t count, float *numbers)
+{
+    draw_normals(key, first, count, numbers);
+}
+#endif
+
+void random_normals(uint64_t key, uint64_t first, size_t count, float *numbers)
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2")) {
+        bool is_wide = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+        (is_wide ? draw_by_avx512 : draw_by_avx2)(key, first, count, numbers);
+        return;
+    }
+#endif
+    draw_normals(key, first, count, numbers);
 }
 
 /* A Feistel network permutes the next power of four; walking its cycle comes back into range. */

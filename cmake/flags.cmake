@@ -14,6 +14,12 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 # These let loops vectorise, and keep IEEE results: NaN, infinity and the order of sums stay.
 add_compile_options(-fno-math-errno -fno-trapping-math -fopenmp-simd)
 
+# A seed gives the same weights with every x86-64 instruction set.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/base/random.c
+                              PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+endif()
+
 if(EBB_WERROR)
   add_compile_options(-Werror)
 endif()

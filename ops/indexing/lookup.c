@@ -77,7 +77,8 @@ static void decode_job(void *context, size_t item, int worker)
     int64_t width = job->table->width;
     for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++)
         weight_decode(job->call->isa, (enum dtype)job->table->dtype, job->rows,
-                      job->places[i] * width, width, (float *)job->call->outputs[0].data + i * width);
+                      job->places[i] * width, width,
+                      (float *)job->call->outputs[0].data + i * width);
 }
 
 static ebb_status lookup_run(const struct kernel_call *call, ebb_error *error)

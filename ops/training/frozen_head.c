@@ -1,8 +1,8 @@
 /*
  * The gradient of a head's features is the mean of the table's rows under the softmax, less the
  * label's row. That mean is summed a range of classes at a time, against a running maximum, as
- * attention sums its values. So the logits never exist whole, nothing is computed twice, and a table
- * that does not fit in RAM is read once. A row whose label is ignored costs no arithmetic.
+ * attention sums its values. So the logits never exist whole, nothing is computed twice, and a
+ * table that does not fit in RAM is read once. A row whose label is ignored costs no arithmetic.
  */
 #include "ops/training/frozen_head.h"
 
@@ -15,8 +15,8 @@
 enum { FEATURES, TABLE, BIAS, LABELS, COUNTED, CLASS_WEIGHTS, INPUT_COUNT };
 
 /*
- * Until the last range of classes, GRADIENT holds the sums and LABEL_ROWS the rows of the labels met
- * so far. Both then have the scored rows one after another.
+ * Until the last range of classes, GRADIENT holds the sums and LABEL_ROWS the rows of the labels
+ * met so far. Both then have the scored rows one after another.
  */
 enum { STATISTICS, GRADIENT, LABEL_ROWS, OUTPUT_COUNT };
 
@@ -259,7 +259,8 @@ static ebb_status head_run(const struct kernel_call *call, ebb_error *error)
 
 static double head_flops(const struct kernel_call *call)
 {
-    return (has_gradient(call) ? 4.0 : 2.0) * (double)shape_elements(&call->inputs[FEATURES].shape) *
+    return (has_gradient(call) ? 4.0 : 2.0) *
+           (double)shape_elements(&call->inputs[FEATURES].shape) *
            (double)call->inputs[TABLE].shape.dims[0];
 }
 

@@ -59,7 +59,8 @@ static uint64_t start_part(struct state *state, struct pager *pager,
     const struct state_tile *tile = state_tile_at(state, tensor, SLOT_WEIGHT, (uint32_t)number);
     const struct payload *payload = &tensor->source->payload;
     uint64_t first = (uint64_t)tensor_whole_index(part, 0), bytes = tensor_bytes(part);
-    struct pager_extent extent = {.run_bytes = bytes, .stride_bytes = bytes, .runs = 1, .unit_bytes = 1};
+    struct pager_extent extent = {
+        .run_bytes = bytes, .stride_bytes = bytes, .runs = 1, .unit_bytes = 1};
     if (!tile->is_extent) {
         extent.offset = tile->home_offset +
                         dtype_span_bytes(part->dtype, (uint64_t)tensor_offset_within(&cell, part));

@@ -25,7 +25,8 @@ static ebb_status exchange_elements(void *context, uint64_t first, size_t count,
         return EBB_OK;
     float *values = exchange->values + (from - exchange->first);
     if (exchange->sets)
-        dtype_convert(dtype, (char *)elements + (from - first) * dtype_bytes(dtype), DTYPE_F32, values, to - from);
+        dtype_convert(dtype, (char *)elements + (from - first) * dtype_bytes(dtype), DTYPE_F32,
+                      values, to - from);
     else
         dtype_convert_range(DTYPE_F32, values, dtype, elements, from - first, to - from);
     return EBB_OK;

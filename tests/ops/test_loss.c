@@ -179,16 +179,17 @@ static ebb_status solve_head(const struct head_case *head, struct evaluation eva
         factors[i] = 0.1f + random_uniform(6, i);
     dtype_convert(head->dtype, table, DTYPE_F32, numbers, COUNT_OF(numbers));
     struct graph graph = {0};
-    struct value *x =
-        graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(2, HEAD_ROWS / 2, WIDTH), true);
+    struct value *x = graph_state(&graph, (struct state_key){0}, DTYPE_F32,
+                                  &SHAPE(2, HEAD_ROWS / 2, WIDTH), true);
     struct value *labels =
         graph_state(&graph, (struct state_key){1}, DTYPE_I64, &SHAPE(2, HEAD_ROWS / 2), false);
-    struct value *matrix =
-        graph_state(&graph, (struct state_key){2}, head->dtype, &SHAPE(head->classes, WIDTH), false);
+    struct value *matrix = graph_state(&graph, (struct state_key){2}, head->dtype,
+                                       &SHAPE(head->classes, WIDTH), false);
     matrix->is_frozen = true;
     struct value *vector = graph_constant(&graph, DTYPE_F32, &SHAPE(head->classes), factors);
     struct value *weights = head->has_weights ? vector : NULL;
-    struct value *logits = make_matmul(&graph, x, false, matrix, true, head->has_bias ? vector : NULL);
+    struct value *logits =
+        make_matmul(&graph, x, false, matrix, true, head->has_bias ? vector : NULL);
     REQUIRE(frozen_head_features(logits) == x);
     struct loss plain = make_cross_entropy(&graph, logits, labels, weights);
     struct loss fused = make_frozen_head_loss(&graph, logits, labels, weights);
@@ -196,9 +197,10 @@ static ebb_status solve_head(const struct head_case *head, struct evaluation eva
     /* The features are rows of the table, so that some labels have the top score. */
     evaluation.state =
         (struct binding[]){{x, numbers + WIDTH}, {labels, problem.labels}, {matrix, table}};
-    evaluation.results = (struct binding[]){
-        {plain.summary, head_results[0].summary}, {plain.gradient, head_results[0].gradient},
-        {fused.summary, head_results[1].summary}, {fused.gradient, head_results[1].gradient}};
+    evaluation.results = (struct binding[]){{plain.summary, head_results[0].summary},
+                                            {plain.gradient, head_results[0].gradient},
+                                            {fused.summary, head_results[1].summary},
+                                            {fused.gradient, head_results[1].gradient}};
     evaluation.state_count = 3;
     evaluation.result_count = 4;
     ebb_status status = evaluate_graph(&graph, &evaluation, &test_error);
@@ -212,7 +214,8 @@ static void check_head(const struct head_case *head, struct evaluation evaluatio
     for (int i = 0; i < SUMMARY_LENGTH; i++)
         CHECK(fabs(head_results[1].summary[i] - head_results[0].summary[i]) <=
                   1e-5 * head_results[0].summary[i],
-              "summary %d is %g, not %g", i, head_results[1].summary[i], head_results[0].summary[i]);
+              "summary %d is %g, not %g", i, head_results[1].summary[i],
+              head_results[0].summary[i]);
     double difference = relative_difference(head_results[1].gradient, head_results[0].gradient,
                                             COUNT_OF(head_results[0].gradient));
     CHECK(difference < 2e-5, "%s: the gradient differs by %g", dtype_name(head->dtype), difference);

@@ -336,7 +336,8 @@ static void check_rows(ebb_trainer *trainer)
     for (int i = 0; i < PICKS; i++) {
         size_t first = (size_t)(ids[i] + TABLE_ROWS) % TABLE_ROWS * TABLE_WIDTH;
         REQUIRE_OK(ebb_get_weight(trainer, "wide", first, TABLE_WIDTH, row, &test_error));
-        CHECK(relative_difference(picked[i], row, TABLE_WIDTH) == 0 && row[1] != 0, "pick %d has %g for %g", i, picked[i][1], row[1]);
+        CHECK(relative_difference(picked[i], row, TABLE_WIDTH) == 0 && row[1] != 0,
+              "pick %d has %g for %g", i, picked[i][1], row[1]);
     }
 }
 
@@ -353,8 +354,8 @@ static void only_the_picked_rows_of_a_table_are_read(void)
         ebb_trainer *trainers[] = {pair.roomy, pair.tight};
         for (size_t t = 0; t < COUNT_OF(trainers); t++) {
             check_rows(trainers[t]);
-            ebb_status status = ebb_set_weight(trainers[t], "wide", 300 * TABLE_WIDTH + 1, 1, (float[]){5},
-                                      &test_error);
+            ebb_status status = ebb_set_weight(trainers[t], "wide", 300 * TABLE_WIDTH + 1, 1,
+                                               (float[]){5}, &test_error);
             CU_ASSERT(status == (dtype_is_quantized(dtypes[i]) ? EBB_INVALID : EBB_OK));
             check_rows(trainers[t]);
         }
@@ -497,7 +498,8 @@ static void a_large_file_is_read_through_once(void)
 TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
           TEST(a_whole_run_writes_only_what_it_saves),
           TEST(storage_is_not_measured_for_writes_that_cannot_pay),
-          TEST(inference_reads_every_weight_in_place), TEST(only_the_picked_rows_of_a_table_are_read),
+          TEST(inference_reads_every_weight_in_place),
+          TEST(only_the_picked_rows_of_a_table_are_read),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
           TEST(a_dynamic_model_reads_frozen_experts_into_its_cache),

@@ -201,7 +201,8 @@ static ebb_status make_problem(const struct planning *planning, const struct tas
     for (uint32_t i = 0, stage = 0; i < tasks->list.count; i++) {
         stage += tasks->list.items[i].starts_stage;
         double seconds = planning->seconds ? planning->seconds[i] : 1e-3;
-        seconds += lookups_seconds(planning->state, &planning->storage, tasks, &tasks->list.items[i]);
+        seconds +=
+            lookups_seconds(planning->state, &planning->storage, tasks, &tasks->list.items[i]);
         TRY(add_task(*problem, tasks, &tasks->list.items[i], stage, seconds, error));
     }
     if (uses_file(planning))

@@ -108,7 +108,8 @@ static ebb_status run_once(struct bench *bench, const struct task *task, double 
         bench->next_bytes = 0;
     lay_out(tasks, task, bench->arena.memory + bench->next_bytes, bench->addresses);
     zero_integers(bench, task);
-    struct step_context step = {.update = 1, .learning_rate = 1e-3, .transfer = transfer_zeros, .read_rows = read_no_rows};
+    struct step_context step = {
+        .update = 1, .learning_rate = 1e-3, .transfer = transfer_zeros, .read_rows = read_no_rows};
     step.context = (void *)task_node(tasks, task);
     double start = clock_seconds();
     TRY(task_run(tasks, task, bench->addresses, bench->board->pool, &step, error));
