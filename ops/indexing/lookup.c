@@ -4,9 +4,9 @@
  * picks, each of them once.
  */
 #include "base/random.h"
+#include "ops/gemm/gemm.h"
 #include "ops/indexing/indexing.h"
 #include "ops/rows.h"
-#include "ops/weights/weights.h"
 
 #include <string.h>
 
@@ -76,7 +76,7 @@ static void decode_job(void *context, size_t item, int worker)
     const struct lookup_job *job = context;
     int64_t width = job->table->width;
     for (int64_t i = block_first(&job->blocks, item); i < block_end(&job->blocks, item); i++)
-        weight_decode(job->call->isa, (enum dtype)job->table->dtype, job->rows,
+        stored_decode(job->call->isa, (enum dtype)job->table->dtype, job->rows,
                       job->places[i] * width, width,
                       (float *)job->call->outputs[0].data + i * width);
 }

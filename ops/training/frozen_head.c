@@ -6,9 +6,9 @@
  */
 #include "ops/training/frozen_head.h"
 
+#include "ops/gemm/gemm.h"
 #include "ops/nn/nn.h"
 #include "ops/training/cross_entropy.h"
-#include "ops/weights/weights.h"
 
 #include <string.h>
 
@@ -19,9 +19,6 @@ enum { FEATURES, TABLE, BIAS, LABELS, COUNTED, CLASS_WEIGHTS, INPUT_COUNT };
  * met so far. Both then have the scored rows one after another.
  */
 enum { STATISTICS, GRADIENT, LABEL_ROWS, OUTPUT_COUNT };
-
-/* The products take the scored rows in multiples of this, so that they have few shapes. */
-#define ROW_GROUP 16
 
 #define LEAST_CLASSES_AT_ONCE 16
 #define MOST_CLASSES_AT_ONCE 512
@@ -68,13 +65,13 @@ struct head_job {
     struct blocks blocks; /* of the scored rows */
     int32_t *scored;      /* their numbers among all rows */
     float *features, *logits;
-    size_t own_bytes; /* of the scratch, before that of the products */
+    size_t scratch_bytes;
 };
 
 static void *take_scratch(struct head_job *job, int64_t count, size_t item_bytes)
 {
-    char *start = job->call->scratch ? (char *)job->call->scratch + job->own_bytes : NULL;
-    job->own_bytes += round_up((uint64_t)count * item_bytes, 64);
+    char *start = job->call->scratch ? (char *)job->call->scratch + job->scratch_bytes : NULL;
+    job->scratch_bytes += round_up((uint64_t)count * item_bytes, 64);
     return start;
 }
 
@@ -96,53 +93,35 @@ static bool has_gradient(const struct kernel_call *call)
     return call->node->output_count > GRADIENT;
 }
 
-static int64_t padded_count(const struct head_job *job)
+static size_t head_scratch_bytes(const struct kernel_call *call)
 {
-    return MIN(ceil_div(job->scored_count, ROW_GROUP) * ROW_GROUP, job->rows);
+    return job_of(call).scratch_bytes;
 }
 
 /* The scores of the range, or with `sums` the sum of its rows under the softmax. */
-static struct weight_product product_of(const struct head_job *job, bool sums)
-{
-    const struct tensor *table = &job->call->inputs[TABLE];
-    const uint8_t *rows = table->data;
-    const float *bias = sums ? NULL : optional_input(job->call, BIAS);
-    int64_t row_bytes = (int64_t)dtype_span_bytes(table->dtype, (uint64_t)job->width);
-    return (struct weight_product){
-        .m = padded_count(job),
-        .n = sums ? job->width : job->range.size,
-        .k = sums ? job->range.size : job->width,
-        .a = sums ? job->logits : job->features,
-        .weight = {table->dtype, rows ? rows + job->range.first * row_bytes : NULL, row_bytes},
-        .c = sums ? job->call->outputs[GRADIENT].data : job->logits,
-        .transposed = !sums,
-        .accumulate = sums,
-        .epilogue = {bias ? bias + job->range.first : NULL, NULL, NO_CLAMP,
-                     sums ? job->width : job->range.size},
-    };
-}
-
-static size_t head_scratch_bytes(const struct kernel_call *call)
-{
-    struct head_job job = job_of(call);
-    size_t most = 0;
-    for (job.scored_count = 1; job.scored_count <= job.rows; job.scored_count += ROW_GROUP) {
-        for (int variant = 0; variant < (has_gradient(call) ? 4 : 2); variant++) {
-            job.range = block_at(&job.ranges, variant % 2 ? job.ranges.count - 1 : 0);
-            struct weight_product product = product_of(&job, variant >= 2);
-            size_t bytes = weight_product_scratch_bytes(&product, call);
-            most = MAX(most, bytes);
-        }
-    }
-    return job.own_bytes + most;
-}
-
 static void multiply(const struct head_job *job, bool sums)
 {
-    struct kernel_call call = *job->call;
-    call.scratch = (char *)call.scratch + job->own_bytes;
-    struct weight_product product = product_of(job, sums);
-    weight_product_run(&product, &call);
+    const struct tensor *table = &job->call->inputs[TABLE];
+    const float *bias = sums ? NULL : optional_input(job->call, BIAS);
+    int64_t row_bytes = (int64_t)dtype_span_bytes(table->dtype, (uint64_t)job->width);
+    int64_t n = sums ? job->width : job->range.size, k = sums ? job->range.size : job->width;
+    const struct epilogue epilogue = {bias ? bias + job->range.first : NULL, NULL, NO_CLAMP, n};
+    const struct gemm gemm = {
+        .m = job->scored_count,
+        .n = n,
+        .k = k,
+        .a = sums ? job->logits : job->features,
+        .c = sums ? job->call->outputs[GRADIENT].data : job->logits,
+        .a_stride = k,
+        .c_stride = n,
+        .b_transposed = !sums,
+        .accumulate = sums,
+        .alpha = 1,
+        .epilogue = &epilogue,
+        .stored = {table->dtype, (const uint8_t *)table->data + job->range.first * row_bytes,
+                   row_bytes},
+    };
+    gemm_run(&gemm, job->call->isa, job->call->pool);
 }
 
 static void pack_job(void *context, size_t item, int worker)
@@ -163,8 +142,6 @@ static void pack_scored_rows(struct head_job *job)
             job->scored[job->scored_count++] = row;
     job->blocks = fixed_blocks_of_rows(job->scored_count, job->width);
     pool_run(job->call->pool, (size_t)job->blocks.count, pack_job, job);
-    memset(job->features + job->scored_count * job->width, 0,
-           (size_t)((padded_count(job) - job->scored_count) * job->width) * sizeof(float));
 }
 
 /* Adds the range to each row's statistics, and leaves the terms of its softmax in the logits. */
@@ -197,7 +174,7 @@ SIMD_INLINE void softmax_job(void *context, size_t item, int worker)
                 sums[c] *= factor;
         }
         if (has_label)
-            weight_decode(call->isa, table->dtype, table->data, (job->range.first + column) * width,
+            stored_decode(call->isa, table->dtype, table->data, (job->range.first + column) * width,
                           width, (float *)call->outputs[LABEL_ROWS].data + i * width);
     }
 }
