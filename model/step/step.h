@@ -5,6 +5,7 @@
 #include "model/lower/lower.h"
 #include "model/step/output/ending.h"
 #include "model/targets.h"
+#include "ops/detection/suppress.h"
 #include "ops/port.h"
 #include "ops/training/optimizer.h"
 
@@ -17,7 +18,7 @@
 enum step_kind {
     STEP_TRAIN,    /* sends each target's PORT_METRICS, or PORT_MODEL_LOSS */
     STEP_OWN_LOSS, /* sends PORT_OUTPUT, then receives PORT_OUTPUT_GRADIENT; receives each once */
-    STEP_EVALUATE, /* sends the same as STEP_TRAIN */
+    STEP_EVALUATE, /* sends the same, and a detector's found boxes as PORT_OUTPUT */
     STEP_PREDICT,  /* sends PORT_OUTPUT */
 };
 
@@ -62,6 +63,8 @@ struct step_request {
     const float *class_weights;
     size_t class_weight_count;
     bool scores_classes;
+    bool finds_boxes; /* a prediction sends a detector's found boxes, in place of its output */
+    struct suppression suppression;
     struct model_tensor *front; /* the output of a frozen front, which the step receives; or NULL */
 };
 

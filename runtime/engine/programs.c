@@ -128,7 +128,9 @@ static bool same_step(const struct step_request *a, const struct step_request *b
            a->batch == b->batch && a->only_accumulates == b->only_accumulates &&
            a->cut.length == b->cut.length && a->cut.rows == b->cut.rows &&
            a->cut.labels == b->cut.labels && a->real_samples == b->real_samples &&
-           a->output == b->output && a->front == b->front;
+           a->output == b->output && a->finds_boxes == b->finds_boxes &&
+           a->suppression.min_score == b->suppression.min_score &&
+           a->suppression.max_overlap == b->suppression.max_overlap && a->front == b->front;
 }
 
 bool engine_is_main(const struct engine *engine, const struct program *program)

@@ -106,6 +106,8 @@ ebb_status ports_digest_inputs(struct ports *ports, uint64_t *result, ebb_error 
 
 uint64_t ports_output_elements(const struct ports *ports)
 {
+    if (ports->boxes)
+        return (uint64_t)FOUND_ROWS * FOUND_FIELDS;
     return ports->output ? ports->trainer->named_output.elements
                          : ports->trainer->engine.forecast.output_elements;
 }
@@ -222,7 +224,11 @@ ebb_status ports_transfer(void *context, int port, uint64_t first, size_t count,
     case PORT_OUTPUT:
         count = real_outputs(ports, first, count);
         first += ports->first_sample * ports_output_elements(ports);
-        return count ? ports->write(ports->write_context, first, count, elements, error) : EBB_OK;
+        if (ports->boxes)
+            boxes_take_found(ports->boxes, first, count, elements);
+        return count && ports->write
+                   ? ports->write(ports->write_context, first, count, elements, error)
+                   : EBB_OK;
     case PORT_OUTPUT_GRADIENT:
         memset(elements, 0, count * sizeof(float));
         if (real_outputs(ports, first, count))

@@ -2,6 +2,7 @@
 #ifndef RUNTIME_TRAIN_PORTS_H
 #define RUNTIME_TRAIN_PORTS_H
 
+#include "runtime/train/detect.h"
 #include "runtime/train/trainer.h"
 
 struct ports {
@@ -14,6 +15,8 @@ struct ports {
     bool is_packed;
     ebb_output_writer write;
     void *write_context;
+    struct ebb_boxes *boxes;        /* of each sample; they then take the place of `write` */
+    struct suppression suppression; /* of a prediction */
     const float *output_gradient;
     struct model_tensor *output; /* if it is predicted by name */
     double metrics[EBB_MAX_TARGETS][WEIGHTED_SUMMARY_LENGTH];

@@ -354,6 +354,10 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
     sized_struct_read(&ports->batch, sizeof ports->batch, batch);
     request.kind = kind;
     request.output = ports->output;
+    request.finds_boxes = kind == STEP_PREDICT && ports->boxes;
+    request.suppression = ports->suppression;
+    for (size_t i = 0; ports->boxes && i < ports->batch.samples; i++)
+        ports->boxes[i].count = 0;
     if (kind == STEP_EVALUATE)
         trainer->class_sums.count = 0;
     for (; ports->first_sample < ports->batch.samples; ports->first_sample += ports->samples) {
@@ -362,17 +366,24 @@ static ebb_status infer(struct ports *ports, enum step_kind kind, const struct e
         TRY(run_segment(ports, false, error));
         report_add(&total, &trainer->engine.execution.report);
     }
-    report_to_caller(ports, total, report);
+    if (!request.finds_boxes)
+        report_to_caller(ports, total, report);
     return EBB_OK;
+}
+
+ebb_status trainer_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
+                            struct ebb_report *report, struct ebb_boxes *boxes, ebb_error *error)
+{
+    struct ports ports = {trainer, .boxes = boxes};
+    TRY(describe_targets(trainer, error));
+    TRY(announce(trainer, STEP_EVALUATE, batch, error));
+    return settle(trainer, infer(&ports, STEP_EVALUATE, batch, report, error), error);
 }
 
 ebb_status ebb_evaluate(ebb_trainer *trainer, const struct ebb_batch *batch,
                         struct ebb_report *report, ebb_error *error)
 {
-    TRY(describe_targets(trainer, error));
-    TRY(announce(trainer, STEP_EVALUATE, batch, error));
-    return settle(trainer, infer(&(struct ports){trainer}, STEP_EVALUATE, batch, report, error),
-                  error);
+    return trainer_evaluate(trainer, batch, report, NULL, error);
 }
 
 ebb_status ebb_evaluate_samples(ebb_trainer *trainer, const struct ebb_batch *batch, double *losses,
@@ -410,6 +421,15 @@ ebb_status ebb_predict(ebb_trainer *trainer, const struct ebb_batch *batch, floa
                        ebb_error *error)
 {
     return ebb_predict_pieces(trainer, batch, write_to_array, output, error);
+}
+
+ebb_status trainer_predict_boxes(ebb_trainer *trainer, const struct ebb_batch *batch,
+                                 struct suppression suppression, struct ebb_boxes *boxes,
+                                 ebb_error *error)
+{
+    struct ports ports = {trainer, .boxes = boxes, .suppression = suppression};
+    TRY(check_alone(trainer, "finding boxes", error));
+    return infer(&ports, STEP_PREDICT, batch, NULL, error);
 }
 
 static ebb_status describe_named_output(ebb_trainer *trainer, struct model_tensor *output,
