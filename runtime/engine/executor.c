@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "base/table.h"
 #include "runtime/engine/lookups.h"
+#include "runtime/engine/rearrange.h"
 
 static const struct tile *tile_at(const struct execution *execution, uint32_t number)
 {
@@ -91,8 +92,11 @@ static void point_at_residents(struct execution *execution)
                 execution->arena + residents[i].offset;
 }
 
-static ebb_status move_residents(struct execution *execution, bool leaves, ebb_error *error)
+enum passage { ENTERING, TAKING_OVER, LEAVING };
+
+static ebb_status move_residents(struct execution *execution, enum passage passage, ebb_error *error)
 {
+    bool leaves = passage == LEAVING;
     size_t count;
     uint64_t last_ticket = 0;
     const struct ebb_resident *residents = ebb_plan_residents(execution->program->plan, &count);
@@ -101,7 +105,7 @@ static ebb_status move_residents(struct execution *execution, bool leaves, ebb_e
         if (stays_at_home(execution, tile_at(execution, number)))
             continue;
         struct state_tile *home = home_of(execution, tile_at(execution, number));
-        if (!leaves || home->is_dirty) {
+        if (leaves ? home->is_dirty : passage == ENTERING || !home->resident) {
             TRY(start_transfer(execution, number, leaves, NULL, error));
             last_ticket = MAX(last_ticket, execution->program->traffic[number].ticket);
         }
@@ -111,7 +115,7 @@ static ebb_status move_residents(struct execution *execution, bool leaves, ebb_e
     return await(execution, last_ticket, error);
 }
 
-ebb_status executor_enter(struct execution *execution, ebb_error *error)
+static void point_at_state(struct execution *execution)
 {
     struct program *program = execution->program;
     for (uint32_t number = 0; number < program->tasks.tiles.count; number++) {
@@ -121,13 +125,60 @@ ebb_status executor_enter(struct execution *execution, ebb_error *error)
                 execution->state->home.memory + home_of(execution, tile)->home_offset;
     }
     point_at_residents(execution);
-    return move_residents(execution, false, error);
+}
+
+ebb_status executor_enter(struct execution *execution, ebb_error *error)
+{
+    point_at_state(execution);
+    return move_residents(execution, ENTERING, error);
+}
+
+/* Notes where a program's plan has the state between steps, or else forgets that. */
+static void mark_residents(const struct execution *execution, const struct program *program,
+                           bool forgets)
+{
+    size_t count;
+    const struct ebb_resident *residents = ebb_plan_residents(program->plan, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct tile *tile = &program->tasks.tiles.items[residents[i].tensor];
+        if (!stays_at_home(execution, tile))
+            home_of(execution, tile)->resident =
+                forgets ? NULL : execution->arena + residents[i].offset;
+    }
+}
+
+ebb_status executor_take_over(struct execution *execution, const struct program *left,
+                              ebb_error *error)
+{
+    size_t count, moved = 0;
+    const struct ebb_resident *residents = ebb_plan_residents(execution->program->plan, &count);
+    struct tile_move *moves = calloc(count + 1, sizeof *moves);
+    struct state_tile **homes = calloc(count + 1, sizeof *homes);
+    mark_residents(execution, left, false);
+    for (size_t i = 0; moves && homes && i < count; i++) {
+        struct state_tile *home = home_of(execution, tile_at(execution, residents[i].tensor));
+        if (!home->resident)
+            continue;
+        homes[i] = home;
+        moves[moved++] = (struct tile_move){
+            (uint64_t)(home->resident - execution->arena), residents[i].offset,
+            round_up(tile_at(execution, residents[i].tensor)->bytes, REARRANGED_BLOCK_BYTES)};
+    }
+    mark_residents(execution, left, true);
+    bool has_moved = moves && homes && rearrange_tiles(execution->arena, moves, moved);
+    for (size_t i = 0; has_moved && i < count; i++)
+        if (homes[i])
+            homes[i]->resident = execution->arena + residents[i].offset;
+    free(moves);
+    free(homes);
+    point_at_state(execution);
+    return move_residents(execution, TAKING_OVER, error);
 }
 
 ebb_status executor_leave(struct execution *execution, ebb_error *error)
 {
     point_at_residents(execution);
-    return move_residents(execution, true, error);
+    return move_residents(execution, LEAVING, error);
 }
 
 void report_add(struct ebb_report *total, const struct ebb_report *part)

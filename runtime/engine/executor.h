@@ -25,7 +25,14 @@ struct execution {
 /* Brings in the state that the plan expects on entry. Each complete step leaves it so again. */
 ebb_status executor_enter(struct execution *execution, ebb_error *error);
 
-/* Undoes that after a complete step. It waits for its own writes, and for no later transfer. */
+/*
+ * The same, straight after `left` has ended a step in this arena and the state has been flushed.
+ * What both plans keep resident moves within the arena, and is not read again.
+ */
+ebb_status executor_take_over(struct execution *execution, const struct program *left,
+                              ebb_error *error);
+
+/* Undoes either after a complete step. It waits for its own writes, and for no later transfer. */
 ebb_status executor_leave(struct execution *execution, ebb_error *error);
 
 /* Adds up what was measured, which is all but the loss and its counts. */

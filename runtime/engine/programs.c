@@ -175,9 +175,23 @@ static void start_execution(struct engine *engine)
                                            engine->arena.memory, &engine->cancelled};
 }
 
+/* The active program, if its tiles will still be in the arena when the request's begins. */
+static const struct program *program_to_take_over(const struct engine *engine,
+                                                  const struct step_request *request)
+{
+    if (!engine->active || engine->awaited_samples > 0 || request->part.pass != PASS_WHOLE)
+        return NULL;
+    for (size_t i = 0; i < CACHED_PROGRAMS && engine->programs[i]; i++)
+        if (same_step(&engine->programs[i]->request, request))
+            return engine->programs[i]->summary.peak_bytes <= engine->arena.bytes ? engine->active
+                                                                                  : NULL;
+    return NULL;
+}
+
 static ebb_status switch_program(struct engine *engine, const struct step_request *request,
                                  ebb_error *error)
 {
+    const struct program *left = program_to_take_over(engine, request);
     TRY(engine->stepper->leave_program(engine, error));
     TRY(engine_load(engine, error));
     TRY(engine_compile(engine, request, error));
@@ -187,7 +201,8 @@ static ebb_status switch_program(struct engine *engine, const struct step_reques
     engine->active = program;
     start_execution(engine);
     ebb_error cause;
-    if (executor_enter(&engine->execution, &cause) != EBB_OK)
+    if ((left ? executor_take_over(&engine->execution, left, &cause)
+ : executor_enter(&engine->execution, &cause)) != EBB_OK)
         return engine_break(engine, &cause, error);
     report_add(&engine->switching, &engine->execution.report);
     return EBB_OK;

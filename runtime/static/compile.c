@@ -2,6 +2,8 @@
 #include "base/sizes.h"
 #include "runtime/static/static.h"
 
+#define OTHER_LENGTHS 3
+
 static bool request_is_forecast(const struct engine *engine, const struct step_request *request)
 {
     if (static_is_front(engine, request))
@@ -41,6 +43,12 @@ static ebb_status plan(struct engine *engine, struct planning *planning, struct 
     return EBB_OK;
 }
 
+/* Batches of several lengths take turns. A plan that left the others no room would evict them. */
+static uint64_t room_for_other_lengths(const struct program *program)
+{
+    return program->request.cut.length ? OTHER_LENGTHS * program_kept_bytes(program) : 0;
+}
+
 ebb_status static_compile(struct engine *engine, struct program *program, ebb_error *error)
 {
     struct planning planning =
@@ -72,7 +80,9 @@ ebb_status static_compile(struct engine *engine, struct program *program, ebb_er
     uint64_t wanted_bytes =
         program->request.only_accumulates ? 0 : planning.room_bytes - planning.room_bytes / 4;
     engine_make_room(engine, MAX(least_bytes, wanted_bytes));
-    planning.room_bytes -= engine_cached_bytes(engine);
+    planning.room_bytes -= MAX(engine_cached_bytes(engine),
+                               MIN(room_for_other_lengths(program),
+                                   planning.room_bytes - MAX(least_bytes, wanted_bytes)));
     ebb_status status = plan(engine, &planning, program, error);
     planning_end(&planning);
     return status;

@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "model/decoding/marks.h"
+#include "model/layers.h"
 #include "model/step/padding/proof.h"
 #include "ops/training/loss.h"
 
@@ -27,6 +28,9 @@ static void find_for_decoder(const struct step_request *request,
                                 .is_packable = !request->portion};
     FOR_EACH (node, &model->nodes)
         buckets->has_dropout |= model_node_is(*node, "Dropout");
+    struct head head;
+    buckets->has_frozen_head = find_head(model, &head) && !head.layer.weight->lora_a &&
+                               !model_tensor_is_trained(head.layer.weight);
 }
 
 ebb_status buckets_find(const struct step_request *request, const struct step_interface *interface,

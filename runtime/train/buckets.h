@@ -16,7 +16,7 @@ struct buckets {
     enum dtype mask_dtype;
     bool cuts_labels; /* there is one for each position */
     bool is_packable;
-    bool has_dropout; /* of a packable model */
+    bool has_dropout, has_frozen_head; /* of a packable model */
 };
 
 /* `interface` is the model's at its full length. */

@@ -161,7 +161,7 @@ static void choose_rows(struct layout_job *job, struct sequence_cut *cut)
 }
 
 ebb_status packing_choose(struct packing *packing, const struct padded_batch *batch,
-                          bool shares_prefixes, ebb_error *error)
+                          struct packing_options options, ebb_error *error)
 {
     packing->cut = (struct sequence_cut){0};
     packing->samples.count = 0;
@@ -176,12 +176,13 @@ ebb_status packing_choose(struct packing *packing, const struct padded_batch *ba
         if (sample.labels > 0)
             packing->samples.items[packing->samples.count++] = sample;
     }
-    struct layout_job job = {packing, batch, shares_prefixes, EBB_OK, error};
+    struct layout_job job = {packing, batch, options.shares_prefixes, EBB_OK, error};
     struct sequence_cut cut = {batch->padded, SHORTEST_ROW, .rows = 1};
     if (labels > 0)
         choose_rows(&job, &cut);
     TRY(job.status);
-    int64_t tokens = cut.rows * cut.length, step = ceil_div(tokens, LABEL_STEPS);
+    int64_t tokens = cut.rows * cut.length;
+ int64_t step = options.skips_unlabelled ? tokens : ceil_div(tokens, LABEL_STEPS);
     cut.labels = MIN(MAX(ceil_div(labels, step), 1) * step, all);
     if ((double)tokens <= MOST_KEPT_SHARE * (double)all || cut.labels + step <= all)
         packing->cut = cut;

@@ -43,12 +43,14 @@ struct packing {
     struct sequence_cut cut;
 };
 
-/*
- * Lays out a batch, and sets `packing->cut`: all zeros if packing would spare next to nothing.
- * Without `shares_prefixes` each sample keeps all of its tokens, and so its own dropout masks.
- */
+struct packing_options {
+    bool shares_prefixes; /* else each sample keeps all of its tokens, and its own dropout masks */
+    bool skips_unlabelled; /* the loss does so itself, so spare rows of logits cost nothing */
+};
+
+/* Lays out a batch, and sets `packing->cut`: all zeros if packing would spare next to nothing. */
 ebb_status packing_choose(struct packing *packing, const struct padded_batch *batch,
-                          bool shares_prefixes, ebb_error *error);
+                          struct packing_options options, ebb_error *error);
 
 /* Elements of input 0, of EBB_LABELS or of an `enum packed_port`, as the program takes them. */
 ebb_status packing_read(const struct packing *packing, const struct padded_batch *batch, int port,

@@ -166,8 +166,9 @@ static ebb_status activate_packed(struct ports *ports, struct step_request reque
 {
     struct ebb_trainer *trainer = ports->trainer;
     struct padded_batch batch = ports_padded_batch(ports);
-    bool drops = step_trains(&request) && trainer->buckets.has_dropout;
-    TRY(packing_choose(&trainer->packing, &batch, !drops, error));
+    struct packing_options options = {!step_trains(&request) || !trainer->buckets.has_dropout,
+                                      trainer->buckets.has_frozen_head};
+    TRY(packing_choose(&trainer->packing, &batch, options, error));
     request.cut = trainer->packing.cut;
     request.batch = 1;
     if (!request.cut.rows)

@@ -10,6 +10,7 @@
 #include "model/formats/pretrained.h"
 #include "model/handle.h"
 #include "runtime/engine/extents.h"
+#include "runtime/engine/rearrange.h"
 #include "runtime/train/trainer.h"
 #include "tests/runtime/pair.h"
 
@@ -243,6 +244,38 @@ static void a_whole_run_writes_only_what_it_saves(void)
             check_saved_alike(&pair);
         close_pair(&pair);
     }
+}
+
+static void a_change_of_program_keeps_the_resident_weights(void)
+{
+    struct pair pair = open_above_least(frozen_network(DTYPE_F32), sustained_options(), 1536 * KIB);
+    struct engine *engine = &pair.tight->engine;
+    uint64_t read_bytes[4];
+    for (size_t round = 0; round < COUNT_OF(read_bytes); round++) {
+        engine->switching = (struct ebb_report){0};
+        step_both(&pair, SAMPLES - 1);
+        evaluate_both(&pair);
+        read_bytes[round] = engine->switching.paged_in_bytes;
+    }
+    CHECK(read_bytes[0] > MIB && read_bytes[3] < read_bytes[0] / 2, "%s at first, and then %s",
+          format_bytes(read_bytes[0]).text, format_bytes(read_bytes[3]).text);
+    close_pair(&pair);
+}
+
+/* A tile that slides over itself, a cycle of three of unequal sizes, and one that stays. */
+static void tiles_trade_places_without_spare_room(void)
+{
+    enum { BLOCK = REARRANGED_BLOCK_BYTES };
+    static char arena[11 * BLOCK], before[sizeof arena];
+    const struct tile_move blocks[] = {{7, 6, 3}, {0, 4, 2}, {2, 1, 3}, {5, 0, 1}, {10, 10, 1}};
+    struct tile_move moves[COUNT_OF(blocks)];
+    for (size_t i = 0; i < sizeof arena; i++)
+        arena[i] = before[i] = (char)random_bits(1, i);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        moves[i] = (struct tile_move){blocks[i].from * BLOCK, blocks[i].to * BLOCK, blocks[i].bytes * BLOCK};
+    REQUIRE(rearrange_tiles(arena, moves, COUNT_OF(moves)));
+    for (size_t i = 0; i < COUNT_OF(moves); i++)
+        CHECK(memcmp(arena + moves[i].to, before + moves[i].from, moves[i].bytes) == 0, "move %zu", i);
 }
 
 /* So short a run would not wait for its writes, but they would cost more than a whole step. */
@@ -498,6 +531,7 @@ static void a_large_file_is_read_through_once(void)
 TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
           TEST(a_whole_run_writes_only_what_it_saves),
           TEST(storage_is_not_measured_for_writes_that_cannot_pay),
+          TEST(a_change_of_program_keeps_the_resident_weights), TEST(tiles_trade_places_without_spare_room),
           TEST(inference_reads_every_weight_in_place),
           TEST(only_the_picked_rows_of_a_table_are_read),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
