@@ -33,9 +33,9 @@ struct sequence_cut {
 
 /* What such a decoder receives beside its one input. See runtime/train/packing.h. */
 enum packed_port {
-    PACKED_POSITIONS = 1,
-    PACKED_SEEN_UNTIL, /* for each token: the end, in its row, of the tokens that see it */
-    PACKED_SCORED,     /* for each label: the token that predicts it */
+    PACKED_POSITIONS = 2, /* after front_port() */
+    PACKED_SEEN_UNTIL,    /* for each token: the end, in its row, of the tokens that see it */
+    PACKED_SCORED,        /* for each label: the token that predicts it */
 };
 
 static inline bool sequence_cut_applies(struct sequence_cut cut, const struct model_tensor *input)

@@ -94,7 +94,8 @@ static void point_at_residents(struct execution *execution)
 
 enum passage { ENTERING, TAKING_OVER, LEAVING };
 
-static ebb_status move_residents(struct execution *execution, enum passage passage, ebb_error *error)
+static ebb_status move_residents(struct execution *execution, enum passage passage,
+                                 ebb_error *error)
 {
     bool leaves = passage == LEAVING;
     size_t count;

@@ -202,7 +202,7 @@ static ebb_status switch_program(struct engine *engine, const struct step_reques
     start_execution(engine);
     ebb_error cause;
     if ((left ? executor_take_over(&engine->execution, left, &cause)
- : executor_enter(&engine->execution, &cause)) != EBB_OK)
+              : executor_enter(&engine->execution, &cause)) != EBB_OK)
         return engine_break(engine, &cause, error);
     report_add(&engine->switching, &engine->execution.report);
     return EBB_OK;

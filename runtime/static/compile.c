@@ -80,9 +80,9 @@ ebb_status static_compile(struct engine *engine, struct program *program, ebb_er
     uint64_t wanted_bytes =
         program->request.only_accumulates ? 0 : planning.room_bytes - planning.room_bytes / 4;
     engine_make_room(engine, MAX(least_bytes, wanted_bytes));
-    planning.room_bytes -= MAX(engine_cached_bytes(engine),
-                               MIN(room_for_other_lengths(program),
-                                   planning.room_bytes - MAX(least_bytes, wanted_bytes)));
+    planning.room_bytes -=
+        MAX(engine_cached_bytes(engine), MIN(room_for_other_lengths(program),
+                                             planning.room_bytes - MAX(least_bytes, wanted_bytes)));
     ebb_status status = plan(engine, &planning, program, error);
     planning_end(&planning);
     return status;

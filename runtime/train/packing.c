@@ -182,7 +182,7 @@ ebb_status packing_choose(struct packing *packing, const struct padded_batch *ba
         choose_rows(&job, &cut);
     TRY(job.status);
     int64_t tokens = cut.rows * cut.length;
- int64_t step = options.skips_unlabelled ? tokens : ceil_div(tokens, LABEL_STEPS);
+    int64_t step = options.skips_unlabelled ? tokens : ceil_div(tokens, LABEL_STEPS);
     cut.labels = MIN(MAX(ceil_div(labels, step), 1) * step, all);
     if ((double)tokens <= MOST_KEPT_SHARE * (double)all || cut.labels + step <= all)
         packing->cut = cut;

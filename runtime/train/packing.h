@@ -44,7 +44,7 @@ struct packing {
 };
 
 struct packing_options {
-    bool shares_prefixes; /* else each sample keeps all of its tokens, and its own dropout masks */
+    bool shares_prefixes;  /* else each sample keeps all of its tokens, and its own dropout masks */
     bool skips_unlabelled; /* the loss does so itself, so spare rows of logits cost nothing */
 };
 

@@ -272,10 +272,12 @@ static void tiles_trade_places_without_spare_room(void)
     for (size_t i = 0; i < sizeof arena; i++)
         arena[i] = before[i] = (char)random_bits(1, i);
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        moves[i] = (struct tile_move){blocks[i].from * BLOCK, blocks[i].to * BLOCK, blocks[i].bytes * BLOCK};
+        moves[i] = (struct tile_move){blocks[i].from * BLOCK, blocks[i].to * BLOCK,
+                                      blocks[i].bytes * BLOCK};
     REQUIRE(rearrange_tiles(arena, moves, COUNT_OF(moves)));
     for (size_t i = 0; i < COUNT_OF(moves); i++)
-        CHECK(memcmp(arena + moves[i].to, before + moves[i].from, moves[i].bytes) == 0, "move %zu", i);
+        CHECK(memcmp(arena + moves[i].to, before + moves[i].from, moves[i].bytes) == 0, "move %zu",
+              i);
 }
 
 /* So short a run would not wait for its writes, but they would cost more than a whole step. */
@@ -531,8 +533,8 @@ static void a_large_file_is_read_through_once(void)
 TEST_MAIN(TEST(a_tile_that_is_read_again_is_the_one_that_loading_gives),
           TEST(a_whole_run_writes_only_what_it_saves),
           TEST(storage_is_not_measured_for_writes_that_cannot_pay),
-          TEST(a_change_of_program_keeps_the_resident_weights), TEST(tiles_trade_places_without_spare_room),
-          TEST(inference_reads_every_weight_in_place),
+          TEST(a_change_of_program_keeps_the_resident_weights),
+          TEST(tiles_trade_places_without_spare_room), TEST(inference_reads_every_weight_in_place),
           TEST(only_the_picked_rows_of_a_table_are_read),
           TEST(a_frozen_weight_can_be_set_and_restored), TEST(a_changed_model_stops_the_run),
           TEST(a_replaced_model_stays_open_as_it_was),
