@@ -50,6 +50,7 @@ ebb_add_library(ebbtrain base graph ops planner io model data runtime/engine run
                 runtime/generate runtime/fit)
 
 add_subdirectory(model/modules)
+add_subdirectory(data/modules)
 add_subdirectory(planner/modules)
 add_subdirectory(runtime/cluster/modules)
 add_subdirectory(python)

@@ -15,9 +15,11 @@ install(TARGETS ebbtrain ebbplanner EXPORT ebbtrain
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ebbtrain TYPE INCLUDE)
 
-if(TARGET ebbhttp)
-  install(TARGETS ebbhttp LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ebbtrain COMPONENT ebbtrain)
-endif()
+foreach(module ebbhttp ebbxml ebbyaml ebbwebp)
+  if(TARGET ${module})
+    install(TARGETS ${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ebbtrain COMPONENT ebbtrain)
+  endif()
+endforeach()
 foreach(module cbc mpi)
   if(TARGET ebb${module})
     install(TARGETS ebb${module} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ebbtrain

@@ -115,6 +115,7 @@ struct arguments {
     bool augment;
     bool no_augment;
     bool no_flip;
+    double mosaic;
 
     const char *label;
     int target; /* an enum target */

@@ -8,7 +8,7 @@ build_dir=${EBB_BUILD_DIR:-$root/build}
 build_tools=(gcc libc6-dev make cmake pkg-config)
 libraries=(libopenblas-dev liburing-dev libnuma-dev libjansson-dev libxxhash-dev zlib1g-dev
     libzip-dev libnanopb-dev libcunit1-dev libsystemd-dev libpcre2-dev libutf8proc-dev libcsv-dev
-    libcurl4-openssl-dev libssl-dev libjpeg-dev libpng-dev)
+    libcurl4-openssl-dev libssl-dev libjpeg-dev libpng-dev libwebp-dev libexpat1-dev libyaml-dev)
 test_packages=(libonnx-testdata libz3-dev libopenmpi-dev openmpi-bin python3-numpy)
 
 as_root() {

@@ -66,6 +66,10 @@ ebb_status data_bind_targets(ebb_data *data, struct model *model, ebb_error *err
 ebb_status data_bind_labels(ebb_data *data, struct data_target *target, const struct model *model,
                             ebb_error *error);
 
+/* The same for a detector, which learns how many rows its labels have. */
+ebb_status data_bind_boxes(ebb_data *data, struct data_target *target, struct model *model,
+                           ebb_error *error);
+
 /* After the inputs, sets `scaling`, and notes what training will change in the model's metadata. */
 ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error);
 

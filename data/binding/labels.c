@@ -317,7 +317,7 @@ static ebb_status count_classes(const struct ebb_data_options *options,
                                 int64_t *classes, ebb_error *error)
 {
     *classes = (int64_t)catalog->classes.count;
-    if (*classes == 1)
+    if (*classes == 1 && !catalog->boxes)
         return fail(error, EBB_INVALID, "%s has one class, '%s', and a head needs two or more",
                     catalog->path, catalog->classes.items[0]);
     if (*classes)

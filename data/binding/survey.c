@@ -3,6 +3,7 @@
 #include "base/ceiling.h"
 #include "base/sizes.h"
 #include "data/binding/data.h"
+#include "data/boxes/set.h"
 #include "data/table/cells.h"
 #include "model/classes.h"
 #include "ops/training/loss.h"
@@ -105,6 +106,16 @@ static enum class_names compare_names(const struct model *model, const struct ca
     return names;
 }
 
+static ebb_status survey_boxes(const struct catalog *catalog, struct data_survey *survey,
+                               ebb_error *error)
+{
+    survey->boxes = catalog->boxes->survey;
+    for (size_t i = 0; i < catalog->classes.count; i++)
+        if (!vector_push(&survey->counts, (double)catalog->boxes->counts[i]))
+            return fail_memory(error);
+    return EBB_OK;
+}
+
 static ebb_status survey_catalog(const struct source_request *request, struct catalog *catalog,
                                  struct array *array, struct data_survey *survey, ebb_error *error)
 {
@@ -122,6 +133,8 @@ static ebb_status survey_catalog(const struct source_request *request, struct ca
     survey->label_elements = array_sample_elements(array);
     survey->has_float_labels = dtype_is_float(array->dtype);
     survey->names = compare_names(request->recipe_model, catalog);
+    if (catalog->boxes)
+        return survey_boxes(catalog, survey, error);
     struct tally tally = {survey, true, NAN};
     TRY(scan(array, &catalog->part, &tally, error));
     while (survey->counts.count < catalog->classes.count)

@@ -3,6 +3,7 @@
 #define DATA_BINDING_SURVEY_H
 
 #include "base/vector.h"
+#include "data/boxes/boxes.h"
 #include "model/edit/output_scale.h"
 
 #include <ebbtrain/ebbtrain.h>
@@ -30,6 +31,8 @@ struct data_survey {
 
     /* By place in a sample, if that has so few. */
     double means[MOST_LABEL_SCALES], deviations[MOST_LABEL_SCALES];
+
+    struct box_survey boxes; /* of photos with boxes, whose `counts` are of those */
 };
 
 /*

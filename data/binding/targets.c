@@ -1,6 +1,7 @@
 /* Which array is the target of which output. */
 #include "data/binding/data.h"
 
+#include "model/detection/detector.h"
 #include "model/targets.h"
 
 #include <stdio.h>
@@ -119,7 +120,9 @@ ebb_status data_bind_targets(ebb_data *data, struct model *model, ebb_error *err
     TRY((model->targets.count ? follow_targets : find_targets)(data, model, error));
     for (struct data_target *target = data->targets; target < data->targets + data->target_count;
          target++) {
-        ebb_status status = data_bind_labels(data, target, model, error);
+        ebb_status status = target->output == model->outputs.items[0] && model_is_detector(model)
+                                ? data_bind_boxes(data, target, model, error)
+                                : data_bind_labels(data, target, model, error);
         if (status == EBB_INVALID && data->target_count > 1)
             error_prefix(error, "the output '%s'", target->output->name);
         if (status == EBB_INVALID && !target->member && !target->labels && model->outputs.count > 1)

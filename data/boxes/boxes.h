@@ -19,6 +19,17 @@ struct letterbox {
     uint32_t width, height; /* the upright photo's own size */
 };
 
+/* What some of a data set's photos are like. The figures are 0 if none could be read. */
+struct box_survey {
+    double photo_aspect; /* the median of width over height */
+    double photo_side;   /* the median of the longer side, in pixels */
+    /* The root of a box's area, over its photo's longer side: the 10th percentile and the median. */
+    double small_side, median_side;
+};
+
+/* By class, the boxes that train. NULL unless the data is labelled photos with boxes. */
+const uint64_t *data_box_counts(const ebb_data *data);
+
 /*
  * For letterboxed photos that were opened without shuffling or augmentation. Gives the true boxes,
  * in the upright photo's pixels, and none if the data is unlabelled. They are valid until the next

@@ -102,6 +102,7 @@ ebb_status decoding_start(struct decoding *decoding, const struct raster *raster
         .width = is_transposed ? raster->height : raster->width,
         .height = is_transposed ? raster->width : raster->height,
         .is_16_bit = raster->is_16_bit,
+        .orientation = (uint8_t)raster->orientation,
         .memory_bytes = own_bytes + row_bytes + resizer_bytes(raster, decoding->picture),
     };
     if (decoding->facts->memory_bytes > decoding->room_bytes)

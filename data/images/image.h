@@ -9,7 +9,10 @@
 enum picture_fit {
     FIT_CROP,    /* scale until the picture is covered, and take the centre */
     FIT_STRETCH, /* scale each side by itself */
+    FIT_LETTERBOX, /* scale until all of it shows, and fill the rest with grey */
 };
+
+#define LETTERBOX_GREY 114
 
 /* What is wanted: rows of pixels of `channels` bytes, the right way up. */
 struct picture {
@@ -26,10 +29,24 @@ static inline size_t picture_bytes(const struct picture *picture)
     return (size_t)picture->width * (size_t)picture->height * (size_t)picture->channels;
 }
 
+struct picture_area {
+    int left, top, width, height;
+};
+
+/* The part of the picture that an upright image of that size fills. */
+struct picture_area picture_content(const struct picture *picture, uint32_t width, uint32_t height);
+
+/* Of EXIF's orientations, which count from 1: whether it swaps the width and the height. */
+static inline bool orientation_transposes(int orientation)
+{
+    return orientation >= 5;
+}
+
 struct image_facts {
     uint32_t width, height; /* of the file's image, the right way up */
     uint32_t largest_value; /* of a mask, less 255 and 65535 */
     bool is_16_bit;
+    uint8_t orientation; /* that was applied; 0 or 1 is none */
     uint64_t memory_bytes; /* that decoding takes */
     uint64_t fingerprint;  /* of the file, since decoders differ in their pixels */
 };

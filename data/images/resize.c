@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* One axis of the file's image, and where the picture lies on it. */
 struct placement {
@@ -14,13 +15,27 @@ struct placement {
     bool is_flipped, is_bicubic;
 };
 
+struct picture_area picture_content(const struct picture *picture, uint32_t width, uint32_t height)
+{
+    if (picture->fit != FIT_LETTERBOX)
+        return (struct picture_area){0, 0, picture->width, picture->height};
+    double scale = fmin((double)picture->width / width, (double)picture->height / height);
+    int across = (int)fmax(nearbyint(width * scale), 1);
+    int down = (int)fmax(nearbyint(height * scale), 1);
+    return (struct picture_area){(picture->width - across) / 2, (picture->height - down) / 2, across,
+                                 down};
+}
+
 /* As torchvision does it: the side that is cropped has its resized length rounded down. */
 static void place(const struct raster *raster, const struct picture *picture,
                   struct placement *across, struct placement *down)
 {
     bool is_transposed = raster_is_transposed(raster);
-    int width = is_transposed ? picture->height : picture->width;
-    int height = is_transposed ? picture->width : picture->height;
+    struct picture_area area = is_transposed
+                                   ? picture_content(picture, raster->height, raster->width)
+                                   : picture_content(picture, raster->width, raster->height);
+    int width = is_transposed ? area.height : area.width;
+    int height = is_transposed ? area.width : area.height;
     double crop_pct = picture->crop_pct ? picture->crop_pct : 1;
     uint64_t least_width = (uint64_t)side_before_crop(width, crop_pct), full_width = least_width;
     uint64_t least_height = (uint64_t)side_before_crop(height, crop_pct),
@@ -195,16 +210,23 @@ static void store(const struct resizer *resizer, const struct picture *picture, 
 void resizer_finish(const struct resizer *resizer, const struct picture *picture, uint8_t *pixels)
 {
     size_t width = resizer->across.results, channels = (size_t)resizer->channels;
-    for (size_t y = 0; y < (size_t)picture->height; y++) {
-        for (size_t x = 0; x < (size_t)picture->width; x++) {
+    size_t across = resizer->is_transposed ? resizer->down.results : width;
+    size_t down = resizer->is_transposed ? width : resizer->down.results;
+    size_t left = ((size_t)picture->width - across) / 2, top = ((size_t)picture->height - down) / 2;
+    if (picture->fit == FIT_LETTERBOX)
+        memset(pixels, LETTERBOX_GREY, picture_bytes(picture) * (resizer->is_16_bit ? 2 : 1));
+    for (size_t y = 0; y < down; y++) {
+        uint8_t *to =
+            pixels + ((top + y) * (size_t)picture->width + left) * (size_t)picture->channels;
+        for (size_t x = 0; x < across; x++) {
             const float *sum =
                 resizer->sums + (resizer->is_transposed ? x * width + y : y * width + x) * channels;
             if (channels == 3 && picture->channels == 1) /* the luma of ITU-R 601 */
                 store(resizer, picture, 0.299f * sum[0] + 0.587f * sum[1] + 0.114f * sum[2],
-                      pixels++);
+                      to++);
             else
                 for (int channel = 0; channel < picture->channels; channel++)
-                    store(resizer, picture, sum[channels == 3 ? channel : 0], pixels++);
+                    store(resizer, picture, sum[channels == 3 ? channel : 0], to++);
         }
     }
 }

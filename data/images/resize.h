@@ -34,7 +34,7 @@ struct resizer {
 
 static inline bool raster_is_transposed(const struct raster *raster)
 {
-    return raster->orientation >= 5;
+    return orientation_transposes(raster->orientation);
 }
 
 /* How many pixels of the full image go into one of the picture, along the axis that has fewest. */

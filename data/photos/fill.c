@@ -51,6 +51,7 @@ static ebb_status decode_one(struct filling *filling, const char *name, uint32_t
         entry.height = facts.height;
         entry.largest_value = facts.largest_value;
         entry.is_16_bit = facts.is_16_bit;
+        entry.orientation = pack->picture.fit == FIT_LETTERBOX ? facts.orientation : 0;
         TRY(pack_add(pack, &entry, filling->pixels, error));
         *slot = (uint32_t)pack->entries.count - 1;
         return EBB_OK;

@@ -2,6 +2,7 @@
 #include "data/photos/folder.h"
 
 #include "base/sizes.h"
+#include "data/text/reader.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include <sys/stat.h>
 
 #define MAX_DEPTH 16
+#define ANNOTATION_SUFFIXES ".xml .txt .json .yaml .yml .names .labels"
 
 /* Made at any budget, so that a model can be fitted to the classes and be sized. */
 #define SHORT_LIST_BYTES MIB
@@ -43,7 +45,7 @@ static bool is_litter(const char *leaf)
 
 uint64_t folder_bytes(const struct photo_folder *folder)
 {
-    return folder->region.total_bytes + vector_bytes(&folder->photos);
+    return folder->region.total_bytes + vector_bytes(&folder->photos) + vector_bytes(&folder->documents);
 }
 
 static ebb_status add_file(struct walk *walk, ebb_error *error)
@@ -55,14 +57,17 @@ static ebb_status add_file(struct walk *walk, ebb_error *error)
         struct strays *strays = kind == IMAGE_FOREIGN ? &folder->foreign : &folder->others;
         if (!strays->count++)
             strays->example = region_string(&folder->region, name);
-        return strays->example ? EBB_OK : fail_memory(error);
-    }
-    if (walk->visit) {
+        if (!strays->example)
+            return fail_memory(error);
+        if (!walk->request || !path_has_suffix(name, ANNOTATION_SUFFIXES))
+            return EBB_OK;
+    } else if (walk->visit) {
         walk->visit(walk->context, walk->path);
         return EBB_OK;
     }
-    struct photo photo = {region_string(&folder->region, name)};
-    if (!photo.name || !vector_push(&folder->photos, photo))
+    name = region_string(&folder->region, name);
+    if (!name || !(kind == IMAGE_READABLE ? vector_push(&folder->photos, (struct photo){name})
+                                          : vector_push(&folder->documents, name)))
         return fail_memory(error);
 
     /* Twice that, for sorting the list and for what is made from it. */
@@ -134,6 +139,17 @@ static ebb_status walk_root(const char *path, struct walk *walk, ebb_error *erro
     return walk_folder(walk, 0, error);
 }
 
+ebb_status folder_add(const struct source_request *request, struct photo_folder *folder,
+                      const char *name, ebb_error *error)
+{
+    struct walk walk = {request, folder};
+    const char *root = *name == '/' ? "" : *folder->root ? folder->root : "./";
+    bool lacks_slash = *name && !model_name_ends_with(name, "/");
+    snprintf(walk.path, sizeof walk.path, "%s%s%s", root, name, lacks_slash ? "/" : "");
+    walk.root_bytes = strlen(root);
+    return walk_folder(&walk, 0, error);
+}
+
 bool folder_holds_photos(const char *path)
 {
     struct photo_folder folder = {0};
@@ -156,9 +172,36 @@ ebb_status folder_visit(const char *path, photo_visitor *visit, void *context, e
     return status;
 }
 
-static int compare_photos(const void *a, const void *b)
+static int compare_names(const void *a, const void *b)
 {
-    return strcmp(((const struct photo *)a)->name, ((const struct photo *)b)->name);
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Each item starts with its name. Returns how many differ. */
+static size_t sort_by_name(void *items, size_t count, size_t item_bytes)
+{
+    if (!count)
+        return 0;
+    qsort(items, count, item_bytes, compare_names);
+    char *last = items;
+    for (const char *item = last; item < (char *)items + count * item_bytes; item += item_bytes)
+        if (compare_names(last, item))
+            memmove(last += item_bytes, item, item_bytes);
+    return (size_t)(last - (char *)items) / item_bytes + 1;
+}
+
+ebb_status folder_sort(const struct source_request *request, struct photo_folder *folder,
+                       ebb_error *error)
+{
+    if (!folder->photos.count)
+        return fail(error, EBB_INVALID,
+                    "%s holds no JPEG or PNG photos. Convert %s and any like it", request->path,
+                    folder->foreign.count ? folder->foreign.example : "its images");
+    folder->photos.count =
+        sort_by_name(folder->photos.items, folder->photos.count, sizeof(struct photo));
+    folder->documents.count =
+        sort_by_name(folder->documents.items, folder->documents.count, sizeof(char *));
+    return EBB_OK;
 }
 
 ebb_status folder_list(const struct source_request *request, struct photo_folder *folder,
@@ -170,24 +213,20 @@ ebb_status folder_list(const struct source_request *request, struct photo_folder
         return vector_push(&folder->photos, (struct photo){request->path}) ? EBB_OK
                                                                            : fail_memory(error);
     TRY(walk_root(request->path, &(struct walk){request, folder}, error));
-    if (!folder->photos.count)
-        return fail(error, EBB_INVALID,
-                    "%s holds no JPEG or PNG photos. Convert %s and any like it", request->path,
-                    folder->foreign.count ? folder->foreign.example : "its images");
-    qsort(folder->photos.items, folder->photos.count, sizeof(struct photo), compare_photos);
-    return folder_interpret(folder, error);
+    return folder_sort(request, folder, error);
 }
 
 void folder_close(struct photo_folder *folder)
 {
     vector_free(&folder->photos);
     vector_free(&folder->classes);
+    vector_free(&folder->documents);
     region_free(&folder->region);
 }
 
 struct photo_path folder_path(const struct photo_folder *folder, const char *name)
 {
     struct photo_path path;
-    snprintf(path.text, sizeof path.text, "%s%s", folder->root, name);
+    snprintf(path.text, sizeof path.text, "%s%s", *name == '/' ? "" : folder->root, name);
     return path;
 }

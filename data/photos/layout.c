@@ -151,9 +151,14 @@ static bool find_masks(struct photo_folder *folder, struct table *masks)
     return true;
 }
 
+bool folder_has_masks(const struct photo_folder *folder)
+{
+    return any_is_under(folder, WORD_IMAGES) && any_is_under(folder, WORD_MASKS);
+}
+
 ebb_status folder_interpret(struct photo_folder *folder, ebb_error *error)
 {
-    folder->has_masks = any_is_under(folder, WORD_IMAGES) && any_is_under(folder, WORD_MASKS);
+    folder->has_masks = folder_has_masks(folder);
     struct table table = {0};
     bool is_done = folder->has_masks ? find_masks(folder, &table) : find_classes(folder, &table);
     table_free(&table);

@@ -16,8 +16,9 @@
 struct pack_entry {
     uint64_t key;           /* odd, of the photo's name and stamp; 0 in an unused entry */
     uint64_t fingerprint;   /* of the photo's file */
-    uint32_t width, height; /* these four as in struct image_facts */
-    uint16_t largest_value, is_16_bit;
+    uint32_t width, height; /* these five as in struct image_facts */
+    uint16_t largest_value;
+    uint8_t is_16_bit, orientation; /* the latter for a letterbox alone, and else 0 */
     uint32_t checksum; /* of its slot's bytes; pack_add() sets it */
 };
 

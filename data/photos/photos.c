@@ -1,8 +1,10 @@
 #include "data/photos/photos.h"
 
 #include "base/sizes.h"
+#include "data/boxes/scene.h"
 #include "data/photos/part.h"
 #include "data/photos/view.h"
+#include "model/detection/detector.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -21,6 +23,7 @@ struct album {
     const struct source_request *request;
     struct catalog *catalog;
     struct photo_folder folder;
+    struct annotations annotations; /* if the photos have boxes */
     struct preprocessing recipe;
     bool has_photos[COUNT_OF(split_prefixes)], has_labels[COUNT_OF(split_prefixes)];
     bool is_labelled;                    /* labels are wanted, and the chosen split has them */
@@ -37,14 +40,28 @@ static bool claims_photos(const struct source_request *request)
         return false;
     if (S_ISDIR(about.st_mode))
         return !source_finds_arrays(request) && folder_holds_photos(request->path);
-    return image_kind_of_name(request->path) != IMAGE_NONE || image_is_readable(request->path);
+    return image_kind_of_name(request->path) != IMAGE_NONE || image_is_readable(request->path) ||
+           annotations_claim_file(request->path);
 }
 
 /* ---- Which photos ---- */
 
+static ebb_status list_photos(struct album *album, ebb_error *error)
+{
+    TRY(annotations_find(album->request, &album->folder, &album->annotations, error));
+    return album->annotations.format ? annotations_read(&album->annotations, error)
+                                     : folder_interpret(&album->folder, error);
+}
+
+static void close_list(struct album *album)
+{
+    annotations_close(&album->annotations);
+    folder_close(&album->folder);
+}
+
 static bool has_label(const struct photo *photo)
 {
-    return photo->class_name || photo->mask;
+    return photo->class_name || photo->mask || photo->is_annotated;
 }
 
 static ebb_status offer(struct album *album, enum split split, const char *role,
@@ -113,7 +130,7 @@ static ebb_status choose_photos(struct album *album, ebb_error *error)
     }
     tell_of_strays(album, &folder->foreign, "to be converted to JPEG or PNG first");
     tell_of_strays(album, &folder->others, "of other kinds");
-    tell_of_strays(album, &loose, "outside the folders of the splits and classes");
+    tell_of_strays(album, &loose, album->annotations.format ? "without labels, or in no split" : "outside the folders of the splits and classes");
     album->catalog->is_parted = true;
     return photos_keep_part(request, folder, album->chosen.items, &album->chosen.count, error);
 }
@@ -122,7 +139,7 @@ static ebb_status visit_chosen(struct album *album, const struct file_visitor *v
                                ebb_error *error)
 {
     const struct catalog *catalog = album->catalog;
-    TRY(folder_list(album->request, &album->folder, error));
+    TRY(list_photos(album, error));
     TRY(choose_split(album, error));
     FOR_EACH (photo, &album->folder.photos)
         if (photo->split == catalog->split && !photo->is_mask &&
@@ -138,7 +155,7 @@ static ebb_status visit_photos(const struct source_request *request, struct cata
     struct album album = {request, catalog};
     catalog->is_photos = true;
     ebb_status status = visit_chosen(&album, visitor, error);
-    folder_close(&album.folder);
+    close_list(&album);
     return status;
 }
 
@@ -211,7 +228,11 @@ static ebb_status fill(struct album *album, bool is_mask, struct pack *pack, uin
         album->names[i] = is_mask ? album->chosen.items[i]->mask : album->chosen.items[i]->name;
     struct picture stored =
         view_stored_picture(&album->recipe, album->request->options->augment, is_mask);
-    return pack_fill(album->request, &album->folder, album->names, album->chosen.count, &stored,
+    struct source_request request = *album->request;
+    uint64_t held_bytes = album->annotations.format ? annotations_bytes(&album->annotations) : 0;
+    request.held_bytes += held_bytes;
+    request.room_bytes -= MIN(held_bytes, request.room_bytes);
+    return pack_fill(&request, &album->folder, album->names, album->chosen.count, &stored,
                      pack, slots, error);
 }
 
@@ -257,6 +278,48 @@ static ebb_status check_pairs(const struct album *album, ebb_error *error)
     return EBB_OK;
 }
 
+/* Photos for a detector, with their boxes if they are labelled. */
+static ebb_status deliver_boxes(struct album *album, ebb_error *error)
+{
+    struct catalog *catalog = album->catalog;
+    bool is_decoded = album->request->model;
+    struct box_choice choice = {album->chosen.items, album->chosen.count,
+                                is_decoded ? &album->pack : NULL, album->slots};
+    TRY(box_set_make(album->request, album->is_labelled ? &album->annotations : NULL, &choice,
+                     catalog, error));
+    struct array array = scene_labels(catalog->boxes);
+    if (album->is_labelled)
+        deliver(album, catalog_find_labels(catalog, NULL), &array);
+    if (!is_decoded)
+        return EBB_OK;
+    if (!catalog->boxes->is_augmented)
+        return deliver_view(album, &album->pack, album->slots, catalog_find_samples(catalog), error);
+    TRY(scene_view_open(catalog->boxes, &album->pack, album->slots, &array, error));
+    deliver(album, catalog_find_samples(catalog), &array);
+    return EBB_OK;
+}
+
+static ebb_status check_model_fits(const struct album *album, ebb_error *error)
+{
+    const struct source_request *request = album->request;
+    bool has_boxes = album->annotations.format;
+    if (request->options->mosaic && !has_boxes)
+        return fail(error, EBB_INVALID, "--mosaic is for photos with boxes, and %s has none",
+                    request->path);
+    if (!request->model || request->options->unlabelled ||
+        has_boxes == model_is_detector(request->model))
+        return EBB_OK;
+    if (has_boxes)
+        return fail(error, EBB_INVALID,
+                    "%s has boxes, and %s is no detector. Train with --new-head, which makes it "
+                    "one. To learn the photos' folders as classes, give --loss cross-entropy",
+                    request->path, request->model->source);
+    return fail(error, EBB_INVALID,
+                "%s is a detector, and %s has no boxes. Those are Pascal VOC's XML, YOLO's text "
+                "files or COCO's JSON, in that folder or below it",
+                request->model->source, request->path);
+}
+
 static ebb_status name_samples(struct album *album, ebb_error *error)
 {
     struct catalog *catalog = album->catalog;
@@ -273,7 +336,8 @@ static ebb_status prepare(struct album *album, ebb_error *error)
 {
     const struct source_request *request = album->request;
     struct photo_folder *folder = &album->folder;
-    TRY(folder_list(request, folder, error));
+    TRY(list_photos(album, error));
+    TRY(check_model_fits(album, error));
     TRY(preprocessing_choose(request, folder->has_masks, &album->recipe, error));
     TRY(choose_split(album, error));
     if (!album->is_labelled && !request->options->unlabelled && !request->options->targets_input)
@@ -288,20 +352,22 @@ static ebb_status prepare(struct album *album, ebb_error *error)
         return fail_memory(error);
     album->mask_slots = album->slots + album->chosen.count;
 
-    if (album->is_labelled)
+    bool has_boxes = album->is_labelled && album->annotations.format;
+    if (album->is_labelled && !has_boxes)
         TRY(folder->has_masks ? deliver_masks(album, error) : deliver_classes(album, error));
     if (!request->model) { /* nothing will be read, but a model may be sized to fit */
         struct shape shape =
             SHAPE((int64_t)album->chosen.count, (int64_t)picture_bytes(&album->recipe.picture));
         deliver(album, catalog_find_samples(album->catalog), &(struct array){.shape = shape});
-        return EBB_OK;
+        return has_boxes ? deliver_boxes(album, error) : EBB_OK;
     }
     TRY(fill(album, false, &album->pack, album->slots, error));
     if (album->is_labelled && folder->has_masks)
         TRY(check_pairs(album, error));
-    TRY(deliver_view(album, &album->pack, album->slots, catalog_find_samples(album->catalog),
+    TRY(model_is_detector(request->model) ? deliver_boxes(album, error)
+        : deliver_view(album, &album->pack, album->slots, catalog_find_samples(album->catalog),
                      error));
-    if (request->options->unlabelled)
+    if (request->options->unlabelled || request->options->no_shuffle)
         TRY(name_samples(album, error));
     return preprocessing_remember(request, &album->recipe, album->catalog, error);
 }
@@ -315,7 +381,7 @@ static ebb_status open_photos(const struct source_request *request, struct catal
     pack_close(&album.pack);
     pack_close(&album.mask_pack);
     vector_free(&album.chosen);
-    folder_close(&album.folder);
+    close_list(&album);
     malloc_trim(0); /* or the trainer would be charged for the list */
     return status;
 }
@@ -332,10 +398,13 @@ static ebb_status refuse_options(const struct source_request *request, ebb_error
 
 static enum ebb_data_kind kind_of_photos(const struct source_request *request)
 {
-    struct photo_folder folder;
-    bool has_masks = folder_list(request, &folder, &(ebb_error){0}) == EBB_OK && folder.has_masks;
-    folder_close(&folder);
-    return has_masks ? EBB_DATA_MASKS : EBB_DATA_PHOTOS;
+    struct album album = {request};
+    ebb_status status = annotations_find(request, &album.folder, &album.annotations, &(ebb_error){0});
+    enum ebb_data_kind kind = album.annotations.format                             ? EBB_DATA_BOXES
+                              : status == EBB_OK && folder_has_masks(&album.folder) ? EBB_DATA_MASKS
+                                                                                   : EBB_DATA_PHOTOS;
+    close_list(&album);
+    return kind;
 }
 
 const struct source photos_source = {claims_photos, open_photos, refuse_options, visit_photos,

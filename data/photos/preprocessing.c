@@ -1,13 +1,22 @@
 #include "data/photos/preprocessing.h"
 
 #include "base/sizes.h"
+#include "model/detection/detector.h"
 #include "options/photos.h"
 
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <strings.h>
 
 #define DEFAULT_SIDE 224
+#define DETECTOR_SIDE 640
+
+/* Where a YOLO export has its height and width. */
+#define SIZE_KEY "imgsz"
+
+static const char *const fit_names[] = {
+    [FIT_CROP] = "crop", [FIT_STRETCH] = "stretch", [FIT_LETTERBOX] = "letterbox"};
 
 /* ---- What the model says ---- */
 
@@ -42,7 +51,9 @@ static ebb_status read_metadata(const struct model *model, struct preprocessing 
         read_numbers(mean, picture->channels, recipe->mean) &&
         read_numbers(deviation, picture->channels, recipe->deviation) &&
         normalization_is_in_range(picture->channels, recipe->mean, recipe->deviation);
-    picture->fit = strcmp(fit, "stretch") ? FIT_CROP : FIT_STRETCH;
+    for (size_t i = 0; recipe->is_inherited && i < COUNT_OF(fit_names); i++)
+        if (!strcmp(fit, fit_names[i]))
+            picture->fit = (enum picture_fit)i;
     picture->crop_pct = crop_pct < 1 ? crop_pct : 0;
     picture->is_bicubic = strcmp(interpolation, "bicubic") == 0;
     recipe->has_binary_masks = has_binary_masks;
@@ -119,6 +130,40 @@ static ebb_status check_size(const struct source_request *request,
                 request->options->image_size, input->name, format_shape(&input->shape).text);
 }
 
+/* A detector takes values from 0 to 1: what its backbone expects is done inside it. */
+static void start_for_detector(const struct model *model, struct preprocessing *recipe)
+{
+    struct picture *picture = &recipe->picture;
+    if (recipe->is_inherited && picture->fit == FIT_LETTERBOX)
+        return;
+    *recipe = (struct preprocessing){{DETECTOR_SIDE, DETECTOR_SIDE, 3, FIT_LETTERBOX},
+                                     .deviation = {1, 1, 1},
+                                     .is_inherited = true};
+    const char *text = model_metadata(model, SIZE_KEY);
+    json_t *size = text ? json_loads(text, 0, NULL) : NULL;
+    json_unpack(size, "[ii]", &picture->height, &picture->width);
+    json_decref(size);
+}
+
+static ebb_status choose_for_detector(const struct source_request *request,
+                                      struct preprocessing *recipe, ebb_error *error)
+{
+    struct picture *picture = &recipe->picture;
+    const char *image_size = request->options->image_size;
+    start_for_detector(request->model, recipe);
+    TRY(follow_input(request, recipe, error));
+    if (request->model->inputs.items[0]->shape.rank != 4 || recipe->is_channels_last)
+        return fail(error, EBB_INVALID, "%s: a detector takes its photos with their channels first",
+                    request->model->source);
+    if (!image_size)
+        return EBB_OK;
+    TRY(parse_image_size(image_size, &picture->width, &picture->height, error));
+    if (picture->width % DETECTOR_GRAIN || picture->height % DETECTOR_GRAIN)
+        return fail(error, EBB_INVALID, "--image-size %s: a detector's sides are multiples of %d",
+                    image_size, DETECTOR_GRAIN);
+    return check_size(request, recipe, error);
+}
+
 ebb_status preprocessing_choose(const struct source_request *request, bool has_masks,
                                 struct preprocessing *recipe, ebb_error *error)
 {
@@ -126,6 +171,8 @@ ebb_status preprocessing_choose(const struct source_request *request, bool has_m
     *recipe = (struct preprocessing){.picture = {DEFAULT_SIDE, DEFAULT_SIDE, 3, FIT_CROP}};
     if (request->model) {
         TRY(read_metadata(request->model, recipe, error));
+        if (model_is_detector(request->model))
+            return choose_for_detector(request, recipe, error);
         int saved_channels = recipe->picture.channels;
         TRY(follow_input(request, recipe, error));
         recipe->is_inherited &= saved_channels == recipe->picture.channels;
@@ -164,10 +211,15 @@ ebb_status preprocessing_remember(const struct source_request *request,
                       "otherwise, give that flag",
                       picture->width, picture->height,
                       picture->channels == 3 ? "imagenet" : "none");
+    if (picture->fit == FIT_LETTERBOX && model_metadata(request->model, SIZE_KEY)) {
+        char size[32];
+        snprintf(size, sizeof size, "[%d, %d]", picture->height, picture->width);
+        TRY(catalog_remember(catalog, SIZE_KEY, size, error));
+    }
     json_t *object =
         json_pack("{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*,s:o*,s:s*}", "width", picture->width, "height",
                   picture->height, "channels", picture->channels, "fit",
-                  picture->fit == FIT_CROP ? "crop" : "stretch", "mean",
+                  fit_names[picture->fit], "mean",
                   list_numbers(recipe->mean, picture->channels), "std",
                   list_numbers(recipe->deviation, picture->channels), "binary_masks",
                   recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL,

@@ -2,35 +2,21 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
-#include "data/photos/guard.h"
+#include "data/photos/pictures.h"
 
 #define ENLARGEMENT 1.25
 #define SHADE_SPREAD 0.2f /* of brightness and of contrast */
 #define IGNORED_PIXEL (-100)
 
-#define BAND_BYTES (64 * KIB)
 #define RUN_ELEMENTS 768
-_Static_assert(BAND_BYTES >= 2 * 3 * MAX_PICTURE_SIDE, "a band holds two rows");
 
 enum draw { DRAW_ZOOM, DRAW_LEFT, DRAW_TOP, DRAW_FLIP, DRAW_BRIGHTNESS, DRAW_CONTRAST };
-
-/* Marks the slot of a picture of 16 bits. */
-#define SLOT_16_BIT (UINT32_C(1) << 31)
-
-/* A part of the pack. */
-struct band {
-    uint64_t offset, length;
-    uint8_t bytes[BAND_BYTES];
-};
 
 struct view {
     struct preprocessing recipe;
     struct picture stored;
     bool is_augmented, may_flip;
-    struct band band;
-    struct band *low_band; /* NULL unless a picture has 16 bits */
-    struct pack_guard *guard;
-    uint32_t slots[];
+    struct pictures *pictures;
 };
 
 /* One sample in one epoch. Its pixel (x, y) lies at (left + x * step_x, top + y * step_y). */
@@ -44,7 +30,7 @@ struct picture view_stored_picture(const struct preprocessing *recipe, bool is_a
                                    bool is_mask)
 {
     struct picture picture = recipe->picture;
-    if (is_augmented) {
+    if (is_augmented && picture.fit != FIT_LETTERBOX) {
         picture.width = (int)(picture.width * ENLARGEMENT);
         picture.height = (int)(picture.height * ENLARGEMENT);
         picture.crop_pct = 0; /* the random crop takes its place */
@@ -96,52 +82,13 @@ static struct framing frame(const struct view *view, uint64_t key, float white)
     return framing;
 }
 
-/* The two stored pixels around a position along an axis, and the share of the second. */
-struct between {
-    size_t low, high;
-    float share;
-};
-
-static inline struct between locate(float position, int length)
-{
-    position = MIN(MAX(position, 0), (float)(length - 1));
-    int low = (int)position;
-    return (struct between){(size_t)low, (size_t)MIN(low + 1, length - 1), position - (float)low};
-}
-
-/* Points to stored row `y` of a slot, and the one after it if there is one. */
-static ebb_status fetch_rows(const struct array *array, struct band *band, uint32_t slot, size_t y,
-                             const uint8_t **rows, ebb_error *error)
-{
-    const struct view *view = array->context;
-    uint64_t row_bytes = (uint64_t)view->stored.width * (uint64_t)view->stored.channels;
-    uint64_t offset = pack_offset(&view->stored, slot) + y * row_bytes;
-    uint64_t left_bytes = picture_bytes(&view->stored) - y * row_bytes;
-    if (offset < band->offset ||
-        offset + MIN(2 * row_bytes, left_bytes) > band->offset + band->length) {
-        band->length = 0;
-        TRY(file_read(&array->file, offset, band->bytes, MIN(left_bytes, BAND_BYTES), error));
-        TRY(pack_guard_check(view->guard, &array->file, slot, error));
-        band->offset = offset;
-        band->length = MIN(left_bytes, BAND_BYTES);
-    }
-    *rows = band->bytes + (offset - band->offset);
-    return EBB_OK;
-}
-
 /* Part of one row of one channel. It lies between two stored rows. */
 struct run {
-    const uint8_t *bytes, *low_bytes; /* of the upper row; the latter is NULL at 8 bits */
-    size_t lower;                     /* where the lower row starts in both */
+    struct picture_rows rows;
+    size_t lower;                     /* where the lower row starts */
     float lower_share;
     size_t x, count, channel;
 };
-
-static inline float stored_value(const struct run *run, size_t index)
-{
-    return (float)(run->low_bytes ? run->bytes[index] << 8 | run->low_bytes[index]
-                                  : run->bytes[index]);
-}
 
 static void render_photo(const struct view *view, const struct framing *framing, struct run run,
                          float *out)
@@ -152,16 +99,16 @@ static void render_photo(const struct view *view, const struct framing *framing,
     float least = framing->least[run.channel], most = framing->most[run.channel];
     if (!view->is_augmented) {
         for (size_t i = 0; i < run.count; i++)
-            out[i] = stored_value(&run, upper + (run.x + i) * step) * gain + bias;
+            out[i] = picture_value(&run.rows, upper + (run.x + i) * step) * gain + bias;
         return;
     }
     for (size_t i = 0; i < run.count; i++) {
         struct between at =
             locate(framing->left + (float)(int)(run.x + i) * framing->step_x, view->stored.width);
-        float above = stored_value(&run, upper + at.low * step);
-        float below = stored_value(&run, lower + at.low * step);
-        above += at.share * (stored_value(&run, upper + at.high * step) - above);
-        below += at.share * (stored_value(&run, lower + at.high * step) - below);
+        float above = picture_value(&run.rows, upper + at.low * step);
+        float below = picture_value(&run.rows, lower + at.low * step);
+        above += at.share * (picture_value(&run.rows, upper + at.high * step) - above);
+        below += at.share * (picture_value(&run.rows, lower + at.high * step) - below);
         float value = (above + run.lower_share * (below - above)) * gain + bias;
         out[i] = MIN(MAX(value, least), most);
     }
@@ -172,11 +119,11 @@ static void render_mask(const struct view *view, const struct framing *framing, 
 {
     size_t row = run.lower_share < 0.5f ? 0 : run.lower;
     float white = view->recipe.has_binary_masks ? 1 : IGNORED_PIXEL;
-    bool is_255_white = !run.low_bytes || !view->recipe.has_class_255;
+    bool is_255_white = !run.rows.low_bytes || !view->recipe.has_class_255;
     for (size_t i = 0; i < run.count; i++) {
         struct between at =
             locate(framing->left + (float)(run.x + i) * framing->step_x, view->stored.width);
-        float value = stored_value(&run, row + (at.share < 0.5f ? at.low : at.high));
+        float value = picture_value(&run.rows, row + (at.share < 0.5f ? at.low : at.high));
         out[i] = value == UINT16_MAX || (value == UINT8_MAX && is_255_white) ? white : value;
     }
 }
@@ -192,16 +139,13 @@ static ebb_status render(const struct array *array, uint64_t sample, size_t inde
     size_t row = index / (width * lanes), column = index % (width * lanes);
     *count = MIN(*count, width * lanes - column);
 
-    uint32_t slot = view->slots[sample] & ~SLOT_16_BIT;
-    bool is_16_bit = view->slots[sample] & SLOT_16_BIT;
+    bool is_16_bit = picture_is_16_bit(view->pictures, sample);
     struct framing framing =
         frame(view, random_bits(array->draw, sample), is_16_bit ? UINT16_MAX : UINT8_MAX);
     struct between at =
         locate(framing.top + (float)(row % height) * framing.step_y, view->stored.height);
     struct run run = {.lower_share = at.share};
-    TRY(fetch_rows(array, &view->band, slot, at.low, &run.bytes, error));
-    if (is_16_bit)
-        TRY(fetch_rows(array, view->low_band, slot - 1, at.low, &run.low_bytes, error));
+    TRY(pictures_fetch(view->pictures, &array->file, 0, sample, at.low, &run.rows, error));
     run.lower = (at.high - at.low) * (size_t)view->stored.width * channels;
     for (size_t lane = 0; lane < MIN(lanes, *count); lane++) {
         float values[RUN_ELEMENTS];
@@ -232,51 +176,27 @@ static ebb_status read_view(const struct array *array, uint64_t first, size_t co
     return EBB_OK;
 }
 
-/* Each channel reads all of a picture, so none of it is dropped before its last element. */
 static void advise_view(const struct array *array, uint64_t first, uint64_t count,
                         file_advice advice)
 {
     const struct view *view = array->context;
-    uint64_t sample_elements = array_sample_elements(array), end = first + count;
-    if (advice != file_drop_cache)
-        end = round_up(end, sample_elements);
-    for (uint64_t sample = first / sample_elements; count && sample < end / sample_elements;
-         sample++) {
-        uint32_t slot = view->slots[sample] & ~SLOT_16_BIT;
-        advice(&array->file, pack_offset(&view->stored, slot), picture_bytes(&view->stored));
-        if (view->slots[sample] & SLOT_16_BIT)
-            advice(&array->file, pack_offset(&view->stored, slot - 1),
-                   picture_bytes(&view->stored));
-    }
+    uint64_t end = pictures_advised_end(array, first, count, advice);
+    for (uint64_t sample = first / array_sample_elements(array); sample < end; sample++)
+        pictures_advise(view->pictures, &array->file, sample, advice);
 }
 
 static void release_view(void *context)
 {
     struct view *view = context;
-    pack_guard_close(view->guard);
-    free(view->low_band);
+    pictures_close(view->pictures);
     free(view);
-}
-
-/* False if memory ran out. */
-static bool note_slots(struct view *view, const struct pack *pack, const uint32_t *slots,
-                       size_t count)
-{
-    bool has_16_bits = false;
-    for (size_t i = 0; i < count; i++) {
-        bool is_16_bit = pack->entries.items[slots[i]].is_16_bit;
-        view->slots[i] = slots[i] | (is_16_bit ? SLOT_16_BIT : 0);
-        has_16_bits |= is_16_bit;
-    }
-    view->low_band = has_16_bits ? calloc(1, sizeof *view->low_band) : NULL;
-    return !has_16_bits || view->low_band;
 }
 
 ebb_status view_open(const struct pack *pack, const uint32_t *slots, size_t count,
                      const struct preprocessing *recipe, const struct ebb_data_options *options,
                      struct array *array, ebb_error *error)
 {
-    struct view *view = malloc(sizeof *view + count * sizeof *slots);
+    struct view *view = malloc(sizeof *view);
     if (!view)
         return fail_memory(error);
     *view = (struct view){*recipe, pack->picture, options->augment, !options->no_flip};
@@ -297,14 +217,7 @@ ebb_status view_open(const struct pack *pack, const uint32_t *slots, size_t coun
     size_t channel_bytes = (size_t)shown->channels * sizeof(double);
     opened.fingerprint =
         fingerprint(recipe->mean, channel_bytes, fingerprint(recipe->deviation, channel_bytes, 0));
-    for (size_t i = 0; i < count; i++)
-        opened.fingerprint =
-            random_bits(opened.fingerprint, pack->entries.items[slots[i]].fingerprint);
-    ebb_status status = note_slots(view, pack, slots, count)
-                            ? pack_guard_open(pack, &view->guard, error)
-                            : fail_memory(error);
-    if (status == EBB_OK)
-        status = file_share(&pack->file, &opened.file, error);
+    ebb_status status = pictures_open(pack, slots, count, 1, &view->pictures, &opened, error);
     if (status == EBB_OK)
         *array = opened;
     else

@@ -25,6 +25,9 @@ ebb_status json_walk_value(struct text_reader *reader, json_t **value, ebb_error
 /* Passes over an object or array of any size whose members are such values. */
 ebb_status json_walk_past(struct text_reader *reader, ebb_error *error);
 
+/* Passes over any value quickly, and holds none of it. It may be 64 levels deep. */
+ebb_status json_walk_skip(struct text_reader *reader, ebb_error *error);
+
 static inline struct text json_text_of(const json_t *string)
 {
     return (struct text){json_string_value(string), json_string_length(string)};

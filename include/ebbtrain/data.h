@@ -160,6 +160,8 @@ struct ebb_data_options {
 
     const struct ebb_array *arrays; /* the data at EBB_ARRAYS_PATH */
     size_t array_count;
+
+    double mosaic; /* with `augment`, for boxes: the share of samples that show four photos */
 };
 
 enum ebb_data_kind {

@@ -299,6 +299,7 @@ static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_
     struct ebb_data_options options = data_options(setup);
     options.augment = arguments->augment;
     options.no_flip = arguments->no_flip;
+    options.mosaic = arguments->mosaic;
     if (purpose == DATA_TO_EVALUATE || purpose == DATA_TO_PREDICT) {
         options.held_out = options.no_shuffle = setup->options.inference_only = true;
         options.unlabelled = purpose == DATA_TO_PREDICT;

@@ -1,0 +1,11 @@
+# Parsers and decoders that few runs need.
+set(loaders ebb_data_archive ebbtrain ebbtrain_static)
+ebb_add_module(ebbxml xml.c expat USES data LOADED_BY ${loaders})
+ebb_add_module(ebbyaml yaml.c yaml-0.1 USES data LOADED_BY ${loaders})
+foreach(module ebbxml ebbyaml)
+  if(TARGET ${module})
+    foreach(library ${loaders})
+      add_dependencies(${library} ${module})
+    endforeach()
+  endif()
+endforeach()
