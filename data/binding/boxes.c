@@ -19,11 +19,13 @@ static ebb_status read_synthetic(const struct array *array, uint64_t first, size
     const struct shape *input = array->context;
     for (uint64_t index = first; index < first + count; index++) {
         uint64_t row = index / BOX_FIELDS, rows = (uint64_t)array->shape.dims[1];
-        uint64_t sample_key = random_bits(array->key, row / rows), key = random_bits(sample_key, row);
+        uint64_t sample_key = random_bits(array->key, row / rows),
+                 key = random_bits(sample_key, row);
         size_t field = index % BOX_FIELDS, axis = (field + 1) % 2;
         float size = 0.1f + 0.4f * random_uniform(key, axis);
         float start = (1 - size) * random_uniform(key, 2 + axis);
-        float value = (float)input->dims[input->rank - 1 - (int)axis] * (start + (field > 2 ? size : 0));
+        float value =
+            (float)input->dims[input->rank - 1 - (int)axis] * (start + (field > 2 ? size : 0));
         if (field == 0)
             value = (float)(key % (uint64_t)array->period);
         if (row % rows >= sample_key % (SYNTHETIC_BOXES + 1))
@@ -123,9 +125,10 @@ ebb_status data_sample_boxes(ebb_data *data, uint64_t position, const struct box
 {
     const struct box_set *set = data->catalog.boxes;
     if (!set || set->is_augmented || data->batch.order.is_shuffled || position >= set->photo_count)
-        return fail(error, EBB_INVALID,
-                    "%s has no photo %llu for a detector, or was opened to be shuffled or augmented",
-                    data->catalog.path, (unsigned long long)position);
+        return fail(
+            error, EBB_INVALID,
+            "%s has no photo %llu for a detector, or was opened to be shuffled or augmented",
+            data->catalog.path, (unsigned long long)position);
     *boxes = set->boxes ? set->boxes + set->photos[position].first : NULL;
     *count = set->photos[position].count;
     *letterbox = box_set_letterbox(set, position);

@@ -29,8 +29,9 @@ static ebb_status check_room(const struct annotations *annotations, ebb_error *e
 static ebb_status parse(struct annotations *annotations, ebb_error *error)
 {
     enum box_format format = annotations->format;
-    TRY((format == BOXES_VOC ? voc_read : format == BOXES_YOLO ? yolo_read : coco_read)(annotations,
-                                                                                        error));
+    TRY((format == BOXES_VOC    ? voc_read
+         : format == BOXES_YOLO ? yolo_read
+                                : coco_read)(annotations, error));
     return check_room(annotations, error);
 }
 
@@ -140,7 +141,8 @@ static ebb_status choose_records(struct annotations *annotations, ebb_error *err
     struct photo_folder *folder = annotations->folder;
     struct record *records = annotations->records.items;
     FOR_EACH (record, &annotations->records) {
-        struct photo *photo = record->photo == NO_PHOTO ? NULL : &folder->photos.items[record->photo];
+        struct photo *photo =
+            record->photo == NO_PHOTO ? NULL : &folder->photos.items[record->photo];
         if (photo && (!photo->record || record->score > records[photo->record - 1].score))
             photo->record = (uint32_t)(record - records) + 1;
     }
@@ -192,10 +194,10 @@ static ebb_status mark_annotated(struct annotations *annotations, ebb_error *err
         error_set(error, EBB_INVALID, "%s has no box on any of its photos",
                   annotations->request->path);
         if (annotations->orphans.count)
-            error_append(error, ". The photo of %s is missing",
-                         annotations_place(annotations, annotations->orphans.file,
-                                           annotations->orphans.line)
-                             .text);
+            error_append(
+                error, ". The photo of %s is missing",
+                annotations_place(annotations, annotations->orphans.file, annotations->orphans.line)
+                    .text);
         return EBB_INVALID;
     }
     struct table places = {0};
@@ -245,7 +247,7 @@ void annotations_tell(const struct annotations *annotations)
     const struct incidents *orphans = &annotations->orphans;
     FOR_EACH (entry, &annotations->config.entries)
         if (!entry->is_found)
-            source_notify(request, "%s, line %u: %s is not there, and is passed over",
+            source_notify(request, "%s, line %u: %s is not found, and is passed over",
                           folder_path(annotations->folder, annotations->config.name).text,
                           entry->line, entry->name);
     if (orphans->count)
@@ -257,8 +259,9 @@ void annotations_tell(const struct annotations *annotations)
     tell_of_photos(annotations, &annotations->shared,
                    "listed both for training and as held out will not be trained on");
     if (annotations->repeats_training)
-        source_notify(request, "a held-out split of %s repeats the training photos, which are "
-                               "used for training alone",
+        source_notify(request,
+                      "a held-out split of %s repeats the training photos, which are "
+                      "used for training alone",
                       request->path);
 }
 

@@ -23,7 +23,8 @@ struct letterbox {
 struct box_survey {
     double photo_aspect; /* the median of width over height */
     double photo_side;   /* the median of the longer side, in pixels */
-    /* The root of a box's area, over its photo's longer side: the 10th percentile and the median. */
+    /* The root of a box's area, over its photo's longer side: the 10th percentile and the median.
+     */
     double small_side, median_side;
 };
 

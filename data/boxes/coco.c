@@ -18,9 +18,8 @@
 
 enum field { ID, IMAGE_ID, CATEGORY_ID, FILE_NAME, NAME, WIDTH, HEIGHT, BBOX, ISCROWD, FIELDS };
 
-static const char *const field_names[FIELDS] = {"id",    "image_id", "category_id",
-                                                "file_name", "name",     "width",
-                                                "height",    "bbox",     "iscrowd"};
+static const char *const field_names[FIELDS] = {
+    "id", "image_id", "category_id", "file_name", "name", "width", "height", "bbox", "iscrowd"};
 
 /* Annotations may name it before the categories do. */
 struct category {

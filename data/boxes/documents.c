@@ -123,7 +123,8 @@ static ebb_status read_each(struct annotations *annotations, const char *suffix,
         if (!path_has_suffix(name, suffix))
             continue;
         ebb_error cause;
-        ebb_status status = read(context, file, table_get(matched, path_folder_key(name), NULL), &cause);
+        ebb_status status =
+            read(context, file, table_get(matched, path_folder_key(name), NULL), &cause);
         if (status != EBB_OK && status != EBB_INVALID)
             return fail(error, status, "%s", cause.message);
         if (status != EBB_OK && !strstr(named.message, cause.message) &&
@@ -193,10 +194,10 @@ ebb_status annotations_add_box(struct annotations *annotations, const struct sta
                                ebb_error *error)
 {
     annotations->unkept_boxes +=
-        annotations->unkept_boxes || (annotations->boxes.count >= FEW_BOXES &&
-                                      annotations_bytes(annotations) +
-                                              folder_bytes(annotations->folder) >
-                                          annotations->request->room_bytes);
+        annotations->unkept_boxes ||
+        (annotations->boxes.count >= FEW_BOXES &&
+         annotations_bytes(annotations) + folder_bytes(annotations->folder) >
+             annotations->request->room_bytes);
     return annotations->unkept_boxes || vector_push(&annotations->boxes, *box) ? EBB_OK
                                                                                : fail_memory(error);
 }

@@ -23,9 +23,9 @@ struct size {
 
 /* The picture that one photo's boxes were drawn on. */
 struct frame {
-    struct size reach;   /* of its stated boxes */
-    struct size scale;   /* from their unit to pixels */
-    int orientation;     /* that turns it upright */
+    struct size reach; /* of its stated boxes */
+    struct size scale; /* from their unit to pixels */
+    int orientation;   /* that turns it upright */
 };
 
 struct placing {
@@ -59,7 +59,8 @@ static struct size transposed(struct size size)
 static bool has_same_shape(struct size a, struct size b)
 {
     return fabs(a.width * b.height - a.height * b.width) <=
-           fmax(SIZE_TOLERANCE * a.width * b.height, fmax(a.width + a.height, b.width + b.height) / 2);
+           fmax(SIZE_TOLERANCE * a.width * b.height,
+                fmax(a.width + a.height, b.width + b.height) / 2);
 }
 
 static bool is_within(struct size reach, struct size size)
@@ -158,7 +159,8 @@ static struct range mirrored(struct range range, double length)
 
 static float settled(double position, double length)
 {
-    return (float)(round(fmin(fmax(position, 0), length) * STEPS_PER_PIXEL) / STEPS_PER_PIXEL + 0.0);
+    return (float)(round(fmin(fmax(position, 0), length) * STEPS_PER_PIXEL) / STEPS_PER_PIXEL +
+                   0.0);
 }
 
 static void place_box(struct placing *placing, const struct stated_box *stated, int64_t label)

@@ -25,7 +25,7 @@ enum yolo_evidence yolo_evidence(const char *path);
 /* Whether the document lists classes, one a line. */
 bool yolo_is_class_list(const char *name);
 
-/* Reads the document of that name as data.yaml, and adds the photos that it names elsewhere. */
+/* Reads the document of that name as data.yaml. If it was given, lists the photos that it names. */
 ebb_status yolo_read_config(struct annotations *annotations, const char *name, ebb_error *error);
 
 /* Sets each photo's split, once it has its record. */

@@ -109,7 +109,8 @@ struct scene scene_of(const struct box_set *set, uint64_t draw, size_t sample)
         bool is_flipped = set->may_flip && random_uniform(key, (uint64_t)DRAW_FLIP + i) < 0.5f;
         pane->x = lay_axis(area.left, area.width, is_flipped ? -zoom : zoom, x,
                            is_mosaic ? (float)(i % 2 == 0) : 0.5f, width);
-        pane->y = lay_axis(area.top, area.height, zoom, y, is_mosaic ? (float)(i < 2) : 0.5f, height);
+        pane->y =
+            lay_axis(area.top, area.height, zoom, y, is_mosaic ? (float)(i < 2) : 0.5f, height);
     }
     return scene;
 }
@@ -151,8 +152,9 @@ static void put_row(struct label_piece *piece, const float row[BOX_FIELDS])
     size_t from = MAX(piece->from, piece->position);
     size_t to = MIN(piece->to, piece->position + BOX_FIELDS);
     if (from < to)
-        dtype_convert(piece->dtype, piece->elements + (from - piece->from) * dtype_bytes(piece->dtype),
-                      DTYPE_F32, row + (from - piece->position), to - from);
+        dtype_convert(piece->dtype,
+                      piece->elements + (from - piece->from) * dtype_bytes(piece->dtype), DTYPE_F32,
+                      row + (from - piece->position), to - from);
     piece->position += BOX_FIELDS;
 }
 

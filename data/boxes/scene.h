@@ -12,7 +12,7 @@
 /* Along one axis: shown = stored * zoom + shift, where pixel i covers [i, i + 1). */
 struct pane_axis {
     float zoom, shift;
-    int from, to;                /* the shown pixels that the photo covers */
+    int from, to;               /* the shown pixels that the photo covers */
     int stored_from, stored_to; /* where it lies in its letterboxed picture */
 };
 

@@ -27,7 +27,8 @@ static const struct photo *photo_of(const struct annotations *annotations,
                                     const struct stated_box *box)
 {
     uint32_t index = annotations->records.items[box->record].photo;
-    const struct photo *photo = index == NO_PHOTO ? NULL : &annotations->folder->photos.items[index];
+    const struct photo *photo =
+        index == NO_PHOTO ? NULL : &annotations->folder->photos.items[index];
     return photo && photo->record == box->record + 1 ? photo : NULL;
 }
 
@@ -66,8 +67,9 @@ static bool is_first_telling(const struct making *making)
     const struct ebb_data_options *options = making->request->options;
     const struct catalog *catalog = making->catalog;
     bool has_splits = catalog->has_held_out || catalog->has_validation;
-    return making->request->model && (!making->request->model->most_boxes ||
-                                      !(options->part_from > 0 || (options->held_out && has_splits)));
+    return making->request->model &&
+           (!making->request->model->most_boxes ||
+            !(options->part_from > 0 || (options->held_out && has_splits)));
 }
 
 static void tell_of_numbers(const struct making *making)
@@ -91,7 +93,8 @@ static ebb_status number_classes(struct making *making, ebb_error *error)
 {
     const struct annotations *annotations = making->annotations;
     size_t declared = annotations->classes.count, count = 0;
-    int64_t *numbers = making->numbers = region_alloc(&making->scratch, 2 * declared, sizeof *numbers);
+    int64_t *numbers = making->numbers =
+        region_alloc(&making->scratch, 2 * declared, sizeof *numbers);
     const char **names = region_alloc(&making->scratch, declared, sizeof *names);
     if (!numbers || !names)
         return fail_memory(error);
@@ -142,7 +145,8 @@ static ebb_status summarize(struct making *making, const struct box_set *sample,
         lengths[i] = MAX(photo->width, photo->height);
         for (const struct box *box = sample->boxes + photo->first;
              box < sample->boxes + photo->first + photo->count && !box->is_crowd; box++)
-            *side++ = sqrt((double)(box->right - box->left) * (box->bottom - box->top)) / lengths[i];
+            *side++ =
+                sqrt((double)(box->right - box->left) * (box->bottom - box->top)) / lengths[i];
     }
     count = (size_t)(side - sides);
     making->set->survey =
@@ -199,12 +203,11 @@ static ebb_status count_rows(struct making *making, int64_t *rows, ebb_error *er
         return fail_memory(error);
     FOR_EACH (box, &annotations->boxes) {
         if (photo_of(annotations, box) && !box->is_crowd && ++counts[box->record] > MAX_PHOTO_BOXES)
-            return fail(
-                error, EBB_INVALID, "%s is past the limit of %d boxes on a photo",
-                annotations_place(annotations, annotations->records.items[box->record].file,
-                                  box->line)
-                    .text,
-                MAX_PHOTO_BOXES);
+            return fail(error, EBB_INVALID, "%s is past the limit of %d boxes on a photo",
+                        annotations_place(annotations, annotations->records.items[box->record].file,
+                                          box->line)
+                            .text,
+                        MAX_PHOTO_BOXES);
     }
     *rows = 0;
     for (int pane = 0; pane < (making->set->mosaic > 0 ? MOST_PANES : 1); pane++) {
@@ -225,8 +228,8 @@ static ebb_status size_labels(struct making *making, ebb_error *error)
     struct box_set *set = making->set;
     int64_t known = making->request->model->most_boxes, needed, busiest = 0;
     TRY(count_rows(making, &needed, error));
-    set->most_boxes = known && (options->held_out || options->part_from > 0) ? known
-                                                                             : MAX(known, needed);
+    set->most_boxes =
+        known && (options->held_out || options->part_from > 0) ? known : MAX(known, needed);
     for (const struct boxed_photo *photo = set->photos; photo < set->photos + set->photo_count;
          photo++) {
         int64_t count = 0;

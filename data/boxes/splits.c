@@ -13,9 +13,9 @@ static const struct list_name {
     enum split split;
     bool is_second_choice;
 } list_names[] = {
-    {"train.txt", SPLIT_TRAIN},         {"trainval.txt", SPLIT_TRAIN, true},
-    {"default.txt", SPLIT_TRAIN, true}, {"test.txt", SPLIT_TEST},
-    {"val.txt", SPLIT_VALIDATION},      {"valid.txt", SPLIT_VALIDATION},
+    {"train.txt", SPLIT_TRAIN},           {"trainval.txt", SPLIT_TRAIN, true},
+    {"default.txt", SPLIT_TRAIN, true},   {"test.txt", SPLIT_TEST},
+    {"val.txt", SPLIT_VALIDATION},        {"valid.txt", SPLIT_VALIDATION},
     {"validation.txt", SPLIT_VALIDATION},
 };
 
@@ -78,7 +78,8 @@ static ebb_status follow_config(struct splitting *splitting, ebb_error *error)
 static bool has_train_list_beside(const struct photo_folder *folder, const char *list)
 {
     FOR_EACH (name, &folder->documents)
-        if (!strcasecmp(path_leaf(*name), "train.txt") && path_folder_key(*name) == path_folder_key(list))
+        if (!strcasecmp(path_leaf(*name), "train.txt") &&
+            path_folder_key(*name) == path_folder_key(list))
             return true;
     return false;
 }
@@ -121,7 +122,8 @@ static void follow_layout(struct splitting *splitting)
             annotated |= splitting->splits[i];
     }
     for (size_t i = 0; all && !(annotated & IN(SPLIT_TRAIN)) && i < folder->photos.count; i++)
-        if (!splitting->splits[i] && (folder->photos.items[i].record || !annotations->records.count))
+        if (!splitting->splits[i] &&
+            (folder->photos.items[i].record || !annotations->records.count))
             splitting->splits[i] = IN(SPLIT_TRAIN);
 }
 

@@ -183,6 +183,13 @@ static bool exists(const struct photo_folder *folder, const char *name, bool *is
     return true;
 }
 
+/* A folder that is given as the data may be a copy or an upload, so nothing outside it is read. */
+static bool may_use(const struct annotations *annotations, const char *name, bool *is_file)
+{
+    bool is_outside = *name == '/' || !strcmp(name, "..") || !strncmp(name, "../", 3);
+    return (annotations->given || !is_outside) && exists(annotations->folder, name, is_file);
+}
+
 /* A path that leads back into the folder gets the name that the folder's own listing gives it. */
 static struct photo_path within_folder(const struct photo_folder *folder, struct photo_path name)
 {
@@ -212,12 +219,12 @@ static bool find_entry(const struct annotations *annotations, struct split_entry
     struct photo_path stated = path_beside(base.text, entry->name);
     if (!config->path && !strncmp(stated.text, "../", 3)) {
         *found = path_beside(config->name, stated.text + 3);
-        if (exists(folder, found->text, &entry->is_list))
+        if (may_use(annotations, found->text, &entry->is_list))
             return true;
     }
     for (const char *end = stated.text;; end = strchr(end, '/') + 1) {
         *found = within_folder(folder, path_beside(config->name, end));
-        if (exists(folder, found->text, &entry->is_list))
+        if (may_use(annotations, found->text, &entry->is_list))
             return true;
         const char *slash = strchr(end, '/');
         if (!slash)
@@ -228,16 +235,14 @@ static bool find_entry(const struct annotations *annotations, struct split_entry
             break;
     }
     *found = path_beside(config->name, entry->name);
-    return exists(folder, found->text, &entry->is_list);
+    return may_use(annotations, found->text, &entry->is_list);
 }
 
-/* Lists a folder that is not yet listed, and the one with "labels" for its last "images". */
+/* Lists a folder, and the one with "labels" for its last "images". */
 static ebb_status add_folder(struct annotations *annotations, struct photo_path name,
                              ebb_error *error)
 {
-    bool is_outside = name.text[0] == '/' || !strncmp(name.text, "..", 2), is_file;
-    if (!annotations->given && !is_outside)
-        return EBB_OK;
+    bool is_file;
     TRY(folder_add(annotations->request, annotations->folder, name.text, error));
     char *last = NULL;
     for (char *at = name.text; (at = strstr(at, "images")); at++)
@@ -290,6 +295,8 @@ static ebb_status add_entry(struct listing *listing, struct split_entry *entry, 
     listing->list = entry->name = region_string(&annotations->folder->region, found.text);
     if (!entry->name)
         return fail_memory(error);
+    if (!annotations->given) /* its folder has been listed */
+        return EBB_OK;
     if (!entry->is_list)
         return add_folder(annotations, found, error);
     TRY(add_folder_of(listing, entry->name, error));

@@ -7,8 +7,8 @@
 #define MAX_PICTURE_SIDE 5120
 
 enum picture_fit {
-    FIT_CROP,    /* scale until the picture is covered, and take the centre */
-    FIT_STRETCH, /* scale each side by itself */
+    FIT_CROP,      /* scale until the picture is covered, and take the centre */
+    FIT_STRETCH,   /* scale each side by itself */
     FIT_LETTERBOX, /* scale until all of it shows, and fill the rest with grey */
 };
 
@@ -46,7 +46,7 @@ struct image_facts {
     uint32_t width, height; /* of the file's image, the right way up */
     uint32_t largest_value; /* of a mask, less 255 and 65535 */
     bool is_16_bit;
-    uint8_t orientation; /* that was applied; 0 or 1 is none */
+    uint8_t orientation;   /* that was applied; 0 or 1 is none */
     uint64_t memory_bytes; /* that decoding takes */
     uint64_t fingerprint;  /* of the file, since decoders differ in their pixels */
 };

@@ -22,8 +22,8 @@ struct picture_area picture_content(const struct picture *picture, uint32_t widt
     double scale = fmin((double)picture->width / width, (double)picture->height / height);
     int across = (int)fmax(nearbyint(width * scale), 1);
     int down = (int)fmax(nearbyint(height * scale), 1);
-    return (struct picture_area){(picture->width - across) / 2, (picture->height - down) / 2, across,
-                                 down};
+    return (struct picture_area){(picture->width - across) / 2, (picture->height - down) / 2,
+                                 across, down};
 }
 
 /* As torchvision does it: the side that is cropped has its resized length rounded down. */
@@ -222,8 +222,7 @@ void resizer_finish(const struct resizer *resizer, const struct picture *picture
             const float *sum =
                 resizer->sums + (resizer->is_transposed ? x * width + y : y * width + x) * channels;
             if (channels == 3 && picture->channels == 1) /* the luma of ITU-R 601 */
-                store(resizer, picture, 0.299f * sum[0] + 0.587f * sum[1] + 0.114f * sum[2],
-                      to++);
+                store(resizer, picture, 0.299f * sum[0] + 0.587f * sum[1] + 0.114f * sum[2], to++);
             else
                 for (int channel = 0; channel < picture->channels; channel++)
                     store(resizer, picture, sum[channels == 3 ? channel : 0], to++);

@@ -45,7 +45,8 @@ static bool is_litter(const char *leaf)
 
 uint64_t folder_bytes(const struct photo_folder *folder)
 {
-    return folder->region.total_bytes + vector_bytes(&folder->photos) + vector_bytes(&folder->documents);
+    return folder->region.total_bytes + vector_bytes(&folder->photos) +
+           vector_bytes(&folder->documents);
 }
 
 static ebb_status add_file(struct walk *walk, ebb_error *error)

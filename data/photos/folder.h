@@ -32,9 +32,9 @@ static inline void stray_add(struct strays *strays, const char *name)
 /* All zeros is a closed one. */
 struct photo_folder {
     struct region region;
-    const char *root;             /* what a name is appended to, unless it is absolute */
-    VECTOR(struct photo) photos;  /* by name */
-    VECTOR(const char *) classes; /* of all splits, by name */
+    const char *root;               /* what a name is appended to, unless it is absolute */
+    VECTOR(struct photo) photos;    /* by name */
+    VECTOR(const char *) classes;   /* of all splits, by name */
     VECTOR(const char *) documents; /* the files that may hold boxes or say where they are */
     bool has_masks;
     struct strays foreign, others;

@@ -19,7 +19,7 @@ struct pack_entry {
     uint32_t width, height; /* these five as in struct image_facts */
     uint16_t largest_value;
     uint8_t is_16_bit, orientation; /* the latter for a letterbox alone, and else 0 */
-    uint32_t checksum; /* of its slot's bytes; pack_add() sets it */
+    uint32_t checksum;              /* of its slot's bytes; pack_add() sets it */
 };
 
 /* All zeros is a closed one. */

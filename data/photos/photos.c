@@ -130,7 +130,9 @@ static ebb_status choose_photos(struct album *album, ebb_error *error)
     }
     tell_of_strays(album, &folder->foreign, "to be converted to JPEG or PNG first");
     tell_of_strays(album, &folder->others, "of other kinds");
-    tell_of_strays(album, &loose, album->annotations.format ? "without labels, or in no split" : "outside the folders of the splits and classes");
+    tell_of_strays(album, &loose,
+                   album->annotations.format ? "without labels, or in no split"
+                                             : "outside the folders of the splits and classes");
     album->catalog->is_parted = true;
     return photos_keep_part(request, folder, album->chosen.items, &album->chosen.count, error);
 }
@@ -232,8 +234,8 @@ static ebb_status fill(struct album *album, bool is_mask, struct pack *pack, uin
     uint64_t held_bytes = album->annotations.format ? annotations_bytes(&album->annotations) : 0;
     request.held_bytes += held_bytes;
     request.room_bytes -= MIN(held_bytes, request.room_bytes);
-    return pack_fill(&request, &album->folder, album->names, album->chosen.count, &stored,
-                     pack, slots, error);
+    return pack_fill(&request, &album->folder, album->names, album->chosen.count, &stored, pack,
+                     slots, error);
 }
 
 static ebb_status deliver_view(struct album *album, const struct pack *pack, const uint32_t *slots,
@@ -293,7 +295,8 @@ static ebb_status deliver_boxes(struct album *album, ebb_error *error)
     if (!is_decoded)
         return EBB_OK;
     if (!catalog->boxes->is_augmented)
-        return deliver_view(album, &album->pack, album->slots, catalog_find_samples(catalog), error);
+        return deliver_view(album, &album->pack, album->slots, catalog_find_samples(catalog),
+                            error);
     TRY(scene_view_open(catalog->boxes, &album->pack, album->slots, &array, error));
     deliver(album, catalog_find_samples(catalog), &array);
     return EBB_OK;
@@ -364,9 +367,10 @@ static ebb_status prepare(struct album *album, ebb_error *error)
     TRY(fill(album, false, &album->pack, album->slots, error));
     if (album->is_labelled && folder->has_masks)
         TRY(check_pairs(album, error));
-    TRY(model_is_detector(request->model) ? deliver_boxes(album, error)
-        : deliver_view(album, &album->pack, album->slots, catalog_find_samples(album->catalog),
-                     error));
+    TRY(model_is_detector(request->model)
+            ? deliver_boxes(album, error)
+            : deliver_view(album, &album->pack, album->slots, catalog_find_samples(album->catalog),
+                           error));
     if (request->options->unlabelled || request->options->no_shuffle)
         TRY(name_samples(album, error));
     return preprocessing_remember(request, &album->recipe, album->catalog, error);
@@ -399,10 +403,12 @@ static ebb_status refuse_options(const struct source_request *request, ebb_error
 static enum ebb_data_kind kind_of_photos(const struct source_request *request)
 {
     struct album album = {request};
-    ebb_status status = annotations_find(request, &album.folder, &album.annotations, &(ebb_error){0});
-    enum ebb_data_kind kind = album.annotations.format                             ? EBB_DATA_BOXES
-                              : status == EBB_OK && folder_has_masks(&album.folder) ? EBB_DATA_MASKS
-                                                                                   : EBB_DATA_PHOTOS;
+    ebb_status status =
+        annotations_find(request, &album.folder, &album.annotations, &(ebb_error){0});
+    enum ebb_data_kind kind = album.annotations.format ? EBB_DATA_BOXES
+                              : status == EBB_OK && folder_has_masks(&album.folder)
+                                  ? EBB_DATA_MASKS
+                                  : EBB_DATA_PHOTOS;
     close_list(&album);
     return kind;
 }

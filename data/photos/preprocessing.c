@@ -218,9 +218,8 @@ ebb_status preprocessing_remember(const struct source_request *request,
     }
     json_t *object =
         json_pack("{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*,s:o*,s:s*}", "width", picture->width, "height",
-                  picture->height, "channels", picture->channels, "fit",
-                  fit_names[picture->fit], "mean",
-                  list_numbers(recipe->mean, picture->channels), "std",
+                  picture->height, "channels", picture->channels, "fit", fit_names[picture->fit],
+                  "mean", list_numbers(recipe->mean, picture->channels), "std",
                   list_numbers(recipe->deviation, picture->channels), "binary_masks",
                   recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL,
                   "crop_pct", picture->crop_pct ? json_real(picture->crop_pct) : NULL,

@@ -85,7 +85,7 @@ static struct framing frame(const struct view *view, uint64_t key, float white)
 /* Part of one row of one channel. It lies between two stored rows. */
 struct run {
     struct picture_rows rows;
-    size_t lower;                     /* where the lower row starts */
+    size_t lower; /* where the lower row starts */
     float lower_share;
     size_t x, count, channel;
 };

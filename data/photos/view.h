@@ -6,7 +6,8 @@
 #include "data/photos/pack.h"
 #include "data/photos/preprocessing.h"
 
-/* What a pack must hold. To be cropped at random, a picture is kept larger, so that no crop is enlarged. */
+/* What a pack must hold. To be cropped at random, a picture is kept larger, so that no crop is
+ * enlarged. */
 struct picture view_stored_picture(const struct preprocessing *recipe, bool is_augmented,
                                    bool is_mask);
 

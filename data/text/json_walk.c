@@ -145,9 +145,10 @@ static ebb_status skip_word(struct text_reader *reader, ebb_error *error)
         if (text.length >= strlen(words[i]) && !memcmp(text.bytes, words[i], strlen(words[i])))
             length = strlen(words[i]);
     text_reader_take(reader, length);
-    return length ? EBB_OK
-                  : fail_syntax(reader, text.length ? "a value is missing" : "the file is cut short",
-                                error);
+    return length
+               ? EBB_OK
+               : fail_syntax(reader, text.length ? "a value is missing" : "the file is cut short",
+                             error);
 }
 
 static ebb_status skip_value(void *context, const json_t *key, ebb_error *error)
