@@ -13,6 +13,7 @@
 
 #define PROBE_SIDE 256 /* where the model leaves its size open */
 #define MOST_CLASSIFIER_LAYERS 4
+#define POOLS "GlobalAveragePool GlobalMaxPool AveragePool ReduceMean"
 
 static bool takes_channels_last(const struct model_tensor *input)
 {
@@ -150,6 +151,10 @@ static void choose_maps(const tensor_list *list, const struct shape *shapes,
     for (size_t i = 1; i < list->count; i++) {
         struct model_tensor *tensor = list->items[i];
         int stage = stage_of(&shapes[i], sides);
+        /* With a small input, what is pooled for the classifier would look like one more stage. */
+        if (stage > 0 && shapes[i].dims[2] * shapes[i].dims[3] == 1 &&
+            model_node_is_among(tensor->producer, POOLS))
+            return;
         if (stage < backbone->deepest)
             continue;
         struct feature_map *map = &backbone->stages[stage];

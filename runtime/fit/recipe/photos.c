@@ -4,11 +4,9 @@
  */
 #include "base/sizes.h"
 #include "model/edit/depth.h"
-#include "model/formats/formats.h"
 #include "model/handle.h"
-#include "model/layers.h"
-#include "runtime/fit/median.h"
 #include "runtime/fit/recipe/common.h"
+#include "runtime/fit/recipe/layers.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -27,10 +25,6 @@
 #define RELATIVE_RATE 0.008
 #define LEAST_TUNING_RATE 1e-4
 #define MOST_TUNING_RATE 2e-3
-#define SAMPLED_WEIGHTS 1024
-
-/* Running statistics that keep more of their past lag behind a run of a few hundred steps. */
-#define SLOWEST_NORM_MOMENTUM 0.95
 
 struct style {
     uint64_t batch;
@@ -40,21 +34,6 @@ struct style {
 
 /* A mask has a label for each pixel, so a few bear much training. */
 static const struct style classifying = {16, 64, 300}, segmenting = {8, 0, 600};
-
-enum norms { NORMS_FIXED, NORMS_SLOW, NORMS_LIVE };
-
-static enum norms norms_of(const struct model *model)
-{
-    FOR_EACH (node, &model->nodes) {
-        if (!model_node_is(*node, "BatchNormalization") || !is_in_training_mode(model, *node))
-            continue;
-        const struct attribute *momentum = model_attribute(*node, "momentum");
-        return momentum && momentum->floats && *momentum->floats > SLOWEST_NORM_MOMENTUM
-                   ? NORMS_SLOW
-                   : NORMS_LIVE;
-    }
-    return NORMS_FIXED;
-}
 
 static bool matches_any(const struct model_tensor *tensor, const word_list *globs)
 {
@@ -120,27 +99,6 @@ static void train_head_alone(struct brief *brief, uint64_t epoch_steps)
     choose_rate(brief, "--lr", head_rate(brief->facts->model), "for the head");
     uint64_t epochs = epochs_for(HEAD_ALONE_STEPS, epoch_steps, 3, 50);
     choose_length(brief, epochs, MAX(epochs / 3, 5));
-}
-
-/* The median, over the convolutions, of the root mean square of their first weights. */
-static ebb_status measure_weights(const struct model *model, double *size, ebb_error *error)
-{
-    struct median sizes = {0};
-    FOR_EACH (node, &model->nodes) {
-        struct layer layer;
-        if (!layer_is_convolution(*node, &layer) || !dtype_is_float(layer.weight->dtype))
-            continue;
-        float values[SAMPLED_WEIGHTS];
-        size_t count = (size_t)MIN(shape_elements(&layer.weight->shape), SAMPLED_WEIGHTS);
-        TRY(payload_read(model, layer.weight, 0, 0, count, DTYPE_F32, values, error));
-        double squares = 0;
-        for (size_t i = 0; i < count; i++)
-            squares += (double)values[i] * values[i];
-        if (isfinite(squares) && squares > 0)
-            median_add(&sizes, sqrt(squares / (double)count));
-    }
-    *size = median_value(&sizes);
-    return EBB_OK;
 }
 
 /*

@@ -12,7 +12,7 @@
 static recipe_maker *const makers[] = {
     [EBB_DATA_ARRAYS] = recipe_for_arrays,       [EBB_DATA_PHOTOS] = recipe_for_photos,
     [EBB_DATA_MASKS] = recipe_for_photos,        [EBB_DATA_TABLE] = recipe_for_table,
-    [EBB_DATA_SENTENCES] = recipe_for_sentences,
+    [EBB_DATA_SENTENCES] = recipe_for_sentences, [EBB_DATA_BOXES] = recipe_for_boxes,
 };
 
 /* ---- Choices ---- */
