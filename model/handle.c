@@ -5,7 +5,6 @@
 #include "model/architectures/architecture.h"
 #include "model/architectures/zoo.h"
 #include "model/build.h"
-#include "model/detection/detector.h"
 #include "model/formats/formats.h"
 #include "model/formats/gguf/gguf.h"
 #include "model/formats/hub/hub.h"
@@ -105,8 +104,6 @@ ebb_status ebb_model_open(const char *source, ebb_model **model, ebb_error *erro
     free(cached);
     if (status == EBB_OK)
         status = model_keep_hub_name(&(*model)->model, source, error);
-    if (status == EBB_OK)
-        status = model_fix_decoding(&(*model)->model, error);
     if (status == EBB_OK)
         status = lower_mark_refused(&(*model)->model, error);
     if (status != EBB_OK) {

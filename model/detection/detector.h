@@ -27,8 +27,11 @@ bool model_is_detector(const struct model *model);
 /* Fails, and names its kind, for an export that finds boxes in a way that we cannot train. */
 ebb_status model_refuse_other_detector(const struct model *model, ebb_error *error);
 
-/* Makes constants of whatever only a detector's decoding reads. Other models are left alone. */
-ebb_status model_fix_decoding(struct model *model, ebb_error *error);
+/*
+ * Marks the tensors that a detector's last convolutions are made from, and so leaves out what only
+ * decodes them. To be freed; NULL for another model.
+ */
+ebb_status model_mark_before_decoding(const struct model *model, bool **marks, ebb_error *error);
 
 /* Either text is as its flag has it, or NULL. */
 struct detector_request {

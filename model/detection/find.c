@@ -117,13 +117,13 @@ bool model_is_detector(const struct model *model)
     return model_find_detector(model, &(struct detector){0});
 }
 
-ebb_status model_fix_decoding(struct model *model, ebb_error *error)
+ebb_status model_mark_before_decoding(const struct model *model, bool **marks, ebb_error *error)
 {
     struct detector detector;
+    *marks = NULL;
     if (!model_find_detector(model, &detector))
         return EBB_OK;
-    bool *is_learned = calloc(model->tensors.count, sizeof *is_learned);
-    if (!is_learned)
+    if (!(*marks = calloc(model->tensors.count, sizeof **marks)))
         return fail_memory(error);
     struct model_tensor *ends[2 * MAX_DETECTION_LEVELS];
     size_t count = 0;
@@ -131,14 +131,7 @@ ebb_status model_fix_decoding(struct model *model, ebb_error *error)
         ends[count++] = detector.bins[level]->outputs[0];
         ends[count++] = detector.logits[level]->outputs[0];
     }
-    mark_needed(model, ends, count, is_learned);
-    FOR_EACH (tensor, &model->stored) {
-        if ((*tensor)->role != ROLE_PARAMETER || is_learned[(*tensor)->index])
-            continue;
-        (*tensor)->role = ROLE_CONSTANT;
-        (*tensor)->reason = "it turns a detector's bins into boxes";
-    }
-    free(is_learned);
+    mark_needed(model, ends, count, *marks);
     return EBB_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Tells parameters from masks, tables and statistics: as the file declares, or else by use. */
 #include "model/roles/verdict.h"
 
+#include "model/detection/detector.h"
 #include "model/layers.h"
 
 #include <stdio.h>
@@ -264,7 +265,17 @@ static ebb_status look_again(struct survey *survey, const struct listing *listin
     return EBB_OK;
 }
 
-static ebb_status judge_all(struct survey *survey, const struct keras_names *keras)
+/* YOLO's mean over its bins is a convolution, whose weights must stay 0, 1, 2 and so on. */
+static struct verdict judge_decoding(struct survey *survey, struct verdict verdict)
+{
+    if (verdict.role == ROLE_PARAMETER)
+        mark_revised(survey, false);
+    return CONSTANT("it turns a detector's bins into boxes");
+}
+
+/* `is_before_decoding` is NULL unless the model is a detector. */
+static ebb_status judge_all(struct survey *survey, const struct keras_names *keras,
+                            const bool *is_before_decoding)
 {
     struct model *model = survey->model;
     struct listing listing = {is_from_older_exporter(survey)};
@@ -277,6 +288,9 @@ static ebb_status judge_all(struct survey *survey, const struct keras_names *ker
         struct verdict verdict = judge(survey, &listing, tensor, has_initializers);
         if (survey->revision > ROLES_BY_USE)
             TRY(look_again(survey, &listing, keras, tensor, &verdict));
+        if (is_before_decoding && !is_before_decoding[tensor->index] &&
+            dtype_is_float(tensor->dtype))
+            verdict = judge_decoding(survey, verdict);
         tensor->role = verdict.role;
         tensor->reason = verdict.reason;
         tensor->frozen = tensor->is_held_back = verdict.is_held_back;
@@ -300,8 +314,12 @@ ebb_status assign_roles(struct survey *survey)
     struct keras_names keras = {0};
     ebb_status status =
         survey->hints->producer == PRODUCER_TF2ONNX ? keras_names_find(survey, &keras) : EBB_OK;
+    bool *is_before_decoding = NULL;
+    if (status == EBB_OK && survey->revision > ROLES_BY_USE)
+        status = model_mark_before_decoding(survey->model, &is_before_decoding, survey->error);
     if (status == EBB_OK)
-        status = judge_all(survey, &keras);
+        status = judge_all(survey, &keras, is_before_decoding);
+    free(is_before_decoding);
     table_free(&keras.norm_scopes);
     return status == EBB_OK ? recover_names(survey) : status;
 }

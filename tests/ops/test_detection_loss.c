@@ -90,8 +90,8 @@ static double ciou(struct point at, const float *truth, struct probe probe, doub
         a[side] = at.centre[side % 2] + (side < 2 ? -mean : mean) * at.stride;
     }
     double b[4] = {truth[0], truth[1], truth[2], truth[3]};
-    double shared = fmax(fmin(a[2], b[2]) - fmax(a[0], b[0]), 0) *
-                    fmax(fmin(a[3], b[3]) - fmax(a[1], b[1]), 0);
+    double shared =
+        fmax(fmin(a[2], b[2]) - fmax(a[0], b[0]), 0) * fmax(fmin(a[3], b[3]) - fmax(a[1], b[1]), 0);
     double iou = shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
     double apart = hypot(a[0] + a[2] - b[0] - b[2], a[1] + a[3] - b[1] - b[3]) / 2;
     double diagonal =
@@ -233,7 +233,8 @@ static ebb_status solve(struct evaluation evaluation)
     results[0] = (struct binding){make_detection_loss(&graph, levels, LEVELS, boxes), summary};
     for (size_t i = 0; i < LEVELS; i++) {
         size_t first = i * SAMPLES * FINE;
-        results[1 + i] = (struct binding){levels[i].bins_gradient, gradients.bins + first * CHANNELS};
+        results[1 + i] =
+            (struct binding){levels[i].bins_gradient, gradients.bins + first * CHANNELS};
         results[1 + LEVELS + i] =
             (struct binding){levels[i].logits_gradient, gradients.logits + first * CLASSES};
     }

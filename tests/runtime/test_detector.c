@@ -58,7 +58,8 @@ static ebb_model *new_detector(int opset)
 {
     ebb_model *model = model_of(classifier);
     model->model.opset = opset;
-    REQUIRE_OK(model_add_detector(&model->model, &(struct detector_request){2, "96x64"}, &test_error));
+    REQUIRE_OK(
+        model_add_detector(&model->model, &(struct detector_request){2, "96x64"}, &test_error));
     return model;
 }
 

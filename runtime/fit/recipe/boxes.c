@@ -41,16 +41,16 @@
 #define MOST_RATE 3e-3
 #define RATE_WITHOUT_NORMS 2e-4
 
-enum head { HEAD_KEPT, HEAD_NEW_CLASSES, HEAD_NEW_PYRAMID };
+enum new_part { NEW_NOTHING, NEW_CLASSES, NEW_PYRAMID };
 
-static enum head choose_detector_head(struct brief *brief)
+static enum new_part choose_detector_head(struct brief *brief)
 {
     const struct arguments *given = brief->recipe->given;
     struct detector detector;
     if (!model_find_detector(brief->facts->model, &detector)) {
         recipe_switch_on(brief->recipe, "--new-head",
                          "a pyramid and a head for boxes take the classifier's place");
-        return HEAD_NEW_PYRAMID;
+        return NEW_PYRAMID;
     }
     enum class_names names = brief->data.names;
     bool fits = names == NAMES_OF_MODEL ||
@@ -58,7 +58,7 @@ static enum head choose_detector_head(struct brief *brief)
     if (!fits && !given->keep_head)
         recipe_switch_on(brief->recipe, "--new-head",
                          "the model's classes are not the data's; --keep-head keeps them");
-    return brief->recipe->arguments.new_head ? HEAD_NEW_CLASSES : HEAD_KEPT;
+    return brief->recipe->arguments.new_head ? NEW_CLASSES : NEW_NOTHING;
 }
 
 static int in_grains(double pixels)
@@ -101,7 +101,8 @@ static ebb_status choose_layers(struct brief *brief, uint64_t *weights, ebb_erro
         return EBB_OK;
     *weights = MAX(MIN(*weights, MOST_TRAINED_WEIGHTS), 1);
     recipe_choose(brief->recipe, "--train-last",
-                  "the first layers stay as they are; --train '*' trains all", "%" PRIu64, *weights);
+                  "the first layers stay as they are; --train '*' trains all", "%" PRIu64,
+                  *weights);
     return EBB_OK;
 }
 
@@ -115,8 +116,8 @@ static void choose_head_first(struct brief *brief, uint64_t steps, uint64_t epoc
     if (given->steps)
         epochs = MIN(epochs, given->steps / epoch_steps / 4);
     if (epochs > 0 && recipe_chooses_weights(brief->recipe))
-        recipe_choose(brief->recipe, "--head-epochs", "what is new trains alone at first", "%" PRIu64,
-                      epochs);
+        recipe_choose(brief->recipe, "--head-epochs", "what is new trains alone at first",
+                      "%" PRIu64, epochs);
     if (brief->recipe->arguments.head_epochs)
         choose_rate(brief, "--head-lr", HEAD_RATE, "for those epochs");
 }
@@ -125,7 +126,7 @@ static void choose_head_first(struct brief *brief, uint64_t steps, uint64_t epoc
  * With BatchNorm, one rate suits the backbone and a new pyramid. Without it the backbone bears far
  * less than new layers need, so those get a start of their own.
  */
-static ebb_status choose_rates(struct brief *brief, enum head head, uint64_t epoch_steps,
+static ebb_status choose_rates(struct brief *brief, enum new_part head, uint64_t epoch_steps,
                                ebb_error *error)
 {
     enum norms norms = backbone_norms(brief);
@@ -139,10 +140,11 @@ static ebb_status choose_rates(struct brief *brief, enum head head, uint64_t epo
                     "by the size of the backbone's weights");
         return EBB_OK;
     }
-    if (head != HEAD_KEPT)
-        choose_head_first(brief, head == HEAD_NEW_PYRAMID ? PYRAMID_FIRST_STEPS : CLASSES_FIRST_STEPS,
+    if (head != NEW_NOTHING)
+        choose_head_first(brief, head == NEW_PYRAMID ? PYRAMID_FIRST_STEPS : CLASSES_FIRST_STEPS,
                           epoch_steps);
-    choose_rate(brief, "--lr", RATE_WITHOUT_NORMS, "for pretrained layers without BatchNorm's help");
+    choose_rate(brief, "--lr", RATE_WITHOUT_NORMS,
+                "for pretrained layers without BatchNorm's help");
     return EBB_OK;
 }
 
@@ -151,8 +153,8 @@ static ebb_status make(struct brief *brief, ebb_error *error)
     struct recipe *recipe = brief->recipe;
     const struct model *model = brief->facts->model;
     TRY(model_refuse_other_detector(model, error));
-    enum head head = choose_detector_head(brief);
-    if (head == HEAD_NEW_PYRAMID)
+    enum new_part head = choose_detector_head(brief);
+    if (head == NEW_PYRAMID)
         choose_size(brief);
     TRY(choose_validation(brief, VALIDATION_SHARE, LEAST_PHOTOS_TO_VALIDATE, error));
     uint64_t epoch_steps = choose_batch(brief, BATCH), weights;

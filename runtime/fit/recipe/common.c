@@ -166,7 +166,8 @@ uint64_t choose_batch(struct brief *brief, uint64_t wanted)
 {
     const struct arguments *given = brief->recipe->given;
     /* Detectors are exported for one photo at a time, which says nothing of how to train them. */
-    int64_t exported = brief->facts->kind == EBB_DATA_BOXES ? OPEN_DIM : model_exported_batch(brief->facts->model);
+    int64_t exported =
+        brief->facts->kind == EBB_DATA_BOXES ? OPEN_DIM : model_exported_batch(brief->facts->model);
     uint64_t batch = given->batch ? given->batch : exported > 0 ? (uint64_t)exported : 0;
     if (!batch) {
         batch = batch_without_scraps(brief->trained_samples, wanted);

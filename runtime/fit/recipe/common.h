@@ -47,7 +47,8 @@ uint64_t epochs_for(uint64_t steps, uint64_t epoch_steps, uint64_t least, uint64
  */
 uint64_t affordable_epochs(uint64_t weights, uint64_t most);
 
-recipe_maker recipe_for_photos, recipe_for_boxes, recipe_for_table, recipe_for_arrays, recipe_for_sentences;
+recipe_maker recipe_for_photos, recipe_for_boxes, recipe_for_table, recipe_for_arrays,
+    recipe_for_sentences;
 
 /* This one goes by the model as well as the kind of data. */
 bool recipe_is_for_language(const struct recipe *recipe, const struct recipe_facts *facts);

@@ -185,6 +185,8 @@ static ebb_status give_head(struct setup *setup, ebb_error *error)
     struct model *model = &setup->model->model;
     struct ebb_data_options options = data_options(setup);
     options.counting_for = setup->model;
+    if (!arguments->data && setup->options.loss == EBB_LOSS_AUTO && model_is_detector(model))
+        setup->options.loss = EBB_LOSS_DETECTION;
     bool finds_boxes = has_boxes(setup, &options);
     if (finds_boxes)
         TRY(model_refuse_other_detector(model, error));
