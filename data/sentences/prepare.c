@@ -100,6 +100,7 @@ static ebb_status put_id(void *context, uint32_t id, size_t first, size_t end, e
     struct preparer *preparer = context;
     if (preparer->entry.length++ >= preparer->set->most_length)
         return EBB_OK;
+    preparer->entry.key = fingerprint(&id, sizeof id, preparer->entry.key);
     return cache_append(preparer->writer, SENTENCE_IDS, &id, sizeof id, error);
 }
 
@@ -115,8 +116,7 @@ static ebb_status take_row(void *context, const struct sentence_row *row, ebb_er
         skip_rows(preparer, 1, row->line);
         return EBB_OK;
     }
-    *entry =
-        (struct sentence_entry){summary->total_length, fingerprint(text.bytes, text.length, 0)};
+    *entry = (struct sentence_entry){summary->total_length};
     if (preparer->set->label)
         TRY(find_class(preparer, row->label, error));
     TRY(tokenizer_encode(preparer->reader.tokenizer, text, (struct span_sink){put_id, preparer},

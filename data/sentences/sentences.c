@@ -105,7 +105,7 @@ static ebb_status choose(struct sentence_set *set, const json_t *saved, ebb_erro
 static ebb_status open_cache(struct sentence_set *set, ebb_error *error)
 {
     const struct source_request *request = set->request;
-    struct cache_key key = {"sentences1", set->most_length, .is_transient = request->options->text};
+    struct cache_key key = {"sentences2", set->most_length, .is_transient = request->options->text};
     key.settings = fingerprint_text(set->label ? set->label : "",
                                     fingerprint_text(set->text_keys, key.settings));
     TRY(tokenizer_stamp(set->tokenizer, &key.stamp, error));

@@ -23,7 +23,7 @@ enum sentence_section {
 
 struct sentence_entry {
     uint64_t first_id;
-    uint64_t key;    /* of its text, for the split */
+    uint64_t key;    /* of its stored ids, so that what the model cannot tell apart is not split */
     uint32_t length; /* in ids, of which no more than the set's `most_length` are stored */
     uint32_t label;  /* its place in SENTENCE_CLASSES */
 };

@@ -1,6 +1,7 @@
 /* Classifying text, with a tiny BERT of ten positions and the classes bad, fair and good. */
 #include "tests/tools/runs.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -148,7 +149,8 @@ static void the_split_follows_the_text(void)
     fputs("text,label\n", up);
     for (int i = 0, k = 35; i < 36; i++, k--) {
         fprintf(up, "%s %s,%d\n", words[i / 6], words[i % 6], i % 3);
-        fprintf(down, "{\"text\":\"%s %s\",\"label\":%d}\n", words[k / 6], words[k % 6], k % 3);
+        fprintf(down, "{\"text\":\"%c%s  %s\",\"label\":%d}\n", toupper(*words[k / 6]),
+                words[k / 6] + 1, words[k % 6], k % 3);
     }
     fclose(up);
     fclose(down);
