@@ -161,6 +161,30 @@ static int next_cut_loop(const struct cut *cut, const struct loop_nest *nest, in
     return MIN(loop, nest->count);
 }
 
+/*
+ * Following a finer input would spare a copy here, but hand its small tiles on along a chain of
+ * residuals, and each heavy node on the way would copy them. An input in one piece suits any cut.
+ */
+static void follow_coarsest_input(struct cut *cut, const struct node *node,
+                                  const struct loop_nest *nest, const struct grid *grids,
+                                  uint64_t major_bytes)
+{
+    const struct cut ceiling = *cut;
+    int64_t least = cut_position_count(&ceiling, nest), fewest = INT64_MAX;
+    for (int i = 0; i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        if (!input || grid_nominal_bytes(&input->shape, input->dtype) < major_bytes)
+            continue;
+        struct cut followed = ceiling;
+        follow_grid(&followed, nest, input, nest->inputs[i], &grids[input->index]);
+        int64_t positions = cut_position_count(&followed, nest);
+        if (positions > least && positions < fewest) {
+            fewest = positions;
+            *cut = followed;
+        }
+    }
+}
+
 static void choose_lengths(struct cut *cut, const struct node *node, const struct loop_nest *nest,
                            const struct grid *grids)
 {
@@ -178,11 +202,8 @@ static void choose_lengths(struct cut *cut, const struct node *node, const struc
         return;
 
     const struct cut ceiling = *cut;
-    for (int i = 0; i < node->input_count && !node->op->is_heavy; i++) {
-        const struct value *input = node->inputs[i];
-        if (input && grid_nominal_bytes(&input->shape, input->dtype) >= major_bytes)
-            follow_grid(cut, nest, input, nest->inputs[i], &grids[input->index]);
-    }
+    if (!node->op->is_heavy)
+        follow_coarsest_input(cut, node, nest, grids, major_bytes);
     if (!node->op->is_view)
         grow(cut, &ceiling, nest, &operands, cut->tile_bytes / TINY_SHARE);
     shrink(cut, nest, &operands, cut->tile_bytes / (node->op->halves_tiles ? 2 : 1));
