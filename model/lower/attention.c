@@ -68,9 +68,13 @@ static struct value *multiply_heads(struct graph *graph, struct value *x, struct
     const int64_t *dims = x->shape.dims, groups = shared->shape.dims[1];
     if (groups < 1 || dims[1] % groups != 0)
         return graph_fail(graph, EBB_INVALID, "the heads of keys do not divide those of queries");
-    x = make_reshape(graph, x, &SHAPE(dims[0], groups, dims[1] / groups * dims[2], dims[3]));
-    struct value *y = make_matmul(graph, x, false, shared, transposed, NULL);
-    return make_reshape(graph, y, &SHAPE(dims[0], dims[1], dims[2], y->shape.dims[3]));
+    /* The rule that fuses attention takes these copies away again. */
+    const int64_t *own = shared->shape.dims;
+    struct shape all = SHAPE(own[0], dims[1], own[2], own[3]);
+    shared = make_reshape(graph, shared, &SHAPE(own[0], groups, 1, own[2], own[3]));
+    shared =
+        make_broadcast(graph, shared, &SHAPE(own[0], groups, dims[1] / groups, own[2], own[3]));
+    return make_matmul(graph, x, false, make_reshape(graph, shared, &all), transposed, NULL);
 }
 
 static struct value *keep_where(struct graph *graph, struct value *allowed, struct value *scores)

@@ -325,7 +325,7 @@ static ebb_status add_backward(const struct step_request *request, struct graph 
     if (!forms)
         return fail_memory(error);
     struct optimizer optimizer = {request->optimizer, request->only_accumulates, forms};
-    struct autodiff autodiff = {make_add, optimizer_add_weight, &optimizer};
+    struct autodiff autodiff = {make_gradient_sum, optimizer_add_weight, &optimizer};
     graph_differentiate_all(graph, values, gradients, count, &autodiff);
     optimizer_finish(graph, &optimizer);
     free(forms);

@@ -182,6 +182,12 @@ struct value *make_embed(struct graph *graph, struct value *x, const struct latt
 /* NULL unless make_extract() or make_slice() gave `node`, which may be NULL. */
 const struct lattice *extract_lattice(const struct node *node);
 
+/*
+ * make_add() for two gradients of one tensor. Those of neighbouring slices are joined instead, so
+ * that a split tensor's gradient is one Concat, and no sum of mostly zeros.
+ */
+struct value *make_gradient_sum(struct graph *graph, struct value *a, struct value *b);
+
 /* Axes [first, end) of a reshape's two shapes, which hold the same elements. */
 struct axis_group {
     int from_first, from_end, to_first, to_end;

@@ -3,30 +3,46 @@
 #include "ops/basic/functions.h"
 #include "ops/basic/strided.h"
 
-#define BLOCK_ELEMENTS 1024 /* stay in the first-level cache between the two kernels */
+#define BLOCK_ELEMENTS 1024 /* stay in the first-level cache between the kernels */
 
 enum { X, GATE, DY };
 
-/* Serves (x, gate) -> y and (x, gate, dy) -> dx. */
+/* One block of `output`: a curve of x, which may take dy too, times the input `factor`. */
+static void gate_block(const struct kernel_call *call, const pool_job *curve, int lead, int factor,
+                       int output, int64_t first, int64_t count)
+{
+    const struct activation *activation = call->node->attributes;
+    _Alignas(64) float block[BLOCK_ELEMENTS];
+    struct span bent = {
+        block,
+        {element_at(&call->inputs[lead], first), element_at(&call->inputs[X], first)},
+        count,
+        activation->alpha,
+        activation->beta};
+    curve[call->isa](&bent, 0, 0);
+    struct span product = {element_at(&call->outputs[output], first),
+                           {block, element_at(&call->inputs[factor], first)},
+                           count};
+    function_rows[FN_MULTIPLY].on_floats[call->isa](&product, 0, 0);
+}
+
+/* Serves (x, gate) -> y, and (x, gate, dy) -> dx and perhaps the gate's gradient. */
 static void gated_item(void *context, size_t item, int worker)
 {
+    (void)worker;
     const struct kernel_call *call = context;
     const struct activation *activation = call->node->attributes;
     const struct function_row *row = &function_rows[activation->function];
-    bool is_forward = call->node->input_count == DY;
-    _Alignas(64) float block[BLOCK_ELEMENTS];
     int64_t start = (int64_t)item * ITEM_ELEMENTS;
     int64_t end = MIN(start + ITEM_ELEMENTS, shape_elements(&call->outputs[0].shape));
     for (int64_t first = start; first < end; first += BLOCK_ELEMENTS) {
         int64_t count = MIN(BLOCK_ELEMENTS, end - first);
-        const void *x = element_at(&call->inputs[X], first);
-        const void *lead = is_forward ? x : element_at(&call->inputs[DY], first);
-        struct span curve = {block, {lead, x}, count, activation->alpha, activation->beta};
-        (is_forward ? row->on_floats : row->backward)[call->isa](&curve, 0, worker);
-        struct span product = {element_at(&call->outputs[0], first),
-                               {block, element_at(&call->inputs[GATE], first)},
-                               count};
-        function_rows[FN_MULTIPLY].on_floats[call->isa](&product, 0, worker);
+        if (call->node->input_count == DY)
+            gate_block(call, row->on_floats, X, GATE, 0, first, count);
+        else
+            gate_block(call, row->backward, DY, GATE, X, first, count);
+        if (call->node->output_count > GATE)
+            gate_block(call, row->on_floats, X, DY, GATE, first, count);
     }
 }
 
@@ -49,8 +65,9 @@ static void gated_gradient(struct graph *graph, const struct node *node, struct 
 {
     struct value *x = node->inputs[X], *gate = node->inputs[GATE];
     if (x->needs_gradient)
-        dx[X] = graph_add(graph, &op_gated_gradient, node->attributes, INPUTS(x, gate, dy[0]));
-    if (gate->needs_gradient)
+        graph_add_node(graph, &op_gated_gradient, node->attributes, INPUTS(x, gate, dy[0]), dx,
+                       gate->needs_gradient ? 2 : 1);
+    else if (gate->needs_gradient)
         dx[GATE] = graph_add(graph, node->op, node->attributes, INPUTS(x, dy[0]));
 }
 

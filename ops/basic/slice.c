@@ -278,6 +278,60 @@ bool is_concat(const struct node *node, int *axis)
     return true;
 }
 
+/* The one axis along which `value` is a dense part among zeros, or -1. */
+static int axis_among_zeros(const struct value *value)
+{
+    const struct node *node = value->producer;
+    if (!node || node->op != &op_embed || value->dtype != DTYPE_F32 ||
+        node->inputs[1]->kind != VALUE_CONSTANT || *(const float *)node->inputs[1]->data != 0)
+        return -1;
+    const struct lattice *lattice = node->attributes;
+    int found = -1;
+    for (int axis = 0; axis < value->shape.rank; axis++) {
+        if (node->inputs[0]->shape.dims[axis] == value->shape.dims[axis])
+            continue;
+        if (found >= 0 || lattice->step[axis] != 1)
+            return -1;
+        found = axis;
+    }
+    return found;
+}
+
+static int64_t embedded_first(const struct value *value, int axis)
+{
+    return ((const struct lattice *)value->producer->attributes)->first[axis];
+}
+
+/* Adds `part` to the list, or its own parts if it is a short Concat along that axis. */
+static int list_parts(struct value *part, int axis, struct value **parts, int count)
+{
+    int joined;
+    const struct node *node = part->producer;
+    bool is_opened =
+        is_concat(node, &joined) && joined == axis && node->input_count <= MAX_INPUTS / 2;
+    for (int i = 0; i < (is_opened ? node->input_count : 1); i++)
+        parts[count++] = is_opened ? node->inputs[i] : part;
+    return count;
+}
+
+struct value *make_gradient_sum(struct graph *graph, struct value *a, struct value *b)
+{
+    int axis = axis_among_zeros(a);
+    if (axis < 0 || axis != axis_among_zeros(b))
+        return make_add(graph, a, b);
+    bool is_in_order = embedded_first(a, axis) <= embedded_first(b, axis);
+    const struct value *low = is_in_order ? a : b, *high = is_in_order ? b : a;
+    struct lattice lattice = lattice_from(axis, embedded_first(low, axis));
+    if (lattice.first[axis] + low->producer->inputs[0]->shape.dims[axis] !=
+        embedded_first(high, axis))
+        return make_add(graph, a, b);
+    struct value *parts[MAX_INPUTS];
+    int count = list_parts(low->producer->inputs[0], axis, parts, 0);
+    count = list_parts(high->producer->inputs[0], axis, parts, count);
+    return make_embed(graph, make_concat(graph, parts, count, axis), &lattice, &a->shape,
+                      graph_scalar(graph, 0));
+}
+
 bool is_single_index(const struct node *node, int *axis, int64_t *index)
 {
     if (node->op != &op_extract)

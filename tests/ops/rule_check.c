@@ -96,7 +96,7 @@ static void run_case(const struct rule_case *test, uint32_t flipped, uint64_t ti
     outcome->results[0] = bound(graph, y);
     state[count] = random_state(graph, MAX_INPUTS, (struct case_input){y->shape, .fixed = true});
     graph_differentiate(graph, y, state[count].value,
-                        &(struct autodiff){make_add, keep_gradient, outcome});
+                        &(struct autodiff){make_gradient_sum, keep_gradient, outcome});
     for (size_t i = 0; i <= count; i++)
         if (outcome->results[i].value)
             results[result_count++] = outcome->results[i];

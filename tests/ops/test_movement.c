@@ -203,7 +203,38 @@ static void indices_too_many_to_fold_run_as_tasks(void)
     graph_free(&graph);
 }
 
-TEST_MAIN(TEST(reshapes), TEST(broadcasts), TEST(transpositions), TEST(flips),
-          TEST(extracts_and_embeds), TEST(concatenations),
+/* Each part has a factor of its own, so that a gradient in the wrong place shows. */
+static struct value *weigh_parts(struct graph *graph, struct value *const *inputs,
+                                 const void *context)
+{
+    struct value *sum = NULL;
+    for (const int64_t *first = context; *first >= 0; first++) {
+        struct value *part = make_slice(graph, inputs[0], 1, *first, *first + 3);
+        part = make_scale(graph, make_unary(graph, FN_SIN, part), (float)*first + 1);
+        sum = sum ? make_add(graph, sum, part) : part;
+    }
+    return sum;
+}
+
+static void the_gradients_of_neighbouring_slices_are_joined(void)
+{
+    static const int64_t firsts[][8] = {
+        {0, 3, 6, 9, 12, 15, 18, -1}, {9, 6, 12, -1}, {0, 2, 5, 9, -1}};
+    for (size_t i = 0; i < COUNT_OF(firsts); i++)
+        check_op(
+            &(struct op_case){"slices", 1, {{SHAPE(5, 21, 7)}}, weigh_parts, .context = firsts[i]});
+    struct graph graph = {0};
+    struct value *part = graph_state(&graph, (struct state_key){0}, DTYPE_F32, &SHAPE(2, 3), true),
+                 *halves[2];
+    for (int64_t i = 0; i < 2; i++) {
+        struct lattice lattice = lattice_from(1, 3 * i);
+        halves[i] = make_embed(&graph, part, &lattice, &SHAPE(2, 6), graph_scalar(&graph, 0));
+    }
+    CU_ASSERT(is_concat(make_gradient_sum(&graph, halves[1], halves[0])->producer, &(int){0}));
+    graph_free(&graph);
+}
+
+TEST_MAIN(TEST(the_gradients_of_neighbouring_slices_are_joined), TEST(reshapes), TEST(broadcasts),
+          TEST(transpositions), TEST(flips), TEST(extracts_and_embeds), TEST(concatenations),
           TEST(moves_that_cancel_or_move_nothing_cost_nothing),
           TEST(indices_too_many_to_fold_run_as_tasks))

@@ -104,7 +104,7 @@ static void build(struct trial *trial)
     trial->forward_nodes = trial->graph.nodes.count;
     struct case_input seed = {.shape = output->shape, .fixed = true};
     graph_differentiate(&trial->graph, output, add_random_state(trial, op_case->input_count, &seed),
-                        &(struct autodiff){make_add, keep_gradient, trial});
+                        &(struct autodiff){make_gradient_sum, keep_gradient, trial});
 }
 
 static bool run(struct trial *trial, struct evaluation evaluation)
