@@ -5,6 +5,10 @@
 
 #define PREPROCESSING_KEY "ebbtrain.preprocessing.v1"
 
+/* A member of it, which is there only with this value. */
+#define CHANNEL_ORDER_KEY "channel_order"
+#define CHANNEL_ORDER_BGR "bgr"
+
 #define LEAST_CROP_PCT 0.25
 
 /* Pillow's numbers for its filters, which transformers stores as "resample". */

@@ -129,7 +129,8 @@ static ebb_status check_ranges(const struct arguments *arguments, ebb_error *err
         TRY(parse_image_size(arguments->image_size, &(int){0}, &(int){0}, error));
     /* What suits one channel also suits three. */
     if (arguments->normalize)
-        TRY(parse_normalization(arguments->normalize, 3, (double[3]){0}, (double[3]){0}, error));
+        TRY(parse_normalization(arguments->normalize, 3, (double[3]){0}, (double[3]){0},
+                                &(bool){false}, error));
     return arguments->numa ? check_numa(arguments->numa, error) : EBB_OK;
 }
 

@@ -9,14 +9,20 @@
 #include <string.h>
 #include <strings.h>
 
+#define ONE_LEVEL "0.00392156862745098" /* of 255 */
+#define BGR_PREFIX "bgr:"
+
 static const struct {
     const char *name, *numbers;
 } presets[] = {
     {"imagenet", "0.485,0.456,0.406/0.229,0.224,0.225"},
     {"half", "0.5/0.5"},
     {"none", "0/1"},
+    {"bytes", "0/" ONE_LEVEL},
+    {"caffe", "0.407603922,0.457956863,0.485019608/" ONE_LEVEL}, /* 103.939, 116.779, 123.68 */
 };
 #define GREY_IMAGENET "0.449/0.226"
+#define BGR_IMAGENET "0.406,0.456,0.485/0.225,0.224,0.229"
 
 ebb_status parse_image_size(const char *text, int *width_pixels, int *height_pixels,
                             ebb_error *error)
@@ -64,9 +70,13 @@ bool normalization_is_in_range(int channels, const double *mean, const double *d
 }
 
 ebb_status parse_normalization(const char *given, int channels, double *mean, double *deviation,
-                               ebb_error *error)
+                               bool *is_bgr, ebb_error *error)
 {
-    const char *text = channels == 1 && !strcasecmp(given, "imagenet") ? GREY_IMAGENET : given;
+    bool has_prefix = !strncasecmp(given, BGR_PREFIX, strlen(BGR_PREFIX));
+    const char *text = given + (has_prefix ? strlen(BGR_PREFIX) : 0);
+    *is_bgr = channels == 3 && (has_prefix || !strcasecmp(text, "caffe"));
+    if (!strcasecmp(text, "imagenet"))
+        text = channels == 1 ? GREY_IMAGENET : has_prefix ? BGR_IMAGENET : text;
     for (size_t i = 0; i < COUNT_OF(presets); i++)
         if (!strcasecmp(text, presets[i].name))
             text = presets[i].numbers;
@@ -74,7 +84,8 @@ ebb_status parse_normalization(const char *given, int channels, double *mean, do
     text = text && *text == '/' ? parse_numbers(text + 1, channels, deviation) : NULL;
     if (!text || *text || !normalization_is_in_range(channels, mean, deviation))
         return fail(error, EBB_INVALID,
-                    "--normalize %s: expected imagenet, half, none, or means and deviations of "
+                    "--normalize %s: expected imagenet, half, none, bytes, caffe, or means and "
+                    "deviations of "
                     "values from 0 to 1, as in %s",
                     given, channels == 1 ? GREY_IMAGENET : presets[0].numbers);
     return EBB_OK;

@@ -214,10 +214,8 @@ static ebb_status read_batch(void *context, int slot, uint64_t first, size_t cou
                     "a batch of %s has %llu elements, and %zu were asked for from element %llu. "
                     "Open the data with the model and the loss that use it",
                     column->array.name, (unsigned long long)held, count, (unsigned long long)first);
-    TRY(data_read_padded(data, column, is_target ? &data->targets[target] : NULL, first, count,
-                         elements, error));
-    data_scale(data, column, first, count, elements);
-    return EBB_OK;
+    return data_read_scaled(data, column, is_target ? &data->targets[target] : NULL, first, count,
+                            elements, error);
 }
 
 /* The seals are checked afterwards, since a file may change at any moment before. */

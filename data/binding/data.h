@@ -17,6 +17,7 @@
 struct scaling {
     VECTOR(struct feature) features; /* columns or channels, which repeat through a sample */
     uint64_t run;                    /* elements in a row that belong to one feature */
+    bool reverses_channels;          /* from RGB to BGR */
     bool scales_labels;              /* they are an autoencoder's copy of the samples */
 };
 
@@ -73,9 +74,10 @@ ebb_status data_bind_boxes(ebb_data *data, struct data_target *target, struct mo
 /* After the inputs, sets `scaling`, and notes what training will change in the model's metadata. */
 ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error);
 
-/* Scales elements [first, first + count) of a batch of the column, if it is one to be scaled. */
-void data_scale(const ebb_data *data, const struct column *column, uint64_t first, size_t count,
-                void *elements);
+/* As data_read_padded(), and scales the elements if the column is one to be scaled. */
+ebb_status data_read_scaled(ebb_data *data, struct column *column,
+                            const struct data_target *as_target, uint64_t first, size_t count,
+                            void *elements, ebb_error *error);
 
 /* Mixes into a fingerprint whatever scaling changes the values. */
 uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed);

@@ -159,7 +159,7 @@ static ebb_status bind_stored(ebb_data *data, size_t slot, const struct model_te
         return fail_shape(array, input, error);
     column->is_pixels =
         array->dtype == DTYPE_U8 && column->dtype == DTYPE_F32 && !vocabulary && !is_mask(input);
-    if (column->dtype == DTYPE_I64 || vocabulary)
+    if ((column->dtype == DTYPE_I64 && !data->catalog.is_photos) || vocabulary)
         return check_integers(array, input, vocabulary, error);
     return EBB_OK;
 }

@@ -26,8 +26,28 @@ static const struct feature *feature_at(const struct scaling *scaling, uint64_t 
     return &scaling->features.items[element / scaling->run % scaling->features.count];
 }
 
-void data_scale(const ebb_data *data, const struct column *column, uint64_t first, size_t count,
-                void *elements)
+static ebb_status read_reversed(ebb_data *data, struct column *column, uint64_t first, size_t count,
+                                float *values, ebb_error *error)
+{
+    uint64_t run = data->scaling.run, end = first + count;
+    for (uint64_t index = first, length; run > 1 && index < end; index += length) {
+        length = MIN(end - index, run - index % run);
+        TRY(column_read(column, &data->batch, index + 2 * run - index / run % 3 * 2 * run, length,
+                        values + (index - first), error));
+    }
+    for (uint64_t start = first / 3 * 3, length; run == 1 && start < end; start += length) {
+        float pixels[3 * PIECE_ELEMENTS];
+        length = MIN(round_up(end, 3) - start, COUNT_OF(pixels));
+        TRY(column_read(column, &data->batch, start, length, pixels, error));
+        for (uint64_t index = MAX(start, first); index < MIN(start + length, end); index++)
+            values[index - first] = pixels[index - start + 2 - index % 3 * 2];
+    }
+    return EBB_OK;
+}
+
+ebb_status data_read_scaled(ebb_data *data, struct column *column,
+                            const struct data_target *as_target, uint64_t first, size_t count,
+                            void *elements, ebb_error *error)
 {
     const struct scaling *scaling = &data->scaling;
     bool is_scaled = column == &data->inputs[data->main_slot] ||
@@ -35,15 +55,17 @@ void data_scale(const ebb_data *data, const struct column *column, uint64_t firs
                       column->dtype == DTYPE_F32 &&
                       array_sample_elements(&column->array) ==
                           array_sample_elements(&data->inputs[data->main_slot].array));
-    if (!is_scaled || !scaling->features.count)
-        return;
+    TRY(is_scaled && scaling->reverses_channels
+            ? read_reversed(data, column, first, count, elements, error)
+            : data_read_padded(data, column, as_target, first, count, elements, error));
     float *values = elements;
-    for (size_t i = 0; i < count;) {
+    for (size_t i = 0; is_scaled && scaling->features.count && i < count;) {
         const struct feature *feature = feature_at(scaling, first + i);
         size_t end = MIN(count, i + scaling->run - (first + i) % scaling->run);
         for (; i < end; i++)
             values[i] = feature_standardized(feature, values[i]);
     }
+    return EBB_OK;
 }
 
 uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed)
@@ -54,7 +76,7 @@ uint64_t data_mix_scaling(const ebb_data *data, uint64_t seed)
         if (feature->mean != 0 || feature->scale != 1)
             seed = fingerprint(facts, sizeof facts, seed);
     }
-    return seed;
+    return seed + data->scaling.reverses_channels;
 }
 
 /* ---- A table's standardization ---- */
@@ -116,6 +138,7 @@ static ebb_status scale_channels(const struct preprocessing *recipe, const struc
                                  double white, struct scaling *scaling, ebb_error *error)
 {
     int channels = recipe->picture.channels;
+    scaling->reverses_channels = recipe->is_bgr;
     scaling->run = recipe->is_channels_last ? 1 : array_sample_elements(array) / (uint64_t)channels;
     for (int i = 0; i < channels; i++)
         if (!vector_push(&scaling->features, (struct feature){NULL, white * recipe->mean[i],
@@ -143,6 +166,7 @@ static ebb_status find_range(const struct array *array, float *least, float *mos
 
 static void forget_normalization(struct preprocessing *recipe)
 {
+    recipe->is_bgr = false;
     for (int i = 0; i < recipe->picture.channels; i++)
         recipe->mean[i] = 0, recipe->deviation[i] = 1;
 }
@@ -210,18 +234,24 @@ static ebb_status follow_photos(ebb_data *data, ebb_error *error)
     return is_for_training(request->options) ? record_floats(data, &recipe, error) : EBB_OK;
 }
 
-/* Bytes are only divided by 255 for a model that saved nothing, and photos must then be too. */
-static ebb_status record_bytes(ebb_data *data, ebb_error *error)
+/* A model that saved nothing gets bytes over 255, unless its graph shows what it expects. */
+static ebb_status follow_bytes(ebb_data *data, ebb_error *error)
 {
-    struct ebb_data_options options = *data->request->options;
-    struct source_request request = *data->request;
+    const struct source_request *request = data->request;
+    const struct array *array = &data->inputs[0].array;
     struct preprocessing recipe;
-    options.normalize = "none";
-    request.options = &options;
-    if (request.model->inputs.items[0]->shape.rank != 4 ||
-        preprocessing_choose(&request, false, &recipe, NULL) != EBB_OK)
+    if (request->model->inputs.items[0]->shape.rank != 4 ||
+        preprocessing_choose(request, false, &recipe, NULL) != EBB_OK)
         return EBB_OK;
-    return preprocessing_remember(&request, &recipe, &data->catalog, error);
+    if (recipe.habit.evidence && array_sample_elements(array) == picture_bytes(&recipe.picture)) {
+        TRY(scale_channels(&recipe, array, 1, &data->scaling, error));
+        return preprocessing_remember(request, &recipe, &data->catalog, error);
+    }
+    forget_normalization(&recipe);
+    recipe.habit = (struct pixel_habit){0};
+    return is_for_training(request->options)
+               ? preprocessing_remember(request, &recipe, &data->catalog, error)
+               : EBB_OK;
 }
 
 ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error)
@@ -241,9 +271,7 @@ ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_erro
         (!knows_table && data->main_slot == 0 && model_metadata(model, PREPROCESSING_KEY)))
         return follow_photos(data, error);
     if (!knows_table)
-        return data->inputs[0].is_pixels && is_for_training(request->options)
-                   ? record_bytes(data, error)
-                   : EBB_OK;
+        return data->inputs[0].is_pixels ? follow_bytes(data, error) : EBB_OK;
     struct table_recipe recipe = {0};
     ebb_status status = follow_table(data, model, &recipe, error);
     table_recipe_free(&recipe);

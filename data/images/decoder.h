@@ -20,14 +20,14 @@ struct decoding {
 };
 
 struct image_format {
-    const char *magic;
+    const char *magic; /* in which "?" stands for any byte */
     size_t magic_bytes;
 
     /* Calls decoding_start(), and then gives every row to the resizer. */
     ebb_status (*decode)(struct decoding *decoding);
 };
 
-extern const struct image_format jpeg_format, png_format;
+extern const struct image_format jpeg_format, png_format, webp_format, bmp_format;
 
 /* Checks that the resizer and `own_bytes` fit the room, before any of it is taken. */
 ebb_status decoding_start(struct decoding *decoding, const struct raster *raster,
@@ -37,6 +37,14 @@ ebb_status decoding_start(struct decoding *decoding, const struct raster *raster
 ebb_status decoding_read(struct decoding *decoding, void *buffer, size_t capacity, size_t *bytes);
 
 ebb_status decoding_fail_damaged(const struct decoding *decoding, const char *detail);
+
+static inline uint32_t little_endian(const uint8_t *bytes, size_t count)
+{
+    uint32_t value = 0;
+    while (count--)
+        value = value << 8 | bytes[count];
+    return value;
+}
 
 /* Of a TIFF structure, as EXIF has it: 1 to 8, and 1 if it does not say. */
 int exif_orientation(const uint8_t *tiff, size_t bytes);

@@ -4,26 +4,26 @@
 #include <string.h>
 #include <strings.h>
 
-#define HEAD_BYTES 12
+#define HEAD_BYTES 18
 #define READ_AHEAD_BYTES (512 * KIB)
 #define MAX_IMAGE_PIXELS ((uint64_t)1 << 30)
 
-static const struct image_format *const formats[] = {&jpeg_format, &png_format};
+static const struct image_format *const formats[] = {&jpeg_format, &png_format, &webp_format,
+                                                     &bmp_format};
 
-static const char *const readable_suffixes[] = {"jpg", "jpeg", "jpe", "jfif", "mpo", "png"};
-static const char *const foreign_suffixes[] = {"heic", "heif", "hif", "avif", "webp", "jxl", "jp2",
-                                               "gif",  "bmp",  "tif", "tiff", "ppm",  "pgm", "dng",
-                                               "cr2",  "cr3",  "nef", "arw",  "raf",  "orf", "rw2"};
+static const char *const readable_suffixes[] = {"jpg", "jpeg", "jpe",  "jfif",
+                                                "mpo", "png",  "webp", "bmp"};
+static const char *const foreign_suffixes[] = {"heic", "heif", "hif", "avif", "jxl", "jp2", "gif",
+                                               "tif",  "tiff", "ppm", "pgm",  "dng", "cr2", "cr3",
+                                               "nef",  "arw",  "raf", "orf",  "rw2"};
 
 /* What files that are called photos turn out to be. */
 static const struct {
     size_t offset;
     const char *magic, *name;
 } lookalikes[] = {
-    {4, "ftypavi", "AVIF"},   {4, "ftyp", "HEIC or a video"},
-    {8, "WEBP", "WebP"},      {0, "GIF8", "GIF"},
-    {0, "BM", "BMP"},         {0, "II*", "TIFF or raw"},
-    {0, "MM", "TIFF or raw"},
+    {4, "ftypavi", "AVIF"},    {4, "ftyp", "HEIC or a video"}, {0, "GIF8", "GIF"},
+    {0, "II*", "TIFF or raw"}, {0, "MM", "TIFF or raw"},
 };
 
 static bool has_suffix_among(const char *name, const char *const *suffixes, size_t count)
@@ -51,7 +51,11 @@ static ebb_status find_format(const struct file *file, const struct image_format
     file_drop_cache(file, 0, sizeof head);
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         *format = formats[i];
-        if (!memcmp(head, formats[i]->magic, formats[i]->magic_bytes))
+        size_t same = 0;
+        while (same < MIN(formats[i]->magic_bytes, file->bytes) &&
+               (formats[i]->magic[same] == '?' || formats[i]->magic[same] == head[same]))
+            same++;
+        if (same == formats[i]->magic_bytes)
             return EBB_OK;
     }
     for (size_t i = 0; i < COUNT_OF(lookalikes); i++)
@@ -59,7 +63,7 @@ static ebb_status find_format(const struct file *file, const struct image_format
             return fail(error, EBB_INVALID, "%s is %s, and must be converted to JPEG or PNG",
                         file->name, lookalikes[i].name);
     return fail(error, EBB_INVALID, "%s is %s", file->name,
-                file->bytes ? "neither JPEG nor PNG" : "empty");
+                file->bytes ? "no JPEG, PNG, WebP or BMP" : "empty");
 }
 
 bool image_is_readable(const char *path)
@@ -122,6 +126,9 @@ ebb_status image_decode(const char *path, const struct picture *picture, uint64_
     TRY(file_open(path, &decoding.file, error));
     const struct image_format *format;
     ebb_status status = find_format(&decoding.file, &format, error);
+    if (status == EBB_OK && picture->is_mask && format != &png_format)
+        status = fail(error, EBB_INVALID, "%s is %s. A mask is a PNG", path,
+                      format == &jpeg_format ? "a JPEG, which blurs class numbers" : "WebP or BMP");
     uint64_t of_file = 0;
     /* First, so that the decoder finds most photos in the page cache. No room reads only the
      * header. */

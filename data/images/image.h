@@ -1,4 +1,4 @@
-/* Decoding a JPEG or PNG file straight to a small picture, without ever holding the large one. */
+/* Decoding a photo's file straight to a small picture, without ever holding the large one. */
 #ifndef DATA_IMAGES_IMAGE_H
 #define DATA_IMAGES_IMAGE_H
 
@@ -61,7 +61,7 @@ struct image_facts {
 ebb_status image_decode(const char *path, const struct picture *picture, uint64_t room_bytes,
                         uint8_t *pixels, struct image_facts *facts, ebb_error *error);
 
-enum image_kind { IMAGE_NONE, IMAGE_READABLE, IMAGE_FOREIGN /* HEIC, WebP and so on */ };
+enum image_kind { IMAGE_NONE, IMAGE_READABLE, IMAGE_FOREIGN /* HEIC, TIFF and so on */ };
 
 /* By its suffix, in either case. */
 enum image_kind image_kind_of_name(const char *name);

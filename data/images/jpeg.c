@@ -197,10 +197,6 @@ static ebb_status read_or_escape(struct jpeg *jpeg)
 
 static ebb_status decode_jpeg(struct decoding *decoding)
 {
-    if (decoding->picture->is_mask)
-        return fail(decoding->error, EBB_INVALID,
-                    "%s is a JPEG, which blurs class numbers. A mask is a PNG",
-                    decoding->file.name);
     struct jpeg *jpeg = calloc(1, sizeof *jpeg);
     if (!jpeg)
         return fail_memory(decoding->error);

@@ -49,6 +49,10 @@ static void place(const struct raster *raster, const struct picture *picture,
                                  (uint32_t)width, turn == 2 || turn == 3 || turn == 7 || turn == 8};
     *down = (struct placement){(double)raster->height / raster->reduction, (double)full_height,
                                (uint32_t)height, turn == 3 || turn == 4 || turn == 6 || turn == 7};
+    if (raster->has_whole_pixels) {
+        across->extent = ceil(across->extent);
+        down->extent = ceil(down->extent);
+    }
     across->is_bicubic = down->is_bicubic = picture->is_bicubic && !picture->is_mask;
 }
 

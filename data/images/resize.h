@@ -15,6 +15,7 @@ struct raster {
     int channels;           /* 1 or 3 */
     int orientation;        /* EXIF's */
     bool is_16_bit;         /* a value is two bytes, the high one first */
+    bool has_whole_pixels;  /* reducing has spread the image over them, and left none partial */
 };
 
 /* Result i along an axis is the sum of `taps` weighted sources, starting at first[i]. */

@@ -83,7 +83,8 @@ static ebb_status fail_photos(const struct filling *filling, ebb_error *error)
     if (filling->too_large)
         error_append(
             error,
-            ". A baseline JPEG takes far less memory than a progressive one. Or try "
+            ". A baseline JPEG takes far less memory than a progressive one or a lossless WebP. Or "
+            "try "
             "--budget %lluM",
             source_least_budget_mib(filling->request, filling->held_bytes + filling->most_bytes));
     return status;

@@ -54,6 +54,10 @@ static ebb_status add_file(struct walk *walk, ebb_error *error)
     struct photo_folder *folder = walk->folder;
     const char *name = walk->path + walk->root_bytes;
     enum image_kind kind = image_kind_of_name(name);
+    /* A run that was begun before these could be read goes on with the photos that it had. */
+    if (walk->request && walk->request->options->ignores_metadata_hints &&
+        path_has_suffix(name, ".webp .bmp"))
+        kind = IMAGE_FOREIGN;
     if (kind != IMAGE_READABLE) {
         struct strays *strays = kind == IMAGE_FOREIGN ? &folder->foreign : &folder->others;
         if (!strays->count++)
@@ -196,8 +200,8 @@ ebb_status folder_sort(const struct source_request *request, struct photo_folder
 {
     if (!folder->photos.count)
         return fail(error, EBB_INVALID,
-                    "%s holds no JPEG or PNG photos. Convert %s and any like it", request->path,
-                    folder->foreign.count ? folder->foreign.example : "its images");
+                    "%s holds no JPEG, PNG, WebP or BMP photos. Convert %s and any like it",
+                    request->path, folder->foreign.count ? folder->foreign.example : "its images");
     folder->photos.count =
         sort_by_name(folder->photos.items, folder->photos.count, sizeof(struct photo));
     folder->documents.count =

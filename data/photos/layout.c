@@ -158,6 +158,8 @@ bool folder_has_masks(const struct photo_folder *folder)
 
 ebb_status folder_interpret(struct photo_folder *folder, ebb_error *error)
 {
+    if (!*folder->root) /* the folders above a single photo mean nothing */
+        return EBB_OK;
     folder->has_masks = folder_has_masks(folder);
     struct table table = {0};
     bool is_done = folder->has_masks ? find_masks(folder, &table) : find_classes(folder, &table);

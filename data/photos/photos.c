@@ -396,8 +396,8 @@ static ebb_status refuse_options(const struct source_request *request, ebb_error
     const char *flag = options->augment ? "--augment" : options->image_size ? "--image-size" : NULL;
     if (!flag)
         return EBB_OK;
-    return fail(error, EBB_INVALID, "%s is for JPEG and PNG photos, and %s holds none",
-                SPELLED(flag), request->path);
+    return fail(error, EBB_INVALID, "%s is for photos, and %s holds none", SPELLED(flag),
+                request->path);
 }
 
 static enum ebb_data_kind kind_of_photos(const struct source_request *request)

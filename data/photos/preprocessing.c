@@ -56,6 +56,8 @@ static ebb_status read_metadata(const struct model *model, struct preprocessing 
             picture->fit = (enum picture_fit)i;
     picture->crop_pct = crop_pct < 1 ? crop_pct : 0;
     picture->is_bicubic = strcmp(interpolation, "bicubic") == 0;
+    const char *order = json_string_value(json_object_get(object, CHANNEL_ORDER_KEY));
+    recipe->is_bgr = picture->channels == 3 && order && !strcmp(order, CHANNEL_ORDER_BGR);
     recipe->has_binary_masks = has_binary_masks;
     recipe->has_class_255 = has_class_255;
     json_decref(object);
@@ -86,6 +88,11 @@ static void follow_flat_input(int64_t elements, struct picture *picture)
         (int)llround(sqrt((double)MAX(elements, 0) / picture->channels));
 }
 
+static bool takes_pixels(const struct model_tensor *input)
+{
+    return dtype_is_float(input->dtype) || (input->dtype == DTYPE_U8 && input->shape.rank > 2);
+}
+
 static ebb_status follow_input(const struct source_request *request, struct preprocessing *recipe,
                                ebb_error *error)
 {
@@ -104,11 +111,11 @@ static ebb_status follow_input(const struct source_request *request, struct prep
         picture->height = choose_side(input, axis, recipe->is_inherited ? picture->height : 0);
         picture->width = choose_side(input, axis + 1, recipe->is_inherited ? picture->width : 0);
     }
-    if (rank < 2 || rank > 4 || !dtype_is_float(input->dtype) ||
-        !counts_channels(picture->channels) || MIN(picture->width, picture->height) < 1 ||
-        MAX(picture->width, picture->height) > MAX_SIDE)
+    if (rank < 2 || rank > 4 || !takes_pixels(input) || !counts_channels(picture->channels) ||
+        MIN(picture->width, picture->height) < 1 || MAX(picture->width, picture->height) > MAX_SIDE)
         return fail(error, EBB_INVALID,
-                    "%s holds photos, and the model's input '%s' is %s %s. Photos feed floats of 1 "
+                    "%s holds photos, and the model's input '%s' is %s %s. Photos feed floats or "
+                    "uint8 of 1 "
                     "or 3 channels, and up to %d pixels a side",
                     request->path, input->name, dtype_name(input->dtype),
                     format_shape(&input->shape).text, MAX_SIDE);
@@ -128,6 +135,28 @@ static ebb_status check_size(const struct source_request *request,
                 "--image-size %s: the model's input '%s' is fixed at %s. Leave the flag out, or "
                 "export the model with that size, or with its height and width open",
                 request->options->image_size, input->name, format_shape(&input->shape).text);
+}
+
+static ebb_status choose_normalization(const struct source_request *request,
+                                       struct preprocessing *recipe, ebb_error *error)
+{
+    const struct model *model = request->model;
+    const char *text = request->options->normalize;
+    int channels = recipe->picture.channels;
+    if (!text) {
+        recipe->habit = model && !request->options->ignores_metadata_hints
+                            ? model_pixel_habit(model, channels, recipe->is_channels_last)
+                            : (struct pixel_habit){channels == 3 ? "imagenet" : "none"};
+        text = recipe->habit.normalize;
+    }
+    TRY(parse_normalization(text, channels, recipe->mean, recipe->deviation, &recipe->is_bgr,
+                            error));
+    for (int i = 0; model && model->inputs.items[0]->dtype == DTYPE_U8 && i < channels; i++)
+        if (recipe->mean[i] != 0 || fabs(recipe->deviation[i] * UINT8_MAX - 1) > 1e-3)
+            return fail(error, EBB_INVALID,
+                        "--normalize %s: %s takes uint8, so its pixels are bytes or bgr:bytes",
+                        text, model->source);
+    return EBB_OK;
 }
 
 /* A detector takes values from 0 to 1: what its backbone expects is done inside it. */
@@ -186,13 +215,9 @@ ebb_status preprocessing_choose(const struct source_request *request, bool has_m
                              error));
     if (options->image_size && request->model)
         TRY(check_size(request, recipe, error));
-    if (options->normalize)
-        return parse_normalization(options->normalize, recipe->picture.channels, recipe->mean,
-                                   recipe->deviation, error);
-    const char *usual = recipe->picture.channels == 3 ? "imagenet" : "none";
-    return recipe->is_inherited ? EBB_OK
-                                : parse_normalization(usual, recipe->picture.channels, recipe->mean,
-                                                      recipe->deviation, error);
+    return recipe->is_inherited && !options->normalize
+               ? EBB_OK
+               : choose_normalization(request, recipe, error);
 }
 
 static json_t *list_numbers(const double *numbers, int channels)
@@ -205,25 +230,30 @@ ebb_status preprocessing_remember(const struct source_request *request,
                                   ebb_error *error)
 {
     const struct picture *picture = &recipe->picture;
-    if (!recipe->is_inherited && !request->options->normalize)
+    enum dtype type = request->model->inputs.items[0]->dtype;
+    const struct pixel_habit *habit = &recipe->habit;
+    if (habit->normalize)
         source_notify(request,
-                      "photos become %d x %d, with --normalize %s. If the model was trained "
+                      "photos become %d x %d, with --normalize %s%s%s. If the model was trained "
                       "otherwise, give that flag",
-                      picture->width, picture->height,
-                      picture->channels == 3 ? "imagenet" : "none");
+                      picture->width, picture->height, habit->normalize,
+                      habit->evidence ? ", since " : "", habit->evidence ? habit->evidence : "");
     if (picture->fit == FIT_LETTERBOX && model_metadata(request->model, SIZE_KEY)) {
         char size[32];
         snprintf(size, sizeof size, "[%d, %d]", picture->height, picture->width);
         TRY(catalog_remember(catalog, SIZE_KEY, size, error));
     }
     json_t *object =
-        json_pack("{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*,s:o*,s:s*}", "width", picture->width, "height",
-                  picture->height, "channels", picture->channels, "fit", fit_names[picture->fit],
-                  "mean", list_numbers(recipe->mean, picture->channels), "std",
-                  list_numbers(recipe->deviation, picture->channels), "binary_masks",
+        json_pack("{s:i,s:i,s:i,s:s,s:o,s:o,s:b,s:o*,s:o*,s:s*,s:s*,s:s*,s:s*}", "width",
+                  picture->width, "height", picture->height, "channels", picture->channels, "fit",
+                  fit_names[picture->fit], "mean", list_numbers(recipe->mean, picture->channels),
+                  "std", list_numbers(recipe->deviation, picture->channels), "binary_masks",
                   recipe->has_binary_masks, "class_255", recipe->has_class_255 ? json_true() : NULL,
                   "crop_pct", picture->crop_pct ? json_real(picture->crop_pct) : NULL,
-                  "interpolation", picture->is_bicubic ? "bicubic" : NULL);
+                  "interpolation", picture->is_bicubic ? "bicubic" : NULL, CHANNEL_ORDER_KEY,
+                  recipe->is_bgr ? CHANNEL_ORDER_BGR : NULL, "layout",
+                  recipe->is_channels_last ? "NHWC" : NULL, "dtype",
+                  type == DTYPE_F32 ? NULL : dtype_name(type));
     char *text = json_dumps(object, JSON_REAL_PRECISION(9));
     json_decref(object);
     ebb_status status =

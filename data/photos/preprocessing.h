@@ -4,15 +4,18 @@
 
 #include "data/images/image.h"
 #include "data/sources/source.h"
+#include "model/pixels.h"
 #include "model/preprocessing.h"
 
 struct preprocessing {
     struct picture picture;
     bool is_channels_last;
-    double mean[3], deviation[3]; /* of values from 0 to 1 */
+    bool is_bgr;
+    double mean[3], deviation[3]; /* of values from 0 to 1, in the order of the input's channels */
     bool has_binary_masks;        /* in which 255 is class 1, and not a pixel to ignore */
     bool has_class_255;           /* the masks have 16 bits and larger classes, so 255 is one too */
     bool is_inherited;            /* the model came with a recipe */
+    struct pixel_habit habit;     /* if it did not, and no option gave the normalisation */
 };
 
 /* From the options, else the model's shape and metadata, else the defaults. */

@@ -4,6 +4,8 @@
 #include "base/sizes.h"
 #include "data/photos/pictures.h"
 
+#include <math.h>
+
 #define ENLARGEMENT 1.25
 #define SHADE_SPREAD 0.2f /* of brightness and of contrast */
 #define IGNORED_PIXEL (-100)
@@ -94,7 +96,7 @@ static void render_photo(const struct view *view, const struct framing *framing,
                          float *out)
 {
     size_t step = (size_t)view->stored.channels;
-    size_t upper = run.channel, lower = run.lower + run.channel;
+    size_t upper = view->recipe.is_bgr ? 2 - run.channel : run.channel, lower = run.lower + upper;
     float gain = framing->gain[run.channel], bias = framing->bias[run.channel];
     float least = framing->least[run.channel], most = framing->most[run.channel];
     if (!view->is_augmented) {
@@ -170,6 +172,8 @@ static ebb_status read_view(const struct array *array, uint64_t first, size_t co
         run = MIN(count - done, RUN_ELEMENTS);
         TRY(render(array, (first + done) / sample_elements, (first + done) % sample_elements, &run,
                    dtype == DTYPE_F32 ? out : values, error));
+        for (size_t i = 0; !dtype_is_float(dtype) && i < run; i++)
+            values[i] = floorf(values[i] + 0.5f);
         if (dtype != DTYPE_F32)
             dtype_convert(dtype, out, DTYPE_F32, values, run);
     }
@@ -215,8 +219,8 @@ ebb_status view_open(const struct pack *pack, const uint32_t *slots, size_t coun
         .release = release_view,
     };
     size_t channel_bytes = (size_t)shown->channels * sizeof(double);
-    opened.fingerprint =
-        fingerprint(recipe->mean, channel_bytes, fingerprint(recipe->deviation, channel_bytes, 0));
+    opened.fingerprint = fingerprint(recipe->mean, channel_bytes,
+                                     fingerprint(recipe->deviation, channel_bytes, recipe->is_bgr));
     ebb_status status = pictures_open(pack, slots, count, 1, &view->pictures, &opened, error);
     if (status == EBB_OK)
         *array = opened;

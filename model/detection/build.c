@@ -11,6 +11,7 @@
 #include "model/detection/backbone.h"
 #include "model/detection/edit.h"
 #include "model/lower/lower.h"
+#include "model/pixels.h"
 #include "model/preprocessing.h"
 #include "options/photos.h"
 
@@ -69,41 +70,53 @@ static bool read_three(const json_t *list, double *numbers)
     return !json_unpack((json_t *)list, "[FFF!]", &numbers[0], &numbers[1], &numbers[2]);
 }
 
-static ebb_status find_normalization(const struct model *model, const char *given, double *mean,
-                                     double *deviation, ebb_error *error)
+/* What the backbone expects of values from 0 to 1. */
+struct normalization {
+    double mean[3], deviation[3];
+    bool is_bgr;
+};
+
+static ebb_status find_normalization(const struct model *model, bool is_channels_last,
+                                     const char *given, struct normalization *found,
+                                     ebb_error *error)
 {
     const char *text = given ? NULL : model_metadata(model, PREPROCESSING_KEY);
     json_t *object = text ? json_loads(text, 0, NULL) : NULL;
-    bool is_known = read_three(json_object_get(object, "mean"), mean) &&
-                    read_three(json_object_get(object, "std"), deviation) &&
-                    normalization_is_in_range(3, mean, deviation);
+    bool is_known = read_three(json_object_get(object, "mean"), found->mean) &&
+                    read_three(json_object_get(object, "std"), found->deviation) &&
+                    normalization_is_in_range(3, found->mean, found->deviation);
+    found->is_bgr = json_object_get(object, CHANNEL_ORDER_KEY);
     json_decref(object);
-    return is_known ? EBB_OK
-                    : parse_normalization(given ? given : "imagenet", 3, mean, deviation, error);
+    if (is_known)
+        return EBB_OK;
+    return parse_normalization(given ? given
+                                     : model_pixel_habit(model, 3, is_channels_last).normalize,
+                               3, found->mean, found->deviation, &found->is_bgr, error);
 }
 
 /* The last node that this adds makes the tensor that was the input, and all go first. */
-static void add_input(struct net *net, bool is_channels_last, const double *mean,
-                      const double *deviation)
+static void add_input(struct net *net, bool is_channels_last, const struct normalization *expected)
 {
     struct model *model = net->model;
     struct model_tensor *old = model->inputs.items[0];
     size_t old_count = model->nodes.count;
     float factors[3], offsets[3];
     for (int i = 0; i < 3; i++) {
-        factors[i] = (float)(1 / deviation[i]);
-        offsets[i] = (float)(-mean[i] / deviation[i]);
+        factors[i] = (float)(1 / expected->deviation[i]);
+        offsets[i] = (float)(-expected->mean[i] / expected->deviation[i]);
     }
     model->inputs.count = 0;
     const char *x = net_input(net, "detector.images", DTYPE_F32, SHAPE(OPEN_DIM, 3, 1, 1),
                               &(struct open_dims){.names = {"batch"}});
+    if (expected->is_bgr)
+        x = NODE(net, "Gather", "axis=1", x, net_ints(net, SHAPE(2, 1, 0)));
     x = NODE(net, "Mul", NULL, x, net_constant(net, DTYPE_F32, SHAPE(1, 3, 1, 1), factors));
     x = NODE(net, "Add", NULL, x, net_constant(net, DTYPE_F32, SHAPE(1, 3, 1, 1), offsets));
     if (is_channels_last)
         NODE(net, "Transpose", "perm=[0,2,3,1]", x);
     if (!net_is_good(net))
         return;
-    struct model_node **nodes = model->nodes.items, *added[3];
+    struct model_node **nodes = model->nodes.items, *added[4];
     size_t count = model->nodes.count - old_count;
     memcpy(added, nodes + old_count, count * sizeof *nodes);
     memmove(nodes + count, nodes, old_count * sizeof *nodes);
@@ -357,12 +370,13 @@ ebb_status model_resize_detector(struct model *model, const char *image_size, eb
 static ebb_status add_nodes(struct model *model, const struct backbone *backbone,
                             const struct detector_request *request, ebb_error *error)
 {
-    double mean[3], deviation[3];
-    TRY(find_normalization(model, request->normalize, mean, deviation, error));
+    struct normalization expected;
+    TRY(find_normalization(model, backbone->is_channels_last, request->normalize, &expected,
+                           error));
     struct net net = {.model = model, .scope = "detector.", .error = error};
     struct flow bins[LEVELS], logits[LEVELS];
     size_t old_count = model->stored.count;
-    add_input(&net, backbone->is_channels_last, mean, deviation);
+    add_input(&net, backbone->is_channels_last, &expected);
     if (net_is_good(&net)) {
         add_layers(&net, backbone, request->classes, bins, logits);
         add_decoding(&net, bins, logits);

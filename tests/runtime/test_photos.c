@@ -95,7 +95,7 @@ static void check_note(const char *words)
 
 static void compare_kinds(const char *fixture, bool is_channels_last)
 {
-    static uint8_t expected[32][PIXELS * 3];
+    static uint8_t expected[40][PIXELS * 3];
     FILE *file = fopen(fixture_path(fixture), "rb");
     REQUIRE(file);
     size_t count = fread(expected, sizeof *expected, COUNT_OF(expected), file);
@@ -113,6 +113,7 @@ static void compare_kinds(const char *fixture, bool is_channels_last)
         const char *name = ebb_data_sample_name(data, sample);
         /* Pillow rounds and clips the cubic's overshoot between its two passes. */
         double slack = !strstr(fixture, "bicubic") ? 0 : strstr(name, "one-bit") ? 30 : 1;
+        slack += strstr(name, "reduced.webp") ? 2 : 0; /* libwebp smooths less as it reduces */
         CHECK(worst < (strstr(name, "reduced") ? 3.5 : 1.5) + slack, "%s is off by %g", name,
               worst);
     }
@@ -179,7 +180,7 @@ static void normalization_is_applied_and_remembered(void)
     CHECK_FAILS(open_data("one.png", OPTIONS(.image_size = "64")), EBB_INVALID, "is fixed at");
     CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "a subfolder for each class");
     CHECK_FAILS(open_data("one.png", OPTIONS()), EBB_INVALID, "target=input");
-    CHECK_FAILS(open_path("synthetic", OPTIONS(.augment = true)), EBB_INVALID, "is for JPEG");
+    CHECK_FAILS(open_path("synthetic", OPTIONS(.augment = true)), EBB_INVALID, "is for photos");
 }
 
 static void classes_go_by_name_across_splits(void)
@@ -284,6 +285,27 @@ static void a_damaged_cache_is_made_again(void)
         check_samples("10:0 20:1");
     }
     globfree(&found);
+}
+
+static void damaged_webp_and_bmp_are_named(void)
+{
+    static const char *const names[] = {"x-lossy-alpha.webp", "x-lossless.webp", "x-24.bmp",
+                                        "x-runs-4.bmp", "x-fields.bmp"};
+    use_zoo("smallcnn", 2);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char fixture[64];
+        snprintf(fixture, sizeof fixture, "kinds/%s", names[i]);
+        copy_photo(fixture, names[i], 90);
+        CHECK_FAILS(open_data(names[i], PLAIN(.unlabelled = true)), EBB_INVALID, "is cut short");
+    }
+    write_bytes("moving.webp", "RIFF\x12\0\0\0WEBPANIM\6\0\0\0\0\0\0\0\0\0", 26);
+    CHECK_FAILS(open_data("moving.webp", PLAIN(.unlabelled = true)), EBB_INVALID, "an animation");
+
+    /* A lossless image of 16,384 pixels a side is refused by its header. */
+    write_bytes("vast.webp", "RIFF\x12\0\0\0WEBPVP8L\6\0\0\0\x2f\xff\xff\xff\x0f\0", 26);
+    CHECK_FAILS(open_data("vast.webp", PLAIN(.unlabelled = true, .budget_bytes = 64 * MIB)),
+                EBB_NO_PLAN, "16384 x 16384");
+    close_all();
 }
 
 static void bad_photos_are_all_named(void)
@@ -394,5 +416,5 @@ static void augmenting_follows_seed_epoch_and_sample(void)
 TEST_MAIN(TEST(every_kind_matches_pillow), TEST(large_chunks_of_a_png_are_no_damage),
           TEST(normalization_is_applied_and_remembered), TEST(classes_go_by_name_across_splits),
           TEST(a_growing_folder_keeps_its_sides_and_its_work), TEST(a_damaged_cache_is_made_again),
-          TEST(bad_photos_are_all_named), TEST(masks_hold_classes),
-          TEST(augmenting_follows_seed_epoch_and_sample))
+          TEST(damaged_webp_and_bmp_are_named), TEST(bad_photos_are_all_named),
+          TEST(masks_hold_classes), TEST(augmenting_follows_seed_epoch_and_sample))

@@ -156,6 +156,12 @@ static ebb_status load_photos(const struct model *model, struct photos *photos, 
         return fail(error, EBB_INVALID, "%s: its metadata %s is damaged", model->source,
                     PREPROCESSING_KEY);
     }
+    if (json_object_get(photos->recipe, CHANNEL_ORDER_KEY)) {
+        json_decref(photos->recipe);
+        return fail(error, EBB_INVALID,
+                    "%s takes its photos as BGR, which a folder cannot say. Save it as ONNX",
+                    model->source);
+    }
     photos->is_cropped = strcmp(fit, "stretch") != 0;
     photos->is_bicubic = strcmp(interpolation, "bicubic") == 0;
     return EBB_OK;
