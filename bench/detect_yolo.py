@@ -18,7 +18,8 @@ CLASSES = 80
 
 def network_of(name: str, folder: Path) -> Any:
     """Random weights, with running statistics that keep the activations from fading away."""
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(folder))
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+    os.environ["YOLO_CONFIG_DIR"] = str(folder)
     threads = torch.get_num_threads()
     import ultralytics
 
@@ -38,7 +39,7 @@ def network_of(name: str, folder: Path) -> Any:
 
 
 def export(yolo: Any, folder: Path, side: int, **settings: bool) -> Path:
-    with contextlib.chdir(folder):
+    with contextlib.chdir(folder), contextlib.redirect_stdout(sys.stderr):
         return folder / str(yolo.export(format="onnx", imgsz=side, **settings))
 
 

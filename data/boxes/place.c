@@ -10,9 +10,12 @@
 
 #define NOT_CHOSEN UINT32_MAX
 
-/* Corners are rounded to this, which is coarser than the six digits of YOLO's fractions. So a box
- * has the same bits from every format. */
+/*
+ * A corner that the six digits of YOLO's fractions cannot tell from such a step is put on it, so
+ * that a box has the same bits from every format. Any other corner keeps all of its digits.
+ */
 #define STEPS_PER_PIXEL 100
+#define FRACTION_TOLERANCE 1e-6
 
 #define SIZE_TOLERANCE 0.02
 #define MOST_PROBED_PHOTOS 1000
@@ -159,8 +162,9 @@ static struct range mirrored(struct range range, double length)
 
 static float settled(double position, double length)
 {
-    return (float)(round(fmin(fmax(position, 0), length) * STEPS_PER_PIXEL) / STEPS_PER_PIXEL +
-                   0.0);
+    double inside = fmin(fmax(position, 0), length);
+    double step = round(inside * STEPS_PER_PIXEL) / STEPS_PER_PIXEL + 0.0;
+    return (float)(fabs(step - inside) <= FRACTION_TOLERANCE * length ? step : inside);
 }
 
 static void place_box(struct placing *placing, const struct stated_box *stated, int64_t label)
