@@ -274,11 +274,13 @@ static struct seed add_loss(const struct step_request *request, struct graph *gr
 }
 
 /* The seed is empty unless the caller has a loss of its own. */
-static struct seed send_output(struct graph *graph, const struct head *head, enum step_kind kind)
+static struct seed send_output(const struct step_request *request, struct graph *graph,
+                               const struct head *head)
 {
     struct value *plain = lowered_in_order(graph, &head->lowered, NULL);
-    make_send(graph, PORT_OUTPUT, plain);
-    if (kind != STEP_OWN_LOSS)
+    make_send(graph, PORT_OUTPUT,
+              request->finds_boxes ? make_found_boxes(graph, plain, request->suppression) : plain);
+    if (request->kind != STEP_OWN_LOSS)
         return (struct seed){0};
     return (struct seed){plain,
                          make_receive(graph, PORT_OUTPUT_GRADIENT, DTYPE_F32, &plain->shape, true)};
@@ -392,7 +394,7 @@ static ebb_status build_to_output(const struct step_request *request, struct gra
     for (size_t i = 0; i < targets.count; i++) {
         heads[i].lowered.value = values[i];
         struct seed seed = has_loss ? add_loss(request, graph, &heads[i], i)
-                                    : send_output(graph, &heads[i], request->kind);
+                                    : send_output(request, graph, &heads[i]);
         TRY(graph_status(graph, error));
         if (seed.value && seed.value->needs_gradient) {
             values[seeds] = seed.value;

@@ -36,6 +36,10 @@ static struct ebb_event event_of_run(const struct run *run, enum ebb_event_kind 
         (kind == EBB_EVENT_DONE || progress->validated_step == progress->steps_done)) {
         event.validation_loss = progress->validation.loss;
         event.validation_accuracy = progress->validation.accuracy;
+        if (progress->validation.is_of_boxes) {
+            event.validation_map50 = progress->validation.map50;
+            event.validation_map = progress->validation.map;
+        }
     }
     return event;
 }
@@ -191,6 +195,10 @@ ebb_status run_tell_done(struct run *run, ebb_error *error)
         event.test_loss = run->test.loss;
         event.test_accuracy = run->test.accuracy;
     }
+    if (run->test.is_of_boxes) {
+        event.test_map50 = run->test.map50;
+        event.test_map = run->test.map;
+    }
     return tell_with_json(setup->listener, &event, json_with_score(line, "test_", &run->test),
                           error);
 }
@@ -205,14 +213,13 @@ const char *run_resuming_advice(const struct run *run)
 static void tell_ending(const struct run *run)
 {
     const struct run_progress *progress = &run->progress;
-    bool is_balanced = progress->best_by == BEST_BY_BALANCED_ERROR && progress->validation.classes;
-    const char *criterion = is_balanced ? "balanced error" : "validation loss";
+    struct best_score best = run_progress_best(progress);
     if (run->ending == STOPPED_EARLY)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
-                  "Stopped early after step %" PRIu64 ": the %s has not fallen in "
+                  "Stopped early after step %" PRIu64 ": the %s has not %s in "
                   "%" PRIu64 " epoch%s",
-                  progress->steps_done, criterion, progress->stale_validations,
-                  plural(progress->stale_validations));
+                  progress->steps_done, best.name, best.rises ? "risen" : "fallen",
+                  progress->stale_validations, plural(progress->stale_validations));
     if (run->ending == OUT_OF_TIME)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "Stopped for --max-time after step %" PRIu64 " of %" PRIu64 "%s%s",
@@ -222,7 +229,7 @@ static void tell_ending(const struct run *run)
     if (run->uses_best)
         tell_line(run->setup->listener, EBB_EVENT_SUMMARY,
                   "Kept the weights of step %" PRIu64 ", whose %s was %.5g", progress->best_step,
-                  criterion, progress->best_loss);
+                  best.name, best.value);
 }
 
 /* Of the weights that were saved. */

@@ -56,3 +56,14 @@ ebb_status ebb_suppress(const float *output, size_t classes, size_t points,
     boxes_take_found(boxes, 0, COUNT_OF(found), found);
     return EBB_OK;
 }
+
+ebb_status ebb_detect(ebb_trainer *trainer, const struct ebb_batch *batch,
+                      const struct ebb_suppression *given, struct ebb_boxes *boxes,
+                      ebb_error *error)
+{
+    if (!trainer || !batch || !boxes)
+        return fail(error, EBB_INVALID, "ebb_detect() needs a trainer, a batch and room for boxes");
+    struct suppression suppression;
+    TRY(suppression_of(given, &suppression, error));
+    return trainer_predict_boxes(trainer, batch, suppression, boxes, error);
+}

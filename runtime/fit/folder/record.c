@@ -41,6 +41,12 @@ static const struct field {
     PROGRESS(validation.balanced_accuracy, NUMBER),
     PROGRESS(validation.balanced_error, NUMBER),
     PROGRESS(validation.largest_share, NUMBER),
+    PROGRESS(validation.is_of_boxes, COUNT),
+    PROGRESS(validation.map50, NUMBER),
+    PROGRESS(validation.map, NUMBER),
+    PROGRESS(validation.boxes.labels, COUNT),
+    PROGRESS(validation.boxes.hits, COUNT),
+    PROGRESS(validation.boxes.false_boxes, COUNT),
     PROGRESS(best_by, COUNT),
     PROGRESS(is_head_phase, COUNT),
     RECORD(has_recipe, COUNT),
@@ -299,6 +305,15 @@ ebb_status record_compare(const struct record *record, const struct setup *setup
                  "its labels copy its tokens, so its loss, cross-entropy, has been teaching the "
                  "model to repeat them. A new run takes causal-lm");
     return EBB_OK;
+}
+
+struct best_score run_progress_best(const struct run_progress *progress)
+{
+    if (score_goes_by_map(&progress->validation, (enum best_by)progress->best_by))
+        return (struct best_score){"validation mAP", map_of_criterion(progress->best_loss), true};
+    bool is_balanced = progress->best_by == BEST_BY_BALANCED_ERROR && progress->validation.classes;
+    return (struct best_score){is_balanced ? "balanced error" : "validation loss",
+                               progress->best_loss};
 }
 
 bool run_progress_prefers_best(const struct run_progress *progress, uint64_t patience)

@@ -33,6 +33,15 @@ struct run_progress {
     uint64_t is_head_phase; /* the trainer is the head's */
 };
 
+/* The score that picks the best epoch, as people read it. */
+struct best_score {
+    const char *name;
+    double value;
+    bool rises; /* as the model gets better */
+};
+
+struct best_score run_progress_best(const struct run_progress *progress);
+
 /* A checkpoint of a run. All zeros is none. Its strings live with it. */
 struct record {
     ebb_checkpoint *checkpoint;

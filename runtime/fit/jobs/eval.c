@@ -1,4 +1,4 @@
-/* `ebbtrain eval`: the loss and the accuracy of a model, with nothing trained. */
+/* `ebbtrain eval`: the loss, and the accuracy or mAP, of a model, with nothing trained. */
 #include "base/output.h"
 #include "base/system.h"
 #include "runtime/fit/jobs/jobs.h"
@@ -55,6 +55,6 @@ ebb_status eval_run(struct setup *setup, ebb_error *error)
     ebb_status status = measure(setup, &details, &score, error);
     if (status == EBB_OK)
         status = tell_score(setup, &details, &score, error);
-    vector_free(&details.classes);
+    score_details_free(&details);
     return status;
 }
