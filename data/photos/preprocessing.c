@@ -206,7 +206,7 @@ ebb_status preprocessing_choose(const struct source_request *request, bool has_m
         TRY(follow_input(request, recipe, error));
         recipe->is_inherited &= saved_channels == recipe->picture.channels;
     }
-    if (has_masks) {
+    if (has_masks || options->stretches) {
         recipe->picture.fit = FIT_STRETCH;
         recipe->picture.crop_pct = 0;
     }

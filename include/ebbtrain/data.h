@@ -161,7 +161,8 @@ struct ebb_data_options {
     const struct ebb_array *arrays; /* the data at EBB_ARRAYS_PATH */
     size_t array_count;
 
-    double mosaic; /* with `augment`, for boxes: the share of samples that show four photos */
+    double mosaic;  /* with `augment`, for boxes: the share of samples that show four photos */
+    bool stretches; /* photos are never cropped, as those with masks are not */
 };
 
 enum ebb_data_kind {

@@ -1,8 +1,13 @@
 /*
  * `ebbtrain predict`: the model's first output for each sample, streamed into an .npy file; or,
- * without --out, the likeliest class of each.
+ * without --out, the likeliest class of each. Boxes and masks have files of their own.
  */
+#include "runtime/fit/jobs/predict.h"
+
 #include "base/system.h"
+#include "model/detection/detector.h"
+#include "model/handle.h"
+#include "runtime/fit/jobs/gallery.h"
 #include "runtime/fit/jobs/jobs.h"
 #include "runtime/fit/jobs/npy_writer.h"
 
@@ -26,8 +31,13 @@ struct destination {
 static ebb_status check_path(const struct arguments *arguments, ebb_error *error)
 {
     const char *path = arguments->out;
+    if (gallery_is_wanted(arguments))
+        return EBB_OK;
     if (path && !has_suffix(path, ".npy"))
-        return fail(error, EBB_INVALID, "--out %s: predictions go to a file named *.npy", path);
+        return fail(
+            error, EBB_INVALID,
+            "--out %s: predictions go to a file named *.npy, and masks or drawn boxes to a folder",
+            path);
     return check_own_file(arguments, "--out", path, error);
 }
 
@@ -181,7 +191,7 @@ static ebb_status open_destination(struct destination *destination, uint64_t sam
                    ? EBB_OK
                    : fail(error, EBB_INVALID,
                           "predict needs --out FILE.npy, since the model's output is not one score "
-                          "for each class");
+                          "for each class. For masks, give --out DIR/");
     destination->verdicts = calloc(forecast->batch, sizeof *destination->verdicts);
     return destination->verdicts ? EBB_OK : fail_memory(error);
 }
@@ -210,13 +220,42 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
 }
 
 /* Planning and measuring a whole batch would take far longer than one photo or sentence does. */
-static void fit_batch_to_data(struct setup *setup)
+static void limit_batch(struct setup *setup, uint64_t samples)
 {
     struct ebb_tensor_info input = {.size = sizeof input};
     bool is_open = ebb_model_input(setup->model, 0, &input) && input.rank > 0 && input.dims[0] < 0;
     if (is_open && !setup->options.batch && !setup_is_synthetic(setup) &&
-        setup->data_info.samples < setup_default_batch(setup))
-        setup->options.batch = setup->data_info.samples;
+        samples < setup_default_batch(setup))
+        setup->options.batch = samples;
+}
+
+static ebb_status predict_outputs(struct setup *setup, ebb_error *error)
+{
+    if (!setup->arguments->out && !has_classes(setup) && !setup->arguments->is_of_library)
+        return fail_needs_file(error);
+    TRY(setup_create_trainer(setup, error));
+    struct destination destination = {setup};
+    ebb_status status = predict_all(&destination, setup_inference_samples(setup), error);
+    output_close(&destination.writer.output);
+    free(destination.verdicts);
+    return status;
+}
+
+static ebb_status predict_by_kind(struct setup *setup, ebb_error *error)
+{
+    const struct arguments *arguments = setup->arguments;
+    bool has_gallery = gallery_is_wanted(arguments);
+    bool finds_boxes = model_is_detector(&setup->model->model) &&
+                       (has_gallery || !arguments->out) && ebb_data_sample_name(setup->data, 0);
+    if (!finds_boxes && (arguments->min_score >= 0 || arguments->max_overlap >= 0))
+        return fail(error, EBB_INVALID,
+                    "--min-score and --max-overlap are for the boxes that a detector finds in "
+                    "photos, and not for an output as it is");
+    /* One photo is work enough for every core, and its result comes at once. */
+    limit_batch(setup, finds_boxes || has_gallery ? 1 : setup->data_info.samples);
+    return (finds_boxes   ? predict_boxes
+            : has_gallery ? predict_masks
+                          : predict_outputs)(setup, error);
 }
 
 ebb_status predict_run(struct setup *setup, ebb_error *error)
@@ -226,17 +265,9 @@ ebb_status predict_run(struct setup *setup, ebb_error *error)
     setup->options.inference_only = true;
     TRY(setup_open_model(setup, error));
     TRY(setup_open_data(setup, DATA_TO_PREDICT, error));
-    if (!out && !has_classes(setup) && !setup->arguments->is_of_library)
-        return fail_needs_file(error);
-    fit_batch_to_data(setup);
-    TRY(setup_create_trainer(setup, error));
-    uint64_t samples = setup_inference_samples(setup);
-    struct destination destination = {setup};
-    ebb_status status = predict_all(&destination, samples, error);
-    output_close(&destination.writer.output);
-    free(destination.verdicts);
-    TRY(status);
+    TRY(predict_by_kind(setup, error));
 
+    uint64_t samples = setup_inference_samples(setup);
     if (out)
         tell_line(setup->listener, EBB_EVENT_INFO, "Wrote %" PRIu64 " prediction%s to %s", samples,
                   plural(samples), out);

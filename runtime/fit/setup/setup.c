@@ -10,6 +10,7 @@
 #include "model/handle.h"
 #include "options/lists.h"
 #include "options/settings.h"
+#include "runtime/fit/jobs/gallery.h"
 #include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/setup/classes.h"
 #include "runtime/fit/setup/front.h"
@@ -305,6 +306,7 @@ static ebb_status open_data(struct setup *setup, enum data_purpose purpose, ebb_
     if (purpose == DATA_TO_EVALUATE || purpose == DATA_TO_PREDICT) {
         options.held_out = options.no_shuffle = setup->options.inference_only = true;
         options.unlabelled = purpose == DATA_TO_PREDICT;
+        options.stretches = options.unlabelled && gallery_is_wanted(arguments);
     }
 
     double number, share = 0;
