@@ -60,7 +60,7 @@ static struct short_text duration(double seconds)
 {
     struct short_text text;
     bool is_short = seconds < 0.1;
-    snprintf(text.text, sizeof text.text, seconds < 1000 ? "%.3g %s" : "%.0f %s",
+    snprintf(text.text, sizeof text.text, seconds < 999.5 ? "%.3g %s" : "%.0f %s",
              is_short ? seconds * 1000 : seconds, is_short ? "ms" : "s");
     return text;
 }

@@ -156,27 +156,34 @@ static ebb_status keep(struct run *run, ebb_error *error)
 }
 
 /*
- * Scores the test set, and measures the confusion matrix. A run that is out of time has just been
+ * Scores the test set, and finds the mistakes for the page. A run that is out of time has just been
  * validated, so it is tested only if it has no validation set.
  */
-static ebb_status examine(struct run *run, struct confusion *confusion, ebb_error *error)
+static ebb_status examine(struct run *run, struct findings *findings, ebb_error *error)
 {
     const struct setup *setup = run->setup;
     if (run->ending == INTERRUPTED)
         return EBB_OK;
     bool tests = setup->test && (run_is_finished(run) || !setup->validation);
     if (tests)
-        TRY(score_measure(setup, setup->test, data_samples(setup->test), &run->test, error));
-    ebb_data *data = tests ? setup->test : setup->validation;
+        TRY(score_measure_in_detail(setup, setup->test, data_samples(setup->test),
+                                    &findings->details, &run->test, error));
+    ebb_data *data = findings->data = tests ? setup->test : setup->validation;
     if (!data || !run_keeps_page(run))
         return EBB_OK;
     ebb_error problem;
-    ebb_status status =
-        confusion_measure(confusion, setup, data, run_scored_samples(run, data), &problem);
+    uint64_t samples = run_scored_samples(run, data);
+    ebb_status status = setup->options.loss == EBB_LOSS_DETECTION && !tests
+                            ? score_measure_in_detail(setup, data, samples, &findings->details,
+                                                      &(struct score){0}, &problem)
+                            : confusion_measure(&findings->confusion, setup, data, samples,
+                                                &findings->details.worst, &problem);
+    if (status != EBB_OK)
+        score_details_free(&findings->details);
     if (status == EBB_CANCELLED)
         return status;
     if (status != EBB_OK)
-        tell_note(run->setup->listener, "the page has no confusion matrix: %s", problem.message);
+        tell_note(run->setup->listener, "the page lacks the model's mistakes: %s", problem.message);
     return EBB_OK;
 }
 
@@ -191,14 +198,17 @@ static void gather_answers(struct run *run, struct answers *answers)
         tell_note(run->setup->listener, "the page lacks the model's answers: %s", problem.message);
 }
 
-static ebb_status write_page(const struct run *run, const struct confusion *confusion,
+static ebb_status write_page(const struct run *run, const struct findings *findings,
                              const struct answers *answers, ebb_error *error)
 {
     const char *path = run->folder.files[RUN_PAGE];
     if (run_file_is_foreign(&run->folder, RUN_PAGE))
         return fail_foreign_file(path, EBB_FAILED, error);
-    const struct run_page page = {run->setup,    &run->progress, run->steps,        &run->test,
-                                  &run->metrics, confusion,      .answers = answers};
+    if (findings->details.worst.count > 0 && !run->setup->options.cluster)
+        setup_destroy_trainer(run->setup); /* decoding the photos needs its room */
+    const struct run_page page = {run->setup, &run->progress,         run->steps,
+                                  &run->test, &run->metrics,          findings,
+                                  answers,    run_answering_time(run)};
     output_keep_private(true);
     ebb_status status = run_page_write(&page, path, error);
     output_keep_private(false);
@@ -217,9 +227,9 @@ static ebb_status conclude(struct run *run, ebb_error *error)
 
 static ebb_status finish(struct run *run, ebb_error *error)
 {
-    struct confusion confusion = {0};
+    struct findings findings = {0};
     TRY(keep(run, error));
-    ebb_status status = examine(run, &confusion, error);
+    ebb_status status = examine(run, &findings, error);
     if (status == EBB_CANCELLED) {
         if (run_cancelled_ending(run) == INTERRUPTED)
             run->ending = INTERRUPTED;
@@ -231,10 +241,11 @@ static ebb_status finish(struct run *run, ebb_error *error)
     struct answers answers = {0};
     if (status == EBB_OK && run_keeps_page(run)) {
         gather_answers(run, &answers);
-        status = write_page(run, &confusion, &answers, error);
+        status = write_page(run, &findings, &answers, error);
     }
     answers_free(&answers);
-    confusion_free(&confusion);
+    confusion_free(&findings.confusion);
+    score_details_free(&findings.details);
     TRY(status);
     return conclude(run, error);
 }

@@ -16,6 +16,7 @@
 #include "runtime/engine/compile/search.h"
 
 #include "base/clock.h"
+#include "base/sizes.h"
 #include "base/table.h"
 #include "runtime/engine/compile/moves.h"
 #include "runtime/engine/compile/sizing.h"
@@ -262,6 +263,13 @@ static void start_phase(struct search *search, bool plans, double end_seconds)
 
 /* ---- The whole ---- */
 
+static struct short_text format_figure(const struct search *search, double figure)
+{
+    struct short_text joules;
+    snprintf(joules.text, sizeof joules.text, figure < 100 ? "%.3g J" : "%.0f J", figure);
+    return judges_energy(search) ? joules : format_seconds(figure);
+}
+
 static void tell(const struct search *search, double first_cost, double seconds,
                  struct search_story *story)
 {
@@ -276,11 +284,11 @@ static void tell(const struct search *search, double first_cost, double seconds,
                  i + 1, resource_name(hop->relieved), search->moves[hop->move].phrase, where);
     }
     story->count = best->hop_count + 1;
-    char outcome[96] = "none beat the default";
+    char outcome[104] = "none beat the default";
     if (best->hop_count > 0)
-        snprintf(outcome, sizeof outcome, "the moves take %s from %.3g to %.3g %s",
-                 search->plans ? "a step" : "the tasks", first_cost, best->figure,
-                 judges_energy(search) ? "J" : "s");
+        snprintf(outcome, sizeof outcome, "the moves take %s from %s to %s",
+                 search->plans ? "a step" : "the tasks", format_figure(search, first_cost).text,
+                 format_figure(search, best->figure).text);
     snprintf(story->lines[best->hop_count], sizeof *story->lines,
              "The search priced %zu configurations in %.1f s: %s.", search->trials, seconds,
              outcome);

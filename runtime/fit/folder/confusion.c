@@ -4,14 +4,15 @@
 #include "base/status.h"
 #include "runtime/fit/folder/labels.h"
 
+#include <float.h>
 #include <math.h>
 
 #define MOST_MISTAKES 6000
 #define MOST_GUESSES 16384 /* in one batch, unless it has more samples */
 
 struct guess {
-    float score;
-    uint32_t label;
+    float score, true_score;
+    uint32_t label, truth; /* the truth of a place to ignore is no class */
 };
 
 /*
@@ -20,7 +21,8 @@ struct guess {
  */
 struct guessing {
     uint64_t classes, places, row_places, stride;
-    struct guess *guesses; /* for every stride-th place of the batch */
+    struct guess *guesses;      /* for every stride-th place of the batch */
+    struct worst_photos *worst; /* or NULL */
 };
 
 static ebb_status take_scores(void *context, uint64_t first, size_t count, const float *scores,
@@ -39,8 +41,12 @@ static ebb_status take_scores(void *context, uint64_t first, size_t count, const
         }
         struct guess *guess = &guessing->guesses[place / guessing->stride];
         uint32_t label = (uint32_t)(plane % guessing->classes);
-        if (scores[i] > guess->score || (scores[i] == guess->score && label < guess->label))
-            *guess = (struct guess){scores[i], label};
+        if (label == guess->truth)
+            guess->true_score = scores[i];
+        if (scores[i] > guess->score || (scores[i] == guess->score && label < guess->label)) {
+            guess->score = scores[i];
+            guess->label = label;
+        }
         i++;
     }
     return EBB_OK;
@@ -74,20 +80,45 @@ static ebb_status tally(struct confusion *confusion, uint64_t truth, uint64_t gu
     return EBB_OK;
 }
 
+/* A photo is as wrong as its guess is ahead of its class, or as the share of its wrong pixels. */
+static void offer_photo(const struct guessing *guessing, uint64_t position, uint64_t sample)
+{
+    uint64_t stride = guessing->stride;
+    const struct guess *first =
+        guessing->guesses + round_up(sample * guessing->places, stride) / stride;
+    const struct guess *end =
+        guessing->guesses + round_up((sample + 1) * guessing->places, stride) / stride;
+    double labels = 0, wrong = 0;
+    for (const struct guess *guess = first; guess < end; guess++) {
+        labels += guess->truth < guessing->classes;
+        wrong += guess->truth < guessing->classes && guess->truth != guess->label;
+    }
+    if (wrong == 0)
+        return;
+    double lead = fmax(first->score - first->true_score, FLT_MIN);
+    struct worst_photo *photo =
+        worst_offer(guessing->worst, position, guessing->places > 1 ? wrong / labels : lead);
+    if (photo) {
+        photo->truth = first->truth;
+        photo->guess = first->label;
+    }
+}
+
 static ebb_status tally_batch(struct confusion *confusion, struct guessing *guessing,
                               ebb_trainer *trainer, const struct ebb_batch *batch, ebb_error *error)
 {
     uint64_t count =
         round_up(batch->samples * guessing->places, guessing->stride) / guessing->stride;
-    for (uint64_t i = 0; i < count; i++)
-        guessing->guesses[i] = (struct guess){-INFINITY, 0};
-    TRY(ebb_predict_pieces(trainer, batch, take_scores, guessing, error));
     for (uint64_t i = 0; i < count; i++) {
         int64_t truth;
         TRY(batch->read(batch->context, EBB_LABELS, i * guessing->stride, 1, &truth, error));
-        if (truth >= 0 && (uint64_t)truth < confusion->classes)
-            TRY(tally(confusion, (uint64_t)truth, guessing->guesses[i].label, error));
+        guessing->guesses[i] =
+            (struct guess){-INFINITY, .truth = (uint32_t)MIN((uint64_t)truth, confusion->classes)};
     }
+    TRY(ebb_predict_pieces(trainer, batch, take_scores, guessing, error));
+    for (const struct guess *guess = guessing->guesses; guess < guessing->guesses + count; guess++)
+        if (guess->truth < confusion->classes)
+            TRY(tally(confusion, guess->truth, guess->label, error));
     return EBB_OK;
 }
 
@@ -101,13 +132,15 @@ static ebb_status tally_data(struct confusion *confusion, struct guessing *guess
         struct ebb_batch batch = {.size = sizeof batch};
         TRY(ebb_data_batch(data, 0, position, setup->forecast.batch, &batch, error));
         TRY(tally_batch(confusion, guessing, setup->trainer, &batch, error));
+        for (uint64_t i = 0; guessing->worst && i < batch.samples; i++)
+            offer_photo(guessing, position + i, i);
         setup_advance(setup, &progress, NULL);
     }
     return EBB_OK;
 }
 
 ebb_status confusion_measure(struct confusion *confusion, const struct setup *setup, ebb_data *data,
-                             uint64_t samples, ebb_error *error)
+                             uint64_t samples, struct worst_photos *worst, ebb_error *error)
 {
     uint64_t classes = labels_count(setup);
     *confusion = (struct confusion){0};
@@ -121,14 +154,17 @@ ebb_status confusion_measure(struct confusion *confusion, const struct setup *se
     if (guessing.places > 1)
         guessing.stride = (round_up(places, MOST_GUESSES) / MOST_GUESSES) | 1;
     guessing.guesses = calloc(places / guessing.stride + 1, sizeof *guessing.guesses);
+    guessing.worst = ebb_data_sample_name(data, 0) ? worst : NULL;
     *confusion = (struct confusion){classes, calloc(classes, sizeof *confusion->tallies),
-                                    .stride = guessing.stride};
+                                    .is_of_pixels = guessing.places > 1, .stride = guessing.stride};
     ebb_status status = guessing.guesses && confusion->tallies
                             ? tally_data(confusion, &guessing, setup, data, samples, error)
                             : fail_memory(error);
     free(guessing.guesses);
-    if (status != EBB_OK)
+    if (status != EBB_OK) {
         confusion_free(confusion);
+        worst_free(worst);
+    }
     return status;
 }
 

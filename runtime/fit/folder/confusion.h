@@ -4,6 +4,7 @@
 
 #include "base/table.h"
 #include "runtime/fit/setup/setup.h"
+#include "runtime/fit/setup/worst.h"
 
 #define MOST_CONFUSED_CLASSES 32768
 
@@ -17,12 +18,16 @@ struct confusion {
     struct class_tally *tallies;
     struct table mistakes; /* by pair of classes */
     bool lacks_mistakes;   /* there were too many kinds to count each */
-    uint64_t stride;       /* of an output with a class at each pixel, one in so many is counted */
+    bool is_of_pixels;     /* the output has a class at each */
+    uint64_t stride;       /* one in so many pixels is counted */
 };
 
-/* Leaves none if it fails, or if the output has no classes or too many. */
+/*
+ * Leaves none if it fails, or if the output has no classes or too many. If the data is photos, it
+ * offers the wrong ones to `worst`.
+ */
 ebb_status confusion_measure(struct confusion *confusion, const struct setup *setup, ebb_data *data,
-                             uint64_t samples, ebb_error *error);
+                             uint64_t samples, struct worst_photos *worst, ebb_error *error);
 
 uint64_t confusion_count(const struct confusion *confusion, uint64_t truth, uint64_t guess);
 

@@ -1,4 +1,5 @@
-/* Loss and accuracy against the step. However long the run, each curve has one point a column. */
+/* Loss, and accuracy or mAP, against the step. However long the run, each curve has one point a
+ * column. */
 #include "runtime/fit/folder/page.h"
 #include "runtime/fit/report/html/markup.h"
 
@@ -7,9 +8,17 @@
 
 #define MOST_DOTS 60
 
-enum series { TRAINING_LOSS, VALIDATION_LOSS, VALIDATION_ACCURACY, SERIES_COUNT };
+enum series {
+    TRAINING_LOSS,
+    VALIDATION_LOSS,
+    VALIDATION_ACCURACY,
+    VALIDATION_MAP50,
+    VALIDATION_MAP,
+    SERIES_COUNT
+};
 
-static const char *const keys[SERIES_COUNT] = {"loss", "validation_loss", "validation_accuracy"};
+static const char *const keys[SERIES_COUNT] = {"loss", "validation_loss", "validation_accuracy",
+                                               "validation_map50", "validation_map"};
 
 /* Sums over the steps of one column. */
 struct point {
@@ -31,27 +40,40 @@ static void take_line(void *context, const json_t *line)
         struct point *point = &curves->points[series][column];
         if (json_is_number(value))
             *point = (struct point){point->count + 1, point->step + step,
-                                    point->value + fmax(json_number_value(value), 0)};
+                                    point->value + json_number_value(value)};
     }
 }
 
-/* How many points it has. Raises `most` to the highest. */
-static size_t survey(const struct point *points, double *most)
+static size_t count_points(const struct point *points)
 {
     size_t count = 0;
-    for (const struct point *point = points; point <= points + CHART_COLUMNS; point++) {
+    for (const struct point *point = points; point <= points + CHART_COLUMNS; point++)
         count += point->count > 0;
-        if (point->count > 0)
-            *most = fmax(*most, point->value / point->count);
-    }
     return count;
+}
+
+/* A model's own loss may be negative. */
+static struct axis axis_of_losses(const struct curves *curves)
+{
+    double least = 0, most = 0;
+    for (enum series series = TRAINING_LOSS; series <= VALIDATION_LOSS; series++) {
+        for (size_t column = 0; column <= CHART_COLUMNS; column++) {
+            const struct point *point = &curves->points[series][column];
+            least = fmin(least, point->value / fmax(point->count, 1));
+            most = fmax(most, point->value / fmax(point->count, 1));
+        }
+    }
+    return axis_of_numbers(least, most);
 }
 
 static void print_series(FILE *stream, const struct curves *curves, enum series series,
                          const struct axis *axis)
 {
     const struct point *points = curves->points[series], *end = points + CHART_COLUMNS;
-    fprintf(stream, "<g class=\"%s\">", series == TRAINING_LOSS ? "compute" : "replay");
+    fprintf(stream, "<g class=\"%s\">",
+            series == TRAINING_LOSS    ? "compute"
+            : series == VALIDATION_MAP ? "read"
+                                       : "replay");
     chart_open_shapes(stream);
     fputs("<polyline points=\"", stream);
     for (const struct point *point = points; point <= end; point++)
@@ -61,7 +83,7 @@ static void print_series(FILE *stream, const struct curves *curves, enum series 
                     100 - axis_percent(axis, point->value / point->count));
     fputs("\"/>\n", stream);
     chart_close(stream);
-    bool has_dots = survey(points, &(double){0}) <= MOST_DOTS;
+    bool has_dots = count_points(points) <= MOST_DOTS;
     for (const struct point *point = points; has_dots && point <= end; point++)
         if (point->count > 0)
             fprintf(stream,
@@ -88,17 +110,24 @@ static void print_chart(FILE *stream, const struct curves *curves, enum series f
 
 static void print_charts(FILE *stream, const struct curves *curves)
 {
-    double most = 0;
-    survey(curves->points[TRAINING_LOSS], &most);
-    bool has_validation = survey(curves->points[VALIDATION_LOSS], &most) > 0;
-    struct axis axis = axis_of_numbers(most);
+    bool has_validation = count_points(curves->points[VALIDATION_LOSS]) > 0;
+    struct axis axis = axis_of_losses(curves);
     fprintf(stream,
             "<h2>Loss</h2>\n<p>Against the step.%s</p>\n<div class=\"key\"><span>"
             "<i class=\"compute\"></i>training</span>%s</div>\n",
             curves->steps.top > CHART_COLUMNS ? " Each point is a mean of neighbouring steps." : "",
             has_validation ? "<span><i class=\"replay\"></i>validation</span>" : "");
     print_chart(stream, curves, TRAINING_LOSS, VALIDATION_LOSS, &axis, "Loss against the step");
-    if (survey(curves->points[VALIDATION_ACCURACY], &most) == 0)
+    if (count_points(curves->points[VALIDATION_MAP]) > 0) {
+        axis = axis_of_numbers(0, 1);
+        fputs(
+            "<h2>Validation mAP</h2>\n<div class=\"key\"><span><i class=\"replay\"></i>mAP50, at "
+            "an IoU of 0.5</span><span><i class=\"read\"></i>mAP, over 0.5 to 0.95</span></div>\n",
+            stream);
+        print_chart(stream, curves, VALIDATION_MAP50, VALIDATION_MAP, &axis,
+                    "Validation mAP against the step");
+    }
+    if (count_points(curves->points[VALIDATION_ACCURACY]) == 0)
         return;
     axis = axis_of_shares();
     fputs("<h2>Validation accuracy</h2>\n", stream);

@@ -63,12 +63,12 @@ static void print_cell(FILE *stream, uint64_t count, uint64_t total, bool is_rig
 static void print_row(FILE *stream, const struct run_page *page, const struct shown *shown,
                       uint64_t truth)
 {
-    const struct class_tally *tally = &page->confusion->tallies[truth];
+    const struct class_tally *tally = &page->findings->confusion.tallies[truth];
     uint64_t others = tally->labels;
     fputs("<tr>", stream);
     print_name(stream, "row", labels_name(page->setup, truth));
     for (size_t i = 0; i < shown->count; i++) {
-        uint64_t count = confusion_count(page->confusion, truth, shown->labels[i]);
+        uint64_t count = confusion_count(&page->findings->confusion, truth, shown->labels[i]);
         print_cell(stream, count, tally->labels, shown->labels[i] == truth);
         others -= count;
     }
@@ -83,7 +83,7 @@ static void print_row(FILE *stream, const struct run_page *page, const struct sh
 
 static void print_caption(FILE *stream, const struct run_page *page, const struct shown *shown)
 {
-    const struct confusion *confusion = page->confusion;
+    const struct confusion *confusion = &page->findings->confusion;
     fprintf(stream,
             "<h2>Confusion matrix</h2>\n<p>The saved model on the %s data. A row is the true "
             "class, and a column the predicted one.",
@@ -101,9 +101,9 @@ static void print_caption(FILE *stream, const struct run_page *page, const struc
 
 void run_page_print_matrix(FILE *stream, const struct run_page *page)
 {
-    if (page->confusion->classes == 0)
+    if (page->findings->confusion.classes == 0)
         return;
-    struct shown shown = choose(page->confusion);
+    struct shown shown = choose(&page->findings->confusion);
     print_caption(stream, page, &shown);
     fputs("<div class=\"scroll\"><table class=\"matrix\">\n<thead><tr><th></th>", stream);
     for (size_t i = 0; i < shown.count; i++)

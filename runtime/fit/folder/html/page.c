@@ -19,7 +19,16 @@ static const char style[] =
     ".matrix span{display:inline-block;max-width:16em;overflow:hidden;text-overflow:ellipsis;"
     "vertical-align:bottom;unicode-bidi:isolate}\n"
     ".matrix tbody th{text-align:right}.matrix .right{background:rgba(44,156,125,var(--share))}"
-    ".matrix .wrong{background:rgba(207,63,69,var(--share))}\n";
+    ".matrix .wrong{background:rgba(207,63,69,var(--share))}\n"
+    ".mean{color:var(--ink)}polyline.mean{stroke-width:3}.true{color:#19c24d}.found{color:#ff7a00}"
+    "\n"
+    ".photos{display:grid;grid-template-columns:repeat(auto-fill,minmax(150px,1fr));gap:16px 12px;"
+    "list-style:none;padding:0;overflow-wrap:anywhere}"
+    ".boxed{grid-template-columns:repeat(auto-fill,minmax(280px,1fr))}\n"
+    ".photos div{position:relative;aspect-ratio:4/3;background:var(--panel);margin-bottom:4px}"
+    ".photos img,.photos svg{position:absolute;width:100%;height:100%;object-fit:contain}\n"
+    ".photos rect{fill:transparent;stroke:currentColor;stroke-width:1.5;"
+    "vector-effect:non-scaling-stroke}.crowd{stroke-dasharray:3 3}\n";
 
 static void print_score(FILE *stream, const char *name, const struct score *score)
 {
@@ -27,6 +36,15 @@ static void print_score(FILE *stream, const char *name, const struct score *scor
         return;
     bool has_accuracy = !isnan(score->accuracy);
     struct short_text value;
+    if (score->boxes.labels) {
+        snprintf(value.text, sizeof value.text, "%.3f", score->map50);
+        html_open_fact(stream, name, value.text);
+        fprintf(stream, "mAP50, with mAP %.3f and loss %.4g, on %" PRIu64 " photo%s%s", score->map,
+                score->loss, score->samples, plural(score->samples),
+                score->boxes.hits ? "" : ". The detector finds nothing");
+        html_close_fact(stream);
+        return;
+    }
     snprintf(value.text, sizeof value.text, has_accuracy ? "%.2f%%" : "%.4g",
              has_accuracy ? 100 * score->accuracy : score->loss);
     html_open_fact(stream, name, value.text);
@@ -47,8 +65,11 @@ static void print_facts(FILE *stream, const struct run_page *page)
     html_close_fact(stream);
     print_score(stream, "Validation", &progress->validation);
     if (progress->best_step) {
-        snprintf(value.text, sizeof value.text, "%.4g", progress->best_loss);
-        html_open_fact(stream, "Lowest validation loss", value.text);
+        struct best_score best = run_progress_best(progress);
+        char title[48];
+        snprintf(title, sizeof title, "%s %s", best.rises ? "Highest" : "Lowest", best.name);
+        snprintf(value.text, sizeof value.text, "%.4g", best.value);
+        html_open_fact(stream, title, value.text);
         fprintf(stream, "after step %" PRIu64, progress->best_step);
         html_close_fact(stream);
     }
@@ -78,6 +99,8 @@ static ebb_status print_page(FILE *stream, const struct run_page *page, ebb_erro
     TRY(run_page_print_curves(stream, page, error));
     run_page_print_answers(stream, page);
     run_page_print_matrix(stream, page);
+    run_page_print_precision(stream, page);
+    run_page_print_worst(stream, page);
     fputs("</body>\n</html>\n", stream);
     return EBB_OK;
 }

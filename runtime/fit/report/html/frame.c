@@ -5,7 +5,7 @@ static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
     "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
     "<meta http-equiv=\"Content-Security-Policy\" "
-    "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n";
 
 static const char style[] =
     ":root{color-scheme:light dark;--ink:#1c2430;--dim:#5b6675;--paper:#fff;--panel:#f2f4f7;"
@@ -23,8 +23,8 @@ static const char style[] =
     "dl div{background:var(--panel);border-radius:6px;padding:10px 12px}"
     "dt,small{color:var(--dim);font-size:13px}small{display:block}dd{margin:0}dd "
     "b{font-size:21px}\n"
-    "figure{margin:16px 0 30px;padding:0 26px 0 60px}"
-    "figure>svg{display:block;overflow:visible}figure>svg+svg{margin-top:10px}\n"
+    "figure{margin:16px 0 30px;padding:0 26px 0 64px}"
+    "figure svg{display:block;overflow:visible}figure>svg+svg{margin-top:10px}\n"
     "text{font-size:12px;fill:var(--dim)}.left{text-anchor:end}.below{text-anchor:middle}"
     ".grid{stroke:var(--rule)}.lane{fill:var(--panel)}\n"
     "line.budget{stroke:var(--ink);stroke-dasharray:6 4}text.budget{fill:var(--ink)}\n"

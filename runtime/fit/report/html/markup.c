@@ -42,7 +42,7 @@ static double round_tick(double most)
 
 static double drawable(double most)
 {
-    return most > 1e-12 ? fmin(most, 1e30) : 1;
+    return most > 1e-300 ? fmin(most, 1e300) : 1;
 }
 
 static struct axis axis_above(double most, double tick, struct short_text (*format)(double))
@@ -50,15 +50,46 @@ static struct axis axis_above(double most, double tick, struct short_text (*form
     return (struct axis){ceil(most / tick) * tick, tick, format};
 }
 
+static const struct time_unit {
+    double seconds;
+    const char *name;
+} time_units[] = {{365.25 * 86400, "years"}, {86400, "days"}, {3600, "h"}, {60, "min"}, {1, "s"}};
+
+/* The largest of which there are at least `count`. */
+static const struct time_unit *unit_of(double seconds, double count)
+{
+    const struct time_unit *unit = time_units;
+    while (unit->seconds > 1 && seconds < count * unit->seconds)
+        unit++;
+    return unit;
+}
+
+/* In one unit, since "33 min 20 s" is too long for a label. */
+static struct short_text format_tick_seconds(double seconds)
+{
+    if (seconds < 1 || seconds > 999 * time_units->seconds)
+        return format_seconds(seconds);
+    struct short_text label;
+    const struct time_unit *unit = unit_of(seconds, 3); /* the last tick may pass 2 */
+    snprintf(label.text, sizeof label.text, "%.3g %s", seconds / unit->seconds, unit->name);
+    return label;
+}
+
+static double round_tick_seconds(double most)
+{
+    double unit = unit_of(most, 2)->seconds;
+    return round_tick(most / unit) * unit;
+}
+
 struct axis axis_of_span(double most_seconds)
 {
-    return (struct axis){drawable(most_seconds), round_tick(drawable(most_seconds)),
-                         format_seconds};
+    return (struct axis){drawable(most_seconds), round_tick_seconds(drawable(most_seconds)),
+                         format_tick_seconds};
 }
 
 struct axis axis_of_seconds(double most)
 {
-    return axis_above(drawable(most), round_tick(drawable(most)), format_seconds);
+    return axis_above(drawable(most), round_tick_seconds(drawable(most)), format_tick_seconds);
 }
 
 struct axis axis_of_joules(double most)
@@ -77,17 +108,27 @@ struct axis axis_of_bytes(double most)
     return axis_above(most, exp2(ceil(log2(fmax(most / MOST_TICKS, 1)))), format_amount);
 }
 
+/* "0.25", "1500", "25k", "1.5M"; and an exponent beyond those. */
 static struct short_text format_number(double number)
 {
     struct short_text digits;
-    snprintf(digits.text, sizeof digits.text, number >= 1e3 && number < 1e7 ? "%.0f" : "%.3g",
-             number);
+    double size = fabs(number);
+    int thousands = size >= 1e4 && size < 999.5e9 ? (int)(log10(size / 0.9995) / 3) : 0;
+    if (thousands)
+        snprintf(digits.text, sizeof digits.text, "%.3g%c", number / pow(1000, thousands),
+                 " kMG"[MIN(thousands, 3)]);
+    else
+        snprintf(digits.text, sizeof digits.text, size >= 100 && size < 1e4 ? "%.0f" : "%.3g",
+                 number);
     return digits;
 }
 
-struct axis axis_of_numbers(double most)
+struct axis axis_of_numbers(double least, double most)
 {
-    return axis_above(drawable(most), round_tick(drawable(most)), format_number);
+    least = least < -1e-300 ? -drawable(-least) : 0;
+    most = least < 0 && most <= 0 ? 0 : drawable(most);
+    double tick = round_tick(most - least);
+    return (struct axis){ceil(most / tick) * tick, tick, format_number, floor(least / tick) * tick};
 }
 
 struct axis axis_of_count(uint64_t most)
@@ -115,7 +156,7 @@ static int count_ticks(const struct axis *axis)
 
 void chart_y_axis(FILE *stream, const struct axis *axis)
 {
-    for (int i = 0; i <= count_ticks(axis); i++) {
+    for (int i = (int)lround(axis->bottom / axis->tick); i <= count_ticks(axis); i++) {
         double y = 100 - axis_percent(axis, i * axis->tick);
         fprintf(stream,
                 "<line class=\"grid\" x2=\"100%%\" y1=\"%.2f%%\" y2=\"%.2f%%\"/>"

@@ -26,10 +26,11 @@ void chart_open(FILE *stream, int height_pixels, const char *description);
 void chart_open_shapes(FILE *stream);
 void chart_close(FILE *stream); /* either of them */
 
-/* An axis from 0 to `top`. */
+/* An axis from `bottom` to `top`. Its labels are short enough for the margin of a figure. */
 struct axis {
     double top, tick;
     struct short_text (*format)(double value);
+    double bottom; /* 0, or some ticks below it */
 };
 
 /* These have a few round ticks. The first ends at `most`, and the others at a tick above it. */
@@ -37,7 +38,7 @@ struct axis axis_of_span(double most_seconds);
 struct axis axis_of_seconds(double most);
 struct axis axis_of_joules(double most);
 struct axis axis_of_bytes(double most);
-struct axis axis_of_numbers(double most);
+struct axis axis_of_numbers(double least, double most);
 
 /* The first ends at `most`, and the second at 100%. */
 struct axis axis_of_count(uint64_t most);
@@ -45,7 +46,7 @@ struct axis axis_of_shares(void);
 
 static inline double axis_percent(const struct axis *axis, double value)
 {
-    return 100 * MIN(value / axis->top, 1);
+    return 100 * MAX(MIN((value - axis->bottom) / (axis->top - axis->bottom), 1), 0);
 }
 
 void chart_y_axis(FILE *stream, const struct axis *axis);
