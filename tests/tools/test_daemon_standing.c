@@ -134,6 +134,7 @@ static void a_bad_configuration_is_refused_with_its_cause(void)
         {STANDING(", 'hook':'ls'"), "\"hook\""},
         {STANDING(", 'hook':['ls']"), "absolute"},
         {STANDING(", 'data':'../x'"), "inside"},
+        {STANDING(", 'data':'data.yaml'"), "the folder that holds it"},
         {"'standing': [{'name':'a','watch':'/a','deploy':'/a/m','validation':'/v'}]", "inside"},
         {"'standing': [{'name':'a','watch':'/a','deploy':'/m','validation':'/v','args':['--lr']}]",
          "--lr needs a value"},

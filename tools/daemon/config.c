@@ -97,6 +97,8 @@ static ebb_status read_words(json_t *object, struct standing_config *standing, e
         TRY(check_absolute("model", model, error));
     if (json_object_get(object, "data"))
         TRY(transfer_check_name(standing->data, error));
+    TRY(job_flags_check_data(standing->data, error));
+    TRY(job_flags_check_data(standing->validation, error));
     struct path path = path_join(STANDING_DATA, standing->data);
     standing->words = json_pack("[sss]", model, "--data", path.text);
     json_t *extra = json_object_get(object, "args");
@@ -117,6 +119,16 @@ static ebb_status read_words(json_t *object, struct standing_config *standing, e
         error_prefix(error, "\"args\"");
     flags_free(&arguments);
     return status;
+}
+
+static ebb_status check_metric(const char *metric, ebb_error *error)
+{
+    static const char *const metrics[] = {"auto", "loss", "accuracy", "map", "map50"};
+    for (size_t i = 0; i < COUNT_OF(metrics); i++)
+        if (strcmp(metric, metrics[i]) == 0)
+            return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "\"metric\" is \"auto\", \"loss\", \"accuracy\", \"map\" or \"map50\"");
 }
 
 static ebb_status check_hook(const json_t *hook, ebb_error *error)
@@ -170,8 +182,7 @@ static ebb_status check_standing(const struct standing_config *standing, ebb_err
         return fail(error, EBB_INVALID,
                     "\"deploy\" is inside \"watch\", where each new model would count as new data");
     TRY(check_validation(standing, error));
-    if (strcmp(standing->metric, "loss") != 0 && strcmp(standing->metric, "accuracy") != 0)
-        return fail(error, EBB_INVALID, "\"metric\" is \"loss\" or \"accuracy\"");
+    TRY(check_metric(standing->metric, error));
     TRY(check_range("min_improvement", standing->min_improvement, 0, 1e30, error));
     TRY(check_range("settle_seconds", standing->settle_seconds, 0.01, MOST_SECONDS, error));
     return check_hook(standing->hook, error);
@@ -201,7 +212,7 @@ static ebb_status read_standing(json_t *object, struct config *config, ebb_error
         .deploy = member_text(object, "deploy"),
         .validation = member_text(object, "validation"),
         .data = text_or(object, "data", ""),
-        .metric = text_or(object, "metric", "loss"),
+        .metric = text_or(object, "metric", "auto"),
         .min_improvement = number_or(object, "min_improvement", 0),
         .new_files = (uint64_t)new_files,
         .settle_seconds = number_or(object, "settle_seconds", 30),

@@ -21,7 +21,7 @@ struct standing_config {
     const char *data;   /* below `watch`; "" is all of it */
     const char *result; /* what replaces `deploy`, in a job's out/. A folder's ends in a slash */
     bool deploys_adapter;
-    const char *metric; /* "loss" or "accuracy" */
+    const char *metric; /* "auto", "loss", "accuracy", "map" or "map50" */
     double min_improvement;
     uint64_t new_files, new_bytes;
     double settle_seconds;

@@ -71,6 +71,16 @@ ebb_status job_flags_parse(const json_t *words, struct arguments *arguments, ebb
 }
 
 /* A job runs in the folder of its inputs, so "synthetic" or "0.1" is harmless even as a path. */
+ebb_status job_flags_check_data(const char *name, ebb_error *error)
+{
+    const char *suffix = strrchr(name, '.');
+    if (suffix && (!strcasecmp(suffix, ".yaml") || !strcasecmp(suffix, ".yml")))
+        return fail(error, EBB_INVALID,
+                    "%s may name files anywhere, so give the folder that holds it and the photos",
+                    name);
+    return EBB_OK;
+}
+
 ebb_status job_flags_confine(const struct arguments *arguments, ebb_error *error)
 {
     TRY(transfer_check_name(arguments->model, error));
@@ -83,6 +93,8 @@ ebb_status job_flags_confine(const struct arguments *arguments, ebb_error *error
         ebb_status status = name ? transfer_check_name(name, error) : fail_memory(error);
         bool has_parts = name && strchr(name, '/');
         free(name);
+        if (status == EBB_OK && role != FLAG_RESULT)
+            status = job_flags_check_data(given->value, error);
         if (status == EBB_OK && role == FLAG_RESULT && has_parts)
             status = fail(error, EBB_INVALID, "a result's name has no folder in it");
         if (status != EBB_OK) {

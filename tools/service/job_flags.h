@@ -33,4 +33,7 @@ ebb_status job_flags_parse(const json_t *words, struct arguments *arguments, ebb
 /* Refuses any path that could lead out of the folders of the job's inputs and results. */
 ebb_status job_flags_confine(const struct arguments *arguments, ebb_error *error);
 
+/* Refuses the data.yaml of a YOLO folder, whose paths could lead out of the job's own files. */
+ebb_status job_flags_check_data(const char *name, ebb_error *error);
+
 #endif

@@ -48,7 +48,7 @@ static json_t *job_record(const struct job *job)
         {"step_seconds", json_number(progress->step_seconds)},
         {"joules", json_number(progress->joules)},
         {"energy_is_measured", json_boolean(progress->energy_is_measured)},
-        {"new_score", json_number(job->new_score)},
+        {"has_map", json_boolean(job->has_map)}, {"new_score", json_number(job->new_score)},
         {"deployed_score", json_number(job->deployed_score)});
 }
 
@@ -89,6 +89,7 @@ static ebb_status read_record(const json_t *record, struct job *job, ebb_error *
                      .joules = member_number(record, "joules"),
                      .energy_is_measured =
                          json_is_true(json_object_get(record, "energy_is_measured"))},
+        .has_map = json_is_true(json_object_get(record, "has_map")),
         .new_score = member_number(record, "new_score"),
         .deployed_score = member_number(record, "deployed_score"),
     };

@@ -53,6 +53,7 @@ struct job {
     uint64_t budget_bytes; /* 0 is an equal share of the daemon's */
     struct job_progress progress;
     double new_score, deployed_score;
+    bool has_map;    /* its model is a detector */
     struct run *run; /* while it has a child */
 };
 

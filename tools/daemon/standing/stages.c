@@ -10,6 +10,11 @@
 #include <string.h>
 #include <unistd.h>
 
+static const char *metric_of(const struct job *job, const struct standing_config *config)
+{
+    return strcmp(config->metric, "auto") != 0 ? config->metric : job->has_map ? "map" : "loss";
+}
+
 static void end_judged(struct daemon *daemon, struct job *job, const struct standing_config *config,
                        const char *verdict)
 {
@@ -17,17 +22,17 @@ static void end_judged(struct daemon *daemon, struct job *job, const struct stan
     if (config->min_improvement > 0)
         snprintf(margin, sizeof margin, "; the margin to win by is %.6g", config->min_improvement);
     if (isnan(job->deployed_score))
-        runner_end(daemon, job, 0, "%s: %s %.6g", verdict, config->metric, job->new_score);
+        runner_end(daemon, job, 0, "%s: %s %.6g", verdict, metric_of(job, config), job->new_score);
     else
         runner_end(daemon, job, 0, "%s: %s %.6g, against %.6g of the model that was deployed%s",
-                   verdict, config->metric, job->new_score, job->deployed_score, margin);
+                   verdict, metric_of(job, config), job->new_score, job->deployed_score, margin);
 }
 
 /* A score that is not finite is NaN here, and loses to any other. */
 static bool is_better(const struct job *job, const struct standing_config *config)
 {
     double gain = job->deployed_score - job->new_score;
-    if (strcmp(config->metric, "accuracy") == 0)
+    if (strcmp(metric_of(job, config), "loss") != 0)
         gain = -gain;
     return !isnan(job->new_score) && (isnan(gain) || gain > config->min_improvement);
 }
@@ -45,15 +50,20 @@ static ebb_status take_score(struct daemon *daemon, struct job *job,
                              const struct standing_config *config, const json_t *done,
                              ebb_error *error)
 {
-    if (!json_object_get(done, config->metric))
-        return fail(error, EBB_INVALID, "%s: the evaluation gives no %s for this model and loss",
-                    job_stage_names[job->stage], config->metric);
     bool is_new = job->stage == STAGE_SCORE_NEW;
+    if (is_new)
+        job->has_map = json_object_get(done, "map") != NULL;
+    if (!json_object_get(done, metric_of(job, config)))
+        return fail(error, EBB_INVALID, "%s: the evaluation gives no %s for this model and loss",
+                    job_stage_names[job->stage], metric_of(job, config));
     /* Outputs that are not finite still have an accuracy, which means nothing. */
     bool is_finite = isfinite(member_number(done, "loss"));
     *(is_new ? &job->new_score : &job->deployed_score) =
-        is_finite ? member_number(done, config->metric) : NAN;
-    if (is_new && has_rival(config))
+        is_finite ? member_number(done, metric_of(job, config)) : NAN;
+    /* Even with no rival, a detector that is never right would only look like a result. */
+    if (is_new && member_number(done, "map") == 0)
+        end_judged(daemon, job, config, "refused, as the detector finds nothing");
+    else if (is_new && has_rival(config))
         runner_advance(daemon, job, STAGE_SCORE_DEPLOYED);
     else if (is_better(job, config))
         runner_advance(daemon, job, STAGE_DEPLOY);
