@@ -1,4 +1,4 @@
-"""The default recipe's balanced accuracy on unseen photos, beside the best of a PyTorch sweep."""
+"""The default recipes beside sweeps of tuned settings, and the cost of a head's epochs."""
 
 import hashlib
 import json
@@ -11,6 +11,8 @@ from typing import Any
 from compare import MIB, print_markdown
 from driver import Parser, exit_with, output_of, positive, scratch_in
 from recipes_data import STAMPS, write_set
+from recipes_head import time_head
+from recipes_tables import TABLES, compare_table
 
 SIZES = {"things": 128, "clothes": 64, "cells": 64}  # the last two have tiny photos
 MODELS = {"resnet18": "timm/resnet18.a1_in1k", "mobilenet": "timm/mobilenetv3_small_100.lamb_in1k"}
@@ -76,7 +78,7 @@ def compare(options: Namespace, model: str, folder: Path) -> tuple[dict[str, str
 
 def main() -> int:
     parser = Parser("recipes", __doc__)
-    parser.add_names("set", SIZES, "all, and cells only with --bccd")
+    parser.add_names("set", [*SIZES, *TABLES, "head"], "all, and cells only with --bccd")
     parser.add_threads()
     parser.add_work_dir()
     parser.add_argument("--model", choices=MODELS, action="append", help="default: both")
@@ -86,14 +88,24 @@ def main() -> int:
     parser.add_argument("--epochs", type=positive, default=15, help="of each PyTorch recipe")
     parser.add_argument("--no-sweep", action="store_true", help="run ebbtrain alone")
     options = parser.parse_args()
-    results = []
+    names = options.sets or [name for name in [*SIZES, *TABLES, "head"] if name != "cells" or options.bccd]
+    models = options.model or list(MODELS)
+    photos, tables, heads = [], [], []
     with scratch_in(options.work_dir) as scratch:
-        for name in options.sets or [name for name in SIZES if name != "cells" or options.bccd]:
+        for name in names:
             folder = Path(scratch).resolve() / name
-            write_set(name, folder, options.bccd, options.stamps)
-            results += [compare(options, model, folder) for model in options.model or MODELS]
-    print_markdown([row for row, _ in results])
-    return 0 if all(is_met for _, is_met in results) else 1
+            if name in TABLES:
+                tables.append(compare_table(options, folder))
+            elif name == "head":
+                write_set("clothes", folder, None, options.stamps)
+                heads += [time_head(options, MODELS[model], folder) for model in models]
+            else:
+                write_set(name, folder, options.bccd, options.stamps)
+                photos += [compare(options, model, folder) for model in models]
+    for results in filter(None, [photos, tables, heads]):
+        print()
+        print_markdown([row for row, _ in results])
+    return 0 if all(is_met for _, is_met in photos + tables + heads) else 1
 
 
 if __name__ == "__main__":

@@ -25,10 +25,14 @@ static ebb_model *build_model(struct middle middle, float spread)
         const char *name;
         int rank;
         int64_t dims[4];
-    } weights[] = {{"first", 4, {48, 1, 3, 3}}, {"second", 4, {POOLED, 48, 3, 3}},
-                   {"third", 2, {POOLED, FEATURES}}, {"head", 2, {FEATURES, 2}},
-                   {"scale", 1, {POOLED}}, {"shift", 1, {POOLED}},
-                   {"mean", 1, {POOLED}}, {"variance", 1, {POOLED}}};
+    } weights[] = {{"first", 4, {48, 1, 3, 3}},
+                   {"second", 4, {POOLED, 48, 3, 3}},
+                   {"third", 2, {POOLED, FEATURES}},
+                   {"head", 2, {FEATURES, 2}},
+                   {"scale", 1, {POOLED}},
+                   {"shift", 1, {POOLED}},
+                   {"mean", 1, {POOLED}},
+                   {"variance", 1, {POOLED}}};
     const char *const nodes[][4] = {
         {"Conv", "x,first", "a"},
         {"Relu", "a", "b"},
@@ -52,7 +56,8 @@ static ebb_model *build_model(struct middle middle, float spread)
     REQUIRE_OK(ebb_model_add_constant(model, "half", EBB_FLOAT, 0, NULL, &(float){0.5f}, error));
     REQUIRE_OK(ebb_model_add_constant(model, "yes", EBB_BOOL, 0, NULL, &(bool){true}, error));
     for (size_t i = 0; i < COUNT_OF(nodes); i++)
-        REQUIRE_OK(ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], nodes[i][3], error));
+        REQUIRE_OK(
+            ebb_model_add_node(model, nodes[i][0], nodes[i][1], nodes[i][2], nodes[i][3], error));
     REQUIRE_OK(ebb_model_add_output(model, "y", error));
     REQUIRE_OK(ebb_model_train(model, "head", error));
     return model;
@@ -72,7 +77,8 @@ static struct trained train_twice(const ebb_model *model, struct ebb_options opt
     static float x[BATCH * PIXELS];
     for (size_t i = 0; i < COUNT_OF(x); i++)
         x[i] = random_normal(1, i) * (float)(1 + i / PIXELS);
-    const struct ebb_batch batch = {sizeof batch, BATCH, (const void *[]){x}, (int64_t[]){0, 1, 1, 0}};
+    const struct ebb_batch batch = {sizeof batch, BATCH, (const void *[]){x},
+                                    (int64_t[]){0, 1, 1, 0}};
     options.threads = 1;
     options.batch = BATCH;
     options.learning_rate = 0.1;
@@ -86,7 +92,8 @@ static struct trained train_twice(const ebb_model *model, struct ebb_options opt
     if (disturb)
         disturb(trainer);
     REQUIRE_OK(ebb_step(trainer, &batch, NULL, &test_error));
-    REQUIRE_OK(ebb_get_weight(trainer, "head", 0, COUNT_OF(trained.head), trained.head, &test_error));
+    REQUIRE_OK(
+        ebb_get_weight(trainer, "head", 0, COUNT_OF(trained.head), trained.head, &test_error));
     ebb_trainer_destroy(trainer);
     trained.output_bytes = front.output_bytes;
     return trained;
@@ -110,9 +117,8 @@ static void check_against_whole(struct middle middle, size_t outputs,
 static void chance_and_mixing_samples_end_the_front(void)
 {
     static const char norm[] = "pooled,scale,shift,mean,variance";
-    static const struct middle passed[] = {{"Softmax", "pooled", "axis=1"},
-                                           {"BatchNormalization", norm},
-                                           {"Dropout", "pooled,half"}};
+    static const struct middle passed[] = {
+        {"Softmax", "pooled", "axis=1"}, {"BatchNormalization", norm}, {"Dropout", "pooled,half"}};
     static const struct middle ends[] = {{"Softmax", "pooled", "axis=0"},
                                          {"BatchNormalization", norm, "training_mode=1"},
                                          {"Dropout", "pooled,half,yes"},
@@ -184,11 +190,13 @@ static void thirty_epochs_run_the_front_once_and_give_the_uncached_weights(void)
     const struct outcome *run = train("base", "thirty", "--batch 5 --epochs 30 --out once.onnx");
     CU_ASSERT(number_of(run->last, "front_samples") == PHOTOS);
     CU_ASSERT(number_of(run->last, "predicted_front_samples") == PHOTOS);
-    CU_ASSERT(front_runs("base", "thirty",
-                         "--batch 5 --epochs 30 --out always.onnx --no-front-cache") == 30 * PHOTOS);
+    CU_ASSERT(
+        front_runs("base", "thirty", "--batch 5 --epochs 30 --out always.onnx --no-front-cache") ==
+        30 * PHOTOS);
     CU_ASSERT(same_contents("once.onnx", "always.onnx"));
 
-    /* Outputs from other batches serve as well, and at the least budget they are read from storage. */
+    /* Outputs from other batches serve as well, and at the least budget they are read from storage.
+     */
     char flags[100];
     uint64_t least = named_least_budget("train base.onnx --data thirty --batch 3 --epochs 2" HEAD);
     snprintf(flags, sizeof flags, "--batch 3 --epochs 2 --budget %llu --out tight.onnx",
@@ -233,7 +241,8 @@ static void damage_costs_only_time(void)
     train("base", "damaged", "--epochs 2 --out sound.onnx");
     int file = open_cache("damaged-cache/front*");
     off_t bytes = lseek(file, 0, SEEK_END), record = bytes / PHOTOS;
-    REQUIRE(pwrite(file, "key", 3, 2 * record) == 3 && pwrite(file, "data", 4, 5 * record - 4) == 4);
+    REQUIRE(pwrite(file, "key", 3, 2 * record) == 3 &&
+            pwrite(file, "data", 4, 5 * record - 4) == 4);
     REQUIRE(ftruncate(file, bytes - 1) == 0); /* as a kill may leave it */
     CU_ASSERT(front_runs("base", "damaged", flags) == 3);
     CU_ASSERT(same_contents("sound.onnx", "later.onnx"));

@@ -50,7 +50,8 @@ static void photos_need_no_flags(void)
     write_job();
     const struct outcome *run =
         ebbtrain_ok("train base.onnx --data shades --out mine.onnx --json" QUICK);
-    static const char *const flags[] = {"--new-head", "--val", "--head-epochs", "--class-weights"};
+    static const char *const flags[] = {"--new-head", "--val", "--head-epochs", "--class-weights",
+                                        "--freeze-norm"};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         CHECK(chosen(run->last, flags[i]) != NULL, "%s was not chosen", flags[i]);
     CU_ASSERT(number_of(run->last, "validation_balanced_accuracy") == 1);
@@ -84,6 +85,9 @@ static void a_rate_and_a_length_leave_no_choice(void)
     CU_ASSERT(json_array_size(json_object_get(run->last, "recipe")) == 0);
     run = ebbtrain_ok("plan base.onnx --data shades --train * --json" QUICK);
     CU_ASSERT(!chosen(run->last, "--head-epochs") && !chosen(run->last, "--train-last"));
+    CU_ASSERT(!chosen(run->last, "--freeze-norm"));
+    run = ebbtrain_ok("plan base.onnx --data shades --train-last 1 --json" QUICK);
+    CU_ASSERT(chosen(run->last, "--freeze-norm") && !chosen(run->last, "--augment"));
 }
 
 /* With a time limit that has passed, each process takes one step. */

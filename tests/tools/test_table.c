@@ -1,5 +1,6 @@
 /* CSV through the public data set: what the model is given, and what is refused. */
 #include "base/sizes.h"
+#include "tests/io/onnx_text.h"
 #include "tests/support/test.h"
 #include "tests/tools/command.h"
 #include "tests/tools/files.h"
@@ -335,7 +336,27 @@ static void a_convolutions_input_sets_the_window_and_its_order(void)
     ebb_model_close(model);
 }
 
-TEST_MAIN(TEST(a_spreadsheets_file_equals_a_clean_one),
+#define ONE_ROW(name) VALUE(name, "1", "1{1:1} 1{1:2}")
+#define ON_ONE_ROW(node)                                                                           \
+    node NODE("MatMul", "1'a' 1'w' 2'y'")                                                          \
+        FLOATS("w", "2 2", "1 2 3 4") " 11" ONE_ROW("x") " 12" ONE_ROW("y")
+
+/* The second averages over its batch, and so takes no more than one. */
+static void a_model_exported_for_one_sample_trains_on_several(void)
+{
+    static const char rows[] = "a,b,state\n1,2,on\n2,1,off\n3,5,on\n4,1,off\n";
+    const char *command = "train one.onnx --data few.csv --label state --epochs 1 --threads 1";
+    write_file("few.csv", rows, strlen(rows));
+    write_graph("one.onnx", ON_ONE_ROW(NODE("Relu", "1'x' 2'a'")));
+    const char *said = ebbtrain_ok("%s --out any.onnx", command)->err;
+    CHECK(strstr(said, "--batch 32") && !strstr(said, "--accumulate"), "%s", said);
+    write_graph("one.onnx", ON_ONE_ROW(NODE("ReduceMean", "1'x' 2'a' 5{1'axes' 20:7 8<0>}")));
+    said = ebbtrain_ok("%s --out pinned.onnx", command)->err;
+    CHECK(strstr(said, "--accumulate 32") && strstr(said, "batch 1 x 32"), "%s", said);
+}
+
+TEST_MAIN(TEST(a_model_exported_for_one_sample_trains_on_several),
+          TEST(a_spreadsheets_file_equals_a_clean_one),
           TEST(a_bad_file_is_refused_by_line_and_cause),
           TEST(options_settle_what_the_file_leaves_open),
           TEST(a_doubtful_number_far_down_is_refused), TEST(numbers_are_classes_or_a_regression),

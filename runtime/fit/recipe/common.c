@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "model/edit/depth.h"
+#include "model/lower/lower.h"
 #include "model/preprocessing.h"
 #include "model/targets.h"
 #include "options/settings.h"
@@ -162,12 +163,40 @@ static uint64_t batch_without_scraps(uint64_t samples, uint64_t wanted)
     return wanted;
 }
 
+static bool lowers_at(const struct model *model, uint64_t batch)
+{
+    struct graph graph = {0};
+    struct lowered output;
+    const struct lower_request request = {model, (int64_t)batch, .training = true};
+    ebb_status status = lower_model(&request, &graph, &output, 1, &(ebb_error){0});
+    bool lowers = status == EBB_OK && lowered_shape(&output).dims[0] == (int64_t)batch;
+    graph_free(&graph);
+    return lowers;
+}
+
+/*
+ * A model that was exported for one sample at a time says nothing of how to train it. Steps of one
+ * would see few samples, and class weights would cancel out of their loss.
+ */
+static int64_t batch_to_keep(struct brief *brief, uint64_t wanted)
+{
+    const struct arguments *given = brief->recipe->given;
+    int64_t exported = model_exported_batch(brief->facts->model);
+    if (brief->facts->kind == EBB_DATA_BOXES) /* a detector takes any */
+        return OPEN_DIM;
+    if (exported != 1 || given->batch)
+        return exported;
+    if (lowers_at(brief->facts->model, wanted))
+        return OPEN_DIM;
+    recipe_choose(brief->recipe, "--accumulate", "the model takes one sample at a time", "%" PRIu64,
+                  wanted);
+    return exported;
+}
+
 uint64_t choose_batch(struct brief *brief, uint64_t wanted)
 {
     const struct arguments *given = brief->recipe->given;
-    /* Detectors are exported for one photo at a time, which says nothing of how to train them. */
-    int64_t exported =
-        brief->facts->kind == EBB_DATA_BOXES ? OPEN_DIM : model_exported_batch(brief->facts->model);
+    int64_t exported = batch_to_keep(brief, wanted);
     uint64_t batch = given->batch ? given->batch : exported > 0 ? (uint64_t)exported : 0;
     if (!batch) {
         batch = batch_without_scraps(brief->trained_samples, wanted);
@@ -176,7 +205,7 @@ uint64_t choose_batch(struct brief *brief, uint64_t wanted)
             recipe_choose(brief->recipe, "--batch", "it leaves no tiny batch at an epoch's end",
                           "%" PRIu64, batch);
     }
-    return (brief->trained_samples - 1) / (batch * given->accumulate) + 1;
+    return (brief->trained_samples - 1) / (batch * brief->recipe->arguments.accumulate) + 1;
 }
 
 void choose_rate(struct brief *brief, const char *flag, double adam_rate, const char *why)

@@ -19,21 +19,30 @@
 
 #define FRESH_STEPS 3000
 #define HEAD_ALONE_STEPS 150
-#define HEAD_FIRST_STEPS 64
 
 /* The rate for layers with BatchNorm, as a share of their weights' size, and its limits. */
 #define RELATIVE_RATE 0.008
 #define LEAST_TUNING_RATE 1e-4
 #define MOST_TUNING_RATE 2e-3
 
+/* The same for layers whose BatchNorm is frozen, where it goes by the root of that size. */
+#define STEADY_RATE 1e-3
+#define LEAST_STEADY_RATE 5e-5
+#define MOST_STEADY_RATE 5e-4
+
 struct style {
     uint64_t batch;
     uint64_t least_photos; /* to train more than the head */
-    uint64_t tuning_steps;
+    uint64_t head_steps, tuning_steps, least_tuning_epochs;
+    bool freezes_norms;
 };
 
-/* A mask has a label for each pixel, so a few bear much training. */
-static const struct style classifying = {16, 64, 300}, segmenting = {8, 0, 600};
+/*
+ * A classifier's head trains on cached features, so its steps cost next to nothing. A mask has a
+ * label for each pixel, so a few bear much training.
+ */
+static const struct style classifying = {16, 64, 150, 220, 2, true},
+                          segmenting = {8, 0, 64, 600, 4, false};
 
 static bool matches_any(const struct model_tensor *tensor, const word_list *globs)
 {
@@ -105,19 +114,32 @@ static void train_head_alone(struct brief *brief, uint64_t epoch_steps)
  * BatchNorm undoes the size of a layer's weights, so what counts is how far a step moves them
  * beside that size. It differs much among pretrained models: timm's a1 ResNets have 0.25, and its
  * small MobileNetV3 0.03.
+ *
+ * The statistics of a few photos differ from those that the head has learned its features under, so
+ * training them first throws much of that away. A rate or weights that the user names may count on
+ * BatchNorm's help, and keep it.
  */
-static ebb_status choose_tuning_rate(struct brief *brief, ebb_error *error)
+static ebb_status choose_tuning_rate(struct brief *brief, const struct style *style,
+                                     ebb_error *error)
 {
     const struct arguments *given = brief->recipe->given;
     enum norms norms = given->freeze_norm ? NORMS_FIXED : norms_of(brief->facts->model);
     if (norms == NORMS_SLOW)
         recipe_switch_on(brief->recipe, "--freeze-norm",
                          "the model's running statistics would not keep up");
+    double size = 0;
+    if (norms == NORMS_LIVE)
+        TRY(measure_weights(brief->facts->model, &size, error));
     if (given->lora_rank || given->adapter) {
         choose_rate(brief, "--lr", 1e-3, "for adapters");
+    } else if (norms == NORMS_LIVE && style->freezes_norms &&
+               recipe_chooses_weights(brief->recipe) && recipe_is_open(brief->recipe, "--lr")) {
+        recipe_switch_on(brief->recipe, "--freeze-norm",
+                         "the pretrained statistics stay; --train '*' trains them too");
+        choose_rate(brief, "--lr",
+                    fmax(LEAST_STEADY_RATE, fmin(MOST_STEADY_RATE, STEADY_RATE * sqrt(size))),
+                    "by the size of the pretrained weights");
     } else if (norms == NORMS_LIVE) {
-        double size;
-        TRY(measure_weights(brief->facts->model, &size, error));
         choose_rate(brief, "--lr",
                     fmax(LEAST_TUNING_RATE, fmin(MOST_TUNING_RATE, RELATIVE_RATE * size)),
                     "by the size of the pretrained weights");
@@ -128,10 +150,11 @@ static ebb_status choose_tuning_rate(struct brief *brief, ebb_error *error)
 }
 
 /* A length that the user gives includes them, and they take a quarter of it at most. */
-static uint64_t choose_head_epochs(struct brief *brief, uint64_t epoch_steps)
+static uint64_t choose_head_epochs(struct brief *brief, const struct style *style,
+                                   uint64_t epoch_steps)
 {
     const struct arguments *given = brief->recipe->given;
-    uint64_t epochs = epochs_for(HEAD_FIRST_STEPS, epoch_steps, 1, 10);
+    uint64_t epochs = epochs_for(style->head_steps, epoch_steps, 1, 20);
     if (given->epochs)
         epochs = MIN(epochs, given->epochs / 4);
     if (given->steps)
@@ -153,35 +176,45 @@ static ebb_status train_layers(struct brief *brief, const struct style *style,
                       "%" PRIu64, weights);
     }
     uint64_t head_epochs = is_head_untrained && recipe_chooses_weights(recipe)
-                               ? choose_head_epochs(brief, epoch_steps)
+                               ? choose_head_epochs(brief, style, epoch_steps)
                                : recipe->given->head_epochs;
     if (head_epochs)
         choose_rate(brief, "--head-lr", head_rate(brief->facts->model), "for those epochs");
-    TRY(choose_tuning_rate(brief, error));
+    TRY(choose_tuning_rate(brief, style, error));
     choose_augmenting(brief);
-    uint64_t epochs =
-        epochs_for(style->tuning_steps, epoch_steps, 4, affordable_epochs(weights, 30));
+    uint64_t epochs = epochs_for(style->tuning_steps, epoch_steps, style->least_tuning_epochs,
+                                 affordable_epochs(weights, 30));
     /* The layers often beat the head alone only once their rate has fallen. */
     choose_length(brief, head_epochs + epochs, MAX(epochs - epochs / 4, 5));
     return EBB_OK;
 }
 
+static bool is_head_alone(const struct brief *brief, const struct style *style)
+{
+    const struct arguments *given = brief->recipe->given;
+    if (given->lora_rank || given->adapter)
+        return false;
+    struct head_weights head = model_head_weights(brief->facts->model);
+    /* The head may yet be replaced, and any has at least one weight for each feature. */
+    uint64_t features = (uint64_t)(shape_elements(&head.weight->shape) / MAX(head.width, 1));
+    if (given->train_last)
+        return head.width && given->train_last <= features;
+    return recipe_chooses_weights(brief->recipe) ? brief->trained_samples < style->least_photos
+                                                 : body_weights(brief) == 0;
+}
+
 static ebb_status make(struct brief *brief, ebb_error *error)
 {
     const struct style *style = brief->facts->kind == EBB_DATA_MASKS ? &segmenting : &classifying;
-    const struct arguments *given = brief->recipe->given;
     const struct model *model = brief->facts->model;
     bool is_head_untrained = choose_head(brief);
     TRY(choose_validation(brief, VALIDATION_SHARE, LEAST_PHOTOS_TO_VALIDATE, error));
     choose_class_weights(brief);
     uint64_t epoch_steps = choose_batch(brief, style->batch);
     bool has_head = brief->data.label_elements && model_head_weights(model).weight;
-    bool is_head_alone = recipe_chooses_weights(brief->recipe)
-                             ? brief->trained_samples < style->least_photos && !given->train_last
-                             : !given->lora_rank && !given->adapter && body_weights(brief) == 0;
     if (model_is_fresh(model))
         train_fresh_model(brief, epoch_steps);
-    else if (has_head && is_head_alone)
+    else if (has_head && is_head_alone(brief, style))
         train_head_alone(brief, epoch_steps);
     else
         return train_layers(brief, style, is_head_untrained, epoch_steps, error);
