@@ -137,5 +137,5 @@ ebb_status data_sample_boxes(ebb_data *data, uint64_t position, const struct box
 
 const uint64_t *data_box_counts(const ebb_data *data)
 {
-    return data->catalog.boxes ? data->catalog.boxes->counts : NULL;
+    return data && data->catalog.boxes ? data->catalog.boxes->counts : NULL;
 }

@@ -318,8 +318,9 @@ static ebb_status count_classes(const struct ebb_data_options *options,
 {
     *classes = (int64_t)catalog->classes.count;
     if (*classes == 1 && !catalog->boxes)
-        return fail(error, EBB_INVALID, "%s has one class, '%s', and a head needs two or more",
-                    catalog->path, catalog->classes.items[0]);
+        return fail(error, EBB_INVALID, "%s has one class, '%s', and a head needs two or more%s",
+                    catalog->path, catalog->classes.items[0],
+                    catalog->is_photos ? ". Boxes are read as Pascal VOC, YOLO or COCO" : "");
     if (*classes)
         return EBB_OK;
     struct member *member = catalog_find_labels(catalog, catalog_find_samples(catalog));

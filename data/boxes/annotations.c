@@ -20,7 +20,7 @@ struct findings {
 
 static ebb_status check_room(const struct annotations *annotations, ebb_error *error)
 {
-    if (!annotations->unkept_boxes)
+    if (annotations->boxes.count + annotations->unkept_boxes <= FEW_BOXES)
         return EBB_OK;
     uint64_t bytes = annotations_bytes(annotations) + 2 * folder_bytes(annotations->folder);
     return source_check_room(annotations->request, bytes, "holding the boxes", error);
@@ -70,7 +70,7 @@ static ebb_status load(struct annotations *annotations, const struct cache *cach
     if (!names || !vector_reserve(&annotations->records, records + 1))
         return fail_memory(error);
     annotations->records.count = records;
-    annotations->unkept_boxes = boxes > FEW_BOXES ? boxes : 0;
+    annotations->unkept_boxes = boxes;
     TRY(check_room(annotations, error));
     annotations->unkept_boxes = 0;
     if (!vector_reserve(&annotations->boxes, boxes + 1))

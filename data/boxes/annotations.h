@@ -29,6 +29,9 @@ struct stated_box {
     uint16_t is_crowd;
 };
 
+/* A box as it is stated, while their list doubles, or beside the box that it becomes. */
+#define BYTES_PER_BOX (2 * sizeof(struct stated_box))
+
 /* Something that is passed over or mended, with the first place where it was. */
 struct incidents {
     uint32_t count, file, line;

@@ -57,16 +57,19 @@ static bool has_list(const char *head, const char *key)
     return false;
 }
 
-bool coco_is_file(const char *path)
+bool coco_is_file(const char *path, bool is_given)
 {
     char head[HEAD_BYTES];
     if (!path_has_suffix(path, ".json"))
         return false;
+    if (strcasestr(path_leaf(path), ".coco.") || !strncmp(path_leaf(path), "instances_", 10))
+        return true;
     document_head(path, head, sizeof head);
     return head[strspn(head, "\xef\xbb\xbf\xff\xfe \t\r\n")] == '{' &&
-           ((has_list(head, "\"images\"") && strstr(head, "\"file_name\"")) ||
-            (has_list(head, "\"annotations\"") && strstr(head, "\"image_id\"")) ||
-            (has_list(head, "\"categories\"") && strstr(head, "\"supercategory\"")));
+           ((has_list(head, "\"images\"") && (is_given || strstr(head, "\"file_name\""))) ||
+            (has_list(head, "\"annotations\"") &&
+             (is_given || strstr(head, "\"image_id\"") || strstr(head, "\"segmentation\""))) ||
+            (has_list(head, "\"categories\"") && (is_given || strstr(head, "\"supercategory\""))));
 }
 
 /* ---- Members ---- */
@@ -324,7 +327,8 @@ ebb_status coco_read(struct annotations *annotations, ebb_error *error)
         const char *name = document_name(annotations, file);
         if (annotations->given && !strcmp(name, annotations->given))
             return read_file(annotations, file, SPLIT_NONE, error);
-        if (annotations->given || !coco_is_file(annotations_place(annotations, file, 0).text))
+        if (annotations->given ||
+            !coco_is_file(annotations_place(annotations, file, 0).text, false))
             continue;
         if (count == MAX_FILES)
             return fail(error, EBB_INVALID, "%s is past the limit of %d COCO files. Merge them",

@@ -7,9 +7,6 @@
 
 #define MAX_NAMED_FAULTS 5
 
-/* A box as it is stated, while their list doubles, or beside the box that it becomes. */
-#define BYTES_PER_BOX (2 * sizeof(struct stated_box))
-
 struct photo_path annotations_place(const struct annotations *annotations, uint32_t file,
                                     uint32_t line)
 {

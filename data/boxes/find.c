@@ -22,7 +22,7 @@ struct evidence {
 
 bool annotations_claim_file(const char *path)
 {
-    return path_has_suffix(path, YAML_SUFFIXES) || coco_is_file(path);
+    return path_has_suffix(path, YAML_SUFFIXES) || coco_is_file(path, true);
 }
 
 /* ---- One file ---- */
@@ -60,6 +60,11 @@ static ebb_status list_around_coco(struct annotations *annotations, ebb_error *e
 
 /* ---- A folder ---- */
 
+static bool is_among_labels(const char *name)
+{
+    return !strncasecmp(name, "labels/", strlen("labels/")) || strcasestr(name, "/labels/");
+}
+
 static void weigh(struct annotations *annotations, uint32_t file, struct evidence *evidence)
 {
     const char *name = document_name(annotations, file);
@@ -76,9 +81,10 @@ static void weigh(struct annotations *annotations, uint32_t file, struct evidenc
         return;
     struct photo_path path = annotations_place(annotations, file, 0);
     enum yolo_evidence rows = format == BOXES_YOLO ? yolo_evidence(path.text) : YOLO_NOT;
-    evidence->is_seen = format == BOXES_YOLO  ? rows == YOLO_ROWS
+    evidence->is_seen = format == BOXES_YOLO
+                            ? rows == YOLO_ROWS || (rows == YOLO_NOT && is_among_labels(name))
                         : format == BOXES_VOC ? voc_is_file(path.text)
-                                              : coco_is_file(path.text);
+                                              : coco_is_file(path.text, false);
     evidence->peeks += rows != YOLO_EMPTY;
 }
 
@@ -136,14 +142,15 @@ static ebb_status choose_format(struct annotations *annotations, bool has_config
     return EBB_OK;
 }
 
-/* Whether the model has learned a class that is named as the first photo's folder. */
+/* Whether the model was trained here on a class that is named as the first photo's folder. */
 static bool knows_folders(const struct model *model, const struct photo_folder *folder)
 {
     const char *classes = model_metadata(model, EBB_CLASSES_KEY);
     struct photo_path parent = path_beside(folder->photos.items->name, ".");
     char quoted[NAME_MAX + 3];
     snprintf(quoted, sizeof quoted, "\"%.*s\"", NAME_MAX, path_leaf(parent.text));
-    return classes && strstr(classes, quoted);
+    return classes && model->origin == ORIGIN_ONNX && strstr(classes, quoted) &&
+           path_whereabouts(folder->photos.items->name).last_folder;
 }
 
 /* Folders of classes or masks may have boxes too. A run or a model that uses those goes on so. */

@@ -18,7 +18,7 @@ ebb_status coco_read(struct annotations *annotations, ebb_error *error);
 
 /* These look at a file's start. A file that cannot be read is none. */
 bool voc_is_file(const char *path);
-bool coco_is_file(const char *path);
+bool coco_is_file(const char *path, bool is_given); /* one that the user names needs less proof */
 enum yolo_evidence { YOLO_NOT, YOLO_EMPTY, YOLO_ROWS };
 enum yolo_evidence yolo_evidence(const char *path);
 

@@ -196,14 +196,15 @@ static struct photo_match find_photo(const struct parsing *parsing, bool must_ma
     struct photo_path stated = path_beside("", parsing->filename);
     struct photo_query query = photo_query_of(stated.text);
     struct photo_match match = document_photo(annotations, parsing->record.file, query.suffix);
+    bool is_by_own_name = match.photo != NO_PHOTO;
+    if (!is_by_own_name) {
+        query.whereabouts = path_whereabouts(name);
+        query.keeps_split = true;
+        match = photo_index_find(&annotations->index, &query);
+    }
     if (must_match && match.score < SCORE_OF_SAME_FOLDERS)
         return (struct photo_match){NO_PHOTO, NO_PHOTO, 0};
-    if (match.photo != NO_PHOTO)
-        return match;
-    query.whereabouts = path_whereabouts(name);
-    query.keeps_split = true;
-    match = photo_index_find(&annotations->index, &query);
-    match.score = 1;
+    match.score = is_by_own_name ? match.score : 1;
     return match;
 }
 

@@ -64,9 +64,10 @@ static ebb_status add_file(struct walk *walk, ebb_error *error)
             strays->example = region_string(&folder->region, name);
         if (!strays->example)
             return fail_memory(error);
-        if (!walk->request || !path_has_suffix(name, ANNOTATION_SUFFIXES))
+        if ((!walk->request && !walk->visit) || !path_has_suffix(name, ANNOTATION_SUFFIXES))
             return EBB_OK;
-    } else if (walk->visit) {
+    }
+    if (walk->visit) {
         walk->visit(walk->context, walk->path);
         return EBB_OK;
     }

@@ -56,7 +56,8 @@ ebb_status folder_add(const struct source_request *request, struct photo_folder 
 ebb_status folder_sort(const struct source_request *request, struct photo_folder *folder,
                        ebb_error *error);
 
-/* Gives `visit` the path of each photo that folder_list() would list, and holds none of them. */
+/* Gives `visit` the path of each photo and document that folder_list() would list, and holds none.
+ */
 typedef void photo_visitor(void *context, const char *path);
 ebb_status folder_visit(const char *path, photo_visitor *visit, void *context, ebb_error *error);
 

@@ -1,9 +1,13 @@
 #include "data/photos/part.h"
 
+#include "data/boxes/paths.h"
 #include "data/sources/cache.h"
 #include "data/split.h"
 
 #define MAX_QUICK_PHOTOS 1000
+
+/* Roboflow names its augmented variants of a photo alike up to here, and they share a side. */
+#define VARIANT_MARK ".rf."
 
 struct listing {
     const struct photo_folder *folder;
@@ -14,9 +18,14 @@ static ebb_status hash_photos(const void *context, uint64_t first, size_t count,
                               ebb_error *error)
 {
     const struct listing *listing = context;
-    for (size_t i = 0; i < count; i++)
-        TRY(split_hash_file(folder_path(listing->folder, listing->photos[first + i]->name).text,
-                            &keys[i], error));
+    for (size_t i = 0; i < count; i++) {
+        const struct photo *photo = listing->photos[first + i];
+        const char *leaf = path_leaf(photo->name), *mark = strstr(leaf, VARIANT_MARK);
+        if (mark && photo->is_annotated)
+            keys[i] = fingerprint(leaf, (size_t)(mark - leaf), 0);
+        else
+            TRY(split_hash_file(folder_path(listing->folder, photo->name).text, &keys[i], error));
+    }
     return EBB_OK;
 }
 

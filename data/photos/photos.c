@@ -346,7 +346,8 @@ static ebb_status prepare(struct album *album, ebb_error *error)
     if (!album->is_labelled && !request->options->unlabelled && !request->options->targets_input)
         return fail(error, EBB_INVALID,
                     "%s has no labels. Put the photos in a subfolder for each class, or in images/ "
-                    "with their masks in masks/. For an autoencoder, give --target input",
+                    "with their masks in masks/, or add their boxes as Pascal VOC, YOLO or COCO. "
+                    "For an autoencoder, give --target input",
                     request->path);
     TRY(choose_photos(album, error));
     album->names = region_alloc(&folder->region, album->chosen.count, sizeof *album->names);

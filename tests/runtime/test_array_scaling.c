@@ -2,9 +2,12 @@
  */
 #include "base/sizes.h"
 #include "data/photos/preprocessing.h"
+#include "model/handle.h"
 #include "tests/io/data_files.h"
+#include "tests/ops/model_text.h"
 
 #include <ebbtrain/data.h>
+#include <png.h>
 
 #define OPTIONS(...) ((struct ebb_data_options){sizeof(struct ebb_data_options), __VA_ARGS__})
 #define CHECK_VALUES(...)                                                                          \
@@ -92,6 +95,76 @@ static void pixels_are_normalised_as_the_photos_were(void)
     CHECK_VALUES(-0.4f, -1.6f, -6, 1.6f, 2.4f, 4);
 }
 
+static void use_text(const char *text)
+{
+    ebb_model_close(model);
+    REQUIRE_OK(ebb_model_create(&model, &test_error));
+    model_free(&model->model);
+    model->model = model_from_text(text);
+}
+
+static void check_habit(const char *text, const char *wanted)
+{
+    use_text(text);
+    const char *found = model_pixel_habit(&model->model, 3, false).normalize;
+    CHECK(!strcmp(found, wanted), "%s takes %s", text, found);
+}
+
+static void a_graph_shows_what_pixels_it_expects(void)
+{
+    check_habit("x input [1,3,2,2]; y Relu x;", "imagenet");
+    check_habit("x input [1,3,2,2]; a Transpose x; y Div a 255.0;", "bytes");
+    check_habit("x input [1,2,2,3]; a Mul 0.0078 x; y Sub a 1.0;", "bytes");
+    check_habit("x input [1,2,2,3]; y Add x [-103.9,-116.8,-123.7];", "bytes");
+    check_habit("x input [1,2,2,3]; a Sub x [0.48,0.46,0.41]; y Div a [0.23,0.22,0.22];", "none");
+    /* torchvision's Inception turns ImageNet's normalisation into its own. */
+    check_habit("x input [1,3,2,2]; a Mul x 0.45; y Add a -0.19;", "imagenet");
+
+    const char *path =
+        write_npy("f/x.npy", "|u1", "1, 2, 2, 3", (uint8_t[12]){1, 2, 3, 4, 5, 6}, 12);
+    use_text("x input [1,2,2,3]; y Div x 255.0;");
+    read_values(path, OPTIONS(.targets_input = true), 0, 6);
+    CHECK_VALUES(1, 2, 3, 4, 5, 6);
+    CHECK_SAVED(PREPROCESSING_KEY, "\"layout\": \"NHWC\"");
+    read_values(path, OPTIONS(.targets_input = true, .normalize = "bgr:bytes"), 0, 5);
+    CHECK_VALUES(3, 2, 1, 6, 5);
+    use_model(SHAPE(3, 1, 2), PREPROCESSING_KEY, NULL);
+    path = write_npy("g/x.npy", "|u1", "1, 3, 1, 2", ELEMENTS(uint8_t, 1, 2, 3, 4, 5, 6));
+    read_values(path, OPTIONS(.targets_input = true, .normalize = "bgr:bytes"), 0, 6);
+    CHECK_VALUES(5, 6, 3, 4, 1, 2);
+}
+
+static void photos_reach_a_model_as_it_expects_them(void)
+{
+    const uint8_t colours[] = {10, 20, 30, 201, 202, 255};
+    png_image image = {
+        .version = PNG_IMAGE_VERSION, .width = 2, .height = 1, .format = PNG_FORMAT_RGB};
+    const char *path = test_path("colours.png");
+    REQUIRE(png_image_write_to_file(&image, path, 0, colours, 0, NULL));
+    use_model(SHAPE(3, 1, 2), PREPROCESSING_KEY, NULL);
+    for (int is_saved = 0; is_saved < 2; is_saved++) {
+        read_values(path, OPTIONS(.unlabelled = true, .normalize = is_saved ? NULL : "caffe"), 0,
+                    6);
+        CHECK_VALUES(-73.939f, 151.061f, -96.779f, 85.221f, -113.68f, 77.32f);
+        CHECK_SAVED(PREPROCESSING_KEY, "\"channel_order\": \"bgr\"");
+    }
+
+    use_model(SHAPE(3, 1, 2), PREPROCESSING_KEY, NULL);
+    model->model.inputs.items[0]->dtype = DTYPE_U8;
+    ebb_data *data;
+    CHECK_FAILS(ebb_data_open(model, path, &OPTIONS(.unlabelled = true, .normalize = "half"), &data,
+                              &test_error),
+                EBB_INVALID, "takes uint8");
+    REQUIRE_OK(ebb_data_open(model, path, &OPTIONS(.unlabelled = true), &data, &test_error));
+    struct ebb_batch batch = {sizeof batch};
+    int64_t levels[6];
+    REQUIRE_OK(ebb_data_batch(data, 0, 0, 1, &batch, &test_error));
+    REQUIRE_OK(batch.read(batch.context, 0, 0, 6, levels, &test_error));
+    ebb_data_close(data);
+    CU_ASSERT(!memcmp(levels, (int64_t[]){10, 201, 20, 202, 30, 255}, sizeof levels));
+    CHECK_SAVED(PREPROCESSING_KEY, "\"dtype\": \"uint8\"");
+}
+
 static void train_on_floats(float least, float most)
 {
     use_model(SHAPE(3, 1, 2), PREPROCESSING_KEY, PHOTOS);
@@ -112,4 +185,5 @@ static void floats_leave_only_metadata_that_fits_them(void)
 
 TEST_MAIN(TEST(rows_are_standardized_as_the_table_was),
           TEST(pixels_are_normalised_as_the_photos_were),
+          TEST(a_graph_shows_what_pixels_it_expects), TEST(photos_reach_a_model_as_it_expects_them),
           TEST(floats_leave_only_metadata_that_fits_them))

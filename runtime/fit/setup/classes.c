@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "data/binding/survey.h"
+#include "data/boxes/boxes.h"
 #include "options/lists.h"
 
 #include <stdio.h>
@@ -65,8 +66,23 @@ ebb_status classes_weigh(struct setup *setup, ebb_error *error)
     return strcmp(text, "none") == 0 ? EBB_OK : set_weights(setup, text, classes, error);
 }
 
+static void tell_boxes(struct listener *listener, const ebb_data *data)
+{
+    ebb_error list = {0};
+    size_t count = 0;
+    for (const char *name; (name = ebb_data_class_name(data, count)); count++)
+        if (count < MOST_TOLD_CLASSES)
+            error_append(&list, "%s%.40s: %llu", count ? ", " : "", name,
+                         (unsigned long long)data_box_counts(data)[count]);
+    if (count > MOST_TOLD_CLASSES)
+        error_append(&list, ", and %zu more", count - MOST_TOLD_CLASSES);
+    tell_line(listener, EBB_EVENT_INFO, "boxes    %s", list.message);
+}
+
 void classes_tell(struct listener *listener, const struct setup *setup)
 {
+    if (data_box_counts(setup->data))
+        tell_boxes(listener, setup->data);
     if (!setup->class_counts)
         return;
     ebb_error list = {0};
@@ -89,6 +105,11 @@ void classes_tell(struct listener *listener, const struct setup *setup)
 json_t *classes_json(const struct setup *setup)
 {
     json_t *list = json_array();
+    const uint64_t *boxes = data_box_counts(setup->data);
+    for (size_t i = 0; boxes && ebb_data_class_name(setup->data, i); i++)
+        list = json_appended(list, json_pack("{soso}", "name",
+                                             json_text(ebb_data_class_name(setup->data, i)),
+                                             "boxes", json_count(boxes[i])));
     for (size_t i = 0; setup->class_counts && i < data_class_count(setup->data); i++) {
         struct short_text number;
         if (setup->class_counts[i] == 0)

@@ -10,7 +10,7 @@ ebb_status classes_weigh(struct setup *setup, ebb_error *error);
 
 void classes_tell(struct listener *listener, const struct setup *setup);
 
-/* An array of {name, samples, weight}. It is empty if nothing was counted. */
+/* An array of {name, samples, weight}, or of {name, boxes}. It is empty if nothing was counted. */
 json_t *classes_json(const struct setup *setup);
 
 /* The data's name for the class, or else its number, which is then written to `number`. */
