@@ -12,10 +12,11 @@
  * files hold the indices, so a new rule goes last.
  */
 static const struct rule *const rules[] = {
-    &rule_fuse_norm,    &rule_fuse_gelu,     &rule_fuse_swish,     &rule_fuse_gate,
-    &rule_fuse_bias,    &rule_fuse_softmax,  &rule_fuse_nan_guard, &rule_fold_batch_norm,
-    &rule_split_concat, &rule_fuse_residual, &rule_fuse_clamp,     &rule_fuse_attention,
-    &rule_narrow_rows,  &rule_fuse_rotary,
+    &rule_fuse_norm,      &rule_fuse_gelu,     &rule_fuse_swish,           &rule_fuse_gate,
+    &rule_fuse_bias,      &rule_fuse_softmax,  &rule_fuse_nan_guard,       &rule_fold_batch_norm,
+    &rule_split_concat,   &rule_fuse_residual, &rule_fuse_clamp,           &rule_fuse_attention,
+    &rule_narrow_rows,    &rule_fuse_rotary,   &rule_fuse_norm_activation, &rule_fuse_conv_gradient,
+    &rule_fuse_norm_sums, &rule_fuse_prologue,
 };
 
 _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");
@@ -32,6 +33,8 @@ static void rewrite_nodes(const struct rule *rule, struct rewriting *rewriting)
     struct node **nodes = graph->nodes.items;
     size_t count = graph->nodes.count;
     const char *name = graph->current_name;
+    for (size_t n = 0; rule->survey && n < count; n++)
+        rule->survey(rewriting, nodes[n]);
     memset(&graph->nodes, 0, sizeof graph->nodes);
     for (size_t n = 0; n < count && !graph_failed(graph); n++) {
         graph->current_name = nodes[n]->name;
@@ -43,10 +46,12 @@ static void rewrite_nodes(const struct rule *rule, struct rewriting *rewriting)
     free(nodes);
 }
 
-void rules_apply(struct graph *graph, struct value *const *kept, int kept_count)
+static void apply(struct graph *graph, struct value *const *kept, int kept_count, bool is_late)
 {
     graph_prune(graph, kept, kept_count);
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        if (rules[i]->is_late != is_late)
+            continue;
         struct rewriting rewriting = {graph, graph_count_uses(graph), graph->values.count, kept,
                                       kept_count};
         if (!rewriting.uses)
@@ -59,4 +64,14 @@ void rules_apply(struct graph *graph, struct value *const *kept, int kept_count)
         free(rewriting.uses);
         graph_prune(graph, kept, kept_count);
     }
+}
+
+void rules_apply(struct graph *graph, struct value *const *kept, int kept_count)
+{
+    apply(graph, kept, kept_count, false);
+}
+
+void rules_apply_late(struct graph *graph, struct value *const *kept, int kept_count)
+{
+    apply(graph, kept, kept_count, true);
 }

@@ -1,4 +1,4 @@
-/* Rewrites of the forward graph, such as fusing a norm with its activation. */
+/* Rewrites of the graph, such as fusing a norm with its activation. */
 #ifndef OPS_RULES_H
 #define OPS_RULES_H
 
@@ -24,6 +24,9 @@ struct rule {
     struct rule_effect effect; /* of flipping it */
     enum rule_proof proof;
     void (*rewrite)(struct rewriting *rewriting, struct node *node); /* see rules/rule.h */
+    /* If there is one, it sees every node before any is rewritten. */
+    void (*survey)(struct rewriting *rewriting, const struct node *node);
+    bool is_late; /* it waits for the backward pass, and what it makes has no gradient */
 };
 
 /* NULL past the last. `index` is the rule's bit in a graph's flipped_rules and matched_rules. */
@@ -31,5 +34,8 @@ const struct rule *rule_at(size_t index);
 
 /* Applies the rules that are on, and prunes. The `kept` values stay, and mean what they did. */
 void rules_apply(struct graph *graph, struct value *const *kept, int kept_count);
+
+/* The same for the late rules, once the graph has all of its nodes. */
+void rules_apply_late(struct graph *graph, struct value *const *kept, int kept_count);
 
 #endif

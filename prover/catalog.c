@@ -115,6 +115,20 @@ static const struct listed_claim claims[] = {
      "grad(y, v, dy) == transpose(p * d, 0, 1) @ dy;"
      "grad(y, q, dy) == ds @ k * a;"
      "grad(y, k, dy) == transpose(ds, 0, 1) @ q * a"},
+    {"fuse-norm-activation", "the slope of SiLU, from the norm's input",
+     "x[1], m[1], f[1], b[1], dy[1]; z = (x - m) * f + b; s = sigmoid(z);"
+     "grad(z * s, x, dy) == dy * (s + z * s * (1 - s)) * f"},
+    {"fuse-conv-gradient", "a clamp's gate after each range of the filters, and the residual once",
+     "z[1,1], w[1,2], r[1,1], dy[1,2]; y = relu(z); g = step(y);"
+     "p = pipeline(dy, 1) @ pipeline(transpose(w, 0, 1), 0);"
+     "grad(y @ w, z, dy) + grad(y, z, r) == ((turn(p, 0) + r) * g + turn(p, 1)) * g"},
+    {"fuse-norm-sums", "by bands, each from the distances to one of its rows",
+     "x[3,1], a[]; d = partition(x - a, 0); s = reduce(sum(d, 0)); t = 3 * a + s;"
+     "sum(x, 0) == t; sum(x * x, 0) == (t + s) * a + reduce(sum(d * d, 0))"},
+    {"fuse-prologue", "on each range of rows with its halo",
+     "x[1,3,1], w[1,2,1], f[], b[]; p = halo(x, 1, 2, 1);"
+     "conv(relu(x * f + b), w, 1) == "
+     "combine(conv(relu(p * replicate(f) + replicate(b)), replicate(w), 1), 1)"},
 
     /* ---- Unity's pairs ---- */
     {"partition/combine", "each undoes the other, and is its gradient",

@@ -475,7 +475,7 @@ ebb_status step_build(const struct step_request *request, struct graph *graph, e
         [PASS_LAST] = build_to_output,  [PASS_BACKWARD] = build_to_exit,
         [PASS_NORM] = build_over_sums,  [PASS_UPDATE] = build_over_sums};
     TRY(builders[request->part.pass](request, graph, error));
-    graph_prune(graph, NULL, 0);
+    rules_apply_late(graph, NULL, 0);
     return graph_status(graph, error);
 }
 

@@ -106,6 +106,9 @@ bool is_cast(const struct node *node);
 /* The same for any function of one float operand whose gradient reads that operand. */
 bool is_activation(const struct node *node, struct activation *activation);
 
+/* Whether the node is the gradient of any function of one operand, from dy and what that saves. */
+bool is_activation_gradient(const struct node *node, struct activation *activation);
+
 /* ---- Reductions. `axes` has bit i set for axis i, which stays with length 1. ---- */
 
 enum reduction { REDUCE_SUM, REDUCE_MEAN, REDUCE_PRODUCT, REDUCE_MIN, REDUCE_MAX, REDUCE_COUNT };

@@ -295,6 +295,15 @@ bool is_activation(const struct node *node, struct activation *activation)
     return function_rows[map->function].backward && !function_rows[map->function].saves_result;
 }
 
+bool is_activation_gradient(const struct node *node, struct activation *activation)
+{
+    if (!is_elementwise(node))
+        return false;
+    const struct map *map = node->attributes;
+    *activation = (struct activation){map->function, map->alpha, map->beta};
+    return map->backward;
+}
+
 /* ---- Cast. Only F32 carries a gradient, so none passes through a change of type. ---- */
 
 static ebb_status cast_infer(struct node *node, ebb_error *error)

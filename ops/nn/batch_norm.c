@@ -3,36 +3,19 @@
  * which is exact over the whole batch however that is sliced, and then an elementwise pass. The
  * backward passes read x and not y: they recompute where the clamp cut.
  */
-#include "ops/basic/basic.h"
-#include "ops/nn/epilogue.h"
+#include "ops/nn/batch_norm.h"
+
 #include "ops/nn/nn.h"
 #include "ops/rows.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-struct norm_attributes {
-    struct clamp clamp;
-    float epsilon;
-    int32_t of_batch; /* the mean and the variance are those of x */
-};
-
-/* Every operator that reads x has its inputs in these places. */
-enum {
-    INPUT_X,
-    INPUT_SCALE,
-    INPUT_DY = INPUT_RESIDUAL,
-    INPUT_MEAN,
-    INPUT_VARIANCE,
-    INPUT_SCALE_GRADIENT,
-    INPUT_BIAS_GRADIENT,
-};
-
 /* A loop for each axis of input 0. An operand of its shape follows all, and the rest the last. */
 static void norm_loops(const struct node *node, struct loop_nest *nest)
 {
-    const struct shape *x = &node->inputs[INPUT_X]->shape;
-    bool of_sums = node->inputs[INPUT_X]->dtype == DTYPE_F64;
+    const struct shape *x = &node->inputs[NORM_X]->shape;
+    bool of_sums = node->inputs[NORM_X]->dtype == DTYPE_F64;
     struct axis_map axes[MAX_RANK] = {0};
     for (int axis = of_sums ? 1 : 0; axis < x->rank; axis++)
         axes[axis] = axis_follows(nest_add_loop(nest, x->dims[axis]));
@@ -47,64 +30,63 @@ static void norm_loops(const struct node *node, struct loop_nest *nest)
     }
 }
 
-/* One pass over x, seen as [rows, channels]. */
-struct pass {
-    int64_t channels;
-    struct blocks rows;
-    struct clamp clamp;
-    const float *x, *bias, *mean;
-    const float *beside;   /* the residual, or dy */
-    float *factor;         /* y = (x - mean) * factor + bias */
-    float *offset, *slope; /* dx = dy * factor - offset - (x - mean) * slope */
-    double *sums;          /* [rows.count, 2, channels] */
-    float *result;
-};
-
 static float inverse_deviation(float variance, float epsilon)
 {
     return (float)(1 / sqrt((double)variance + epsilon));
 }
 
-/* The scratch starts with the factors, the offsets and the slopes. */
-static size_t coefficient_bytes(const struct kernel_call *call)
-{
-    return round_up(3 * sizeof(float) * (size_t)row_length(&call->inputs[INPUT_X].shape), 64);
-}
+/* One pass over a task's x, in blocks of rows. */
+struct job {
+    void (*run)(enum instruction_set isa, const struct channel_pass *pass);
+    enum instruction_set isa;
+    struct channel_pass pass; /* with sums, each block has its own */
+    struct blocks rows;
+};
 
-static struct pass bare_pass_of(const struct kernel_call *call)
+static struct job job_of(const struct kernel_call *call,
+                         void (*run)(enum instruction_set, const struct channel_pass *))
 {
-    const struct tensor *x = &call->inputs[INPUT_X];
-    int64_t channels = row_length(&x->shape);
-    return (struct pass){
-        .channels = channels,
-        .rows = blocks_of_rows(row_count(&x->shape), channels, call->threads),
-        .x = x->data,
-        .result = call->outputs[0].data,
-    };
-}
-
-/* Of a node that also takes the weights and the statistics. */
-static struct pass pass_of(const struct kernel_call *call)
-{
-    const struct norm_attributes *norm = call->node->attributes;
     const struct tensor *inputs = call->inputs;
-    struct pass pass = bare_pass_of(call);
-    pass.clamp = norm->clamp;
-    pass.bias = inputs[INPUT_BIAS].data;
-    pass.mean = inputs[INPUT_MEAN].data;
-    pass.beside = inputs[INPUT_DY].whole ? inputs[INPUT_DY].data : NULL;
-    pass.factor = call->scratch;
-    const float *scale = inputs[INPUT_SCALE].data, *variance = inputs[INPUT_VARIANCE].data;
-    for (int64_t c = 0; c < pass.channels; c++)
-        pass.factor[c] = scale[c] * inverse_deviation(variance[c], norm->epsilon);
-    return pass;
+    int64_t channels = row_length(&inputs[NORM_X].shape);
+    struct job job = {run, call->isa,
+                      .pass = {.channels = channels,
+                               .x = inputs[NORM_X].data,
+                               .x_stride = channels,
+                               .result_stride = channels,
+                               .sums_stride = channels},
+                      blocks_of_rows(row_count(&inputs[NORM_X].shape), channels, call->threads)};
+    if (call->node->input_count > 1) {
+        job.pass.map = (struct channel_map){norm_activation(call->node), inputs[NORM_MEAN].data,
+                                            inputs[NORM_FACTOR].data, inputs[NORM_SHIFT].data};
+        job.pass.beside = inputs[NORM_DY].whole ? inputs[NORM_DY].data : NULL;
+    }
+    if (call->outputs[0].dtype == DTYPE_F32)
+        job.pass.result = call->outputs[0].data;
+    return job;
 }
 
-/* dy, or 0 where the clamp cut y. */
-SIMD_INLINE float passed_gradient(const struct pass *pass, float dy, float centred, int64_t c)
+static void run_block(void *context, size_t item, int worker)
 {
-    float y = centred * pass->factor[c] + pass->bias[c];
-    return (y <= pass->clamp.low) | (y >= pass->clamp.high) ? 0 : dy;
+    (void)worker;
+    const struct job *job = context;
+    struct channel_pass pass = job->pass;
+    struct block rows = block_at(&job->rows, (int64_t)item);
+    int64_t offset = rows.first * pass.channels;
+    pass.rows = rows.size;
+    pass.x += offset;
+    pass.beside = pass.beside ? pass.beside + offset : NULL;
+    pass.result = pass.result ? pass.result + offset : NULL;
+    if (pass.sums) {
+        pass.sums += (int64_t)item * 2 * pass.channels;
+        memset(pass.sums, 0, 2 * (size_t)pass.channels * sizeof *pass.sums);
+    }
+    job->run(job->isa, &pass);
+}
+
+static ebb_status run_job(const struct kernel_call *call, struct job job)
+{
+    pool_run(call->pool, (size_t)job.rows.count, run_block, &job);
+    return EBB_OK;
 }
 
 /* ---- The reductions: of x and x * x, or of dy and dy * (x - mean) ---- */
@@ -113,89 +95,45 @@ static ebb_status sums_infer(struct node *node, ebb_error *error)
 {
     (void)error;
     node->outputs[0]->dtype = DTYPE_F64;
-    node->outputs[0]->shape = SHAPE(2, row_length(&node->inputs[INPUT_X]->shape));
+    node->outputs[0]->shape = SHAPE(2, row_length(&node->inputs[NORM_X]->shape));
     return EBB_OK;
 }
 
 /* Each block of rows has sums of its own, so there are no more than a tile has room for. */
 static struct blocks summed_rows(const struct kernel_call *call)
 {
-    const struct shape *x = &call->inputs[INPUT_X].shape;
+    const struct shape *x = &call->inputs[NORM_X].shape;
     int64_t room = (int64_t)(call->tile_bytes / (2 * sizeof(double))) / MAX(row_length(x), 1);
     return blocks_at_most(blocks_of_rows(row_count(x), row_length(x), call->threads), room);
 }
 
 static size_t sums_scratch_bytes(const struct kernel_call *call)
 {
-    int64_t count = summed_rows(call).count * 2 * row_length(&call->inputs[INPUT_X].shape);
-    return coefficient_bytes(call) + (size_t)count * sizeof(double);
+    int64_t count = summed_rows(call).count * 2 * row_length(&call->inputs[NORM_X].shape);
+    return (size_t)count * sizeof(double);
 }
 
-/* `count` is a constant, so that the loop over the rows unrolls. */
-SIMD_INLINE void add_rows(const struct pass *pass, int64_t first, int count, double *sums)
+static void add_parts(const struct kernel_call *call, const double *parts, int64_t part_count)
 {
-    int64_t channels = pass->channels;
-    const float *x = pass->x + first * channels;
-    if (!pass->beside) {
+    double *total = call->outputs[0].data;
+    int64_t count = shape_elements(&call->outputs[0].shape);
+    if (!call->accumulate[0])
+        memset(total, 0, (size_t)count * sizeof *total);
+    for (int64_t part = 0; part < part_count; part++) {
 #pragma omp simd
-        for (int64_t c = 0; c < channels; c++) {
-            double sum = 0, squares = 0;
-#pragma GCC unroll 4
-            for (int i = 0; i < count; i++) {
-                double value = x[i * channels + c];
-                sum += value;
-                squares += value * value;
-            }
-            sums[c] += sum;
-            sums[channels + c] += squares;
-        }
-        return;
-    }
-    const float *dy = pass->beside + first * channels;
-#pragma omp simd
-    for (int64_t c = 0; c < channels; c++) {
-        float sum = 0, products = 0;
-#pragma GCC unroll 4
-        for (int i = 0; i < count; i++) {
-            float centred = x[i * channels + c] - pass->mean[c];
-            float gradient = passed_gradient(pass, dy[i * channels + c], centred, c);
-            sum += gradient;
-            products += gradient * centred;
-        }
-        sums[c] += sum;
-        sums[channels + c] += products;
+        for (int64_t i = 0; i < count; i++)
+            total[i] += parts[part * count + i];
     }
 }
-
-SIMD_INLINE void sum_rows(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct pass pass = *(const struct pass *)context;
-    double *sums = pass.sums + (int64_t)item * 2 * pass.channels;
-    memset(sums, 0, 2 * (size_t)pass.channels * sizeof *sums);
-    struct block rows = block_at(&pass.rows, (int64_t)item);
-    int64_t row = rows.first, end = rows.first + rows.size;
-    for (; row + 4 <= end; row += 4)
-        add_rows(&pass, row, 4, sums);
-    for (; row < end; row++)
-        add_rows(&pass, row, 1, sums);
-}
-SIMD_VARIANTS(sum_rows);
 
 static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    struct pass pass = call->node->input_count == 1 ? bare_pass_of(call) : pass_of(call);
-    pass.rows = summed_rows(call);
-    pass.sums = (double *)((char *)call->scratch + coefficient_bytes(call));
-    simd_run(call, (size_t)pass.rows.count, sum_rows, &pass);
-    double *total = call->outputs[0].data;
-    int64_t count = 2 * pass.channels;
-    if (!call->accumulate[0])
-        memset(total, 0, (size_t)count * sizeof *total);
-    for (int64_t part = 0; part < pass.rows.count; part++)
-        for (int64_t i = 0; i < count; i++)
-            total[i] += pass.sums[part * count + i];
+    struct job job = job_of(call, channels_sum);
+    job.rows = summed_rows(call);
+    job.pass.sums = call->scratch;
+    run_job(call, job);
+    add_parts(call, call->scratch, job.rows.count);
     return EBB_OK;
 }
 
@@ -204,13 +142,35 @@ static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
     .run = sums_run, .sums = always_sums
 
 /* The norm's own gradient includes that of the batch's statistics. */
-static const struct op_def op_sums = {
+const struct op_def op_norm_sums = {
     .name = "BatchNormSums", SUMS_KERNEL, .inputs_without_gradient = 1};
-static const struct op_def op_gradient_sums = {.name = "BatchNormGradientSums",
+const struct op_def op_norm_gradient_sums = {.name = "BatchNormGradientSums",
                                                .attribute_bytes = sizeof(struct norm_attributes),
                                                SUMS_KERNEL};
 
-/* ---- From the sums to two floats for each channel ---- */
+static void totals_loops(const struct node *node, struct loop_nest *nest)
+{
+    const struct shape *parts = &node->inputs[0]->shape;
+    axes_follow(nest->inputs[0], 2, nest_add_axes(nest, parts, 0, 2));
+    nest->inputs[0][3] = nest->outputs[0][1] = axis_follows(nest_add_loop(nest, parts->dims[3]));
+}
+
+static ebb_status totals_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    add_parts(call, call->inputs[0].data, shape_product(&call->inputs[0].shape, 0, 2));
+    return EBB_OK;
+}
+
+static const struct op_def op_totals = {
+    .name = "BatchNormTotals",
+    .infer = sums_infer,
+    .loops = totals_loops,
+    .run = totals_run,
+    .sums = always_sums,
+};
+
+/* ---- Two floats for each channel ---- */
 
 static ebb_status pair_infer(struct node *node, ebb_error *error)
 {
@@ -246,6 +206,33 @@ static const struct op_def op_moments = {
     .run = moments_run,
 };
 
+static ebb_status factors_run(const struct kernel_call *call, ebb_error *error)
+{
+    (void)error;
+    float epsilon = *(const float *)call->node->attributes;
+    const float *scale = call->inputs[0].data, *bias = call->inputs[1].data;
+    const float *variance = call->inputs[2].data;
+    float *factor = call->outputs[0].data, *shift = call->outputs[1].data;
+    for (int64_t c = 0; c < row_length(&call->inputs[0].shape); c++) {
+        factor[c] = scale[c] * inverse_deviation(variance[c], epsilon);
+        shift[c] = bias[c];
+    }
+    return EBB_OK;
+}
+
+/*
+ * From the scale, the bias and the variance, gives the factor and the shift. The shift is a copy, so
+ * that its readers can be replayed once the bias is updated. Its attribute is epsilon.
+ */
+static const struct op_def op_factors = {
+    .name = "BatchNormFactors",
+    .attribute_bytes = sizeof(float),
+    .infer = pair_infer,
+    .inputs_without_gradient = 7,
+    .loops = norm_loops,
+    .run = factors_run,
+};
+
 static ebb_status parameter_gradients_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
@@ -273,43 +260,44 @@ static const struct op_def op_parameter_gradients = {
 
 /* ---- The input's gradient ---- */
 
-SIMD_INLINE void differentiate_rows(void *context, size_t item, int worker)
+static ebb_status gate_run(const struct kernel_call *call, ebb_error *error)
 {
-    (void)worker;
-    const struct pass pass = *(const struct pass *)context;
-    struct block rows = block_at(&pass.rows, (int64_t)item);
-    for (int64_t row = rows.first; row < rows.first + rows.size; row++) {
-        int64_t at = row * pass.channels;
-#pragma omp simd
-        for (int64_t c = 0; c < pass.channels; c++) {
-            float centred = pass.x[at + c] - pass.mean[c];
-            float gradient = passed_gradient(&pass, pass.beside[at + c], centred, c);
-            pass.result[at + c] =
-                gradient * pass.factor[c] - pass.offset[c] - centred * pass.slope[c];
-        }
-    }
+    (void)error;
+    return run_job(call, job_of(call, channels_gate));
 }
-SIMD_VARIANTS(differentiate_rows);
+
+const struct op_def op_norm_gate = {
+    .name = "BatchNormActivationGradient",
+    .attribute_bytes = sizeof(struct norm_attributes),
+    .infer = infer_like_input,
+    .loops = norm_loops,
+    .run = gate_run,
+};
+
+/* For the offsets and the slopes. */
+static size_t coefficient_bytes(const struct kernel_call *call)
+{
+    return 2 * sizeof(float) * (size_t)row_length(&call->inputs[NORM_X].shape);
+}
 
 static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     const struct norm_attributes *norm = call->node->attributes;
-    struct pass pass = pass_of(call);
-    pass.offset = pass.factor + pass.channels;
-    pass.slope = pass.offset + pass.channels;
-    memset(pass.offset, 0, 2 * (size_t)pass.channels * sizeof(float));
-    const float *variance = call->inputs[INPUT_VARIANCE].data;
-    const float *of_scale = call->inputs[INPUT_SCALE_GRADIENT].data;
-    const float *of_bias = call->inputs[INPUT_BIAS_GRADIENT].data;
-    float rows = (float)row_count(call->inputs[INPUT_X].whole);
-    for (int64_t c = 0; norm->of_batch && c < pass.channels; c++) {
-        float share = pass.factor[c] / rows;
-        pass.offset[c] = share * of_bias[c];
-        pass.slope[c] = share * of_scale[c] * inverse_deviation(variance[c], norm->epsilon);
+    struct job job = job_of(call, channels_differentiate);
+    float *offset = call->scratch, *slope = offset + job.pass.channels;
+    memset(offset, 0, coefficient_bytes(call));
+    const float *variance = call->inputs[NORM_VARIANCE].data;
+    const float *of_scale = call->inputs[NORM_SCALE].data, *of_bias = call->inputs[NORM_BIAS].data;
+    float rows = (float)row_count(call->inputs[NORM_X].whole);
+    for (int64_t c = 0; norm->of_batch && c < job.pass.channels; c++) {
+        float share = job.pass.map.factor[c] / rows;
+        offset[c] = share * of_bias[c];
+        slope[c] = share * of_scale[c] * inverse_deviation(variance[c], norm->epsilon);
     }
-    simd_run(call, (size_t)pass.rows.count, differentiate_rows, &pass);
-    return EBB_OK;
+    job.pass.offset = offset;
+    job.pass.slope = slope;
+    return run_job(call, job);
 }
 
 static const struct op_def op_input_gradient = {
@@ -325,27 +313,23 @@ static const struct op_def op_input_gradient = {
 
 static ebb_status norm_infer(struct node *node, ebb_error *error)
 {
-    const struct shape *x = &node->inputs[INPUT_X]->shape;
-    struct shape channels = SHAPE(row_length(x));
-    for (int i = INPUT_SCALE; i <= INPUT_VARIANCE; i++)
-        if (i != INPUT_RESIDUAL && !shape_equal(&node->inputs[i]->shape, &channels))
-            return fail(error, EBB_INVALID,
-                        "the input has %" PRId64 " channels, and a parameter or a statistic is %s",
-                        row_length(x), format_shape(&node->inputs[i]->shape).text);
     TRY(infer_like_input(node, error));
     return epilogue_check(node, error);
 }
 
 /* For a given mean and variance that are computed or trained, from those of the bias and scale. */
-static void statistic_gradients(struct graph *graph, struct value *const *inputs, float epsilon,
+static void statistic_gradients(struct graph *graph, const struct node *node,
+                                struct value *of_scale, struct value *of_bias,
                                 struct value **input_gradients)
 {
-    struct value *variance = make_add(graph, inputs[INPUT_VARIANCE], graph_scalar(graph, epsilon));
-    struct value *negated = make_scale(graph, inputs[INPUT_SCALE], -1);
-    struct value *of_mean = make_multiply(graph, negated, inputs[INPUT_BIAS_GRADIENT]);
-    struct value *of_variance = make_multiply(graph, negated, inputs[INPUT_SCALE_GRADIENT]);
-    input_gradients[INPUT_MEAN] = make_divide(graph, of_mean, make_unary(graph, FN_SQRT, variance));
-    input_gradients[INPUT_VARIANCE] =
+    const struct norm_attributes *norm = node->attributes;
+    struct value *variance =
+        make_add(graph, node->inputs[NORM_VARIANCE], graph_scalar(graph, norm->epsilon));
+    struct value *negated = make_scale(graph, node->inputs[NORM_SCALE], -1);
+    struct value *of_mean = make_multiply(graph, negated, of_bias);
+    struct value *of_variance = make_multiply(graph, negated, of_scale);
+    input_gradients[NORM_MEAN] = make_divide(graph, of_mean, make_unary(graph, FN_SQRT, variance));
+    input_gradients[NORM_VARIANCE] =
         make_divide(graph, of_variance, make_scale(graph, variance, 2));
 }
 
@@ -354,73 +338,51 @@ static void norm_gradient(struct graph *graph, const struct node *node,
 {
     struct norm_attributes norm = *(const struct norm_attributes *)node->attributes;
     struct value *inputs[MAX_INPUTS] = {0};
-    memcpy(inputs, node->inputs, (INPUT_VARIANCE + 1) * sizeof *inputs);
-    inputs[INPUT_DY] = output_gradients[0];
+    memcpy(inputs, node->inputs, (NORM_VARIANCE + 1) * sizeof *inputs);
+    inputs[NORM_DY] = output_gradients[0];
     if (node->inputs[INPUT_RESIDUAL]) {
         /* x alone does not say where the clamp cut, and the residual needs this gradient anyway. */
-        inputs[INPUT_DY] = unclamped_gradient(graph, node, output_gradients[0]);
+        inputs[NORM_DY] = unclamped_gradient(graph, node, output_gradients[0]);
         norm.clamp = NO_CLAMP;
         if (node->inputs[INPUT_RESIDUAL]->needs_gradient)
-            input_gradients[INPUT_RESIDUAL] = inputs[INPUT_DY];
+            input_gradients[INPUT_RESIDUAL] = inputs[NORM_DY];
+    } else if (norm.activation.function != FN_CLAMP) {
+        /* Such a slope costs too much to be worked out in both passes. */
+        inputs[NORM_DY] = graph_add(graph, &op_norm_gate, &norm, inputs, NORM_MEAN + 1);
+        norm.activation = NO_ACTIVATION;
     }
-    bool needs_dx = inputs[INPUT_X]->needs_gradient;
+    bool needs_dx = inputs[NORM_X]->needs_gradient;
     bool moves_statistics =
-        inputs[INPUT_MEAN]->needs_gradient || inputs[INPUT_VARIANCE]->needs_gradient;
-    if (inputs[INPUT_SCALE]->needs_gradient || inputs[INPUT_BIAS]->needs_gradient ||
+        inputs[NORM_MEAN]->needs_gradient || inputs[NORM_VARIANCE]->needs_gradient;
+    if (node->inputs[NORM_SCALE]->needs_gradient || node->inputs[NORM_BIAS]->needs_gradient ||
         moves_statistics || (needs_dx && norm.of_batch)) {
-        struct value *sums = graph_add(graph, &op_gradient_sums, &norm, inputs, INPUT_VARIANCE + 1);
+        struct value *sums = graph_add(graph, &op_norm_gradient_sums, &norm, inputs, NORM_MEAN + 1);
         graph_add_node(graph, &op_parameter_gradients, &norm.epsilon,
-                       INPUTS(sums, inputs[INPUT_VARIANCE]), &inputs[INPUT_SCALE_GRADIENT], 2);
+                       INPUTS(sums, inputs[NORM_VARIANCE]), &inputs[NORM_SCALE], 2);
     }
     if (needs_dx)
-        input_gradients[INPUT_X] = graph_add(graph, &op_input_gradient, &norm, inputs,
-                                             norm.of_batch ? MAX_INPUTS : INPUT_VARIANCE + 1);
-    if (inputs[INPUT_SCALE]->needs_gradient)
-        input_gradients[INPUT_SCALE] = inputs[INPUT_SCALE_GRADIENT];
-    if (inputs[INPUT_BIAS]->needs_gradient)
-        input_gradients[INPUT_BIAS] = inputs[INPUT_BIAS_GRADIENT];
+        input_gradients[NORM_X] = graph_add(graph, &op_input_gradient, &norm, inputs,
+                                            norm.of_batch ? MAX_INPUTS : NORM_MEAN + 1);
+    for (int i = NORM_SCALE; i <= NORM_BIAS; i++)
+        if (node->inputs[i]->needs_gradient)
+            input_gradients[i] = inputs[i];
     if (moves_statistics)
-        statistic_gradients(graph, inputs, norm.epsilon, input_gradients);
+        statistic_gradients(graph, node, inputs[NORM_SCALE], inputs[NORM_BIAS], input_gradients);
 }
-
-SIMD_INLINE void normalize_row(const struct pass *pass, int64_t at, bool has_residual)
-{
-#pragma omp simd
-    for (int64_t c = 0; c < pass->channels; c++) {
-        float y = (pass->x[at + c] - pass->mean[c]) * pass->factor[c] + pass->bias[c];
-        pass->result[at + c] = clamped(has_residual ? y + pass->beside[at + c] : y, pass->clamp);
-    }
-}
-
-SIMD_INLINE void normalize_rows(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct pass pass = *(const struct pass *)context;
-    struct block rows = block_at(&pass.rows, (int64_t)item);
-    for (int64_t row = rows.first; row < rows.first + rows.size; row++) {
-        if (pass.beside)
-            normalize_row(&pass, row * pass.channels, true);
-        else
-            normalize_row(&pass, row * pass.channels, false);
-    }
-}
-SIMD_VARIANTS(normalize_rows);
 
 static ebb_status norm_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
-    struct pass pass = pass_of(call);
-    simd_run(call, (size_t)pass.rows.count, normalize_rows, &pass);
-    return EBB_OK;
+    return run_job(call, job_of(call, channels_apply));
 }
 
+/* The scale and the bias are its inputs only so that they get their gradients. */
 const struct op_def op_batch_norm = {
     .name = "BatchNorm",
     .attribute_bytes = sizeof(struct norm_attributes),
     .infer = norm_infer,
     .gradient = norm_gradient,
     .loops = norm_loops,
-    .scratch_bytes = coefficient_bytes,
     .run = norm_run,
 };
 
@@ -436,9 +398,28 @@ static bool has_channels(struct graph *graph, const struct value *x)
 static struct value *add_norm(struct graph *graph, struct value *x, const struct batch_norm *norm,
                               bool of_batch)
 {
-    struct norm_attributes attributes = {NO_CLAMP, norm->epsilon, of_batch};
+    struct value *given[] = {norm->scale, norm->bias, norm->variance, norm->mean}, *factors[2];
+    for (size_t i = 0; i < COUNT_OF(given); i++) {
+        if (!shape_equal(&given[i]->shape, &SHAPE(row_length(&x->shape))))
+            return graph_fail(graph, EBB_INVALID,
+                              "the input has %" PRId64
+                              " channels, and a parameter or a statistic is %s",
+                              row_length(&x->shape), format_shape(&given[i]->shape).text);
+        if (given[i]->dtype != DTYPE_F32)
+            return graph_fail(graph, EBB_INVALID,
+                              "an input is of type %s, and only floats are supported",
+                              dtype_name(given[i]->dtype));
+    }
+    graph_add_node(graph, &op_factors, &norm->epsilon, given, 3, factors, 2);
+    struct norm_attributes attributes = {NO_CLAMP, NO_ACTIVATION, norm->epsilon, of_batch};
     return graph_add(graph, &op_batch_norm, &attributes,
-                     INPUTS(x, norm->scale, norm->bias, NULL, norm->mean, norm->variance));
+                     INPUTS(x, factors[0], factors[1], NULL, norm->mean, norm->variance,
+                            norm->scale, norm->bias));
+}
+
+struct value *make_norm_totals(struct graph *graph, struct value *partial_sums)
+{
+    return graph_add(graph, &op_totals, NULL, INPUTS(partial_sums));
 }
 
 struct value *make_frozen_batch_norm(struct graph *graph, struct value *x,
@@ -453,7 +434,7 @@ struct value *make_training_batch_norm(struct graph *graph, struct value *x,
     if (!has_channels(graph, x))
         return &graph->failed;
     double rows = (double)row_count(&x->shape);
-    struct value *sums = graph_add(graph, &op_sums, NULL, INPUTS(x)), *moments[2];
+    struct value *sums = graph_add(graph, &op_norm_sums, NULL, INPUTS(x)), *moments[2];
     graph_add_node(graph, &op_moments, &rows, INPUTS(sums), moments, 2);
     norm->mean = moments[0];
     norm->variance = moments[1];
@@ -466,7 +447,8 @@ bool is_frozen_batch_norm(const struct node *node, struct batch_norm *norm)
         return false;
     const struct norm_attributes *attributes = node->attributes;
     struct value *const *inputs = node->inputs;
-    *norm = (struct batch_norm){inputs[INPUT_SCALE], inputs[INPUT_BIAS], inputs[INPUT_MEAN],
-                                inputs[INPUT_VARIANCE], attributes->epsilon};
-    return !attributes->of_batch && !inputs[INPUT_RESIDUAL] && !clamp_is_active(attributes->clamp);
+    *norm = (struct batch_norm){inputs[NORM_SCALE], inputs[NORM_BIAS], inputs[NORM_MEAN],
+                                inputs[NORM_VARIANCE], attributes->epsilon};
+    return !attributes->of_batch && !inputs[INPUT_RESIDUAL] && !clamp_is_active(attributes->clamp) &&
+           attributes->activation.function == FN_CLAMP;
 }

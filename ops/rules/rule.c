@@ -1,7 +1,7 @@
 /* The steps of matching and replacing that rules share. */
 #include "ops/rules/rule.h"
 
-#include "ops/nn/epilogue.h"
+#include "ops/nn/batch_norm.h"
 
 #include <string.h>
 
@@ -33,6 +33,9 @@ struct node *open_epilogue(const struct rewriting *rewriting, const struct value
 {
     struct node *producer = sole_producer(rewriting, value);
     const struct clamp *clamp = producer ? node_clamp(producer) : NULL;
+    if (producer && producer->op == &op_batch_norm &&
+        norm_activation(producer).function != FN_CLAMP)
+        return NULL;
     return clamp && !clamp_is_active(*clamp) ? producer : NULL;
 }
 

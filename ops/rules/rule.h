@@ -26,6 +26,8 @@ struct rewriting {
 extern const struct rule rule_fuse_norm, rule_fuse_gelu, rule_fuse_swish, rule_fuse_gate,
     rule_fuse_bias, rule_fuse_softmax, rule_fuse_nan_guard, rule_fold_batch_norm, rule_split_concat,
     rule_fuse_residual, rule_fuse_clamp, rule_fuse_attention, rule_narrow_rows, rule_fuse_rotary;
+extern const struct rule rule_fuse_norm_activation, rule_fuse_conv_gradient, rule_fuse_norm_sums,
+    rule_fuse_prologue;
 
 /* Records that the pattern occurs, and tells whether to rewrite it. */
 bool rule_fires(struct rewriting *rewriting);
@@ -40,7 +42,7 @@ uint32_t reader_count(const struct rewriting *rewriting, const struct value *val
 /* The node that gives `value`, if that has one reader. */
 struct node *sole_producer(const struct rewriting *rewriting, const struct value *value);
 
-/* The same, if that node also has an epilogue, with no clamp yet. */
+/* The same, if that node also has an epilogue, with no activation yet. */
 struct node *open_epilogue(const struct rewriting *rewriting, const struct value *value);
 
 /* The number in a constant of one float, whatever its rank. NaN for any other value. */

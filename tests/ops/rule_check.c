@@ -1,6 +1,7 @@
 #include "tests/ops/rule_check.h"
 
 #include "base/random.h"
+#include "base/sizes.h"
 #include "graph/autodiff.h"
 #include "ops/basic/basic.h"
 #include "ops/rules.h"
@@ -79,7 +80,7 @@ static void keep_gradient(struct graph *graph, struct value *weight, struct valu
     ((struct outcome *)context)->results[1 + weight->key.tensor] = bound(graph, gradient);
 }
 
-static void run_case(const struct rule_case *test, uint32_t flipped, uint64_t tile_bytes,
+static void run_case(const struct rule_case *test, uint32_t flipped, struct evaluation evaluation,
                      struct outcome *outcome)
 {
     *outcome = (struct outcome){.graph.flipped_rules = flipped};
@@ -97,11 +98,18 @@ static void run_case(const struct rule_case *test, uint32_t flipped, uint64_t ti
     state[count] = random_state(graph, MAX_INPUTS, (struct case_input){y->shape, .fixed = true});
     graph_differentiate(graph, y, state[count].value,
                         &(struct autodiff){make_gradient_sum, keep_gradient, outcome});
-    for (size_t i = 0; i <= count; i++)
-        if (outcome->results[i].value)
+    struct value *kept[MAX_INPUTS + 1];
+    for (size_t i = 0; i <= count; i++) {
+        if (outcome->results[i].value) {
+            kept[result_count] = outcome->results[i].value;
             results[result_count++] = outcome->results[i];
-    struct evaluation evaluation = {tile_bytes, 1,         simd_best(), NULL,
-                                    state,      count + 1, results,     result_count};
+        }
+    }
+    rules_apply_late(graph, kept, (int)result_count);
+    evaluation.state = state;
+    evaluation.state_count = count + 1;
+    evaluation.results = results;
+    evaluation.result_count = result_count;
     REQUIRE_OK(evaluate_graph(graph, &evaluation, &test_error));
 }
 
@@ -135,10 +143,11 @@ void compare_rule(const struct rule_case *test)
     struct case_name name = name_of(test);
     uint32_t bit = rule_bit(test->rule);
     struct outcome off, on, flipped;
-    run_case(test, ALL_FLIPPED, 0, &off);
+    run_case(test, ALL_FLIPPED, (struct evaluation){0, 1, simd_best()}, &off);
     for (uint64_t tile_bytes = 0; tile_bytes < 1000; tile_bytes = 5 * tile_bytes + 100) {
-        run_case(test, 0, tile_bytes, &on);
-        run_case(test, bit, tile_bytes, &flipped);
+        struct evaluation evaluation = {tile_bytes, 1, simd_best()};
+        run_case(test, 0, evaluation, &on);
+        run_case(test, bit, evaluation, &flipped);
         compare(name.text, &on, &off);
         compare(name.text, &flipped, &off);
         CHECK(!(on.graph.matched_rules & bit) == !test->nodes &&
@@ -151,6 +160,35 @@ void compare_rule(const struct rule_case *test)
         graph_free(&on.graph);
         graph_free(&flipped.graph);
     }
+    graph_free(&off.graph);
+}
+
+/* A late rule drops a node, or gives one a second output. */
+static size_t nodes_of_one_output(const struct graph *graph)
+{
+    size_t count = 0;
+    FOR_EACH (node, &graph->nodes)
+        count += (*node)->output_count == 1;
+    return count;
+}
+
+void compare_late_rule(const struct rule_case *test)
+{
+    static const uint64_t tiles[] = {4 * MIB, 4 * MIB, 4 * MIB, 12 * KIB, KIB};
+    struct case_name name = name_of(test);
+    struct outcome off, on, flipped;
+    run_case(test, ALL_FLIPPED, (struct evaluation){0, 1, simd_best()}, &off);
+    run_case(test, rule_bit(test->rule), (struct evaluation){0, 1, simd_best()}, &flipped);
+    compare(name.text, &flipped, &off);
+    for (int i = 0; i < (int)COUNT_OF(tiles); i++) {
+        enum instruction_set isa = (enum instruction_set)MIN(i, (int)simd_best());
+        run_case(test, 0, (struct evaluation){tiles[i], 1 + i % 3, isa}, &on);
+        compare(name.text, &on, &off);
+        size_t changed = nodes_of_one_output(&flipped.graph) - nodes_of_one_output(&on.graph);
+        CHECK(changed == test->nodes, "%s: %zu nodes have changed", name.text, changed);
+        graph_free(&on.graph);
+    }
+    graph_free(&flipped.graph);
     graph_free(&off.graph);
 }
 

@@ -15,7 +15,13 @@ struct rule_case {
 /* Compares the output and every gradient with the rule on and off, whole and sliced. */
 void compare_rule(const struct rule_case *test);
 
-/* That, and check_op() on the rewritten graph. */
+/*
+ * The same for the late rules, at tiles that suit larger tensors, on each instruction set and with
+ * several threads. `nodes` counts those that the rule has changed or dropped.
+ */
+void compare_late_rule(const struct rule_case *test);
+
+/* The first, and check_op() on the rewritten graph. */
 void check_rule(struct rule_case test);
 
 #endif

@@ -106,6 +106,9 @@ static const struct layer small_layers[] = {
     {"depthwise strided", {2, 10, 9, 8}, 8, 8, {{3, 2, 1, 0, 1}, {3, 2, 1, 1, 1}}},
     {"depthwise wide", {1, 12, 13, 5}, 5, 5, {{5, 1, 2, 10, 1}, {7, 3, 1, 3, 8}}},
     {"depthwise sparse", {1, 7, 7, 3}, 3, 3, {{1, 3, 1}, {2, 3, 1}}},
+    {"depthwise 5x5", {1, 6, 11, 17}, 17, 17, {{5, 1, 1, 2, 2}, {5, 1, 1, 2, 2}}},
+    {"depthwise on one axis", {2, 37, 1, 6}, 6, 6, {{7, 2, 3, 4, 9}, {1, 1, 1}}},
+    {"depthwise past its limits", {1, 3, 30, 2}, 2, 2, {{2, 1, 1}, {3, 9, 2, 1, 1}}},
 };
 
 static void convolutions(void)
@@ -202,7 +205,7 @@ static void check_all_passes(const struct layer *layer)
     graph_differentiate(&graph, results[Y].value, state[Y].value,
                         &(struct autodiff){make_add, note_gradient, results});
 
-    static const uint64_t tiles[] = {16 * MIB, 600 * KIB, 256 * KIB, 64 * KIB};
+    static const uint64_t tiles[] = {16 * MIB, 16 * MIB, 4 * MIB, 600 * KIB, 64 * KIB};
     for (int t = 0; t < (int)COUNT_OF(tiles); t++) {
         enum instruction_set isa = (enum instruction_set)(t % ((int)simd_best() + 1));
         struct evaluation evaluation = {tiles[t], 1 + t % 3, isa, NULL, state, 3, results, 3};
@@ -226,6 +229,9 @@ static void large_convolutions(void)
         {"3x3 strided", {2, 29, 30, 50}, 40, 1, {{3, 2, 1, 1, 1}, {3, 2, 1, 1, 1}}},
         {"1x1, wide", {1, 9, 7, 801}, 790, 1, {{1, 1, 1}, {1, 1, 1}}},
         {"stem", {2, 64, 50, 3}, 32, 1, {{7, 2, 1, 3, 3}, {7, 2, 1, 3, 3}}},
+        {"3x3, narrow", {2, 30, 41, 16}, 16, 1, {{3, 1, 1, 1, 1}, {3, 1, 1, 1, 1}}},
+        {"3x3 strided, deep", {1, 5, 6, 40}, 300, 1, {{3, 2, 1, 1, 1}, {3, 2, 1, 1, 1}}},
+        {"depthwise in strips", {1, 5, 131, 150}, 150, 150, {{3, 2, 1, 1, 1}, {5, 2, 1, 2, 2}}},
         {"depthwise", {3, 28, 27, 72}, 72, 72, {{3, 1, 1, 1, 1}, {3, 1, 1, 1, 1}}},
     };
     for (size_t i = 0; i < COUNT_OF(layers); i++)

@@ -1,4 +1,5 @@
 /* Each rule rewrites its pattern and no near miss, and leaves all results and gradients alike. */
+#include "base/sizes.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
 #include "ops/norm/norm.h"
@@ -48,7 +49,7 @@ static void check_epilogue(const char *rule, int variant)
         SHAPE(5, 3, 3, 5), SHAPE(24, 3, 3, 24), SHAPE(5, 3, 3, 1), SHAPE(5, 5), SHAPE(5), SHAPE(5)};
     int head = variant & HEAD_BITS;
     struct shape images = head == WINOGRAD_CONV ? SHAPE(1, 11, 15, 24) : SHAPE(2, 3, 4, 5);
-    size_t nodes = head == NORM ? 3 : 1;
+    size_t nodes = head == NORM ? 4 : head == FROZEN_NORM ? 2 : 1;
     check_rule((struct rule_case){rule,
                                   spell_epilogue,
                                   {{images},
@@ -74,6 +75,103 @@ static void a_second_reader_prevents_fusion(void)
 {
     check_epilogue("fuse-residual", CONV | WITH_RESIDUAL | HEAD_IS_SHARED);
     check_epilogue("fuse-clamp", NORM | WITH_CLAMP | HEAD_IS_SHARED);
+}
+
+static struct value *spell_norm_activation(struct graph *graph, struct value *const *inputs,
+                                           int variant)
+{
+    struct value *y = spell_epilogue(graph, inputs, variant & ~HEAD_IS_SHARED);
+    struct value *activated = make_activation(graph, FN_SWISH, y, 1, 0);
+    return variant & HEAD_IS_SHARED ? make_add(graph, activated, y) : activated;
+}
+
+static void activations_join_norms(void)
+{
+    static const struct {
+        int variant;
+        size_t nodes;
+    } cases[] = {{NORM, 4},
+                 {FROZEN_NORM, 2},
+                 {NORM | WITH_RESIDUAL},
+                 {NORM | WITH_CLAMP},
+                 {NORM | HEAD_IS_SHARED}};
+    struct shape images = SHAPE(2, 3, 4, 5);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        check_rule((struct rule_case){
+            "fuse-norm-activation",
+            spell_norm_activation,
+            {{images}, {SHAPE(5), .low = 0.1F, .high = 0.3F}, {SHAPE(5)}, {images}},
+            cases[i].variant,
+            cases[i].nodes});
+}
+
+/* ---- Work that moves into convolutions once the step is differentiated ---- */
+
+static const struct reader {
+    struct window window;
+    int64_t filters, groups;
+} readers[] = {
+    {{{1, 1, 1}, {1, 1, 1}}, 35, 1},
+    {{{3, 1, 1, 1, 1}, {3, 1, 1, 1, 1}}, 35, 1}, /* Winograd's, with large tiles */
+    {{{3, 2, 1, 1, 1}, {3, 2, 1, 1, 0}}, 7, 1},
+    {{{1, 2, 1}, {1, 2, 1}}, 7, 1},
+    {{{3, 1, 1, 1, 1}, {3, 1, 1, 1, 1}}, 35, 35},
+    {{{5, 2, 1, 2, 2}, {5, 2, 1, 2, 2}}, 35, 35},
+    {{{1, 1, 1}, {3, 1, 2, 2, 2}}, 10, 5},
+};
+
+enum { POINTWISE, SQUARE, STRIDED, SHORTCUT, DEPTHWISE, WIDE_DEPTHWISE, GROUPED, READER_BITS };
+enum { SMOOTH = 8, NO_NORM = 16, SKIPS_NORM = 32, SKIPS_READER = 64 };
+
+/* A convolution, a norm, an activation, the reader, and a norm. */
+static struct value *spell_block(struct graph *graph, struct value *const *inputs, int variant)
+{
+    const struct reader *reader = &readers[variant & READER_BITS];
+    struct batch_norm first = {inputs[2], inputs[3], .epsilon = 1e-5F};
+    struct batch_norm second = {inputs[5], inputs[5], .epsilon = 1e-5F};
+    struct value *x = make_conv(graph, inputs[0], inputs[1], NULL, &readers[0].window, 1);
+    if (!(variant & NO_NORM))
+        x = make_training_batch_norm(graph, x, &first);
+    if (variant & SKIPS_NORM)
+        x = make_add(graph, x, inputs[6]);
+    x = variant & SMOOTH ? make_activation(graph, FN_SWISH, x, 1, 0) : make_clamp(graph, x, 0, 1);
+    struct value *y = make_conv(graph, x, inputs[4], NULL, &reader->window, reader->groups);
+    y = make_training_batch_norm(graph, y, &second);
+    return variant & SKIPS_READER ? make_add(graph, y, x) : y;
+}
+
+static void check_block(const char *rule, int variant, size_t nodes)
+{
+    const struct reader *reader = &readers[variant & READER_BITS];
+    struct shape weight = SHAPE(reader->filters, reader->window.rows.size,
+                                reader->window.columns.size, 35 / reader->groups);
+    compare_late_rule(&(struct rule_case){rule,
+                                          spell_block,
+                                          {{SHAPE(2, 11, 27, 3)},
+                                           {SHAPE(35, 1, 1, 3)},
+                                           {SHAPE(35)},
+                                           {SHAPE(35)},
+                                           {weight},
+                                           {SHAPE(reader->filters)},
+                                           {SHAPE(2, 11, 27, 35)}},
+                                          variant,
+                                          nodes});
+}
+
+static void convolutions_take_over_passes(void)
+{
+    for (int reader = 0; reader < GROUPED; reader++)
+        check_block("fuse-prologue", reader, 1);
+    check_block("fuse-prologue", GROUPED, 0);
+    check_block("fuse-prologue", DEPTHWISE | SMOOTH, 1);
+    check_block("fuse-prologue", POINTWISE | SMOOTH | NO_NORM, 1);
+    check_block("fuse-prologue", STRIDED | SMOOTH, 0);
+    check_block("fuse-prologue", DEPTHWISE | SKIPS_READER, 0);
+    check_block("fuse-norm-sums", POINTWISE | SMOOTH, 3);
+    /* The addition and the gate go, and that lets the sums follow. */
+    check_block("fuse-conv-gradient", SQUARE | SKIPS_NORM | SKIPS_READER, 3);
+    check_block("fuse-conv-gradient", POINTWISE | SMOOTH | SKIPS_READER, 3);
+    check_block("fuse-conv-gradient", SHORTCUT | NO_NORM, 1);
 }
 
 static void a_kept_value_stays(void)
@@ -308,6 +406,7 @@ static void a_frozen_batch_norm_is_folded(void)
 }
 
 TEST_MAIN(TEST(epilogues_are_fused), TEST(a_second_reader_prevents_fusion),
+          TEST(activations_join_norms), TEST(convolutions_take_over_passes),
           TEST(a_kept_value_stays), TEST(norms_are_fused), TEST(gelu_is_fused),
           TEST(gates_are_fused), TEST(masks_join_the_softmax), TEST(the_guard_still_hides_nan),
           TEST(a_concat_becomes_a_sum), TEST(a_frozen_batch_norm_is_folded))

@@ -4,15 +4,10 @@
  */
 #include "ops/nn/conv/conv.h"
 
-#include <inttypes.h>
+#include "ops/nn/conv/node.h"
 
-struct conv_attributes {
-    struct clamp clamp;
-    struct window window;
-    int64_t groups;
-    int64_t height, width; /* of x */
-    int64_t pass;
-};
+#include <inttypes.h>
+#include <string.h>
 
 /* Which input each of the three is. The one that is computed is OUTPUT. */
 enum { OUTPUT = -1 };
@@ -23,8 +18,6 @@ static const struct roles {
     [CONV_INPUT_GRADIENT] = {.y = 0, .w = 1, .x = OUTPUT},
     [CONV_WEIGHT_GRADIENT] = {.x = 0, .y = 1, .w = OUTPUT},
 };
-
-static const struct op_def op_conv_input_gradient, op_conv_weight_gradient;
 
 /* ---- Shapes ---- */
 
@@ -140,6 +133,35 @@ static struct axis_map *axes_in_role(struct loop_nest *nest, int role)
     return role == OUTPUT ? nest->outputs[0] : nest->inputs[role];
 }
 
+/* The loop over rows becomes one over bands of them. */
+static void group_rows(struct loop_nest *nest, struct axis_map *x, struct axis_map *y,
+                       int64_t band_rows)
+{
+    struct loop *rows = &nest->loops[x->loop];
+    rows->extent = ceil_div(rows->extent, band_rows);
+    struct axis_map *maps[] = {x, y};
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        maps[i]->span += (band_rows - 1) * maps[i]->scale;
+        maps[i]->scale *= band_rows;
+    }
+}
+
+static void fused_loops(const struct node *node, struct loop_nest *nest, const struct axis_map *x)
+{
+    for (int i = CONV_GATE; i < node->input_count; i++) {
+        if (node->inputs[i] && i >= CONV_MEAN)
+            nest->inputs[i][0] = x[AXIS_CHANNELS];
+        else if (node->inputs[i] && node->op == &op_conv_input_gradient)
+            memcpy(nest->inputs[i], x, sizeof nest->inputs[i]);
+    }
+    if (node->output_count == 1)
+        return;
+    const struct axis_map *result = nest->outputs[0];
+    nest->outputs[1][0] = result[AXIS_IMAGES];
+    nest->outputs[1][1] = axis_follows(result[AXIS_ROWS].loop);
+    nest->outputs[1][3] = result[AXIS_CHANNELS];
+}
+
 static void conv_loops(const struct node *node, struct loop_nest *nest)
 {
     const struct conv_attributes *conv = node->attributes;
@@ -151,6 +173,8 @@ static void conv_loops(const struct node *node, struct loop_nest *nest)
         window_loops_over_x(nest, &conv->window, x_shape, x, y);
     else
         window_loops_over_y(nest, &conv->window, x_shape, y_shape, x, y);
+    if (conv->band_rows)
+        group_rows(nest, &x[AXIS_ROWS], &y[AXIS_ROWS], conv->band_rows);
 
     int64_t filters = y_shape->dims[AXIS_CHANNELS];
     if (conv->groups == 1) {
@@ -163,6 +187,20 @@ static void conv_loops(const struct node *node, struct loop_nest *nest)
     axes_in_role(nest, roles->w)[0] = y[AXIS_CHANNELS];
     if (conv->pass == CONV_FORWARD)
         epilogue_loops(node, nest);
+    fused_loops(node, nest, x);
+}
+
+/* Only a clamp's gate may be applied to a sum again and again as it grows. */
+static bool gates_once(const struct node *node)
+{
+    const struct conv_attributes *conv = node->attributes;
+    return node->op == &op_conv_input_gradient && node->inputs[CONV_GATE] &&
+           conv->gate.function != FN_CLAMP;
+}
+
+static bool conv_sums(const struct node *node)
+{
+    return !gates_once(node);
 }
 
 /* ---- Kernels ---- */
@@ -170,6 +208,26 @@ static void conv_loops(const struct node *node, struct loop_nest *nest)
 static const struct tensor *tensor_in_role(const struct kernel_call *call, int role)
 {
     return role == OUTPUT ? &call->outputs[0] : &call->inputs[role];
+}
+
+static const float *optional_input(const struct kernel_call *call, int input)
+{
+    return call->inputs[input].whole ? call->inputs[input].data : NULL;
+}
+
+/* The filters may be cut. The first range then adds the residual, and each sums all that it has. */
+static void set_ending(struct conv_task *task, const struct tensor *w)
+{
+    const struct kernel_call *call = task->call;
+    const struct conv_attributes *conv = call->node->attributes;
+    bool is_first = conv->groups > 1 || w->origin[0] == 0;
+    bool is_last = conv->groups > 1 || w->origin[0] + w->shape.dims[0] == w->whole->dims[0];
+    task->epilogue.stride = task->groups * task->inputs;
+    task->epilogue.residual = is_first ? optional_input(call, INPUT_RESIDUAL) : NULL;
+    task->gate = is_last || !gates_once(call->node) ? optional_input(call, CONV_GATE) : NULL;
+    task->gate_map = conv->gates_norm ? task->map : (struct channel_map){0};
+    task->gate_map.activation = conv->gate;
+    task->norm_x = optional_input(call, CONV_NORM_X);
 }
 
 static struct conv_task task_of(const struct kernel_call *call)
@@ -180,7 +238,7 @@ static struct conv_task task_of(const struct kernel_call *call)
     const struct tensor *w = tensor_in_role(call, roles->w);
     int64_t groups = x->shape.dims[AXIS_CHANNELS] / w->shape.dims[3];
     uint64_t scratch_bytes = MAX(MIN(call->tile_bytes, 16 * MIB), 4 * KIB);
-    return (struct conv_task){
+    struct conv_task task = {
         .call = call,
         .pass = (enum conv_pass)conv->pass,
         .sweep = sweep_of(&conv->window, x, y),
@@ -193,8 +251,21 @@ static struct conv_task task_of(const struct kernel_call *call)
         .accumulate = call->accumulate[0],
         .epilogue =
             conv->pass == CONV_FORWARD ? epilogue_of(call) : (struct epilogue){.clamp = NO_CLAMP},
+        .map = {conv->activation, optional_input(call, CONV_MEAN),
+                optional_input(call, CONV_FACTOR), optional_input(call, CONV_SHIFT)},
+        .has_prologue = conv->has_prologue,
+        .parts = call->threads > 1 ? 4 * call->threads : 1,
+        .scratch = call->scratch,
         .scratch_floats = (int64_t)(scratch_bytes / sizeof(float)),
     };
+    if (conv->pass == CONV_INPUT_GRADIENT)
+        set_ending(&task, w);
+    if (conv->band_rows) {
+        int64_t part_floats = 4 * conv_result_channels(&task);
+        task.parts = MIN(task.parts, MAX(task.scratch_floats / 8 / part_floats, call->threads));
+        task.sums_floats = (int64_t)round_up((uint64_t)(task.parts * part_floats), 16);
+    }
+    return task;
 }
 
 static const struct conv_method *method_for(const struct conv_task *task)
@@ -209,7 +280,7 @@ static const struct conv_method *method_for(const struct conv_task *task)
 static size_t conv_scratch_bytes(const struct kernel_call *call)
 {
     struct conv_task task = task_of(call);
-    return (size_t)method_for(&task)->scratch_floats(&task) * sizeof(float);
+    return (size_t)(task.sums_floats + method_for(&task)->scratch_floats(&task)) * sizeof(float);
 }
 
 /* Of the plain sum, whatever the method. */
@@ -219,18 +290,38 @@ static double conv_flops(const struct kernel_call *call)
     return 2.0 * conv_y_pixels(&task) * conv_taps(&task) * task.groups * task.inputs * task.outputs;
 }
 
+/* Any place in the box serves for the task's sums, since only the total is read. */
+static void give_sums(const struct conv_task *task)
+{
+    const struct tensor *box = &task->call->outputs[1];
+    double *total = box->data;
+    int64_t count = 2 * conv_result_channels(task);
+    memset(total, 0, tensor_bytes(box));
+    for (int64_t part = 0; part < task->parts; part++) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            total[i] += task->sums[part * count + i];
+    }
+}
+
 static ebb_status conv_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
     struct conv_task task = task_of(call);
+    if (task.sums_floats) {
+        task.sums = memset(call->scratch, 0, (size_t)task.sums_floats * sizeof(float));
+        task.scratch += task.sums_floats;
+    }
     method_for(&task)->run[task.pass](&task);
+    if (task.sums_floats)
+        give_sums(&task);
     return EBB_OK;
 }
 
 #define CONV_KERNEL                                                                                \
     .attribute_bytes = sizeof(struct conv_attributes), .loops = conv_loops,                        \
-    .scratch_bytes = conv_scratch_bytes, .flops = conv_flops, .run = conv_run,                     \
-    .sums = always_sums, .is_heavy = true
+    .scratch_bytes = conv_scratch_bytes, .flops = conv_flops, .run = conv_run, .sums = conv_sums,  \
+    .is_heavy = true
 
 const struct op_def op_conv = {
     .name = "Conv",
@@ -240,14 +331,14 @@ const struct op_def op_conv = {
 };
 
 /* It is also the transposed convolution. */
-static const struct op_def op_conv_input_gradient = {
+const struct op_def op_conv_input_gradient = {
     .name = "ConvInputGradient",
     .infer = infer_input_gradient,
     .gradient = transposed_gradient,
     CONV_KERNEL,
 };
 
-static const struct op_def op_conv_weight_gradient = {
+const struct op_def op_conv_weight_gradient = {
     .name = "ConvWeightGradient",
     .infer = infer_weight_gradient,
     CONV_KERNEL,

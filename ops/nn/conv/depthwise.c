@@ -1,282 +1,295 @@
 /*
  * Convolution with one channel in each group, computed directly and vectorised over the channels.
- * The scratch holds the weights, or sums for their gradient, as [taps, channels].
+ * A thread goes down a strip of the columns, and keeps the source's rows under the window on a
+ * stage. So the prologue sees each pixel once, and the inner loops meet no edges.
+ *
+ * The scratch holds the weights, or each part's sums for their gradient, as [taps, channels]. The
+ * threads' stages follow.
  */
 #include "ops/nn/conv/conv.h"
+#include "ops/nn/conv/vector/kernels.h"
 
 #include <string.h>
 
-#define MAX_TAPS 121
+/* Past these, a stage would be mostly pixels that no tap reads. */
+#define MAX_STRIDE 8
+#define MAX_SPAN 1024
 
-struct job {
-    const struct conv_task *task;
-    struct blocks rows; /* of the images that are written; for the weight gradient, of y */
+#define STAGE_FLOATS (24 * 1024)
+
+/* Of the result, between two calls of conv_finish(). It is still in the cache then. */
+#define CHUNK_FLOATS 4096
+
+struct plan {
+    struct conv_task task; /* with the axes swapped, if the images are one column */
+    struct reach down[MAX_STRIDE], across[MAX_STRIDE];
+    int64_t first_offset, halo; /* of the columns that a strip reads, over all phases */
+    struct blocks rows;         /* of the result, through all images: the parts */
+    struct blocks columns;      /* of a phase */
+    struct blocks channels;
+    int64_t weight_stride, weight_floats, pixel_floats, row_floats;
 };
 
-/* ---- Forward, and the input's gradient ---- */
+/* ---- Dividing the work ---- */
 
-/* One tap's share in a line of pixels: pixel i of `pixels` reads at offset + i * a common step. */
-struct term {
-    int64_t offset;
-    const float *weights;
-    struct index_range pixels;
-};
-
-/* Evenly spaced pixels of one row of the result. */
-struct line {
-    float *result;
-    const float *source;
-    int64_t pixels, channels, result_step, source_step;
-    bool accumulate;
-    int term_count;
-    struct term terms[MAX_TAPS];
-};
-
-/* `count` is a constant, so that the loop over the terms unrolls. */
-SIMD_INLINE void add_terms(const struct line *line, const struct term *const *terms, int count,
-                           struct index_range pixels, bool accumulate)
+static bool axis_suits(const struct sweep_axis *axis)
 {
-    const float *weights[9];
-    int64_t offsets[9], channels = line->channels;
-    for (int t = 0; t < count; t++) {
-        weights[t] = terms[t]->weights;
-        offsets[t] = terms[t]->offset;
-    }
-    for (int64_t i = pixels.first; i < pixels.end; i++) {
-        float *result = line->result + i * line->result_step;
-        const float *source = line->source;
-        int64_t at = i * line->source_step;
-#pragma omp simd
-        for (int64_t c = 0; c < channels; c++) {
-            float sum = accumulate ? result[c] : 0;
-#pragma GCC unroll 9
-            for (int t = 0; t < count; t++)
-                sum += weights[t][c] * source[offsets[t] + at + c];
-            result[c] = sum;
-        }
-    }
-}
-
-/* Adds as many of the `count` terms as one pass can, and returns how many. */
-SIMD_INLINE int add_some_terms(const struct line *line, const struct term *const *terms, int count,
-                               struct index_range pixels, bool accumulate)
-{
-    int taken = count >= 9 ? 9 : count >= 4 ? 4 : MIN(count, 2);
-    if (taken == 9)
-        add_terms(line, terms, 9, pixels, accumulate);
-    else if (taken == 4)
-        add_terms(line, terms, 4, pixels, accumulate);
-    else if (taken == 2)
-        add_terms(line, terms, 2, pixels, accumulate);
-    else if (taken == 1)
-        add_terms(line, terms, 1, pixels, accumulate);
-    else
-        add_terms(line, terms, 0, pixels, accumulate);
-    return taken;
-}
-
-/* Takes the line in stretches over which the same terms apply. */
-SIMD_INLINE void compute_line(const struct line *line)
-{
-    for (struct index_range stretch = {0, 0}; stretch.end < line->pixels;) {
-        stretch = (struct index_range){stretch.end, line->pixels};
-        const struct term *applying[MAX_TAPS];
-        int count = 0, done = 0;
-        for (int t = 0; t < line->term_count; t++) {
-            const struct term *term = &line->terms[t];
-            if (stretch.first < term->pixels.first) {
-                stretch.end = MIN(stretch.end, term->pixels.first);
-            } else if (stretch.first < term->pixels.end) {
-                stretch.end = MIN(stretch.end, term->pixels.end);
-                applying[count++] = term;
-            }
-        }
-        if (!line->accumulate)
-            done = add_some_terms(line, applying, count, stretch, false);
-        while (done < count)
-            done += add_some_terms(line, applying + done, count - done, stretch, true);
-    }
-}
-
-static const float *tap_weights(const struct conv_task *task, int64_t row_tap, int64_t column_tap)
-{
-    int64_t tap = row_tap * task->sweep.columns.taps + column_tap;
-    return (const float *)task->call->scratch + tap * task->groups;
-}
-
-/* Row `y_row` of y, counted through all images. The terms' offsets are into x. */
-static void describe_y_row(const struct conv_task *task, int64_t y_row, struct line *line)
-{
-    const struct sweep_axis *down = &task->sweep.rows, *across = &task->sweep.columns;
-    int64_t channels = task->groups, image = y_row / down->y_size, row = y_row % down->y_size;
-    line->result = task->y + y_row * across->y_size * channels;
-    line->source = task->x;
-    line->pixels = across->y_size;
-    line->channels = line->result_step = channels;
-    line->source_step = across->stride * channels;
-    line->accumulate = false;
-    line->term_count = 0;
-    struct index_range row_taps = taps_inside(down, row);
-    for (int64_t i = row_taps.first; i < row_taps.end; i++) {
-        int64_t x_row = image * down->x_size + row * down->stride + i * down->dilation - down->pad;
-        for (int64_t j = 0; j < across->taps; j++) {
-            int64_t column = j * across->dilation - across->pad;
-            line->terms[line->term_count++] =
-                (struct term){(x_row * across->x_size + column) * channels, tap_weights(task, i, j),
-                              indices_inside(column, across->stride, line->pixels, across->x_size)};
-        }
-    }
-}
-
-/* The pixels of row `x_row` of x that lie a whole number of strides after `first_column`. */
-static void describe_x_row(const struct conv_task *task, int64_t x_row, int64_t first_column,
-                           struct line *line)
-{
-    const struct sweep_axis *down = &task->sweep.rows, *across = &task->sweep.columns;
-    int64_t channels = task->groups, image = x_row / down->x_size;
-    line->result = task->x + (x_row * across->x_size + first_column) * channels;
-    line->source = task->y;
-    line->pixels = ceil_div(across->x_size - first_column, across->stride);
-    line->channels = line->source_step = channels;
-    line->result_step = across->stride * channels;
-    line->accumulate = task->accumulate;
-    line->term_count = 0;
-    for (int64_t i = 0, row, column; i < down->taps; i++) {
-        if (!tap_reaches(down, i, x_row % down->x_size, &row) || row < 0 || row >= down->y_size)
-            continue;
-        for (int64_t j = 0; j < across->taps; j++)
-            if (tap_reaches(across, j, first_column, &column))
-                line->terms[line->term_count++] = (struct term){
-                    ((image * down->y_size + row) * across->y_size + column) * channels,
-                    tap_weights(task, i, j),
-                    indices_inside(column, 1, line->pixels, across->y_size)};
-    }
-}
-
-SIMD_INLINE void filter_rows(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct job *job = context;
-    const struct conv_task *task = job->task;
-    const struct sweep_axis *across = &task->sweep.columns;
-    bool forward = task->pass == CONV_FORWARD;
-    int64_t phases = forward ? 1 : MIN(across->stride, across->x_size);
-    struct block rows = block_at(&job->rows, (int64_t)item);
-    struct line line;
-    for (int64_t row = rows.first; row < rows.first + rows.size; row++) {
-        for (int64_t phase = 0; phase < phases; phase++) {
-            if (forward)
-                describe_y_row(task, row, &line);
-            else
-                describe_x_row(task, row, phase, &line);
-            compute_line(&line);
-        }
-        epilogue_apply(&task->epilogue, task->y,
-                       (struct block){row * across->y_size, across->y_size},
-                       (struct block){0, task->groups});
-    }
-}
-SIMD_VARIANTS(filter_rows);
-
-static void run_filter(const struct conv_task *task)
-{
-    const struct sweep *sweep = &task->sweep;
-    int64_t taps = conv_taps(task), channels = task->groups;
-    float *weights = task->call->scratch;
-    for (int64_t tap = 0; tap < taps; tap++)
-        for (int64_t c = 0; c < channels; c++)
-            weights[tap * channels + c] = task->w[c * taps + tap];
-    int64_t rows = task->pass == CONV_FORWARD ? sweep->rows.y_size : sweep->rows.x_size;
-    struct job job = {task, blocks_of_rows(sweep->images * rows, sweep->columns.y_size * channels,
-                                           task->call->threads)};
-    simd_run(task->call, (size_t)job.rows.count, filter_rows, &job);
-}
-
-/* ---- The weight's gradient ---- */
-
-/* Each block of rows has sums of its own, so there are no more than the scratch has room for. */
-static struct blocks summed_rows(const struct conv_task *task)
-{
-    int64_t rows = task->sweep.images * task->sweep.rows.y_size;
-    int64_t room = task->scratch_floats / (conv_taps(task) * task->groups);
-    struct blocks wanted =
-        blocks_of_rows(rows, task->sweep.columns.y_size * task->groups, task->call->threads);
-    return blocks_at_most(wanted, room);
-}
-
-/* Adds the products of x and y at `count` pixels from `first`; `count` is a constant. */
-SIMD_INLINE void add_products(const struct line *line, const struct term *term, int64_t first,
-                              int count, float *sums)
-{
-    int64_t channels = line->channels, step = line->source_step;
-    const float *x = line->source + (term->offset + first * step);
-    const float *y = line->result + first * channels;
-#pragma omp simd
-    for (int64_t c = 0; c < channels; c++) {
-        float sum = 0;
-#pragma GCC unroll 6
-        for (int i = 0; i < count; i++)
-            sum += x[i * step + c] * y[i * channels + c];
-        sums[c] += sum;
-    }
-}
-
-SIMD_INLINE void correlate_rows(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct job *job = context;
-    const struct conv_task *task = job->task;
-    int64_t floats = conv_taps(task) * task->groups;
-    float *own = (float *)task->call->scratch + (int64_t)item * floats;
-    memset(own, 0, (size_t)floats * sizeof *own);
-    struct block rows = block_at(&job->rows, (int64_t)item);
-    struct line line;
-    for (int64_t row = rows.first; row < rows.first + rows.size; row++) {
-        describe_y_row(task, row, &line);
-        for (int t = 0; t < line.term_count; t++) {
-            const struct term *term = &line.terms[t];
-            float *sums = own + (term->weights - tap_weights(task, 0, 0));
-            int64_t pixel = term->pixels.first;
-            for (; pixel + 6 <= term->pixels.end; pixel += 6)
-                add_products(&line, term, pixel, 6, sums);
-            for (; pixel < term->pixels.end; pixel++)
-                add_products(&line, term, pixel, 1, sums);
-        }
-    }
-}
-SIMD_VARIANTS(correlate_rows);
-
-static void run_weight_gradient(const struct conv_task *task)
-{
-    struct job job = {task, summed_rows(task)};
-    simd_run(task->call, (size_t)job.rows.count, correlate_rows, &job);
-    int64_t taps = conv_taps(task), channels = task->groups, floats = taps * channels;
-    float *sums = task->call->scratch;
-    for (int64_t part = 1; part < job.rows.count; part++) {
-#pragma omp simd
-        for (int64_t i = 0; i < floats; i++)
-            sums[i] += sums[part * floats + i];
-    }
-    for (int64_t c = 0; c < channels; c++)
-        for (int64_t tap = 0; tap < taps; tap++) {
-            float *w = &task->w[c * taps + tap];
-            *w = (task->accumulate ? *w : 0) + sums[tap * channels + c];
-        }
+    return axis->stride <= MAX_STRIDE && (axis->taps - 1) * axis->dilation < MAX_SPAN;
 }
 
 static bool suits(const struct conv_task *task)
 {
-    return task->inputs == 1 && task->outputs == 1 && conv_taps(task) <= MAX_TAPS;
+    return task->inputs == 1 && task->outputs == 1 && conv_taps(task) <= MAX_TAPS &&
+           task->sweep.rows.stride <= MAX_STRIDE && axis_suits(&task->sweep.columns);
+}
+
+static void find_reaches(struct plan *plan)
+{
+    struct conv_task *task = &plan->task;
+    struct sweep sweep = task->sweep;
+    if (sweep.columns.x_size == 1 && sweep.columns.y_size == 1 && sweep.columns.taps == 1 &&
+        axis_suits(&sweep.rows))
+        task->sweep = (struct sweep){sweep.images, sweep.columns, sweep.rows};
+    for (int64_t phase = 0; phase < conv_phases(task, &task->sweep.rows); phase++)
+        plan->down[phase] = conv_reach(task, &task->sweep.rows, phase);
+    int64_t first = INT64_MAX, last = INT64_MIN;
+    for (int64_t phase = 0; phase < conv_phases(task, &task->sweep.columns); phase++) {
+        struct reach reach = plan->across[phase] = conv_reach(task, &task->sweep.columns, phase);
+        if (reach.taps > 0) {
+            first = MIN(first, reach.offset);
+            last = MAX(last, reach.offset + (reach.taps - 1) * reach.spacing);
+        }
+    }
+    plan->first_offset = first <= last ? first : 0;
+    plan->halo = first <= last ? last - first : 0;
+}
+
+static int64_t staged_pixels(const struct plan *plan, int64_t columns)
+{
+    return (ceil_div(columns, PIXEL_GROUP) * PIXEL_GROUP - 1) * plan->across[0].step + 1 +
+           plan->halo;
+}
+
+static void make_plan(const struct conv_task *given, struct plan *plan)
+{
+    *plan = (struct plan){*given};
+    find_reaches(plan);
+    const struct conv_task *task = &plan->task;
+    const struct reach *across = &plan->across[0];
+    plan->weight_stride = (int64_t)round_up((uint64_t)task->groups, LINE_CHANNELS);
+    plan->weight_floats = conv_taps(task) * plan->weight_stride;
+
+    int64_t rows = task->sweep.images * plan->down[0].result_size, parts = task->parts;
+    if (task->pass == CONV_WEIGHT_GRADIENT)
+        parts = MIN(parts, task->scratch_floats / 2 / plan->weight_floats);
+    /* A part starts by filling the stage, which few rows would not repay. */
+    plan->rows = blocks_of_units(rows, 1, MIN(parts, MAX(rows / 7, task->call->threads)));
+
+    int64_t room =
+        MIN(task->scratch_floats / task->call->threads, STAGE_FLOATS) / task->sweep.rows.taps;
+    int64_t widest = room / staged_pixels(plan, MIN(across->size, 2 * PIXEL_GROUP));
+    int64_t count = ceil_div(task->groups, MAX(widest, LINE_CHANNELS));
+    plan->channels = blocks_of_units(task->groups, LINE_CHANNELS,
+                                     MAX(count, task->call->threads / plan->rows.count));
+    /* An odd number of cache lines, so that the pixels do not compete for the same sets. */
+    plan->pixel_floats = (plan->channels.size / LINE_CHANNELS | 1) * LINE_CHANNELS;
+    int64_t groups = (room / plan->pixel_floats - plan->halo) / across->step / PIXEL_GROUP;
+    plan->columns = blocks_of_units(across->size, PIXEL_GROUP,
+                                    ceil_div(across->size, MAX(groups, 2) * PIXEL_GROUP));
+    plan->row_floats = staged_pixels(plan, plan->columns.size) * plan->pixel_floats;
+}
+
+static int64_t all_weight_floats(const struct plan *plan)
+{
+    return (plan->task.pass == CONV_WEIGHT_GRADIENT ? plan->rows.count : 1) * plan->weight_floats;
+}
+
+static int64_t stage_floats(const struct plan *plan)
+{
+    return plan->task.sweep.rows.taps * plan->row_floats;
 }
 
 static int64_t scratch_floats(const struct conv_task *task)
 {
-    int64_t copies = task->pass == CONV_WEIGHT_GRADIENT ? summed_rows(task).count : 1;
-    return copies * conv_taps(task) * task->groups;
+    struct plan plan;
+    make_plan(task, &plan);
+    return all_weight_floats(&plan) + task->call->threads * stage_floats(&plan);
+}
+
+/* ---- One strip ---- */
+
+struct strip {
+    const struct plan *plan;
+    int64_t part;
+    struct block channels, columns;
+    float *weights, *stage;
+    int64_t staged[MAX_TAPS];  /* the source's row in each place of the stage, or -1 */
+    struct index_range inside; /* the staged pixels that are not padding */
+    struct pixels unfinished;
+};
+
+static int64_t first_staged_column(const struct strip *strip)
+{
+    return strip->columns.first * strip->plan->across[0].step + strip->plan->first_offset;
+}
+
+static void clear_stage(struct strip *strip)
+{
+    const struct plan *plan = strip->plan;
+    int64_t pixels = staged_pixels(plan, strip->columns.size), floats = plan->pixel_floats;
+    strip->inside =
+        indices_inside(first_staged_column(strip), 1, pixels, plan->across[0].source_size);
+    struct index_range kept = strip->inside;
+    if (strip->channels.size % LINE_CHANNELS != 0 || kept.first == kept.end)
+        kept = (struct index_range){0, 0};
+    for (int64_t place = 0; place < plan->task.sweep.rows.taps; place++) {
+        float *row = strip->stage + place * plan->row_floats;
+        memset(row, 0, (size_t)(kept.first * floats) * sizeof *row);
+        memset(row + kept.end * floats, 0, (size_t)((pixels - kept.end) * floats) * sizeof *row);
+        strip->staged[place] = -1;
+    }
+}
+
+/* The rows under one window are `spacing` apart, so they take different places. */
+static const float *staged_row(struct strip *strip, int64_t row, int64_t spacing)
+{
+    const struct plan *plan = strip->plan;
+    int64_t place = row / spacing % plan->task.sweep.rows.taps;
+    float *stage = strip->stage + place * plan->row_floats;
+    struct index_range inside = strip->inside;
+    if (strip->staged[place] != row && inside.first < inside.end) {
+        int64_t first = row * plan->across[0].source_size + first_staged_column(strip);
+        conv_read(&plan->task, (struct pixels){first + inside.first, inside.end - inside.first, 1},
+                  strip->channels, stage + inside.first * plan->pixel_floats, plan->pixel_floats);
+    }
+    strip->staged[place] = row;
+    return stage;
+}
+
+/* The pixels of one phase in the result's `row`, which is counted through all images. */
+static void describe_line(struct strip *strip, int64_t row, const struct reach *across,
+                          struct tap_line *line)
+{
+    const struct plan *plan = strip->plan;
+    const struct conv_task *task = &plan->task;
+    int64_t image = row / plan->down[0].result_size, own = row % plan->down[0].result_size;
+    const struct reach *down = &plan->down[own % plan->down[0].phases];
+    int64_t column = across->phase + strip->columns.first * across->phases;
+    line->rows = 0;
+    line->taps = across->taps;
+    line->pixel_step = across->step * plan->pixel_floats;
+    line->tap_step = across->spacing * plan->pixel_floats;
+    line->weight_step = across->tap_step * plan->weight_stride;
+    line->result = conv_result(task) + (row * across->result_size + column) * task->groups +
+                   strip->channels.first;
+    line->result_step = across->phases * task->groups;
+    line->pixels = MIN(strip->columns.size, across->size - strip->columns.first);
+    line->channels = strip->channels.size;
+    line->accumulate = task->accumulate;
+    for (int64_t i = 0; i < down->taps && across->taps > 0; i++) {
+        int64_t source = own / down->phases * down->step + down->offset + i * down->spacing;
+        if (source < 0 || source >= down->source_size)
+            continue;
+        int64_t tap = (down->first_tap + i * down->tap_step) * task->sweep.columns.taps;
+        line->sources[line->rows] =
+            staged_row(strip, image * down->source_size + source, down->spacing) +
+            (across->offset - plan->first_offset) * plan->pixel_floats;
+        line->weights[line->rows++] =
+            strip->weights + (tap + across->first_tap) * plan->weight_stride;
+    }
+}
+
+SIMD_INLINE void finish_pixels(void *context, size_t item, int worker)
+{
+    (void)item, (void)worker;
+    struct strip *strip = context;
+    const struct conv_task *task = &strip->plan->task;
+    struct pixels pixels = strip->unfinished;
+    epilogue_apply(&task->epilogue, conv_result(task), (struct block){pixels.first, pixels.count},
+                   strip->channels);
+    conv_finish(task, strip->part, pixels, strip->channels);
+    strip->unfinished.count = 0;
+}
+SIMD_VARIANTS(finish_pixels);
+
+/* Short rows are finished several at a time. */
+static void finish_row(struct strip *strip, int64_t row, bool is_last)
+{
+    const struct reach *across = &strip->plan->across[0];
+    int64_t first = strip->columns.first * across->phases;
+    int64_t count = MIN(strip->columns.size * across->phases, across->result_size - first);
+    struct pixels *pixels = &strip->unfinished;
+    if (pixels->count == 0)
+        *pixels = (struct pixels){row * across->result_size + first, 0, 1};
+    pixels->count += count;
+    if (is_last || count < across->result_size ||
+        (pixels->count >= 24 && pixels->count * strip->channels.size >= CHUNK_FLOATS))
+        finish_pixels_variants[strip->plan->task.call->isa](strip, 0, 0);
+}
+
+static void run_item(void *context, size_t item, int worker)
+{
+    const struct plan *plan = context;
+    const struct conv_task *task = &plan->task;
+    const struct conv_kernels *kernels = conv_kernels_for(task->call->isa);
+    bool correlates = task->pass == CONV_WEIGHT_GRADIENT;
+    struct strip strip = {plan, .channels = block_take(&plan->channels, &item)};
+    strip.part = (int64_t)item;
+    strip.weights =
+        task->scratch + (correlates ? strip.part * plan->weight_floats : 0) + strip.channels.first;
+    strip.stage = task->scratch + all_weight_floats(plan) + worker * stage_floats(plan);
+    struct block rows = block_at(&plan->rows, strip.part);
+    struct tap_line line;
+    for (int64_t i = 0; i < plan->columns.count; i++) {
+        strip.columns = block_at(&plan->columns, i);
+        clear_stage(&strip);
+        for (int64_t row = rows.first, end = row + rows.size; row < end; row++) {
+            for (int64_t phase = 0; phase < conv_phases(task, &task->sweep.columns); phase++) {
+                if (strip.columns.first >= plan->across[phase].size)
+                    continue;
+                describe_line(&strip, row, &plan->across[phase], &line);
+                (correlates ? kernels->correlate : kernels->filter)(&line);
+            }
+            if (!correlates)
+                finish_row(&strip, row, row + 1 == end);
+        }
+    }
+}
+
+/* ---- The passes ---- */
+
+static void give_weight_gradient(const struct plan *plan)
+{
+    const struct conv_task *task = &plan->task;
+    int64_t taps = conv_taps(task), floats = plan->weight_floats;
+    float *sums = task->scratch;
+    for (int64_t part = 1; part < plan->rows.count; part++) {
+#pragma omp simd
+        for (int64_t i = 0; i < floats; i++)
+            sums[i] += sums[part * floats + i];
+    }
+    for (int64_t c = 0; c < task->groups; c++)
+        for (int64_t tap = 0; tap < taps; tap++) {
+            float *w = &task->w[c * taps + tap];
+            *w = (task->accumulate ? *w : 0) + sums[tap * plan->weight_stride + c];
+        }
+}
+
+static void run(const struct conv_task *task)
+{
+    struct plan plan;
+    make_plan(task, &plan);
+    memset(task->scratch, 0, (size_t)all_weight_floats(&plan) * sizeof(float));
+    if (task->pass != CONV_WEIGHT_GRADIENT)
+        floats_transpose(task->call->isa, task->w, conv_taps(task), task->groups, conv_taps(task),
+                         task->scratch, plan.weight_stride);
+    pool_run(task->call->pool, (size_t)(plan.channels.count * plan.rows.count), run_item, &plan);
+    if (task->pass == CONV_WEIGHT_GRADIENT)
+        give_weight_gradient(&plan);
 }
 
 const struct conv_method conv_depthwise = {
     .suits = suits,
     .scratch_floats = scratch_floats,
-    .run = {run_filter, run_filter, run_weight_gradient},
+    .run = {run, run, run},
 };

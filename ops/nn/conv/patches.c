@@ -1,195 +1,111 @@
 /*
- * Any convolution, as products with a matrix that has a row for each pixel of y and holds the patch
- * of x under its window. A thread builds one cache-sized block of that matrix at a time. For a
- * plain 1x1 convolution the matrix is x itself.
+ * Any convolution, as products with the matrix of patches (gather.h). Forwards and for the input's
+ * gradient, the weights are packed into panels and the patches pass over them a strip at a time.
+ * For the weight's gradient the patches are the panels.
  */
-#include "ops/blas.h"
-#include "ops/nn/conv/conv.h"
+#include "ops/nn/conv/gather.h"
 
 #include <string.h>
 
-#define CACHED_FLOATS (96 * 1024) /* of scratch, for one thread */
+/* Of the result, between two calls of conv_finish(). It stays in the second-level cache. */
+#define CHUNK_FLOATS (16 * 1024)
 
-/* ---- Gathering ---- */
-
-/* A grid of pixels, numbered row by row, laid over source images. */
-struct grid {
-    int64_t rows, columns;         /* in one image */
-    int64_t row_step, column_step; /* source pixels between neighbours */
-    const float *source;
-    int64_t source_rows, source_columns, channels;
-};
-
-struct pixel {
-    int64_t image, row, column;
-};
-
-SIMD_INLINE struct pixel pixel_at(const struct grid *grid, int64_t number)
-{
-    int64_t line = number / grid->columns;
-    return (struct pixel){line / grid->rows, line % grid->rows, number % grid->columns};
-}
-
-SIMD_INLINE void pixel_next_row(const struct grid *grid, struct pixel *pixel)
-{
-    pixel->column = 0;
-    if (++pixel->row == grid->rows) {
-        pixel->row = 0;
-        pixel->image++;
-    }
-}
-
-/* The runs are too short for a call to pay. */
-SIMD_INLINE void copy_floats(float *to, const float *from, int64_t count)
-{
-    if (count >= 8) {
-        for (int64_t i = 0; i + 8 < count; i += 8)
-            memcpy(to + i, from + i, 8 * sizeof *to);
-        memcpy(to + count - 8, from + count - 8, 8 * sizeof *to);
-    } else if (count >= 4) {
-        memcpy(to, from, 4 * sizeof *to);
-        memcpy(to + count - 4, from + count - 4, 4 * sizeof *to);
-    } else {
-        to[0] = from[0];
-        to[count / 2] = from[count / 2];
-        to[count - 1] = from[count - 1];
-    }
-}
-
-/*
- * For each pixel, copies `run` of the source row that is `row_offset` below it. The run is in
- * floats from the pixel's own, and what falls outside the image is zero.
- */
-SIMD_INLINE void gather(const struct grid *grid, struct block pixels, int64_t row_offset,
-                        struct block run, float *to, int64_t to_stride)
-{
-    int64_t row_floats = grid->source_columns * grid->channels;
-    int64_t step = grid->column_step * grid->channels;
-    struct pixel pixel = pixel_at(grid, pixels.first);
-    for (int64_t left = pixels.size; left > 0; pixel_next_row(grid, &pixel)) {
-        int64_t row = pixel.row * grid->row_step + row_offset;
-        int64_t limit = row >= 0 && row < grid->source_rows ? row_floats : 0;
-        int64_t base = (pixel.image * grid->source_rows + row) * row_floats;
-        int64_t count = MIN(left, grid->columns - pixel.column);
-        int64_t start = pixel.column * step + run.first;
-        for (int64_t i = 0; i < count; i++, start += step, to += to_stride) {
-            int64_t first = MAX(start, 0), end = MIN(start + run.size, limit);
-            if (end - first < run.size)
-                memset(to, 0, (size_t)run.size * sizeof *to);
-            if (first < end)
-                copy_floats(to + (first - start), grid->source + base + first, end - first);
-        }
-        left -= count;
-    }
-}
-
-static bool axis_is_pointwise(const struct sweep_axis *axis)
-{
-    return axis->taps == 1 && axis->stride == 1 && axis->pad == 0 && axis->x_size == axis->y_size;
-}
-
-static bool is_pointwise(const struct conv_task *task)
-{
-    return axis_is_pointwise(&task->sweep.rows) && axis_is_pointwise(&task->sweep.columns);
-}
-
-struct matrix {
-    const float *data;
-    int64_t stride;
-};
-
-/* A block of one group's patch matrix, whose columns are in the order of a filter's weights. */
-SIMD_INLINE struct matrix patches(const struct conv_task *task, int64_t group, struct block pixels,
-                                  struct block columns, float *scratch)
-{
-    const struct sweep_axis *down = &task->sweep.rows, *across = &task->sweep.columns;
-    int64_t channels = task->groups * task->inputs, own = group * task->inputs;
-    if (is_pointwise(task))
-        return (struct matrix){task->x + pixels.first * channels + own + columns.first, channels};
-
-    struct grid grid = {down->y_size, across->y_size, down->stride,   across->stride,
-                        task->x,      down->x_size,   across->x_size, channels};
-    bool taps_adjoin = task->groups == 1 && across->dilation == 1;
-    int64_t longest = taps_adjoin ? across->taps * task->inputs : task->inputs;
-    for (int64_t done = 0; done < columns.size;) {
-        int64_t column = columns.first + done, tap = column / task->inputs;
-        int64_t shift = tap % across->taps * across->dilation - across->pad;
-        struct block run = {shift * channels + own + column % task->inputs,
-                            MIN(longest - column % longest, columns.size - done)};
-        gather(&grid, pixels, tap / across->taps * down->dilation - down->pad, run, scratch + done,
-               columns.size);
-        done += run.size;
-    }
-    return (struct matrix){scratch, columns.size};
-}
+/* A part with fewer pixels spends too long on packing the weights, or on its own sum of them. */
+#define AMPLE_PIXELS 384
+#define FEW_PIXELS 96
 
 /* ---- Dividing the work ---- */
 
-/* Each group's result is a matrix of `rows` by `columns`, summed over `depths`. */
+/* Columns are the channels of one group's result, or for the weight's gradient those of a patch. */
 struct plan {
     const struct conv_task *task;
-    struct blocks rows, columns, depths;
-    struct blocks parts;   /* of depths.count, for the weight gradient: each has a sum of its own */
-    int64_t thread_floats; /* of scratch. The parts' sums follow that of the last thread */
+    struct blocks columns;
+    struct blocks filters; /* for the weight's gradient */
+    int64_t parts;         /* of the pixels */
+    int64_t depth, held;   /* the longest sum in one product, and how many have panels at once */
+    int64_t chunk_rows;
+    int64_t panel_floats, thread_floats; /* of scratch. The rest of a thread's holds a chunk */
 };
-
-static int64_t floats_for_thread(const struct conv_task *task)
-{
-    return MAX(MIN(task->scratch_floats / task->call->threads, CACHED_FLOATS), 256);
-}
-
-/* Cuts a sum so that a block of it leaves room for about as many pixels. */
-static struct blocks cut_depth(int64_t depth, int64_t floats)
-{
-    return blocks_within(depth, MIN((int64_t)sqrt(1.5 * floats), GEMM_MAX_DEPTH));
-}
-
-static float *thread_scratch(const struct plan *plan, int worker)
-{
-    return (float *)plan->task->call->scratch + worker * plan->thread_floats;
-}
-
-/* Rows are pixels of y, and columns are filters. */
-static struct plan plan_forward(const struct conv_task *task)
-{
-    bool gathers = !is_pointwise(task);
-    int64_t floats = gathers ? floats_for_thread(task) : CACHED_FLOATS;
-    struct plan plan = {task, .columns = blocks_within(task->outputs, GEMM_MAX_SIDE),
-                        .depths = cut_depth(conv_taps(task) * task->inputs, floats)};
-    int64_t most_rows = gathers ? MIN(floats / plan.depths.size, GEMM_MAX_SIDE) : 512;
-    plan.rows = blocks_within(conv_y_pixels(task), most_rows);
-    gemm_balance(&plan.rows, &plan.columns, plan.depths.extent, task->groups, task->call->threads);
-    plan.thread_floats = gathers ? (int64_t)round_up(plan.rows.size * plan.depths.size, 16) : 0;
-    return plan;
-}
-
-/* With a stride, the pixels of x fall into phases, each reached by its own subset of the taps. */
-static int64_t phases_along(const struct sweep_axis *axis)
-{
-    return MIN(axis->stride, axis->x_size);
-}
 
 static int64_t phase_count(const struct conv_task *task)
 {
-    return phases_along(&task->sweep.rows) * phases_along(&task->sweep.columns);
+    return conv_phases(task, &task->sweep.rows) * conv_phases(task, &task->sweep.columns);
 }
 
-/* Rows are the pixels of x in one phase, and columns are its channels. */
-static struct plan plan_input_gradient(const struct conv_task *task)
+/* Whether the pixels of a phase lie apart in the result. */
+static bool scatters(const struct conv_task *task)
 {
-    const struct sweep *sweep = &task->sweep;
-    bool gathers = !is_pointwise(task), scatters = sweep->rows.stride * sweep->columns.stride > 1;
-    int64_t floats = gathers ? floats_for_thread(task) : CACHED_FLOATS;
-    struct plan plan = {task, .depths = cut_depth(task->outputs, floats)};
+    return task->pass == CONV_INPUT_GRADIENT &&
+           task->sweep.rows.stride * task->sweep.columns.stride > 1;
+}
+
+static int64_t panel_room(const struct conv_task *task)
+{
+    int64_t share = task->scratch_floats / task->call->threads;
+    return MAX(MIN(share, panels_cached_floats(task->call->isa)), 64 * PANEL_WIDTH);
+}
+
+static int64_t panels_in(int64_t columns)
+{
+    return ceil_div(columns, PANEL_WIDTH);
+}
+
+static struct blocks columns_within(int64_t columns, int64_t most)
+{
+    return blocks_of_units(columns, PANEL_WIDTH,
+                           ceil_div(panels_in(columns), MAX(most / PANEL_WIDTH, 1)));
+}
+
+/* False if they cannot be cut further. */
+static bool cut_further(struct blocks *blocks, int64_t unit)
+{
+    if (blocks->size <= unit)
+        return false;
+    *blocks = blocks_of_units(blocks->extent, unit, ceil_div(blocks->extent, blocks->size - unit));
+    return true;
+}
+
+static void balance(struct plan *plan, int64_t pixels, int64_t most_parts)
+{
+    const struct conv_task *task = plan->task;
+    int64_t strip = panels_strip_rows(task->call->isa);
+    int64_t others = task->groups * plan->columns.count * plan->filters.count;
+    plan->parts =
+        MAX(MIN(MIN(ceil_div(task->parts, others), pixels / AMPLE_PIXELS), most_parts), 1);
+    while (!conv_is_balanced(task, task->groups * plan->columns.count * plan->filters.count *
+                                       plan->parts)) {
+        if (plan->parts < MIN(most_parts, pixels / FEW_PIXELS))
+            plan->parts++;
+        else if ((plan->filters.size <= plan->columns.size ||
+                  !cut_further(&plan->filters, strip)) &&
+                 !cut_further(&plan->columns, PANEL_WIDTH))
+            return;
+    }
+}
+
+static struct plan plan_images(const struct conv_task *task)
+{
+    int64_t room = panel_room(task), strip = panels_strip_rows(task->call->isa);
+    int64_t length = conv_source_channels(task) / task->groups, pixels = conv_y_pixels(task);
+    const struct sweep_axis *axes[] = {&task->sweep.rows, &task->sweep.columns};
+    for (size_t i = 0; i < COUNT_OF(axes); i++)
+        length *= scatters(task) && axes[i]->dilation == 1
+                      ? ceil_div(axes[i]->taps, axes[i]->stride)
+                      : axes[i]->taps;
+    struct plan plan = {task, .filters = {1, 1, 1}};
+    plan.depth = MIN(MIN(length, PANEL_MAX_DEPTH), room / PANEL_WIDTH);
+    /* Narrower blocks would gather the patches too often, so a long sum is held in pieces. */
+    int64_t least = MIN(MAX(room / (2 * PANEL_MAX_DEPTH), 128), room / plan.depth);
     plan.columns =
-        scatters ? cut_depth(task->inputs, floats / 2) : blocks_within(task->inputs, GEMM_MAX_SIDE);
-    int64_t row_floats = plan.depths.size + (scatters ? plan.columns.size : 0);
-    int64_t pixels = sweep->images * ceil_div(sweep->rows.x_size, sweep->rows.stride) *
-                     ceil_div(sweep->columns.x_size, sweep->columns.stride);
-    plan.rows = blocks_within(pixels, gathers ? MIN(floats / row_floats, GEMM_MAX_SIDE) : 512);
-    gemm_balance(&plan.rows, &plan.columns, task->outputs * conv_taps(task),
-                 task->groups * phase_count(task), task->call->threads);
-    plan.thread_floats = gathers ? (int64_t)round_up(plan.rows.size * row_floats, 16) : 0;
+        columns_within(conv_result_channels(task) / task->groups, MAX(room / length, least));
+    balance(&plan, pixels, task->parts);
+    plan.held = MAX(MIN(room / (plan.columns.size * plan.depth), ceil_div(length, plan.depth)), 1);
+    plan.panel_floats = plan.held * panels_in(plan.columns.size) * panel_step_for(plan.depth);
+    int64_t chunk_floats = scatters(task) ? MIN(room / 4, CHUNK_FLOATS) : CHUNK_FLOATS;
+    int64_t widest = MAX(plan.columns.size, plan.depth / 2);
+    plan.chunk_rows = MAX(chunk_floats / widest / strip, scatters(task) ? 1 : 2) * strip;
+    plan.thread_floats =
+        plan.panel_floats + (scatters(task) ? plan.chunk_rows * plan.columns.size : 0);
     return plan;
 }
 
@@ -198,197 +114,257 @@ static int64_t weight_floats(const struct conv_task *task)
     return task->groups * task->outputs * conv_taps(task) * task->inputs;
 }
 
-/* Rows are filters, and the sum is over the pixels of y. A small weight shares out the sum. */
+/* Each part but the first has a sum of its own, so only a small weight has several. */
 static struct plan plan_weight_gradient(const struct conv_task *task)
 {
-    bool gathers = !is_pointwise(task);
-    int threads = task->call->threads;
-    int64_t floats = gathers ? floats_for_thread(task) : CACHED_FLOATS;
-    struct plan plan = {task, .rows = blocks_within(task->outputs, GEMM_MAX_SIDE),
-                        .columns = cut_depth(conv_taps(task) * task->inputs, floats)};
-    plan.depths =
-        blocks_within(conv_y_pixels(task), MIN(floats / plan.columns.size, GEMM_MAX_DEPTH));
-
-    int64_t items = MAX(task->groups * plan.rows.count * plan.columns.count, 1);
-    int64_t wanted = threads > 1 ? ceil_div(4 * threads, items) : 1;
-    int64_t room = MIN(task->scratch_floats / 2, threads * 2 * CACHED_FLOATS);
-    int64_t parts = MIN(wanted, 1 + room / weight_floats(task));
-    plan.parts = blocks_at_most(blocks_within(plan.depths.count, 1), parts);
-    gemm_balance(&plan.rows, &plan.columns, plan.parts.size * plan.depths.size,
-                 task->groups * plan.parts.count, threads);
-    plan.thread_floats = gathers ? (int64_t)round_up(plan.depths.size * plan.columns.size, 16) : 0;
+    int64_t room = panel_room(task), pixels = conv_y_pixels(task);
+    struct plan plan = {task, .filters = {task->outputs, task->outputs, 1}};
+    plan.depth = MIN(MIN(pixels, PANEL_MAX_DEPTH), room / PANEL_WIDTH);
+    /* Half of the cache is for the next pixels, which arrive meanwhile. */
+    plan.columns =
+        columns_within(conv_taps(task) * task->inputs,
+                       MIN(MAX(room / 2, MIN(room, 32 * 1024)) / plan.depth, MAX_GATHERED_COLUMNS));
+    int64_t sums_room = MIN(task->scratch_floats / 2, task->call->threads * 128 * 1024);
+    balance(&plan, pixels, MIN(task->parts, 1 + sums_room / weight_floats(task)));
+    plan.thread_floats = panels_in(plan.columns.size) * panel_step_for(plan.depth);
     return plan;
 }
 
 static int64_t scratch_floats(const struct conv_task *task)
 {
-    struct plan plan = task->pass == CONV_FORWARD          ? plan_forward(task)
-                       : task->pass == CONV_INPUT_GRADIENT ? plan_input_gradient(task)
-                                                           : plan_weight_gradient(task);
-    return task->call->threads * plan.thread_floats +
-           MAX(plan.parts.count - 1, 0) * weight_floats(task);
+    if (task->pass != CONV_WEIGHT_GRADIENT)
+        return task->call->threads * plan_images(task).thread_floats;
+    struct plan plan = plan_weight_gradient(task);
+    return task->call->threads * plan.thread_floats + (plan.parts - 1) * weight_floats(task);
 }
 
-static size_t item_count(const struct plan *plan, int64_t times)
+static size_t item_count(const struct plan *plan)
 {
-    return (size_t)(plan->task->groups * plan->rows.count * plan->columns.count * times);
+    return (size_t)(plan->task->groups * plan->filters.count * plan->columns.count * plan->parts);
 }
 
-/* ---- Forward ---- */
-
-SIMD_INLINE void forward_item(void *context, size_t item, int worker)
+static float *thread_scratch(const struct plan *plan, int worker)
 {
-    const struct plan *plan = context;
-    const struct conv_task *task = plan->task;
-    struct block filters = block_take(&plan->columns, &item);
-    struct block pixels = block_take(&plan->rows, &item);
-    int64_t group = (int64_t)item, channels = task->groups * task->outputs;
-    filters.first += group * task->outputs;
-    for (int64_t i = 0; i < plan->depths.count; i++) {
-        struct block depth = block_at(&plan->depths, i);
-        struct matrix x = patches(task, group, pixels, depth, thread_scratch(plan, worker));
-        gemm_serial(&(struct gemm){.m = pixels.size,
-                                   .n = filters.size,
-                                   .k = depth.size,
-                                   .a = x.data,
-                                   .a_stride = x.stride,
-                                   .b = task->w + filters.first * plan->depths.extent + depth.first,
-                                   .b_stride = plan->depths.extent,
-                                   .b_transposed = true,
-                                   .c = task->y + pixels.first * channels + filters.first,
-                                   .c_stride = channels,
-                                   .accumulate = i > 0,
-                                   .alpha = 1});
-    }
-    epilogue_apply(&task->epilogue, task->y, pixels, filters);
+    return plan->task->scratch + worker * plan->thread_floats;
 }
-SIMD_VARIANTS(forward_item);
 
-static void run_forward(const struct conv_task *task)
+/* It may be empty. */
+static struct block part_of(const struct plan *plan, int64_t pixels, int64_t part)
 {
-    struct plan plan = plan_forward(task);
-    simd_run(task->call, item_count(&plan, 1), forward_item, &plan);
+    struct blocks parts =
+        blocks_of_units(pixels, panels_strip_rows(plan->task->call->isa), plan->parts);
+    return part < parts.count ? block_at(&parts, part) : (struct block){0, 0};
 }
 
-/* ---- The input's gradient ---- */
+static struct block block_after(struct block block, struct block whole)
+{
+    int64_t first = block.first + block.size;
+    return (struct block){first, MIN(block.size, whole.first + whole.size - first)};
+}
 
-/* A block of the pixels of x in one phase, and of one group's channels. */
-struct phase_block {
-    struct grid grid; /* over y */
-    int64_t first_row, first_column, group;
-    struct block pixels, channels;
+/* ---- Forward, and the input's gradient ---- */
+
+/* One phase of an item. */
+struct piece {
+    const struct plan *plan;
+    struct patches patches;
+    int64_t part;
+    struct block pixels, channels; /* the second are the result's */
+    struct blocks depths;
+    struct block held; /* of the depths */
+    float *panels;
+    struct block chunk; /* the pixels in hand */
+    struct gathering *gathering;
 };
 
-/* Adds each tap's product to `product->c`. False if no tap reaches the phase. */
-SIMD_INLINE bool sum_taps(const struct plan *plan, const struct phase_block *block,
-                          struct gemm *product, float *scratch)
+static float *held_panels(const struct piece *piece, int64_t index)
 {
-    const struct conv_task *task = plan->task;
-    const struct sweep *sweep = &task->sweep;
-    bool reached = false;
-    for (int64_t tap = 0; tap < conv_taps(task); tap++) {
-        int64_t row, column;
-        if (!tap_reaches(&sweep->rows, tap / sweep->columns.taps, block->first_row, &row) ||
-            !tap_reaches(&sweep->columns, tap % sweep->columns.taps, block->first_column, &column))
-            continue;
-        for (int64_t i = 0; i < plan->depths.count; i++) {
-            struct block filters = block_at(&plan->depths, i);
-            filters.first += block->group * task->outputs;
-            struct block run = {column * block->grid.channels + filters.first, filters.size};
-            if (is_pointwise(task)) {
-                product->a = task->y + block->pixels.first * block->grid.channels + run.first;
-                product->a_stride = block->grid.channels;
-            } else {
-                gather(&block->grid, block->pixels, row, run, scratch, run.size);
-                product->a = scratch;
-                product->a_stride = run.size;
-            }
-            product->k = filters.size;
-            product->b = task->w + filters.first * product->b_stride + tap * task->inputs +
-                         block->channels.first;
-            gemm_serial(product);
-            product->accumulate = reached = true;
-        }
-    }
-    return reached;
+    return piece->panels +
+           index * panels_in(piece->channels.size) * panel_step_for(piece->depths.size);
 }
 
-/* Spreads the block's sums, which are zero if NULL, over their pixels of x. */
-SIMD_INLINE void scatter(const struct conv_task *task, const struct phase_block *block,
-                         const float *sums)
+static void pack_weights(const struct piece *piece, struct block depth, float *panels)
 {
-    const struct sweep_axis *down = &task->sweep.rows, *across = &task->sweep.columns;
-    int64_t count = block->channels.size;
-    float *x = task->x + block->group * task->inputs + block->channels.first;
-    struct pixel pixel = pixel_at(&block->grid, block->pixels.first);
-    for (int64_t i = 0; i < block->pixels.size; i++) {
-        int64_t row = pixel.image * down->x_size + block->first_row + pixel.row * down->stride;
-        int64_t column = block->first_column + pixel.column * across->stride;
-        float *to = x + (row * across->x_size + column) * task->groups * task->inputs;
-        if (sums && task->accumulate) {
+    const struct conv_task *task = piece->plan->task;
+    const struct patches *patches = &piece->patches;
+    enum instruction_set isa = task->call->isa;
+    int64_t stride = conv_taps(task) * task->inputs, step = panel_step_for(piece->depths.size);
+    if (task->pass == CONV_FORWARD) {
+        panels_pack(isa, task->w + piece->channels.first * stride + depth.first, stride, true,
+                    depth.size, piece->channels.size, panels, step);
+        return;
+    }
+    const struct reach *down = &patches->down, *across = &patches->across;
+    for (int64_t done = 0, size; done < depth.size; done += size) {
+        int64_t tap = (depth.first + done) / task->outputs;
+        int64_t filter = (depth.first + done) % task->outputs;
+        int64_t row = down->first_tap + tap / across->taps * down->tap_step;
+        int64_t column = across->first_tap + tap % across->taps * across->tap_step;
+        size = MIN(task->outputs - filter, depth.size - done);
+        panels_pack(isa,
+                    task->w + (patches->channels.first + filter) * stride +
+                        (row * task->sweep.columns.taps + column) * task->inputs +
+                        piece->channels.first % task->inputs,
+                    stride, false, size, piece->channels.size, panels + done * PANEL_WIDTH, step);
+    }
+}
+
+static void fill_stage(void *context, struct block rows, float *stage)
+{
+    const struct piece *piece = context;
+    gather(piece->gathering, (struct block){piece->chunk.first + rows.first, rows.size}, stage);
+}
+
+/* The chunk's place in a tensor like the result, which may be NULL. */
+static struct upcoming chunk_in(const struct piece *piece, const float *tensor)
+{
+    const int64_t bytes = sizeof(float), stride = conv_result_channels(piece->plan->task);
+    if (!tensor)
+        return (struct upcoming){0};
+    return (struct upcoming){tensor + piece->chunk.first * stride + piece->channels.first,
+                             piece->chunk.size, piece->channels.size * bytes, stride * bytes};
+}
+
+/* Adds the held part of the sum to `product`, which has the chunk's C. */
+static void multiply_chunk(struct piece *piece, struct panel_product product)
+{
+    const struct conv_task *task = piece->plan->task;
+    const struct patches *patches = &piece->patches;
+    const struct epilogue *epilogue = product.epilogue;
+    product.rows = piece->chunk.size;
+    product.columns = piece->channels.size;
+    product.panel_step = panel_step_for(piece->depths.size);
+    product.alpha = 1;
+    for (int64_t i = 0; i < piece->held.size; i++, product.accumulate = true) {
+        struct block depth = block_at(&piece->depths, piece->held.first + i);
+        bool is_last = i + 1 == piece->held.size;
+        product.depth = depth.size;
+        product.panels = held_panels(piece, i);
+        product.epilogue = is_last ? epilogue : NULL;
+        if (patches->is_source && !task->has_prologue) {
+            product.a_stride = conv_source_channels(task);
+            product.a = conv_source(task) + piece->chunk.first * product.a_stride +
+                        patches->channels.first + depth.first;
+        } else {
+            gathering_prepare(piece->gathering, patches, depth, 0);
+            product.fill = fill_stage;
+            product.context = piece;
+        }
+        product.upcoming[1] = patches_upcoming(
+            patches, is_last ? block_after(piece->chunk, piece->pixels) : piece->chunk,
+            block_at(&piece->depths, piece->held.first + (is_last ? 0 : i + 1)));
+        if (epilogue)
+            product.upcoming[0] =
+                chunk_in(piece, is_last && task->norm_x ? task->norm_x : task->gate);
+        panels_multiply(task->call->isa, &product);
+    }
+}
+
+static bool holds_last(const struct piece *piece)
+{
+    return piece->held.first + piece->held.size == piece->depths.count;
+}
+
+static void compute_in_place(struct piece *piece)
+{
+    const struct conv_task *task = piece->plan->task;
+    int64_t stride = conv_result_channels(task), first = piece->chunk.first;
+    struct epilogue epilogue = epilogue_at(&task->epilogue, first, piece->channels.first);
+    multiply_chunk(piece, (struct panel_product){
+                              .c = conv_result(task) + first * stride + piece->channels.first,
+                              .c_stride = stride,
+                              .accumulate = task->accumulate || piece->held.first > 0,
+                              .epilogue = holds_last(piece) ? &epilogue : NULL});
+    if (holds_last(piece))
+        conv_finish(task, piece->part, (struct pixels){first, piece->chunk.size, 1},
+                    piece->channels);
+}
+
+/* Spreads the chunk's sums over their pixels of x. */
+SIMD_INLINE void scatter(void *context, size_t item, int worker)
+{
+    (void)item, (void)worker;
+    const struct piece *piece = context;
+    const struct conv_task *task = piece->plan->task;
+    const struct reach *down = &piece->patches.down, *across = &piece->patches.across;
+    const float *sums = piece->panels + piece->plan->panel_floats;
+    const float *base =
+        task->accumulate || piece->held.first > 0 ? task->x : task->epilogue.residual;
+    int64_t count = piece->channels.size, stride = conv_result_channels(task);
+    for (struct block left = piece->chunk; left.size > 0;) {
+        struct stretch at = take_stretch(&piece->patches, &left);
+        int64_t row = at.image * down->result_size + down->phase + at.row * down->phases;
+        struct pixels pixels = {row * across->result_size + across->phase +
+                                    at.column * across->phases,
+                                at.count, across->phases};
+        for (int64_t i = 0; i < pixels.count; i++, sums += count) {
+            int64_t offset = (pixels.first + i * pixels.step) * stride + piece->channels.first;
+            float *to = task->x + offset;
+            if (base) {
 #pragma omp simd
-            for (int64_t c = 0; c < count; c++)
-                to[c] += sums[i * count + c];
-        } else if (sums) {
-            copy_floats(to, sums + i * count, count);
-        } else if (!task->accumulate) {
-            memset(to, 0, (size_t)count * sizeof *to);
+                for (int64_t c = 0; c < count; c++)
+                    to[c] = base[offset + c] + sums[c];
+            } else {
+#pragma omp simd
+                for (int64_t c = 0; c < count; c++)
+                    to[c] = sums[c];
+            }
         }
-        if (++pixel.column == block->grid.columns)
-            pixel_next_row(&block->grid, &pixel);
+        if (holds_last(piece))
+            conv_finish(task, piece->part, pixels, piece->channels);
     }
 }
+SIMD_VARIANTS(scatter);
 
-SIMD_INLINE void input_gradient_item(void *context, size_t item, int worker)
+static void compute_scattered(struct piece *piece)
+{
+    float *sums = piece->panels + piece->plan->panel_floats;
+    if (piece->held.size == 0) /* no tap reaches the phase */
+        memset(sums, 0, (size_t)(piece->chunk.size * piece->channels.size) * sizeof *sums);
+    multiply_chunk(piece, (struct panel_product){.c = sums, .c_stride = piece->channels.size});
+    scatter_variants[piece->plan->task->call->isa](piece, 0, 0);
+}
+
+static void compute_piece(struct piece *piece)
+{
+    const struct plan *plan = piece->plan;
+    piece->depths = blocks_within(patch_length(&piece->patches), plan->depth);
+    piece->held = (struct block){0, 0};
+    do {
+        piece->held.first += piece->held.size;
+        piece->held.size = MIN(plan->held, piece->depths.count - piece->held.first);
+        for (int64_t i = 0; i < piece->held.size; i++)
+            pack_weights(piece, block_at(&piece->depths, piece->held.first + i),
+                         held_panels(piece, i));
+        for (piece->chunk =
+                 (struct block){piece->pixels.first, MIN(plan->chunk_rows, piece->pixels.size)};
+             piece->chunk.size > 0; piece->chunk = block_after(piece->chunk, piece->pixels))
+            (scatters(plan->task) ? compute_scattered : compute_in_place)(piece);
+    } while (!holds_last(piece));
+}
+
+static void images_item(void *context, size_t item, int worker)
 {
     const struct plan *plan = context;
     const struct conv_task *task = plan->task;
-    const struct sweep_axis *down = &task->sweep.rows, *across = &task->sweep.columns;
-    int64_t phase = (int64_t)item % phase_count(task);
-    item /= (size_t)phase_count(task);
-    struct phase_block block = {.first_row = phase / phases_along(across),
-                                .first_column = phase % phases_along(across)};
-    block.channels = block_take(&plan->columns, &item);
-    block.pixels = block_take(&plan->rows, &item);
-    block.group = (int64_t)item;
-    block.grid = (struct grid){ceil_div(down->x_size - block.first_row, down->stride),
-                               ceil_div(across->x_size - block.first_column, across->stride),
-                               1,
-                               1,
-                               task->y,
-                               down->y_size,
-                               across->y_size,
-                               task->groups * task->outputs};
-    int64_t pixels = task->sweep.images * block.grid.rows * block.grid.columns;
-    block.pixels.size = MIN(block.pixels.size, pixels - block.pixels.first);
-    if (block.pixels.size <= 0)
-        return;
-
-    float *scratch = thread_scratch(plan, worker);
-    struct gemm product = {.m = block.pixels.size,
-                           .n = block.channels.size,
-                           .b_stride = conv_taps(task) * task->inputs,
-                           .alpha = 1};
-    bool scatters = down->stride * across->stride > 1;
-    if (scatters) {
-        product.c = scratch + plan->rows.size * plan->depths.size;
-        product.c_stride = product.n;
-    } else {
-        product.c_stride = task->groups * task->inputs;
-        product.c = task->x + block.pixels.first * product.c_stride + block.group * task->inputs +
-                    block.channels.first;
-        product.accumulate = task->accumulate;
+    struct gathering gathering;
+    struct piece piece = {plan, .channels = block_take(&plan->columns, &item),
+                          .panels = thread_scratch(plan, worker), .gathering = &gathering};
+    int64_t group = (int64_t)item % task->groups;
+    piece.part = (int64_t)item / task->groups;
+    piece.channels.first += group * plan->columns.extent;
+    for (int64_t phase = 0; phase < phase_count(task); phase++) {
+        piece.patches = patches_of(task, phase, group);
+        piece.pixels = part_of(plan, patch_count(&piece.patches), piece.part);
+        if (piece.pixels.size > 0)
+            compute_piece(&piece);
     }
-    bool reached = sum_taps(plan, &block, &product, scratch);
-    if (scatters)
-        scatter(task, &block, reached ? product.c : NULL);
 }
-SIMD_VARIANTS(input_gradient_item);
 
-static void run_input_gradient(const struct conv_task *task)
+static void run_images(const struct conv_task *task)
 {
-    struct plan plan = plan_input_gradient(task);
-    simd_run(task->call, item_count(&plan, phase_count(task)), input_gradient_item, &plan);
+    struct plan plan = plan_images(task);
+    pool_run(task->call->pool, item_count(&plan), images_item, &plan);
 }
 
 /* ---- The weight's gradient ---- */
@@ -402,50 +378,76 @@ static float *part_sum(const struct plan *plan, int64_t part)
     return thread_scratch(plan, task->call->threads) + (part - 1) * weight_floats(task);
 }
 
-SIMD_INLINE void weight_gradient_item(void *context, size_t item, int worker)
+static void weight_gradient_item(void *context, size_t item, int worker)
 {
     const struct plan *plan = context;
     const struct conv_task *task = plan->task;
+    const int64_t bytes = sizeof(float), stride = conv_result_channels(task);
     struct block columns = block_take(&plan->columns, &item);
-    struct block filters = block_take(&plan->rows, &item);
+    struct block filters = block_take(&plan->filters, &item);
     int64_t group = (int64_t)item % task->groups, part = (int64_t)item / task->groups;
-    int64_t channels = task->groups * task->outputs;
     filters.first += group * task->outputs;
-    struct block share = block_at(&plan->parts, part);
-    for (int64_t i = 0; i < share.size; i++) {
-        struct block pixels = block_at(&plan->depths, share.first + i);
-        struct matrix x = patches(task, group, pixels, columns, thread_scratch(plan, worker));
-        gemm_serial(&(struct gemm){.m = filters.size,
-                                   .n = columns.size,
-                                   .k = pixels.size,
-                                   .a = task->y + pixels.first * channels + filters.first,
-                                   .a_stride = channels,
-                                   .a_transposed = true,
-                                   .b = x.data,
-                                   .b_stride = x.stride,
-                                   .c = part_sum(plan, part) +
-                                        filters.first * plan->columns.extent + columns.first,
-                                   .c_stride = plan->columns.extent,
-                                   .accumulate = i > 0 || (part == 0 && task->accumulate),
-                                   .alpha = 1});
+    struct patches patches = patches_of(task, 0, group);
+    float *panels = thread_scratch(plan, worker);
+    struct panel_product product = {.rows = filters.size,
+                                    .columns = columns.size,
+                                    .a_stride = stride,
+                                    .a_transposed = true,
+                                    .panels = panels,
+                                    .panel_step = panel_step_for(plan->depth),
+                                    .c = part_sum(plan, part) +
+                                         filters.first * plan->columns.extent + columns.first,
+                                    .c_stride = plan->columns.extent,
+                                    .accumulate = part == 0 && task->accumulate,
+                                    .alpha = 1};
+    if (columns.size % PANEL_WIDTH != 0)
+        memset(panels + columns.size / PANEL_WIDTH * product.panel_step, 0,
+               (size_t)(product.panel_step * bytes));
+    struct gathering gathering;
+    gathering_prepare(&gathering, &patches, columns, product.panel_step);
+
+    int64_t count = patch_count(&patches), first = count * part / plan->parts;
+    struct block own = {first, count * (part + 1) / plan->parts - first};
+    for (struct block pixels = {first, blocks_within(own.size, plan->depth).size}, next;
+         pixels.size > 0; pixels = next, product.accumulate = true) {
+        next = block_after(pixels, own);
+        gather(&gathering, pixels, panels);
+        product.depth = pixels.size;
+        product.a = task->y + pixels.first * stride + filters.first;
+        product.upcoming[0] = patches_upcoming(
+            &patches, next, patches.is_source ? columns : (struct block){0, columns.size});
+        if (next.size > 0)
+            product.upcoming[1] = (struct upcoming){product.a + pixels.size * stride, next.size,
+                                                    filters.size * bytes, stride * bytes};
+        panels_multiply(task->call->isa, &product);
     }
 }
-SIMD_VARIANTS(weight_gradient_item);
+
+static void add_parts(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct plan *plan = context;
+    int64_t first = (int64_t)item * CHUNK_FLOATS;
+    int64_t end = MIN(first + CHUNK_FLOATS, weight_floats(plan->task));
+    float *total = plan->task->w;
+    for (int64_t part = 1; part < plan->parts; part++) {
+        const float *sum = part_sum(plan, part);
+#pragma omp simd
+        for (int64_t i = first; i < end; i++)
+            total[i] += sum[i];
+    }
+}
 
 static void run_weight_gradient(const struct conv_task *task)
 {
     struct plan plan = plan_weight_gradient(task);
-    simd_run(task->call, item_count(&plan, plan.parts.count), weight_gradient_item, &plan);
-    int64_t count = weight_floats(task);
-    for (int64_t part = 1; part < plan.parts.count; part++) {
-        const float *sum = part_sum(&plan, part);
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            task->w[i] += sum[i];
-    }
+    pool_run(task->call->pool, item_count(&plan), weight_gradient_item, &plan);
+    if (plan.parts > 1)
+        pool_run(task->call->pool, (size_t)ceil_div(weight_floats(task), CHUNK_FLOATS), add_parts,
+                 &plan);
 }
 
 const struct conv_method conv_by_patches = {
     .scratch_floats = scratch_floats,
-    .run = {run_forward, run_input_gradient, run_weight_gradient},
+    .run = {run_images, run_images, run_weight_gradient},
 };

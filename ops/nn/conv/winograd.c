@@ -1,245 +1,143 @@
 /*
  * Winograd's F(4x4, 3x3) for 3x3 windows of stride 1, which needs a quarter of the products.
  *
- * Images are cut into squares of 4x4 pixels. A square of the target is A' [(G w G') * (B' s B)] A,
+ * Images are cut into squares of 4x4 pixels. A square of the result is A' [(G w G') * (B' s B)] A,
  * where s is the 6x6 patch of the source around it and * multiplies point by point. Summed over
  * the channels, each of those 36 points is one matrix product. The input's gradient is the same
  * from y to x with the window turned round, and the weight's is the transpose of these maps.
  *
- * The scratch holds the points of all three, for one block of squares and of channels. All
- * threads share it and go through each stage together, so their number does not change the result.
+ * The scratch holds the points of all three, for one block of channels and a batch of squares. The
+ * second operand of the products is transformed straight into panels. Where the windows' points fit
+ * a cache, each thread takes small batches through all stages alone. Otherwise the threads go
+ * through the stages of one large batch together, so that the windows' points are read less often.
  */
-#include "ops/blas.h"
 #include "ops/nn/conv/conv.h"
+#include "ops/nn/conv/vector/kernels.h"
 
 #include <string.h>
 
-#define SQUARE 4
-#define PATCH 6
-#define POINTS (PATCH * PATCH)
-#define LANES 64 /* channels that are transformed at once */
-#define MOST_SQUARES 256
+#define CACHED_WINDOW_FLOATS (160 * 1024)
+#define CACHED_BATCH_FLOATS (64 * 1024)
 
-/* ---- The transforms ---- */
+/* A stage has rows of this many floats: those of at least four squares and their halo. */
+#define STAGE_CHANNELS 64
+#define STAGE_ROW_FLOATS ((4 * SQUARE + 2) * STAGE_CHANNELS)
 
-/* The points are 0, ±NEAR, ±FAR and infinity. These round far less than the usual 1 and 2. */
-#define NEAR 0.625F
-#define FAR 1.5F
-#define NEAR2 (NEAR * NEAR)
-#define FAR2 (FAR * FAR)
-
-/* G divides by these: the product of a point's distances from the others. */
-#define AT_ZERO (1 / (NEAR2 * FAR2))
-#define AT_NEAR (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
-#define AT_FAR (1 / (2 * FAR2 * (FAR2 - NEAR2)))
-
-/* B', G, G', A and A'. */
-enum transform { FROM_PATCH, FROM_WINDOW, TO_WINDOW, FROM_SQUARE, TO_SQUARE };
-
-SIMD_INLINE int length_before(enum transform transform)
-{
-    return transform == FROM_WINDOW ? 3 : transform == FROM_SQUARE ? SQUARE : PATCH;
-}
-
-SIMD_INLINE int length_after(enum transform transform)
-{
-    return transform == TO_WINDOW ? 3 : transform == TO_SQUARE ? SQUARE : PATCH;
-}
-
-/* The values at the six points, from the even and odd parts at the two pairs. */
-SIMD_INLINE void set_points(float *r, float zero, float near_even, float near_odd, float far_even,
-                            float far_odd, float infinity)
-{
-    r[0] = zero;
-    r[1] = near_even + near_odd;
-    r[2] = near_even - near_odd;
-    r[3] = far_even + far_odd;
-    r[4] = far_even - far_odd;
-    r[5] = infinity;
-}
-
-SIMD_INLINE void transform_numbers(enum transform transform, const float *d, float *r)
-{
-    float near_sum = d[1] + d[2], near_gap = d[1] - d[2];
-    float far_sum = d[3] + d[4], far_gap = d[3] - d[4];
-    switch (transform) {
-    case FROM_PATCH:
-        set_points(r, NEAR2 * FAR2 * d[0] - (NEAR2 + FAR2) * d[2] + d[4], d[4] - FAR2 * d[2],
-                   NEAR * (d[3] - FAR2 * d[1]), d[4] - NEAR2 * d[2], FAR * (d[3] - NEAR2 * d[1]),
-                   NEAR2 * FAR2 * d[1] - (NEAR2 + FAR2) * d[3] + d[5]);
-        break;
-    case FROM_WINDOW:
-        set_points(r, AT_ZERO * d[0], AT_NEAR * (d[0] + NEAR2 * d[2]), AT_NEAR * NEAR * d[1],
-                   AT_FAR * (d[0] + FAR2 * d[2]), AT_FAR * FAR * d[1], d[2]);
-        break;
-    case TO_WINDOW:
-        r[0] = AT_ZERO * d[0] + AT_NEAR * near_sum + AT_FAR * far_sum;
-        r[1] = AT_NEAR * NEAR * near_gap + AT_FAR * FAR * far_gap;
-        r[2] = AT_NEAR * NEAR2 * near_sum + AT_FAR * FAR2 * far_sum + d[5];
-        break;
-    case FROM_SQUARE:
-        set_points(r, d[0], d[0] + NEAR2 * d[2], NEAR * (d[1] + NEAR2 * d[3]), d[0] + FAR2 * d[2],
-                   FAR * (d[1] + FAR2 * d[3]), d[3]);
-        break;
-    case TO_SQUARE:
-        r[0] = d[0] + near_sum + far_sum;
-        r[1] = NEAR * near_gap + FAR * far_gap;
-        r[2] = NEAR2 * near_sum + FAR2 * far_sum;
-        r[3] = NEAR2 * NEAR * near_gap + FAR2 * FAR * far_gap + d[5];
-        break;
-    }
-}
-
-/* Where the channels of up to six positions in a line are. */
-struct line {
-    float *at[PATCH];
-};
-
-SIMD_INLINE void transform_lane(enum transform transform, const struct line *from,
-                                const struct line *to, int64_t lane, bool accumulate)
-{
-    float d[PATCH] = {0}, r[PATCH];
-#pragma GCC unroll 6
-    for (int i = 0; i < length_before(transform); i++)
-        d[i] = from->at[i][lane];
-    transform_numbers(transform, d, r);
-#pragma GCC unroll 6
-    for (int i = 0; i < length_after(transform); i++)
-        to->at[i][lane] = accumulate ? to->at[i][lane] + r[i] : r[i];
-}
-
-SIMD_INLINE void transform_line(enum transform transform, struct line from, struct line to,
-                                int64_t lanes, bool accumulate)
-{
-#pragma omp simd
-    for (int64_t lane = 0; lane < lanes; lane++)
-        transform_lane(transform, &from, &to, lane, accumulate);
-}
-
-/* A small grid of runs of channels. Positions outside the two ranges are padding. */
-struct area {
-    float *data;
-    int64_t offset; /* of position 0, 0 */
-    int64_t row_step, column_step;
-    struct index_range rows, columns;
-};
-
-SIMD_INLINE struct line area_row(const struct area *area, int row, int64_t lane, float *padding)
-{
-    bool inside = row >= area->rows.first && row < area->rows.end;
-    int64_t offset = area->offset + row * area->row_step + lane;
-    struct line line;
-#pragma GCC unroll 6
-    for (int i = 0; i < PATCH; i++)
-        line.at[i] = inside && i >= area->columns.first && i < area->columns.end
-                         ? area->data + (offset + i * area->column_step)
-                         : padding;
-    return line;
-}
-
-/* Transforms the rows of `from`, and then the columns. The result is transposed. */
-SIMD_INLINE void transform_area(enum transform transform, const struct area *from,
-                                const struct area *to, int64_t channels, bool accumulate)
-{
-    static const float zeros[LANES];
-    _Alignas(64) float halfway[PATCH][PATCH][LANES], unwanted[LANES];
-    if (accumulate)
-        memset(unwanted, 0, sizeof unwanted);
-    for (int64_t lane = 0; lane < channels; lane += LANES) {
-        int64_t lanes = MIN(channels - lane, LANES);
-        struct line middle;
-        for (int row = 0; row < length_before(transform); row++) {
-            for (int i = 0; i < PATCH; i++)
-                middle.at[i] = halfway[i][row];
-            transform_line(transform, area_row(from, row, lane, (float *)zeros), middle, lanes,
-                           false);
-        }
-        for (int row = 0; row < length_after(transform); row++) {
-            for (int i = 0; i < PATCH; i++)
-                middle.at[i] = halfway[row][i];
-            if (accumulate)
-                transform_line(transform, middle, area_row(to, row, lane, unwanted), lanes, true);
-            else
-                transform_line(transform, middle, area_row(to, row, lane, unwanted), lanes, false);
-        }
-    }
-}
+/* Rows of the windows' points in one item. */
+#define WINDOW_ROWS 16
 
 /* ---- Dividing the work ---- */
 
-struct images {
-    float *data;
-    int64_t rows, columns, channels;
-};
-
 struct plan {
-    struct images source, target;
-    int64_t row_pad, column_pad; /* from a square back to its patch */
+    struct reach down, across;
     int64_t squares_down, squares_across;
     struct blocks squares, sources, targets; /* the last two are channels */
+    int64_t parts;                           /* that threads take alone; or 0 */
+    struct points patches, results, windows; /* without their data */
+    int64_t patch_floats, result_floats, window_floats;
     double cost;
 };
 
-/* An odd number of cache lines, so that the rows of a matrix do not compete for the same sets. */
-static int64_t row_floats(int64_t channels)
+/* Each row has all of its points together. The lines are odd in number, to spread them over sets.
+ */
+static struct points in_rows(int64_t rows, int64_t channels, int64_t *floats)
 {
-    return (ceil_div(POINTS * channels, 16) | 1) * 16;
+    int64_t point_step = (ceil_div(channels, LINE_CHANNELS) | 1) * LINE_CHANNELS;
+    *floats = rows * (POINTS * point_step + LINE_CHANNELS);
+    return (struct points){NULL, POINTS * point_step + LINE_CHANNELS, point_step, PANEL_WIDTH};
 }
 
-static int64_t window_floats(const struct plan *plan)
+static struct points in_panels(int64_t rows, int64_t channels, int64_t *floats)
 {
-    return MAX(plan->targets.size * row_floats(plan->sources.size),
-               plan->sources.size * row_floats(plan->targets.size));
+    int64_t panel_step = panel_step_for(rows);
+    int64_t point_step = ceil_div(channels, PANEL_WIDTH) * panel_step + LINE_CHANNELS;
+    *floats = POINTS * point_step;
+    return (struct points){NULL, PANEL_WIDTH, point_step, panel_step};
 }
 
-static int64_t square_floats(const struct plan *plan)
+/* Returns the floats of scratch that it takes. */
+static int64_t lay_out(const struct conv_task *task, struct plan *plan)
 {
-    return row_floats(plan->sources.size) + row_floats(plan->targets.size);
+    bool gives_windows = task->pass == CONV_WEIGHT_GRADIENT;
+    int64_t squares = plan->squares.size, sources = plan->sources.size;
+    int64_t targets = plan->targets.size;
+    plan->patches = (gives_windows ? in_panels : in_rows)(squares, sources, &plan->patch_floats);
+    plan->results = in_rows(squares, targets, &plan->result_floats);
+    plan->windows = gives_windows ? in_rows(targets, sources, &plan->window_floats)
+                                  : in_panels(sources, targets, &plan->window_floats);
+    int64_t batches = plan->parts ? task->call->threads : 1;
+    int64_t windows = gives_windows ? MAX(plan->parts, 1) : 1;
+    return windows * plan->window_floats + batches * (plan->patch_floats + plan->result_floats);
 }
 
-/* In multiply-adds for each point. Transforming and packing a number cost as much as many. */
+/* In multiply-adds for each point. Transforming or moving a number costs as much as many. */
 static double plan_cost(const struct plan *plan)
 {
-    const double transforming = 14, packing = 8, calling = 4000;
+    const double transforming = 10, moving = plan->parts ? 1 : 8, calling = 3000;
     double squares = (double)plan->squares.extent, sources = (double)plan->sources.extent;
-    double targets = (double)plan->targets.extent;
+    double targets = (double)plan->targets.extent, batches = (double)plan->squares.count;
     return squares * sources * targets +
-           (transforming + packing) * squares *
-               (sources * plan->targets.count + targets * plan->sources.count) +
-           (transforming + packing * plan->squares.count) * sources * targets +
-           calling * plan->squares.count * plan->sources.count * plan->targets.count;
+           (transforming + moving) * squares *
+               (sources * (double)plan->targets.count + targets * (double)plan->sources.count) +
+           (transforming + moving * batches) * sources * targets +
+           calling * batches * (double)(plan->sources.count * plan->targets.count);
 }
 
-/* The cheapest blocks that the scratch has room for. With none, the cost is infinite. */
-static void choose_blocks(struct plan *plan, int64_t squares, int64_t room_floats)
+/* Takes the largest batches of at most `most` squares that fit, if that is the cheapest so far. */
+static void try_plan(const struct conv_task *task, struct plan trial, int64_t most,
+                     struct plan *best)
 {
-    struct plan trial = *plan;
-    plan->cost = INFINITY;
-    for (int64_t sources = 512; sources >= 16; sources /= 2)
-        for (int64_t targets = 512; targets >= 16; targets /= 2) {
-            trial.sources = blocks_within(plan->source.channels, sources);
-            trial.targets = blocks_within(plan->target.channels, targets);
-            int64_t most = (room_floats - window_floats(&trial)) / square_floats(&trial);
-            trial.squares = blocks_within(squares, MIN(most, MOST_SQUARES));
-            trial.cost = plan_cost(&trial);
-            if (most > 0 && trial.cost < plan->cost)
-                *plan = trial;
-        }
+    int64_t unit = task->pass == CONV_WEIGHT_GRADIENT ? 4 : panels_strip_rows(task->call->isa);
+    int64_t squares = trial.squares.extent;
+    trial.squares.size = 0;
+    int64_t fixed = lay_out(task, &trial);
+    trial.squares.size = 1;
+    most =
+        MIN(most, (task->scratch_floats - fixed) / (lay_out(task, &trial) - fixed)) / unit * unit;
+    if (most <= 0)
+        return;
+    int64_t threads = trial.parts ? task->call->threads : 1;
+    trial.squares = blocks_of_units(squares, unit, ceil_div(squares, most * threads) * threads);
+    trial.parts = MIN(trial.parts, trial.squares.count);
+    trial.cost = plan_cost(&trial);
+    if (trial.cost < best->cost) {
+        lay_out(task, &trial);
+        *best = trial;
+    }
 }
 
+static struct blocks channels_within(int64_t channels, int64_t most)
+{
+    struct blocks blocks = blocks_of_units(channels, PANEL_WIDTH, ceil_div(channels, most));
+    blocks.size = MIN(blocks.size, channels);
+    return blocks;
+}
+
+/* If the scratch has room for none, the cost is infinite. */
 static struct plan plan_of(const struct conv_task *task)
 {
-    const struct sweep_axis *down = &task->sweep.rows, *across = &task->sweep.columns;
-    struct images x = {task->x, down->x_size, across->x_size, task->inputs};
-    struct images y = {task->y, down->y_size, across->y_size, task->outputs};
-    struct plan plan = task->pass == CONV_INPUT_GRADIENT
-                           ? (struct plan){y, x, 2 - down->pad, 2 - across->pad}
-                           : (struct plan){x, y, down->pad, across->pad};
-    plan.squares_down = ceil_div(plan.target.rows, SQUARE);
-    plan.squares_across = ceil_div(plan.target.columns, SQUARE);
-    choose_blocks(&plan, task->sweep.images * plan.squares_down * plan.squares_across,
-                  task->scratch_floats);
-    return plan;
+    struct plan trial = {conv_reach(task, &task->sweep.rows, 0),
+                         conv_reach(task, &task->sweep.columns, 0), .cost = INFINITY};
+    trial.squares_down = ceil_div(trial.down.size, SQUARE);
+    trial.squares_across = ceil_div(trial.across.size, SQUARE);
+    trial.squares.extent = task->sweep.images * trial.squares_down * trial.squares_across;
+    struct plan best = trial;
+    int64_t sources = conv_source_channels(task), targets = conv_result_channels(task);
+    if (POINTS * sources * targets <= CACHED_WINDOW_FLOATS) {
+        struct plan alone = trial;
+        alone.sources = channels_within(sources, sources);
+        alone.targets = channels_within(targets, targets);
+        alone.parts = task->pass == CONV_WEIGHT_GRADIENT ? task->call->threads : task->parts;
+        int64_t cached = CACHED_BATCH_FLOATS / (POINTS * (sources + targets));
+        try_plan(task, alone, MIN(MAX(cached, 24), PANEL_MAX_DEPTH), &best);
+    }
+    for (int64_t most_sources = 512; most_sources >= 32; most_sources /= 2)
+        for (int64_t most_targets = 512; most_targets >= 32; most_targets /= 2) {
+            trial.sources = channels_within(sources, most_sources);
+            trial.targets = channels_within(targets, most_targets);
+            try_plan(task, trial, PANEL_MAX_DEPTH, &best);
+        }
+    return best;
 }
 
 static bool axis_suits(const struct sweep_axis *axis)
@@ -249,200 +147,337 @@ static bool axis_suits(const struct sweep_axis *axis)
 
 static bool suits(const struct conv_task *task)
 {
-    if (task->groups != 1 || !axis_suits(&task->sweep.rows) || !axis_suits(&task->sweep.columns))
+    if (task->groups != 1 || !axis_suits(&task->sweep.rows) || !axis_suits(&task->sweep.columns) ||
+        MIN(task->inputs, task->outputs) < LINE_CHANNELS / 2)
         return false;
-    /* The plain method gathers and packs each number of its patches. */
-    double by_patches = 9.0 * conv_y_pixels(task) * task->inputs * (task->outputs + 12);
+    /* The plain method gathers each number of its patches. */
+    double by_patches = 9.0 * (double)(conv_y_pixels(task) * task->inputs * (task->outputs + 8));
     return POINTS * plan_of(task).cost < by_patches;
 }
 
 static int64_t scratch_floats(const struct conv_task *task)
 {
     struct plan plan = plan_of(task);
-    return window_floats(&plan) + plan.squares.size * square_floats(&plan);
+    return lay_out(task, &plan);
 }
 
 /* ---- The stages ---- */
 
-/* [rows, 36, channels]: a matrix for each point, with their rows interleaved. */
-struct points {
-    float *data;
-    int64_t channels;
-};
-
-struct job {
+/* The blocks in hand, and their points. */
+struct batch {
     const struct conv_task *task;
-    struct plan plan;
-    struct points patches, results, windows; /* a row is a square, or for windows a filter */
-    struct block squares, sources, targets;  /* the blocks in hand */
-    struct blocks items;                     /* of the stage in hand */
+    const struct plan *plan;
+    const struct conv_kernels *kernels;
+    struct block squares, sources, targets;
+    struct points patches, results, windows;
+    bool is_first;       /* of those that add to these windows */
+    struct blocks items; /* of its squares */
 };
 
-SIMD_INLINE struct area points_area(const struct points *points, int64_t row)
+static struct points points_from(struct points points, int64_t row, int64_t channel)
 {
-    return (struct area){points->data,
-                         row * row_floats(points->channels),
-                         PATCH * points->channels,
-                         points->channels,
-                         {0, PATCH},
-                         {0, PATCH}};
+    points.data = points_at(&points, row, channel);
+    return points;
 }
 
-/* What starts `row_pad` and `column_pad` before a square, in the images' channels from `first`. */
-SIMD_INLINE struct area image_area(const struct plan *plan, const struct images *images,
-                                   int64_t square, int64_t row_pad, int64_t column_pad,
-                                   int64_t first)
+/* The points of the forward pass have a row for each channel, so its weights are turned first. */
+static void transform_turned_windows(const struct batch *batch, struct block rows)
 {
-    int64_t line = square / plan->squares_across, image = line / plan->squares_down;
-    int64_t row = line % plan->squares_down * SQUARE - row_pad;
-    int64_t column = square % plan->squares_across * SQUARE - column_pad;
-    int64_t pixel = (image * images->rows + row) * images->columns + column;
-    return (struct area){
-        images->data,     pixel * images->channels + first, images->columns * images->channels,
-        images->channels, {-row, images->rows - row},       {-column, images->columns - column}};
-}
-
-/* The filters and the input channels in hand. */
-static void window_blocks(const struct job *job, struct block *filters, struct block *channels)
-{
-    bool turned = job->task->pass == CONV_INPUT_GRADIENT;
-    *filters = turned ? job->sources : job->targets;
-    *channels = turned ? job->targets : job->sources;
-}
-
-SIMD_INLINE void transform_windows(void *context, size_t item, int worker)
-{
-    (void)worker;
-    const struct job *job = context;
-    const struct conv_task *task = job->task;
-    struct block filters, channels, own = block_at(&job->items, (int64_t)item);
-    window_blocks(job, &filters, &channels);
-    bool turned = task->pass == CONV_INPUT_GRADIENT;
-    int64_t step = turned ? -task->inputs : task->inputs;
-    for (int64_t i = own.first; i < own.first + own.size; i++) {
-        int64_t offset = ((filters.first + i) * 9 + (turned ? 8 : 0)) * task->inputs;
-        struct area window = {task->w, offset + channels.first, 3 * step, step, {0, 3}, {0, 3}};
-        struct area points = points_area(&job->windows, i);
-        if (task->pass == CONV_WEIGHT_GRADIENT)
-            transform_area(TO_WINDOW, &points, &window, channels.size, task->accumulate);
-        else
-            transform_area(FROM_WINDOW, &window, &points, channels.size, false);
+    const struct conv_task *task = batch->task;
+    _Alignas(64) float turned[9][WINDOW_ROWS][PANEL_WIDTH];
+    for (int64_t first = 0; first < batch->targets.size; first += PANEL_WIDTH) {
+        int64_t filters = MIN(batch->targets.size - first, PANEL_WIDTH);
+        const float *w = task->w + (batch->targets.first + first) * 9 * task->inputs +
+                         batch->sources.first + rows.first;
+        for (int tap = 0; tap < 9; tap++)
+            floats_transpose(task->call->isa, w + tap * task->inputs, 9 * task->inputs, filters,
+                             rows.size, turned[tap][0], PANEL_WIDTH);
+        batch->kernels->transforms[FROM_WINDOW](&(struct transformation){
+            turned[0][0], PANEL_WIDTH, 3 * WINDOW_ROWS * PANEL_WIDTH, WINDOW_ROWS * PANEL_WIDTH,
+            rows.size, filters, points_from(batch->windows, rows.first, first)});
     }
 }
-SIMD_VARIANTS(transform_windows);
 
-/* For the weight's gradient, the squares of the target are an operand too. */
-SIMD_INLINE void transform_patches(void *context, size_t item, int worker)
+static int64_t window_rows(const struct batch *batch)
+{
+    return batch->task->pass == CONV_WEIGHT_GRADIENT ? batch->targets.size : batch->sources.size;
+}
+
+static void transform_windows(void *context, size_t item, int worker)
 {
     (void)worker;
-    const struct job *job = context;
-    const struct plan *plan = &job->plan;
-    struct block own = block_at(&job->items, (int64_t)item);
-    for (int64_t i = own.first; i < own.first + own.size; i++) {
-        int64_t square = job->squares.first + i;
-        struct area pixels = image_area(plan, &plan->source, square, plan->row_pad,
-                                        plan->column_pad, job->sources.first);
-        struct area points = points_area(&job->patches, i);
-        transform_area(FROM_PATCH, &pixels, &points, job->sources.size, false);
-        if (job->task->pass != CONV_WEIGHT_GRADIENT)
+    const struct batch *batch = context;
+    const struct conv_task *task = batch->task;
+    int64_t first = (int64_t)item * WINDOW_ROWS, inputs = task->inputs;
+    struct block rows = {first, MIN(window_rows(batch) - first, WINDOW_ROWS)};
+    struct points points = points_from(batch->windows, first, 0);
+    if (task->pass == CONV_FORWARD) {
+        transform_turned_windows(batch, rows);
+    } else if (task->pass == CONV_INPUT_GRADIENT) {
+        float *w = task->w + ((batch->sources.first + first) * 9 + 8) * inputs;
+        batch->kernels->transforms[FROM_WINDOW](
+            &(struct transformation){w + batch->targets.first, 9 * inputs, -3 * inputs, -inputs,
+                                     rows.size, batch->targets.size, points});
+    } else {
+        float *w = task->w + (batch->targets.first + first) * 9 * inputs + batch->sources.first;
+        for (int64_t part = 0; part < MAX(batch->plan->parts, 1); part++) {
+            points.data += part ? batch->plan->window_floats : 0;
+            batch->kernels->transforms[TO_WINDOW](&(struct transformation){
+                w, 9 * inputs, 3 * inputs, inputs, rows.size, batch->sources.size, points,
+                .rows = 3, .accumulate = task->accumulate || part > 0});
+        }
+    }
+}
+
+/* Squares that follow each other in one row of an image. Their place is in the result's pixels. */
+struct run {
+    int64_t image, row, column, count;
+    int64_t number; /* of the first, in the batch */
+};
+
+static struct run run_at(const struct batch *batch, int64_t number, int64_t most)
+{
+    const struct plan *plan = batch->plan;
+    int64_t square = batch->squares.first + number, line = square / plan->squares_across;
+    int64_t across = square % plan->squares_across;
+    return (struct run){line / plan->squares_down, line % plan->squares_down * SQUARE,
+                        across * SQUARE, MIN(most, plan->squares_across - across), number};
+}
+
+/* Transforms the source's patches or, for the weight's gradient, the squares of y. */
+static void transform_run(const struct batch *batch, enum transform transform, struct run run,
+                          struct block channels, int64_t pixel_floats)
+{
+    const struct reach *down = &batch->plan->down, *across = &batch->plan->across;
+    const struct conv_task *task = batch->task;
+    bool of_source = transform == FROM_PATCH;
+    int64_t height = of_source ? down->source_size : down->size;
+    int64_t width = of_source ? across->source_size : across->size;
+    int64_t top = run.row + (of_source ? down->offset : 0), side = of_source ? PATCH : SQUARE;
+    int64_t left = run.column + (of_source ? across->offset : 0);
+    int64_t pixels = (run.count - 1) * SQUARE + side;
+    struct index_range inside = indices_inside(left, 1, pixels, width);
+    struct block own = {(of_source ? batch->sources : batch->targets).first + channels.first,
+                        channels.size};
+    struct transformation work = {
+        NULL,
+        SQUARE * pixel_floats,
+        STAGE_ROW_FLOATS,
+        pixel_floats,
+        run.count,
+        channels.size,
+        points_from(of_source ? batch->patches : batch->results, run.number, channels.first)};
+    _Alignas(64) float stage[PATCH][STAGE_ROW_FLOATS];
+    for (int64_t i = 0; i < side; i++) {
+        bool is_padding = top + i < 0 || top + i >= height || inside.first == inside.end;
+        if (is_padding || channels.size % LINE_CHANNELS != 0) {
+            memset(stage[i], 0, (size_t)(pixels * pixel_floats) * sizeof(float));
+        } else if (inside.end - inside.first < pixels) {
+            memset(stage[i], 0, (size_t)(inside.first * pixel_floats) * sizeof(float));
+            memset(stage[i] + inside.end * pixel_floats, 0,
+                   (size_t)((pixels - inside.end) * pixel_floats) * sizeof(float));
+        }
+        if (is_padding)
             continue;
-        pixels = image_area(plan, &plan->target, square, 0, 0, job->targets.first);
-        points = points_area(&job->results, i);
-        transform_area(FROM_SQUARE, &pixels, &points, job->targets.size, false);
+        struct pixels row = {(run.image * height + top + i) * width + left + inside.first,
+                             inside.end - inside.first, 1};
+        float *to = stage[i] + inside.first * pixel_floats;
+        if (of_source)
+            conv_read(task, row, own, to, pixel_floats);
+        else
+            channels_apply(task->call->isa,
+                           &(struct channel_pass){{NO_ACTIVATION},
+                                                  row.count,
+                                                  own.size,
+                                                  task->y + row.first * task->outputs + own.first,
+                                                  .result = to,
+                                                  .x_stride = task->outputs,
+                                                  .result_stride = pixel_floats});
+    }
+    work.grids = stage[0];
+    batch->kernels->transforms[transform](&work);
+}
+
+static void transform_images(const struct batch *batch, enum transform transform,
+                             struct block squares)
+{
+    int64_t channels = (transform == FROM_PATCH ? batch->sources : batch->targets).size;
+    int64_t pixel_floats =
+        MIN((int64_t)round_up((uint64_t)channels, LINE_CHANNELS), STAGE_CHANNELS);
+    int64_t most = (STAGE_ROW_FLOATS / pixel_floats - 2) / SQUARE;
+    for (int64_t done = 0; done < squares.size;) {
+        struct run run = run_at(batch, squares.first + done, MIN(squares.size - done, most));
+        for (int64_t c = 0; c < channels; c += STAGE_CHANNELS)
+            transform_run(batch, transform, run,
+                          (struct block){c, MIN(channels - c, STAGE_CHANNELS)}, pixel_floats);
+        done += run.count;
     }
 }
-SIMD_VARIANTS(transform_patches);
+
+static void transform_patches(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct batch *batch = context;
+    struct block squares = block_at(&batch->items, (int64_t)item);
+    transform_images(batch, FROM_PATCH, squares);
+    if (batch->task->pass == CONV_WEIGHT_GRADIENT)
+        transform_images(batch, FROM_SQUARE, squares);
+}
 
 static void multiply_point(void *context, size_t item, int worker)
 {
     (void)worker;
-    const struct job *job = context;
-    const struct points *a = &job->patches, *b = &job->windows, *c = &job->results;
-    struct gemm gemm = {job->squares.size, job->targets.size, job->sources.size, .alpha = 1,
-                        .b_transposed = job->task->pass == CONV_FORWARD};
-    if (job->task->pass == CONV_WEIGHT_GRADIENT) {
-        a = &job->results;
-        b = &job->patches;
-        c = &job->windows;
-        gemm = (struct gemm){job->targets.size,    job->sources.size,
-                             job->squares.size,    .alpha = 1,
-                             .a_transposed = true, .accumulate = job->squares.first > 0};
+    const struct batch *batch = context;
+    bool gives_windows = batch->task->pass == CONV_WEIGHT_GRADIENT;
+    const struct points *a = gives_windows ? &batch->results : &batch->patches;
+    const struct points *b = gives_windows ? &batch->patches : &batch->windows;
+    const struct points *c = gives_windows ? &batch->windows : &batch->results;
+    const int64_t point = (int64_t)item, bytes = sizeof(float);
+    struct panel_product product = {.rows = (gives_windows ? batch->targets : batch->squares).size,
+                                    .columns =
+                                        (gives_windows ? batch->sources : batch->targets).size,
+                                    .a_stride = a->row_step,
+                                    .a_transposed = gives_windows,
+                                    .panel_step = b->panel_step,
+                                    .c = c->data + point * c->point_step,
+                                    .c_stride = c->row_step,
+                                    .accumulate = gives_windows && !batch->is_first,
+                                    .alpha = 1};
+    /* The thread's next point is most likely this one. */
+    int64_t next = point + batch->task->call->threads;
+    if (!batch->plan->parts && next < POINTS) {
+        product.upcoming[0] =
+            (struct upcoming){b->data + next * b->point_step, 1, b->point_step * bytes};
+        product.upcoming[1] = (struct upcoming){
+            a->data + next * a->point_step, batch->squares.size,
+            (gives_windows ? batch->targets : batch->sources).size * bytes, a->row_step * bytes};
     }
-    gemm.a = a->data + (int64_t)item * a->channels;
-    gemm.b = b->data + (int64_t)item * b->channels;
-    gemm.c = c->data + (int64_t)item * c->channels;
-    gemm.a_stride = row_floats(a->channels);
-    gemm.b_stride = row_floats(b->channels);
-    gemm.c_stride = row_floats(c->channels);
-    gemm_serial(&gemm);
+    int64_t depth = (gives_windows ? batch->squares : batch->sources).size;
+    for (int64_t first = 0; first < depth; first += PANEL_MAX_DEPTH, product.accumulate = true) {
+        product.depth = MIN(depth - first, PANEL_MAX_DEPTH);
+        product.a = a->data + point * a->point_step + first;
+        product.panels = b->data + point * b->point_step + first * PANEL_WIDTH;
+        panels_multiply(batch->task->call->isa, &product);
+    }
 }
 
-SIMD_INLINE void transform_results(void *context, size_t item, int worker)
+struct finishing {
+    const struct batch *batch;
+    struct block squares;
+    int64_t part;
+};
+
+SIMD_INLINE void give_squares(void *context, size_t item, int worker)
 {
-    (void)worker;
-    const struct job *job = context;
-    const struct images *target = &job->plan.target;
-    bool accumulate = job->task->accumulate || job->sources.first > 0;
-    bool complete = job->sources.first + job->sources.size == job->plan.sources.extent;
-    struct block own = block_at(&job->items, (int64_t)item);
-    for (int64_t i = own.first; i < own.first + own.size; i++) {
-        struct area points = points_area(&job->results, i);
-        struct area pixels =
-            image_area(&job->plan, target, job->squares.first + i, 0, 0, job->targets.first);
-        transform_area(TO_SQUARE, &points, &pixels, job->targets.size, accumulate);
-        struct block row = {pixels.offset / target->channels, MIN(pixels.columns.end, SQUARE)};
-        for (int r = 0; complete && r < MIN(pixels.rows.end, SQUARE); r++) {
-            epilogue_apply(&job->task->epilogue, target->data, row, job->targets);
-            row.first += target->columns;
+    (void)item, (void)worker;
+    const struct finishing *finishing = context;
+    const struct batch *batch = finishing->batch;
+    const struct conv_task *task = batch->task;
+    const struct plan *plan = batch->plan;
+    int64_t stride = plan->targets.extent, height = plan->down.size, width = plan->across.size;
+    bool is_complete = batch->sources.first + batch->sources.size == plan->sources.extent;
+    for (struct block left = finishing->squares; left.size > 0;) {
+        struct run run = run_at(batch, left.first, left.size);
+        int64_t pixel = (run.image * height + run.row) * width + run.column;
+        struct transformation work = {conv_result(task) + pixel * stride + batch->targets.first,
+                                      SQUARE * stride,
+                                      width * stride,
+                                      stride,
+                                      run.count,
+                                      batch->targets.size,
+                                      points_from(batch->results, run.number, 0),
+                                      MIN(height - run.row, SQUARE),
+                                      MIN(width - run.column, run.count * SQUARE),
+                                      task->accumulate || batch->sources.first > 0};
+        batch->kernels->transforms[TO_SQUARE](&work);
+        int64_t together = work.columns == width ? work.rows : 1;
+        for (int64_t row = 0; is_complete && row < work.rows; row += together) {
+            struct pixels pixels = {pixel + row * width, together * work.columns, 1};
+            epilogue_apply(&task->epilogue, conv_result(task),
+                           (struct block){pixels.first, pixels.count}, batch->targets);
+            conv_finish(task, finishing->part, pixels, batch->targets);
         }
+        left = (struct block){left.first + run.count, left.size - run.count};
     }
 }
-SIMD_VARIANTS(transform_results);
+SIMD_VARIANTS(give_squares);
 
-static size_t share_out(struct job *job, int64_t rows, int64_t channels)
+static void transform_results(void *context, size_t item, int worker)
 {
-    job->items = blocks_of_rows(rows, POINTS * channels, job->task->call->threads);
-    return (size_t)job->items.count;
+    const struct batch *batch = context;
+    struct finishing finishing = {batch, block_at(&batch->items, (int64_t)item), (int64_t)item};
+    give_squares_variants[batch->task->call->isa](&finishing, 0, worker);
 }
 
-/* All the squares, for the channels in hand. */
-static void run_channels(struct job *job)
+/* ---- The two orders ---- */
+
+static void run_part_alone(void *context, size_t item, int worker)
 {
-    const struct kernel_call *call = job->task->call;
-    bool gives_windows = job->task->pass == CONV_WEIGHT_GRADIENT;
-    struct block filters, channels;
-    window_blocks(job, &filters, &channels);
-    job->patches.channels = job->sources.size;
-    job->results.channels = job->targets.size;
-    job->windows.channels = channels.size;
-    if (!gives_windows)
-        simd_run(call, share_out(job, filters.size, channels.size), transform_windows, job);
-    for (int64_t i = 0; i < job->plan.squares.count; i++) {
-        job->squares = block_at(&job->plan.squares, i);
-        simd_run(call, share_out(job, job->squares.size, job->sources.size), transform_patches,
-                 job);
-        pool_run(call->pool, POINTS, multiply_point, job);
+    struct batch batch = *(const struct batch *)context;
+    const struct plan *plan = batch.plan;
+    bool gives_windows = batch.task->pass == CONV_WEIGHT_GRADIENT;
+    int64_t part = (int64_t)item, first = plan->squares.count * part / plan->parts;
+    batch.patches.data += worker * (plan->patch_floats + plan->result_floats);
+    batch.results.data += worker * (plan->patch_floats + plan->result_floats);
+    batch.windows.data += gives_windows ? part * plan->window_floats : 0;
+    for (int64_t i = first; i < plan->squares.count * (part + 1) / plan->parts; i++) {
+        batch.squares = block_at(&plan->squares, i);
+        batch.is_first = i == first;
+        batch.items = blocks_of_units(batch.squares.size, 1, 1);
+        transform_patches(&batch, 0, worker);
+        for (int point = 0; point < POINTS; point++)
+            multiply_point(&batch, (size_t)point, worker);
         if (!gives_windows)
-            simd_run(call, share_out(job, job->squares.size, job->targets.size), transform_results,
-                     job);
+            give_squares_variants[batch.task->call->isa](
+                &(struct finishing){&batch, {0, batch.squares.size}, part}, 0, worker);
     }
-    if (gives_windows)
-        simd_run(call, share_out(job, filters.size, channels.size), transform_windows, job);
+}
+
+static void run_together(struct batch *batch)
+{
+    const struct conv_task *task = batch->task;
+    struct pool *pool = task->call->pool;
+    for (int64_t i = 0; i < batch->plan->squares.count; i++) {
+        batch->squares = block_at(&batch->plan->squares, i);
+        batch->is_first = i == 0;
+        batch->items = blocks_of_units(batch->squares.size, 4, task->parts);
+        pool_run(pool, (size_t)batch->items.count, transform_patches, batch);
+        pool_run(pool, POINTS, multiply_point, batch);
+        if (task->pass != CONV_WEIGHT_GRADIENT)
+            pool_run(pool, (size_t)batch->items.count, transform_results, batch);
+    }
 }
 
 static void run(const struct conv_task *task)
 {
-    struct job job = {task, plan_of(task)};
-    const struct plan *plan = &job.plan;
-    job.windows.data = task->call->scratch;
-    job.patches.data = job.windows.data + window_floats(plan);
-    job.results.data = job.patches.data + plan->squares.size * row_floats(plan->sources.size);
-    for (int64_t t = 0; t < plan->targets.count; t++)
-        for (int64_t s = 0; s < plan->sources.count; s++) {
-            job.targets = block_at(&plan->targets, t);
-            job.sources = block_at(&plan->sources, s);
-            run_channels(&job);
+    struct plan plan = plan_of(task);
+    struct pool *pool = task->call->pool;
+    bool gives_windows = task->pass == CONV_WEIGHT_GRADIENT;
+    struct batch batch = {
+        task,         &plan,       conv_kernels_for(task->call->isa), .patches = plan.patches,
+        plan.results, plan.windows};
+    batch.windows.data = task->scratch;
+    batch.patches.data =
+        task->scratch + (gives_windows ? MAX(plan.parts, 1) : 1) * plan.window_floats;
+    batch.results.data = batch.patches.data + plan.patch_floats;
+    /* Lanes past the channels are computed and dropped, but what they held could be slow to. */
+    if (plan.sources.extent % PANEL_WIDTH != 0 || plan.targets.extent % PANEL_WIDTH != 0)
+        memset(task->scratch, 0, (size_t)lay_out(task, &plan) * sizeof(float));
+    for (int64_t t = 0; t < plan.targets.count; t++) {
+        for (int64_t s = 0; s < plan.sources.count; s++) {
+            batch.targets = block_at(&plan.targets, t);
+            batch.sources = block_at(&plan.sources, s);
+            size_t window_items = (size_t)ceil_div(window_rows(&batch), WINDOW_ROWS);
+            if (!gives_windows)
+                pool_run(pool, window_items, transform_windows, &batch);
+            if (plan.parts)
+                pool_run(pool, (size_t)plan.parts, run_part_alone, &batch);
+            else
+                run_together(&batch);
+            if (gives_windows)
+                pool_run(pool, window_items, transform_windows, &batch);
         }
+    }
 }
 
 const struct conv_method conv_winograd = {
