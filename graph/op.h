@@ -217,6 +217,9 @@ struct op_def {
     /* Boxes are cut to half a tile, since so many are large that a task would set the floor. */
     bool halves_tiles;
 
+    /* However small its input's tiles are, it takes each at once rather than wait to merge them. */
+    bool never_merges;
+
     bool is_view;    /* each box of output 0 has the bytes of input 0's box; needs no `run` */
     bool is_heavy;   /* gains from large boxes, so it gathers small tiles rather than follow them */
     bool is_update;  /* output i is the next version of state input i, in the same place */

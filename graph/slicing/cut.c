@@ -204,7 +204,7 @@ static void choose_lengths(struct cut *cut, const struct node *node, const struc
     const struct cut ceiling = *cut;
     if (!node->op->is_heavy)
         follow_coarsest_input(cut, node, nest, grids, major_bytes);
-    if (!node->op->is_view)
+    if (!node->op->is_view && !node->op->never_merges)
         grow(cut, &ceiling, nest, &operands, cut->tile_bytes / TINY_SHARE);
     shrink(cut, nest, &operands, cut->tile_bytes / (node->op->halves_tiles ? 2 : 1));
 }

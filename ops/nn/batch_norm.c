@@ -167,6 +167,7 @@ static const struct op_def op_totals = {
     .infer = sums_infer,
     .loops = totals_loops,
     .run = totals_run,
+    .never_merges = true,
     .sums = always_sums,
 };
 
