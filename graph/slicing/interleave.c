@@ -141,6 +141,20 @@ static struct node_bytes bytes_of_node(const struct node *node)
 }
 
 /*
+ * Whether the node multiplies by the weight, and expands by far more than the weight's size. What
+ * its epilogue reads does not count, since that can wait or be replayed just as well.
+ */
+static bool expands_with(const struct node *node, const struct value *weight)
+{
+    if (!node->op->is_heavy || node->input_count < 2 ||
+        (node->inputs[0] != weight && node->inputs[1] != weight))
+        return false;
+    const struct value *other = node->inputs[node->inputs[0] == weight];
+    uint64_t read_bytes = other && other->kind == VALUE_COMPUTED ? value_bytes(other) : 0;
+    return value_bytes(node->outputs[0]) > read_bytes + 2 * value_bytes(weight);
+}
+
+/*
  * For a heavy node the whole decides, where the case is clear. The terms of a weight's gradient
  * look alike, whether it takes less to hold all of the gradient or all of its inputs.
  */
@@ -151,19 +165,11 @@ static bool should_wait(const struct ordering *ordering, const struct task *task
     if (task->gathered_input != NOT_A_GATHER || !node->op->is_heavy)
         return expands(ordering, tiles);
     struct node_bytes bytes = bytes_of_node(node);
-    if (bytes.written > bytes.read)
+    const struct value *weight = node->forward && node->input_count > 1 ? node->inputs[1] : NULL;
+    if (bytes.written > bytes.read ||
+        (weight && weight->kind == VALUE_STATE && expands_with(node, weight)))
         return true;
     return !bytes.reads_state && 3 * bytes.written >= 2 * bytes.read && expands(ordering, tiles);
-}
-
-/* Whether the node reads the weight, and expands by far more than the weight's size. */
-static bool expands_with(const struct node *node, const struct value *weight)
-{
-    struct node_bytes bytes = bytes_of_node(node);
-    for (int i = 0; i < node->input_count && node->op->is_heavy; i++)
-        if (node->inputs[i] == weight && bytes.written > bytes.read + 2 * value_bytes(weight))
-            return true;
-    return false;
 }
 
 /*

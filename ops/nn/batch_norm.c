@@ -145,8 +145,8 @@ static ebb_status sums_run(const struct kernel_call *call, ebb_error *error)
 const struct op_def op_norm_sums = {
     .name = "BatchNormSums", SUMS_KERNEL, .inputs_without_gradient = 1};
 const struct op_def op_norm_gradient_sums = {.name = "BatchNormGradientSums",
-                                               .attribute_bytes = sizeof(struct norm_attributes),
-                                               SUMS_KERNEL};
+                                             .attribute_bytes = sizeof(struct norm_attributes),
+                                             SUMS_KERNEL};
 
 static void totals_loops(const struct node *node, struct loop_nest *nest)
 {
@@ -222,8 +222,8 @@ static ebb_status factors_run(const struct kernel_call *call, ebb_error *error)
 }
 
 /*
- * From the scale, the bias and the variance, gives the factor and the shift. The shift is a copy, so
- * that its readers can be replayed once the bias is updated. Its attribute is epsilon.
+ * From the scale, the bias and the variance, gives the factor and the shift. The shift is a copy,
+ * so that its readers can be replayed once the bias is updated. Its attribute is epsilon.
  */
 static const struct op_def op_factors = {
     .name = "BatchNormFactors",
@@ -450,6 +450,6 @@ bool is_frozen_batch_norm(const struct node *node, struct batch_norm *norm)
     struct value *const *inputs = node->inputs;
     *norm = (struct batch_norm){inputs[NORM_SCALE], inputs[NORM_BIAS], inputs[NORM_MEAN],
                                 inputs[NORM_VARIANCE], attributes->epsilon};
-    return !attributes->of_batch && !inputs[INPUT_RESIDUAL] && !clamp_is_active(attributes->clamp) &&
-           attributes->activation.function == FN_CLAMP;
+    return !attributes->of_batch && !inputs[INPUT_RESIDUAL] &&
+           !clamp_is_active(attributes->clamp) && attributes->activation.function == FN_CLAMP;
 }

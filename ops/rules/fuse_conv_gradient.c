@@ -69,7 +69,7 @@ const struct rule rule_fuse_conv_gradient = {
     .is_default = true,
     .is_late = true,
     .flip_phrase = "keep the activations' gradients apart from convolutions",
-    .effect = {.cpu = +1},
+    .effect = {.cpu = +1, .ram = -1},
     .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_conv_gradient,
 };

@@ -68,7 +68,7 @@ const struct rule rule_fuse_norm_sums = {
     .is_default = true,
     .is_late = true,
     .flip_phrase = "take BatchNorm's sums apart from convolutions",
-    .effect = {.cpu = +1, .ram = -1},
+    .effect = {.cpu = +1},
     .proof = PROOF_SMALL_SHAPES,
     .rewrite = fuse_norm_sums,
 };
