@@ -195,6 +195,24 @@ static double expansion_time(const struct ordering *ordering, const struct timed
     return 0;
 }
 
+/* The gradient that an update keeps in memory while it waits. New versions of state take none. */
+static uint64_t waiting_bytes_of(const struct node *update)
+{
+    uint64_t bytes = 0;
+    for (int i = 0; i < update->input_count; i++) {
+        const struct value *input = update->inputs[i];
+        if (input && input->kind == VALUE_COMPUTED && !input->producer->op->is_update)
+            bytes += value_bytes(input);
+    }
+    return bytes;
+}
+
+/* No layer reads the optimizer's own state, so nothing is gained if an update of that waits. */
+static bool changes_weight(const struct node *update)
+{
+    return update->inputs[0]->key.slot == SLOT_WEIGHT;
+}
+
 /*
  * A layer's backward tasks can be replayed only until its weights are updated. That is worth much
  * near the input of a network whose activations are far larger than its weights, and there it
@@ -211,7 +229,7 @@ static size_t first_deferred_node(const struct graph *graph)
         if (node->chunk || node->op->has_effect)
             break;
         if (node->op->is_update)
-            waiting_bytes += bytes_of_node(node).read;
+            waiting_bytes += changes_weight(node) ? waiting_bytes_of(node) : 0;
         else if (node->output_count > 0)
             largest_bytes = MAX(largest_bytes, value_bytes(node->outputs[0]));
         if (waiting_bytes <= largest_bytes / DEFERRED_FRACTION)
@@ -241,6 +259,8 @@ static double wished_time(const struct ordering *ordering, const struct timed_ta
     const struct task *task = &timed->task;
     if (!task_node(ordering->tasks, task)->op->is_update || task->gathered_input != NOT_A_GATHER)
         return should_wait(ordering, task, tiles) ? INFINITY : timed->time;
+    if (!changes_weight(task_node(ordering->tasks, task)))
+        return timed->time;
     if (task->node >= ordering->first_deferred)
         return ordering->stage + 1;
     int stages = stages_to_wait(ordering->tasks->graph, task->node);

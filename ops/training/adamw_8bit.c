@@ -131,7 +131,8 @@ SIMD_INLINE void update_block(const struct coded_job *job, int64_t number)
     float *scales = (float *)state[SLOT_MOMENT_SCALES] + 2 * number;
     uint64_t place = (uint64_t)tensor_whole_index(weight, runs.starts[0]);
     decode(codes, scales, m, v, count);
-    step_adam(job->update, g, w, m, v, count);
+    step_adam_moments(job->update, g, w, m, v, count);
+    step_adam_weight(job->update, w, m, v, count);
     encode(m, v, (uint32_t)random_mix(place) + job->dither_shift, codes, scales, count);
 
     copy_runs(&runs, state[SLOT_WEIGHT], w, sizeof *w, true);

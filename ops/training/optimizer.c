@@ -10,6 +10,9 @@
 /* A smaller weight keeps its moments in float32. Such weights are a thousandth of a model. */
 #define LEAST_CODED_ELEMENTS 4096
 
+/* A split update passes over its state twice, so it is for weights this small beside the gradients. */
+#define SPLIT_WEIGHTS_SHARE 16
+
 static enum ebb_optimizer kind_for(const struct optimizer_settings *settings,
                                    const struct shape *weight)
 {
@@ -113,23 +116,39 @@ static const struct op_def op_squared_norm = {
 
 /* ---- Updates ---- */
 
-SIMD_INLINE void step_sgd(struct update_job job, const float *g, int64_t first, int64_t count)
+/* Without moments this changes the weight itself. */
+SIMD_INLINE void take_gradient(struct update_job job, const float *g, int64_t first, int64_t count)
 {
     float *w = (float *)job.state[SLOT_WEIGHT] + first;
-    if (!job.state[SLOT_MOMENT]) {
+    float *m = job.state[SLOT_MOMENT], *v = job.state[SLOT_SECOND_MOMENT];
+    if (v) {
+        step_adam_moments(job, g, w, m + first, v + first, count);
+    } else if (m) {
+        m += first;
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            m[i] = flush_moment(job.momentum * m[i] + (job.scale * g[i] + job.decay * w[i]));
+    } else {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
             w[i] -= job.rate * (job.scale * g[i] + job.decay * w[i]);
-        return;
-    }
-    float *m = (float *)job.state[SLOT_MOMENT] + first;
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        m[i] = flush_moment(job.momentum * m[i] + (job.scale * g[i] + job.decay * w[i]));
-        w[i] -= job.rate * m[i];
     }
 }
 
+SIMD_INLINE void follow_moments(struct update_job job, int64_t first, int64_t count)
+{
+    float *w = (float *)job.state[SLOT_WEIGHT] + first;
+    const float *m = (float *)job.state[SLOT_MOMENT] + first, *v = job.state[SLOT_SECOND_MOMENT];
+    if (v) {
+        step_adam_weight(job, w, m, v + first, count);
+        return;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        w[i] -= job.rate * m[i];
+}
+
+/* Both halves of a split update run this same code, and so give the bits of the whole. */
 SIMD_INLINE void update_job(void *context, size_t item, int worker)
 {
     (void)worker;
@@ -141,18 +160,17 @@ SIMD_INLINE void update_job(void *context, size_t item, int worker)
         float *accumulator = job->state[SLOT_ACCUMULATOR];
         accumulator = accumulator ? accumulator + first : NULL;
         bool only_accumulates = accumulator && !job->state[SLOT_WEIGHT];
-        sum_gradient(only_accumulates ? accumulator : g, job->gradient + first, job->batch_weight,
-                     accumulator, count);
+        if (job->gradient)
+            sum_gradient(only_accumulates ? accumulator : g, job->gradient + first,
+                         job->batch_weight, accumulator, count);
         if (only_accumulates)
             continue;
         if (accumulator)
             memset(accumulator, 0, (size_t)count * sizeof *accumulator);
-        float *w = job->state[SLOT_WEIGHT], *m = job->state[SLOT_MOMENT];
-        float *v = job->state[SLOT_SECOND_MOMENT];
-        if (v)
-            step_adam(*job, g, w + first, m + first, v + first, count);
-        else
-            step_sgd(*job, g, first, count);
+        if (job->gradient)
+            take_gradient(*job, g, first, count);
+        if (job->state[SLOT_MOMENT] && !job->keeps_weight)
+            follow_moments(*job, first, count);
     }
 }
 SIMD_VARIANTS(update_job);
@@ -173,7 +191,11 @@ struct update_job update_job_of(const struct kernel_call *call)
         if (attributes->slots >> slot & 1)
             job.state[slot] = call->outputs[next++].data;
     job.gradient = call->inputs[next++].data;
-    job.scale = (float)gradient_scale(call, next, attributes->clip_norm);
+    job.scale = (float)gradient_scale(call, next++, attributes->clip_norm);
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        if (attributes->read_slots >> slot & 1)
+            job.state[slot] = call->inputs[next++].data;
+    job.keeps_weight = attributes->read_slots >> SLOT_WEIGHT & 1;
     if (job.state[SLOT_SECOND_MOMENT] || job.state[SLOT_MOMENT_CODES]) {
         double update = (double)update_number(call);
         rate /= 1 - pow(ADAM_BETA1, update);
@@ -303,4 +325,52 @@ void optimizer_finish(struct graph *graph, struct optimizer *optimizer)
     for (size_t i = optimizer->deferred.count; i-- > 0;)
         add_update(graph, optimizer, &optimizer->deferred.items[i]);
     vector_free(&optimizer->deferred);
+}
+
+/* ---- Changing weights last ---- */
+
+/* An update that clips waits for all gradients anyway. */
+static bool can_split(const struct node *node)
+{
+    const struct update_attributes *attributes = node->attributes;
+    return (node->op == &op_updates[EBB_SGD] || node->op == &op_updates[EBB_ADAM] ||
+            node->op == &op_updates[EBB_ADAMW]) &&
+           attributes->slots >> SLOT_MOMENT & 1 && attributes->clip_norm == 0;
+}
+
+/* The node keeps the moments, and a new last node gets the weight. */
+static void split_update(struct graph *graph, struct node *node)
+{
+    struct update_attributes *early = node->attributes, late = *early;
+    struct value *weight = node->inputs[0];
+    int kept = --node->output_count;
+    memmove(node->inputs, node->inputs + 1, (size_t)(kept + 1) * sizeof *node->inputs);
+    memmove(node->outputs, node->outputs + 1, (size_t)kept * sizeof *node->outputs);
+    node->inputs[kept + 1] = NULL;
+    node->inputs[kept + 2] = weight;
+    node->input_count = kept + 3;
+    early->read_slots = late.slots = 1u << SLOT_WEIGHT;
+    early->slots &= ~late.slots;
+    late.read_slots = early->slots & ~(1u << SLOT_ACCUMULATOR);
+    struct value *inputs[] = {weight, NULL, NULL, node->outputs[0], node->outputs[1]};
+    graph->current_name = node->name;
+    graph_add(graph, node->op, &late, inputs, late.read_slots >> SLOT_SECOND_MOMENT & 1 ? 5 : 4);
+}
+
+void optimizer_change_weights_last(struct graph *graph)
+{
+    size_t count = graph->nodes.count, first = count;
+    uint64_t weight_bytes = 0, computed_bytes = 0;
+    for (size_t i = count; i-- > 0;) {
+        const struct node *node = graph->nodes.items[i];
+        if (can_split(node))
+            weight_bytes += value_bytes(node->inputs[0]);
+        else if (node->output_count > 0)
+            computed_bytes += value_bytes(node->outputs[0]);
+        if (can_split(node) && weight_bytes <= computed_bytes / SPLIT_WEIGHTS_SHARE)
+            first = i;
+    }
+    for (size_t i = first; i < count && !graph_failed(graph); i++)
+        if (can_split(graph->nodes.items[i]))
+            split_update(graph, graph->nodes.items[i]);
 }

@@ -47,4 +47,11 @@ void optimizer_apply_sum(struct graph *graph, struct optimizer *optimizer, uint3
 /* Adds the deferred updates, and frees what the optimizer holds. */
 void optimizer_finish(struct graph *graph, struct optimizer *optimizer);
 
+/*
+ * Splits the updates of the layers nearest the input: the moments take the gradient in at once, and
+ * the weight follows them at the end of the step. Such a layer's backward tasks can be replayed
+ * until then, and no gradient is held meanwhile. It changes no bit.
+ */
+void optimizer_change_weights_last(struct graph *graph);
+
 #endif

@@ -32,6 +32,7 @@ struct update_attributes {
     double batch_weight; /* 1 over the batches in an update */
     uint32_t slots;      /* bit s is set if slot s is an input */
     uint32_t decoupled;  /* the decay shrinks the weight, and stays out of the moments */
+    uint64_t read_slots; /* the same for slots that are only read, which are the last inputs */
 };
 
 /* `accumulator` may be NULL, or the same as `sum`. */
@@ -76,7 +77,8 @@ static inline uint64_t update_number(const struct kernel_call *call)
  * squared norm. */
 struct update_job {
     void *state[SLOT_COUNT];
-    const float *gradient;
+    const float *gradient; /* NULL if the moments have taken it in already */
+    bool keeps_weight;     /* only the moments change */
     struct blocks blocks;
     float batch_weight;
     float scale;  /* of the whole gradient, with any clipping */
@@ -89,14 +91,22 @@ struct update_job {
 struct update_job update_job_of(const struct kernel_call *call);
 
 /* The job is passed by value, so that the compiler knows that the stores leave it alone. */
-SIMD_INLINE void step_adam(struct update_job job, const float *g, float *w, float *m, float *v,
-                           int64_t count)
+SIMD_INLINE void step_adam_moments(struct update_job job, const float *g, const float *w, float *m,
+                                   float *v, int64_t count)
 {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
         float slope = job.scale * g[i] + job.decay * w[i];
         m[i] = flush_moment(m[i] + (float)(1 - ADAM_BETA1) * (slope - m[i]));
         v[i] = flush_moment((float)ADAM_BETA2 * v[i] + (float)(1 - ADAM_BETA2) * slope * slope);
+    }
+}
+
+SIMD_INLINE void step_adam_weight(struct update_job job, float *w, const float *m, const float *v,
+                                  int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
         float deviation = sqrtf(v[i]) * job.deviation_correction + ADAM_EPSILON;
         w[i] = job.shrink * w[i] - job.rate * m[i] / deviation;
     }

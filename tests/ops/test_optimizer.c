@@ -1,6 +1,7 @@
 /* The optimizers against the algorithms that torch.optim documents, in double precision. */
 #include "base/random.h"
 #include "base/sizes.h"
+#include "ops/basic/basic.h"
 #include "ops/simd.h"
 #include "ops/training/moment_codes.h"
 #include "ops/training/optimizer.h"
@@ -45,6 +46,8 @@ static void reference_update(const struct optimizer_settings *settings, int upda
     }
 }
 
+static bool splits_updates;
+
 static void run_batch(struct optimizer optimizer, struct evaluation evaluation, int update)
 {
     enum { GRADIENT_SLOT = SLOT_COUNT };
@@ -59,6 +62,13 @@ static void run_batch(struct optimizer optimizer, struct evaluation evaluation, 
         optimizer_add_weight(&graph, weight, slope, &optimizer);
     }
     optimizer_finish(&graph, &optimizer);
+    if (splits_updates && !optimizer.only_accumulates) {
+        /* It stands for the gradients of activations, beside which the weights must be small. */
+        make_broadcast(&graph, graph_scalar(&graph, 0), &SHAPE(16 * ELEMENTS));
+        size_t nodes = graph.nodes.count;
+        optimizer_change_weights_last(&graph);
+        CU_ASSERT(graph.nodes.count == nodes + COUNT_OF(shapes));
+    }
     struct binding bindings[2 * (SLOT_COUNT + 1)];
     FOR_EACH (value, &graph.values) {
         struct state_key key = (*value)->key;
@@ -118,6 +128,28 @@ static void updates_match_the_algorithms(void)
         for (enum instruction_set isa = ISA_BASELINE; isa <= simd_best(); isa++)
             check_settings(&cases[i], (struct evaluation){0, 2, isa});
         check_settings(&cases[i], (struct evaluation){2048});
+    }
+}
+
+static void a_split_update_changes_no_bit(void)
+{
+    static float whole[SLOT_COUNT][ELEMENTS];
+    const struct optimizer_settings cases[] = {
+        {EBB_SGD, .momentum = 0.9, .weight_decay = 0.1, .accumulate = 1},
+        {EBB_ADAM, .weight_decay = 0.1, .accumulate = 2},
+        {EBB_ADAMW, .weight_decay = 0.1, .accumulate = 1},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        for (enum instruction_set isa = ISA_BASELINE; isa <= simd_best(); isa++) {
+            const struct evaluation evaluation = {32768, 1, isa};
+            check_settings(&cases[i], evaluation);
+            memcpy(whole, state, sizeof state);
+            splits_updates = true;
+            check_settings(&cases[i], evaluation);
+            splits_updates = false;
+            for (int slot = 0; slot < SLOT_COUNT; slot++)
+                CU_ASSERT(relative_difference(state[slot], whole[slot], ELEMENTS) == 0);
+        }
     }
 }
 
@@ -241,6 +273,6 @@ static void tiles_hold_whole_blocks(void)
     }
 }
 
-TEST_MAIN(TEST(updates_match_the_algorithms), TEST(idle_moments_reach_zero),
+TEST_MAIN(TEST(updates_match_the_algorithms), TEST(a_split_update_changes_no_bit), TEST(idle_moments_reach_zero),
           TEST(codes_follow_the_dynamic_map), TEST(coded_moments_follow_adamw),
           TEST(tiles_hold_whole_blocks))

@@ -69,10 +69,20 @@ ebb_status program_configure(struct program *program, const struct board *board,
 {
     program_unslice(program);
     program->configuration = *configuration;
-    if (program->graph.flipped_rules != configuration->flipped_rules) {
+    /* With the moments in RAM, a second pass over them costs next to nothing. */
+    bool splits = configuration->placement == PLACE_TRAINED_IN_RAM && !program->request.portion;
+    if (program->graph.flipped_rules != configuration->flipped_rules ||
+        (program->has_split_updates && !splits)) {
         graph_free(&program->graph);
         program->graph = (struct graph){.flipped_rules = configuration->flipped_rules};
+        program->has_split_updates = false;
         TRY(build_graph(program, error));
+    }
+    if (splits && !program->has_split_updates) {
+        size_t nodes = program->graph.nodes.count;
+        optimizer_change_weights_last(&program->graph);
+        program->has_split_updates = program->graph.nodes.count > nodes;
+        TRY(graph_status(&program->graph, error));
     }
     struct slicing slicing = {configuration->tile_bytes, board->threads, board->isa,
                               heap_limit_bytes, &program->configuration.choices};

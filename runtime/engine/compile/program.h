@@ -22,6 +22,7 @@ struct program {
     struct step_request request;
     struct configuration configuration;
     struct graph graph;
+    bool has_split_updates;
     struct tasks tasks;
     ebb_plan *plan;
     bool may_page; /* its problem had storage, and so tiles aligned for it */
