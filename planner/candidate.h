@@ -48,9 +48,14 @@ static inline size_t candidate_longest_range_limit(size_t tensors, size_t reads)
 
 struct candidate_size {
     uint64_t tensors, runs, reads, ranges;
+    bool pages_nothing; /* its layout then needs no padding, and has fewer actions */
 };
 
-#define LEAST_RANGE_BYTES 164
+/* The least heap for each live range. */
+static inline uint64_t candidate_range_bytes(bool pages_nothing)
+{
+    return pages_nothing ? 112 : 164;
+}
 
 /*
  * The planner's memory peaks while a candidate is placed, or while the best one's actions are
@@ -60,8 +65,11 @@ struct candidate_size {
 static inline uint64_t candidate_working_bytes(struct candidate_size size)
 {
     uint64_t own = 6 * size.runs + 3 * size.reads / 2;
-    uint64_t placing = 3 * own + 132 * size.ranges + 60 * size.runs + 6 * size.tensors;
-    uint64_t emitting = own + LEAST_RANGE_BYTES * size.ranges + 20 * size.runs + 60 * size.tensors;
+    uint64_t placing = 3 * own + 6 * size.tensors +
+                       (size.pages_nothing ? 96 * size.ranges + 32 * size.runs
+                                           : 132 * size.ranges + 60 * size.runs);
+    uint64_t emitting = own + candidate_range_bytes(size.pages_nothing) * size.ranges +
+                        20 * size.runs + 60 * size.tensors;
     return MAX(placing, emitting);
 }
 

@@ -127,7 +127,9 @@ static ebb_status place_best(struct evaluator *evaluator, struct layout *layout,
     size_t shuffles = MIN(SHUFFLED_RANGES / (layout->live_ranges.count + 1), MAX_SHUFFLES);
     size_t standard = transfers ? 1 : STANDARD_ORDERS;
     *best = 0;
-    for (unsigned order = 0; order < standard + shuffles; order++) {
+    /* The orders by size scatter what is held among the slices, and nearly always lose. */
+    bool skips_sizes = layout->options.is_sliced && !transfers && shuffles == 0;
+    for (unsigned order = skips_sizes ? LONGEST_FIRST : 0; order < standard + shuffles; order++) {
         evaluator->passes++;
         TRY(layout_place(layout, budget_bytes, order));
         if (layout->peak_bytes < least_bytes) {

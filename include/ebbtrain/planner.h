@@ -126,6 +126,9 @@ struct ebb_plan_options {
      * ebb_plan_working_bytes(). It allows longer plans, and so smaller budgets without writes.
      */
     uint64_t working_bytes;
+    /* With `spares_storage`: the caller has looked for a plan without writes, so the solver does
+     * not. */
+    bool has_tried_without_writes;
 };
 
 enum ebb_action_kind {

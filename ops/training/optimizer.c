@@ -10,7 +10,8 @@
 /* A smaller weight keeps its moments in float32. Such weights are a thousandth of a model. */
 #define LEAST_CODED_ELEMENTS 4096
 
-/* A split update passes over its state twice, so it is for weights this small beside the gradients. */
+/* A split update passes over its state twice, so it is for weights this small beside the gradients.
+ */
 #define SPLIT_WEIGHTS_SHARE 16
 
 static enum ebb_optimizer kind_for(const struct optimizer_settings *settings,

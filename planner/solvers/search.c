@@ -284,7 +284,8 @@ static ebb_status search_without_writes(struct search *search)
     struct evaluation evaluation;
     if (status == EBB_OK)
         TRY(try_policy(search, true, &evaluation));
-    if (!evaluator->has_best && !evaluator->paging)
+    /* The fallback keeps the promise of a least budget, which one who could write was not given. */
+    if (!evaluator->has_best && !evaluator->paging && evaluator->goal.write_limit_bytes != 1)
         TRY(try_fallback(search));
     return status == EBB_OK || !is_grouped || evaluator->options->effort > 1 ? improve(search)
                                                                              : EBB_OK;

@@ -90,7 +90,8 @@ static ebb_status spare_storage(struct evaluator *evaluator)
     unpriced.spares_storage = false;
     struct ebb_plan_options read_only = unpriced;
     read_only.write_limit_bytes = 1;
-    TRY(search_and_anneal(evaluator, read_only));
+    if (options->write_limit_bytes == 1 || !options->has_tried_without_writes)
+        TRY(search_and_anneal(evaluator, read_only));
     if (options->write_limit_bytes == 1 || (skips && !writing_may_pay(evaluator)))
         return EBB_OK;
     TRY(consult(evaluator, solve_by_search, *options));

@@ -59,8 +59,9 @@ ebb_status static_compile(struct engine *engine, struct program *program, ebb_er
     }
     uint64_t least_bytes;
     TRY(program_configure(program, &engine->board,
-                          &(struct configuration){engine->configuration.tile_bytes, .placement = engine->configuration.placement}, UINT64_MAX,
-                          error));
+                          &(struct configuration){engine->configuration.tile_bytes,
+                                                  .placement = engine->configuration.placement},
+                          UINT64_MAX, error));
     engine_make_room(engine, program_planning_bytes(program));
     TRY(planning_least_room(&planning, program, &least_bytes, error));
     if (least_bytes > planning.room_bytes) {

@@ -3,7 +3,8 @@
  *
  * The first choice keeps what trains in RAM, reads the rest again from the model, and recomputes
  * activations, so that nothing is ever written. Its tiles suit the room that the state leaves. A
- * plan that writes is made only if there is none such, or if the allowance lets it be faster.
+ * plan that writes is made only if there is none such, or if the allowance lets it be faster. With
+ * the trained state in the page file, the solver does not look for one without writes again.
  */
 #include "base/sizes.h"
 #include "runtime/static/static.h"
@@ -49,6 +50,8 @@ ebb_status static_price_placed(struct engine *engine, struct planning *planning,
     TRY(static_lay_out_state(engine, planning, main, !engine->board.options->no_paging, error));
     TRY(static_price_tasks(engine, planning, main, error));
     planning_avoid_writes(planning, main->configuration.avoids_writes);
+    planning->options.has_tried_without_writes =
+        main->configuration.placement == PLACE_PAGED && !engine->state.home.memory;
     TRY(planning_price_storage(planning, main, error));
     engine->allowance = allowance_of_run(planning, (uint64_t)main->request.batch);
     return EBB_OK;
@@ -188,23 +191,29 @@ static bool writes_could_pay(const struct choice *choice, const struct ebb_plan_
            allowance_cost(allowance, choice->planning, rival);
 }
 
-/*
- * Measuring the storage wears it, so that is done only where writes could pay. Elsewhere this
- * placement can win only by its larger tiles, and `cost` is left as it is if they are no faster.
- */
-static ebb_status plan_with_writes(const struct choice *choice, const struct sparing *sparing,
-                                   double *cost, ebb_error *error)
+/* Leaves `cost` as it is unless the tiles that suit all of the spare room are clearly faster. */
+static ebb_status plan_with_larger_tiles(const struct choice *choice, const struct sparing *sparing,
+                                         double *cost, ebb_error *error)
+{
+    struct configuration configuration = sparing->configuration;
+    configuration.tile_bytes = tile_beside_state(choice, choice->spare_bytes);
+    if (configuration.tile_bytes <= sparing->configuration.tile_bytes)
+        return EBB_OK;
+    TRY(adopt(choice, &configuration, error));
+    double task_seconds = usage_of(choice->planning, choice->main, 0).first_runs;
+    return LEAST_GAIN * task_seconds < sparing->task_seconds ? plan(choice, cost, error) : EBB_OK;
+}
+
+/* Measuring the storage wears it, so that is done only where writes could pay. */
+static ebb_status plan_rival(const struct choice *choice, const struct sparing *sparing,
+                             double *cost, ebb_error *error)
 {
     TRY(configure_writing(choice, error));
     TRY(static_lay_out_state(choice->engine, choice->planning, choice->main, true, error));
     TRY(static_price_tasks(choice->engine, choice->planning, choice->main, error));
     double task_seconds = usage_of(choice->planning, choice->main, 0).first_runs;
-    if (!writes_could_pay(choice, &sparing->summary, task_seconds)) {
-        if (LEAST_GAIN * task_seconds >= sparing->task_seconds)
-            return EBB_OK;
-        struct configuration *configuration = &choice->main->configuration;
-        configuration->avoids_writes = configuration->placement == PLACE_TRAINED_IN_RAM;
-    }
+    if (!writes_could_pay(choice, &sparing->summary, task_seconds))
+        return plan_with_larger_tiles(choice, sparing, cost, error);
     TRY(price(choice, error));
     return plan(choice, cost, error);
 }
@@ -212,7 +221,7 @@ static ebb_status plan_with_writes(const struct choice *choice, const struct spa
 static ebb_status choose(const struct choice *choice, ebb_error *error)
 {
     struct program *main = choice->main;
-    double sparing_cost = INFINITY, writing_cost = INFINITY;
+    double sparing_cost = INFINITY, rival_cost = INFINITY;
     TRY(plan_without_writes(choice, &sparing_cost, error));
     if (!isfinite(sparing_cost)) {
         TRY(configure_writing(choice, error));
@@ -228,11 +237,11 @@ static ebb_status choose(const struct choice *choice, ebb_error *error)
 
     /* EBB_INVALID is a folder that cannot take a page file, which this run can do without. */
     ebb_error problem;
-    ebb_status status = plan_with_writes(choice, &sparing, &writing_cost, &problem);
+    ebb_status status = plan_rival(choice, &sparing, &rival_cost, &problem);
     if (status != EBB_OK && status != EBB_NO_PLAN && status != EBB_INVALID)
         return fail(error, status, "%s", problem.message);
-    return LEAST_GAIN * writing_cost < sparing_cost ? EBB_OK
-                                                    : adopt(choice, &sparing.configuration, error);
+    return LEAST_GAIN * rival_cost < sparing_cost ? EBB_OK
+                                                  : adopt(choice, &sparing.configuration, error);
 }
 
 ebb_status static_choose_placement(struct engine *engine, struct planning *planning,

@@ -273,6 +273,6 @@ static void tiles_hold_whole_blocks(void)
     }
 }
 
-TEST_MAIN(TEST(updates_match_the_algorithms), TEST(a_split_update_changes_no_bit), TEST(idle_moments_reach_zero),
-          TEST(codes_follow_the_dynamic_map), TEST(coded_moments_follow_adamw),
-          TEST(tiles_hold_whole_blocks))
+TEST_MAIN(TEST(updates_match_the_algorithms), TEST(a_split_update_changes_no_bit),
+          TEST(idle_moments_reach_zero), TEST(codes_follow_the_dynamic_map),
+          TEST(coded_moments_follow_adamw), TEST(tiles_hold_whole_blocks))

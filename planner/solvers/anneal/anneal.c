@@ -128,21 +128,13 @@ static ebb_status copy_best(struct evaluator *evaluator)
     return EBB_OK;
 }
 
-static bool has_groups(const ebb_problem *problem)
-{
-    FOR_EACH (task, &problem->tasks)
-        if (task->group != 0)
-            return true;
-    return false;
-}
-
 static bool may_gain(const struct evaluator *evaluator, unsigned round)
 {
     const ebb_problem *problem = evaluator->problem;
     const struct timeline *best = &evaluator->best.timeline;
     if (problem->tasks.count == 0 || moves_of(problem, round) < FIRST_MOVES * problem->tasks.count)
         return false;
-    if (round == 0 && has_groups(problem))
+    if (round == 0 && problem->has_groups)
         return false;
     if (!evaluator->has_best)
         return !evaluator->paging;

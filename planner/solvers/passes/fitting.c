@@ -10,7 +10,6 @@
 #include "base/random.h"
 
 #include <math.h>
-#include <string.h>
 
 #define PENALTY_RISE 1.6f
 #define PENALTY_FALL 0.5f
@@ -160,8 +159,7 @@ static bool solve_pass(struct fitting *fitting, uint32_t pass, double *seconds)
     return true;
 }
 
-/* The sum over the passes of what is held beyond their room. */
-static double overflow_bytes(const struct fitting *fitting)
+double fitting_overflow_bytes(const struct fitting *fitting)
 {
     double bytes = 0;
     for (uint32_t pass = 0; pass < fitting->timetable.outline->pass_count; pass++)
@@ -180,11 +178,6 @@ static void adjust_penalties(struct fitting *fitting, bool fits)
     }
 }
 
-static size_t saved_words(const struct outline *outline)
-{
-    return outline->pass_count * ((size_t)outline->node_count / 64 + 1);
-}
-
 bool fitting_improve(struct fitting *fitting, unsigned sweeps, uint64_t steps)
 {
     struct timetable *timetable = &fitting->timetable;
@@ -192,13 +185,12 @@ bool fitting_improve(struct fitting *fitting, unsigned sweeps, uint64_t steps)
     double best_seconds = INFINITY, best_bytes = INFINITY;
     timetable->steps = fitting->cut.steps = 0;
     for (unsigned sweep = 0;; sweep++) {
-        double bytes = overflow_bytes(fitting);
+        double bytes = fitting_overflow_bytes(fitting);
         if (bytes < best_bytes ||
             (bytes == best_bytes && timetable->replay_seconds < best_seconds)) {
             best_bytes = bytes;
             best_seconds = timetable->replay_seconds;
-            memcpy(fitting->best, timetable->nodes.bits,
-                   saved_words(timetable->outline) * sizeof *fitting->best);
+            timetable_save(timetable, fitting->best);
         }
         if (sweep == sweeps || timetable->steps + fitting->cut.steps > steps)
             break;
@@ -215,7 +207,7 @@ bool fitting_improve(struct fitting *fitting, unsigned sweeps, uint64_t steps)
 size_t fitting_bytes(const struct outline *outline)
 {
     return timetable_bytes(outline) + min_cut_bytes(outline) +
-           saved_words(outline) * sizeof(uint64_t) + 16 * (size_t)outline->pass_count +
+           timetable_saved_words(outline) * sizeof(uint64_t) + 16 * (size_t)outline->pass_count +
            sizeof(uint32_t) * outline->value_count;
 }
 
@@ -224,7 +216,7 @@ bool fitting_init(struct fitting *fitting, const struct outline *outline, uint64
     *fitting = (struct fitting){
         .room_bytes = NEW_ARRAY(int64_t, outline->pass_count),
         .penalties = NEW_ARRAY(float, outline->pass_count),
-        .best = NEW_ARRAY(uint64_t, saved_words(outline)),
+        .best = NEW_ARRAY(uint64_t, timetable_saved_words(outline)),
         .excess_bytes = NEW_ARRAY(float, outline->pass_count),
         .marks = NEW_ARRAY(uint32_t, outline->value_count),
     };

@@ -35,4 +35,7 @@ size_t fitting_bytes(const struct outline *outline);
  */
 bool fitting_improve(struct fitting *fitting, unsigned sweeps, uint64_t steps);
 
+/* The sum over the passes of what is held beyond their room. */
+double fitting_overflow_bytes(const struct fitting *fitting);
+
 #endif

@@ -1,6 +1,8 @@
 /* Keeps the bytes held between passes up to date while replays are added and removed. */
 #include "planner/solvers/passes/timetable.h"
 
+#include <string.h>
+
 static bool rows_init(struct bit_rows *rows, uint32_t count, uint32_t columns)
 {
     rows->words = columns / 64 + 1;
@@ -149,6 +151,16 @@ void timetable_undo(struct timetable *timetable)
 {
     while (timetable->changes.count)
         flip(timetable, timetable->changes.items[--timetable->changes.count]);
+}
+
+size_t timetable_saved_words(const struct outline *outline)
+{
+    return outline->pass_count * ((size_t)outline->node_count / 64 + 1);
+}
+
+void timetable_save(const struct timetable *timetable, uint64_t *saved)
+{
+    memcpy(saved, timetable->nodes.bits, timetable_saved_words(timetable->outline) * sizeof *saved);
 }
 
 void timetable_restore(struct timetable *timetable, const uint64_t *saved)

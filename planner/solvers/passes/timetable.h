@@ -64,7 +64,8 @@ bool timetable_prune(struct timetable *timetable);
 void timetable_commit(struct timetable *timetable);
 void timetable_undo(struct timetable *timetable);
 
-/* Changes the timetable to one whose `nodes.bits` were saved. */
+size_t timetable_saved_words(const struct outline *outline);
+void timetable_save(const struct timetable *timetable, uint64_t *saved);
 void timetable_restore(struct timetable *timetable, const uint64_t *saved);
 
 #endif
