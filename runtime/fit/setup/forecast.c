@@ -2,6 +2,7 @@
 
 #include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/setup/classes.h"
+#include "runtime/train/trainer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -91,7 +92,8 @@ static void tell_step(struct listener *listener, const struct setup *setup)
               optimizer_names[options->optimizer], rate, momentum);
 }
 
-static void tell_storage(struct listener *listener, const struct ebb_forecast *step)
+static void tell_storage(struct listener *listener, const struct ebb_forecast *step,
+                         const struct ebb_forecast *front)
 {
     if (step->paged_in_bytes && !step->page_file_bytes)
         tell_line(listener, EBB_EVENT_INFO, "storage  a step reads %s of the model, by %s",
@@ -100,6 +102,9 @@ static void tell_storage(struct listener *listener, const struct ebb_forecast *s
         tell_line(listener, EBB_EVENT_INFO, "storage  a step reads %s; page file %s, by %s",
                   format_bytes(step->paged_in_bytes).text, format_bytes(step->page_file_bytes).text,
                   step->io_backend);
+    else if (front->paged_in_bytes)
+        tell_line(listener, EBB_EVENT_INFO, "storage  the frozen front reads %s a sample, by %s",
+                  format_bytes(front->paged_in_bytes).text, step->io_backend);
     else
         tell_line(listener, EBB_EVENT_INFO, "storage  nothing pages");
 
@@ -133,7 +138,7 @@ void forecast_tell(struct listener *listener, const struct setup *setup)
     tell_line(listener, EBB_EVENT_INFO,
               "compute  %" PRIu64 " tasks and %" PRIu64 " recomputed, on %d thread%s", step.tasks,
               step.recomputed_tasks, step.threads, plural((uint64_t)step.threads));
-    tell_storage(listener, &step);
+    tell_storage(listener, &step, &setup->trainer->engine.front_cost);
     tell_line(listener, EBB_EVENT_INFO,
               "time     %s a step, with %s of waiting; %s if nothing paged or ran twice",
               format_seconds(step.step_seconds).text, format_seconds(step.stall_seconds).text,

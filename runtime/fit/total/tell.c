@@ -60,8 +60,8 @@ static void tell_front(struct listener *listener, const struct ebb_front *front)
         snprintf(cached, sizeof cached, "; earlier runs have left %" PRIu64, front->cached_samples);
     if (front->output_bytes)
         tell_line(listener, EBB_EVENT_INFO,
-                  "front    the frozen layers take %s a sample, beside the steps. Its %s of output "
-                  "is %s%s",
+                  "front    the frozen layers take %s a sample, beside the steps. Each output "
+                  "of %s is %s%s",
                   format_seconds(front->sample_seconds).text,
                   format_bytes(front->output_bytes).text,
                   places[front->is_in_ram][front->stored_bytes > 0], cached);
