@@ -17,8 +17,11 @@
 static bool claims_chats(const struct source_request *request)
 {
     const struct ebb_data_options *options = request->options;
-    if (options->text_keys || options->label_column ||
-        !path_has_suffix(request->path, RECORD_SUFFIXES))
+    if (options->text_keys || options->label_column)
+        return false;
+    /* A table or a folder is other data, unless the model reads text. */
+    if (!path_has_suffix(request->path, RECORD_SUFFIXES) &&
+        (!source_tokenizer(request) || options->columns || options->window))
         return false;
     enum chat_evidence evidence = chat_file_evidence(request->path);
     return evidence == CHATS_LIKELY ||
@@ -157,6 +160,13 @@ static ebb_status tell_of_survey(const struct source_request *request, const str
 
 /* ---- The source ---- */
 
+static ebb_status hash_exchanges(const void *cache, uint64_t first, size_t count, uint64_t *keys,
+                                 ebb_error *error)
+{
+    return cache_read(cache, CHAT_SIDES_SECTION, first * sizeof *keys, keys, count * sizeof *keys,
+                      error);
+}
+
 static ebb_status hash_chats(const void *cache, uint64_t first, size_t count, uint64_t *keys,
                              ebb_error *error)
 {
@@ -196,7 +206,9 @@ static ebb_status offer_chats(const struct source_request *request, const struct
 {
     struct length_limit limit;
     TRY(find_limit(request, &limit, error));
-    struct split_samples chats = {chat_cache_count(cache), hash_chats, cache};
+    struct split_samples chats = {
+        chat_cache_count(cache), request->options->splits_whole_chats ? hash_chats : hash_exchanges,
+        cache};
     TRY(split_choose(request, &chats, &catalog->part, error));
     struct survey survey = {cache, limit.tokens, &catalog->part};
     TRY(survey_chats(&survey, error));
@@ -225,6 +237,11 @@ static ebb_status open_chats(const struct source_request *request, struct catalo
     if (loss != EBB_LOSS_AUTO && loss != EBB_LOSS_CAUSAL_LM)
         return fail(error, EBB_INVALID, "%s holds chats, whose loss is causal-lm. Leave out --loss",
                     request->path);
+    struct chat_files files = {0};
+    TRY(chat_files_list(request->path, &files, error));
+    if (files.passed_over)
+        source_notify(request, "%s: passed over %llu of the .json files, which hold no chats",
+                      request->path, (unsigned long long)files.passed_over);
     struct cache cache;
     ebb_status status = chat_cache_open(request, tokenizer, &cache, error);
     if (status == EBB_OK)

@@ -46,11 +46,17 @@ static json_t *member_of(const json_t *object, const char *const *keys)
     return NULL;
 }
 
+bool chat_keys_are_whole(const json_t *keys)
+{
+    return member_of(keys, list_keys) ||
+           (member_of(keys, answer_keys) &&
+            (member_of(keys, prompt_keys) || member_of(keys, input_keys)));
+}
+
 enum chat_evidence chat_keys_evidence(const json_t *keys)
 {
     bool has_prompt = member_of(keys, prompt_keys), has_answer = member_of(keys, answer_keys);
-    bool is_whole =
-        member_of(keys, list_keys) || (has_answer && (has_prompt || member_of(keys, input_keys)));
+    bool is_whole = chat_keys_are_whole(keys);
     if (json_object_get(keys, "text"))
         return is_whole ? CHATS_BESIDE_TEXT : CHATS_UNLIKELY;
     return is_whole || has_prompt || has_answer || member_of(keys, role_keys) ? CHATS_LIKELY
@@ -64,16 +70,29 @@ bool chat_message_is_answer(const json_t *message)
            !json_is_false(weight) && !(json_is_number(weight) && json_number_value(weight) == 0);
 }
 
-uint64_t chat_row_key(const struct chat_row *row)
+size_t chat_row_next_answer(const struct chat_row *row, size_t first)
+{
+    size_t count = json_array_size(row->messages);
+    while (first < count && !chat_message_is_answer(json_array_get(row->messages, first)))
+        first++;
+    return MIN(first, count);
+}
+
+uint64_t chat_message_key(const struct chat_row *row, size_t index, uint64_t key)
+{
+    const json_t *message = json_array_get(row->messages, index);
+    struct text content = json_text_of(json_object_get(message, "content"));
+    content = text_trimmed_left(text_trimmed_right(content));
+    key = fingerprint_text(json_string_value(json_object_get(message, "role")), key);
+    return fingerprint(content.bytes, content.length, key);
+}
+
+uint64_t chat_row_key(const struct chat_row *row, size_t opening)
 {
     uint64_t key = 0;
-    for (size_t i = 0; i < json_array_size(row->messages); i++) {
-        const json_t *message = json_array_get(row->messages, i);
-        struct text content = json_text_of(json_object_get(message, "content"));
-        content = text_trimmed_left(text_trimmed_right(content));
-        key = fingerprint_text(json_string_value(json_object_get(message, "role")), key);
-        key = fingerprint(content.bytes, content.length, key);
-    }
+    size_t end = MIN(chat_row_next_answer(row, opening) + 1, json_array_size(row->messages));
+    for (size_t i = 0; i < end; i++)
+        key = chat_message_key(row, i, key);
     return key;
 }
 
@@ -277,7 +296,12 @@ static ebb_status add_prompt(json_t *record, struct chat_row *row, ebb_error *er
 
 static ebb_status convert_pair(json_t *record, struct chat_row *row, ebb_error *error)
 {
-    const json_t *history = json_object_get(record, "history");
+    json_t *history = json_object_get(record, "history");
+    if (json_is_string(history) && !is_empty(history)) {
+        TRY(set(record, "history", history = unpacked(history), error));
+        if (!json_is_array(history))
+            return fail(error, EBB_INVALID, "its history is not a JSON list");
+    }
     for (size_t i = 0; i < json_array_size(history); i++) {
         const json_t *turns = json_array_get(history, i);
         if (json_array_size(turns) != 2)

@@ -24,6 +24,7 @@ struct preparing {
     struct tokenizer *tokenizer;
     struct chat_template *chat_template;
     struct chat_format format;
+    size_t opening; /* as chat_file_opening() gives it */
 
     /* The chat under way. */
     struct chat_text text;
@@ -59,7 +60,8 @@ static ebb_status store_chat(void *context, const struct chat_row *row, ebb_erro
 {
     struct preparing *work = context;
     struct chat_entry *entry = &work->entry;
-    *entry = (struct chat_entry){entry->first + entry->count, chat_row_key(row), row->line};
+    *entry = (struct chat_entry){entry->first + entry->count, chat_row_key(row, CHAT_MAX_MESSAGES),
+                                 row->line};
     entry->has_unread_tools =
         json_object_get(row->variables, "tools") &&
         !(work->chat_template && chat_template_mentions(work->chat_template, "tools"));
@@ -71,6 +73,8 @@ static ebb_status store_chat(void *context, const struct chat_row *row, ebb_erro
                              (struct span_sink){put_id, work}, error);
     chat_text_free(&work->text);
     TRY(status);
+    uint64_t side = chat_row_key(row, work->opening);
+    TRY(cache_append(work->writer, CHAT_SIDES_SECTION, &side, sizeof side, error));
     return cache_append(work->writer, CHAT_INDEX_SECTION, entry, sizeof *entry, error);
 }
 
@@ -98,6 +102,7 @@ static ebb_status store_chats(struct preparing *work, ebb_error *error)
         chat_template_set_room(work->chat_template, MIN(RENDERING_SHARES * share, GIB));
     work->format = (struct chat_format){work->chat_template, specials};
     TRY(chat_format_learn(&work->format, error));
+    TRY(chat_file_opening(request->path, share, &work->opening, error));
     return chat_file_read(request->path, share, store_chat, work, error);
 }
 
@@ -129,7 +134,10 @@ static ebb_status find_stamp(struct preparing *work, uint64_t *stamp, ebb_error 
         if (access(path, F_OK) == 0)
             TRY(cache_stamp(path, stamp, error));
     }
-    return cache_stamp(work->request->path, stamp, error);
+    struct chat_files files = {*stamp};
+    TRY(chat_files_list(work->request->path, &files, error));
+    *stamp = files.stamp;
+    return EBB_OK;
 }
 
 ebb_status chat_cache_open(const struct source_request *request, const char *tokenizer_path,
@@ -137,7 +145,7 @@ ebb_status chat_cache_open(const struct source_request *request, const char *tok
 {
     *cache = (struct cache){0};
     struct preparing work = {request, tokenizer_path};
-    struct cache_key key = {"chats1"};
+    struct cache_key key = {"chats2"};
     TRY(find_stamp(&work, &key.stamp, error));
     return cache_open(request, &key, prepare, &work, cache, error);
 }

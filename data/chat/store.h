@@ -7,14 +7,15 @@
 
 #include "data/sources/cache.h"
 
-enum { CHAT_IDS_SECTION, CHAT_INDEX_SECTION };
+/* The last has each chat's chat_row_key(), which chooses its side of a split. */
+enum { CHAT_IDS_SECTION, CHAT_INDEX_SECTION, CHAT_SIDES_SECTION };
 
 /* The high bit of a stored id. */
 #define CHAT_ID_IN_ANSWER (UINT32_C(1) << 31)
 
 struct chat_entry {
     uint64_t first; /* of the stored ids */
-    uint64_t key;   /* a hash of its messages, which chooses its side of a split */
+    uint64_t key;   /* a hash of all its messages */
     uint64_t line;
     uint32_t count;                    /* of its ids */
     uint32_t answer_first, answer_end; /* of its last answer, among those */

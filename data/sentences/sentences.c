@@ -1,6 +1,7 @@
 #include "data/sentences/sentences.h"
 
 #include "base/sizes.h"
+#include "data/chat/chats.h"
 #include "data/split.h"
 #include "data/table/table.h"
 #include "data/text/documents.h"
@@ -42,9 +43,9 @@ static bool claims(const struct source_request *request)
                     (folder_holds_logs(path) && !source_finds_arrays(request));
     if (options->label_column)
         return !path_has_suffix(path, ".npy .npz .xlsx .xls .ods");
-    /* A language model takes no table, and choose() tells what it does take. */
+    /* A language model takes no table but of chats, and choose() tells what it does take. */
     if (!options->tokenizer && output_rank(model) > 2 && path_has_suffix(path, TABLE_SUFFIXES))
-        return true;
+        return !chats_source.claims(request);
     bool classifies = has_learned || (model && model->location && output_rank(model) == 2);
     return classifies && (is_table || path_has_suffix(path, DOCUMENT_SUFFIXES " .json"));
 }
@@ -82,7 +83,8 @@ static ebb_status choose(struct sentence_set *set, const json_t *saved, ebb_erro
         return fail(error, EBB_INVALID,
                     "%s gives scores for each token, and none for a whole text. To classify text, "
                     "take an encoder such as MiniLM or DistilBERT. To teach it answers, write a "
-                    ".jsonl file with lines like {\"prompt\": \"...\", \"completion\": \"...\"}",
+                    ".jsonl file with lines like {\"prompt\": \"...\", \"completion\": \"...\"}, "
+                    "or name the columns prompt and completion",
                     model->source);
     if (options->columns || options->time_column || options->window || options->stride)
         return fail(error, EBB_INVALID,

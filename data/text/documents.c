@@ -58,7 +58,7 @@ static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error
     if (holds_a_chat(record))
         return fail(error, EBB_INVALID,
                     "it has a list of chat messages, and no string named '%.*s'. Chats are read "
-                    "from one file that has only chats, and not from a folder or with --text-key",
+                    "without --text-key, from a file or a folder that has only chats",
                     (int)key.length, key.bytes);
     error_set(error, EBB_INVALID,
               "it has no string named '%.*s'. Its strings are:", (int)key.length, key.bytes);
@@ -70,8 +70,8 @@ static ebb_status fail_no_text(json_t *record, struct text key, ebb_error *error
             error_append(error, "%s %.40s", listed++ ? "," : "", name);
     error_append(error, "%s. Choose with --text-key", listed ? "" : " none");
     if (chat_keys_evidence(record) == CHATS_LIKELY)
-        error_append(error, " to learn them as plain text. To learn them as chats, give one file "
-                            "that has only chats, and not a folder");
+        error_append(error, " to learn them as plain text. To learn them as chats, give a file "
+                            "or a folder that has only chats");
     return EBB_INVALID;
 }
 

@@ -163,6 +163,9 @@ struct ebb_data_options {
 
     double mosaic;  /* with `augment`, for boxes: the share of samples that show four photos */
     bool stretches; /* photos are never cropped, as those with masks are not */
+
+    /* Place chats by all their messages, not by the first exchange: for a run begun that way. */
+    bool splits_whole_chats;
 };
 
 enum ebb_data_kind {

@@ -43,15 +43,19 @@ ebb_status run_open_model(struct run *run, ebb_error *error)
     return setup_set_version(setup, true, error);
 }
 
-/* A chat template may print the date, so chats that were opened for another are closed. */
-static ebb_status take_date(struct run *run, ebb_error *error)
+/* A chat's tokens may depend on the date, and its side on the rule. Chats opened otherwise are
+ * closed. */
+static ebb_status take_chat_settings(struct run *run, ebb_error *error)
 {
     struct setup *setup = run->setup;
     bool is_resumed = run->resumed.checkpoint && run->resumed.date;
     uint32_t date = is_resumed ? (uint32_t)run->resumed.date : local_date();
-    if (date == setup->start.date || (setup->data && setup->options.cluster))
+    bool splits_whole_chats = run->resumed.checkpoint && !run->resumed.splits_by_exchange;
+    if ((date == setup->start.date && splits_whole_chats == setup->start.splits_whole_chats) ||
+        (setup->data && setup->options.cluster))
         return EBB_OK;
     setup->start.date = date;
+    setup->start.splits_whole_chats = splits_whole_chats;
     return setup->data && setup->data_info.kind == EBB_DATA_CHATS ? setup_reopen_model(setup, error)
                                                                   : EBB_OK;
 }
@@ -68,7 +72,7 @@ static ebb_status open_data(struct run *run, ebb_error *error)
         TRY(run_folder_follow_model(&run->folder, setup, error));
         TRY(results_choose(&run->results, setup, &run->folder, error));
     }
-    TRY(take_date(run, error));
+    TRY(take_chat_settings(run, error));
     if (setup->data && is_of_version_1 == setup->is_of_version_1)
         return EBB_OK;
     if (setup->data && setup->options.cluster)

@@ -101,20 +101,19 @@ static void check_batch(const ebb_model *model, ebb_data *data, uint64_t positio
     CHECK(is_same, "chat %d differs in its batch", (int)position);
 }
 
-static ebb_status read_chats(const char *rows, struct ebb_data_options options, struct view *view)
+static ebb_status read_path(const char *path, struct ebb_data_options options, struct view *view)
 {
     ebb_model *model;
     ebb_data *data = NULL;
     struct ebb_data_info info = {.size = sizeof info};
     *view = (struct view){0};
-    save("chats.json", rows);
     options.size = sizeof options;
     options.tokenizer = "tok";
     options.no_shuffle = true;
     options.notify = add_note;
     options.notify_context = view;
     REQUIRE_OK(ebb_model_open(MODEL, &model, &test_error));
-    ebb_status status = ebb_data_open(model, "chats.json", &options, &data, &test_error);
+    ebb_status status = ebb_data_open(model, path, &options, &data, &test_error);
     if (status == EBB_OK) {
         ebb_data_describe(data, &info);
         CU_ASSERT(info.kind == EBB_DATA_CHATS && info.loss == EBB_LOSS_CAUSAL_LM);
@@ -128,6 +127,12 @@ static ebb_status read_chats(const char *rows, struct ebb_data_options options, 
     ebb_data_close(data);
     ebb_model_close(model);
     return status;
+}
+
+static ebb_status read_chats(const char *rows, struct ebb_data_options options, struct view *view)
+{
+    save("chats.json", rows);
+    return read_path("chats.json", options, view);
 }
 
 #define OPTIONS(...) ((struct ebb_data_options){__VA_ARGS__})
@@ -186,6 +191,9 @@ static void all_formats_give_one_chat(void)
         "\"Human\", "
         "\"value\": \"a\\n\\nb\"},\r\n{\"from\": \"gpt\", \"value\": \"c\"}]}\r\n]\r\n",
         "{\"system\": \"s\", \"prompt\": \"a\\n\\nb\", \"completion\": \"c\", \"score\": NaN}",
+        "{\"name\": \"]\", \"tags\": [\"data\"],\n\"data\": [\n{\"system\": \"s\", \"prompt\": "
+        "\"a\\n\\nb\", "
+        "\"completion\": \"c\"}\n], \"more\": {\"x\": [1]}}\n",
         "[{\"system\": \"s\", \"instruction\": \"a\", \"input\": \"b\", \"output\": \"c\"}]",
         "{\"system\": \"s\", \"instruction\": \"a\\n\\nb\", \"input\": NaN, \"output\": \"c\", "
         "\"text\": \"x\", \"messages\": null}",
@@ -291,6 +299,83 @@ static void a_chat_keeps_its_side(void)
     }
 }
 
+#define FIRST_EXCHANGE USER("q%d.") "," ANSWER("b")
+#define GREETING USER("hi") "," ANSWER("hello") ","
+
+/* Each chat, and the same with one more exchange. */
+static void save_continued_chats(bool greets)
+{
+    FILE *file = fopen("continued.jsonl", "w");
+    REQUIRE(file);
+    for (int i = 0; i < 16; i++) {
+        fprintf(file, CHAT("%s" FIRST_EXCHANGE), greets ? GREETING : "", i);
+        fprintf(file, CHAT("%s" FIRST_EXCHANGE "," USER("c") "," ANSWER("d")),
+                greets ? GREETING : "", i);
+    }
+    REQUIRE(fclose(file) == 0);
+}
+
+static int count_parted_pairs(bool splits_whole_chats)
+{
+    struct view trained, held;
+    REQUIRE_OK(read_path("continued.jsonl",
+                         OPTIONS(.part_to = 0.5, .splits_whole_chats = splits_whole_chats),
+                         &trained));
+    REQUIRE_OK(read_path(
+        "continued.jsonl",
+        OPTIONS(.part_from = 0.5, .part_to = 1, .splits_whole_chats = splits_whole_chats), &held));
+    int parted = 0;
+    for (int i = 0; i < 16; i++) {
+        char prompt[16];
+        snprintf(prompt, sizeof prompt, "q%d.", i);
+        parted += strstr(trained.text, prompt) && strstr(held.text, prompt);
+    }
+    return parted;
+}
+
+static void a_chat_goes_with_those_that_continue_it(void)
+{
+    use_template(plain, false);
+    for (int greets = 0; greets < 2; greets++) {
+        save_continued_chats(greets);
+        CU_ASSERT(count_parted_pairs(false) == 0 && count_parted_pairs(true) > 0);
+    }
+}
+
+static void tables_and_folders_hold_chats_too(void)
+{
+    struct view view;
+    use_template(plain, false);
+    mkdir("many", 0700);
+    save("many/b.csv",
+         "\xef\xbb\xbfId;Prompt;Completion\r\n1;\"a;\r\n\"\"b\"\"\";c\r\nId;Prompt;Completion\r\n");
+    REQUIRE_OK(read_path("many/b.csv", OPTIONS(0), &view));
+    CHECK(!strcmp(view.text, "u:\na;\n\"b\"" END "a:\n«c" END "»|"), "%s", view.text);
+
+    save("many/b.csv", "prompt,completion\nb,2\n");
+    save("many/a.jsonl", CHAT(USER("a") "," ANSWER("1")));
+    save("many/dataset_info.json", "{\"version\": 1}");
+    save("many/README.md", "Notes.\n");
+    REQUIRE_OK(read_path("many", OPTIONS(0), &view));
+    CHECK(!strcmp(view.text, "u:\na" END "a:\n«1" END "»|u:\nb" END "a:\n«2" END "»|") &&
+              strstr(view.notes, "passed over 1"),
+          "%s%s", view.text, view.notes);
+
+    static const char *const faults[][3] = {
+        {"many/b.csv", "prompt,completion\nb,2\nc,3,4\n", "b.csv, line 3: it has 3 cells"},
+        {"many/b.csv", "prompt,completion\nb,\n", "b.csv, line 2"},
+        {"many/b.csv", "x,y\n1,2\n", "b.csv has no columns of chats"},
+        {"many/train.jsonl", CHAT(USER("c") "," ANSWER("3")), "b.csv has no columns"},
+        {"many/valid.jsonl", CHAT(USER("d") "," ANSWER("4")), "valid.jsonl, which by its name"},
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        save(faults[i][0], faults[i][1]);
+        CHECK(read_path("many", OPTIONS(0), &view) == EBB_INVALID &&
+                  strstr(test_error.message, faults[i][2]),
+              "%s", test_error.message);
+    }
+}
+
 static void inspect_keeps_control_characters_as_text(void)
 {
     use_template(plain, false);
@@ -332,5 +417,6 @@ TEST_MAIN(TEST(every_answer_and_its_end_is_trained),
           TEST(tool_calls_are_trained_and_their_results_are_not), TEST(all_formats_give_one_chat),
           TEST(there_is_one_bos_and_a_pair_needs_no_template), TEST(a_bad_row_is_named_by_its_line),
           TEST(a_long_chat_is_counted_and_never_cut), TEST(a_chat_keeps_its_side),
+          TEST(a_chat_goes_with_those_that_continue_it), TEST(tables_and_folders_hold_chats_too),
           TEST(inspect_keeps_control_characters_as_text), TEST(a_resumed_run_keeps_its_date),
           TEST(eval_scores_the_answers_or_all))

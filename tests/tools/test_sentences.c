@@ -163,7 +163,7 @@ static void a_language_model_asks_for_chats_in_place_of_a_table(void)
     make_model();
     copy_fixture("folders/llama writer");
     put_text("writer/vocab.txt", WORDS);
-    put_text("pairs.csv", "prompt,completion\npump is,good\n");
+    put_text("pairs.csv", "text,label\npump is,good\n");
     CHECK_REFUSED(ebbtrain("inspect writer --data pairs.csv"), 2, "write a .jsonl file");
 }
 

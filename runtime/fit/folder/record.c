@@ -66,6 +66,7 @@ static const struct field {
     RECORD(date, COUNT),
     RECORD(is_after_version_1, COUNT),
     RECORD(has_adapter, COUNT),
+    RECORD(splits_by_exchange, COUNT),
 };
 
 static json_t *field_json(const struct record *record, const struct field *field)
@@ -111,6 +112,7 @@ static char *run_text(const struct setup *setup, const struct run_progress *prog
         .validation_key = data_key(setup->validation),
         .date = setup->start.date,
         .is_after_version_1 = !setup->is_of_version_1,
+        .splits_by_exchange = !setup->start.splits_whole_chats,
         .has_recipe = true,
         .has_adapter = setup->arguments->adapter != NULL,
     };

@@ -53,6 +53,7 @@ struct record {
     uint64_t samples, data_key, validation_key;
     uint64_t date;               /* on which the run began; 0 in an early record */
     uint64_t is_after_version_1; /* of the release that began the run */
+    uint64_t splits_by_exchange; /* 0 if whole chats chose their sides */
     uint64_t has_adapter;
     uint64_t has_recipe;
     const char *recipe; /* for recipe_recall() */

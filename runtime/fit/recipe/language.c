@@ -47,6 +47,7 @@ bool recipe_is_for_language(const struct recipe *recipe, const struct recipe_fac
 
 struct chat_count {
     uint64_t chats;
+    size_t opening;
     uint64_t keys[LEAST_TO_HOLD_BACK]; /* of the first that differ */
     size_t distinct;
 };
@@ -56,7 +57,7 @@ static ebb_status count_chat(void *context, const struct chat_row *row, ebb_erro
     (void)error;
     struct chat_count *count = context;
     count->chats++;
-    uint64_t key = chat_row_key(row);
+    uint64_t key = chat_row_key(row, count->opening);
     size_t place = 0;
     while (place < count->distinct && count->keys[place] != key)
         place++;
@@ -66,8 +67,8 @@ static ebb_status count_chat(void *context, const struct chat_row *row, ebb_erro
 }
 
 /*
- * Copies of a chat fall on one side of the split, so only those that differ can spare some. There
- * is no --patience: answers go on improving after their loss has turned.
+ * Chats that begin alike fall on one side of the split, so only those that differ can spare some.
+ * There is no --patience: answers go on improving after their loss has turned.
  */
 static ebb_status choose_for_chats(struct brief *brief, uint64_t *epochs, ebb_error *error)
 {
@@ -77,6 +78,7 @@ static ebb_status choose_for_chats(struct brief *brief, uint64_t *epochs, ebb_er
     uint64_t room_bytes =
         options->budget_bytes > held_bytes ? options->budget_bytes - held_bytes : UINT64_MAX;
     struct chat_count count = {0};
+    TRY(chat_file_opening(recipe->given->data, room_bytes, &count.opening, error));
     TRY(chat_file_read(recipe->given->data, room_bytes, count_chat, &count, error));
     if (count.distinct == LEAST_TO_HOLD_BACK)
         recipe_choose(recipe, "--val", "held back, to show how it does on unseen chats",

@@ -124,6 +124,7 @@ static struct ebb_data_options data_options(const struct setup *setup)
         .stratifies = setup->arguments->stratify,
         .trains_prompts = setup->arguments->loss_on == LOSS_ON_ALL,
         .date = setup->start.date,
+        .splits_whole_chats = setup->start.splits_whole_chats,
         .validation_path = splits_data(setup) ? NULL : setup->arguments->val,
     };
 }
@@ -394,12 +395,14 @@ ebb_status setup_set_recipe(struct setup *setup, const char *stored, bool *has_r
 ebb_status setup_share_version(struct setup *setup, ebb_error *error)
 {
     uint64_t is_of_version_1 = setup->is_of_version_1;
-    uint64_t date = setup->start.date;
+    uint64_t date = setup->start.date, splits_whole_chats = setup->start.splits_whole_chats;
     if (setup->options.cluster) {
         TRY(ebb_cluster_broadcast(setup->options.cluster, &is_of_version_1, error));
         TRY(ebb_cluster_broadcast(setup->options.cluster, &date, error));
+        TRY(ebb_cluster_broadcast(setup->options.cluster, &splits_whole_chats, error));
     }
     setup->start.date = (uint32_t)date;
+    setup->start.splits_whole_chats = splits_whole_chats;
     return setup_set_version(setup, is_of_version_1, error);
 }
 

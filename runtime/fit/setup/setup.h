@@ -13,7 +13,8 @@
 struct setup_start {
     double seconds;
     uint64_t written_bytes, kept_bytes;
-    uint32_t date; /* for chat templates; a resumed run takes that of its own start */
+    uint32_t date;           /* for chat templates; a resumed run takes that of its own start */
+    bool splits_whole_chats; /* as that run did */
 };
 
 struct setup {
