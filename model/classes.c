@@ -272,7 +272,7 @@ static bool has_each_once(const json_t *list, const char *const *names, size_t c
         if (found != 1)
             return false;
     }
-    return count > 0;
+    return json_array_size(list) > 0;
 }
 
 char *model_find_class_list(const struct model *model, const char *const *names, size_t count)

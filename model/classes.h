@@ -12,7 +12,8 @@
 bool model_rename_classes(struct model *model, const char *names);
 bool model_number_classes(struct model *model, int64_t count);
 
-/* Such an entry's names as a JSON list, to be freed, if it has all of `names`; or else NULL. */
+/* Such an entry's names as a JSON list, to be freed, if it has all of `names`, which may be none;
+ * or else NULL. */
 char *model_find_class_list(const struct model *model, const char *const *names, size_t count);
 
 #endif

@@ -65,7 +65,7 @@ bool coco_is_file(const char *path, bool is_given)
     if (strcasestr(path_leaf(path), ".coco.") || !strncmp(path_leaf(path), "instances_", 10))
         return true;
     document_head(path, head, sizeof head);
-    return head[strspn(head, "\xef\xbb\xbf\xff\xfe \t\r\n")] == '{' &&
+    return head[strspn(head, "\xef\xbb\xbf\xff\xfe \t\r\n")] != '[' &&
            ((has_list(head, "\"images\"") && (is_given || strstr(head, "\"file_name\""))) ||
             (has_list(head, "\"annotations\"") &&
              (is_given || strstr(head, "\"image_id\"") || strstr(head, "\"segmentation\""))) ||

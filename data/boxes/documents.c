@@ -169,15 +169,16 @@ ebb_status record_set_photo(const struct annotations *annotations, struct record
 ebb_status annotations_label(struct annotations *annotations, const char *name, uint16_t *label,
                              ebb_error *error)
 {
-    uint64_t key = fingerprint_text(name, 0), number = annotations->classes.count;
+    struct text text = text_trimmed_right(text_trimmed_left((struct text){name, strlen(name)}));
+    uint64_t key = fingerprint(text.bytes, text.length, 0), number = annotations->classes.count;
     if (!table_get(&annotations->labels, key, &number)) {
-        if (!*name || strlen(name) > MAX_CLASS_NAME_BYTES)
+        if (!text.length || text.length > MAX_CLASS_NAME_BYTES)
             return fail(error, EBB_INVALID, "a class needs a name, of at most %d bytes",
                         MAX_CLASS_NAME_BYTES);
         if (number == MAX_BOX_CLASSES)
             return fail(error, EBB_INVALID, "the class '%s' is past the limit of %d classes", name,
                         MAX_BOX_CLASSES);
-        const char *copy = region_string(&annotations->folder->region, name);
+        const char *copy = region_format(&annotations->folder->region, "%.*s", (int)text.length, text.bytes);
         if (!copy || !vector_push(&annotations->classes, copy) ||
             !table_put(&annotations->labels, key, number))
             return fail_memory(error);

@@ -88,6 +88,37 @@ static void tell_of_numbers(const struct making *making)
     }
 }
 
+/*
+ * A detector from elsewhere is scored by its own classes. Labels that have only numbers get its
+ * names, and other names than its own are refused, since nothing would tell their order.
+ */
+static ebb_status name_as_model_does(struct making *making, const char **names, size_t count,
+                                     ebb_error *error)
+{
+    const struct model *model = making->request->model;
+    if (!model || !making->request->options->held_out || model_metadata(model, EBB_CLASSES_KEY))
+        return EBB_OK;
+    char *with_all = model_find_class_list(model, names, count);
+    char *text = with_all ? NULL : model_find_class_list(model, NULL, 0);
+    json_t *list = text ? json_loads(text, 0, NULL) : NULL;
+    ebb_status status = EBB_OK;
+    for (size_t i = 0; list && status == EBB_OK && i < count; i++) {
+        const char *own = json_string_value(
+            is_number(names[i]) ? json_array_get(list, strtoul(names[i], NULL, 10)) : NULL);
+        if (!own)
+            status = fail(error, EBB_INVALID,
+                          "%s has classes that %s does not find: its own are %.300s. Train it on "
+                          "the data first",
+                          making->request->path, model->source, text);
+        else if (!(names[i] = region_string(&making->scratch, own)))
+            status = fail_memory(error);
+    }
+    json_decref(list);
+    free(text);
+    free(with_all);
+    return status;
+}
+
 /* The classes that have a box in any split, by name: all three formats agree on those. */
 static ebb_status number_classes(struct making *making, ebb_error *error)
 {
@@ -95,7 +126,7 @@ static ebb_status number_classes(struct making *making, ebb_error *error)
     size_t declared = annotations->classes.count, count = 0;
     int64_t *numbers = making->numbers =
         region_alloc(&making->scratch, 2 * declared, sizeof *numbers);
-    const char **names = region_alloc(&making->scratch, declared, sizeof *names);
+    const char **names = region_alloc(&making->scratch, 2 * declared, sizeof *names);
     if (!numbers || !names)
         return fail_memory(error);
     FOR_EACH (box, &annotations->boxes)
@@ -105,7 +136,9 @@ static ebb_status number_classes(struct making *making, ebb_error *error)
         if (numbers[i] || takes_all)
             names[count++] = annotations->classes.items[i];
     qsort(names, count, sizeof *names, compare_names);
-    TRY(source_number_classes(making->request, names, count, making->catalog, numbers + declared,
+    const char **known_as = memcpy(names + declared, names, count * sizeof *names);
+    TRY(name_as_model_does(making, known_as, count, error));
+    TRY(source_number_classes(making->request, known_as, count, making->catalog, numbers + declared,
                               error));
     for (size_t i = 0; i < declared; i++) {
         const char **found =

@@ -98,6 +98,8 @@ static uint64_t class_key(const char *name)
 static ebb_status take_name(struct parsing *parsing, const char *name, ebb_error *error)
 {
     const struct voc *voc = parsing->voc;
+    if (!text_is_utf8((struct text){name, strlen(name)})) /* it was cut inside a character */
+        return fail(error, EBB_INVALID, "the <name> is too long");
     TRY(annotations_label(voc->annotations, name, &parsing->box.label, error));
     if (voc->class_list && !table_get(&voc->listed, class_key(name), NULL))
         return fail(error, EBB_INVALID, "the class '%s' is not in %s. Correct it, or add it there",

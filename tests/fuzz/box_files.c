@@ -46,7 +46,7 @@ static const struct kind {
     {"b.bmp", ""},
 };
 
-static char folder[] = "/tmp/ebbtrain-fuzz-XXXXXX";
+static char folder[] = "/dev/shm/ebbtrain-fuzz-XXXXXX";
 
 static void remove_folder(void)
 {

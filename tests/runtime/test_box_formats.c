@@ -297,6 +297,33 @@ static void classes_and_boxes_are_told_apart(void)
     close_all();
 }
 
+static void use_export_with(const char *names)
+{
+    close_all();
+    REQUIRE_OK(ebb_model_open("zoo:smallcnn,channels=3", &model, &test_error));
+    REQUIRE_OK(model_add_detector(&model->model, &(struct detector_request){3, "64"}, &test_error));
+    REQUIRE_OK(ebb_model_set_metadata(model, "names", names, &test_error));
+}
+
+static void a_detector_keeps_its_own_classes(void)
+{
+    WRITE("numbered", {"c.png"}, {"c.txt", YOLO_C});
+    WRITE("named", {"c.png"}, {"c.txt", YOLO_C}, {"classes.txt", NAMES});
+    for (int is_named = 0; is_named < 2; is_named++) {
+        use_export_with("{0: 'unused', 1: 'cat', 2: 'dog'}");
+        REQUIRE_OK(reopen(is_named ? "named" : "numbered", TESTING));
+        CHECK_BOXES(VALIDATED);
+        CU_ASSERT(data_box_counts(data)[1] == 1);
+    }
+    int64_t classes;
+    use_export_with("{0: 'unused', 1: 'cat', 2: 'dog'}");
+    REQUIRE_OK(ebb_data_count_classes(test_path("named"), &OPTIONS(.counting_for = model), &classes, &test_error));
+    CU_ASSERT(classes == 3);
+    use_export_with("{0: 'Dog', 1: 'Cat', 2: 'Bird'}");
+    CHECK_FAILS(reopen("named", TESTING), EBB_INVALID, "its own are [\"Dog\"");
+    close_all();
+}
+
 static void write_large_coco(int boxes, const char *class_name)
 {
     FILE *file = fopen(photo_path("large/all.json"), "w");
@@ -331,4 +358,4 @@ static void a_large_file_is_streamed_and_parsed_once(void)
 
 TEST_MAIN(TEST(every_layout_gives_the_same_batches), TEST(no_photo_is_on_both_sides),
           TEST(flawed_boxes_are_mended_and_counted), TEST(faults_are_named_by_file_and_line),
-          TEST(classes_and_boxes_are_told_apart), TEST(a_large_file_is_streamed_and_parsed_once))
+          TEST(classes_and_boxes_are_told_apart), TEST(a_detector_keeps_its_own_classes), TEST(a_large_file_is_streamed_and_parsed_once))
