@@ -178,7 +178,8 @@ ebb_status annotations_label(struct annotations *annotations, const char *name, 
         if (number == MAX_BOX_CLASSES)
             return fail(error, EBB_INVALID, "the class '%s' is past the limit of %d classes", name,
                         MAX_BOX_CLASSES);
-        const char *copy = region_format(&annotations->folder->region, "%.*s", (int)text.length, text.bytes);
+        const char *copy =
+            region_format(&annotations->folder->region, "%.*s", (int)text.length, text.bytes);
         if (!copy || !vector_push(&annotations->classes, copy) ||
             !table_put(&annotations->labels, key, number))
             return fail_memory(error);

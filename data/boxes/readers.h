@@ -68,7 +68,8 @@ ebb_status documents_read(struct annotations *annotations, const char *suffix,
 ebb_status record_set_photo(const struct annotations *annotations, struct record *record,
                             struct photo_match match, ebb_error *error);
 
-/* The label of a class, which is added if it is new. Its name is UTF-8. The message has no place. */
+/* The label of a class, which is added if it is new. Its name is UTF-8. The message has no place.
+ */
 ebb_status annotations_label(struct annotations *annotations, const char *name, uint16_t *label,
                              ebb_error *error);
 

@@ -124,7 +124,7 @@ struct ebb_data_options {
 
     /* For photos. What is left out comes from the model's metadata, or else has a default. */
     const char *image_size; /* "224", or "WIDTHxHEIGHT" */
-    const char *normalize;  /* "imagenet", "half", "none", or "MEANS/DEVIATIONS"; for arrays too */
+    const char *normalize;  /* as --normalize has it, such as "imagenet"; for arrays too */
     bool augment;           /* crop, flip and shade at random, by seed, epoch and sample */
     bool no_flip;           /* but never mirror */
 

@@ -317,7 +317,8 @@ static void a_detector_keeps_its_own_classes(void)
     }
     int64_t classes;
     use_export_with("{0: 'unused', 1: 'cat', 2: 'dog'}");
-    REQUIRE_OK(ebb_data_count_classes(test_path("named"), &OPTIONS(.counting_for = model), &classes, &test_error));
+    REQUIRE_OK(ebb_data_count_classes(test_path("named"), &OPTIONS(.counting_for = model), &classes,
+                                      &test_error));
     CU_ASSERT(classes == 3);
     use_export_with("{0: 'Dog', 1: 'Cat', 2: 'Bird'}");
     CHECK_FAILS(reopen("named", TESTING), EBB_INVALID, "its own are [\"Dog\"");
@@ -358,4 +359,5 @@ static void a_large_file_is_streamed_and_parsed_once(void)
 
 TEST_MAIN(TEST(every_layout_gives_the_same_batches), TEST(no_photo_is_on_both_sides),
           TEST(flawed_boxes_are_mended_and_counted), TEST(faults_are_named_by_file_and_line),
-          TEST(classes_and_boxes_are_told_apart), TEST(a_detector_keeps_its_own_classes), TEST(a_large_file_is_streamed_and_parsed_once))
+          TEST(classes_and_boxes_are_told_apart), TEST(a_detector_keeps_its_own_classes),
+          TEST(a_large_file_is_streamed_and_parsed_once))
