@@ -94,7 +94,7 @@ static void train_fresh_model(struct brief *brief, uint64_t epoch_steps)
     choose_augmenting(brief);
     choose_rate(brief, "--lr", 1e-3, "for weights that start at random");
     uint64_t epochs =
-        epochs_for(FRESH_STEPS, epoch_steps, 5, affordable_epochs(body_weights(brief), 100));
+        epochs_for(FRESH_STEPS, epoch_steps, 5, affordable_epochs(body_weights(brief), 400));
     choose_length(brief, epochs, MAX(epochs / 3, 5));
 }
 
