@@ -19,7 +19,8 @@ def time_head(options: Namespace, model: str, folder: Path) -> tuple[dict[str, s
             options.command, "train", f"hf:{model}", "--data", "train", "--new-head",
             "--train-last", "1", "--freeze-norm", "--lr", "0.005", "--val", "0.15", *length,
             "--image-size", str(options.size or 224), "--budget", "256M", "--max-writes", "8G",
-            "--threads", str(options.threads), "--cache-dir", "cache", "--out", "head.onnx", "--json",
+            "--threads", str(options.threads), "--cache-dir", "cache", "--out", "head.onnx",
+            "--json",
         ]  # fmt: skip
         places = {"XDG_STATE_HOME": str(folder / "state")}
         return dict(json.loads(output_of(command, folder, os.environ | places).splitlines()[-1]))

@@ -88,7 +88,9 @@ def main() -> int:
     parser.add_argument("--epochs", type=positive, default=15, help="of each PyTorch recipe")
     parser.add_argument("--no-sweep", action="store_true", help="run ebbtrain alone")
     options = parser.parse_args()
-    names = options.sets or [name for name in [*SIZES, *TABLES, "head"] if name != "cells" or options.bccd]
+    names = options.sets or [
+        name for name in [*SIZES, *TABLES, "head"] if name != "cells" or options.bccd
+    ]
     models = options.model or list(MODELS)
     photos, tables, heads = [], [], []
     with scratch_in(options.work_dir) as scratch:

@@ -76,7 +76,7 @@ static struct trained train_twice(const ebb_model *model, struct ebb_options opt
 {
     static float x[BATCH * PIXELS];
     for (size_t i = 0; i < COUNT_OF(x); i++)
-        x[i] = random_normal(1, i) * (float)(1 + i / PIXELS);
+        x[i] = random_normal(1, i) * (1 + (float)i / PIXELS);
     const struct ebb_batch batch = {sizeof batch, BATCH, (const void *[]){x},
                                     (int64_t[]){0, 1, 1, 0}};
     options.threads = 1;

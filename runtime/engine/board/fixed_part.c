@@ -71,9 +71,10 @@ static int identify_if_own(struct dl_phdr_info *file, size_t size, void *context
     *key = fingerprint(file->dlpi_phdr, file->dlpi_phnum * sizeof *file->dlpi_phdr, 0);
     for (int i = 0; i < file->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
-        if (segment->p_type == PT_NOTE) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-            *key =
-                fingerprint((void *)(file->dlpi_addr + segment->p_vaddr), segment->p_memsz, *key);
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        const void *contents = (const void *)(file->dlpi_addr + segment->p_vaddr);
+        if (segment->p_type == PT_NOTE)
+            *key = fingerprint(contents, segment->p_memsz, *key);
     }
     return true;
 }
