@@ -94,7 +94,7 @@ void canvas_draw_frame(struct canvas *canvas, struct rectangle box, struct colou
     fill(canvas, (struct rectangle){box.right - line, box.top, box.right, box.bottom}, colour);
 }
 
-static void draw_glyph(struct canvas *canvas, int left, int top, int dot, char character)
+static void draw_glyph(struct canvas *canvas, int left, int top, int dot, char character, struct colour ink)
 {
     for (int y = 0; y < GLYPH_HEIGHT; y++)
         for (int x = 0; x < GLYPH_WIDTH; x++)
@@ -102,7 +102,7 @@ static void draw_glyph(struct canvas *canvas, int left, int top, int dot, char c
                 fill(canvas,
                      (struct rectangle){left + x * dot, top + y * dot, left + (x + 1) * dot,
                                         top + (y + 1) * dot},
-                     (struct colour){0, 0, 0});
+                     ink);
 }
 
 void canvas_draw_caption(struct canvas *canvas, struct rectangle box, struct colour colour,
@@ -113,8 +113,10 @@ void canvas_draw_caption(struct canvas *canvas, struct rectangle box, struct col
     int left = MAX(MIN(box.left, canvas->width - width), 0);
     int top = box.top >= height ? box.top - height : box.top;
     fill(canvas, (struct rectangle){left, top, left + width, top + height}, colour);
+    uint8_t ink = 3 * colour.red + 6 * colour.green + colour.blue > 1300 ? 0 : UINT8_MAX;
     for (int i = 0; i < length; i++)
-        draw_glyph(canvas, left + dot + i * pitch, top + dot, dot, text[i]);
+        draw_glyph(canvas, left + dot + i * pitch, top + dot, dot, text[i],
+                   (struct colour){ink, ink, ink});
 }
 
 bool canvas_can_write(const char *text)

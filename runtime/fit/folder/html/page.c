@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "options/settings.h"
 #include "runtime/fit/report/html/markup.h"
+#include "runtime/fit/setup/hub.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -84,7 +85,7 @@ static ebb_status print_page(FILE *stream, const struct run_page *page, ebb_erro
     char *settings = flags_settings(arguments, &bytes);
     if (!settings)
         return fail_memory(error);
-    html_open_page(stream, arguments->model, style);
+    html_open_page(stream, setup_model_name(page->setup), style);
     fputs("<p class=\"name\">Trained on ", stream);
     html_text(stream, label_of(arguments->data));
     FOR_EACH_SETTING(word, settings)
