@@ -315,7 +315,7 @@ const struct flag flags[] = {
     {"--min-score", "X", RESULTS, EBB_FOR_PREDICT, FIELD(as_number, min_score),
      "leave out boxes with a lower score", .default_text = "0.25"},
     {"--max-overlap", "X", RESULTS, EBB_FOR_PREDICT, FIELD(as_number, max_overlap),
-     "and those whose IoU with a better one of their class is higher", .default_text = "0.7"},
+     "and those whose IoU with a better one of their class is higher", .default_text = "0.5"},
     {"--trace", "FILE", RESULTS, FOR_RUN | EBB_FOR_PROBLEM, FIELD(as_text, trace),
      "a step's timeline, for ui.perfetto.dev"},
     {"--html", "FILE", RESULTS, FOR_RUN | EBB_FOR_PROBLEM, FIELD(as_text, html),

@@ -94,7 +94,8 @@ void canvas_draw_frame(struct canvas *canvas, struct rectangle box, struct colou
     fill(canvas, (struct rectangle){box.right - line, box.top, box.right, box.bottom}, colour);
 }
 
-static void draw_glyph(struct canvas *canvas, int left, int top, int dot, char character, struct colour ink)
+static void draw_glyph(struct canvas *canvas, int left, int top, int dot, char character,
+                       struct colour ink)
 {
     for (int y = 0; y < GLYPH_HEIGHT; y++)
         for (int x = 0; x < GLYPH_WIDTH; x++)

@@ -13,7 +13,7 @@ extern "C" {
 
 #define EBB_MOST_BOXES 300 /* in one photo */
 #define EBB_DEFAULT_MIN_SCORE 0.25
-#define EBB_DEFAULT_MAX_OVERLAP 0.7
+#define EBB_DEFAULT_MAX_OVERLAP 0.5
 
 struct ebb_box {
     float left, top, right, bottom;

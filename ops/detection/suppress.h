@@ -4,16 +4,18 @@
 
 #include "graph/graph.h"
 
+#include <ebbtrain/detect.h>
+
 /* A found box is a row of floats. Rows that are not in use have a score of 0. */
 enum { FOUND_LEFT, FOUND_TOP, FOUND_RIGHT, FOUND_BOTTOM, FOUND_SCORE, FOUND_LABEL, FOUND_FIELDS };
-#define FOUND_ROWS 300
+#define FOUND_ROWS EBB_MOST_BOXES
 
 struct suppression {
     float min_score, max_overlap;
 };
 
 /* mAP follows precision to the end of the list, so it wants even the least likely boxes. */
-#define SCORING_SUPPRESSION ((struct suppression){0.001f, 0.7f})
+#define SCORING_SUPPRESSION ((struct suppression){0.001f, EBB_DEFAULT_MAX_OVERLAP})
 
 /* From [N, 4 + classes, points] to [N, FOUND_ROWS, FOUND_FIELDS], by falling score. */
 struct value *make_found_boxes(struct graph *graph, struct value *output,

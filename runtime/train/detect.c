@@ -2,8 +2,6 @@
 
 #include "base/sizes.h"
 
-_Static_assert(FOUND_ROWS == EBB_MOST_BOXES, "a photo's found boxes fit the caller's");
-
 ebb_status suppression_of(const struct ebb_suppression *given, struct suppression *suppression,
                           ebb_error *error)
 {
