@@ -237,7 +237,9 @@ static struct conv_task task_of(const struct kernel_call *call)
     const struct tensor *x = tensor_in_role(call, roles->x), *y = tensor_in_role(call, roles->y);
     const struct tensor *w = tensor_in_role(call, roles->w);
     int64_t groups = x->shape.dims[AXIS_CHANNELS] / w->shape.dims[3];
-    uint64_t scratch_bytes = MAX(MIN(call->tile_bytes, 16 * MIB), 4 * KIB);
+    /* Such large tiles mean that memory is ample, and Winograd's method then repeats less. */
+    uint64_t scratch_bytes =
+        call->tile_bytes >= 8 * MIB ? 16 * MIB : MAX(call->tile_bytes, 4 * KIB);
     struct conv_task task = {
         .call = call,
         .pass = (enum conv_pass)conv->pass,

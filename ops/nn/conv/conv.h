@@ -106,6 +106,9 @@ void conv_read(const struct conv_task *task, struct pixels pixels, struct block 
 void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixels,
                  struct block channels);
 
+/* panels_multiply() for an A that is stored as [depth, rows], as in every weight's gradient. */
+void conv_multiply_transposed(enum instruction_set isa, const struct panel_product *product);
+
 /* Whether that many equal items keep the threads evenly busy. */
 static inline bool conv_is_balanced(const struct conv_task *task, int64_t items)
 {

@@ -392,8 +392,7 @@ static void weight_gradient_item(void *context, size_t item, int worker)
     struct panel_product product = {.rows = filters.size,
                                     .columns = columns.size,
                                     .a_stride = stride,
-                                    .a_transposed = true,
-                                    .panels = panels,
+                                                                .panels = panels,
                                     .panel_step = panel_step_for(plan->depth),
                                     .c = part_sum(plan, part) +
                                          filters.first * plan->columns.extent + columns.first,
@@ -419,7 +418,7 @@ static void weight_gradient_item(void *context, size_t item, int worker)
         if (next.size > 0)
             product.upcoming[1] = (struct upcoming){product.a + pixels.size * stride, next.size,
                                                     filters.size * bytes, stride * bytes};
-        panels_multiply(task->call->isa, &product);
+        conv_multiply_transposed(task->call->isa, &product);
     }
 }
 

@@ -1,6 +1,14 @@
 /* What the methods of convolution share. */
 #include "ops/nn/conv/conv.h"
 
+/* Strips of A that are transposed at once. Four are whole vectors on every instruction set. */
+#define TURNED_STRIPS 4
+#define MOST_TURNED_ROWS 48
+
+/* With fewer columns, or rows that lie close together, A is best read in place. */
+#define LEAST_TURNING_COLUMNS 64
+#define LEAST_TURNING_STRIDE 128
+
 int64_t conv_phases(const struct conv_task *task, const struct sweep_axis *axis)
 {
     return task->pass == CONV_INPUT_GRADIENT ? MIN(axis->stride, axis->x_size) : 1;
@@ -72,5 +80,41 @@ void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixel
         pass.beside = task->norm_x ? pass.result : NULL;
         pass.sums = task->sums + part * 2 * stride + channels.first;
         channels_sum(task->call->isa, &pass);
+    }
+}
+
+/* The part that falls to rows [first, first + size) of `total`. */
+static struct upcoming share_of(struct upcoming all, struct block rows, int64_t total)
+{
+    if (all.runs <= 0)
+        return all;
+    int64_t *cut = all.runs > 1 ? &all.runs : &all.run_bytes, first = *cut * rows.first / total;
+    all.start = (const char *)all.start + first * (all.runs > 1 ? all.step_bytes : 1);
+    *cut = *cut * (rows.first + rows.size) / total - first;
+    return all;
+}
+
+void conv_multiply_transposed(enum instruction_set isa, const struct panel_product *product)
+{
+    struct panel_product part = *product;
+    part.a_transposed =
+        product->columns < LEAST_TURNING_COLUMNS || product->a_stride < LEAST_TURNING_STRIDE;
+    if (part.a_transposed) {
+        panels_multiply(isa, &part);
+        return;
+    }
+    _Alignas(64) float turned[MOST_TURNED_ROWS * STAGE_STRIDE];
+    int64_t most = MIN(TURNED_STRIPS * panels_strip_rows(isa), MOST_TURNED_ROWS);
+    part.a = turned;
+    part.a_stride = STAGE_STRIDE;
+    for (int64_t row = 0; row < product->rows; row += most) {
+        part.rows = MIN(most, product->rows - row);
+        part.c = product->c + row * product->c_stride;
+        for (size_t i = 0; i < COUNT_OF(part.upcoming); i++)
+            part.upcoming[i] =
+                share_of(product->upcoming[i], (struct block){row, part.rows}, product->rows);
+        floats_transpose(isa, product->a + row, product->a_stride, product->depth, part.rows,
+                         turned, STAGE_STRIDE);
+        panels_multiply(isa, &part);
     }
 }

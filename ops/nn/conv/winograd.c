@@ -324,6 +324,33 @@ static void transform_patches(void *context, size_t item, int worker)
         transform_images(batch, FROM_SQUARE, squares);
 }
 
+/*
+ * A thread that works alone fetches the pixels ahead of its batch, a share with each point. It takes
+ * the source's, and those of y or of what conv_finish() reads.
+ */
+static struct upcoming upcoming_pixels(const struct batch *batch, int64_t point)
+{
+    const struct conv_task *task = batch->task;
+    const struct plan *plan = batch->plan;
+    bool of_source = point % 2 == 0, is_read_next = of_source || task->pass == CONV_WEIGHT_GRADIENT;
+    const float *finishing = task->norm_x ? task->norm_x : task->gate;
+    const float *images = of_source                   ? conv_source(task)
+                          : is_read_next || !finishing ? conv_result(task)
+                                                       : finishing;
+    int64_t row_floats = of_source ? plan->across.source_size * plan->sources.extent
+                                   : plan->across.size * plan->targets.extent;
+    int64_t floats =
+        task->sweep.images * (of_source ? plan->down.source_size : plan->down.size) * row_floats;
+    /* A row of squares needs all of its pixels soon after it starts. */
+    int64_t ahead = plan->squares_across + (is_read_next ? batch->squares.size : 0);
+    int64_t share = floats / plan->squares.extent * batch->squares.size / (POINTS / 2);
+    int64_t first =
+        floats / plan->squares.extent * (batch->squares.first + ahead) + point / 2 * share;
+    if (first + share > floats)
+        return (struct upcoming){0};
+    return (struct upcoming){images + first, 1, share * (int64_t)sizeof(float)};
+}
+
 static void multiply_point(void *context, size_t item, int worker)
 {
     (void)worker;
@@ -337,7 +364,6 @@ static void multiply_point(void *context, size_t item, int worker)
                                     .columns =
                                         (gives_windows ? batch->sources : batch->targets).size,
                                     .a_stride = a->row_step,
-                                    .a_transposed = gives_windows,
                                     .panel_step = b->panel_step,
                                     .c = c->data + point * c->point_step,
                                     .c_stride = c->row_step,
@@ -345,7 +371,9 @@ static void multiply_point(void *context, size_t item, int worker)
                                     .alpha = 1};
     /* The thread's next point is most likely this one. */
     int64_t next = point + batch->task->call->threads;
-    if (!batch->plan->parts && next < POINTS) {
+    if (batch->plan->parts) {
+        product.upcoming[0] = upcoming_pixels(batch, point);
+    } else if (next < POINTS) {
         product.upcoming[0] =
             (struct upcoming){b->data + next * b->point_step, 1, b->point_step * bytes};
         product.upcoming[1] = (struct upcoming){
@@ -357,7 +385,7 @@ static void multiply_point(void *context, size_t item, int worker)
         product.depth = MIN(depth - first, PANEL_MAX_DEPTH);
         product.a = a->data + point * a->point_step + first;
         product.panels = b->data + point * b->point_step + first * PANEL_WIDTH;
-        panels_multiply(batch->task->call->isa, &product);
+        (gives_windows ? conv_multiply_transposed : panels_multiply)(batch->task->call->isa, &product);
     }
 }
 
