@@ -124,6 +124,7 @@ struct strip {
     struct block channels, columns;
     float *weights, *stage;
     int64_t staged[MAX_TAPS];  /* the source's row in each place of the stage, or -1 */
+    int64_t last_staged;
     struct index_range inside; /* the staged pixels that are not padding */
     struct pixels unfinished;
 };
@@ -158,12 +159,47 @@ static const float *staged_row(struct strip *strip, int64_t row, int64_t spacing
     float *stage = strip->stage + place * plan->row_floats;
     struct index_range inside = strip->inside;
     if (strip->staged[place] != row && inside.first < inside.end) {
+        strip->last_staged = row;
         int64_t first = row * plan->across[0].source_size + first_staged_column(strip);
         conv_read(&plan->task, (struct pixels){first + inside.first, inside.end - inside.first, 1},
                   strip->channels, stage + inside.first * plan->pixel_floats, plan->pixel_floats);
     }
     strip->staged[place] = row;
     return stage;
+}
+
+/* The strip's channels of some pixels in a tensor, which may be NULL. */
+static struct upcoming upcoming_in(const struct strip *strip, const float *tensor, int64_t pixel,
+                                   int64_t count)
+{
+    const int64_t bytes = sizeof(float), channels = strip->plan->task.groups;
+    if (!tensor)
+        return (struct upcoming){0};
+    const float *start = tensor + pixel * channels + strip->channels.first;
+    if (strip->channels.size == channels)
+        return (struct upcoming){start, 1, count * channels * bytes};
+    return (struct upcoming){start, count, strip->channels.size * bytes, channels * bytes};
+}
+
+/* The source's row after the last that is staged, and what else is read beside a row of the result. */
+static void look_ahead(const struct strip *strip, int64_t row, struct tap_line *line)
+{
+    const struct conv_task *task = &strip->plan->task;
+    const struct reach *down = &strip->plan->down[0], *across = &strip->plan->across[0];
+    struct index_range inside = strip->inside;
+    line->upcoming[0] = line->upcoming[1] = (struct upcoming){0};
+    if (strip->last_staged + 1 < task->sweep.images * down->source_size && inside.first < inside.end)
+        line->upcoming[0] = upcoming_in(strip, conv_source(task),
+                                        (strip->last_staged + 1) * across->source_size +
+                                            first_staged_column(strip) + inside.first,
+                                        inside.end - inside.first);
+    bool correlates = task->pass == CONV_WEIGHT_GRADIENT;
+    const float *beside = correlates ? task->y : task->norm_x ? task->norm_x : task->gate;
+    if (row + correlates < task->sweep.images * down->result_size)
+        line->upcoming[1] = upcoming_in(
+            strip, beside,
+            (row + correlates) * across->result_size + strip->columns.first * across->phases,
+            strip->columns.size * across->phases);
 }
 
 /* The pixels of one phase in the result's `row`, which is counted through all images. */
@@ -248,6 +284,7 @@ static void run_item(void *context, size_t item, int worker)
                 if (strip.columns.first >= plan->across[phase].size)
                     continue;
                 describe_line(&strip, row, &plan->across[phase], &line);
+                look_ahead(&strip, row, &line);
                 (correlates ? kernels->correlate : kernels->filter)(&line);
             }
             if (!correlates)

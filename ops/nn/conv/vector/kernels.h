@@ -26,6 +26,7 @@ struct tap_line {
     float *result; /* or its gradient */
     int64_t result_step, pixels, channels;
     bool accumulate;
+    struct upcoming upcoming[2]; /* fetched meanwhile */
 };
 
 /* ---- Winograd ---- */

@@ -2,6 +2,7 @@
  * A depthwise window over a group of pixels: see kernels.h. `taps` is a constant where neighbouring
  * taps read neighbouring pixels, so that one load serves them all; otherwise it is 0.
  */
+#include "ops/gemm/vector/upcoming.h"
 
 #define MOST_SLIDING_TAPS 5
 
@@ -14,6 +15,13 @@
     IN_REGISTERS                                                                                   \
     for (int j = 0; j < taps; j++)                                                                 \
         if ((i) >= (j) && (i) - (j) < PIXEL_GROUP)
+
+/* A turn is one row of the window, for a vector of channels and a group of pixels. */
+static inline struct fetcher line_fetcher(const struct tap_line *line, int which)
+{
+    int64_t turns = ceil_div(line->pixels, PIXEL_GROUP) * ceil_div(line->channels, LANES);
+    return fetcher_of(line->upcoming[which], turns * line->rows);
+}
 
 VECTOR_INLINE void filter_row(const struct tap_line *line, int taps, const float *x, const float *w,
                               floats sums[PIXEL_GROUP])
@@ -49,6 +57,7 @@ TARGET __attribute__((noinline)) static void store_slowly(const struct tap_line 
 
 VECTOR_INLINE void filter_line(const struct tap_line *line, int taps)
 {
+    struct fetcher fetchers[] = {line_fetcher(line, 0), line_fetcher(line, 1)};
     int64_t result_step = line->result_step;
     for (int64_t first = 0; first < line->pixels; first += PIXEL_GROUP) {
         int64_t pixels = MIN(line->pixels - first, PIXEL_GROUP);
@@ -57,9 +66,12 @@ VECTOR_INLINE void filter_line(const struct tap_line *line, int taps)
             EACH_PIXEL(i)
             sums[i] = (floats){0};
             ROLLED
-            for (int64_t row = 0; row < line->rows; row++)
+            for (int64_t row = 0; row < line->rows; row++) {
+fetch_turn(&fetchers[0]);
+fetch_turn(&fetchers[1]);
                 filter_row(line, taps, line->sources[row] + first * line->pixel_step + c,
                            line->weights[row] + c, sums);
+}
             float *to = line->result + first * result_step + c;
             if (c + LANES <= line->channels && !line->accumulate) {
                 EACH_PIXEL(i)
@@ -102,6 +114,7 @@ VECTOR_INLINE void correlate_row(const struct tap_line *line, int taps, const fl
 
 VECTOR_INLINE void correlate_line(const struct tap_line *line, int taps)
 {
+    struct fetcher fetchers[] = {line_fetcher(line, 0), line_fetcher(line, 1)};
     for (int64_t first = 0; first < line->pixels; first += PIXEL_GROUP) {
         int64_t pixels = line->pixels - first;
         for (int64_t c = 0; c < line->channels; c += LANES) {
@@ -119,9 +132,12 @@ VECTOR_INLINE void correlate_line(const struct tap_line *line, int taps)
                 dy[i] = parts[i];
             }
             ROLLED
-            for (int64_t row = 0; row < line->rows; row++)
+            for (int64_t row = 0; row < line->rows; row++) {
+fetch_turn(&fetchers[0]);
+fetch_turn(&fetchers[1]);
                 correlate_row(line, taps, line->sources[row] + first * line->pixel_step + c,
                               line->weights[row] + c, dy);
+}
         }
     }
 }
