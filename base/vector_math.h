@@ -82,9 +82,20 @@ SIMD_INLINE float vector_log1p(float x)
     return sum == 1 ? x : result;
 }
 
+/*
+ * SiLU spends its time here, so e^-x has a shorter form of its own: 2^n times a minimax polynomial
+ * that is within 1e-7 of e^r. From -89 on 2^n is infinite, and the result 0.
+ */
 SIMD_INLINE float vector_sigmoid(float x)
 {
-    return 1 / (1 + vector_exp(x < -87 ? INFINITY : -x));
+    const float rounder = 0x1.8p23f + 127; /* the low bits of the sum are the exponent of 2^n */
+    float bounded = x < -87 ? -89 : x;
+    bounded = bounded > 87 ? 87 : bounded;
+    float shifted = rounder - bounded * (float)M_LOG2E, n = shifted - rounder;
+    float s = bounded + n * LN2_HIGH + n * LN2_LOW; /* -r */
+    float tail = 0.166676366f - s * (0.0418979754f - s * 0.00829030611f);
+    float fraction = 1 - s * (0.999999707f - s * (0.499991492f - s * tail));
+    return 1 / (1 + fraction * float_from_bits(float_bits(shifted) << 23));
 }
 
 /* ln(1 + e^x). */

@@ -168,38 +168,24 @@ static const float *staged_row(struct strip *strip, int64_t row, int64_t spacing
     return stage;
 }
 
-/* The strip's channels of some pixels in a tensor, which may be NULL. */
-static struct upcoming upcoming_in(const struct strip *strip, const float *tensor, int64_t pixel,
-                                   int64_t count)
-{
-    const int64_t bytes = sizeof(float), channels = strip->plan->task.groups;
-    if (!tensor)
-        return (struct upcoming){0};
-    const float *start = tensor + pixel * channels + strip->channels.first;
-    if (strip->channels.size == channels)
-        return (struct upcoming){start, 1, count * channels * bytes};
-    return (struct upcoming){start, count, strip->channels.size * bytes, channels * bytes};
-}
-
-/* The source's row after the last that is staged, and what else is read beside a row of the result. */
-static void look_ahead(const struct strip *strip, int64_t row, struct tap_line *line)
+/* The source's next row, and what is read beside this line of the result or the next. */
+static void look_ahead(const struct strip *strip, struct tap_line *line)
 {
     const struct conv_task *task = &strip->plan->task;
-    const struct reach *down = &strip->plan->down[0], *across = &strip->plan->across[0];
-    struct index_range inside = strip->inside;
-    line->upcoming[0] = line->upcoming[1] = (struct upcoming){0};
-    if (strip->last_staged + 1 < task->sweep.images * down->source_size && inside.first < inside.end)
-        line->upcoming[0] = upcoming_in(strip, conv_source(task),
-                                        (strip->last_staged + 1) * across->source_size +
-                                            first_staged_column(strip) + inside.first,
-                                        inside.end - inside.first);
-    bool correlates = task->pass == CONV_WEIGHT_GRADIENT;
-    const float *beside = correlates ? task->y : task->norm_x ? task->norm_x : task->gate;
-    if (row + correlates < task->sweep.images * down->result_size)
-        line->upcoming[1] = upcoming_in(
-            strip, beside,
-            (row + correlates) * across->result_size + strip->columns.first * across->phases,
-            strip->columns.size * across->phases);
+    const struct reach *across = &strip->plan->across[0];
+    const int64_t bytes = sizeof(float), channels = task->groups;
+    int64_t pixel = (strip->last_staged + 1) * across->source_size + first_staged_column(strip) + 1;
+    int64_t offset = line->result - conv_result(task);
+    const float *beside = task->norm_x ? task->norm_x : task->gate;
+    if (task->pass == CONV_WEIGHT_GRADIENT) {
+        beside = task->y;
+        offset += across->result_size * channels;
+    }
+    line->upcoming[0] = (uintptr_t)conv_source(task) +
+                        (uintptr_t)((pixel * channels + strip->channels.first) * bytes);
+    line->upcoming[1] = beside ? (uintptr_t)beside + (uintptr_t)(offset * bytes) : 0;
+    line->upcoming_steps[0] = (uintptr_t)(channels * bytes);
+    line->upcoming_steps[1] = (uintptr_t)(line->result_step * bytes);
 }
 
 /* The pixels of one phase in the result's `row`, which is counted through all images. */
@@ -284,7 +270,7 @@ static void run_item(void *context, size_t item, int worker)
                 if (strip.columns.first >= plan->across[phase].size)
                     continue;
                 describe_line(&strip, row, &plan->across[phase], &line);
-                look_ahead(&strip, row, &line);
+                look_ahead(&strip, &line);
                 (correlates ? kernels->correlate : kernels->filter)(&line);
             }
             if (!correlates)

@@ -14,6 +14,8 @@
 #define AMPLE_PIXELS 384
 #define FEW_PIXELS 96
 
+#define NARROW_CHANNELS 64
+
 /* ---- Dividing the work ---- */
 
 /* Columns are the channels of one group's result, or for the weight's gradient those of a patch. */
@@ -353,11 +355,19 @@ static void images_item(void *context, size_t item, int worker)
     int64_t group = (int64_t)item % task->groups;
     piece.part = (int64_t)item / task->groups;
     piece.channels.first += group * plan->columns.extent;
-    for (int64_t phase = 0; phase < phase_count(task); phase++) {
-        piece.patches = patches_of(task, phase, group);
-        piece.pixels = part_of(plan, patch_count(&piece.patches), piece.part);
-        if (piece.pixels.size > 0)
-            compute_piece(&piece);
+    /* Narrow pixels of different phases share pages and cache lines, so the phases take turns. */
+    struct patches largest = patches_of(task, 0, group);
+    struct block own = part_of(plan, patch_count(&largest), piece.part);
+    bool takes_turns = scatters(task) && plan->columns.extent <= NARROW_CHANNELS;
+    for (struct block turn = {own.first, takes_turns ? MIN(own.size, AMPLE_PIXELS) : own.size};
+         turn.size > 0; turn = block_after(turn, own)) {
+        for (int64_t phase = 0; phase < phase_count(task); phase++) {
+            piece.patches = patches_of(task, phase, group);
+            piece.pixels = (struct block){
+                turn.first, MIN(turn.size, patch_count(&piece.patches) - turn.first)};
+            if (piece.pixels.size > 0)
+                compute_piece(&piece);
+        }
     }
 }
 

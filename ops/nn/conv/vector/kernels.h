@@ -26,7 +26,8 @@ struct tap_line {
     float *result; /* or its gradient */
     int64_t result_step, pixels, channels;
     bool accumulate;
-    struct upcoming upcoming[2]; /* fetched meanwhile */
+    /* Addresses of as many pixels that are read next, and the bytes between them. 0 is none. */
+    uintptr_t upcoming[2], upcoming_steps[2];
 };
 
 /* ---- Winograd ---- */

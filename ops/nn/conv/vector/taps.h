@@ -2,7 +2,6 @@
  * A depthwise window over a group of pixels: see kernels.h. `taps` is a constant where neighbouring
  * taps read neighbouring pixels, so that one load serves them all; otherwise it is 0.
  */
-#include "ops/gemm/vector/upcoming.h"
 
 #define MOST_SLIDING_TAPS 5
 
@@ -16,11 +15,17 @@
     for (int j = 0; j < taps; j++)                                                                 \
         if ((i) >= (j) && (i) - (j) < PIXEL_GROUP)
 
-/* A turn is one row of the window, for a vector of channels and a group of pixels. */
-static inline struct fetcher line_fetcher(const struct tap_line *line, int which)
+VECTOR_INLINE void fetch_group(const struct tap_line *line, int64_t first, int64_t c)
 {
-    int64_t turns = ceil_div(line->pixels, PIXEL_GROUP) * ceil_div(line->channels, LANES);
-    return fetcher_of(line->upcoming[which], turns * line->rows);
+    for (int k = 0; k < 2 && c % LINE_CHANNELS == 0; k++) {
+        uintptr_t step = line->upcoming_steps[k];
+        uintptr_t at = line->upcoming[k] + (uintptr_t)first * step + (uintptr_t)c * sizeof(float);
+        if (line->upcoming[k]) {
+            EACH_PIXEL(i)
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the tensor. */
+            __builtin_prefetch((const void *)(at + (uintptr_t)i * step), 0, 2);
+        }
+    }
 }
 
 VECTOR_INLINE void filter_row(const struct tap_line *line, int taps, const float *x, const float *w,
@@ -57,21 +62,18 @@ TARGET __attribute__((noinline)) static void store_slowly(const struct tap_line 
 
 VECTOR_INLINE void filter_line(const struct tap_line *line, int taps)
 {
-    struct fetcher fetchers[] = {line_fetcher(line, 0), line_fetcher(line, 1)};
     int64_t result_step = line->result_step;
     for (int64_t first = 0; first < line->pixels; first += PIXEL_GROUP) {
         int64_t pixels = MIN(line->pixels - first, PIXEL_GROUP);
         for (int64_t c = 0; c < line->channels; c += LANES) {
+            fetch_group(line, first, c);
             floats sums[PIXEL_GROUP];
             EACH_PIXEL(i)
             sums[i] = (floats){0};
             ROLLED
-            for (int64_t row = 0; row < line->rows; row++) {
-fetch_turn(&fetchers[0]);
-fetch_turn(&fetchers[1]);
+            for (int64_t row = 0; row < line->rows; row++)
                 filter_row(line, taps, line->sources[row] + first * line->pixel_step + c,
                            line->weights[row] + c, sums);
-}
             float *to = line->result + first * result_step + c;
             if (c + LANES <= line->channels && !line->accumulate) {
                 EACH_PIXEL(i)
@@ -114,10 +116,10 @@ VECTOR_INLINE void correlate_row(const struct tap_line *line, int taps, const fl
 
 VECTOR_INLINE void correlate_line(const struct tap_line *line, int taps)
 {
-    struct fetcher fetchers[] = {line_fetcher(line, 0), line_fetcher(line, 1)};
     for (int64_t first = 0; first < line->pixels; first += PIXEL_GROUP) {
         int64_t pixels = line->pixels - first;
         for (int64_t c = 0; c < line->channels; c += LANES) {
+            fetch_group(line, first, c);
             const float *from = line->result + first * line->result_step + c;
             floats dy[PIXEL_GROUP];
             if (c + LANES <= line->channels) {
@@ -132,12 +134,9 @@ VECTOR_INLINE void correlate_line(const struct tap_line *line, int taps)
                 dy[i] = parts[i];
             }
             ROLLED
-            for (int64_t row = 0; row < line->rows; row++) {
-fetch_turn(&fetchers[0]);
-fetch_turn(&fetchers[1]);
+            for (int64_t row = 0; row < line->rows; row++)
                 correlate_row(line, taps, line->sources[row] + first * line->pixel_step + c,
                               line->weights[row] + c, dy);
-}
         }
     }
 }
