@@ -123,7 +123,7 @@ struct strip {
     int64_t part;
     struct block channels, columns;
     float *weights, *stage;
-    int64_t staged[MAX_TAPS];  /* the source's row in each place of the stage, or -1 */
+    int64_t staged[MAX_TAPS]; /* the source's row in each place of the stage, or -1 */
     int64_t last_staged;
     struct index_range inside; /* the staged pixels that are not padding */
     struct pixels unfinished;

@@ -363,8 +363,8 @@ static void images_item(void *context, size_t item, int worker)
          turn.size > 0; turn = block_after(turn, own)) {
         for (int64_t phase = 0; phase < phase_count(task); phase++) {
             piece.patches = patches_of(task, phase, group);
-            piece.pixels = (struct block){
-                turn.first, MIN(turn.size, patch_count(&piece.patches) - turn.first)};
+            piece.pixels = (struct block){turn.first,
+                                          MIN(turn.size, patch_count(&piece.patches) - turn.first)};
             if (piece.pixels.size > 0)
                 compute_piece(&piece);
         }
@@ -402,7 +402,7 @@ static void weight_gradient_item(void *context, size_t item, int worker)
     struct panel_product product = {.rows = filters.size,
                                     .columns = columns.size,
                                     .a_stride = stride,
-                                                                .panels = panels,
+                                    .panels = panels,
                                     .panel_step = panel_step_for(plan->depth),
                                     .c = part_sum(plan, part) +
                                          filters.first * plan->columns.extent + columns.first,

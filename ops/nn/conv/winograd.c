@@ -325,8 +325,8 @@ static void transform_patches(void *context, size_t item, int worker)
 }
 
 /*
- * A thread that works alone fetches the pixels ahead of its batch, a share with each point. It takes
- * the source's, and those of y or of what conv_finish() reads.
+ * A thread that works alone fetches the pixels ahead of its batch, a share with each point. It
+ * takes the source's, and those of y or of what conv_finish() reads.
  */
 static struct upcoming upcoming_pixels(const struct batch *batch, int64_t point)
 {
@@ -334,7 +334,7 @@ static struct upcoming upcoming_pixels(const struct batch *batch, int64_t point)
     const struct plan *plan = batch->plan;
     bool of_source = point % 2 == 0, is_read_next = of_source || task->pass == CONV_WEIGHT_GRADIENT;
     const float *finishing = task->norm_x ? task->norm_x : task->gate;
-    const float *images = of_source                   ? conv_source(task)
+    const float *images = of_source                    ? conv_source(task)
                           : is_read_next || !finishing ? conv_result(task)
                                                        : finishing;
     int64_t row_floats = of_source ? plan->across.source_size * plan->sources.extent
@@ -385,7 +385,8 @@ static void multiply_point(void *context, size_t item, int worker)
         product.depth = MIN(depth - first, PANEL_MAX_DEPTH);
         product.a = a->data + point * a->point_step + first;
         product.panels = b->data + point * b->point_step + first * PANEL_WIDTH;
-        (gives_windows ? conv_multiply_transposed : panels_multiply)(batch->task->call->isa, &product);
+        (gives_windows ? conv_multiply_transposed : panels_multiply)(batch->task->call->isa,
+                                                                     &product);
     }
 }
 
