@@ -123,13 +123,21 @@ static void boxes_are_in_the_photos_pixels_and_drawn_on_a_copy(void)
     CHECK_REFUSED(ebbtrain("predict run/model.onnx --data new --out new/seen/"), 2, "outside it");
     CHECK_REFUSED(ebbtrain("predict run/model.onnx --data new --min-score 25"), 2, "0 and 1");
     CU_ASSERT(same_contents("a.jpg", "fixtures/photos/large.jpg"));
+}
 
+static void a_large_photo_is_drawn_inside_the_budget(void)
+{
+#ifdef EBB_SANITIZED
+    test_skip("RSS under sanitizers");
+#else
+    train_detector();
     write_photo("wide.png", 2400, 1200, 0, 0);
     const char *draw = "predict run/model.onnx --data wide.png --out drawn" QUICKLY;
     uint64_t budget = named_least_budget(draw) + 4 * MIB;
     run = ebbtrain_ok("%s --budget %" PRIu64, draw, budget);
     check_peak_rss(run, budget);
     CHECK(strstr(run->err, "no room for a larger one") && exists("drawn/wide.jpg"), "%s", run->err);
+#endif
 }
 
 static void a_standing_job_promotes_by_map(void)
@@ -223,7 +231,7 @@ static void axes_hold_their_values_and_have_short_labels(void)
 
 TEST_MAIN(TEST(a_detector_keeps_its_best_map_and_its_page_shows_the_mistakes),
           TEST(boxes_are_in_the_photos_pixels_and_drawn_on_a_copy),
-          TEST(a_standing_job_promotes_by_map),
+          TEST(a_large_photo_is_drawn_inside_the_budget), TEST(a_standing_job_promotes_by_map),
           TEST(predicted_masks_have_the_photos_size_and_train_again),
           TEST(a_classifiers_page_shows_the_photo_that_is_in_the_wrong_folder),
           TEST(axes_hold_their_values_and_have_short_labels))

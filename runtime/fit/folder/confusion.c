@@ -95,7 +95,7 @@ static void offer_photo(const struct guessing *guessing, uint64_t position, uint
     }
     if (wrong == 0)
         return;
-    double lead = fmax(first->score - first->true_score, FLT_MIN);
+    double lead = fmaxf(first->score - first->true_score, FLT_MIN);
     struct worst_photo *photo =
         worst_offer(guessing->worst, position, guessing->places > 1 ? wrong / labels : lead);
     if (photo) {
