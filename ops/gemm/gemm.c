@@ -4,7 +4,7 @@
  * product alone, so the order of every sum is the same however C is shared out.
  */
 #include "ops/blas.h"
-#include "ops/gemm/pack.h"
+#include "ops/gemm/job.h"
 
 #include <assert.h>
 
@@ -12,200 +12,81 @@
 #define LEAST_SHARED_WORK (1 << 16)
 #define LEAST_BALANCED_WORK (1 << 19)
 
-/* Up to this many rows of A, a transposed B is multiplied without being packed. */
-#define DOTTED_ROWS 4
-
-/* With one strip of A, B passes only once. So few of its rows can be followed by the prefetcher. */
-#define SHALLOW_DEPTH 16
-
-/* A transposed A is turned this many strips at a time, which uses its cache lines whole. */
-#define TURNED_STRIPS 4
-#define MOST_TURNED_ROWS 48
-
-/* For so few columns of C it is read where it lies instead. */
-#define UNTURNED_COLUMNS 64
-
 /* Packing an element takes about as long as multiplying it by this many others. */
 #define PACKING_COST 16
 
 /* From this size each way, OpenBLAS's own overheads are small. */
 #define LEAST_BLAS_SIDE 96
 
-struct workspace {
-    float *stage; /* for decoded rows of B, and then for turned rows of A */
-    int64_t turned_rows;
-    float *panels;
-    int64_t panel_floats;
-};
+/* One panel of any kind. */
+#define LEAST_PANEL_FLOATS                                                                         \
+    ((CODED_MAX_DEPTH / 4 + CODED_MAX_DEPTH / CODED_DEPTH + GEMM_MAX_THIN_DEPTH) * PANEL_WIDTH)
 
-struct job {
-    const struct gemm *gemm;
-    const struct gemm_kernels *kernels;
-    struct stored_matrix matrix;
-    struct blocks rows, columns; /* of the threads' blocks */
-    int64_t depth;               /* of a range */
-};
+_Static_assert(LEAST_PANEL_FLOATS >= (PANEL_MAX_DEPTH + 1) * PANEL_WIDTH, "or one of floats");
 
 /* ---- One block of C ---- */
 
-/* Some columns of B, over a range of the depth. */
-struct slab {
-    struct block depth, columns;
-};
-
-static struct upcoming slab_bytes(const struct job *job, struct slab slab)
+static int64_t padded_columns(const struct gemm *gemm)
 {
-    if (slab.columns.size <= 0)
+    return ceil_div(gemm->n, PANEL_WIDTH) * PANEL_WIDTH;
+}
+
+struct slab slab_of(const struct gemm_job *job, struct block depth, struct block columns)
+{
+    struct slab slab = {depth};
+    for (const struct gemm *gemm = job->parts; gemm < job->parts + job->count; gemm++) {
+        int64_t first = MAX(columns.first, 0), end = MIN(columns.first + columns.size, gemm->n);
+        if (first < end)
+            slab.strands[slab.count++] =
+                (struct strand){gemm, matrix_of(gemm), {first, end - first}};
+        columns.first -= padded_columns(gemm);
+    }
+    return slab;
+}
+
+struct upcoming strand_bytes(const struct slab *slab, int index)
+{
+    const struct strand *strand = &slab->strands[index];
+    if (index >= slab->count || slab->depth.first >= strand->gemm->k)
         return (struct upcoming){0};
-    return job->gemm->b_transposed ? box_bytes(&job->matrix, slab.columns, slab.depth)
-                                   : box_bytes(&job->matrix, slab.depth, slab.columns);
+    struct block depth = slab->depth;
+    depth.size = MIN(depth.size, strand->gemm->k - depth.first);
+    return strand->gemm->b_transposed ? box_bytes(&strand->matrix, strand->columns, depth)
+                                      : box_bytes(&strand->matrix, depth, strand->columns);
 }
 
-/* Those runs that fall to `part` of `rows`. */
-static struct upcoming share_of(struct upcoming all, struct block part, int64_t rows)
+void pack_thin(const struct gemm_job *job, const struct strand *strand, struct block depth,
+               float *panels)
 {
-    int64_t first = all.runs * part.first / rows, end = all.runs * (part.first + part.size) / rows;
-    if (first > 0)
-        all.start = (const char *)all.start + first * all.step_bytes;
-    all.runs = end - first;
-    return all;
-}
-
-/* The same product for `rows` of C, which it keeps an epilogue for. */
-static void move_down(struct panel_product *product, struct epilogue *epilogue, int64_t rows)
-{
-    product->c += rows * product->c_stride;
-    *epilogue = epilogue_at(epilogue, rows, 0);
-}
-
-/* `product.a` is stored as [depth, rows]. */
-static void multiply_turned(const struct job *job, const struct workspace *workspace,
-                            struct panel_product product, struct epilogue *epilogue)
-{
-    const float *a = product.a;
-    int64_t rows = product.rows, stride = product.a_stride, most = workspace->turned_rows;
-    struct upcoming next_slab = product.upcoming[0];
-    product.a = workspace->stage;
-    product.a_stride = STAGE_STRIDE;
-    for (int64_t first = 0; first < rows; first += most) {
-        product.rows = MIN(rows - first, most);
-        int64_t end = first + product.rows;
-        job->kernels->transpose(a + first, stride, product.depth, product.rows, workspace->stage,
-                                STAGE_STRIDE);
-        product.upcoming[0] = share_of(next_slab, (struct block){first, product.rows}, rows);
-        product.upcoming[1] =
-            (struct upcoming){a + end, product.depth, MIN(rows - end, most) * (int64_t)sizeof *a,
-                              stride * (int64_t)sizeof *a};
-        job->kernels->multiply(&product);
-        if (end < rows)
-            move_down(&product, epilogue, product.rows);
-    }
-}
-
-static void multiply_slab(const struct job *job, const struct workspace *workspace,
-                          struct block rows, struct slab slab, struct slab next)
-{
-    const struct gemm *gemm = job->gemm;
-    struct block depth = slab.depth, columns = slab.columns;
-    struct epilogue epilogue = epilogue_at(gemm->epilogue, rows.first, columns.first);
-    struct panel_product product = {
-        .rows = rows.size,
-        .columns = columns.size,
-        .depth = depth.size,
-        .a = gemm->a + (gemm->a_transposed ? depth.first * gemm->a_stride + rows.first
-                                           : rows.first * gemm->a_stride + depth.first),
-        .c = gemm->c + rows.first * gemm->c_stride + columns.first,
-        .a_stride = gemm->a_stride,
-        .c_stride = gemm->c_stride,
-        .accumulate = gemm->accumulate || depth.first > 0,
-        .alpha = gemm->alpha,
-        .epilogue = gemm->epilogue && depth.first + depth.size == gemm->k ? &epilogue : NULL,
-        .upcoming = {slab_bytes(job, next)},
-    };
-    bool passes_once = rows.size <= job->kernels->strip_rows;
-    if (passes_once && !gemm->b_transposed && columns.size % PANEL_WIDTH == 0)
-        product.panels = floats_at(&job->matrix, depth.first, columns.first);
-    if (product.panels) {
-        product.panel_step = PANEL_WIDTH;
-        product.line_step = job->matrix.row_bytes / (int64_t)sizeof(float);
-    } else {
-        product.panels = workspace->panels;
-        product.panel_step = panel_step_for(job->depth);
-        pack_panels(&(struct packing){job->kernels, job->matrix, gemm->b_transposed,
-                                      workspace->stage, workspace->panels, product.panel_step},
-                    depth, columns);
-    }
-    product.a_transposed = gemm->a_transposed && (passes_once || columns.size <= UNTURNED_COLUMNS);
-    if (gemm->a_transposed && !product.a_transposed)
-        multiply_turned(job, workspace, product, &epilogue);
-    else
-        job->kernels->multiply(&product);
+    const struct thin_product *thin = &strand->gemm->thin;
+    struct stored_matrix matrix =
+        matrix_of(&(struct gemm){.b = thin->b, .b_stride = thin->b_stride});
+    pack_panels(&(struct packing){job->kernels, matrix, strand->gemm->b_transposed, NULL, panels,
+                                  job->panel_step},
+                depth, strand->columns);
 }
 
 /* A depth of 0 still takes one turn, which clears the result. */
-static void multiply_by_panels(const struct job *job, const struct workspace *workspace,
-                               struct block rows, struct block columns)
+static void multiply_by_slabs(const struct gemm_job *job, const struct workspace *workspace,
+                              struct block rows, struct block columns)
 {
-    int64_t k = job->gemm->k, end = columns.first + columns.size;
-    int64_t panels = ceil_div(columns.size, PANEL_WIDTH);
-    int64_t most = workspace->panel_floats / panel_step_for(job->depth);
-    int64_t width = ceil_div(panels, ceil_div(panels, most)) * PANEL_WIDTH;
-    struct slab slab = {{0, MIN(job->depth, k)}, {columns.first, MIN(width, columns.size)}};
-    while (slab.columns.size > 0) {
-        struct slab next = slab;
-        next.depth.first += job->depth;
-        if (next.depth.first >= k) {
-            next.depth.first = 0;
-            next.columns.first += width;
-            next.columns.size = MIN(width, end - next.columns.first);
+    int64_t most = workspace->panel_floats / job->panel_step * PANEL_WIDTH;
+    struct blocks widths = blocks_of_units(columns.size, ceil_div(columns.size, most), PANEL_WIDTH);
+    struct blocks depths = {job->whole_depth, job->depth,
+                            MAX(ceil_div(job->whole_depth, job->depth), 1)};
+    struct slab slab = {0};
+    for (int64_t i = 0, count = widths.count * depths.count; i <= count; i++) {
+        struct slab next = {0};
+        if (i < count) {
+            struct block part = block_at(&widths, i / depths.count);
+            part.first += columns.first;
+            next = slab_of(job, block_at(&depths, i % depths.count), part);
         }
-        next.depth.size = MIN(job->depth, k - next.depth.first);
-        multiply_slab(job, workspace, rows, slab, next);
+        if (slab.count > 0)
+            (job->integers ? multiply_integer_slab : multiply_float_slab)(job, workspace, rows,
+                                                                          &slab, &next);
         slab = next;
     }
-}
-
-/* Adds to `sums` what the depth from `first` on gives for one column, by way of decoded floats. */
-static void add_staged_dots(const struct job *job, int64_t column, int64_t first, float *stage,
-                            float *sums)
-{
-    const struct gemm *gemm = job->gemm;
-    for (; first < gemm->k; first += DECODED_FLOATS) {
-        int64_t count = MIN(DECODED_FLOATS, gemm->k - first);
-        const float *weights = floats_at(&job->matrix, column, first);
-        if (!weights) {
-            decode_box(job->kernels, &job->matrix, (struct block){column, 1},
-                       (struct block){first, count}, stage, 0, GROUP_ELEMENTS);
-            weights = stage;
-        }
-        struct decoding staged = {DTYPE_F32, (const uint8_t *)weights,
-                                  .groups = count / GROUP_ELEMENTS};
-        for (int64_t row = 0; row < gemm->m; row++) {
-            const float *x = gemm->a + row * gemm->a_stride + first;
-            float sum = job->kernels->dot(&staged, x);
-            for (int64_t i = staged.groups * GROUP_ELEMENTS; i < count; i++)
-                sum += x[i] * weights[i];
-            sums[row] += sum;
-        }
-    }
-}
-
-/* One row of A takes the weights straight from the registers that they are decoded into. */
-static void multiply_by_dots(const struct job *job, struct block columns, float *stage)
-{
-    const struct gemm *gemm = job->gemm;
-    struct decoding fused =
-        decoding_of(&job->matrix, columns, (struct block){0, gemm->m == 1 ? gemm->k : 0});
-    for (int64_t column = columns.first; column < columns.first + columns.size; column++) {
-        float sums[DOTTED_ROWS] = {fused.groups > 0 ? job->kernels->dot(&fused, gemm->a) : 0};
-        fused.data += fused.row_bytes;
-        add_staged_dots(job, column, fused.groups * GROUP_ELEMENTS, stage, sums);
-        for (int64_t row = 0; row < gemm->m; row++) {
-            float *c = gemm->c + row * gemm->c_stride + column;
-            *c = gemm->alpha * sums[row] + (gemm->accumulate ? *c : 0);
-        }
-    }
-    gemm_finish(gemm, (struct block){0, gemm->m}, columns);
 }
 
 static bool takes_dots(const struct gemm *gemm)
@@ -214,74 +95,59 @@ static bool takes_dots(const struct gemm *gemm)
            gemm->k >= GROUP_ELEMENTS;
 }
 
-static void multiply_block(const struct job *job, const struct workspace *workspace, size_t item)
+static void multiply_block(const struct gemm_job *job, size_t item, float *memory,
+                           int64_t panel_floats)
 {
+    struct workspace workspace = {memory, memory + WORKSPACE_STAGE_FLOATS, panel_floats};
     struct block rows = block_take(&job->rows, &item), columns = block_take(&job->columns, &item);
-    if (takes_dots(job->gemm))
-        multiply_by_dots(job, columns, workspace->stage);
-    else
-        multiply_by_panels(job, workspace, rows, columns);
+    if (!takes_dots(job->parts)) {
+        multiply_by_slabs(job, &workspace, rows, columns);
+        return;
+    }
+    struct slab slab = slab_of(job, (struct block){0, job->whole_depth}, columns);
+    for (int i = 0; i < slab.count; i++)
+        multiply_by_dots(job, &workspace, &slab.strands[i]);
 }
 
 /* Outside a pool, as when constants are folded, one panel at a time gives the same bits. */
-__attribute__((noinline)) static void multiply_on_stack(const struct job *job, size_t item)
+__attribute__((noinline)) static void multiply_on_stack(const struct gemm_job *job, size_t item)
 {
-    _Alignas(64) float stage[DECODED_FLOATS], panel[(PANEL_MAX_DEPTH + 1) * PANEL_WIDTH];
-    multiply_block(
-        job, &(struct workspace){stage, job->kernels->strip_rows, panel, COUNT_OF(panel)}, item);
-}
-
-static int64_t workspace_floats(const struct gemm_kernels *kernels)
-{
-    return MOST_TURNED_ROWS * STAGE_STRIDE +
-           kernels->cached_panels * panel_step_for(PANEL_MAX_DEPTH);
+    _Alignas(64) float memory[WORKSPACE_STAGE_FLOATS + LEAST_PANEL_FLOATS];
+    multiply_block(job, item, memory, LEAST_PANEL_FLOATS);
 }
 
 static void multiply_item(void *context, size_t item, int worker)
 {
     (void)worker;
-    const struct job *job = context;
-    float *memory = pool_workspace();
-    if (!memory) {
+    const struct gemm_job *job = context;
+    if (pool_workspace())
+        multiply_block(job, item, pool_workspace(), panels_cached_floats(job->isa));
+    else
         multiply_on_stack(job, item);
-        return;
-    }
-    int64_t stage_floats = (int64_t)MOST_TURNED_ROWS * STAGE_STRIDE;
-    multiply_block(job,
-                   &(struct workspace){memory, TURNED_STRIPS * job->kernels->strip_rows,
-                                       memory + stage_floats,
-                                       workspace_floats(job->kernels) - stage_floats},
-                   item);
 }
 
 /* ---- Sharing C out ---- */
 
-static struct blocks blocks_of_units(int64_t extent, int64_t parts, int64_t unit)
-{
-    int64_t size = ceil_div(ceil_div(extent, unit), parts) * unit;
-    return (struct blocks){extent, size, ceil_div(extent, size)};
-}
-
 /*
  * Each block packs its own part of B, and stages its own rows of A. This takes the grid with which
- * the last thread ends soonest. Columns are then cut down to what is packed at once, which costs
+ * the last thread ends soonest. Columns are cut down to what is packed at once, which costs
  * nothing more and lets a thread that is held up leave work to the others.
  */
-static void share_out(struct job *job, int threads)
+static void share_out(struct gemm_job *job, int64_t n, int threads)
 {
-    const struct gemm *gemm = job->gemm;
-    if ((double)gemm->m * (double)gemm->n * (double)gemm->k < LEAST_SHARED_WORK)
+    const struct gemm *gemm = job->parts;
+    if ((double)gemm->m * (double)n * (double)gemm->k < LEAST_SHARED_WORK)
         threads = 1;
-    int64_t most = job->kernels->cached_panels * PANEL_WIDTH * PANEL_MAX_DEPTH / job->depth;
-    double best = INFINITY;
+    int64_t most = panels_cached_floats(job->isa) / job->panel_step * PANEL_WIDTH;
+    int64_t strip_rows = job->integers ? job->integers->strip_rows : job->kernels->strip_rows;
+    double packing = job->integers ? 4 * PACKING_COST : PACKING_COST, best = INFINITY;
     for (int down = 1; down <= (takes_dots(gemm) ? 1 : threads); down++) {
         if (threads % down)
             continue;
-        int64_t across = threads / down,
-                rounds = threads > 1 ? ceil_div(gemm->n, across * most) : 1;
-        struct blocks rows = blocks_of_units(gemm->m, down, job->kernels->strip_rows);
-        struct blocks columns = blocks_of_units(gemm->n, across * rounds, PANEL_WIDTH);
-        double cost = (double)(rows.size + PACKING_COST) * (double)(columns.size + PACKING_COST) *
+        int64_t across = threads / down, rounds = threads > 1 ? ceil_div(n, across * most) : 1;
+        struct blocks rows = blocks_of_units(gemm->m, down, strip_rows);
+        struct blocks columns = blocks_of_units(n, across * rounds, PANEL_WIDTH);
+        double cost = ((double)rows.size + packing) * ((double)columns.size + packing) *
                       (double)ceil_div(rows.count * columns.count, threads);
         if (cost < best) {
             best = cost;
@@ -291,13 +157,24 @@ static void share_out(struct job *job, int threads)
     }
 }
 
-/* Ranges of the depth are even, and start at a group of a quantized matrix. */
-static int64_t depth_for(const struct gemm *gemm, const struct gemm_kernels *kernels)
+void gemm_run_joined(const struct gemm *parts, int count, enum instruction_set isa,
+                     struct pool *pool)
 {
-    int64_t k = MAX(gemm->k, 1);
-    if (gemm->m <= kernels->strip_rows && !gemm->b_transposed && gemm->n > 4 * PANEL_WIDTH)
-        return MIN(k, SHALLOW_DEPTH);
-    return MIN(k, blocks_of_units(k, ceil_div(k, PANEL_MAX_DEPTH), GROUP_ELEMENTS).size);
+    assert(count <= GEMM_MAX_JOINED && parts->thin.k <= GEMM_MAX_THIN_DEPTH);
+    int64_t n = 0;
+    for (int i = 0; i < count; i++)
+        n += padded_columns(&parts[i]);
+    if (n == 0 || parts->m == 0)
+        return;
+    struct gemm_job job = {parts, count, isa, gemm_kernels_for(isa)};
+    if (parts->in_integers && parts->k > 0) {
+        job.integers = integer_kernels_for(isa);
+        plan_integer_slabs(&job);
+    } else {
+        plan_float_slabs(&job);
+    }
+    share_out(&job, n, pool_threads(pool));
+    pool_run(pool, (size_t)(job.rows.count * job.columns.count), multiply_item, &job);
 }
 
 /*
@@ -312,16 +189,10 @@ static bool suits_blas(const struct gemm *gemm, enum instruction_set isa)
 
 void gemm_run(const struct gemm *gemm, enum instruction_set isa, struct pool *pool)
 {
-    if (gemm->m <= 0 || gemm->n <= 0)
-        return;
-    if (suits_blas(gemm, isa)) {
+    if (suits_blas(gemm, isa))
         blas_multiply(gemm, pool);
-        return;
-    }
-    struct job job = {gemm, gemm_kernels_for(isa), matrix_of(gemm)};
-    job.depth = depth_for(gemm, job.kernels);
-    share_out(&job, pool_threads(pool));
-    pool_run(pool, (size_t)(job.rows.count * job.columns.count), multiply_item, &job);
+    else
+        gemm_run_joined(gemm, 1, isa, pool);
 }
 
 void gemm_parallel(const struct gemm *gemm, struct pool *pool)
@@ -341,7 +212,7 @@ bool gemm_uses_blas(void)
 
 uint64_t gemm_bytes_per_thread(void)
 {
-    uint64_t bytes = (uint64_t)workspace_floats(gemm_kernels_for(simd_best())) * sizeof(float);
+    uint64_t bytes = (uint64_t)(WORKSPACE_STAGE_FLOATS + panels_cached_floats(simd_best())) * sizeof(float);
     assert(bytes <= POOL_WORKSPACE_BYTES);
     return round_up(bytes, 16 * KIB) + (gemm_uses_blas() ? blas_bytes_per_thread() : 0);
 }

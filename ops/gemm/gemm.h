@@ -14,6 +14,16 @@ struct stored_matrix {
     int64_t row_bytes, first_column;
 };
 
+#define GEMM_MAX_THIN_DEPTH 96
+
+/* Such as LoRA adds: scale * A [m, k] B [k, n]. B is transposed if the large product's is. */
+struct thin_product {
+    int64_t k;
+    const float *a, *b;
+    int64_t a_stride, b_stride;
+    float scale;
+};
+
 /* Row-major: C [m, n] = alpha * A [m, k] B [k, n], added to C if `accumulate`. */
 struct gemm {
     int64_t m, n, k;
@@ -24,12 +34,22 @@ struct gemm {
     float alpha;
     const struct epilogue *epilogue; /* or NULL. Its bias and residual start where C does */
     struct stored_matrix stored;     /* in place of `b` and its stride, if it has a type */
+
+    /* These need a stored B, and an A that is not transposed. */
+    struct thin_product thin; /* added to A B in the same pass */
+    bool in_integers;         /* both A and B are rounded to 8 bits: see integers.c */
 };
 
 /* With that instruction set. A NULL pool is the calling thread, which may be a worker of one. */
 void gemm_run(const struct gemm *gemm, enum instruction_set isa, struct pool *pool);
 
-/* The same with the widest set that the processor has. */
+#define GEMM_MAX_JOINED 3
+
+/* Products that differ only in n, their stored B, C and what is added, and so pack A once. */
+void gemm_run_joined(const struct gemm *parts, int count, enum instruction_set isa,
+                     struct pool *pool);
+
+/* One product, with the widest set that the processor has. */
 void gemm_serial(const struct gemm *gemm);
 void gemm_parallel(const struct gemm *gemm, struct pool *pool);
 

@@ -28,6 +28,13 @@ struct upcoming {
     int64_t runs, run_bytes, step_bytes;
 };
 
+/* The last columns of an A that is copied, which come from another matrix and are scaled. */
+struct panel_tail {
+    const float *a;
+    int64_t stride, depth;
+    float scale;
+};
+
 /* C [rows, columns] = alpha * A [rows, depth] times the panels, added to C if `accumulate`. */
 struct panel_product {
     int64_t rows, columns, depth; /* the depth is at most PANEL_MAX_DEPTH */
@@ -51,6 +58,10 @@ struct panel_product {
 
     /* Fetched a little at a time meanwhile. The second gives way to A, if that is copied. */
     struct upcoming upcoming[2];
+
+    struct panel_tail tail;
+    /* Up to two more products of the same A, but for its tail, which is then staged once. */
+    const struct panel_product *beside;
 };
 
 void panels_multiply(enum instruction_set isa, const struct panel_product *product);

@@ -1,127 +1,5 @@
-/*
- * Decoding a group of 32 elements into vectors: see kernels.h. Codes are put together as bytes, 16
- * at a time, and are only then widened and scaled.
- */
-#include <assert.h>
-#include <string.h>
-
-#define GROUP_VECTORS (GROUP_ELEMENTS / LANES)
-#define HALF_VECTORS (GROUP_VECTORS / 2)
-
-/* A hardware prefetcher does not follow short pieces of rows, nor a row past a page. */
-#define ROWS_AHEAD 8
-#define BYTES_AHEAD 2048
-
-typedef uint16_t pairs8 __attribute__((vector_size(16)));
-typedef uint32_t words4 __attribute__((vector_size(16)));
-
-VECTOR_INLINE bytes16 load_bytes(const void *from)
-{
-    bytes16 vector;
-    memcpy(&vector, from, sizeof vector);
-    return vector;
-}
-
-/* The bits of each byte under `mask`, after a shift to the right, or to the left if negative. */
-VECTOR_INLINE bytes16 bits_of(bytes16 bytes, int shift, uint8_t mask)
-{
-    pairs8 pairs = (pairs8)bytes;
-    return (bytes16)(shift < 0 ? pairs << -shift : pairs >> shift) & mask;
-}
-
-/* 16 where the element's bit is set, for one half of a group. */
-VECTOR_INLINE bytes16 spread_fifth_bits(const uint8_t bits[4], int half)
-{
-    const bytes16 sources = {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
-    const bytes16 masks = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
-    uint32_t word;
-    memcpy(&word, bits, sizeof word);
-    bytes16 spread = look_up((bytes16)(words4){word}, sources + (uint8_t)(2 * half));
-    return (bytes16)((spread & masks) == masks) & 16;
-}
-
-/* The signed codes of one half of a group. */
-VECTOR_INLINE bytes16 codes_of(enum dtype dtype, const void *block, int group, int half)
-{
-    static const int8_t levels[16] = {IQ4_NL_LEVELS};
-    const struct block_q4_0 *q4_0 = block;
-    const struct block_q4_1 *q4_1 = block;
-    const struct block_q5_0 *q5_0 = block;
-    const struct block_q5_1 *q5_1 = block;
-    const struct block_q8_0 *q8_0 = block;
-    const struct block_q4_k *q4_k = block;
-    const struct block_q5_k *q5_k = block;
-    const struct block_q6_k *q6_k = block;
-    int first = 16 * half;
-    switch (dtype) {
-    case DTYPE_Q4_0:
-        return bits_of(load_bytes(q4_0->nibbles), 4 * half, 15) - 8;
-    case DTYPE_Q4_1:
-        return bits_of(load_bytes(q4_1->nibbles), 4 * half, 15);
-    case DTYPE_IQ4_NL:
-        return look_up(load_bytes(levels), bits_of(load_bytes(q4_0->nibbles), 4 * half, 15));
-    case DTYPE_Q5_0:
-        return bits_of(load_bytes(q5_0->nibbles), 4 * half, 15) +
-               spread_fifth_bits(q5_0->fifth_bits, half) - 16;
-    case DTYPE_Q5_1:
-        return bits_of(load_bytes(q5_1->nibbles), 4 * half, 15) +
-               spread_fifth_bits(q5_1->fifth_bits, half);
-    case DTYPE_Q4_K:
-        return bits_of(load_bytes(q4_k->nibbles[group / 2] + first), 4 * (group % 2), 15);
-    case DTYPE_Q5_K:
-        return bits_of(load_bytes(q5_k->nibbles[group / 2] + first), 4 * (group % 2), 15) +
-               bits_of(load_bytes(q5_k->fifth_bits + first), group - 4, 16);
-    case DTYPE_Q6_K:
-        return bits_of(load_bytes(q6_k->nibbles[group / 4][group % 2] + first), 4 * (group / 2 % 2),
-                       15) +
-               bits_of(load_bytes(q6_k->top_bits[group / 4] + first), 2 * (group % 4) - 4, 48) - 32;
-    default:
-        return load_bytes(q8_0->codes + first);
-    }
-}
-
-/* The eight factors of the scale, and then the eight of the offset. */
-VECTOR_INLINE bytes16 unpack_factors(const struct group_factors *factors)
-{
-    uint32_t words[3];
-    memcpy(words, factors->packed, sizeof words);
-    return (bytes16)(words4){
-        words[0] & 0x3f3f3f3f, (words[2] & 0x0f0f0f0f) | (words[0] >> 2 & 0x30303030),
-        words[1] & 0x3f3f3f3f, (words[2] >> 4 & 0x0f0f0f0f) | (words[1] >> 2 & 0x30303030)};
-}
-
-VECTOR_INLINE void scale_factors(bytes16 factors, float scale, float scaled[16])
-{
-    UNROLLED
-    for (int i = 0; i < HALF_VECTORS; i++)
-        store_floats(&scaled[(size_t)i * LANES], widen(factors, i) * scale);
-}
-
-/* What all the groups of a block need. */
-struct block_scales {
-    float scales[16], offsets[16];
-};
-
-VECTOR_INLINE bool is_quantized(enum dtype dtype)
-{
-    return dtype != DTYPE_F32 && dtype != DTYPE_F16 && dtype != DTYPE_BF16;
-}
-
-VECTOR_INLINE void read_scales(enum dtype dtype, const void *block, struct block_scales *read)
-{
-    if (dtype == DTYPE_Q4_K || dtype == DTYPE_Q5_K) {
-        const struct group_factors *factors = block;
-        scale_factors(unpack_factors(factors), half_at(factors->scale), read->scales);
-        scale_factors(unpack_factors(factors), half_at(factors->offset), read->offsets);
-    } else if (dtype == DTYPE_Q6_K) {
-        const struct block_q6_k *q6_k = block;
-        scale_factors(load_bytes(q6_k->factors), half_at(q6_k->scale), read->scales);
-    } else if (is_quantized(dtype)) {
-        const struct block_q4_1 *start = block;
-        read->scales[0] = half_at(start->scale);
-        read->offsets[0] = half_at(start->offset);
-    }
-}
+/* Decoding a group of 32 elements into vectors: see kernels.h. */
+#include "ops/gemm/vector/blocks.h"
 
 /* Vector `index` of a group. */
 VECTOR_INLINE floats decode_vector(enum dtype dtype, const uint8_t *block,
@@ -140,13 +18,6 @@ VECTOR_INLINE floats decode_vector(enum dtype dtype, const uint8_t *block,
         return values - read->offsets[8 + group];
     return dtype == DTYPE_Q4_1 || dtype == DTYPE_Q5_1 ? values + read->offsets[0] : values;
 }
-
-/* Constants, so that the compiler makes a loop of its own for each type. */
-struct block_form {
-    enum dtype dtype;
-    int groups;
-    int64_t bytes;
-};
 
 /* Stores the groups of a row, or adds their products with x to `sums` if that is not NULL. */
 VECTOR_INLINE void walk_row(struct block_form form, const struct decoding *decoding,
@@ -182,27 +53,23 @@ VECTOR_INLINE void walk_row(struct block_form form, const struct decoding *decod
     }
 }
 
-VECTOR_INLINE void walk_any_row(const struct decoding *decoding, const uint8_t *row, float *values,
-                                const float *x, floats *sums)
+/* With `sums`, it takes the first row alone. */
+VECTOR_INLINE void walk_rows(const struct decoding *given, const float *x, floats *sums)
 {
 #define WALK(dtype, groups, bytes)                                                                 \
     case dtype:                                                                                    \
-        walk_row((struct block_form){dtype, groups, bytes}, decoding, row, values, x, sums);       \
-        break
+        for (int64_t row = 0; row < (sums ? 1 : decoding.rows); row++)                             \
+            walk_row((struct block_form){dtype, groups, bytes}, &decoding,                         \
+                     decoding.data + row * decoding.row_bytes,                                     \
+                     sums ? NULL : decoding.values + row * decoding.row_step, x, sums);            \
+        break;
 
-    switch (decoding->dtype) {
-        WALK(DTYPE_F32, 1, GROUP_ELEMENTS * sizeof(float));
-        WALK(DTYPE_F16, 1, GROUP_ELEMENTS * sizeof(uint16_t));
-        WALK(DTYPE_BF16, 1, GROUP_ELEMENTS * sizeof(uint16_t));
-        WALK(DTYPE_Q4_0, 1, sizeof(struct block_q4_0));
-        WALK(DTYPE_Q4_1, 1, sizeof(struct block_q4_1));
-        WALK(DTYPE_Q5_0, 1, sizeof(struct block_q5_0));
-        WALK(DTYPE_Q5_1, 1, sizeof(struct block_q5_1));
-        WALK(DTYPE_Q8_0, 1, sizeof(struct block_q8_0));
-        WALK(DTYPE_IQ4_NL, 1, sizeof(struct block_q4_0));
-        WALK(DTYPE_Q4_K, 8, sizeof(struct block_q4_k));
-        WALK(DTYPE_Q5_K, 8, sizeof(struct block_q5_k));
-        WALK(DTYPE_Q6_K, 8, sizeof(struct block_q6_k));
+    const struct decoding decoding = *given; /* which no store can then change */
+    switch (decoding.dtype) {
+        WALK(DTYPE_F32, 1, GROUP_ELEMENTS * sizeof(float))
+        WALK(DTYPE_F16, 1, GROUP_ELEMENTS * sizeof(uint16_t))
+        WALK(DTYPE_BF16, 1, GROUP_ELEMENTS * sizeof(uint16_t))
+        EACH_QUANTIZED_FORM(WALK)
     default:
         assert(!"a type that weight_is_narrow() accepts has no vector decoder");
     }
@@ -211,22 +78,15 @@ VECTOR_INLINE void walk_any_row(const struct decoding *decoding, const uint8_t *
 
 TARGET static void decode(const struct decoding *decoding)
 {
-    for (int64_t row = 0; row < decoding->rows; row++)
-        walk_any_row(decoding, decoding->data + row * decoding->row_bytes,
-                     decoding->values + row * decoding->row_step, NULL, NULL);
+    walk_rows(decoding, NULL, NULL);
 }
 
 TARGET static float dot(const struct decoding *decoding, const float *x)
 {
     floats sums[GROUP_VECTORS] = {0};
-    walk_any_row(decoding, decoding->data, NULL, x, sums);
+    walk_rows(decoding, x, sums);
     UNROLLED
     for (int i = 1; i < GROUP_VECTORS; i++)
         sums[0] += sums[i];
-    float __attribute__((vector_size(16))) quads[LANES / 4];
-    memcpy(quads, sums, sizeof quads);
-    UNROLLED
-    for (int i = 1; i < LANES / 4; i++)
-        quads[0] += quads[i];
-    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+    return add_lanes(sums[0]);
 }

@@ -71,7 +71,7 @@ struct tile {
     const float *a, *panel;
     int64_t line_step;
     int64_t row, column, rows, columns; /* its place in C, and how much of it lies inside */
-    struct fetcher fetchers[2];
+    struct fetcher own_fetcher, *shared_fetcher;
 };
 
 /* For a tile at the edge, from its sums in memory. */
@@ -184,8 +184,8 @@ VECTOR_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool 
             if (epilogue && epilogue->residual)
                 fetch_row(epilogue->residual + row * epilogue->stride + tile->column, vectors);
         }
-        fetch_turn(&tile->fetchers[0]);
-        fetch_turn(&tile->fetchers[1]);
+        fetch_turn(&tile->own_fetcher);
+        fetch_turn(tile->shared_fetcher);
         const float *end = line + MIN(left, TURN_DEPTH) * line_step;
         ROLLED
         for (; line != end; a += is_transposed ? 0 : 4) {
@@ -236,6 +236,18 @@ static inline bool fills_tile(int64_t rows)
 }
 
 /* The rows are copied, since rows that lie a power of two apart would evict each other. */
+VECTOR_INLINE void copy_rows(const float *from, int64_t stride, int64_t rows, int64_t count,
+                             float scale, float *to)
+{
+    int64_t whole = count / LANES * LANES;
+    for (; rows > 0; rows--, from += stride, to += STAGE_STRIDE) {
+        for (int64_t k = 0; k < whole; k += LANES)
+            store_floats(to + k, load_floats(from + k) * scale);
+        if (whole < count)
+            store_floats(to + whole, load_part(from + whole, count - whole) * scale);
+    }
+}
+
 TARGET static const float *stage_strip(const struct panel_product *product, struct block rows,
                                        float *stage)
 {
@@ -246,16 +258,10 @@ TARGET static const float *stage_strip(const struct panel_product *product, stru
                   STAGE_STRIDE);
     } else {
         const float *a = product->a + rows.first * product->a_stride;
-        if (product->a_stride == STAGE_STRIDE && fills_tile(rows.size) && product->depth % 4 == 0)
+        if (product->a_stride == STAGE_STRIDE && fills_tile(rows.size) && product->depth % 4 == 0 &&
+            product->tail.depth == 0)
             return a;
-        int64_t whole = product->depth / LANES * LANES;
-        for (float *to = stage; to < stage + rows.size * STAGE_STRIDE; to += STAGE_STRIDE) {
-            for (int64_t k = 0; k < whole; k += LANES)
-                store_floats(to + k, load_floats(a + k));
-            if (whole < product->depth)
-                store_floats(to + whole, load_part(a + whole, product->depth - whole));
-            a += product->a_stride;
-        }
+        copy_rows(a, product->a_stride, rows.size, product->depth - product->tail.depth, 1, stage);
     }
     /* Their sums are dropped, but what the stage held could be slow to multiply. */
     for (int64_t row = rows.size; !fills_tile(row); row++)
@@ -263,35 +269,55 @@ TARGET static const float *stage_strip(const struct panel_product *product, stru
     return stage;
 }
 
+VECTOR_INLINE void multiply_strip(struct tile *tile, struct block rows, bool is_transposed,
+                                  float *stage)
+{
+    const struct panel_product *product = tile->product;
+    const struct panel_tail *tail = &product->tail;
+    if (tail->depth > 0)
+        copy_rows(tail->a + rows.first * tail->stride, tail->stride, rows.size, tail->depth,
+                  tail->scale, stage + product->depth - tail->depth);
+    tile->row = rows.first;
+    tile->rows = rows.size;
+    for (tile->column = 0; tile->column < product->columns; tile->column += TILE_COLUMNS) {
+        tile->columns = MIN(product->columns - tile->column, TILE_COLUMNS);
+        tile->panel = product->panels + tile->column / PANEL_WIDTH * product->panel_step +
+                      tile->column % PANEL_WIDTH;
+        run_tile(tile, is_transposed);
+    }
+    if (product->stored)
+        product->stored(product->context, rows);
+}
+
 TARGET static void multiply(const struct panel_product *product)
 {
     _Alignas(LINE_BYTES) float stage[TILE_ROWS * STAGE_STRIDE];
-    int64_t turns = ceil_div(product->columns, TILE_COLUMNS) * ceil_div(product->depth, TURN_DEPTH);
-    int64_t all_turns = turns * ceil_div(product->rows, TILE_ROWS);
-    struct tile tile = {product, .line_step = product->line_step ? product->line_step : PANEL_WIDTH,
-                        .fetchers = {fetcher_of(product->upcoming[0], all_turns),
-                                     fetcher_of(product->upcoming[1], all_turns)}};
+    struct tile tiles[3], *end = tiles;
+    struct fetcher shared;
+    int64_t strips = ceil_div(product->rows, TILE_ROWS), turns = 0;
+    for (const struct panel_product *one = product; one; one = one->beside) {
+        int64_t own = ceil_div(one->columns, TILE_COLUMNS) * ceil_div(one->depth, TURN_DEPTH);
+        *end++ = (struct tile){one, .line_step = one->line_step ? one->line_step : PANEL_WIDTH,
+                               .own_fetcher = fetcher_of(one->upcoming[0], own * strips),
+                               .shared_fetcher = &shared};
+        turns += own;
+    }
+    shared = fetcher_of(product->upcoming[1], turns * strips);
     bool copies = !product->fill && !product->a_transposed && product->a_stride != STAGE_STRIDE;
-    for (; tile.row < product->rows; tile.row += TILE_ROWS) {
-        struct block rows = {tile.row, MIN(product->rows - tile.row, TILE_ROWS)};
-        int64_t next = tile.row + TILE_ROWS;
+    for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
+        struct block rows = {row, MIN(product->rows - row, TILE_ROWS)};
+        int64_t next = row + TILE_ROWS;
         if (copies && next < product->rows)
-            tile.fetchers[1] =
-                fetcher_of((struct upcoming){product->a + next * product->a_stride,
-                                             MIN(product->rows - next, TILE_ROWS),
-                                             product->depth * (int64_t)sizeof(float),
-                                             product->a_stride * (int64_t)sizeof(float)},
-                           turns);
+            shared = fetcher_of((struct upcoming){product->a + next * product->a_stride,
+                                                  MIN(product->rows - next, TILE_ROWS),
+                                                  product->depth * (int64_t)sizeof(float),
+                                                  product->a_stride * (int64_t)sizeof(float)},
+                                turns);
         bool is_transposed = product->a_transposed && fills_tile(rows.size);
-        tile.a = is_transposed ? product->a + rows.first : stage_strip(product, rows, stage);
-        tile.rows = rows.size;
-        for (tile.column = 0; tile.column < product->columns; tile.column += TILE_COLUMNS) {
-            tile.columns = MIN(product->columns - tile.column, TILE_COLUMNS);
-            tile.panel = product->panels + tile.column / PANEL_WIDTH * product->panel_step +
-                         tile.column % PANEL_WIDTH;
-            run_tile(&tile, is_transposed);
+        const float *a = is_transposed ? product->a + row : stage_strip(product, rows, stage);
+        for (struct tile *tile = tiles; tile < end; tile++) {
+            tile->a = a;
+            multiply_strip(tile, rows, is_transposed, stage);
         }
-        if (product->stored)
-            product->stored(product->context, rows);
     }
 }

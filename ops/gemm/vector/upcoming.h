@@ -8,7 +8,7 @@
 #include "ops/gemm/vector/kernels.h"
 
 #define LINE_BYTES 64
-#define MOST_LINES_A_TURN 4
+#define MOST_LINES_A_TURN 6
 
 /* Addresses are integers, since they run a little past the operand. */
 struct fetcher {
