@@ -17,6 +17,7 @@ static const struct rule *const rules[] = {
     &rule_split_concat,   &rule_fuse_residual, &rule_fuse_clamp,           &rule_fuse_attention,
     &rule_narrow_rows,    &rule_fuse_rotary,   &rule_fuse_norm_activation, &rule_fuse_conv_gradient,
     &rule_fuse_norm_sums, &rule_fuse_prologue,
+    &rule_fuse_adapter, &rule_join_layers, &rule_fuse_gradient_sum,
 };
 
 _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");
@@ -38,6 +39,8 @@ static void rewrite_nodes(const struct rule *rule, struct rewriting *rewriting)
     memset(&graph->nodes, 0, sizeof graph->nodes);
     for (size_t n = 0; n < count && !graph_failed(graph); n++) {
         graph->current_name = nodes[n]->name;
+        rewriting->later = nodes + n + 1;
+        rewriting->later_count = count - n - 1;
         rule->rewrite(rewriting, nodes[n]);
         if (!vector_push(&graph->nodes, nodes[n]))
             graph_fail(graph, EBB_NO_MEMORY, "out of memory");

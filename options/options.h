@@ -93,6 +93,7 @@ struct arguments {
     uint64_t steps;
     uint64_t epochs;
     int loss;
+    int precision;
     int optimizer;        /* or -1 */
     double learning_rate; /* or -1 */
     double momentum;      /* or -1 */

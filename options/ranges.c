@@ -68,6 +68,8 @@ ebb_status check_trainer_options(const struct ebb_options *options, ebb_error *e
         (unsigned)options->search > EBB_SEARCH_OFF)
         return fail(error, EBB_INVALID,
                     "the optimizer, loss, search or I/O back end is not a known one");
+    if ((unsigned)options->precision > EBB_PRECISION_INT8)
+        return fail(error, EBB_INVALID, "the precision is not a known one");
     if ((unsigned)options->prefetch > EBB_PREFETCH_ALL)
         return fail(error, EBB_INVALID, "the policy of fetching ahead is not a known one");
     if (options->momentum > 0 && options->optimizer != EBB_SGD)

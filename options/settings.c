@@ -148,6 +148,7 @@ void flags_fill_options(const struct arguments *arguments, struct ebb_options *o
     options->page_dir = arguments->page_dir;
     options->io_backend = (enum ebb_io_backend)arguments->io_backend;
     options->prefetch = (enum ebb_prefetch)arguments->prefetch;
+    options->precision = (enum ebb_precision)arguments->precision;
     options->max_trips = arguments->max_trips;
     options->batch = arguments->batch;
     options->loss = (enum ebb_loss)arguments->loss;

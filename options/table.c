@@ -19,6 +19,8 @@ const char *const optimizer_names[] = {[EBB_SGD] = "sgd",
                                        [EBB_ADAMW_8BIT] = "adamw8bit",
                                        [EBB_ADAFACTOR] = "adafactor",
                                        NULL};
+static const char *const precision_names[] = {
+    [EBB_PRECISION_FLOAT32] = "float32", [EBB_PRECISION_INT8] = "int8", NULL};
 const char *const lr_schedule_names[] = {[LR_CONSTANT] = "constant",
                                          [LR_COSINE] = "cosine",
                                          [LR_LINEAR] = "linear",
@@ -192,6 +194,9 @@ const struct flag flags[] = {
      "cap on the norm of all gradients together"},
     {"--accumulate", "N", TRAINING, FOR_STEP, FIELD(as_count, accumulate),
      "batches averaged into each step", .default_text = "1", .least = 1, .most = 1000000},
+    {"--precision", "NAME", TRAINING, FOR_MODEL | EBB_FOR_GENERATE, FIELD(as_choice, precision),
+     "float32, or int8 for faster products with frozen weights", .default_text = "float32",
+     .choices = precision_names},
     {"--seed", "N", TRAINING, FOR_MODEL | EBB_FOR_GENERATE, FIELD(as_count, seed),
      "of fresh weights, shuffling, dropout, augmenting and synthetic data", .most = UINT64_MAX},
     {"--no-shuffle", NULL, TRAINING, FOR_DATA | EBB_FOR_PLAN, FIELD(as_switch, no_shuffle),

@@ -84,6 +84,18 @@ static const struct listed_claim claims[] = {
     {"split-concat", "before a product",
      "p[2,1], q[2,2], w[3,2], b[2];"
      "concat(p, q, 1) @ w + b == q @ slice(w, 0, 1, 3) + (p @ slice(w, 0, 0, 1) + b)"},
+    {"fuse-adapter", "as more depth, forwards and for the input's gradient",
+     "x[1,2], w[2,2], a[2,1], b[1,2], s[], dy[1,2]; y = x @ w + (s * (x @ a)) @ b;"
+     "y == concat(x, s * (x @ a), 1) @ concat(w, b, 0); dt = s * (dy @ transpose(b, 0, 1));"
+     "grad(y, x, dy) == concat(dy, dt, 1) @ transpose(concat(w, a, 1), 0, 1);"
+     "grad(y, a, dy) == transpose(x, 0, 1) @ dt;"
+     "grad(y, b, dy) == s * transpose(transpose(dy, 0, 1) @ (x @ a), 0, 1)"},
+    {"join-layers", "of different widths, whose input's gradient is one sum",
+     "x[2,2], u[2,2], v[2,1], du[2,2], dv[2,1]; y = x @ concat(u, v, 1);"
+     "slice(y, 1, 0, 2) == x @ u; slice(y, 1, 2, 3) == x @ v;"
+     "grad(x @ u, x, du) + grad(x @ v, x, dv) == concat(du, dv, 1) @ transpose(concat(u, v, 1), 0, 1)"},
+    {"fuse-gradient-sum", "of a tensor that a product and a residual read",
+     "x[2,2], w[2,2], dy[2,2]; grad(x @ w + x, x, dy) == dy @ transpose(w, 0, 1) + dy"},
     {"narrow-rows", "through a product, an activation, a residual and a norm",
      "x[3,2], w[2,2], e[] > 0; r = slice(x, 0, 1, 2);"
      "slice(layernorm(relu(x @ w) + x, e), 0, 1, 2) == layernorm(relu(r @ w) + r, e)"},

@@ -52,6 +52,12 @@ enum ebb_prefetch {
     EBB_PREFETCH_ALL, /* those of every path, as far as there is room */
 };
 
+/* Of the products with frozen weight matrices. All else is computed in float32. */
+enum ebb_precision {
+    EBB_PRECISION_FLOAT32,
+    EBB_PRECISION_INT8, /* both factors are rounded to 8 bits, in groups with a scale each */
+};
+
 #define EBB_UNLIMITED UINT64_MAX
 #define EBB_DEFAULT_BATCH 32
 #define EBB_ADAMW_WEIGHT_DECAY 0.01
@@ -152,6 +158,8 @@ struct ebb_options {
     /* Keeps their outputs for later trainers, in files with this name and a key. May be NULL. */
     const char *front_cache_path;
     bool no_front_cache; /* runs those layers at every visit, with the same results */
+
+    enum ebb_precision precision;
 };
 
 static inline struct ebb_options ebb_default_options(void)

@@ -474,6 +474,8 @@ ebb_status step_build(const struct step_request *request, struct graph *graph, e
         [PASS_WHOLE] = build_to_output, [PASS_FORWARD] = build_to_exit,
         [PASS_LAST] = build_to_output,  [PASS_BACKWARD] = build_to_exit,
         [PASS_NORM] = build_over_sums,  [PASS_UPDATE] = build_over_sums};
+    graph->in_integers = request->precision == EBB_PRECISION_INT8;
+    graph->keeps_products_apart = request->is_for_cluster;
     TRY(builders[request->part.pass](request, graph, error));
     rules_apply_late(graph, NULL, 0);
     return graph_status(graph, error);

@@ -66,13 +66,15 @@ struct step_request {
     bool finds_boxes; /* a prediction sends a detector's found boxes, in place of its output */
     struct suppression suppression;
     struct model_tensor *front; /* the output of a frozen front, which the step receives; or NULL */
+    enum ebb_precision precision;
+    bool is_for_cluster;
 };
 
 /* The step that computes another's front, for one sample. */
 static inline struct step_request step_of_front(const struct step_request *request)
 {
     return (struct step_request){request->model, STEP_PREDICT, 1, .output = request->front,
-                                 .max_trips = request->max_trips};
+                                 .max_trips = request->max_trips, .precision = request->precision};
 }
 
 static inline bool step_trains(const struct step_request *request)

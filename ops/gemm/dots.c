@@ -68,7 +68,7 @@ void multiply_by_dots(const struct gemm_job *job, const struct workspace *worksp
         struct gemm product = {gemm->m,        gemm->n,        thin->k,
                                thin->a,        thin->b,        gemm->c,
                                thin->a_stride, thin->b_stride, gemm->c_stride,
-                               .b_transposed = gemm->b_transposed, .accumulate = true,
+                               .b_transposed = thin->b_transposed, .accumulate = true,
                                .alpha = gemm->alpha * thin->scale};
         product = gemm_block(&product, (struct block){0, gemm->m}, columns);
         gemm_run(&product, job->isa, NULL);

@@ -4,6 +4,9 @@
 /* With one strip of A, B passes only once. So few of its rows can be followed by the prefetcher. */
 #define SHALLOW_DEPTH 16
 
+/* A B of at most so many elements is taken to be in the cache already. */
+#define CACHED_ELEMENTS (1 << 16)
+
 /* A transposed A is turned this many strips at a time, which uses its cache lines whole. */
 #define TURNED_STRIPS 4
 
@@ -17,7 +20,7 @@ void plan_float_slabs(struct gemm_job *job)
     job->whole_depth = gemm->k + gemm->thin.k;
     int64_t k = MAX(job->whole_depth, 1);
     bool is_shallow =
-        gemm->m <= job->kernels->strip_rows && !gemm->b_transposed && gemm->n > 4 * PANEL_WIDTH;
+        gemm->m <= job->kernels->strip_rows && !gemm->b_transposed && gemm->n > 4 * PANEL_WIDTH && gemm->n * gemm->k > CACHED_ELEMENTS;
     struct blocks ranges = blocks_of_units(k, ceil_div(k, PANEL_MAX_DEPTH), GROUP_ELEMENTS);
     job->depth = MIN(k, is_shallow ? SHALLOW_DEPTH : ranges.size);
     job->panel_step = panel_step_for(job->depth);

@@ -61,7 +61,7 @@ void pack_thin(const struct gemm_job *job, const struct strand *strand, struct b
     const struct thin_product *thin = &strand->gemm->thin;
     struct stored_matrix matrix =
         matrix_of(&(struct gemm){.b = thin->b, .b_stride = thin->b_stride});
-    pack_panels(&(struct packing){job->kernels, matrix, strand->gemm->b_transposed, NULL, panels,
+    pack_panels(&(struct packing){job->kernels, matrix, thin->b_transposed, NULL, panels,
                                   job->panel_step},
                 depth, strand->columns);
 }

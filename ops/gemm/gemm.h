@@ -16,12 +16,13 @@ struct stored_matrix {
 
 #define GEMM_MAX_THIN_DEPTH 96
 
-/* Such as LoRA adds: scale * A [m, k] B [k, n]. B is transposed if the large product's is. */
+/* Such as LoRA adds: scale * A [m, k] B [k, n]. */
 struct thin_product {
     int64_t k;
     const float *a, *b;
     int64_t a_stride, b_stride;
     float scale;
+    bool b_transposed;
 };
 
 /* Row-major: C [m, n] = alpha * A [m, k] B [k, n], added to C if `accumulate`. */

@@ -9,14 +9,12 @@
 #include "ops/nn/nn.h"
 #include "ops/weights/weights.h"
 
-/* A task with fewer rows than this spends a good part of its time on decoding the weight. */
-#define PREFERRED_LENGTH 256
-
 struct matmul_attributes {
     struct clamp clamp;
     int32_t a_transposed, b_transposed;
     int32_t result_rank;  /* 0 for that of the longer operand */
     uint32_t summed_axes; /* bit i is the i-th batch axis from the last */
+    int32_t in_integers;
 };
 
 static int batch_rank(const struct shape *a, const struct shape *b)
@@ -100,6 +98,7 @@ static struct value *product_like(struct graph *graph, struct factor a, struct f
                                        like.value->shape.rank};
     for (int i = 0; i < batch_rank(&a.value->shape, &b.value->shape); i++)
         matmul.summed_axes |= (uint32_t)(batch_dim(&like.value->shape, i) == 1) << i;
+    matmul.in_integers = !left.transposed && multiplies_in_integers(graph, right.value);
     return graph_add(graph, &op_matmul, &matmul, INPUTS(left.value, right.value, NULL, NULL));
 }
 
@@ -111,7 +110,7 @@ static void matmul_gradient(struct graph *graph, const struct node *node,
     struct factor b = {node->inputs[1], matmul->b_transposed};
     struct factor dy = {unclamped_gradient(graph, node, output_gradients[0]), false};
     epilogue_gradient(graph, node, dy.value, input_gradients);
-    if (a.value->needs_gradient)
+    if (node_input_needs_gradient(node, 0))
         input_gradients[0] = product_like(graph, dy, transposed(b), a);
     if (b.value->needs_gradient)
         input_gradients[1] = product_like(graph, transposed(a), dy, b);
@@ -145,29 +144,18 @@ static void add_batch_loops(const struct node *node, struct loop_nest *nest, boo
     }
 }
 
-/*
- * A task gets whole rows of the weight, which are a tile as it lies in the file, and picks its own
- * columns from them. The loop over those comes last, so that a tile's tasks follow one another.
- */
+/* The loop over the weight's columns comes last, so that a tile's tasks follow one another. */
 static void weight_loops(const struct node *node, struct loop_nest *nest)
 {
     const struct shape *a = &node->inputs[0]->shape, *weight = &node->inputs[1]->shape;
-    int last = a->rank - 1;
-    for (int axis = 0; axis < last; axis++) {
-        nest->inputs[0][axis] = nest->outputs[0][axis] =
-            axis_follows(add_loop(nest, a->dims[axis], axis));
-        nest->loops[axis].preferred =
-            ceil_div(PREFERRED_LENGTH, MAX(shape_product(a, axis + 1, last), 1));
-    }
-    int rows = add_loop(nest, weight->dims[0], last - 1);
-    int columns = add_loop(nest, weight->dims[1], last - 1);
-    nest->loops[rows].preferred = nest->loops[columns].preferred = PREFERRED_LENGTH;
     bool is_transposed = matmul_transposes(node, 1);
-    nest->inputs[1][0] = axis_follows(rows);
-    /* Boards would not keep to the boundaries of blocks. */
-    if (!dtype_is_quantized(node->inputs[1]->dtype))
-        nest->inputs[1][1] = axis_follows(columns);
-    nest->inputs[1][1].is_uncut = true;
+    int last = a->rank - 1;
+    add_row_loops(nest, a);
+    int rows = add_weight_loop(nest, a, weight->dims[0]);
+    int columns = add_weight_loop(nest, a, weight->dims[1]);
+    follow_row_loops(nest->inputs[0], a);
+    follow_row_loops(nest->outputs[0], a);
+    follow_weight_loops(nest->inputs[1], node->inputs[1], rows, columns);
     nest->inputs[0][last] = axis_follows(is_transposed ? columns : rows);
     nest->outputs[0][last] = axis_follows(is_transposed ? rows : columns);
     epilogue_loops(node, nest);
@@ -271,17 +259,6 @@ static struct epilogue epilogue_if_last(const struct kernel_call *call)
     return is_last ? epilogue_of(call) : (struct epilogue){.clamp = NO_CLAMP};
 }
 
-/* A task has whole rows of the weight, and picks its columns from them. */
-static struct stored_matrix stored_weight(const struct kernel_call *call)
-{
-    const struct tensor *weight = &call->inputs[1];
-    const struct tensor *along = matmul_transposes(call->node, 1) ? call->inputs : call->outputs;
-    return (struct stored_matrix){
-        weight->dtype, weight->data,
-        (int64_t)dtype_span_bytes(weight->dtype, (uint64_t)weight->shape.dims[1]),
-        along->origin[along->shape.rank - 1] - weight->origin[1]};
-}
-
 static struct product product_of(const struct kernel_call *call)
 {
     const struct matmul_attributes *matmul = call->node->attributes;
@@ -301,14 +278,15 @@ static struct product product_of(const struct kernel_call *call)
                  .a_transposed = matmul->a_transposed,
                  .b_transposed = matmul->b_transposed,
                  .accumulate = call->accumulate[0],
-                 .alpha = 1},
+                 .alpha = 1,
+ .in_integers = matmul->in_integers},
         .kept.total = 1,
         .summed.total = 1,
         .epilogue = epilogue_if_last(call),
         .isa = call->isa,
     };
     if (reads_weight(call->node))
-        product.gemm.stored = stored_weight(call);
+        product.gemm.stored = stored_weight(&call->inputs[1], matmul->b_transposed ? call->inputs : call->outputs);
     for (int i = 0; i < batch_rank(a, b); i++) {
         int64_t extent = batch_dim(a, i) == 1 ? batch_dim(b, i) : batch_dim(a, i);
         struct offsets step = {batch_step(a, i), batch_step(b, i), batch_step(y, i)};
@@ -368,17 +346,15 @@ static double matmul_flops(const struct kernel_call *call)
            product.summed.total;
 }
 
-const struct op_def op_matmul = {
-    .name = "MatMul",
-    .attribute_bytes = sizeof(struct matmul_attributes),
-    .infer = matmul_infer,
-    .gradient = matmul_gradient,
-    .loops = matmul_loops,
-    .flops = matmul_flops,
-    .run = matmul_run,
-    .sums = matmul_sums,
-    .is_heavy = true,
-};
+#define MATMUL_OPERATOR                                                                            \
+    .attribute_bytes = sizeof(struct matmul_attributes), .infer = matmul_infer,                    \
+    .gradient = matmul_gradient, .loops = matmul_loops, .flops = matmul_flops, .run = matmul_run,  \
+    .is_heavy = true
+
+const struct op_def op_matmul = {.name = "MatMul", .sums = matmul_sums, MATMUL_OPERATOR};
+
+static const struct op_def op_adapter_input = {
+    .name = "AdapterInput", .inputs_without_gradient = 1, .sums = always_sums, MATMUL_OPERATOR};
 
 struct value *make_matmul(struct graph *graph, struct value *a, bool a_transposed, struct value *b,
                           bool b_transposed, struct value *bias)
@@ -386,7 +362,27 @@ struct value *make_matmul(struct graph *graph, struct value *a, bool a_transpose
     struct matmul_attributes matmul = {NO_CLAMP, a_transposed, b_transposed};
     if (is_weight_product(weight_behind_cast(b), a_transposed))
         b = weight_behind_cast(b);
+    matmul.in_integers = !a_transposed && multiplies_in_integers(graph, b);
     return graph_add(graph, &op_matmul, &matmul, INPUTS(a, b, bias, NULL));
+}
+
+struct value *make_adapter_input(struct graph *graph, struct value *x, struct value *a)
+{
+    return graph_add(graph, &op_adapter_input, &(struct matmul_attributes){NO_CLAMP, false, true},
+                     INPUTS(x, a, NULL, NULL));
+}
+
+/* Every range of a summed batch axis would add the residual again. */
+bool matmul_gradient_takes(struct node *node, struct value *value)
+{
+    if (node->op != &op_matmul || matmul_transposes(node, 0) || node->inputs[INPUT_RESIDUAL])
+        return false;
+    const struct shape *a = &node->inputs[0]->shape, *b = &node->inputs[1]->shape;
+    for (int i = 0; i < batch_rank(a, b); i++)
+        if (batch_dim(&value->shape, i) == 1 && (batch_dim(a, i) != 1 || batch_dim(b, i) != 1))
+            return false;
+    node->inputs[INPUT_RESIDUAL] = value;
+    return true;
 }
 
 bool matmul_transposes(const struct node *node, int operand)

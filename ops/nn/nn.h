@@ -41,6 +41,12 @@ struct value *make_matmul(struct graph *graph, struct value *a, bool a_transpose
 /* Whether such a node takes operand 0 or 1 transposed. */
 bool matmul_transposes(const struct node *node, int operand);
 
+/* Has the node that gives an activation's gradient add `value` too, if it is a product that can. */
+bool matmul_gradient_takes(struct node *node, struct value *value);
+
+/* x A' for ops/nn/linear.h, whose own gradient for x includes what passes through this. */
+struct value *make_adapter_input(struct graph *graph, struct value *x, struct value *a);
+
 /* Padding never wins. Among equals the first wins, and takes the whole gradient. */
 struct value *make_max_pool(struct graph *graph, struct value *x, const struct window *window);
 

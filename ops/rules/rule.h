@@ -21,13 +21,15 @@ struct rewriting {
     struct value *const *kept;
     int kept_count;
     bool is_on, has_matched;
+    struct node *const *later; /* those after the current one, in order */
+    size_t later_count;
 };
 
 extern const struct rule rule_fuse_norm, rule_fuse_gelu, rule_fuse_swish, rule_fuse_gate,
     rule_fuse_bias, rule_fuse_softmax, rule_fuse_nan_guard, rule_fold_batch_norm, rule_split_concat,
     rule_fuse_residual, rule_fuse_clamp, rule_fuse_attention, rule_narrow_rows, rule_fuse_rotary;
 extern const struct rule rule_fuse_norm_activation, rule_fuse_conv_gradient, rule_fuse_norm_sums,
-    rule_fuse_prologue;
+    rule_fuse_prologue, rule_fuse_adapter, rule_join_layers, rule_fuse_gradient_sum;
 
 /* Records that the pattern occurs, and tells whether to rewrite it. */
 bool rule_fires(struct rewriting *rewriting);

@@ -9,6 +9,7 @@
 #include "ops/gemm/gemm.h"
 #include "ops/nn/nn.h"
 #include "ops/training/cross_entropy.h"
+#include "ops/weights/weights.h"
 
 #include <string.h>
 
@@ -118,6 +119,7 @@ static void multiply(const struct head_job *job, bool sums)
         .accumulate = sums,
         .alpha = 1,
         .epilogue = &epilogue,
+        .in_integers = *(const bool *)job->call->node->attributes,
         .stored = {table->dtype, (const uint8_t *)table->data + job->range.first * row_bytes,
                    row_bytes},
     };
@@ -243,6 +245,7 @@ static double head_flops(const struct kernel_call *call)
 
 static const struct op_def op_frozen_head = {
     .name = "FrozenHead",
+    .attribute_bytes = sizeof(bool), /* whether it multiplies in integers */
     .infer = head_infer,
     .loops = head_loops,
     .scratch_bytes = head_scratch_bytes,
@@ -280,7 +283,7 @@ struct loss make_frozen_head_loss(struct graph *graph, const struct value *logit
         inputs[COUNTED] = make_label_count(graph, labels, weights);
         inputs[CLASS_WEIGHTS] = weights;
     }
-    graph_add_node(graph, &op_frozen_head, NULL, inputs, INPUT_COUNT, outputs,
+    graph_add_node(graph, &op_frozen_head, &(bool){multiplies_in_integers(graph, inputs[TABLE])}, inputs, INPUT_COUNT, outputs,
                    trains ? OUTPUT_COUNT : GRADIENT);
     return (struct loss){make_summary(graph, labels, outputs[STATISTICS], weights),
                          outputs[GRADIENT], labels, outputs[STATISTICS]};

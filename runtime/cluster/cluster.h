@@ -27,7 +27,8 @@ enum command_kind {
 struct settings {
     uint64_t batch, seed, planned_batches, planned_samples, epoch_samples;
     double momentum, weight_decay, clip_norm;
-    uint32_t loss, optimizer, accumulate, no_buckets;
+    uint32_t loss, optimizer, accumulate;
+    uint16_t no_buckets, precision;
 };
 
 struct command {

@@ -14,7 +14,7 @@ static ebb_status call_followers(const struct engine *engine, ebb_error *error)
         .settings = {(uint64_t)engine->main_request.batch, options->seed, options->planned_batches,
                      options->planned_samples, options->epoch_samples, options->momentum,
                      options->weight_decay, options->clip_norm, options->loss, options->optimizer,
-                     options->accumulate, options->no_buckets}};
+                     options->accumulate, options->no_buckets, options->precision}};
     return links_send(cluster->links, cluster_others(cluster), &command, sizeof command, error);
 }
 

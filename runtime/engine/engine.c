@@ -39,6 +39,8 @@ struct step_request engine_main_request(const struct model *model,
         .class_weights = options->class_weights,
         .class_weight_count = options->class_weight_count,
         .scores_classes = options->scores_classes && !options->cluster,
+        .precision = options->precision,
+        .is_for_cluster = options->cluster != NULL,
     };
 }
 

@@ -25,6 +25,7 @@ static ebb_status create(ebb_cluster *cluster, const ebb_model *model,
     options.optimizer = (enum ebb_optimizer)settings->optimizer;
     options.accumulate = settings->accumulate;
     options.no_buckets = settings->no_buckets;
+    options.precision = (enum ebb_precision)settings->precision;
     options.step_deadline_seconds = 0;
     options.records_timeline = false;
     TRY(ebb_trainer_create(model, &options, trainer, error));

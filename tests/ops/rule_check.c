@@ -59,9 +59,10 @@ static struct binding bound(struct graph *graph, struct value *value)
 static struct binding random_state(struct graph *graph, uint32_t index, struct case_input input)
 {
     enum dtype dtype = input.dtype ? input.dtype : DTYPE_F32;
-    bool trained = dtype == DTYPE_F32 && !input.fixed;
+    bool trained = dtype == DTYPE_F32 && !input.fixed && !input.frozen;
     struct binding state =
         bound(graph, graph_state(graph, (struct state_key){index}, dtype, &input.shape, trained));
+    state.value->is_frozen = input.frozen;
     float low = input.low < input.high ? input.low : -1;
     float high = input.low < input.high ? input.high : 1;
     for (int64_t i = 0; i < shape_elements(&input.shape); i++) {

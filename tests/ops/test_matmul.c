@@ -89,7 +89,7 @@ static void products(void)
 /* Small whole numbers make every sum exact, in whatever order it is taken. */
 static void products_larger_than_one_call(void)
 {
-    enum { M = GEMM_MAX_SIDE + 5, N = GEMM_MAX_SIDE + 9, K = GEMM_MAX_DEPTH + 3 };
+    enum { M = 517, N = 601, K = 259 };
     float *a = malloc(sizeof(float) * (M * K + K * N + M * N));
     REQUIRE(a);
     float *b = a + M * K, *c = b + K * N;
@@ -98,10 +98,12 @@ static void products_larger_than_one_call(void)
     struct pool *pool;
     REQUIRE_OK(pool_create(3, NULL, &pool, &test_error));
     REQUIRE_OK(blas_prepare(3, &test_error));
-    for (int transposed = 0; transposed < 2; transposed++) {
-        gemm_parallel(&(struct gemm){M, N, K, a, b, c, transposed ? M : K, transposed ? K : N, N,
+    /* On the baseline they go to OpenBLAS. */
+    for (int variant = 0; variant < 4; variant++) {
+        bool transposed = variant % 2;
+        gemm_run(&(struct gemm){M, N, K, a, b, c, transposed ? M : K, transposed ? K : N, N,
                                      transposed, transposed, .alpha = 2},
-                      pool);
+                      variant / 2 ? simd_best() : ISA_BASELINE, pool);
         int wrong = 0;
         for (int i = 0; i < M * N; i += 97) {
             int row = i / N, column = i % N;

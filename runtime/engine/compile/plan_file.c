@@ -137,7 +137,7 @@ ebb_status plan_file_configure(const struct plan_file *file, struct program *pro
         return EBB_OK;
     return fail(error, EBB_INVALID,
                 "the plan %s was made for another model, or for another loss, optimizer, "
-                "--accumulate, --clip-norm or "
+                "--accumulate, --clip-norm, --precision or "
                 "choice of weights to train. Plan again with this run's flags",
                 file->path);
 }

@@ -135,12 +135,42 @@ static ebb_status check_targets(struct ebb_trainer *trainer, ebb_checkpoint *che
                 key ? "other targets or losses" : "a target for the first output alone");
 }
 
+/* ---- The precision of products. Without the section it is float32. ---- */
+
+static ebb_status save_precision(struct ebb_trainer *trainer, struct archive_writer *writer,
+                                 ebb_error *error)
+{
+    uint32_t precision = trainer->engine.board.options->precision;
+    return precision == EBB_PRECISION_FLOAT32
+               ? EBB_OK
+               : archive_add(writer, KIND_TRAINER, "precision", &precision, sizeof precision, error);
+}
+
+static ebb_status check_precision(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
+                                  ebb_error *error)
+{
+    const struct ebb_options *options = trainer->engine.board.options;
+    uint32_t precision = EBB_PRECISION_FLOAT32;
+    if (archive_find(&checkpoint->archive, KIND_TRAINER, "precision")) {
+        const void *contents;
+        size_t bytes;
+        TRY(archive_load(&checkpoint->archive, KIND_TRAINER, "precision", &contents, &bytes, error));
+        memcpy(&precision, contents, MIN(bytes, sizeof precision));
+    }
+    if (options->inference_only || precision == (uint32_t)options->precision)
+        return EBB_OK;
+    return fail(error, EBB_INVALID, "%s was trained with %s %s, and goes on only with that",
+                checkpoint->archive.file.name, SPELLED("--precision"),
+                precision == EBB_PRECISION_FLOAT32 ? "float32" : "int8");
+}
+
 /* ---- All of them ---- */
 
 static const struct part parts[] = {
     {save_progress, check_progress, restore_progress},
     {save_accumulation, check_accumulation, restore_accumulation},
     {save_targets, check_targets},
+    {save_precision, check_precision},
     {dynamic_part_save, dynamic_part_check, dynamic_part_restore},
     {metadata_save},
 };
