@@ -83,8 +83,8 @@ struct graph {
     VECTOR(struct value *) values;
     const char *current_name;            /* given to new nodes; it must outlive the graph */
     const struct value *current_forward; /* given to new nodes too */
-    uint32_t flipped_rules; /* bit i, set by the caller, inverts the default of rule_at(i) */
-    uint32_t matched_rules; /* bit i is set if that rule's pattern occurs, applied or not */
+    uint32_t flipped_rules;    /* bit i, set by the caller, inverts the default of rule_at(i) */
+    uint32_t matched_rules;    /* bit i is set if that rule's pattern occurs, applied or not */
     bool in_integers;          /* products with frozen matrices are built for 8-bit integers */
     bool keeps_products_apart; /* boards share each by loops of its own, so none are joined */
     ebb_error error;

@@ -12,12 +12,13 @@
  * files hold the indices, so a new rule goes last.
  */
 static const struct rule *const rules[] = {
-    &rule_fuse_norm,      &rule_fuse_gelu,     &rule_fuse_swish,           &rule_fuse_gate,
-    &rule_fuse_bias,      &rule_fuse_softmax,  &rule_fuse_nan_guard,       &rule_fold_batch_norm,
-    &rule_split_concat,   &rule_fuse_residual, &rule_fuse_clamp,           &rule_fuse_attention,
-    &rule_narrow_rows,    &rule_fuse_rotary,   &rule_fuse_norm_activation, &rule_fuse_conv_gradient,
-    &rule_fuse_norm_sums, &rule_fuse_prologue,
-    &rule_fuse_adapter, &rule_join_layers, &rule_fuse_gradient_sum,
+    &rule_fuse_norm,          &rule_fuse_gelu,       &rule_fuse_swish,
+    &rule_fuse_gate,          &rule_fuse_bias,       &rule_fuse_softmax,
+    &rule_fuse_nan_guard,     &rule_fold_batch_norm, &rule_split_concat,
+    &rule_fuse_residual,      &rule_fuse_clamp,      &rule_fuse_attention,
+    &rule_narrow_rows,        &rule_fuse_rotary,     &rule_fuse_norm_activation,
+    &rule_fuse_conv_gradient, &rule_fuse_norm_sums,  &rule_fuse_prologue,
+    &rule_fuse_adapter,       &rule_join_layers,     &rule_fuse_gradient_sum,
 };
 
 _Static_assert(COUNT_OF(rules) <= 32, "each rule has a bit in a graph's masks");

@@ -24,7 +24,7 @@ struct bench {
 
 /* DTYPE_NONE stands for OpenBLAS. */
 static double time_product(struct bench *bench, enum dtype dtype, int64_t rows, bool is_forward,
- bool in_integers)
+                           bool in_integers)
 {
     int64_t row_bytes = (int64_t)dtype_span_bytes(dtype ? dtype : DTYPE_F32, (uint64_t)bench->in);
     uint64_t bytes = round_up((uint64_t)(row_bytes * bench->out), 64);
@@ -44,7 +44,8 @@ static double time_product(struct bench *bench, enum dtype dtype, int64_t rows, 
                         n,
                         .b_transposed = is_forward,
                         .alpha = 1,
-                        .stored = {dtype, weight, row_bytes}, .in_integers = in_integers};
+                        .stored = {dtype, weight, row_bytes},
+                        .in_integers = in_integers};
     double start = clock_seconds();
     if (dtype)
         gemm_run(&gemm, bench->call.isa, bench->call.pool);
@@ -63,22 +64,24 @@ static void print_table(struct bench *bench)
     for (int64_t repeat = 0; repeat < bench->repeats; repeat++) {
         for (size_t t = 0; t < COUNT_OF(types); t++) {
             for (int i = 0; i < 6; i++) {
-                double seconds = time_product(bench, types[t], i % 3 < 2 ? bench->rows : 1, i % 3 != 1, i >= 3);
+                double seconds =
+                    time_product(bench, types[t], i % 3 < 2 ? bench->rows : 1, i % 3 != 1, i >= 3);
                 best[t][i] = repeat ? MIN(best[t][i], seconds) : seconds;
             }
         }
     }
     puts("| Weight | Forwards, GFLOP/s | Backwards, GFLOP/s | One row, G weights/s | GB/s | "
- "int8: forwards | Backwards | One row |");
+         "int8: forwards | Backwards | One row |");
     puts("|---|---|---|---|---|---|---|---|");
     uint64_t weights = (uint64_t)(bench->out * bench->in);
     for (size_t t = 0; t < COUNT_OF(types); t++) {
         double gigaflops = 2e-9 * (double)weights * (double)bench->rows;
         double bytes = (double)dtype_span_bytes(types[t] ? types[t] : DTYPE_F32, weights);
-        printf("| %s | %.0f | %.0f | %.1f | %.1f | %.0f | %.0f | %.1f |\n", types[t] ? dtype_name(types[t]) : "OpenBLAS",
-               gigaflops / best[t][0], gigaflops / best[t][1], 1e-9 * (double)weights / best[t][2],
+        printf("| %s | %.0f | %.0f | %.1f | %.1f | %.0f | %.0f | %.1f |\n",
+               types[t] ? dtype_name(types[t]) : "OpenBLAS", gigaflops / best[t][0],
+               gigaflops / best[t][1], 1e-9 * (double)weights / best[t][2],
                1e-9 * bytes / best[t][2], gigaflops / best[t][3], gigaflops / best[t][4],
- 1e-9 * (double)weights / best[t][5]);
+               1e-9 * (double)weights / best[t][5]);
     }
 }
 

@@ -73,8 +73,12 @@ struct step_request {
 /* The step that computes another's front, for one sample. */
 static inline struct step_request step_of_front(const struct step_request *request)
 {
-    return (struct step_request){request->model, STEP_PREDICT, 1, .output = request->front,
-                                 .max_trips = request->max_trips, .precision = request->precision};
+    return (struct step_request){request->model,
+                                 STEP_PREDICT,
+                                 1,
+                                 .output = request->front,
+                                 .max_trips = request->max_trips,
+                                 .precision = request->precision};
 }
 
 static inline bool step_trains(const struct step_request *request)

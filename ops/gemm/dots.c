@@ -1,4 +1,5 @@
-/* A few rows by a transposed B, as in generating tokens. B is read once, in order, and not packed. */
+/* A few rows by a transposed B, as in generating tokens. B is read once, in order, and not packed.
+ */
 #include "ops/gemm/job.h"
 
 /* Adds to `sums` what the depth from `first` on gives for one column, by way of decoded floats. */
@@ -26,8 +27,10 @@ static void add_staged_dots(const struct gemm_job *job, const struct strand *str
     }
 }
 
-/* In integers a quantized matrix keeps its own codes, and A gets a scale for each of their groups. */
-static struct decoding code_rows(const struct gemm_job *job, const struct strand *strand, struct coded_input *coded)
+/* In integers a quantized matrix keeps its own codes, and A gets a scale for each of their groups.
+ */
+static struct decoding code_rows(const struct gemm_job *job, const struct strand *strand,
+                                 struct coded_input *coded)
 {
     const struct gemm *gemm = strand->gemm;
     int64_t room = (int64_t)(PANEL_WIDTH * PANEL_MAX_DEPTH * sizeof(float) / sizeof *coded);
@@ -47,10 +50,9 @@ void multiply_by_dots(const struct gemm_job *job, const struct workspace *worksp
     struct block columns = strand->columns;
     struct coded_input *coded = (struct coded_input *)workspace->panels;
     bool is_coded = job->integers && dtype_is_quantized(strand->matrix.dtype);
-    struct decoding fused =
-        is_coded
-            ? code_rows(job, strand, coded)
-            : decoding_of(&strand->matrix, columns, (struct block){0, gemm->m == 1 ? gemm->k : 0});
+    struct decoding fused = is_coded ? code_rows(job, strand, coded)
+                                     : decoding_of(&strand->matrix, columns,
+                                                   (struct block){0, gemm->m == 1 ? gemm->k : 0});
     for (int64_t column = columns.first; column < columns.first + columns.size; column++) {
         float sums[DOTTED_ROWS] = {0};
         for (int64_t row = 0; row < gemm->m && fused.groups > 0; row++)
@@ -65,10 +67,17 @@ void multiply_by_dots(const struct gemm_job *job, const struct workspace *worksp
     }
     const struct thin_product *thin = &gemm->thin;
     if (thin->k > 0) {
-        struct gemm product = {gemm->m,        gemm->n,        thin->k,
-                               thin->a,        thin->b,        gemm->c,
-                               thin->a_stride, thin->b_stride, gemm->c_stride,
-                               .b_transposed = thin->b_transposed, .accumulate = true,
+        struct gemm product = {gemm->m,
+                               gemm->n,
+                               thin->k,
+                               thin->a,
+                               thin->b,
+                               gemm->c,
+                               thin->a_stride,
+                               thin->b_stride,
+                               gemm->c_stride,
+                               .b_transposed = thin->b_transposed,
+                               .accumulate = true,
                                .alpha = gemm->alpha * thin->scale};
         product = gemm_block(&product, (struct block){0, gemm->m}, columns);
         gemm_run(&product, job->isa, NULL);

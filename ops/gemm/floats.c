@@ -19,8 +19,8 @@ void plan_float_slabs(struct gemm_job *job)
     const struct gemm *gemm = job->parts;
     job->whole_depth = gemm->k + gemm->thin.k;
     int64_t k = MAX(job->whole_depth, 1);
-    bool is_shallow =
-        gemm->m <= job->kernels->strip_rows && !gemm->b_transposed && gemm->n > 4 * PANEL_WIDTH && gemm->n * gemm->k > CACHED_ELEMENTS;
+    bool is_shallow = gemm->m <= job->kernels->strip_rows && !gemm->b_transposed &&
+                      gemm->n > 4 * PANEL_WIDTH && gemm->n * gemm->k > CACHED_ELEMENTS;
     struct blocks ranges = blocks_of_units(k, ceil_div(k, PANEL_MAX_DEPTH), GROUP_ELEMENTS);
     job->depth = MIN(k, is_shallow ? SHALLOW_DEPTH : ranges.size);
     job->panel_step = panel_step_for(job->depth);

@@ -61,9 +61,9 @@ void pack_thin(const struct gemm_job *job, const struct strand *strand, struct b
     const struct thin_product *thin = &strand->gemm->thin;
     struct stored_matrix matrix =
         matrix_of(&(struct gemm){.b = thin->b, .b_stride = thin->b_stride});
-    pack_panels(&(struct packing){job->kernels, matrix, thin->b_transposed, NULL, panels,
-                                  job->panel_step},
-                depth, strand->columns);
+    pack_panels(
+        &(struct packing){job->kernels, matrix, thin->b_transposed, NULL, panels, job->panel_step},
+        depth, strand->columns);
 }
 
 /* A depth of 0 still takes one turn, which clears the result. */
@@ -212,7 +212,8 @@ bool gemm_uses_blas(void)
 
 uint64_t gemm_bytes_per_thread(void)
 {
-    uint64_t bytes = (uint64_t)(WORKSPACE_STAGE_FLOATS + panels_cached_floats(simd_best())) * sizeof(float);
+    uint64_t bytes =
+        (uint64_t)(WORKSPACE_STAGE_FLOATS + panels_cached_floats(simd_best())) * sizeof(float);
     assert(bytes <= POOL_WORKSPACE_BYTES);
     return round_up(bytes, 16 * KIB) + (gemm_uses_blas() ? blas_bytes_per_thread() : 0);
 }

@@ -198,15 +198,19 @@ static ebb_status linear_run(const struct kernel_call *call, ebb_error *error)
         parts[i] = product_of(call, i);
         if (!ends_depth(&call->inputs[0]))
             continue;
-        epilogues[i] = (struct epilogue){input_if(call, linear->has_bias, places.biases + i),
-                                         input_if(call, true, places.residual), NO_CLAMP,
-                                         parts[i].n};
+        epilogues[i] =
+            (struct epilogue){input_if(call, linear->has_bias, places.biases + i),
+                              input_if(call, true, places.residual), NO_CLAMP, parts[i].n};
         parts[i].epilogue = &epilogues[i];
         if (rank)
-            parts[i].thin = (struct thin_product){
-                rank, (const float *)call->inputs[places.t].data + i * rank,
-                call->inputs[places.factors + i].data, rank * linear->count, rank, linear->scale,
-                true};
+            parts[i].thin =
+                (struct thin_product){rank,
+                                      (const float *)call->inputs[places.t].data + i * rank,
+                                      call->inputs[places.factors + i].data,
+                                      rank * linear->count,
+                                      rank,
+                                      linear->scale,
+                                      true};
     }
     gemm_run_joined(parts, linear->count, call->isa, call->pool);
     return EBB_OK;
@@ -233,8 +237,12 @@ static ebb_status linear_gradient_run(const struct kernel_call *call, ebb_error 
     if (ends_depth(&call->inputs[dy_input(linear, widest)])) {
         last.epilogue = &epilogue;
         if (ranks)
-            last.thin = (struct thin_product){ranks, call->inputs[places.t].data,
-                                              call->inputs[places.factors].data, ranks, last.n, 1};
+            last.thin = (struct thin_product){ranks,
+                                              call->inputs[places.t].data,
+                                              call->inputs[places.factors].data,
+                                              ranks,
+                                              last.n,
+                                              1};
     }
     gemm_run(&last, call->isa, call->pool);
     return EBB_OK;
@@ -244,7 +252,8 @@ static double linear_flops(const struct kernel_call *call)
 {
     const struct linear_attributes *linear = call->node->attributes;
     bool is_gradient = call->node->op == &op_linear_gradient;
-    bool is_last = ends_depth(&call->inputs[is_gradient ? dy_input(linear, widest_layer(call->node)) : 0]);
+    bool is_last =
+        ends_depth(&call->inputs[is_gradient ? dy_input(linear, widest_layer(call->node)) : 0]);
     double flops = 0;
     for (int i = 0; i < linear->count; i++) {
         struct gemm part = product_of(call, i);
@@ -267,10 +276,9 @@ static const struct op_def op_linear_gradient = {
 static struct linear_attributes attributes_of(const struct linear *linear)
 {
     const struct linear_layer *first = linear->layers;
-    return (struct linear_attributes){linear->count,
-                                      first->a ? (int32_t)MIN(first->a->shape.dims[0], INT16_MAX) : 0,
-                                      linear->is_transposed, first->bias != NULL,
-                                      .scale = first->a ? linear->scale : 0};
+    return (struct linear_attributes){
+        linear->count, first->a ? (int32_t)MIN(first->a->shape.dims[0], INT16_MAX) : 0,
+        linear->is_transposed, first->bias != NULL, .scale = first->a ? linear->scale : 0};
 }
 
 bool linear_fits(const struct linear *linear)

@@ -279,14 +279,15 @@ static struct product product_of(const struct kernel_call *call)
                  .b_transposed = matmul->b_transposed,
                  .accumulate = call->accumulate[0],
                  .alpha = 1,
- .in_integers = matmul->in_integers},
+                 .in_integers = matmul->in_integers},
         .kept.total = 1,
         .summed.total = 1,
         .epilogue = epilogue_if_last(call),
         .isa = call->isa,
     };
     if (reads_weight(call->node))
-        product.gemm.stored = stored_weight(&call->inputs[1], matmul->b_transposed ? call->inputs : call->outputs);
+        product.gemm.stored =
+            stored_weight(&call->inputs[1], matmul->b_transposed ? call->inputs : call->outputs);
     for (int i = 0; i < batch_rank(a, b); i++) {
         int64_t extent = batch_dim(a, i) == 1 ? batch_dim(b, i) : batch_dim(a, i);
         struct offsets step = {batch_step(a, i), batch_step(b, i), batch_step(y, i)};

@@ -3,8 +3,8 @@
  * first of them takes over the others' results, which therefore exist no later than they did.
  */
 #include "ops/nn/linear.h"
-#include "ops/weights/weights.h"
 #include "ops/rules/rule.h"
+#include "ops/weights/weights.h"
 
 /* How far ahead it looks, in nodes. A later layer's result would only wait, and take memory. */
 #define REACH 32

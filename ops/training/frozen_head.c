@@ -283,8 +283,8 @@ struct loss make_frozen_head_loss(struct graph *graph, const struct value *logit
         inputs[COUNTED] = make_label_count(graph, labels, weights);
         inputs[CLASS_WEIGHTS] = weights;
     }
-    graph_add_node(graph, &op_frozen_head, &(bool){multiplies_in_integers(graph, inputs[TABLE])}, inputs, INPUT_COUNT, outputs,
-                   trains ? OUTPUT_COUNT : GRADIENT);
+    graph_add_node(graph, &op_frozen_head, &(bool){multiplies_in_integers(graph, inputs[TABLE])},
+                   inputs, INPUT_COUNT, outputs, trains ? OUTPUT_COUNT : GRADIENT);
     return (struct loss){make_summary(graph, labels, outputs[STATISTICS], weights),
                          outputs[GRADIENT], labels, outputs[STATISTICS]};
 }

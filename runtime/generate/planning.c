@@ -21,7 +21,8 @@
 
 struct step_request sequence_request(const struct engine *engine, bool is_chunk)
 {
-    struct step_request request = {engine->model, STEP_PREDICT, .batch = 1, .precision = engine->board.options->precision};
+    struct step_request request = {engine->model, STEP_PREDICT, .batch = 1,
+                                   .precision = engine->board.options->precision};
     if (!is_chunk)
         request.cut = (struct sequence_cut){CHUNK_TOKENS, 1};
     return request;

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define GAP 3
-#define MAX_OPERANDS 24
+#define MAX_OPERANDS 32
 
 enum variant {
     A_TRANSPOSED = 1,
@@ -42,7 +42,8 @@ struct trial {
 static void *guarded(struct trial *trial, size_t bytes)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), room = round_up(bytes, page);
-    char *start = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *start =
+        mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(start != MAP_FAILED && mprotect(start + room, page, PROT_NONE) == 0 &&
             trial->mapping_count < MAX_OPERANDS);
     trial->mappings[trial->mapping_count].start = start;
@@ -106,7 +107,12 @@ static void add_part(struct trial *trial, const float *a, int64_t a_stride)
     int variant = trial->variant, part = trial->count++;
     int64_t m = trial->m, n = trial->widths[part], k = trial->k, rank = 5 + k % 3 * 16;
     struct gemm *gemm = &trial->parts[part];
-    *gemm = (struct gemm){m, n, k, a, .a_stride = a_stride, .c_stride = n + GAP,
+    *gemm = (struct gemm){m,
+                          n,
+                          k,
+                          a,
+                          .a_stride = a_stride,
+                          .c_stride = n + GAP,
                           .a_transposed = variant & A_TRANSPOSED,
                           .b_transposed = variant & B_TRANSPOSED,
                           .accumulate = variant & ACCUMULATES,
@@ -119,12 +125,16 @@ static void add_part(struct trial *trial, const float *a, int64_t a_stride)
     if (trial->stored)
         store_b(trial, gemm, b, rows * columns);
     if (variant & WITH_THIN)
-        gemm->thin = (struct thin_product){rank, numbers(trial, m, rank, rank + GAP, 3),
-                                           numbers(trial, n, rank, rank, 3), rank + GAP,
-                                           part % 2 ? n : rank, 0.5F, part % 2 == 0};
+        gemm->thin = (struct thin_product){rank,
+                                           numbers(trial, m, rank, rank + GAP, 3),
+                                           numbers(trial, n, rank, rank, 3),
+                                           rank + GAP,
+                                           part % 2 ? n : rank,
+                                           0.5F,
+                                           part % 2 == 0};
     if (variant & WITH_EPILOGUE) {
-        trial->epilogues[part] = (struct epilogue){numbers(trial, 1, n, n, 9),
-                                                   numbers(trial, m, n, n, 9), {-20, 900}, n};
+        trial->epilogues[part] = (struct epilogue){
+            numbers(trial, 1, n, n, 9), numbers(trial, m, n, n, 9), {-20, 900}, n};
         gemm->epilogue = &trial->epilogues[part];
     }
     int64_t span = span_of(m, n, gemm->c_stride);
@@ -199,14 +209,15 @@ static struct pool *three_threads(void)
 
 static void plain_products(void)
 {
-    static const int64_t shapes[][3] = {{1, 1, 1},   {2, 33, 70},   {4, 64, 35}, {8, 416, 165},
-                                        {3, 7, 0},   {13, 16, 259}, {23, 49, 18}, {53, 97, 5},
-                                        {20, 5, 269}, {7, 8, 513},  {12, 601, 256}};
+    static const int64_t shapes[][3] = {{1, 1, 1},    {2, 33, 70},   {4, 64, 35},   {8, 416, 165},
+                                        {3, 7, 0},    {13, 16, 259}, {23, 49, 18},  {53, 97, 5},
+                                        {20, 5, 269}, {7, 8, 513},   {12, 601, 256}};
     struct pool *pool = three_threads();
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         for (int bits = 0; bits < 4; bits++) {
             int extras = (int)(i + (size_t)bits) % 4 * ACCUMULATES;
-            check((struct trial){shapes[i][0], shapes[i][2], {shapes[i][1]}, bits | extras}, pool, 0, 0);
+            check((struct trial){shapes[i][0], shapes[i][2], {shapes[i][1]}, bits | extras}, pool,
+                  0, 0);
         }
     pool_destroy(pool);
 }
@@ -214,8 +225,8 @@ static void plain_products(void)
 static void check_joined(int variant, double most_error)
 {
     static const struct trial trials[] = {
-        {1, 96, {45, 7, 64}},  {3, 70, {33, 9}},  {14, 250, {70, 31, 33}}, {5, 901, {17}},
-        {25, 131, {96, 20}},   {6, 256, {290}},   {13, 33, {1, 2, 3}},     {2, 1570, {3, 34}}};
+        {1, 96, {45, 7, 64}}, {3, 70, {33, 9}}, {14, 250, {70, 31, 33}}, {5, 901, {17}},
+        {25, 131, {96, 20}},  {6, 256, {290}},  {13, 33, {1, 2, 3}},     {2, 1570, {3, 34}}};
     struct pool *pool = three_threads();
     for (size_t i = 0; i < COUNT_OF(trials); i++)
         for (int bits = 0; bits < 4; bits++) {
@@ -272,8 +283,8 @@ static void threads_change_no_bit(void)
 {
     struct pool *pool = three_threads();
     for (int variant = 0; variant <= IN_INTEGERS; variant += IN_INTEGERS) {
-        struct trial trial = {38, 300, {50, 21}, variant | WITH_FRACTIONS | WITH_THIN | WITH_EPILOGUE,
-                              DTYPE_F16};
+        struct trial trial = {
+            38, 300, {50, 21}, variant | WITH_FRACTIONS | WITH_THIN | WITH_EPILOGUE, DTYPE_F16};
         prepare(&trial);
         double alone = run(&trial, simd_best(), NULL);
         CHECK(run(&trial, simd_best(), pool) == alone && alone > 0, "variant %d", variant);

@@ -1,4 +1,5 @@
-/* Adapters fused into frozen layers, and layers joined, against the same graphs without the rules. */
+/* Adapters fused into frozen layers, and layers joined, against the same graphs without the rules.
+ */
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
 #include "tests/ops/rule_check.h"
@@ -19,10 +20,12 @@ static struct value *layer(struct graph *graph, struct value *const *inputs, int
                            int variant)
 {
     struct value *x = inputs[X];
-    struct value *base = make_matmul(graph, x, false, inputs[weight], !(variant & BY_COLUMNS), NULL);
+    struct value *base =
+        make_matmul(graph, x, false, inputs[weight], !(variant & BY_COLUMNS), NULL);
     struct value *y = base;
     if (variant & ADAPTED) {
-        struct value *t = make_scale(graph, make_matmul(graph, x, false, inputs[A], true, NULL), 1.5F);
+        struct value *t =
+            make_scale(graph, make_matmul(graph, x, false, inputs[A], true, NULL), 1.5F);
         y = make_add(graph, y,
                      make_matmul(graph, t, false, inputs[weight - WIDE + WIDE_B], true, NULL));
     }

@@ -102,8 +102,8 @@ static void products_larger_than_one_call(void)
     for (int variant = 0; variant < 4; variant++) {
         bool transposed = variant % 2;
         gemm_run(&(struct gemm){M, N, K, a, b, c, transposed ? M : K, transposed ? K : N, N,
-                                     transposed, transposed, .alpha = 2},
-                      variant / 2 ? simd_best() : ISA_BASELINE, pool);
+                                transposed, transposed, .alpha = 2},
+                 variant / 2 ? simd_best() : ISA_BASELINE, pool);
         int wrong = 0;
         for (int i = 0; i < M * N; i += 97) {
             int row = i / N, column = i % N;

@@ -147,6 +147,32 @@ static void products(void)
     check_product(DTYPE_F32, SHAPE(2), 3, 0, true);
 }
 
+static struct value *build_integer_product(struct graph *graph, struct value *const *inputs,
+                                           const void *context)
+{
+    graph->in_integers = true;
+    return build_product(graph, inputs, context);
+}
+
+/* One row takes each type's own codes. More rows, and the gradient's direction, take new ones. */
+static void products_in_integers(void)
+{
+    for (size_t t = 0; t < COUNT_OF(types); t++) {
+        for (int i = 0; i < 3; i++) {
+            bool transposed = i < 2;
+            check_op(&(struct op_case){dtype_name(types[t]),
+                                       3,
+                                       {{SHAPE(33, 256), types[t], .frozen = true},
+                                        {SHAPE(i ? 5 : 1, transposed ? 256 : 33), .fixed = true},
+                                        {SHAPE(transposed ? 33 : 256), .fixed = true}},
+                                       build_integer_product,
+                                       plain_product,
+                                       &transposed,
+                                       .tolerance = 0.04});
+        }
+    }
+}
+
 static struct value *build_embedding(struct graph *graph, struct value *const *inputs,
                                      const void *context)
 {
@@ -300,5 +326,5 @@ static void tiles_are_whole_rows(void)
 }
 
 TEST_MAIN(TEST(decodes_as_the_gguf_package), TEST(encodes_as_the_gguf_package), TEST(products),
-          TEST(embeddings), TEST(dequantizing), TEST(no_widened_weight_waits_for_the_gradient),
-          TEST(tiles_are_whole_rows))
+          TEST(products_in_integers), TEST(embeddings), TEST(dequantizing),
+          TEST(no_widened_weight_waits_for_the_gradient), TEST(tiles_are_whole_rows))

@@ -29,7 +29,7 @@ VECTOR_INLINE ints rounded(floats x)
 VECTOR_INLINE ints narrow(const ints parts[4])
 {
     __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)parts[0], (__m256i)parts[1]),
-                                     _mm256_packs_epi32((__m256i)parts[2], (__m256i)parts[3]));
+                                       _mm256_packs_epi32((__m256i)parts[2], (__m256i)parts[3]));
     return (ints)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 

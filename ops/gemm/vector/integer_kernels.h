@@ -71,7 +71,10 @@ extern const struct integer_kernels integer_kernels_baseline, integer_kernels_sd
     integer_kernels_avx2, integer_kernels_vnni;
 
 #define INTEGER_KERNELS(name)                                                                      \
-    {name, CODED_ROWS, CODED_COLUMNS, quantize_group, quantize_strip, multiply_codes, quantize_row, dot_codes}
+    {                                                                                              \
+        name, CODED_ROWS, CODED_COLUMNS, quantize_group, quantize_strip, multiply_codes,           \
+            quantize_row, dot_codes                                                                \
+    }
 
 /* The best that this processor has, within that set. */
 const struct integer_kernels *integer_kernels_for(enum instruction_set isa);

@@ -13,8 +13,8 @@ VECTOR_INLINE ints dot_add(ints sum, ints weights, const int8_t *quads, int step
     int32_t quad;
     memcpy(&quad, quads + 4 * (size_t)step, sizeof quad);
     int8x16_t codes = (int8x16_t)weights, inputs = (int8x16_t)vdupq_n_s32(quad);
-    int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(codes), vget_low_s8(inputs)),
-                                 vmull_high_s8(codes, inputs));
+    int16x8_t pairs =
+        vpaddq_s16(vmull_s8(vget_low_s8(codes), vget_low_s8(inputs)), vmull_high_s8(codes, inputs));
     /* In order, as in BY_LANE(). */
     __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(sum) : "w"(pairs));
     return sum;

@@ -1,4 +1,5 @@
-/* Integer kernels for an ARM core with SDOT, such as a Pi 5's or an Orin's: see integer_kernels.h. */
+/* Integer kernels for an ARM core with SDOT, such as a Pi 5's or an Orin's: see integer_kernels.h.
+ */
 #include "ops/gemm/vector/integer_kernels.h"
 
 #if defined(__aarch64__)

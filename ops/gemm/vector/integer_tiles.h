@@ -17,7 +17,8 @@ _Static_assert(CODED_ROWS <= CODED_MAX_ROWS && PANEL_WIDTH % CODED_COLUMNS == 0,
 
 /* ---- Quantizing ---- */
 
-/* Compared as integers, NaN is the largest. So it reaches the scale, and through that the result. */
+/* Compared as integers, NaN is the largest. So it reaches the scale, and through that the result.
+ */
 VECTOR_INLINE ints larger_magnitude(ints largest, floats x)
 {
     return larger(largest, (ints)x & INT32_MAX);
@@ -56,9 +57,9 @@ UNCHECKED TARGET static void quantize_group(const float *panel, int64_t depth,
             words word = (words){0} - (0x4b400000U + 0x40000000U);
             IN_REGISTERS
             for (int64_t k = 0; k < 4; k++)
-                word += (words)(load_floats(panel + k * PANEL_WIDTH + i * LANES) * factors[i] +
-                                offset)
-                        << 8 * k;
+                word +=
+                    (words)(load_floats(panel + k * PANEL_WIDTH + i * LANES) * factors[i] + offset)
+                    << 8 * k;
             store_floats(group->codes[quad][i * LANES],
                          (floats)(WEIGHT_OFFSET ? word : word ^ 0x80808080U));
         }
@@ -203,7 +204,8 @@ UNCHECKED TARGET static void quantize_row(const float *x, int64_t groups, struct
             ints parts[4];
             IN_REGISTERS
             for (int64_t i = 0; i < 4; i++)
-                parts[i] = rounded(values[(first + i) % GROUP_VECTORS] * (INPUT_LEVELS / magnitude));
+                parts[i] =
+                    rounded(values[(first + i) % GROUP_VECTORS] * (INPUT_LEVELS / magnitude));
             ints codes = narrow(parts);
             memcpy(coded->codes + first * LANES, &codes, MIN(sizeof codes, sizeof coded->codes));
         }

@@ -31,7 +31,7 @@ VECTOR_INLINE ints rounded(floats x)
 VECTOR_INLINE ints narrow(const ints parts[4])
 {
     __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)parts[0], (__m512i)parts[1]),
-                                     _mm512_packs_epi32((__m512i)parts[2], (__m512i)parts[3]));
+                                       _mm512_packs_epi32((__m512i)parts[2], (__m512i)parts[3]));
     __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     return (ints)_mm512_permutexvar_epi32(order, bytes);
 }

@@ -141,9 +141,9 @@ static ebb_status save_precision(struct ebb_trainer *trainer, struct archive_wri
                                  ebb_error *error)
 {
     uint32_t precision = trainer->engine.board.options->precision;
-    return precision == EBB_PRECISION_FLOAT32
-               ? EBB_OK
-               : archive_add(writer, KIND_TRAINER, "precision", &precision, sizeof precision, error);
+    return precision == EBB_PRECISION_FLOAT32 ? EBB_OK
+                                              : archive_add(writer, KIND_TRAINER, "precision",
+                                                            &precision, sizeof precision, error);
 }
 
 static ebb_status check_precision(struct ebb_trainer *trainer, ebb_checkpoint *checkpoint,
@@ -154,7 +154,8 @@ static ebb_status check_precision(struct ebb_trainer *trainer, ebb_checkpoint *c
     if (archive_find(&checkpoint->archive, KIND_TRAINER, "precision")) {
         const void *contents;
         size_t bytes;
-        TRY(archive_load(&checkpoint->archive, KIND_TRAINER, "precision", &contents, &bytes, error));
+        TRY(archive_load(&checkpoint->archive, KIND_TRAINER, "precision", &contents, &bytes,
+                         error));
         memcpy(&precision, contents, MIN(bytes, sizeof precision));
     }
     if (options->inference_only || precision == (uint32_t)options->precision)
