@@ -134,7 +134,7 @@ static void a_large_photo_is_drawn_inside_the_budget(void)
     write_photo("wide.png", 2400, 1200, 0, 0);
     const char *draw = "predict run/model.onnx --data wide.png --out drawn" QUICKLY;
     uint64_t budget = named_least_budget(draw) + 4 * MIB;
-    run = ebbtrain_ok("%s --budget %" PRIu64, draw, budget);
+    const struct outcome *run = ebbtrain_ok("%s --budget %" PRIu64, draw, budget);
     check_peak_rss(run, budget);
     CHECK(strstr(run->err, "no room for a larger one") && exists("drawn/wide.jpg"), "%s", run->err);
 #endif
