@@ -39,7 +39,6 @@ ebb_status document_visit_lines(const char *path, line_visitor *visit, void *con
                                 ebb_error *error)
 {
     struct text_reader reader;
-    VECTOR(char) copy = {0};
     ebb_status status = text_reader_open(&reader, path, error);
     for (unsigned number = 1; status == EBB_OK; number++) {
         struct text line;
@@ -49,18 +48,18 @@ ebb_status document_visit_lines(const char *path, line_visitor *visit, void *con
         line = text_trimmed_right(text_trimmed_left(text_without_bom(line)));
         if (!line.length)
             continue;
-        if (!vector_reserve(&copy, line.length + 1)) {
+        char *copy = strndup(line.bytes, line.length);
+        if (!copy) {
             status = fail_memory(error);
             break;
         }
-        *(char *)mempcpy(copy.items, line.bytes, line.length) = '\0';
-        status = strlen(copy.items) == line.length
-                     ? visit(context, copy.items, number, error)
+        status = strlen(copy) == line.length
+                     ? visit(context, copy, number, error)
                      : fail(error, EBB_INVALID, "it has a zero byte. Save the file as UTF-8 text");
+        free(copy);
         if (status == EBB_INVALID)
             error_prefix(error, "%s, line %u", path, number);
     }
-    vector_free(&copy);
     text_reader_close(&reader);
     return status;
 }

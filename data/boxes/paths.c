@@ -138,7 +138,8 @@ struct photo_path path_beside(const char *base, const char *path)
     struct photo_path joined;
     const char *base_end = *path == '/' ? base : path_leaf(base);
     size_t length = *path == '/' || *base == '/';
-    strcpy(joined.text, length ? "/" : "");
+    joined.text[0] = '/';
+    joined.text[length] = '\0';
     for (size_t bytes; base < base_end; base += bytes + 1) {
         bytes = strcspn(base, "/");
         length = append_name(&joined, length, base, bytes);

@@ -16,6 +16,7 @@ struct scene_view {
     bool has_scene;
     uint64_t draw, sample;
     struct scene scene;
+    float line[LINE_PIXELS];
 };
 
 /* Where the centre of a shown pixel lies among the photo's stored ones. */
@@ -60,10 +61,14 @@ static ebb_status render_pane(const struct array *array, int index, int channel,
     struct picture_rows rows;
     TRY(pictures_fetch(view->pictures, &array->file, index % 2, pane->photo,
                        (size_t)pane->y.stored_from + down.low, &rows, error));
-    float step = 1 / pane->x.zoom, line[LINE_PIXELS];
+    float step = 1 / pane->x.zoom, *line = view->line;
     struct between start = locate_shown(&pane->x, step, from);
     struct between end = locate_shown(&pane->x, step, to - 1);
-    size_t first = MIN(start.low, end.low), count = MAX(start.high, end.high) + 1 - first;
+    /* With a pixel to spare at each end, in case the loop below rounds a position otherwise. */
+    size_t first = MAX(MIN(start.low, end.low), 1) - 1;
+    size_t count =
+        MIN(MAX(start.high, end.high) + 2, (size_t)(pane->x.stored_to - pane->x.stored_from)) -
+        first;
     blend_line(&rows, (down.high - down.low) * (size_t)input->width * (size_t)input->channels,
                down.share, view->scene.colours[channel], (size_t)input->channels,
                (size_t)pane->x.stored_from + first, count, line);

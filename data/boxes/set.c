@@ -225,6 +225,13 @@ static ebb_status count_stated(struct making *making, ebb_error *error)
     return EBB_OK;
 }
 
+static ebb_status survey(struct making *making, ebb_error *error)
+{
+    TRY(number_classes(making, error));
+    TRY(count_stated(making, error));
+    return survey_sizes(making, error);
+}
+
 /* ---- With one ---- */
 
 /* Over all splits, since they share one step. */
@@ -282,12 +289,10 @@ static ebb_status make(struct making *making, ebb_error *error)
 {
     const struct box_choice *choice = making->choice;
     struct box_set *set = making->set;
+    if (!choice->pack)
+        return making->annotations ? survey(making, error) : EBB_OK;
     if (making->annotations)
         TRY(number_classes(making, error));
-    if (!choice->pack) {
-        TRY(count_stated(making, error));
-        return survey_sizes(making, error);
-    }
     set->input = choice->pack->picture;
     set->photos = region_alloc(&making->catalog->region, choice->count, sizeof *set->photos);
     uint8_t *orientations = region_alloc(&making->scratch, choice->count, 1);

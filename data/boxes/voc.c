@@ -126,7 +126,7 @@ static ebb_status take_element(struct parsing *parsing, enum element element, co
     parsing->has[element] = true;
     switch (element) {
     case FILENAME:
-        strcpy(parsing->filename, text);
+        memcpy(parsing->filename, text, strlen(text) + 1);
         return EBB_OK;
     case WIDTH:
     case HEIGHT: /* labelImg writes 0 for some photos, and scripts write worse */

@@ -156,7 +156,7 @@ static ebb_status read_runs(struct bmp *bmp)
         memcpy(row + 3 * x, bmp->palette[0], 3);
     uint64_t x = 0;
     for (uint32_t y = 0; y < bmp->height;) {
-        uint8_t code[2], indices[256];
+        uint8_t code[2] = {0}, indices[256] = {0};
         TRY(take(bmp, code, 2));
         size_t count = code[0] ? code[0] : code[1] > JUMP ? code[1] : 0;
         if (code[0]) {

@@ -71,10 +71,12 @@ static ebb_status find_contents(struct decoding *decoding, struct contents *cont
 static ebb_status read_pixels(struct decoding *decoding, const struct webp_codec *codec,
                               const struct contents *contents, size_t width, size_t height)
 {
-    uint8_t *chunk = malloc(contents->bytes), *pixels = malloc(3 * width * height);
-    ebb_status status = chunk && pixels ? file_read(&decoding->file, contents->offset, chunk,
-                                                    contents->bytes, decoding->error)
-                                        : fail_memory(decoding->error);
+    uint8_t *chunk = malloc(contents->bytes + 3 * width * height);
+    if (!chunk)
+        return fail_memory(decoding->error);
+    uint8_t *pixels = chunk + contents->bytes;
+    ebb_status status =
+        file_read(&decoding->file, contents->offset, chunk, contents->bytes, decoding->error);
     enum webp_outcome outcome =
         status == EBB_OK ? codec->decode(chunk, contents->bytes, (int)width, (int)height, pixels)
                          : WEBP_DECODED;
@@ -84,7 +86,6 @@ static ebb_status read_pixels(struct decoding *decoding, const struct webp_codec
     for (size_t y = 0; status == EBB_OK && y < height; y++)
         resizer_add(&decoding->resizer, (uint32_t)y, pixels + 3 * width * y);
     free(chunk);
-    free(pixels);
     return status;
 }
 
@@ -95,7 +96,7 @@ static ebb_status read_image(struct decoding *decoding, const struct webp_codec 
     size_t head_bytes = MIN(contents->bytes, sizeof head);
     int width, height;
     TRY(file_read(&decoding->file, contents->offset, head, head_bytes, decoding->error));
-    if (!codec->measure(head, head_bytes, &width, &height))
+    if (!codec->measure(head, head_bytes, &width, &height) || contents->bytes <= CHUNK_HEAD_BYTES)
         return decoding_fail_damaged(decoding, "its header is damaged");
     struct raster raster = {(uint32_t)width,       (uint32_t)height,        1, 3,
                             contents->orientation, .has_whole_pixels = true};

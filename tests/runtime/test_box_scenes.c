@@ -93,8 +93,8 @@ static void a_photo_is_letterboxed_in_the_centre(void)
     size_t count;
     REQUIRE_OK(reopen("wide/a.png", OPTIONS(.unlabelled = true, .no_shuffle = true)));
     REQUIRE_OK(data_sample_boxes(data, 0, &(const struct box *){0}, &count, &place, &test_error));
-    CU_ASSERT(!count &&
-              !memcmp(&place, &(struct letterbox){0.5f, 0.5f, 0, 16, 128, 62}, sizeof place));
+    CU_ASSERT(!count && place.scale_x == 0.5f && place.scale_y == 0.5f);
+    CU_ASSERT(place.left == 0 && place.top == 16 && place.width == 128 && place.height == 62);
     close_all();
 }
 
