@@ -5,8 +5,10 @@
 #if defined(__aarch64__)
 #include "ops/gemm/vector/integer_neon.h"
 
-#undef TARGET
-#define TARGET __attribute__((target("+dotprod")))
+/* Only the assembler needs to know, since every use of the instruction is written out. */
+#if !defined(__ARM_FEATURE_DOTPROD)
+__asm__(".arch armv8.2-a+dotprod");
+#endif
 
 #define CODED_ROWS 5
 #define CODED_VECTORS 4
