@@ -1,6 +1,7 @@
 #include "data/chat/chats.h"
 
 #include "base/sizes.h"
+#include "data/boxes/annotations.h"
 #include "data/chat/rows.h"
 #include "data/chat/store.h"
 #include "data/sources/needs.h"
@@ -22,6 +23,9 @@ static bool claims_chats(const struct source_request *request)
     /* A table or a folder is other data, unless the model reads text. */
     if (!path_has_suffix(request->path, RECORD_SUFFIXES) &&
         (!source_tokenizer(request) || options->columns || options->window))
+        return false;
+    /* The search for a chat would read all of a COCO file, which is one vast object. */
+    if (!source_tokenizer(request) && annotations_claim_file(request->path))
         return false;
     enum chat_evidence evidence = chat_file_evidence(request->path);
     return evidence == CHATS_LIKELY ||
