@@ -1,4 +1,4 @@
-"""Detectors: the recipe on BCCD, YOLOv8n's step, its gradients, and saved files in other runtimes."""
+"""Detectors: the recipe on BCCD, YOLOv8n's step, its gradients, and other runtimes."""
 
 import argparse
 import json
@@ -109,7 +109,9 @@ def gradients(folder: Path, options: argparse.Namespace) -> Rows:
             worst = max(worst, float(error))
         for what, difference in (("loss", abs(ours / loss.item() - 1)), ("gradients", worst)):
             holds = difference <= TOLERANCE
-            rows.append(row(f"{name}, {what} against Ultralytics", f"{difference:.1e}", "1e-4", holds))
+            rows.append(
+                row(f"{name}, {what} against Ultralytics", f"{difference:.1e}", "1e-4", holds)
+            )
     return rows
 
 

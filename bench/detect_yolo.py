@@ -7,16 +7,20 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from PIL import Image
 
+if TYPE_CHECKING:  # it reads its settings from the environment as it is imported
+    from ultralytics import YOLO
+    from ultralytics.nn.tasks import DetectionModel
+
 CLASSES = 80
 
 
-def network_of(name: str, folder: Path) -> Any:
+def network_of(name: str, folder: Path) -> "YOLO":
     """Random weights, with running statistics that keep the activations from fading away."""
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
     os.environ["YOLO_CONFIG_DIR"] = str(folder)
@@ -38,12 +42,12 @@ def network_of(name: str, folder: Path) -> Any:
     return yolo
 
 
-def export(yolo: Any, folder: Path, side: int, **settings: bool) -> Path:
+def export(yolo: "YOLO", folder: Path, side: int, **settings: bool) -> Path:
     with contextlib.chdir(folder), contextlib.redirect_stdout(sys.stderr):
         return folder / str(yolo.export(format="onnx", imgsz=side, **settings))
 
 
-def trainable(yolo: Any) -> Any:
+def trainable(yolo: "YOLO") -> "DetectionModel":
     """The network with BatchNorm folded, which is what its export computes."""
     from ultralytics.cfg import get_cfg
 
