@@ -300,8 +300,57 @@ static void a_log_gets_windows_and_keeps_its_last_state(void)
     CU_ASSERT(!chosen(plan_for_log(1), "--val"));
 }
 
-TEST_MAIN(TEST(photos_need_no_flags), TEST(a_rate_and_a_length_leave_no_choice),
-          TEST(a_run_resumes_across_its_phases),
+/* 24 photos of 32 x 16 in YOLO's layout, with one box each. */
+static void write_boxes(const char *folder, const char *names)
+{
+    static const char row[] = "0 0.5 0.5 0.25 0.5\n";
+    char name[64];
+    for (int i = 0; i < 24; i++) {
+        uint8_t pixels[32 * 16];
+        for (size_t p = 0; p < sizeof pixels; p++)
+            pixels[p] = (uint8_t)random_bits((uint64_t)i, p);
+        snprintf(name, sizeof name, "%s/images/train/%d.png", folder, i);
+        write_grey(name, 32, 16, pixels);
+        snprintf(name, sizeof name, "%s/labels/train/%d.txt", folder, i);
+        write_bytes(name, row, strlen(row));
+    }
+    snprintf(name, sizeof name, "%s/data.yaml", folder);
+    write_bytes(name, names, strlen(names));
+}
+
+static void boxes_make_a_classifier_a_detector(void)
+{
+    ebbtrain_ok(
+        "train zoo:smallcnn,size=8,channels=3 --data synthetic --steps 1 --out rgb.onnx" QUICK);
+    write_boxes("nuts", "names: [nut]\n");
+    write_boxes("bolts", "names: [bolt]\n");
+    const json_t *last = ebbtrain_ok("plan rgb.onnx --data nuts --json" QUICK)->last;
+    static const char *const flags[] = {"--new-head", "--val", "--train-last", "--augment"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        CHECK(chosen(last, flags[i]) != NULL, "%s was not chosen", flags[i]);
+    const char *size = chosen(last, "--image-size");
+    CHECK(size && !strcmp(size, "64x32"), "the size is %s", size ? size : "open");
+
+    /* The run's folder has no data, and must still bring the same pyramid back. */
+    ebbtrain_ok("train rgb.onnx --data nuts --steps 2 --run-dir nut-run --out nuts.onnx" QUICK);
+    ebbtrain_ok("export nut-run --out again.onnx");
+    CU_ASSERT(same_contents("nuts.onnx", "again.onnx"));
+
+    last = ebbtrain_ok("plan nuts.onnx --data nuts --json" QUICK)->last;
+    CU_ASSERT(!chosen(last, "--new-head") && !chosen(last, "--image-size"));
+    last = ebbtrain_ok("train nuts.onnx --data bolts --epochs 4 --freeze-norm --out bolts.onnx "
+                       "--json" QUICK)
+               ->last;
+    CU_ASSERT(chosen(last, "--new-head") && chosen(last, "--head-epochs"));
+    size_t bytes;
+    char *saved = read_file("bolts.onnx", &bytes);
+    static const char names[] = "{0: 'bolt'}";
+    CU_ASSERT(memmem(saved, bytes, names, strlen(names)) != NULL);
+    free(saved);
+}
+
+TEST_MAIN(TEST(photos_need_no_flags), TEST(boxes_make_a_classifier_a_detector),
+          TEST(a_rate_and_a_length_leave_no_choice), TEST(a_run_resumes_across_its_phases),
           TEST(every_class_is_validated_and_no_trained_photo_ever_is),
           TEST(class_weights_hold_across_accumulated_batches),
           TEST(one_hot_labels_score_as_class_numbers_do),
