@@ -4,6 +4,7 @@ import argparse
 import json
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from workloads import BATCHES_OF_DATA, MOMENTUM, Workload, find_workload
 
 IMAGE_CLASSES = 1000
+SGEMM_SIDE = 2048
 Arrays = dict[str, torch.Tensor]
 
 
@@ -99,8 +101,35 @@ def fuse_gelus(network: torch.nn.Module) -> None:
             network.set_submodule(name, torch.nn.GELU(approximate="tanh"))
 
 
-def train(workload: Workload, folder: Path, steps: int) -> None:
+def sgemm_rate() -> float:
+    matrix, result = torch.rand(SGEMM_SIDE, SGEMM_SIDE), torch.zeros(SGEMM_SIDE, SGEMM_SIDE)
+    seconds = []
+    for _ in range(4):
+        start = time.perf_counter()
+        torch.mm(matrix, matrix, out=result)
+        seconds.append(time.perf_counter() - start)
+    return 2 * SGEMM_SIDE**3 / min(seconds)
+
+
+def announce(workload: Workload) -> None:
+    rate = sgemm_rate() if workload.sgemm_target else 0
+    ready = {"event": "ready", "version": torch.__version__, "sgemm_flops_per_second": rate}
+    print(json.dumps(ready), flush=True)
+
+
+def take_steps(
+    optimizer: torch.optim.Optimizer, loss_at: Callable[[int], torch.Tensor], steps: int
+) -> None:
     """Prints JSON lines as `ebbtrain train` does."""
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss = loss_at(step)
+        torch.autograd.backward(loss)
+        optimizer.step()
+        print(json.dumps({"event": "step", "loss": loss.item()}), flush=True)
+
+
+def train(workload: Workload, folder: Path, steps: int) -> None:
     network = make_network(workload)
     with np.load(folder / "data.npz") as file:
         data = {name: torch.from_numpy(file[name]) for name in file}
@@ -113,16 +142,10 @@ def train(workload: Workload, folder: Path, steps: int) -> None:
         network = network.to(memory_format=torch.channels_last)
         data["x"] = data["x"].contiguous(memory_format=torch.channels_last)
         optimizer = torch.optim.SGD(network.parameters(), lr=rate, momentum=MOMENTUM, fused=True)
-    for step in range(steps):
-        start_seconds = time.perf_counter()
-        first = step % BATCHES_OF_DATA * workload.batch
-        optimizer.zero_grad()
-        loss = loss_of(network, data, slice(first, first + workload.batch))
-        torch.autograd.backward(loss)
-        optimizer.step()
-        seconds = time.perf_counter() - start_seconds
-        print(json.dumps({"event": "step", "loss": loss.item(), "seconds": seconds}))
-    print(json.dumps({"event": "done", "version": torch.__version__}))
+    size = workload.batch
+    batches = [slice(index * size, (index + 1) * size) for index in range(BATCHES_OF_DATA)]
+    announce(workload)
+    take_steps(optimizer, lambda step: loss_of(network, data, batches[step % len(batches)]), steps)
 
 
 def main() -> None:
