@@ -309,6 +309,7 @@ struct ebb_timeline {
 
 /*
  * Needs `records_timeline`. False unless that step is the last that ran, or nothing has run yet.
+ * The step of a decoder's packed batch counts as such a step.
  */
 EBB_API bool ebb_trainer_timeline(const ebb_trainer *trainer, struct ebb_timeline *timeline);
 

@@ -67,7 +67,6 @@ struct engine {
     struct ebb_forecast front_cost;     /* of one sample, if the step receives a front's output */
     VECTOR(struct ebb_operator_cost) operator_costs;
     struct drift drift;
-    bool has_timed_main; /* the main program's measured times are those of a whole step */
 
     struct program *programs[CACHED_PROGRAMS]; /* the most recently used first */
     uint64_t compiling_bytes;                  /* the room that is cleared before a compilation */

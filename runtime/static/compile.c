@@ -30,13 +30,14 @@ static ebb_status plan(struct engine *engine, struct planning *planning, struct 
                        ebb_error *error)
 {
     bool is_forecast = request_is_forecast(engine, &program->request);
-    if (is_forecast)
+    bool is_priced = is_forecast || program->records_timeline;
+    if (is_priced)
         TRY(planning_price_tasks(planning, program, error));
     ebb_status status = engine->configuration.avoids_writes
-                            ? plan_without_writes(engine, planning, program, is_forecast, error)
+                            ? plan_without_writes(engine, planning, program, is_priced, error)
                             : EBB_NO_PLAN;
     if (status == EBB_NO_PLAN)
-        status = engine_plan_in_room(engine, planning, program, is_forecast, error);
+        status = engine_plan_in_room(engine, planning, program, is_priced, error);
     TRY(status);
     if (is_forecast)
         static_forecast_batches(engine, program, planning);
@@ -57,6 +58,10 @@ ebb_status static_compile(struct engine *engine, struct program *program, ebb_er
         engine_make_room(engine, planning.room_bytes);
         return static_replan_main(engine, program, error);
     }
+    /* A run of packed batches may never take the main step, so theirs stand for it. */
+    const struct step_request *request = &program->request;
+    program->records_timeline = engine->board.options->records_timeline && request->cut.rows &&
+                                request->kind == STEP_TRAIN && !request->only_accumulates;
     uint64_t least_bytes;
     TRY(program_configure(program, &engine->board,
                           &(struct configuration){engine->configuration.tile_bytes,

@@ -20,7 +20,7 @@ static struct planning start_planning(struct engine *engine, struct program *pro
     planning.options.solver = options->solver;
     planning.options.deadline_seconds = options->step_deadline_seconds / options->accumulate;
     program->records_timeline = options->records_timeline;
-    engine->has_timed_main = false;
+    program->is_timed = false;
     engine->drift = (struct drift){0};
     return planning;
 }

@@ -25,12 +25,9 @@ ebb_status static_run_with(struct engine *engine, const struct step_context *ste
     }
     double busy_seconds = storage_busy_seconds(engine);
     ebb_status status = run(engine, pauses, error);
-    if (engine_is_main(engine, execution->program)) {
-        engine->has_timed_main = status == EBB_OK;
-        if (status == EBB_OK)
-            note_drift(&engine->drift, &execution->report,
-                       storage_busy_seconds(engine) - busy_seconds);
-    }
+    execution->program->is_timed = status == EBB_OK;
+    if (status == EBB_OK && engine_is_main(engine, execution->program))
+        note_drift(&engine->drift, &execution->report, storage_busy_seconds(engine) - busy_seconds);
     return status;
 }
 

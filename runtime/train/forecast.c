@@ -50,12 +50,12 @@ const char *ebb_trainer_explanation(const ebb_trainer *trainer, size_t index)
 bool ebb_trainer_timeline(const ebb_trainer *trainer, struct ebb_timeline *result)
 {
     const struct program *program = trainer->engine.programs[0];
-    if (!engine_is_main(&trainer->engine, program) || !program->planned_times)
+    if (!program || !program->planned_times)
         return false;
     struct ebb_timeline timeline = {
         .plan = program->plan,
         .planned = program->planned_times,
-        .measured = trainer->engine.has_timed_main ? program->measured_times : NULL,
+        .measured = program->is_timed ? program->measured_times : NULL,
         .outside_bytes = trainer->engine.board.fixed_bytes +
                          state_ram_bytes(&trainer->engine.state) + program_kept_bytes(program),
     };

@@ -3,10 +3,12 @@
 #include "base/sizes.h"
 #include "ops/training/loss.h"
 
+#include <math.h>
+
 #define PIECE_ELEMENTS 256
 #define SHORTEST_ROW 8
 
-/* Attention's mask and largest task grow with a row. One has two padded samples, or this many. */
+/* Attention's work grows with a row. One has at most two padded samples, or this many tokens. */
 #define USUAL_ROW_LIMIT 512
 
 /* Labels come in quarters of the tokens, so that few programs serve all batches. */
@@ -135,8 +137,18 @@ static int64_t row_length_for(int64_t used)
     return MAX(ceil_div(used, step) * step, SHORTEST_ROW);
 }
 
+/*
+ * A row longer than a padded sample has a mask within half a tile, so that it adds no tasks to what
+ * the budget was checked for. Dropout's masks follow the layout, which must then ignore the tile.
+ */
+static int64_t row_limit(int64_t padded, struct packing_options options)
+{
+    int64_t fitting = options.has_dropout ? 0 : (int64_t)sqrt((double)options.tile_bytes / 2);
+    return MAX(padded, MIN(MAX(2 * padded, USUAL_ROW_LIMIT), fitting));
+}
+
 /* The fewest rows within the limit, unless a row for each sample takes less. */
-static void choose_rows(struct layout_job *job, struct sequence_cut *cut)
+static void choose_rows(struct layout_job *job, int64_t limit, struct sequence_cut *cut)
 {
     const struct packing *packing = job->packing;
     int64_t samples = (int64_t)packing->samples.count, rows = 1;
@@ -145,19 +157,19 @@ static void choose_rows(struct layout_job *job, struct sequence_cut *cut)
         common = sample > packing->samples.items ? MIN(common, sample->shared) : common;
         longest = MAX(longest, sample->length);
     }
-    int64_t limit = MAX(2 * cut->padded, USUAL_ROW_LIMIT);
     while (used > limit && rows < samples) {
         rows = MIN(ceil_div(rows * used, limit), samples);
         used = lay_out(job, rows, common);
     }
     cut->rows = samples;
     cut->length = MIN(row_length_for(longest), cut->padded);
-    if (rows * row_length_for(used) > cut->rows * cut->length) {
+    int64_t length = MIN(row_length_for(used), limit);
+    if (rows * length > cut->rows * cut->length) {
         lay_out(job, samples, common);
         return;
     }
     cut->rows = rows;
-    cut->length = row_length_for(used);
+    cut->length = length;
 }
 
 ebb_status packing_choose(struct packing *packing, const struct padded_batch *batch,
@@ -176,10 +188,10 @@ ebb_status packing_choose(struct packing *packing, const struct padded_batch *ba
         if (sample.labels > 0)
             packing->samples.items[packing->samples.count++] = sample;
     }
-    struct layout_job job = {packing, batch, options.shares_prefixes, EBB_OK, error};
+    struct layout_job job = {packing, batch, !options.has_dropout, EBB_OK, error};
     struct sequence_cut cut = {batch->padded, SHORTEST_ROW, .rows = 1};
     if (labels > 0)
-        choose_rows(&job, &cut);
+        choose_rows(&job, row_limit(batch->padded, options), &cut);
     TRY(job.status);
     int64_t tokens = cut.rows * cut.length;
     int64_t step = options.skips_unlabelled ? tokens : ceil_div(tokens, LABEL_STEPS);

@@ -11,8 +11,8 @@
  *   positions   0 1 2 3 2 0 1
  *   seen until  5 5 4 4 5 7 7
  *
- * The layout follows from the batch alone. Only a few numbers are kept for each sample, and the
- * tokens are read again whenever the program asks for them.
+ * The layout follows from the batch and the tile size. Only a few numbers are kept for each sample,
+ * and the tokens are read again whenever the program asks for them.
  */
 #ifndef RUNTIME_TRAIN_PACKING_H
 #define RUNTIME_TRAIN_PACKING_H
@@ -44,7 +44,8 @@ struct packing {
 };
 
 struct packing_options {
-    bool shares_prefixes;  /* else each sample keeps all of its tokens, and its own dropout masks */
+    uint64_t tile_bytes;
+    bool has_dropout; /* each sample then keeps all of its tokens, and so has masks of its own */
     bool skips_unlabelled; /* the loss does so itself, so spare rows of logits cost nothing */
 };
 

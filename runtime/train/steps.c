@@ -166,7 +166,8 @@ static ebb_status activate_packed(struct ports *ports, struct step_request reque
 {
     struct ebb_trainer *trainer = ports->trainer;
     struct padded_batch batch = ports_padded_batch(ports);
-    struct packing_options options = {!step_trains(&request) || !trainer->buckets.has_dropout,
+    struct packing_options options = {trainer->engine.configuration.tile_bytes,
+                                      step_trains(&request) && trainer->buckets.has_dropout,
                                       trainer->buckets.has_frozen_head};
     TRY(packing_choose(&trainer->packing, &batch, options, error));
     request.cut = trainer->packing.cut;
@@ -176,7 +177,7 @@ static ebb_status activate_packed(struct ports *ports, struct step_request reque
     ebb_error cause;
     ebb_status status = trainer->engine.stepper->prepare(&trainer->engine, &request, &cause);
     ports->is_packed = status == EBB_OK;
-    /* The budget was checked for the padded batch, whose attention has fewer keys at once. */
+    /* Only the padded batch is sure to fit the budget. */
     return status == EBB_OK || status == EBB_NO_PLAN ? EBB_OK
                                                      : fail(error, status, "%s", cause.message);
 }

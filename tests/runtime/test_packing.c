@@ -51,16 +51,21 @@ static struct outcome train(const char *source, const struct batch *batch, bool 
     options.learning_rate = 0.2;
     options.tile_bytes = tile_bytes;
     options.no_buckets = is_padded;
+    options.records_timeline = !tile_bytes;
     ebb_model *model;
     ebb_trainer *trainer;
     REQUIRE_OK(ebb_model_open(source, &model, &test_error));
     REQUIRE_OK(
         ebb_model_set_input_shape(model, "input_ids", 1, (int64_t[]){batch->padded}, &test_error));
+    if (tile_bytes) /* the least is found for the padded batch, and must hold the packed one */
+        REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
     REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
     struct ebb_batch arrays = {sizeof arrays, options.batch, (const void *[]){batch->ids},
                                batch->labels};
     struct outcome outcome = {.first = {sizeof outcome.first}, .after = {sizeof outcome.after}};
     REQUIRE_OK(ebb_step(trainer, &arrays, &outcome.first, &test_error));
+    struct ebb_timeline timeline = {sizeof timeline};
+    CU_ASSERT(tile_bytes || (ebb_trainer_timeline(trainer, &timeline) && timeline.measured));
     outcome.cut = trainer->engine.active->request.cut;
     REQUIRE_OK(ebb_evaluate(trainer, &arrays, &outcome.after, &test_error));
     ebb_trainer_destroy(trainer);
@@ -109,17 +114,19 @@ static void a_long_batch_takes_several_rows(void)
             position < length && position >= length - 6 ? batch.ids[i] : IGNORED_LABEL;
     }
     struct sequence_cut cut = compare(fixture_path("folders/llama"), &batch, 16384);
-    CHECK(cut.rows > 1 && cut.rows * cut.length <= 1152 && cut.labels <= 288,
+    CHECK(cut.rows > 1 && cut.rows * cut.length <= 1408 && cut.labels <= 352,
           "%d rows of %d tokens, with %d labels", (int)cut.rows, (int)cut.length, (int)cut.labels);
 }
 
-/* Its positions are rows of a table, which the packed row is longer than. */
 static void samples_with_dropout_share_nothing(void)
 {
     struct batch batch = BATCH_OF(12, "abcdefghIJ", "abcdefghKL", "abcdefghAB");
 #define GPT2 "zoo:gpt2,layers=2,width=8,heads=2,vocabulary=12,length=12"
-    CU_ASSERT(train(GPT2, &batch, false, 0).cut.length == 28);
+    CU_ASSERT(train(GPT2, &batch, false, 0).cut.rows == 3);
     CU_ASSERT(compare(GPT2 ",dropout=0", &batch, 0).length == 12);
+    /* The positions are rows of a table, which this packed row is longer than. */
+    batch = BATCH_OF(12, "abcdefghIJ", "bcdefghKL", "cdeAB");
+    CU_ASSERT(compare(GPT2 ",dropout=0", &batch, 0).length == 24);
 }
 
 static void a_full_batch_stays_as_it_is(void)

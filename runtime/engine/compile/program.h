@@ -32,6 +32,7 @@ struct program {
 
     bool keeps_freed_heap; /* it is one of many that are only sized, and the next will reuse it */
     bool records_timeline;
+    bool is_timed; /* its measured times are those of a whole step */
     struct ebb_action_time *planned_times, *measured_times; /* by action */
 
     /* By tile. A temporary tile that pages has a slot of its own in the file. */
