@@ -37,7 +37,8 @@ def prepare(folder: Path, is_small: bool) -> None:
         transformers.LlamaForCausalLM(config).save_pretrained(model)
     shape = BATCHES_OF_DATA * SMOLLM2.batch, SMOLLM2.tokens
     np.savez(
-        folder / "data.npz", input_ids=np.random.default_rng(0).integers(0, config.vocab_size, shape)
+        folder / "data.npz",
+        input_ids=np.random.default_rng(0).integers(0, config.vocab_size, shape),
     )
     output_of([sys.executable, str(BENCH / "commands_data.py"), str(folder)])
     chats = (folder / "commands_train.jsonl").read_text()

@@ -162,7 +162,9 @@ def measure(job: Job) -> Outcome:
     print(f"{job.name}: {job.steps} steps of each", file=sys.stderr)
     outcome = Outcome(their_trainer(job), our_trainers(job), {})
     if workload.has_dropout:
-        ours = json.loads(output_of([command, "eval", *our_inputs(job), *ALL_MEMORY, "--steps", "1"]))
+        ours = json.loads(
+            output_of([command, "eval", *our_inputs(job), *ALL_MEMORY, "--steps", "1"])
+        )
         theirs = json.loads((job.files / "printed.json").read_text().splitlines()[-1])
         outcome.agrees_without_dropout = math.isclose(
             ours["loss"], theirs["loss"], rel_tol=LOSS_TOLERANCE
@@ -207,7 +209,9 @@ def target_of(workload: Workload) -> float | None:
 
 def describe(job: Job, outcome: Outcome, ours: Trainer) -> dict[str, str]:
     workload, sides = job.workload, (outcome.theirs, ours)
-    timed = [[sum(side.seconds)] if workload.chats else side.seconds[WARMUP_STEPS:] for side in sides]
+    timed = [
+        [sum(side.seconds)] if workload.chats else side.seconds[WARMUP_STEPS:] for side in sides
+    ]
     ratios = [mine / other for other, mine in zip(*timed, strict=True)]
     spread = f" ({min(ratios):.2f}-{max(ratios):.2f})" if len(ratios) > 1 else ""
     row = {
@@ -225,7 +229,9 @@ def describe(job: Job, outcome: Outcome, ours: Trainer) -> dict[str, str]:
     if workload.sgemm_target:
         flops, rate = outcome.flops, outcome.sgemm_rate
         checks.append((median(timed[1]) * rate / flops, workload.sgemm_target))
-        row["/ FLOPs at SGEMM"] = f"{checks[1][0]:.2f} ({flops / 1e9:.0f} G at {rate / 1e9:.0f} G/s)"
+        row["/ FLOPs at SGEMM"] = (
+            f"{checks[1][0]:.2f} ({flops / 1e9:.0f} G at {rate / 1e9:.0f} G/s)"
+        )
     if workload.target_ratio and not job.options.small and not ours.name:
         row["Target"] = ", ".join(str(target) for _, target in checks)
         row["Result"] = ", ".join("pass" if got <= (most or 0) else "MISS" for got, most in checks)
@@ -256,7 +262,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the set-up")
     parser.add_work_dir()
     options = parser.parse_args()
-    options.cache_dir = os.path.abspath(options.cache_dir or options.work_dir / "speed")
+    options.cache_dir = Path(options.cache_dir or options.work_dir / "speed").resolve()
     options.finetune = shutil.which("llama-finetune", path=options.llama_bin)
     return options
 
@@ -280,7 +286,9 @@ def main() -> int:
     rows, version = [], ""
     with scratch_in(options.work_dir) as scratch:
         for name in options.workloads or USUAL_WORKLOADS:
-            more, ready = rows_of(Job(name, find_workload(name, options.small), options, Path(scratch)))
+            more, ready = rows_of(
+                Job(name, find_workload(name, options.small), options, Path(scratch))
+            )
             version = f", PyTorch {ready['version']}" if ready else version
             rows += more
             for row in more:

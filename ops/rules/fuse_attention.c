@@ -86,7 +86,8 @@ static struct heads before_repeating(struct graph *graph, struct heads heads)
     const struct node *repeat = heads.value->producer;
     if (repeat && repeat->op->is_view)
         repeat = repeat->inputs[0]->producer;
-    if (!is_broadcast(repeat) || repeat->inputs[0]->shape.rank != repeat->outputs[0]->shape.rank)
+    if (!repeat || !is_broadcast(repeat) ||
+        repeat->inputs[0]->shape.rank != repeat->outputs[0]->shape.rank)
         return heads;
     const struct shape *once = &repeat->inputs[0]->shape, *many = &repeat->outputs[0]->shape;
     int axis = 0, head_axis = heads.layout.axes[AXIS_HEADS];
