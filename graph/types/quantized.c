@@ -1,4 +1,4 @@
-/* One element at a time. These are the reference for the vector decoders in ops/weights/. */
+/* One element at a time. These are the reference for the vector decoders in ops/gemm/. */
 #include "graph/types/quantized.h"
 
 #include "graph/types/half.h"

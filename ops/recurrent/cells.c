@@ -3,7 +3,7 @@
 
 #include "base/sizes.h"
 #include "base/vector_math.h"
-#include "ops/blas.h"
+#include "ops/gemm/gemm.h"
 #include "ops/simd.h"
 
 /* One thread's samples at one step. */

@@ -1,7 +1,7 @@
 /* Saving: the state goes to the model's writer a tile at a time, with LoRA adapters merged in. */
 #include "base/sizes.h"
 #include "model/formats/formats.h"
-#include "ops/blas.h"
+#include "ops/gemm/gemm.h"
 #include "runtime/train/trainer.h"
 
 #include <math.h>

@@ -1,5 +1,6 @@
 /* Adapters fused into frozen layers, and layers joined, against the same graphs without the rules.
  */
+#include "base/sizes.h"
 #include "ops/basic/basic.h"
 #include "ops/nn/nn.h"
 #include "tests/ops/rule_check.h"
@@ -89,4 +90,16 @@ static void layers_are_joined(void)
     check_rule(case_of(true, THREE_LAYERS | TRAINS_WEIGHTS, 0));
 }
 
-TEST_MAIN(TEST(adapters_are_fused), TEST(layers_are_joined))
+/* x has three readers, or two once the layers are joined. The Concat's gradient comes first. */
+static void products_add_to_their_inputs_gradient(void)
+{
+    const int variants[] = {TRAINS_WEIGHTS, ADAPTED, BY_COLUMNS};
+    for (size_t i = 0; i < COUNT_OF(variants); i++) {
+        struct rule_case test = case_of(true, variants[i], i == 0 ? 2 : 1);
+        test.rule = "fuse-gradient-sum";
+        compare_late_rule(&test);
+    }
+}
+
+TEST_MAIN(TEST(adapters_are_fused), TEST(layers_are_joined),
+          TEST(products_add_to_their_inputs_gradient))

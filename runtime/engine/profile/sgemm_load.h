@@ -2,7 +2,7 @@
 #ifndef RUNTIME_ENGINE_PROFILE_SGEMM_LOAD_H
 #define RUNTIME_ENGINE_PROFILE_SGEMM_LOAD_H
 
-#include "ops/blas.h"
+#include "ops/gemm/gemm.h"
 #include "runtime/engine/board/arena.h"
 #include "runtime/engine/board/board.h"
 
