@@ -3,7 +3,8 @@
 
 #include <math.h>
 
-#define JOB "train zoo:mlp,width=64,layers=3 --data synthetic --batch 8 --lr 0.01 --threads 2 --json "
+#define JOB                                                                                        \
+    "train zoo:mlp,width=64,layers=3 --data synthetic --batch 8 --lr 0.01 --threads 2 --json "
 
 static double loss_after(const char *flags)
 {

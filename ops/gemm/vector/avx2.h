@@ -76,9 +76,12 @@ VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
         _mm256_maskstore_ps(to, first_lanes(count), vector);
 }
 
+/* With the intrinsic, GCC moves the sums between registers, and some to memory. */
 VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad, int step)
 {
-    return _mm256_fmadd_ps(weights, _mm256_set1_ps(quad[step]), sum);
+    floats factor = _mm256_set1_ps(quad[step]);
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(factor));
+    return sum;
 }
 
 VECTOR_INLINE floats multiply_add_one(floats sum, floats weights, const float *factor)

@@ -69,9 +69,12 @@ VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), vector);
 }
 
+/* With the intrinsic, GCC moves the sums between registers, and some to memory. */
 VECTOR_INLINE floats multiply_add(floats sum, floats weights, const float *quad, int step)
 {
-    return _mm512_fmadd_ps(weights, _mm512_set1_ps(quad[step]), sum);
+    floats factor = _mm512_set1_ps(quad[step]);
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(factor));
+    return sum;
 }
 
 VECTOR_INLINE floats multiply_add_one(floats sum, floats weights, const float *factor)
