@@ -288,11 +288,12 @@ static ebb_status input_gradient_run(const struct kernel_call *call, ebb_error *
     struct job job = job_of(call, channels_differentiate);
     float *offset = call->scratch, *slope = offset + job.pass.channels;
     memset(offset, 0, coefficient_bytes(call));
+    const float *factor = call->inputs[NORM_FACTOR].data;
     const float *variance = call->inputs[NORM_VARIANCE].data;
     const float *of_scale = call->inputs[NORM_SCALE].data, *of_bias = call->inputs[NORM_BIAS].data;
     float rows = (float)row_count(call->inputs[NORM_X].whole);
     for (int64_t c = 0; norm->of_batch && c < job.pass.channels; c++) {
-        float share = job.pass.map.factor[c] / rows;
+        float share = factor[c] / rows;
         offset[c] = share * of_bias[c];
         slope[c] = share * of_scale[c] * inverse_deviation(variance[c], norm->epsilon);
     }

@@ -93,7 +93,7 @@ static void make_plan(const struct conv_task *given, struct plan *plan)
                                      MAX(count, task->call->threads / plan->rows.count));
     /* An odd number of cache lines, so that the pixels do not compete for the same sets. */
     plan->pixel_floats = (plan->channels.size / LINE_CHANNELS | 1) * LINE_CHANNELS;
-    int64_t groups = (room / plan->pixel_floats - plan->halo) / across->step / PIXEL_GROUP;
+    int64_t groups = (room / plan->pixel_floats - plan->halo) / MAX(across->step, 1) / PIXEL_GROUP;
     plan->columns = blocks_of_units(across->size, PIXEL_GROUP,
                                     ceil_div(across->size, MAX(groups, 2) * PIXEL_GROUP));
     plan->row_floats = staged_pixels(plan, plan->columns.size) * plan->pixel_floats;

@@ -290,8 +290,8 @@ SIMD_INLINE void scatter(void *context, size_t item, int worker)
     const struct conv_task *task = piece->plan->task;
     const struct reach *down = &piece->patches.down, *across = &piece->patches.across;
     const float *sums = piece->panels + piece->plan->panel_floats;
-    const float *base =
-        task->accumulate || piece->held.first > 0 ? task->x : task->epilogue.residual;
+    bool accumulates = task->accumulate || piece->held.first > 0;
+    const float *residual = task->epilogue.residual;
     int64_t count = piece->channels.size, stride = conv_result_channels(task);
     for (struct block left = piece->chunk; left.size > 0;) {
         struct stretch at = take_stretch(&piece->patches, &left);
@@ -302,10 +302,11 @@ SIMD_INLINE void scatter(void *context, size_t item, int worker)
         for (int64_t i = 0; i < pixels.count; i++, sums += count) {
             int64_t offset = (pixels.first + i * pixels.step) * stride + piece->channels.first;
             float *to = task->x + offset;
-            if (base) {
+            if (accumulates || residual) {
+                const float *base = accumulates ? to : residual + offset;
 #pragma omp simd
                 for (int64_t c = 0; c < count; c++)
-                    to[c] = base[offset + c] + sums[c];
+                    to[c] = base[c] + sums[c];
             } else {
 #pragma omp simd
                 for (int64_t c = 0; c < count; c++)

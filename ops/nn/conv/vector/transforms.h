@@ -57,7 +57,7 @@ VECTOR_INLINE void transform_line(enum transform transform, const floats *d, flo
 
 #define EACH_OF(i, count)                                                                          \
     IN_REGISTERS                                                                                   \
-    for (int64_t i = 0; i < (count); i++)
+    for (int64_t(i) = 0; (i) < (count); (i)++)
 
 /* One grid of `side` by `side`: along its rows, and then along its columns. */
 VECTOR_INLINE void grid_to_points(enum transform transform, int side,
