@@ -207,7 +207,8 @@ static void check_all_passes(const struct layer *layer)
 
     static const uint64_t tiles[] = {16 * MIB, 4 * MIB, 600 * KIB, 64 * KIB};
     for (int t = 0; t < (int)COUNT_OF(tiles); t++) {
-        enum instruction_set isa = (enum instruction_set)((int)simd_best() - t % ((int)simd_best() + 1));
+        enum instruction_set isa =
+            (enum instruction_set)((int)simd_best() - t % ((int)simd_best() + 1));
         struct evaluation evaluation = {tiles[t], 1 + t % 3, isa, NULL, state, 3, results, 3};
         REQUIRE_OK(evaluate_graph(&graph, &evaluation, &test_error));
         for (int i = X; i <= Y; i++) {

@@ -12,7 +12,7 @@
 /* Tap j of pixel i - j reads the source's pixel i. */
 #define EACH_TAP_ON(i, j)                                                                          \
     IN_REGISTERS                                                                                   \
-    for (int(j) = 0; (j) < taps; (j)++)                                                                 \
+    for (int(j) = 0; (j) < taps; (j)++)                                                            \
         if ((i) >= (j) && (i) - (j) < PIXEL_GROUP)
 
 VECTOR_INLINE void fetch_group(const struct tap_line *line, int64_t first, int64_t c)
