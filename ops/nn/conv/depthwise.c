@@ -87,13 +87,13 @@ static void make_plan(const struct conv_task *given, struct plan *plan)
 
     int64_t room =
         MIN(task->scratch_floats / task->call->threads, STAGE_FLOATS) / task->sweep.rows.taps;
-    int64_t widest = room / MAX(staged_pixels(plan, MIN(across->size, 2 * PIXEL_GROUP)), 1);
+    int64_t widest = room / staged_pixels(plan, MIN(across->size, 2 * PIXEL_GROUP));
     int64_t count = ceil_div(task->groups, MAX(widest, LINE_CHANNELS));
     plan->channels = blocks_of_units(task->groups, LINE_CHANNELS,
                                      MAX(count, task->call->threads / MAX(plan->rows.count, 1)));
     /* An odd number of cache lines, so that the pixels do not compete for the same sets. */
     plan->pixel_floats = (plan->channels.size / LINE_CHANNELS | 1) * LINE_CHANNELS;
-    int64_t groups = (room / plan->pixel_floats - plan->halo) / across->step / PIXEL_GROUP;
+    int64_t groups = (room / plan->pixel_floats - plan->halo) / MAX(across->step, 1) / PIXEL_GROUP;
     plan->columns = blocks_of_units(across->size, PIXEL_GROUP,
                                     ceil_div(across->size, MAX(groups, 2) * PIXEL_GROUP));
     plan->row_floats = staged_pixels(plan, plan->columns.size) * plan->pixel_floats;
