@@ -36,8 +36,8 @@ def trained_loss(options: argparse.Namespace, precision: str) -> float:
 
 
 def step_seconds(options: argparse.Namespace, precision: str) -> float:
-    flags = "--lora 8 --data synthetic --batch 2 --seq-len 256 --steps 4 --search off".split()
-    return float(last_event(options, "train", *flags, "--precision", precision)["step_seconds"])
+    flags = f"--precision {precision} --lora 8 --data synthetic --batch 2 --seq-len 256 --steps 4"
+    return float(last_event(options, "train", *flags.split(), "--search", "off")["step_seconds"])
 
 
 def print_row(title: str, figures: list[float]) -> float:

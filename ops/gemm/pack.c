@@ -1,6 +1,7 @@
 /* Packing the right operand into panels, and decoding it on the way if it is not float32. */
 #include "ops/gemm/pack.h"
 
+#include <assert.h>
 #include <string.h>
 
 struct stored_matrix matrix_of(const struct gemm *gemm)
@@ -95,6 +96,7 @@ static void pack_columns(const struct packing *packing, struct block depth, stru
     const float *rows = floats_at(&packing->matrix, columns.first, depth.first);
     int64_t stride = rows ? packing->matrix.row_bytes / (int64_t)sizeof *rows : STAGE_STRIDE;
     if (!rows) {
+        assert(packing->decoded);
         decode_box(packing->kernels, &packing->matrix, columns, depth, packing->decoded, stride,
                    GROUP_ELEMENTS);
         rows = packing->decoded;

@@ -110,7 +110,7 @@ static void matmul_gradient(struct graph *graph, const struct node *node,
     struct factor b = {node->inputs[1], matmul->b_transposed};
     struct factor dy = {unclamped_gradient(graph, node, output_gradients[0]), false};
     epilogue_gradient(graph, node, dy.value, input_gradients);
-    if (node_input_needs_gradient(node, 0))
+    if (a.value->needs_gradient && !node->op->inputs_without_gradient)
         input_gradients[0] = product_like(graph, dy, transposed(b), a);
     if (b.value->needs_gradient)
         input_gradients[1] = product_like(graph, transposed(a), dy, b);

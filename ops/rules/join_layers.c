@@ -46,7 +46,7 @@ static bool are_alike(const struct graph *graph, const struct linear *a, const s
 static void join_layers(struct rewriting *rewriting, struct node *node)
 {
     struct graph *graph = rewriting->graph;
-    struct node *members[GEMM_MAX_JOINED] = {node};
+    struct node *members[GEMM_MAX_JOINED] = {node, node, node};
     struct linear joined, other;
     if (graph->keeps_products_apart || !is_candidate(rewriting, node, &joined) ||
         reader_count(rewriting, node->outputs[0]) == 0)

@@ -50,7 +50,7 @@ UNCHECKED TARGET static void quantize_group(const float *panel, int64_t depth,
         store_floats(group->scales + i * LANES, (floats)largest[i] * (1.0F / WEIGHT_LEVELS));
     }
     /* Four unsigned codes add up to a word, beside what is left of two rounders. */
-    const float offset = ROUNDER + (WEIGHT_OFFSET ? WEIGHT_OFFSET : 128);
+    const float offset = ROUNDER + WEIGHT_LEVELS + 1;
     for (int64_t quad = 0; quad < depth / 4; quad++, panel += 4 * (int64_t)PANEL_WIDTH) {
         UNROLLED
         for (int64_t i = 0; i < PANEL_VECTORS; i++) {
@@ -112,9 +112,9 @@ UNCHECKED TARGET static void quantize_strip(const float *a, int64_t stride, int6
 
 #define EACH_CODED(row, i)                                                                         \
     IN_REGISTERS                                                                                   \
-    for (int64_t row = 0; row < CODED_ROWS; row++)                                                 \
+    for (int64_t row = 0; (row) < CODED_ROWS; (row)++)                                             \
         IN_REGISTERS                                                                               \
-    for (int64_t i = 0; i < CODED_VECTORS; i++)
+    for (int64_t i = 0; (i) < CODED_VECTORS; (i)++)
 
 /* Adds one group's share to a tile's `totals`, which stay in memory for want of registers. */
 UNCHECKED TARGET __attribute__((noinline)) static void

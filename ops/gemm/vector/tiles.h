@@ -99,9 +99,9 @@ UNCHECKED TARGET __attribute__((noinline)) static void store_edge(const struct t
 /* `rows` and `vectors` are constants wherever this is used, so that the sums are registers. */
 #define EACH_SUM(row, i)                                                                           \
     IN_REGISTERS                                                                                   \
-    for (int64_t row = 0; row < rows; row++)                                                       \
+    for (int64_t row = 0; (row) < rows; (row)++)                                                   \
         IN_REGISTERS                                                                               \
-    for (int64_t i = 0; i < vectors; i++)
+    for (int64_t i = 0; (i) < vectors; (i)++)
 
 VECTOR_INLINE void add_rows(floats sums[][TILE_VECTORS], int rows, int vectors, const float *from,
                             int64_t stride)
