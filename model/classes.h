@@ -4,6 +4,9 @@
 
 #include "model/model.h"
 
+/* The names of EBB_CLASSES_KEY, in the order that an ONNX file is to have them in. */
+#define CLASS_ORDER_KEY "ebbtrain.class_order.v1"
+
 /*
  * Each rewrites such entries in the form that they have, and drops one that it cannot rewrite. The
  * first takes a JSON list, and the second names the classes by their numbers. False if memory ran

@@ -11,7 +11,7 @@
 #define MOST_QUICK_DOCUMENTS 500
 #define MOST_QUICK_BYTES (2 * MIB)
 
-enum section { OF_BOXES, OF_RECORDS, OF_CLASSES, OF_FINDINGS };
+enum section { OF_BOXES, OF_RECORDS, OF_CLASSES, OF_FINDINGS /* and then the classes' numbers */ };
 
 struct findings {
     struct incidents orphans;
@@ -57,7 +57,10 @@ static ebb_status parse_and_store(void *context, struct cache_writer *writer, eb
     FOR_EACH (name, &annotations->classes)
         TRY(cache_append(writer, OF_CLASSES, *name, strlen(*name) + 1, error));
     struct findings findings = {annotations->orphans, annotations->counts_from_one};
-    return cache_append(writer, OF_FINDINGS, &findings, sizeof findings, error);
+    TRY(cache_append(writer, OF_FINDINGS, &findings, sizeof findings, error));
+    FOR_EACH (number, &annotations->numbers)
+        TRY(cache_append(writer, OF_FINDINGS, number, sizeof *number, error));
+    return EBB_OK;
 }
 
 static ebb_status load(struct annotations *annotations, const struct cache *cache, ebb_error *error)
@@ -86,9 +89,12 @@ static ebb_status load(struct annotations *annotations, const struct cache *cach
     annotations->orphans = findings.orphans;
     annotations->counts_from_one = findings.counts_from_one;
     for (const char *name = names; *name; name += strlen(name) + 1)
-        if (!vector_push(&annotations->classes, name))
+        if (!vector_push(&annotations->classes, name) || !vector_push(&annotations->numbers, 0))
             return fail_memory(error);
-    return EBB_OK;
+    return annotations->numbers.count
+               ? cache_read(cache, OF_FINDINGS, sizeof findings, annotations->numbers.items,
+                            annotations->numbers.count * sizeof(int64_t), error)
+               : EBB_OK;
 }
 
 static bool is_slow(const struct photo_folder *folder)
@@ -123,7 +129,7 @@ static ebb_status parse_or_load(struct annotations *annotations, ebb_error *erro
     if (annotations->request->options->unlabelled || !is_slow(annotations->folder))
         return parse(annotations, error);
     struct caching caching = {annotations};
-    struct cache_key key = {"boxes1", 0, stamp_of(annotations)};
+    struct cache_key key = {"boxes2", 0, stamp_of(annotations)};
     struct cache cache;
     ebb_status status =
         cache_open(annotations->request, &key, parse_and_store, &caching, &cache, error);
@@ -273,5 +279,6 @@ void annotations_close(struct annotations *annotations)
     vector_free(&annotations->records);
     vector_free(&annotations->boxes);
     vector_free(&annotations->classes);
+    vector_free(&annotations->numbers);
     table_free(&annotations->labels);
 }

@@ -10,6 +10,7 @@
 #define MAX_BOX_CLASSES 10000
 #define MAX_CLASS_NAME_BYTES 256
 #define MAX_PHOTO_BOXES 4096
+#define NO_NUMBER INT64_MAX
 
 enum box_format { BOXES_NONE, BOXES_VOC, BOXES_YOLO, BOXES_COCO };
 
@@ -67,6 +68,7 @@ struct annotations {
     VECTOR(struct stated_box) boxes;
     uint64_t unkept_boxes;        /* that the budget has no room for */
     VECTOR(const char *) classes; /* by label, with those that are only declared */
+    VECTOR(int64_t) numbers;      /* by label, as the files state them; or NO_NUMBER */
     struct table labels;          /* by name */
     struct incidents orphans;     /* annotations without a photo */
     bool counts_from_one;         /* pixels, as Pascal VOC does */
@@ -99,6 +101,16 @@ void annotations_close(struct annotations *annotations);
 /* "cats/1.xml, line 7" */
 struct photo_path annotations_place(const struct annotations *annotations, uint32_t file,
                                     uint32_t line);
+
+/* NULL unless the box is on a photo that some split uses. */
+static inline const struct photo *annotations_photo_of(const struct annotations *annotations,
+                                                       const struct stated_box *box)
+{
+    uint32_t index = annotations->records.items[box->record].photo;
+    const struct photo *photo =
+        index == NO_PHOTO ? NULL : &annotations->folder->photos.items[index];
+    return photo && photo->record == box->record + 1 ? photo : NULL;
+}
 
 static inline void incident_add(struct incidents *incidents, uint32_t file, uint32_t line)
 {

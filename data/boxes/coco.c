@@ -209,6 +209,10 @@ static ebb_status take_category(struct coco *coco, ebb_error *error)
     if (category->label != NO_LABEL && category->label != label)
         return fail(error, EBB_INVALID, "two categories have the id %s", category->id);
     category->label = label;
+    /* The last id counts, since Roboflow's first category may have the name of a real one. */
+    double id;
+    if (number_of(coco->fields[ID], &id) && fabs(id) < 0x1p62)
+        coco->annotations->numbers.items[label] = (int64_t)id;
     return EBB_OK;
 }
 
@@ -336,6 +340,9 @@ ebb_status coco_read(struct annotations *annotations, ebb_error *error)
         files[count++] = file;
         best[split_of(name)] = MAX(best[split_of(name)], rank_of(name));
     }
+    /* A file by itself is named after its project, which is often "test". */
+    if (count == 1 && !best[SPLIT_TRAIN])
+        return read_file(annotations, files[0], SPLIT_NONE, error);
     for (uint32_t i = 0; i < count; i++) {
         const char *name = document_name(annotations, files[i]);
         enum split split = split_of(name);

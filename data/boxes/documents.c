@@ -180,6 +180,7 @@ ebb_status annotations_label(struct annotations *annotations, const char *name, 
         const char *copy =
             region_format(&annotations->folder->region, "%.*s", (int)text.length, text.bytes);
         if (!copy || !vector_push(&annotations->classes, copy) ||
+            !vector_push(&annotations->numbers, NO_NUMBER) ||
             !table_put(&annotations->labels, key, number))
             return fail_memory(error);
     }

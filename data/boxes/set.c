@@ -1,10 +1,9 @@
 #include "data/boxes/set.h"
 
 #include "base/sizes.h"
+#include "data/boxes/classes.h"
 #include "data/boxes/scene.h"
-#include "model/classes.h"
 
-#include <jansson.h>
 #include <math.h>
 
 #define SURVEYED_PHOTOS 64
@@ -22,46 +21,6 @@ struct making {
     int64_t *numbers; /* the label of each of the annotations' classes */
 };
 
-/* NULL unless the box is on a photo that some split uses. */
-static const struct photo *photo_of(const struct annotations *annotations,
-                                    const struct stated_box *box)
-{
-    uint32_t index = annotations->records.items[box->record].photo;
-    const struct photo *photo =
-        index == NO_PHOTO ? NULL : &annotations->folder->photos.items[index];
-    return photo && photo->record == box->record + 1 ? photo : NULL;
-}
-
-/* ---- Classes ---- */
-
-static bool is_number(const char *name)
-{
-    return !name[strspn(name, "0123456789")];
-}
-
-/* By their bytes, but for numbers, which come first and by their values. */
-static int compare_names(const void *first, const void *second)
-{
-    const char *a = *(const char *const *)first, *b = *(const char *const *)second;
-    size_t a_digits = is_number(a) ? strlen(a) : SIZE_MAX;
-    size_t b_digits = is_number(b) ? strlen(b) : SIZE_MAX;
-    return a_digits == b_digits ? strcmp(a, b) : a_digits < b_digits ? -1 : 1;
-}
-
-/* A few photos from a model's own data set declare all its classes, and the model keeps them. */
-static bool declares_classes_of_model(const struct making *making)
-{
-    const struct model *model = making->request->recipe_model;
-    size_t count = making->annotations->classes.count;
-    char *text =
-        model ? model_find_class_list(model, making->annotations->classes.items, count) : NULL;
-    json_t *list = text ? json_loads(text, 0, NULL) : NULL;
-    bool is_same = json_array_size(list) == count;
-    json_decref(list);
-    free(text);
-    return is_same;
-}
-
 static bool is_first_telling(const struct making *making)
 {
     const struct ebb_data_options *options = making->request->options;
@@ -72,79 +31,10 @@ static bool is_first_telling(const struct making *making)
             !(options->part_from > 0 || (options->held_out && has_splits)));
 }
 
-static void tell_of_numbers(const struct making *making)
-{
-    const struct annotations *annotations = making->annotations;
-    for (size_t i = 0; annotations->format == BOXES_YOLO && i < annotations->classes.count; i++) {
-        const char *name = annotations->classes.items[i];
-        int64_t stated = is_number(name) ? strtoll(name, NULL, 10) : (int64_t)i;
-        if (making->numbers[i] >= 0 && making->numbers[i] != stated) {
-            source_notify(making->request,
-                          "the model numbers its classes by their names, so '%s' is its class "
-                          "%lld. The names are saved with it",
-                          name, (long long)making->numbers[i]);
-            return;
-        }
-    }
-}
-
-/*
- * A detector from elsewhere is scored by its own classes. Labels that have only numbers get its
- * names, and other names than its own are refused, since nothing would tell their order.
- */
-static ebb_status name_as_model_does(struct making *making, const char **names, size_t count,
-                                     ebb_error *error)
-{
-    const struct model *model = making->request->model;
-    if (!model || !making->request->options->held_out || model_metadata(model, EBB_CLASSES_KEY))
-        return EBB_OK;
-    char *with_all = model_find_class_list(model, names, count);
-    char *text = with_all ? NULL : model_find_class_list(model, NULL, 0);
-    json_t *list = text ? json_loads(text, 0, NULL) : NULL;
-    ebb_status status = EBB_OK;
-    for (size_t i = 0; list && status == EBB_OK && i < count; i++) {
-        const char *own = json_string_value(
-            is_number(names[i]) ? json_array_get(list, strtoul(names[i], NULL, 10)) : NULL);
-        if (!own)
-            status = fail(error, EBB_INVALID,
-                          "%s has classes that %s does not find: its own are %.300s. Train it on "
-                          "the data first",
-                          making->request->path, model->source, text);
-        else if (!(names[i] = region_string(&making->scratch, own)))
-            status = fail_memory(error);
-    }
-    json_decref(list);
-    free(text);
-    free(with_all);
-    return status;
-}
-
-/* The classes that have a box in any split, by name: all three formats agree on those. */
 static ebb_status number_classes(struct making *making, ebb_error *error)
 {
-    const struct annotations *annotations = making->annotations;
-    size_t declared = annotations->classes.count, count = 0;
-    int64_t *numbers = making->numbers =
-        region_alloc(&making->scratch, 2 * declared, sizeof *numbers);
-    const char **names = region_alloc(&making->scratch, 2 * declared, sizeof *names);
-    if (!numbers || !names)
-        return fail_memory(error);
-    FOR_EACH (box, &annotations->boxes)
-        numbers[box->label] |= photo_of(annotations, box) != NULL;
-    bool takes_all = declares_classes_of_model(making);
-    for (size_t i = 0; i < declared; i++)
-        if (numbers[i] || takes_all)
-            names[count++] = annotations->classes.items[i];
-    qsort(names, count, sizeof *names, compare_names);
-    const char **known_as = memcpy(names + declared, names, count * sizeof *names);
-    TRY(name_as_model_does(making, known_as, count, error));
-    TRY(source_number_classes(making->request, known_as, count, making->catalog, numbers + declared,
-                              error));
-    for (size_t i = 0; i < declared; i++) {
-        const char **found =
-            bsearch(&annotations->classes.items[i], names, count, sizeof *names, compare_names);
-        numbers[i] = found ? numbers[declared + (size_t)(found - names)] : -1;
-    }
+    TRY(boxes_number_classes(making->annotations, is_first_telling(making), &making->scratch,
+                             making->catalog, &making->numbers, error));
     making->set->counts =
         region_alloc(&making->catalog->region, making->catalog->classes.count, sizeof(uint64_t));
     return making->set->counts ? EBB_OK : fail_memory(error);
@@ -242,7 +132,8 @@ static ebb_status count_rows(struct making *making, int64_t *rows, ebb_error *er
     if (!counts)
         return fail_memory(error);
     FOR_EACH (box, &annotations->boxes) {
-        if (photo_of(annotations, box) && !box->is_crowd && ++counts[box->record] > MAX_PHOTO_BOXES)
+        if (annotations_photo_of(annotations, box) && !box->is_crowd &&
+            ++counts[box->record] > MAX_PHOTO_BOXES)
             return fail(error, EBB_INVALID, "%s is past the limit of %d boxes on a photo",
                         annotations_place(annotations, annotations->records.items[box->record].file,
                                           box->line)
@@ -305,10 +196,8 @@ static ebb_status make(struct making *making, ebb_error *error)
     }
     if (!making->annotations)
         return EBB_OK;
-    if (is_first_telling(making)) {
+    if (is_first_telling(making))
         annotations_tell(making->annotations);
-        tell_of_numbers(making);
-    }
     TRY(boxes_place(making->annotations, choice, orientations, making->numbers, true,
                     &making->catalog->region, set, error));
     return size_labels(making, error);

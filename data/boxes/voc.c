@@ -56,7 +56,8 @@ struct voc {
     struct annotations *annotations;
     struct module module;
     const char *class_list; /* the name of labels.txt, or NULL */
-    struct table listed;    /* its classes, by name_key() */
+    struct table listed;    /* the places of its classes, by name_key() */
+    uint64_t places;
 };
 
 /* One file. */
@@ -101,9 +102,11 @@ static ebb_status take_name(struct parsing *parsing, const char *name, ebb_error
     if (!text_is_utf8((struct text){name, strlen(name)})) /* it was cut inside a character */
         return fail(error, EBB_INVALID, "the <name> is too long");
     TRY(annotations_label(voc->annotations, name, &parsing->box.label, error));
-    if (voc->class_list && !table_get(&voc->listed, class_key(name), NULL))
+    uint64_t place = NO_NUMBER;
+    if (voc->class_list && !table_get(&voc->listed, class_key(name), &place))
         return fail(error, EBB_INVALID, "the class '%s' is not in %s. Correct it, or add it there",
                     name, voc->class_list);
+    voc->annotations->numbers.items[parsing->box.label] = (int64_t)place;
     return EBB_OK;
 }
 
@@ -234,9 +237,9 @@ static ebb_status list_classes(void *context, char *line, unsigned number, ebb_e
 {
     (void)number;
     struct voc *voc = context;
-    bool has_memory = table_put(&voc->listed, class_key(line), 0);
+    bool has_memory = table_put(&voc->listed, class_key(line), voc->places);
     for (char *name; has_memory && (name = strsep(&line, ","));)
-        has_memory = table_put(&voc->listed, class_key(name + strspn(name, " ")), 0);
+        has_memory = table_put(&voc->listed, class_key(name + strspn(name, " ")), voc->places++);
     return has_memory ? EBB_OK : fail_memory(error);
 }
 

@@ -57,6 +57,20 @@ enum yolo_evidence yolo_evidence(const char *path)
 
 /* ---- Classes ---- */
 
+/* A class keeps the first number that it gets. A number that is passed over is its own name. */
+static ebb_status add_class(struct annotations *annotations, size_t number, const char *name,
+                            uint16_t *label, ebb_error *error)
+{
+    for (size_t i = MIN(annotations->classes.count, number); i <= number; i++) {
+        char digits[24];
+        snprintf(digits, sizeof digits, "%zu", i);
+        TRY(annotations_label(annotations, name && i == number ? name : digits, label, error));
+        if (annotations->numbers.items[*label] == NO_NUMBER)
+            annotations->numbers.items[*label] = (int64_t)i;
+    }
+    return EBB_OK;
+}
+
 static ebb_status name_class(struct yolo *yolo, size_t number, const char *name, ebb_error *error)
 {
     if (number >= MAX_BOX_CLASSES)
@@ -64,7 +78,7 @@ static ebb_status name_class(struct yolo *yolo, size_t number, const char *name,
     while (yolo->labels.count <= number)
         if (!vector_push(&yolo->labels, NO_LABEL))
             return fail_memory(error);
-    return annotations_label(yolo->annotations, name, &yolo->labels.items[number], error);
+    return add_class(yolo->annotations, number, name, &yolo->labels.items[number], error);
 }
 
 static ebb_status list_class(void *yolo, char *line, unsigned number, ebb_error *error)
@@ -127,11 +141,8 @@ static ebb_status find_label(struct yolo *yolo, double number, uint16_t *label, 
     if (!yolo->list && config->class_count && index >= config->class_count)
         return fail(error, EBB_INVALID, "the class is %zu, and %s has %zu, which count from 0",
                     index, config->name, config->class_count);
-    if (!yolo->list) {
-        char name[24];
-        snprintf(name, sizeof name, "%zu", index);
-        return annotations_label(yolo->annotations, name, label, error);
-    }
+    if (!yolo->list)
+        return add_class(yolo->annotations, index, NULL, label, error);
     *label = index < yolo->labels.count ? yolo->labels.items[index] : NO_LABEL;
     if (*label == NO_LABEL)
         return fail(error, EBB_INVALID,
@@ -220,15 +231,26 @@ static ebb_status read_file(void *context, uint32_t file, bool must_match, ebb_e
     return vector_push(&annotations->records, record) ? EBB_OK : fail_memory(error);
 }
 
+/* A file that should name the classes and does not has been cut short, or saved too early. */
 static ebb_status find_lists(struct yolo *yolo, ebb_error *error)
 {
-    const struct photo_folder *folder = yolo->annotations->folder;
-    FOR_EACH (name, &folder->documents)
-        if (yolo_is_class_list(*name) &&
-            yolo_evidence(folder_path(folder, *name).text) == YOLO_NOT &&
-            !vector_push(&yolo->lists, *name))
+    const struct annotations *annotations = yolo->annotations;
+    const char *nameless = annotations->config.name;
+    for (uint32_t file = 0; file < annotations->folder->documents.count; file++) {
+        const char *name = document_name(annotations, file);
+        if (!yolo_is_class_list(name))
+            continue;
+        enum yolo_evidence rows = yolo_evidence(annotations_place(annotations, file, 0).text);
+        if (rows == YOLO_EMPTY && document_photo(annotations, file, NULL).photo == NO_PHOTO)
+            nameless = name;
+        if (rows == YOLO_NOT && !vector_push(&yolo->lists, name))
             return fail_memory(error);
-    return EBB_OK;
+    }
+    if (!nameless || yolo->lists.count || annotations->config.class_count)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s names no classes. Add their names, or remove it to call them by their numbers",
+                folder_path(annotations->folder, nameless).text);
 }
 
 ebb_status yolo_read(struct annotations *annotations, ebb_error *error)

@@ -1,5 +1,6 @@
 /* Boxes as labelling tools write them: the formats, their layouts and splits, and their faults. */
 #include "data/binding/survey.h"
+#include "model/classes.h"
 #include "tests/runtime/box_files.h"
 
 /* One set of boxes. a and b train, c validates, and b has no objects. */
@@ -123,6 +124,10 @@ static void every_layout_gives_the_same_batches(void)
           {"result.json", COCO_AB("images/")});
     check_layout("studio");
 
+    WRITE("project", {"a.png"}, {"b.png"}, {"labels_test_2024.json", COCO_AB("")});
+    REQUIRE_OK(open_boxes("project", TRAINING));
+    CHECK_BOXES(TRAINED);
+
     REQUIRE_OK(open_boxes("coco/annotations/instances_train2017.json", TRAINING));
     CHECK_BOXES(TRAINED);
     CU_ASSERT(!info.has_validation);
@@ -146,10 +151,9 @@ static void no_photo_is_on_both_sides(void)
 
     for (int i = 0; i < 12; i++) {
         write_photo(text_of("whole/%d.png", i));
-        write_text(text_of("whole/%d.txt", i), i % 2 ? "10 .5 .5 .5 .5" : "9 .5 .5 .5 .5");
+        write_text(text_of("whole/%d.txt", i), i % 2 ? "1 .5 .5 .5 .5" : "0 .5 .5 .5 .5");
     }
     REQUIRE_OK(open_boxes("whole", OPTIONS(.no_shuffle = true, .part_to = 0.7)));
-    CU_ASSERT_STRING_EQUAL(ebb_model_metadata(model, EBB_CLASSES_KEY), "[\"9\", \"10\"]");
     char trained[1024];
     snprintf(trained, sizeof trained, "; %.1000s", list_boxes());
     uint64_t count = info.samples;
@@ -250,6 +254,7 @@ static void faults_are_named_by_file_and_line(void)
         {"a.txt", "-1 .5 .5 .1 .1", "must be a whole number"},
         {"data.yaml", "names: [dog, cat]\nnc: '2", "line 2 cannot be read as YAML"},
         {"data.yaml", "a: &a [dog, cat]\nnames: *a", "data.yaml, line 2: names takes plain values"},
+        {"data.yaml", "", "data.yaml names no classes"},
         {"data.yaml", "nc: 3\nnames: [dog, cat]", "has nc: 3, and names 2"},
         {"c.json", IMAGE "\"annotations\": [\n{\"image_id\": 1,", "c.json, line 3 is not the JSON"},
         {"c.json", IMAGE "\"info\": {\"a\": [1 2]}}", "c.json, line 2 is not the JSON"},
@@ -274,6 +279,8 @@ static void faults_are_named_by_file_and_line(void)
     }
     WRITE("two", {"a.png"}, {"b.png"}, {"a.xml", "<annotation>"}, {"b.xml", ""});
     CHECK_FAILS(open_boxes("two", TRAINING), EBB_INVALID, "no element found; ");
+    WRITE("emptied", {"a.png"}, {"a.txt", YOLO_C}, {"classes.txt", "\n"});
+    CHECK_FAILS(open_boxes("emptied", TRAINING), EBB_INVALID, "classes.txt names no classes");
     WRITE("either", {"a.png"}, {"a.PNG"}, {"a.txt", YOLO_C});
     CHECK_FAILS(open_boxes("either", TRAINING), EBB_INVALID, "may mean");
     close_all();
@@ -286,6 +293,7 @@ static void classes_and_boxes_are_told_apart(void)
           {"dog/c.json", "{\"shapes\": []}"});
     CU_ASSERT(ebb_data_kind_of(test_path("captioned"), NULL, NULL) == EBB_DATA_PHOTOS);
     REQUIRE_OK(open_boxes("both", TRAINING));
+    CHECK_NOTE("as the classes of whole photos");
     CHECK_FAILS(reopen("captioned", TRAINING), EBB_INVALID, "has no boxes");
     close_all();
     REQUIRE_OK(ebb_model_open("zoo:smallcnn,classes=2", &model, &test_error));
@@ -302,6 +310,8 @@ static void use_export_with(const char *names)
     close_all();
     REQUIRE_OK(ebb_model_open("zoo:smallcnn,channels=3", &model, &test_error));
     REQUIRE_OK(model_add_detector(&model->model, &(struct detector_request){3, "64"}, &test_error));
+    FOR_EACH (tensor, &model->model.stored)
+        (*tensor)->is_new_head = false;
     REQUIRE_OK(ebb_model_set_metadata(model, "names", names, &test_error));
 }
 
@@ -322,6 +332,80 @@ static void a_detector_keeps_its_own_classes(void)
     CU_ASSERT(classes == 3);
     use_export_with("{0: 'Dog', 1: 'Cat', 2: 'Bird'}");
     CHECK_FAILS(reopen("named", TESTING), EBB_INVALID, "its own are [\"Dog\"");
+    /* A head that is kept has learned the files' numbers, if anything. */
+    REQUIRE_OK(reopen("named", TRAINING));
+    CU_ASSERT_STRING_EQUAL(ebb_model_metadata(model, "names"), "{0: 'dog', 1: 'cat', 2: 'unused'}");
+    close_all();
+}
+
+enum { POINTS = 64 + 16 + 4 };
+
+/* After a step, if `path` is to be saved. */
+static void predict_first_photo(const ebb_model *detector, const char *path, float *output)
+{
+    struct ebb_options options = ebb_default_options();
+    options.batch = options.threads = 1;
+    options.loss = EBB_LOSS_DETECTION;
+    options.search = EBB_SEARCH_OFF;
+    options.inference_only = !path;
+    ebb_trainer *trainer;
+    struct ebb_batch batch = {sizeof batch};
+    REQUIRE_OK(ebb_trainer_create(detector, &options, &trainer, &test_error));
+    REQUIRE_OK(ebb_data_batch(data, 0, 0, 1, &batch, &test_error));
+    if (path) {
+        REQUIRE_OK(ebb_step(trainer, &batch, &(struct ebb_report){sizeof(struct ebb_report)},
+                            &test_error));
+        REQUIRE_OK(ebb_save(trainer, path, &test_error));
+    }
+    REQUIRE_OK(ebb_predict(trainer, &batch, output, &test_error));
+    ebb_trainer_destroy(trainer);
+}
+
+static void check_order(const char *name, const char *wanted)
+{
+    REQUIRE_OK(open_boxes(name, TRAINING));
+    const char *order = ebb_model_metadata(model, CLASS_ORDER_KEY);
+    CHECK(order && !strcmp(order, wanted) && !strstr(notes, "in the model"), "%s: %s", name, order);
+}
+
+static void a_saved_head_has_the_numbers_of_the_files(void)
+{
+    WRITE("by_list", {"a.png"}, {"a.xml", VOC_A}, {"labels.txt", "BACKGROUND\ndog\ncat\n"});
+    check_order("by_list", "[\"dog\", \"cat\"]");
+    WRITE("by_id", {"a.png"},
+          {"all.coco.json", IMAGE
+           "\"categories\": [{\"id\": 0, \"name\": \"cat\"},"
+           "{\"id\": 2, \"name\": \"dog\"}, {\"id\": 10, \"name\": \"cat\"}], \"annotations\": ["
+           "{\"image_id\": 1, \"category_id\": 10, \"bbox\": [1, 1, 9, 9]},"
+           "{\"image_id\": 1, \"category_id\": 2, \"bbox\": [1, 1, 9, 9]}]}"});
+    check_order("by_id", "[\"dog\", \"cat\"]");
+    WRITE("nameless", {"a.png"}, {"a.txt", "2 .5 .5 .5 .5"});
+    check_order("nameless", "[\"0\", \"1\", \"2\"]");
+    WRITE("digits", {"a.png"}, {"a.txt", YOLO_A}, {"data.yaml", "names: [1, 0]"});
+    check_order("digits", "[\"1\", \"0\"]");
+    WRITE("gap", {"a.png"}, {"a.txt", "0 .3 .5 .5 .5\n2 .7 .5 .5 .5"},
+          {"classes.txt", "dog\nunused\ncat\nlast\n"});
+    check_order("gap", "[\"dog\", \"unused\", \"cat\"]");
+
+    static float trained[7][POINTS], saved[7][POINTS];
+    ebb_model *opened;
+    predict_first_photo(model, test_path("gap.onnx"), *trained);
+    REQUIRE_OK(ebb_model_open(test_path("gap.onnx"), &opened, &test_error));
+    predict_first_photo(opened, NULL, *saved);
+    CU_ASSERT_STRING_EQUAL(ebb_model_metadata(opened, "names"),
+                           "{0: 'dog', 1: 'unused', 2: 'cat'}");
+    CU_ASSERT_STRING_EQUAL(ebb_model_metadata(opened, EBB_CLASSES_KEY),
+                           ebb_model_metadata(model, CLASS_ORDER_KEY));
+    CU_ASSERT(!ebb_model_metadata(opened, CLASS_ORDER_KEY));
+    static const int saved_rows[] = {0, 1, 2, 3, 6, 4, 5}; /* boxes, cat, dog, unused */
+    float worst = 0, between_classes = 0;
+    for (int point = 0; point < POINTS; point++) {
+        for (int row = 0; row < 7; row++)
+            worst = fmaxf(worst, fabsf(saved[saved_rows[row]][point] / trained[row][point] - 1));
+        between_classes = fmaxf(between_classes, fabsf(trained[4][point] / trained[5][point] - 1));
+    }
+    CHECK(worst < 1e-4 && between_classes > 1e-3, "%g and %g", worst, between_classes);
+    ebb_model_close(opened);
     close_all();
 }
 
@@ -360,4 +444,5 @@ static void a_large_file_is_streamed_and_parsed_once(void)
 TEST_MAIN(TEST(every_layout_gives_the_same_batches), TEST(no_photo_is_on_both_sides),
           TEST(flawed_boxes_are_mended_and_counted), TEST(faults_are_named_by_file_and_line),
           TEST(classes_and_boxes_are_told_apart), TEST(a_detector_keeps_its_own_classes),
+          TEST(a_saved_head_has_the_numbers_of_the_files),
           TEST(a_large_file_is_streamed_and_parsed_once))

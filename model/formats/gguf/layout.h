@@ -61,6 +61,7 @@ struct rearrangement {
     int64_t head_rows; /* the rows change places in groups of so many; or 0 */
     bool interleaves;
     float addend;
+    const uint32_t *rows; /* where each row of the only group goes, if no rule tells that */
 };
 
 /* For a weight, a bias or a LoRA matrix, by Hugging Face's name. */
@@ -81,6 +82,8 @@ static inline uint64_t rearranged_row(const struct rearrangement *how, uint64_t 
 {
     if (how->head_rows == 0)
         return row;
+    if (how->rows)
+        return how->rows[row];
     uint64_t half = (uint64_t)how->head_rows / 2, within = row % (2 * half);
     return row - within +
            (how->interleaves ? within % half * 2 + within / half : within % 2 * half + within / 2);

@@ -54,6 +54,15 @@ static bool leaves_training_mode(const struct model_writer *writer, const struct
 
 /* ---- Tensors ---- */
 
+static void place_tensor(struct model_writer *writer, const struct model_tensor *tensor,
+                         uint8_t file, uint64_t offset)
+{
+    struct destination *destination = &writer->destinations[tensor->index];
+    destination->is_wanted = tensor->role != ROLE_CONSTANT;
+    destination->file = file;
+    destination->offset = offset;
+}
+
 /* The elements of a constant, through the emitter's buffer, which is empty. */
 static void copy_constant(struct emitter *out, const struct model_tensor *tensor, struct file *file,
                           uint64_t offset)
@@ -116,7 +125,7 @@ static void emit_raw_data(struct emitter *out, const struct model_tensor *tensor
     if (out->file && tensor->role == ROLE_CONSTANT)
         copy_constant(out, tensor, out->file, offset);
     else if (out->file)
-        writer_of(out)->destinations[tensor->index] = (struct destination){true, MAIN_FILE, offset};
+        place_tensor(writer_of(out), tensor, MAIN_FILE, offset);
 }
 
 static void tensor_contents(struct emitter *out, const void *item)
@@ -355,7 +364,7 @@ static void emit_model(struct emitter *out, const struct model *model)
     emit_integer(out, MODEL_IR_VERSION, ir_version);
     emit_message(out, MODEL_GRAPH, graph_contents, model);
     emit_kept(out, model, model->kept);
-    FOR_EACH (entry, &model->metadata)
+    FOR_EACH (entry, &writer_of(out)->described->metadata)
         emit_message(out, MODEL_METADATA, entry_contents,
                      (const char *[]){entry->key, entry->value});
     const struct carried_file *carried = writer_of(out)->carried;
@@ -412,8 +421,7 @@ static void move_to_data_file(struct model_writer *writer)
             continue;
         *bytes = round_up(*bytes, EXTERNAL_ALIGNMENT);
         writer->onnx_marks[(*tensor)->index] |= IS_EXTERNAL;
-        writer->destinations[(*tensor)->index] =
-            (struct destination){(*tensor)->role != ROLE_CONSTANT, SIDE_FILE, *bytes};
+        place_tensor(writer, *tensor, SIDE_FILE, *bytes);
         *bytes += saved_bytes(writer, *tensor);
     }
 }
@@ -446,6 +454,7 @@ ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t lim
         return fail_memory(error);
     writer->replaces_model = !writer->model->location;
     mark_tensors(writer->model, writer->onnx_marks);
+    TRY(class_order_plan(writer, error));
     TRY(widening_plan(writer, error));
     TRY(carry_tokenizer(writer, error));
     if (count_bytes(writer) > limit_bytes) {

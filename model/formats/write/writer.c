@@ -278,6 +278,7 @@ void model_writer_close(struct model_writer *writer)
         file_close(&writer->carried[i].file);
     model_folder_close(writer);
     vector_free(&writer->pieces);
+    model_free(&writer->renamed);
     if (writer->made_folder)
         rmdir(writer->made_folder);
     region_free(&writer->region);

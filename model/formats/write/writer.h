@@ -66,6 +66,8 @@ struct model_writer {
     struct destination *destinations; /* by tensor */
     uint8_t *onnx_marks;              /* by tensor, if the format is ONNX */
     struct widening *widening;        /* if that is a narrow model that has been trained */
+    const struct model *described;    /* whose metadata an ONNX file gets: `model` or `renamed` */
+    struct model renamed;             /* has nothing but metadata */
     const char *made_folder;          /* to remove, unless committed */
     struct carried_file carried[2];   /* the vocabulary, and its configuration */
     struct planned_folder folder;
@@ -104,6 +106,9 @@ ebb_status model_writer_open_limited(const struct model *model, const char *path
 ebb_status onnx_plan(struct model_writer *writer, const char *path, uint64_t limit_bytes,
                      ebb_error *error);
 ebb_status onnx_write(struct model_writer *writer, ebb_error *error);
+
+/* Sets `described`, and has the rows of a detector's head follow CLASS_ORDER_KEY. */
+ebb_status class_order_plan(struct model_writer *writer, ebb_error *error);
 
 /* Each tensor is saved once under each of its names, after each prefix. */
 struct saved_names {

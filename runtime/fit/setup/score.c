@@ -16,12 +16,14 @@ struct target_sums {
     double loss[EBB_MAX_TARGETS], labels[EBB_MAX_TARGETS];
 };
 
-static void add_batch(struct target_sums *sums, const ebb_trainer *trainer)
+/* A detector's loss is multiplied by the batch's size, which a score must not depend on. */
+static void add_batch(struct target_sums *sums, const ebb_trainer *trainer, enum ebb_loss loss)
 {
     struct ebb_metrics metrics = {.size = sizeof metrics};
     for (size_t i = 0; i < EBB_MAX_TARGETS && ebb_trainer_metrics(trainer, i, &metrics); i++) {
         if (metrics.labels)
-            sums->loss[i] += metrics.loss * (double)metrics.labels;
+            sums->loss[i] +=
+                metrics.loss * (loss == EBB_LOSS_DETECTION ? 1 : (double)metrics.labels);
         sums->labels[i] += (double)metrics.labels;
     }
 }
@@ -135,7 +137,7 @@ static ebb_status measure(const struct setup *setup, ebb_data *data, uint64_t sa
             TRY(add_photo(details, data, position + i, &found[i], error));
         if (losses)
             fprintf(losses, "%" PRIu64 ",%.9g\n", position, report.loss);
-        add_batch(&sums, setup->trainer);
+        add_batch(&sums, setup->trainer, setup->options.loss);
         TRY(add_classes(details, setup->trainer, error));
         labels += (double)report.labels;
         correct += (double)report.correct;
