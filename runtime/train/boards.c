@@ -84,6 +84,7 @@ static ebb_status stand_in(const struct ebb_boards *boards, const struct apprais
     (*trainer)->engine.profile.is_foreign =
         true; /* even this board's own: nothing is added to it */
     (*trainer)->engine.board.fixed_bytes += MPI_BYTES;
+    (*trainer)->engine.main_request.is_for_cluster = true;
     return status;
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/train/trainer.h"
 #include "base/ceiling.h"
 #include "runtime/cluster/cluster.h"
+#include "runtime/cluster/survey.h"
 #include "runtime/engine/compile/estimate.h"
 
 #include "base/sizes.h"
@@ -72,10 +73,29 @@ static ebb_status tell_of_neglected_outputs(struct engine *engine, ebb_error *er
     return EBB_OK;
 }
 
+/*
+ * A saved profile also prices clusters, whose step keeps apart the products that one board joins.
+ * If this fails, the plan that follows tells why, or the cluster's plan does.
+ */
+static void measure_for_clusters(struct engine *engine)
+{
+    const struct ebb_options *options = engine->board.options;
+    if (!options->remeasure || options->cluster || options->inference_only ||
+        engine->stepper != &static_stepper)
+        return;
+    struct step_request request = engine->main_request;
+    request.is_for_cluster = true;
+    struct survey survey;
+    ebb_error ignored;
+    (void)survey_make(&survey, &request, &engine->board, &engine->profile, NULL, &ignored);
+    survey_free(&survey);
+}
+
 static ebb_status plan(struct engine *engine, ebb_error *error)
 {
     TRY(tell_of_neglected_outputs(engine, error));
     TRY(profile_open(&engine->profile, &engine->board, false, error));
+    measure_for_clusters(engine);
     return engine->board.options->cluster ? team_join(engine, error)
                                           : engine->stepper->plan(engine, error);
 }

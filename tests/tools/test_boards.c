@@ -97,6 +97,17 @@ static void bad_files_are_refused(void)
     CHECK_REFUSED(ebbtrain(PLAN " --objective energy"), 2, "fastest layout");
 }
 
-TEST_MAIN(TEST(a_fast_link_shares_the_work), TEST(a_slow_link_is_explained),
-          TEST(a_profile_serves_other_budgets_and_is_not_changed),
+/* One board fuses these adapters into their layers, and a cluster does not. */
+static void a_profile_has_the_tasks_of_a_cluster(void)
+{
+#define LORA_JOB "zoo:mlp --batch 8 --lora 2"
+    static const char boards[] = "{\"version\":1,\"profile\":\"lora.json\",\"budget\":\"256M\","
+                                 "\"boards\":[{},{}]}";
+    ebbtrain_ok("profile " LORA_JOB " --threads 1 --budget 256M --no-paging --profile lora.json");
+    write_file("boards.json", boards, strlen(boards));
+    ebbtrain_ok("plan " LORA_JOB " --boards boards.json");
+}
+
+TEST_MAIN(TEST(a_profile_has_the_tasks_of_a_cluster), TEST(a_fast_link_shares_the_work),
+          TEST(a_slow_link_is_explained), TEST(a_profile_serves_other_budgets_and_is_not_changed),
           TEST(a_long_run_waits_for_its_write_allowance), TEST(bad_files_are_refused))
