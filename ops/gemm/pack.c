@@ -1,7 +1,6 @@
 /* Packing the right operand into panels, and decoding it on the way if it is not float32. */
 #include "ops/gemm/pack.h"
 
-#include <assert.h>
 #include <string.h>
 
 struct stored_matrix matrix_of(const struct gemm *gemm)
@@ -96,7 +95,6 @@ static void pack_columns(const struct packing *packing, struct block depth, stru
     const float *rows = floats_at(&packing->matrix, columns.first, depth.first);
     int64_t stride = rows ? packing->matrix.row_bytes / (int64_t)sizeof *rows : STAGE_STRIDE;
     if (!rows) {
-        assert(packing->decoded);
         decode_box(packing->kernels, &packing->matrix, columns, depth, packing->decoded, stride,
                    GROUP_ELEMENTS);
         rows = packing->decoded;
@@ -124,9 +122,10 @@ void pack_panels(const struct packing *packing, struct block depth, struct block
 void panels_pack(enum instruction_set isa, const float *b, int64_t stride, bool transposed,
                  int64_t depth, int64_t columns, float *panels, int64_t panel_step)
 {
+    float decoded[DECODED_FLOATS]; /* touched only if `b` is not aligned */
     struct stored_matrix matrix = {DTYPE_F32, (const uint8_t *)b, stride * (int64_t)sizeof *b};
     pack_panels(
-        &(struct packing){gemm_kernels_for(isa), matrix, transposed, NULL, panels, panel_step},
+        &(struct packing){gemm_kernels_for(isa), matrix, transposed, decoded, panels, panel_step},
         (struct block){0, depth}, (struct block){0, columns});
 }
 
