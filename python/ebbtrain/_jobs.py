@@ -1,5 +1,6 @@
 """The command's four jobs. The library runs each whole, and this passes its events on."""
 
+import atexit
 import json
 import os
 import queue
@@ -65,6 +66,7 @@ class _Job:
         self._settings, self._callback, self._display = settings, callback, Display(shows)
         self._events: queue.SimpleQueue[tuple[Event, threading.Event] | None] = queue.SimpleQueue()
         self._has_ended = False
+        self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None  # the library's
         self._interruption: BaseException | None = None  # Ctrl-C, or what the callback raised
         self._is_planned = self._was_declined = False
@@ -79,11 +81,13 @@ class _Job:
 
     def _work(self, model: bytes) -> None:
         try:
+            _running.add(self)
             if self.yields_priority:  # the library's threads inherit it, and the caller's do not
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), LOWEST_PRIORITY)
             c.run(model, self._settings.handle, c.Callback(self._hear), None)
         except BaseException as failure:
             self._failure = failure
+        _running.discard(self)
         self._has_ended = True
         self._events.put(None)
 
@@ -137,8 +141,12 @@ class _Job:
                     c.fit_stop(self._settings.handle)
             is_heard.set()
 
-    def run(self, model: Path) -> Result:
-        threading.Thread(target=self._work, args=(c.encode(model, "model"),), daemon=True).start()
+    def _interrupt(self, cause: BaseException) -> None:
+        """The library then saves and stops, and waits for no more events to be heard."""
+        self._interruption = self._interruption or cause
+        c.fit_stop(self._settings.handle)
+
+    def _wait(self) -> None:
         while not self._has_ended:
             try:
                 self._listen()
@@ -146,9 +154,22 @@ class _Job:
                 # Before the plan there is nothing to save, so a second Ctrl-C need not wait.
                 if self._interruption is not None and not self._is_planned:
                     raise
-                if self._interruption is None:
-                    self._interruption = interruption
-                    c.fit_stop(self._settings.handle)
+                self._interrupt(interruption)
+
+    def stop_for_exit(self) -> None:
+        self._interrupt(SystemExit())  # which ends the calling thread without a word
+        if self._thread and self._is_planned:
+            self._thread.join()
+
+    def run(self, model: Path) -> Result:
+        source = c.encode(model, "model")
+        self._thread = threading.Thread(target=self._work, args=(source,), daemon=True)
+        try:
+            self._thread.start()
+            self._wait()
+        except BaseException as interruption:  # a job that nobody hears would keep its run folder
+            self._interrupt(interruption)
+            raise
         self._display.erase()
         was_stopped = isinstance(self._failure, Cancelled)
         if self._failure and not was_stopped:
@@ -168,6 +189,17 @@ class _Job:
             first, piece = self._pieces.pop()
             whole[first : first + len(piece)] = piece
         return whole.reshape(shape)
+
+
+_running: set[_Job] = set()
+os.register_at_fork(after_in_child=_running.clear)  # their threads stay with the parent
+
+
+@atexit.register
+def _stop_running_jobs() -> None:
+    """A job that a daemon thread waits for saves its work, before the process is taken apart."""
+    for job in _running.copy():
+        job.stop_for_exit()
 
 
 def train(

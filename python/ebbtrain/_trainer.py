@@ -1,8 +1,9 @@
 """A model and its optimizer, for a training loop of the caller's own."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from . import _library as c
 from ._arrays import Array, exactly, numbers
 from ._display import LOG
-from ._errors import InvalidInput
+from ._errors import Error, InvalidInput
 from ._settings import Path, Settings, options
 
 Arrays = ArrayLike | Mapping[str, ArrayLike]
@@ -93,7 +94,7 @@ class Trainer:
         shapes: Mapping[str, Sequence[int]] | None = None,
         **flags: object,
     ) -> None:
-        self._lock = threading.RLock()
+        self._pid, self._turns = os.getpid(), threading.RLock()
         self._model, self._trainer = c_void_p(), c_void_p()
         self._output_shape: tuple[int, ...] | None = None  # of a forward() that awaits backward()
         self._settings = Settings(c.FOR_TRAINER, flags)
@@ -120,6 +121,13 @@ class Trainer:
         if not any(-1 in info.shape()[1:] for info in _listed(c.model_input, self._model)):
             self._plan()
 
+    @property
+    def _lock(self) -> AbstractContextManager[bool]:
+        """After a fork, the library's threads and its page file stay the parent's."""
+        if os.getpid() != self._pid:
+            raise Error("a Trainer cannot be used after a fork. Make another in this process")
+        return self._turns
+
     def _set_shape(self, name: bytes, shape: Sequence[int]) -> None:
         c.model_set_input_shape(self._model, name, len(shape), (c_int64 * len(shape))(*shape))
 
@@ -143,6 +151,8 @@ class Trainer:
 
     def close(self) -> None:
         """Gives the memory back. What was not saved is lost."""
+        if os.getpid() != self._pid:
+            return
         with self._lock:
             trainer, model = self._trainer, self._model
             self._trainer, self._model = c_void_p(), c_void_p()
@@ -156,7 +166,7 @@ class Trainer:
         self.close()
 
     def __del__(self) -> None:
-        if hasattr(self, "_model") and c is not None:
+        if hasattr(self, "_model") and c is not None and os is not None:
             self.close()
 
     def __reduce__(self) -> Any:  # noqa: ANN401

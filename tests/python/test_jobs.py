@@ -74,6 +74,28 @@ class Training(InFolder):
         ebbtrain.train(MLP, points(), run_dir="run", callback=events.append, **TRAINING)
         self.assertEqual(next(e.step for e in events if e.kind == "step"), 10)
 
+    def test_a_job_on_a_daemon_thread_saves_when_python_exits(self):
+        x, y = points()
+        np.savez("points.npz", x=x, y=y)
+        flags = {**TRAINING, "epochs": 100000, "run_dir": "run"}
+        program = f"""
+import ebbtrain, threading
+has_stepped = threading.Event()
+flags = dict({flags}, callback=lambda event: has_stepped.set() if event.kind == "step" else None)
+threading.Thread(target=ebbtrain.train, args=("{MLP}", "points.npz"), kwargs=flags, daemon=True).start()
+has_stepped.wait()
+"""
+        ran = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, timeout=300)
+        self.assertEqual((ran.returncode, ran.stderr), (0, b""))
+        steps = []
+
+        def first_step(event):
+            steps.extend([event.step] if event.kind == "step" else [])
+            return not steps
+
+        ebbtrain.train(MLP, "points.npz", callback=first_step, **flags)
+        self.assertGreater(steps[0], 1)
+
     def test_callbacks_run_on_the_callers_thread_whose_priority_stays(self):
         threads, before = set(), os.getpriority(os.PRIO_PROCESS, 0)
         ebbtrain.train(
@@ -134,6 +156,18 @@ class Inference(InFolder):
         outputs = ebbtrain.predict("m.onnx", x, **SMALL).outputs
         np.testing.assert_array_equal(outputs, np.load("c.npy"))
         self.assertAlmostEqual((outputs.argmax(1) == y).mean(), score.accuracy, 5)
+
+    def test_predicting_again_writes_nothing(self):
+        def written():
+            return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+        frame = np.zeros((1, 6), np.float32)
+        ebbtrain.train(MLP, points(), out="m.onnx", **TRAINING)
+        ebbtrain.predict("m.onnx", frame, **SMALL)
+        before = written()
+        for i in range(3):
+            ebbtrain.predict("m.onnx", frame + i, **SMALL)
+        self.assertEqual(written(), before)
 
     def test_photos_get_their_classes(self):
         write_photos("photos")

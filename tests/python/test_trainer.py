@@ -2,7 +2,10 @@
 
 import copy
 import json
+import os
+import signal
 import threading
+import warnings
 
 import ebbtrain
 import numpy as np
@@ -98,6 +101,23 @@ class Steps(InFolder):
             for thread in threads:
                 thread.join()
             np.testing.assert_array_equal(shared.predict(x), alone.predict(x))
+
+    def test_a_forked_child_is_refused_and_leaves_the_parents_trainer_alone(self):
+        x, y = points(8)
+        with ebbtrain.Trainer(MLP, **{**SGD, "threads": 2}) as trainer, warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads
+            first = trainer.step(x, y).loss
+            if not (child := os.fork()):
+                signal.alarm(60)
+                try:
+                    trainer.step(x, y)
+                except ebbtrain.Error:
+                    trainer.close()
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            self.assertEqual(os.waitpid(child, 0)[1], 0)
+            self.assertLess(trainer.step(x, y).loss, first)
 
     def test_what_is_wrong_raises_and_changes_nothing(self):
         x, y = points(8)
