@@ -288,3 +288,8 @@ struct loss make_frozen_head_loss(struct graph *graph, const struct value *logit
     return (struct loss){make_summary(graph, labels, outputs[STATISTICS], weights),
                          outputs[GRADIENT], labels, outputs[STATISTICS]};
 }
+
+bool is_frozen_head(const struct node *node)
+{
+    return node->op == &op_frozen_head;
+}

@@ -14,4 +14,6 @@ struct value *frozen_head_features(const struct value *logits);
 struct loss make_frozen_head_loss(struct graph *graph, const struct value *logits,
                                   struct value *labels, struct value *weights);
 
+bool is_frozen_head(const struct node *node);
+
 #endif

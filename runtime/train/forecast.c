@@ -5,6 +5,7 @@
 void ebb_trainer_forecast(const ebb_trainer *trainer, struct ebb_forecast *forecast)
 {
     struct ebb_forecast whole = trainer->engine.forecast;
+    typical_adjust(trainer, &whole);
     if (trainer->engine.stepper->add_waits)
         trainer->engine.stepper->add_waits(&trainer->engine, &whole);
     sized_struct_write(forecast, &whole, sizeof whole);

@@ -4,6 +4,7 @@
 #include "model/handle.h"
 #include "model/layers.h"
 #include "ops/training/loss.h"
+#include "runtime/train/packed_room.h"
 #include "runtime/train/ports.h"
 
 #include <math.h>
@@ -160,39 +161,42 @@ static bool may_be_cut(const struct ports *ports, enum step_kind kind)
     return kind == STEP_TRAIN || kind == STEP_EVALUATE;
 }
 
-/* Sets `is_packed` if the batch gains by that, and its program is then active. */
-static ebb_status activate_packed(struct ports *ports, struct step_request request,
-                                  ebb_error *error)
+/* The layout decides the rounding and dropout's masks, so the budget has no say in it. */
+static ebb_status pack(struct ports *ports, enum step_kind kind, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
+    ports->cut = trainer->packing.cut = (struct sequence_cut){0};
     struct padded_batch batch = ports_padded_batch(ports);
     struct packing_options options = {trainer->engine.configuration.tile_bytes,
-                                      step_trains(&request) && trainer->buckets.has_dropout,
+                                      kind == STEP_TRAIN && trainer->buckets.has_dropout,
                                       trainer->buckets.has_frozen_head};
-    TRY(packing_choose(&trainer->packing, &batch, options, error));
-    request.cut = trainer->packing.cut;
-    request.batch = 1;
-    if (!request.cut.rows)
-        return EBB_OK;
-    ebb_error cause;
-    ebb_status status = trainer->engine.stepper->prepare(&trainer->engine, &request, &cause);
-    ports->is_packed = status == EBB_OK;
-    /* Only the padded batch is sure to fit the budget. */
-    return status == EBB_OK || status == EBB_NO_PLAN ? EBB_OK
-                                                     : fail(error, status, "%s", cause.message);
+    if (may_be_cut(ports, kind) && trainer->buckets.is_packable)
+        TRY(packing_choose(&trainer->packing, &batch, options, error));
+    ports->is_packed = false;
+    if (trainer->packing.cut.rows)
+        TRY(packed_room_suffices(trainer, trainer->packing.cut, &ports->is_packed, error));
+    if (!ports->is_packed)
+        trainer->packing.cut = (struct sequence_cut){0};
+    return EBB_OK;
+}
+
+ebb_status trainer_pack(ebb_trainer *trainer, const struct ebb_batch *batch, ebb_error *error)
+{
+    TRY(describe_targets(trainer, error));
+    return pack(&(struct ports){trainer, *batch, .samples = batch->samples}, STEP_TRAIN, error);
 }
 
 static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)
 {
     struct ebb_trainer *trainer = ports->trainer;
-    ports->cut = (struct sequence_cut){0};
+    TRY(pack(ports, request.kind, error));
     TRY(front_fill(ports, error));
-    ports->is_packed = false;
-    if (may_be_cut(ports, request.kind) && trainer->buckets.is_packable)
-        TRY(activate_packed(ports, request, error));
-    if (ports->is_packed)
-        return EBB_OK;
-    if (may_be_cut(ports, request.kind))
+    if (ports->is_packed) {
+        request.cut = trainer->packing.cut;
+        request.batch = 1;
+        return trainer->engine.stepper->prepare(&trainer->engine, &request, error);
+    }
+    if (may_be_cut(ports, request.kind) && !trainer->buckets.is_packable)
         TRY(buckets_choose(&trainer->buckets, ports->samples, ports_read, ports, &request.cut,
                            error));
     ports->cut = request.cut;

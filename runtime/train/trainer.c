@@ -161,6 +161,7 @@ void ebb_trainer_destroy(ebb_trainer *trainer)
     table_free(&trainer->checkpoints.set_weights);
     vector_free(&trainer->class_sums);
     packing_free(&trainer->packing);
+    table_free(&trainer->needs_by_cut);
     free(trainer);
     malloc_trim(0); /* or the next trainer would be charged for it, as its host's */
 }

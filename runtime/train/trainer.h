@@ -8,6 +8,7 @@
 #include "runtime/train/checkpoint/history.h"
 #include "runtime/train/front/front.h"
 #include "runtime/train/packing.h"
+#include "runtime/train/typical.h"
 
 /* What the ports of one target take, and what they have last given. */
 struct target_ports {
@@ -24,6 +25,7 @@ struct ebb_trainer {
     struct target_ports ports[EBB_MAX_TARGETS];
     struct buckets buckets;
     struct packing packing;    /* of the batch that is running */
+    struct table needs_by_cut; /* see packed_room.h */
     VECTOR(double) class_sums; /* as PORT_CLASS_SUMS has them, over the latest evaluation */
     struct {
         const struct model_tensor *tensor;
@@ -31,7 +33,11 @@ struct ebb_trainer {
     } named_output;        /* the latest that was predicted by name */
     struct checkpoint_history checkpoints;
     struct front_cache front;
+    struct typical_step typical;
 };
+
+/* Lays a training batch out in `packing`, as its step would. */
+ebb_status trainer_pack(ebb_trainer *trainer, const struct ebb_batch *batch, ebb_error *error);
 
 /* As ebb_least_budget(), but within the budget of the options, and so perhaps an estimate. */
 ebb_status trainer_sufficient_budget(const ebb_model *model, const struct ebb_options *options,

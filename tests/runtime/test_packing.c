@@ -1,8 +1,10 @@
 /* A decoder's packed batches, against the same batches at their padded length. */
+#include "base/random.h"
 #include "base/sizes.h"
+#include "base/table.h"
 #include "model/handle.h"
 #include "ops/training/loss.h"
-#include "runtime/train/trainer.h"
+#include "runtime/train/packed_room.h"
 #include "tests/support/test.h"
 
 #include <math.h>
@@ -10,6 +12,7 @@
 
 #define MOST_ELEMENTS 2048
 #define VOCABULARY 12
+#define STEPS 4
 
 struct batch {
     int samples, padded;
@@ -137,5 +140,145 @@ static void a_full_batch_stays_as_it_is(void)
     CU_ASSERT(outcome.first.labels == 0 && outcome.after.loss == 0);
 }
 
-TEST_MAIN(TEST(packing_changes_no_loss_or_gradient), TEST(a_long_batch_takes_several_rows),
-          TEST(samples_with_dropout_share_nothing), TEST(a_full_batch_stays_as_it_is))
+/* Up to `longest` tokens after a common prefix, with labels on the last few or on all. */
+static struct batch random_batch(int samples, int padded, uint64_t key)
+{
+    struct batch batch = {samples, padded};
+    int prefix = (int)(random_bits(key, 0) % 3) * padded / 4;
+    int slack = 1 + (int)(random_bits(key, 1) % (uint64_t)(padded - prefix - 1));
+    for (int i = 0; i < samples * padded; i++) {
+        int position = i % padded;
+        int length = padded - (int)(random_bits(key, 2 + (uint64_t)(i / padded)) % (uint64_t)slack);
+        batch.ids[i] =
+            (int64_t)(random_bits(~key, (uint64_t)(position < prefix ? position : i)) % VOCABULARY);
+        bool has_label = position < length && (key % 2 || position >= length - 4);
+        batch.labels[i] = has_label ? batch.ids[i] : IGNORED_LABEL;
+    }
+    return batch;
+}
+
+/* A digest of every step's layout and loss. */
+static uint64_t train_on_many(const char *source, struct ebb_options options, int padded,
+                              bool is_tight, int *packed_steps)
+{
+    ebb_model *model;
+    ebb_trainer *trainer;
+    REQUIRE_OK(ebb_model_open(source, &model, &test_error));
+    REQUIRE_OK(ebb_model_set_input_shape(model, "input_ids", 1, (int64_t[]){padded}, &test_error));
+    if (is_tight)
+        REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    uint64_t digest = 0;
+    *packed_steps = 0;
+    for (uint64_t step = 0; step < STEPS; step++) {
+        struct batch batch = random_batch((int)options.batch, padded, step);
+        struct ebb_batch arrays = {sizeof arrays, options.batch, (const void *[]){batch.ids},
+                                   batch.labels};
+        struct ebb_report report = {sizeof report};
+        REQUIRE_OK(ebb_step(trainer, &arrays, &report, &test_error));
+        const struct sequence_cut *cut = &trainer->engine.active->request.cut;
+        *packed_steps += cut->rows > 0;
+        digest =
+            fingerprint(&report.loss, sizeof report.loss, fingerprint(cut, sizeof *cut, digest));
+    }
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+    return digest;
+}
+
+/* With sliding windows and accumulating; and with dropout, in tiles where the tasks' heap decides.
+ */
+static void the_least_budget_packs_as_any_other(void)
+{
+    for (int has_dropout = 0; has_dropout < 2; has_dropout++) {
+        struct ebb_options options = ebb_default_options();
+        options.batch = 4;
+        options.threads = 1;
+        options.loss = EBB_LOSS_CAUSAL_LM;
+        options.search = EBB_SEARCH_OFF;
+        options.tile_bytes = has_dropout ? 8 * KIB : 1 * MIB;
+        options.accumulate = has_dropout ? 1 : 2;
+        const char *source = has_dropout
+                                 ? "zoo:gpt2,layers=2,width=32,heads=4,vocabulary=12,length=48"
+                                 : fixture_path("folders/gemma3");
+        int packed_steps;
+        CU_ASSERT(train_on_many(source, options, 48, true, &packed_steps) ==
+                  train_on_many(source, options, 48, false, &packed_steps));
+        CHECK(packed_steps > 0, "%s packs none of its steps", source);
+    }
+}
+
+/* These rows would take far more tasks than the batch that the budget was checked for. */
+static void a_layout_that_needs_more_than_padding_is_declined_in_any_budget(void)
+{
+    struct ebb_options options = ebb_default_options();
+    options.batch = 4;
+    options.threads = 1;
+    options.loss = EBB_LOSS_CAUSAL_LM;
+    options.tile_bytes = 16 * KIB;
+    ebb_model *model;
+    ebb_trainer *trainer;
+    REQUIRE_OK(ebb_model_open(fixture_path("folders/llama"), &model, &test_error));
+    REQUIRE_OK(ebb_model_set_input_shape(model, "input_ids", 1, (int64_t[]){64}, &test_error));
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    bool suffices;
+    REQUIRE_OK(packed_room_suffices(trainer, (struct sequence_cut){64, 64, 2, 64}, &suffices,
+                                    &test_error));
+    CU_ASSERT(suffices);
+    REQUIRE_OK(packed_room_suffices(trainer, (struct sequence_cut){64, 224, 1, 224}, &suffices,
+                                    &test_error));
+    CU_ASSERT(!suffices);
+    ebb_trainer_destroy(trainer);
+    ebb_model_close(model);
+}
+
+/* In bytes, since times are noise: short samples page few of the activations that padded ones do.
+ */
+static void the_forecast_is_of_the_packed_batches(void)
+{
+    enum { SAMPLES = 8, PADDED = 128 };
+    static int64_t ids[SAMPLES][PADDED], labels[SAMPLES][PADDED];
+    for (int i = 0; i < SAMPLES * PADDED; i++) {
+        int sample = i / PADDED, position = i % PADDED;
+        ids[sample][position] = (sample + position) % VOCABULARY;
+        labels[sample][position] = position < 41 ? ids[sample][position] : IGNORED_LABEL;
+    }
+    const struct ebb_array arrays[] = {{"input_ids", "int64", 2, {SAMPLES, PADDED}, ids},
+                                       {"labels", "int64", 2, {SAMPLES, PADDED}, labels}};
+    const struct ebb_data_options data_options = {.size = sizeof data_options,
+                                                  .loss = EBB_LOSS_CAUSAL_LM,
+                                                  .arrays = arrays,
+                                                  .array_count = COUNT_OF(arrays)};
+    struct ebb_options options = ebb_default_options();
+    options.batch = SAMPLES;
+    options.threads = 1;
+    options.loss = EBB_LOSS_CAUSAL_LM;
+    options.search = EBB_SEARCH_OFF;
+    options.tile_bytes = 128 * KIB;
+    options.no_remat = true;
+    ebb_model *model;
+    ebb_data *data;
+    ebb_trainer *trainer;
+    REQUIRE_OK(ebb_model_open("zoo:gpt2,layers=2,width=32,heads=2,vocabulary=12,length=128", &model,
+                              &test_error));
+    REQUIRE_OK(ebb_data_open(model, EBB_ARRAYS_PATH, &data_options, &data, &test_error));
+    REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
+    REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
+    struct ebb_forecast padded = {sizeof padded}, packed = {sizeof packed};
+    ebb_trainer_forecast(trainer, &padded);
+    REQUIRE_OK(typical_find(trainer, data, SAMPLES, &test_error));
+    ebb_trainer_forecast(trainer, &packed);
+    CHECK(packed.paged_out_bytes < padded.paged_out_bytes / 2 && packed.compute_seconds > 0 &&
+              packed.step_seconds >= packed.compute_seconds && packed.ram_bytes == padded.ram_bytes,
+          "a packed step is to write %.0f bytes, and a padded one %.0f",
+          (double)packed.paged_out_bytes, (double)padded.paged_out_bytes);
+    ebb_trainer_destroy(trainer);
+    ebb_data_close(data);
+    ebb_model_close(model);
+}
+
+TEST_MAIN(TEST(the_least_budget_packs_as_any_other),
+          TEST(a_layout_that_needs_more_than_padding_is_declined_in_any_budget),
+          TEST(the_forecast_is_of_the_packed_batches), TEST(packing_changes_no_loss_or_gradient),
+          TEST(a_long_batch_takes_several_rows), TEST(samples_with_dropout_share_nothing),
+          TEST(a_full_batch_stays_as_it_is))

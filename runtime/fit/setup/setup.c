@@ -17,6 +17,7 @@
 #include "runtime/fit/setup/hub.h"
 #include "runtime/fit/setup/refusal.h"
 #include "runtime/text/text.h"
+#include "runtime/train/typical.h"
 
 #include <string.h>
 
@@ -491,6 +492,8 @@ ebb_status setup_create_trainer(struct setup *setup, ebb_error *error)
     TRY(setup_share_data(setup, error));
     TRY(ebb_trainer_create(setup->model, &setup->options, &setup->trainer, error));
     stop_set_trainer(setup->listener->stop, setup->trainer);
+    if (setup->data && !setup_is_synthetic(setup))
+        TRY(typical_find(setup->trainer, setup->data, setup->data_info.samples, error));
     setup->forecast.size = sizeof setup->forecast;
     ebb_trainer_forecast(setup->trainer, &setup->forecast);
     struct ebb_event planned = event_of(EBB_EVENT_PLANNED);

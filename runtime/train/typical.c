@@ -1,0 +1,155 @@
+#include "runtime/train/typical.h"
+
+#include "base/sizes.h"
+#include "ops/training/frozen_head.h"
+#include "runtime/engine/profile/measure.h"
+#include "runtime/static/static.h"
+#include "runtime/train/trainer.h"
+
+#include <math.h>
+
+#define MOST_SAMPLED_BATCHES 64
+
+/* The batch nearest to the mean. */
+struct mean_batch {
+    struct sequence_cut cut;
+    double tokens_share; /* the mean, against this batch's tokens */
+    double labels;       /* the mean */
+};
+
+static double tokens_of(const ebb_trainer *trainer, struct sequence_cut cut)
+{
+    return (double)(cut.rows ? cut.rows * cut.length
+                             : trainer->engine.main_request.batch * trainer->buckets.padded);
+}
+
+static ebb_status sample_batches(ebb_trainer *trainer, ebb_data *data, uint64_t samples,
+                                 struct mean_batch *mean, ebb_error *error)
+{
+    uint64_t full = (uint64_t)trainer->engine.main_request.batch, batches = MAX(samples / full, 1);
+    uint64_t count = MIN(batches, MOST_SAMPLED_BATCHES);
+    struct sequence_cut cuts[MOST_SAMPLED_BATCHES];
+    double tokens = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        struct ebb_batch batch = {.size = sizeof batch};
+        TRY(ebb_data_batch(data, 0, i * batches / count * full, full, &batch, error));
+        TRY(trainer_pack(trainer, &batch, error));
+        cuts[i] = trainer->packing.cut;
+        tokens += tokens_of(trainer, cuts[i]) / (double)count;
+        FOR_EACH (sample, &trainer->packing.samples)
+            mean->labels += (double)sample->labels / (double)count;
+    }
+    for (uint64_t i = 0; i < count; i++)
+        if (i == 0 || fabs(tokens_of(trainer, cuts[i]) - tokens) <
+                          fabs(tokens_of(trainer, mean->cut) - tokens))
+            mean->cut = cuts[i];
+    mean->tokens_share = tokens / tokens_of(trainer, mean->cut);
+    return EBB_OK;
+}
+
+/* A frozen head is measured with a label in every row, and skips the rows that have none. */
+static void add_costs(const struct program *program, const double *seconds,
+                      const struct mean_batch *mean, double times, struct typical_step *sum)
+{
+    const struct ebb_plan_summary *plan = &program->summary;
+    double labelled = fmin(mean->labels / mean->tokens_share / (double)mean->cut.labels, 1);
+    double measured = 0, skipped = 0;
+    for (size_t i = 0; i < program->tasks.list.count; i++) {
+        measured += seconds[i];
+        if (is_frozen_head(task_node(&program->tasks, &program->tasks.list.items[i])))
+            skipped += seconds[i] * (1 - labelled);
+    }
+    /* A plan that fits as it is was made without prices. */
+    bool is_plain = !plan->recomputed_tasks && !plan->paged_in_bytes && !plan->paged_out_bytes;
+    double compute = (measured - skipped) * mean->tokens_share;
+    sum->compute += times * compute;
+    sum->seconds += times * (compute + (is_plain ? 0 : fmax(plan->seconds - measured, 0)));
+    sum->reads += times * (double)plan->paged_in_bytes;
+    sum->writes += times * (double)plan->paged_out_bytes;
+}
+
+/* Clears `is_known` if the budget holds the program, but not the measuring of its tasks. */
+static ebb_status price(struct engine *engine, const struct mean_batch *mean, bool only_accumulates,
+                        double times, struct typical_step *sum, ebb_error *error)
+{
+    struct step_request request = engine->main_request;
+    request.batch = 1;
+    request.cut = mean->cut;
+    request.only_accumulates = only_accumulates;
+    TRY(engine_compile(engine, &request, error));
+    const struct program *program = engine->programs[0];
+    uint64_t kept_bytes = program_kept_bytes(program);
+    uint64_t measuring_bytes = MAX(kept_bytes + measure_tasks_least_room(&program->tasks),
+                                   program_planning_bytes(program)) -
+                               kept_bytes;
+    sum->is_known &= kept_bytes + measuring_bytes <= engine_room_bytes(engine);
+    if (!sum->is_known)
+        return EBB_OK;
+    engine_make_room(engine, measuring_bytes);
+    struct planning planning =
+        planning_start(&engine->board, &engine->profile, &engine->state,
+                       engine_room_bytes(engine) - (engine_cached_bytes(engine) - kept_bytes));
+    ebb_status status = planning_price_tasks(&planning, program, error);
+    if (status == EBB_OK)
+        add_costs(program, planning.seconds, mean, times, sum);
+    planning_end(&planning);
+    return status;
+}
+
+static double share_of(double part, double whole)
+{
+    return whole > 0 ? part / whole : 1;
+}
+
+ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, ebb_error *error)
+{
+    struct engine *engine = &trainer->engine;
+    /* Another board's profile prices only the tasks that were measured there. */
+    if (!engine->model->decoder || engine->stepper != &static_stepper || samples == 0 ||
+        engine->main_request.kind != STEP_TRAIN || engine->profile.is_foreign)
+        return EBB_OK;
+    struct mean_batch mean = {0};
+    TRY(sample_batches(trainer, data, samples, &mean, error));
+    if (!mean.cut.rows)
+        return EBB_OK;
+    struct typical_step sum = {.is_known = true};
+    unsigned accumulate = engine->board.options->accumulate;
+    if (accumulate > 1)
+        TRY(price(engine, &mean, true, accumulate - 1, &sum, error));
+    TRY(price(engine, &mean, false, 1, &sum, error));
+    TRY(engine_compile(engine, &engine->main_request, error)); /* the reports read the first */
+
+    /* Those who read the forecast take a short batch for a share of a full one. */
+    double fill = fmax((double)engine->main_request.batch / (double)samples, 1);
+    const struct ebb_forecast *main = &engine->forecast;
+    trainer->typical = (struct typical_step){
+        sum.is_known, share_of(fill * sum.seconds, main->step_seconds - main->paced_seconds),
+        share_of(fill * sum.compute, main->compute_seconds),
+        share_of(sum.reads, (double)main->paged_in_bytes),
+        share_of(sum.writes, (double)main->paged_out_bytes)};
+    return EBB_OK;
+}
+
+void typical_adjust(const ebb_trainer *trainer, struct ebb_forecast *forecast)
+{
+    const struct engine *engine = &trainer->engine;
+    const struct typical_step *share = &trainer->typical;
+    if (!share->is_known)
+        return;
+    double busy_seconds = (forecast->step_seconds - forecast->paced_seconds) * share->seconds;
+    double busy_joules =
+        (forecast->joules - forecast->paced_seconds * engine->power.idle_watts) * share->seconds;
+    forecast->paged_in_bytes = (uint64_t)((double)forecast->paged_in_bytes * share->reads);
+    forecast->paged_out_bytes = (uint64_t)((double)forecast->paged_out_bytes * share->writes);
+    unsigned batches = engine->board.options->accumulate;
+    const struct ebb_plan_summary batch = {.seconds = busy_seconds / batches,
+                                           .paged_out_bytes = forecast->paged_out_bytes / batches};
+    forecast->paced_seconds =
+        batches * (allowance_step_seconds(&engine->allowance, &batch) - batch.seconds);
+    forecast->step_seconds = busy_seconds + forecast->paced_seconds;
+    forecast->joules = busy_joules + forecast->paced_seconds * engine->power.idle_watts;
+    forecast->compute_seconds = fmin(forecast->compute_seconds * share->compute, busy_seconds);
+    forecast->stall_seconds =
+        fmin(forecast->stall_seconds, busy_seconds - forecast->compute_seconds);
+    forecast->lower_bound_seconds *= fmin(share->seconds, share->compute);
+}
