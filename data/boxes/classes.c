@@ -70,7 +70,7 @@ static size_t listed_with(const struct model *model, const char *const *names, s
 static int64_t end_of_kept_numbers(const struct numbering *numbering)
 {
     const struct model *model = numbering->request->recipe_model;
-    size_t declared = numbering->count, used = 0, with_gaps = 0;
+    size_t declared = numbering->count, used = 0;
     if (listed_with(model, numbering->annotations->classes.items, declared) == declared)
         return NO_NUMBER;
     int64_t end = 0;
@@ -82,10 +82,15 @@ static int64_t end_of_kept_numbers(const struct numbering *numbering)
         }
     }
     size_t listed = numbering->is_head_new ? 0 : listed_with(model, numbering->names, used);
-    if (!numbering->request->model)
-        return listed == used || (listed && model_metadata(model, EBB_CLASSES_KEY)) ? 0 : end;
+    size_t with_gaps = used;
     for (size_t i = 0; i < declared; i++)
-        with_gaps += numbering->classes[i].has_box || numbering->classes[i].stated < end;
+        if (!numbering->classes[i].has_box && numbering->classes[i].stated < end)
+            numbering->names[with_gaps++] = numbering->classes[i].name;
+    if (!numbering->request->model) {
+        /* A gap alone must not cost a detector the head that it has learned. */
+        bool fits = listed == used || (listed && model_metadata(model, EBB_CLASSES_KEY));
+        return fits && !listed_with(model, numbering->names, with_gaps) ? 0 : end;
+    }
     return listed                                          ? 0
            : numbering->head_classes == (int64_t)declared  ? NO_NUMBER
            : numbering->head_classes == (int64_t)with_gaps ? end

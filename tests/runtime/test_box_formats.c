@@ -397,6 +397,10 @@ static void a_saved_head_has_the_numbers_of_the_files(void)
     CU_ASSERT_STRING_EQUAL(ebb_model_metadata(opened, EBB_CLASSES_KEY),
                            ebb_model_metadata(model, CLASS_ORDER_KEY));
     CU_ASSERT(!ebb_model_metadata(opened, CLASS_ORDER_KEY));
+    int64_t classes;
+    REQUIRE_OK(ebb_data_count_classes(test_path("gap"), &OPTIONS(.counting_for = opened), &classes,
+                                      &test_error));
+    CU_ASSERT(classes == 3);
     static const int saved_rows[] = {0, 1, 2, 3, 6, 4, 5}; /* boxes, cat, dog, unused */
     float worst = 0, between_classes = 0;
     for (int point = 0; point < POINTS; point++) {

@@ -1,6 +1,6 @@
 /* Boxes and masks from the command and the daemon, and the photos on a run's page. */
 #include "base/folders.h"
-#include "data/images/canvas.h"
+#include "data/images/write.h"
 #include "runtime/fit/report/html/markup.h"
 #include "tests/tools/daemon.h"
 #include "tests/tools/runs.h"
@@ -188,6 +188,25 @@ static void predicted_masks_have_the_photos_size_and_train_again(void)
                         "accuracy") == 1);
 }
 
+static void masks_of_many_classes_and_of_two_read_back(void)
+{
+    const struct picture whole = {2, 1, 1, FIT_STRETCH, .is_mask = true};
+    const struct class_map maps[] = {{2, 1, (uint16_t[]){7, 299}, 300},
+                                     {2, 1, (uint16_t[]){0, 1}, 2, true}};
+    static const uint8_t wanted[][4] = {{0, 1, 7, 299 - 256}, {0, 255}}; /* high bytes first */
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        FILE *file = fopen("mask.png", "w");
+        REQUIRE(file);
+        REQUIRE_OK(image_write_mask(file, &maps[i], 2, 1, &test_error));
+        REQUIRE(fclose(file) == 0);
+        uint8_t mask[4];
+        struct image_facts facts;
+        REQUIRE_OK(image_decode("mask.png", &whole, 64 * MIB, mask, &facts, &test_error));
+        CHECK(!memcmp(mask, wanted[i], facts.is_16_bit ? 4 : 2) && facts.is_16_bit == (i == 0),
+              "map %zu: %d and %d", i, mask[0], mask[1]);
+    }
+}
+
 static void a_classifiers_page_shows_the_photo_that_is_in_the_wrong_folder(void)
 {
     for (int i = 0; i < 12; i++) {
@@ -233,5 +252,6 @@ TEST_MAIN(TEST(a_detector_keeps_its_best_map_and_its_page_shows_the_mistakes),
           TEST(boxes_are_in_the_photos_pixels_and_drawn_on_a_copy),
           TEST(a_large_photo_is_drawn_inside_the_budget), TEST(a_standing_job_promotes_by_map),
           TEST(predicted_masks_have_the_photos_size_and_train_again),
+          TEST(masks_of_many_classes_and_of_two_read_back),
           TEST(a_classifiers_page_shows_the_photo_that_is_in_the_wrong_folder),
           TEST(axes_hold_their_values_and_have_short_labels))
