@@ -79,13 +79,16 @@ static ebb_status fail_photos(const struct filling *filling, ebb_error *error)
     error_set(error, status, "%s", filling->failures.message);
     if (failures > MAX_NAMED_FAILURES)
         error_append(error, "; and %zu more", failures - MAX_NAMED_FAILURES);
-    error_append(error, ". Replace or remove %s", failures > 1 ? "them" : "it");
+    if (filling->damaged)
+        error_append(error, ". Replace or remove %s",
+                     filling->too_large ? "what is damaged"
+                     : failures > 1     ? "them"
+                                        : "it");
     if (filling->too_large)
         error_append(
             error,
-            ". A baseline JPEG takes far less memory than a progressive one or a lossless WebP. Or "
-            "try "
-            "--budget %lluM",
+            ". A baseline JPEG takes far less memory than a progressive one or a lossless WebP. "
+            "Try --budget %lluM",
             source_least_budget_mib(filling->request, filling->held_bytes + filling->most_bytes));
     return status;
 }
