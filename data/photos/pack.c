@@ -6,13 +6,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define MAGIC "ebbpack1"
 #define LOW_BYTES_KEY 2
 #define PAGE_BYTES (PACK_GROUP * sizeof(struct pack_entry))
+
+/* Less than a file's pictures take of the page cache while a batch is read. */
+#define MOST_BYTES_IN_RAM (2 * MIB)
 
 static uint64_t group_offset(const struct picture *picture, uint64_t group)
 {
@@ -102,6 +107,18 @@ static ebb_status open_kept(const struct source_request *request, const char *pa
                             : file_write(&pack->file, 0, MAGIC, sizeof MAGIC, error);
 }
 
+/* A program that predicts each frame of a camera would otherwise write gigabytes a day. */
+static ebb_status open_transient(const struct source_request *request, size_t photos,
+                                 struct pack *pack, ebb_error *error)
+{
+    if (photos * picture_bytes(&pack->picture) > MOST_BYTES_IN_RAM)
+        return scratch_open(request->options->scratch_dir, &pack->file, error);
+    int descriptor = memfd_create("ebbtrain-photos", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return fail_errno(error, EBB_FAILED, errno, "cannot hold the photos of %s", request->path);
+    return file_adopt(&pack->file, descriptor, strdup("the decoded photos"), error);
+}
+
 ebb_status pack_open(const struct source_request *request, const struct picture *picture,
                      size_t photos, bool is_kept, struct pack *pack, ebb_error *error)
 {
@@ -115,7 +132,7 @@ ebb_status pack_open(const struct source_request *request, const struct picture 
     if (is_kept)
         TRY(cache_locate(request, &key, &path, error));
     ebb_status status = path ? open_kept(request, path, photos, pack, error)
-                             : scratch_open(request->options->scratch_dir, &pack->file, error);
+                             : open_transient(request, photos, pack, error);
     free(path);
     return status;
 }

@@ -157,17 +157,19 @@ class Inference(InFolder):
         np.testing.assert_array_equal(outputs, np.load("c.npy"))
         self.assertAlmostEqual((outputs.argmax(1) == y).mean(), score.accuracy, 5)
 
-    def test_predicting_again_writes_nothing(self):
+    def test_predicting_a_frame_writes_nothing(self):
         def written():
-            return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
+            return re.search(r"\nwrite_bytes: (\d+)", Path("/proc/self/io").read_text())[1]
 
-        frame = np.zeros((1, 6), np.float32)
-        ebbtrain.train(MLP, points(), out="m.onnx", **TRAINING)
-        ebbtrain.predict("m.onnx", frame, **SMALL)
-        before = written()
-        for i in range(3):
-            ebbtrain.predict("m.onnx", frame + i, **SMALL)
-        self.assertEqual(written(), before)
+        write_photos("photos", count=4)
+        ebbtrain.train(CLASSIFIER, "photos", out="m.onnx", new_head=True, **TRAINING)
+        ebbtrain.train(MLP, points(), out="mlp.onnx", **TRAINING)
+        counts = []
+        for i in range(3):  # the first measures its tasks
+            ebbtrain.predict("m.onnx", f"photos/red/{i}.png", **SMALL)
+            ebbtrain.predict("mlp.onnx", points(1, seed=i)[0], **SMALL)
+            counts.append(written())
+        self.assertEqual(counts[0], counts[2])
 
     def test_photos_get_their_classes(self):
         write_photos("photos")
