@@ -110,13 +110,12 @@ ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, 
         return EBB_OK;
     struct mean_batch mean = {0};
     TRY(sample_batches(trainer, data, samples, &mean, error));
-    if (!mean.cut.rows)
-        return EBB_OK;
-    struct typical_step sum = {.is_known = true};
+    struct typical_step sum = {.is_known = mean.cut.rows > 0};
     unsigned accumulate = engine->board.options->accumulate;
-    if (accumulate > 1)
+    if (sum.is_known && accumulate > 1)
         TRY(price(engine, &mean, true, accumulate - 1, &sum, error));
-    TRY(price(engine, &mean, false, 1, &sum, error));
+    if (sum.is_known)
+        TRY(price(engine, &mean, false, 1, &sum, error));
     TRY(engine_compile(engine, &engine->main_request, error)); /* the reports read the first */
 
     /* Those who read the forecast take a short batch for a share of a full one. */

@@ -85,7 +85,9 @@ flags = dict({flags}, callback=lambda event: has_stepped.set() if event.kind == 
 threading.Thread(target=ebbtrain.train, args=("{MLP}", "points.npz"), kwargs=flags, daemon=True).start()
 has_stepped.wait()
 """
-        ran = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, timeout=300)
+        ran = subprocess.run(
+            [sys.executable, "-B", "-c", program], capture_output=True, timeout=300
+        )
         self.assertEqual((ran.returncode, ran.stderr), (0, b""))
         steps = []
 
