@@ -82,7 +82,8 @@ class Training(InFolder):
 import ebbtrain, threading
 has_stepped = threading.Event()
 flags = dict({flags}, callback=lambda event: has_stepped.set() if event.kind == "step" else None)
-threading.Thread(target=ebbtrain.train, args=("{MLP}", "points.npz"), kwargs=flags, daemon=True).start()
+job = lambda: ebbtrain.train("{MLP}", "points.npz", **flags)
+threading.Thread(target=job, daemon=True).start()
 has_stepped.wait()
 """
         ran = subprocess.run(
