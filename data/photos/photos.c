@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "data/boxes/scene.h"
+#include "data/photos/enclosing.h"
 #include "data/photos/part.h"
 #include "data/photos/view.h"
 #include "model/detection/detector.h"
@@ -317,6 +318,7 @@ static ebb_status check_model_fits(const struct album *album, ebb_error *error)
                     "%s has boxes, and %s is no detector. Train with --new-head, which makes it "
                     "one. To learn the photos' folders as classes, give --loss cross-entropy",
                     request->path, request->model->source);
+    TRY(refuse_half_of_photo_set(request->path, error));
     return fail(error, EBB_INVALID,
                 "%s is a detector, and %s has no boxes. Those are Pascal VOC's XML, YOLO's text "
                 "files or COCO's JSON, in that folder or below it",
@@ -343,12 +345,14 @@ static ebb_status prepare(struct album *album, ebb_error *error)
     TRY(check_model_fits(album, error));
     TRY(preprocessing_choose(request, folder->has_masks, &album->recipe, error));
     TRY(choose_split(album, error));
-    if (!album->is_labelled && !request->options->unlabelled && !request->options->targets_input)
+    if (!album->is_labelled && !request->options->unlabelled && !request->options->targets_input) {
+        TRY(refuse_half_of_photo_set(request->path, error));
         return fail(error, EBB_INVALID,
                     "%s has no labels. Put the photos in a subfolder for each class, or in images/ "
                     "with their masks in masks/, or add their boxes as Pascal VOC, YOLO or COCO. "
                     "For an autoencoder, give --target input",
                     request->path);
+    }
     TRY(choose_photos(album, error));
     album->names = region_alloc(&folder->region, album->chosen.count, sizeof *album->names);
     album->slots = region_alloc(&folder->region, album->chosen.count, 2 * sizeof *album->slots);

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "data/arrays/memory.h"
 #include "data/chat/chats.h"
+#include "data/photos/enclosing.h"
 #include "data/photos/photos.h"
 #include "data/sentences/sentences.h"
 #include "data/table/table.h"
@@ -110,7 +111,11 @@ ebb_status source_open(const struct source_request *request, struct catalog *cat
         TRY(catalog_start(request->path, options->scratch_dir, catalog, error));
         TRY(source->open(request, catalog, error));
     } else {
-        TRY(catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error));
+        ebb_status status =
+            catalog_open(request->path, options->held_out, options->scratch_dir, catalog, error);
+        if (status == EBB_INVALID && !catalog->members.count)
+            TRY(refuse_half_of_photo_set(request->path, error));
+        TRY(status);
         if (options->cache_dir &&
             !(catalog->cache_dir = region_string(&catalog->region, options->cache_dir)))
             return fail_memory(error);

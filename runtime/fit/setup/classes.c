@@ -5,9 +5,16 @@
 #include "data/boxes/boxes.h"
 #include "options/lists.h"
 
+#include <ctype.h>
 #include <stdio.h>
+#include <strings.h>
 
 #define MOST_TOLD_CLASSES 12
+
+/* A slip of the keys is far rarer than the name that was meant. Short names are often alike. */
+#define TYPO_RARITY 5
+#define LEAST_TYPO_LENGTH 5
+#define MOST_TOLD_TYPOS 3
 
 const char *class_name(const struct setup *setup, size_t label, struct short_text *number)
 {
@@ -66,6 +73,53 @@ ebb_status classes_weigh(struct setup *setup, ebb_error *error)
     return strcmp(text, "none") == 0 ? EBB_OK : set_weights(setup, text, classes, error);
 }
 
+/* Whether one letter is added, dropped or changed, or two are swapped. A digit is no slip. */
+static bool differ_by_a_slip(const char *a, const char *b)
+{
+    while (*a && tolower((unsigned char)*a) == tolower((unsigned char)*b)) {
+        a++;
+        b++;
+    }
+    if (isdigit((unsigned char)*a) || isdigit((unsigned char)*b))
+        return false;
+    if ((*a && !strcasecmp(a + 1, b)) || (*b && !strcasecmp(a, b + 1)))
+        return true;
+    return *a && *b &&
+           (!strcasecmp(a + 1, b + 1) ||
+            (a[0] == b[1] && a[1] == b[0] && !strcasecmp(a + 2, b + 2)));
+}
+
+const char *class_meant_by(const ebb_data *data, size_t label)
+{
+    const uint64_t *boxes = data_box_counts(data);
+    const char *name = ebb_data_class_name(data, label), *other;
+    for (size_t i = 0; (other = ebb_data_class_name(data, i)); i++) {
+        if (boxes[i] <= boxes[label])
+            continue;
+        if (!strcasecmp(name, other)
+                ? strlen(other) > 1
+                : boxes[i] >= TYPO_RARITY * MAX(boxes[label], 1) &&
+                      strlen(other) >= LEAST_TYPO_LENGTH && differ_by_a_slip(name, other))
+            return other;
+    }
+    return NULL;
+}
+
+static void tell_typos(struct listener *listener, const ebb_data *data)
+{
+    const char *name, *meant;
+    for (size_t i = 0, told = 0; told < MOST_TOLD_TYPOS && (name = ebb_data_class_name(data, i));
+         i++) {
+        if (!(meant = class_meant_by(data, i)))
+            continue;
+        tell_note(listener,
+                  "'%.40s' is learned as a class of its own. If it means '%.40s', correct it in "
+                  "the labels.",
+                  name, meant);
+        told++;
+    }
+}
+
 static void tell_boxes(struct listener *listener, const ebb_data *data)
 {
     ebb_error list = {0};
@@ -77,6 +131,7 @@ static void tell_boxes(struct listener *listener, const ebb_data *data)
     if (count > MOST_TOLD_CLASSES)
         error_append(&list, ", and %zu more", count - MOST_TOLD_CLASSES);
     tell_line(listener, EBB_EVENT_INFO, "boxes    %s", list.message);
+    tell_typos(listener, data);
 }
 
 void classes_tell(struct listener *listener, const struct setup *setup)

@@ -10,6 +10,9 @@ ebb_status classes_weigh(struct setup *setup, ebb_error *error);
 
 void classes_tell(struct listener *listener, const struct setup *setup);
 
+/* For photos with boxes: a commoner class whose name this one's seems to misspell, or NULL. */
+const char *class_meant_by(const ebb_data *data, size_t label);
+
 /* An array of {name, samples, weight}, or of {name, boxes}. It is empty if nothing was counted. */
 json_t *classes_json(const struct setup *setup);
 
