@@ -11,9 +11,14 @@ struct stored_matrix matrix_of(const struct gemm *gemm)
                                   gemm->b_stride * (int64_t)sizeof(float)};
 }
 
+static bool has_aligned_floats(const struct stored_matrix *matrix)
+{
+    return matrix->dtype == DTYPE_F32 && (uintptr_t)matrix->data % sizeof(float) == 0;
+}
+
 const float *floats_at(const struct stored_matrix *matrix, int64_t row, int64_t column)
 {
-    if (matrix->dtype != DTYPE_F32 || (uintptr_t)matrix->data % sizeof(float))
+    if (!has_aligned_floats(matrix))
         return NULL;
     return (const float *)(matrix->data + row * matrix->row_bytes) + matrix->first_column + column;
 }
@@ -92,12 +97,14 @@ void stored_decode(enum instruction_set isa, enum dtype dtype, const void *store
 static void pack_columns(const struct packing *packing, struct block depth, struct block columns,
                          float *panel)
 {
-    const float *rows = floats_at(&packing->matrix, columns.first, depth.first);
-    int64_t stride = rows ? packing->matrix.row_bytes / (int64_t)sizeof *rows : STAGE_STRIDE;
-    if (!rows) {
+    const float *rows = packing->decoded;
+    int64_t stride = STAGE_STRIDE;
+    if (has_aligned_floats(&packing->matrix)) {
+        rows = floats_at(&packing->matrix, columns.first, depth.first);
+        stride = packing->matrix.row_bytes / (int64_t)sizeof *rows;
+    } else {
         decode_box(packing->kernels, &packing->matrix, columns, depth, packing->decoded, stride,
                    GROUP_ELEMENTS);
-        rows = packing->decoded;
     }
     packing->kernels->transpose(rows, stride, columns.size, depth.size, panel, PANEL_WIDTH);
 }
