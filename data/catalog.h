@@ -26,6 +26,12 @@ struct member {
     struct array *offered;  /* by a raw source, in place of a file to open */
 };
 
+/* In a file or in memory, as the user made it; and not what a table or photos were turned into. */
+static inline bool member_is_users_array(const struct member *member)
+{
+    return !member->offered || member->offered->borrowed;
+}
+
 struct catalog_note {
     const char *key, *value;
 };

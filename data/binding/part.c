@@ -10,7 +10,7 @@
 static ebb_status open_strata(ebb_data *data, struct array *labels, ebb_error *error)
 {
     struct member *member = catalog_find_labels(&data->catalog, data->main_member);
-    if (member && (!member->offered || member->offered->borrowed)) {
+    if (member && member_is_users_array(member)) {
         TRY(catalog_take(&data->catalog, member, labels, error));
         member->is_taken = false;
     }

@@ -257,7 +257,7 @@ static ebb_status follow_bytes(ebb_data *data, ebb_error *error)
 ebb_status data_bind_scaling(ebb_data *data, const struct model *model, ebb_error *error)
 {
     const struct source_request *request = data->request;
-    bool is_array_of_floats = data->main_member && !data->main_member->offered &&
+    bool is_array_of_floats = data->main_member && member_is_users_array(data->main_member) &&
                               !data->vocabulary && data->inputs[data->main_slot].dtype == DTYPE_F32;
     bool knows_table = model_metadata(model, EBB_TABLE_KEY);
     if (request->options->normalize && !data->catalog.is_photos &&

@@ -58,6 +58,23 @@ static ebb_status survey_data(const struct source_request *request, struct surve
     return count_outputs(request, catalog, &survey->labels, &survey->fit.classes, error);
 }
 
+/* Prices or readings in an array of integers would else get a class for every number below them. */
+static ebb_status check_classes(const char *source, const struct source_request *request,
+                                const struct survey *survey, ebb_error *error)
+{
+    const struct array *labels = &survey->labels;
+    long long classes = survey->fit.classes;
+    bool is_guess = labels->read && array_sample_elements(labels) == 1 &&
+                    request->options->loss == EBB_LOSS_AUTO && !request->options->targets_input &&
+                    !survey->catalog.classes.count && !strstr(source, "classes=");
+    if (!is_guess || classes <= MAX_GUESSED_CLASSES || classes <= labels->shape.dims[0] / 2)
+        return EBB_OK;
+    return fail(error, EBB_INVALID,
+                "%s has whole numbers up to %lld, which are too many classes for %lld samples. For "
+                "a regression give --loss mse, or else --loss cross-entropy",
+                labels->name, classes - 1, (long long)labels->shape.dims[0]);
+}
+
 static ebb_status open_fitted(const char *source, const struct source_request *request,
                               ebb_model **model, ebb_error *error)
 {
@@ -66,6 +83,8 @@ static ebb_status open_fitted(const char *source, const struct source_request *r
         return ebb_model_open(source, model, error);
     struct survey survey = {0};
     ebb_status status = survey_data(request, &survey, error);
+    if (status == EBB_OK)
+        status = check_classes(source, request, &survey, error);
     array_close(&survey.samples);
     array_close(&survey.labels);
     catalog_close(&survey.catalog);

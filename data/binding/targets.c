@@ -18,7 +18,9 @@ static struct member *find_named(const ebb_data *data, const struct model *model
     member = member ? member : catalog_find(&data->catalog, output->name);
     /* What a table or photos offer as "labels" is the first output's, whatever the others' names.
      */
-    return member && member->offered && index > 0 && member->role == ARRAY_LABELS ? NULL : member;
+    return member && !member_is_users_array(member) && index > 0 && member->role == ARRAY_LABELS
+               ? NULL
+               : member;
 }
 
 /* The first output prefers `labels` to its own name, unless that array is named for another. */

@@ -23,6 +23,7 @@ class Display:
     def __init__(self, shows: bool | None) -> None:
         self._shows = sys.stderr is not None and (sys.stderr.isatty() if shows is None else shows)
         self._starts: dict[str, tuple[float, int]] = {}  # by kind of work: when, and how far on
+        self._done: dict[str, int] = {}  # work starts anew when its count does not rise
         self._drawn_at = 0.0
         self._drawn_width = 0
         self._loss = ""
@@ -47,8 +48,9 @@ class Display:
 
     def _bar(self, work: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if work not in self._starts or done <= self._starts[work][1]:
+        if done <= self._done.get(work, done):
             self._starts[work] = now, done
+        self._done[work] = done
         if not total or (done < total and now - self._drawn_at < SECONDS_BETWEEN_BARS):
             return
         began, first = self._starts[work]

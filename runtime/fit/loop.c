@@ -310,7 +310,10 @@ static ebb_status take_step(struct run *run, struct ebb_event *steps, ebb_error 
         return run->setup->validation && !is_scored ? validate(run, error) : EBB_OK;
     }
     if (run->progress.is_head_phase && run->progress.steps_done >= setup_head_steps(run->setup)) {
-        return run_end_head_phase(run, error);
+        TRY(run_end_head_phase(run, error));
+        /* The head's quick steps say nothing of how long the rest will take. */
+        *steps = setup_start_progress(run->setup, "step", run->progress.steps_done, run->steps);
+        return EBB_OK;
     }
     ebb_status status = train_step(run, error);
     if (status != EBB_OK) {

@@ -1,6 +1,6 @@
 /*
  * `ebbtrain predict`: the model's first output for each sample, streamed into an .npy file; or,
- * without --out, the likeliest class of each. Boxes and masks have files of their own.
+ * without --out, the likeliest class or the value of each. Boxes and masks have files of their own.
  */
 #include "runtime/fit/jobs/predict.h"
 
@@ -154,6 +154,27 @@ static bool can_judge(const struct setup *setup)
            (forecast->output_elements > 1 || ebb_data_class_name(setup->data, 1));
 }
 
+/* ---- A regression's values ---- */
+
+/* A program gets them as the output, which needs no line for each. */
+static bool tells_values(const struct setup *setup)
+{
+    return !setup->arguments->is_of_library && setup->forecast.output_elements == 1 &&
+           !can_judge(setup) && has_label_column(setup->model);
+}
+
+static ebb_status tell_value(const struct setup *setup, uint64_t sample, double value,
+                             ebb_error *error)
+{
+    const struct json_member members[] = {
+        {"event", json_string("prediction")},
+        {"sample", json_count(sample)},
+        {"value", json_number(value)},
+    };
+    return tell_result(setup->listener, json_with(json_object(), members, COUNT_OF(members)), error,
+                       "sample %" PRIu64 ": %.7g", sample, value);
+}
+
 /* ---- Either ---- */
 
 static ebb_status take_piece(void *context, uint64_t first, size_t count, const float *elements,
@@ -186,7 +207,7 @@ static ebb_status open_destination(struct destination *destination, uint64_t sam
     if (setup->arguments->out)
         return npy_writer_open(&destination->writer, setup->arguments->out, samples,
                                forecast->output_rank, forecast->output_dims, error);
-    if (!can_judge(setup))
+    if (!can_judge(setup) && !tells_values(setup))
         return setup->arguments->is_of_library
                    ? EBB_OK
                    : fail(error, EBB_INVALID,
@@ -202,6 +223,7 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
     const struct ebb_forecast *forecast = &setup->forecast;
     TRY(open_destination(destination, samples, error));
     struct verdict *verdicts = destination->verdicts;
+    bool has_values = tells_values(setup);
     struct ebb_event progress =
         setup_start_progress(setup, "predicting", 0, setup_batches(setup, samples));
     for (uint64_t position = 0; position < samples; position += forecast->batch) {
@@ -210,7 +232,8 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
         destination->position = position;
         TRY(ebb_predict_pieces(setup->trainer, &batch, take_piece, destination, error));
         for (size_t i = 0; verdicts && i < batch.samples; i++) {
-            TRY(tell_verdict(setup, position + i, &verdicts[i], error));
+            TRY(has_values ? tell_value(setup, position + i, verdicts[i].best, error)
+                           : tell_verdict(setup, position + i, &verdicts[i], error));
             verdicts[i].seen = 0;
         }
         if (!verdicts)

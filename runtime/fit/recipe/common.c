@@ -52,7 +52,8 @@ static bool fits_head(const struct brief *brief, int64_t width)
     bool is_foreign = model_is_fresh(model) || model->origin == ORIGIN_FOLDER ||
                       !model_metadata(model, PREPROCESSING_KEY);
     return brief->data.names == NAMES_ABSENT && width > classes &&
-           (brief->facts->kind == EBB_DATA_TABLE || !is_foreign);
+           (brief->facts->kind == EBB_DATA_TABLE || brief->facts->kind == EBB_DATA_ARRAYS ||
+            !is_foreign);
 }
 
 bool choose_head(struct brief *brief)

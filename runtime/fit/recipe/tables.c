@@ -1,4 +1,4 @@
-/* Tables and sensor logs; and the labels of a regression, which arrays may have too. */
+/* Tables and sensor logs, and the arrays that a model for tables is given in their place. */
 #include "base/sizes.h"
 #include "model/architectures/zoo.h"
 #include "model/targets.h"
@@ -11,6 +11,7 @@
 #define VALIDATION_SHARE 0.2
 #define LEAST_ROWS_TO_VALIDATE 50
 #define STEPS 8000
+#define AUTOENCODER ZOO_PREFIX "autoencoder"
 
 /* A window should mostly lie within one state. */
 #define WINDOWS_IN_A_RUN 4
@@ -127,7 +128,12 @@ ebb_status recipe_for_table(struct recipe *recipe, const struct recipe_facts *fa
 
 static ebb_status make_for_arrays(struct brief *brief, ebb_error *error)
 {
-    (void)error;
+    /* An autoencoder has no head to fit to labels, and opening the data says so. */
+    bool has_targets =
+        strncmp(brief->facts->model->source, AUTOENCODER, strlen(AUTOENCODER)) != 0 ||
+        !brief->data.counts.count || brief->recipe->given->target == TARGET_INPUT;
+    if (has_targets && recipe_chooses_length(brief->recipe))
+        return make_for_table(brief, error);
     if (!is_regression(brief) || !can_scale_output(brief))
         return EBB_OK;
     bool is_near = true;
@@ -146,7 +152,8 @@ ebb_status recipe_for_arrays(struct recipe *recipe, const struct recipe_facts *f
                              ebb_error *error)
 {
     int64_t width = output_width(model_main_output(facts->model));
-    return zoo_fits_data(facts->model->source) && width <= MOST_LABEL_SCALES
+    return zoo_fits_data(facts->model->source) &&
+                   (recipe_chooses_length(recipe) || width <= MOST_LABEL_SCALES)
                ? brief_run(recipe, facts, make_for_arrays, error)
                : EBB_OK;
 }
