@@ -15,10 +15,14 @@ struct parsing {
     struct markup_fault fault;
 };
 
+/* Newer releases of expat prefer a 64-bit call, which Debian 12's lacks. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 static unsigned line_of(const struct parsing *parsing)
 {
     return (unsigned)XML_GetCurrentLineNumber(parsing->parser);
 }
+#pragma GCC diagnostic pop
 
 static void stop(struct parsing *parsing, const char *cause)
 {
