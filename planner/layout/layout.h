@@ -118,6 +118,9 @@ ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned o
 #define PACKED_ORDER UINT32_MAX
 ebb_status layout_pack(struct layout *layout, uint64_t budget_bytes);
 
+/* restack.c: lowers such a placement until it fits, or about so many moves are spent. */
+ebb_status layout_restack(struct layout *layout, uint64_t budget_bytes, unsigned moves);
+
 /*
  * emit.c: orders the transfers among the runs, and times the result. Adds the actions to `plan`
  * unless it is NULL. Without `prefetch`, a transfer starts only when a run is waiting for it.

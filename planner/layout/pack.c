@@ -6,7 +6,7 @@
  * The first half of the rounds builds on a skyline: its lowest stretch takes the range that covers
  * the most weight, and runs at which the arena came out too high gain weight for the next round.
  * The second half turns the best placement upside down, lets its ranges fall into any hole that
- * fits them, and keeps the result unless it is much worse.
+ * fits them, and keeps the result unless it is much worse. What then nearly fits goes to restack.c.
  */
 #include "base/random.h"
 #include "planner/layout/layout.h"
@@ -19,6 +19,8 @@
 #define SHAKE 0.5           /* in mean ranges' sizes: how far a range may change its turn to fall */
 #define SETBACK 0.04        /* in the same unit: the most that a round may lose and be kept */
 #define HOPELESS_RATIO 1.04 /* to the budget, after the first half */
+#define RESTACKED_RATIO 1.016 /* and after the second */
+#define MOVES_PER_ROUND 12
 
 struct box {
     uint32_t first, end; /* runs */
@@ -258,5 +260,10 @@ ebb_status layout_pack(struct layout *layout, uint64_t budget_bytes)
     free(packer.weights);
     free(packer.sums);
     free(packer.tops);
-    return allocated ? EBB_OK : EBB_NO_MEMORY;
+    if (!allocated)
+        return EBB_NO_MEMORY;
+    bool is_near = layout->peak_bytes > budget_bytes &&
+                   (double)layout->peak_bytes < RESTACKED_RATIO * (double)budget_bytes;
+    return is_near ? layout_restack(layout, budget_bytes, MOVES_PER_ROUND * layout->options.packing_rounds)
+                   : EBB_OK;
 }
