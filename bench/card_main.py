@@ -39,16 +39,18 @@ ROWS = {
 }
 
 
-def source_of(row: Row, folder: Path, options: argparse.Namespace) -> list[str]:
-    """The model and its data. An export is made once for all of its rows."""
+def source_of(row: Row, options: argparse.Namespace) -> list[str]:
+    """The model and its data. An export is made once, and kept."""
     if not options.onnx:
         return [f"zoo:{row.model}", "--data", "synthetic"]
-    export = folder / row.model
+    export = (options.exports or options.work_dir / "exports") / row.model
     if not export.exists():
-        export.mkdir()
+        unfinished = export.with_name(f"{row.model}.unfinished")
+        unfinished.mkdir(parents=True, exist_ok=True)
         script = str(Path(__file__).with_name("pytorch_side.py"))
         python = os.environ.get("EBB_PYTHON", sys.executable)
-        output_of([python, script, row.model, str(export), "--threads", str(options.threads)])
+        output_of([python, script, row.model, str(unfinished), "--threads", str(options.threads)])
+        unfinished.rename(export)
     loss = ["--loss", "causal-lm"] if row.model == "gpt2" else []
     return [str(export / "model.onnx"), "--data", str(export / "data.npz"), *loss]
 
@@ -60,7 +62,7 @@ def forecast_of(command: str, job: list[str]) -> tuple[dict[str, Any], float]:
 
 
 def measure(row: Row, folder: Path, options: argparse.Namespace) -> dict[str, str]:
-    job = [*source_of(row, folder, options), *row.flags.split(), "--json"]
+    job = [*source_of(row, options), *row.flags.split(), "--json"]
     job += ["--page-dir", str(folder), "--threads", str(options.threads)]
     job += ["--steps", str(options.steps), *(["--tile", options.tile] if options.tile else [])]
     tight_job = [*job, "--budget", f"{row.budget_mib}M", *CARD.split()]
@@ -103,6 +105,7 @@ def main() -> int:
     parser = Parser("card", __doc__)
     parser.add_names("row", ROWS)
     parser.add_argument("--onnx", action="store_true", help="PyTorch's exports, and not the zoo")
+    parser.add_argument("--exports", type=Path, help="keep them here, and not in build/bench")
     parser.add_argument("--tile", help="fix the tile size, and require the very same losses")
     parser.add_argument("--plan-only", action="store_true", help="forecast, and run nothing")
     parser.add_argument("--steps", type=positive, default=3, help="the first is not timed")
