@@ -43,6 +43,13 @@ enum ebb_search {
     EBB_SEARCH_OFF,
 };
 
+/* What becomes of a step that cannot do without writes, in a run that would wait hours for them. */
+enum ebb_waiting_plans {
+    EBB_WAITING_SEARCHED,   /* it is planned like any other */
+    EBB_WAITING_UNSEARCHED, /* it gets no search, since the caller only wants its forecast */
+    EBB_WAITING_REFUSED,    /* EBB_NO_PLAN, before its tasks are measured */
+};
+
 /* Which weights a dynamic model fetches before its decisions are known. None changes a result. */
 enum ebb_prefetch {
     EBB_PREFETCH_PILOT,    /* those that the pilot expects, or the next while it does no better */
@@ -160,6 +167,7 @@ struct ebb_options {
     bool no_front_cache; /* runs those layers at every visit, with the same results */
 
     enum ebb_precision precision;
+    enum ebb_waiting_plans waiting_plans;
 };
 
 static inline struct ebb_options ebb_default_options(void)

@@ -264,6 +264,7 @@ ebb_status layout_pack(struct layout *layout, uint64_t budget_bytes)
         return EBB_NO_MEMORY;
     bool is_near = layout->peak_bytes > budget_bytes &&
                    (double)layout->peak_bytes < RESTACKED_RATIO * (double)budget_bytes;
-    return is_near ? layout_restack(layout, budget_bytes, MOVES_PER_ROUND * layout->options.packing_rounds)
+    return is_near ? layout_restack(layout, budget_bytes,
+                                    MOVES_PER_ROUND * layout->options.packing_rounds)
                    : EBB_OK;
 }

@@ -1,8 +1,8 @@
 /*
  * Lowers a placement without transfers by tabu search, as job shops are scheduled. The placement is
  * an order from the bottom up, in which each range rests on those before it. The peak is the height
- * of a critical chain of ranges, so a move takes one of those to another place in the order: the one
- * where the chain through it is estimated to be lowest.
+ * of a critical chain of ranges, so a move takes one of those to another place in the order: the
+ * one where the chain through it is estimated to be lowest.
  */
 #include "base/random.h"
 #include "planner/layout/layout.h"
@@ -114,7 +114,8 @@ static int32_t chain_without(const struct stacker *stacker, int32_t place, enum 
     return height;
 }
 
-/* Improves `move`, if it can, by one between two of the `count` neighbours. `own` is the gap now. */
+/* Improves `move`, if it can, by one between two of the `count` neighbours. `own` is the gap now.
+ */
 static void find_lowest_gap(struct stacker *stacker, int32_t from, int32_t own, int32_t count,
                             struct move *move)
 {

@@ -232,7 +232,8 @@ static ebb_status divide(struct needs *needs, ebb_error *error)
 
 /* ---- The forecast ---- */
 
-enum figure { TASKS, REPLAYS, READ, WRITTEN, SECONDS, COMPUTING, STALLED, FIGURE_COUNT };
+/* SPILLED is the part of WRITTEN that is no state, and so never stays in the cache of tiles. */
+enum figure { TASKS, REPLAYS, READ, WRITTEN, SPILLED, SECONDS, COMPUTING, STALLED, FIGURE_COUNT };
 
 struct pricing {
     struct engine *engine;
@@ -262,6 +263,7 @@ static void add_figures(struct pricing *pricing, const struct planning *planning
                                           (double)plan->recomputed_tasks,
                                           (double)plan->paged_in_bytes + read,
                                           (double)plan->paged_out_bytes + written,
+                                          (double)program->slot_bytes,
                                           plan->seconds - plan->stall_seconds + stalled,
                                           usage_of(planning, program, plan->seconds).first_runs,
                                           stalled};
@@ -302,6 +304,18 @@ static ebb_status price_program(void *context, struct program *program, size_t s
     return status;
 }
 
+static uint64_t least_paged_out_bytes(const struct pricing *pricing)
+{
+    const struct engine *engine = pricing->engine;
+    const double *figures = pricing->figures;
+    double spilled = dynamic_best_case(engine, figures + SPILLED * pricing->count);
+    double written = dynamic_best_case(engine, figures + WRITTEN * pricing->count);
+    double cached = (double)dynamic_of(engine)->cache_bytes;
+    double bytes =
+        cached < (double)engine->state.file_bytes ? fmax(written - cached, spilled) : spilled;
+    return (uint64_t)bytes * engine->board.options->accumulate;
+}
+
 static ebb_status fill_forecast(const struct pricing *pricing, const struct needs *needs,
                                 ebb_error *error)
 {
@@ -334,6 +348,7 @@ static ebb_status fill_forecast(const struct pricing *pricing, const struct need
     forecast->recomputed_tasks = (uint64_t)sums[REPLAYS];
     forecast->paged_in_bytes = (uint64_t)sums[READ];
     forecast->paged_out_bytes = (uint64_t)sums[WRITTEN];
+    engine->least_paged_out_bytes = least_paged_out_bytes(pricing);
     forecast->step_seconds = sums[SECONDS];
     forecast->stall_seconds = sums[STALLED];
     forecast->lower_bound_seconds = forecast->compute_seconds = sums[COMPUTING];

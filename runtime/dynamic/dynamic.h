@@ -111,6 +111,9 @@ ebb_status dynamic_survey(struct engine *engine, ebb_error *error);
 /* Adds up a figure for each surveyed segment along the worst path. Negative if memory ran out. */
 double dynamic_worst_case(const struct engine *engine, const double *figures);
 
+/* The same along the cheapest path to the output. 0 if there is none, or memory ran out. */
+double dynamic_best_case(const struct engine *engine, const double *figures);
+
 /* Which programs a visit takes. They are numbered in its order, which is always the same. */
 struct selection {
     struct table passed_over; /* by number */

@@ -122,6 +122,30 @@ double dynamic_worst_case(const struct engine *engine, const double *figures)
     return fmin(sum, 0x1p60);
 }
 
+/* Bellman and Ford's rounds. No figure is negative, so they end, and no loop is gone round twice.
+ */
+double dynamic_best_case(const struct engine *engine, const double *figures)
+{
+    const struct dynamic *dynamic = dynamic_of(engine);
+    size_t positions = dynamic->blocks.listing.code.count + 1;
+    double *least = calloc(positions, sizeof *least), total = INFINITY;
+    for (size_t position = 0; least && position < positions; position++)
+        least[position] = INFINITY;
+    for (bool has_changed = least != NULL; has_changed;) {
+        has_changed = false;
+        for (size_t i = 0; i < dynamic->segments.count; i++) {
+            const struct segment *segment = dynamic->segments.items[i];
+            double sum =
+                figures[i] + (segment->entry.decision ? least[segment->entry.position] : 0);
+            double *end = segment->is_last ? &total : &least[segment->exit.position];
+            has_changed |= sum < *end;
+            *end = fmin(*end, sum);
+        }
+    }
+    free(least);
+    return isfinite(total) ? total : 0;
+}
+
 /* ---- Their programs ---- */
 
 struct traversal {

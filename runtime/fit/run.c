@@ -38,7 +38,6 @@ static ebb_status check_and_open_data(struct run *run, ebb_error *error)
     return EBB_OK;
 }
 
-/* A dynamic model's paging is forecast for its worst case, which is no ground to refuse it on. */
 static ebb_status forecast_total(struct run *run, ebb_error *error)
 {
     struct setup *setup = run->setup;
@@ -51,16 +50,12 @@ static ebb_status forecast_total(struct run *run, ebb_error *error)
         TRY(prices_add_head(&run->prices, &run->head_prices, setup, error));
     run->prices.outline.start_seconds =
         clock_seconds() - setup->start.seconds; /* that planned too */
-    struct prices least = run->prices;
-    if (least.step.is_worst_case) {
-        least.step.paged_out_bytes = 0;
-        least.short_batch_bytes = least.step.paced_seconds = 0;
-    }
+    const struct prices least = prices_at_least(&run->prices);
     struct total surely = total_of(&least, run->steps);
     run->total = total_of(&run->prices, run->steps);
     if (setup->arguments->wait_for_writes || !total_mostly_waits(&surely))
         return EBB_OK;
-    return total_refuse(setup, &run->prices, &run->total, error);
+    return total_refuse(setup, &least, &surely, error);
 }
 
 /* The folder is held before the data is opened, which may take long and much memory. */

@@ -65,12 +65,34 @@ void static_forecast_batches(struct engine *engine, const struct program *progra
         engine->story.allowed_seconds > 0 ? sum->budget_bytes : MIN(ram_bytes, sum->budget_bytes);
 }
 
+/* By the step as far as its loss: its first runs or its reads of weights, whichever take longer. */
+static double evaluating_seconds(const struct program *program, const struct planning *planning)
+{
+    const struct tasks *tasks = &program->tasks;
+    double task_seconds = 0, read_bytes = 0;
+    uint32_t next_task = 0;
+    size_t count;
+    const struct ebb_action *actions = ebb_plan_actions(program->plan, &count);
+    for (const struct ebb_action *action = actions; action < actions + count; action++) {
+        if (action->kind == EBB_ACTION_PAGE_IN && tasks->tiles.items[action->subject].state)
+            read_bytes += (double)tasks->tiles.items[action->subject].bytes;
+        if (action->kind != EBB_ACTION_RUN || action->subject != next_task)
+            continue;
+        if (task_node(tasks, &tasks->list.items[next_task])->op->has_effect)
+            break;
+        task_seconds += planning->seconds[next_task++];
+    }
+    return MAX(task_seconds, read_bytes / planning->storage.read_bytes_per_second);
+}
+
 ebb_status static_make_forecast(struct engine *engine, const struct program *program,
                                 const struct planning *planning, ebb_error *error)
 {
     engine->operator_costs.count = 0;
     TRY(engine_add_operator_costs(engine, &program->tasks, planning->seconds, error));
     engine->power = planning->power;
+    engine->evaluating_seconds =
+        program->request.portion ? 0 : evaluating_seconds(program, planning);
     engine->usage =
         usage_of(planning, program, allowance_step_seconds(&engine->allowance, &program->summary));
     TRY(engine_start_forecast(engine, error));

@@ -32,8 +32,13 @@ static ebb_status try_plainly(struct engine *engine, struct planning *planning,
                               struct program *program, ebb_error *error)
 {
     TRY(static_lay_out_state(engine, planning, program, false, error));
-    if (!sizing_leaves_room(planning, program))
+    /* Measuring takes far longer than planning twice, and a step that does not fit gets other
+     * tiles. */
+    struct planning unpriced = *planning;
+    unpriced.seconds = NULL;
+    if (!sizing_leaves_room(planning, program) || !planning_fits_plainly(&unpriced, program))
         return EBB_OK;
+    TRY(program_set_plan(program, NULL, &engine->state, error));
     TRY(static_price_tasks(engine, planning, program, error));
     planning_fits_plainly(planning, program);
     return EBB_OK;
@@ -74,7 +79,9 @@ static ebb_status search_and_solve(struct engine *engine, struct planning *plann
     if (program->plan)
         return EBB_OK;
     TRY(static_choose_placement(engine, planning, program, error));
-    engine->story.allowed_seconds = search_allowed_seconds(planning, program);
+    bool is_in_vain = engine->board.options->waiting_plans == EBB_WAITING_UNSEARCHED &&
+                      !program->configuration.avoids_writes && static_waits_long(engine);
+    engine->story.allowed_seconds = is_in_vain ? 0 : search_allowed_seconds(planning, program);
     if (engine->story.allowed_seconds > 0) {
         TRY(static_price_placed(engine, planning, program, error));
         TRY(search_configuration(planning, &engine->allowance, &engine->state, program,

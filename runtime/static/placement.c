@@ -7,6 +7,7 @@
  * the trained state in the page file, the solver does not look for one without writes again.
  */
 #include "base/sizes.h"
+#include "runtime/engine/profile/measure.h"
 #include "runtime/static/static.h"
 
 #include <math.h>
@@ -19,6 +20,8 @@
 
 /* Without writes most of the room holds checkpoints, and the slices in flight get this share. */
 #define SHARE_OF_SLICES 3
+
+#define LONG_WAIT_SECONDS 3600
 
 /* Writing must gain this much to be worth a page file. */
 #define LEAST_GAIN 1.03
@@ -130,6 +133,14 @@ static double least_wait_seconds(const struct choice *choice)
     return allowance_step_seconds(&choice->engine->allowance, &writing);
 }
 
+bool static_waits_long(const struct engine *engine)
+{
+    const struct ebb_plan_summary writing = {.paged_out_bytes =
+                                                 board_room_bytes(&engine->board) / WRITTEN_SHARE};
+    double seconds = allowance_step_seconds(&engine->allowance, &writing);
+    return (double)engine->allowance.batches * seconds > LONG_WAIT_SECONDS;
+}
+
 /*
  * Leaves `cost` infinite if there is no such plan. Smaller tiles need less of the arena, and larger
  * ones less of the heap. Each size must be measured, so others are tried only where writes wait.
@@ -170,6 +181,25 @@ static ebb_status configure_writing(const struct choice *choice, ebb_error *erro
     }
     return program_configure(choice->main, &engine->board,
                              &(struct configuration){choice->sized_tile_bytes}, UINT64_MAX, error);
+}
+
+/* For a step that has no plan without writes. */
+static ebb_status prepare_to_write(const struct choice *choice, ebb_error *error)
+{
+    struct engine *engine = choice->engine;
+    struct planning *planning = choice->planning;
+    TRY(configure_writing(choice, error));
+    if (engine->board.options->waiting_plans == EBB_WAITING_REFUSED) {
+        TRY(static_lay_out_state(engine, planning, choice->main, true, error));
+        planning->default_allowance_bytes = measure_allowance(planning->profile, planning->board);
+        engine->allowance = allowance_of_run(planning, (uint64_t)choice->main->request.batch);
+        if (static_waits_long(engine))
+            return fail(error, EBB_NO_PLAN,
+                        "%s has no plan without writes in this budget, and the run would wait for "
+                        "its write allowance for over an hour",
+                        engine->model->source);
+    }
+    return price(choice, error);
 }
 
 /* The plan without writes, which one with writes must beat. */
@@ -223,10 +253,8 @@ static ebb_status choose(const struct choice *choice, ebb_error *error)
     struct program *main = choice->main;
     double sparing_cost = INFINITY, rival_cost = INFINITY;
     TRY(plan_without_writes(choice, &sparing_cost, error));
-    if (!isfinite(sparing_cost)) {
-        TRY(configure_writing(choice, error));
-        return price(choice, error);
-    }
+    if (!isfinite(sparing_cost))
+        return prepare_to_write(choice, error);
     double seconds = main->summary.seconds;
     const struct sparing sparing = {main->configuration, main->summary,
                                     usage_of(choice->planning, main, seconds).first_runs};

@@ -54,6 +54,9 @@ ebb_status static_price_tasks(struct engine *engine, struct planning *planning,
 ebb_status static_price_placed(struct engine *engine, struct planning *planning,
                                const struct program *main, ebb_error *error);
 
+/* Whether the run would wait for over an hour, if its steps wrote in earnest. */
+bool static_waits_long(const struct engine *engine);
+
 /*
  * For a main program that is sized and does not fit plainly. Leaves it priced, in the configuration
  * that suits the run best, and with its plan if the choice took the one that solving would find.

@@ -71,6 +71,21 @@ static void state_of_eight_times_the_budget_trains_inside_it(void)
           "a step reads idle experts too");
 }
 
+/* Every path updates three experts, which are more than the cache holds. */
+static void a_run_whose_every_path_would_wait_is_refused(void)
+{
+#ifdef EBB_SANITIZED
+    test_skip("RSS under sanitizers");
+    return;
+#endif
+    enter_test_folder();
+    CHECK_REFUSED(ebbtrain("train zoo:moe,size=8,width=128,layers=3,experts=2 --data synthetic "
+                           "--threads 1 --batch 1 --budget 24M --tile 256K --steps 100000 "
+                           "--max-writes 8G --write-ledger ledger"),
+                  3, "for its write allowance");
+}
+
 TEST_MAIN(TEST(the_zoo_trains_saves_and_scores_alike), TEST(inspect_and_plan_tell_the_worst_case),
           TEST(a_loop_past_its_bound_stops_the_run),
+          TEST(a_run_whose_every_path_would_wait_is_refused),
           TEST(state_of_eight_times_the_budget_trains_inside_it))

@@ -488,6 +488,8 @@ void setup_set_length(struct setup *setup)
 ebb_status setup_create_trainer(struct setup *setup, ebb_error *error)
 {
     setup_set_length(setup);
+    if (!setup->arguments->wait_for_writes)
+        setup->options.waiting_plans = EBB_WAITING_UNSEARCHED;
     setup_offer_front(setup, false, &setup->options);
     TRY(setup_share_data(setup, error));
     TRY(ebb_trainer_create(setup->model, &setup->options, &setup->trainer, error));

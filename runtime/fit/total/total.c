@@ -1,5 +1,6 @@
 #include "runtime/fit/total/total.h"
 
+#include "io/wear.h"
 #include "model/edit/depth.h"
 #include "model/handle.h"
 #include "runtime/fit/folder/answers.h"
@@ -13,12 +14,18 @@
 #define LONG_WAIT_SECONDS 3600
 #define MOST_WAITING_SHARE 0.75
 
-/* A forward pass, against a step that also has two products backwards for each one forwards. */
+/* Unless the plan tells: a forward pass, against a step with two more products for each. */
 #define EVALUATING_SHARE (1.0 / 3)
 
 /* Around a step: reading its batch, its line of metrics, and a look at the accounts. */
 #define LOOP_SECONDS 30e-6
-#define SYNC_SECONDS 0.005
+
+/* A file is synced with its folder, and a checkpoint with the metrics too. */
+#define FILE_SYNCS 2
+#define CHECKPOINT_SYNCS 3
+#define RUN_FOLDER_SYNCS 10
+#define DISK_SYNC_SECONDS 0.002
+#define CARD_SYNC_SECONDS 0.02
 
 /* The lines of metrics.jsonl, whose last block Linux writes again as often as it is due. */
 #define METRICS_LINE_BYTES 93
@@ -112,11 +119,17 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         .front = {sizeof prices->front},
         .checkpoint = {sizeof prices->checkpoint},
         .idle_watts = trainer->engine.power.idle_watts,
+        .evaluating_seconds = trainer->engine.evaluating_seconds,
+        .sync_seconds = wear_of_folder(run_path).is_card ? CARD_SYNC_SECONDS : DISK_SYNC_SECONDS,
+        .least_paged_out_bytes = trainer->engine.least_paged_out_bytes,
         .loaded_bytes = (double)trainer->engine.allowance.loaded_bytes,
         .checkpoint_bytes = file_cost_bytes(sizes.checkpoint_bytes),
         .holds_best = outline->folder->path && setup->validation && held_make_room(trainer),
     };
     ebb_trainer_forecast(trainer, &prices->step);
+    if (prices->evaluating_seconds == 0)
+        prices->evaluating_seconds =
+            EVALUATING_SHARE * prices->step.compute_seconds / setup->options.accumulate;
     TRY(find_room(prices, &trainer->engine, run_path, error));
     ebb_checkpoint_forecast(trainer, run_path, &prices->checkpoint);
     for (size_t i = 0; i < outline->results->count; i++) {
@@ -226,8 +239,7 @@ static void add_validation(struct total *total, const struct prices *prices,
     double batches = (validations * (double)scored_samples(prices, setup->validation) +
                       tests * (double)scored_samples(prices, setup->test)) /
                      (double)prices->step.batch;
-    total->part_seconds[TOTAL_VALIDATION] =
-        batches * EVALUATING_SHARE * prices->step.compute_seconds / setup->options.accumulate;
+    total->part_seconds[TOTAL_VALIDATION] = batches * prices->evaluating_seconds;
     total->part_bytes[TOTAL_VALIDATION] =
         validations * prices->validating_bytes + tests * prices->testing_bytes;
 }
@@ -307,12 +319,14 @@ static void add_saves(struct total *total, const struct prices *prices, const st
         total->checkpoints = timely + total->best_checkpoints + (saves_at_end && !is_saved);
     }
     double saves = (double)total->checkpoints;
-    total->part_seconds[TOTAL_CHECKPOINTS] = saves * (prices->checkpoint.seconds + SYNC_SECONDS);
+    total->part_seconds[TOTAL_CHECKPOINTS] =
+        saves * (prices->checkpoint.seconds + CHECKPOINT_SYNCS * prices->sync_seconds);
     total->part_bytes[TOTAL_CHECKPOINTS] = saves * prices->checkpoint_bytes;
 
     double results = (double)prices->outline.results->count;
     total->part_seconds[TOTAL_RESULTS] =
-        results * (prices->checkpoint.model_seconds + SYNC_SECONDS);
+        results * (prices->checkpoint.model_seconds + FILE_SYNCS * prices->sync_seconds) +
+        (folder->path ? RUN_FOLDER_SYNCS * prices->sync_seconds : 0);
     if (keeps_page(prices) && !total->is_cut_by_time &&
         answers_are_possible(prices->setup, prices->outline.results))
         total->part_seconds[TOTAL_RESULTS] +=
@@ -451,6 +465,17 @@ struct total total_of(const struct prices *prices, uint64_t last_step)
         *(add_up(prices, middle, true).seconds <= most_seconds ? &fitting : &too_many) = middle;
     }
     return add_up(prices, fitting, fitting < last_step);
+}
+
+struct prices prices_at_least(const struct prices *prices)
+{
+    struct prices least = *prices;
+    if (least.step.is_worst_case) {
+        least.step.paged_out_bytes = least.least_paged_out_bytes;
+        least.step.step_seconds -= least.step.paced_seconds;
+        least.short_batch_bytes = least.step.paced_seconds = 0;
+    }
+    return least;
 }
 
 bool total_mostly_waits(const struct total *total)

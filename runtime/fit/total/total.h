@@ -39,7 +39,8 @@ struct prices {
     struct ebb_forecast step;
     struct ebb_checkpoint_cost checkpoint;
     struct ebb_front front;
-    double idle_watts;
+    double idle_watts, evaluating_seconds, sync_seconds;
+    uint64_t least_paged_out_bytes; /* of a step that is forecast for its worst case */
     double loaded_bytes, checkpoint_bytes, result_bytes;
     double leaving_bytes, short_batch_bytes, short_leaving_bytes;
     double validating_bytes, testing_bytes; /* paged by one pass over that set */
@@ -75,6 +76,9 @@ ebb_status prices_add_head(struct prices *prices, struct prices *head, struct se
 
 /* Of a run that ends after step `last_step`, or by --max-time. */
 struct total total_of(const struct prices *prices, uint64_t last_step);
+
+/* What a run is sure to write. A dynamic model is refused by its cheapest path, not its worst. */
+struct prices prices_at_least(const struct prices *prices);
 
 /* Whether it is sure to wait for over an hour, and for over three quarters of its time. */
 bool total_mostly_waits(const struct total *total);

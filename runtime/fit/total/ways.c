@@ -57,6 +57,7 @@ static bool try_options(struct ways *ways, const struct ebb_options *options, st
         return false;
     trial.forecast = prices.step;
     ways->ram_bytes = prices.step.ram_bytes;
+    prices = prices_at_least(&prices);
     *total = total_of(&prices, setup_steps(&trial));
     return !total_mostly_waits(total);
 }
@@ -299,6 +300,7 @@ ebb_status total_refuse(struct setup *setup, const struct prices *prices, const 
     ways.options.search = EBB_SEARCH_OFF;
     ways.options.solver = ways.options.plan_path = NULL;
     ways.options.plan_effort = 0;
+    ways.options.waiting_plans = EBB_WAITING_REFUSED;
     ways.options.records_timeline = false;
     ways.options.batch = prices->step.batch;
     ways.options.budget_bytes = prices->step.budget_bytes;
