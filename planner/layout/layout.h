@@ -118,7 +118,7 @@ ebb_status layout_place(struct layout *layout, uint64_t budget_bytes, unsigned o
 #define PACKED_ORDER UINT32_MAX
 ebb_status layout_pack(struct layout *layout, uint64_t budget_bytes);
 
-/* restack.c: lowers such a placement until it fits, or about so many moves are spent. */
+/* restack.c: lowers such a placement by at most so many moves, until it fits. */
 ebb_status layout_restack(struct layout *layout, uint64_t budget_bytes, unsigned moves);
 
 /*

@@ -21,9 +21,6 @@
 /* So many neighbours on each side of a range are measured again without it. */
 #define NEAR_NEIGHBOURS 4
 
-/* A search that has come within this part of the budget gets three times its moves. */
-#define NEAR_FRACTION 350
-
 enum side { BELOW, ABOVE };
 
 struct stacked {
@@ -215,10 +212,7 @@ static void search(struct stacker *stacker, uint64_t budget_bytes, unsigned move
     }
     sort_order(stacker);
     int32_t least = INT32_MAX;
-    uint64_t near_bytes = budget_bytes + budget_bytes / NEAR_FRACTION;
-    for (uint32_t number = 0;
-         number <= moves || (number <= 3 * moves && (uint64_t)least * unit_bytes <= near_bytes);
-         number++) {
+    for (uint32_t number = 0; number <= moves; number++) {
         measure_chains(stacker, BELOW);
         if (stacker->peak < least) {
             least = stacker->peak;
