@@ -304,15 +304,26 @@ static ebb_status price_program(void *context, struct program *program, size_t s
     return status;
 }
 
+/*
+ * By the cheapest path. Where each expert has a decision of its own, that path runs none of them,
+ * so a step is also taken to run one average segment of those that write, unless the cache holds
+ * it.
+ */
 static uint64_t least_paged_out_bytes(const struct pricing *pricing)
 {
     const struct engine *engine = pricing->engine;
-    const double *figures = pricing->figures;
-    double spilled = dynamic_best_case(engine, figures + SPILLED * pricing->count);
-    double written = dynamic_best_case(engine, figures + WRITTEN * pricing->count);
-    double cached = (double)dynamic_of(engine)->cache_bytes;
-    double bytes =
-        cached < (double)engine->state.file_bytes ? fmax(written - cached, spilled) : spilled;
+    const double *written = pricing->figures + WRITTEN * pricing->count;
+    double bytes = dynamic_best_case(engine, pricing->figures + SPILLED * pricing->count);
+    double cached = (double)dynamic_of(engine)->cache_bytes, sum = 0, writers = 0;
+    for (size_t segment = 0; segment + 1 < pricing->count; segment++) {
+        sum += written[segment];
+        writers += written[segment] > 0;
+    }
+    if (cached < (double)engine->state.file_bytes && writers > 0) {
+        double missed_share = 1 - cached / (double)engine->state.file_bytes;
+        bytes = fmax(
+            bytes, fmax(dynamic_best_case(engine, written) - cached, missed_share * sum / writers));
+    }
     return (uint64_t)bytes * engine->board.options->accumulate;
 }
 

@@ -63,9 +63,8 @@ struct engine {
     struct usage usage; /* as planned */
     char bottleneck_text[256];
     struct ebb_forecast forecast;
-    uint64_t
-        least_paged_out_bytes; /* in a step of a dynamic model, on the path that writes least */
-    double evaluating_seconds; /* of a full batch; 0 if that is not known */
+    uint64_t least_paged_out_bytes;     /* in a step of a dynamic model, at a low estimate */
+    double evaluating_seconds;          /* of a full batch; 0 if that is not known */
     struct ebb_forecast batch_costs[2]; /* of a batch that updates, and one that accumulates */
     struct ebb_forecast front_cost;     /* of one sample, if the step receives a front's output */
     VECTOR(struct ebb_operator_cost) operator_costs;

@@ -71,8 +71,8 @@ static void state_of_eight_times_the_budget_trains_inside_it(void)
           "a step reads idle experts too");
 }
 
-/* Every path updates three experts, which are more than the cache holds. */
-static void a_run_whose_every_path_would_wait_is_refused(void)
+/* Each expert is larger than the cache. */
+static void a_run_that_would_mostly_wait_is_refused(void)
 {
 #ifdef EBB_SANITIZED
     test_skip("RSS under sanitizers");
@@ -86,6 +86,5 @@ static void a_run_whose_every_path_would_wait_is_refused(void)
 }
 
 TEST_MAIN(TEST(the_zoo_trains_saves_and_scores_alike), TEST(inspect_and_plan_tell_the_worst_case),
-          TEST(a_loop_past_its_bound_stops_the_run),
-          TEST(a_run_whose_every_path_would_wait_is_refused),
+          TEST(a_loop_past_its_bound_stops_the_run), TEST(a_run_that_would_mostly_wait_is_refused),
           TEST(state_of_eight_times_the_budget_trains_inside_it))

@@ -77,7 +77,7 @@ ebb_status prices_add_head(struct prices *prices, struct prices *head, struct se
 /* Of a run that ends after step `last_step`, or by --max-time. */
 struct total total_of(const struct prices *prices, uint64_t last_step);
 
-/* What a run is sure to write. A dynamic model is refused by its cheapest path, not its worst. */
+/* A dynamic model is refused by a low estimate of its paging, and not by its worst case. */
 struct prices prices_at_least(const struct prices *prices);
 
 /* Whether it is sure to wait for over an hour, and for over three quarters of its time. */
