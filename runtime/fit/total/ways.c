@@ -4,6 +4,8 @@
  * inside the budget that was given.
  */
 #include "base/clock.h"
+#include "model/detection/detector.h"
+#include "model/handle.h"
 #include "runtime/fit/total/total.h"
 
 #include <inttypes.h>
@@ -179,11 +181,18 @@ static void try_fewer_weights(struct ways *ways)
     char glob[200];
     if (!ways->setup->model_path || arguments->lora_rank || arguments->train.count)
         return;
-    /* A language model's last layer is a norm or its vocabulary, and either alone learns little. */
-    bool is_language_model = ways->options.loss == EBB_LOSS_CAUSAL_LM;
-    if (!is_language_model && name_last_layer(model, glob, sizeof glob) &&
+    /*
+     * A language model's last layer is a norm or its vocabulary, and a detector's scores one size
+     * of object. Alone they learn little; but what is new in a detector trains with any choice.
+     */
+    struct detector detector;
+    bool is_detector = model_find_detector(&model->model, &detector);
+    bool learns_enough = is_detector ? detector.logits[0]->inputs[1]->is_new_head
+                                     : ways->options.loss != EBB_LOSS_CAUSAL_LM;
+    if (learns_enough && name_last_layer(model, glob, sizeof glob) &&
         ebb_model_train(model, glob, &way) == EBB_OK) {
-        error_set(&way, EBB_OK, "--train '%s', the last layer alone,", glob);
+        error_set(&way, EBB_OK, "--train '%s', %s alone,", glob,
+                  is_detector ? "the new layers" : "the last layer");
         try_changed_model(ways, &way);
     }
     if (ebb_model_add_lora(model, LORA_RANK, LORA_RANK, NULL, &way) == EBB_OK) {
