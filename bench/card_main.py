@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import shutil
 import sys
 import time
 from dataclasses import dataclass
@@ -65,6 +66,8 @@ def measure(row: Row, folder: Path, options: argparse.Namespace) -> dict[str, st
     job = [*source_of(row, options), *row.flags.split(), "--json"]
     job += ["--page-dir", str(folder), "--threads", str(options.threads)]
     job += ["--steps", str(options.steps), *(["--tile", options.tile] if options.tile else [])]
+    if options.onnx:
+        job += ["--run-dir", str(folder / "run"), "--write-ledger", str(folder / "ledger")]
     tight_job = [*job, "--budget", f"{row.budget_mib}M", *CARD.split()]
     forecast, start_seconds = forecast_of(options.command, tight_job)
     roomy_forecast, _ = forecast_of(options.command, job + UNCONSTRAINED.split())
@@ -82,8 +85,11 @@ def measure(row: Row, folder: Path, options: argparse.Namespace) -> dict[str, st
     roomy = Contender("roomy", [options.command, "train", *job, *UNCONSTRAINED.split()])
     tight = Contender("tight", [options.command, "train", *tight_job, "--wait-for-writes"])
     for _ in range(options.rounds):
-        roomy.run(folder)
-        tight.run(folder)
+        for contender in (roomy, tight):
+            contender.run(folder)
+            # A model from a file is saved. The next run must neither resume nor wait for that.
+            shutil.rmtree(folder / "run", ignore_errors=True)
+            (folder / "ledger").unlink(missing_ok=True)
     ours, theirs = tight.rounds[-1], roomy.rounds[-1]
     peak_bytes = max(each.peak_rss_bytes for each in tight.rounds)
     ratio = tight.ratio_to(roomy)
@@ -93,7 +99,8 @@ def measure(row: Row, folder: Path, options: argparse.Namespace) -> dict[str, st
     holds = agrees and ratio <= row.target_ratio and peak_bytes <= row.budget_mib * MIB
     return result | {
         "Peak RSS, MiB": f"{peak_bytes / MIB:.0f} of {theirs.peak_rss_bytes / MIB:.0f}",
-        "Written, KiB": f"{ours.written_bytes >> 10}",
+        "Paged out a step, KiB": f"{ours.done['paged_out_bytes'] >> 10}",
+        "Written with any saves, KiB": f"{ours.written_bytes >> 10}",
         "Step, s": f"{tight.step_seconds:.2f}",
         "/ unconstrained": f"{ratio:.2f}",
         "Losses": ("equal" if options.tile else "agree") if agrees else "DIFFER",

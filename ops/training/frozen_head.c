@@ -142,7 +142,7 @@ static void pack_scored_rows(struct head_job *job)
     for (int32_t row = 0; row < job->rows; row++)
         if (labels[row] != IGNORED_LABEL)
             job->scored[job->scored_count++] = row;
-    job->blocks = fixed_blocks_of_rows(job->scored_count, job->width);
+    job->blocks = blocks_of_rows(job->scored_count, job->width, job->call->threads);
     pool_run(job->call->pool, (size_t)job->blocks.count, pack_job, job);
 }
 
