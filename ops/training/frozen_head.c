@@ -66,15 +66,7 @@ struct head_job {
     struct blocks blocks; /* of the scored rows */
     int32_t *scored;      /* their numbers among all rows */
     float *features, *logits;
-    size_t scratch_bytes;
 };
-
-static void *take_scratch(struct head_job *job, int64_t count, size_t item_bytes)
-{
-    char *start = job->call->scratch ? (char *)job->call->scratch + job->scratch_bytes : NULL;
-    job->scratch_bytes += round_up((uint64_t)count * item_bytes, 64);
-    return start;
-}
 
 static struct head_job job_of(const struct kernel_call *call)
 {
@@ -83,9 +75,6 @@ static struct head_job job_of(const struct kernel_call *call)
     int64_t fitting = (int64_t)(call->tile_bytes / 2 / sizeof(float)) / job.rows;
     job.ranges = blocks_within(call->inputs[TABLE].shape.dims[0],
                                MIN(MAX(fitting, LEAST_CLASSES_AT_ONCE), MOST_CLASSES_AT_ONCE));
-    job.scored = take_scratch(&job, job.rows, sizeof *job.scored);
-    job.features = take_scratch(&job, job.rows * job.width, sizeof(float));
-    job.logits = take_scratch(&job, job.rows * job.ranges.size, sizeof(float));
     return job;
 }
 
@@ -94,9 +83,12 @@ static bool has_gradient(const struct kernel_call *call)
     return call->node->output_count > GRADIENT;
 }
 
+/* The scratch has the features, the logits and the numbers of the scored rows. */
 static size_t head_scratch_bytes(const struct kernel_call *call)
 {
-    return job_of(call).scratch_bytes;
+    struct head_job job = job_of(call);
+    return (size_t)job.rows *
+           ((size_t)(job.width + job.ranges.size) * sizeof(float) + sizeof *job.scored);
 }
 
 /* The scores of the range, or with `sums` the sum of its rows under the softmax. */
@@ -221,6 +213,9 @@ static ebb_status head_run(const struct kernel_call *call, ebb_error *error)
     const struct tensor *table = &call->inputs[TABLE];
     TRY(check_labels(&call->inputs[LABELS], table->whole->dims[0], error));
     struct head_job job = job_of(call);
+    job.features = call->scratch;
+    job.logits = job.features + job.rows * job.width;
+    job.scored = (int32_t *)(job.logits + job.rows * job.ranges.size);
     if (!call->accumulate[STATISTICS])
         start_outputs(&job);
     pack_scored_rows(&job);
