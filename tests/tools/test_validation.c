@@ -207,9 +207,10 @@ static void a_model_without_a_finite_loss_is_not_promoted(void)
         inputs[i] = 3e38f;
     write_npy("extreme/x.npy", "<f4", "2, 11", inputs, sizeof inputs);
     write_npy("extreme/y.npy", "<i8", "2,", (int64_t[]){0, 1}, 2 * sizeof(int64_t));
-    daemon_start("'standing': [{'name':'a', 'deploy':'@first.onnx', 'watch':'@arrived', "
-                 "'model':'zoo:mlp,width=4', 'validation':'@extreme', 'metric':'accuracy', "
-                 "'settle_seconds':0.05, 'args':['--threads=1','--search=off','--lr=10']}]");
+    daemon_start(
+        "'standing': [{'name':'a', 'deploy':'@first.onnx', 'watch':'@arrived', "
+        "'model':'zoo:mlp,width=4', 'validation':'@extreme', 'metric':'accuracy', "
+        "'settle_seconds':0.05, 'args':['--threads=1','--search=off','--lr=10','--epochs=1']}]");
     EVENTUALLY(job_now(1));
     ebbtrain_ok("job wait 1");
     CU_ASSERT(job_has(1, "message", "refused") && !exists("first.onnx"));
