@@ -73,11 +73,22 @@ def file_frame(frame: Path, photos: Path, name: str) -> bool:
     return True
 
 
+def capture(command: str, frame: Path) -> None:
+    try:
+        subprocess.run([*shlex.split(command), frame], check=True, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise SystemExit(
+            f"No frame was taken: {error}\n"
+            "A Pi's camera needs `sudo apt install rpicam-apps`. For another camera, give "
+            "--capture a command that writes a JPEG to the path after it."
+        ) from None
+
+
 def watch(options: argparse.Namespace, frame: Path, retraining: Retraining) -> None:
     new_frames = 0
     keyboard = io.FileIO(0, closefd=False)  # a buffer would hide lines from select()
     while True:
-        subprocess.run([*shlex.split(options.capture), frame], check=True, stdin=subprocess.DEVNULL)
+        capture(options.capture, frame)
         print(classify(options.model, frame), flush=True)
         if select.select([keyboard], [], [], options.interval)[0]:
             line = keyboard.readline().decode()

@@ -4,6 +4,7 @@ import logging
 import shutil
 import sys
 import time
+from collections import deque
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,6 +14,8 @@ LOG = logging.getLogger("ebbtrain")
 BAR_WIDTH = 20
 SECONDS_BETWEEN_BARS = 0.1
 
+_recent_notes: deque[str] = deque(maxlen=100)
+
 
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
@@ -20,7 +23,8 @@ def _duration(seconds: float) -> str:
 
 
 class Display:
-    def __init__(self, shows: bool | None) -> None:
+    def __init__(self, shows: bool | None, *, repeats_notes: bool = True) -> None:
+        self._repeats_notes = repeats_notes
         self._shows = sys.stderr is not None and (sys.stderr.isatty() if shows is None else shows)
         self._starts: dict[str, tuple[float, int]] = {}  # by kind of work: when, and how far on
         self._done: dict[str, int] = {}  # work starts anew when its count does not rise
@@ -40,6 +44,10 @@ class Display:
 
     def _line(self, event: "Event") -> None:
         is_note = event.kind == "note"
+        if is_note and not self._repeats_notes:
+            if event.text in _recent_notes:
+                return
+            _recent_notes.append(event.text)
         if self._shows:
             self.erase()
             print(f"note: {event.text}" if is_note else event.text, file=sys.stderr)

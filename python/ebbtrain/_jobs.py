@@ -60,10 +60,10 @@ class _Job:
     Events cross to the caller's thread one at a time, and the library waits for each.
     """
 
-    def __init__(self, settings: Settings, callback: Callback | None, shows: bool | None) -> None:
+    def __init__(self, settings: Settings, callback: Callback | None, display: Display) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback is a function, not {type(callback).__name__}")
-        self._settings, self._callback, self._display = settings, callback, Display(shows)
+        self._settings, self._callback, self._display = settings, callback, display
         self._events: queue.SimpleQueue[tuple[Event, threading.Event] | None] = queue.SimpleQueue()
         self._has_ended = False
         self._thread: threading.Thread | None = None
@@ -218,7 +218,7 @@ def train(
     """
     settings = Settings(c.FOR_FIT, flags)
     settings.set_data(data)
-    job = _Job(settings, callback, progress)
+    job = _Job(settings, callback, Display(progress))
     job.yields_priority = bool(flags.get("background"))
     return job.run(model)
 
@@ -234,7 +234,7 @@ def evaluate(
     """Scores as `ebbtrain eval` does. The result has `loss`, and perhaps `accuracy` or `map`."""
     settings = Settings(c.FOR_EVAL, flags)
     settings.set_data(data)
-    return _Job(settings, callback, progress).run(model)
+    return _Job(settings, callback, Display(progress, repeats_notes=False)).run(model)
 
 
 def predict(
@@ -254,7 +254,7 @@ def predict(
     """
     settings = Settings(c.FOR_PREDICT, flags)
     is_arrays = data is not None and settings.set_data(data)
-    job = _Job(settings, callback, progress)
+    job = _Job(settings, callback, Display(progress, repeats_notes=False))
     job.keeps_outputs = True if outputs is None and is_arrays else outputs
     result = job.run(model)
     result.predictions, result.outputs = job.results, job.outputs()
@@ -273,7 +273,8 @@ def generate(
 
     With `data`, a file of prompts, the result's `answers` has a dictionary for each.
     """
-    job = _Job(Settings(c.FOR_GENERATE, {"prompt": prompt, **flags}), callback, progress)
+    settings = Settings(c.FOR_GENERATE, {"prompt": prompt, **flags})
+    job = _Job(settings, callback, Display(progress))
     result = job.run(model)
     result.answers = job.results
     return result

@@ -99,6 +99,22 @@ has_stepped.wait()
         ebbtrain.train(MLP, "points.npz", callback=first_step, **flags)
         self.assertGreater(steps[0], 1)
 
+    def test_a_regression_reads_well(self):
+        x = np.random.default_rng(0).normal(size=(64, 2)).astype(np.float32)
+        rows = np.column_stack([x, 1000.5 + 20 * x[:, 0]])
+        np.savetxt("rows.csv", rows, "%.4f", ",", header="a,b,y", comments="")
+        with self.assertLogs("ebbtrain", "INFO") as log:
+            result = ebbtrain.train(
+                MLP, "rows.csv", label="y", epochs=2, val=0.25, out="m.onnx", progress=False, **SMALL
+            )
+            for _ in range(2):
+                ebbtrain.predict("m.onnx", x, progress=False, **SMALL)
+        text = "\n".join(log.output)
+        self.assertAlmostEqual(result.validation_rmse, result.validation_loss**0.5, places=3)
+        self.assertIn("; root mean squared error ", text)
+        self.assertRegex(text, r" lr=0\.01 ")
+        self.assertEqual(text.count("is standardized as"), 1)
+
     def test_callbacks_run_on_the_callers_thread_whose_priority_stays(self):
         threads, before = set(), os.getpriority(os.PRIO_PROCESS, 0)
         ebbtrain.train(
@@ -215,6 +231,13 @@ class Package(InFolder):
         for name in set(needed) - {"libc.so.6", "libm.so.6"}:
             advice = _loading.explain(f"{name}: cannot open shared object file")
             self.assertRegex(advice, r"sudo apt install \S+-dev")
+
+    def test_the_camera_loop_says_what_it_lacks(self):
+        command = [sys.executable, ROOT / "examples/camera_loop.py", CLASSIFIER, "photos"]
+        command += ["--capture", "./no-camera"]
+        loop = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(loop.returncode, 1)
+        self.assertRegex(loop.stderr, "^No frame was taken: .*no-camera")
 
     def test_the_camera_loop_learns_from_corrections(self):
         write_photos("photos")

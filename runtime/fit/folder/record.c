@@ -37,6 +37,7 @@ static const struct field {
     PROGRESS(validation.samples, COUNT),
     PROGRESS(validation.loss, NUMBER),
     PROGRESS(validation.accuracy, NUMBER),
+    PROGRESS(validation.is_squared_error, COUNT),
     PROGRESS(validation.classes, COUNT),
     PROGRESS(validation.balanced_accuracy, NUMBER),
     PROGRESS(validation.balanced_error, NUMBER),

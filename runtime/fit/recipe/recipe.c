@@ -199,8 +199,11 @@ ebb_status recipe_recall(struct recipe *recipe, const char *stored, ebb_error *e
 void recipe_tell(struct listener *listener, const struct recipe *recipe)
 {
     FOR_EACH (choice, &recipe->choices) {
+        /* A name is quoted within a sentence, and needs none of that in a column. */
+        const char *name = SPELLED(choice->flag);
+        name += *name == '`';
         char setting[200];
-        snprintf(setting, sizeof setting, "%s%s%s", SPELLED(choice->flag),
+        snprintf(setting, sizeof setting, "%.*s%s%s", (int)strcspn(name, "`"), name,
                  *choice->value ? by_caller(" ", "=") : "", choice->value);
         tell_line(listener, EBB_EVENT_INFO, "%-8s %-26s %s",
                   choice == recipe->choices.items ? "recipe" : "", setting, SPELLED(choice->why));

@@ -149,6 +149,7 @@ static ebb_status measure(const struct setup *setup, ebb_data *data, uint64_t sa
         .samples = samples,
         .loss = labels > 0 ? mean_loss(&sums) : NAN,
         .accuracy = has_classes ? correct / labels : NAN,
+        .is_squared_error = setup->options.loss == EBB_LOSS_MSE && sums.labels[1] == 0,
     };
     average_classes(details, labels, score);
     return found ? average_precision(&details->precision, score, error) : EBB_OK;
@@ -207,6 +208,10 @@ void score_tell(struct listener *listener, enum ebb_event_kind kind, const char 
                   " object%s",
                   title, score->map50, score->map, score->loss, score->samples,
                   plural(score->samples), score->boxes.labels, plural(score->boxes.labels));
+    else if (score->is_squared_error)
+        tell_line(listener, kind,
+                  "%s loss %.5g on %" PRIu64 " sample%s; root mean squared error %.5g", title,
+                  score->loss, score->samples, plural(score->samples), sqrt(score->loss));
     else if (isnan(score->accuracy))
         tell_line(listener, kind, "%s loss %.5g on %" PRIu64 " sample%s", title, score->loss,
                   score->samples, plural(score->samples));
@@ -273,6 +278,8 @@ json_t *json_with_score(json_t *object, const char *prefix, const struct score *
     if (!score->samples)
         return object;
     object = with_member(object, prefix, "loss", json_number(score->loss));
+    if (score->is_squared_error)
+        object = with_member(object, prefix, "rmse", json_number(sqrt(score->loss)));
     if (!isnan(score->accuracy))
         object = with_member(object, prefix, "accuracy", json_number(score->accuracy));
     if (score->is_of_boxes) {
