@@ -12,7 +12,7 @@
 struct score {
     uint64_t samples;
     double loss;
-    double accuracy; /* NAN for a loss that has no classes */
+    double accuracy;           /* NAN for a loss that has no classes */
     uint64_t is_squared_error; /* of one output, so that the loss's root is in its labels' unit */
 
     /* The rest is 0 unless the classes were scored. The means are over those that have labels. */
