@@ -105,7 +105,14 @@ has_stepped.wait()
         np.savetxt("rows.csv", rows, "%.4f", ",", header="a,b,y", comments="")
         with self.assertLogs("ebbtrain", "INFO") as log:
             result = ebbtrain.train(
-                MLP, "rows.csv", label="y", epochs=2, val=0.25, out="m.onnx", progress=False, **SMALL
+                MLP,
+                "rows.csv",
+                label="y",
+                epochs=2,
+                val=0.25,
+                out="m.onnx",
+                progress=False,
+                **SMALL,
             )
             for _ in range(2):
                 ebbtrain.predict("m.onnx", x, progress=False, **SMALL)
