@@ -66,6 +66,9 @@ class Training(InFolder):
         def divide(event):
             return event.kind != "step" or 1 / (event.step - 9)
 
+        # A shell starts its background jobs with this signal ignored.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.addCleanup(signal.signal, signal.SIGINT, before)
         with self.assertRaises(KeyboardInterrupt):
             ebbtrain.train(MLP, points(), run_dir="run", callback=interrupt, **TRAINING)
         with self.assertRaises(ZeroDivisionError):

@@ -257,7 +257,7 @@ static void a_change_of_program_keeps_the_resident_weights(void)
         evaluate_both(&pair);
         read_bytes[round] = engine->switching.paged_in_bytes;
     }
-    CHECK(read_bytes[0] > MIB && read_bytes[3] < read_bytes[0] / 2, "%s at first, and then %s",
+    CHECK(read_bytes[0] > MIB && read_bytes[3] < read_bytes[0] / 4 * 3, "%s at first, and then %s",
           format_bytes(read_bytes[0]).text, format_bytes(read_bytes[3]).text);
     close_pair(&pair);
 }

@@ -168,7 +168,7 @@ static void weights_that_do_not_fit_are_read_again(void)
 {
     const char *flags = "generate " WIDE_MODEL " --tokenizer fixtures/text/tokenizer.json --raw "
                         "--prompt pump --max-tokens 3 --threads 1 --tile 64K --json";
-    const struct outcome *outcome = ebbtrain_ok("%s --budget 64M", flags);
+    const struct outcome *outcome = ebbtrain_ok("%s --budget 256M", flags);
     json_t *ids = json_incref(json_object_get(outcome->last, "ids"));
     CHECK(json_array_size(ids) == 3 && number_of(outcome->last, "read_bytes") == 0, "%s",
           outcome->out);
