@@ -25,8 +25,8 @@
 #define LEAST_TUNING_RATE 1e-4
 #define MOST_TUNING_RATE 2e-3
 
-/* The same for layers whose BatchNorm is frozen, where it goes by the root of that size. */
-#define STEADY_RATE 1e-3
+/* The same for layers whose BatchNorm is frozen. More makes some runs of a small model collapse. */
+#define STEADY_RATE 2e-3
 #define LEAST_STEADY_RATE 5e-5
 #define MOST_STEADY_RATE 5e-4
 
@@ -137,7 +137,7 @@ static ebb_status choose_tuning_rate(struct brief *brief, const struct style *st
         recipe_switch_on(brief->recipe, "--freeze-norm",
                          "the pretrained statistics stay; --train '*' trains them too");
         choose_rate(brief, "--lr",
-                    fmax(LEAST_STEADY_RATE, fmin(MOST_STEADY_RATE, STEADY_RATE * sqrt(size))),
+                    fmax(LEAST_STEADY_RATE, fmin(MOST_STEADY_RATE, STEADY_RATE * size)),
                     "by the size of the pretrained weights");
     } else if (norms == NORMS_LIVE) {
         choose_rate(brief, "--lr",
