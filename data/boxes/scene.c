@@ -200,7 +200,7 @@ struct array scene_labels(const struct box_set *set)
         .read = set->photos ? read_labels : NULL,
         .context = (void *)set,
     };
-    for (size_t i = 0; set->boxes && i < set->photo_count; i++) {
+    for (size_t i = 0; set->photos && set->boxes && i < set->photo_count; i++) {
         array.fingerprint = random_bits(array.fingerprint, set->photos[i].count);
         for (const struct box *box = set->boxes + set->photos[i].first;
              box < set->boxes + set->photos[i].first + set->photos[i].count; box++)

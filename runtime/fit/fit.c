@@ -25,8 +25,8 @@ static ebb_status run(const struct job_kind *kind, const struct arguments *argum
         (!arguments->data && !arguments->text && kind->use != EBB_FOR_GENERATE))
         return fail(error, EBB_INVALID, "%s needs %s", kind->name,
                     arguments->model ? "the setting \"data\"" : "a model");
-    if (arguments->arrays.count &&
-        (kind->use == EBB_FOR_GENERATE || strcmp(arguments->data, EBB_ARRAYS_PATH) != 0))
+    if (arguments->arrays.count && (kind->use == EBB_FOR_GENERATE || !arguments->data ||
+                                    strcmp(arguments->data, EBB_ARRAYS_PATH) != 0))
         return fail(error, EBB_INVALID, "%s cannot take arrays%s", kind->name,
                     kind->use == EBB_FOR_GENERATE ? "" : " beside the setting \"data\"");
     TRY(flags_check(arguments, kind->use, kind->name, error));
