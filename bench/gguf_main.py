@@ -73,7 +73,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> dict[str, s
     def words(limits: str, is_quantized: bool = True) -> list[str]:
         model = model_file(name, is_quantized, options)
         files = [str(model), "--data", str(data), "--adapter-out", str(folder / "adapter.gguf")]
-        flags = f"--lora 8 --batch 1 --threads {options.threads} --json {limits}"
+        flags = f"--lora 8 --batch 1 --epochs 1 --threads {options.threads} --json {limits}"
         return [options.command, "train", *files, "--page-dir", str(folder), *flags.split()]
 
     limits = f"--budget {workload.budget_mib}M {LIMITS}"
