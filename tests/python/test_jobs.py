@@ -13,7 +13,7 @@ from pathlib import Path
 
 import ebbtrain
 import numpy as np
-from ebbtrain import _loading
+from ebbtrain import _display, _loading
 from support import FIXTURES, ROOT, SMALL, InFolder, command, points, write_photos
 
 MLP = "zoo:mlp"
@@ -103,6 +103,7 @@ has_stepped.wait()
         self.assertGreater(steps[0], 1)
 
     def test_a_regression_reads_well(self):
+        _display._recent_notes.clear()  # an earlier test may have had the same note
         x = np.random.default_rng(0).normal(size=(64, 2)).astype(np.float32)
         rows = np.column_stack([x, 1000.5 + 20 * x[:, 0]])
         np.savetxt("rows.csv", rows, "%.4f", ",", header="a,b,y", comments="")
