@@ -217,14 +217,6 @@ static double normalizer(double samples, const struct tensor *weight)
     return samples / fmax(*(const double *)weight->data, 1);
 }
 
-static ebb_status summary_infer(struct node *node, ebb_error *error)
-{
-    (void)error;
-    node->outputs[0]->dtype = DTYPE_F64;
-    node->outputs[0]->shape = SHAPE(SUMMARY_LENGTH);
-    return EBB_OK;
-}
-
 static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
@@ -241,7 +233,7 @@ static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
 static const struct op_def op_summary = {
     .name = "DetectionSummary",
     .attribute_bytes = sizeof(int64_t),
-    .infer = summary_infer,
+    .infer = loss_summary_infer,
     .run = summary_run,
     .reads_step = true,
 };

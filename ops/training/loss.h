@@ -44,4 +44,13 @@ struct loss make_soft_cross_entropy(struct graph *graph, struct value *logits,
 struct loss make_pointwise_loss(struct graph *graph, enum ebb_loss kind, struct value *output,
                                 struct value *targets);
 
+/* For an operator whose one output is a summary. */
+static inline ebb_status loss_summary_infer(struct node *node, ebb_error *error)
+{
+    (void)error;
+    node->outputs[0]->dtype = DTYPE_F64;
+    node->outputs[0]->shape = SHAPE(SUMMARY_LENGTH);
+    return EBB_OK;
+}
+
 #endif

@@ -69,14 +69,6 @@ static float weighted(const float *weights, const float *y, int64_t i)
     return weights ? weights[i] * y[i] : y[i];
 }
 
-static ebb_status summary_infer(struct node *node, ebb_error *error)
-{
-    (void)error;
-    node->outputs[0]->dtype = DTYPE_F64;
-    node->outputs[0]->shape = SHAPE(SUMMARY_LENGTH);
-    return EBB_OK;
-}
-
 static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
@@ -104,7 +96,7 @@ static ebb_status summary_run(const struct kernel_call *call, ebb_error *error)
 
 static const struct op_def op_summary = {
     .name = "SoftCrossEntropySummary",
-    .infer = summary_infer,
+    .infer = loss_summary_infer,
     .loops = loop_over_rows,
     .run = summary_run,
     .sums = always_sums,
