@@ -41,9 +41,23 @@ static uint64_t status_bytes(const char *key)
     return read_number("/proc/self/status", key) * KIB;
 }
 
+/* No budget accounts for a sanitizer's memory, which would make each run's plan another. */
+static uint64_t budgeted(uint64_t bytes)
+{
+#ifdef EBB_SANITIZED
+    bytes = 0;
+#endif
+    return bytes;
+}
+
 uint64_t process_held_bytes(void)
 {
-    return status_bytes("VmRSS") + status_bytes("VmSwap");
+    return budgeted(status_bytes("VmRSS") + status_bytes("VmSwap"));
+}
+
+uint64_t process_peak_held_bytes(void)
+{
+    return budgeted(process_peak_rss_bytes());
 }
 
 uint64_t process_rss_bytes(void)

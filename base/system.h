@@ -6,8 +6,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* This process's memory, resident or swapped. */
+/* What a budget counts: this process's memory, resident or swapped, and the most resident yet. */
 uint64_t process_held_bytes(void);
+uint64_t process_peak_held_bytes(void);
 
 /* Both are 0 without /proc. Unlike getrusage()'s, the peak leaves out whoever started us. */
 uint64_t process_rss_bytes(void);

@@ -136,9 +136,7 @@ void check_peak_rss(const struct outcome *outcome, uint64_t budget_bytes)
 void check_paged_within(const struct outcome *outcome, uint64_t budget_bytes)
 {
     check_peak_rss(outcome, budget_bytes);
-#ifndef EBB_SANITIZED
     CHECK(number_of(outcome->last, "paged_in_bytes") > 0, "`%s` did not page", outcome->line);
-#endif
 }
 
 uint64_t named_least_budget(const char *arguments)

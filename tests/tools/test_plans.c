@@ -59,12 +59,7 @@ static uint64_t tight_budget(void)
 
 static const struct outcome *run_tight(const char *command, const char *flags)
 {
-    uint64_t budget_bytes = tight_budget();
-#ifdef EBB_SANITIZED
-    /* The sanitizer's share of the process varies, and a saved plan cannot give way. */
-    budget_bytes += strstr(flags, "--plan saved.plan --out") ? 4 * MIB : 0;
-#endif
-    return ebbtrain("%s --budget %" PRIu64 " %s", command, budget_bytes, flags);
+    return ebbtrain("%s --budget %" PRIu64 " %s", command, tight_budget(), flags);
 }
 
 static const json_t *answer_of(const struct outcome *run)

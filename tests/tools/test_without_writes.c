@@ -14,9 +14,7 @@ static void replays_cross_the_norms(void)
     const struct outcome *run = ebbtrain_ok(FIXED_RUN " --budget 2G --out roomy.safetensors");
     CU_ASSERT(number_of(run->last, "recomputed_tasks") == 0);
     uint64_t budget_bytes = named_least_budget(FIXED_RUN " --no-paging");
-#ifdef EBB_SANITIZED
-    budget_bytes += 8 * MIB; /* a sanitizer holds on to what checking the output has freed */
-#else
+#ifndef EBB_SANITIZED /* its code is larger */
     CHECK(budget_bytes <= 34 * MIB, "the least budget is %s", format_bytes(budget_bytes).text);
 #endif
     run = ebbtrain_ok(FIXED_RUN " --no-paging --out tight.safetensors --budget %" PRIu64,

@@ -228,10 +228,6 @@ static void a_refusal_names_a_budget_that_does_not_wait(void)
 {
     static const char job[] = "chain.onnx --data synthetic --steps 10000 --batch 128 --threads 1 "
                               "--optimizer sgd --search off --no-remat --max-writes 1G";
-#ifdef EBB_SANITIZED /* the least budget that is named may then need no paging */
-    test_skip("RSS under sanitizers");
-    return;
-#endif
     save_chain("a");
     char line[256];
     snprintf(line, sizeof line, "train %s", job);

@@ -57,7 +57,7 @@ static void charge_fixed(struct board *board, uint64_t model_bytes)
     struct fixed_part fixed = fixed_part_of(board->threads, model_bytes, includes_host);
     board->fixed_bytes = fixed.bytes;
     board->unsteady_bytes = fixed.unsteady_bytes;
-    uint64_t peak_bytes = includes_host ? process_peak_rss_bytes() : 0;
+    uint64_t peak_bytes = includes_host ? process_peak_held_bytes() : 0;
     if (peak_bytes > board->budget_bytes)
         board->opening_bytes = round_up(peak_bytes + peak_bytes / 8 + 2 * MIB, MIB);
 }
