@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/sizes.h"
+#include "base/vector_math.h"
 #include "model/step/step.h"
 #include "runtime/engine/board/arena.h"
 #include "runtime/engine/profile/measure.h"
@@ -40,7 +41,7 @@ struct bench {
     uint64_t next_bytes;
     char **addresses;
     VECTOR(struct subject) subjects;
-    float pattern[PATTERN_FLOATS];
+    uint32_t pattern[PATTERN_FLOATS];
 };
 
 static ebb_status transfer_zeros(void *context, int port, uint64_t first, size_t count,
@@ -148,6 +149,15 @@ uint64_t measure_tasks_least_room(const struct tasks *tasks)
     return largest_bytes;
 }
 
+/*
+ * The upper half of a float near 1. Two of them are an ordinary number as float32, as either 16-bit
+ * type and as a block's scale, where random bits could be subnormal, and many times slower.
+ */
+static uint32_t ordinary_half(uint64_t index)
+{
+    return float_bits(0.1f + random_uniform(0, index)) >> 16;
+}
+
 static ebb_status open_bench(struct bench *bench, uint64_t room_bytes, ebb_error *error)
 {
     const struct tasks *tasks = bench->tasks;
@@ -161,7 +171,7 @@ static ebb_status open_bench(struct bench *bench, uint64_t room_bytes, ebb_error
     uint64_t wanted_bytes = MIN(MIN(ARENA_BYTES, total_bytes / 2), room_bytes);
     TRY(arena_map(&bench->arena, MAX(wanted_bytes, largest_bytes), &bench->board->topology, error));
     for (size_t i = 0; i < PATTERN_FLOATS; i++)
-        bench->pattern[i] = 0.1f + random_uniform(0, i);
+        bench->pattern[i] = ordinary_half(2 * i) << 16 | ordinary_half(2 * i + 1);
     fill(bench, 0, bench->arena.bytes);
     return EBB_OK;
 }
