@@ -6,6 +6,7 @@
 
 #define TILE_ROWS 12
 #define TILE_VECTORS 2
+#define WIDE_ROWS 6
 #define MIDDLE_ROWS 8
 #define FEW_ROWS 4
 #define CACHED_PANELS 16 /* such a core has at least 1 MiB */

@@ -4,6 +4,12 @@
 #define TILE_COLUMNS ((int64_t)TILE_VECTORS * LANES)
 #define LINE_FLOATS 16
 
+/*
+ * With WIDE_ROWS, half of a strip, a whole strip goes over two panels at once in two such tiles.
+ * Those load less for each multiplication.
+ */
+#define WIDE_VECTORS (2 * TILE_VECTORS)
+
 /* Of the depth, between two rounds of fetching. */
 #define TURN_DEPTH 16
 
@@ -103,14 +109,14 @@ UNCHECKED TARGET __attribute__((noinline)) static void store_edge(const struct t
         IN_REGISTERS                                                                               \
     for (int64_t i = 0; (i) < vectors; (i)++)
 
-VECTOR_INLINE void add_rows(floats sums[][TILE_VECTORS], int rows, int vectors, const float *from,
+VECTOR_INLINE void add_rows(floats sums[][WIDE_VECTORS], int rows, int vectors, const float *from,
                             int64_t stride)
 {
     EACH_SUM (row, i)
         sums[row][i] += load_floats(from + row * stride + i * LANES);
 }
 
-VECTOR_INLINE void store_tile(const struct tile *tile, floats sums[][TILE_VECTORS], int rows,
+VECTOR_INLINE void store_tile(const struct tile *tile, floats sums[][WIDE_VECTORS], int rows,
                               int vectors)
 {
     const struct panel_product *product = tile->product;
@@ -121,7 +127,8 @@ VECTOR_INLINE void store_tile(const struct tile *tile, floats sums[][TILE_VECTOR
     }
     float edge[TILE_ROWS * TILE_COLUMNS], *to = edge;
     int64_t stride = TILE_COLUMNS;
-    bool is_whole = tile->rows == rows && tile->columns == (int64_t)vectors * LANES;
+    bool is_whole = vectors == WIDE_VECTORS ||
+                    (tile->rows == rows && tile->columns == (int64_t)vectors * LANES);
     if (is_whole) {
         stride = product->c_stride;
         to = product->c + tile->row * stride + tile->column;
@@ -148,13 +155,14 @@ VECTOR_INLINE void store_tile(const struct tile *tile, floats sums[][TILE_VECTOR
  * One step of the depth. On the stage, `a` points at four steps in the strip's first row, and this
  * takes one of them. In a transposed A it points at the step itself.
  */
-VECTOR_INLINE void multiply_step(floats sums[][TILE_VECTORS], int rows, int vectors,
-                                 bool is_transposed, const float *a, int step, const float *line)
+VECTOR_INLINE void multiply_step(floats sums[][WIDE_VECTORS], int rows, int vectors,
+                                 bool is_transposed, const float *a, int step, const float *line,
+                                 int64_t panel_step)
 {
-    floats weights[TILE_VECTORS];
+    floats weights[WIDE_VECTORS];
     IN_REGISTERS
     for (int64_t i = 0; i < vectors; i++)
-        weights[i] = load_floats(line + i * LANES);
+        weights[i] = load_floats(line + i / TILE_VECTORS * panel_step + i % TILE_VECTORS * LANES);
     EACH_SUM (row, i)
         sums[row][i] = is_transposed
                            ? multiply_add_one(sums[row][i], weights[i], a + row)
@@ -172,11 +180,12 @@ VECTOR_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool 
 {
     const struct panel_product *product = tile->product;
     const struct epilogue *epilogue = product->epilogue;
-    floats sums[TILE_ROWS][TILE_VECTORS];
+    floats sums[TILE_ROWS][WIDE_VECTORS];
     EACH_SUM (row, i)
         sums[row][i] = (floats){0};
     const float *a = tile->a, *line = tile->panel;
-    int64_t line_step = tile->line_step, row = tile->row;
+    int64_t line_step = vectors == WIDE_VECTORS ? PANEL_WIDTH : tile->line_step;
+    int64_t panel_step = product->panel_step, row = tile->row;
     int64_t a_step = is_transposed ? product->a_stride : 0;
     for (int64_t left = product->depth / 4 * 4; left > 0; left -= TURN_DEPTH, row++) {
         if (row < tile->row + tile->rows) {
@@ -191,12 +200,12 @@ VECTOR_INLINE void multiply_tile(struct tile *tile, int rows, int vectors, bool 
         for (; line != end; a += is_transposed ? 0 : 4) {
             IN_REGISTERS
             for (int step = 0; step < 4; step++, line += line_step, a += a_step)
-                multiply_step(sums, rows, vectors, is_transposed, a, step, line);
+                multiply_step(sums, rows, vectors, is_transposed, a, step, line, panel_step);
         }
     }
     ROLLED
     for (int64_t left = product->depth % 4; left > 0; left--, line += line_step) {
-        multiply_step(sums, rows, vectors, is_transposed, a, 0, line);
+        multiply_step(sums, rows, vectors, is_transposed, a, 0, line, panel_step);
         a += is_transposed ? a_step : 1;
     }
     store_tile(tile, sums, rows, vectors);
@@ -227,6 +236,34 @@ static inline void run_tile(struct tile *tile, bool is_transposed)
     int kind = (tile->rows > FEW_ROWS) + (tile->rows > MIDDLE_ROWS);
     functions[kind + (kind == 2 && tile->columns <= TILE_COLUMNS / 2)][is_transposed](tile);
 }
+
+#if defined(WIDE_ROWS)
+_Static_assert(2 * WIDE_ROWS == TILE_ROWS && TILE_COLUMNS == PANEL_WIDTH, "two halves, two panels");
+
+TILE_FUNCTIONS(tile_wide, WIDE_ROWS, WIDE_VECTORS)
+
+/* Takes a whole strip over the pairs of whole, packed panels. Returns the columns that it did. */
+static inline int64_t run_wide_tiles(struct tile *tile, struct block rows, bool is_transposed)
+{
+    const struct panel_product *product = tile->product;
+    if (rows.size < TILE_ROWS || tile->line_step != PANEL_WIDTH)
+        return 0;
+    const float *a = tile->a;
+    int64_t pairs = product->columns / (2 * TILE_COLUMNS);
+    tile->rows = WIDE_ROWS;
+    for (int64_t pair = 0; pair < pairs; pair++) {
+        tile->column = pair * 2 * TILE_COLUMNS;
+        tile->panel = product->panels + 2 * pair * product->panel_step;
+        for (int64_t first = 0; first < TILE_ROWS; first += WIDE_ROWS) {
+            tile->row = rows.first + first;
+            tile->a = a + first * (is_transposed ? 1 : STAGE_STRIDE);
+            (is_transposed ? tile_wide_transposed : tile_wide)(tile);
+        }
+    }
+    tile->a = a;
+    return pairs * 2 * TILE_COLUMNS;
+}
+#endif
 
 /* ---- Strips of rows ---- */
 
@@ -277,9 +314,13 @@ VECTOR_INLINE void multiply_strip(struct tile *tile, struct block rows, bool is_
     if (tail->depth > 0)
         copy_rows(tail->a + rows.first * tail->stride, tail->stride, rows.size, tail->depth,
                   tail->scale, stage + product->depth - tail->depth);
+    int64_t done = 0;
+#if defined(WIDE_ROWS)
+    done = run_wide_tiles(tile, rows, is_transposed);
+#endif
     tile->row = rows.first;
     tile->rows = rows.size;
-    for (tile->column = 0; tile->column < product->columns; tile->column += TILE_COLUMNS) {
+    for (tile->column = done; tile->column < product->columns; tile->column += TILE_COLUMNS) {
         tile->columns = MIN(product->columns - tile->column, TILE_COLUMNS);
         tile->panel = product->panels + tile->column / PANEL_WIDTH * product->panel_step +
                       tile->column % PANEL_WIDTH;
