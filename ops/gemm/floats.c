@@ -122,7 +122,7 @@ void multiply_float_slab(const struct gemm_job *job, const struct workspace *wor
             .alpha = gemm->alpha,
             .epilogue = gemm->epilogue && is_last ? &epilogues[i] : NULL,
             .a_transposed = gemm->a_transposed,
-            .upcoming = {strand_bytes(next, i)},
+            .upcoming = {next->count > 0 ? strand_bytes(next, i) : gemm->upcoming},
             .beside = i + 1 < slab->count ? &products[i + 1] : NULL,
         };
         supply_panels(job, &rest, &slab->strands[i], depth, rows.first, &products[i]);

@@ -2,7 +2,7 @@
 #ifndef OPS_GEMM_GEMM_H
 #define OPS_GEMM_GEMM_H
 
-#include "ops/nn/epilogue.h"
+#include "ops/gemm/panels.h"
 
 /*
  * Whole rows of a matrix in its stored type, at any address: F32, F16, BF16 or a quantized float
@@ -35,6 +35,7 @@ struct gemm {
     float alpha;
     const struct epilogue *epilogue; /* or NULL. Its bias and residual start where C does */
     struct stored_matrix stored;     /* in place of `b` and its stride, if it has a type */
+    struct upcoming upcoming;        /* what the caller reads next, where one thread multiplies */
 
     /* These need a stored B, and an A that is not transposed. */
     struct thin_product thin; /* added to A B in the same pass */

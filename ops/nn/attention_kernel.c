@@ -39,15 +39,24 @@ static struct matrix rows_of(struct matrix m, struct block rows)
     return m;
 }
 
+static struct upcoming bytes_of(struct matrix m)
+{
+    if (m.is_transposed)
+        m = transposed(m);
+    return (struct upcoming){m.data, m.rows, m.columns * (int64_t)sizeof(float),
+                             m.stride * (int64_t)sizeof(float)};
+}
+
+/* A head's rows are short and far apart, so each product fetches an operand of a `later` one. */
 static void multiply(enum instruction_set isa, struct matrix c, bool accumulate, float alpha,
-                     struct matrix a, struct matrix b)
+                     struct matrix a, struct matrix b, struct matrix later)
 {
     if (c.is_transposed)
-        multiply(isa, transposed(c), accumulate, alpha, transposed(b), transposed(a));
+        multiply(isa, transposed(c), accumulate, alpha, transposed(b), transposed(a), later);
     else
         gemm_run(&(struct gemm){c.rows, c.columns, a.columns, a.data, b.data, c.data, a.stride,
                                 b.stride, c.stride, a.is_transposed, b.is_transposed, accumulate,
-                                alpha},
+                                alpha, .upcoming = bytes_of(later)},
                  isa, NULL);
 }
 
@@ -243,6 +252,15 @@ static struct piece piece_at(const struct job *job, int64_t number)
     return (struct piece){head / job->heads, head % job->heads, queries, {0, job->keys}};
 }
 
+/* An operand of the piece that this thread is likely to take next. Nothing, past the last. */
+static struct matrix coming_head(const struct job *job, int operand, int64_t number)
+{
+    if (number >= job->samples * job->heads * job->queries.count)
+        return (struct matrix){0};
+    struct piece piece = piece_at(job, number);
+    return input_head(job, operand, &piece);
+}
+
 /* A thread's scratch holds the weights, then their gradients, and last one spare row. */
 static struct matrix buffer_of(const struct job *job, const struct piece *piece, int owner,
                                int buffer)
@@ -259,7 +277,7 @@ SIMD_INLINE struct matrix score(const struct job *job, struct piece *piece, int 
     piece->keys = shown_keys(job, piece);
     struct matrix scores = buffer_of(job, piece, owner, 0);
     multiply(job->call->isa, scores, false, job->attention.scale, input_head(job, QUERIES, piece),
-             transposed(input_head(job, KEYS, piece)));
+             transposed(input_head(job, KEYS, piece)), input_head(job, VALUES, piece));
     return scores;
 }
 
@@ -278,7 +296,8 @@ SIMD_INLINE void forward_item(void *context, size_t item, int worker)
             w[i] *= share;
     }
     multiply(job->call->isa, head_of(job, &job->call->outputs[0], RESULT, &piece), false, 1,
-             weights, input_head(job, VALUES, &piece));
+             weights, input_head(job, VALUES, &piece),
+             coming_head(job, KEYS, (int64_t)item + job->call->threads));
 }
 SIMD_VARIANTS(forward_item);
 
@@ -308,17 +327,17 @@ SIMD_INLINE void differentiate_piece(const struct job *job, struct piece *piece,
 {
     struct matrix weights = score(job, piece, owner), slopes = buffer_of(job, piece, owner, 1);
     multiply(job->call->isa, slopes, false, 1, input_head(job, RESULT, piece),
-             transposed(input_head(job, VALUES, piece)));
+             transposed(input_head(job, VALUES, piece)), gradient_head(job, QUERIES, piece));
     for (int64_t row = 0; row < weights.rows; row++)
         differentiate_row(job, piece, row, weights.data + row * job->stride,
                           slopes.data + row * job->stride, buffer_of(job, piece, owner, 2).data);
     multiply(job->call->isa, gradient_head(job, QUERIES, piece), false, job->attention.scale,
-             slopes, input_head(job, KEYS, piece));
+             slopes, input_head(job, KEYS, piece), gradient_head(job, KEYS, piece));
 }
 
 /* Adds what such a piece gives to the gradient of the KEYS or VALUES, within a range of them. */
 static void add_to_gradient(const struct job *job, const struct piece *piece, int owner,
-                            int operand, struct block range)
+                            int operand, struct block range, struct matrix later)
 {
     int64_t first = MAX(range.first - piece->keys.first, 0);
     int64_t end = MIN(range.first + range.size - piece->keys.first, piece->keys.size);
@@ -329,7 +348,7 @@ static void add_to_gradient(const struct job *job, const struct piece *piece, in
     multiply(job->call->isa, rows_of(gradient_head(job, operand, piece), part), true,
              is_keys ? job->attention.scale : 1,
              rows_of(transposed(buffer_of(job, piece, owner, is_keys)), part),
-             input_head(job, is_keys ? QUERIES : RESULT, piece));
+             input_head(job, is_keys ? QUERIES : RESULT, piece), later);
 }
 
 /* An item is a whole head of keys, so that its sums have a fixed order. */
@@ -340,8 +359,10 @@ SIMD_INLINE void gradient_of_head(void *context, size_t item, int worker)
     for (int64_t i = 0; i < count; i++) {
         struct piece piece = piece_at(job, (int64_t)item * count + i);
         differentiate_piece(job, &piece, worker);
-        for (int operand = KEYS; operand <= VALUES; operand++)
-            add_to_gradient(job, &piece, worker, operand, piece.keys);
+        add_to_gradient(job, &piece, worker, KEYS, piece.keys, gradient_head(job, VALUES, &piece));
+        int64_t next = i + 1 < count ? (int64_t)item * count + i + 1
+                                     : ((int64_t)item + job->call->threads) * count;
+        add_to_gradient(job, &piece, worker, VALUES, piece.keys, coming_head(job, KEYS, next));
     }
 }
 SIMD_VARIANTS(gradient_of_head);
@@ -370,7 +391,8 @@ static void end_round(void *context, size_t item, int worker)
     struct block part = block_take(&round->parts, &item);
     part.first += round->keys.first;
     for (int i = 0; i < round->count; i++)
-        add_to_gradient(round->job, &round->pieces[i], i, item ? VALUES : KEYS, part);
+        add_to_gradient(round->job, &round->pieces[i], i, item ? VALUES : KEYS, part,
+                        (struct matrix){0});
 }
 
 static void gradient_in_rounds(const struct job *job, int64_t pieces)
@@ -393,6 +415,15 @@ static void gradient_in_rounds(const struct job *job, int64_t pieces)
     }
 }
 
+static void clear_gradient(void *context, size_t item, int worker)
+{
+    (void)worker;
+    const struct kernel_call *call = ((const struct job *)context)->call;
+    int operand = item ? VALUES : KEYS;
+    if (!call->accumulate[operand])
+        memset(call->outputs[operand].data, 0, tensor_bytes(&call->outputs[operand]));
+}
+
 ebb_status attention_run(const struct kernel_call *call, ebb_error *error)
 {
     (void)error;
@@ -402,9 +433,7 @@ ebb_status attention_run(const struct kernel_call *call, ebb_error *error)
         simd_run(call, (size_t)pieces, forward_item, &job);
         return EBB_OK;
     }
-    for (int i = KEYS; i <= VALUES; i++)
-        if (!call->accumulate[i])
-            memset(call->outputs[i].data, 0, tensor_bytes(&call->outputs[i]));
+    pool_run(call->pool, 2, clear_gradient, &job);
     /* Whole heads need no waiting between threads, and so serve if they keep them evenly busy. */
     int64_t key_heads = job.samples * job.heads / job.group;
     if (key_heads % call->threads == 0 || key_heads >= 8 * (int64_t)call->threads)
