@@ -64,6 +64,7 @@ struct engine {
     char bottleneck_text[256];
     struct ebb_forecast forecast;
     uint64_t least_paged_out_bytes;     /* in a step of a dynamic model, at a low estimate */
+    uint64_t spared_page_bytes; /* what its packed batches leave unused of its page file */
     double evaluating_seconds;          /* of a full batch; 0 if that is not known */
     struct ebb_forecast batch_costs[2]; /* of a batch that updates, and one that accumulates */
     struct ebb_forecast front_cost;     /* of one sample, if the step receives a front's output */
@@ -172,6 +173,9 @@ const char *engine_io_backend(const struct engine *engine);
 ebb_status engine_start_forecast(struct engine *engine, ebb_error *error);
 
 /* ---- loading.c ---- */
+
+/* What is reserved before the first step. A program that needs more makes the file grow. */
+uint64_t engine_page_file_bytes(const struct engine *engine);
 
 /* Deactivates. The arena is then the staging memory, followed by `more_bytes` at `more`. */
 ebb_status engine_open_stored(struct engine *engine, uint64_t more_bytes,

@@ -56,12 +56,18 @@ ebb_status engine_fill_cells(const struct stored_access *access, const struct st
     return EBB_OK;
 }
 
+uint64_t engine_page_file_bytes(const struct engine *engine)
+{
+    uint64_t bytes = engine->forecast.page_file_bytes;
+    return MIN(bytes, MAX(bytes - MIN(bytes, engine->spared_page_bytes), engine->state.file_bytes));
+}
+
 ebb_status engine_fill_state(struct engine *engine, uint64_t more_bytes,
                              const struct state_source *source, ebb_error *error)
 {
     struct state *state = &engine->state;
     /* Reserves all of the file, so that a full disk shows before the weights are copied. */
-    TRY(board_reserve_pages(&engine->board, engine->forecast.page_file_bytes, error));
+    TRY(board_reserve_pages(&engine->board, engine_page_file_bytes(engine), error));
     if (state->extent_bytes)
         TRY(board_open_pager(&engine->board, error));
     TRY(extents_open(state, error));

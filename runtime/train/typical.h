@@ -13,12 +13,15 @@ struct typical_step {
 
 /*
  * Before the first step, packs some batches of the data's `samples`, and plans the one nearest to
- * their mean. The trainer's forecast is of such steps from then on, if its batches pack at all.
+ * their mean, and another for any that are far longer. The trainer's forecast is of such steps from then on, if its batches pack at all.
  */
 ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, ebb_error *error);
 
 /* Makes the forecast of the main step that of a mean one. Its memory stays the most that any takes.
  */
 void typical_adjust(const ebb_trainer *trainer, struct ebb_forecast *forecast);
+
+/* Of a full batch, taken to pack as the training batches do; 0 if that is not known. */
+double typical_evaluating_seconds(const ebb_trainer *trainer);
 
 #endif

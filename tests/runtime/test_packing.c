@@ -232,25 +232,30 @@ static void a_layout_that_needs_more_than_padding_is_declined_in_any_budget(void
     ebb_model_close(model);
 }
 
-/* In bytes, since times are noise: short samples page few of the activations that padded ones do.
- */
-static void the_forecast_is_of_the_packed_batches(void)
+struct forecasts {
+    struct ebb_forecast padded, packed;
+    double evaluating_share;
+};
+
+/* In the least budget. All samples have `length` labels, but for those of the first batch. */
+static void forecast_for(int first_length, int length, struct forecasts *result)
 {
-    enum { SAMPLES = 8, PADDED = 128 };
+    enum { BATCH = 8, SAMPLES = 3 * BATCH, PADDED = 128 };
     static int64_t ids[SAMPLES][PADDED], labels[SAMPLES][PADDED];
     for (int i = 0; i < SAMPLES * PADDED; i++) {
         int sample = i / PADDED, position = i % PADDED;
         ids[sample][position] = (sample + position) % VOCABULARY;
-        labels[sample][position] = position < 41 ? ids[sample][position] : IGNORED_LABEL;
+        labels[sample][position] = position < (sample < BATCH ? first_length : length) ? ids[sample][position] : IGNORED_LABEL;
     }
     const struct ebb_array arrays[] = {{"input_ids", "int64", 2, {SAMPLES, PADDED}, ids},
                                        {"labels", "int64", 2, {SAMPLES, PADDED}, labels}};
     const struct ebb_data_options data_options = {.size = sizeof data_options,
                                                   .loss = EBB_LOSS_CAUSAL_LM,
-                                                  .arrays = arrays,
+                                                  .no_shuffle = true,
+.arrays = arrays,
                                                   .array_count = COUNT_OF(arrays)};
     struct ebb_options options = ebb_default_options();
-    options.batch = SAMPLES;
+    options.batch = BATCH;
     options.threads = 1;
     options.loss = EBB_LOSS_CAUSAL_LM;
     options.search = EBB_SEARCH_OFF;
@@ -264,21 +269,48 @@ static void the_forecast_is_of_the_packed_batches(void)
     REQUIRE_OK(ebb_data_open(model, EBB_ARRAYS_PATH, &data_options, &data, &test_error));
     REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, &test_error));
     REQUIRE_OK(ebb_trainer_create(model, &options, &trainer, &test_error));
-    struct ebb_forecast padded = {sizeof padded}, packed = {sizeof packed};
-    ebb_trainer_forecast(trainer, &padded);
+    *result = (struct forecasts){{sizeof result->padded}, {sizeof result->packed}};
+    ebb_trainer_forecast(trainer, &result->padded);
     REQUIRE_OK(typical_find(trainer, data, SAMPLES, &test_error));
-    ebb_trainer_forecast(trainer, &packed);
-    CHECK(packed.paged_out_bytes < padded.paged_out_bytes / 2 && packed.compute_seconds > 0 &&
-              packed.step_seconds >= packed.compute_seconds && packed.ram_bytes == padded.ram_bytes,
-          "a packed step is to write %.0f bytes, and a padded one %.0f",
-          (double)packed.paged_out_bytes, (double)padded.paged_out_bytes);
+    ebb_trainer_forecast(trainer, &result->packed);
+    result->evaluating_share =
+        typical_evaluating_seconds(trainer) / trainer->engine.evaluating_seconds;
     ebb_trainer_destroy(trainer);
     ebb_data_close(data);
     ebb_model_close(model);
 }
 
+/* In bytes, since times are noise: short samples page few of the activations that padded ones do.
+ */
+static void the_forecast_is_of_the_packed_batches(void)
+{
+    struct forecasts even = {0};
+    forecast_for(41, 41, &even);
+    const struct ebb_forecast padded = even.padded, packed = even.packed;
+    CHECK(packed.paged_out_bytes < padded.paged_out_bytes / 2 && packed.compute_seconds > 0 &&
+              packed.step_seconds >= packed.compute_seconds && packed.ram_bytes == padded.ram_bytes,
+          "a packed step is to write %.0f bytes, and a padded one %.0f",
+          (double)packed.paged_out_bytes, (double)padded.paged_out_bytes);
+    CU_ASSERT(packed.page_file_bytes < padded.page_file_bytes);
+    double step_share = (packed.step_seconds - packed.paced_seconds) /
+                        (padded.step_seconds - padded.paced_seconds);
+    CU_ASSERT(fabs(even.evaluating_share / step_share - 1) < 1e-3);
+}
+
+/* The short batches page no activations, so a batch near the mean would tell of none. */
+static void the_forecast_counts_a_rare_long_batch(void)
+{
+    struct forecasts uneven = {0};
+    forecast_for(128, 3, &uneven);
+    const struct ebb_forecast padded = uneven.padded, packed = uneven.packed;
+    CHECK(packed.paged_out_bytes >= padded.paged_out_bytes / 4 &&
+              packed.page_file_bytes == padded.page_file_bytes,
+          "a mean step is to write %.0f bytes, and the long one %.0f",
+          (double)packed.paged_out_bytes, (double)padded.paged_out_bytes);
+}
+
 TEST_MAIN(TEST(the_least_budget_packs_as_any_other),
           TEST(a_layout_that_needs_more_than_padding_is_declined_in_any_budget),
-          TEST(the_forecast_is_of_the_packed_batches), TEST(packing_changes_no_loss_or_gradient),
+          TEST(the_forecast_is_of_the_packed_batches), TEST(the_forecast_counts_a_rare_long_batch), TEST(packing_changes_no_loss_or_gradient),
           TEST(a_long_batch_takes_several_rows), TEST(samples_with_dropout_share_nothing),
           TEST(a_full_batch_stays_as_it_is))

@@ -119,7 +119,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
         .front = {sizeof prices->front},
         .checkpoint = {sizeof prices->checkpoint},
         .idle_watts = trainer->engine.power.idle_watts,
-        .evaluating_seconds = trainer->engine.evaluating_seconds,
+        .evaluating_seconds = typical_evaluating_seconds(trainer),
         .sync_seconds = wear_of_folder(run_path).is_card ? CARD_SYNC_SECONDS : DISK_SYNC_SECONDS,
         .least_paged_out_bytes = trainer->engine.least_paged_out_bytes,
         .loaded_bytes = (double)trainer->engine.allowance.loaded_bytes,
