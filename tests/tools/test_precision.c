@@ -2,6 +2,7 @@
 #include "tests/tools/command.h"
 
 #include <math.h>
+#include <string.h>
 
 #define JOB                                                                                        \
     "train zoo:mlp,width=64,layers=3 --data synthetic --batch 8 --lr 0.01 --threads 2 --json "
@@ -27,6 +28,17 @@ static void it_stays_near_float32_at_any_tile_size(void)
 static void trained_weights_are_not_rounded(void)
 {
     CHECK(loss_after("--precision int8") == loss_after("--precision float32"), "the losses differ");
+    CU_ASSERT(!strstr(ebbtrain_ok(JOB "--steps 1 --lora 2 --precision int8")->err, "has none"));
+    CU_ASSERT(strstr(ebbtrain_ok(JOB "--steps 1 --precision int8")->err, "has none") != NULL);
+}
+
+static void evaluating_rounds_a_float_model(void)
+{
+    const char *job = "eval zoo:mlp,width=64,layers=3 --data synthetic --batch 8 --json";
+    double exact = number_of(ebbtrain_ok("%s", job)->last, "loss");
+    double rounded = number_of(ebbtrain_ok("%s --precision int8", job)->last, "loss");
+    CHECK(rounded != exact && fabs(rounded / exact - 1) < 0.02,
+          "the loss is %.9g in float32, and %.9g in int8", exact, rounded);
 }
 
 static void a_run_resumes_only_in_its_precision(void)
@@ -36,4 +48,4 @@ static void a_run_resumes_only_in_its_precision(void)
 }
 
 TEST_MAIN(TEST(it_stays_near_float32_at_any_tile_size), TEST(trained_weights_are_not_rounded),
-          TEST(a_run_resumes_only_in_its_precision))
+          TEST(evaluating_rounds_a_float_model), TEST(a_run_resumes_only_in_its_precision))

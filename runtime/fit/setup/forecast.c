@@ -70,6 +70,15 @@ json_t *json_with_choices(json_t *event, const struct setup *setup)
     return json_with(event, members, COUNT_OF(members));
 }
 
+static bool has_frozen_matrix(const ebb_model *model)
+{
+    struct ebb_tensor_info weight = {.size = sizeof weight};
+    for (size_t i = 0; ebb_model_weight(model, i, &weight); i++)
+        if (weight.role == EBB_ROLE_FROZEN && weight.rank == 2)
+            return true;
+    return false;
+}
+
 static void tell_step(struct listener *listener, const struct setup *setup)
 {
     const struct ebb_options *options = &setup->options;
@@ -82,14 +91,19 @@ static void tell_step(struct listener *listener, const struct setup *setup)
     double rate = setup->held_body && setup->arguments->head_learning_rate > 0
                       ? setup->arguments->head_learning_rate
                       : options->learning_rate;
+    bool is_rounded = options->precision == EBB_PRECISION_INT8 && has_frozen_matrix(setup->model);
     char batches[32] = "", momentum[40] = "";
     if (options->accumulate > 1)
         snprintf(batches, sizeof batches, " x %u", options->accumulate);
     if (options->momentum > 0)
         snprintf(momentum, sizeof momentum, ", momentum %g", options->momentum);
-    tell_line(listener, EBB_EVENT_INFO, "step     batch %zu%s, loss %s, %s with learning rate %g%s",
+    tell_line(listener, EBB_EVENT_INFO, "step     batch %zu%s, loss %s, %s with learning rate %g%s%s",
               setup->forecast.batch, batches, loss_names[options->loss],
-              optimizer_names[options->optimizer], rate, momentum);
+              optimizer_names[options->optimizer], rate, momentum,
+              is_rounded ? "; frozen matrices in int8" : "");
+    if (options->precision == EBB_PRECISION_INT8 && !is_rounded)
+        tell_note(listener, "%s is for frozen matrices, as under %s, and this run has none",
+                  SPELLED("--precision int8"), SPELLED("--lora"));
 }
 
 static void tell_storage(struct listener *listener, const struct ebb_forecast *step,

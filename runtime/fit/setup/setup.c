@@ -206,6 +206,14 @@ static ebb_status give_head(struct setup *setup, ebb_error *error)
                        : ebb_model_new_head(setup->model, setup->head_classes, error);
 }
 
+/* Only frozen weights are rounded, and a job that trains nothing has no others but adapters. */
+static void freeze_for_integers(struct model *model)
+{
+    FOR_EACH (tensor, &model->stored)
+        if ((*tensor)->role == ROLE_PARAMETER && !(*tensor)->is_adapter)
+            (*tensor)->frozen = true;
+}
+
 static ebb_status open_model(struct setup *setup, ebb_error *error)
 {
     TRY(open_source(setup, error));
@@ -226,6 +234,8 @@ static ebb_status open_model(struct setup *setup, ebb_error *error)
         TRY(ebb_model_freeze_norm(setup->model, error));
     if (arguments->train_last)
         TRY(model_train_last(&setup->model->model, arguments->train_last, error));
+    if (setup->options.inference_only && setup->options.precision == EBB_PRECISION_INT8)
+        freeze_for_integers(&setup->model->model);
     return arguments->label_scale ? scale_output(setup, error) : EBB_OK;
 }
 
