@@ -129,9 +129,8 @@ def their_trainer(job: Job) -> Trainer:
         return Trainer("", [*KEEP_FREED_MEMORY, *job.python(job.files), "--steps", str(job.steps)])
     words = [options.finetune, "-m", str(job.files / "f32.gguf"), "-f", str(job.files / "text.txt")]
     words += [word for flag in ("-c", "-b", "-ub") for word in (flag, str(workload.tokens))]
-    words += ["-t", str(options.threads), "-lr", str(workload.learning_rate), "-ngl", "0"]
-    words += ["-fa", "off", "-opt", "adamw", "-o", str(job.scratch / "finetuned.gguf")]
-    return Trainer("", words, progress_event)
+    # The builds that work have no flags for the optimizer, which is AdamW.
+    return Trainer("", [*words, "-t", str(options.threads), "-ngl", "0"], progress_event)
 
 
 def our_trainers(job: Job) -> list[Trainer]:
@@ -256,7 +255,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--budget", action="append", default=[], help="adds a row; may be repeated")
     parser.add_argument("--io-limit", default="1500M", help="with a budget (default: %(default)s)")
     parser.add_threads()
-    parser.add_argument("--llama-bin", help="the folder of llama-finetune (default: on the PATH)")
+    parser.add_argument("--llama-bin", help="the folder of llama-finetune, such as build 5649's (default: on the PATH)")
     parser.add_argument("--cache-dir", help="keeps the models and data (default: in the build)")
     parser.add_argument("--prepare", action="store_true", help="only fill that folder")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the set-up")

@@ -64,7 +64,7 @@ struct engine {
     char bottleneck_text[256];
     struct ebb_forecast forecast;
     uint64_t least_paged_out_bytes;     /* in a step of a dynamic model, at a low estimate */
-    uint64_t spared_page_bytes; /* what its packed batches leave unused of its page file */
+    uint64_t spared_page_bytes;         /* what its packed batches leave unused of its page file */
     double evaluating_seconds;          /* of a full batch; 0 if that is not known */
     struct ebb_forecast batch_costs[2]; /* of a batch that updates, and one that accumulates */
     struct ebb_forecast front_cost;     /* of one sample, if the step receives a front's output */

@@ -13,7 +13,8 @@ struct typical_step {
 
 /*
  * Before the first step, packs some batches of the data's `samples`, and plans the one nearest to
- * their mean, and another for any that are far longer. The trainer's forecast is of such steps from then on, if its batches pack at all.
+ * their mean, and another for any that are far longer. The trainer's forecast is of such steps from
+ * then on, if its batches pack at all.
  */
 ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, ebb_error *error);
 

@@ -245,14 +245,16 @@ static void forecast_for(int first_length, int length, struct forecasts *result)
     for (int i = 0; i < SAMPLES * PADDED; i++) {
         int sample = i / PADDED, position = i % PADDED;
         ids[sample][position] = (sample + position) % VOCABULARY;
-        labels[sample][position] = position < (sample < BATCH ? first_length : length) ? ids[sample][position] : IGNORED_LABEL;
+        labels[sample][position] = position < (sample < BATCH ? first_length : length)
+                                       ? ids[sample][position]
+                                       : IGNORED_LABEL;
     }
     const struct ebb_array arrays[] = {{"input_ids", "int64", 2, {SAMPLES, PADDED}, ids},
                                        {"labels", "int64", 2, {SAMPLES, PADDED}, labels}};
     const struct ebb_data_options data_options = {.size = sizeof data_options,
                                                   .loss = EBB_LOSS_CAUSAL_LM,
                                                   .no_shuffle = true,
-.arrays = arrays,
+                                                  .arrays = arrays,
                                                   .array_count = COUNT_OF(arrays)};
     struct ebb_options options = ebb_default_options();
     options.batch = BATCH;
@@ -292,8 +294,8 @@ static void the_forecast_is_of_the_packed_batches(void)
           "a packed step is to write %.0f bytes, and a padded one %.0f",
           (double)packed.paged_out_bytes, (double)padded.paged_out_bytes);
     CU_ASSERT(packed.page_file_bytes < padded.page_file_bytes);
-    double step_share = (packed.step_seconds - packed.paced_seconds) /
-                        (padded.step_seconds - padded.paced_seconds);
+    double step_share =
+        (packed.step_seconds - packed.paced_seconds) / (padded.step_seconds - padded.paced_seconds);
     CU_ASSERT(fabs(even.evaluating_share / step_share - 1) < 1e-3);
 }
 
@@ -311,6 +313,6 @@ static void the_forecast_counts_a_rare_long_batch(void)
 
 TEST_MAIN(TEST(the_least_budget_packs_as_any_other),
           TEST(a_layout_that_needs_more_than_padding_is_declined_in_any_budget),
-          TEST(the_forecast_is_of_the_packed_batches), TEST(the_forecast_counts_a_rare_long_batch), TEST(packing_changes_no_loss_or_gradient),
-          TEST(a_long_batch_takes_several_rows), TEST(samples_with_dropout_share_nothing),
-          TEST(a_full_batch_stays_as_it_is))
+          TEST(the_forecast_is_of_the_packed_batches), TEST(the_forecast_counts_a_rare_long_batch),
+          TEST(packing_changes_no_loss_or_gradient), TEST(a_long_batch_takes_several_rows),
+          TEST(samples_with_dropout_share_nothing), TEST(a_full_batch_stays_as_it_is))

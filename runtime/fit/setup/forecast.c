@@ -97,10 +97,10 @@ static void tell_step(struct listener *listener, const struct setup *setup)
         snprintf(batches, sizeof batches, " x %u", options->accumulate);
     if (options->momentum > 0)
         snprintf(momentum, sizeof momentum, ", momentum %g", options->momentum);
-    tell_line(listener, EBB_EVENT_INFO, "step     batch %zu%s, loss %s, %s with learning rate %g%s%s",
-              setup->forecast.batch, batches, loss_names[options->loss],
-              optimizer_names[options->optimizer], rate, momentum,
-              is_rounded ? "; frozen matrices in int8" : "");
+    tell_line(listener, EBB_EVENT_INFO,
+              "step     batch %zu%s, loss %s, %s with learning rate %g%s%s", setup->forecast.batch,
+              batches, loss_names[options->loss], optimizer_names[options->optimizer], rate,
+              momentum, is_rounded ? "; frozen matrices in int8" : "");
     if (options->precision == EBB_PRECISION_INT8 && !is_rounded)
         tell_note(listener, "%s is for frozen matrices, as under %s, and this run has none",
                   SPELLED("--precision int8"), SPELLED("--lora"));
