@@ -189,7 +189,8 @@ class Inference(InFolder):
 
     def test_predicting_a_frame_writes_nothing(self):
         def written():
-            return re.search(r"\nwrite_bytes: (\d+)", Path("/proc/self/io").read_text())[1]
+            # write_bytes would count the times of access too, on a filesystem without a journal.
+            return re.search(r"\nwchar: (\d+)", Path("/proc/self/io").read_text())[1]
 
         write_photos("photos", count=4)
         ebbtrain.train(CLASSIFIER, "photos", out="m.onnx", new_head=True, **TRAINING)

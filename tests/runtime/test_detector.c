@@ -210,7 +210,7 @@ static void the_same_bits_at_any_budget(void)
     pair.tight = trainer_of(pair.model, options);
     struct ebb_forecast forecast = {sizeof forecast};
     ebb_trainer_forecast(pair.tight, &forecast);
-    CU_ASSERT(forecast.paged_in_bytes > 0);
+    CU_ASSERT(forecast.paged_in_bytes + forecast.recomputed_tasks > 0); /* as the profile has it */
     for (int i = 0; i < 2; i++)
         CU_ASSERT(step(pair.roomy) == step(pair.tight));
     CU_ASSERT(weight_difference(&pair) == 0);

@@ -152,7 +152,8 @@ static void a_tile_that_is_read_again_is_the_one_that_loading_gives(void)
 
 /* ---- Runs ---- */
 
-static struct ebb_options sustained_options(void)
+/* A step of this endless run that wrote in earnest would wait far longer than any step computes. */
+static struct ebb_options endless_options(void)
 {
     struct ebb_options options = ebb_default_options();
     options.batch = SAMPLES;
@@ -160,8 +161,7 @@ static struct ebb_options sustained_options(void)
     options.tile_bytes = 128 * KIB;
     options.loss = EBB_LOSS_MSE;
     options.search = EBB_SEARCH_OFF;
-    options.max_writes_bytes = 32 * GIB;
-    options.sustained = true;
+    options.max_writes_bytes = 128 * MIB;
     options.idle_watts = 1;
     options.load_watts = 2;
     return options;
@@ -220,7 +220,7 @@ static void a_whole_run_writes_only_what_it_saves(void)
     const enum dtype dtypes[] = {DTYPE_NONE, DTYPE_F32};
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
         uint64_t before = scratch_bytes();
-        struct ebb_options options = sustained_options();
+        struct ebb_options options = endless_options();
         options.io_backend = i ? EBB_IO_THREADS : EBB_IO_AUTO;
         struct pair pair = open_on(frozen_network(dtypes[i]), options);
         step_both(&pair, SAMPLES);
@@ -239,7 +239,6 @@ static void a_whole_run_writes_only_what_it_saves(void)
         REQUIRE_OK(ebb_set_budget(pair.roomy, pair.tight->engine.board.budget_bytes, &test_error));
         step_both(&pair, SAMPLES);
         CU_ASSERT(scratch_bytes() == before && pair.tight->engine.forecast.page_file_bytes == 0);
-        /* Last, since later steps would wait for the allowance to cover it. */
         if (i + 1 == COUNT_OF(dtypes))
             check_saved_alike(&pair);
         close_pair(&pair);
@@ -248,7 +247,7 @@ static void a_whole_run_writes_only_what_it_saves(void)
 
 static void a_change_of_program_keeps_the_resident_weights(void)
 {
-    struct pair pair = open_above_least(frozen_network(DTYPE_F32), sustained_options(), 1536 * KIB);
+    struct pair pair = open_above_least(frozen_network(DTYPE_F32), endless_options(), 1536 * KIB);
     struct engine *engine = &pair.tight->engine;
     uint64_t read_bytes[4];
     for (size_t round = 0; round < COUNT_OF(read_bytes); round++) {
@@ -283,8 +282,7 @@ static void tiles_trade_places_without_spare_room(void)
 /* So short a run would not wait for its writes, but they would cost more than a whole step. */
 static void storage_is_not_measured_for_writes_that_cannot_pay(void)
 {
-    struct ebb_options options = sustained_options();
-    options.sustained = false;
+    struct ebb_options options = endless_options();
     options.max_writes_bytes = 64 * MIB;
     options.planned_batches = 2;
     options.write_ledger_path = test_path("ledger");
@@ -299,7 +297,7 @@ static void inference_reads_every_weight_in_place(void)
     uint64_t before = scratch_bytes();
     ebb_model *model = build_network();
     move_to_file(model, DTYPE_F16);
-    struct ebb_options options = sustained_options();
+    struct ebb_options options = endless_options();
     options.inference_only = true;
     struct pair pair = open_on(model, options);
     evaluate_both(&pair);
@@ -311,7 +309,7 @@ static void inference_reads_every_weight_in_place(void)
 
 static void a_frozen_weight_can_be_set_and_restored(void)
 {
-    struct ebb_options options = sustained_options();
+    struct ebb_options options = endless_options();
     options.max_writes_bytes = EBB_UNLIMITED;
     struct pair pair = open_on(frozen_network(DTYPE_F32), options);
     uint64_t digest = digest_of(test_path("weights"));
@@ -381,7 +379,7 @@ static void only_the_picked_rows_of_a_table_are_read(void)
 {
     const enum dtype dtypes[] = {DTYPE_NONE, DTYPE_F32, DTYPE_Q8_0};
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
-        struct ebb_options options = sustained_options();
+        struct ebb_options options = endless_options();
         options.batch = 1;
         options.max_writes_bytes = EBB_UNLIMITED;
         options.tile_bytes = 32 * KIB;
@@ -412,7 +410,7 @@ static void change_weights(void)
 static void a_changed_model_stops_the_run(void)
 {
     for (int steps = 0; steps < 2; steps++) {
-        struct pair pair = open_on(frozen_network(DTYPE_F32), sustained_options());
+        struct pair pair = open_on(frozen_network(DTYPE_F32), endless_options());
         struct ebb_batch batch = batch_of(SAMPLES);
         const char *path = test_path("last");
         if (steps)
@@ -431,7 +429,7 @@ static void a_changed_model_stops_the_run(void)
 
 static void a_replaced_model_stays_open_as_it_was(void)
 {
-    struct pair pair = open_on(frozen_network(DTYPE_F32), sustained_options());
+    struct pair pair = open_on(frozen_network(DTYPE_F32), endless_options());
     REQUIRE_OK(output_whole(test_path("weights"), "another", 7, &test_error));
     step_both(&pair, SAMPLES);
     step_both(&pair, SAMPLES);
@@ -444,7 +442,7 @@ static void a_dynamic_model_reads_frozen_experts_into_its_cache(void)
     REQUIRE_OK(ebb_model_open("zoo:moe,size=8,width=128,layers=1,experts=10", &model, &test_error));
     FOR_EACH (tensor, &model->model.stored)
         (*tensor)->frozen = shape_elements(&(*tensor)->shape) > 50000;
-    struct ebb_options options = sustained_options();
+    struct ebb_options options = endless_options();
     options.batch = 1;
     options.prefetch = EBB_PREFETCH_ALL;
     options.tile_bytes = 512 * KIB;
@@ -487,7 +485,7 @@ static void a_batch_is_read_again_and_must_not_differ(void)
     REQUIRE_OK(ebb_model_add_node(model, "ReduceMean", "a", "b", NULL, error));
     REQUIRE_OK(ebb_model_add_node(model, "Sub", "a,b", "y", NULL, error));
     REQUIRE_OK(ebb_model_add_output(model, "y", error));
-    struct ebb_options options = sustained_options();
+    struct ebb_options options = endless_options();
     options.batch = ROWS;
     REQUIRE_OK(ebb_least_budget(model, &options, &options.budget_bytes, error));
     options.budget_bytes += MIB;

@@ -92,6 +92,17 @@ void daemon_stop(int signal)
     }
 }
 
+void daemon_freeze(void)
+{
+    REQUIRE(daemon_pid && kill(daemon_pid, SIGSTOP) == 0);
+    REQUIRE(waitpid(daemon_pid, NULL, WUNTRACED) == daemon_pid);
+}
+
+void daemon_thaw(void)
+{
+    REQUIRE(daemon_pid && kill(daemon_pid, SIGCONT) == 0);
+}
+
 static void kill_leftover(void)
 {
     daemon_stop(SIGKILL);

@@ -26,6 +26,10 @@ pid_t daemon_restart(void);
 /* After SIGTERM it must exit with 0. */
 void daemon_stop(int signal);
 
+/* Between these it sees nothing, however long the test takes to change a watched folder. */
+void daemon_freeze(void);
+void daemon_thaw(void);
+
 void board_set_celsius(int celsius);
 
 /* Connects as `user`, for which the test must be root, or with -1 as itself. -1 if refused. */

@@ -20,6 +20,7 @@ static struct served {
     bool is_weights;
 } files[16];
 static atomic_size_t file_count;
+static atomic_int open_clients;
 
 static struct port {
     int socket, number;
@@ -121,6 +122,7 @@ static void *serve_client(void *context)
     }
     answer(client.socket, request, client.number == ports[1].number);
     close(client.socket);
+    open_clients--;
     return NULL;
 }
 
@@ -133,6 +135,7 @@ static void *serve(void *context)
         if (!client)
             abort();
         *client = (struct port){socket, port->number};
+        open_clients++;
         if (pthread_create(&thread, NULL, serve_client, client) || pthread_detach(thread))
             abort();
     }
@@ -168,6 +171,9 @@ void hub_reset(void)
     setenv("HF_HOME", "home", 1);
     setenv("no_proxy", "*", 1);
     launch_finish(launch_start(&(struct launch){"rm", .is_system = true}, "-rf home"));
+    /* A thread may still be sending a file to a client that has left. */
+    for (hub.stalls = false; open_clients > 0;)
+        usleep(1000);
     while (file_count > 0)
         free(files[--file_count].contents);
     hub = (struct hub){.commit = FIRST_COMMIT, .error_code = ""};

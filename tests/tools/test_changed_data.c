@@ -190,22 +190,25 @@ static void a_pack_may_grow_and_its_pictures_may_not_change(void)
     close_data();
 }
 
-/* The run that goes on with its data restored ends as one that nothing disturbed. */
+/*
+ * The run that goes on with its data restored ends as one that nothing disturbed. It prints more
+ * than a pipe of one 16 KiB page holds, so it cannot end before its data changes.
+ */
 static void a_run_stops_with_its_checkpoint_whole(void)
 {
-#define TRAIN "train zoo:mlp,width=4 --data noise --steps 60 --checkpoint-every 5 --json" QUICKLY
+#define TRAIN "train zoo:mlp,width=4 --data noise --steps 160 --checkpoint-every 7 --json" QUICKLY
     enter_test_folder();
     write_noise("noise", 200, 3, 1);
     ebbtrain_ok(TRAIN " --run-dir calm");
     int output;
-    pid_t child = launch_until(TRAIN " --run-dir disturbed", "\"step\":7,", &output);
+    pid_t child = launch_until(TRAIN " --run-dir disturbed", "\"step\":9,", &output);
     flip_byte("noise/x.npy", 4003);
     const struct outcome *run = launch_drain(child, output);
     CHECK(run->status == 1 && strstr(run->err, "noise/x.npy has changed"), "%s", run->err);
     CU_ASSERT(!exists("disturbed/model.onnx"));
     CHECK_REFUSED(ebbtrain(TRAIN " --run-dir disturbed"), 2, "the data set has changed");
     flip_byte("noise/x.npy", 4003);
-    CU_ASSERT(number_of(ebbtrain_ok(TRAIN " --run-dir disturbed")->last, "resumed_steps") >= 5);
+    CU_ASSERT(number_of(ebbtrain_ok(TRAIN " --run-dir disturbed")->last, "resumed_steps") >= 7);
     CU_ASSERT(same_contents("disturbed/model.onnx", "calm/model.onnx"));
 }
 

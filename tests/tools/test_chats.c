@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #define MODEL "zoo:smollm2-135m,layers=1,width=8,heads=1,kv_heads=1,inner=8,vocabulary=600"
 #define QUICKLY " --tokenizer tok --threads 1 --search off --batch 4 --json"
@@ -385,18 +386,30 @@ static void inspect_keeps_control_characters_as_text(void)
           "%s", out);
 }
 
-/* The two time zones are 26 hours apart, so their dates always differ. */
+/* Moves to a time zone where it is about noon, on one of two dates. No midnight is near in either.
+ */
+static void move_to_noon(int utc_hour, bool on_other_date)
+{
+    char zone[16];
+    int hours_west = utc_hour - 12;
+    if (on_other_date)
+        hours_west += hours_west < 0 ? 24 : -24;
+    snprintf(zone, sizeof zone, "AAA%d", hours_west);
+    setenv("TZ", zone, 1);
+}
+
 static void a_resumed_run_keeps_its_date(void)
 {
     use_template("{{ strftime_now('%d') }}{{ messages | join('\n', 'content') }}\n" END, false);
     save("train.jsonl", numbered_rows(0, 8, false));
     save("longer.jsonl", CHAT(USER("a much longer question than any other") "," ANSWER("b")));
     static const char flags[] = MODEL " --data train.jsonl --val longer.jsonl --lr 0.01" QUICKLY;
-    setenv("TZ", "AAA12", 1);
+    int utc_hour = (int)(time(NULL) / 3600 % 24);
+    move_to_noon(utc_hour, false);
     ebbtrain_ok("train %s --steps 4 --run-dir whole --out whole.onnx", flags);
     const struct outcome *first = ebbtrain_ok("train %s --steps 2 --run-dir parts", flags);
     CHECK(!strstr(first->err, "left out") && !strstr(first->out, "left out"), "%s", first->err);
-    setenv("TZ", "BBB-14", 1);
+    move_to_noon(utc_hour, true);
     ebbtrain_ok("train %s --steps 4 --run-dir parts --out parts.onnx", flags);
     unsetenv("TZ");
     CU_ASSERT(same_contents("whole.onnx", "parts.onnx"));

@@ -62,7 +62,9 @@ static void a_better_model_is_promoted_and_a_worse_one_refused(void)
     write_inputs("incoming/day/x.npy");
     EVENTUALLY(standing_figure("new_files") == 1);
     CU_ASSERT(!job_now(1));
+    daemon_freeze();
     write_labels("incoming/day/y.npy", 2);
+    daemon_thaw();
     CU_ASSERT(is_promoted(1) && job_figure(1, "new_score") < job_figure(1, "deployed_score"));
     ebbtrain_ok("job fetch 1 --out first");
     struct stat about;
@@ -109,7 +111,9 @@ static void a_failed_copy_is_tried_again_and_a_small_gain_refused(void)
     write_inputs("arrived/x.npy");
     EVENTUALLY(standing_figure("new_files") == 1);
     CU_ASSERT(standing_figure("failed") == 0);
+    daemon_freeze();
     write_labels("arrived/y.npy", 2);
+    daemon_thaw();
     EVENTUALLY(standing_figure("failed") > 0);
 
     /* Nothing more happens in the watched folder. */

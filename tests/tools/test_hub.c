@@ -308,7 +308,9 @@ static void standing_jobs_deploy_folders_gguf_files_and_adapters(void)
 
     write_text("live/notes", "the user's own");
     copy_file(LLAMA "model.safetensors", "live/model.safetensors");
+    daemon_freeze();
     write_tokens("new/input_ids.npy", 4);
+    daemon_thaw();
     for (int id = 4; id <= 6; id++) {
         EVENTUALLY(job_now(id));
         if (job_has(id, "name", "folder"))

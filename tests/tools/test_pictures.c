@@ -151,7 +151,9 @@ static void a_standing_job_promotes_by_map(void)
     ebbtrain_ok("job wait 1");
     CU_ASSERT(job_has(1, "message", "promoted: map 0.") && exists("live.onnx"));
 
+    daemon_freeze();
     write_labelled("squares", 30, 0);
+    daemon_thaw();
     EVENTUALLY(job_now(2));
     ebbtrain_ok("job wait 2");
     CU_ASSERT(job_has(2, "message", "refused: map 0."));
@@ -194,6 +196,7 @@ static void masks_of_many_classes_and_of_two_read_back(void)
     const struct class_map maps[] = {{2, 1, (uint16_t[]){7, 299}, 300},
                                      {2, 1, (uint16_t[]){0, 1}, 2, true}};
     static const uint8_t wanted[][4] = {{0, 1, 7, 299 - 256}, {0, 255}}; /* high bytes first */
+    enter_test_folder();
     for (size_t i = 0; i < COUNT_OF(maps); i++) {
         FILE *file = fopen("mask.png", "w");
         REQUIRE(file);

@@ -367,8 +367,10 @@ static void a_standing_job_copies_and_decodes_only_new_photos(void)
     ebbtrain_ok("job wait 1");
     CU_ASSERT(file_has("state/jobs/1/log", "decoding 6 of 6"));
 
+    daemon_freeze();
     REQUIRE(unlink("door/dark/1.png") == 0);
     write_photos("door", 6, 2);
+    daemon_thaw();
     EVENTUALLY(job_now(2));
     ebbtrain_ok("job wait 2");
     CU_ASSERT(file_has("state/jobs/2/log", "decoding 2 of 7"));
