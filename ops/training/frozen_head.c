@@ -3,6 +3,9 @@
  * label's row. That mean is summed a range of classes at a time, against a running maximum, as
  * attention sums its values. So the logits never exist whole, nothing is computed twice, and a
  * table that does not fit in RAM is read once. A row whose label is ignored costs no arithmetic.
+ *
+ * The label's own term is kept out of that sum. For a well predicted token it nearly cancels the
+ * label's row, and in 8-bit integers its rounding would be larger than the gradient.
  */
 #include "ops/training/frozen_head.h"
 
@@ -167,9 +170,11 @@ SIMD_INLINE void softmax_job(void *context, size_t item, int worker)
             for (int64_t c = 0; c < width; c++)
                 sums[c] *= factor;
         }
-        if (has_label)
+        if (has_label) {
+            logits[column] = 0;
             stored_decode(call->isa, table->dtype, table->data, (job->range.first + column) * width,
                           width, (float *)call->outputs[LABEL_ROWS].data + i * width);
+        }
     }
 }
 SIMD_VARIANTS(softmax_job);
@@ -202,9 +207,10 @@ static void finish_gradient(const struct head_job *job)
         const float *label_row = (const float *)call->outputs[LABEL_ROWS].data + i * job->width;
         float weight = (float)(weights ? share * weights[labels[row]] : share);
         float scale = 1 / rows[row].sum;
+        float missing = 1 - vector_exp(rows[row].picked - rows[row].max) * scale;
 #pragma omp simd
         for (int64_t c = 0; c < job->width; c++)
-            to[c] = weight * (sums[c] * scale - label_row[c]);
+            to[c] = weight * (sums[c] * scale - missing * label_row[c]);
     }
 }
 

@@ -163,7 +163,7 @@ enum { WIDTH = 32, MOST_CLASSES = 700, HEAD_ROWS = 42 };
 struct head_case {
     enum dtype dtype;
     int64_t classes; /* with many, their loop is the outer one */
-    bool has_bias, has_weights;
+    bool has_bias, has_weights, in_integers;
 };
 
 static struct head_result {
@@ -178,7 +178,7 @@ static ebb_status solve_head(const struct head_case *head, struct evaluation eva
     for (uint64_t i = 0; i < COUNT_OF(factors); i++)
         factors[i] = 0.1f + random_uniform(6, i);
     dtype_convert(head->dtype, table, DTYPE_F32, numbers, COUNT_OF(numbers));
-    struct graph graph = {0};
+    struct graph graph = {.in_integers = head->in_integers};
     struct value *x = graph_state(&graph, (struct state_key){0}, DTYPE_F32,
                                   &SHAPE(2, HEAD_ROWS / 2, WIDTH), true);
     struct value *labels =
@@ -218,7 +218,8 @@ static void check_head(const struct head_case *head, struct evaluation evaluatio
               head_results[0].summary[i]);
     double difference = relative_difference(head_results[1].gradient, head_results[0].gradient,
                                             COUNT_OF(head_results[0].gradient));
-    CHECK(difference < 2e-5, "%s: the gradient differs by %g", dtype_name(head->dtype), difference);
+    CHECK(difference < (head->in_integers ? 0.03 : 2e-5), "%s: the gradient differs by %g",
+          dtype_name(head->dtype), difference);
 }
 
 static void frozen_head(void)
@@ -241,5 +242,17 @@ static void frozen_head(void)
     check_head(heads, variants[1]);
 }
 
+/* Each label has nearly all of its row's probability, so the gradient is far smaller than a row. */
+static void integers_keep_a_small_gradient(void)
+{
+    const struct head_case head = {DTYPE_Q8_0, 50, .in_integers = true};
+    for (int r = 0; r < HEAD_ROWS; r++)
+        problem.labels[r] = r + 1;
+    for (int isa = ISA_BASELINE; isa <= (int)simd_best(); isa++) {
+        check_head(&head, (struct evaluation){isa ? 0 : 2048, 1, isa});
+        CU_ASSERT(head_results[1].summary[SUMMARY_LOSS] < 0.01 * HEAD_ROWS);
+    }
+}
+
 TEST_MAIN(TEST(cross_entropy), TEST(pointwise_losses), TEST(all_labels_ignored),
-          TEST(label_out_of_range), TEST(frozen_head))
+          TEST(label_out_of_range), TEST(frozen_head), TEST(integers_keep_a_small_gradient))
