@@ -1,9 +1,16 @@
 #include "ops/simd.h"
 
+/* Clang cannot ask for it before version 19. */
+#if defined(__clang__) && __clang_major__ < 19
+#define HAS_F16C true
+#else
+#define HAS_F16C __builtin_cpu_supports("f16c")
+#endif
+
 enum instruction_set simd_best(void)
 {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && HAS_F16C) {
         bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                     __builtin_cpu_supports("avx512vl");
         return wide ? ISA_AVX512 : ISA_AVX2;

@@ -62,8 +62,24 @@ VECTOR_INLINE __m256i first_lanes(int64_t count)
                               _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
+/*
+ * AMD's manual lets a masked lane fault, and under QEMU 7 it does. So near the end of a page, a
+ * part goes through the last lanes of the vector that ends with it.
+ */
+#define ends_page(address) __builtin_expect((uintptr_t)(address) % 4096 > 4096 - sizeof(floats), 0)
+
+/* Lane i gets lane i + `by`, and the first follow the last. */
+VECTOR_INLINE floats rotated(floats x, int64_t by)
+{
+    return _mm256_permutevar8x32_ps(
+        x, _mm256_add_epi32(_mm256_set1_epi32((int)by), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+}
+
 VECTOR_INLINE floats load_part(const float *from, int64_t count)
 {
+    int64_t rest = LANES - count;
+    if (ends_page(from))
+        return rotated(_mm256_maskload_ps(from - rest, ~first_lanes(rest)), rest);
     return _mm256_maskload_ps(from, first_lanes(count));
 }
 
@@ -72,6 +88,8 @@ VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
 {
     if (count == LANES)
         _mm256_storeu_ps(to, vector);
+    else if (ends_page(to))
+        _mm256_maskstore_ps(to + count - LANES, ~first_lanes(LANES - count), rotated(vector, count));
     else
         _mm256_maskstore_ps(to, first_lanes(count), vector);
 }

@@ -1,4 +1,4 @@
-/* The products' kernels for AVX-512: see kernels.h. Every processor that has it has F16C too. */
+/* The products' kernels for AVX-512: see kernels.h. */
 #include "ops/gemm/vector/kernels.h"
 
 #if defined(__x86_64__)
