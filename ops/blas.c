@@ -70,14 +70,15 @@ void blas_multiply(const struct gemm *gemm, struct pool *pool)
 
 ebb_status blas_prepare(int threads, ebb_error *error)
 {
-    if (threads > 1 && openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
+    bool is_shared = threads > 1 && gemm_uses_blas();
+    if (is_shared && openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
         return fail(error, EBB_INVALID,
                     "this is OpenBLAS's serial build, which %d threads cannot call at once. "
                     "Install libopenblas0-pthread, or use one thread",
                     threads);
     /* There the count below binds one thread alone, and each worker would start a team of its own.
      */
-    if (threads > 1 && openblas_get_parallel() == OPENBLAS_OPENMP)
+    if (is_shared && openblas_get_parallel() == OPENBLAS_OPENMP)
         return fail(error, EBB_INVALID,
                     "this is OpenBLAS's OpenMP build, whose own threads the budget cannot cover. "
                     "Install libopenblas0-pthread, or use one thread");

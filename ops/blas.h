@@ -7,8 +7,7 @@
 /* B is `b`. gemm_run() sends here the products that suit OpenBLAS. */
 void blas_multiply(const struct gemm *gemm, struct pool *pool);
 
-/* Makes OpenBLAS single-threaded, process-wide. Fails if this build cannot serve `threads` callers.
- */
+/* Makes OpenBLAS single-threaded. Fails if `threads` will call a build that cannot serve them. */
 ebb_status blas_prepare(int threads, ebb_error *error);
 
 /* At most this much of OpenBLAS's packing buffers becomes resident for each calling thread. */
