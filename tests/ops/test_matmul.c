@@ -87,36 +87,56 @@ static void products(void)
 }
 
 /* Small whole numbers make every sum exact, in whatever order it is taken. */
+static float *whole_numbers(int64_t count, int period)
+{
+    float *numbers = malloc((size_t)count * sizeof *numbers);
+    REQUIRE(numbers);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = (float)(i % period + i % 11 - 8);
+    return numbers;
+}
+
+/* Bit 0 of `variant` transposes A and adds to C. Bit 1 transposes B and adds an epilogue. */
+static void check_large_product(int variant, enum instruction_set isa, struct pool *pool)
+{
+    bool is_tall = variant % 3 == 0, a_transposed = variant & 1, b_transposed = variant & 2;
+    int64_t m = is_tall ? 517 : 101, n = is_tall ? 97 : 601, k = 401;
+    float *a = whole_numbers(m * k, 7), *b = whole_numbers(k * n, 5), *c = whole_numbers(m * n, 3);
+    float *before = whole_numbers(m * n, 3), *terms = whole_numbers(m * n, 13);
+    const struct epilogue epilogue = {terms + 1, terms, {-INFINITY, 5000}, n};
+    gemm_run(&(struct gemm){m, n, k, a, b, c, a_transposed ? m : k, b_transposed ? k : n, n,
+                            a_transposed, b_transposed, .accumulate = a_transposed, .alpha = 2,
+                            .epilogue = b_transposed ? &epilogue : NULL},
+             isa, pool);
+    int wrong = 0;
+    for (int64_t i = 0; i < m * n; i += 31) {
+        int64_t row = i / n, column = i % n;
+        float sum = a_transposed ? before[i] : 0;
+        for (int64_t j = 0; j < k; j++)
+            sum += 2 * a[a_transposed ? j * m + row : row * k + j] *
+                   b[b_transposed ? column * k + j : j * n + column];
+        if (b_transposed)
+            sum = clamped(sum + epilogue.bias[column] + terms[i], epilogue.clamp);
+        wrong += c[i] != sum;
+    }
+    CHECK(wrong == 0, "variant %d, %s: %d elements are wrong", variant, simd_name(isa), wrong);
+    free(a);
+    free(b);
+    free(c);
+    free(before);
+    free(terms);
+}
+
+/* On the baseline they go to OpenBLAS, in several blocks and ranges of the depth. */
 static void products_larger_than_one_call(void)
 {
-    enum { M = 517, N = 601, K = 259 };
-    float *a = malloc(sizeof(float) * (M * K + K * N + M * N));
-    REQUIRE(a);
-    float *b = a + M * K, *c = b + K * N;
-    for (int i = 0; i < M * K + K * N + M * N; i++)
-        a[i] = (float)(i % 7 + i % 11 - 8);
     struct pool *pool;
     REQUIRE_OK(pool_create(3, NULL, &pool, &test_error));
     REQUIRE_OK(blas_prepare(3, &test_error));
-    /* On the baseline they go to OpenBLAS. */
-    for (int variant = 0; variant < 4; variant++) {
-        bool transposed = variant % 2;
-        gemm_run(&(struct gemm){M, N, K, a, b, c, transposed ? M : K, transposed ? K : N, N,
-                                transposed, transposed, .alpha = 2},
-                 variant / 2 ? simd_best() : ISA_BASELINE, pool);
-        int wrong = 0;
-        for (int i = 0; i < M * N; i += 97) {
-            int row = i / N, column = i % N;
-            float sum = 0;
-            for (int k = 0; k < K; k++)
-                sum += transposed ? a[k * M + row] * b[column * K + k]
-                                  : a[row * K + k] * b[k * N + column];
-            wrong += c[i] != 2 * sum;
-        }
-        CHECK(wrong == 0, "%d elements are wrong", wrong);
-    }
+    for (int isa = ISA_BASELINE; isa <= (int)simd_best(); isa++)
+        for (int variant = 0; variant < 4; variant++)
+            check_large_product(variant, isa, pool);
     pool_destroy(pool);
-    free(a);
 }
 
 static void mismatches_are_refused(void)

@@ -10,6 +10,15 @@
 /* Results leave through ports of their own, numbered from here. */
 #define FIRST_RESULT_PORT 1000
 
+/* Sanitizers do not look into the vector kernels, so other builds watch the bytes after each tile.
+ */
+#if defined(EBB_SANITIZED)
+#define GUARD_BYTES 0
+#else
+#define GUARD_BYTES 128
+#endif
+#define UNWRITTEN 0xff /* floats of it are NaN */
+
 static ebb_status transfer(void *context, int port, uint64_t first, size_t count, void *elements,
                            ebb_error *error)
 {
@@ -46,12 +55,21 @@ static ebb_status exchange_state(const struct tasks *tasks, const struct evaluat
     return fail(error, EBB_INVALID, "state %u.%u is not bound", value->key.tensor, value->key.slot);
 }
 
-/* Each tile is an allocation of its exact size, full of NaN, so that a stray access shows. */
+/* Each tile is an allocation of its own, full of NaN, so that a stray access shows. */
 static ebb_status allocate_tile(const struct tile *tile, char **address, ebb_error *error)
 {
-    if (posix_memalign((void **)address, 64, tile->bytes) != 0)
+    if (posix_memalign((void **)address, 64, tile->bytes + GUARD_BYTES) != 0)
         return fail_memory(error);
-    memset(*address, 0xff, tile->bytes);
+    memset(*address, UNWRITTEN, tile->bytes + GUARD_BYTES);
+    return EBB_OK;
+}
+
+static ebb_status check_guard(const struct tile *tile, const char *address, ebb_error *error)
+{
+    for (size_t at = tile->bytes; at < tile->bytes + GUARD_BYTES; at++)
+        if ((uint8_t)address[at] != UNWRITTEN)
+            return fail(error, EBB_FAILED, "byte %zu of a tile of %zu was written", at,
+                        (size_t)tile->bytes);
     return EBB_OK;
 }
 
@@ -77,7 +95,9 @@ static ebb_status run_tasks(const struct tasks *tasks, struct evaluation *evalua
         TRY(task_run(tasks, task, addresses, pool, &step, error));
     for (size_t i = 0; i < tasks->tiles.count; i++) {
         const struct tile *tile = &tasks->tiles.items[i];
-        if (tile->state && tile->previous != NO_TILE)
+        if (tile->previous == NO_TILE)
+            TRY(check_guard(tile, addresses[i], error));
+        else if (tile->state)
             TRY(exchange_state(tasks, evaluation, tile, addresses[i], error));
     }
     return EBB_OK;

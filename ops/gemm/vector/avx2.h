@@ -89,7 +89,8 @@ VECTOR_INLINE void store_part(float *to, floats vector, int64_t count)
     if (count == LANES)
         _mm256_storeu_ps(to, vector);
     else if (ends_page(to))
-        _mm256_maskstore_ps(to + count - LANES, ~first_lanes(LANES - count), rotated(vector, count));
+        _mm256_maskstore_ps(to + count - LANES, ~first_lanes(LANES - count),
+                            rotated(vector, count));
     else
         _mm256_maskstore_ps(to, first_lanes(count), vector);
 }
