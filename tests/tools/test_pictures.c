@@ -162,6 +162,20 @@ static void a_standing_job_promotes_by_map(void)
     daemon_stop(SIGTERM);
 }
 
+/* mAP counts boxes of any score, so an undertrained detector has some. */
+static void a_detector_that_finds_nothing_is_not_deployed(void)
+{
+    train_detector();
+    daemon_start("'standing': [{'name':'blind', 'watch':'@squares', 'deploy':'@blind.onnx', "
+                 "'model':'zoo:smallcnn,channels=3', 'validation':'@held', 'settle_seconds':0.2, "
+                 "'args':['--new-head','--image-size=64x64','--steps=4','--lr=0.001','--batch=4',"
+                 "'--threads=1','--search=off','--tile=1M']}]");
+    EVENTUALLY(job_now(1));
+    ebbtrain_ok("job wait 1");
+    CU_ASSERT(job_has(1, "message", "finds nothing") && !exists("blind.onnx"));
+    daemon_stop(SIGTERM);
+}
+
 /* The photo is not square, so a crop would move the edge. */
 static void predicted_masks_have_the_photos_size_and_train_again(void)
 {
@@ -254,6 +268,7 @@ static void axes_hold_their_values_and_have_short_labels(void)
 TEST_MAIN(TEST(a_detector_keeps_its_best_map_and_its_page_shows_the_mistakes),
           TEST(boxes_are_in_the_photos_pixels_and_drawn_on_a_copy),
           TEST(a_large_photo_is_drawn_inside_the_budget), TEST(a_standing_job_promotes_by_map),
+          TEST(a_detector_that_finds_nothing_is_not_deployed),
           TEST(predicted_masks_have_the_photos_size_and_train_again),
           TEST(masks_of_many_classes_and_of_two_read_back),
           TEST(a_classifiers_page_shows_the_photo_that_is_in_the_wrong_folder),

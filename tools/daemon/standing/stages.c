@@ -60,8 +60,8 @@ static ebb_status take_score(struct daemon *daemon, struct job *job,
     bool is_finite = isfinite(member_number(done, "loss"));
     *(is_new ? &job->new_score : &job->deployed_score) =
         is_finite ? member_number(done, metric_of(job, config)) : NAN;
-    /* Even with no rival, a detector that is never right would only look like a result. */
-    if (is_new && member_number(done, "map") == 0)
+    /* mAP counts boxes of any score, so even a detector that shows no right box has a little. */
+    if (is_new && member_number(done, "objects") > 0 && member_number(done, "found") == 0)
         end_judged(daemon, job, config, "refused, as the detector finds nothing");
     else if (is_new && has_rival(config))
         runner_advance(daemon, job, STAGE_SCORE_DEPLOYED);
