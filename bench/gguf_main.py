@@ -26,7 +26,7 @@ class Workload:
     tokens: int
     budget_mib: int
     target_ratio: float
-    is_small: bool = False  # so that float32 is timed too, and the start has a target
+    is_small: bool = False  # so that float32 and the start are timed too
 
 
 WORKLOADS = {
@@ -77,7 +77,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> dict[str, s
         return [options.command, "train", *files, "--page-dir", str(folder), *flags.split()]
 
     limits = f"--budget {workload.budget_mib}M {LIMITS}"
-    starts = [seconds_to_first_step(words(limits)) for _ in START_TARGETS]
+    starts = [seconds_to_first_step(words(limits)) for _ in START_TARGETS if workload.is_small]
     roomy_limits = f"--budget {options.roomy_budget} --max-writes unlimited --no-paging"
     tight, roomy = Contender(name, words(limits)), Contender(name, words(roomy_limits))
     floats = [Contender(name, words(roomy_limits, False))] if workload.is_small else []
@@ -104,11 +104,10 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> dict[str, s
         "Written in all, MiB": f"{last.done['written_bytes'] / MIB:.0f}",
         "Waited, s": f"{last.done['total_paced_seconds']:.0f}",
         "Last loss": f"{last.last_loss:.4f}" + ("" if agrees else " MISSED"),
-        "First, second start, s": f"{starts[0]:.1f}, {starts[1]:.2f}",
     }
     if workload.is_small:
         holds = all(seconds <= most for seconds, most in zip(starts, START_TARGETS, strict=True))
-        row["First, second start, s"] = judged(row["First, second start, s"], "20, 2", holds)
+        row["First, second start, s"] = judged(f"{starts[0]:.1f}, {starts[1]:.2f}", "20, 2", holds)
         ratio = roomy.ratio_to(floats[0])
         row["/ float32"] = judged(f"{ratio:.2f}", FLOAT_TARGET, ratio <= FLOAT_TARGET)
     return row
