@@ -145,6 +145,7 @@ void run_price_checkpoints(struct run *run)
     run->cost.size = sizeof run->cost;
     ebb_checkpoint_forecast(run->setup->trainer, run->folder.path ? run->folder.path : ".",
                             &run->cost);
+    run->results_cost = results_cost(&run->results, run->setup->trainer, &run->cost);
 }
 
 /* The default interval is for each of the `files` that were just written. */

@@ -149,10 +149,11 @@ static double saving_seconds(const struct run *run)
 {
     const struct setup *setup = run->setup;
     double checkpoints = (run->folder.path != NULL) + (setup->validation != NULL);
-    double models = (double)run->results.count + (run->checkpoint_seconds == 0);
-    double seconds = checkpoints * run->cost.seconds + models * run->cost.model_seconds;
-    if (setup->arguments->patience)
-        seconds += run->cost.seconds + run->cost.model_seconds;
+    /* The first checkpoint reads the weights, to identify them, and so does going back to the best.
+     */
+    double readings = (run->checkpoint_seconds == 0) + (setup->arguments->patience > 0);
+    double seconds = (checkpoints + (setup->arguments->patience > 0)) * run->cost.seconds +
+                     run->results_cost.seconds + readings * run->results_cost.reading_seconds;
     return seconds +
            (run_keeps_page(run) ? (double)run->metrics.bytes / CHARTED_BYTES_PER_SECOND : 0);
 }
@@ -178,7 +179,7 @@ double run_answering_time(const struct run *run)
     double end = clock_seconds() + answers_allowed_seconds(run->training_seconds);
     /* Loading a model cannot be broken off, and takes no longer than a step does. */
     double latest = run->start_seconds + most_seconds - SECONDS_TO_EXIT -
-                    MARGIN * (next_step_seconds(run) + run->cost.model_seconds);
+                    MARGIN * (next_step_seconds(run) + run->results_cost.reading_seconds);
     return most_seconds > 0 ? fmin(end, latest) : end;
 }
 

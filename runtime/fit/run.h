@@ -48,6 +48,7 @@ struct run {
     uint64_t checkpoints;
     double validation_seconds; /* of the latest */
     struct ebb_checkpoint_cost cost;
+    struct results_cost results_cost;
     struct ebb_report last_step;
     struct median step_seconds, stall_seconds, paged_out_bytes, paged_in_bytes, recomputed_tasks;
     uint64_t wasted_read_bytes;
@@ -103,7 +104,7 @@ ebb_status run_find_checkpoint(struct run *run, ebb_error *error);
 /* Gives the trainer its first weights, or the checkpoint's. */
 ebb_status run_load(struct run *run, ebb_error *error);
 
-/* Brings `cost` up to date, with or without a folder. */
+/* Brings both costs up to date, with or without a folder. */
 void run_price_checkpoints(struct run *run);
 
 bool run_checkpoint_is_due(const struct run *run);

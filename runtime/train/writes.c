@@ -66,6 +66,7 @@ struct file_sizes trainer_file_sizes(const struct ebb_trainer *trainer)
     FOR_EACH (tensor, &model->stored) {
         uint64_t bytes = saved_bytes(*tensor) + strlen((*tensor)->name) + BYTES_PER_TENSOR;
         sizes.model_bytes += bytes;
+        sizes.source_bytes += payload_bytes(*tensor);
         sizes.adapter_bytes += model_tensor_is_trained(*tensor) ? bytes : 0;
         if ((*tensor)->lora_a)
             adapters_bytes += saved_bytes((*tensor)->lora_a) + saved_bytes((*tensor)->lora_b);

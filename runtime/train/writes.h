@@ -19,6 +19,7 @@ bool trainer_batch_writes(struct ebb_trainer *trainer, enum step_kind kind, uint
 /* Estimates of the sizes of files. */
 struct file_sizes {
     uint64_t checkpoint_bytes, model_bytes, adapter_bytes;
+    uint64_t source_bytes; /* of the weights, in the types that they came in */
 };
 struct file_sizes trainer_file_sizes(const struct ebb_trainer *trainer);
 

@@ -250,6 +250,23 @@ static double validating_seconds(const char *share)
     return number_of(part, "seconds") / number_of(plan, "compute_seconds");
 }
 
+static double saving_seconds(const char *output)
+{
+    const json_t *plan =
+        ebbtrain_ok("plan zoo:mlp,width=2000,layers=3" TABLE " --lora 2 --steps 1 --json %s",
+                    output)
+            ->last;
+    return number_of(json_object_get(json_object_get(plan, "predicted_parts"), "results"),
+                     "seconds");
+}
+
+/* --max-time sets the same time aside. */
+static void an_adapter_is_not_priced_as_its_model(void)
+{
+    write_table();
+    CU_ASSERT(saving_seconds("--adapter-out a.safetensors") < 0.5 * saving_seconds("--out m.onnx"));
+}
+
 static void a_short_validation_batch_costs_its_share(void)
 {
     write_table();
@@ -399,6 +416,7 @@ TEST_MAIN(TEST(writes_count_in_whole_blocks), TEST(decoded_photos_are_booked_by_
           TEST(each_disk_keeps_an_account_across_runs), TEST(the_forecast_has_every_save),
           TEST(the_best_checkpoint_waits_in_ram), TEST(checkpoints_can_get_a_run_refused),
           TEST(a_refusal_names_a_budget_that_does_not_wait),
+          TEST(an_adapter_is_not_priced_as_its_model),
           TEST(a_short_validation_batch_costs_its_share), TEST(the_library_refuses_too),
           TEST(metrics_make_a_run_wait_and_it_says_so),
           TEST(a_stop_during_the_first_wait_writes_nothing), TEST(the_time_limit_ends_a_wait),

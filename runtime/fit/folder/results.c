@@ -2,10 +2,15 @@
 
 #include "base/output.h"
 #include "base/sizes.h"
+#include "base/tally.h"
 #include "model/formats/formats.h"
 #include "model/handle.h"
 #include "runtime/fit/folder/ownership.h"
 #include "runtime/text/text.h"
+#include "runtime/train/writes.h"
+
+/* Cards and disks read at least this many times as fast as they are taken to write. */
+#define READING_SPEEDUP 3
 
 static ebb_status write_result(const struct result *result, const struct setup *setup,
                                ebb_error *error)
@@ -102,6 +107,22 @@ ebb_status results_choose(struct results *results, const struct setup *setup,
     for (size_t i = 0; i < results->count; i++)
         tell_growth(&results->items[i], setup);
     return EBB_OK;
+}
+
+struct results_cost results_cost(const struct results *results, const ebb_trainer *trainer,
+                                 const struct ebb_checkpoint_cost *checkpoint)
+{
+    struct file_sizes sizes = trainer_file_sizes(trainer);
+    double byte_seconds = checkpoint->model_seconds / (double)MAX(sizes.model_bytes, 1);
+    struct results_cost cost = {.reading_seconds =
+                                    (double)sizes.source_bytes * byte_seconds / READING_SPEEDUP};
+    for (const struct result *result = results->items; result < results->items + results->count;
+         result++) {
+        uint64_t estimate = result->is_adapter ? sizes.adapter_bytes : sizes.model_bytes;
+        cost.bytes += (double)round_up(result->bytes ? result->bytes : estimate, TALLY_BLOCK_BYTES);
+    }
+    cost.seconds = cost.bytes * byte_seconds;
+    return cost;
 }
 
 void results_spare_model(struct results *results, const struct setup *setup)

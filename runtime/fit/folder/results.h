@@ -22,6 +22,15 @@ struct results {
 ebb_status results_choose(struct results *results, const struct setup *setup,
                           const struct run_folder *folder, ebb_error *error);
 
+struct results_cost {
+    double bytes, seconds;  /* of saving them all, in whole blocks */
+    double reading_seconds; /* of one pass over the model's own weights */
+};
+
+/* A guess, at the rate of writing that `checkpoint` has. */
+struct results_cost results_cost(const struct results *results, const ebb_trainer *trainer,
+                                 const struct ebb_checkpoint_cost *checkpoint);
+
 /*
  * For an unfinished run, keeps the results from replacing the input model, which its checkpoints
  * still need.

@@ -132,11 +132,7 @@ ebb_status prices_gather(struct prices *prices, const struct setup *setup, ebb_t
             EVALUATING_SHARE * prices->step.compute_seconds / setup->options.accumulate;
     TRY(find_room(prices, &trainer->engine, run_path, error));
     ebb_checkpoint_forecast(trainer, run_path, &prices->checkpoint);
-    for (size_t i = 0; i < outline->results->count; i++) {
-        const struct result *result = &outline->results->items[i];
-        uint64_t estimate = result->is_adapter ? sizes.adapter_bytes : sizes.model_bytes;
-        prices->result_bytes += file_cost_bytes(result->bytes ? result->bytes : estimate);
-    }
+    prices->results = results_cost(outline->results, trainer, &prices->checkpoint);
     price_programs(prices, trainer, is_thorough);
     return ebb_trainer_front(trainer, &prices->front, error);
 }
@@ -325,13 +321,13 @@ static void add_saves(struct total *total, const struct prices *prices, const st
 
     double results = (double)prices->outline.results->count;
     total->part_seconds[TOTAL_RESULTS] =
-        results * (prices->checkpoint.model_seconds + FILE_SYNCS * prices->sync_seconds) +
+        prices->results.seconds + results * FILE_SYNCS * prices->sync_seconds +
         (folder->path ? RUN_FOLDER_SYNCS * prices->sync_seconds : 0);
     if (keeps_page(prices) && !total->is_cut_by_time &&
         answers_are_possible(prices->setup, prices->outline.results))
         total->part_seconds[TOTAL_RESULTS] +=
             answers_seconds(prices->setup, &prices->step, total->part_seconds[TOTAL_STEPS]);
-    double bytes = prices->result_bytes + (keeps_page(prices) ? REPORT_BYTES : 0);
+    double bytes = prices->results.bytes + (keeps_page(prices) ? REPORT_BYTES : 0);
     if (folder->path)
         bytes += FOLDER_BYTES + counts->steps * METRICS_LINE_BYTES +
                  counts->validations * METRICS_SCORE_BYTES +
@@ -383,7 +379,7 @@ static struct total add_up_phase(const struct prices *prices, uint64_t last_step
     counts.bests = fmin(counts.validations, most_bests);
     struct total total = {.steps = (uint64_t)counts.steps, .is_cut_by_time = is_cut_by_time};
     double *seconds = total.part_seconds;
-    seconds[TOTAL_START] = prices->outline.start_seconds + prices->checkpoint.model_seconds / 2;
+    seconds[TOTAL_START] = prices->outline.start_seconds + prices->results.reading_seconds;
     total.part_bytes[TOTAL_START] = (double)prices->outline.start_bytes + prices->loaded_bytes;
     add_steps(&total, prices, &counts);
     add_validation(&total, prices, &counts);

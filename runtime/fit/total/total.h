@@ -38,10 +38,11 @@ struct prices {
     struct outline outline;
     struct ebb_forecast step;
     struct ebb_checkpoint_cost checkpoint;
+    struct results_cost results;
     struct ebb_front front;
     double idle_watts, evaluating_seconds, sync_seconds;
     uint64_t least_paged_out_bytes; /* of a step that is forecast for its worst case */
-    double loaded_bytes, checkpoint_bytes, result_bytes;
+    double loaded_bytes, checkpoint_bytes;
     double leaving_bytes, short_batch_bytes, short_leaving_bytes;
     double validating_bytes, testing_bytes; /* paged by one pass over that set */
     struct disk_room page_disk, run_disk;
