@@ -79,3 +79,8 @@ ebb_status tell_done(struct listener *listener, json_t *json, ebb_error *error)
     event.text = listener->stop->is_requested ? "interrupted" : "finished";
     return tell_with_json(listener, &event, json, error);
 }
+
+void tell_notice(void *listener, const char *message)
+{
+    tell_note(listener, "%s", message);
+}

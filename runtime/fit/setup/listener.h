@@ -39,4 +39,7 @@ ebb_status tell_done(struct listener *listener, json_t *json, ebb_error *error);
 
 #define tell_note(listener, ...) tell_line(listener, EBB_EVENT_NOTE, __VA_ARGS__)
 
+/* Tells a note, as the `notify` of options whose context is a listener. */
+void tell_notice(void *listener, const char *message);
+
 #endif

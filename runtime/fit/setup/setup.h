@@ -51,6 +51,9 @@ struct setup {
 void setup_start(struct setup *setup, const struct arguments *arguments, struct listener *listener);
 void setup_close(struct setup *setup);
 
+/* What the flags say of the data, whichever part of it is opened. */
+struct ebb_data_options setup_data_options(const struct setup *setup);
+
 /* Opens the model, and applies the fine-tuning flags. */
 ebb_status setup_open_model(struct setup *setup, ebb_error *error);
 
