@@ -40,6 +40,7 @@ struct flag {
     bool positive;              /* a number that may not be 0 */
     const char *const *choices; /* of a choice, or of text that is checked later */
     const char *default_text;   /* for people; NULL if there is nothing to say */
+    bool is_about_data;         /* so a trainer alone does not take it, nor any that needs it */
     const char *needs;          /* a flag without which this one means nothing */
 };
 

@@ -5,12 +5,8 @@
 
 static bool is_about_data(const struct flag *flag)
 {
-    static const char *const names[] = {"--data",   "--cache-dir", "--class-weights",
-                                        "--target", "--tokenizer", NULL};
-    for (const char *const *name = names; *name; name++)
-        if (strcmp(*name, flag->name) == 0)
-            return true;
-    return flag->needs && is_about_data(flag_find(flag->needs, strlen(flag->needs)));
+    return flag->is_about_data ||
+           (flag->needs && is_about_data(flag_find(flag->needs, strlen(flag->needs))));
 }
 
 unsigned flag_uses(const struct flag *flag)
