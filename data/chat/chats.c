@@ -174,14 +174,9 @@ static ebb_status hash_exchanges(const void *cache, uint64_t first, size_t count
 static ebb_status hash_chats(const void *cache, uint64_t first, size_t count, uint64_t *keys,
                              ebb_error *error)
 {
-    for (size_t done = 0, run; done < count; done += run) {
-        struct chat_entry entries[BLOCK_ENTRIES];
-        run = MIN(count - done, BLOCK_ENTRIES);
-        TRY(read_entries(cache, first + done, run, entries, error));
-        for (size_t i = 0; i < run; i++)
-            keys[done + i] = entries[i].key;
-    }
-    return EBB_OK;
+    const struct cache_records index = {CHAT_INDEX_SECTION, sizeof(struct chat_entry),
+                                        offsetof(struct chat_entry, key)};
+    return cache_read_keys(cache, index, first, count, keys, error);
 }
 
 static ebb_status offer_arrays(const struct source_request *request, const struct cache *cache,

@@ -173,17 +173,12 @@ static ebb_status check_vocabulary(const struct sentence_set *set, const json_t 
 
 /* ---- What is offered ---- */
 
-static ebb_status hash_sentences(const void *set, uint64_t first, size_t count, uint64_t *keys,
+static ebb_status hash_sentences(const void *cache, uint64_t first, size_t count, uint64_t *keys,
                                  ebb_error *error)
 {
-    for (size_t done = 0, run; done < count; done += run) {
-        struct sentence_entry entries[BLOCK_ENTRIES];
-        run = MIN(count - done, BLOCK_ENTRIES);
-        TRY(sentences_read_entries(set, first + done, run, entries, error));
-        for (size_t i = 0; i < run; i++)
-            keys[done + i] = entries[i].key;
-    }
-    return EBB_OK;
+    const struct cache_records entries = {SENTENCE_ENTRIES, sizeof(struct sentence_entry),
+                                          offsetof(struct sentence_entry, key)};
+    return cache_read_keys(cache, entries, first, count, keys, error);
 }
 
 static ebb_status choose_part(const struct sentence_set *set, struct catalog *catalog,
@@ -192,7 +187,7 @@ static ebb_status choose_part(const struct sentence_set *set, struct catalog *ca
     if (!split_is_by_contents(set->request->options))
         return EBB_OK;
     catalog->is_parted = true;
-    struct split_samples samples = {set->summary.count, hash_sentences, set};
+    struct split_samples samples = {set->summary.count, hash_sentences, &set->cache};
     struct array labels = {0};
     ebb_status status = EBB_OK;
     if (set->request->options->stratifies && set->label) {

@@ -274,6 +274,20 @@ ebb_status cache_read(const struct cache *cache, int section, uint64_t offset, v
     return file_read(&cache->file, place->offset + offset, bytes, length, error);
 }
 
+ebb_status cache_read_keys(const struct cache *cache, struct cache_records records, uint64_t first,
+                           size_t count, uint64_t *keys, ebb_error *error)
+{
+    char block[12 * KIB];
+    size_t bytes = records.record_bytes;
+    for (size_t done = 0, run; done < count; done += run) {
+        run = MIN(count - done, sizeof block / bytes);
+        TRY(cache_read(cache, records.section, (first + done) * bytes, block, run * bytes, error));
+        for (size_t i = 0; i < run; i++)
+            memcpy(&keys[done + i], block + i * bytes + records.key_offset, sizeof *keys);
+    }
+    return EBB_OK;
+}
+
 ebb_status cache_array(const struct cache *cache, int section, enum dtype dtype,
                        struct array *array, ebb_error *error)
 {

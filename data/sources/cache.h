@@ -51,6 +51,15 @@ ebb_status cache_append(struct cache_writer *writer, int section, const void *by
 ebb_status cache_read(const struct cache *cache, int section, uint64_t offset, void *bytes,
                       size_t length, ebb_error *error);
 
+/* A section of equal records of at most 4 KiB, each with a key of 64 bits. */
+struct cache_records {
+    int section;
+    size_t record_bytes, key_offset;
+};
+
+ebb_status cache_read_keys(const struct cache *cache, struct cache_records records, uint64_t first,
+                           size_t count, uint64_t *keys, ebb_error *error);
+
 /*
  * A section as a stored array of elements in one dimension, which outlives the cache. Give it its
  * samples with array_cut_windows().
