@@ -4,8 +4,6 @@
 #include "base/sizes.h"
 #include "data/photos/pictures.h"
 
-#define RUN_ELEMENTS 768
-
 /* A run reads at most so many stored pixels: no scene shrinks a photo to half. */
 #define LINE_PIXELS (2 * RUN_ELEMENTS)
 
@@ -81,7 +79,6 @@ static ebb_status render_pane(const struct array *array, int index, int channel,
     return EBB_OK;
 }
 
-/* Renders from the array's element `index` to at most the end of its row, and says how many. */
 static ebb_status render(const struct array *array, uint64_t index, size_t *count, float *out,
                          ebb_error *error)
 {
@@ -111,15 +108,7 @@ static ebb_status render(const struct array *array, uint64_t index, size_t *coun
 static ebb_status read_scenes(const struct array *array, uint64_t first, size_t count,
                               enum dtype dtype, void *elements, ebb_error *error)
 {
-    for (size_t done = 0, run; done < count; done += run) {
-        float values[RUN_ELEMENTS];
-        void *out = (char *)elements + done * dtype_bytes(dtype);
-        run = MIN(count - done, RUN_ELEMENTS);
-        TRY(render(array, first + done, &run, dtype == DTYPE_F32 ? out : values, error));
-        if (dtype != DTYPE_F32)
-            dtype_convert(dtype, out, DTYPE_F32, values, run);
-    }
-    return EBB_OK;
+    return pictures_read_runs(render, array, first, count, dtype, elements, error);
 }
 
 static void advise_scenes(const struct array *array, uint64_t first, uint64_t count,

@@ -3,6 +3,8 @@
 #include "base/random.h"
 #include "data/photos/guard.h"
 
+#include <math.h>
+
 #define BAND_BYTES (64 * KIB)
 _Static_assert(BAND_BYTES >= 2 * 3 * MAX_PICTURE_SIDE, "a band holds two rows");
 
@@ -87,6 +89,22 @@ ebb_status pictures_fetch(struct pictures *pictures, const struct file *file, in
     return picture_is_16_bit(pictures, sample) ? fetch(pictures, file, &pictures->low_bands[band],
                                                        slot - 1, y, &rows->low_bytes, error)
                                                : EBB_OK;
+}
+
+ebb_status pictures_read_runs(run_renderer *render, const struct array *array, uint64_t first,
+                              size_t count, enum dtype dtype, void *elements, ebb_error *error)
+{
+    for (size_t done = 0, run; done < count; done += run) {
+        float values[RUN_ELEMENTS];
+        void *out = (char *)elements + done * dtype_bytes(dtype);
+        run = MIN(count - done, RUN_ELEMENTS);
+        TRY(render(array, first + done, &run, dtype == DTYPE_F32 ? out : values, error));
+        for (size_t i = 0; !dtype_is_float(dtype) && i < run; i++)
+            values[i] = floorf(values[i] + 0.5f);
+        if (dtype != DTYPE_F32)
+            dtype_convert(dtype, out, DTYPE_F32, values, run);
+    }
+    return EBB_OK;
 }
 
 void pictures_advise(const struct pictures *pictures, const struct file *file, size_t sample,

@@ -32,6 +32,16 @@ static inline float picture_value(const struct picture_rows *rows, size_t index)
                                    : rows->bytes[index]);
 }
 
+#define RUN_ELEMENTS 768
+
+/* Renders from the array's element `index` to at most the end of its row, and says how many. */
+typedef ebb_status run_renderer(const struct array *array, uint64_t index, size_t *count,
+                                float *out, ebb_error *error);
+
+/* An array's `read`, in runs of at most RUN_ELEMENTS. Integers are rounded. */
+ebb_status pictures_read_runs(run_renderer *render, const struct array *array, uint64_t first,
+                              size_t count, enum dtype dtype, void *elements, ebb_error *error);
+
 void pictures_advise(const struct pictures *pictures, const struct file *file, size_t sample,
                      file_advice advice);
 

@@ -4,13 +4,9 @@
 #include "base/sizes.h"
 #include "data/photos/pictures.h"
 
-#include <math.h>
-
 #define ENLARGEMENT 1.25
 #define SHADE_SPREAD 0.2f /* of brightness and of contrast */
 #define IGNORED_PIXEL (-100)
-
-#define RUN_ELEMENTS 768
 
 enum draw { DRAW_ZOOM, DRAW_LEFT, DRAW_TOP, DRAW_FLIP, DRAW_BRIGHTNESS, DRAW_CONTRAST };
 
@@ -130,11 +126,12 @@ static void render_mask(const struct view *view, const struct framing *framing, 
     }
 }
 
-/* Renders from a sample's element `index` to at most the end of its row, and says how many. */
-static ebb_status render(const struct array *array, uint64_t sample, size_t index, size_t *count,
-                         float *out, ebb_error *error)
+static ebb_status render(const struct array *array, uint64_t element, size_t *count, float *out,
+                         ebb_error *error)
 {
     struct view *view = array->context;
+    uint64_t sample_elements = array_sample_elements(array), sample = element / sample_elements;
+    size_t index = element % sample_elements;
     size_t width = (size_t)view->recipe.picture.width, height = (size_t)view->recipe.picture.height;
     size_t channels = (size_t)view->stored.channels;
     size_t lanes = view->recipe.is_channels_last ? channels : 1; /* channels within a row */
@@ -165,19 +162,7 @@ static ebb_status render(const struct array *array, uint64_t sample, size_t inde
 static ebb_status read_view(const struct array *array, uint64_t first, size_t count,
                             enum dtype dtype, void *elements, ebb_error *error)
 {
-    uint64_t sample_elements = array_sample_elements(array);
-    for (size_t done = 0, run; done < count; done += run) {
-        float values[RUN_ELEMENTS];
-        void *out = (char *)elements + done * dtype_bytes(dtype);
-        run = MIN(count - done, RUN_ELEMENTS);
-        TRY(render(array, (first + done) / sample_elements, (first + done) % sample_elements, &run,
-                   dtype == DTYPE_F32 ? out : values, error));
-        for (size_t i = 0; !dtype_is_float(dtype) && i < run; i++)
-            values[i] = floorf(values[i] + 0.5f);
-        if (dtype != DTYPE_F32)
-            dtype_convert(dtype, out, DTYPE_F32, values, run);
-    }
-    return EBB_OK;
+    return pictures_read_runs(render, array, first, count, dtype, elements, error);
 }
 
 static void advise_view(const struct array *array, uint64_t first, uint64_t count,
