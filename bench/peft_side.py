@@ -1,6 +1,5 @@
 """PEFT's side of the benchmark, and the files that the language model's rows share."""
 
-import argparse
 import json
 import shutil
 import sys
@@ -12,7 +11,7 @@ import peft
 import torch
 import transformers
 from driver import output_of
-from pytorch_side import announce, take_steps
+from pytorch_side import announce, read_arguments, take_steps
 from workloads import BATCHES_OF_DATA, LANGUAGE_MODEL, LORA_RANK, SMOLLM2, Workload, find_workload
 
 BENCH = Path(__file__).parent
@@ -94,14 +93,7 @@ def train(workload: Workload, folder: Path, steps: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload")
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--small", action="store_true")
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--steps", type=int, help="to train for; without it, the files are written")
-    options = parser.parse_args()
-    torch.set_num_threads(options.threads)
+    options = read_arguments(__doc__)
     if options.steps:
         train(find_workload(options.workload, options.small), options.folder, options.steps)
     else:

@@ -148,15 +148,21 @@ def train(workload: Workload, folder: Path, steps: int) -> None:
     take_steps(optimizer, lambda step: loss_of(network, data, batches[step % len(batches)]), steps)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def read_arguments(description: str | None) -> argparse.Namespace:
+    """Reads the arguments that both sides take, and sets the number of threads."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workload")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--small", action="store_true")
     parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--steps", type=int, help="to train for; without it, the model is exported")
+    parser.add_argument("--steps", type=int, help="to train for; without it, the files are written")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
+    return options
+
+
+def main() -> None:
+    options = read_arguments(__doc__)
     workload = find_workload(options.workload, options.small)
     if options.steps:
         train(workload, options.folder, options.steps)
