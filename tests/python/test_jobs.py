@@ -189,8 +189,11 @@ class Inference(InFolder):
 
     def test_predicting_a_frame_writes_nothing(self):
         def written():
-            # write_bytes would count the times of access too, on a filesystem without a journal.
-            return re.search(r"\nwchar: (\d+)", Path("/proc/self/io").read_text())[1]
+            # Without a journal, a new time of access is a write. Linux renews none that lies ahead.
+            home = Path(os.environ["XDG_CACHE_HOME"])
+            for path in [home, *home.rglob("*")] if not counts else []:
+                os.utime(path, ns=(time.time_ns() + 10**13, path.stat().st_mtime_ns))
+            return re.search(r"\nwrite_bytes: (\d+)", Path("/proc/self/io").read_text())[1]
 
         write_photos("photos", count=4)
         ebbtrain.train(CLASSIFIER, "photos", out="m.onnx", new_head=True, **TRAINING)
