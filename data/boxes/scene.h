@@ -34,8 +34,9 @@ struct scene scene_of(const struct box_set *set, uint64_t draw, size_t sample);
 /* The labels as an array, which reads the set for as long as it lasts. */
 struct array scene_labels(const struct box_set *set);
 
-/* The same for the pixels of an augmented set. */
+/* The same for the pixels of an augmented set, which run from 0 to `white`. */
 ebb_status scene_view_open(const struct box_set *set, const struct pack *pack,
-                           const uint32_t *slots, struct array *array, ebb_error *error);
+                           const uint32_t *slots, float white, struct array *array,
+                           ebb_error *error);
 
 #endif

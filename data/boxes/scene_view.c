@@ -1,4 +1,4 @@
-/* The pixels of scenes, from a pack of letterboxed photos: values from 0 to 1, channels first. */
+/* The pixels of scenes, from a pack of letterboxed photos, with their channels first. */
 #include "data/boxes/scene.h"
 
 #include "base/sizes.h"
@@ -10,6 +10,7 @@
 struct scene_view {
     const struct box_set *set;
     struct pictures *pictures;
+    float white;
     /* The latest, which serves every row of its sample. */
     bool has_scene;
     uint64_t draw, sample;
@@ -59,7 +60,7 @@ static ebb_status render_pane(const struct array *array, int index, int channel,
     struct picture_rows rows;
     TRY(pictures_fetch(view->pictures, &array->file, index % 2, pane->photo,
                        (size_t)pane->y.stored_from + down.low, &rows, error));
-    float step = 1 / pane->x.zoom, *line = view->line;
+    float step = 1 / pane->x.zoom, *line = view->line, white = view->white;
     struct between start = locate_shown(&pane->x, step, from);
     struct between end = locate_shown(&pane->x, step, to - 1);
     /* With a pixel to spare at each end, in case the loop below rounds a position otherwise. */
@@ -74,7 +75,7 @@ static ebb_status render_pane(const struct array *array, int index, int channel,
         struct between at = locate_shown(&pane->x, step, x);
         float value = line[at.low - first];
         value += at.share * (line[at.high - first] - value);
-        out[x - from] = MIN(MAX(value, 0), 1);
+        out[x - from] = MIN(MAX(value, 0), 1) * white;
     }
     return EBB_OK;
 }
@@ -95,7 +96,7 @@ static ebb_status render(const struct array *array, uint64_t index, size_t *coun
         view->sample = sample;
     }
     for (size_t i = 0; i < *count; i++)
-        out[i] = LETTERBOX_GREY * (1.0f / UINT8_MAX);
+        out[i] = LETTERBOX_GREY * (1.0f / UINT8_MAX) * view->white;
     for (int i = 0; i < view->scene.pane_count; i++) {
         const struct pane *pane = &view->scene.panes[i];
         int from = MAX(pane->x.from, left), to = MIN(pane->x.to, left + (int)*count);
@@ -131,12 +132,14 @@ static void release_scenes(void *context)
 }
 
 ebb_status scene_view_open(const struct box_set *set, const struct pack *pack,
-                           const uint32_t *slots, struct array *array, ebb_error *error)
+                           const uint32_t *slots, float white, struct array *array,
+                           ebb_error *error)
 {
     struct scene_view *view = calloc(1, sizeof *view);
     if (!view)
         return fail_memory(error);
     view->set = set;
+    view->white = white;
     const struct picture *input = &set->input;
     *array = (struct array){
         .dtype = DTYPE_F32,

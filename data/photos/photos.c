@@ -298,7 +298,8 @@ static ebb_status deliver_boxes(struct album *album, ebb_error *error)
     if (!catalog->boxes->is_augmented)
         return deliver_view(album, &album->pack, album->slots, catalog_find_samples(catalog),
                             error);
-    TRY(scene_view_open(catalog->boxes, &album->pack, album->slots, &array, error));
+    float white = (float)(1 / album->recipe.deviation[0]);
+    TRY(scene_view_open(catalog->boxes, &album->pack, album->slots, white, &array, error));
     deliver(album, catalog_find_samples(catalog), &array);
     return EBB_OK;
 }

@@ -159,14 +159,15 @@ static ebb_status choose_normalization(const struct source_request *request,
     return EBB_OK;
 }
 
-/* A detector takes values from 0 to 1: what its backbone expects is done inside it. */
+/* A detector takes values from 0 to 1, or bytes: what its backbone expects is done inside it. */
 static void start_for_detector(const struct model *model, struct preprocessing *recipe)
 {
     struct picture *picture = &recipe->picture;
     if (recipe->is_inherited && picture->fit == FIT_LETTERBOX)
         return;
+    double unit = model->inputs.items[0]->dtype == DTYPE_U8 ? 1.0 / UINT8_MAX : 1;
     *recipe = (struct preprocessing){{DETECTOR_SIDE, DETECTOR_SIDE, 3, FIT_LETTERBOX},
-                                     .deviation = {1, 1, 1},
+                                     .deviation = {unit, unit, unit},
                                      .is_inherited = true};
     const char *text = model_metadata(model, SIZE_KEY);
     json_t *size = text ? json_loads(text, 0, NULL) : NULL;

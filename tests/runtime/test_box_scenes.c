@@ -184,5 +184,43 @@ static void a_mosaic_has_room_for_four_photos(void)
     close_all();
 }
 
-TEST_MAIN(TEST(a_photo_is_letterboxed_in_the_centre), TEST(boxes_turn_with_their_photos),
-          TEST(augmenting_moves_pixels_and_boxes_alike), TEST(a_mosaic_has_room_for_four_photos))
+/* Puts a Cast from uint8 in front. */
+static void take_bytes(void)
+{
+    struct model *detector = &model->model;
+    struct model_tensor *input = detector->inputs.items[0];
+    REQUIRE_OK(ebb_model_add_node(model, "Cast", input->name, "floats", "to=1", &test_error));
+    struct model_node **nodes = detector->nodes.items, *cast = nodes[detector->nodes.count - 1];
+    for (size_t i = detector->nodes.count - 1; i > 0; i--) {
+        nodes[i] = nodes[i - 1];
+        if (nodes[i]->inputs[0] == input)
+            nodes[i]->inputs[0] = cast->outputs[0];
+    }
+    nodes[0] = cast;
+    input->dtype = DTYPE_U8;
+}
+
+static void a_detector_that_takes_bytes_gets_them(void)
+{
+    static int64_t levels[3 * PIXELS];
+    write_scenes();
+    for (int augments = 0; augments < 2; augments++) {
+        REQUIRE_OK(open_boxes("scenes", OPTIONS(.augment = augments)));
+        read_floats(0, 0, 0, COUNT_OF(pixels), pixels);
+        take_bytes();
+        REQUIRE_OK(ebb_model_set_metadata(model, "ebbtrain.preprocessing.v1", NULL, &test_error));
+        REQUIRE_OK(reopen("scenes", OPTIONS(.augment = augments)));
+        struct ebb_batch batch = {sizeof batch};
+        REQUIRE_OK(ebb_data_batch(data, 0, 0, 1, &batch, &test_error));
+        REQUIRE_OK(batch.read(batch.context, 0, 0, COUNT_OF(levels), levels, &test_error));
+        float worst = 0;
+        for (size_t i = 0; i < COUNT_OF(levels); i++)
+            worst = MAX(worst, fabsf((float)levels[i] - 255 * pixels[i]));
+        CHECK(worst < 0.51f, "a level is off by %g", worst);
+    }
+    close_all();
+}
+
+TEST_MAIN(TEST(a_detector_that_takes_bytes_gets_them), TEST(a_photo_is_letterboxed_in_the_centre),
+          TEST(boxes_turn_with_their_photos), TEST(augmenting_moves_pixels_and_boxes_alike),
+          TEST(a_mosaic_has_room_for_four_photos))
