@@ -162,6 +162,8 @@ ebb_status split_choose(const struct source_request *request, const struct split
                         struct subset *part, ebb_error *error)
 {
     double from = request->options->part_from, to = request->options->part_to;
+    if (samples->count == 0)
+        return fail(error, EBB_INVALID, "%s has no samples", request->path);
     TRY(source_check_room(request, 2 * subset_bytes(samples->count), "splitting the data", error));
     TRY(find_below(request, (struct cut){samples, to, part}, error));
     struct subset earlier = {0};

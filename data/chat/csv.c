@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #define DELIMITERS ",;\t|"
+#define MOST_TITLE_ROWS 20
 
 /* The header's cells, as an array of strings. NULL if memory ran out. */
 static json_t *names_of(struct rows *rows)
@@ -30,25 +31,43 @@ static json_t *keys_of(const json_t *names)
     return keys;
 }
 
+/* Passes over comments and rows of one cell, such as a title or "sep=;". `*names` may stay NULL. */
+static ebb_status find_header(struct rows *rows, int most_titles, json_t **names, ebb_error *error)
+{
+    for (int titles = 0; titles <= most_titles; titles++) {
+        /* To a wrong delimiter, the quotation marks of a good file seem out of place. */
+        ebb_status status = rows_next(rows, NULL);
+        if (status != EBB_OK || !rows->width)
+            return status == EBB_NO_MEMORY ? fail_memory(error) : EBB_OK;
+        json_t *cells = names_of(rows), *keys = keys_of(cells);
+        bool has_failed = !cells || !keys;
+        /* Below the first row, a lone "conversation" may as well be a text. */
+        if (!has_failed && chat_keys_are_whole(keys) && (titles == 0 || rows->width > 1))
+            *names = json_incref(cells);
+        json_decref(keys);
+        json_decref(cells);
+        if (has_failed)
+            return fail_memory(error);
+        if (*names || (rows->width > 1 && rows_cell(rows, 0)[0] != '#'))
+            break;
+    }
+    return EBB_OK;
+}
+
 /* Tries each delimiter. Leaves `rows` at the header, and sets `*names`, if that names chats. */
 static ebb_status open_at_header(const char *path, struct rows *rows, json_t **names,
                                  ebb_error *error)
 {
-    for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
-        TRY(rows_open(rows, path, *delimiter, error));
-        /* To a wrong delimiter, the quotation marks of a good file seem out of place. */
-        ebb_status status = rows_next(rows, NULL);
-        *names = status == EBB_OK ? names_of(rows) : json_array();
-        json_t *keys = keys_of(*names);
-        bool has_failed = !keys || !*names || status == EBB_NO_MEMORY;
-        bool is_found = chat_keys_are_whole(keys);
-        json_decref(keys);
-        if (has_failed || is_found)
-            return has_failed ? fail_memory(error) : EBB_OK;
-        json_decref(*names);
-        *names = NULL;
-        rows_close(rows);
-        *rows = (struct rows){0};
+    /* The first row comes first, since to a wrong delimiter any row may look like a title. */
+    for (int most_titles = 0; most_titles <= MOST_TITLE_ROWS; most_titles += MOST_TITLE_ROWS) {
+        for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
+            TRY(rows_open(rows, path, *delimiter, error));
+            TRY(find_header(rows, most_titles, names, error));
+            if (*names)
+                return EBB_OK;
+            rows_close(rows);
+            *rows = (struct rows){0};
+        }
     }
     return fail(error, EBB_INVALID,
                 "%s has no columns of chats. Name them on its first line, as in: prompt,completion",

@@ -353,6 +353,14 @@ static void tables_and_folders_hold_chats_too(void)
     REQUIRE_OK(read_path("many/b.csv", OPTIONS(0), &view));
     CHECK(!strcmp(view.text, "u:\na;\n\"b\"" END "a:\n«c" END "»|"), "%s", view.text);
 
+    save("many/b.csv", "sep=;\nOur answers;\n;\n# Exported; today\nquestion;answer\nq, r;s\n");
+    REQUIRE_OK(read_path("many/b.csv", OPTIONS(0), &view));
+    CHECK(!strcmp(view.text, "u:\nq, r" END "a:\n«s" END "»|"), "%s", view.text);
+
+    save("many/b.csv", "question;answer\nq, conversation, r;s\n");
+    REQUIRE_OK(read_path("many/b.csv", OPTIONS(0), &view));
+    CHECK(!strcmp(view.text, "u:\nq, conversation, r" END "a:\n«s" END "»|"), "%s", view.text);
+
     save("many/b.csv", "prompt,completion\nb,2\n");
     save("many/a.jsonl", CHAT(USER("a") "," ANSWER("1")));
     save("many/dataset_info.json", "{\"version\": 1}");
@@ -365,6 +373,7 @@ static void tables_and_folders_hold_chats_too(void)
     static const char *const faults[][3] = {
         {"many/b.csv", "prompt,completion\nb,2\nc,3,4\n", "b.csv, line 3: it has 3 cells"},
         {"many/b.csv", "prompt,completion\nb,\n", "b.csv, line 2"},
+        {"many/b.csv", "a,1\nprompt,completion\nb,2\n", "b.csv has no columns of chats"},
         {"many/b.csv", "x,y\n1,2\n", "b.csv has no columns of chats"},
         {"many/train.jsonl", CHAT(USER("c") "," ANSWER("3")), "b.csv has no columns"},
         {"many/valid.jsonl", CHAT(USER("d") "," ANSWER("4")), "valid.jsonl, which by its name"},
