@@ -7,10 +7,10 @@ Exits with 1 if the loss after int8 is over 2% above that after float32. It also
 import argparse
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
+
+from driver import Parser, exit_with, output_of
 
 PRECISIONS = ("float32", "int8")
 MOST_LOSS_RATIO = 1.02
@@ -18,8 +18,7 @@ MOST_LOSS_RATIO = 1.02
 
 def last_event(options: argparse.Namespace, subcommand: str, *flags: object) -> dict[str, Any]:
     words = [options.command, subcommand, options.model, *flags, "--threads", options.threads]
-    result = subprocess.run([*map(str, words), "--json"], stdout=subprocess.PIPE, check=True)
-    event: dict[str, Any] = json.loads(result.stdout.splitlines()[-1])
+    event: dict[str, Any] = json.loads(output_of([*map(str, words), "--json"]).splitlines()[-1])
     return event
 
 
@@ -47,15 +46,14 @@ def print_row(title: str, figures: list[float]) -> float:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/precision", description=__doc__)
+    parser = Parser("precision", __doc__)
     parser.add_argument("model", type=Path, help="a GGUF file, such as SmolLM2-135M's Q4_0")
     parser.add_argument("train", type=Path, help="text or chats to train on")
     parser.add_argument("unseen", type=Path, help="more of the same, to score on")
     parser.add_argument("--epochs", type=int, default=1, help="0 trains no adapter")
     parser.add_argument("--rounds", type=int, default=3, help="of timing a step")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--command", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--work-dir", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_threads()
+    parser.add_work_dir()
     return parser.parse_args()
 
 
@@ -75,4 +73,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)
