@@ -26,6 +26,7 @@ static inline int64_t panel_step_for(int64_t depth)
 struct upcoming {
     const void *start;
     int64_t runs, run_bytes, step_bytes;
+    const struct upcoming *then; /* more of it, or NULL. Nothing in such a list is empty */
 };
 
 /* The last columns of an A that is copied, which come from another matrix and are scaled. */

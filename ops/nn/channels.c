@@ -174,11 +174,41 @@ SIMD_INLINE void add_gradients(const struct channel_pass *pass, int64_t first, i
     }
 }
 
+SIMD_INLINE void gate_and_add_gradients(const struct channel_pass *pass, int64_t first, int count)
+{
+    struct clamp clamp = clamp_of(&pass->map);
+    int64_t stride = pass->x_stride;
+    const float *x = pass->x + first * stride, *gate = pass->gate + first * stride;
+    float *dy = pass->result + first * stride;
+    double *sums = pass->sums, *products = sums + pass->sums_stride;
+#pragma omp simd
+    for (int64_t c = 0; c < pass->channels; c++) {
+        float sum = 0, product = 0, mean = pass->map.mean[c];
+#pragma GCC unroll 4
+        for (int i = 0; i < count; i++) {
+            float y = gate[i * stride + c], gradient = dy[i * stride + c];
+            gradient = (y > clamp.low) & (y < clamp.high) ? gradient : 0;
+            sum += gradient;
+            product += gradient * (x[i * stride + c] - mean);
+            dy[i * stride + c] = gradient;
+        }
+        sums[c] += sum;
+        products[c] += product;
+    }
+}
+
 SIMD_INLINE void sum_rows(void *context, size_t item, int worker)
 {
     (void)item, (void)worker;
     const struct channel_pass pass = *(const struct channel_pass *)context;
     int64_t row = 0;
+    if (pass.gate) {
+        for (; row + 4 <= pass.rows; row += 4)
+            gate_and_add_gradients(&pass, row, 4);
+        for (; row < pass.rows; row++)
+            gate_and_add_gradients(&pass, row, 1);
+        return;
+    }
     if (pass.beside) {
         for (; row + 4 <= pass.rows; row += 4)
             add_gradients(&pass, row, 4);

@@ -34,6 +34,7 @@ struct channel_pass {
     const float *offset, *slope; /* for channels_differentiate() */
     double *sums;                /* [2, channels] */
     int64_t sums_stride;
+    const float *gate; /* for channels_sum(), with the stride of x */
 };
 
 /* Maps x. A residual is added before the activation, and needs the arrays. */
@@ -45,7 +46,10 @@ void channels_gate(enum instruction_set isa, const struct channel_pass *pass);
 
 /* In the last two the activation is a clamp, and g is dy where that clamp does not cut, else 0. */
 
-/* Adds to the sums: of x and x * x or, given dy, of g and g * (x - mean). */
+/*
+ * Adds to the sums: of x and x * x or, given dy, of g and g * (x - mean). A gate is the clamp's
+ * result, where x alone does not give it. dy is then in `result`, and g replaces it.
+ */
 void channels_sum(enum instruction_set isa, const struct channel_pass *pass);
 
 /* g * factor - offset - (x - mean) * slope. */

@@ -17,16 +17,20 @@ _Static_assert(PANEL_WIDTH % TILE_COLUMNS == 0, "tiles fill a panel");
 
 /* ---- Transposing ---- */
 
+/* Without it, GCC keeps the address of each load and store of a square on the stack. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
 /* Each four lanes hold a square of 4 x 4, so no element has to cross into another four. */
 VECTOR_INLINE void transpose_square(const float *from, int64_t from_stride, float *to,
                                     int64_t to_stride)
 {
     floats quads[LANES / 4][4];
     IN_REGISTERS
-    for (int64_t i = 0; i < 4; i++) {
+    for (int64_t i = 0; i < 4; i++, from += from_stride) {
+        OPAQUE(from);
         IN_REGISTERS
         for (int64_t part = 0; part < LANES / 4; part++)
-            quads[part][i] = load_quads(from + i * from_stride + 4 * part, 4 * from_stride);
+            quads[part][i] = load_quads(from + 4 * part, 4 * from_stride);
     }
     IN_REGISTERS
     for (int64_t part = 0; part < LANES / 4; part++) {
@@ -35,6 +39,7 @@ VECTOR_INLINE void transpose_square(const float *from, int64_t from_stride, floa
         floats odd[] = {zip_low(rows[1], rows[3]), zip_high(rows[1], rows[3])};
         IN_REGISTERS
         for (int64_t i = 0; i < 2; i++, to += 2 * to_stride) {
+            OPAQUE(to);
             store_floats(to, zip_low(even[i], odd[i]));
             store_floats(to + to_stride, zip_high(even[i], odd[i]));
         }

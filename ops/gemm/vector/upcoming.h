@@ -8,29 +8,41 @@
 #include "ops/gemm/vector/kernels.h"
 
 #define LINE_BYTES 64
-#define MOST_LINES_A_TURN 6
+#define MOST_LINES_A_TURN 6 /* for each entry of a list */
 
 /* Addresses are integers, since they run a little past the operand. */
 struct fetcher {
     uintptr_t at, run_end, last_end, run_bytes, step_bytes;
     int64_t lines; /* in each turn */
+    const struct upcoming *then;
 };
+
+SIMD_INLINE UNCHECKED void fetch_from(struct fetcher *fetcher, const struct upcoming *upcoming)
+{
+    uintptr_t start = (uintptr_t)upcoming->start, step = (uintptr_t)upcoming->step_bytes;
+    fetcher->at = start;
+    fetcher->step_bytes = step;
+    fetcher->run_bytes =
+        (uintptr_t)upcoming->run_bytes + ((start | step) % LINE_BYTES ? LINE_BYTES - 1 : 0);
+    fetcher->run_end = start + fetcher->run_bytes;
+    fetcher->last_end = fetcher->run_end + (uintptr_t)(upcoming->runs - 1) * step;
+    fetcher->then = upcoming->then;
+}
 
 /* Spreads the fetching over that many turns. */
 static inline struct fetcher fetcher_of(struct upcoming upcoming, int64_t turns)
 {
+    struct fetcher fetcher = {0};
     if (upcoming.runs <= 0 || upcoming.run_bytes <= 0)
-        return (struct fetcher){0};
-    uintptr_t start = (uintptr_t)upcoming.start, step = (uintptr_t)upcoming.step_bytes;
-    int64_t bytes = upcoming.run_bytes + ((start | step) % LINE_BYTES ? LINE_BYTES - 1 : 0);
-    int64_t lines = upcoming.runs * ceil_div(bytes, LINE_BYTES);
-    uintptr_t end = start + (uintptr_t)bytes;
-    return (struct fetcher){start,
-                            end,
-                            end + (uintptr_t)(upcoming.runs - 1) * step,
-                            (uintptr_t)bytes,
-                            step,
-                            MIN(ceil_div(lines, MAX(turns, 1)), MOST_LINES_A_TURN)};
+        return fetcher;
+    int64_t lines = 0, most = 0;
+    for (const struct upcoming *one = &upcoming; one; one = one->then, most += MOST_LINES_A_TURN) {
+        fetch_from(&fetcher, one);
+        lines += one->runs * ceil_div((int64_t)fetcher.run_bytes, LINE_BYTES);
+    }
+    fetch_from(&fetcher, &upcoming);
+    fetcher.lines = MIN(ceil_div(lines, MAX(turns, 1)), most);
+    return fetcher;
 }
 
 SIMD_INLINE UNCHECKED void fetch_turn(struct fetcher *fetcher)
@@ -38,11 +50,15 @@ SIMD_INLINE UNCHECKED void fetch_turn(struct fetcher *fetcher)
     for (int64_t left = fetcher->lines; left > 0; left--) {
         __builtin_prefetch((const void *)fetcher->at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
         fetcher->at += LINE_BYTES;
-        if (fetcher->at >= fetcher->run_end) {
-            if (fetcher->run_end == fetcher->last_end)
-                fetcher->lines = left = 0;
+        if (fetcher->at < fetcher->run_end)
+            continue;
+        if (fetcher->run_end != fetcher->last_end) {
             fetcher->run_end += fetcher->step_bytes;
             fetcher->at = fetcher->run_end - fetcher->run_bytes;
+        } else if (fetcher->then) {
+            fetch_from(fetcher, fetcher->then);
+        } else {
+            fetcher->lines = left = 0;
         }
     }
 }

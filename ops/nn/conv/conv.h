@@ -2,8 +2,8 @@
 #ifndef OPS_NN_CONV_H
 #define OPS_NN_CONV_H
 
-#include "ops/gemm/panels.h"
 #include "ops/nn/channels.h"
+#include "ops/nn/conv/fetches.h"
 #include "ops/nn/window.h"
 
 /* Each pass computes one of y, x and w from the other two; x and w then stand for gradients. */
@@ -106,13 +106,23 @@ void conv_read(const struct conv_task *task, struct pixels pixels, struct block 
 void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixels,
                  struct block channels);
 
-/* panels_multiply() for an A that is stored as [depth, rows], as in every weight's gradient. */
+/*
+ * panels_multiply() for an A that is stored as [depth, rows], as in every weight's gradient. The
+ * second of what is upcoming is the next A.
+ */
 void conv_multiply_transposed(enum instruction_set isa, const struct panel_product *product);
 
 /* Whether that many equal items keep the threads evenly busy. */
 static inline bool conv_is_balanced(const struct conv_task *task, int64_t items)
 {
     return items >= 4 * task->call->threads || items % task->call->threads == 0;
+}
+
+/* The next block of that size within `whole`. After the last, its size is 0. */
+static inline struct block block_after(struct block block, struct block whole)
+{
+    int64_t first = block.first + block.size;
+    return (struct block){first, MIN(block.size, whole.first + whole.size - first)};
 }
 
 /* That many blocks at most, of whole units. */

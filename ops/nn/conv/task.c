@@ -5,8 +5,8 @@
 #define TURNED_STRIPS 4
 #define MOST_TURNED_ROWS 48
 
-/* With fewer columns, or rows that lie close together, A is best read in place. */
-#define LEAST_TURNING_COLUMNS 64
+/* With so few columns, or rows that lie close together, A is best read in place. */
+#define UNTURNED_COLUMNS 64
 #define LEAST_TURNING_STRIDE 128
 
 int64_t conv_phases(const struct conv_task *task, const struct sweep_axis *axis)
@@ -56,6 +56,14 @@ void conv_read(const struct conv_task *task, struct pixels pixels, struct block 
                        .x_stride = pixels.step * stride, .result_stride = to_stride});
 }
 
+/* As after a norm with a residual: the gate is the only clamp, and reads its own result. */
+static bool can_gate_in_sums(const struct conv_task *task)
+{
+    const struct activation *of_norm = &task->map.activation;
+    return task->gate && task->norm_x && task->gate_map.activation.function == FN_CLAMP &&
+           !task->gate_map.mean && !clamp_is_active((struct clamp){of_norm->alpha, of_norm->beta});
+}
+
 void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixels,
                  struct block channels)
 {
@@ -68,7 +76,8 @@ void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixel
                                 .x_stride = pixels.step * stride,
                                 .result_stride = pixels.step * stride,
                                 .sums_stride = stride};
-    if (task->gate) {
+    bool gates_in_sums = can_gate_in_sums(task);
+    if (task->gate && !gates_in_sums) {
         pass.map = channel_map_from(&task->gate_map, channels.first);
         pass.x = task->gate + offset;
         pass.beside = pass.result;
@@ -79,26 +88,19 @@ void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixel
         pass.x = task->norm_x ? task->norm_x + offset : pass.result;
         pass.beside = task->norm_x ? pass.result : NULL;
         pass.sums = task->sums + part * 2 * stride + channels.first;
+        if (gates_in_sums) {
+            pass.gate = task->gate + offset;
+            pass.map.activation = task->gate_map.activation;
+        }
         channels_sum(task->call->isa, &pass);
     }
-}
-
-/* The part that falls to rows [first, first + size) of `total`. */
-static struct upcoming share_of(struct upcoming all, struct block rows, int64_t total)
-{
-    if (all.runs <= 0)
-        return all;
-    int64_t *cut = all.runs > 1 ? &all.runs : &all.run_bytes, first = *cut * rows.first / total;
-    all.start = (const char *)all.start + first * (all.runs > 1 ? all.step_bytes : 1);
-    *cut = *cut * (rows.first + rows.size) / total - first;
-    return all;
 }
 
 void conv_multiply_transposed(enum instruction_set isa, const struct panel_product *product)
 {
     struct panel_product part = *product;
     part.a_transposed =
-        product->columns < LEAST_TURNING_COLUMNS || product->a_stride < LEAST_TURNING_STRIDE;
+        product->columns <= UNTURNED_COLUMNS || product->a_stride < LEAST_TURNING_STRIDE;
     if (part.a_transposed) {
         panels_multiply(isa, &part);
         return;
@@ -110,9 +112,13 @@ void conv_multiply_transposed(enum instruction_set isa, const struct panel_produ
     for (int64_t row = 0; row < product->rows; row += most) {
         part.rows = MIN(most, product->rows - row);
         part.c = product->c + row * product->c_stride;
-        for (size_t i = 0; i < COUNT_OF(part.upcoming); i++)
-            part.upcoming[i] =
-                share_of(product->upcoming[i], (struct block){row, part.rows}, product->rows);
+        struct block rows = {row, part.rows};
+        struct fetches share;
+        part.upcoming[0] = fetches_share(product->upcoming[0], rows, product->rows, &share);
+        struct block next = block_after(rows, (struct block){0, product->rows});
+        part.upcoming[1] = next.size > 0 ? upcoming_box(product->a, product->a_stride,
+                                                        (struct block){0, product->depth}, next)
+                                         : product->upcoming[1];
         floats_transpose(isa, product->a + row, product->a_stride, product->depth, part.rows,
                          turned, STAGE_STRIDE);
         panels_multiply(isa, &part);

@@ -1,12 +1,14 @@
 /*
  * The inner loops of depthwise and Winograd's convolutions, once for each instruction set. Their
- * one source is taps.h and transforms.h. They read stages: copies of the source with its padding
- * spelled out, whose channels are filled up with zeros to a whole cache line.
+ * one source is taps.h and transforms.h. The first reads stages: copies of the source with its
+ * padding spelled out, whose channels are filled up with zeros to a whole cache line.
  */
 #ifndef OPS_NN_CONV_VECTOR_KERNELS_H
 #define OPS_NN_CONV_VECTOR_KERNELS_H
 
 #include "ops/gemm/panels.h"
+#include "ops/nn/channels.h"
+#include "ops/nn/window.h"
 
 #define LINE_CHANNELS 16
 
@@ -54,11 +56,15 @@ enum transform { FROM_PATCH, FROM_WINDOW, TO_WINDOW, FROM_SQUARE, TO_SQUARE, TRA
 /* `count` small grids of pixels or of taps, and as many rows of the points. */
 struct transformation {
     float *grids;
-    int64_t grid_step, row_step, column_step; /* in floats */
+    int64_t origin, grid_step, row_step, column_step; /* in floats. The origin may be padding */
     int64_t count, channels;
-    struct points points;  /* from the first row and channel, which starts a panel */
-    int64_t rows, columns; /* that TO_SQUARE writes; the columns of all grids together */
-    bool accumulate;       /* onto the grids */
+    struct points points; /* from the first row and channel, which starts a panel */
+    /* What is not padding. The columns are those of all grids together, and windows have none. */
+    struct index_range rows, columns;
+    const struct channel_map *prologue; /* of FROM_PATCH, or NULL. Its activation is a clamp */
+    bool accumulate;                    /* onto the grids */
+    bool fetches_points;                /* they are not in the core's own caches */
+    struct upcoming upcoming;
 };
 
 struct conv_kernels {

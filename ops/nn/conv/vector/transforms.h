@@ -1,4 +1,5 @@
 /* The transforms of Winograd's F(4x4, 3x3), on a vector of channels: see kernels.h. */
+#include "ops/gemm/vector/upcoming.h"
 
 /* The points are 0, ±NEAR, ±FAR and infinity. These round far less than the usual 1 and 2. */
 #define NEAR 0.625F
@@ -59,74 +60,136 @@ VECTOR_INLINE void transform_line(enum transform transform, const floats *d, flo
     IN_REGISTERS                                                                                   \
     for (int64_t(i) = 0; (i) < (count); (i)++)
 
+/* One vector of channels of one grid. */
+struct place {
+    int64_t offset; /* of its first pixel */
+    float *points;
+    int64_t channel, lanes;
+    unsigned columns;     /* a bit for each that is not padding */
+    int64_t points_ahead; /* from its points to those to fetch, or 0 */
+};
+
+VECTOR_INLINE floats load_lanes(const float *from, int64_t lanes)
+{
+    return lanes == LANES ? load_floats(from) : load_part(from, lanes);
+}
+
+/* With one column of the points. */
+VECTOR_INLINE void fetch_ahead(const struct transformation *work, struct place at,
+                               struct fetcher *fetcher)
+{
+    fetch_turn(fetcher);
+    if (at.points_ahead) {
+        EACH_OF(i, PATCH)
+        __builtin_prefetch(at.points + at.points_ahead + i * work->points.point_step, 0, 2);
+    }
+}
+
 /* One grid of `side` by `side`: along its rows, and then along its columns. */
-VECTOR_INLINE void grid_to_points(enum transform transform, int side,
-                                  const struct transformation *work, const float *grid,
-                                  float *points, int64_t lanes)
+VECTOR_INLINE void grid_to_points(enum transform transform, int side, bool maps,
+                                  const struct transformation *work, struct place at,
+                                  struct fetcher *fetcher)
 {
     floats halfway[PATCH][PATCH], d[PATCH] = {{0}}, r[PATCH];
+    floats mean = {0}, factor = mean + 1, shift = {0};
+    struct clamp clamp = NO_CLAMP;
+    if (maps)
+        clamp = (struct clamp){work->prologue->activation.alpha, work->prologue->activation.beta};
+    if (maps && work->prologue->mean) {
+        mean = load_lanes(work->prologue->mean + at.channel, at.lanes);
+        factor = load_lanes(work->prologue->factor + at.channel, at.lanes);
+        shift = load_lanes(work->prologue->shift + at.channel, at.lanes);
+    }
     ROLLED
-    for (int row = 0; row < side; row++, grid += work->row_step) {
-        /* Weights are the one kind of grid that is read where it lies, and not from a stage. */
+    for (int row = 0; row < side; row++, at.offset += work->row_step) {
+        unsigned inside = row >= work->rows.first && row < work->rows.end ? at.columns : 0;
         EACH_OF(i, side)
-        d[i] = transform == FROM_WINDOW && lanes < LANES
-                   ? load_part(grid + i * work->column_step, lanes)
-                   : load_floats(grid + i * work->column_step);
+        {
+            d[i] = (floats){0};
+            if (transform == FROM_WINDOW || __builtin_expect(inside >> i & 1, 1)) {
+                floats x = load_lanes(work->grids + (at.offset + i * work->column_step), at.lanes);
+                d[i] = maps ? clamp_floats((x - mean) * factor + shift, clamp) : x;
+            }
+        }
         transform_line(transform, d, r);
         EACH_OF(i, PATCH)
         halfway[i][row] = r[i];
     }
     ROLLED
     for (int column = 0; column < PATCH; column++) {
+        fetch_ahead(work, at, fetcher);
         EACH_OF(i, side)
         d[i] = halfway[column][i];
         transform_line(transform, d, r);
         EACH_OF(i, PATCH)
-        store_floats(points + i * work->points.point_step, r[i]);
-        points += PATCH * work->points.point_step;
+        store_floats(at.points + i * work->points.point_step, r[i]);
+        at.points += PATCH * work->points.point_step;
     }
 }
 
-/* The reverse. It writes the first `rows` and `columns` of the grid. */
+/* The reverse. Its padding is only ever after the last row and column. */
 VECTOR_INLINE void points_to_grid(enum transform transform, int side,
-                                  const struct transformation *work, float *grid,
-                                  const float *points, int64_t lanes, int64_t columns)
+                                  const struct transformation *work, struct place at,
+                                  struct fetcher *fetcher)
 {
     floats halfway[PATCH][PATCH], d[PATCH], r[PATCH];
     ROLLED
-    for (int column = 0; column < PATCH; column++, points += PATCH * work->points.point_step) {
+    for (int column = 0; column < PATCH; column++, at.points += PATCH * work->points.point_step) {
+        fetch_ahead(work, at, fetcher);
         EACH_OF(i, PATCH)
-        d[i] = load_floats(points + i * work->points.point_step);
+        d[i] = load_floats(at.points + i * work->points.point_step);
         transform_line(transform, d, r);
         EACH_OF(i, side)
         halfway[i][column] = r[i];
     }
     ROLLED
-    for (int64_t row = 0; row < work->rows; row++, grid += work->row_step) {
+    for (int64_t row = 0; row < work->rows.end; row++, at.offset += work->row_step) {
         transform_line(transform, halfway[row], r);
         EACH_OF(i, side)
         {
-            float *to = grid + i * work->column_step;
-            if (i < columns && lanes == LANES)
-                store_floats(to, work->accumulate ? load_floats(to) + r[i] : r[i]);
-            else if (i < columns)
-                store_part(to, work->accumulate ? load_part(to, lanes) + r[i] : r[i], lanes);
+            if (transform == TO_SQUARE && !(at.columns >> i & 1))
+                continue;
+            float *to = work->grids + (at.offset + i * work->column_step);
+            floats sum = work->accumulate ? load_lanes(to, at.lanes) + r[i] : r[i];
+            if (at.lanes == LANES)
+                store_floats(to, sum);
+            else
+                store_part(to, sum, at.lanes);
         }
     }
 }
 
+VECTOR_INLINE void transform_vector(enum transform transform, int side,
+                                    const struct transformation *work, struct place at,
+                                    struct fetcher *fetcher)
+{
+    if (transform == TO_SQUARE || transform == TO_WINDOW)
+        points_to_grid(transform, side, work, at, fetcher);
+    else if (transform == FROM_PATCH && work->prologue)
+        grid_to_points(transform, side, true, work, at, fetcher);
+    else
+        grid_to_points(transform, side, false, work, at, fetcher);
+}
+
 VECTOR_INLINE void transform_grids(enum transform transform, int side, struct transformation work)
 {
+    struct fetcher fetcher =
+        fetcher_of(work.upcoming, work.count * ceil_div(work.channels, LANES) * PATCH);
     for (int64_t i = 0; i < work.count; i++) {
+        int64_t first = MIN(MAX(work.columns.first - i * SQUARE, 0), side);
+        int64_t end = MIN(MAX(work.columns.end - i * SQUARE, first), side);
         for (int64_t c = 0; c < work.channels; c += LANES) {
-            float *grid = work.grids + i * work.grid_step + c;
-            float *points = points_at(&work.points, i, c);
-            int64_t lanes = MIN(work.channels - c, LANES);
-            if (transform == TO_SQUARE || transform == TO_WINDOW)
-                points_to_grid(transform, side, &work, grid, points, lanes,
-                               transform == TO_SQUARE ? work.columns - i * SQUARE : side);
-            else
-                grid_to_points(transform, side, &work, grid, points, lanes);
+            bool fetches = work.fetches_points && c % LINE_CHANNELS == 0;
+            struct place at = {
+                work.origin + i * work.grid_step + c, points_at(&work.points, i, c),     c, LANES,
+                (1U << end) - (1U << first),          fetches ? work.points.row_step : 0};
+            /* The usual case is compiled apart, with a constant count of lanes. */
+            if (c + LANES <= work.channels) {
+                transform_vector(transform, side, &work, at, &fetcher);
+            } else {
+                at.lanes = work.channels - c;
+                transform_vector(transform, side, &work, at, &fetcher);
+            }
         }
     }
 }

@@ -2,8 +2,8 @@
  * The matrix of patches: it has a row for each pixel of a phase, which holds one group's channels
  * of the source under each tap. Only cache-sized blocks of it are ever built.
  */
-#ifndef OPS_NN_CONV_GATHER_H
-#define OPS_NN_CONV_GATHER_H
+#ifndef OPS_NN_CONV_PATCHES_GATHER_H
+#define OPS_NN_CONV_PATCHES_GATHER_H
 
 #include "ops/nn/conv/conv.h"
 
@@ -64,8 +64,8 @@ void gathering_prepare(struct gathering *gathering, const struct patches *patche
                        struct block columns, int64_t panel_step);
 void gather(const struct gathering *gathering, struct block pixels, float *block);
 
-/* What gathering those pixels and columns will read, beyond what the pixels before them do. */
-struct upcoming patches_upcoming(const struct patches *patches, struct block pixels,
-                                 struct block columns);
+/* Adds what gathering those pixels and columns reads, beyond what the pixels before them do. */
+void gather_fetches(const struct patches *patches, struct block pixels, struct block columns,
+                    struct fetches *fetches);
 
 #endif

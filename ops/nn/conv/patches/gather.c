@@ -1,4 +1,4 @@
-#include "ops/nn/conv/gather.h"
+#include "ops/nn/conv/patches/gather.h"
 
 #include <string.h>
 
@@ -153,21 +153,45 @@ static int64_t last_source_pixel(const struct patches *patches, int64_t pixel)
                0);
 }
 
-struct upcoming patches_upcoming(const struct patches *patches, struct block pixels,
-                                 struct block columns)
+/* For a window of one tap, whose stride skips rows and columns. */
+static void fetch_stretches(const struct patches *patches, struct block pixels,
+                            struct block channels, struct fetches *fetches)
+{
+    const struct reach *down = &patches->down, *across = &patches->across;
+    int64_t stride = conv_source_channels(patches->task);
+    while (pixels.size > 0 && fetches->count < MAX_FETCHES) {
+        struct stretch at = take_stretch(patches, &pixels);
+        int64_t row = at.row * down->step + down->offset;
+        int64_t column = at.column * across->step + across->offset;
+        struct index_range inside =
+            indices_inside(column, across->step, at.count, across->source_size);
+        if (row < 0 || row >= down->source_size)
+            continue;
+        int64_t pixel = (at.image * down->source_size + row) * across->source_size + column;
+        fetches_add(fetches,
+                    upcoming_box(conv_source(patches->task), across->step * stride,
+                                 (struct block){inside.first, inside.end - inside.first},
+                                 (struct block){pixel * stride + channels.first, channels.size}));
+    }
+}
+
+void gather_fetches(const struct patches *patches, struct block pixels, struct block columns,
+                    struct fetches *fetches)
 {
     const struct conv_task *task = patches->task;
-    const int64_t bytes = sizeof(float), stride = conv_source_channels(task);
-    if (pixels.size <= 0 || patches->down.taps < patches->down.step)
-        return (struct upcoming){0};
-    const float *source = conv_source(task) + patches->channels.first;
-    if (patches->is_source)
-        return (struct upcoming){source + pixels.first * stride + columns.first, pixels.size,
-                                 columns.size * bytes, stride * bytes};
-    /* Each range of the columns reads all of those pixels, so the first finds them cold. */
-    int64_t first = last_source_pixel(patches, pixels.first);
-    int64_t count = last_source_pixel(patches, pixels.first + pixels.size) - first;
-    if (task->groups > 1 || count <= 0 || columns.first > 0)
-        return (struct upcoming){0};
-    return (struct upcoming){source + first * stride, 1, count * stride * bytes};
+    int64_t stride = conv_source_channels(task);
+    struct block channels = {patches->channels.first + columns.first, columns.size};
+    if (pixels.size <= 0)
+        return;
+    if (patches->is_source) {
+        fetches_add(fetches, upcoming_box(conv_source(task), stride, pixels, channels));
+    } else if (patches->down.taps * patches->across.taps == 1) {
+        fetch_stretches(patches, pixels, channels, fetches);
+    } else if (task->groups == 1 && columns.first == 0 &&
+               patches->down.taps >= patches->down.step) {
+        /* Each range of the columns reads all of those pixels, so the first finds them cold. */
+        int64_t first = last_source_pixel(patches, pixels.first);
+        int64_t count = last_source_pixel(patches, pixels.first + pixels.size) - first;
+        fetches_add(fetches, upcoming_floats(conv_source(task) + first * stride, count * stride));
+    }
 }
