@@ -255,7 +255,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--budget", action="append", default=[], help="adds a row; may be repeated")
     parser.add_argument("--io-limit", default="1500M", help="with a budget (default: %(default)s)")
     parser.add_threads()
-    parser.add_argument("--llama-bin", help="the folder of llama-finetune, such as build 5649's (default: on the PATH)")
+    parser.add_argument(
+        "--llama-bin",
+        help="the folder of llama-finetune, such as build 5649's (default: on the PATH)",
+    )
     parser.add_argument("--cache-dir", help="keeps the models and data (default: in the build)")
     parser.add_argument("--prepare", action="store_true", help="only fill that folder")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the set-up")
