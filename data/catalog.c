@@ -245,6 +245,7 @@ void catalog_close(struct catalog *catalog)
     subset_free(&catalog->part);
     vector_free(&catalog->classes);
     vector_free(&catalog->sample_names);
+    array_close(&catalog->sample_texts);
     vector_free(&catalog->notes);
     vector_free(&catalog->members);
     region_free(&catalog->region);

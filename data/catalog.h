@@ -57,6 +57,7 @@ struct catalog {
     VECTOR(const char *) classes;      /* by label; empty if they have no names */
     const char *class_output;          /* the output that they belong to; NULL is the first */
     VECTOR(const char *) sample_names; /* of samples that are files, if they keep their order */
+    struct array sample_texts;         /* of sentences without labels; see data/sentences/texts.h */
     struct box_set *boxes;             /* of photos for a detector; see data/boxes/set.h */
     VECTOR(struct catalog_note) notes; /* for the model's metadata */
     bool targets_input;                /* the samples are their own labels */

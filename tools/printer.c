@@ -43,6 +43,7 @@ static void show_progress(struct printer *printer, const struct ebb_event *event
         return;
     }
     bar->budget_bytes = event->budget_bytes;
+    bar->seconds_left = event->seconds;
     progress_bar_advance(bar, event->report);
 }
 

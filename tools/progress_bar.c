@@ -27,6 +27,7 @@ struct progress_bar progress_bar_start(const char *unit, uint64_t total, uint64_
         .terminal = isatty(STDERR_FILENO) && !(terminal_type && strcmp(terminal_type, "dumb") == 0),
         .start_seconds = now,
         .shown_seconds = now,
+        .seconds_left = NAN,
         .loss = NAN,
     };
 }
@@ -41,9 +42,11 @@ static void describe(const struct progress_bar *bar, double now, char *text, siz
         snprintf(storage, sizeof storage, "  I/O %s/s", format_bytes((uint64_t)rate).text);
     }
     double seconds_each = (now - bar->start_seconds) / (double)(bar->done - bar->first);
+    double working_seconds = isnan(bar->seconds_left)
+                                 ? seconds_each * (double)(bar->total - bar->done)
+                                 : bar->seconds_left;
     /* The steps so far may have spent today's allowance, and say nothing of the waits to come. */
-    double seconds_left = fmax(seconds_each * (double)(bar->total - bar->done),
-                               bar->waiting_seconds - (now - bar->start_seconds));
+    double seconds_left = fmax(working_seconds, bar->waiting_seconds - (now - bar->start_seconds));
     snprintf(text, capacity, "%s %" PRIu64 "/%" PRIu64 "%s  RAM %.0f/%.0f MiB%s  %s left",
              bar->unit, bar->done, bar->total, loss, (double)process_rss_bytes() / MIB,
              (double)bar->budget_bytes / MIB, storage,

@@ -11,6 +11,7 @@ struct progress_bar {
     uint64_t budget_bytes;
     bool terminal;
     double start_seconds, shown_seconds;
+    double seconds_left;       /* if the job has told it, and else NAN */
     double waiting_seconds;    /* in all, for the write allowance, as forecast */
     uint64_t paged_bytes;      /* since it was last shown */
     double shown_wait_seconds; /* what was left of a wait, if that was shown last */

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "data/sentences/rows.h"
 #include "data/sentences/sentences.h"
+#include "data/sentences/texts.h"
 #include "data/table/cells.h"
 #include "data/text/documents.h"
 
@@ -119,6 +120,8 @@ static ebb_status take_row(void *context, const struct sentence_row *row, ebb_er
     *entry = (struct sentence_entry){summary->total_length};
     if (preparer->set->label)
         TRY(find_class(preparer, row->label, error));
+    else
+        TRY(texts_append(preparer->writer, SENTENCE_TEXTS, text, error));
     TRY(tokenizer_encode(preparer->reader.tokenizer, text, (struct span_sink){put_id, preparer},
                          error));
     summary->count++;

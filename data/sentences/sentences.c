@@ -107,7 +107,7 @@ static ebb_status choose(struct sentence_set *set, const json_t *saved, ebb_erro
 static ebb_status open_cache(struct sentence_set *set, ebb_error *error)
 {
     const struct source_request *request = set->request;
-    struct cache_key key = {"sentences2", set->most_length, .is_transient = request->options->text};
+    struct cache_key key = {"sentences3", set->most_length, .is_transient = request->options->text};
     key.settings = fingerprint_text(set->label ? set->label : "",
                                     fingerprint_text(set->text_keys, key.settings));
     TRY(tokenizer_stamp(set->tokenizer, &key.stamp, error));
@@ -224,7 +224,9 @@ static ebb_status offer_all(const struct sentence_set *set, struct catalog *cata
               catalog, error));
     if (mask >= 0)
         TRY(offer(set, SENTENCE_MASK, model->inputs.items[mask]->name, catalog, error));
-    return set->label ? offer(set, SENTENCE_LABELS, "labels", catalog, error) : EBB_OK;
+    if (set->label)
+        return offer(set, SENTENCE_LABELS, "labels", catalog, error);
+    return cache_array(&set->cache, SENTENCE_TEXTS, DTYPE_U8, &catalog->sample_texts, error);
 }
 
 static ebb_status count_cut(const struct sentence_set *set, uint64_t *cut, ebb_error *error)

@@ -19,6 +19,7 @@ enum sentence_section {
     SENTENCE_ENTRIES, /* a sentence_entry for each */
     SENTENCE_CLASSES, /* names, each with a final zero, in the order in which they appear */
     SENTENCE_SUMMARY,
+    SENTENCE_TEXTS = SENTENCE_CLASSES, /* in their place, where no labels are read; see texts.h */
 };
 
 struct sentence_entry {

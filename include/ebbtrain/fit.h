@@ -129,7 +129,8 @@ struct ebb_event {
     const char *run_dir;
     uint64_t budget_bytes; /* also of PLANNED, BUDGET and PROGRESS */
 
-    /* Of PROGRESS. The first event of some work has `done` equal to `first`. */
+    /* Of PROGRESS. The first event of some work has `done` equal to `first`. Where the parts so far
+     * do not show how long the rest will take, `seconds` is the time left; else it is NaN. */
     uint64_t first, done, total;
     const struct ebb_report *report; /* of the part just done, if that has a loss */
 

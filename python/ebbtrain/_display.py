@@ -38,7 +38,7 @@ class Display:
         elif event.kind == "step" and event.values.get("loss") is not None:
             self._loss = f"  loss {event.values['loss']:.4f}"
         elif event.kind == "progress" and self._shows:
-            self._bar(event.text, event.values["done"], event.values["total"])
+            self._bar(event.text, **event.values)
         elif event.kind == "waiting" and self._shows:
             self._draw(f"waiting {_duration(event.values['seconds'])} for the write allowance")
 
@@ -54,7 +54,7 @@ class Display:
         else:
             LOG.log(logging.WARNING if is_note else logging.INFO, "%s", event.text)
 
-    def _bar(self, work: str, done: int, total: int) -> None:
+    def _bar(self, work: str, done: int, total: int, seconds: float | None) -> None:
         now = time.monotonic()
         if done <= self._done.get(work, done):
             self._starts[work] = now, done
@@ -66,7 +66,9 @@ class Display:
         text = f"{work} [{'#' * filled:<{BAR_WIDTH}}] {done}/{total}"
         text += self._loss if work == "step" else ""
         if first < done < total:
-            text += f"  {_duration((now - began) / (done - first) * (total - done))} left"
+            if seconds is None:
+                seconds = (now - began) / (done - first) * (total - done)
+            text += f"  {_duration(seconds)} left"
         self._draw(text)
 
     def _draw(self, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import math
 import os
 import queue
 import threading
@@ -106,6 +107,7 @@ class _Job:
         values = json.loads(raw.json) if raw.json else {}
         if kind == "progress":
             values = {"done": raw.done, "total": raw.total}
+            values["seconds"] = None if math.isnan(raw.seconds) else raw.seconds
         elif kind == "waiting":
             values["seconds"] = raw.seconds
         elif kind == "planned":

@@ -323,9 +323,15 @@ static ebb_status take_step(struct run *run, struct ebb_event *steps, ebb_error 
     }
     if (run->progress.steps_done == 1)
         note_far_labels(run);
+    steps->seconds = run_seconds_left(run);
     setup_advance(run->setup, steps, &run->last_step);
     TRY(run_report_step(run, error));
-    return close_step(run, error);
+    TRY(close_step(run, error));
+    /* Nor do the slow steps that ran the front. */
+    uint64_t done = run->progress.steps_done;
+    if (done == run_front_filled_step(run) && done < run->steps)
+        *steps = setup_start_progress(run->setup, "step", done, run->steps);
+    return EBB_OK;
 }
 
 ebb_status run_steps(struct run *run, ebb_error *error)

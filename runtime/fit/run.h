@@ -90,6 +90,15 @@ ebb_status run_steps(struct run *run, ebb_error *error);
 /* Writes --trace and --html, if the latest step is one to report on. */
 ebb_status run_report_step(struct run *run, ebb_error *error);
 
+/* ---- time_left.c ---- */
+
+/* The step by which this process has run the frozen front on every sample; its first, if it has
+ * none. */
+uint64_t run_front_filled_step(const struct run *run);
+
+/* After a step. NAN if all steps to come are like those since the progress last started. */
+double run_seconds_left(const struct run *run);
+
 /* ---- checkpoints.c. Without a folder, these save and restore nothing. ---- */
 
 /* Opens the model, and names the folder. */

@@ -180,10 +180,16 @@ static ebb_status pack(struct ports *ports, enum step_kind kind, ebb_error *erro
     return EBB_OK;
 }
 
-ebb_status trainer_pack(ebb_trainer *trainer, const struct ebb_batch *batch, ebb_error *error)
+ebb_status trainer_choose_cut(ebb_trainer *trainer, const struct ebb_batch *batch,
+                              struct sequence_cut *cut, ebb_error *error)
 {
+    struct ports ports = {trainer, *batch, .samples = batch->samples};
     TRY(describe_targets(trainer, error));
-    return pack(&(struct ports){trainer, *batch, .samples = batch->samples}, STEP_TRAIN, error);
+    TRY(pack(&ports, STEP_TRAIN, error));
+    *cut = trainer->packing.cut;
+    if (trainer->buckets.is_packable)
+        return EBB_OK;
+    return buckets_choose(&trainer->buckets, ports.samples, ports_read, &ports, cut, error);
 }
 
 static ebb_status activate(struct ports *ports, struct step_request request, ebb_error *error)

@@ -36,8 +36,9 @@ struct ebb_trainer {
     struct typical_step typical;
 };
 
-/* Lays a training batch out in `packing`, as its step would. */
-ebb_status trainer_pack(ebb_trainer *trainer, const struct ebb_batch *batch, ebb_error *error);
+/* How its step would shorten a training batch. One that packs is laid out in `packing`. */
+ebb_status trainer_choose_cut(ebb_trainer *trainer, const struct ebb_batch *batch,
+                              struct sequence_cut *cut, ebb_error *error);
 
 /* As ebb_least_budget(), but within the budget of the options, and so perhaps an estimate. */
 ebb_status trainer_sufficient_budget(const ebb_model *model, const struct ebb_options *options,

@@ -36,8 +36,8 @@ struct costs {
 
 static double tokens_of(const ebb_trainer *trainer, struct sequence_cut cut)
 {
-    return (double)(cut.rows ? cut.rows * cut.length
-                             : trainer->engine.main_request.batch * trainer->buckets.padded);
+    int64_t rows = cut.rows ? cut.rows : trainer->engine.main_request.batch;
+    return (double)(rows * (cut.length ? cut.length : trainer->buckets.padded));
 }
 
 static int by_tokens(const void *left, const void *right)
@@ -73,8 +73,8 @@ static ebb_status sample_batches(ebb_trainer *trainer, ebb_data *data, uint64_t 
     for (size_t i = 0; i < count; i++) {
         struct ebb_batch batch = {.size = sizeof batch};
         TRY(ebb_data_batch(data, 0, i * batches / count * full, full, &batch, error));
-        TRY(trainer_pack(trainer, &batch, error));
-        struct sequence_cut cut = trainer->packing.cut;
+        struct sequence_cut cut;
+        TRY(trainer_choose_cut(trainer, &batch, &cut, error));
         sampled[i] = (struct sampled_batch){cut, tokens_of(trainer, cut)};
         FOR_EACH (sample, &trainer->packing.samples)
             sampled[i].labels += (double)sample->labels;
@@ -93,7 +93,9 @@ static void add_costs(const struct program *program, const double *seconds,
                       const struct mean_batch *mean, double times, struct costs *sum)
 {
     const struct ebb_plan_summary *plan = &program->summary;
-    double labelled = fmin(mean->labels / mean->tokens_share / (double)mean->cut.labels, 1);
+    double labelled = mean->cut.labels
+                          ? fmin(mean->labels / mean->tokens_share / (double)mean->cut.labels, 1)
+                          : 1;
     double measured = 0, skipped = 0;
     for (size_t i = 0; i < program->tasks.list.count; i++) {
         measured += seconds[i];
@@ -115,7 +117,8 @@ static ebb_status price(struct engine *engine, const struct mean_batch *mean, bo
                         double times, struct costs *sum, ebb_error *error)
 {
     struct step_request request = engine->main_request;
-    request.batch = 1;
+    if (mean->cut.rows)
+        request.batch = 1;
     request.cut = mean->cut;
     request.only_accumulates = only_accumulates;
     TRY(engine_compile(engine, &request, error));
@@ -141,7 +144,7 @@ static ebb_status price(struct engine *engine, const struct mean_batch *mean, bo
 static ebb_status price_group(struct engine *engine, const struct mean_batch *mean,
                               struct costs *sum, ebb_error *error)
 {
-    *sum = (struct costs){.is_known = mean->cut.rows > 0};
+    *sum = (struct costs){.is_known = mean->cut.length > 0};
     unsigned accumulate = engine->board.options->accumulate;
     if (sum->is_known && accumulate > 1)
         TRY(price(engine, mean, true, mean->weight * (accumulate - 1), sum, error));
@@ -167,8 +170,9 @@ static double share_of(double part, double whole)
 ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, ebb_error *error)
 {
     struct engine *engine = &trainer->engine;
+    bool may_be_padded = engine->model->decoder || model_padding_mask(engine->model) >= 0;
     /* Another board's profile prices only the tasks that were measured there. */
-    if (!engine->model->decoder || engine->stepper != &static_stepper || samples == 0 ||
+    if (!may_be_padded || engine->stepper != &static_stepper || samples == 0 ||
         engine->main_request.kind != STEP_TRAIN || engine->profile.is_foreign)
         return EBB_OK;
     struct mean_batch usual, longer;
@@ -183,7 +187,8 @@ ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, 
         rest = costs_of_padded(&engine->forecast, longer.weight);
 
     /* Those who read the forecast take a short batch for a share of a full one. */
-    double fill = fmax((double)engine->main_request.batch / (double)samples, 1);
+    double fill =
+        usual.cut.rows ? fmax((double)engine->main_request.batch / (double)samples, 1) : 1;
     trainer->typical = (struct typical_step){
         most.is_known, share_of(fill * (most.seconds + rest.seconds), padded.seconds),
         share_of(fill * (most.compute + rest.compute), padded.compute),

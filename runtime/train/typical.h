@@ -1,4 +1,4 @@
-/* The main step is of a padded batch. A run whose batches are packed takes cheaper ones. */
+/* The main step is of a padded batch. A run whose batches are packed or cut takes cheaper ones. */
 #ifndef RUNTIME_TRAIN_TYPICAL_H
 #define RUNTIME_TRAIN_TYPICAL_H
 
@@ -12,9 +12,9 @@ struct typical_step {
 };
 
 /*
- * Before the first step, packs some batches of the data's `samples`, and plans the one nearest to
- * their mean, and another for any that are far longer. The trainer's forecast is of such steps from
- * then on, if its batches pack at all.
+ * Before the first step, shortens some batches of the data's `samples`, and plans the one nearest
+ * to their mean, and another for any that are far longer. The trainer's forecast is of such steps
+ * from then on, if its batches are shortened at all.
  */
 ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, ebb_error *error);
 
@@ -22,7 +22,7 @@ ebb_status typical_find(ebb_trainer *trainer, ebb_data *data, uint64_t samples, 
  */
 void typical_adjust(const ebb_trainer *trainer, struct ebb_forecast *forecast);
 
-/* Of a full batch, taken to pack as the training batches do; 0 if that is not known. */
+/* Of a full batch, taken to be as short as the training batches; 0 if that is not known. */
 double typical_evaluating_seconds(const ebb_trainer *trainer);
 
 #endif

@@ -62,6 +62,22 @@ static void each_length_has_one_program(void)
     close_run(&whole);
 }
 
+/* The forecast prices the program that the first batches then run, and not the padded one. */
+static void the_forecast_is_of_the_shortened_batches(void)
+{
+    struct run cut = open_run(false), whole = open_run(true);
+    REQUIRE_OK(typical_find(cut.trainer, cut.data, BATCH, &test_error));
+    REQUIRE_OK(typical_find(whole.trainer, whole.data, BATCH, &test_error));
+    CU_ASSERT(cut.trainer->typical.is_known && cut.trainer->typical.seconds > 0);
+    CU_ASSERT(!whole.trainer->typical.is_known);
+    const struct program *priced = cut.trainer->engine.programs[1];
+    REQUIRE(priced && priced->request.cut.length == 8);
+    CU_ASSERT_DOUBLE_EQUAL(step(&cut, 0), step(&whole, 0), 1e-5);
+    CU_ASSERT(cut.trainer->engine.active == priced);
+    close_run(&cut);
+    close_run(&whole);
+}
+
 /* Its positions are a running sum over its tokens. */
 static void roberta_is_shortened_too(void)
 {
@@ -128,5 +144,6 @@ static void a_label_under_the_padding_is_kept(void)
     close_run(&run);
 }
 
-TEST_MAIN(TEST(each_length_has_one_program), TEST(roberta_is_shortened_too),
-          TEST(a_class_is_predicted_without_the_padding), TEST(a_label_under_the_padding_is_kept))
+TEST_MAIN(TEST(each_length_has_one_program), TEST(the_forecast_is_of_the_shortened_batches),
+          TEST(roberta_is_shortened_too), TEST(a_class_is_predicted_without_the_padding),
+          TEST(a_label_under_the_padding_is_kept))

@@ -3,6 +3,7 @@
 #include "tests/support/photo_files.h"
 #include "tests/tools/runs.h"
 
+#include <ebbtrain/fit.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <stdlib.h>
@@ -269,7 +270,42 @@ static void the_file_is_bounded(void)
     close(file);
 }
 
+struct steps_heard {
+    uint64_t restart; /* the step from which the progress was last counted */
+    uint64_t told_until;
+};
+
+static bool hear_progress(void *context, const struct ebb_event *event)
+{
+    struct steps_heard *heard = context;
+    if (event->kind == EBB_EVENT_PROGRESS && !strcmp(event->text, "step")) {
+        heard->restart = event->first;
+        heard->told_until = event->seconds > 0 ? event->done : heard->told_until;
+    }
+    return true;
+}
+
+/* The first epoch is far slower than the rest, so its pace must not be taken for theirs. */
+static void the_time_left_does_not_go_by_the_first_epoch(void)
+{
+    static const char *const flags[][2] = {{"data", "timed"},    {"cache-dir", "timed-cache"},
+                                           {"train", "head"},    {"lr", "0.01"},
+                                           {"epochs", "3"},      {"batch", "11"},
+                                           {"threads", "1"},     {"search", "off"},
+                                           {"out", "timed.onnx"}};
+    enter_test_folder();
+    write_job("timed");
+    ebb_settings *settings;
+    struct steps_heard heard = {0};
+    REQUIRE_OK(ebb_settings_create(&settings, &test_error));
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        REQUIRE_OK(ebb_settings_set(settings, flags[i][0], flags[i][1], &test_error));
+    REQUIRE_OK(ebb_fit("base.onnx", settings, hear_progress, &heard, &test_error));
+    CU_ASSERT(heard.told_until == 2 && heard.restart == 2);
+    ebb_settings_destroy(settings);
+}
+
 TEST_MAIN(TEST(chance_and_mixing_samples_end_the_front), TEST(a_trainer_may_change_between_steps),
           TEST(thirty_epochs_run_the_front_once_and_give_the_uncached_weights),
           TEST(only_what_is_new_runs_again), TEST(damage_costs_only_time),
-          TEST(the_file_is_bounded))
+          TEST(the_file_is_bounded), TEST(the_time_left_does_not_go_by_the_first_epoch))

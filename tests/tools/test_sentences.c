@@ -48,6 +48,23 @@ static void sentences_are_framed_padded_and_cut(void)
     CHECK(same_contents("ids.npy", "text.npy"), "the text gives other scores than its ids");
 }
 
+static void a_prediction_names_its_sentence(void)
+{
+    char file[6000] = "text,n\n\"Pumps,\nvery good\",1\n,2\n";
+    for (int i = 0; i < 2500; i++)
+        strcat(file, "é");
+    make_model();
+    put_text("p.csv", strcat(file, ",3\nbad,4\n"));
+    const char *out = ebbtrain_ok("predict m --data p.csv --batch 3" QUICK)->out;
+    CHECK(strstr(out, "Pumps, very good: ") == out && strstr(out, "%)\nsample 1: ") &&
+              strstr(out, "éé...: ") && strstr(out, "%)\nbad: ") && strlen(out) < 400,
+          "%s", out);
+    json_t *lines = ebbtrain_ok("predict m --data p.csv --json" QUICK)->lines;
+    CU_ASSERT_STRING_EQUAL(text_of(json_array_get(lines, 0), "text"), "Pumps,\nvery good");
+    CU_ASSERT(strlen(text_of(json_array_get(lines, 2), "text")) == 4092 + strlen("..."));
+    CU_ASSERT_STRING_EQUAL(text_of(json_array_get(lines, 3), "text"), "bad");
+}
+
 static void files_as_people_save_them_read_alike(void)
 {
     static const char *const files[][3] = {
@@ -167,7 +184,7 @@ static void a_language_model_asks_for_chats_in_place_of_a_table(void)
     CHECK_REFUSED(ebbtrain("inspect writer --data pairs.csv"), 2, "write a .jsonl file");
 }
 
-TEST_MAIN(TEST(sentences_are_framed_padded_and_cut), TEST(files_as_people_save_them_read_alike),
-          TEST(a_bad_row_is_named_by_its_line),
+TEST_MAIN(TEST(sentences_are_framed_padded_and_cut), TEST(a_prediction_names_its_sentence),
+          TEST(files_as_people_save_them_read_alike), TEST(a_bad_row_is_named_by_its_line),
           TEST(a_saved_model_carries_its_tokenizer_and_classes), TEST(the_split_follows_the_text),
           TEST(a_language_model_asks_for_chats_in_place_of_a_table))

@@ -5,6 +5,8 @@
 #include "runtime/fit/jobs/predict.h"
 
 #include "base/system.h"
+#include "data/binding/data.h"
+#include "data/sentences/texts.h"
 #include "model/detection/detector.h"
 #include "model/handle.h"
 #include "runtime/fit/jobs/gallery.h"
@@ -13,6 +15,9 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
+
+#define MOST_SHOWN_TEXT_BYTES 200
 
 /* The best of one sample's scores so far. The scores arrive in any order. */
 struct verdict {
@@ -26,6 +31,7 @@ struct destination {
     uint64_t position; /* of the batch */
     struct npy_writer writer;
     struct verdict *verdicts; /* of the batch, if there is no file */
+    uint64_t text_offset;     /* of the next sentence to be told */
 };
 
 static ebb_status check_path(const struct arguments *arguments, ebb_error *error)
@@ -117,9 +123,24 @@ static double settle(struct verdict *verdict, enum ebb_output_kind kind)
     return verdict->label ? probability : 1 - probability;
 }
 
-static ebb_status tell_verdict(const struct setup *setup, uint64_t sample, struct verdict *verdict,
-                               ebb_error *error)
+static struct kept_text as_one_line(const char *text)
 {
+    struct kept_text line =
+        text_shortened((struct text){text, strlen(text)}, MOST_SHOWN_TEXT_BYTES);
+    for (char *c = line.bytes; (c = strpbrk(c, "\t\r\n"));)
+        *c = ' ';
+    return line;
+}
+
+/* Samples are told in their order. */
+static ebb_status tell_verdict(struct destination *destination, uint64_t sample,
+                               struct verdict *verdict, ebb_error *error)
+{
+    const struct setup *setup = destination->setup;
+    const struct array *texts = &setup->data->catalog.sample_texts;
+    struct kept_text text = {""};
+    if (texts->read)
+        TRY(texts_read(texts, &destination->text_offset, &text, error));
     double probability = settle(verdict, setup->forecast.output_kind);
     const char *file = ebb_data_sample_name(setup->data, sample);
     const char *name = ebb_data_class_name(setup->data, verdict->label);
@@ -127,6 +148,7 @@ static ebb_status tell_verdict(const struct setup *setup, uint64_t sample, struc
         {"event", json_string("prediction")},
         {"sample", json_count(sample)},
         {"file", file ? json_text(file) : json_null()},
+        {"text", texts->read ? json_text(text.bytes) : json_null()},
         {"label", json_count(verdict->label)},
         {"class", name ? json_text(name) : json_null()},
         {"probability", json_number(probability)},
@@ -134,10 +156,10 @@ static ebb_status tell_verdict(const struct setup *setup, uint64_t sample, struc
     char sample_text[32], class_text[32];
     snprintf(sample_text, sizeof sample_text, "sample %" PRIu64, sample);
     snprintf(class_text, sizeof class_text, "class %" PRIu64, verdict->label);
-    const char *subject = file ? file : setup->arguments->text;
+    struct kept_text line = as_one_line(text.bytes);
+    const char *subject = file ? file : *line.bytes ? line.bytes : sample_text;
     return tell_result(setup->listener, json_with(json_object(), members, COUNT_OF(members)), error,
-                       "%s: %s (%.1f%%)", subject ? subject : sample_text, name ? name : class_text,
-                       100 * probability);
+                       "%s: %s (%.1f%%)", subject, name ? name : class_text, 100 * probability);
 }
 
 static bool has_classes(const struct setup *setup)
@@ -233,7 +255,7 @@ static ebb_status predict_all(struct destination *destination, uint64_t samples,
         TRY(ebb_predict_pieces(setup->trainer, &batch, take_piece, destination, error));
         for (size_t i = 0; verdicts && i < batch.samples; i++) {
             TRY(has_values ? tell_value(setup, position + i, verdicts[i].best, error)
-                           : tell_verdict(setup, position + i, &verdicts[i], error));
+                           : tell_verdict(destination, position + i, &verdicts[i], error));
             verdicts[i].seen = 0;
         }
         if (!verdicts)

@@ -103,7 +103,7 @@ static void train_head_alone(struct brief *brief, uint64_t epoch_steps)
     struct recipe *recipe = brief->recipe;
     if (recipe_chooses_weights(recipe))
         recipe_choose(recipe, "--train-last",
-                      "so few photos bear the head alone; --train '*' trains all", "1");
+                      "too few photos to train more than the head; --train '*' trains all", "1");
     recipe_switch_on(recipe, "--freeze-norm", "the layers under the head stay as they are");
     choose_rate(brief, "--lr", head_rate(brief->facts->model), "for the head");
     uint64_t epochs = epochs_for(HEAD_ALONE_STEPS, epoch_steps, 3, 50);

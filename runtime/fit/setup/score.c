@@ -141,6 +141,8 @@ static ebb_status measure(const struct setup *setup, ebb_data *data, uint64_t sa
         TRY(add_classes(details, setup->trainer, error));
         labels += (double)report.labels;
         correct += (double)report.correct;
+        if (setup->options.loss == EBB_LOSS_DETECTION)
+            report.loss /= (double)batch.samples; /* as in add_batch() */
         setup_advance(setup, &progress, &report);
     }
     bool has_classes =
