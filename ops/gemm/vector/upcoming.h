@@ -29,38 +29,46 @@ SIMD_INLINE UNCHECKED void fetch_from(struct fetcher *fetcher, const struct upco
     fetcher->then = upcoming->then;
 }
 
-/* Spreads the fetching over that many turns. */
-static inline struct fetcher fetcher_of(struct upcoming upcoming, int64_t turns)
+/* Spreads the fetching over that many turns. It is inlined, so that one entry costs no loop. */
+SIMD_INLINE struct fetcher fetcher_of(struct upcoming upcoming, int64_t turns)
 {
-    struct fetcher fetcher = {0};
+    struct fetcher fetcher = {0}, later;
     if (upcoming.runs <= 0 || upcoming.run_bytes <= 0)
         return fetcher;
-    int64_t lines = 0, most = 0;
-    for (const struct upcoming *one = &upcoming; one; one = one->then, most += MOST_LINES_A_TURN) {
-        fetch_from(&fetcher, one);
-        lines += one->runs * ceil_div((int64_t)fetcher.run_bytes, LINE_BYTES);
-    }
     fetch_from(&fetcher, &upcoming);
+    int64_t lines = upcoming.runs * ceil_div((int64_t)fetcher.run_bytes, LINE_BYTES);
+    int64_t most = MOST_LINES_A_TURN;
+    for (const struct upcoming *one = upcoming.then; one; one = one->then) {
+        fetch_from(&later, one);
+        lines += one->runs * ceil_div((int64_t)later.run_bytes, LINE_BYTES);
+        most += MOST_LINES_A_TURN;
+    }
     fetcher.lines = MIN(ceil_div(lines, MAX(turns, 1)), most);
     return fetcher;
 }
 
 SIMD_INLINE UNCHECKED void fetch_turn(struct fetcher *fetcher)
 {
-    for (int64_t left = fetcher->lines; left > 0; left--) {
-        __builtin_prefetch((const void *)fetcher->at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-        fetcher->at += LINE_BYTES;
-        if (fetcher->at < fetcher->run_end)
+    int64_t left = fetcher->lines;
+    if (left == 0)
+        return;
+    uintptr_t at = fetcher->at;
+    for (; left > 0; left--) {
+        __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+        at += LINE_BYTES;
+        if (__builtin_expect(at < fetcher->run_end, 1))
             continue;
-        if (fetcher->run_end != fetcher->last_end) {
+        if (__builtin_expect(fetcher->run_end != fetcher->last_end, 1)) {
             fetcher->run_end += fetcher->step_bytes;
-            fetcher->at = fetcher->run_end - fetcher->run_bytes;
+            at = fetcher->run_end - fetcher->run_bytes;
         } else if (fetcher->then) {
             fetch_from(fetcher, fetcher->then);
+            at = fetcher->at;
         } else {
             fetcher->lines = left = 0;
         }
     }
+    fetcher->at = at;
 }
 
 #endif

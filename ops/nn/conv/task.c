@@ -5,8 +5,8 @@
 #define TURNED_STRIPS 4
 #define MOST_TURNED_ROWS 48
 
-/* With so few columns, or rows that lie close together, A is best read in place. */
-#define UNTURNED_COLUMNS 64
+/* With fewer columns, or rows that lie close together, A is best read in place. */
+#define LEAST_TURNING_COLUMNS 64
 #define LEAST_TURNING_STRIDE 128
 
 int64_t conv_phases(const struct conv_task *task, const struct sweep_axis *axis)
@@ -99,8 +99,10 @@ void conv_finish(const struct conv_task *task, int64_t part, struct pixels pixel
 void conv_multiply_transposed(enum instruction_set isa, const struct panel_product *product)
 {
     struct panel_product part = *product;
-    part.a_transposed =
-        product->columns <= UNTURNED_COLUMNS || product->a_stride < LEAST_TURNING_STRIDE;
+    /* With AVX-512 one tile spans two panels, and so reads A only once. */
+    bool is_one_tile = isa == ISA_AVX512 && product->columns == 2 * PANEL_WIDTH;
+    part.a_transposed = product->columns < LEAST_TURNING_COLUMNS || is_one_tile ||
+                        product->a_stride < LEAST_TURNING_STRIDE;
     if (part.a_transposed) {
         panels_multiply(isa, &part);
         return;

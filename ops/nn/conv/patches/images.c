@@ -127,8 +127,7 @@ static void fetch_like_result(const struct piece *piece, const float *tensor, st
 
 /*
  * What completes the chunk. A tile of the product fetches its own C and residual, a row at a time,
- * but a shallow one ends before it has all. The next chunk's C then comes here, if nothing else
- * does.
+ * but a shallow one ends before it has all. The next chunk's C is then fetched here.
  */
 static void fetch_results(const struct piece *piece, struct fetches *fetches)
 {
@@ -142,7 +141,7 @@ static void fetch_results(const struct piece *piece, struct fetches *fetches)
         fetch_like_result(piece, conv_result(task), piece->chunk, fetches);
         if (piece->held.first == 0)
             fetch_like_result(piece, task->epilogue.residual, piece->chunk, fetches);
-    } else if (fetches->count == 0 && piece->depths.extent <= SHALLOW_DEPTH) {
+    } else if (piece->depths.extent <= SHALLOW_DEPTH) {
         fetch_like_result(piece, conv_result(task), block_after(piece->chunk, piece->pixels),
                           fetches);
     }
