@@ -99,10 +99,11 @@ ebb_status pictures_read_runs(run_renderer *render, const struct array *array, u
         void *out = (char *)elements + done * dtype_bytes(dtype);
         run = MIN(count - done, RUN_ELEMENTS);
         TRY(render(array, first + done, &run, dtype == DTYPE_F32 ? out : values, error));
+        if (dtype == DTYPE_F32)
+            continue;
         for (size_t i = 0; !dtype_is_float(dtype) && i < run; i++)
             values[i] = floorf(values[i] + 0.5f);
-        if (dtype != DTYPE_F32)
-            dtype_convert(dtype, out, DTYPE_F32, values, run);
+        dtype_convert(dtype, out, DTYPE_F32, values, run);
     }
     return EBB_OK;
 }
