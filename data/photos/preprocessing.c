@@ -165,7 +165,8 @@ static void start_for_detector(const struct model *model, struct preprocessing *
     struct picture *picture = &recipe->picture;
     if (recipe->is_inherited && picture->fit == FIT_LETTERBOX)
         return;
-    double unit = model->inputs.items[0]->dtype == DTYPE_U8 ? 1.0 / UINT8_MAX : 1;
+    bool takes_bytes = strcmp(model_pixel_habit(model, 3, false).normalize, "bytes") == 0;
+    double unit = takes_bytes ? 1.0 / UINT8_MAX : 1;
     *recipe = (struct preprocessing){{DETECTOR_SIDE, DETECTOR_SIDE, 3, FIT_LETTERBOX},
                                      .deviation = {unit, unit, unit},
                                      .is_inherited = true};

@@ -184,20 +184,20 @@ static void a_mosaic_has_room_for_four_photos(void)
     close_all();
 }
 
-/* Puts a Cast from uint8 in front. */
-static void take_bytes(void)
+/* Makes the node the input's only reader, and forgets how the photos were prepared. */
+static void put_in_front(const char *type, const char *inputs, const char *attributes)
 {
     struct model *detector = &model->model;
     struct model_tensor *input = detector->inputs.items[0];
-    REQUIRE_OK(ebb_model_add_node(model, "Cast", input->name, "floats", "to=1", &test_error));
-    struct model_node **nodes = detector->nodes.items, *cast = nodes[detector->nodes.count - 1];
+    REQUIRE_OK(ebb_model_add_node(model, type, inputs, "floats", attributes, &test_error));
+    struct model_node **nodes = detector->nodes.items, *front = nodes[detector->nodes.count - 1];
     for (size_t i = detector->nodes.count - 1; i > 0; i--) {
         nodes[i] = nodes[i - 1];
         if (nodes[i]->inputs[0] == input)
-            nodes[i]->inputs[0] = cast->outputs[0];
+            nodes[i]->inputs[0] = front->outputs[0];
     }
-    nodes[0] = cast;
-    input->dtype = DTYPE_U8;
+    nodes[0] = front;
+    REQUIRE_OK(ebb_model_set_metadata(model, "ebbtrain.preprocessing.v1", NULL, &test_error));
 }
 
 static void a_detector_that_takes_bytes_gets_them(void)
@@ -207,8 +207,8 @@ static void a_detector_that_takes_bytes_gets_them(void)
     for (int augments = 0; augments < 2; augments++) {
         REQUIRE_OK(open_boxes("scenes", OPTIONS(.augment = augments)));
         read_floats(0, 0, 0, COUNT_OF(pixels), pixels);
-        take_bytes();
-        REQUIRE_OK(ebb_model_set_metadata(model, "ebbtrain.preprocessing.v1", NULL, &test_error));
+        put_in_front("Cast", model->model.inputs.items[0]->name, "to=1");
+        model->model.inputs.items[0]->dtype = DTYPE_U8;
         REQUIRE_OK(reopen("scenes", OPTIONS(.augment = augments)));
         struct ebb_batch batch = {sizeof batch};
         REQUIRE_OK(ebb_data_batch(data, 0, 0, 1, &batch, &test_error));
@@ -221,6 +221,27 @@ static void a_detector_that_takes_bytes_gets_them(void)
     close_all();
 }
 
-TEST_MAIN(TEST(a_detector_that_takes_bytes_gets_them), TEST(a_photo_is_letterboxed_in_the_centre),
+static void a_detector_that_divides_by_255_gets_bytes(void)
+{
+    static float levels[3 * PIXELS];
+    write_scenes();
+    REQUIRE_OK(open_boxes("scenes", OPTIONS(.augment = false)));
+    read_floats(0, 0, 0, COUNT_OF(pixels), pixels);
+    REQUIRE_OK(ebb_model_add_constant(model, "white", EBB_FLOAT, 0, NULL, &(float){255}, &test_error));
+    char inputs[128];
+    snprintf(inputs, sizeof inputs, "%s,white", model->model.inputs.items[0]->name);
+    put_in_front("Div", inputs, NULL);
+    REQUIRE_OK(reopen("scenes", OPTIONS(.augment = false)));
+    read_floats(0, 0, 0, COUNT_OF(levels), levels);
+    float brightest = 0, worst = 0;
+    for (size_t i = 0; i < COUNT_OF(levels); i++) {
+        brightest = MAX(brightest, levels[i]);
+        worst = MAX(worst, fabsf(levels[i] - 255 * pixels[i]));
+    }
+    CHECK(brightest > 100 && worst < 0.01f, "levels reach %g, and are off by %g", brightest, worst);
+    close_all();
+}
+
+TEST_MAIN(TEST(a_detector_that_divides_by_255_gets_bytes), TEST(a_detector_that_takes_bytes_gets_them), TEST(a_photo_is_letterboxed_in_the_centre),
           TEST(boxes_turn_with_their_photos), TEST(augmenting_moves_pixels_and_boxes_alike),
           TEST(a_mosaic_has_room_for_four_photos))
