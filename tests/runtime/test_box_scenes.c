@@ -227,7 +227,8 @@ static void a_detector_that_divides_by_255_gets_bytes(void)
     write_scenes();
     REQUIRE_OK(open_boxes("scenes", OPTIONS(.augment = false)));
     read_floats(0, 0, 0, COUNT_OF(pixels), pixels);
-    REQUIRE_OK(ebb_model_add_constant(model, "white", EBB_FLOAT, 0, NULL, &(float){255}, &test_error));
+    REQUIRE_OK(
+        ebb_model_add_constant(model, "white", EBB_FLOAT, 0, NULL, &(float){255}, &test_error));
     char inputs[128];
     snprintf(inputs, sizeof inputs, "%s,white", model->model.inputs.items[0]->name);
     put_in_front("Div", inputs, NULL);
@@ -242,6 +243,7 @@ static void a_detector_that_divides_by_255_gets_bytes(void)
     close_all();
 }
 
-TEST_MAIN(TEST(a_detector_that_divides_by_255_gets_bytes), TEST(a_detector_that_takes_bytes_gets_them), TEST(a_photo_is_letterboxed_in_the_centre),
+TEST_MAIN(TEST(a_detector_that_divides_by_255_gets_bytes),
+          TEST(a_detector_that_takes_bytes_gets_them), TEST(a_photo_is_letterboxed_in_the_centre),
           TEST(boxes_turn_with_their_photos), TEST(augmenting_moves_pixels_and_boxes_alike),
           TEST(a_mosaic_has_room_for_four_photos))

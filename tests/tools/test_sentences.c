@@ -143,6 +143,20 @@ static void a_saved_model_carries_its_tokenizer_and_classes(void)
                   "another vocabulary");
 }
 
+static void an_export_has_the_tokenizer_that_the_run_was_given(void)
+{
+    make_model();
+    put_text("own.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\nbad\ngood\n");
+    ebbtrain_ok(
+        "train m --data t.csv --label label --tokenizer own.txt --run-dir run --out a.onnx" TRAIN);
+    ebbtrain_ok("export run --out b.onnx");
+    CU_ASSERT(same_contents("a.onnx", "b.onnx"));
+    REQUIRE(rename("own.txt", "moved.txt") == 0);
+    CHECK_REFUSED(ebbtrain("export run --out c.onnx"), 2, "give --tokenizer");
+    ebbtrain_ok("export run --out c.onnx --tokenizer moved.txt");
+    CU_ASSERT(same_contents("a.onnx", "c.onnx"));
+}
+
 static double validation_loss(const char *path)
 {
     launch_finish(launch_start(&(struct launch){"rm", .is_system = true}, "-rf run"));
@@ -184,7 +198,8 @@ static void a_language_model_asks_for_chats_in_place_of_a_table(void)
     CHECK_REFUSED(ebbtrain("inspect writer --data pairs.csv"), 2, "write a .jsonl file");
 }
 
-TEST_MAIN(TEST(sentences_are_framed_padded_and_cut), TEST(a_prediction_names_its_sentence),
+TEST_MAIN(TEST(an_export_has_the_tokenizer_that_the_run_was_given),
+          TEST(sentences_are_framed_padded_and_cut), TEST(a_prediction_names_its_sentence),
           TEST(files_as_people_save_them_read_alike), TEST(a_bad_row_is_named_by_its_line),
           TEST(a_saved_model_carries_its_tokenizer_and_classes), TEST(the_split_follows_the_text),
           TEST(a_language_model_asks_for_chats_in_place_of_a_table))

@@ -122,6 +122,8 @@ static ebb_status export_model(struct exporting *exporting, struct setup *setup,
     TRY(open_record(exporting, error));
     TRY(recall_arguments(exporting, error));
     TRY(rebuild_model(exporting, setup, error));
+    TRY(setup_carry_tokenizer(
+        setup, given->tokenizer ? given->tokenizer : exporting->record.tokenizer, error));
     if (given->out && (!names_model_folder(given->out) || is_input(setup->arguments, given->out)))
         TRY(check_own_file(setup->arguments, "--out", given->out, error));
     TRY(results_choose(&exporting->results, setup, NULL, error));

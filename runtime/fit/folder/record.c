@@ -1,5 +1,6 @@
 #include "runtime/fit/folder/record.h"
 
+#include "model/handle.h"
 #include "options/settings.h"
 #include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/setup/hub.h"
@@ -67,6 +68,7 @@ static const struct field {
     RECORD(date, COUNT),
     RECORD(is_after_version_1, COUNT),
     RECORD(has_adapter, COUNT),
+    RECORD(has_tokenizer, COUNT),
     RECORD(splits_by_exchange, COUNT),
 };
 
@@ -116,6 +118,7 @@ static char *run_text(const struct setup *setup, const struct run_progress *prog
         .splits_by_exchange = !setup->start.splits_whole_chats,
         .has_recipe = true,
         .has_adapter = setup->arguments->adapter != NULL,
+        .has_tokenizer = setup->model->model.tokenizer != NULL,
     };
     json_t *object = json_object();
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
@@ -135,21 +138,27 @@ ebb_status record_save(const struct setup *setup, const struct run_progress *pro
     const char *model = setup->model_path ? setup->model_path : ebb_model_source(setup->model);
     char *absolute = setup_lasting_path(setup, setup->arguments->adapter);
     const char *adapter = absolute ? absolute : setup->arguments->adapter;
+    char *absolute_tokenizer = setup_lasting_path(setup, setup->model->model.tokenizer);
+    const char *tokenizer = absolute_tokenizer ? absolute_tokenizer : setup->model->model.tokenizer;
     json_t *choices = recipe_json(setup->recipe);
     char *recipe = choices ? json_dumps(choices, JSON_COMPACT) : NULL;
     json_decref(choices);
     ebb_status status = run && settings && recipe ? EBB_OK : fail_memory(error);
     if (run && settings && recipe) {
-        const struct ebb_section sections[] = {{"run", run, strlen(run)},
-                                               {"model", model, strlen(model)},
-                                               {"settings", settings, settings_bytes},
-                                               {"recipe", recipe, strlen(recipe)},
-                                               {"adapter", adapter, adapter ? strlen(adapter) : 0}};
-        struct ebb_checkpoint_options options = {sizeof options, sections,
-                                                 COUNT_OF(sections) - !adapter, keeps_previous};
+        struct ebb_section sections[6] = {{"run", run, strlen(run)},
+                                          {"model", model, strlen(model)},
+                                          {"settings", settings, settings_bytes},
+                                          {"recipe", recipe, strlen(recipe)}};
+        size_t count = 4;
+        if (adapter)
+            sections[count++] = (struct ebb_section){"adapter", adapter, strlen(adapter)};
+        if (tokenizer)
+            sections[count++] = (struct ebb_section){"tokenizer", tokenizer, strlen(tokenizer)};
+        struct ebb_checkpoint_options options = {sizeof options, sections, count, keeps_previous};
         status = ebb_checkpoint_save(setup->trainer, path, &options, error);
     }
     free(absolute);
+    free(absolute_tokenizer);
     free(run);
     free(recipe);
     free(settings);
@@ -182,13 +191,16 @@ ebb_status record_open(struct record *record, const char *path, struct listener 
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
         read_field(record, field, json_object_get(object, field->name));
     json_decref(object);
-    const void *adapter = NULL, *recipe = NO_RECIPE;
+    const void *adapter = NULL, *tokenizer = NULL, *recipe = NO_RECIPE;
     if (record->has_recipe)
         TRY(ebb_checkpoint_section(record->checkpoint, "recipe", &recipe, NULL, error));
     record->recipe = recipe;
     if (record->has_adapter)
         TRY(ebb_checkpoint_section(record->checkpoint, "adapter", &adapter, NULL, error));
     record->adapter = adapter;
+    if (record->has_tokenizer)
+        TRY(ebb_checkpoint_section(record->checkpoint, "tokenizer", &tokenizer, NULL, error));
+    record->tokenizer = tokenizer;
     return is_whole ? EBB_OK
                     : fail(error, EBB_INVALID, "%s: cannot read its record of the run", info.path);
 }

@@ -54,12 +54,13 @@ struct record {
     uint64_t date;               /* on which the run began; 0 in an early record */
     uint64_t is_after_version_1; /* of the release that began the run */
     uint64_t splits_by_exchange; /* 0 if whole chats chose their sides */
-    uint64_t has_adapter;
+    uint64_t has_adapter, has_tokenizer;
     uint64_t has_recipe;
     const char *recipe; /* for recipe_recall() */
     const char *model;
-    const char *adapter;  /* that the run started from, or NULL */
-    const char *settings; /* as flags_settings() gives them */
+    const char *adapter;   /* that the run started from, or NULL */
+    const char *tokenizer; /* that its saved model carries in place of the model's, or NULL */
+    const char *settings;  /* as flags_settings() gives them */
 };
 
 /* Saves the setup's trainer with its record. */

@@ -4,12 +4,15 @@
 #include "model/detection/detector.h"
 #include "model/edit/depth.h"
 #include "model/edit/output_scale.h"
+#include "model/formats/tokenizer_files.h"
 #include "model/handle.h"
 #include "options/lists.h"
 #include "options/settings.h"
 #include "runtime/fit/recipe/recipe.h"
 #include "runtime/fit/setup/hub.h"
 #include "runtime/fit/setup/refusal.h"
+
+#include <unistd.h>
 
 static ebb_status open_source(struct setup *setup, ebb_error *error)
 {
@@ -131,4 +134,13 @@ ebb_status setup_open_model(struct setup *setup, ebb_error *error)
     }
     struct ebb_data_options options = setup_data_options(setup);
     return refusal_cover_job(setup, NULL, &options, open_model(setup, error), error);
+}
+
+ebb_status setup_carry_tokenizer(struct setup *setup, const char *path, ebb_error *error)
+{
+    if (path && access(path, R_OK) != 0)
+        return fail(error, EBB_INVALID,
+                    "cannot read the run's tokenizer, %s. If it has moved, give --tokenizer PATH",
+                    path);
+    return model_set_tokenizer(&setup->model->model, path, error);
 }

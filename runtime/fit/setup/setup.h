@@ -57,6 +57,9 @@ struct ebb_data_options setup_data_options(const struct setup *setup);
 /* Opens the model, and applies the fine-tuning flags. */
 ebb_status setup_open_model(struct setup *setup, ebb_error *error);
 
+/* With no data open, has a saved classifier carry this tokenizer, unless `path` is NULL. */
+ebb_status setup_carry_tokenizer(struct setup *setup, const char *path, ebb_error *error);
+
 /* Refuses a validation or test set that shares a file with the training data. */
 ebb_status setup_check_held_out(const struct setup *setup, ebb_error *error);
 
