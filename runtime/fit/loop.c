@@ -3,6 +3,7 @@
 #include "model/edit/output_scale.h"
 #include "model/handle.h"
 #include "model/targets.h"
+#include "runtime/fit/folder/confusion.h"
 #include "runtime/fit/report/report.h"
 #include "runtime/fit/run.h"
 
@@ -165,7 +166,7 @@ static double saving_seconds(const struct run *run)
 static double closing_time(const struct run *run)
 {
     const struct setup *setup = run->setup;
-    double passes = run_keeps_page(run) ? 2 : 1;
+    double passes = 1 + (run_keeps_page(run) && mistakes_take_a_pass(setup, !setup->validation));
     double seconds =
         saving_seconds(run) +
         passes * scoring_seconds(run, setup->validation ? setup->validation : setup->test);

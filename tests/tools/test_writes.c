@@ -267,6 +267,18 @@ static void an_adapter_is_not_priced_as_its_model(void)
     CU_ASSERT(saving_seconds("--adapter-out a.safetensors") < 0.5 * saving_seconds("--out m.onnx"));
 }
 
+static void only_classes_take_a_pass_for_the_page(void)
+{
+    write_table();
+    validating_seconds("0.5"); /* measures the tasks */
+    double classes =
+        validating_seconds("0.5 --run-dir unused") / validating_seconds("0.5 --out m.onnx");
+    validating_seconds("0.5 --loss mse");
+    double values = validating_seconds("0.5 --loss mse --run-dir unused") /
+                    validating_seconds("0.5 --loss mse --out m.onnx");
+    CHECK(fabs(classes - 4.0 / 3) < 0.1 && fabs(values - 1) < 0.1, "%g and %g", classes, values);
+}
+
 static void a_short_validation_batch_costs_its_share(void)
 {
     write_table();
@@ -417,7 +429,8 @@ TEST_MAIN(TEST(writes_count_in_whole_blocks), TEST(decoded_photos_are_booked_by_
           TEST(the_best_checkpoint_waits_in_ram), TEST(checkpoints_can_get_a_run_refused),
           TEST(a_refusal_names_a_budget_that_does_not_wait),
           TEST(an_adapter_is_not_priced_as_its_model),
-          TEST(a_short_validation_batch_costs_its_share), TEST(the_library_refuses_too),
+          TEST(a_short_validation_batch_costs_its_share),
+          TEST(only_classes_take_a_pass_for_the_page), TEST(the_library_refuses_too),
           TEST(metrics_make_a_run_wait_and_it_says_so),
           TEST(a_stop_during_the_first_wait_writes_nothing), TEST(the_time_limit_ends_a_wait),
           TEST(a_sustained_run_has_nothing_in_hand), TEST(durations_read_as_people_write_them),

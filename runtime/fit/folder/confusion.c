@@ -139,12 +139,22 @@ static ebb_status tally_data(struct confusion *confusion, struct guessing *guess
     return EBB_OK;
 }
 
+static bool has_few_classes(const struct setup *setup)
+{
+    return labels_count(setup) > 0 && labels_count(setup) <= MOST_CONFUSED_CLASSES;
+}
+
+bool mistakes_take_a_pass(const struct setup *setup, bool is_of_test)
+{
+    return setup->options.loss == EBB_LOSS_DETECTION ? !is_of_test : has_few_classes(setup);
+}
+
 ebb_status confusion_measure(struct confusion *confusion, const struct setup *setup, ebb_data *data,
                              uint64_t samples, struct worst_photos *worst, ebb_error *error)
 {
     uint64_t classes = labels_count(setup);
     *confusion = (struct confusion){0};
-    if (classes == 0 || classes > MOST_CONFUSED_CLASSES)
+    if (!has_few_classes(setup))
         return EBB_OK;
     struct guessing guessing = {classes, setup->forecast.output_elements / classes, 1, 1};
     for (int axis = setup->forecast.class_axis + 1; axis < setup->forecast.output_rank; axis++)

@@ -22,6 +22,10 @@ struct confusion {
     uint64_t stride;       /* one in so many pixels is counted */
 };
 
+/* Whether a page's mistakes take one more pass. A detector's test set shows them as it is scored.
+ */
+bool mistakes_take_a_pass(const struct setup *setup, bool is_of_test);
+
 /*
  * Leaves none if it fails, or if the output has no classes or too many. If the data is photos, it
  * offers the wrong ones to `worst`.

@@ -4,6 +4,7 @@
 #include "model/edit/depth.h"
 #include "model/handle.h"
 #include "runtime/fit/folder/answers.h"
+#include "runtime/fit/folder/confusion.h"
 #include "runtime/fit/setup/front.h"
 #include "runtime/train/checkpoint/held.h"
 #include "runtime/train/writes.h"
@@ -225,13 +226,14 @@ static void add_steps(struct total *total, const struct prices *prices, const st
         (prices->setup->data_info.samples < step->batch ? 0 : changes * prices->leaving_bytes);
 }
 
-/* The test set is scored at the end, and a kept page's confusion matrix takes one more pass. */
+/* The test set is scored at the end, and a kept page's mistakes may take one more pass. */
 static void add_validation(struct total *total, const struct prices *prices,
                            const struct counts *counts)
 {
     const struct setup *setup = prices->setup;
-    double validations = counts->validations + (keeps_page(prices) && !setup->test);
-    double tests = 1 + keeps_page(prices);
+    bool passes_again = keeps_page(prices) && mistakes_take_a_pass(setup, setup->test != NULL);
+    double validations = counts->validations + (passes_again && !setup->test);
+    double tests = 1 + passes_again;
     double batches = (validations * (double)scored_samples(prices, setup->validation) +
                       tests * (double)scored_samples(prices, setup->test)) /
                      (double)prices->step.batch;
