@@ -8,7 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BLOCK_BYTES (16 * KIB)
+/* scripts/fuzz sets 0, so that ASan sees where each allocation ends. */
+#ifndef REGION_BLOCK_BYTES
+#define REGION_BLOCK_BYTES (16 * KIB)
+#endif
 
 struct region_block {
     struct region_block *previous;
@@ -32,14 +35,14 @@ void *region_alloc(struct region *region, size_t count, size_t item_bytes)
     if (!checked_multiply(count, item_bytes, &bytes) || bytes > SIZE_MAX / 2)
         return NULL;
     bytes = round_up(MAX(bytes, 1), alignof(max_align_t));
-    if (bytes > BLOCK_BYTES / 4)
+    if (bytes > REGION_BLOCK_BYTES / 4)
         return add_block(region, bytes);
     if (bytes > region->free_bytes) {
-        char *fresh = add_block(region, BLOCK_BYTES);
+        char *fresh = add_block(region, REGION_BLOCK_BYTES);
         if (!fresh)
             return NULL;
         region->next = fresh;
-        region->free_bytes = BLOCK_BYTES;
+        region->free_bytes = REGION_BLOCK_BYTES;
     }
     void *result = region->next;
     region->next += bytes;

@@ -1,10 +1,4 @@
-/*
- * A libFuzzer target for the .npy and IDX headers. From the project's root:
- *
- *   clang -g -O1 -D_GNU_SOURCE -I. -Iinclude -fsanitize=fuzzer,address,undefined -o fuzz \
- *       tests/fuzz/array_header.c data/{array,npy,idx}.c io/files.c graph/{dtype,tensor}.c \
- *       base/{status,sizes}.c
- */
+/* A libFuzzer target for the .npy and IDX headers. */
 #include "base/sizes.h"
 #include "data/formats.h"
 

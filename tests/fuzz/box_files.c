@@ -1,17 +1,7 @@
 /*
  * A libFuzzer target for the readers of boxes, and for BMP and WebP. The first byte chooses one
- * file of a small folder, and the rest is its contents. From the project's root:
- *
- *   clang -g -O1 -D_GNU_SOURCE -I. -Iinclude -fsanitize=fuzzer,address,undefined -o fuzz \
- *       tests/fuzz/box_files.c data/{boxes,images}/[a-z]*.c data/text/json_walk.c \
- *       build/libebb_{data,model,options,io,ops,graph,base}_archive.a -lm -lcsv -lprotobuf-nanopb \
- *       $(pkg-config --libs jansson libutf8proc zlib libzip libpcre2-8 libxxhash libjpeg libpng \
- *         openblas liburing)
- *   mkdir corpus && for f in tests/fixtures/photos/kinds/x-[a-z0-9]*; do
- *       { printf '\7'; cat "$f"; } >corpus/$((++n)); done
- *   LD_LIBRARY_PATH=$PWD/build ./fuzz -artifact_prefix=$PWD/ $PWD/corpus
- *
- * An input of one byte stands for a sound file of its kind, and longer ones are spliced into that.
+ * file of a small folder, and the rest is its contents. An input of one byte stands for a sound
+ * file of its kind, and longer ones are spliced into that.
  */
 #include "data/binding/survey.h"
 #include "data/images/image.h"

@@ -1,14 +1,4 @@
-/*
- * A libFuzzer target for chat templates. It parses one and renders a chat with it. From the
- * project's root:
- *
- *   clang -g -O1 -D_GNU_SOURCE -I. -Iinclude -fsanitize=fuzzer,address,undefined -o fuzz \
- *       tests/fuzz/chat_template.c $(find data/jinja -name '*.c') base/region.c \
- *       build/libebb_{data,base}_archive.a $(pkg-config --libs jansson libutf8proc zlib) -lm
- *   mkdir corpus && jq -r '.cases[][0] | @base64' tests/fixtures/chats/jinja.json |
- *       while read -r text; do base64 -d <<<"$text" >corpus/$((++n)); done
- *   ./fuzz corpus
- */
+/* A libFuzzer target for chat templates. It parses one and renders a chat with it. */
 #include "data/jinja/jinja.h"
 
 static const char variables_text[] =

@@ -1,14 +1,6 @@
 /*
  * A libFuzzer target for GGUF files, as a model and as an adapter. It also walks each array, reads
- * each tensor's end and plans the way back. From the project's root:
- *
- *   clang -g -O1 -D_GNU_SOURCE -I. -Iinclude -fsanitize=fuzzer,address,undefined -o fuzz \
- *       tests/fuzz/gguf_file.c $(find model/formats/{gguf,adapter} -name '*.c') \
- *       model/formats/{pretrained,write/gguf}.c model/{payload,edit/load_adapter}.c \
- *       model/architectures/{config,decoder,rotary,weights}.c \
- *       build/libebb_{model,ops,options,io,graph,base}_archive.a \
- *       -lprotobuf-nanopb $(pkg-config --libs jansson openblas) -lm
- *   mkdir corpus && ./fuzz corpus tests/fixtures/gguf_files
+ * each tensor's end and plans the way back.
  */
 #include "model/formats/gguf/gguf.h"
 #include "model/formats/write/writer.h"

@@ -1,12 +1,4 @@
-/*
- * A libFuzzer target for the ONNX reader. It also reads each tensor's ends and plans the way back.
- * From the project's root, with some .onnx files in the folder "corpus":
- *
- *   clang -g -O1 -D_GNU_SOURCE -I. -Iinclude -fsanitize=fuzzer,address,undefined -o fuzz \
- *       tests/fuzz/onnx_file.c $(find io/model base -name '*.c') io/files.c \
- *       graph/{dtype,model,tensor}.c -lprotobuf-nanopb -ljansson -lm
- *   ./fuzz corpus
- */
+/* A libFuzzer target for the ONNX reader. It reads each tensor's end and plans the way back too. */
 #include "model/formats/onnx/onnx.h"
 #include "model/formats/write/writer.h"
 #include "model/layers.h"
