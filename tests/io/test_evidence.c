@@ -72,6 +72,10 @@ static const char merged_ones[] = HIDDEN FLOATS("gain", "2", "1 1")
     NODE("Mul", "1'c' 1'gain' 2'y'" CALL("mul.Tensor", "%c, %ones"))
     LISTED(PARAMETER_LINE("gain", "gain") PARAMETER_LINE("boost", "boost") BUFFER_LINE("keep", "keep"));
 
+static const char folded_norm[] = HIDDEN FLOATS("fc.weight", "2 2", "1 2 3 4")
+    NODE("Gemm", "1'h' 1'fc.weight' 2'y'" CALL("_native_batch_norm_legit_no_training.default", "%h, %p_bn_weight, %b_mean"))
+    LISTED(PARAMETER_LINE("fc_weight", "fc.weight") PARAMETER_LINE("bn_weight", "bn.weight") BUFFER_LINE("mean", "bn.running_mean"));
+
 #define FOLDED_INTO(name, dims, values, sources) APPLIED("Add", name, "node_add") FLOATS(name, dims, values) \
     FOLDED(name, sources) LISTED(PARAMETER_LINE("t", "t"))
 
@@ -99,6 +103,15 @@ static const struct {
 static const struct model_tensor *operand_of(const struct model *model, const char *result)
 {
     return tensor_named(model, result)->producer->inputs[1];
+}
+
+static void a_layer_does_not_take_the_names_of_its_folded_norm(void)
+{
+    struct model model = import_graph(folded_norm);
+    const struct model_tensor *weight = operand_of(&model, "y");
+    CU_ASSERT_STRING_EQUAL(model_torch_name(weight), "fc.weight");
+    CU_ASSERT(weight->role == ROLE_PARAMETER && weight->is_derived);
+    model_free(&model);
 }
 
 static void save_and_open_again(struct model *model)
@@ -207,7 +220,8 @@ static void finds_the_padding_row(void)
     }
 }
 
-TEST_MAIN(TEST(only_what_the_file_settles_trains), TEST(merged_keras_biases_come_apart),
+TEST_MAIN(TEST(a_layer_does_not_take_the_names_of_its_folded_norm),
+          TEST(only_what_the_file_settles_trains), TEST(merged_keras_biases_come_apart),
           TEST(a_keras_lstm_trains_one_bias), TEST(each_call_gets_its_own_argument),
           TEST(folded_rows_become_a_parameter_again), TEST(what_cannot_be_undone_is_a_flaw),
           TEST(finds_the_padding_row))

@@ -126,6 +126,13 @@ static void set_module(struct reader *reader, struct model_node *node, const cha
     wire_has_memory(&reader->wire, node->module);
 }
 
+static bool calls_batch_norm(const char *line)
+{
+    const char *target = strstr(line, "[target="),
+               *word = target ? strstr(target, "batch_norm") : NULL;
+    return word && word < target + strcspn(target, "]");
+}
+
 /* A line like "%y : ... [target=torch.ops.aten.embedding.default](args = (%p_weight, %x, 0), ...".
  */
 static void read_call(struct reader *reader, const struct field *value,
@@ -137,6 +144,9 @@ static void read_call(struct reader *reader, const struct field *value,
     if (!node->output_count || !node->outputs[0] || hints->calls.count >= MAX_MODEL_NODES ||
         !wire_bytes(&reader->wire, value->offset, text,
                     MIN(value->end - value->offset, sizeof text - 1)))
+        return;
+    /* A layer that a BatchNorm was folded into may have the norm's call, and not its own. */
+    if (calls_batch_norm(text) && model_node_is_among(node, "Conv ConvTranspose Gemm"))
         return;
     struct call call = {.padding_row = -1};
     for (const char *at = strstr(text, "(args = "); at && (at = strchr(at, '%'));) {
