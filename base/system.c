@@ -41,11 +41,11 @@ static uint64_t status_bytes(const char *key)
     return read_number("/proc/self/status", key) * KIB;
 }
 
-/* No budget accounts for a sanitizer's memory, which would make each run's plan another. */
+/* A sanitizer's memory varies, and would make each run's plan another. A plain start stands in. */
 static uint64_t budgeted(uint64_t bytes)
 {
 #ifdef EBB_SANITIZED
-    bytes = 0;
+    bytes = 4 * MIB;
 #endif
     return bytes;
 }

@@ -19,7 +19,8 @@ typedef uint8_t bytes16 __attribute__((vector_size(16)));
 
 /*
  * A sanitizer's checks would make a tile many times slower, and every test with it. The tests put
- * guards around the operands instead.
+ * guards around the operands instead. Whatever is always inlined into such a function needs the
+ * mark too, or ASan would leave the stack poisoned.
  */
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 

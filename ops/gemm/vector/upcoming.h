@@ -30,7 +30,7 @@ SIMD_INLINE UNCHECKED void fetch_from(struct fetcher *fetcher, const struct upco
 }
 
 /* Spreads the fetching over that many turns. It is inlined, so that one entry costs no loop. */
-SIMD_INLINE struct fetcher fetcher_of(struct upcoming upcoming, int64_t turns)
+SIMD_INLINE UNCHECKED struct fetcher fetcher_of(struct upcoming upcoming, int64_t turns)
 {
     struct fetcher fetcher = {0}, later;
     if (upcoming.runs <= 0 || upcoming.run_bytes <= 0)
