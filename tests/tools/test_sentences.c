@@ -50,11 +50,12 @@ static void sentences_are_framed_padded_and_cut(void)
 
 static void a_prediction_names_its_sentence(void)
 {
-    char file[6000] = "text,n\n\"Pumps,\nvery good\",1\n,2\n";
+    char file[6000], *end = stpcpy(file, "text,n\n\"Pumps,\nvery good\",1\n,2\n");
     for (int i = 0; i < 2500; i++)
-        strcat(file, "é");
+        end = stpcpy(end, "é");
+    stpcpy(end, ",3\nbad,4\n");
     make_model();
-    put_text("p.csv", strcat(file, ",3\nbad,4\n"));
+    put_text("p.csv", file);
     const char *out = ebbtrain_ok("predict m --data p.csv --batch 3" QUICK)->out;
     CHECK(strstr(out, "Pumps, very good: ") == out && strstr(out, "%)\nsample 1: ") &&
               strstr(out, "éé...: ") && strstr(out, "%)\nbad: ") && strlen(out) < 400,
