@@ -2,6 +2,7 @@
 #include "data/sentences/texts.h"
 
 #include "base/sizes.h"
+#include "base/utf8.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,9 +12,8 @@
 struct kept_text text_shortened(struct text text, size_t most_bytes)
 {
     bool is_cut = text.length > most_bytes;
-    size_t length = is_cut ? most_bytes - strlen(ELLIPSIS) : text.length;
-    while (is_cut && length > 0 && ((unsigned char)text.bytes[length] & 0xc0) == 0x80)
-        length--;
+    size_t length =
+        is_cut ? utf8_whole_length(text.bytes, most_bytes - strlen(ELLIPSIS)) : text.length;
     struct kept_text kept;
     snprintf(kept.bytes, sizeof kept.bytes, "%.*s%s", (int)length, text.bytes,
              is_cut ? ELLIPSIS : "");

@@ -1,5 +1,6 @@
 /* A mapping in sentences: what it is, what sets its pace, and why it leaves a board out. */
 #include "base/sizes.h"
+#include "base/utf8.h"
 #include "planner/mapping/search.h"
 
 #include <stdio.h>
@@ -34,10 +35,7 @@ PRINTF_LIKE(2) static void say(struct mapping *mapping, const char *format, ...)
 /* How many of a name's bytes fit in `most`, in whole characters of UTF-8. */
 static int fitting_length(const char *name, size_t most)
 {
-    size_t length = strnlen(name, most);
-    while (length > 0 && ((unsigned char)name[length] & 0xc0) == 0x80)
-        length--;
-    return (int)length;
+    return (int)utf8_whole_length(name, strnlen(name, most));
 }
 
 struct board_name {

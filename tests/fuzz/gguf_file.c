@@ -5,6 +5,7 @@
 #include "model/formats/gguf/gguf.h"
 #include "model/formats/write/writer.h"
 #include "model/handle.h"
+#include "weights.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -33,12 +34,7 @@ static void walk(const struct gguf *gguf, const struct gguf_entry *entry)
 
 static void exercise(const struct model *model)
 {
-    FOR_EACH (tensor, &model->stored) {
-        int64_t elements = shape_elements(&(*tensor)->shape);
-        if (elements > 0 && payload_read(model, *tensor, 0, (uint64_t)elements - 1, 1, DTYPE_F32,
-                                         &(float){0}, NULL))
-            abort();
-    }
+    read_last_elements(model);
     struct model_writer writer = {model};
     writer.destinations =
         region_alloc(&writer.region, model->tensors.count, sizeof *writer.destinations);

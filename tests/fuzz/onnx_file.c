@@ -2,6 +2,7 @@
 #include "model/formats/onnx/onnx.h"
 #include "model/formats/write/writer.h"
 #include "model/layers.h"
+#include "weights.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -11,13 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 
 static void exercise(const struct model *model)
 {
-    FOR_EACH (tensor, &model->stored) {
-        int64_t elements = shape_elements(&(*tensor)->shape);
-        float value;
-        if (elements > 0 &&
-            payload_read(model, *tensor, 0, (uint64_t)elements - 1, 1, DTYPE_F32, &value, NULL))
-            abort();
-    }
+    read_last_elements(model);
     find_head(model, &(struct head){0});
     struct model_writer writer = {model};
     writer.destinations =

@@ -1,7 +1,7 @@
 /* A libFuzzer target for PEFT's folders. An input is adapter_config.json, and then the weights. */
 #include "files.h"
 #include "model/handle.h"
-#include "model/payload.h"
+#include "weights.h"
 
 #include <sys/stat.h>
 
@@ -9,16 +9,6 @@
 #define FOLDER "fuzz-adapter"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
-
-static void read_last_elements(const struct model *model)
-{
-    FOR_EACH (tensor, &model->stored) {
-        int64_t elements = shape_elements(&(*tensor)->shape);
-        if (elements > 0 && payload_read(model, *tensor, 0, (uint64_t)elements - 1, 1, DTYPE_F32,
-                                         &(float){0}, NULL))
-            abort();
-    }
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count)
 {

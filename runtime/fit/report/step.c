@@ -1,5 +1,6 @@
 #include "runtime/fit/report/step.h"
 
+#include "base/utf8.h"
 #include "runtime/text/text.h"
 
 #include <string.h>
@@ -55,10 +56,7 @@ struct label label_of(const char *text)
 {
     struct label label;
     text = text ? text : "";
-    size_t length = strnlen(text, sizeof label.text - 1);
-    /* A cut does not fall inside a character. */
-    while (length > 0 && ((unsigned char)text[length] & 0xc0) == 0x80)
-        length--;
+    size_t length = utf8_whole_length(text, strnlen(text, sizeof label.text - 1));
     memcpy(label.text, text, length);
     label.text[length] = '\0';
     make_printable(label.text);
